@@ -1,0 +1,1 @@
+"""Every container that hitch starts, as data."""

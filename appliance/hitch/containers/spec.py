@@ -1,0 +1,117 @@
+"""A container's whole specification, and the hardening that no role can leave out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+INSTANCE_LABEL = "dev.hitch.instance"
+ROLE_LABEL = "dev.hitch.role"
+MB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Mount:
+    kind: Literal["bind", "volume"]
+    # Empty for a volume that lives and dies with its container.
+    source: str
+    target: str
+    read_only: bool = False
+    # Makes the engine mount something itself, so that the container needs no capability to.
+    driver_options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    instance: str
+    role: str
+    image: str
+    command: tuple[str, ...]
+    user: str
+    memory_mb: int
+    cpus: float
+    processes: int
+    network: str = "none"
+    name: str | None = None
+    groups: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    # Folder to megabytes. With the mounts, the only places that can be written.
+    scratch: Mapping[str, int] = field(default_factory=dict)
+    scratch_runs_programs: bool = False
+    # Container port to host port.
+    ports: Mapping[int, int] = field(default_factory=dict)
+    file_mb: int | None = None
+    # A service is logged and comes back with the engine. Nothing else leaves a trace.
+    is_service: bool = False
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {INSTANCE_LABEL: self.instance, ROLE_LABEL: self.role}
+
+    def engine_config(self) -> dict[str, Any]:
+        """The body of the engine's create request, for `create_container_from_config`."""
+        return {
+            "Image": self.image,
+            # Replaces whatever the image would start, and its health check.
+            "Entrypoint": list(self.command),
+            "Healthcheck": {"Test": ["NONE"]},
+            "WorkingDir": "/",
+            "User": self.user,
+            "Env": [f"{name}={value}" for name, value in self.environment.items()],
+            "Labels": self.labels,
+            "ExposedPorts": {f"{port}/tcp": {} for port in self.ports},
+            "HostConfig": self._host_config(),
+        }
+
+    def _host_config(self) -> dict[str, Any]:
+        run = "exec" if self.scratch_runs_programs else "noexec"
+        logs = {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}}
+        limits = {"core": 0} | ({"fsize": self.file_mb * MB} if self.file_mb else {})
+        return {
+            # The image stays as it was built.
+            "ReadonlyRootfs": True,
+            # Even uid 0 can do no more than an ordinary user, and no setuid program changes that.
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "IpcMode": "private",
+            "NetworkMode": self.network,
+            "GroupAdd": list(self.groups),
+            # Only this machine can connect.
+            "PortBindings": {
+                f"{inside}/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(outside)}]
+                for inside, outside in self.ports.items()
+            },
+            "Memory": self.memory_mb * MB,
+            # The same figure: swap would only move the limit.
+            "MemorySwap": self.memory_mb * MB,
+            # A quota, unlike a CPU count, is valid on a machine with fewer cores.
+            "CpuPeriod": 100_000,
+            "CpuQuota": int(self.cpus * 100_000),
+            "PidsLimit": self.processes,
+            "Ulimits": [{"Name": name, "Soft": n, "Hard": n} for name, n in limits.items()],
+            "Tmpfs": {
+                folder: f"rw,nosuid,nodev,{run},mode=1777,size={megabytes}m"
+                for folder, megabytes in self.scratch.items()
+            },
+            "Mounts": [self._mount_config(mount) for mount in self.mounts],
+            "LogConfig": logs if self.is_service else {"Type": "none", "Config": {}},
+            "RestartPolicy": {"Name": "unless-stopped" if self.is_service else "no"},
+            # A service starts helpers. In a sandbox, the waiting shell has to be process 1.
+            "Init": self.is_service,
+        }
+
+    def _mount_config(self, mount: Mount) -> dict[str, Any]:
+        config: dict[str, Any] = {
+            "Type": mount.kind,
+            "Source": mount.source,
+            "Target": mount.target,
+            "ReadOnly": mount.read_only,
+        }
+        if mount.kind == "volume":
+            config["VolumeOptions"] = {
+                "Labels": self.labels,
+                # The engine would otherwise look into a view before its mask is there.
+                "NoCopy": bool(mount.driver_options),
+                "DriverConfig": {"Name": "local", "Options": dict(mount.driver_options)},
+            }
+        return config

@@ -1,0 +1,62 @@
+"""The one exception that reaches a model or an owner, and its codes."""
+
+from enum import StrEnum, auto
+
+
+class Code(StrEnum):
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name
+
+    # Any call
+    INVALID_ARGUMENTS = auto()
+    INSUFFICIENT_SCOPE = auto()
+    MODE_DISABLED = auto()
+    AMBIGUOUS_WORKSPACE = auto()
+    UNKNOWN_WORKSPACE = auto()
+    WORKSPACE_UNAVAILABLE = auto()
+    POLICY_INVALID = auto()
+    STATE_UNREADABLE = auto()
+    NOT_FOUND = auto()
+    TOO_LARGE = auto()
+    BUSY = auto()
+    INTERNAL_ERROR = auto()
+
+    # Paths and reading
+    INVALID_PATH = auto()
+    PATH_OUTSIDE_WORKSPACE = auto()
+    ACCESS_DENIED_SENSITIVE_FILE = auto()
+    PERMISSION_DENIED = auto()
+    FILE_NOT_FOUND = auto()
+    NOT_A_FILE = auto()
+    NOT_A_DIRECTORY = auto()
+    BINARY_FILE = auto()
+
+    # Git
+    GIT_FAILED = auto()
+
+    # Writing
+    INVALID_PATCH = auto()
+    TOO_MANY_EDITS = auto()
+    PATCH_TOO_LARGE = auto()
+    FILE_EXISTS = auto()
+    BASELINE_MISMATCH = auto()
+    PROTECTED_PATH = auto()
+    CONFLICT = auto()
+    WRITE_FAILED = auto()
+
+    # Commands
+    COMMAND_DENIED = auto()
+    SANDBOX_UNAVAILABLE = auto()
+
+    # The command line
+
+
+class HitchError(Exception):
+    """What happened (`message`) and what to do next (`hint`). Both are safe to show a model."""
+
+    def __init__(self, code: Code, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint

@@ -1,0 +1,1 @@
+"""What the owner allows, and how a workspace narrows it."""

@@ -1,0 +1,59 @@
+"""`.c2c.json` and `.c2cignore`: the files with which a folder can take away, never add."""
+
+import re
+from functools import lru_cache
+
+import json5
+from pydantic import ConfigDict, Field, ValidationError
+
+from hitch.policy import source
+from hitch.policy.patterns import checked
+from hitch.policy.schema import Tier
+from hitch.values import Value
+
+CONFIG = ".c2c.json"
+IGNORE = ".c2cignore"
+
+
+class FolderConfig(Value):
+    model_config = ConfigDict(validate_by_name=False)
+
+    name: str | None = Field(None, min_length=1, max_length=100)
+    chatgpt_mode: Tier | None = None
+    max_iterations: int = Field(12, ge=1)
+    browser_idle_minutes: float = Field(10, gt=0)
+    dispatch_marker: str = "@agent"
+
+
+@lru_cache(maxsize=256)
+def config(file: str, data: bytes) -> FolderConfig:
+    text = source.decode(file, data)
+    try:
+        parsed = json5.loads(text, allow_duplicate_keys=False)
+    except (ValueError, RecursionError) as error:
+        line, problem = re.findall(r"(?:<string>:(\d+) )?(.*)", str(error))[0]
+        raise source.invalid(file, int(line or 1), f"not JSON: {problem}") from error
+
+    def line_of(location: source.Location) -> int:
+        return text.count("\n", 0, max(text.find(str(location[0])), 0)) + 1 if location else 1
+
+    try:
+        return FolderConfig.model_validate(parsed)
+    except ValidationError as error:
+        raise source.mismatch(file, error, FolderConfig, line_of) from error
+
+
+@lru_cache(maxsize=256)
+def ignored(file: str, data: bytes) -> tuple[str, ...]:
+    patterns = []
+    for number, line in enumerate(source.decode(file, data).splitlines(), start=1):
+        # Git would take indentation, or a remark after the pattern, as part of a name. Here that
+        # would leave a secret readable in silence.
+        pattern = re.sub(r"(?<!\\)\s+#.*", "", line.lstrip())
+        if re.search(r"\\[\w.]", pattern):
+            raise source.invalid(file, number, "separate folders with /, not \\")
+        try:
+            patterns.append(checked(re.sub(r"^(!?)\./", r"\1/", pattern)))
+        except ValueError as error:
+            raise source.invalid(file, number, str(error)) from error
+    return tuple(patterns)

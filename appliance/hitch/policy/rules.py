@@ -1,0 +1,94 @@
+"""Deciding: the rules in force inside one folder of a workspace."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Self
+
+from hitch.policy import narrowing
+from hitch.policy.patterns import Patterns, compiled, fold, literal
+from hitch.policy.schema import Policy, Tier
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Every path given to these methods is relative to the workspace's root."""
+
+    tier: Tier
+    # No policy lifts these.
+    private: Patterns
+    deny: Patterns
+    allow: Patterns
+    protect: Patterns
+    caches: Patterns
+    # Each .c2cignore from the root down, with the prefix of its folder. They are asked one by
+    # one, so that a `!` in one cannot lift another's denial.
+    narrowings: tuple[tuple[str, Patterns], ...] = ()
+
+    @classmethod
+    def at_root(
+        cls,
+        policy: Policy,
+        root: str,
+        home: str | None = None,
+        private: Iterable[str] = (),
+        installation: Iterable[str] = (),
+    ) -> Self:
+        paths = policy.paths
+        in_home = (
+            f"{folder}/{pattern}"
+            for folder in _inside(root, [home] if home else [])
+            for pattern in paths.deny_in_home
+        )
+        # A workspace inside hitch's own installation is protected whole.
+        whole = ["*" for own in installation if PurePosixPath(root).is_relative_to(own)]
+        return cls(
+            tier=policy.mode,
+            private=compiled((".git", *(p or "*" for p in _inside(root, private)))),
+            deny=compiled((*paths.deny, *in_home)),
+            allow=compiled(paths.allow),
+            protect=compiled(
+                (*paths.protect, narrowing.CONFIG, narrowing.IGNORE, *whole)
+                + tuple(_inside(root, installation))
+            ),
+            caches=compiled(paths.caches),
+        )
+
+    def narrowed(self, prefix: str, config: bytes | None, ignore: bytes | None) -> Self:
+        """The rules inside the folder at `prefix`, given its two narrowing files."""
+        rules = self
+        if config is not None:
+            mode = narrowing.config(prefix + narrowing.CONFIG, config).chatgpt_mode
+            rules = replace(rules, tier=rules.tier.narrowed(mode))
+        if ignore is not None:
+            patterns = compiled(narrowing.ignored(prefix + narrowing.IGNORE, ignore))
+            rules = replace(rules, narrowings=(*rules.narrowings, (prefix, patterns)))
+        return rules
+
+    def denies(self, path: str, is_dir: bool) -> bool:
+        """Judge one entry of this folder. The folders above it have been judged on the way."""
+        if self.private.decides(path, is_dir):
+            return True
+        if self.deny.decides(path, is_dir) and not self.allow.covers(path, is_dir):
+            return True
+        return any(own.decides(path[len(prefix) :], is_dir) for prefix, own in self.narrowings)
+
+    def denies_repository(self, path: str, names: Iterable[str]) -> bool:
+        """Git's own data holds every secret ever staged, whatever its folder is called."""
+        return is_git_folder(names) and not self.allow.covers(path, True)
+
+
+GIT_FOLDER_MARKS = ("HEAD", "objects", "refs", "commondir")
+
+
+def is_git_folder(names: Iterable[str]) -> bool:
+    """Whether git would take a folder with these entries for a repository, and obey its config."""
+    found = {fold(name) for name in names}
+    return "head" in found and ("commondir" in found or {"objects", "refs"} <= found)
+
+
+def _inside(root: str, paths: Iterable[str]) -> Iterator[str]:
+    """A pattern for each of the host's paths that lies in `root`; "" for the root itself."""
+    for path in map(PurePosixPath, paths):
+        if path.is_relative_to(root):
+            yield literal("/".join(path.relative_to(root).parts)).removesuffix("/")

@@ -1,0 +1,58 @@
+"""The shape of a policy."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from hitch.policy.patterns import checked
+
+
+class Tier(StrEnum):
+    READONLY = "readonly"
+    WRITE = "write"
+    WRITE_EXEC = "write-exec"
+
+    def allows(self, needed: "Tier") -> bool:
+        order = list(Tier)
+        return order.index(self) >= order.index(needed)
+
+    def narrowed(self, other: "Tier | None") -> "Tier":
+        return other if other and self.allows(other) else self
+
+
+class Section(BaseModel):
+    # A misspelt key must stop the start, not quietly leave a default in force.
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+Globs = tuple[Annotated[str, AfterValidator(checked)], ...]
+
+
+class Paths(Section):
+    """Lists in .gitignore syntax, matched without regard to case."""
+
+    deny: Globs = ()
+    deny_in_home: Globs = ()
+    allow: Globs = ()
+    protect: Globs = ()
+    caches: Globs = ()
+
+
+class SandboxPolicy(Section):
+    memory_mb: int = Field(ge=32)
+    cpus: float = Field(ge=0.1)
+    processes: int = Field(ge=16)
+    scratch_mb: int = Field(ge=1)
+    file_mb: int = Field(ge=1)
+    disk_mb: int = Field(ge=1)
+    waiting: int = Field(ge=0, le=16)
+    running: int = Field(ge=1, le=64)
+    queued: int = Field(ge=0, le=256)
+
+
+class Policy(Section):
+    version: Literal[1] = 1
+    mode: Tier
+    paths: Paths
+    sandbox: SandboxPolicy

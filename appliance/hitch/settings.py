@@ -1,0 +1,69 @@
+"""What the owner's side tells the bridge and the launcher, and where things are inside them."""
+
+import hashlib
+import os
+from pathlib import Path, PurePosixPath
+from typing import Literal, Self
+
+from pydantic import Field
+
+from hitch.policy.load import builtin_policy
+from hitch.policy.schema import Policy
+from hitch.values import Value
+
+VARIABLE = "HITCH_SETTINGS"
+PUBLIC_PORT = 8000
+OWNER_PORT = 8001
+
+# Named volumes. Each is open to every uid, so its user keeps a private folder inside.
+STATE_VOLUME = Path("/hitch/state")
+LAYERS_VOLUME = Path("/hitch/layers")
+STATE = STATE_VOLUME / "private"
+LAYERS = LAYERS_VOLUME / "private"
+
+
+class Registration(Value):
+    """A workspace that the owner registered. It has the same path inside the containers."""
+
+    root: str
+    # Outside the root, yet part of its repository, as for a subfolder or a linked worktree.
+    git_folders: tuple[str, ...] = ()
+    git_files: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]
+
+    @property
+    def folder_name(self) -> str:
+        return PurePosixPath(self.root).name
+
+
+class Host(Value):
+    """Facts about the owner's machine. Every path is a real one, with no symlink in it."""
+
+    home: str | None = None
+    # hitch's own state: denied wherever a workspace contains it.
+    private: tuple[str, ...] = ()
+    # The checkout, installation and policy files that hitch runs from: protected.
+    installation: tuple[str, ...] = ()
+    # From the owner's global git configuration, which the containers do not see.
+    git_config: dict[str, str] = Field(default_factory=dict)
+    git_excludes: str = ""
+
+
+class Settings(Value):
+    """Readable by anyone who can inspect the containers, so it holds no secret."""
+
+    version: Literal[1] = 1
+    instance: str
+    local_url: str
+    owner_token_sha256: str | None = None
+    sandbox_image: str
+    workspaces: tuple[Registration, ...] = ()
+    policy: Policy = Field(default_factory=builtin_policy)
+    host: Host = Host()
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls.model_validate_json(os.environ[VARIABLE])
