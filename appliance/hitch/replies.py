@@ -1,0 +1,24 @@
+"""How much one reply may hold. ChatGPT cuts a longer one without saying so."""
+
+import json
+
+REPLY_CHARS = 24_000
+# What a tool may fill with content, leaving room for the fields around it.
+CONTENT_CHARS = 22_000
+
+
+def cost(text: str) -> int:
+    """The characters that `text` takes in a reply, where it is a JSON string."""
+    return len(json.dumps(text, ensure_ascii=False))
+
+
+def head(text: str, budget: int) -> str:
+    """The longest start of `text`, near enough, that costs no more than `budget`."""
+    text = text[: max(budget, 0)]
+    while text and (spent := cost(text)) > budget:
+        text = text[: len(text) * budget // spent]
+    return text
+
+
+def tail(text: str, budget: int) -> str:
+    return head(text[::-1], budget)[::-1]

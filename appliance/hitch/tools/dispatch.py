@@ -1,0 +1,105 @@
+"""Scope, tier, validation, logging and the shape of errors: once, around every tool."""
+
+import asyncio
+import inspect
+import json
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from hitch.errors import Code, HitchError
+from hitch.policy.schema import Tier
+from hitch.tools.catalogue import TOOLS
+from hitch.tools.tool import Arguments, Call, Caller, Image, Reply, Services, Tool
+
+BY_NAME = {tool.name: tool for tool in TOOLS}
+MAX_MESSAGE_CHARS = 8000
+
+log = logging.getLogger("hitch.calls")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    data: dict[str, Any]
+    text: str
+    is_error: bool
+    images: tuple[Image, ...] = ()
+
+
+def offered(services: Services, caller: Caller) -> list[Tool]:
+    """The tools that this caller can use in at least one workspace."""
+    tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
+    return [
+        tool
+        for tool in TOOLS
+        if tool.scope in caller.scopes and any(tier.allows(tool.tier) for tier in tiers)
+    ]
+
+
+async def dispatch(
+    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
+) -> Outcome:
+    started = time.perf_counter()
+    try:
+        reply = await _call(services, caller, tool, untrusted)
+        outcome = _outcome(reply.value.model_dump(), False, reply.images)
+    except HitchError as error:
+        outcome = failure(error)
+    except Exception:
+        log.exception("%s failed", tool.name)
+        # The details stay in the owner's log.
+        hint = "Try once more. If it fails again, the owner can look at `hitch logs`."
+        outcome = failure(HitchError(Code.INTERNAL_ERROR, "hitch itself failed.", hint))
+    verdict = outcome.data["error"] if outcome.is_error else "ok"
+    log.info("%s %s %.0f ms", tool.name, verdict, (time.perf_counter() - started) * 1000)
+    return outcome
+
+
+def failure(error: HitchError) -> Outcome:
+    message = error.message[:MAX_MESSAGE_CHARS]
+    return _outcome({"error": error.code.value, "message": message, "hint": error.hint}, True)
+
+
+async def _call(
+    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
+) -> Reply:
+    if tool.scope not in caller.scopes:
+        message = f"This connection was not granted {tool.scope}."
+        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
+    arguments = _validated(tool, untrusted)
+    call = Call(services, caller, arguments.workspace)
+
+    def run() -> Any:
+        if tool.tier is not Tier.READONLY:
+            call.workspace.top().require(tool.tier)
+        return tool.function(call, arguments)
+
+    # For a coroutine function, the worker thread only makes the coroutine.
+    result = await asyncio.to_thread(run)
+    if inspect.isawaitable(result):
+        result = await result
+    return result if isinstance(result, Reply) else Reply(result)
+
+
+def _validated(tool: Tool, untrusted: Mapping[str, Any]) -> Arguments:
+    # Models write null for "not given".
+    given = {name: value for name, value in untrusted.items() if value is not None}
+    try:
+        return tool.arguments.model_validate(given)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+            for problem in error.errors()[:5]
+        )
+        hint = f"{tool.name} takes: {', '.join(tool.arguments.model_fields)}."
+        raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
+
+
+def _outcome(data: dict[str, Any], is_error: bool, images: tuple[Image, ...] = ()) -> Outcome:
+    # A file name that is not UTF-8 would otherwise make the whole reply unsendable.
+    encoded = json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return Outcome(json.loads(encoded), encoded.decode(), is_error, images)

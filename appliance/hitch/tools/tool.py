@@ -1,0 +1,90 @@
+"""What a tool is: a typed function, and the facts that the catalogue and the checks need."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hitch.policy.schema import Tier
+from hitch.sandbox.commands import Commands
+from hitch.scopes import Scope
+from hitch.values import Value
+from hitch.workspace.changes.gate import Gate
+from hitch.workspace.registry import Workspace, Workspaces
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    workspace: str | None = Field(None, max_length=4096, description="Name or id, if several")
+
+
+@dataclass(frozen=True)
+class Services:
+    workspaces: Workspaces
+    gate: Gate
+    commands: Commands
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: str
+    scopes: frozenset[Scope]
+
+
+@dataclass(frozen=True)
+class Call:
+    services: Services
+    caller: Caller
+    selector: str | None
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return self.services.workspaces.select(self.selector)
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes
+    mime_type: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A tool returns its `Value`, or this when there are images to go with it."""
+
+    value: Value
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tool:
+    # (call, arguments) -> Value | Reply. Its docstring is what the model is told.
+    function: Callable[..., Any]
+    title: str
+    scope: Scope
+    tier: Tier
+    destructive: bool
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def description(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").split())
+
+    @cached_property
+    def arguments(self) -> type[Arguments]:
+        model: type[Arguments] = get_type_hints(self.function)["arguments"]
+        return model
+
+
+def tool(
+    title: str, scope: Scope, tier: Tier = Tier.READONLY, destructive: bool = False
+) -> Callable[[Callable[..., Any]], Tool]:
+    """A plain function runs in a worker thread; a coroutine must not block."""
+    return lambda function: Tool(function, title, scope, tier, destructive)

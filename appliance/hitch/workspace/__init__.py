@@ -1,0 +1,1 @@
+"""Paths, reading, search, git and changesets. Nothing here knows HTTP or Docker."""

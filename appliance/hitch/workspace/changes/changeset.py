@@ -1,0 +1,54 @@
+"""What a patch, a command or an undo proposes."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import BinaryIO, Self
+
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.root import Kind
+
+
+@dataclass(frozen=True)
+class File:
+    open: Callable[[], BinaryIO]
+    size: int
+    mode: int = 0o644
+    # A command's files keep their times, or `make` would take them for newer than its output.
+    mtime_ns: int | None = None
+
+    @classmethod
+    def holding(cls, data: bytes, mode: int = 0o644) -> Self:
+        return cls(lambda: io.BytesIO(data), len(data), mode)
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    mode: int = 0o755
+
+
+Content = File | Link | Folder
+
+
+@dataclass(frozen=True)
+class Change:
+    """Missing folders above `path` are made. A folder is removed only once it is empty."""
+
+    path: WorkspacePath
+    # None removes what is there.
+    after: Content | None
+    # Of the file that this change was worked out from. Any other content is a conflict.
+    basis_sha256: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        """What will be at `path`."""
+        return _KINDS.get(type(self.after), Kind.MISSING)
+
+
+_KINDS: dict[type, Kind] = {File: Kind.FILE, Link: Kind.LINK, Folder: Kind.DIR}

@@ -1,0 +1,135 @@
+"""The one gate: checks a changeset against policy, journals it, and applies all of it or none."""
+
+import io
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from hitch.errors import Code, HitchError
+from hitch.workspace.changes.changeset import Change, Content, File, Folder, Link
+from hitch.workspace.changes.journal import Journal, Record
+from hitch.workspace.changes.review import review
+from hitch.workspace.changes.steps import MISSING, State, Step, Writer, open_content, state_at
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import Kind
+
+MAX_CHANGES = 20_000
+# Of the new files and the files that they replace, together.
+MAX_BYTES = 512 * 1024 * 1024
+
+
+class Gate:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        # One for all workspaces, since one may lie inside another.
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Hold this from reading a file to applying its change, and no other write is lost."""
+        with self._lock:
+            yield
+
+    def check(self, workspace: Workspace, changes: Sequence[Change]) -> list[Change]:
+        """Raise what `apply` would refuse. Gives the changes with the folders that they need."""
+        if len(changes) > MAX_CHANGES or sum(map(_size, changes)) > MAX_BYTES:
+            raise too_large()
+        verdict = review(workspace, changes)
+        if verdict.refused:
+            raise verdict.refused[0].error
+        return verdict.passed
+
+    def apply(
+        self,
+        workspace: Workspace,
+        changes: Sequence[Change],
+        summary: str,
+        undoes: str | None = None,
+    ) -> Record | None:
+        """None when the workspace is already as `changes` would leave it."""
+        with self._lock:
+            self.recover(workspace)
+            passed = self.check(workspace, changes)
+            try:
+                return self._land(workspace, passed, summary, undoes)
+            except (OSError, sqlite3.Error) as error:
+                self.recover(workspace)
+                raise _failed("Nothing was changed", error) from error
+            finally:
+                with suppress(OSError, sqlite3.Error):
+                    self.journal.trim()
+
+    def recover(self, workspace: Workspace) -> None:
+        """Take back any changeset that a crash or an error interrupted."""
+        with self._lock:
+            try:
+                for record in self.journal.unfinished(workspace.id):
+                    self._writer(workspace, record.id).take_back(record.steps)
+                    self.journal.forget(record.id)
+            except (OSError, sqlite3.Error) as error:
+                raise _failed("An interrupted change is not yet taken back", error) from error
+
+    def _land(
+        self, workspace: Workspace, changes: Sequence[Change], summary: str, undoes: str | None
+    ) -> Record | None:
+        change_id = self.journal.reserve()
+        steps = [self._step(change_id, change) for change in changes]
+        steps = [step for step in steps if step.before != step.after]
+        if not steps:
+            return None
+        record = Record(change_id, workspace.id, summary, steps, undoes)
+        self.journal.begin(record)
+        self._writer(workspace, change_id).carry_out(steps)
+        self.journal.finish(change_id)
+        return record
+
+    def _step(self, change_id: str, change: Change) -> Step:
+        path = change.path
+        before = state_at(path.root, path.parts)
+        if before.kind is not path.kind or change.basis_sha256 not in (None, before.sha256):
+            message = f"{path} was changed by someone else meanwhile. Nothing was written."
+            raise HitchError(Code.CONFLICT, message, "Read it again, then repeat the change.")
+        if before.sha256:
+            content = open_content(path.root, path.parts, before.kind)
+            before = replace(before, sha256=self.journal.keep(change_id, content, MAX_BYTES))
+        return Step(path.parts, before, self._kept(change_id, change.after))
+
+    def _kept(self, change_id: str, content: Content | None) -> State:
+        match content:
+            case File():
+                sha256 = self.journal.keep(change_id, content.open(), content.size)
+                return State(Kind.FILE, sha256, content.mode, content.mtime_ns)
+            case Link():
+                target = os.fsencode(content.target)
+                sha256 = self.journal.keep(change_id, io.BytesIO(target), len(target))
+                return State(Kind.LINK, sha256)
+            case Folder():
+                return State(Kind.DIR, mode=content.mode)
+        return MISSING
+
+    def _writer(self, workspace: Workspace, change_id: str) -> Writer:
+        return Writer(workspace.root, change_id, self.journal.contents(change_id))
+
+
+def too_large() -> HitchError:
+    return HitchError(
+        Code.TOO_LARGE,
+        f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB.",
+        "Do it in parts, or have git ignore what is build output.",
+    )
+
+
+def _size(change: Change) -> int:
+    status = change.path.stat() if change.path.kind is Kind.FILE else None
+    return (change.after.size if isinstance(change.after, File) else 0) + (
+        status.st_size if status else 0
+    )
+
+
+def _failed(outcome: str, error: Exception) -> HitchError:
+    cause = error.strerror if isinstance(error, OSError) else error
+    hint = "The owner should check free space and permissions. Then try again."
+    return HitchError(Code.WRITE_FAILED, f"{outcome}: {cause}.", hint)

@@ -1,0 +1,215 @@
+"""The checked path. Holding one means that policy has passed it and every folder above it."""
+
+import errno
+import os
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from hitch.errors import Code, HitchError
+from hitch.policy import narrowing, source
+from hitch.policy.rules import GIT_FOLDER_MARKS, Rules
+from hitch.policy.schema import Tier
+from hitch.workspace.root import Kind, Root, look, open_regular
+
+MAX_DEPTH = 100
+MAX_NAME_BYTES = 255
+
+
+@dataclass(frozen=True)
+class WorkspacePath:
+    """Get one from `Workspace.resolve`, or from another's `child`, `descend` or `children`."""
+
+    root: Root
+    parts: tuple[str, ...]
+    # What was there at the time of the check.
+    kind: Kind = field(compare=False)
+    # For a folder, the rules inside it.
+    rules: Rules = field(compare=False, repr=False)
+    parent: "WorkspacePath | None" = field(compare=False, repr=False)
+
+    @classmethod
+    def top(cls, root: Root, rules: Rules) -> "WorkspacePath":
+        with _explained("."):
+            return cls(root, (), Kind.DIR, rules_inside(root.descriptor, "", rules), None)
+
+    def __str__(self) -> str:
+        return "/".join(self.parts) or "."
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1] if self.parts else ""
+
+    @property
+    def prefix(self) -> str:
+        """What the paths inside this folder start with."""
+        return "".join(f"{name}/" for name in self.parts)
+
+    @property
+    def location(self) -> str:
+        """The absolute path, for a program such as git that cannot be given a descriptor."""
+        return os.path.join(self.root.path, *self.parts)
+
+    def lineage(self) -> Iterator["WorkspacePath"]:
+        """This path, then each folder above it up to the workspace's root."""
+        path: WorkspacePath | None = self
+        while path:
+            yield path
+            path = path.parent
+
+    def child(self, name: str, as_dir: bool = False) -> "WorkspacePath":
+        """The entry `name`, not followed if it is a symlink. `as_dir` judges it as a folder."""
+        if self.kind is not Kind.DIR:
+            return self._judged(None, name, Kind.MISSING, as_dir)
+        with self.folder() as folder:
+            return self._judged(folder, name, None, as_dir)
+
+    def descend(self, relative: str) -> "WorkspacePath":
+        """The entry at a path that a program such as git reported. It need not exist."""
+        *folders, last = relative.rstrip("/").split("/")
+        path = self
+        for name in folders:
+            path = path.child(name, as_dir=True)
+        return path.child(last, as_dir=relative.endswith("/"))
+
+    def children(self) -> list["WorkspacePath"]:
+        """The permitted entries of this folder, in no order."""
+        found = []
+        with self.folder() as folder, os.scandir(folder) as entries:
+            for entry in entries:
+                try:
+                    found.append(self._judged(folder, entry.name, Kind.of_entry(entry), False))
+                except HitchError as error:
+                    if error.code is Code.POLICY_INVALID:
+                        raise
+        return found
+
+    def has(self, name: str) -> bool:
+        """Whether this folder has such an entry, permitted or not."""
+        return self.kind is Kind.DIR and self.root.look((*self.parts, name)) is not None
+
+    def expect(self, kind: Kind) -> "WorkspacePath":
+        if self.kind is kind:
+            return self
+        if self.kind is Kind.MISSING:
+            raise _not_found(str(self))
+        if kind is Kind.DIR:
+            raise HitchError(Code.NOT_A_DIRECTORY, f"{self} is not a folder.", "Use read_file.")
+        raise HitchError(Code.NOT_A_FILE, f"{self} is not a regular file.", "Use list_directory.")
+
+    def require(self, tier: Tier) -> None:
+        if not self.rules.tier.allows(tier):
+            place = self if self.parts else "This workspace"
+            message = f"{place} is in {self.rules.tier} mode, and this needs {tier}."
+            raise HitchError(Code.MODE_DISABLED, message, "Only the owner can change the mode.")
+
+    @contextmanager
+    def folder(self) -> Iterator[int]:
+        with _explained(str(self)), self.root.folder(self.parts) as descriptor:
+            yield descriptor
+
+    def open(self) -> BinaryIO:
+        with _explained(str(self)):
+            return self.root.open(self.expect(Kind.FILE).parts)
+
+    def stat(self) -> os.stat_result | None:
+        with _explained(str(self)):
+            return self.root.look(self.parts)
+
+    def link_target(self) -> str:
+        with _explained(str(self)), self.root.folder(self.parts[:-1]) as folder:
+            return os.readlink(self.name, dir_fd=folder)
+
+    def _judged(
+        self, folder: int | None, name: str, kind: Kind | None, as_dir: bool
+    ) -> "WorkspacePath":
+        parts = (*self.parts, name)
+        path = "/".join(parts)
+        _check_shape(parts)
+        kind = kind or Kind.of(None if folder is None else look(folder, name))
+        if is_denied(self.rules, path, kind, as_dir):
+            raise denied(path)
+        rules = self.rules
+        if kind is Kind.DIR:
+            # A folder that cannot be entered has no rules of its own, and nothing to read.
+            with _explained(path), suppress(PermissionError), self.root.folder(parts) as inner:
+                if look(inner, "HEAD") and rules.denies_repository(path, _marks(inner)):
+                    raise denied(path)
+                rules = rules_inside(inner, f"{path}/", rules)
+        return WorkspacePath(self.root, parts, kind, rules, self)
+
+
+def is_denied(rules: Rules, path: str, kind: Kind, as_dir: bool = False) -> bool:
+    """The one judgement of an entry, shared by the tools and the sandbox's mask."""
+    if kind is Kind.LINK:
+        return rules.denies(path, False) or rules.denies(path, True)
+    if as_dir and kind is not Kind.MISSING and rules.denies(path, kind is Kind.DIR):
+        return True
+    return rules.denies(path, as_dir or kind is Kind.DIR)
+
+
+def rules_inside(
+    folder: int, prefix: str, rules: Rules, names: Container[str] | None = None
+) -> Rules:
+    """`rules`, narrowed by the folder's own files. `names` are its entries, if known."""
+    config, ignore = (
+        narrowing_file(folder, prefix, name) if names is None or name in names else None
+        for name in (narrowing.CONFIG, narrowing.IGNORE)
+    )
+    return rules.narrowed(prefix, config, ignore)
+
+
+def narrowing_file(folder: int, prefix: str, name: str) -> bytes | None:
+    if look(folder, name) is None:
+        return None
+    try:
+        with open_regular(folder, name) as stream:
+            return stream.read(source.MAX_FILE_BYTES + 1)
+    except OSError as error:
+        # A symlink's target would be an ordinary file, which the model could edit.
+        problem = "must not be a symlink" if error.errno == errno.ELOOP else error.strerror
+        raise source.invalid(prefix + name, None, f"cannot be read: {problem}") from error
+
+
+def denied(path: str) -> HitchError:
+    return HitchError(
+        Code.ACCESS_DENIED_SENSITIVE_FILE,
+        f"{path} is denied by policy.",
+        "Work without it. Only the owner can allow it.",
+    )
+
+
+def _marks(folder: int) -> list[str]:
+    return [name for name in GIT_FOLDER_MARKS if look(folder, name)]
+
+
+def _check_shape(parts: tuple[str, ...]) -> None:
+    name = parts[-1]
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        raise HitchError(Code.INVALID_PATH, f"{name!r} is not a file name.", "Correct the path.")
+    if len(parts) > MAX_DEPTH or len(os.fsencode(name)) > MAX_NAME_BYTES:
+        raise HitchError(
+            Code.INVALID_PATH,
+            f"A path may be {MAX_DEPTH} folders deep, with {MAX_NAME_BYTES} bytes to a name.",
+            "Use a shorter path.",
+        )
+
+
+def _not_found(path: str) -> HitchError:
+    hint = "Paths start at the workspace's root. Find it with list_directory or search_workspace."
+    return HitchError(Code.FILE_NOT_FOUND, f"{path} does not exist.", hint)
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        message = f"The file system does not let the owner's account open {path}."
+        raise HitchError(Code.PERMISSION_DENIED, message, "Tell the owner.") from error
+    except OSError as error:
+        # It was removed, or replaced by something else, after the check.
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.EINVAL):
+            raise _not_found(path) from error
+        raise

@@ -1,0 +1,81 @@
+"""The registered workspaces, and choosing among them."""
+
+from collections.abc import Iterator
+
+from hitch.errors import Code, HitchError
+from hitch.policy import narrowing
+from hitch.policy.patterns import fold
+from hitch.policy.rules import Rules
+from hitch.policy.schema import Policy, Tier
+from hitch.settings import Host, Registration, Settings
+from hitch.workspace.paths import WorkspacePath, narrowing_file
+from hitch.workspace.resolve import resolve
+from hitch.workspace.root import Root
+
+
+class Workspace:
+    """Its narrowing files are read at each use, so an edit to one counts from the next call."""
+
+    def __init__(self, registration: Registration, policy: Policy, host: Host) -> None:
+        self.id = registration.id
+        self.registration = registration
+        self.policy = policy
+        self.host = host
+        self.root = Root(registration.root)
+        self._rules = Rules.at_root(
+            policy, registration.root, host.home, host.private, host.installation
+        )
+
+    @property
+    def name(self) -> str:
+        try:
+            data = narrowing_file(self.root.descriptor, "", narrowing.CONFIG)
+            chosen = data and narrowing.config(narrowing.CONFIG, data).name
+        except HitchError:
+            chosen = None  # Any use of the workspace reports what is wrong.
+        return chosen or self.registration.folder_name
+
+    @property
+    def tier(self) -> Tier:
+        try:
+            return self.top().rules.tier
+        except HitchError:
+            return Tier.READONLY
+
+    def top(self) -> WorkspacePath:
+        if not self.root.is_in_place():
+            raise HitchError(
+                Code.WORKSPACE_UNAVAILABLE,
+                f"{self.root.path} was moved, removed or replaced after hitch started.",
+                "The owner has to run `hitch up` again.",
+            )
+        return WorkspacePath.top(self.root, self._rules)
+
+    def resolve(self, text: str, follow: bool = True) -> WorkspacePath:
+        return resolve(self.top(), text, follow)
+
+
+class Workspaces:
+    def __init__(self, settings: Settings) -> None:
+        self._all = [
+            Workspace(each, settings.policy, settings.host) for each in settings.workspaces
+        ]
+
+    def __iter__(self) -> Iterator[Workspace]:
+        return iter(self._all)
+
+    def select(self, selector: str | None) -> Workspace:
+        found = self._all
+        if selector:
+            found = [w for w in self._all if selector in (w.id, w.root.path)] or [
+                w for w in self._all if fold(w.name) == fold(selector)
+            ]
+        if len(found) == 1:
+            return found[0]
+        choices = ", ".join(f"{w.name} ({w.id})" for w in found or self._all)
+        hint = f"Pass `workspace`, one of: {choices}."
+        if not choices:
+            hint = "The owner has to add one: `hitch workspace add DIR`."
+        if selector and not found:
+            raise HitchError(Code.UNKNOWN_WORKSPACE, f"No workspace is called {selector!r}.", hint)
+        raise HitchError(Code.AMBIGUOUS_WORKSPACE, f"{len(found)} workspaces could be meant.", hint)

@@ -1,0 +1,107 @@
+"""A folder held open, and the only way down from it: one name at a time, through no symlink."""
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import BinaryIO
+
+FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+_MOUNTS = Path("/proc/self/mountinfo")
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    DIR = "dir"
+    LINK = "symlink"
+    SPECIAL = "special"
+    MISSING = "missing"
+
+    @classmethod
+    def of(cls, status: os.stat_result | None) -> "Kind":
+        if status is None:
+            return cls.MISSING
+        return _KINDS.get(stat.S_IFMT(status.st_mode), cls.SPECIAL)
+
+    @classmethod
+    def of_entry(cls, entry: os.DirEntry[str]) -> "Kind":
+        if entry.is_file(follow_symlinks=False):
+            return cls.FILE
+        if entry.is_dir(follow_symlinks=False):
+            return cls.DIR
+        return cls.LINK if entry.is_symlink() else cls.SPECIAL
+
+
+_KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIR, stat.S_IFLNK: Kind.LINK}
+
+
+def look(folder: int, name: str) -> os.stat_result | None:
+    try:
+        return os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def open_regular(folder: int, name: str) -> BinaryIO:
+    # Without O_NONBLOCK, a FIFO swapped in for the file would hang the caller.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EISDIR, "Not a regular file", name)
+    return os.fdopen(descriptor, "rb")
+
+
+class Root:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.descriptor = os.open(path, FOLDER_FLAGS)
+        self._source = _mount_source(path) if _MOUNTS.exists() else None
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    @contextmanager
+    def folder(self, parts: Sequence[str]) -> Iterator[int]:
+        descriptor = os.open(".", FOLDER_FLAGS, dir_fd=self.descriptor)
+        try:
+            for name in parts:
+                descriptor, above = os.open(name, FOLDER_FLAGS, dir_fd=descriptor), descriptor
+                os.close(above)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def open(self, parts: Sequence[str]) -> BinaryIO:
+        with self.folder(parts[:-1]) as folder:
+            return open_regular(folder, parts[-1])
+
+    def look(self, parts: Sequence[str]) -> os.stat_result | None:
+        try:
+            with self.folder(parts[:-1]) as folder:
+                return look(folder, parts[-1] if parts else ".")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def is_in_place(self) -> bool:
+        """Whether the folder that is held is still the one at `path` on the host.
+
+        A container's mount follows a folder that is moved away, but the engine mounts a sandbox's
+        view by path. A mask made from the old folder would not hide the new one's secrets.
+        """
+        try:
+            same = os.path.samestat(os.lstat(self.path), os.fstat(self.descriptor))
+        except OSError:
+            return False
+        return same and (self._source is None or self._source == _mount_source(self.path))
+
+
+def _mount_source(path: str) -> bytes | None:
+    """Where the folder mounted at `path` is now, in its own file system."""
+    escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
+    mounts = [line.split(b" ") for line in _MOUNTS.read_bytes().splitlines()]
+    return next((fields[3] for fields in reversed(mounts) if fields[4] == escaped), None)

@@ -1,0 +1,53 @@
+"""The tools, called in this process on real files. No engine is needed, and no command runs."""
+
+import asyncio
+
+from hitch.policy.load import builtin_policy
+from hitch.replies import REPLY_CHARS
+from hitch.sandbox.commands import Commands
+from hitch.scopes import Scope
+from hitch.settings import Host, Registration, Settings
+from hitch.tools.dispatch import BY_NAME, dispatch
+from hitch.tools.tool import Caller, Services
+from hitch.workspace.changes.gate import Gate
+from hitch.workspace.changes.journal import Journal
+from hitch.workspace.registry import Workspaces
+
+
+class Tools:
+    def __init__(self, state, *roots, policy=None, host=None, scopes=tuple(Scope)):
+        """Each root is a folder or a `Registration`."""
+        state.mkdir(exist_ok=True)
+        settings = Settings(
+            instance="test",
+            local_url="http://127.0.0.1:1",
+            sandbox_image="none",
+            workspaces=[r if isinstance(r, Registration) else {"root": str(r)} for r in roots],
+            policy=policy or builtin_policy(),
+            host=host or Host(),
+        )
+        self.gate = Gate(Journal(state))
+        self.services = Services(Workspaces(settings), self.gate, Commands())
+        self.caller = Caller("test", frozenset(scopes))
+
+    @property
+    def workspace(self):
+        return self.services.workspaces.select(None)
+
+    def outcome(self, name, **arguments):
+        outcome = asyncio.run(dispatch(self.services, self.caller, BY_NAME[name], arguments))
+        assert len(outcome.text) <= REPLY_CHARS
+        return outcome
+
+    def __call__(self, name, **arguments):
+        """The result of a call that must succeed."""
+        outcome = self.outcome(name, **arguments)
+        assert not outcome.is_error, outcome.text
+        return outcome.data
+
+    def error(self, name, **arguments):
+        """The {error, message, hint} of a call that must fail."""
+        outcome = self.outcome(name, **arguments)
+        assert outcome.is_error, outcome.text
+        assert outcome.data["hint"]
+        return outcome.data
