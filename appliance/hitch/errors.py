@@ -50,6 +50,17 @@ class Code(StrEnum):
     SANDBOX_UNAVAILABLE = auto()
 
     # The command line
+    ENGINE_UNAVAILABLE = auto()
+    ENGINE_FORBIDDEN = auto()
+    ENGINE_FAILED = auto()
+    BUILD_FAILED = auto()
+    PORT_TAKEN = auto()
+    INVALID_WORKSPACE = auto()
+    NO_WORKSPACE = auto()
+    NOT_RUNNING = auto()
+    START_FAILED = auto()
+    ISOLATION_FAILED = auto()
+    INTERRUPTED = auto()
 
 
 class HitchError(Exception):

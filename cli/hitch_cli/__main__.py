@@ -1,0 +1,5 @@
+import sys
+
+from hitch_cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,97 @@
+"""Reaching the Docker engine, and what it takes to run containers on it as the owner."""
+
+import os
+import socket
+import sys
+from dataclasses import dataclass
+
+from docker import APIClient
+from docker.context import ContextAPI
+from docker.errors import DockerException
+
+from hitch.errors import Code, HitchError
+
+USUAL_SOCKET = "/var/run/docker.sock"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """The owner and the engine's socket, as a container sees them."""
+
+    user: str
+    socket: str
+    socket_group: str
+
+
+def connect() -> APIClient:
+    path = socket_path()
+    _knock(path)
+    try:
+        return APIClient(f"unix://{path}", version="auto", timeout=120)
+    except DockerException as error:
+        raise _no_engine(path) from error
+
+
+def socket_path() -> str:
+    """From DOCKER_HOST, else the current Docker context, as the `docker` command chooses."""
+    address = os.environ.get("DOCKER_HOST") or _context_address()
+    scheme, _, path = address.partition("://")
+    if scheme not in ("unix", "http+unix"):
+        raise HitchError(
+            Code.ENGINE_UNAVAILABLE,
+            "hitch needs an engine on this machine, behind a Unix socket, to share folders.",
+            "Unset DOCKER_HOST, or choose a local engine with `docker context use`.",
+        )
+    return "/" + path.lstrip("/")
+
+
+def seat(api: APIClient) -> Seat:
+    info, path = api.info(), socket_path()
+    is_rootless = "name=rootless" in (info.get("SecurityOptions") or ())
+    user = "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
+    if sys.platform == "darwin" or info.get("OperatingSystem") == "Docker Desktop":
+        # The engine is in a virtual machine, and mounts that machine's socket.
+        return Seat(user, USUAL_SOCKET, "0")
+    return Seat(user, os.path.realpath(path), "0" if is_rootless else str(os.stat(path).st_gid))
+
+
+def _context_address() -> str:
+    try:
+        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
+    except (DockerException, OSError, ValueError):
+        context = None
+    # Falling back to the usual socket would start containers on an engine nobody chose.
+    if context is None or not context.Host:
+        raise HitchError(
+            Code.ENGINE_UNAVAILABLE,
+            "The current Docker context cannot be read.",
+            "Choose one from `docker context ls` with `docker context use`, or set DOCKER_HOST.",
+        )
+    return str(context.Host)
+
+
+def _knock(path: str) -> None:
+    """The SDK buries the reason for a failed connection, and each reason has its own remedy."""
+    with socket.socket(socket.AF_UNIX) as door:
+        door.settimeout(5)
+        try:
+            door.connect(path)
+        except PermissionError as error:
+            raise HitchError(
+                Code.ENGINE_FORBIDDEN,
+                f"You may not use Docker's socket, {path}.",
+                "Run `sudo usermod -aG docker $USER`, then log out and in again.",
+            ) from error
+        except OSError as error:
+            raise _no_engine(path) from error
+
+
+def _no_engine(path: str) -> HitchError:
+    start = (
+        "Docker Desktop" if sys.platform == "darwin" else "it with `sudo systemctl start docker`"
+    )
+    return HitchError(
+        Code.ENGINE_UNAVAILABLE,
+        f"No Docker engine answers at {path}.",
+        f"Install Docker if need be, and start {start}.",
+    )

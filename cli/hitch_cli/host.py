@@ -1,0 +1,68 @@
+"""The facts about the owner's machine that the containers cannot see for themselves."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from hitch.bundle import BUNDLE, PACKAGE
+from hitch.policy.load import BUILTIN, DEFAULT, owner_policy
+from hitch.policy.schema import Policy
+from hitch.settings import Host
+from hitch_cli.instance import Config, Instance, default_folder
+
+# A closed list: the rest of a git configuration can name programs and hold credentials.
+_GIT_KEYS = ("user.name", "user.email", "core.autocrlf", "core.eol", "commit.gpgsign", "gpg.format")
+
+
+def policy(config: Config) -> Policy:
+    return owner_policy(config.policy or DEFAULT, config.mode, Path.home())
+
+
+def describe(instance: Instance, config: Config) -> Host:
+    home = Path.home().resolve()
+    git = _git_configuration(home)
+    return Host(
+        home=str(home),
+        private=_real(default_folder(), instance.folder),
+        installation=_installation(config),
+        git_config={key: git[key] for key in _GIT_KEYS if key in git},
+        git_excludes=_excludes(home, git.get("core.excludesfile")),
+    )
+
+
+def _installation(config: Config) -> tuple[str, ...]:
+    paths = [BUNDLE, PACKAGE, Path(__file__).parent]
+    if sys.prefix != sys.base_prefix:
+        paths.append(Path(sys.prefix))
+    if config.policy and config.policy not in BUILTIN:
+        paths.append(Path(config.policy))
+    return _real(*paths)
+
+
+def _real(*paths: Path) -> tuple[str, ...]:
+    return tuple(sorted({str(path.resolve()) for path in paths}))
+
+
+def _git_configuration(home: Path) -> dict[str, str]:
+    command = ("git", "config", "--list", "--show-scope", "-z")
+    try:
+        listing = subprocess.run(command, cwd=home, capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    fields = listing.decode(errors="replace").split("\0")
+    found = {}
+    for scope, entry in zip(fields[::2], fields[1::2], strict=False):
+        key, has_value, value = entry.partition("\n")
+        if scope in ("system", "global"):
+            found[key] = value if has_value else "true"
+    return found
+
+
+def _excludes(home: Path, named: str | None) -> str:
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git/ignore")
+    file = usual if named is None else home / os.path.expanduser(named)
+    try:
+        return file.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""

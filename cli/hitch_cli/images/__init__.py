@@ -1,0 +1,1 @@
+"""Building hitch's images."""

@@ -1,0 +1,110 @@
+"""One instance of hitch: a state folder with its configuration, its owner's token and a lock."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from platformdirs import user_state_path
+from pydantic import Field
+
+from hitch.errors import Code, HitchError
+from hitch.policy.schema import Tier
+from hitch.values import Value
+from hitch_cli.terminal import note
+
+VARIABLE = "HITCH_STATE_DIR"
+
+
+class Config(Value):
+    """What `hitch up` remembers."""
+
+    version: Literal[1] = 1
+    roots: tuple[str, ...] = ()
+    # The name of a built-in policy, or the real path of a file. None is the default policy.
+    policy: str | None = None
+    mode: Tier | None = None
+    port: int | None = Field(default=None, ge=1, le=65535)
+
+    def with_roots(self, *roots: str) -> Self:
+        return self.model_copy(update={"roots": tuple(dict.fromkeys((*self.roots, *roots)))})
+
+    def without_root(self, root: str) -> Self:
+        return self.model_copy(update={"roots": tuple(r for r in self.roots if r != root)})
+
+
+def default_folder() -> Path:
+    return user_state_path("hitch").resolve()
+
+
+@dataclass(frozen=True)
+class Instance:
+    folder: Path
+
+    @classmethod
+    def current(cls) -> Self:
+        named = os.environ.get(VARIABLE)
+        return cls(Path(named).expanduser().resolve() if named else default_folder())
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
+
+    def config(self) -> Config:
+        file = self.folder / "config.json"
+        try:
+            return Config.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            return Config()
+        except ValueError as error:
+            # Starting afresh would quietly put the default policy in place of the owner's.
+            raise HitchError(
+                Code.STATE_UNREADABLE,
+                f"{file} is damaged, or was written by a newer hitch.",
+                "Repair it, or remove it and run `hitch up` with your options again.",
+            ) from error
+
+    def save(self, config: Config) -> None:
+        self._write("config.json", config.model_dump_json(indent=2) + "\n")
+
+    def token(self) -> str:
+        """Empty until `token_sha256` has made one."""
+        try:
+            return (self.folder / "owner-token").read_text().strip()
+        except FileNotFoundError:
+            return ""
+
+    def token_sha256(self) -> str:
+        """All that a container learns of the token. Call it with the lock held."""
+        if not self.token():
+            self._write("owner-token", secrets.token_urlsafe(32))
+        return hashlib.sha256(self.token().encode()).hexdigest()
+
+    @contextmanager
+    def lock(self, quiet: bool = False) -> Iterator[None]:
+        """Held while the configuration or the containers change. It dies with its process."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.folder / "lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not quiet:
+                    note("Waiting for another hitch command to finish")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _write(self, name: str, text: str) -> None:
+        """Whole or not at all, and with mode 0600 from the first byte."""
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=self.folder, delete=False
+        ) as new:
+            new.write(text)
+            new.flush()
+            os.fsync(new.fileno())
+        os.replace(new.name, self.folder / name)

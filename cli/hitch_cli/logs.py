@@ -1,0 +1,67 @@
+"""The services' logs."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from threading import Thread
+
+from docker.errors import DockerException
+
+from hitch_cli.stack import Service, Stack
+from hitch_cli.terminal import say
+
+
+@dataclass(frozen=True, order=True)
+class Line:
+    time: str
+    role: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.role:<8} | {self.text}"
+
+
+def recent(stack: Stack, count: int) -> list[Line]:
+    lines = (line for service in stack.services() for line in tail(stack, service, count))
+    return sorted(lines)[-count:] if count else []
+
+
+def tail(stack: Stack, service: Service, count: int) -> list[Line]:
+    return list(_lines(service, [stack.api.logs(service.id, timestamps=True, tail=count)]))
+
+
+def follow(stack: Stack) -> None:
+    """Prints new lines until hitch stops. A container's replacement is followed too."""
+    began = time.time()
+    followed: set[tuple[str, str]] = set()
+    while running := _running(stack):
+        for service in running:
+            if (service.id, service.started_at) not in followed:
+                followed.add((service.id, service.started_at))
+                since = max(began, datetime.fromisoformat(service.started_at).timestamp())
+                Thread(target=_relay, args=(stack, service, since), daemon=True).start()
+        time.sleep(1)
+
+
+def _running(stack: Stack) -> list[Service]:
+    # Under the lock, so that the gap in another command's restart does not look like a stop.
+    with stack.instance.lock(quiet=True):
+        return [s for s in stack.services() if s.state in ("running", "restarting")]
+
+
+def _relay(stack: Stack, service: Service, since: float) -> None:
+    try:
+        chunks = stack.api.logs(service.id, stream=True, follow=True, timestamps=True, since=since)
+        for line in _lines(service, chunks):
+            say(str(line))
+    except (DockerException, OSError):
+        # The container went away; `follow` finds its successor.
+        return
+
+
+def _lines(service: Service, chunks: Iterable[bytes]) -> Iterator[Line]:
+    for chunk in chunks:
+        for line in filter(None, chunk.decode(errors="replace").split("\n")):
+            stamp, _, text = line.partition(" ")
+            yield Line(stamp, service.role, text)

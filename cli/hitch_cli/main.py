@@ -1,0 +1,115 @@
+"""The entry point: the verbs, and the one place where a failure is reported."""
+
+import json
+import sys
+from itertools import takewhile
+
+import typer
+
+from hitch import __version__
+from hitch.errors import Code, HitchError
+from hitch_cli.terminal import inert, note, say
+from hitch_cli.verbs import (
+    compose,
+    images,
+    logs,
+    off,
+    pair,
+    restart,
+    run,
+    status,
+    stop,
+    up,
+    workspace,
+)
+
+HELP = """Let ChatGPT work on your repositories, with every command in a disposable container.
+
+\b
+Examples:
+  hitch up -w ~/code/app     serve a folder (a bare `hitch` is `hitch up`)
+  hitch run -- pytest -q     run a command as the model would
+  hitch off                  revoke every grant and stop
+"""
+_EXIT_CODES = {Code.INVALID_ARGUMENTS: 2, Code.INTERRUPTED: 130}
+
+app = typer.Typer(
+    help=HELP,
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for verb in (up.up, pair.pair, status.status, logs.logs, stop.stop, restart.restart, off.off):
+    app.command()(verb)
+# Whatever follows the program's name is the program's own.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(compose.compose)
+app.add_typer(workspace.app, name="workspace")
+app.add_typer(images.app, name="images")
+
+
+def main() -> int:
+    arguments = sys.argv[1:]
+    if arguments == ["--version"]:
+        say(f"hitch {__version__}")
+        return 0
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments = ["up", *arguments]
+    try:
+        return _invoke(arguments)
+    except BrokenPipeError:
+        return 1
+    except (Exception, KeyboardInterrupt) as problem:
+        as_json = "--json" in takewhile(lambda word: word != "--", arguments)
+        return _fail(_explained(problem), as_json)
+
+
+def _invoke(arguments: list[str]) -> int:
+    """Without Typer's own `main`, which would report some failures in its own way."""
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("hitch", arguments) as context:
+            command.invoke(context)
+    except typer.Exit as done:
+        return done.exit_code
+    return 0
+
+
+def _explained(problem: BaseException) -> HitchError:
+    from docker.errors import DockerException
+    from requests import RequestException
+
+    match problem:
+        case HitchError():
+            return problem
+        case KeyboardInterrupt() | typer.Abort():
+            return HitchError(Code.INTERRUPTED, "Interrupted.", "`hitch status` shows what runs.")
+        case typer.TyperException():
+            verb = getattr(getattr(problem, "ctx", None), "command_path", "hitch")
+            return HitchError(
+                Code.INVALID_ARGUMENTS, problem.format_message(), f"See `{verb} --help`."
+            )
+        case DockerException() | RequestException():
+            message = f"Docker failed: {getattr(problem, 'explanation', None) or problem}"
+            return HitchError(Code.ENGINE_FAILED, message, "Check `docker info`, then try again.")
+        case OSError():
+            hint = "Check that the path exists, that you may use it, and that its disk has room."
+            return HitchError(Code.STATE_UNREADABLE, str(problem), hint)
+    return _fault(problem)
+
+
+def _fault(problem: BaseException) -> HitchError:
+    import traceback
+
+    sys.stderr.write(inert("".join(traceback.format_exception(problem))))
+    message = f"hitch failed unexpectedly ({type(problem).__name__})."
+    return HitchError(Code.INTERNAL_ERROR, message, "Please report it, with the trace above.")
+
+
+def _fail(error: HitchError, as_json: bool) -> int:
+    if as_json:
+        details = {"code": error.code, "message": error.message, "hint": error.hint}
+        print(json.dumps({"ok": False, "error": details}))
+    else:
+        note(f"hitch: {error.message}", f"hint: {error.hint}")
+    return _EXIT_CODES.get(error.code, 1)

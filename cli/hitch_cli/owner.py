@@ -1,0 +1,121 @@
+"""Calls to the bridge's owner listener, and the shapes of its answers."""
+
+import json
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+
+from pydantic import ConfigDict
+
+from hitch.errors import Code, HitchError
+from hitch.values import Value
+
+
+class Reply(Value):
+    # The bridge may add fields, and `--json` passes them on.
+    model_config = ConfigDict(extra="allow")
+
+
+class Workspace(Reply):
+    workspace_id: str
+    workspace_name: str
+    root_path: str
+    chatgpt_mode: str | None = None
+    fingerprint: str | None = None
+    problem: str | None = None
+
+
+class Check(Reply):
+    name: str
+    ok: bool
+    detail: str = ""
+
+
+class Isolation(Reply):
+    ok: bool
+    kind: str
+    view: str | None = None
+    checks: tuple[Check, ...] = ()
+
+
+class Auth(Reply):
+    clients: int
+    grants: int
+    pairing_active: bool
+
+
+class Status(Reply):
+    version: str
+    workspaces: tuple[Workspace, ...]
+    isolation: Isolation
+    auth: Auth
+
+
+class Hidden(Reply):
+    workspace_id: str
+    tracked: tuple[str, ...]
+    count: int
+
+
+class Pairing(Reply):
+    pairing_code: str
+    # Milliseconds since the epoch.
+    expires_at: int
+
+
+@dataclass(frozen=True)
+class Owner:
+    port: int
+    token: str = field(repr=False)
+
+    def status(self) -> Status:
+        return Status.model_validate(self._call("GET", "status"))
+
+    def hidden(self) -> list[Hidden]:
+        return [Hidden.model_validate(w) for w in self._call("GET", "hidden")["workspaces"]]
+
+    def pairing(self) -> Pairing:
+        return Pairing.model_validate(self._call("POST", "pairing"))
+
+    def revoke(self) -> None:
+        self._call("POST", "revoke")
+
+    def tool(self, name: str, arguments: Mapping[str, object]) -> Any:
+        # A command has a time limit of its own, and may first wait for its turn.
+        return self._call("POST", f"tools/{name}", json.dumps(arguments), timeout=None)
+
+    def _call(
+        self, method: str, path: str, body: str | None = None, timeout: int | None = 60
+    ) -> Any:
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        try:
+            # http.client knows no proxies and follows no redirects, so the token goes only here.
+            with closing(HTTPConnection("127.0.0.1", self.port, timeout=timeout)) as connection:
+                connection.request(method, f"/owner/{path}", body, headers)
+                response = connection.getresponse()
+                content = response.read()
+        except (OSError, HTTPException) as error:
+            raise HitchError(
+                Code.NOT_RUNNING,
+                "The bridge does not answer.",
+                "See `hitch logs`, then run `hitch restart`.",
+            ) from error
+        if response.status >= 300:
+            raise _refusal(response.status, content)
+        return json.loads(content or b"{}")
+
+
+def _refusal(status: int, content: bytes) -> HitchError:
+    if status == 401:
+        message = "The bridge does not accept this instance's owner token."
+        return HitchError(Code.STATE_UNREADABLE, message, "Run `hitch restart`.")
+    try:
+        error = json.loads(content)
+        code = Code.__members__.get(error["error"], Code.INTERNAL_ERROR)
+        return HitchError(code, error["message"], error["hint"])
+    except (ValueError, KeyError, TypeError):
+        return HitchError(
+            Code.INTERNAL_ERROR, f"The bridge answered {status}.", "See `hitch logs`."
+        )

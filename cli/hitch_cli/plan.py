@@ -1,0 +1,59 @@
+"""From what the owner configured to the `Deployment` that the containers are made from."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from docker import APIClient
+
+from hitch.containers.services import Deployment
+from hitch.policy.schema import Policy
+from hitch.settings import Host, Registration, Settings
+from hitch_cli import engine, host, ports, roots
+from hitch_cli.images import build
+from hitch_cli.instance import Config, Instance
+from hitch_cli.terminal import note
+
+# The engine picks the owner's port at each start, and `Stack.owner` asks it which.
+ANY_PORT = 0
+
+
+def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment:
+    """Everything that can be refused is refused before the images, which may take minutes."""
+    policy, facts, seat = host.policy(config), host.describe(instance, config), engine.seat(api)
+    workspaces = tuple(_workspaces(config, policy, facts, seat))
+    images = build.ensure(api)
+    port = config.port or ports.first_choice()
+    settings = Settings(
+        instance=instance.id,
+        local_url=origin(port),
+        owner_token_sha256=instance.token_sha256(),
+        sandbox_image=images.sandbox,
+        workspaces=workspaces,
+        policy=policy,
+        host=facts,
+    )
+    return Deployment(
+        settings=settings,
+        image=images.appliance,
+        user=seat.user,
+        engine_socket=seat.socket,
+        engine_socket_group=seat.socket_group,
+        public_port=port,
+        owner_port=ANY_PORT,
+    )
+
+
+def origin(port: int | str) -> str:
+    return f"http://127.0.0.1:{port}"
+
+
+def _workspaces(
+    config: Config, policy: Policy, facts: Host, seat: engine.Seat
+) -> Iterator[Registration]:
+    for root in config.roots:
+        if roots.is_present(root):
+            roots.check(root, policy, facts)
+            roots.check_apart(root, seat.socket)
+            yield Registration(root=str(Path(root)))
+        else:
+            note(f"warning: skipping {root}, which is gone. `hitch workspace remove` forgets it.")

@@ -1,0 +1,118 @@
+"""What one instance has on the engine: finding it, stopping it and removing it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+
+from hitch.containers.services import resource_name
+from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch.errors import Code, HitchError
+from hitch.settings import OWNER_PORT, PUBLIC_PORT
+from hitch_cli import engine
+from hitch_cli.instance import Instance
+from hitch_cli.owner import Owner
+
+# In the order in which they stop: the bridge may need the launcher to finish a call.
+SERVICES = ("bridge", "launcher")
+STOP_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Service:
+    """A container as it was when the engine was asked."""
+
+    role: str
+    id: str
+    state: str
+    image: str
+    labels: dict[str, str]
+    started_at: str
+    restarts: int
+    # Container port to host port.
+    ports: dict[int, int]
+
+    @classmethod
+    def of(cls, role: str, details: dict[str, Any]) -> Self:
+        published = (details["NetworkSettings"]["Ports"] or {}).items()
+        return cls(
+            role=role,
+            id=details["Id"],
+            state=details["State"]["Status"],
+            image=details["Image"],
+            labels=details["Config"]["Labels"] or {},
+            started_at=details["State"]["StartedAt"],
+            restarts=details["RestartCount"],
+            ports={int(p.split("/")[0]): int(to[0]["HostPort"]) for p, to in published if to},
+        )
+
+    @property
+    def is_running(self) -> bool:
+        return self.state == "running"
+
+
+@dataclass(frozen=True)
+class Stack:
+    api: APIClient
+    instance: Instance
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(engine.connect(), Instance.current())
+
+    def service(self, role: str) -> Service | None:
+        try:
+            details = self.api.inspect_container(resource_name(self.instance.id, role))
+        except NotFound:
+            return None
+        return Service.of(role, details)
+
+    def services(self) -> list[Service]:
+        return list(filter(None, map(self.service, SERVICES)))
+
+    def public_port(self) -> int | None:
+        """None unless the bridge is running."""
+        return self._port(PUBLIC_PORT)
+
+    def owner(self) -> Owner:
+        # Never a remembered port: whoever had taken it since would be handed the token.
+        if port := self._port(OWNER_PORT):
+            return Owner(port, self.instance.token())
+        raise HitchError(Code.NOT_RUNNING, "hitch is not running.", "Start it with `hitch up`.")
+
+    def stop(self) -> None:
+        """The stopped containers stay, for their logs."""
+        for service in self.services():
+            self.api.stop(service.id, STOP_SECONDS)
+        # The launcher does this as it stops, unless it was killed.
+        self._remove_containers(f"{ROLE_LABEL}=sandbox")
+
+    def remove(self, volumes: bool) -> None:
+        self.stop()
+        self._remove_containers()
+        for network in self.api.networks(filters=self._own()):
+            self.api.remove_network(network["Id"])
+        for volume in self.volumes() if volumes else ():
+            with suppress(NotFound):
+                self.api.remove_volume(volume)
+
+    def volumes(self) -> list[str]:
+        return [volume["Name"] for volume in self.api.volumes(self._own())["Volumes"] or ()]
+
+    def _port(self, inside: int) -> int | None:
+        bridge = self.service("bridge")
+        return bridge.ports.get(inside) if bridge and bridge.is_running else None
+
+    def _own(self, *labels: str) -> dict[str, Any]:
+        return {"label": [f"{INSTANCE_LABEL}={self.instance.id}", *labels]}
+
+    def _remove_containers(self, *labels: str) -> None:
+        for container in self.api.containers(all=True, filters=self._own(*labels)):
+            try:
+                self.api.remove_container(container["Id"], v=True, force=True)
+            except APIError as error:
+                # Gone already, or on its way.
+                if error.status_code not in (404, 409):
+                    raise

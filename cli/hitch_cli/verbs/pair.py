@@ -1,0 +1,19 @@
+from hitch_cli.terminal import answer
+from hitch_cli.verbs import Json
+
+
+def pair(as_json: Json = False) -> None:
+    """Print a new pairing code.
+
+    \b
+    Examples:
+      hitch pair
+      hitch pair --json | jq -r .pairingCode
+    """
+    from hitch_cli import report
+    from hitch_cli.stack import Stack
+
+    stack = Stack.current()
+    pairing, address = stack.owner().pairing(), report.address(stack)
+    fields = pairing.model_dump() | {"mcpUrl": address}
+    answer(as_json, fields, report.row("Address", address), report.pairing_line(pairing))

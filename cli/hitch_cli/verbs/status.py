@@ -1,0 +1,30 @@
+from hitch.errors import HitchError
+from hitch_cli.terminal import answer
+from hitch_cli.verbs import Json
+
+
+def status(as_json: Json = False) -> None:
+    """Show what is running. Changes nothing.
+
+    \b
+    Examples:
+      hitch status
+      hitch status --json | jq .running
+    """
+    from hitch_cli import report
+    from hitch_cli.stack import Stack
+
+    stack = Stack.current()
+    services = stack.services()
+    containers = [{"role": s.role, "id": s.id, "state": s.state} for s in services]
+    fields = {"instance": stack.instance.id, "containers": containers}
+    rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in services]
+    try:
+        live = stack.owner().status()
+    except HitchError as error:
+        answer(as_json, fields | {"running": False}, f"{error.message} {error.hint}", *rows)
+        return
+    is_whole = [s.is_running for s in services] == [True, True]
+    headline = "hitch is running." if is_whole else "hitch cannot run commands. Run `hitch up`."
+    details = fields | {"running": is_whole} | report.fields(stack, live)
+    answer(as_json, details, headline, "", *report.lines(stack, live), *rows)

@@ -1,0 +1,135 @@
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option, confirm
+
+from hitch.errors import Code, HitchError
+from hitch_cli.terminal import answer, note, one_line, say
+from hitch_cli.verbs import Json
+
+if TYPE_CHECKING:
+    from hitch_cli.instance import Config, Instance
+    from hitch_cli.owner import Status
+    from hitch_cli.stack import Stack
+
+NEXT = (
+    "Give the address to an MCP client on this machine, and enter the code on the page it opens.",
+    "ChatGPT itself cannot reach a loopback address, and hitch has no tunnel yet.",
+)
+
+
+def up(
+    folders: Annotated[
+        list[str] | None,
+        Option("--workspace", "-w", metavar="DIR", help="Add a folder. May be repeated."),
+    ] = None,
+    mode: Annotated[
+        Literal["readonly", "write", "write-exec"] | None,
+        Option(help="What the model may do. Remembered."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="A mode's name, strict, or a YAML file. Remembered."),
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="N", help="The port on loopback. Remembered.")
+    ] = None,
+    no_tunnel: Annotated[
+        bool, Option("--no-tunnel", help="Serve on loopback only, as hitch always does so far.")
+    ] = False,
+    detach: Annotated[bool, Option("--detach", "-d", help="Return once it is running.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Start hitch, or bring it up to date.
+
+    Builds missing images, proves the isolation, and prints the address and a pairing code. Then
+    shows the logs until Ctrl+C, unless -d or --json is given.
+
+    \b
+    Examples:
+      hitch up -w ~/code/app
+      hitch up -w api -w web --mode readonly -d
+      hitch up --policy ~/hitch-policy.yaml --json
+    """
+    from hitch_cli import roots, startup
+    from hitch_cli.stack import Stack
+
+    added = [roots.resolved(folder) for folder in folders or ()]
+    stack = Stack.current()
+    if not added and not as_json and sys.stdin.isatty():
+        added = _offer_current_folder(stack.instance)
+    with stack.instance.lock():
+        config = _with_options(stack.instance.config().with_roots(*added), mode, policy, port)
+        if not any(map(roots.is_present, config.roots)):
+            raise _nothing_to_serve(config)
+        _announce(stack, startup.start(stack, config), as_json)
+    if not (detach or as_json):
+        _stay(stack)
+
+
+def _offer_current_folder(instance: "Instance") -> list[str]:
+    from hitch_cli import roots
+
+    here = roots.resolved(os.curdir)
+    if roots.around(here, instance.config().roots):
+        return []
+    return [here] if confirm(f"Let the model work in {one_line(here)}?", err=True) else []
+
+
+def _with_options(
+    config: "Config", mode: str | None, policy: str | None, port: int | None
+) -> "Config":
+    from hitch.policy.load import BUILTIN
+
+    chosen = config.model_dump()
+    if policy is not None:
+        file = os.path.realpath(os.path.expanduser(policy))
+        if policy not in BUILTIN and not os.path.isfile(file):
+            hint = f"Name a YAML file, or one of {', '.join(BUILTIN)}."
+            raise HitchError(Code.POLICY_INVALID, f"There is no policy {policy}.", hint)
+        # An earlier --mode must not widen the policy that is chosen now.
+        chosen |= {"policy": policy if policy in BUILTIN else file, "mode": None}
+    chosen |= {name: value for name, value in (("mode", mode), ("port", port)) if value}
+    return config.model_validate(chosen)
+
+
+def _nothing_to_serve(config: "Config") -> HitchError:
+    gone = f" Registered, but gone: {', '.join(config.roots)}." if config.roots else ""
+    return HitchError(
+        Code.NO_WORKSPACE, f"There is no folder to serve.{gone}", "Name one: `hitch up -w DIR`."
+    )
+
+
+def _announce(stack: "Stack", status: "Status", as_json: bool) -> None:
+    from hitch_cli import report
+
+    owner = stack.owner()
+    pairing, hidden = owner.pairing(), owner.hidden()
+    fields = report.fields(stack, status) | pairing.model_dump()
+    answer(
+        as_json,
+        fields | {"hidden": [entry.model_dump() for entry in hidden]},
+        *("hitch is running.", "", *report.lines(stack, status), report.pairing_line(pairing), ""),
+        *report.hidden_lines(status, hidden),
+        *NEXT,
+    )
+
+
+def _stay(stack: "Stack") -> None:
+    from hitch_cli import logs
+    from hitch_cli.verbs.stop import STOPPED
+
+    try:
+        # Closing the terminal ends hitch as Ctrl+C does.
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(ending, signal.default_int_handler)
+        say("", "Logs follow. Ctrl+C stops hitch and keeps every grant.")
+        logs.follow(stack)
+    except KeyboardInterrupt:
+        with stack.instance.lock(quiet=True):
+            stack.stop()
+    with suppress(OSError):
+        note("", STOPPED)

@@ -1,0 +1,86 @@
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Typer
+
+from hitch_cli.terminal import answer
+from hitch_cli.verbs import Json
+
+if TYPE_CHECKING:
+    from hitch_cli.stack import Stack
+
+app = Typer(help="List, add and remove the folders that hitch serves.")
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """List the registered folders.
+
+    \b
+    Example:
+      hitch workspace list
+    """
+    _show(as_json)
+
+
+@app.command()
+def add(folder: Annotated[str, Argument(metavar="DIR")], as_json: Json = False) -> None:
+    """Register a folder. A running hitch serves it at once.
+
+    Every client that has paired can then work in it.
+
+    \b
+    Example:
+      hitch workspace add ~/code/web
+    """
+    from hitch_cli import host, roots, startup
+    from hitch_cli.stack import Stack
+
+    root, stack = roots.resolved(folder), Stack.current()
+    with stack.instance.lock():
+        config = stack.instance.config().with_roots(root)
+        if _is_up(stack):
+            startup.start(stack, config)
+        else:
+            roots.check(root, host.policy(config), host.describe(stack.instance, config))
+            stack.instance.save(config)
+    _show(as_json, f"Added {root}.")
+
+
+@app.command()
+def remove(name: Annotated[str, Argument(metavar="NAME|ID|DIR")], as_json: Json = False) -> None:
+    """Stop serving a folder, and forget it. Its files are not touched.
+
+    \b
+    Example:
+      hitch workspace remove web
+    """
+    from hitch_cli import registry, startup
+    from hitch_cli.stack import Stack
+
+    stack = Stack.current()
+    with stack.instance.lock():
+        root = registry.named(name, registry.entries(stack.instance)).root_path
+        # Saved first: if the restart fails, hitch stops sooner than serve this folder again.
+        stack.instance.save(stack.instance.config().without_root(root))
+        if _is_up(stack):
+            startup.resume(stack)
+    _show(as_json, f"Removed {root}.")
+
+
+def _is_up(stack: "Stack") -> bool:
+    return any(service.state not in ("created", "exited") for service in stack.services())
+
+
+def _show(as_json: bool, *heading: str) -> None:
+    from hitch_cli import registry
+    from hitch_cli.instance import Instance
+
+    entries = registry.entries(Instance.current())
+    width = max((len(entry.workspace_name) for entry in entries), default=0)
+    rows = [
+        f"{e.workspace_id}  {e.workspace_name:<{width}}  {e.root_path}"
+        + (f"  ({state})" if (state := e.problem or e.chatgpt_mode) else "")
+        for e in entries
+    ]
+    fields = {"workspaces": [entry.model_dump(exclude_none=True) for entry in entries]}
+    answer(as_json, fields, *heading, *(rows or ["No folders. Add one with `hitch up -w DIR`."]))

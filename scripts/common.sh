@@ -1,0 +1,37 @@
+# Sourced by the scripts, which set $checkout first.
+
+# Prints the Python of an up-to-date environment. $1 is `run` or `dev`.
+environment() {
+    for python in python3 python3.14 python3.13 python3.12 python3.11; do
+        if "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            "$python" -I "$checkout/scripts/environment.py" "$1"
+            return
+        fi
+    done
+    echo "hitch: it needs Python 3.11 or newer." >&2
+    echo "hint: Install one, so that it is on PATH as python3." >&2
+    return 1
+}
+
+# Installs the Debian packages for missing programs. Each argument is PROGRAM=PACKAGE.
+need() {
+    missing=
+    for pair in "$@"; do
+        command -v "${pair%%=*}" >/dev/null || missing="$missing ${pair#*=}"
+    done
+    [ -n "$missing" ] || return 0
+    if command -v apt-get >/dev/null && as_root true 2>/dev/null; then
+        echo "Installing$missing" >&2
+        # One unreachable source fails the update, yet may not be the one that is needed.
+        as_root apt-get update -qq >&2 || true
+        # shellcheck disable=SC2086
+        as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -qq -y --no-install-recommends $missing >&2 && return 0
+    fi
+    echo "Please install:$missing" >&2
+    return 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
+}
