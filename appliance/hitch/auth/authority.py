@@ -1,0 +1,143 @@
+"""The one door to `auth.db`. Every method but `verify` may wait for the disk."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from authlib.oauth2 import OAuth2Error
+from authlib.oauth2.rfc6749 import InvalidRequestError
+
+from hitch.auth import scoping
+from hitch.auth.addresses import Address
+from hitch.auth.clients import Client, Clients
+from hitch.auth.credentials import digest
+from hitch.auth.grants import Grants
+from hitch.auth.pairing import Pairing, PairingCodes, Verdict
+from hitch.auth.protocol import OWNER, Reply, Request, Server
+from hitch.auth.schema import MIGRATIONS, Clock
+from hitch.auth.tickets import Tickets
+from hitch.database import Database
+from hitch.scopes import Scope
+from hitch.values import Value
+
+
+class Access(Value):
+    """What a valid access token stands for."""
+
+    client_id: str
+    client_name: str
+    scopes: frozenset[Scope]
+
+
+class Summary(Value):
+    clients: int  # that were ever paired; a stranger's registration does not count
+    grants: int  # that have a live token
+    pairing_active: bool
+
+
+@dataclass(frozen=True)
+class Question:
+    """A valid authorization request, to be put to the owner."""
+
+    request_id: str
+    client_name: str
+    redirect_uri: str
+    scope: str
+    verdict: Verdict | None = None  # on the pairing code that was just tried
+
+
+class Authority:
+    def __init__(self, state_dir: Path, clock: Clock = time.time) -> None:
+        self._clock = clock
+        self._database = Database(state_dir / "auth.db", MIGRATIONS)
+        # With a connection of its own, `verify` never queues behind a write.
+        self._reader = Database(state_dir / "auth.db", MIGRATIONS)
+        self._clients = Clients(self._database, clock)
+        self._grants = Grants(self._database, clock)
+        self._pairing = PairingCodes(self._database, clock)
+        self._tickets = Tickets(clock)
+
+    def verify(self, token: str, resource: str) -> Access | None:
+        """One indexed read, fit for the event loop. No cache, so a revocation holds at once."""
+        rows = self._reader.rows(
+            """SELECT clients.id, clients.name, tokens.scope FROM tokens
+            JOIN grants ON grants.id = grant_id JOIN clients ON clients.id = client_id
+            WHERE hash = ? AND kind = 'access' AND expires_at > ? AND resource = ?""",
+            digest(token),
+            self._clock(),
+            resource,
+        )
+        for client_id, name, scope in rows:
+            return Access(client_id=client_id, client_name=name, scopes=scoping.permissions(scope))
+        return None
+
+    # For the owner
+
+    def new_pairing(self) -> Pairing:
+        with self._database.transaction():
+            return self._pairing.replace()
+
+    def revoke_all(self) -> None:
+        with self._database.transaction():
+            self._clients.remove_all()
+            self._pairing.cancel()
+
+    def summary(self) -> Summary:
+        return Summary(
+            clients=self._clients.count_paired(),
+            grants=self._grants.count_live(),
+            pairing_active=self._pairing.is_live(),
+        )
+
+    def close(self) -> None:
+        self._reader.close()
+        self._database.close()
+
+    # For anyone who can reach the bridge. A refusal is an `OAuth2Error` or a `Reply`.
+
+    def register(self, untrusted_json: bytes) -> Client:
+        with self._database.transaction():
+            return self._clients.register(untrusted_json)
+
+    def ask(self, address: Address, parameters: Mapping[str, str]) -> Question | Reply:
+        """Check an authorization request. Nothing is stored."""
+        return self._authorize(address, parameters, pairing_code=None)
+
+    def answer(self, address: Address, request_id: str, pairing_code: str) -> Question | Reply:
+        """With the right code, the redirect that carries a grant; else the question again."""
+        parameters = self._tickets.open(request_id)
+        if parameters is None:
+            raise InvalidRequestError("This page has expired.")
+        with self._database.transaction():
+            return self._authorize(address, parameters, pairing_code)
+
+    def exchange(self, address: Address, parameters: Mapping[str, str]) -> Reply:
+        """Authlib returns its refusals, so a revocation that comes with one is committed."""
+        with self._database.transaction():
+            return self._server(address).create_token_response(Request("POST", address, parameters))
+
+    def revoke(self, token: str) -> None:
+        with self._database.transaction():
+            self._grants.revoke(token)
+
+    def _authorize(
+        self, address: Address, parameters: Mapping[str, str], pairing_code: str | None
+    ) -> Question | Reply:
+        server, request = self._server(address), Request("GET", address, parameters)
+        try:
+            flow = server.get_consent_grant(request)
+        except OAuth2Error as error:
+            if error.redirect_uri is None:
+                raise
+            return server.handle_error_response(request, error)
+        verdict = None if pairing_code is None else self._pairing.attempt(pairing_code)
+        if verdict is Verdict.RIGHT:
+            return server.create_authorization_response(request, grant_user=OWNER, grant=flow)
+        assert flow.redirect_uri
+        assert request.scope
+        request_id = self._tickets.seal(parameters)
+        return Question(request_id, request.client.name, flow.redirect_uri, request.scope, verdict)
+
+    def _server(self, address: Address) -> Server:
+        return Server(address, self._clients, self._grants)

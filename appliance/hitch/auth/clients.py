@@ -1,0 +1,151 @@
+"""Dynamic registration (RFC 7591). Anyone may register, so that alone is worth nothing."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from authlib.oauth2.rfc6749 import ClientMixin
+from authlib.oauth2.rfc7591 import InvalidClientMetadataError, InvalidRedirectURIError
+from pydantic import BaseModel, ValidationError
+
+from hitch.auth import scoping
+from hitch.auth.credentials import mint
+from hitch.auth.refusals import SlowDownError
+from hitch.auth.schema import Clock
+from hitch.database import Database
+
+GRANT_TYPES = ("authorization_code", "refresh_token")
+NAME_LENGTH = 60
+REDIRECT_URIS = 8
+REDIRECT_URI_LENGTH = 512
+
+# Counted over all callers, since their addresses prove nothing. A full table makes room instead
+# of refusing, and even in a flood a new client has a quarter of an hour in which to be paired.
+REGISTRATIONS_PER_MINUTE = 60
+UNPAIRED_CLIENTS = 1000
+
+# Far narrower than a URL, so that the browser and the consent page cannot disagree about the
+# host, and so that the origin is safe inside a Content-Security-Policy.
+REDIRECT_URI = re.compile(
+    r"""
+    (?: https://[a-z0-9-]+(?:\.[a-z0-9-]+)* | http://(?:localhost|127\.0\.0\.1) )
+    (?: :[0-9]{1,5} )?
+    (?: [/?][\w.~%!$&'()*+,;=:@/?-]* )?
+    """,
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Client(ClientMixin):
+    """A public client: it has no secret, and PKCE binds each code to the caller."""
+
+    id: str
+    name: str
+    redirect_uris: tuple[str, ...]
+
+    def get_client_id(self) -> str:
+        return self.id
+
+    def get_default_redirect_uri(self) -> str | None:
+        return self.redirect_uris[0] if len(self.redirect_uris) == 1 else None
+
+    def get_allowed_scope(self, scope: str | None) -> str:
+        return scoping.without_unknown(scope or " ".join(scoping.SUPPORTED))
+
+    def check_redirect_uri(self, redirect_uri: str) -> bool:
+        return redirect_uri in self.redirect_uris
+
+    def check_endpoint_auth_method(self, method: str, endpoint: str) -> bool:
+        return method == "none"
+
+    def check_response_type(self, response_type: str) -> bool:
+        return response_type == "code"
+
+    def check_grant_type(self, grant_type: str) -> bool:
+        return grant_type in GRANT_TYPES
+
+
+class Metadata(BaseModel):
+    """All that is read of a registration. The server chooses the rest, and its answer says so."""
+
+    client_name: str | None = None
+    redirect_uris: tuple[str, ...] = ()
+
+
+class Clients:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+
+    def register(self, untrusted_json: bytes) -> Client:
+        client = _new_client(untrusted_json)
+        self._check_rate()
+        self._database.rows(
+            "INSERT INTO clients (id, name, redirect_uris, registered_at) VALUES (?, ?, ?, ?)",
+            client.id,
+            client.name,
+            " ".join(client.redirect_uris),
+            self._clock(),
+        )
+        self._drop_oldest_unpaired()
+        return client
+
+    def find(self, client_id: str) -> Client | None:
+        for row in self._database.rows("SELECT * FROM clients WHERE id = ?", client_id):
+            return Client(row["id"], row["name"], tuple(row["redirect_uris"].split()))
+        return None
+
+    def keep(self, client: Client) -> None:
+        """ChatGPT registers once for a connection, and cannot recover if it is forgotten."""
+        self._database.rows("UPDATE clients SET paired = 1 WHERE id = ?", client.id)
+
+    def count_paired(self) -> int:
+        return int(self._database.rows("SELECT count(*) FROM clients WHERE paired")[0][0])
+
+    def remove_all(self) -> None:
+        """Their grants and tokens go with them."""
+        self._database.rows("DELETE FROM clients")
+
+    def _check_rate(self) -> None:
+        now = self._clock()
+        [(recent,)] = self._database.rows(
+            "SELECT count(*) FROM clients WHERE registered_at BETWEEN ? AND ?", now - 60, now
+        )
+        if recent >= REGISTRATIONS_PER_MINUTE:
+            raise SlowDownError()
+
+    def _drop_oldest_unpaired(self) -> None:
+        self._database.rows(
+            """DELETE FROM clients WHERE rowid IN (
+                SELECT rowid FROM clients WHERE NOT paired ORDER BY rowid DESC LIMIT -1 OFFSET ?
+            )""",
+            UNPAIRED_CLIENTS,
+        )
+
+
+def _new_client(untrusted_json: bytes) -> Client:
+    try:
+        metadata = Metadata.model_validate_json(untrusted_json)
+    except ValidationError:
+        raise InvalidClientMetadataError(
+            "Send a JSON object with a list 'redirect_uris' and a string 'client_name'."
+        ) from None
+    uris = metadata.redirect_uris
+    if not (1 <= len(uris) <= REDIRECT_URIS and all(map(_is_redirect_uri, uris))):
+        raise InvalidRedirectURIError(
+            f"Give 1 to {REDIRECT_URIS} URIs of up to {REDIRECT_URI_LENGTH} characters: "
+            "https, or http on localhost or 127.0.0.1, with no user name and no fragment."
+        )
+    return Client(mint("c2c_client_"), _inert(metadata.client_name or ""), uris)
+
+
+def _is_redirect_uri(uri: str) -> bool:
+    return len(uri) <= REDIRECT_URI_LENGTH and REDIRECT_URI.fullmatch(uri) is not None
+
+
+def _inert(name: str) -> str:
+    """One short line with no escape or direction control, for a page, a log or a terminal."""
+    line = " ".join(name.split())
+    visible = "".join(c for c in line if not unicodedata.category(c).startswith("C"))
+    return visible.strip()[:NAME_LENGTH] or "Unnamed client"
