@@ -1,0 +1,36 @@
+from contextlib import closing
+from functools import partial
+
+import httpx2
+import pytest
+
+from hitch.auth.authority import Authority
+from unit.auth.rig import Caller, Clock, application, serving
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def authority(tmp_path, clock):
+    with closing(Authority(tmp_path, clock)) as authority:
+        yield authority
+
+
+@pytest.fixture
+def url(authority):
+    with serving(partial(application, authority)) as url:
+        yield url
+
+
+@pytest.fixture
+def http(url):
+    with httpx2.Client(base_url=url, trust_env=False, timeout=60) as http:
+        yield http
+
+
+@pytest.fixture
+def caller(http, authority):
+    return Caller(http, authority)
