@@ -35,3 +35,8 @@ need() {
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
 }
+
+# $1 is the environment's Python. It asks as hitch does, so no `docker` command is needed.
+engine_answers() {
+    "$1" -I -c 'from hitch_cli import engine; engine.connect()' 2>/dev/null
+}

@@ -8,6 +8,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -24,8 +25,8 @@ def location() -> Path:
 
 
 def wanted() -> str:
-    inputs = (bytes(CHECKOUT), (CHECKOUT / "pyproject.toml").read_bytes(), PINS.read_bytes())
-    return hashlib.sha256(b"\0".join(inputs)).hexdigest()
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    return hashlib.sha256(repr((CHECKOUT, project, PINS.read_text())).encode()).hexdigest()
 
 
 def is_current(venv: Path, extra: str) -> bool:

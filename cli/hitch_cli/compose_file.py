@@ -106,7 +106,7 @@ def _project(deployment: Deployment) -> dict[str, Any]:
 def service(spec: ContainerSpec) -> dict[str, Any]:
     config = spec.engine_config()
     config |= config.pop("HostConfig")
-    translated = {"container_name": spec.name}
+    translated: dict[str, Any] = {"container_name": spec.name}
     translated |= {theirs: config.pop(ours) for ours, theirs in _SAME.items()}
     translated |= _reshaped(config)
     # A setting that Compose was not told about would be hardening lost in silence.

@@ -77,6 +77,4 @@ def _stopped_container(stack: Stack, spec: ContainerSpec) -> str:
         if _matches(service, spec):
             return service.id
         stack.api.remove_container(service.id)
-    config = spec.engine_config()
-    config["Labels"] = {**spec.labels, DIGEST_LABEL: digest(spec)}
-    return str(stack.api.create_container_from_config(config, spec.name)["Id"])
+    return stack.create(spec, {DIGEST_LABEL: digest(spec)})

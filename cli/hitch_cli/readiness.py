@@ -1,6 +1,7 @@
 """Waits for the bridge, and believes it only when it has proved itself."""
 
 import time
+from collections.abc import Callable
 
 from hitch.errors import Code, HitchError
 from hitch.workspace.fingerprint import fingerprint
@@ -14,9 +15,13 @@ _SEE_LOGS = "See `hitch logs`."
 
 def proven(stack: Stack) -> Status:
     status = _first_answer(stack)
-    _require_same_folders(stack, status)
-    _require_isolation(status)
+    require_proof(status, stack.owner().status)
     return status
+
+
+def require_proof(status: Status, ask_again: Callable[[], Status]) -> None:
+    _require_same_folders(status, ask_again)
+    _require_isolation(status)
 
 
 def require_usable(status: Status) -> None:
@@ -53,11 +58,11 @@ def _last_words(stack: Stack, service: Service) -> HitchError:
     return HitchError(Code.START_FAILED, said.get("hitch", stopped), said.get("hint", _SEE_LOGS))
 
 
-def _require_same_folders(stack: Stack, status: Status) -> None:
+def _require_same_folders(status: Status, ask_again: Callable[[], Status]) -> None:
     strangers = _strangers(status)
     # A folder that changes between the two looks differs too, but not every time.
     for _ in range(2):
-        strangers = strangers and strangers & _strangers(stack.owner().status())
+        strangers = strangers and strangers & _strangers(ask_again())
     if strangers:
         raise HitchError(
             Code.INVALID_WORKSPACE,

@@ -44,7 +44,7 @@ def _revoke_without_bridge(stack: Stack) -> None:
     bridge = stack.service("bridge")
     image = bridge.image if bridge else build.ensure(api).appliance
     spec = revoker_spec(instance, image, engine.seat(api).user)
-    container = api.create_container_from_config(spec.engine_config())["Id"]
+    container = stack.create(spec, {})
     try:
         api.start(container)
         failed = api.wait(container, timeout=60)["StatusCode"]

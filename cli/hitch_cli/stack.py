@@ -8,7 +8,7 @@ from docker import APIClient
 from docker.errors import APIError, NotFound
 
 from hitch.containers.services import resource_name
-from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL, ContainerSpec
 from hitch.errors import Code, HitchError
 from hitch.settings import OWNER_PORT, PUBLIC_PORT
 from hitch_cli import engine
@@ -81,6 +81,12 @@ class Stack:
         if port := self._port(OWNER_PORT):
             return Owner(port, self.instance.token())
         raise HitchError(Code.NOT_RUNNING, "hitch is not running.", "Start it with `hitch up`.")
+
+    def create(self, spec: ContainerSpec, labels: dict[str, str]) -> str:
+        """The only way in which the command line makes a container: from a specification."""
+        config = spec.engine_config() | {"Labels": spec.labels | labels}
+        made = self.api.create_container_from_config(config, spec.name)  # type: ignore[no-untyped-call]
+        return str(made["Id"])
 
     def stop(self) -> None:
         """The stopped containers stay, for their logs."""

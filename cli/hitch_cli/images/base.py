@@ -20,7 +20,7 @@ _MMDEBSTRAP = ("mmdebstrap", "--variant=minbase", "--include=ca-certificates", "
 
 def image_id(api: APIClient, name: str) -> str | None:
     try:
-        return str(api.inspect_image(name)["Id"])
+        return _id(api, name)
     except ImageNotFound:
         return None
 
@@ -36,7 +36,7 @@ def base_id(api: APIClient) -> str:
 def bootstrapped_id(api: APIClient) -> str:
     if not image_id(api, BOOTSTRAPPED):
         bootstrap(api, BOOTSTRAPPED)
-    return str(api.inspect_image(BOOTSTRAPPED)["Id"])
+    return _id(api, BOOTSTRAPPED)
 
 
 def bootstrap(api: APIClient, name: str) -> None:
@@ -60,6 +60,10 @@ def bootstrap(api: APIClient, name: str) -> None:
             )
         repository, _, tag = name.partition(":")
         api.import_image_from_file(archive.name, repository, tag)
+
+
+def _id(api: APIClient, name: str) -> str:
+    return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
 
 
 def _pulled(api: APIClient, name: str) -> str | None:

@@ -18,6 +18,7 @@ from hitch_cli.terminal import note
 
 # The lines of a build's output that show it moving.
 _MILESTONES = ("Step ", "Fetched ", "Successfully installed")
+_HELD_CREDENTIALS = "dev.hitch.credentials=yes"
 
 
 @dataclass(frozen=True)
@@ -89,4 +90,4 @@ def _drop_stages_with_credentials(api: APIClient) -> None:
     """No image holds them, but the engine would keep the stage that did as a cache."""
     # Only one prune runs at a time, and the next build's takes what this one leaves.
     with suppress(APIError):
-        api.prune_images({"dangling": True, "label": "dev.hitch.credentials=yes"})
+        api.prune_images({"dangling": True, "label": _HELD_CREDENTIALS})  # type: ignore[no-untyped-call]

@@ -44,7 +44,7 @@ class BuildNetwork:
 
 
 def _proxies(environment: Mapping[str, str]) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     # Both spellings, since apt reads only the lower-case one.
     for name in _PROXIES:
         if value := environment.get(name) or environment.get(name.upper()):

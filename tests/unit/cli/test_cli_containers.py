@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from hitch.bundle import BUNDLE
+from hitch.containers.services import Deployment, bridge_spec
+from hitch.containers.spec import ContainerSpec
+from hitch.settings import Registration, Settings
+from hitch_cli import compose_file
+from hitch_cli.converge import digest
+from hitch_cli.revocation import revoker_spec
+
+
+def deployment(root):
+    settings = Settings(
+        instance="test",
+        local_url="http://127.0.0.1:4000",
+        sandbox_image="sandbox",
+        workspaces=(Registration(root=str(root)),),
+    )
+    return Deployment(settings, "appliance", "7:7", "/engine.sock", "9", 4000, 0)
+
+
+def test_compose_yaml_has_not_drifted():
+    hint = "run: python -m hitch_cli.compose_file > compose.yaml"
+    assert (BUNDLE / "compose.yaml").read_text() == compose_file.template(), hint
+
+
+def test_a_dollar_in_a_path_is_no_variable_to_compose():
+    bridge = yaml.safe_load(compose_file.render(deployment("/a/$HOME")))["services"]["bridge"]
+    assert bridge["volumes"][-1]["source"] == "/a/$$HOME"
+    assert bridge["ports"] == ["127.0.0.1:4000:8000/tcp", "127.0.0.1::8001/tcp"]
+
+
+def test_a_setting_with_no_compose_form_is_not_dropped():
+    class Stricter(ContainerSpec):
+        def engine_config(self):
+            return super().engine_config() | {"NewHardening": True}
+
+    with pytest.raises(ValueError, match="NewHardening"):
+        compose_file.service(Stricter(**vars(bridge_spec(deployment("/a")))))
+
+
+def test_the_digest_follows_the_spec_and_the_folders_identity(tmp_path):
+    root = tmp_path / "app"
+    root.mkdir()
+    spec = bridge_spec(deployment(root))
+    first = digest(spec)
+    (root / "file").touch()
+    assert digest(spec) == first
+    assert digest(replace(spec, memory_mb=64)) != first
+    root.rename(tmp_path / "old")
+    root.mkdir()
+    assert digest(spec) != first
+
+
+def test_the_revoker_has_the_state_and_nothing_else():
+    host = revoker_spec("test", "appliance", "7:7").engine_config()["HostConfig"]
+    assert host["NetworkMode"] == "none"
+    assert [mount["Source"] for mount in host["Mounts"]] == ["hitch-test-state"]
