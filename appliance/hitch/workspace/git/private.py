@@ -1,0 +1,100 @@
+"""Git never opens a repository's own .git, whose config and hooks can name any program.
+
+It gets a private one that lasts for one call: a config that we write, and links to the data.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hitch.workspace.git.config import Setting, harmless_config
+from hitch.workspace.git.layout import Layout, contents
+from hitch.workspace.git.process import run
+from hitch.workspace.git.repository import Repository
+
+# All that git sees of the real folder, beside HEAD and the excludes.
+COMMON_DATA = ("objects", "refs", "packed-refs", "reftable", "shallow", "info/attributes")
+WORK_TREE_DATA = ("index", "info/sparse-checkout")
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: Path
+    work_tree: Path
+    cwd: str
+    object_format: str = "sha1"
+
+    def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
+        variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.work_tree)}
+        return run(arguments, self.cwd, variables, stdin, ok)
+
+    def commit_id(self, ref: str) -> str | None:
+        asked = f"{ref}^{{commit}}"
+        found = self("rev-parse", "--quiet", "--verify", "--end-of-options", asked, ok=(0, 1))
+        return found.decode().strip() or None
+
+    def empty_id(self, kind: str) -> str:
+        """The id of the empty "tree" or "blob"."""
+        return hashlib.new(self.object_format, f"{kind} 0\0".encode()).hexdigest()
+
+    def detach_index(self) -> None:
+        """Swap the link for a copy, which git may then write."""
+        index = self.folder / "index"
+        real = index.readlink()
+        index.unlink()
+        if real.exists():
+            # With its time, by which git knows the entries that it has to look at again.
+            shutil.copy2(real, index)
+
+
+def literal(path: str) -> str:
+    """A pathspec in which no character is special."""
+    return f":(literal){path}"
+
+
+@contextmanager
+def opened(repository: Repository) -> Iterator[Git]:
+    layout, settings = repository.layout, repository.settings()
+    with _private_folder(settings, excludes(repository)) as folder:
+        (folder / "HEAD").write_bytes(contents(layout.git_dir / "HEAD"))
+        for name, target in _links(layout):
+            (folder / name).symlink_to(target)
+        object_format = dict(settings).get("extensions.objectformat", "sha1")
+        yield Git(folder, layout.work_tree, repository.project.location, object_format)
+
+
+@contextmanager
+def blank(work_tree: Path, settings: Iterable[Setting], patterns: bytes) -> Iterator[Git]:
+    """An empty repository, which is enough for questions about .gitignore files."""
+    with _private_folder(settings, patterns) as folder:
+        (folder / "HEAD").write_text("ref: refs/heads/main\n")
+        (folder / "objects").mkdir()
+        (folder / "refs").mkdir()
+        yield Git(folder, work_tree, str(work_tree))
+
+
+def excludes(repository: Repository) -> bytes:
+    """The owner's patterns, then the repository's, which outrank them."""
+    own = contents(repository.layout.common_dir / "info/exclude")
+    return os.fsencode(repository.host.git_excludes) + b"\n" + own
+
+
+@contextmanager
+def _private_folder(settings: Iterable[Setting], patterns: bytes) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="hitch-git-") as name:
+        folder = Path(name)
+        (folder / "config").write_bytes(os.fsencode(harmless_config(settings)))
+        (folder / "info").mkdir()
+        (folder / "info/exclude").write_bytes(patterns)
+        yield folder
+
+
+def _links(layout: Layout) -> Iterator[tuple[str, Path]]:
+    split_index = [name for name in os.listdir(layout.git_dir) if name.startswith("sharedindex.")]
+    yield from ((name, layout.common_dir / name) for name in COMMON_DATA)
+    yield from ((name, layout.git_dir / name) for name in (*WORK_TREE_DATA, *split_index))

@@ -1,0 +1,91 @@
+"""`git status`, read into values. Paths are relative to the project, and not yet screened."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hitch.workspace.git.private import Git
+from hitch.workspace.git.process import records
+
+CHANGES = {
+    "A": "added",
+    "M": "modified",
+    "D": "deleted",
+    "R": "renamed",
+    "C": "copied",
+    "T": "type changed",
+}
+# How many fields come before the path, by the kind of record.
+_FIELDS = {"1": 8, "2": 9, "u": 10, "?": 1}
+
+
+class Area(Enum):
+    CONFLICTED = auto()
+    STAGED = auto()
+    UNSTAGED = auto()
+    UNTRACKED = auto()
+
+
+@dataclass(frozen=True)
+class Entry:
+    area: Area
+    path: str
+    change: str = ""
+    old_path: str | None = None
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.old_path) if self.old_path else (self.path,)
+
+
+@dataclass(frozen=True)
+class Status:
+    # None when HEAD is detached.
+    branch: str | None
+    # None before the first commit.
+    commit: str | None
+    upstream: str | None
+    ahead: int
+    behind: int
+    entries: tuple[Entry, ...]
+
+
+def read_status(git: Git, prefix: str, untracked: str = "all") -> Status:
+    """`prefix` leads from the top of the work tree to the project."""
+    # To see changes inside a submodule, git would run there under the submodule's own config.
+    options = ("--branch", f"--untracked-files={untracked}", "--ignore-submodules=dirty")
+    untrusted = iter(records(git("status", "--porcelain=v2", "-z", *options, "--", ".")))
+    facts: dict[str, str] = {}
+    entries: list[Entry] = []
+    for record in untrusted:
+        if record.startswith("# "):
+            _, name, facts[name] = record.split(" ", 2)
+        else:
+            entries.extend(_entries(record, untrusted, prefix))
+    ahead, behind = (abs(int(count)) for count in facts.get("branch.ab", "0 0").split())
+    branch, commit = facts.get("branch.head"), facts.get("branch.oid")
+    return Status(
+        branch=None if branch == "(detached)" else branch,
+        commit=None if commit == "(initial)" else commit,
+        upstream=facts.get("branch.upstream"),
+        ahead=ahead,
+        behind=behind,
+        entries=tuple(entries),
+    )
+
+
+def _entries(record: str, rest: Iterator[str], prefix: str) -> Iterator[Entry]:
+    kind = record[0]
+    *fields, path = record.split(" ", _FIELDS[kind])
+    source = next(rest) if kind == "2" else path
+    if not (path.startswith(prefix) and source.startswith(prefix)):
+        return
+    path, source = path.removeprefix(prefix), source.removeprefix(prefix)
+    if kind == "?":
+        yield Entry(Area.UNTRACKED, path)
+    elif kind == "u":
+        yield Entry(Area.CONFLICTED, path)
+    else:
+        for area, letter in zip((Area.STAGED, Area.UNSTAGED), fields[1], strict=True):
+            if letter != ".":
+                yield Entry(area, path, CHANGES[letter], source if letter in "RC" else None)
