@@ -8,6 +8,7 @@ from docker import APIClient
 from hitch.containers.services import Deployment
 from hitch.policy.schema import Policy
 from hitch.settings import Host, Registration, Settings
+from hitch.workspace.git.discover import registration
 from hitch_cli import engine, host, ports, roots
 from hitch_cli.images import build
 from hitch_cli.instance import Config, Instance
@@ -54,6 +55,6 @@ def _workspaces(
         if roots.is_present(root):
             roots.check(root, policy, facts)
             roots.check_apart(root, seat.socket)
-            yield Registration(root=str(Path(root)))
+            yield registration(Path(root))
         else:
             note(f"warning: skipping {root}, which is gone. `hitch workspace remove` forgets it.")
