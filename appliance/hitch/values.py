@@ -1,7 +1,13 @@
 """The base of every value that is stored or sent."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+
+_T = TypeVar("_T")
+# A field that is left out of the JSON when it is None.
+Omissible = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Value(BaseModel):

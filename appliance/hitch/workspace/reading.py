@@ -1,0 +1,155 @@
+"""A text file of any size, one page at a time."""
+
+import hashlib
+import io
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from hitch import replies
+from hitch.errors import Code, HitchError
+from hitch.values import Omissible, Value
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.resolve import resolve
+from hitch.workspace.text import START_BYTES, encoding_of, is_binary
+
+DEFAULT_LINES = 400
+MAX_LINES = 2000
+MAX_FILES = 20
+CHUNK_CHARS = 1 << 18
+# What a page's numbers, hash and note can take in a reply.
+FIELD_CHARS = 450
+
+
+class Page(Value):
+    path: str
+    size_bytes: int
+    sha256: str
+    total_lines: int
+    start_line: int
+    end_line: int
+    truncated: bool
+    remaining_lines: int
+    next_start_line: int | None
+    next_start_column: Omissible[int] = None
+    note: Omissible[str] = None
+    content: str
+
+
+class Unread(Value):
+    path: str
+    error: Code
+    message: str
+    hint: str
+
+
+def read_page(
+    path: WorkspacePath,
+    start_line: int = 1,
+    end_line: int | None = None,
+    start_column: int = 1,
+    budget: int = replies.CONTENT_CHARS,
+) -> Page:
+    name = replies.head(str(path), budget // 2)
+    budget -= replies.cost(name)
+    with path.open() as stream:
+        start = expect_text(path, stream.read(START_BYTES))
+        stream.seek(0)
+        # The hash comes first: if the file changes meanwhile, a patch that quotes it is refused.
+        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+        size = stream.tell()
+        encoding = encoding_of(start)
+        stream.seek(len(encoding.bom))
+        text = io.TextIOWrapper(stream, encoding.codec, errors="replace", newline="")
+        chunks = iter(partial(text.read, CHUNK_CHARS), "")
+        window, total = _window(chunks, start_line, start_column, budget)
+    if not window and (start_line, start_column) != (1, 1):
+        message = f"{name} has {total} lines, and nothing at {start_line}:{start_column}."
+        raise HitchError(Code.INVALID_ARGUMENTS, message, "Start earlier in the file.")
+
+    lines = DEFAULT_LINES if end_line is None else min(end_line - start_line + 1, MAX_LINES)
+    content, is_cut = _fitted(window, lines, budget)
+    last = min(start_line + content.count("\n", 0, -1), total)
+    next_line = last if is_cut else last + 1 if last < total else None
+    next_column = start_column + len(content) if is_cut else None
+    return Page(
+        path=name,
+        size_bytes=size,
+        sha256=sha256,
+        total_lines=total,
+        start_line=start_line,
+        end_line=last,
+        truncated=next_line is not None,
+        remaining_lines=total - last,
+        next_start_line=next_line,
+        next_start_column=next_column,
+        note=_note(content, next_line, next_column),
+        content=content,
+    )
+
+
+def read_pages(top: WorkspacePath, asked: Sequence[str], budget: int) -> list[Page | Unread]:
+    """The start of each file. Small ones are read first, and leave their share to the others."""
+    results: dict[str, Page | Unread] = {}
+    waiting = sorted(dict.fromkeys(asked), key=partial(_size, top))
+    for done, text in enumerate(waiting):
+        results[text] = _page_or_reason(top, text, budget // (len(waiting) - done) - FIELD_CHARS)
+        budget -= len(results[text].model_dump_json())
+    return [results[text] for text in dict.fromkeys(asked)]
+
+
+def expect_text(path: WorkspacePath, start: bytes) -> bytes:
+    if is_binary(start):
+        hint = "read_file shows text, and PNG, JPEG, GIF and WebP images. Nothing else can be read."
+        raise HitchError(Code.BINARY_FILE, f"{path} is a binary file.", hint)
+    return start
+
+
+def _window(chunks: Iterable[str], line: int, column: int, size: int) -> tuple[str, int]:
+    """At least `size` characters from that place, if there are so many, and the count of lines."""
+    window, breaks, ending, to_skip = "", 0, "\n", column - 1
+    for chunk in chunks:
+        lines_ahead = max(line - 1 - breaks, 0)
+        breaks, ending = breaks + chunk.count("\n"), chunk[-1]
+        if breaks >= line - 1 and len(window) < size:
+            rest = chunk.split("\n", lines_ahead)[-1]
+            if "\n" in rest[:to_skip]:
+                size = 0  # The line ends before that column.
+            window += rest[to_skip : to_skip + size]
+            to_skip = max(to_skip - len(rest), 0)
+    return window, breaks + (ending != "\n")
+
+
+def _fitted(window: str, lines: int, budget: int) -> tuple[str, bool]:
+    """As many whole lines as fit, or else a part of the first; and whether it is a part."""
+    wanted = "".join(io.StringIO(window, newline="\n").readlines()[:lines])
+    content = replies.head(wanted, budget)
+    if content == wanted:
+        return content, False
+    whole_lines = content[: content.rfind("\n") + 1]
+    return whole_lines or content, not whole_lines
+
+
+def _note(content: str, next_line: int | None, next_column: int | None) -> str | None:
+    notes = []
+    if next_line:
+        column = f", start_column={next_column}" if next_column else ""
+        notes.append(f"For more, call read_file with start_line={next_line}{column}.")
+    if "\ufffd" in content:
+        notes.append("\ufffd may stand for bytes that are not UTF-8; keep it out of patches.")
+    return " ".join(notes) or None
+
+
+def _size(top: WorkspacePath, text: str) -> int:
+    try:
+        status = resolve(top, text).stat()
+    except HitchError:
+        return 0
+    return status.st_size if status else 0
+
+
+def _page_or_reason(top: WorkspacePath, text: str, budget: int) -> Page | Unread:
+    try:
+        return read_page(resolve(top, text), budget=budget)
+    except HitchError as error:
+        path, message = replies.head(text, budget // 2), replies.head(error.message, budget // 2)
+        return Unread(path=path, error=error.code, message=message, hint=error.hint)

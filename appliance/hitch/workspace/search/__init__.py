@@ -1,0 +1,1 @@
+"""Search in two steps: rg names candidates, then searches those that policy has opened."""
