@@ -11,6 +11,7 @@ class Code(StrEnum):
     # Any call
     INVALID_ARGUMENTS = auto()
     INSUFFICIENT_SCOPE = auto()
+    NOT_OWNER = auto()
     MODE_DISABLED = auto()
     AMBIGUOUS_WORKSPACE = auto()
     UNKNOWN_WORKSPACE = auto()

@@ -4,14 +4,10 @@ import asyncio
 
 from hitch.policy.load import builtin_policy
 from hitch.replies import REPLY_CHARS
-from hitch.sandbox.commands import Commands
 from hitch.scopes import Scope
 from hitch.settings import Host, Registration, Settings
 from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.tool import Caller, Services
-from hitch.workspace.changes.gate import Gate
-from hitch.workspace.changes.journal import Journal
-from hitch.workspace.registry import Workspaces
 
 
 class Tools:
@@ -26,8 +22,8 @@ class Tools:
             policy=policy or builtin_policy(),
             host=host or Host(),
         )
-        self.gate = Gate(Journal(state))
-        self.services = Services(Workspaces(settings), self.gate, Commands())
+        self.services = Services.open(settings, state)
+        self.gate = self.services.gate
         self.caller = Caller("test", frozenset(scopes))
 
     @property

@@ -48,6 +48,10 @@ class ContainerSpec:
     def labels(self) -> dict[str, str]:
         return {INSTANCE_LABEL: self.instance, ROLE_LABEL: self.role}
 
+    def create(self, engine: Any) -> str:
+        """`engine` is the docker SDK's `APIClient`. Gives the container's id."""
+        return str(engine.create_container_from_config(self.engine_config(), self.name)["Id"])
+
     def engine_config(self) -> dict[str, Any]:
         """The body of the engine's create request, for `create_container_from_config`."""
         return {

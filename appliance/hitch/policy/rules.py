@@ -1,6 +1,6 @@
 """Deciding: the rules in force inside one folder of a workspace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Self
@@ -31,8 +31,8 @@ class Rules:
         policy: Policy,
         root: str,
         home: str | None = None,
-        private: Iterable[str] = (),
-        installation: Iterable[str] = (),
+        private: Sequence[str] = (),
+        installation: Sequence[str] = (),
     ) -> Self:
         paths = policy.paths
         in_home = (
@@ -40,17 +40,17 @@ class Rules:
             for folder in _inside(root, [home] if home else [])
             for pattern in paths.deny_in_home
         )
-        # A workspace inside hitch's own installation is protected whole.
-        whole = ["*" for own in installation if PurePosixPath(root).is_relative_to(own)]
+        own_files = [
+            *_inside(root, installation),
+            # A workspace inside hitch's own installation is protected whole.
+            *("*" for own in installation if PurePosixPath(root).is_relative_to(own)),
+        ]
         return cls(
             tier=policy.mode,
             private=compiled((".git", *(p or "*" for p in _inside(root, private)))),
             deny=compiled((*paths.deny, *in_home)),
             allow=compiled(paths.allow),
-            protect=compiled(
-                (*paths.protect, narrowing.CONFIG, narrowing.IGNORE, *whole)
-                + tuple(_inside(root, installation))
-            ),
+            protect=compiled((*paths.protect, narrowing.CONFIG, narrowing.IGNORE, *own_files)),
             caches=compiled(paths.caches),
         )
 

@@ -2,17 +2,22 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_type_hints
+from pathlib import Path
+from typing import Any, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hitch.errors import HitchError
 from hitch.policy.schema import Tier
 from hitch.sandbox.commands import Commands
 from hitch.scopes import Scope
+from hitch.settings import Settings
 from hitch.values import Value
 from hitch.workspace.changes.gate import Gate
+from hitch.workspace.changes.journal import Journal
 from hitch.workspace.registry import Workspace, Workspaces
 
 
@@ -27,6 +32,15 @@ class Services:
     workspaces: Workspaces
     gate: Gate
     commands: Commands
+
+    @classmethod
+    def open(cls, settings: Settings, state: Path) -> Self:
+        workspaces, gate = Workspaces(settings), Gate(Journal(state))
+        for workspace in workspaces:
+            # If this fails, the next write tries again and reports it.
+            with suppress(HitchError):
+                gate.recover(workspace)
+        return cls(workspaces, gate, Commands(gate, settings.policy.sandbox))
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,10 @@ class Workspace:
     def resolve(self, text: str, follow: bool = True) -> WorkspacePath:
         return resolve(self.top(), text, follow)
 
+    def again(self, path: WorkspacePath) -> WorkspacePath:
+        """`path`, checked anew by the rules as they are now."""
+        return self.top().descend(str(path)) if path.parts else self.top()
+
 
 class Workspaces:
     def __init__(self, settings: Settings) -> None:

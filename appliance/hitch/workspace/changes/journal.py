@@ -116,4 +116,4 @@ def _record(row: sqlite3.Row) -> Record:
 
 
 def _state(stored: dict[str, Any]) -> State:
-    return State(**stored | {"kind": Kind(stored["kind"])})
+    return State(Kind(stored["kind"]), stored["sha256"], stored["mode"], stored["mtime_ns"])

@@ -22,14 +22,9 @@ def obeyed_paths(workspace: Workspace, project: WorkspacePath) -> list[str]:
         return []
     files, settings = _all_config(repository)
     layout = repository.layout
-    folders = [
-        layout.common_dir / "hooks",
-        *(
-            _path(repository, layout.work_tree, v)
-            for k, v in settings
-            if k == "core.hookspath" and v
-        ),
-    ]
+    named = [value for key, value in settings if key == "core.hookspath" and value]
+    folders = [_path(repository, layout.work_tree, name) for name in named]
+    folders.append(layout.common_dir / "hooks")
     hooks = [hook for folder in folders for hook in _links_in(folder)]
     reached = {step for path in (*files, *folders, *hooks) for step in _route(path)}
     root = Path(workspace.root.path)

@@ -26,12 +26,13 @@ WORK_TREE_DATA = ("index", "info/sparse-checkout")
 class Git:
     folder: Path
     work_tree: Path
-    cwd: str
+    # From the top of the work tree down to the folder where git runs.
+    prefix: str = ""
     object_format: str = "sha1"
 
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.work_tree)}
-        return run(arguments, self.cwd, variables, stdin, ok)
+        return run(arguments, str(self.work_tree / self.prefix), variables, stdin, ok)
 
     def commit_id(self, ref: str) -> str | None:
         asked = f"{ref}^{{commit}}"
@@ -65,7 +66,7 @@ def opened(repository: Repository) -> Iterator[Git]:
         for name, target in _links(layout):
             (folder / name).symlink_to(target)
         object_format = dict(settings).get("extensions.objectformat", "sha1")
-        yield Git(folder, layout.work_tree, repository.project.location, object_format)
+        yield Git(folder, layout.work_tree, repository.prefix, object_format)
 
 
 @contextmanager
@@ -75,7 +76,7 @@ def blank(work_tree: Path, settings: Iterable[Setting], patterns: bytes) -> Iter
         (folder / "HEAD").write_text("ref: refs/heads/main\n")
         (folder / "objects").mkdir()
         (folder / "refs").mkdir()
-        yield Git(folder, work_tree, str(work_tree))
+        yield Git(folder, work_tree)
 
 
 def excludes(repository: Repository) -> bytes:

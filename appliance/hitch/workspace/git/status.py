@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from hitch.workspace.git.private import Git
 from hitch.workspace.git.process import records
@@ -19,7 +19,9 @@ CHANGES = {
 _FIELDS = {"1": 8, "2": 9, "u": 10, "?": 1}
 
 
-class Area(Enum):
+class Area(IntEnum):
+    """In the order of a report, whose first page should have what matters most."""
+
     CONFLICTED = auto()
     STAGED = auto()
     UNSTAGED = auto()
@@ -37,6 +39,10 @@ class Entry:
     def paths(self) -> tuple[str, ...]:
         return (self.path, self.old_path) if self.old_path else (self.path,)
 
+    @property
+    def is_edit_on_disk(self) -> bool:
+        return self.area is Area.UNSTAGED and self.change == "modified"
+
 
 @dataclass(frozen=True)
 class Status:
@@ -50,8 +56,7 @@ class Status:
     entries: tuple[Entry, ...]
 
 
-def read_status(git: Git, prefix: str, untracked: str = "all") -> Status:
-    """`prefix` leads from the top of the work tree to the project."""
+def read_status(git: Git, untracked: str = "all") -> Status:
     # To see changes inside a submodule, git would run there under the submodule's own config.
     options = ("--branch", f"--untracked-files={untracked}", "--ignore-submodules=dirty")
     untrusted = iter(records(git("status", "--porcelain=v2", "-z", *options, "--", ".")))
@@ -61,7 +66,7 @@ def read_status(git: Git, prefix: str, untracked: str = "all") -> Status:
         if record.startswith("# "):
             _, name, facts[name] = record.split(" ", 2)
         else:
-            entries.extend(_entries(record, untrusted, prefix))
+            entries.extend(_entries(record, untrusted, git.prefix))
     ahead, behind = (abs(int(count)) for count in facts.get("branch.ab", "0 0").split())
     branch, commit = facts.get("branch.head"), facts.get("branch.oid")
     return Status(

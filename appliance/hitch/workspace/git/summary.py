@@ -24,7 +24,7 @@ def summary(workspace: Workspace, folder: WorkspacePath) -> GitSummary:
     if repository is None:
         return GitSummary(is_repo=False)
     with opened(repository) as git:
-        status = read_status(git, repository.prefix, untracked="normal")
+        status = read_status(git, untracked="normal")
     return GitSummary(
         is_repo=True,
         branch=status.branch,

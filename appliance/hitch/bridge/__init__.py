@@ -1,0 +1,1 @@
+"""The two web applications: the public one, and the owner's."""

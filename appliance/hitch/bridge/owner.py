@@ -1,0 +1,94 @@
+"""The owner's listener. Behind a published port an address proves nothing: only the token does."""
+
+import hashlib
+import hmac
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Header, Request
+from fastapi.responses import JSONResponse, Response
+
+from hitch import __version__
+from hitch.auth.authority import Authority
+from hitch.errors import Code, HitchError
+from hitch.scopes import Scope
+from hitch.tools.dispatch import BY_NAME, Outcome, dispatch, failure
+from hitch.tools.tool import Caller, Services
+from hitch.workspace.fingerprint import fingerprint
+from hitch.workspace.git.summary import hidden_tracked
+from hitch.workspace.registry import Workspace
+
+OWNER = Caller("owner", frozenset(Scope))
+HIDDEN_NAMED = 20
+
+
+def owner_app(services: Services, authority: Authority, token_sha256: str | None) -> FastAPI:
+    async def require_token(authorization: Annotated[str, Header()] = "") -> None:
+        given = hashlib.sha256(authorization.removeprefix("Bearer ").encode()).hexdigest()
+        if not (token_sha256 and hmac.compare_digest(given, token_sha256)):
+            raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
+
+    app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
+
+    @app.exception_handler(HitchError)
+    async def refuse(_: Request, error: HitchError) -> Response:
+        return _response(failure(error))
+
+    @app.get("/owner/status")
+    def status() -> dict[str, Any]:
+        return {
+            "version": __version__,
+            "workspaces": [_described(workspace) for workspace in services.workspaces],
+            "isolation": services.commands.isolation(),
+            "auth": authority.summary(),
+        }
+
+    @app.get("/owner/hidden")
+    def hidden() -> Response:
+        return JSONResponse({"workspaces": [_hidden(each) for each in services.workspaces]})
+
+    @app.post("/owner/pairing")
+    def pairing() -> dict[str, Any]:
+        return authority.new_pairing().model_dump()
+
+    @app.post("/owner/revoke")
+    def revoke() -> dict[str, Any]:
+        authority.revoke_all()
+        return {}
+
+    @app.post("/owner/tools/{name}")
+    async def call(name: str, request: Request) -> Response:
+        if name not in BY_NAME:
+            raise HitchError(Code.NOT_FOUND, "No tool has that name.", "Run `hitch up`.")
+        return _response(await dispatch(services, OWNER, BY_NAME[name], await request.json()))
+
+    return app
+
+
+def _response(outcome: Outcome) -> Response:
+    status = 200
+    if outcome.is_error:
+        status = 401 if outcome.data["error"] == Code.NOT_OWNER else 400
+    return Response(outcome.text, status, media_type="application/json")
+
+
+def _described(workspace: Workspace) -> dict[str, str]:
+    described = {
+        "workspaceId": workspace.id,
+        "workspaceName": workspace.name,
+        "rootPath": workspace.root.path,
+        "chatgptMode": workspace.tier.value,
+        "fingerprint": "",
+    }
+    try:
+        return described | {"fingerprint": fingerprint(workspace.top().location)}
+    except HitchError as error:
+        return described | {"problem": error.message}
+
+
+def _hidden(workspace: Workspace) -> dict[str, Any]:
+    tracked: list[str] = []
+    with suppress(HitchError):  # Advice only. The git tools say what is wrong.
+        tracked = hidden_tracked(workspace)
+    named = [path.encode(errors="replace").decode() for path in tracked[:HIDDEN_NAMED]]
+    return {"workspaceId": workspace.id, "tracked": named, "count": len(tracked)}

@@ -1,0 +1,77 @@
+"""The container in which one command runs."""
+
+from hitch.containers.spec import ContainerSpec, Mount
+from hitch.settings import Settings
+
+VIEW = "/workspace"
+IO = "/hitch/io"
+HOME = "/home/sandbox"
+
+# Process 1. It needs nothing from the image but a shell, and it must not look into the view before
+# `go`: the kernel would remember a file that the mask has yet to hide.
+WAITER = f"""
+trap : INT
+exec 3<>{IO}/go
+read -r _ <&3
+exec <{IO}/stdin 4>{IO}/stdout 5>{IO}/stderr 6>{IO}/status
+echo started >&6
+(exec >&4 2>&5 3>&- 4>&- 5>&- 6>&-; . {IO}/request)
+code=$?
+kill -9 -1
+for file in memory.events pids.events memory/memory.oom_control pids/pids.events; do
+  while read -r event; do echo "${{file%%[./]*}} $event"; done <"/sys/fs/cgroup/$file"
+done >&6
+echo "exit $code" >&6
+exec 4>&- 5>&- 6>&-
+read -r _ <&3
+"""
+
+
+def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> ContainerSpec:
+    limits = settings.policy.sandbox
+    return ContainerSpec(
+        instance=settings.instance,
+        role="sandbox",
+        image=settings.sandbox_image,
+        command=("/bin/sh", "-c", WAITER),
+        # What it makes belongs to the owner, and it can read no more than the owner can.
+        user=user,
+        # Only its own loopback.
+        network="none",
+        # Nothing of the host's environment. USER is for a uid that has no passwd entry.
+        environment={
+            "HOME": HOME,
+            "USER": "sandbox",
+            "LOGNAME": "sandbox",
+            "LANG": "C.UTF-8",
+            "NO_COLOR": "1",
+            "TERM": "dumb",
+        },
+        mounts=(view, io),
+        scratch={"/tmp": limits.scratch_mb, HOME: limits.scratch_mb},
+        # Compilers and test runners build programs in /tmp.
+        scratch_runs_programs=True,
+        memory_mb=limits.memory_mb,
+        cpus=limits.cpus,
+        processes=limits.processes,
+        file_mb=limits.file_mb,
+    )
+
+
+def overlay(lower: list[str], upper: str, work: str) -> Mount:
+    """The lower layers, topmost first, are never written: every change goes to `upper`."""
+    # With userxattr the marks of a replaced folder can be read without a capability, and a changed
+    # file is always copied whole.
+    options = f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work},userxattr,index=off"
+    driver = {"type": "overlay", "device": "overlay", "o": f"{options},nosuid,nodev"}
+    return Mount("volume", "", VIEW, driver_options=driver)
+
+
+def io_mount(volume: str, folder: str) -> Mount:
+    """The request and the FIFOs. Only a volume that has a name can be read-only."""
+    return Mount("volume", volume, IO, read_only=True, driver_options=_bind(folder))
+
+
+def _bind(folder: str) -> dict[str, str]:
+    """Of a folder in the layers volume. Unlike a bind mount's, this path is the engine's own."""
+    return {"type": "none", "device": folder, "o": "bind"}

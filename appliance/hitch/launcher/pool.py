@@ -1,0 +1,53 @@
+"""Sandboxes started ahead of need, so that a command does not wait for the engine."""
+
+import threading
+from collections import OrderedDict, deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from hitch.launcher.projects import Project
+from hitch.launcher.sandboxes import Sandbox, Sandboxes
+
+RECENT_PROJECTS = 4
+STARTS_AT_ONCE = 4
+
+
+class Pool:
+    """A sandbox that has been taken never comes back."""
+
+    def __init__(self, sandboxes: Sandboxes, size: int) -> None:
+        self._sandboxes = sandboxes
+        self._size = size
+        self._lock = threading.Lock()
+        self._waiting: OrderedDict[Project, deque[Future[Sandbox]]] = OrderedDict()
+        self._workers = ThreadPoolExecutor(STARTS_AT_ONCE)
+
+    def take(self, project: Project) -> Sandbox:
+        inode = project.inode()
+        while started := self._next(project):
+            if started.exception() is None:
+                sandbox = started.result()
+                if sandbox.project_inode == inode and sandbox.is_waiting():
+                    return sandbox
+                self._discard(started)
+        return self._sandboxes.start(project)
+
+    def fill(self, project: Project) -> None:
+        with self._lock:
+            waiting = self._waiting.setdefault(project, deque())
+            self._waiting.move_to_end(project)
+            while len(waiting) < self._size:
+                waiting.append(self._workers.submit(self._sandboxes.start, project))
+            while len(self._waiting) > RECENT_PROJECTS:
+                for started in self._waiting.popitem(last=False)[1]:
+                    self._discard(started)
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    def _next(self, project: Project) -> Future[Sandbox] | None:
+        with self._lock:
+            waiting = self._waiting.get(project)
+            return waiting.popleft() if waiting else None
+
+    def _discard(self, started: Future[Sandbox]) -> None:
+        self._workers.submit(lambda: self._sandboxes.remove(started.result()))

@@ -1,0 +1,45 @@
+"""The launcher's own check of what it is asked to mount."""
+
+import os
+from dataclasses import dataclass
+
+from hitch.containers.layers import PROBE, LeaseRequest
+from hitch.settings import Registration, Settings
+from hitch.workspace.root import Root
+
+
+class Refused(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Root
+    parts: tuple[str, ...]
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.root.path, *self.parts)
+
+    def inode(self) -> int:
+        """Of the real folder under a registered root, reached through no symlink."""
+        if not self.root.is_in_place():
+            raise Refused(f"{self.root.path} was moved or replaced after hitch started")
+        try:
+            with self.root.folder(self.parts) as folder:
+                return os.fstat(folder).st_ino
+        except OSError as error:
+            raise Refused(f"{self.path} is not a real folder") from error
+
+
+class Projects:
+    def __init__(self, settings: Settings) -> None:
+        registered = (*settings.workspaces, Registration(root=str(PROBE)))
+        self._roots = {each.id: Root(each.root) for each in registered}
+
+    def find(self, request: LeaseRequest) -> Project:
+        if request.workspace not in self._roots:
+            raise Refused("no such workspace is registered")
+        if any(name in ("", ".", "..") or "/" in name or "\0" in name for name in request.project):
+            raise Refused("a project is a list of plain folder names")
+        return Project(self._roots[request.workspace], request.project)

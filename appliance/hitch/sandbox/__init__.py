@@ -1,0 +1,1 @@
+"""Running one command in one disposable container, as the bridge sees it."""

@@ -1,0 +1,60 @@
+"""Which of a command's effects are build output: no diff would show them, so they never land."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from hitch.sandbox.effects import Effect
+from hitch.settings import Host, Registration
+from hitch.workspace.changes.changeset import File
+from hitch.workspace.git.ignored import ignored
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.projects import installed_folder
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import Kind
+
+MAX_IGNORE_BYTES = 1024 * 1024
+
+
+def build_output(
+    workspace: Workspace, project: WorkspacePath, effects: Mapping[WorkspacePath, Effect]
+) -> set[WorkspacePath]:
+    output, questions = set(), {}
+    for path, effect in effects.items():
+        is_dir = Kind.DIR is (path.kind if effect.kind is Kind.MISSING else effect.kind)
+        if (
+            path.parent in output
+            or path.rules.caches.decides(str(path), is_dir)
+            or ((is_dir or effect.kind is Kind.LINK) and installed_folder(path))
+        ):
+            output.add(path)
+        # An attempt on a protected path is reported, even where git ignores it.
+        elif not path.rules.protect.covers(str(path), is_dir):
+            questions[effect.path + "/" * is_dir] = path
+    if questions:
+        new = [question for question, path in questions.items() if path.kind is Kind.MISSING]
+        answers = ignored(workspace, project, questions) | _newly_ignored(workspace, effects, new)
+        output.update(questions[answer] for answer in answers)
+    return output
+
+
+def _newly_ignored(
+    workspace: Workspace, effects: Mapping[WorkspacePath, Effect], new: list[str]
+) -> set[str]:
+    """By the .gitignore files that the command itself wrote, which are not on the host yet."""
+    written = {
+        effect.path: effect.content
+        for path, effect in effects.items()
+        if path.name == ".gitignore" and isinstance(effect.content, File)
+    }
+    if not written or not new:
+        return set()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, file in written.items():
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            with file.open() as stream:
+                Path(scratch, name).write_bytes(stream.read(MAX_IGNORE_BYTES))
+        alone = Workspace(Registration(root=scratch), workspace.policy, Host())
+        with closing(alone.root):
+            return ignored(alone, alone.top(), new)

@@ -1,0 +1,91 @@
+"""Proves the isolation by running a command through the real sandbox, on dummy files."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+from hitch.containers.layers import PROBE
+from hitch.containers.spec import MB
+from hitch.errors import HitchError
+from hitch.policy.load import builtin_policy
+from hitch.policy.schema import SandboxPolicy
+from hitch.sandbox.output import Output
+from hitch.sandbox.requests import Request
+from hitch.sandbox.transaction import transact
+from hitch.settings import Host, Registration
+from hitch.values import Value
+from hitch.workspace.changes.gate import Gate
+from hitch.workspace.changes.journal import Journal
+from hitch.workspace.registry import Workspace
+
+# Only what a shell can do by itself, as an image need have nothing else.
+_SCRIPT = """
+read -r text <plain; echo "plain=$text"
+[ -e .env ] && echo secret=seen || echo secret=absent
+echo made >made; echo {} >.mcp.json
+routes=-1; while read -r _; do routes=$((routes + 1)); done </proc/net/route; echo "routes=$routes"
+while read -r key value _; do echo "${key%:}=$value"; done </proc/self/status
+while read -r _ place _ how _; do [ "$place" = / ] && echo "root=${how%%,*}"; done </proc/mounts
+cd /sys/fs/cgroup
+for file in memory.max memory/memory.limit_in_bytes; do read -r n <$file && echo "memory=$n"; done
+for file in pids.max pids/pids.max; do read -r n <$file && echo "processes=$n"; done
+"""
+
+
+class Check(Value):
+    name: str
+    ok: bool
+    detail: str
+
+
+class Isolation(Value):
+    ok: bool
+    kind: Literal["container"] = "container"
+    view: str = "overlay"
+    checks: tuple[Check, ...]
+
+
+def probe(limits: SandboxPolicy) -> Isolation:
+    try:
+        checks = tuple(_checks(_observe(limits), limits))
+    except HitchError as error:
+        checks = (Check(name="sandbox", ok=False, detail=error.message),)
+    return Isolation(ok=all(check.ok for check in checks), checks=checks)
+
+
+def _observe(limits: SandboxPolicy) -> dict[str, str]:
+    PROBE.mkdir(parents=True, exist_ok=True)
+    for old in PROBE.iterdir():
+        old.unlink()
+    (PROBE / "plain").write_text("readable\n")
+    (PROBE / ".env").write_text("DUMMY=1\n")
+    policy = builtin_policy().model_copy(update={"sandbox": limits})
+    workspace, output = Workspace(Registration(root=str(PROBE)), policy, Host()), Output()
+    with closing(workspace.root), tempfile.TemporaryDirectory() as state:
+        request = Request(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
+        transact(Gate(Journal(Path(state))), request, output)
+    lines = output.stdout.excerpt(16_000).text.splitlines()
+    return {key: value for key, _, value in (line.partition("=") for line in lines)}
+
+
+def _checks(seen: dict[str, str], limits: SandboxPolicy) -> Iterator[Check]:
+    def check(name: str, promise: str, **expected: object) -> Check:
+        wrong = [f"{k} is {seen.get(k)}" for k, v in expected.items() if seen.get(k) != str(v)]
+        detail = f"Not so that {promise}: {', '.join(wrong)}" if wrong else promise
+        return Check(name=name, ok=not wrong, detail=detail)
+
+    seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(PROBE))))
+    yield check("secrets", "a denied file is absent", plain="readable", secret="absent")
+    yield check("gate", "a change lands and a protected one does not", landed="made")
+    yield check("network", "there is no route out", routes=0)
+    yield check("privileges", "there is no privilege", CapEff="0" * 16, NoNewPrivs=1, root="ro")
+    yield check("ownership", "commands run as the owner", Uid=os.getuid())
+    yield check(
+        "limits",
+        "the engine enforces memory and process limits",
+        memory=limits.memory_mb * MB,
+        processes=limits.processes,
+    )

@@ -1,0 +1,148 @@
+"""Finding the one place that an edit or a hunk means."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from hitch.workspace.patch import mismatch
+from hitch.workspace.patch.lines import Lines, plain
+from hitch.workspace.patch.operations import Hunk
+
+_TYPOGRAPHY = {
+    "-": re.compile("[\u2010-\u2015\u2212]"),
+    "'": re.compile("[\u2018-\u201b]"),
+    '"': re.compile("[\u201c-\u201f]"),
+    " ": re.compile("[\u00a0\u2002-\u200a\u202f\u205f\u3000]"),
+}
+_SOME_LINES = re.compile(r"(?s:.{0,65536})[^\n]*\n")
+
+
+def _each_line(change: Callable[[str], str]) -> Callable[[str], str]:
+    # A piece at a time, since a list of all the lines could take gigabytes.
+    return lambda text: _SOME_LINES.sub(
+        lambda piece: "\n".join(map(change, piece[0].split("\n"))), text
+    )
+
+
+def _typed(text: str) -> str:
+    """What a keyboard would have made of it."""
+    if text.isascii():
+        return text
+    for key, lookalikes in _TYPOGRAPHY.items():
+        text = lookalikes.sub(key, text)
+    return unicodedata.normalize("NFC", text)
+
+
+# Each forgives more than the one before, and is applied on top of it. None moves a line.
+_TOLERANCES = (plain, _each_line(str.rstrip), _each_line(str.lstrip), _typed)
+
+
+def find_text(file: Lines, wanted: str) -> int:
+    """The offset of the one occurrence of `wanted` in a plain text."""
+    found = list(islice(file.find(wanted), mismatch.MAX_LISTED + 1))
+    if not found:
+        raise mismatch.stale("oldText", file, wanted)
+    if len(found) > 1:
+        raise mismatch.ambiguous("oldText", file, [file.number_at(offset) for offset in found])
+    return found[0]
+
+
+class Finder:
+    """Places the hunks of one file, in order. The text is empty or ends with a newline."""
+
+    def __init__(self, text: str) -> None:
+        # With a newline in front, every line lies between two.
+        self._views = [Lines("\n" + plain(text))]
+        self._count = self._views[0].ended - 1
+        self._cursor = 0
+
+    def place(self, hunk: Hunk, label: str) -> int:
+        """The line at which the hunk's old lines start."""
+        old = hunk.old
+        line = self._place_lines(hunk, old, label) if old else self._place_insertion(hunk, label)
+        self._cursor = line + old.count("\n")
+        return line
+
+    def _place_lines(self, hunk: Hunk, old: str, label: str) -> int:
+        if hunk.at_end:
+            last = self._count - old.count("\n")
+            found = self._search(old, [range(last, last + 1)] if last >= 0 else [])
+            return self._only(found, old, f"{label}, which must end the file,")
+        if hunk.stated_line is not None and self._is_at(old, hunk.stated_line):
+            return hunk.stated_line
+        return self._only(self._search(old, self._regions(hunk.anchors, label)), old, label)
+
+    def _place_insertion(self, hunk: Hunk, label: str) -> int:
+        if hunk.at_end or (hunk.stated_line is None and not hunk.anchors):
+            return self._count
+        if hunk.stated_line is None:
+            *outer, last = hunk.anchors
+            found = self._search_anchor(last, self._regions(outer, label))
+            return self._only(found, last, f"the @@ line of {label}") + 1
+        if hunk.stated_line > self._count:
+            raise mismatch.beyond_end(label, self._count)
+        return hunk.stated_line
+
+    def _regions(self, anchors: Sequence[str], label: str) -> list[range]:
+        """Where a match may start, the likeliest region first."""
+        regions = [range(self._cursor, self._count), range(self._count)]
+        for anchor in anchors:
+            found = self._search_anchor(anchor, regions)
+            if not found:
+                raise mismatch.stale(f"the @@ line of {label}", self._file(), anchor)
+            # An anchor that occurs twice does not say which block is meant.
+            block = [self._block(found[0])] if len(found) == 1 else []
+            regions = [*block, range(found[0], self._count)]
+        return regions
+
+    def _block(self, line: int) -> range:
+        """The line, those indented under it, and the one that closes them."""
+        view = self._views[0]
+        start = view.start_of(line + 1)
+        heading = view.between(line + 1, line + 2)
+        depth = len(heading) - len(heading.lstrip(" \t"))
+        # A bracket at the same depth continues a signature, or opens the body.
+        closer = re.compile(rf"\n[ \t]{{0,{depth}}}[^\s){{]").search(view.text, start)
+        return range(line, view.number_at(closer.end()) if closer else self._count)
+
+    def _search_anchor(self, anchor: str, regions: Sequence[range]) -> list[int]:
+        """It has lost its indentation, and may be only the start of a line."""
+        loosest = len(_TOLERANCES) - 1
+        wanted = _typed(anchor)
+        searches = (
+            self._starts(loosest, wanted + follower, region)
+            for follower in ("\n", "(", ":", " ", "")
+            for region in regions
+        )
+        return next(filter(None, searches), [])
+
+    def _search(self, wanted: str, regions: Sequence[range]) -> list[int]:
+        """The matches of the strictest kind that there is, in the first region that has any."""
+        for level, tolerate in enumerate(_TOLERANCES):
+            wanted = tolerate(wanted)
+            for region in regions:
+                if found := self._starts(level, wanted, region):
+                    return found
+        return []
+
+    def _is_at(self, wanted: str, line: int) -> bool:
+        return bool(self._starts(0, plain(wanted), range(line, line + 1)))
+
+    def _starts(self, level: int, wanted: str, region: range) -> list[int]:
+        while len(self._views) <= level:
+            self._views.append(Lines(_TOLERANCES[len(self._views)](self._views[-1].text)))
+        view = self._views[level]
+        first, last = (view.start_of(line) - 1 for line in (region.start + 1, region.stop))
+        offsets = view.find(f"\n{wanted}", first, last + 1 + len(wanted))
+        return [view.number_at(offset) for offset in islice(offsets, mismatch.MAX_LISTED + 1)]
+
+    def _only(self, found: list[int], wanted: str, label: str) -> int:
+        if not found:
+            raise mismatch.stale(label, self._file(), plain(wanted))
+        if len(found) > 1:
+            raise mismatch.ambiguous(label, self._file(), found)
+        return found[0]
+
+    def _file(self) -> Lines:
+        return Lines(self._views[0].text[1:])

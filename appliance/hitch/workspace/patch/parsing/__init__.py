@@ -1,0 +1,1 @@
+"""From a patch's text to operations. Nothing here looks at a file."""

@@ -1,0 +1,106 @@
+"""A file's text after a replacement or a set of hunks."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from hitch.workspace.patch.lines import Lines, ending, plain
+from hitch.workspace.patch.matching import Finder, find_text
+from hitch.workspace.patch.operations import ADD, KEEP, Hunk, Replacement, Revision, invalid
+from hitch.workspace.patch.rewriting import ending_at, rewritten, with_invalid_bytes
+
+BOM = "\ufeff"
+
+
+@dataclass(frozen=True)
+class _Splice:
+    """`new` takes the place of the lines from `first` up to `stop`."""
+
+    first: int
+    stop: int
+    new: str
+
+
+def revised(text: str, revision: Revision) -> str:
+    """A BOM stays, unless the patch spells it out, as git does, and so can speak for it."""
+    opening = revision if isinstance(revision, Replacement) else revision[0]
+    if text.startswith(BOM) and not opening.old.startswith(BOM):
+        return BOM + _revised(text[1:], revision).removeprefix(BOM)
+    return _revised(text, revision)
+
+
+def _revised(text: str, revision: Revision) -> str:
+    if isinstance(revision, Replacement):
+        return _replaced(text, revision)
+    return _patched(text, revision)
+
+
+def _replaced(text: str, replacement: Replacement) -> str:
+    file, view, wanted = Lines(text), Lines(plain(text)), plain(replacement.old)
+    found = find_text(view, wanted)
+    start, stop = (_true_offset(file, view, offset) for offset in (found, found + len(wanted)))
+    new = rewritten(text[start:stop], replacement.new, ending_at(text, stop - 1))
+    return "".join((text[:start], new, text[stop:]))
+
+
+def _true_offset(file: Lines, view: Lines, offset: int) -> int:
+    """From an offset in the plain view, where a CRLF or a few invalid bytes are one character."""
+    number = view.number_at(offset)
+    column = offset - view.start_of(number)
+    line = file.between(number, number + 1)
+    if not line.isascii():
+        column = bisect_right(range(len(line) + 1), column, key=lambda n: len(plain(line[:n]))) - 1
+    return file.start_of(number) + column
+
+
+def _patched(text: str, hunks: Sequence[Hunk]) -> str:
+    literal = _spells_endings(text, hunks)
+    # Hunks are made of whole lines, so the last line is lent an ending if it has none.
+    unended = bool(text) and not text.endswith("\n")
+    if unended:
+        text += "\n" if literal else "\r\n" if text.endswith("\r") else ending_at(text, len(text))
+    finder = Finder(text)
+    splices = [
+        splice
+        for number, hunk in enumerate(hunks, start=1)
+        for splice in _splices(hunk, finder.place(hunk, f"hunk {number}"))
+    ]
+    result = "".join(_pieces(Lines(text), splices, literal))
+    stated = [hunk.final_newline for hunk in hunks if hunk.final_newline is not None]
+    if stated[-1] if stated else not unended:
+        return result
+    return result.removesuffix("\n" if literal else ending(result))
+
+
+def _spells_endings(text: str, hunks: Sequence[Hunk]) -> bool:
+    """A diff with CRs means its endings, unless it was made from a CRLF copy of an LF file."""
+    if any("\r\n" in hunk.old for hunk in hunks):
+        return "\r" in text
+    return any("\r\n" in hunk.new for hunk in hunks)
+
+
+def _splices(hunk: Hunk, line: int) -> Iterator[_Splice]:
+    """Context is in none of them, so it is never rewritten, however loosely it matched."""
+    for is_context, group in groupby(hunk.lines, lambda each: each.mark == KEEP):
+        lines = list(group)
+        stop = line + sum(each.mark != ADD for each in lines)
+        if not is_context:
+            yield _Splice(line, stop, "".join(each.text for each in lines if each.mark == ADD))
+        line = stop
+
+
+def _pieces(file: Lines, splices: Sequence[_Splice], literal: bool) -> Iterator[str]:
+    last = _Splice(0, 0, "")
+    for splice in sorted(splices, key=lambda splice: (splice.first, splice.stop)):
+        if splice.first < last.stop or splice == last:
+            raise invalid(f"two hunks change line {splice.first + 1}.", "Make them one hunk.")
+        yield file.between(last.stop, splice.first)
+        old = file.between(splice.first, splice.stop)
+        if literal:
+            yield with_invalid_bytes(splice.new, old)
+        else:
+            above = max(file.start_of(splice.first) - 1, 0)
+            yield rewritten(old, splice.new, ending_at(file.text, above))
+        last = splice
+    yield file.text[file.start_of(last.stop) :]

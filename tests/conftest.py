@@ -1,0 +1,33 @@
+import os
+
+import pytest
+from docker.errors import DockerException
+from testcontainers.core.docker_client import DockerClient
+
+from support.appliance import Hitch
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        client = DockerClient().client
+        client.ping()
+    except (DockerException, OSError) as error:
+        pytest.skip(f"No Docker engine: {error}")
+    return client
+
+
+@pytest.fixture
+def hitch(tmp_path, engine):
+    """A new instance that is not up yet."""
+    instance = Hitch(tmp_path / "hitch", engine)
+    yield instance
+    instance.purge()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report

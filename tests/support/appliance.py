@@ -1,0 +1,87 @@
+"""An instance of hitch, driven as a user drives it: `scripts/hitch` and real containers."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from support.client import Connection
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.05)
+    return result
+
+
+class Hitch:
+    def __init__(self, folder, engine):
+        self.folder = folder
+        self.engine = engine
+        self.state_dir = folder / "state"
+        self.home = folder / "home"
+        self.home.mkdir(parents=True)
+        self.environment = os.environ | {
+            "HITCH_STATE_DIR": str(self.state_dir),
+            "HOME": str(self.home),
+            "DOCKER_CONFIG": os.environ.get("DOCKER_CONFIG", str(Path.home() / ".docker")),
+        }
+
+    def cli(self, *arguments, cwd=None, env=None, input=None):
+        return subprocess.run(
+            [CHECKOUT / "scripts/hitch", *map(str, arguments)],
+            cwd=cwd or self.folder,
+            env=self.environment | (env or {}),
+            input=input or "",
+            capture_output=True,
+            text=True,
+        )
+
+    def json(self, *arguments, **options):
+        words = [*map(str, arguments)]
+        words.insert(words.index("--") if "--" in words else len(words), "--json")
+        done = self.cli(*words, **options)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def ok(self, *arguments, **options):
+        answer = self.json(*arguments, **options)
+        assert answer["ok"], answer
+        return answer
+
+    def up(self, *roots, policy=None):
+        """`policy` is the text of the owner's policy file."""
+        arguments = [word for root in roots for word in ("-w", root)]
+        if policy:
+            (self.folder / "policy.yaml").write_text(policy)
+            arguments += ["--policy", self.folder / "policy.yaml"]
+        answer = self.ok("up", "--no-tunnel", *arguments)
+        self.url = answer["localUrl"]
+        bridge = next(c for c in self.ok("status")["containers"] if c["role"] == "bridge")
+        self.id = self.engine.containers.get(bridge["id"]).labels[INSTANCE_LABEL]
+        return answer
+
+    def pairing_code(self):
+        return self.ok("pair")["pairingCode"]
+
+    def connect(self, scope=None):
+        return Connection.paired(self.url, self.pairing_code(), scope)
+
+    def labels(self, role):
+        return {"label": [f"{INSTANCE_LABEL}={self.id}", f"{ROLE_LABEL}={role}"]}
+
+    def containers(self, role):
+        return self.engine.containers.list(all=True, filters=self.labels(role), ignore_removed=True)
+
+    def volumes(self, role):
+        return self.engine.volumes.list(filters=self.labels(role))
+
+    def purge(self):
+        if self.state_dir.exists():
+            self.cli("off", "--purge")
