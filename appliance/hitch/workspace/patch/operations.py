@@ -59,7 +59,7 @@ class Update:
 class Delete:
     path: str
     # If given, it must leave nothing of the file.
-    removal: Revision = ()
+    removal: Revision | None = None
 
 
 @dataclass(frozen=True)

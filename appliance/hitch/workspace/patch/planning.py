@@ -1,6 +1,7 @@
 """Carrying out operations in memory, each on what the ones before it left."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import assert_never
 
@@ -53,7 +54,7 @@ class Plan:
             case op.Delete(removal=removal):
                 self._delete(path, removal)
             case op.Move(new_path=new_path):
-                self._move(path, self._locate(new_path))
+                self._move(path, new_path)
             case op.SetExecutable(executable=executable):
                 path, entry = self._followed(path)
                 self._put(path, entry.with_executable(executable))
@@ -70,16 +71,21 @@ class Plan:
             entry = replace(entry, mode=replaced.mode)
         self._put(path, entry)
 
-    def _delete(self, path: WorkspacePath, removal: op.Revision) -> None:
+    def _delete(self, path: WorkspacePath, removal: op.Revision | None) -> None:
         self._existing(path)
-        if removal and self._revised(self._followed(path)[1], removal).removeprefix(BOM).strip():
+        if removal is not None and self._remainder(path, removal).removeprefix(BOM).strip():
             hint = "Deleting removes the whole file. To remove a part of it, update it."
             raise mismatch.refusal("the file holds more than the text given for it.", hint)
         self._put(path, None)
 
-    def _move(self, path: WorkspacePath, new_path: WorkspacePath) -> None:
+    def _remainder(self, path: WorkspacePath, removal: op.Revision) -> str:
+        return self._revised(self._followed(path)[1], removal)
+
+    def _move(self, path: WorkspacePath, destination: str) -> None:
         entry = self._existing(path)
         self._put(path, None)
+        # Only now, since it may lie in a folder that takes the file's name.
+        new_path = self._locate(destination)
         self._require_free(new_path)
         self._put(new_path, entry)
 
@@ -94,7 +100,7 @@ class Plan:
         text = entry.text()
         if text is None:
             raise HitchError(Code.BINARY_FILE, "it is not text.", "Change it with run_command.")
-        return revised(text, revision)
+        return revised(text, revision) if revision else text
 
     def _locate(self, text: str) -> WorkspacePath:
         """The entry that `text` names, not followed if it is a symlink."""
@@ -102,9 +108,12 @@ class Plan:
             message = f"{text!r} is not the path of a file."
             raise HitchError(Code.INVALID_PATH, message, "Name a file. Its folders are made.")
         # A file or a symlink that is gone by now may come back as a folder.
+        relative = text.removeprefix("./")
         for draft in self.drafts:
-            if draft.after is None and text.startswith(draft.path.prefix):
-                return draft.path.descend(text.removeprefix(draft.path.prefix))
+            if draft.after is None and relative.startswith(draft.path.prefix):
+                # `resolve` explains a name that cannot be encoded.
+                with suppress(UnicodeEncodeError):
+                    return draft.path.descend(relative.removeprefix(draft.path.prefix))
         return resolve(self._top, text, follow=False)
 
     def _followed(self, path: WorkspacePath) -> tuple[WorkspacePath, Entry]:

@@ -112,7 +112,7 @@ def _operations(edit: Edit) -> Iterator[Operation]:
     if edit.action == "create":
         yield Create(edit.path, edit.new_text or "")
     elif edit.action == "delete":
-        yield Delete(edit.path, replacement or ())
+        yield Delete(edit.path, replacement)
     elif replacement:
         yield Update(edit.path, replacement)
     if edit.new_path:

@@ -12,6 +12,8 @@ _FIELD = re.compile(
     r"(index|(?:old|new|new file|deleted file) mode|(?:rename|copy) (?:from|to)"
     r"|(?:dis)?similarity index) (.*)"
 )
+# Git's names for an empty file, in SHA-1 and SHA-256 repositories.
+_EMPTY_BLOBS = ("e69de29", "473a0f4")
 _UNSUPPORTED = {
     re.compile(r"GIT binary patch|Binary files .* differ"): "binary patches",
     re.compile(r"(index \S+|[a-z ]+ mode) 120000"): "patches to symlinks",
@@ -28,6 +30,7 @@ class Header:
     created: bool = False
     deleted: bool = False
     executable: bool | None = None
+    was_empty: bool = False
 
 
 def at_names(reader: Reader) -> bool:
@@ -48,7 +51,7 @@ def read(reader: Reader) -> Header:
     mode = fields.get("new mode") or fields.get("new file mode")
     executable = mode.strip().endswith(("755", "775")) if mode else None
     if "rename from" in fields or "rename to" in fields:
-        source, target = (names.name(fields.get(f"rename {end}", "")) for end in ("from", "to"))
+        source, target = (names.unquoted(fields.get(f"rename {end}", "")) for end in ("from", "to"))
         if not source or not target:
             raise reader.error("a rename lacks one of its names", "Give `from` and `to`.")
         return Header(source, target, executable=executable)
@@ -60,7 +63,8 @@ def read(reader: Reader) -> Header:
     # Beside /dev/null, only git's own line shows whether `b/` is a prefix or a folder.
     path = names.shared_path(*names.git_pair(git_names or "")) if created or deleted else None
     pair = (names.name(old), names.name(new)) if old else names.git_pair(git_names or "")
-    return Header(path or names.path(*pair), None, created, deleted, executable)
+    was_empty = fields.get("index", "").startswith(_EMPTY_BLOBS)
+    return Header(path or names.path(*pair), None, created, deleted, executable, was_empty)
 
 
 def _git_fields(reader: Reader) -> dict[str, str]:

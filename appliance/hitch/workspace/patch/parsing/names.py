@@ -10,15 +10,21 @@ NO_FILE = "/dev/null"
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _CONTROLS = dict(zip(b"abtnvfr", b"\a\b\t\n\v\f\r", strict=True))
-# After a tab, or after the spaces that a terminal made of one.
-_DATE = re.compile(r"\t.*| \d{4}-\d\d-\d\d \d\d:\d\d.*")
+# After the spaces that a terminal made of a tab.
+_DATE = re.compile(r" \d{4}-\d\d-\d\d \d\d:\d\d(:\d\d(\.\d+)?)?( [-+]\d{4}| [A-Z]{3,4})?$")
 _COPY_SUFFIX = re.compile(r"(\.(orig|old|bak|new)|~)$")
 
 
-def name(field: str) -> str:
+def unquoted(field: str) -> str:
     if quoted := _QUOTED.match(field):
         return os.fsdecode(_ESCAPE.sub(_unescaped, quoted[1].encode()))
-    return _DATE.sub("", field, count=1).strip()
+    return field
+
+
+def name(field: str) -> str:
+    """After `---` or `+++`. A tab ends it, and git writes one after any name with a space."""
+    before, tab, _ = field.lstrip().partition("\t")
+    return unquoted(before if tab else _DATE.sub("", before.rstrip()).rstrip())
 
 
 def is_dated_as_missing(field: str) -> bool:
@@ -28,9 +34,13 @@ def is_dated_as_missing(field: str) -> bool:
 
 def git_pair(field: str) -> tuple[str, str]:
     """The names after `diff --git`. Both may hold spaces, but they are equally long."""
-    field = field.rstrip()
+    pair = _halves(field)
+    return pair if shared_path(*pair) else _halves(field.rstrip())
+
+
+def _halves(field: str) -> tuple[str, str]:
     middle = len(field) // 2
-    return name(field[:middle]), name(field[middle + 1 :])
+    return unquoted(field[:middle]), unquoted(field[middle + 1 :])
 
 
 def shared_path(old: str, new: str) -> str | None:

@@ -16,6 +16,8 @@ class Reader:
     def __init__(self, patch: str) -> None:
         if _SAVED_WITH_CRLF.search(patch):
             patch = patch.replace("\r\n", "\n").removesuffix("\r")
+        if "\r" in patch and "\n" not in patch.rstrip():
+            raise invalid("The patch's lines end in CR alone.", "End each line with LF.")
         lines = patch.removeprefix("\ufeff").lstrip(" \t").removesuffix("\n").split("\n")
         self._position = _start(lines)
         self._lines = lines[: _end(lines, self._position)]

@@ -41,7 +41,7 @@ def _operations(header: headers.Header, revision: tuple[Hunk, ...]) -> Iterator[
     if header.created:
         yield Create(header.path, _whole_text(header.path, revision))
     elif header.deleted:
-        yield Delete(header.path, revision)
+        yield Delete(header.path, revision if revision or header.was_empty else None)
     elif revision:
         yield Update(header.path, revision)
     if header.executable is not None:
@@ -70,7 +70,10 @@ def _body(reader: Reader, counts: tuple[int, int] | None) -> list[str]:
     while not reader.done and hunks.is_body(line := reader.peek()):
         if _at_next_file(reader, (old, new)) or (complete and _at_signature(reader)):
             return body
-        body.append(reader.take())
+        reader.take()
+        # Beyond the counted lines, one of spaces alone is as good as blank.
+        line = "" if complete and line.isspace() else line
+        body.append(line)
         if not line.startswith(hunks.NO_NEWLINE):
             old -= not line.startswith(ADD)
             new -= not line.startswith(REMOVE)
