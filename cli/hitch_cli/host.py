@@ -12,7 +12,10 @@ from hitch.settings import Host
 from hitch_cli.instance import Config, Instance, default_folder
 
 # A closed list: the rest of a git configuration can name programs and hold credentials.
-_GIT_KEYS = ("user.name", "user.email", "core.autocrlf", "core.eol", "commit.gpgsign", "gpg.format")
+_GIT_KEYS = (
+    *("user.name", "user.email", "commit.gpgsign", "gpg.format"),
+    *("core.autocrlf", "core.eol", "core.hookspath"),
+)
 
 
 def policy(config: Config) -> Policy:

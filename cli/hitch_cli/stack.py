@@ -94,18 +94,19 @@ class Stack:
             self.api.stop(service.id, STOP_SECONDS)
         # The launcher does this as it stops, unless it was killed.
         self._remove_containers(f"{ROLE_LABEL}=sandbox")
+        self._remove_volumes(f"{ROLE_LABEL}=sandbox")
 
     def remove(self, volumes: bool) -> None:
         self.stop()
         self._remove_containers()
         for network in self.api.networks(filters=self._own()):
             self.api.remove_network(network["Id"])
-        for volume in self.volumes() if volumes else ():
-            with suppress(NotFound):
-                self.api.remove_volume(volume)
+        if volumes:
+            self._remove_volumes()
 
-    def volumes(self) -> list[str]:
-        return [volume["Name"] for volume in self.api.volumes(self._own())["Volumes"] or ()]
+    def volumes(self, *labels: str) -> list[str]:
+        found = self.api.volumes(self._own(*labels))["Volumes"] or ()
+        return [volume["Name"] for volume in found]
 
     def _port(self, inside: int) -> int | None:
         bridge = self.service("bridge")
@@ -113,6 +114,11 @@ class Stack:
 
     def _own(self, *labels: str) -> dict[str, Any]:
         return {"label": [f"{INSTANCE_LABEL}={self.instance.id}", *labels]}
+
+    def _remove_volumes(self, *labels: str) -> None:
+        for volume in self.volumes(*labels):
+            with suppress(NotFound):
+                self.api.remove_volume(volume)
 
     def _remove_containers(self, *labels: str) -> None:
         for container in self.api.containers(all=True, filters=self._own(*labels)):

@@ -1,0 +1,45 @@
+"""Who gets through to the two listeners."""
+
+import httpx2
+import pytest
+
+from support.client import Connection
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Origin": "https://chatgpt.com"}, 200),
+        ({"Origin": "https://other.example"}, 403),
+        ({"Host": "other.example"}, 421),
+        ({"Authorization": "Bearer wrong"}, 401),
+    ],
+)
+def test_host_origin_and_token_are_checked(served, headers, status):
+    assert served.client.post("tools/list", {}, headers)[0] == status
+
+
+def test_owner_routes_need_the_owners_token_and_the_owners_port(served):
+    token = (served.hitch.state_dir / "owner-token").read_text()
+    owner, public = served.started["ownerUrl"], served.hitch.url.removesuffix("/mcp")
+
+    def status(base, bearer):
+        headers = {"Authorization": f"Bearer {bearer}"}
+        return httpx2.get(f"{base}/owner/status", headers=headers, trust_env=False).status_code
+
+    assert status(owner, token) == 200
+    assert status(owner, served.client.token) == 401
+    assert status(public, token) == 404
+    assert Connection(served.hitch.url, token).post("tools/list", {})[0] == 401
+
+
+def test_the_services_have_only_what_they_need(served):
+    (bridge,), (launcher,) = map(served.hitch.containers, ("bridge", "launcher"))
+    published = [to for ports in bridge.ports.values() for to in ports]
+    assert [to["HostIp"] for to in published] == ["127.0.0.1"] * 2
+    assert launcher.exec_run("test -S /hitch/engine.sock").exit_code == 0
+    assert bridge.exec_run("test -e /hitch/engine.sock").exit_code == 1
+    assert bridge.exec_run("ls /hitch/state").output != b""
+    assert launcher.exec_run("ls /hitch/state").output == b""
+    assert list(launcher.attrs["NetworkSettings"]["Networks"]) == ["none"]

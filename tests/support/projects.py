@@ -1,0 +1,57 @@
+"""One running instance for many tests, each with a repository of its own inside the workspace."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.client import Connection
+from support.trees import repository
+
+_NUMBERS = itertools.count()
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    client: Connection
+
+    def __truediv__(self, name):
+        return self.root / name
+
+    def path(self, name):
+        """As the tools know it."""
+        return f"{self.root.name}/{name}"
+
+    def run(self, *argv, cwd=".", **arguments):
+        return self.client("run_command", command=argv, cwd=self.path(cwd), **arguments)
+
+    def sh(self, script, **arguments):
+        return self.run("bash", "-c", script, **arguments)
+
+    def out(self, script, **arguments):
+        """The output of a script that must succeed."""
+        result = self.sh(script, **arguments)
+        assert result["exitCode"] == 0, result
+        return result["stdout"]
+
+    def changes(self, result):
+        return {self._own(each["path"]): each["action"] for each in result["changes"]}
+
+    def withheld(self, result):
+        return {self._own(each["path"]): each["reason"] for each in result["withheld"]}
+
+    def _own(self, path):
+        return path.removeprefix(self.path(""))
+
+
+class Served:
+    def __init__(self, hitch, workspace, policy=None):
+        workspace.mkdir(exist_ok=True)
+        self.hitch = hitch
+        self.workspace = workspace
+        self.started = hitch.up(workspace, policy=policy)
+        self.client = hitch.connect()
+
+    def project(self, files=None):
+        root = repository(self.workspace / f"p{next(_NUMBERS)}", files or {"a.txt": "a\n"})
+        return Project(root, self.client)
