@@ -1,5 +1,6 @@
 """Reads the owner's policy: YAML that extends a built-in one."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,9 @@ def owner_policy(choice: str, mode: Tier | None, home: Path) -> Policy:
     policy = builtin_policy(choice) if choice in BUILTIN else _read(Path(choice))
     config, ignore = home / narrowing.CONFIG, home / narrowing.IGNORE
     tier, deny = mode or policy.mode, policy.paths.deny
-    if config.exists():
+    if os.path.lexists(config):
         tier = tier.narrowed(narrowing.config(str(config), _bytes(config)).chatgpt_mode)
-    if ignore.exists():
+    if os.path.lexists(ignore):
         deny += narrowing.ignored(str(ignore), _bytes(ignore))
     paths = policy.paths.model_copy(update={"deny": deny})
     return policy.model_copy(update={"mode": tier, "paths": paths})
@@ -101,4 +102,6 @@ def _line_of(node: yaml.Node, location: source.Location) -> int:
                 if key.value == part:
                     line, node = key.start_mark.line, value
                     break
+        elif isinstance(node, yaml.SequenceNode):
+            line = next((item.start_mark.line for item in node.value if item.value == part), line)
     return line + 1

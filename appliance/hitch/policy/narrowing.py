@@ -1,5 +1,6 @@
 """`.c2c.json` and `.c2cignore`: the files with which a folder can take away, never add."""
 
+import json
 import re
 from functools import lru_cache
 
@@ -29,7 +30,8 @@ class FolderConfig(Value):
 def config(file: str, data: bytes) -> FolderConfig:
     text = source.decode(file, data)
     try:
-        parsed = json5.loads(text, allow_duplicate_keys=False)
+        # The round trip joins the two escapes of an emoji, which json5 leaves apart.
+        parsed = json.loads(json.dumps(json5.loads(text, allow_duplicate_keys=False)))
     except (ValueError, RecursionError) as error:
         line, problem = re.findall(r"(?:<string>:(\d+) )?(.*)", str(error))[0]
         raise source.invalid(file, int(line or 1), f"not JSON: {problem}") from error
@@ -50,10 +52,8 @@ def ignored(file: str, data: bytes) -> tuple[str, ...]:
         # Git would take indentation, or a remark after the pattern, as part of a name. Here that
         # would leave a secret readable in silence.
         pattern = re.sub(r"(?<!\\)\s+#.*", "", line.lstrip())
-        if re.search(r"\\[\w.]", pattern):
-            raise source.invalid(file, number, "separate folders with /, not \\")
         try:
-            patterns.append(checked(re.sub(r"^(!?)\./", r"\1/", pattern)))
+            patterns.append(checked(pattern))
         except ValueError as error:
             raise source.invalid(file, number, str(error)) from error
     return tuple(patterns)

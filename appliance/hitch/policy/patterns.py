@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
@@ -25,7 +25,15 @@ def literal(path: str) -> str:
 
 
 def checked(pattern: str) -> str:
-    """`pattern`, or a ValueError that says why it is not one."""
+    """`pattern` as its author meant it, or a ValueError that says why it is not one."""
+    # Git would let each of these match nothing. Here that leaves a secret readable in silence.
+    pattern = re.sub(r"^(!?)\./", r"\1/", pattern.lstrip())
+    if pattern.startswith("#"):
+        return pattern
+    if re.search(r"\\[\w.]", pattern):
+        raise ValueError("separate folders with /, not \\")
+    if re.match(r"!?(~|\.\.)/", pattern):
+        raise ValueError(f"{pattern!r} can match nothing: patterns are relative, without ~ or ..")
     _translate(pattern)
     return pattern
 
@@ -72,8 +80,16 @@ class Patterns:
 
     def covers(self, path: str, is_dir: bool = False) -> bool:
         """Whether the entry, or a folder above it, is matched."""
-        above = (path[: slash.start()] for slash in re.finditer("/", path))
-        return any(self.decides(f, True) for f in above) or bool(self.decides(path, is_dir))
+        return any(self._decisions(path, is_dir))
+
+    def grants(self, path: str, is_dir: bool) -> bool:
+        """As `covers`, but a `!` on the entry or above it holds: in doubt, nothing is granted."""
+        return set(self._decisions(path, is_dir)) - {None} == {True}
+
+    def _decisions(self, path: str, is_dir: bool) -> Iterator[bool | None]:
+        for slash in re.finditer("/", path):
+            yield self.decides(path[: slash.start()], True)
+        yield self.decides(path, is_dir)
 
 
 @lru_cache(maxsize=256)

@@ -36,7 +36,7 @@ class Rules:
     ) -> Self:
         paths = policy.paths
         in_home = (
-            f"{folder}/{pattern}"
+            _anchored(folder, pattern)
             for folder in _inside(root, [home] if home else [])
             for pattern in paths.deny_in_home
         )
@@ -69,13 +69,13 @@ class Rules:
         """Judge one entry of this folder. The folders above it have been judged on the way."""
         if self.private.decides(path, is_dir):
             return True
-        if self.deny.decides(path, is_dir) and not self.allow.covers(path, is_dir):
+        if self.deny.decides(path, is_dir) and not self.allow.grants(path, is_dir):
             return True
         return any(own.decides(path[len(prefix) :], is_dir) for prefix, own in self.narrowings)
 
     def denies_repository(self, path: str, names: Iterable[str]) -> bool:
         """Git's own data holds every secret ever staged, whatever its folder is called."""
-        return is_git_folder(names) and not self.allow.covers(path, True)
+        return is_git_folder(names) and not self.allow.grants(path, True)
 
 
 GIT_FOLDER_MARKS = ("HEAD", "objects", "refs", "commondir")
@@ -85,6 +85,11 @@ def is_git_folder(names: Iterable[str]) -> bool:
     """Whether git would take a folder with these entries for a repository, and obey its config."""
     found = {fold(name) for name in names}
     return "head" in found and ("commondir" in found or {"objects", "refs"} <= found)
+
+
+def _anchored(folder: str, pattern: str) -> str:
+    sign = "!" if pattern.startswith("!") else ""
+    return f"{sign}{folder}/{pattern.removeprefix(sign).removeprefix('/')}"
 
 
 def _inside(root: str, paths: Iterable[str]) -> Iterator[str]:

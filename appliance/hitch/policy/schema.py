@@ -41,7 +41,7 @@ class Paths(Section):
 
 class SandboxPolicy(Section):
     memory_mb: int = Field(ge=32)
-    cpus: float = Field(ge=0.1)
+    cpus: float = Field(ge=0.1, allow_inf_nan=False)
     processes: int = Field(ge=16)
     scratch_mb: int = Field(ge=1)
     file_mb: int = Field(ge=1)

@@ -42,8 +42,11 @@ def mismatch(
     first = error.errors()[0]
     location = first["loc"]
     key = ".".join(part for part in location if isinstance(part, str))
+    if location and isinstance(location[-1], int):
+        # Its position counts inherited items too, so an item of a list is found by its text.
+        location = (*location[:-1], str(first["input"]))
     if first["type"] != "extra_forbidden":
-        problem = first["msg"].removeprefix("Value error, ")
+        problem = first["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
         return invalid(file, line_of(location), f"{key}: {problem}" if key else problem)
     section: Any = model
     for part in location[:-1]:

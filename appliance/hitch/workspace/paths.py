@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -134,7 +134,7 @@ class WorkspacePath:
         if kind is Kind.DIR:
             # A folder that cannot be entered has no rules of its own, and nothing to read.
             with _explained(path), suppress(PermissionError), self.root.folder(parts) as inner:
-                if look(inner, "HEAD") and rules.denies_repository(path, _marks(inner)):
+                if is_denied_repository(inner, path, rules):
                     raise denied(path)
                 rules = rules_inside(inner, f"{path}/", rules)
         return WorkspacePath(self.root, parts, kind, rules, self)
@@ -149,13 +149,14 @@ def is_denied(rules: Rules, path: str, kind: Kind, as_dir: bool = False) -> bool
     return rules.denies(path, as_dir or kind is Kind.DIR)
 
 
-def rules_inside(
-    folder: int, prefix: str, rules: Rules, names: Container[str] | None = None
-) -> Rules:
-    """`rules`, narrowed by the folder's own files. `names` are its entries, if known."""
+def is_denied_repository(folder: int, path: str, rules: Rules) -> bool:
+    return bool(look(folder, "HEAD")) and rules.denies_repository(path, _marks(folder))
+
+
+def rules_inside(folder: int, prefix: str, rules: Rules) -> Rules:
+    """`rules`, narrowed by the folder's own files."""
     config, ignore = (
-        narrowing_file(folder, prefix, name) if names is None or name in names else None
-        for name in (narrowing.CONFIG, narrowing.IGNORE)
+        narrowing_file(folder, prefix, name) for name in (narrowing.CONFIG, narrowing.IGNORE)
     )
     return rules.narrowed(prefix, config, ignore)
 

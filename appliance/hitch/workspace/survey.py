@@ -1,5 +1,6 @@
 """What a project holds right now, and which of it a command must not see."""
 
+import errno
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,13 @@ from hitch.errors import Code, HitchError
 from hitch.policy import narrowing
 from hitch.policy.patterns import fold
 from hitch.policy.rules import Rules
-from hitch.workspace.paths import MAX_DEPTH, WorkspacePath, is_denied, rules_inside
+from hitch.workspace.paths import (
+    MAX_DEPTH,
+    WorkspacePath,
+    is_denied,
+    is_denied_repository,
+    rules_inside,
+)
 from hitch.workspace.projects import INSTALLED_NAMES, is_installed
 from hitch.workspace.root import Kind
 
@@ -114,6 +121,10 @@ class Surveyor:
                 return _list(folder, path, parts, rules, stamp if is_settled else None)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                return None
+            raise
 
 
 def _list(
@@ -122,9 +133,11 @@ def _list(
     with os.scandir(folder) as entries:
         kinds = {entry.name: Kind.of_entry(entry) for entry in entries}
     prefix = "".join(f"{name}/" for name in parts)
+    # Only a reason to look: the file system decides whether another case is the same name.
+    names = set(map(fold, kinds))
     # The root's own files are already in the rules that a workspace hands out.
-    narrows = bool(parts) and (narrowing.CONFIG in kinds or narrowing.IGNORE in kinds)
-    rules = rules_inside(folder, prefix, outer, kinds) if narrows else outer
+    narrows = bool(parts) and (narrowing.CONFIG in names or narrowing.IGNORE in names)
+    rules = rules_inside(folder, prefix, outer) if narrows else outer
     permitted: dict[str, Kind] = {
         name: kind
         for name, kind in kinds.items()
@@ -137,8 +150,8 @@ def _list(
         rules,
         narrows,
         is_repository=bool(parts)
-        and "HEAD" in kinds
-        and outer.denies_repository(prefix[:-1], kinds),
+        and "head" in names
+        and is_denied_repository(folder, prefix[:-1], outer),
         permitted=permitted,
         denied=[join(path, name) for name in kinds if name not in permitted],
         folders=[

@@ -97,10 +97,13 @@ def test_other_ways_to_store_the_data(tools, root, command):
     assert_works(tools, root)
 
 
-@pytest.mark.parametrize("option", ["--object-format=sha256", "--ref-format=reftable"])
+HAS_REFTABLE = git("/", "version").split()[2] >= "2.45"
+
+
+@pytest.mark.parametrize(
+    "option", ["--object-format=sha256", *["--ref-format=reftable"] * HAS_REFTABLE]
+)
 def test_other_formats(tmp_path, tools, root, option):
-    if "reftable" in option and git(root, "version").split()[2] < "2.45":
-        pytest.skip("this git has no reftable")
     git(root, "init", option)
     assert_works(tools, repository(root, {"a": "1\n"}))
     git(root, "worktree", "add", tmp_path / "linked")

@@ -111,6 +111,8 @@ def test_a_partial_clone_fetches_nothing(tools, root, program):
     repository(root, FILES)
     blob = git(root, "rev-parse", "HEAD:b").strip()
     (root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    # Git would take the content from a work tree that still has it.
+    (root / "b").unlink()
     for key, value in {"url": root, "promisor": "true", "uploadpack": program}.items():
         git(root, "config", f"remote.origin.{key}", value)
     assert "partial" in tools.error("git_log", ref="HEAD")["hint"]

@@ -1,9 +1,9 @@
 """What programs on the host obey unasked: by name, through a symlink, or by git's config."""
 
+import os
 from collections.abc import Iterator
-from contextlib import suppress
 
-from hitch.errors import HitchError
+from hitch.errors import Code, HitchError
 from hitch.policy.patterns import fold
 from hitch.workspace.git.obeyed import obeyed_paths
 from hitch.workspace.paths import WorkspacePath
@@ -50,7 +50,13 @@ def _is_named(path: WorkspacePath, kind: Kind) -> bool:
 
 def _linked(project: WorkspacePath) -> Iterator[str]:
     """Where the project's protected names lead, such as `.vscode -> tools/vscode`."""
-    for entry in project.children():
-        if entry.kind is Kind.LINK and _is_named(entry, entry.kind):
-            with suppress(HitchError):
-                yield str(walk(project, entry.name))
+    with project.folder() as folder, os.scandir(folder) as entries:
+        links = [entry.name for entry in entries if entry.is_symlink()]
+    for name in links:
+        try:
+            if _is_named(project.child(name), Kind.LINK):
+                yield str(walk(project, name))
+        except HitchError as error:
+            # Any other refusal means that the link leads to nothing that can be written.
+            if error.code is Code.POLICY_INVALID:
+                raise

@@ -100,11 +100,17 @@ class Writer:
         """Undo as much as was carried out. What someone else has changed since is left alone."""
         self._sweep(steps)
         back = []
-        for step in steps:
+        restored: set[tuple[str, ...]] = set()
+        for step in sorted(steps, key=lambda step: len(step.parts)):
+            above = step.parts[:-1]
+            if above not in restored and Kind.of(self._root.look(above)) is not Kind.DIR:
+                continue  # Its folder is gone, and is not ours to bring back.
             now = state_at(self._root, step.parts)
             made_folder = now.kind is step.after.kind is Kind.DIR
             if now == step.after or made_folder or (now == MISSING and step.clears_the_way):
                 back.append(Step(step.parts, now, step.before))
+                if step.before.kind is Kind.DIR:
+                    restored.add(step.parts)
         self.carry_out(back)
 
     def _stage(self, step: Step, name: str, new_folders: set[tuple[str, ...]]) -> tuple[str, ...]:
@@ -130,10 +136,13 @@ class Writer:
                     raise
 
     def _make_folder(self, step: Step) -> None:
-        with self._root.folder(step.parts[:-1]) as folder:
-            os.mkdir(step.parts[-1], dir_fd=folder)
-        with self._root.folder(step.parts) as folder:
+        """Under another name first, so that no crash leaves it in place with the wrong mode."""
+        staged = (*step.parts[:-1], f"{self._staged_prefix}folder")
+        with self._root.folder(staged[:-1]) as folder:
+            os.mkdir(staged[-1], dir_fd=folder)
+        with self._root.folder(staged) as folder:
             os.fchmod(folder, step.after.mode)
+        self._rename(staged, step.parts)
 
     def _rename(self, old: Sequence[str], new: Sequence[str]) -> None:
         with self._root.folder(old[:-1]) as source, self._root.folder(new[:-1]) as target:
@@ -144,7 +153,7 @@ class Writer:
         for folder in self._existing(above):
             for name in os.listdir(folder):
                 if name.startswith(self._staged_prefix):
-                    os.unlink(name, dir_fd=folder)
+                    (os.rmdir if name.endswith("folder") else os.unlink)(name, dir_fd=folder)
 
     def _existing(self, folders: set[tuple[str, ...]]) -> Iterator[int]:
         for parts in folders:
