@@ -124,6 +124,7 @@ paths:
     - "*.egg-info/"
 
 sandbox:
+  view: auto # overlay where the engine can mount one, else copy
   memory_mb: 4096 # scratch space counts towards it
   cpus: 4
   processes: 1024

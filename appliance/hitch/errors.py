@@ -35,6 +35,9 @@ class Code(StrEnum):
 
     # Git
     GIT_FAILED = auto()
+    NOTHING_TO_COMMIT = auto()
+    COMMIT_REFUSED = auto()
+    VERIFY_FAILED = auto()
 
     # Writing
     INVALID_PATCH = auto()
@@ -49,6 +52,9 @@ class Code(StrEnum):
     # Commands
     COMMAND_DENIED = auto()
     SANDBOX_UNAVAILABLE = auto()
+    JOB_LOST = auto()
+    MANIFEST_INVALID = auto()
+    DISK_FULL = auto()
 
     # The command line
     ENGINE_UNAVAILABLE = auto()

@@ -19,6 +19,19 @@ def serve(engine, tmp_path_factory):
         instance.purge()
 
 
+@pytest.fixture(scope="module", params=["overlay", "copy"])
+def view(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def served(serve):
     return serve()
+
+
+@pytest.fixture(scope="module")
+def each_view(serve, view):
+    """As `served`, once for each view."""
+    served = serve(f"sandbox: {{view: {view}}}")
+    assert served.started["isolation"]["view"] == view
+    return served

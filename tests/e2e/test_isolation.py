@@ -12,10 +12,10 @@ from support.trees import SECRET, snapshot, write
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
 
 
-def test_a_secret_does_not_exist_for_a_test(served):
+def test_a_secret_does_not_exist_for_a_test(each_view):
     files = {".env": SECRET, "deep/er/ID_RSA": SECRET, ".env.example": "KEY=\n"}
     test = "def test_example(): open('.env.example')\ndef test_secret(): open('.env')\n"
-    project = served.project(files | {"test_env.py": test})
+    project = each_view.project(files | {"test_env.py": test})
     (project / "link").symlink_to(".env")
     result = project.run("pytest", "-q")
     assert "1 failed, 1 passed" in result["stdout"]
@@ -26,37 +26,37 @@ def test_a_secret_does_not_exist_for_a_test(served):
     assert "ID_RSA" not in seen["stdout"]
 
 
-def test_a_secret_made_while_the_container_waited_is_hidden(served):
-    project = served.project({"sub/a.txt": "a"})
+def test_a_secret_made_while_the_container_waited_is_hidden(each_view):
+    project = each_view.project({"sub/a.txt": "a"})
     project.run("true")
     eventually(
-        lambda: len([c for c in served.hitch.containers("sandbox") if c.status == "running"])
+        lambda: len([c for c in each_view.hitch.containers("sandbox") if c.status == "running"])
     )
     time.sleep(1)
     write(project.root, {"sub/.env": SECRET, "sub/b.txt": "b"})
     assert project.out("ls -A sub") == "a.txt\nb.txt\n"
 
 
-def test_a_narrowing_file_counts_from_the_next_command(served):
-    project = served.project({"config/prod.yml": SECRET, "config/dev.yml": "dev"})
+def test_a_narrowing_file_counts_from_the_next_command(each_view):
+    project = each_view.project({"config/prod.yml": SECRET, "config/dev.yml": "dev"})
     assert project.out("ls config") == "dev.yml\nprod.yml\n"
     write(project.root, {".c2cignore": "config/prod.yml\n"})
     assert project.out("ls config") == "dev.yml\n"
     write(project.root, {".c2c.json": '{"chatgptMode": "write"}'})
-    refusal = served.client.error("run_command", command=["true"], cwd=project.path("."))
+    refusal = each_view.client.error("run_command", command=["true"], cwd=project.path("."))
     assert refusal["error"] == "MODE_DISABLED"
 
 
-def test_a_command_sees_only_its_own_project(served):
-    other, project = served.project({"theirs.txt": "x"}), served.project({"ours.txt": "x"})
+def test_a_command_sees_only_its_own_project(each_view):
+    other, project = each_view.project({"theirs.txt": "x"}), each_view.project({"ours.txt": "x"})
     found = project.out("find / -name ours.txt -o -name theirs.txt 2>/dev/null; true")
     assert found == "/workspace/ours.txt\n"
     assert project.sh(f"ls {other.root}")["exitCode"] != 0
 
 
-def test_no_listener_is_reached_but_the_commands_own(served):
-    project = served.project()
-    image = served.hitch.ok("images", "build")["images"]["sandbox"]
+def test_no_listener_is_reached_but_the_commands_own(each_view):
+    project = each_view.project()
+    image = each_view.hitch.ok("images", "build")["images"]["sandbox"]
     with DockerContainer(image, command="sleep 120") as ordinary:
         ordinary.get_wrapped_container().reload()
         networks = ordinary.get_wrapped_container().attrs["NetworkSettings"]["Networks"]
@@ -72,8 +72,8 @@ def test_no_listener_is_reached_but_the_commands_own(served):
     assert project.run("python3", "-c", own)["exitCode"] == 0
 
 
-def test_a_socket_in_the_project_is_no_way_to_the_host(served, monkeypatch):
-    project = served.project()
+def test_a_socket_in_the_project_is_no_way_to_the_host(each_view, monkeypatch):
+    project = each_view.project()
     monkeypatch.chdir(project.root)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("host.sock")
@@ -82,8 +82,8 @@ def test_a_socket_in_the_project_is_no_way_to_the_host(served, monkeypatch):
         assert project.out("ls") == "a.txt\n"
 
 
-def test_a_command_has_no_privilege_and_nothing_of_the_last_one(served):
-    project = served.project()
+def test_a_command_has_no_privilege_and_nothing_of_the_last_one(each_view):
+    project = each_view.project()
     status = project.out("cat /proc/self/status; touch ~/left /tmp/left; hostname > /tmp/name")
     assert "CapBnd:\t0000000000000000" in status
     assert "NoNewPrivs:\t1" in status
@@ -93,8 +93,8 @@ def test_a_command_has_no_privilege_and_nothing_of_the_last_one(served):
     assert "HITCH" not in project.out("env")
 
 
-def test_words_reach_the_program_as_they_are(served):
-    project = served.project()
+def test_words_reach_the_program_as_they_are(each_view):
+    project = each_view.project()
     words = ["$(touch x)", "a b", "'", '"', "\n", "*", "", "é;`id`"]
     before = snapshot(project.root)
     assert project.run("printf", "%s\\0", *words)["stdout"].split("\0")[:-1] == words
@@ -104,9 +104,9 @@ def test_words_reach_the_program_as_they_are(served):
     assert snapshot(project.root) == before
 
 
-def test_a_futile_or_malformed_command_gets_its_reason(served):
+def test_a_futile_or_malformed_command_gets_its_reason(each_view):
     def code(**arguments):
-        return served.client.error("run_command", **arguments)["error"]
+        return each_view.client.error("run_command", **arguments)["error"]
 
     assert code(command=["curl", "x"]) == code(command=["git", "push"]) == "COMMAND_DENIED"
     assert code(command=[]) == code(command=["a\0"]) == code(command="ls") == "INVALID_ARGUMENTS"

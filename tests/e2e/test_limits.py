@@ -7,6 +7,7 @@ from support.trees import snapshot
 
 SMALL = """
 sandbox:
+  view: {view}
   memory_mb: 128
   processes: 32
   scratch_mb: 16
@@ -17,8 +18,8 @@ sandbox:
 
 
 @pytest.fixture(scope="module")
-def served(serve):
-    return serve(SMALL)
+def served(serve, view):
+    return serve(SMALL.format(view=view))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,25 @@
 """The layers volume, where the launcher and the bridge meet, and what they say to each other."""
 
+import hashlib
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from hitch.policy.schema import View
 from hitch.settings import LAYERS
 from hitch.values import Value
 
 SOCKET = LAYERS / "launcher.sock"
 SLOTS = LAYERS / "slots"
+# The folders of the copy view. Each serves one sandbox after another, all of one project.
+COPIES = LAYERS / "copies"
+STORES = LAYERS / "projects"
+# For the bridge's large temporary folders. Emptied at each start.
+SCRATCH = LAYERS / "scratch"
 # A project of dummy files, with which the bridge proves the isolation.
 PROBE = LAYERS / "probe"
 
@@ -18,19 +27,27 @@ MAX_MESSAGE_BYTES = 64 * 1024
 # The bridge sends this to end a command, and the launcher sends it back when the container is dead.
 KILL = b"kill\n"
 
+_NAME = r"^[0-9a-f]{16}$"
+Name = Annotated[str, Field(pattern=_NAME)]
+
 
 class LeaseRequest(Value):
     """All that the bridge may choose: never an image, a mount or a flag."""
 
     workspace: str
     project: tuple[str, ...] = Field(max_length=100)
+    view: View = View.OVERLAY
 
 
 class Lease(Value):
     """One sandbox, the bridge's for as long as the connection stays open."""
 
-    slot: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+    slot: Name
     project_inode: int
+    # Of the dependencies that it was started with.
+    generation: Name | None
+    # Its folder in `COPIES`, in the copy view.
+    copy_name: Name | None
 
 
 class Denial(Value):
@@ -52,6 +69,11 @@ class Slot:
         return self.folder / "mask"
 
     @property
+    def top(self) -> Path:
+        """Above the mask, for the stand-in `.git`. In the mask it would merge with the real."""
+        return self.folder / "top"
+
+    @property
     def upper(self) -> Path:
         return self.folder / "upper"
 
@@ -64,6 +86,42 @@ class Slot:
     def io(self) -> Path:
         """The request, and the FIFOs named in `FIFOS`."""
         return self.folder / "io"
+
+
+@dataclass(frozen=True)
+class Store:
+    """What lasts from one command of a project to the next. The `1` is the layout's version."""
+
+    # The project's absolute path.
+    project: str
+
+    @property
+    def folder(self) -> Path:
+        return STORES / "1" / hashlib.sha256(os.fsencode(self.project)).hexdigest()[:16]
+
+    @property
+    def output(self) -> Path:
+        return self.folder / "output"
+
+    @property
+    def git(self) -> Path:
+        return self.folder / "git"
+
+    @property
+    def generations(self) -> Path:
+        """A folder for each build of the dependencies, and the link `current` to one of them."""
+        return self.folder / "dependencies"
+
+    def generation(self) -> str | None:
+        try:
+            name = os.readlink(self.generations / "current")
+        except FileNotFoundError:
+            return None
+        return name if re.fullmatch(_NAME, name) else None
+
+    def dependencies(self, generation: str) -> Path:
+        """The layer: what was installed, each folder at its place in the project."""
+        return self.generations / generation / "layer"
 
 
 FIFOS = ("go", "stdin", "stdout", "stderr", "status")

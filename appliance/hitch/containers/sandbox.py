@@ -67,6 +67,11 @@ def overlay(lower: list[str], upper: str, work: str) -> Mount:
     return Mount("volume", "", VIEW, driver_options=driver)
 
 
+def copy(folder: str) -> Mount:
+    """For an engine that refuses `overlay`: a folder that holds only what is permitted."""
+    return Mount("volume", "", VIEW, driver_options=_bind(folder))
+
+
 def io_mount(volume: str, folder: str) -> Mount:
     """The request and the FIFOs. Only a volume that has a name can be read-only."""
     return Mount("volume", volume, IO, read_only=True, driver_options=_bind(folder))

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from hitch.launcher.projects import Project
 from hitch.launcher.sandboxes import Sandbox, Sandboxes
+from hitch.policy.schema import View
 
 RECENT_PROJECTS = 4
 STARTS_AT_ONCE = 4
@@ -22,11 +23,11 @@ class Pool:
         self._workers = ThreadPoolExecutor(STARTS_AT_ONCE)
 
     def take(self, project: Project) -> Sandbox:
-        inode = project.inode()
+        now = (project.inode(), project.store.generation())
         while started := self._next(project):
             if started.exception() is None:
                 sandbox = started.result()
-                if sandbox.project_inode == inode and sandbox.is_waiting():
+                if (sandbox.project_inode, sandbox.generation) == now and sandbox.is_waiting():
                     return sandbox
                 self._discard(started)
         return self._sandboxes.start(project)
@@ -35,11 +36,11 @@ class Pool:
         with self._lock:
             waiting = self._waiting.setdefault(project, deque())
             self._waiting.move_to_end(project)
-            while len(waiting) < self._size:
+            # Each copy takes the project's size on disk, and has to be brought up to date.
+            while len(waiting) < (min(self._size, 1) if project.view is View.COPY else self._size):
                 waiting.append(self._workers.submit(self._sandboxes.start, project))
             while len(self._waiting) > RECENT_PROJECTS:
-                for started in self._waiting.popitem(last=False)[1]:
-                    self._discard(started)
+                self._workers.submit(self._retire, *self._waiting.popitem(last=False))
 
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
@@ -48,6 +49,12 @@ class Pool:
         with self._lock:
             waiting = self._waiting.get(project)
             return waiting.popleft() if waiting else None
+
+    def _retire(self, project: Project, waiting: deque[Future[Sandbox]]) -> None:
+        for started in waiting:
+            if started.exception() is None:
+                self._sandboxes.remove(started.result())
+        self._sandboxes.claims.drop_copies(project)
 
     def _discard(self, started: Future[Sandbox]) -> None:
         self._workers.submit(lambda: self._sandboxes.remove(started.result()))

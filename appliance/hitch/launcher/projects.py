@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass
 
-from hitch.containers.layers import PROBE, LeaseRequest
+from hitch.containers.layers import PROBE, LeaseRequest, Store
+from hitch.policy.schema import View
 from hitch.settings import Registration, Settings
 from hitch.workspace.root import Root
 
@@ -16,6 +17,11 @@ class Refused(Exception):
 class Project:
     root: Root
     parts: tuple[str, ...]
+    view: View
+
+    @property
+    def store(self) -> Store:
+        return Store(self.path)
 
     @property
     def path(self) -> str:
@@ -42,4 +48,4 @@ class Projects:
             raise Refused("no such workspace is registered")
         if any(name in ("", ".", "..") or "/" in name or "\0" in name for name in request.project):
             raise Refused("a project is a list of plain folder names")
-        return Project(self._roots[request.workspace], request.project)
+        return Project(self._roots[request.workspace], request.project, request.view)

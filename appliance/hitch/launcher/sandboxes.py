@@ -1,31 +1,27 @@
 """Starting and removing one sandbox."""
 
 import errno
-import itertools
 import logging
 import os
 import secrets
-import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
-from hitch.containers.layers import FIFOS, SLOTS, Slot
-from hitch.containers.sandbox import io_mount, overlay, sandbox_spec
+from hitch.containers.layers import COPIES, FIFOS, SLOTS, Lease, Slot
+from hitch.containers.sandbox import io_mount, sandbox_spec
 from hitch.containers.scrap import scrap
 from hitch.containers.services import resource_name
-from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL, Mount
+from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
 from hitch.launcher.projects import Project, Refused
-from hitch.settings import LAYERS, LAYERS_VOLUME, Settings
+from hitch.launcher.views import Claims, Views
+from hitch.settings import Settings
 
 START_SECONDS = 20
-# The kernel leaves files of root's in an overlay's work folder, and clears them at the next mount.
-# So these folders are numbered and used again, not removed.
-_WORK = LAYERS / "work"
 
 log = logging.getLogger("hitch.launcher")
 
@@ -34,8 +30,17 @@ log = logging.getLogger("hitch.launcher")
 class Sandbox:
     container: str
     slot: Slot
-    work: Path
+    claimed: Path
     project_inode: int
+    generation: str | None
+
+    def lease(self) -> Lease:
+        return Lease(
+            slot=self.slot.name,
+            project_inode=self.project_inode,
+            generation=self.generation,
+            copy_name=self.claimed.name if self.claimed.parent == COPIES else None,
+        )
 
     def is_waiting(self) -> bool:
         try:
@@ -52,29 +57,29 @@ class Sandboxes:
         self._engine = engine
         self._settings = settings
         volume = engine.inspect_volume(resource_name(settings.instance, "layers"))
-        self._volume_on_engine = Path(volume["Mountpoint"])
-        self._lock = threading.Lock()
-        self._work_in_use: set[Path] = set()
+        self._views = Views(Path(volume["Mountpoint"]))
+        self.claims = Claims()
 
     def start(self, project: Project) -> Sandbox:
-        inode = project.inode()
-        slot, work, container = Slot(secrets.token_hex(8)), self._claim_work(), ""
+        inode, generation = project.inode(), project.store.generation()
+        slot, claimed = Slot(secrets.token_hex(8)), self.claims.claim(project)
+        sandbox = Sandbox("", slot, claimed, inode, generation)
         try:
             slot.io.mkdir(parents=True)
             for name in FIFOS:
                 os.mkfifo(slot.io / name, 0o600)
             user = f"{os.getuid()}:{os.getgid()}"
-            view = self._view(project, slot, work)
-            io = io_mount(self._io_volume(slot), self._on_engine(slot.io))
+            view = self._views.mount(project, slot, claimed, generation)
+            io = io_mount(self._io_volume(slot), self._views.on_engine(slot.io))
             container = sandbox_spec(self._settings, user, view, io).create(self._engine)
+            sandbox = replace(sandbox, container=container)
             self._engine.start(container)
-            sandbox = Sandbox(container, slot, work, inode)
             _await_waiter(sandbox)
             # The engine went by the path, a moment after it was checked.
             if project.inode() != inode:
                 raise Refused(f"{project.path} was replaced while its sandbox started")
         except BaseException:
-            self.remove(Sandbox(container, slot, work, inode))
+            self.remove(sandbox)
             raise
         return sandbox
 
@@ -93,8 +98,7 @@ class Sandboxes:
             log.warning("A sandbox is left for the next start to remove: %s", error)
             return
         scrap(sandbox.slot.folder)
-        with self._lock:
-            self._work_in_use.discard(sandbox.work)
+        self.claims.release(sandbox.claimed)
 
     def sweep(self) -> None:
         """Remove every sandbox of this instance, and nothing else on the engine."""
@@ -107,28 +111,10 @@ class Sandboxes:
                 self._engine.remove_volume(volume["Name"])
 
     def clear_slots(self) -> None:
-        scrap(SLOTS)
-
-    def _view(self, project: Project, slot: Slot, work: Path) -> Mount:
-        for folder in (slot.mask, slot.upper, work):
-            folder.mkdir(parents=True, exist_ok=True)
-        path = Path(project.path)
-        slot.project_link.symlink_to(self._on_engine(path) if LAYERS in path.parents else path)
-        lower = [self._on_engine(layer) for layer in (slot.mask, slot.project_link)]
-        return overlay(lower, self._on_engine(slot.upper), self._on_engine(work))
+        scrap(SLOTS, COPIES)
 
     def _io_volume(self, slot: Slot) -> str:
         return resource_name(self._settings.instance, f"io-{slot.name}")
-
-    def _claim_work(self) -> Path:
-        with self._lock:
-            numbered = (_WORK / str(number) for number in itertools.count())
-            work = next(folder for folder in numbered if folder not in self._work_in_use)
-            self._work_in_use.add(work)
-            return work
-
-    def _on_engine(self, path: Path) -> str:
-        return str(self._volume_on_engine / path.relative_to(LAYERS_VOLUME))
 
 
 def _await_waiter(sandbox: Sandbox) -> None:

@@ -14,7 +14,6 @@ from hitch.containers.layers import (
     PROBE,
     SOCKET,
     Denial,
-    Lease,
     LeaseRequest,
 )
 from hitch.launcher.pool import Pool
@@ -57,7 +56,7 @@ class _Connection(StreamRequestHandler):
             return
         try:
             with suppress(OSError):
-                self._send(Lease(slot=sandbox.slot.name, project_inode=sandbox.project_inode))
+                self._send(sandbox.lease())
                 while self.rfile.readline(len(KILL)) == KILL:
                     self.server.sandboxes.kill(sandbox)
                     self.wfile.write(KILL)

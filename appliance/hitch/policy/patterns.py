@@ -1,5 +1,6 @@
 """The one matcher: .gitignore syntax, blind to case and to Unicode normal form."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -61,6 +62,7 @@ class Patterns:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         rules = [rule for pattern in patterns if (rule := _translate(pattern))]
+        self.digest = hashlib.sha256(ascii(rules).encode()).hexdigest()
         self._last_first = [(re.compile(regex, re.S), include) for regex, include in rules[::-1]]
         # Nearly every entry matches nothing, and two combined expressions say so at once.
         anywhere = [r.removeprefix(_ANY_FOLDER) for r, _ in rules if _is_about_names(r)]

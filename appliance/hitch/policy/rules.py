@@ -65,6 +65,12 @@ class Rules:
             rules = replace(rules, narrowings=(*rules.narrowings, (prefix, patterns)))
         return rules
 
+    @property
+    def denials(self) -> tuple[str, ...]:
+        """Equal for two sets of rules only if they deny the same, also after a restart."""
+        own = (prefix + patterns.digest for prefix, patterns in self.narrowings)
+        return (self.private.digest, self.deny.digest, self.allow.digest, *own)
+
     def denies(self, path: str, is_dir: bool) -> bool:
         """Judge one entry of this folder. The folders above it have been judged on the way."""
         if self.private.decides(path, is_dir):

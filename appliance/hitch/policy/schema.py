@@ -21,6 +21,11 @@ class Tier(StrEnum):
         return other if other and self.allows(other) else self
 
 
+class View(StrEnum):
+    OVERLAY = "overlay"
+    COPY = "copy"
+
+
 class Section(BaseModel):
     # A misspelt key must stop the start, not quietly leave a default in force.
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -40,6 +45,7 @@ class Paths(Section):
 
 
 class SandboxPolicy(Section):
+    view: Literal["auto", "overlay", "copy"] = "auto"
     memory_mb: int = Field(ge=32)
     cpus: float = Field(ge=0.1, allow_inf_nan=False)
     processes: int = Field(ge=16)

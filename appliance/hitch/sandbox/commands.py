@@ -5,6 +5,8 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+from hitch.containers.layers import SCRATCH
+from hitch.containers.scrap import scrap
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import SandboxPolicy, Tier
 from hitch.sandbox.lease import is_launcher_up, lease, unavailable
@@ -29,6 +31,7 @@ class Commands:
         self._isolation: Isolation | None = None
 
     def start(self) -> None:
+        scrap(SCRATCH)
         deadline = time.monotonic() + LAUNCHER_START_SECONDS
         while not is_launcher_up() and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -46,7 +49,7 @@ class Commands:
         with suppress(HitchError):
             top = workspace.top()
             if top.rules.tier is Tier.WRITE_EXEC and not is_home(workspace, top):
-                with lease(workspace, top):
+                with lease(workspace, top, self.isolation().view):
                     pass
 
     def submit(self, request: Request) -> Future[Report]:
@@ -61,6 +64,8 @@ class Commands:
             if failed := [check.detail for check in self.isolation().checks if not check.ok]:
                 raise unavailable(failed[0].removeprefix("No sandbox: "))
             output = Output()
-            return report(request, output, transact(self._gate, request, output))
+            return report(
+                request, output, transact(self._gate, request, output, self.isolation().view)
+            )
         finally:
             self._places.release()

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,9 +13,10 @@ RESERVE_BYTES = 64 * MB
 
 
 class DiskWatch:
-    def __init__(self, folder: Path, limit_mb: int) -> None:
+    def __init__(self, folder: Path, limit_mb: int, bytes_before: int = 0) -> None:
         self._folder = folder
         self._limit = limit_mb * MB
+        self._bytes_before = bytes_before
         self._free_at_start = shutil.disk_usage(folder).free
         self._next_count = 0.0
 
@@ -28,9 +30,14 @@ class DiskWatch:
 
     def _count(self) -> bool:
         started = time.monotonic()
-        du = subprocess.run(
-            ["du", "-sk", self._folder], capture_output=True, env={"PATH": "/usr/bin:/bin"}
-        )
+        size = size_of(self._folder)
         self._next_count = time.monotonic() + 4 * (time.monotonic() - started)
-        is_hiding = b"Permission denied" in du.stderr
-        return is_hiding or int(du.stdout.partition(b"\t")[0] or 0) * 1024 > self._limit
+        return size - self._bytes_before > self._limit
+
+
+def size_of(folder: Path) -> int:
+    """In bytes on disk. A tree that closes part of itself to the count is over any limit."""
+    du = subprocess.run(["du", "-sk", folder], capture_output=True, env={"PATH": "/usr/bin:/bin"})
+    if b"Permission denied" in du.stderr:
+        return sys.maxsize
+    return int(du.stdout.partition(b"\t")[0] or 0) * 1024

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,8 +28,12 @@ class Effect:
 
 def read_upper(upper: Root, folder: str = "") -> list[Effect]:
     """An overlay's upper layer, each folder before its entries."""
+    return bounded(_walk(upper, folder))
+
+
+def bounded(found: Iterable[Effect]) -> list[Effect]:
     effects = []
-    for effect in _walk(upper, folder):
+    for effect in found:
         effects.append(effect)
         if len(effects) > MAX_EFFECTS:
             message = f"The command made more than {MAX_EFFECTS:,} files."

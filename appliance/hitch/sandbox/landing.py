@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from hitch.errors import Code, HitchError
 from hitch.sandbox.effects import Effect
-from hitch.sandbox.mask import folders_above
 from hitch.sandbox.sorting import Reason, sort
+from hitch.sandbox.views.mask import folders_above
 from hitch.workspace.changes.changeset import Change
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Record

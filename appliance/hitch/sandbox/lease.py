@@ -7,10 +7,12 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from hitch.containers.layers import (
+    COPIES,
     KILL,
     MAX_MESSAGE_BYTES,
     SOCKET,
@@ -20,6 +22,7 @@ from hitch.containers.layers import (
     Slot,
 )
 from hitch.errors import Code, HitchError
+from hitch.policy.schema import View
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 
@@ -32,6 +35,9 @@ _ANSWER: TypeAdapter[Lease | Denial] = TypeAdapter(Lease | Denial)
 class Leased:
     slot: Slot
     connection: socket.socket
+    generation: str | None
+    # The folder that it sees, in the copy view.
+    copy: Path | None
 
     def kill(self) -> None:
         """Returns once the container is dead."""
@@ -47,16 +53,18 @@ class Leased:
 
 
 @contextmanager
-def lease(workspace: Workspace, project: WorkspacePath) -> Iterator[Leased]:
+def lease(workspace: Workspace, project: WorkspacePath, view: View) -> Iterator[Leased]:
     """The sandbox is removed when this ends, and also if the bridge dies."""
     with socket.socket(socket.AF_UNIX) as connection:
-        answer = _ask(connection, LeaseRequest(workspace=workspace.id, project=project.parts))
+        request = LeaseRequest(workspace=workspace.id, project=project.parts, view=view)
+        answer = _ask(connection, request)
         if isinstance(answer, Denial):
             raise unavailable(answer.problem)
         with project.folder() as folder:
             if os.fstat(folder).st_ino != answer.project_inode:
                 raise unavailable(f"the launcher sees another folder at {project.location}")
-        yield Leased(Slot(answer.slot), connection)
+        copy = COPIES / answer.copy_name if answer.copy_name else None
+        yield Leased(Slot(answer.slot), connection, answer.generation, copy)
 
 
 def is_launcher_up() -> bool:

@@ -11,7 +11,7 @@ from hitch.containers.layers import PROBE
 from hitch.containers.spec import MB
 from hitch.errors import HitchError
 from hitch.policy.load import builtin_policy
-from hitch.policy.schema import SandboxPolicy
+from hitch.policy.schema import SandboxPolicy, View
 from hitch.sandbox.output import Output
 from hitch.sandbox.requests import Request
 from hitch.sandbox.transaction import transact
@@ -44,19 +44,27 @@ class Check(Value):
 class Isolation(Value):
     ok: bool
     kind: Literal["container"] = "container"
-    view: str = "overlay"
+    view: View
     checks: tuple[Check, ...]
 
 
 def probe(limits: SandboxPolicy) -> Isolation:
+    """Of the first view that passes, or else of the first that was tried."""
+    first, *others = list(View) if limits.view == "auto" else [View(limits.view)]
+    if (found := _probe(limits, first)).ok:
+        return found
+    return next((other for view in others if (other := _probe(limits, view)).ok), found)
+
+
+def _probe(limits: SandboxPolicy, view: View) -> Isolation:
     try:
-        checks = tuple(_checks(_observe(limits), limits))
+        checks = tuple(_checks(_observe(limits, view), limits))
     except HitchError as error:
         checks = (Check(name="sandbox", ok=False, detail=error.message),)
-    return Isolation(ok=all(check.ok for check in checks), checks=checks)
+    return Isolation(ok=all(check.ok for check in checks), view=view, checks=checks)
 
 
-def _observe(limits: SandboxPolicy) -> dict[str, str]:
+def _observe(limits: SandboxPolicy, view: View) -> dict[str, str]:
     PROBE.mkdir(parents=True, exist_ok=True)
     for old in PROBE.iterdir():
         old.unlink()
@@ -66,7 +74,7 @@ def _observe(limits: SandboxPolicy) -> dict[str, str]:
     workspace, output = Workspace(Registration(root=str(PROBE)), policy, Host()), Output()
     with closing(workspace.root), tempfile.TemporaryDirectory() as state:
         request = Request(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
-        transact(Gate(Journal(Path(state))), request, output)
+        transact(Gate(Journal(Path(state))), request, output, view)
     lines = output.stdout.excerpt(16_000).text.splitlines()
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 

@@ -15,6 +15,7 @@ from hitch.containers.sandbox import VIEW
 from hitch.sandbox.disk import DiskWatch
 from hitch.sandbox.lease import Leased, unavailable
 from hitch.sandbox.output import Output, Stream
+from hitch.sandbox.requests import Request
 
 # How often the clock and the disk are looked at.
 TICK_SECONDS = 0.1
@@ -38,13 +39,14 @@ class Ending:
     limit: Limit | None = None
 
 
-def request_script(argv: Sequence[str], cwd: str) -> bytes:
+def request_script(preamble: str, argv: Sequence[str], cwd: str) -> bytes:
     """Every word is quoted, so the waiting shell interprets none of them."""
-    return os.fsencode(f"cd {shlex.quote(f'{VIEW}/{cwd}')} && exec {shlex.join(argv)}\n")
+    place = shlex.quote(f"{VIEW}/{cwd}")
+    return os.fsencode(f"{preamble}\ncd {place} && exec {shlex.join(argv)}\n")
 
 
 class Process:
-    def __init__(self, sandbox: Leased, output: Output, stdin: bytes) -> None:
+    def __init__(self, sandbox: Leased, request: Request, output: Output) -> None:
         self._sandbox = sandbox
         self._untrusted_status = Stream()
         self._sinks = {
@@ -52,14 +54,15 @@ class Process:
             "stderr": output.stderr,
             "status": self._untrusted_status,
         }
-        self._input = stdin
+        self._input = request.stdin.encode()
+        self._seconds = request.timeout_ms / 1000
         self._reading: dict[int, Stream] = {}
         self._poll = select.poll()
 
-    def run(self, script: bytes, seconds: float, disk: DiskWatch) -> Ending:
+    def run(self, script: bytes, disk: DiskWatch) -> Ending:
         with ExitStack() as self._descriptors, ExitStack() as self._stdin_open:
             self._start(script)
-            deadline, next_look = time.monotonic() + seconds, time.monotonic() + TICK_SECONDS
+            deadline, next_look = time.monotonic() + self._seconds, time.monotonic() + TICK_SECONDS
             while self._reading and self._pump(TICK_SECONDS):
                 if (now := time.monotonic()) < next_look:
                     continue

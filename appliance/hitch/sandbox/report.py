@@ -104,6 +104,10 @@ def _hints(request: Request, finished: Finished) -> Iterator[str]:
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
     if Reason.CONFLICT in finished.landing.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
+    if finished.is_output_lost:
+        yield "Build output outgrew sandbox.disk_mb or the disk, so the next build starts afresh."
+    if any("/.git/" in f"/{path}" for path in finished.landing.withheld):
+        yield "A command's repository is a stand-in, and changes to it are lost. Use git_commit."
     hidden = [path for path in finished.survey.denied if not f"/{path}".endswith("/.git")]
     if finished.ending.exit_code and hidden:
         yield f"Policy hides {len(hidden)} of this project's files from commands."

@@ -1,7 +1,7 @@
 """A command as it is asked for, and the refusals that need no sandbox."""
 
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
@@ -26,6 +26,9 @@ class Request:
     stdin: str = ""
     timeout_ms: int = 60_000
     keep_changes: bool = True
+    # A folder of permitted files to show in place of the project's, without its build output.
+    # Nothing that the command changes is kept.
+    tree: Path | None = None
 
     @property
     def project(self) -> WorkspacePath:

@@ -1,25 +1,34 @@
-"""One command from start to end: take a sandbox, hide, run, land."""
+"""One command from start to end: take a sandbox, show it the project, run, land."""
 
 import shlex
 import time
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 
+from hitch.containers.layers import Store
 from hitch.containers.spec import MB
-from hitch.sandbox import mask
+from hitch.policy.schema import Paths, View
 from hitch.sandbox.disk import DiskWatch
-from hitch.sandbox.effects import Effect, read_upper
+from hitch.sandbox.effects import Effect
+from hitch.sandbox.installed import Installed, installed
 from hitch.sandbox.landing import Landing, land
-from hitch.sandbox.lease import lease, unavailable
+from hitch.sandbox.lease import Leased, lease, unavailable
 from hitch.sandbox.output import Output
 from hitch.sandbox.process import Ending, Limit, Process, request_script
 from hitch.sandbox.requests import Request
 from hitch.sandbox.sorting import Reason
+from hitch.sandbox.views.artifacts import artifacts
+from hitch.sandbox.views.sifting import sifted
+from hitch.sandbox.views.view import OpenView, finds_other_spellings, opened
+from hitch.settings import Host, Registration
 from hitch.workspace.changes.changeset import File
 from hitch.workspace.changes.gate import Gate
+from hitch.workspace.git.standin import place_stand_in
 from hitch.workspace.paths import WorkspacePath
-from hitch.workspace.root import Root
+from hitch.workspace.registry import Workspace
 from hitch.workspace.survey import Survey, Surveyor
 
 
@@ -29,33 +38,86 @@ class Finished:
     duration_ms: int
     survey: Survey
     landing: Landing
+    # Build output had outgrown its limit, or the disk, and is gone.
+    is_output_lost: bool = False
 
 
-def transact(gate: Gate, request: Request, output: Output) -> Finished:
+def transact(gate: Gate, request: Request, output: Output, view: View) -> Finished:
     workspace, project = request.workspace, request.project
-    limits = workspace.policy.sandbox
-    cwd = "/".join(request.cwd.parts[len(project.parts) :])
+    if request.tree or finds_other_spellings(project):
+        view = View.COPY
     try:
-        with lease(workspace, project) as sandbox, closing(Root(str(sandbox.slot.upper))) as upper:
-            # After the wait for a sandbox, so that the mask is of this moment.
-            survey = _surveyor(project).survey(workspace.again(project))
-            mask.hide(sandbox.slot, survey)
-            started = time.monotonic()
-            ending = Process(sandbox, output, request.stdin.encode()).run(
-                request_script(request.argv, cwd),
-                request.timeout_ms / 1000,
-                DiskWatch(sandbox.slot.upper, limits.disk_mb),
-            )
-            duration_ms = round((time.monotonic() - started) * 1000)
-            untrusted = read_upper(upper)
-            sandbox.confirm()
-            if any(_size(effect) >= limits.file_mb * MB for effect in untrusted):
-                ending = replace(ending, limit=ending.limit or Limit.FILE)
-            summary = shlex.join(request.argv)[:200]
-            landing = land(gate, workspace, survey, untrusted, summary, _withhold(request, ending))
+        with lease(workspace, project, view) as sandbox:
+            dependencies = installed(Store(project.location), sandbox.generation)
+            with _shown(request, sandbox, dependencies) as (survey, shown):
+                started = time.monotonic()
+                ending = _run(request, sandbox, shown, dependencies, output)
+                duration_ms = round((time.monotonic() - started) * 1000)
+                finished = Finished(ending, duration_ms, survey, Landing())
+                if request.tree:
+                    return finished
+                untrusted = list(sifted(shown.effects(), dependencies.roots))
+                sandbox.confirm()
+                return _settle(gate, request, shown, untrusted, finished)
     except OSError as error:
         raise unavailable(f"{error.strerror or error}, and nothing was kept") from error
-    return Finished(ending, duration_ms, survey, landing)
+
+
+@contextmanager
+def _shown(
+    request: Request, sandbox: Leased, dependencies: Installed
+) -> Iterator[tuple[Survey, OpenView]]:
+    """After the wait for a sandbox, so that the view is of this moment."""
+    workspace, store = request.workspace, Store(request.project.location)
+    survey = _surveyor(request.project).survey(workspace.again(request.project))
+    place_stand_in(workspace, survey, store.git, sandbox.slot.top / ".git")
+    layers: list[Path] = [sandbox.slot.top, *dependencies.layers]
+    with ExitStack() as stack:
+        if request.tree:
+            # It holds only what the project's own rules permit.
+            policy = workspace.policy.model_copy(update={"paths": Paths()})
+            alone = Workspace(Registration(root=str(request.tree)), policy, Host())
+            stack.enter_context(closing(alone.root))
+            shown = stack.enter_context(opened(sandbox, Surveyor().survey(alone.top()), layers))
+        else:
+            with artifacts(store).held():
+                artifacts(store).reconcile(survey)
+                shown = stack.enter_context(opened(sandbox, survey, [*layers, store.output]))
+        yield survey, shown
+
+
+def _run(
+    request: Request, sandbox: Leased, shown: OpenView, dependencies: Installed, output: Output
+) -> Ending:
+    cwd = "/".join(request.cwd.parts[len(request.project.parts) :])
+    limit_mb = request.workspace.policy.sandbox.disk_mb
+    return Process(sandbox, request, output).run(
+        request_script(dependencies.preamble(cwd), request.argv, cwd),
+        DiskWatch(Path(shown.written.path), limit_mb, shown.bytes_before),
+    )
+
+
+def _settle(
+    gate: Gate, request: Request, shown: OpenView, untrusted: Sequence[Effect], finished: Finished
+) -> Finished:
+    limits, ending, survey = request.workspace.policy.sandbox, finished.ending, finished.survey
+    if any(_size(effect) >= limits.file_mb * MB for effect in untrusted):
+        ending = replace(ending, limit=ending.limit or Limit.FILE)
+    summary, withhold = shlex.join(request.argv)[:200], _withhold(request, ending)
+    landing = land(gate, request.workspace, survey, untrusted, summary, withhold)
+    is_lost = False
+    # Half-written output would pass for finished with a build tool that goes by times.
+    if untrusted and not withhold:
+        layer = artifacts(Store(request.project.location))
+        try:
+            layer.keep(survey, shown.written, untrusted, landing.output)
+            is_lost = layer.trim(limits.disk_mb)
+        except OSError:
+            # The changes have landed, so this is no failure of the command.
+            is_lost = True
+            with suppress(OSError):
+                layer.clear()
+    return replace(finished, ending=ending, landing=landing, is_output_lost=is_lost)
 
 
 @lru_cache(maxsize=8)

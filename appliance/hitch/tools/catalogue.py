@@ -3,16 +3,9 @@
 from hitch.tools import commands, git, orientation, patch, reading
 from hitch.tools.tool import Tool
 
-TOOLS: tuple[Tool, ...] = (
-    orientation.list_workspaces,
-    orientation.workspace_info,
-    reading.list_directory,
-    reading.read_file,
-    reading.read_files,
-    reading.search_workspace,
-    git.git_status,
-    git.git_diff,
-    git.git_log,
-    patch.apply_patch,
-    commands.run_command,
+TOOLS: tuple[Tool, ...] = tuple(
+    each
+    for family in (orientation, reading, git, patch, commands)
+    for each in vars(family).values()
+    if isinstance(each, Tool)
 )

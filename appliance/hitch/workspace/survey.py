@@ -1,6 +1,7 @@
 """What a project holds right now, and which of it a command must not see."""
 
 import errno
+import hashlib
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,7 @@ from hitch.workspace.root import Kind
 
 MAX_FOLDERS = 200_000
 # A folder changed again within one tick of its file system's clock would look unchanged.
-_SETTLED_NS = 2_000_000_000
+SETTLED_NS = 2_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,12 @@ class Survey:
     folders: dict[str, Mapping[str, Kind]] = field(default_factory=dict)
     denied: set[str] = field(default_factory=set)
     installed: set[str] = field(default_factory=set)
+    denials: set[str] = field(default_factory=set)
+
+    @property
+    def rules_digest(self) -> str:
+        """Changes with what policy and the narrowing files deny anywhere in the project."""
+        return hashlib.sha256(ascii(sorted(self.denials)).encode()).hexdigest()
 
     @property
     def hidden(self) -> set[str]:
@@ -90,6 +97,8 @@ class Surveyor:
                 survey.installed.add(path)
                 continue
             survey.folders[path] = listing.permitted
+            if listing.narrows or not path:
+                survey.denials.update(listing.rules.denials)
             if listing.denied:
                 survey.denied.update(listing.denied)
             for folder in listing.folders:
@@ -116,7 +125,7 @@ class Surveyor:
             parts = (*survey.project.parts, *filter(None, path.split("/")))
             if len(parts) >= MAX_DEPTH:
                 return None
-            is_settled = max(stamp[1:]) < survey.started_ns - _SETTLED_NS
+            is_settled = max(stamp[1:]) < survey.started_ns - SETTLED_NS
             with root.folder(parts) as folder:
                 return _list(folder, path, parts, rules, stamp if is_settled else None)
         except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -1,0 +1,1 @@
+"""What a command sees of its project, and what it leaves there."""

@@ -1,0 +1,44 @@
+"""Changing a tree in which a command has had its way: by descriptor, and through no symlink."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hitch.containers.scrap import scrap
+from hitch.workspace.root import FOLDER_FLAGS, look
+
+
+@contextmanager
+def entered(folder: int, name: str) -> Iterator[int]:
+    inner = os.open(name, FOLDER_FLAGS, dir_fd=folder)
+    try:
+        yield inner
+    finally:
+        os.close(inner)
+
+
+def remove(folder: int, name: str) -> None:
+    status = look(folder, name)
+    if status and stat.S_ISDIR(status.st_mode):
+        scrap(Path(f"/proc/{os.getpid()}/fd/{folder}", name))
+        if look(folder, name):
+            os.rmdir(name, dir_fd=folder)  # For the error that says why.
+    elif status:
+        os.unlink(name, dir_fd=folder)
+
+
+def make_folder(folder: int, name: str, mode: int) -> None:
+    """In place of anything else. One that is there keeps its entries."""
+    status = look(folder, name)
+    if not (status and stat.S_ISDIR(status.st_mode)):
+        remove(folder, name)
+        os.mkdir(name, dir_fd=folder)
+    mode = mode & 0o777 | 0o700
+    if not status or status.st_mode != stat.S_IFDIR | mode:
+        os.chmod(name, mode, dir_fd=folder, follow_symlinks=False)
+
+
+def is_whiteout(status: os.stat_result) -> bool:
+    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
