@@ -33,7 +33,7 @@ def named(name: str, workspaces: Sequence[Workspace]) -> Workspace:
     found = next((way for way in ways if way), [])
     if len(found) == 1:
         return found[0]
-    hint = "Give an id or a path from `hitch workspace list`."
+    hint = "Give a name, id or path from `hitch workspace list`."
     if found:
         raise HitchError(Code.AMBIGUOUS_WORKSPACE, f"Several workspaces are called {name}.", hint)
     raise HitchError(Code.UNKNOWN_WORKSPACE, f"{name} is not a registered workspace.", hint)

@@ -23,7 +23,8 @@ def resolved(folder: str) -> str:
     root = os.path.realpath(os.path.expanduser(folder))
     # An empty name is an unset variable in a script, not a wish to share the current folder.
     if not folder or not os.path.isdir(root):
-        raise _refusal(folder or '""', "it is not a folder")
+        problem = "it is not a folder" if os.path.exists(root) else "it does not exist"
+        raise _refusal(folder or '""', problem)
     if root.encode(errors="replace").decode() != root:
         raise _refusal(root, "its path is not UTF-8", "Rename it.")
     return root

@@ -18,7 +18,7 @@ def invalid(file: str, line: int | None, problem: str) -> HitchError:
     return HitchError(
         Code.POLICY_INVALID,
         f"{place}: {problem.rstrip('.')}" + ("" if problem.endswith("?") else "."),
-        "The owner has to correct that file. What it governs is closed until then.",
+        "The owner has to correct that file. hitch never acts on a part of it.",
     )
 
 

@@ -26,7 +26,7 @@ def ambiguous(what: str, file: Lines, found: Sequence[int]) -> HitchError:
     count = len(found) if len(found) <= MAX_LISTED else f"more than {MAX_LISTED}"
     matches = (
         f"At line {line + 1}:\n{_excerpt(file, line - 1, 3, columns=80)}"
-        for line in found[:MAX_LISTED]
+        for line in dict.fromkeys(found[:MAX_LISTED])
     )
     message = f"{what} matches in {count} places.\n" + "\n".join(matches)
     return refusal(message, "Include more of the lines around the one that you mean.")
