@@ -55,16 +55,26 @@ class Leased:
 @contextmanager
 def lease(workspace: Workspace, project: WorkspacePath, view: View) -> Iterator[Leased]:
     """The sandbox is removed when this ends, and also if the bridge dies."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        request = LeaseRequest(workspace=workspace.id, project=project.parts, view=view)
-        answer = _ask(connection, request)
-        if isinstance(answer, Denial):
-            raise unavailable(answer.problem)
-        with project.folder() as folder:
-            if os.fstat(folder).st_ino != answer.project_inode:
-                raise unavailable(f"the launcher sees another folder at {project.location}")
-        copy = COPIES / answer.copy_name if answer.copy_name else None
-        yield Leased(Slot(answer.slot), connection, answer.generation, copy)
+    # An engine that mounts overlays may still refuse one on this project's file system.
+    views = dict.fromkeys([view, View.COPY] if workspace.policy.sandbox.view == "auto" else [view])
+    problems = []
+    for each in views:
+        with socket.socket(socket.AF_UNIX) as connection:
+            request = LeaseRequest(workspace=workspace.id, project=project.parts, view=each)
+            answer = _ask(connection, request)
+            if isinstance(answer, Lease):
+                yield _leased(answer, project, connection)
+                return
+            problems.append(answer.problem)
+    raise unavailable(problems[0])
+
+
+def _leased(answer: Lease, project: WorkspacePath, connection: socket.socket) -> Leased:
+    with project.folder() as folder:
+        if os.fstat(folder).st_ino != answer.project_inode:
+            raise unavailable(f"the launcher sees another folder at {project.location}")
+    copy = COPIES / answer.copy_name if answer.copy_name else None
+    return Leased(Slot(answer.slot), connection, answer.generation, copy)
 
 
 def is_launcher_up() -> bool:

@@ -57,8 +57,9 @@ def probe(limits: SandboxPolicy) -> Isolation:
 
 
 def _probe(limits: SandboxPolicy, view: View) -> Isolation:
+    only = limits.model_copy(update={"view": view.value})
     try:
-        checks = tuple(_checks(_observe(limits, view), limits))
+        checks = tuple(_checks(_observe(only, view), limits))
     except HitchError as error:
         checks = (Check(name="sandbox", ok=False, detail=error.message),)
     return Isolation(ok=all(check.ok for check in checks), view=view, checks=checks)

@@ -1,8 +1,17 @@
 """Editing files."""
 
+from itertools import accumulate
+
+from pydantic import Field
+
+from hitch import replies
 from hitch.policy.schema import Tier
 from hitch.scopes import Scope
 from hitch.tools.tool import Arguments, Call, tool
+from hitch.values import Value
+from hitch.workspace.changes.changeset import Waiver
+from hitch.workspace.changes.history import Changed, changed
+from hitch.workspace.changes.undo import undo
 from hitch.workspace.patch.apply import apply
 from hitch.workspace.patch.report import Result
 from hitch.workspace.patch.request import Edit, Request
@@ -12,6 +21,18 @@ class PatchArguments(Arguments):
     edits: tuple[Edit, ...] = ()
     patch: str = ""
     dry_run: bool = False
+
+
+class UndoArguments(Arguments):
+    change_id: str = Field(max_length=64)
+
+
+class Undone(Value):
+    undone: str
+    # Of the undo itself. None when the files were already as before.
+    change_id: str | None
+    changes: list[Changed]
+    total_changes: int
 
 
 @tool("Apply a patch", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -24,3 +45,22 @@ def apply_patch(call: Call, arguments: PatchArguments) -> Result:
     """
     request = Request(edits=arguments.edits, patch=arguments.patch, dry_run=arguments.dry_run)
     return apply(call.workspace, call.services.gate, request)
+
+
+@tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)
+def undo_change(call: Call, arguments: UndoArguments) -> Undone:
+    """Take back a patch, a command's changes or an undo, by its changeId. If one of its files has
+    changed since, nothing is touched."""
+    record = undo(call.services.gate, call.workspace, arguments.change_id, Waiver.NONE)
+    changes = changed(record.steps if record else ())
+    return Undone(
+        undone=arguments.change_id,
+        change_id=record.id if record else None,
+        changes=_fitting(changes),
+        total_changes=len(changes),
+    )
+
+
+def _fitting(changes: list[Changed]) -> list[Changed]:
+    spent = accumulate(replies.cost(change.path) + 30 for change in changes)
+    return changes[: sum(total <= replies.CONTENT_CHARS // 4 for total in spent)]

@@ -80,5 +80,6 @@ def _outside(text: str) -> NoReturn:
     raise HitchError(
         Code.PATH_OUTSIDE_WORKSPACE,
         f"{text} leads out of the workspace.",
-        "Give a path relative to the workspace's root. list_workspaces shows the roots.",
+        "Give a path relative to the workspace's root. list_workspaces shows the roots. "
+        "In a command's output, /workspace stands for its project.",
     )

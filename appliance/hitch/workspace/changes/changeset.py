@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import BinaryIO, Self
 
 from hitch.workspace.paths import WorkspacePath
@@ -25,6 +26,8 @@ class File:
 @dataclass(frozen=True)
 class Link:
     target: str
+    # It is the owner's own, coming back to its place, so it may lead anywhere.
+    is_restored: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,16 @@ class Folder:
 
 
 Content = File | Link | Folder
+
+
+class Waiver(Flag):
+    """Checks that only the owner's own act sets aside. None lifts a denial."""
+
+    NONE = 0
+    TIER = auto()
+    PROTECTION = auto()
+    INSTALLED = auto()
+    ALL = TIER | PROTECTION | INSTALLED
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class Change:
     after: Content | None
     # Of the file that this change was worked out from. Any other content is a conflict.
     basis_sha256: str | None = None
+    waived: Waiver = Waiver.NONE
 
     @property
     def kind(self) -> Kind:

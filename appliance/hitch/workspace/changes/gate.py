@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from hitch.errors import Code, HitchError
 from hitch.workspace.changes.changeset import Change, Content, File, Folder, Link
-from hitch.workspace.changes.journal import Journal, Record
+from hitch.workspace.changes.journal import Journal, Receipt, Record
 from hitch.workspace.changes.review import review
 from hitch.workspace.changes.steps import MISSING, State, Step, Writer, open_content, state_at
 from hitch.workspace.registry import Workspace
@@ -48,13 +48,15 @@ class Gate:
         changes: Sequence[Change],
         summary: str,
         undoes: str | None = None,
+        receipt: Receipt | None = None,
     ) -> Record | None:
         """None when the workspace is already as `changes` would leave it."""
         with self._lock:
             self.recover(workspace)
             passed = self.check(workspace, changes)
             try:
-                return self._land(workspace, passed, summary, undoes)
+                record = Record(self.journal.reserve(), workspace.id, summary, (), undoes)
+                return self._land(workspace, passed, replace(record, receipt=receipt))
             except (OSError, sqlite3.Error) as error:
                 self.recover(workspace)
                 raise _failed("Nothing was changed", error) from error
@@ -73,14 +75,14 @@ class Gate:
                 raise _failed("An interrupted change is not yet taken back", error) from error
 
     def _land(
-        self, workspace: Workspace, changes: Sequence[Change], summary: str, undoes: str | None
+        self, workspace: Workspace, changes: Sequence[Change], record: Record
     ) -> Record | None:
-        change_id = self.journal.reserve()
+        change_id = record.id
         steps = [self._step(change_id, change) for change in changes]
         steps = [step for step in steps if step.before != step.after]
         if not steps:
             return None
-        record = Record(change_id, workspace.id, summary, steps, undoes)
+        record = replace(record, steps=steps)
         self.journal.begin(record)
         self._writer(workspace, change_id).carry_out(steps)
         self.journal.finish(change_id)

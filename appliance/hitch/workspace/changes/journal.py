@@ -7,8 +7,8 @@ import secrets
 import shutil
 import sqlite3
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,11 +29,21 @@ _FORMATS = [
         created_at REAL NOT NULL,
         landed INTEGER NOT NULL DEFAULT 0,
         undoes TEXT,
+        request TEXT,
+        reply TEXT,
         bytes INTEGER NOT NULL,
         steps TEXT NOT NULL
     )
     """
 ]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """By which a repeated call is known, and answered as the first one was."""
+
+    request_sha256: str
+    reply: str
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Record:
     steps: Sequence[Step]
     undoes: str | None = None
     created_at: float = 0
+    receipt: Receipt | None = None
 
 
 class Journal:
@@ -76,10 +87,12 @@ class Journal:
     def begin(self, record: Record) -> None:
         size = sum(file.stat().st_size for file in self.contents(record.id).iterdir())
         self._database.rows(
-            "INSERT INTO changesets (id, workspace, summary, created_at, undoes, bytes, steps)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO changesets"
+            " (id, workspace, summary, created_at, undoes, bytes, steps, request, reply)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(record.id, record.workspace, record.summary, time.time(), record.undoes, size),
             json.dumps([asdict(step) for step in record.steps]),
+            *(astuple(record.receipt) if record.receipt else (None, None)),
         )
 
     def finish(self, change_id: str) -> None:
@@ -92,6 +105,30 @@ class Journal:
     def unfinished(self, workspace: str) -> list[Record]:
         query = "SELECT * FROM changesets WHERE workspace = ? AND NOT landed ORDER BY number DESC"
         return [_record(row) for row in self._database.rows(query, workspace)]
+
+    def find(self, change_id: str) -> Record | None:
+        rows = self._database.rows("SELECT * FROM changesets WHERE id = ? AND landed", change_id)
+        return _record(rows[0]) if rows else None
+
+    def latest(self, workspaces: Container[str]) -> Iterator[Record]:
+        """The newest first. Each is read only when it is reached."""
+        for row in self._database.rows("SELECT id, workspace FROM changesets ORDER BY number DESC"):
+            if row["workspace"] in workspaces and (record := self.find(row["id"])):
+                yield record
+
+    def answered(self, workspace: str, request_sha256: str) -> Record | None:
+        query = "SELECT id FROM changesets WHERE workspace = ? AND request = ? ORDER BY number DESC"
+        rows = self._database.rows(query, workspace, request_sha256)
+        return self.find(rows[0]["id"]) if rows else None
+
+    def undone(self) -> dict[str, str]:
+        """Each changeset that stands undone, with the one that did it. An undo can be undone."""
+        query = "SELECT id, undoes FROM changesets WHERE undoes NOT NULL AND landed"
+        found: dict[str, str] = {}
+        for row in self._database.rows(f"{query} ORDER BY number DESC"):
+            if row["id"] not in found:
+                found.setdefault(row["undoes"], row["id"])
+        return found
 
     def trim(self) -> None:
         """Drop the oldest changesets, and the contents of any that never began."""
@@ -110,9 +147,9 @@ def _record(row: sqlite3.Row) -> Record:
         Step(tuple(step["parts"]), _state(step["before"]), _state(step["after"]))
         for step in json.loads(row["steps"])
     ]
-    return Record(
-        row["id"], row["workspace"], row["summary"], steps, row["undoes"], row["created_at"]
-    )
+    receipt = Receipt(row["request"], row["reply"]) if row["request"] else None
+    facts = (row["undoes"], row["created_at"], receipt)
+    return Record(row["id"], row["workspace"], row["summary"], steps, *facts)
 
 
 def _state(stored: dict[str, Any]) -> State:

@@ -9,7 +9,7 @@ from hitch.errors import Code, HitchError
 from hitch.policy.patterns import fold
 from hitch.policy.rules import GIT_FOLDER_MARKS, is_git_folder
 from hitch.policy.schema import Tier
-from hitch.workspace.changes.changeset import Change, Folder, Link
+from hitch.workspace.changes.changeset import Change, Folder, Link, Waiver
 from hitch.workspace.changes.protection import Protection
 from hitch.workspace.paths import WorkspacePath, denied, is_denied
 from hitch.workspace.projects import installed_folder, project_of
@@ -70,21 +70,23 @@ class _Review:
         for folder in reversed(list(_parent(change.path).lineage()) if change.after else []):
             kind = self._passed[folder].kind if folder in self._passed else folder.kind
             if kind is Kind.MISSING:
-                yield Change(folder, Folder())
+                yield Change(folder, Folder(), waived=change.waived)
             elif kind is not Kind.DIR:
                 raise HitchError(Code.NOT_A_DIRECTORY, f"{folder} is not a folder.", _ELSEWHERE)
 
     def _check(self, change: Change) -> None:
         path, after = change.path, change.after
         kind = change.kind if after else path.kind
-        path.require(Tier.WRITE)
+        if Waiver.TIER not in change.waived:
+            path.require(Tier.WRITE)
         # It was judged as what it is. It must also pass as what it becomes.
         if is_denied(_parent(path).rules, str(path), kind):
             raise denied(str(path))
-        if self._protection.covers(path, kind):
+        if Waiver.PROTECTION not in change.waived and self._protection.covers(path, kind):
             message = f"{path} is protected: programs on the owner's machine obey it unasked."
             raise HitchError(Code.PROTECTED_PATH, message, _SUGGEST)
-        if installed := installed_folder(replace(path, kind=kind)):
+        installed = installed_folder(replace(path, kind=kind))
+        if installed and Waiver.INSTALLED not in change.waived:
             message = f"{installed} holds the host's installed dependencies, and is not writable."
             raise HitchError(Code.PROTECTED_PATH, message, "Change the project's manifest instead.")
         if path.kind is Kind.SPECIAL or (path.kind is Kind.DIR and self._entries(path)):
@@ -93,7 +95,7 @@ class _Review:
         if after and self._completes_repository(path):
             message = f"{path} would make its folder a git repository, whose config git obeys."
             raise HitchError(Code.ACCESS_DENIED_SENSITIVE_FILE, message, _ELSEWHERE)
-        if isinstance(after, Link):
+        if isinstance(after, Link) and not after.is_restored:
             self._check_link(path, after.target)
 
     def _check_link(self, path: WorkspacePath, target: str) -> None:

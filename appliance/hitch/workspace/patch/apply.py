@@ -1,10 +1,13 @@
 """A patch from end to end: parse it, work it out in memory, and hand it to the gate."""
 
+import json
 from collections.abc import Sequence
 
 from hitch import replies
 from hitch.errors import HitchError
 from hitch.workspace.changes.gate import Gate
+from hitch.workspace.changes.journal import Receipt
+from hitch.workspace.patch import repeats
 from hitch.workspace.patch.planning import Draft, Plan
 from hitch.workspace.patch.report import Result, report
 from hitch.workspace.patch.request import Part, Request, parts_of
@@ -12,6 +15,10 @@ from hitch.workspace.registry import Workspace
 
 _LABEL_CHARS = 300
 _MESSAGE_CHARS = 7000
+_REPEATED = (
+    "This very patch was applied a moment ago, and was not applied again. To make the same change "
+    "twice, send it with other context."
+)
 
 
 def apply(workspace: Workspace, gate: Gate, request: Request) -> Result:
@@ -19,6 +26,10 @@ def apply(workspace: Workspace, gate: Gate, request: Request) -> Result:
     with gate.exclusive():
         # The patch must not be worked out from half of an interrupted change.
         gate.recover(workspace)
+        first = None if request.dry_run else repeats.original(workspace, gate.journal, request)
+        if first and first.receipt:
+            told = Result.model_validate(json.loads(first.receipt.reply))
+            return told.model_copy(update={"change_id": first.id, "note": _REPEATED})
         drafts = _planned(workspace, parts)
         changes = [draft.change for draft in drafts]
         # Made first, so that no failure can come after the files have changed.
@@ -26,7 +37,10 @@ def apply(workspace: Workspace, gate: Gate, request: Request) -> Result:
         if request.dry_run:
             gate.check(workspace, changes)
             return result
-        record = gate.apply(workspace, changes, _summary(drafts)) if drafts else None
+        if not drafts:
+            return result
+        receipt = Receipt(repeats.request_sha256(request), json.dumps(result.model_dump()))
+        record = gate.apply(workspace, changes, _summary(drafts), receipt=receipt)
     return result.model_copy(update={"change_id": record.id if record else None})
 
 

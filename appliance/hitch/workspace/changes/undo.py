@@ -1,0 +1,95 @@
+"""Taking a changeset back, as one more changeset."""
+
+import os
+from pathlib import Path
+
+from hitch.errors import Code, HitchError
+from hitch.workspace.changes.changeset import Change, Content, File, Folder, Link, Waiver
+from hitch.workspace.changes.gate import Gate
+from hitch.workspace.changes.journal import KEPT_BYTES, KEPT_CHANGESETS, Journal, Record
+from hitch.workspace.changes.steps import State, Step, state_at
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import Kind
+
+_NAMED = 10
+
+
+def undo(gate: Gate, workspace: Workspace, change_id: str, waived: Waiver) -> Record | None:
+    """Gives the changeset that undid it, which is an earlier one when the call is a repeat."""
+    with gate.exclusive():
+        gate.recover(workspace)
+        record = gate.journal.find(change_id)
+        if record is None or record.workspace != workspace.id:
+            raise unknown(change_id)
+        top = workspace.top()
+        # Policy first: a conflict would tell of the content of a file that is denied by now.
+        paths = [_checked(top, step) for step in record.steps]
+        if earlier := gate.journal.undone().get(change_id):
+            return gate.journal.find(earlier)
+        _require_unchanged(workspace, record)
+        contents = gate.journal.contents(change_id)
+        changes = [
+            Change(path, _content(contents, step.before), step.after.sha256 or None, waived)
+            for path, step in zip(paths, record.steps, strict=True)
+        ]
+        return gate.apply(workspace, changes, f"Undo: {record.summary}"[:200], undoes=change_id)
+
+
+def last_standing(journal: Journal, workspaces: set[str]) -> Record:
+    """Never an undo, so that one undo after another goes further back."""
+    undone = journal.undone()
+    for record in journal.latest(workspaces):
+        if record.id not in undone and not record.undoes:
+            return record
+    raise HitchError(Code.NOT_FOUND, "There is no change to undo.", "See `hitch changes`.")
+
+
+def unknown(change_id: str) -> HitchError:
+    return HitchError(
+        Code.NOT_FOUND,
+        f"No change {change_id!r} is on record here.",
+        f"Give a changeId, and its workspace. The last {KEPT_CHANGESETS} changes are kept, "
+        f"up to {KEPT_BYTES // 1024**3} GiB.",
+    )
+
+
+def _checked(top: WorkspacePath, step: Step) -> WorkspacePath:
+    return top.descend(step.path + "/" * (Kind.DIR in (step.before.kind, step.after.kind)))
+
+
+def _require_unchanged(workspace: Workspace, record: Record) -> None:
+    own = {step.parts for step in record.steps}
+    edited = [step.path for step in record.steps if not _stands(workspace, step, own)]
+    if edited:
+        more = f" and {len(edited) - _NAMED} more" if len(edited) > _NAMED else ""
+        raise HitchError(
+            Code.CONFLICT,
+            f"Changed since {record.id}: {', '.join(edited[:_NAMED])}{more}. Nothing was touched.",
+            "Undo the later changes first, or edit the files back.",
+        )
+
+
+def _stands(workspace: Workspace, step: Step, own: set[tuple[str, ...]]) -> bool:
+    now = state_at(workspace.root, step.parts)
+    if step.after.kind is not Kind.DIR or now.kind is not Kind.DIR:
+        return now == step.after
+    if step.before.kind is Kind.MISSING:
+        return True  # With someone else's files in it, the folder simply stays.
+    with workspace.root.folder(step.parts) as folder:
+        return all((*step.parts, name) in own for name in os.listdir(folder))
+
+
+def _content(contents: Path, state: State) -> Content | None:
+    """A file comes back with the time of now, so that a build tool sees it change."""
+    kept = contents / state.sha256
+    try:
+        match state.kind:
+            case Kind.FILE:
+                return File(lambda: kept.open("rb"), kept.stat().st_size, state.mode)
+            case Kind.LINK:
+                return Link(os.fsdecode(kept.read_bytes()), is_restored=True)
+    except OSError as error:
+        message = "The journal has lost a file of that change. Nothing was touched."
+        raise HitchError(Code.STATE_UNREADABLE, message, "Restore it from git.") from error
+    return Folder(state.mode) if state.kind is Kind.DIR else None

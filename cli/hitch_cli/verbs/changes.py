@@ -1,0 +1,97 @@
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlencode
+
+from typer import Argument, Option
+
+from hitch_cli.terminal import answer
+from hitch_cli.verbs import Json
+
+if TYPE_CHECKING:
+    from hitch_cli.instance import Instance
+
+ChangeId = Annotated[str | None, Argument(metavar="[ID]", show_default=False)]
+Workspace = Annotated[
+    str | None,
+    Option(
+        "--workspace",
+        "-w",
+        metavar="W",
+        help="A name, id or folder. Default: the one here, else all.",
+    ),
+]
+
+
+def changes(
+    change_id: ChangeId = None,
+    workspace: Workspace = None,
+    limit: Annotated[int, Option("--limit", "-n", min=1, max=500, help="How many.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List what patches and commands wrote, newest first, or show one change as a diff.
+
+    \b
+    Examples:
+      hitch changes
+      hitch changes chg_5c1e09a7b3d2
+    """
+    from hitch_cli.stack import Stack
+
+    stack = Stack.current()
+    if change_id is not None:
+        change = stack.owner()._call("GET", f"change?{urlencode({'change_id': change_id})}")
+        answer(as_json, change, _line(change), *change["diff"])
+        return
+    query = urlencode({"limit": limit, **_chosen(stack.instance, workspace)})
+    listed = stack.owner()._call("GET", f"changes?{query}")
+    answer(as_json, listed, *([*map(_line, listed["changesets"])] or ["Nothing has been changed."]))
+
+
+def undo(change_id: ChangeId = None, workspace: Workspace = None, as_json: Json = False) -> None:
+    """Take back a change: by default the last one that still stands.
+
+    If one of its files has changed since, nothing is touched.
+
+    \b
+    Examples:
+      hitch undo
+      hitch undo chg_5c1e09a7b3d2
+    """
+    import json
+
+    from hitch_cli.stack import Stack
+
+    stack = Stack.current()
+    asked = {"changeId": change_id, **_chosen(stack.instance, workspace)}
+    done = stack.owner()._call("POST", "undo", json.dumps(asked))
+    if done["alreadyUndone"]:
+        answer(as_json, done, f"{done['undone']} was undone already, by {done['changeId']}.")
+    else:
+        answer(as_json, done, f"Undid {done['undone']}: {done['summary']}", *written(done))
+
+
+def written(result: dict[str, Any]) -> Iterator[str]:
+    for change in result["changes"]:
+        yield f"  {change['action']} {change['path']}"
+    if more := result["totalChanges"] - len(result["changes"]):
+        yield f"  and {more} more"
+
+
+def _chosen(instance: "Instance", name: str | None) -> dict[str, str]:
+    from hitch_cli import registry, roots
+
+    if name is not None:
+        return {"workspace": registry.named(name, registry.entries(instance)).root_path}
+    root = roots.around(os.getcwd(), instance.config().roots)
+    return {"workspace": root} if root else {}
+
+
+def _line(change: dict[str, Any]) -> str:
+    when = time.strftime("%b %d %H:%M", time.localtime(change["createdAt"] / 1000))
+    count = change["totalChanges"]
+    state = f"{count} path{'s' * (count != 1)}" + (", undone" if change["undoneBy"] else "")
+    return (
+        f"{change['changeId']}  {when}  {change['workspaceName']}  ({state})  {change['summary']}"
+    )
