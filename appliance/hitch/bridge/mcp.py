@@ -40,7 +40,10 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         if call.name not in BY_NAME:
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name[:128]}")
         tool = BY_NAME[call.name]
-        return _result(await dispatch(services, caller_of(context), tool, call.arguments or {}))
+        outcome = await dispatch(services, caller_of(context), tool, call.arguments or {})
+        if outcome.on_delivery and not await _has_left(context):
+            await asyncio.to_thread(outcome.on_delivery)
+        return _result(outcome)
 
     return Server(
         "hitch",
@@ -52,6 +55,11 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
             described[name].input_schema if name in described else None
         ),
     )
+
+
+async def _has_left(context: Context) -> bool:
+    """A client that timed out has closed its connection."""
+    return context.request is not None and bool(await context.request.is_disconnected())
 
 
 def _described(tool: Tool) -> types.Tool:

@@ -51,4 +51,4 @@ def public_app(services: Services, authority: Authority, addresses: Addresses) -
 def _caller(context: Context) -> Caller:
     assert context.request is not None
     access = context.request.scope["hitch.access"]
-    return Caller(access.client_id, access.scopes)
+    return Caller(access.client_id, access.scopes, is_remote=True)

@@ -1,32 +1,42 @@
-"""The queue in front of the sandboxes."""
+"""The way to the sandboxes: a request goes in, and a job comes out."""
 
+import logging
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from hitch.containers.layers import SCRATCH
 from hitch.containers.scrap import scrap
-from hitch.errors import Code, HitchError
+from hitch.errors import HitchError
 from hitch.policy.schema import SandboxPolicy, Tier
+from hitch.sandbox.controls import Controls
+from hitch.sandbox.jobs.course import Sequel, begun, ended
+from hitch.sandbox.jobs.job import Job
+from hitch.sandbox.jobs.jobs import Jobs
+from hitch.sandbox.jobs.joining import can_join
+from hitch.sandbox.jobs.turns import Turns
 from hitch.sandbox.lease import is_launcher_up, lease, unavailable
 from hitch.sandbox.output import Output
 from hitch.sandbox.probe import Isolation, probe
-from hitch.sandbox.report import Report, report
 from hitch.sandbox.requests import Request, is_home
-from hitch.sandbox.transaction import transact
+from hitch.sandbox.transaction import Finished, transact
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.registry import Workspace
 
 LAUNCHER_START_SECONDS = 30
 
+log = logging.getLogger("hitch.jobs")
+
 
 class Commands:
-    def __init__(self, gate: Gate, limits: SandboxPolicy) -> None:
+    def __init__(self, gate: Gate, jobs: Jobs, limits: SandboxPolicy) -> None:
         self._gate = gate
         self._limits = limits
-        self._workers = ThreadPoolExecutor(limits.running)
-        self._places = threading.Semaphore(limits.running + limits.queued)
+        self._jobs = jobs
+        self._turns = Turns(limits)
+        self._admitting = threading.Lock()
         self._probing = threading.Lock()
         self._isolation: Isolation | None = None
 
@@ -52,20 +62,67 @@ class Commands:
                 with lease(workspace, top, self.isolation().view):
                     pass
 
-    def submit(self, request: Request) -> Future[Report]:
-        request.check()
-        if not self._places.acquire(blocking=False):
-            message = f"{self._limits.running} commands are running and the queue is full."
-            raise HitchError(Code.BUSY, message, "Wait for one to finish, then try again.")
-        return self._workers.submit(self._run, request)
-
-    def _run(self, request: Request) -> Report:
+    def submit(
+        self,
+        request: Request,
+        sequel: Sequel | None = None,
+        cleanup: Callable[[], object] = lambda: None,
+    ) -> Job:
+        """`sequel` runs unless the sandbox fails. `cleanup` runs once, last, whatever happens:
+        also when the request is refused here."""
         try:
-            if failed := [check.detail for check in self.isolation().checks if not check.ok]:
-                raise unavailable(failed[0].removeprefix("No sandbox: "))
-            output = Output()
-            return report(
-                request, output, transact(self._gate, request, output, self.isolation().view)
-            )
-        finally:
-            self._places.release()
+            request.check()
+            with self._admitting:
+                return self._admit(request, None, sequel, cleanup)
+        except BaseException:
+            cleanup()
+            raise
+
+    def submit_once(
+        self, request: Request, call: str, all_workspaces: Iterable[Workspace]
+    ) -> tuple[Job, bool]:
+        """The job for the call with this digest, and whether it was there already."""
+        request.check()
+        with self._admitting:
+            if original := self._jobs.awaited(call):
+                if can_join(original, request.workspace, all_workspaces, self._gate.journal):
+                    return original, True
+                self._jobs.release(original)
+            return self._admit(request, call), False
+
+    def stop(self, job: Job) -> None:
+        job.controls.stop()
+        if work := self._turns.withdraw(job.id):
+            work()
+
+    def _admit(
+        self,
+        request: Request,
+        call: str | None,
+        sequel: Sequel | None = None,
+        cleanup: Callable[[], object] = lambda: None,
+    ) -> Job:
+        self._turns.require_room()
+        job = Job(begun(request), Output(), Controls(request.stdin, request.interactive), call)
+        self._jobs.begin(job)
+        self._turns.enter(job.id, partial(self._work, job, request, sequel, cleanup))
+        return job
+
+    def _work(
+        self, job: Job, request: Request, sequel: Sequel | None, cleanup: Callable[[], object]
+    ) -> None:
+        job.is_queued = False
+        execution = ended(job, request, partial(self._transact, job, request), sequel)
+        try:
+            cleanup()
+        except Exception:
+            log.exception("%s was not cleaned up", job.id)
+        # Before the reply, or the caller's next command could find its own place still taken.
+        self._turns.leave(job.id)
+        self._jobs.end(job, execution)
+
+    def _transact(self, job: Job, request: Request) -> Finished:
+        isolation = self.isolation()
+        if failed := [check.detail for check in isolation.checks if not check.ok]:
+            raise unavailable(failed[0].removeprefix("No sandbox: "))
+        return transact(self._gate, request, job.output, job.controls, isolation.view)

@@ -1,8 +1,11 @@
 """A command's output, in bounded memory."""
 
+import threading
+import time
 from dataclasses import dataclass
 
 from hitch import replies
+from hitch.sandbox.transcript import Source, Transcript
 
 _KEPT_BYTES = 32 * 1024
 
@@ -36,9 +39,24 @@ class Stream:
 
 
 class Output:
-    def __init__(self) -> None:
+    """Whoever reads it while the command runs holds `lock`."""
+
+    def __init__(self, transcript: Transcript | None = None) -> None:
+        self.lock = threading.Lock()
         self.stdout = Stream()
         self.stderr = Stream()
+        self.transcript = transcript or Transcript()
+        self.written_at = 0.0
+
+    def add(self, source: Source, data: bytes) -> None:
+        with self.lock:
+            (self.stdout if source is Source.STDOUT else self.stderr).add(data)
+            self.transcript.add(source, data)
+            self.written_at = time.monotonic()
+
+    def close(self) -> None:
+        with self.lock:
+            self.transcript.close()
 
     def excerpts(self, budget: int) -> tuple[Excerpt, Excerpt]:
         """Each stream has half of the budget, and whatever the other does not need."""

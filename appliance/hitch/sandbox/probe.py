@@ -12,6 +12,7 @@ from hitch.containers.spec import MB
 from hitch.errors import HitchError
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy, View
+from hitch.sandbox.controls import Controls
 from hitch.sandbox.output import Output
 from hitch.sandbox.requests import Request
 from hitch.sandbox.transaction import transact
@@ -75,7 +76,7 @@ def _observe(limits: SandboxPolicy, view: View) -> dict[str, str]:
     workspace, output = Workspace(Registration(root=str(PROBE)), policy, Host()), Output()
     with closing(workspace.root), tempfile.TemporaryDirectory() as state:
         request = Request(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
-        transact(Gate(Journal(Path(state))), request, output, view)
+        transact(Gate(Journal(Path(state))), request, output, Controls(), view)
     lines = output.stdout.excerpt(16_000).text.splitlines()
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 

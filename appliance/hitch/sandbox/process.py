@@ -6,18 +6,21 @@ import select
 import shlex
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 from hitch.containers.sandbox import VIEW
+from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
 from hitch.sandbox.lease import Leased, unavailable
 from hitch.sandbox.output import Output, Stream
 from hitch.sandbox.requests import Request
+from hitch.sandbox.transcript import Source
 
-# How often the clock and the disk are looked at.
+# How often the clock, the disk and the controls are looked at.
 TICK_SECONDS = 0.1
 _BLOCK = 256 * 1024
 
@@ -38,6 +41,10 @@ class Ending:
     exit_code: int | None
     limit: Limit | None = None
 
+    @property
+    def is_stopped(self) -> bool:
+        return self.exit_code is None and self.limit is None
+
 
 def request_script(preamble: str, argv: Sequence[str], cwd: str) -> bytes:
     """Every word is quoted, so the waiting shell interprets none of them."""
@@ -46,17 +53,19 @@ def request_script(preamble: str, argv: Sequence[str], cwd: str) -> bytes:
 
 
 class Process:
-    def __init__(self, sandbox: Leased, request: Request, output: Output) -> None:
+    def __init__(
+        self, sandbox: Leased, request: Request, output: Output, controls: Controls
+    ) -> None:
         self._sandbox = sandbox
+        self._controls = controls
         self._untrusted_status = Stream()
-        self._sinks = {
-            "stdout": output.stdout,
-            "stderr": output.stderr,
-            "status": self._untrusted_status,
+        self._sinks: dict[str, Callable[[bytes], None]] = {
+            "stdout": partial(output.add, Source.STDOUT),
+            "stderr": partial(output.add, Source.STDERR),
+            "status": self._untrusted_status.add,
         }
-        self._input = request.stdin.encode()
         self._seconds = request.timeout_ms / 1000
-        self._reading: dict[int, Stream] = {}
+        self._reading: dict[int, Callable[[bytes], None]] = {}
         self._poll = select.poll()
 
     def run(self, script: bytes, disk: DiskWatch) -> Ending:
@@ -68,13 +77,21 @@ class Process:
                     continue
                 next_look = now + TICK_SECONDS
                 self._sandbox.confirm()
+                if self._controls.is_stopped:
+                    return self._kill(None)
                 if now >= deadline:
                     return self._kill(Limit.TIME)
                 if disk.is_exceeded():
                     return self._kill(Limit.DISK)
+            # Whoever stopped it just before its end does not want its changes either.
+            if self._controls.is_stopped:
+                return self._kill(None)
             return _ending(self._untrusted_status.excerpt(4096).text)
 
     def _start(self, script: bytes) -> None:
+        if self._controls.is_exhausted:
+            # Given a pipe, even an empty one, ripgrep and others read it instead of the files.
+            script = b"exec </dev/null\n" + script
         (self._sandbox.slot.io / "request").write_bytes(script)
         for name, sink in self._sinks.items():
             descriptor = self._open(name, os.O_RDONLY, self._descriptors)
@@ -106,7 +123,7 @@ class Process:
     def _read(self, descriptor: int) -> None:
         with suppress(BlockingIOError):
             if data := os.read(descriptor, _BLOCK):
-                self._reading[descriptor].add(data)
+                self._reading[descriptor](data)
             else:
                 self._poll.unregister(descriptor)
                 del self._reading[descriptor]
@@ -114,10 +131,9 @@ class Process:
     def _feed(self) -> None:
         if self._stdin is None:
             return
-        with suppress(BlockingIOError):
-            self._input = self._input[os.write(self._stdin, self._input) :]
-        self._poll.register(self._stdin, select.POLLOUT)
-        if not self._input:
+        self._controls.feed(self._stdin)
+        self._poll.register(self._stdin, select.POLLOUT if self._controls.has_unread else 0)
+        if self._controls.is_exhausted:
             self._poll.unregister(self._stdin)
             self._stdin = None
             self._stdin_open.close()

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeVar
 
+from pydantic import Field
+
 from hitch import replies
+from hitch.sandbox.absence import suggests_hidden_file
 from hitch.sandbox.output import Output
 from hitch.sandbox.process import Limit
 from hitch.sandbox.requests import Request
@@ -15,6 +18,8 @@ from hitch.workspace.root import Kind
 
 OUTPUT_CHARS = 16_000
 LIST_CHARS = 2_800
+# The shell's exit code for a program that it cannot find.
+NOT_FOUND = 127
 
 
 class Changed(Value):
@@ -28,19 +33,34 @@ class Withheld(Value):
 
 
 class Report(Value):
-    status: Literal["exited"]
-    exit_code: int | None
-    timed_out: bool
+    """It is stored, so a field that is added needs a default."""
+
+    status: Literal["exited", "running"]
+    exit_code: int | None = None
+    timed_out: bool = False
+    stopped: bool = False
     duration_ms: int
     stdout: str
     stderr: str
     truncated: bool
     dropped_bytes: int
-    changes: list[Changed]
-    withheld: list[Withheld]
-    change_id: str | None
-    limit: str | None
-    hint: str | None
+    changes: list[Changed] = Field(default_factory=list)
+    withheld: list[Withheld] = Field(default_factory=list)
+    change_id: str | None = None
+    limit: str | None = None
+    hint: str | None = None
+
+
+def unfinished(output: Output, duration_ms: int) -> Report:
+    stdout, stderr = output.excerpts(OUTPUT_CHARS)
+    return Report(
+        status="running",
+        duration_ms=duration_ms,
+        stdout=stdout.text,
+        stderr=stderr.text,
+        truncated=bool(stdout.dropped_bytes or stderr.dropped_bytes),
+        dropped_bytes=stdout.dropped_bytes + stderr.dropped_bytes,
+    )
 
 
 def report(request: Request, output: Output, finished: Finished) -> Report:
@@ -48,13 +68,14 @@ def report(request: Request, output: Output, finished: Finished) -> Report:
     record, limit = finished.landing.record, finished.ending.limit
     changes = changed(record.steps if record else ())
     withheld = [Withheld(path=p, reason=r) for p, r in sorted(finished.landing.withheld.items())]
-    hints = list(_hints(request, finished))
+    hints = list(_hints(request, finished, f"{stdout.text}\n{stderr.text}"))
     if len(first(changes)) < len(changes) or len(first(withheld)) < len(withheld):
         hints.append(f"The lists are cut: {len(changes)} changes, {len(withheld)} withheld.")
     return Report(
         status="exited",
         exit_code=finished.ending.exit_code,
         timed_out=limit is Limit.TIME,
+        stopped=finished.ending.is_stopped,
         duration_ms=finished.duration_ms,
         stdout=stdout.text,
         stderr=stderr.text,
@@ -95,10 +116,10 @@ def _action(step: Step) -> Literal["create", "update", "delete"]:
     return "create" if step.before.kind is Kind.MISSING else "update"
 
 
-def _hints(request: Request, finished: Finished) -> Iterator[str]:
+def _hints(request: Request, finished: Finished, untrusted_output: str) -> Iterator[str]:
     limit = finished.ending.limit
     if limit is Limit.TIME:
-        yield f"It was killed after timeout_ms={request.timeout_ms}."
+        yield f"It was killed after timeout_ms={request.timeout_ms}, which can be up to an hour."
     elif limit:
         value = getattr(request.workspace.policy.sandbox, limit)
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
@@ -108,6 +129,15 @@ def _hints(request: Request, finished: Finished) -> Iterator[str]:
         yield "Build output outgrew sandbox.disk_mb or the disk, so the next build starts afresh."
     if any("/.git/" in f"/{path}" for path in finished.landing.withheld):
         yield "A command's repository is a stand-in, and changes to it are lost. Use git_commit."
+    if finished.ending.exit_code:
+        yield from _causes(request, finished, untrusted_output)
+
+
+def _causes(request: Request, finished: Finished, untrusted_output: str) -> Iterator[str]:
+    """Of a failure, where hitch knows something that the output does not say."""
+    if finished.ending.exit_code == NOT_FOUND and len(request.argv[0].split()) > 1:
+        yield 'Give each word apart: ["pytest","-q"], or ["bash","-c","..."] for a shell.'
+        return
     hidden = [path for path in finished.survey.denied if not f"/{path}".endswith("/.git")]
-    if finished.ending.exit_code and hidden:
+    if hidden and suggests_hidden_file(finished.survey.project, untrusted_output):
         yield f"Policy hides {len(hidden)} of this project's files from commands."

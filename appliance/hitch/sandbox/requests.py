@@ -29,6 +29,8 @@ class Request:
     # A folder of permitted files to show in place of the project's, without its build output.
     # Nothing that the command changes is kept.
     tree: Path | None = None
+    # Its stdin stays open for more.
+    interactive: bool = False
 
     @property
     def project(self) -> WorkspacePath:

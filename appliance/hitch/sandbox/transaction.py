@@ -11,6 +11,7 @@ from pathlib import Path
 from hitch.containers.layers import Store
 from hitch.containers.spec import MB
 from hitch.policy.schema import Paths, View
+from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
 from hitch.sandbox.effects import Effect
 from hitch.sandbox.installed import Installed, installed
@@ -42,7 +43,9 @@ class Finished:
     is_output_lost: bool = False
 
 
-def transact(gate: Gate, request: Request, output: Output, view: View) -> Finished:
+def transact(
+    gate: Gate, request: Request, output: Output, controls: Controls, view: View
+) -> Finished:
     workspace, project = request.workspace, request.project
     if request.tree or finds_other_spellings(project):
         view = View.COPY
@@ -50,8 +53,9 @@ def transact(gate: Gate, request: Request, output: Output, view: View) -> Finish
         with lease(workspace, project, view) as sandbox:
             dependencies = installed(Store(project.location), sandbox.generation)
             with _shown(request, sandbox, dependencies) as (survey, shown):
+                process = Process(sandbox, request, output, controls)
                 started = time.monotonic()
-                ending = _run(request, sandbox, shown, dependencies, output)
+                ending = _run(request, process, shown, dependencies)
                 duration_ms = round((time.monotonic() - started) * 1000)
                 finished = Finished(ending, duration_ms, survey, Landing())
                 if request.tree:
@@ -86,12 +90,10 @@ def _shown(
         yield survey, shown
 
 
-def _run(
-    request: Request, sandbox: Leased, shown: OpenView, dependencies: Installed, output: Output
-) -> Ending:
+def _run(request: Request, process: Process, shown: OpenView, dependencies: Installed) -> Ending:
     cwd = "/".join(request.cwd.parts[len(request.project.parts) :])
     limit_mb = request.workspace.policy.sandbox.disk_mb
-    return Process(sandbox, request, output).run(
+    return process.run(
         request_script(dependencies.preamble(cwd), request.argv, cwd),
         DiskWatch(Path(shown.written.path), limit_mb, shown.bytes_before),
     )

@@ -5,8 +5,8 @@ import inspect
 import json
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from hitch.tools.tool import Arguments, Call, Caller, Image, Reply, Services, To
 
 BY_NAME = {tool.name: tool for tool in TOOLS}
 MAX_MESSAGE_CHARS = 8000
+MAX_CALL_SECONDS = 44.8
 
 log = logging.getLogger("hitch.calls")
 
@@ -28,6 +29,7 @@ class Outcome:
     text: str
     is_error: bool
     images: tuple[Image, ...] = ()
+    on_delivery: Callable[[], None] | None = None
 
 
 def offered(services: Services, caller: Caller) -> list[Tool]:
@@ -45,8 +47,9 @@ async def dispatch(
 ) -> Outcome:
     started = time.perf_counter()
     try:
-        reply = await _call(services, caller, tool, untrusted)
+        reply = await _in_time(services, caller, tool, untrusted)
         outcome = _outcome(reply.value.model_dump(), False, reply.images)
+        outcome = replace(outcome, on_delivery=reply.on_delivery)
     except HitchError as error:
         outcome = failure(error)
     except Exception:
@@ -62,6 +65,22 @@ async def dispatch(
 def failure(error: HitchError) -> Outcome:
     message = error.message[:MAX_MESSAGE_CHARS]
     return _outcome({"error": error.code.value, "message": message, "hint": error.hint}, True)
+
+
+async def _in_time(
+    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
+) -> Reply:
+    """An answer that says what is going on is better than a client that gives up."""
+    try:
+        async with asyncio.timeout(MAX_CALL_SECONDS if caller.is_remote else None) as limit:
+            return await _call(services, caller, tool, untrusted)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    hint = "Ask for less at once, or try again later."
+    if tool.tier is not Tier.READONLY:
+        hint = "It may still take effect. Look at the files before you repeat it."
+    raise HitchError(Code.BUSY, f"{tool.name} did not finish within 45 s.", hint)
 
 
 async def _call(

@@ -1,9 +1,10 @@
 """What a tool is: a typed function, and the facts that the catalogue and the checks need."""
 
 import inspect
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, get_type_hints
@@ -13,6 +14,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from hitch.errors import HitchError
 from hitch.policy.schema import Tier
 from hitch.sandbox.commands import Commands
+from hitch.sandbox.jobs.jobs import Jobs
+from hitch.sandbox.jobs.ledger import Ledger
 from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.values import Value
@@ -31,6 +34,7 @@ class Arguments(BaseModel):
 class Services:
     workspaces: Workspaces
     gate: Gate
+    jobs: Jobs
     commands: Commands
 
     @classmethod
@@ -40,13 +44,16 @@ class Services:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
                 gate.recover(workspace)
-        return cls(workspaces, gate, Commands(gate, settings.policy.sandbox))
+        jobs = Jobs(Ledger(state))
+        return cls(workspaces, gate, jobs, Commands(gate, jobs, settings.policy.sandbox))
 
 
 @dataclass(frozen=True)
 class Caller:
     id: str
     scopes: frozenset[Scope]
+    # A remote client gives up on a call after about a minute, and may then repeat it.
+    is_remote: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ class Call:
     services: Services
     caller: Caller
     selector: str | None
+    arrived: float = field(default_factory=time.monotonic)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -68,15 +76,17 @@ class Image:
 
 @dataclass(frozen=True)
 class Reply:
-    """A tool returns its `Value`, or this when there are images to go with it."""
+    """A tool returns its `Value`, or this when there is more to go with it."""
 
     value: Value
     images: tuple[Image, ...] = ()
+    # Run in a worker thread just before the reply is sent, if the client is still there.
+    on_delivery: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
 class Tool:
-    # (call, arguments) -> Value | Reply. Its docstring is what the model is told.
+    # (call, arguments) -> Value | Reply, or an awaitable of one. The model is told its docstring.
     function: Callable[..., Any]
     title: str
     scope: Scope

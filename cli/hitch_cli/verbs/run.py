@@ -1,7 +1,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, BadParameter, Exit, Option
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 # As timeout(1) has it.
 TIMED_OUT = 124
+# As a shell has them.
+INTERRUPTED = 130
+KILLED = 137
 
 
 def run(
@@ -25,14 +28,14 @@ def run(
         ),
     ] = None,
     timeout: Annotated[
-        int | None, Option(min=1, metavar="S", help="Seconds until it is killed. Default: 60.")
+        int | None, Option(min=1, max=3600, metavar="S", help="Seconds until it is killed. Default: 60.")
     ] = None,
     stdin: Annotated[bool, Option("--stdin", help="Pass on what is piped in.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run a command in a sandbox, exactly as the model would.
 
-    Its changes go through the same gate, and hitch exits with its code.
+    Its changes go through the same gate, and hitch exits with its code. Ctrl+C stops it.
 
     \b
     Examples:
@@ -40,6 +43,7 @@ def run(
       hitch run -w api --timeout 300 -- make check
       echo 'print(6 * 7)' | hitch run --stdin -- python
     """
+    from hitch_cli.following import follow
     from hitch_cli.stack import Stack
 
     stack = Stack.current()
@@ -49,12 +53,14 @@ def run(
         arguments["timeout_ms"] = timeout * 1000
     if stdin:
         arguments["stdin"] = _piped()
-    result = owner.tool("run_command", arguments)
     if as_json:
-        answer(as_json, result)
+        answer(as_json, result := follow(owner, arguments))
     else:
-        _show(result)
-    raise Exit(TIMED_OUT if result.get("timedOut") else result["exitCode"])
+        screen = _Screen()
+        result = follow(owner, arguments, screen.show)
+        screen.end_line()
+        note(*_remarks(result))
+    raise Exit(_exit_code(result))
 
 
 def _place(instance: "Instance", name: str | None) -> dict[str, str]:
@@ -90,22 +96,41 @@ def _piped() -> str:
         raise BadParameter("--stdin takes UTF-8 text.") from error
 
 
-def _show(result: dict[str, Any]) -> None:
-    for stream, text in ((sys.stdout, result["stdout"]), (sys.stderr, result["stderr"])):
-        # What hitch says next starts on a line of its own.
-        ending = "\n" if text and not text.endswith("\n") and stream.isatty() else ""
-        print(inert(text), end=ending, file=stream, flush=True)
-    note(*_remarks(result))
+class _Screen:
+    def __init__(self) -> None:
+        self._unfinished: TextIO | None = None
+
+    def show(self, page: dict[str, Any]) -> None:
+        if page["droppedBytes"]:
+            self.end_line()
+            note(f"hitch: {page['droppedBytes']:,} bytes of the output were left out")
+        for stream, text in ((sys.stdout, page["stdout"]), (sys.stderr, page["stderr"])):
+            if text:
+                print(inert(text), end="", file=stream, flush=True)
+                self._unfinished = None if text.endswith("\n") else stream
+
+    def end_line(self) -> None:
+        """What hitch says next starts on a line of its own."""
+        if self._unfinished and self._unfinished.isatty():
+            print(file=self._unfinished, flush=True)
+        self._unfinished = None
 
 
 def _remarks(result: dict[str, Any]) -> Iterator[str]:
-    if result.get("truncated"):
-        yield "hitch: part of the output was left out"
-    if result.get("timedOut"):
-        yield "hitch: the command ran out of time; --timeout gives it more"
-    for change in result.get("changes", ()):
+    if result["stopped"]:
+        yield "hitch: the command was stopped"
+    for change in result["changes"]:
         yield f"hitch: {change['action']} {change['path']}"
-    for entry in result.get("withheld", ()):
+    for entry in result["withheld"]:
         yield f"hitch: withheld {entry['path']} ({entry['reason']})"
-    if hint := result.get("hint"):
-        yield f"hint: {hint}"
+    # The bridge's hint would say the same, in the model's terms.
+    if result["timedOut"]:
+        yield "hitch: the command ran out of time; --timeout gives it more"
+    elif result["hint"]:
+        yield f"hint: {result['hint']}"
+
+
+def _exit_code(result: dict[str, Any]) -> int:
+    if result["exitCode"] is not None:
+        return int(result["exitCode"])
+    return TIMED_OUT if result["timedOut"] else INTERRUPTED if result["stopped"] else KILLED

@@ -1,0 +1,103 @@
+"""Which commands run tests, and what their runner said. In doubt, a command runs none."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+from pathlib import PurePosixPath
+
+from hitch.sandbox.jobs.execution import Testing
+
+MAX_SCRIPT_CHARS = 10_000
+MAX_SUMMARY_CHARS = 300
+_MAX_WORDS = 40
+
+_SHELL = re.compile(r"(?:ba|da|z)?sh")
+# What may stand before a runner: assignments, and programs that run another, with their options.
+_WRAPPERS = re.compile(
+    r"(?:(?:\w+=\S*|env|time|exec|nice|timeout|xvfb-run|npx|bunx|uvx|python[\d.]*|coverage run"
+    r"|(?:uv|poetry|pdm|hatch|pipenv) run|(?:npm|pnpm|yarn|bundle) exec|-\S+|\d+[smh]?) )*"
+)
+_TARGET = r"(?:tests?|check)(?:[:_-]\S*)?"
+_RUNNER = re.compile(
+    r"(?:pytest|py\.test|unittest|nose2|tox|nox|ctest|rspec|phpunit|bats|prove"
+    r"|(?:(?:pnpm|yarn) )?(?:jest|vitest|mocha|ava|tap|playwright test)"
+    r"|(?:npm|pnpm|yarn|bun)(?: -\S+| (?:--prefix|--filter|-C|-w) \S+)*"
+    r"(?: run| run-script)? (?:t|test(?::\S+)?)"
+    r"|node(?: -\S+)* --test|cargo(?: \+\S+)? (?:test|nextest run)"
+    r"|(?:go|deno|dotnet|swift|mix|meson|bazel|hatch|manage\.py) test"
+    rf"|(?:g?make|just|rake|mvnw?|gradlew?)(?: \S+)*? (?<! -C ){_TARGET}"
+    r"|(?:(?:ba)?sh )?(?:test_\w+\.py|run[_-]?tests?(?:\.\w+)?|tests?\.sh))(?: |$)"
+)
+_RUNS_NOTHING = frozenset(
+    {"--help", "-h", "--version", "--collect-only", "--co", "--fixtures", "--markers", "--no-run"}
+    | {"--list", "-list", "--listTests", "--dry-run", "--just-print", "--notest", "-DskipTests"}
+)
+_SUMMARY = re.compile(
+    r"^[= ]*(\d+ (?:passed|failed|skipped|errors?|deselected|xfailed)\b.*? in [\d.]+s"  # pytest
+    r"|no tests ran|Ran \d+ tests?|OK(?: \(.*\))?$|FAILED \(.*\)"  # and unittest
+    r"|Tests:? +\d+ .*|\d+ (?:passing|failing)|(?:#|\u2139) (?:pass|fail) \d+"  # JavaScript
+    r"|test result: \w+\. \d+ passed; \d+ failed|(?:ok  |FAIL)\t\S+|\d+% tests passed.*)",
+    re.M,
+)
+
+
+def testing(argv: Sequence[str]) -> Testing | None:
+    if (script := _script(argv)) is None:
+        return Testing.DECISIVE if _runs_tests(argv) else None
+    lexer = shlex.shlex(
+        script.replace("\\\n", " ").strip(), posix=True, punctuation_chars=";&|()\n"
+    )
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    try:
+        words = list(lexer)
+    except ValueError:
+        return None
+    return _testing_in(_without_redirections(words))
+
+
+def summary(untrusted_output: str) -> str | None:
+    """A run of several suites has a line for each."""
+    text = "; ".join(" ".join(line.split()) for line in _SUMMARY.findall(untrusted_output))
+    return (text if len(text) <= MAX_SUMMARY_CHARS else "…" + text[-MAX_SUMMARY_CHARS:]) or None
+
+
+def _script(argv: Sequence[str]) -> str | None:
+    if _SHELL.fullmatch(PurePosixPath(argv[0]).name):
+        for option, word in pairwise(argv[1:_MAX_WORDS]):
+            if re.fullmatch(r"-[a-z]*c", option):
+                return word if len(word) <= MAX_SCRIPT_CHARS else ""
+    return None
+
+
+def _without_redirections(words: list[str]) -> list[str]:
+    """The `&` of `2>&1` joins no commands."""
+    pairs = pairwise(["", *words])
+    return [word for before, word in pairs if not (word == "&" and before.endswith(">"))]
+
+
+def _testing_in(words: list[str]) -> Testing | None:
+    """The exit code is the tests' own only if nothing but `&&` follows them."""
+    found, previous = None, ""
+    for is_operator, group in groupby(words, lambda word: bool(re.fullmatch(r"[;&|()\n]+", word))):
+        part = list(group)
+        if is_operator:
+            previous = "".join(part)
+            if found and previous.strip("()\n") != "&&" and previous != ")":
+                return Testing.MASKED
+        elif any(word.startswith("<<") for word in part):
+            break  # What follows is text, not commands.
+        elif _runs_tests(part):
+            if "||" in previous:
+                return Testing.MASKED
+            found = Testing.DECISIVE
+    return found
+
+
+def _runs_tests(argv: Sequence[str]) -> bool:
+    # A space in a word must not pass for the end of one.
+    words = [re.sub(r"\s", "_", word[:200]) for word in argv[:_MAX_WORDS]]
+    line = "".join(f"{word if '=' in word else word.rpartition('/')[2]} " for word in words)
+    wrappers = _WRAPPERS.match(line)
+    is_runner = wrappers is not None and _RUNNER.match(line, wrappers.end()) is not None
+    return is_runner and _RUNS_NOTHING.isdisjoint(argv)

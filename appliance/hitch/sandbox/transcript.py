@@ -1,0 +1,108 @@
+"""Both streams of a command in the order that they came, so that one offset pages them."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from enum import Enum
+from typing import Self
+
+from hitch import replies
+
+# Of the start, and again of the end.
+KEPT_BYTES = 2 * 1024 * 1024
+
+_UNFINISHED_CHARACTER = re.compile(
+    rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
+)
+
+
+class Source(Enum):
+    STDOUT = b"1"
+    STDERR = b"2"
+
+
+@dataclass(frozen=True)
+class Page:
+    stdout: str
+    stderr: str
+    # Later than was asked for, if that part was not kept.
+    start: int
+    end: int
+
+
+class Transcript:
+    """Offsets count every byte that was written, kept or not."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        # The start and the end, and for each of their bytes its source. A list of pieces would
+        # be many times as large for a command that writes one byte at a time.
+        self._text = (bytearray(), bytearray())
+        self._sources = (bytearray(), bytearray())
+        self._unfinished = dict.fromkeys(Source, b"")
+
+    def add(self, source: Source, data: bytes) -> None:
+        """Half a character waits for its other half, so that no page ends between them."""
+        data = self._unfinished[source] + data
+        found = _UNFINISHED_CHARACTER.search(data[-3:])
+        self._unfinished[source] = found[0] if found else b""
+        self._append(source, data.removesuffix(self._unfinished[source]))
+
+    def close(self) -> None:
+        for source in Source:
+            self._append(source, self._unfinished[source])
+            self._unfinished[source] = b""
+
+    def page(self, offset: int, budget: int) -> Page:
+        """It never spans the part that was dropped."""
+        part = int(offset >= len(self._text[0]))
+        base = self.size - len(self._text[1]) if part else 0
+        start = min(max(offset, base), self.size) - base
+        text, sources, length = self._text[part], self._sources[part], budget
+        while True:
+            end = _character_start(text, min(start + length, len(text)))
+            stdout, stderr = (_written_to(s, text[start:end], sources[start:end]) for s in Source)
+            if (spent := replies.cost(stdout) + replies.cost(stderr)) <= budget:
+                return Page(stdout, stderr, base + start, base + end)
+            length = (end - start) * budget // spent
+
+    def kept(self) -> bytes:
+        return b"".join(self._text)
+
+    def packed_sources(self) -> bytes:
+        return zlib.compress(b"".join(self._sources), 1)
+
+    @classmethod
+    def restored(cls, size: int, kept: bytes, packed_sources: bytes) -> Self:
+        transcript = cls()
+        transcript.size = size
+        cut = _character_start(kept, min(len(kept), KEPT_BYTES)) if len(kept) == size else None
+        transcript._text = _halves(kept, cut)
+        transcript._sources = _halves(zlib.decompress(packed_sources), cut)
+        return transcript
+
+    def _append(self, source: Source, data: bytes) -> None:
+        self.size += len(data)
+        room = 0 if self._text[1] else KEPT_BYTES - len(self._text[0])
+        cut = _character_start(data, min(room, len(data)))
+        for (head, tail), new in ((self._text, data), (self._sources, source.value * len(data))):
+            head += new[:cut]
+            tail += new[cut:]
+            del tail[:-KEPT_BYTES]
+
+
+def _halves(kept: bytes, cut: int | None) -> tuple[bytearray, bytearray]:
+    """With no `cut`, something was dropped, and so the end is full."""
+    cut = len(kept) - KEPT_BYTES if cut is None else cut
+    return bytearray(kept[:cut]), bytearray(kept[cut:])
+
+
+def _character_start(text: bytes | bytearray, position: int) -> int:
+    """`position`, or the start of the character that it falls in."""
+    found = _UNFINISHED_CHARACTER.search(text[max(position - 3, 0) : position])
+    return position - len(found[0]) if found and position < len(text) else position
+
+
+def _written_to(source: Source, text: bytearray, sources: bytearray) -> str:
+    runs = re.finditer(source.value + b"+", sources)
+    return b"".join(text[run.start() : run.end()] for run in runs).decode(errors="replace")
