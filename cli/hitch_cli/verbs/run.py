@@ -28,7 +28,8 @@ def run(
         ),
     ] = None,
     timeout: Annotated[
-        int | None, Option(min=1, max=3600, metavar="S", help="Seconds until it is killed. Default: 60.")
+        int | None,
+        Option(min=1, max=3600, metavar="S", help="Seconds until it is killed. Default: 60."),
     ] = None,
     stdin: Annotated[bool, Option("--stdin", help="Pass on what is piped in.")] = False,
     as_json: Json = False,

@@ -21,7 +21,9 @@ def is_overtaken(
     # One workspace may lie inside another.
     roots = {each.id: each.root.path for each in all_workspaces}
     project = PurePosixPath(workspace.root.path, run.project)
-    later = takewhile(lambda record: record.created_at > run.started_ns / 1e9, journal.latest(roots))
+    later = takewhile(
+        lambda record: record.created_at > run.started_ns / 1e9, journal.latest(roots)
+    )
     return any(
         PurePosixPath(roots[record.workspace], step.path).is_relative_to(project)
         for record in later
