@@ -45,7 +45,11 @@ def owners_settings(host: Host) -> list[Setting]:
 
 def harmless_config(settings: Iterable[Setting]) -> str:
     kept = [(key, value) for key, value in settings if HARMLESS.fullmatch(key)]
-    return "".join(line for setting in (*kept, *OURS) for line in _lines(*setting))
+    return config_text([*kept, *OURS])
+
+
+def config_text(settings: Iterable[Setting]) -> str:
+    return "".join(line for setting in settings for line in _lines(*setting))
 
 
 @lru_cache(maxsize=64)

@@ -7,10 +7,11 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from hitch.workspace.git.config import Setting, harmless_config
 from hitch.workspace.git.layout import Layout, contents
@@ -29,10 +30,32 @@ class Git:
     # From the top of the work tree down to the folder where git runs.
     prefix: str = ""
     object_format: str = "sha1"
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.work_tree)}
+        variables.update(self.variables)
         return run(arguments, str(self.work_tree / self.prefix), variables, stdin, ok)
+
+    def given(self, **variables: str | Path) -> Self:
+        added = {name: str(value) for name, value in variables.items()}
+        return replace(self, variables={**self.variables, **added})
+
+    def with_real_refs(self, layout: Layout) -> Self:
+        """HEAD, its lock and the reflogs are the work tree's own, and not copies.
+
+        Config and hooks belong to the common folder, which is still the private one.
+        """
+        index = self.folder / "index"
+        return self.given(GIT_DIR=layout.git_dir, GIT_COMMON_DIR=self.folder, GIT_INDEX_FILE=index)
+
+    def branch(self) -> str | None:
+        """The full name of the ref that HEAD is on, which need not exist yet."""
+        return os.fsdecode(self("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))).rstrip("\n") or None
+
+    def head(self) -> str | None:
+        """None before the first commit. Its object may be lost, which is then an error to read."""
+        return self("rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)).decode().strip() or None
 
     def commit_id(self, ref: str) -> str | None:
         asked = f"{ref}^{{commit}}"
@@ -66,7 +89,12 @@ def opened(repository: Repository) -> Iterator[Git]:
         for name, target in _links(layout):
             (folder / name).symlink_to(target)
         object_format = dict(settings).get("extensions.objectformat", "sha1")
-        yield Git(folder, layout.work_tree, repository.prefix, object_format)
+        git = Git(folder, layout.work_tree, repository.prefix, object_format)
+        # There, a linked worktree keeps HEAD in a table of its own, and the file is a dummy.
+        has_own_table = (
+            layout.git_dir != layout.common_dir and (layout.git_dir / "reftable").exists()
+        )
+        yield git.with_real_refs(layout) if has_own_table else git
 
 
 @contextmanager
