@@ -122,6 +122,7 @@ paths:
     - .tox/
     - .nox/
     - "*.egg-info/"
+    - .hitch-cache/
 
 sandbox:
   view: auto # overlay where the engine can mount one, else copy

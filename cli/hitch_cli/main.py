@@ -10,7 +10,9 @@ from hitch import __version__
 from hitch.errors import Code, HitchError
 from hitch_cli.terminal import inert, note, say
 from hitch_cli.verbs import (
+    changes,
     compose,
+    env,
     images,
     logs,
     off,
@@ -43,7 +45,10 @@ for verb in (up.up, pair.pair, status.status, logs.logs, stop.stop, restart.rest
     app.command()(verb)
 # Whatever follows the program's name is the program's own.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(changes.changes)
+app.command()(changes.undo)
 app.command()(compose.compose)
+app.add_typer(env.app, name="env")
 app.add_typer(workspace.app, name="workspace")
 app.add_typer(images.app, name="images")
 

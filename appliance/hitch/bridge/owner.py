@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse, Response
 
 from hitch import __version__
 from hitch.auth.authority import Authority
+from hitch.bridge import owner_changes, owner_environment
 from hitch.errors import Code, HitchError
 from hitch.scopes import Scope
 from hitch.tools.dispatch import BY_NAME, Outcome, dispatch, failure
@@ -29,6 +30,8 @@ def owner_app(services: Services, authority: Authority, token_sha256: str | None
             raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
+    app.include_router(owner_changes.router(services))
+    app.include_router(owner_environment.router(services))
 
     @app.exception_handler(HitchError)
     async def refuse(_: Request, error: HitchError) -> Response:

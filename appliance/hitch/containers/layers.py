@@ -83,6 +83,11 @@ class Slot:
         return self.folder / "project"
 
     @property
+    def generation_link(self) -> Path:
+        """Names the dependencies that it has mounted, so that they are not removed under a job."""
+        return self.folder / "generation"
+
+    @property
     def io(self) -> Path:
         """The request, and the FIFOs named in `FIFOS`."""
         return self.folder / "io"

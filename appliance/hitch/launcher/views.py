@@ -29,6 +29,8 @@ class Views:
         store = project.store
         for folder in (slot.top, slot.mask, slot.upper, store.output, claimed):
             folder.mkdir(parents=True, exist_ok=True)
+        if generation:
+            slot.generation_link.symlink_to(generation)
         if project.view is View.COPY:
             return copy(self.on_engine(claimed))
         path = Path(project.path)

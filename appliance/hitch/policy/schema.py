@@ -1,11 +1,14 @@
 """The shape of a policy."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from hitch.policy.patterns import checked
+
+IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
+_DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{1,99}$"
 
 
 class Tier(StrEnum):
@@ -55,6 +58,23 @@ class SandboxPolicy(Section):
     waiting: int = Field(ge=0, le=16)
     running: int = Field(ge=1, le=64)
     queued: int = Field(ge=0, le=256)
+    image: str | None = Field(None, pattern=IMAGE_NAME)
+    dockerfile: str | None = Field(None, min_length=1, max_length=4096)
+    packages: tuple[Annotated[str, Field(pattern=_DEBIAN_PACKAGE)], ...] = Field((), max_length=200)
+    build_network: Literal["host", "bridge"] = "host"
+
+    @property
+    def own_image(self) -> str:
+        """Empty unless the owner chose one."""
+        return self.image or self.dockerfile or ""
+
+    @model_validator(mode="after")
+    def _has_one_image(self) -> Self:
+        if self.image and (self.dockerfile or self.packages):
+            raise ValueError(
+                "`image` is used as it is, so neither `dockerfile` nor `packages` fits"
+            )
+        return self
 
 
 class Policy(Section):
