@@ -86,7 +86,8 @@ def test_run_is_the_models_command_and_up_follows_a_replaced_folder(hitch, app, 
     assert all(w in done.stderr for w in ("\\x1b[2J", " src/made\n", "withheld .mcp.json"))
     assert (app / "src/made").exists()
     assert hitch.cli("run", "cat", "-u", cwd=app, input="not asked for").stdout == ""
-    assert hitch.cli("run", "-w", "app", "--timeout", "1", "sleep", "30").returncode == 124
+    late = hitch.cli("run", "-w", "app", "--timeout", "1", "sleep", "30")
+    assert (late.returncode, len(late.stderr.splitlines())) == (124, 1)
     assert code(json.loads(hitch.cli("run", "--json", "true", cwd=tmp_path).stdout)) == (
         "UNKNOWN_WORKSPACE"
     )

@@ -46,14 +46,15 @@ def test_a_home_directory_is_never_a_project(hitch):
     assert [entry["path"] for entry in client("list_directory")["entries"]] == ["code/"]
 
 
-def test_the_queue_is_bounded_and_a_killed_bridge_leaves_nothing(hitch, tmp_path):
+def test_the_queue_is_bounded_and_a_killed_bridge_leaves_nothing(hitch, tmp_path, view):
     root = repository(tmp_path / "app", {"a.txt": "a"})
-    hitch.up(root, policy="sandbox: {waiting: 0, running: 3, queued: 5}")
+    hitch.up(root, policy=f"sandbox: {{view: {view}, waiting: 0, running: 3, queued: 5}}")
     client, before = hitch.connect(), snapshot(root)
 
     def call(number):
+        command = ["sh", "-c", f">f{number}; sleep 99"]
         try:
-            return client.outcome("run_command", command=["sh", "-c", f">f{number}; sleep 99"])[1]
+            return client.outcome("run_command", command=command, wait_ms=44_000)[1]
         except OSError:
             return {"error": "cut off"}
 
@@ -64,6 +65,9 @@ def test_the_queue_is_bounded_and_a_killed_bridge_leaves_nothing(hitch, tmp_path
         hitch.containers("bridge")[0].kill()
     assert sorted(each.result()["error"] for each in calls) == ["BUSY"] * 12 + ["cut off"] * 8
     hitch.up()
+    lost = client("execution_summary", limit=50)["records"]
+    assert [record["exitStatus"] for record in lost] == ["lost"] * 8
+    assert client.error("read_job", job_id=lost[0]["jobId"])["error"] == "JOB_LOST"
     assert client.sh("ls")["stdout"] == "a.txt\n"
     eventually(lambda: hitch.containers("sandbox") == hitch.volumes("sandbox") == [])
     assert snapshot(root) == before

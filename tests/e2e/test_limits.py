@@ -2,6 +2,7 @@
 
 import pytest
 
+from hitch.sandbox.transcript import KEPT_BYTES
 from support.appliance import eventually
 from support.trees import snapshot
 
@@ -34,7 +35,7 @@ def served(serve, view):
 def test_a_greedy_command_is_stopped_and_the_limit_named(served, script, limit):
     project = served.project()
     before = snapshot(project.root)
-    result = project.sh(script)
+    result = served.client.finished(project.sh(script))
     assert result["exitCode"] != 0
     assert result["limit"] == limit
     assert f"sandbox.{limit}" in result["hint"]
@@ -46,11 +47,13 @@ def test_a_greedy_command_is_stopped_and_the_limit_named(served, script, limit):
 def test_endless_output_keeps_its_head_and_tail(served):
     size = 600_000_000
     script = f"printf START; head -c {size} /dev/zero | tr '\\0' x; printf END"
-    result = served.project().sh(script)
+    result = served.client.finished(served.project().sh(script))
     assert (result["exitCode"], result["truncated"]) == (0, True)
     assert result["stdout"].startswith("STARTxxx")
     assert result["stdout"].endswith("xxxEND")
     assert result["droppedBytes"] + result["stdout"].count("x") == size
+    middle = served.client("read_job", job_id=result["jobId"], offset=size // 2)
+    assert size // 2 + middle["droppedBytes"] == size + len("STARTEND") - KEPT_BYTES
 
 
 @pytest.mark.parametrize(("rest", "timeout_ms"), [("", 60_000), ("wait", 1500)])

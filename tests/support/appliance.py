@@ -5,8 +5,10 @@ import os
 import subprocess
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch_cli.owner import Owner
 from support.client import Connection
 
 CHECKOUT = Path(__file__).parents[2]
@@ -62,10 +64,17 @@ class Hitch:
             (self.folder / "policy.yaml").write_text(policy)
             arguments += ["--policy", self.folder / "policy.yaml"]
         answer = self.ok("up", "--no-tunnel", *arguments)
-        self.url = answer["localUrl"]
+        self.url, self.owner_url = answer["localUrl"], answer["ownerUrl"]
         bridge = next(c for c in self.ok("status")["containers"] if c["role"] == "bridge")
         self.id = self.engine.containers.get(bridge["id"]).labels[INSTANCE_LABEL]
         return answer
+
+    def tool(self, name, **arguments):
+        """A call as the owner, who is no client of the public listener."""
+        port = urlsplit(self.owner_url).port
+        return Owner(port, (self.state_dir / "owner-token").read_text().strip()).tool(
+            name, arguments
+        )
 
     def pairing_code(self):
         return self.ok("pair")["pairingCode"]

@@ -8,6 +8,7 @@ import re
 import secrets
 import select
 import threading
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlsplit
 
@@ -67,6 +68,23 @@ class Connection:
 
     def post(self, method, params, headers=None):
         """Gives the status and the body."""
+        web = self._web()
+        try:
+            self._send(web, method, params, headers)
+            response = web.getresponse()
+            return response.status, response.read()
+        except BaseException:
+            web.close()
+            raise
+
+    @contextmanager
+    def abandoned(self, tool, **arguments):
+        """A call whose client hangs up at the end of the block, and never reads a reply."""
+        with closing(http.client.HTTPConnection(urlsplit(self.url).netloc)) as web:
+            self._send(web, "tools/call", {"name": tool, "arguments": self.defaults | arguments})
+            yield
+
+    def _send(self, web, method, params, headers=None):
         meta = {
             "io.modelcontextprotocol/protocolVersion": VERSION,
             "io.modelcontextprotocol/clientCapabilities": {},
@@ -79,14 +97,7 @@ class Connection:
             "MCP-Protocol-Version": VERSION,
             "Mcp-Method": method,
         } | ({"Mcp-Name": params["name"]} if "name" in params else {})
-        web = self._web()
-        try:
-            web.request("POST", "/mcp", json.dumps(body).encode(), sent | (headers or {}))
-            response = web.getresponse()
-            return response.status, response.read()
-        except BaseException:
-            web.close()
-            raise
+        web.request("POST", "/mcp", json.dumps(body).encode(), sent | (headers or {}))
 
     def _web(self):
         """One kept-alive connection to a thread, made anew if the bridge has closed it."""
@@ -116,6 +127,12 @@ class Connection:
         assert is_error, data
         assert data["hint"]
         return data
+
+    def finished(self, result):
+        """The last result of a job, by polling."""
+        while result["status"] == "running":
+            result = self("read_job", job_id=result["jobId"])
+        return result
 
     def sh(self, script, **arguments):
         return self("run_command", command=["bash", "-c", script], **arguments)

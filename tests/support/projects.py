@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.appliance import eventually
 from support.client import Connection
 from support.trees import repository
 
@@ -33,6 +34,12 @@ class Project:
         result = self.sh(script, **arguments)
         assert result["exitCode"] == 0, result
         return result["stdout"]
+
+    def started(self, script, **arguments):
+        """The id of a job that has run `script` as far as its first output."""
+        job_id = self.sh(script, wait_ms=0, **arguments)["jobId"]
+        eventually(lambda: self.client("read_job", job_id=job_id, wait_ms=0)["stdout"])
+        return job_id
 
     def changes(self, result):
         return {self._own(each["path"]): each["action"] for each in result["changes"]}

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import time
+from dataclasses import replace
 
 import pytest
 
@@ -20,6 +22,7 @@ from support.trees import SECRET, snapshot, write
 CALLS = {
     "apply_patch": {"edits": [{"path": "a", "action": "create", "newText": "x"}]},
     "run_command": {"command": ["true"]},
+    "control_job": {"job_id": "job_1", "action": "stop"},
 }
 each_tool = pytest.mark.parametrize("each", TOOLS, ids=lambda each: each.name)
 
@@ -42,7 +45,7 @@ def test_a_tool_needs_its_scope(tmp_path, root, each):
 
 @pytest.mark.parametrize(
     ("policy", "absent"),
-    [("readonly", {"apply_patch", "run_command"}), ("write", {"run_command"}), ("strict", set())],
+    [("readonly", set(CALLS)), ("write", {"run_command", "control_job"}), ("strict", set())],
 )
 def test_a_tool_above_the_tier_is_absent_and_refused(tmp_path, root, policy, absent):
     tools = Tools(tmp_path / "state", root, policy=builtin_policy(policy))
@@ -80,6 +83,8 @@ def test_each_workspace_keeps_its_own_tier(tmp_path, root):
         ("read_file", {"path": 5}, "path"),
         ("read_file", {"path": "a", "startLine": 1}, "startLine"),
         ("run_command", {"command": []}, "command"),
+        ("run_command", {"command": "pytest -q"}, '["pytest","-q"]'),
+        ("read_job", {"job_id": "job_1", "offset": -1}, "offset"),
         ("run_command", {"command": ["a\0b"]}, "command.0"),
         ("run_command", {"command": ["true"], "timeout_ms": -1}, "timeout_ms"),
         ("apply_patch", {"edits": [{"path": "a", "action": "chmod"}]}, "edits.0.action"),
@@ -107,6 +112,19 @@ def test_a_fault_is_logged_and_not_shown(tools, caplog):
     assert (outcome.is_error, outcome.data["error"]) == (True, "INTERNAL_ERROR")
     assert SECRET not in outcome.text
     assert SECRET in caplog.text
+
+
+def test_a_remote_call_is_answered_in_time_and_the_owners_is_waited_for(tools, monkeypatch):
+    @tool("Slow", Scope.WRITE, Tier.WRITE)
+    def slow(call: Call, arguments: Arguments):
+        time.sleep(0.2)
+        return Host()
+
+    monkeypatch.setattr("hitch.tools.dispatch.MAX_CALL_SECONDS", 0)
+    assert not called(tools, slow).is_error
+    tools.caller = replace(tools.caller, is_remote=True)
+    error = called(tools, slow).data
+    assert (error["error"], "may still take effect" in error["hint"]) == ("BUSY", True)
 
 
 def test_a_name_that_is_not_utf_8_still_gives_a_reply(tools):

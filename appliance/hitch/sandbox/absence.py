@@ -6,18 +6,18 @@ from hitch.policy.rules import Rules
 from hitch.workspace.paths import WorkspacePath
 
 _MAX_NAMES = 500
-_MISSING = re.compile(
-    r"no such file|ENOENT|FileNotFound|file not found|(?:could not|cannot|can't) (?:open|load)"
-    r"|environment variable|env var|os\.environ|getenv|unbound variable|parameter (?:null or )?"
-    r"not set|ImproperlyConfigured|(?-i:KeyError: '[A-Z][A-Z0-9_]+'|\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b)"
-    r"(?:(?<=')|.{0,20}(?:not set|not found|not defined|missing|required|undefined))",
-    re.I,
+_MISSING_FILE = re.compile(
+    r"no such file|ENOENT|file ?not ?found|(?:could not|cannot|can't) (?:open|load)", re.I
+)
+_MISSING_SETTING = re.compile(
+    r"[Ee]nv(?:ironment)? var|os\.environ|unbound variable|ImproperlyConfigured"
+    r"|KeyError: '[A-Z][A-Z0-9_]+'|[A-Z0-9]_[A-Z]+\b.{0,20}(?:not set|missing|required)"
 )
 
 
 def suggests_hidden_file(project: WorkspacePath, untrusted_output: str) -> bool:
     """Names are held against the rules and not the files, so it confirms no guess at a name."""
-    if _MISSING.search(untrusted_output):
+    if _MISSING_FILE.search(untrusted_output) or _MISSING_SETTING.search(untrusted_output):
         return True
     words = dict.fromkeys(re.findall(r"[\w./@+-]{3,255}", untrusted_output))
     names = [word.rstrip(".") for word in words if re.search(r"[./_]", word)][:_MAX_NAMES]

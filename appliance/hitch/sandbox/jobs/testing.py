@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from hitch.sandbox.jobs.execution import Testing
@@ -13,10 +13,15 @@ MAX_SUMMARY_CHARS = 300
 _MAX_WORDS = 40
 
 _SHELL = re.compile(r"(?:ba|da|z)?sh")
+# Of a script: a comment, what joins two commands, or one command. The `&` of `2>&1` joins nothing.
+_PIECE = re.compile(
+    r"\s*#.*|(?P<joint> *(?:\$\(|[;&|()\n])(?:\$\(|[;&|()\s])*)"
+    r"""|(?P<command>(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[<>]&|&>|(?!\$\(| #)[^;&|()\n])+)"""
+)
 # What may stand before a runner: assignments, and programs that run another, with their options.
 _WRAPPERS = re.compile(
     r"(?:(?:\w+=\S*|env|time|exec|nice|timeout|xvfb-run|npx|bunx|uvx|python[\d.]*|coverage run"
-    r"|(?:uv|poetry|pdm|hatch|pipenv) run|(?:npm|pnpm|yarn|bundle) exec|-\S+|\d+[smh]?) )*"
+    r"|(?:uv|poetry|pdm|hatch|pipenv) run|(?:npm|pnpm|yarn|bundle) exec|(?!-c )-\S+|\d+[smh]?) )*"
 )
 _TARGET = r"(?:tests?|check)(?:[:_-]\S*)?"
 _RUNNER = re.compile(
@@ -26,7 +31,7 @@ _RUNNER = re.compile(
     r"(?: run| run-script)? (?:t|test(?::\S+)?)"
     r"|node(?: -\S+)* --test|cargo(?: \+\S+)? (?:test|nextest run)"
     r"|(?:go|deno|dotnet|swift|mix|meson|bazel|hatch|manage\.py) test"
-    rf"|(?:g?make|just|rake|mvnw?|gradlew?)(?: \S+)*? (?<! -C ){_TARGET}"
+    rf"|(?:g?make|just|rake|mvnw?|gradlew?)(?!.* -n )(?: \S+)*? (?<! -C ){_TARGET}"
     r"|(?:(?:ba)?sh )?(?:test_\w+\.py|run[_-]?tests?(?:\.\w+)?|tests?\.sh))(?: |$)"
 )
 _RUNS_NOTHING = frozenset(
@@ -45,15 +50,10 @@ _SUMMARY = re.compile(
 def testing(argv: Sequence[str]) -> Testing | None:
     if (script := _script(argv)) is None:
         return Testing.DECISIVE if _runs_tests(argv) else None
-    lexer = shlex.shlex(
-        script.replace("\\\n", " ").strip(), posix=True, punctuation_chars=";&|()\n"
-    )
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     try:
-        words = list(lexer)
-    except ValueError:
+        return _testing_in(script.replace("\\\n", " ").strip())
+    except ValueError:  # A quote is left open, so the shell ran nothing.
         return None
-    return _testing_in(_without_redirections(words))
 
 
 def summary(untrusted_output: str) -> str | None:
@@ -70,25 +70,18 @@ def _script(argv: Sequence[str]) -> str | None:
     return None
 
 
-def _without_redirections(words: list[str]) -> list[str]:
-    """The `&` of `2>&1` joins no commands."""
-    pairs = pairwise(["", *words])
-    return [word for before, word in pairs if not (word == "&" and before.endswith(">"))]
-
-
-def _testing_in(words: list[str]) -> Testing | None:
+def _testing_in(script: str) -> Testing | None:
     """The exit code is the tests' own only if nothing but `&&` follows them."""
-    found, previous = None, ""
-    for is_operator, group in groupby(words, lambda word: bool(re.fullmatch(r"[;&|()\n]+", word))):
-        part = list(group)
-        if is_operator:
-            previous = "".join(part)
-            if found and previous.strip("()\n") != "&&" and previous != ")":
+    found, before = None, ""
+    for piece in _PIECE.finditer(script):
+        if piece["joint"]:
+            before = "".join(piece["joint"].split(" "))
+            if found and before.strip("()\n") != "&&" and before != ")":
                 return Testing.MASKED
-        elif any(word.startswith("<<") for word in part):
+        elif piece["command"] and "<<" in piece["command"]:
             break  # What follows is text, not commands.
-        elif _runs_tests(part):
-            if "||" in previous:
+        elif piece["command"] and _runs_tests(shlex.split(piece["command"])):
+            if "||" in before or "$(" in before:
                 return Testing.MASKED
             found = Testing.DECISIVE
     return found
