@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.appliance import CHECKOUT, eventually
-from support.trees import SECRET, repository, write
+from support.trees import SECRET, write
 
 TESTS = {"test_a.py": "def test_one(): pass\ndef test_two(): assert 1 == 2\n", "a.txt": "a\n"}
 
@@ -157,5 +157,3 @@ def test_hitch_run_streams_and_ctrl_c_stops_the_job(served):
         hitch.cli("run", "--json", "sh", "-c", "echo a; sleep 1; echo b", cwd=project.root).stdout
     )
     assert (final["status"], final["stdout"]) == ("exited", "a\nb\n")
-
-
