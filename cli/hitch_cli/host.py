@@ -9,12 +9,14 @@ from hitch.bundle import BUNDLE, PACKAGE
 from hitch.policy.load import BUILTIN, DEFAULT, owner_policy
 from hitch.policy.schema import Policy
 from hitch.settings import Host
+from hitch.workspace.git.commit.owner import COMMIT_KEYS
+from hitch.workspace.git.config import key_in
 from hitch_cli.instance import Config, Instance, default_folder
 
 # A closed list: the rest of a git configuration can name programs and hold credentials.
 _GIT_KEYS = (
-    *("user.name", "user.email", "commit.gpgsign", "gpg.format"),
-    *("core.autocrlf", "core.eol", "core.hookspath"),
+    *COMMIT_KEYS,
+    *("gpg.format", "core.autocrlf", "core.eol", "core.hookspath"),
 )
 
 
@@ -29,7 +31,7 @@ def describe(instance: Instance, config: Config) -> Host:
         home=str(home),
         private=_real(default_folder(), instance.folder),
         installation=_installation(config),
-        git_config={key: git[key] for key in _GIT_KEYS if key in git},
+        git_config={key: git[key] for key in _GIT_KEYS if key in git} | _conditional(config, git),
         git_excludes=_excludes(home, git.get("core.excludesfile")),
     )
 
@@ -47,10 +49,22 @@ def _real(*paths: Path) -> tuple[str, ...]:
     return tuple(sorted({str(path.resolve()) for path in paths}))
 
 
-def _git_configuration(home: Path) -> dict[str, str]:
+def _conditional(config: Config, usual: dict[str, str]) -> dict[str, str]:
+    """With `includeIf`, an owner has another address, or signs, in some folders only."""
+    if not any(key.startswith("includeif.") for key in usual):
+        return {}
+    return {
+        key_in(root, key): value
+        for root in config.roots
+        for key, value in _git_configuration(Path(root)).items()
+        if key in COMMIT_KEYS and value != usual.get(key)
+    }
+
+
+def _git_configuration(folder: Path) -> dict[str, str]:
     command = ("git", "config", "--list", "--show-scope", "-z")
     try:
-        listing = subprocess.run(command, cwd=home, capture_output=True, timeout=10).stdout
+        listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=10).stdout
     except (OSError, subprocess.TimeoutExpired):
         return {}
     fields = listing.decode(errors="replace").split("\0")

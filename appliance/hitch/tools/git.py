@@ -1,11 +1,21 @@
-"""Looking at git."""
+"""Looking at git, and committing."""
 
-from pydantic import Field
+from collections.abc import Awaitable
+from typing import Annotated
 
+from pydantic import Field, StringConstraints
+
+from hitch.errors import Code, HitchError
+from hitch.policy.schema import Tier
+from hitch.sandbox import verification
+from hitch.sandbox.jobs.job import Job
 from hitch.scopes import Scope
-from hitch.tools.tool import Arguments, Call, tool
+from hitch.tools.commands import DEFAULT_WAIT_MS, Wait, Word, followed
+from hitch.tools.tool import Arguments, Call, Reply, tool
 from hitch.values import Value
 from hitch.workspace.git import reports
+from hitch.workspace.git.commit.draft import drafted
+from hitch.workspace.git.commit.publish import publish
 from hitch.workspace.git.diff import Mode
 from hitch.workspace.git.pages import NoRepository
 from hitch.workspace.git.repository import Repository, repository_of
@@ -24,6 +34,15 @@ class DiffArguments(GitArguments):
 class LogArguments(GitArguments):
     ref: str | None = Field(None, max_length=255)
     limit: int = Field(20, ge=1, le=100)
+
+
+class CommitArguments(Arguments):
+    message: Annotated[str, StringConstraints(strip_whitespace=True)] = Field(
+        min_length=1, max_length=10_000, pattern=r"^[^\x00]*$"
+    )
+    paths: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=1000)
+    verify: list[Word] | None = Field(None, min_length=1, max_length=4096)
+    wait_ms: Wait = DEFAULT_WAIT_MS
 
 
 @tool("Git status", Scope.GIT)
@@ -55,6 +74,31 @@ def git_log(call: Call, arguments: LogArguments) -> Value:
     if arguments.ref:
         return reports.commit_report(repository, scope, arguments.ref, arguments.offset)
     return reports.log_report(repository, scope, arguments.limit, arguments.offset)
+
+
+@tool("Git commit", Scope.WRITE, Tier.WRITE, destructive=True)
+def git_commit(call: Call, arguments: CommitArguments) -> Value | Awaitable[Value | Reply]:
+    """Commit these files or folders as they are on disk, as the owner. Other staged work stays
+    staged, and no hook runs. verify is an argv that must first pass in the sandbox, at the
+    project's top, on exactly the tree to be committed. If it outlasts wait_ms, read_job later
+    gives the commit as `sequel`."""
+    if arguments.verify and Scope.RUN not in call.caller.scopes:
+        message = f"verify runs a command, and this connection was not granted {Scope.RUN}."
+        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "Commit without it.")
+    if arguments.verify:
+        call.workspace.top().require(Tier.WRITE_EXEC)
+    # Git opens files by name, so no patch may put a symlink on the way to one meanwhile.
+    with call.services.gate.exclusive():
+        draft = drafted(call.workspace, arguments.paths, arguments.message)
+        if not arguments.verify:
+            return publish(draft)
+    job = verification.start(call.services.commands, draft, tuple(arguments.verify))
+    return _verified(call, job, arguments.wait_ms)
+
+
+async def _verified(call: Call, job: Job, wait_ms: int) -> Value | Reply:
+    reply = await followed(call, job, wait_ms)
+    return reply if job.is_running else verification.outcome(job)
 
 
 def _located(call: Call, arguments: GitArguments) -> tuple[Repository | None, str]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
-from hitch.settings import Host
+from hitch.settings import Host, Registration
 from hitch.workspace.git.layout import contents
 from hitch.workspace.git.process import records, run
 
@@ -16,7 +16,7 @@ Setting = tuple[str, str]
 HARMLESS = re.compile(
     r"""
     # How the data is stored
-      core\.repositoryformatversion
+      core\.(repositoryformatversion|sharedrepository)
     | extensions\.(objectformat|refstorage)
     | core\.sparsecheckout(cone)?
     | index\.sparse
@@ -29,8 +29,16 @@ HARMLESS = re.compile(
     re.VERBOSE,
 )
 
-# Git would hold a larger file in memory to compare it. This way it counts as binary.
-OURS: tuple[Setting, ...] = (("core.bigfilethreshold", "32m"), ("core.quotepath", "false"))
+OURS: tuple[Setting, ...] = (
+    # Git would hold a larger file in memory to compare it. This way it counts as binary.
+    ("core.bigfilethreshold", "32m"),
+    ("core.quotepath", "false"),
+    # The other half of a split index would be written in the private folder, and go with it.
+    ("core.splitindex", "false"),
+    # What a commit is made of reaches the disk before the branch moves.
+    ("core.fsync", "committed,reference"),
+    ("core.fsyncmethod", "batch"),
+)
 
 
 def settings_in(file: Path) -> tuple[Setting, ...]:
@@ -41,6 +49,11 @@ def settings_in(file: Path) -> tuple[Setting, ...]:
 
 def owners_settings(host: Host) -> list[Setting]:
     return [(key.lower(), value) for key, value in host.git_config.items()]
+
+
+def key_in(root: str, key: str) -> str:
+    """The key in `Host.git_config` of a value that `includeIf` gives one workspace alone."""
+    return f"workspace.{Registration(root=root).id}.{key}"
 
 
 def harmless_config(settings: Iterable[Setting]) -> str:

@@ -23,7 +23,7 @@ def obeyed_paths(workspace: Workspace, project: WorkspacePath) -> list[str]:
     files, settings = _all_config(repository)
     layout = repository.layout
     named = [value for key, value in settings if key == "core.hookspath" and value]
-    folders = [_path(repository, layout.work_tree, name) for name in named]
+    folders = [named_path(repository, layout.work_tree, name) for name in named]
     folders.append(layout.common_dir / "hooks")
     hooks = [hook for folder in folders for hook in _links_in(folder)]
     reached = {step for path in (*files, *folders, *hooks) for step in _route(path)}
@@ -52,13 +52,14 @@ def _all_config(repository: Repository) -> tuple[list[Path], list[Setting]]:
 
 def _includes(repository: Repository, folder: Path, settings: Iterable[Setting]) -> list[Path]:
     return [
-        _path(repository, folder, value)
+        named_path(repository, folder, value)
         for key, value in settings
         if key.startswith(("include.", "includeif.")) and key.endswith(".path") and value
     ]
 
 
-def _path(repository: Repository, folder: Path, value: str) -> Path:
+def named_path(repository: Repository, folder: Path, value: str) -> Path:
+    """The file that a value in a config means, when a relative one starts at `folder`."""
     if value.startswith("~") and repository.host.home:
         return Path(repository.host.home, value.partition("/")[2])
     return folder / value

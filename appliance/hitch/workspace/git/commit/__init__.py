@@ -1,0 +1,1 @@
+"""Making a commit: a draft that changes nothing, and then publishing it."""

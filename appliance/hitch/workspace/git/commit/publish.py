@@ -1,0 +1,136 @@
+"""From a draft to a commit on the branch.
+
+The index is replaced first and the branch moves last, each in one step. A crash between the two
+leaves the files staged, as after `git add`. The other order would leave their reversal staged.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from pathlib import Path
+
+from hitch import replies
+from hitch.errors import Code, HitchError
+from hitch.values import Omissible, Value
+from hitch.workspace.git.commit.choice import require_writable
+from hitch.workspace.git.commit.draft import Draft, require_at_rest
+from hitch.workspace.git.commit.lock import NEW_INDEX, OLD_INDEX, index_locked
+from hitch.workspace.git.commit.owner import identity
+from hitch.workspace.git.commit.staging import differing, require_only, stage, staged
+from hitch.workspace.git.history import MAX_LINE_CHARS
+from hitch.workspace.git.private import Git, opened
+
+FILES_CHARS = 3000
+
+
+class Committed(Value):
+    commit: str
+    # None when HEAD is detached.
+    branch: str | None
+    file_count: int
+    # As many of them as fit.
+    files: list[str]
+    withheld: int
+    # The job that verified it.
+    job_id: Omissible[str] = None
+
+
+def publish(draft: Draft) -> Committed:
+    """Time may have passed since the draft, so whatever it relied on is checked again."""
+    repository, git_dir = draft.repository, draft.repository.layout.git_dir
+    require_writable(draft.workspace, repository, frozenset(draft.after))
+    try:
+        with index_locked(git_dir), opened(repository) as anonymous:
+            git = anonymous.given(**identity(repository))
+            require_at_rest(repository, git)
+            if (git.branch(), git.head()) != (draft.branch, draft.parent):
+                raise _overtaken("HEAD has moved")
+            _update_index(git, draft)
+            commit = _commit(git, draft)
+            with _replaced(git_dir / "index", git.folder / "index"):
+                _move_head(git.with_real_refs(repository.layout), draft, commit)
+    except OSError as error:
+        hint = "The owner should check free space and permissions. Then try again."
+        raise HitchError(Code.WRITE_FAILED, f"Git's index: {error.strerror}.", hint) from error
+    return _told(draft, commit)
+
+
+def _update_index(git: Git, draft: Draft) -> None:
+    """In a copy of the index as it is now, with whatever the owner has staged since."""
+    git.detach_index()
+    index = staged(git)
+    if any(index.get(p) not in (draft.before[p], draft.after[p]) for p in draft.after):
+        raise _overtaken("One of these files was staged anew")
+    new = {path: entry for path, entry in draft.after.items() if entry != index.get(path)}
+    stage(git, new)
+    require_only(new.keys(), differing(index, staged(git)))
+    # Until git has seen them on disk, its plumbing takes the new entries for modified.
+    git("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+
+
+def _commit(git: Git, draft: Draft) -> str:
+    parents = ("-p", draft.parent) if draft.parent else ()
+    text = f"{draft.message}\n".encode()
+    commit = git("commit-tree", *parents, draft.tree, stdin=text).decode().strip()
+    # The owner's `git gc --prune=now` may have taken the draft's objects.
+    git("rev-list", "--objects", "--quiet", commit, "--not", *parents[1:], "--")
+    return commit
+
+
+def _move_head(git: Git, draft: Draft, commit: str) -> None:
+    reason = "commit (hitch): " + draft.message.splitlines()[0][:MAX_LINE_CHARS]
+    try:
+        # Only from the parent, which git checks while it holds the locks of HEAD and the branch.
+        git("update-ref", "--create-reflog", "-m", reason, "HEAD", commit, draft.parent or "")
+    except HitchError as error:
+        if git.head() != commit:
+            raise _overtaken("The branch was moved or locked") from error
+
+
+@contextmanager
+def _replaced(index: Path, updated: Path) -> Iterator[None]:
+    """Both versions are written first, so that going back needs no free space."""
+    new, old, existed = index.with_name(NEW_INDEX), index.with_name(OLD_INDEX), index.exists()
+    _copy(updated, new)
+    if existed:
+        _copy(index, old)
+    new.replace(index)
+    try:
+        yield
+    except HitchError:
+        if existed:
+            old.replace(index)
+        else:
+            index.unlink()
+        raise
+
+
+def _copy(source: Path, target: Path) -> None:
+    # With its time, by which git knows the entries that it has to look at again.
+    shutil.copy2(source, target)
+    with target.open("rb") as written:
+        os.fsync(written.fileno())
+
+
+def _told(draft: Draft, commit: str) -> Committed:
+    files = [draft.repository.project.prefix + path for path in draft.changed]
+    spent = accumulate(replies.cost(path) + 1 for path in files)
+    return Committed(
+        commit=commit,
+        branch=draft.branch and _text(draft.branch.removeprefix("refs/heads/")),
+        file_count=len(files),
+        files=[_text(path) for path in files[: sum(total <= FILES_CHARS for total in spent)]],
+        withheld=draft.withheld,
+    )
+
+
+def _text(name: str) -> str:
+    """A job's result is stored as JSON, which cannot hold a name that is not UTF-8."""
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _overtaken(what: str) -> HitchError:
+    hint = "Look at git_status and git_log, then call again."
+    return HitchError(Code.CONFLICT, f"{what} meanwhile. Nothing was committed.", hint)
