@@ -236,10 +236,10 @@ def test_modes_and_scopes(tmp_path, tools, root):
 )
 def test_other_states(tools, root, command):
     git(repository(root, {"a": "1\n", "far/b": "2\n"}), *command.split())
-    write(root, {"a": "2\n"})
-    done = commit(tools, "a")
+    write(root, {"a": "2\n", "new": ""})
+    done = commit(tools, "a", "new")
     assert done["branch"] == (None if "detach" in command else "main")
-    assert (last(root), git(root, "status", "-s")) == (["M", "a"], "")
+    assert (last(root), git(root, "status", "-s")) == (["M", "a", "A", "new"], "")
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,12 @@ def test_the_owner_got_there_first(draft, root, command, code):
     assert refusal(draft, root) == code
 
 
+def test_no_commit_refers_to_a_blob_that_was_pruned(draft, root):
+    blob = draft.after["a"].id
+    (root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    assert refusal(draft, root) == "GIT_FAILED"
+
+
 def test_a_path_that_was_denied_meanwhile(draft, root):
     assert refusal(draft, write(root, {".c2cignore": "a\n"})) == "ACCESS_DENIED_SENSITIVE_FILE"
 
