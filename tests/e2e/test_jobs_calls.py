@@ -83,7 +83,9 @@ def test_an_unheard_result_is_given_only_while_it_holds_or_has_written(served):
     writer = unheard(served, project, "echo once >>log")
     (project / "a.txt").write_text("newer\n")
     lost = project.started("echo ready; sleep 300")
+    heard = project.run("true")["jobId"]
     served.hitch.ok("restart")
+    assert project.run("true")["jobId"] != heard
     assert project.sh("echo ready; read; echo once >>log")["jobId"] == writer
     assert (project / "log").read_text() == "once\n"
     assert client("read_job", job_id=reader, offset=6)["stdout"] == "a\n"

@@ -42,7 +42,7 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         tool = BY_NAME[call.name]
         outcome = await dispatch(services, caller_of(context), tool, call.arguments or {})
         if outcome.on_delivery and not await _has_left(context):
-            await asyncio.to_thread(outcome.on_delivery)
+            outcome.on_delivery()
         return _result(outcome)
 
     return Server(

@@ -26,6 +26,7 @@ MAX_WAIT_MS = 44_000
 INTERACTIVE_WAIT_MS = 2_000
 # A prompt's answer is taken to be whole after this much silence.
 QUIET_SECONDS = 0.3
+REPLY_FIRST_SECONDS = 0.01
 
 Word = Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*$")]
 Input = Annotated[str, Field(max_length=1_000_000)]
@@ -125,8 +126,16 @@ async def followed(
         shown = await asyncio.to_thread(result, job, offset, joined)
     else:
         shown = result(job, joined=joined)
-    release = partial(call.services.jobs.release, job)
+    release = partial(_release, call, job)
     return Reply(shown, on_delivery=release if job.call and shown.status == "exited" else None)
+
+
+def _release(call: Call, job: Job) -> None:
+    """At once in memory, and on disk when the reply has gone."""
+    job.call, loop = None, asyncio.get_running_loop()
+    loop.call_later(
+        REPLY_FIRST_SECONDS, loop.run_in_executor, None, call.services.jobs.release, job
+    )
 
 
 def _has_news(job: Job, offset: int) -> Callable[[], bool]:

@@ -80,7 +80,7 @@ class Reply:
 
     value: Value
     images: tuple[Image, ...] = ()
-    # Run in a worker thread just before the reply is sent, if the client is still there.
+    # Called on the event loop just before the reply is sent, if the client is still there.
     on_delivery: Callable[[], None] | None = None
 
 

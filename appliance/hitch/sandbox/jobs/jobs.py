@@ -54,9 +54,8 @@ class Jobs:
     def release(self, job: Job) -> None:
         """From now on, the call that started `job` runs anew."""
         with self._lock, _recording():
-            if job.call:
-                job.call = self._recent.get(job.id, job).call = None
-                self._ledger.release(job.id)
+            job.call = self._recent.get(job.id, job).call = None
+            self._ledger.release(job.id)
 
     def awaited(self, call: str) -> Job | None:
         with self._lock:
