@@ -15,7 +15,7 @@ from platformdirs import user_state_path
 from pydantic import Field
 
 from hitch.errors import Code, HitchError
-from hitch.policy.schema import Tier
+from hitch.policy.schema import IMAGE_NAME, Tier
 from hitch.values import Value
 from hitch_cli.terminal import note
 
@@ -31,6 +31,10 @@ class Config(Value):
     policy: str | None = None
     mode: Tier | None = None
     port: int | None = Field(default=None, ge=1, le=65535)
+    # For commands, in place of the policy's.
+    image: str | None = Field(default=None, pattern=IMAGE_NAME)
+    # Debian packages that `hitch env build` added to the sandbox's image.
+    toolchains: tuple[str, ...] = ()
 
     def with_roots(self, *roots: str) -> Self:
         return self.model_copy(update={"roots": tuple(dict.fromkeys((*self.roots, *roots)))})

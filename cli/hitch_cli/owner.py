@@ -86,6 +86,11 @@ class Owner:
         # A command has a time limit of its own, and may first wait for its turn.
         return self._call("POST", f"tools/{name}", json.dumps(arguments), timeout=None)
 
+    def environment(self, action: str, body: Value | None = None) -> Any:
+        # Copying a large project takes as long as it takes.
+        text = body and body.model_dump_json()
+        return self._call("POST", f"environment/{action}", text, timeout=None)
+
     def _call(
         self, method: str, path: str, body: str | None = None, timeout: int | None = 60
     ) -> Any:

@@ -10,7 +10,7 @@ from hitch.policy.schema import Policy
 from hitch.settings import Host, Registration, Settings
 from hitch.workspace.git.discover import registration
 from hitch_cli import engine, host, ports, roots
-from hitch_cli.images import build
+from hitch_cli.images import build, chosen
 from hitch_cli.instance import Config, Instance
 from hitch_cli.terminal import note
 
@@ -20,15 +20,18 @@ ANY_PORT = 0
 
 def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment:
     """Everything that can be refused is refused before the images, which may take minutes."""
-    policy, facts, seat = host.policy(config), host.describe(instance, config), engine.seat(api)
+    policy, seat = chosen.settled(host.policy(config), config), engine.seat(api)
+    facts = host.describe(instance, config)
+    facts = facts.model_copy(update={"installation": facts.installation + chosen.protected(policy)})
     workspaces = tuple(_workspaces(config, policy, facts, seat))
+    own_recipe = chosen.own_recipe(policy, facts, [each.root for each in workspaces])
     images = build.ensure(api)
     port = config.port or ports.first_choice()
     settings = Settings(
         instance=instance.id,
         local_url=origin(port),
         owner_token_sha256=instance.token_sha256(),
-        sandbox_image=images.sandbox,
+        sandbox_image=chosen.ensure(api, images.sandbox, policy, config.toolchains, own_recipe),
         workspaces=workspaces,
         policy=policy,
         host=facts,

@@ -7,10 +7,11 @@ from typing import Any, Self
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
+from hitch.containers import builder
 from hitch.containers.services import resource_name
 from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL, ContainerSpec
 from hitch.errors import Code, HitchError
-from hitch.settings import OWNER_PORT, PUBLIC_PORT
+from hitch.settings import OWNER_PORT, PUBLIC_PORT, VARIABLE, Settings
 from hitch_cli import engine
 from hitch_cli.instance import Instance
 from hitch_cli.owner import Owner
@@ -82,6 +83,12 @@ class Stack:
             return Owner(port, self.instance.token())
         raise HitchError(Code.NOT_RUNNING, "hitch is not running.", "Start it with `hitch up`.")
 
+    def in_force(self) -> tuple[Settings, str]:
+        """The running bridge's settings and user, as the engine has them."""
+        config = self.api.inspect_container(resource_name(self.instance.id, "bridge"))["Config"]
+        variables = dict(entry.split("=", 1) for entry in config["Env"])
+        return Settings.model_validate_json(variables[VARIABLE]), config["User"]
+
     def create(self, spec: ContainerSpec, labels: dict[str, str]) -> str:
         """The only way in which the command line makes a container: from a specification."""
         config = spec.engine_config() | {"Labels": spec.labels | labels}
@@ -90,11 +97,15 @@ class Stack:
 
     def stop(self) -> None:
         """The stopped containers stay, for their logs."""
+        self.remove_builder()
         for service in self.services():
             self.api.stop(service.id, STOP_SECONDS)
         # The launcher does this as it stops, unless it was killed.
         self._remove_containers(f"{ROLE_LABEL}=sandbox")
         self._remove_volumes(f"{ROLE_LABEL}=sandbox")
+
+    def remove_builder(self) -> None:
+        self._remove_containers(f"{ROLE_LABEL}={builder.ROLE}")
 
     def remove(self, volumes: bool) -> None:
         self.stop()

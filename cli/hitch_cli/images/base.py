@@ -30,7 +30,10 @@ def base_id(api: APIClient) -> str:
     for name in [chosen] if chosen else [BOOTSTRAPPED, DEFAULT]:
         if found := image_id(api, name):
             return found
-    return _pulled(api, chosen or DEFAULT) or bootstrapped_id(api)
+    if found := pulled(api, chosen or DEFAULT):
+        return found
+    note(f"Using {BOOTSTRAPPED} instead.")
+    return bootstrapped_id(api)
 
 
 def bootstrapped_id(api: APIClient) -> str:
@@ -66,7 +69,7 @@ def _id(api: APIClient, name: str) -> str:
     return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
 
 
-def _pulled(api: APIClient, name: str) -> str | None:
+def pulled(api: APIClient, name: str) -> str | None:
     note(f"Pulling {name}")
     try:
         problems = [e["error"] for e in api.pull(name, stream=True, decode=True) if "error" in e]
@@ -74,5 +77,5 @@ def _pulled(api: APIClient, name: str) -> str | None:
         problems = [getattr(error, "explanation", error)]
     if not problems:
         return image_id(api, name)
-    note(f"warning: {name} cannot be pulled: {problems[0]}", f"Using {BOOTSTRAPPED} instead.")
+    note(f"warning: {name} cannot be pulled: {problems[0]}")
     return None

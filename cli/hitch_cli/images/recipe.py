@@ -3,7 +3,7 @@
 import hashlib
 import io
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ class Recipe:
     dockerfile: str
     # By their paths in a checkout, which is the layout that the Dockerfiles expect.
     files: Mapping[str, bytes]
+    programs: frozenset[str] = frozenset()
 
     def tag(self, base_id: str) -> str:
         digest = hashlib.sha256(base_id.encode() + self.context()).hexdigest()
@@ -28,7 +29,7 @@ class Recipe:
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for name, data in sorted({**self.files, **extra}.items()):
                 entry = tarfile.TarInfo(name)
-                entry.size, entry.mode = len(data), 0o644
+                entry.size, entry.mode = len(data), 0o755 if name in self.programs else 0o644
                 tar.addfile(entry, io.BytesIO(data))
         return archive.getvalue()
 
@@ -44,6 +45,12 @@ def appliance() -> Recipe:
 def sandbox() -> Recipe:
     files = _tree(BUNDLE / "images/sandbox", "images/sandbox")
     return Recipe("sandbox", "images/sandbox/Dockerfile", files)
+
+
+def with_packages(names: Sequence[str]) -> Recipe:
+    dockerfile = (BUNDLE / "images/packages/Dockerfile").read_bytes()
+    files = {"Dockerfile": dockerfile, "packages.txt": "\n".join([*names, ""]).encode()}
+    return Recipe("packages", "Dockerfile", files)
 
 
 def _tree(folder: Path, prefix: str) -> dict[str, bytes]:

@@ -4,13 +4,14 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option, confirm
+from typer import BadParameter, Option, confirm
 
 from hitch.errors import Code, HitchError
 from hitch_cli.terminal import answer, note, one_line, say
 from hitch_cli.verbs import Json
 
 if TYPE_CHECKING:
+    from hitch.sandbox.dependencies.messages import Shown
     from hitch_cli.instance import Config, Instance
     from hitch_cli.owner import Status
     from hitch_cli.stack import Stack
@@ -37,6 +38,10 @@ def up(
     port: Annotated[
         int | None, Option(min=1, max=65535, metavar="N", help="The port on loopback. Remembered.")
     ] = None,
+    image: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The image that commands run in, or `default`. Remembered."),
+    ] = None,
     no_tunnel: Annotated[
         bool, Option("--no-tunnel", help="Serve on loopback only, as hitch always does so far.")
     ] = False,
@@ -55,17 +60,24 @@ def up(
       hitch up --policy ~/hitch-policy.yaml --json
     """
     from hitch_cli import roots, startup
+    from hitch_cli.dependencies import offer
     from hitch_cli.stack import Stack
 
     added = [roots.resolved(folder) for folder in folders or ()]
     stack = Stack.current()
-    if not added and not as_json and sys.stdin.isatty():
+    may_ask = not as_json and sys.stdin.isatty()
+    if not added and may_ask:
         added = _offer_current_folder(stack.instance)
     with stack.instance.lock():
         config = _with_options(stack.instance.config().with_roots(*added), mode, policy, port)
+        config = config if image is None else _with_image(config, image)
         if not any(map(roots.is_present, config.roots)):
             raise _nothing_to_serve(config)
-        _announce(stack, startup.start(stack, config), as_json)
+        status = startup.start(stack, config)
+        dependencies = offer.found(stack, status)
+        _announce(stack, status, dependencies, as_json)
+    if may_ask:
+        offer.ask(stack, dependencies)
     if not (detach or as_json):
         _stay(stack)
 
@@ -96,6 +108,13 @@ def _with_options(
     return config.model_validate(chosen)
 
 
+def _with_image(config: "Config", image: str) -> "Config":
+    try:
+        return config.model_validate(dict(config) | {"image": None if image == "default" else image})
+    except ValueError as error:
+        raise BadParameter(f"{image} is not the name of an image.") from error
+
+
 def _nothing_to_serve(config: "Config") -> HitchError:
     gone = f" Registered, but gone: {', '.join(config.roots)}." if config.roots else ""
     return HitchError(
@@ -103,17 +122,20 @@ def _nothing_to_serve(config: "Config") -> HitchError:
     )
 
 
-def _announce(stack: "Stack", status: "Status", as_json: bool) -> None:
+def _announce(stack: "Stack", status: "Status", dependencies: dict[str, "Shown"], as_json: bool) -> None:
     from hitch_cli import report
+    from hitch_cli.dependencies import offer
 
     owner = stack.owner()
     pairing, hidden = owner.pairing(), owner.hidden()
     fields = report.fields(stack, status) | pairing.model_dump()
+    fields["dependencies"] = offer.fields(dependencies)
     answer(
         as_json,
         fields | {"hidden": [entry.model_dump() for entry in hidden]},
         *("hitch is running.", "", *report.lines(stack, status), report.pairing_line(pairing), ""),
         *report.hidden_lines(status, hidden),
+        *offer.lines(dependencies),
         *NEXT,
     )
 

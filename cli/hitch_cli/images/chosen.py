@@ -1,0 +1,97 @@
+"""The image that commands run in, where the owner wants more than hitch's own."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from docker import APIClient
+
+from hitch.containers.spec import MB
+from hitch.errors import Code, HitchError
+from hitch.policy.schema import Policy
+from hitch.settings import Host, Registration
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import Kind
+from hitch.workspace.survey import Surveyor
+from hitch_cli import roots
+from hitch_cli.images import base, build, recipe
+from hitch_cli.images.network import BuildNetwork
+from hitch_cli.images.recipe import Recipe
+from hitch_cli.instance import Config
+
+MAX_CONTEXT_MB = 64
+_OWN_FOLDER = "Give it a small folder of its own, such as .devcontainer/."
+
+
+def settled(policy: Policy, config: Config) -> Policy:
+    """With the image of `hitch up --image`, and a Dockerfile by its real path."""
+    sandbox = policy.sandbox
+    if config.image:
+        sandbox = sandbox.model_copy(update={"image": config.image, "dockerfile": None})
+    elif sandbox.dockerfile:
+        file = Path(config.policy or "").parent / os.path.expanduser(sandbox.dockerfile)
+        sandbox = sandbox.model_copy(update={"dockerfile": os.path.realpath(file)})
+    return policy.model_copy(update={"sandbox": sandbox})
+
+
+def protected(policy: Policy) -> tuple[str, ...]:
+    """`hitch up` builds this folder unasked, as root and with a network. No model may write it."""
+    file = policy.sandbox.dockerfile
+    return (os.path.dirname(file),) if file else ()
+
+
+def own_recipe(policy: Policy, host: Host, served: Sequence[str]) -> Recipe | None:
+    """Its context is the Dockerfile's folder, less what is denied: commands will see the image."""
+    if not (file := policy.sandbox.dockerfile):
+        return None
+    folder, name = os.path.split(file)
+    if not os.path.isfile(file):
+        raise _refusal(file, "there is no such file", "Its path starts at the policy's folder.")
+    if any(roots.around(root, [folder]) for root in served):
+        raise _refusal(file, "its folder is a whole workspace, which the model can write")
+    root = roots.around(folder, served) or folder
+    workspace = Workspace(Registration(root=root), policy, host)
+    with closing(workspace.root):
+        files = list(_permitted(workspace, os.path.relpath(folder, root), file))
+    programs = frozenset(path for path, _, is_program in files if is_program)
+    return Recipe("custom", name, {path: data for path, data, _ in files}, programs)
+
+
+def ensure(
+    api: APIClient, default: str, policy: Policy, toolchains: Sequence[str], own: Recipe | None
+) -> str:
+    if image := policy.sandbox.image:
+        return _present(api, image)
+    image, packages = default, sorted({*policy.sandbox.packages, *toolchains})
+    for wanted in filter(None, (packages and recipe.with_packages(packages), own)):
+        below = base.image_id(api, image) or image
+        if not base.image_id(api, image := wanted.tag(below)):
+            # Without pip's settings: a `COPY .` would put an index's password into the image.
+            build.build(api, wanted, below, replace(BuildNetwork.of_host(), pip={}))
+    return image
+
+
+def _present(api: APIClient, name: str) -> str:
+    """By id, so that the image that passed the probe is the one in which commands run."""
+    if found := base.image_id(api, name) or base.pulled(api, name):
+        return found
+    hint = "Check the name and `docker login`. `hitch up --image default` forgets an --image."
+    raise HitchError(Code.BUILD_FAILED, f"There is no image {name}, here or to be pulled.", hint)
+
+
+def _permitted(workspace: Workspace, folder: str, file: str) -> Iterator[tuple[str, bytes, bool]]:
+    top, room = workspace.resolve(folder), MAX_CONTEXT_MB * MB
+    survey = Surveyor().survey(top)
+    for path in survey.below(""):
+        if survey.kind(path) is Kind.FILE:
+            with top.descend(path).open() as stream:
+                data, mode = stream.read(room + 1), os.fstat(stream.fileno()).st_mode
+            if (room := room - len(data)) < 0:
+                raise _refusal(file, f"its folder holds over {MAX_CONTEXT_MB} MiB")
+            yield path, data, bool(mode & 0o100)
+
+
+def _refusal(file: str, reason: str, hint: str = _OWN_FOLDER) -> HitchError:
+    return HitchError(Code.POLICY_INVALID, f"{file} cannot be sandbox.dockerfile: {reason}.", hint)

@@ -1,0 +1,8 @@
+# The sandbox's image, with the Debian packages in packages.txt, which hitch writes.
+ARG BASE
+FROM ${BASE}
+COPY packages.txt /etc/hitch-packages.txt
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive xargs -a /etc/hitch-packages.txt \
+    apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
+ && rm -rf /var/lib/apt/lists/*
