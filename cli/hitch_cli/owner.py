@@ -88,7 +88,7 @@ class Owner:
 
     def environment(self, action: str, body: Value | None = None) -> Any:
         # Copying a large project takes as long as it takes.
-        text = body and body.model_dump_json()
+        text = body.model_dump_json() if body else None
         return self._call("POST", f"environment/{action}", text, timeout=None)
 
     def _call(

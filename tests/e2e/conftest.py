@@ -1,6 +1,7 @@
 import pytest
 
 from support.appliance import Hitch
+from support.index import serving
 from support.projects import Served
 
 
@@ -35,3 +36,9 @@ def each_view(serve, view):
     served = serve(f"sandbox: {{view: {view}}}")
     assert served.started["isolation"]["view"] == view
     return served
+
+
+@pytest.fixture(scope="module")
+def index():
+    with serving() as index:
+        yield index

@@ -82,7 +82,10 @@ class Builder:
 
     def _start(self, step: Step) -> str:
         made = self._api.exec_create(
-            self._container, list(step.argv), environment=dict(step.environment), workdir=step.folder
+            self._container,
+            list(step.argv),
+            environment=dict(step.environment),
+            workdir=step.folder,
         )
         return str(made["Id"])
 

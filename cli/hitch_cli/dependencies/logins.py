@@ -20,7 +20,7 @@ class Logins:
         self._secrets: set[str] = set()
         self._known: dict[str, tuple[str, str, str]] = {}
         with suppress(OSError, netrc.NetrcParseError, UnicodeError):
-            self._known = netrc.netrc(home / ".netrc").hosts  # type: ignore[assignment]
+            self._known = netrc.netrc(home / ".netrc").hosts
 
     @property
     def netrc(self) -> str:

@@ -50,7 +50,9 @@ class Registries:
             lines.append(f"{f'@{each.scope}:' if each.scope else ''}registry={each.address}\n")
             if each.token or each.login:
                 login = f"_auth={basic(*each.login)}" if each.login else f"_authToken={each.token}"
-                lines.append(f"{_key(each.address)}:{login}\n{_key(each.address)}:always-auth=true\n")
+                lines.append(
+                    f"{_key(each.address)}:{login}\n{_key(each.address)}:always-auth=true\n"
+                )
         return "".join(lines)
 
     def yarnrc(self, proxies: Mapping[str, str]) -> str:

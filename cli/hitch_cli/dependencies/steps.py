@@ -35,7 +35,9 @@ class Step:
 def steps(parts: Sequence[Part], access: Access) -> Iterator[Step]:
     own = {"TOOLS": f"{VIEW}/{TOOLS}"}
     yield Step(None, _script("begin"), own | {"NETRC": access.netrc, "NPMRC": access.npmrc})
-    places = {name: place for part in parts for name, place in PLACES[part.manager.language].items()}
+    places = {
+        name: place for part in parts for name, place in PLACES[part.manager.language].items()
+    }
     for number, part in enumerate(parts):
         argv = (*_script(part.manager.language), part.manager, *part.requirements)
         yield Step(part, argv, {**access.environment, **places, **_variables(number, part)})

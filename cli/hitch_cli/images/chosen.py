@@ -29,7 +29,8 @@ def settled(policy: Policy, config: Config) -> Policy:
     """With the image of `hitch up --image`, and a Dockerfile by its real path."""
     sandbox = policy.sandbox
     if config.image:
-        sandbox = sandbox.model_copy(update={"image": config.image, "dockerfile": None})
+        alone = {"image": config.image, "dockerfile": None, "packages": ()}
+        sandbox = sandbox.model_copy(update=alone)
     elif sandbox.dockerfile:
         file = Path(config.policy or "").parent / os.path.expanduser(sandbox.dockerfile)
         sandbox = sandbox.model_copy(update={"dockerfile": os.path.realpath(file)})
@@ -65,7 +66,7 @@ def ensure(
     if image := policy.sandbox.image:
         return _present(api, image)
     image, packages = default, sorted({*policy.sandbox.packages, *toolchains})
-    for wanted in filter(None, (packages and recipe.with_packages(packages), own)):
+    for wanted in filter(None, (recipe.with_packages(packages) if packages else None, own)):
         below = base.image_id(api, image) or image
         if not base.image_id(api, image := wanted.tag(below)):
             # Without pip's settings: a `COPY .` would put an index's password into the image.

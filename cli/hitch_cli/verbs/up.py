@@ -110,7 +110,9 @@ def _with_options(
 
 def _with_image(config: "Config", image: str) -> "Config":
     try:
-        return config.model_validate(dict(config) | {"image": None if image == "default" else image})
+        return config.model_validate(
+            dict(config) | {"image": None if image == "default" else image}
+        )
     except ValueError as error:
         raise BadParameter(f"{image} is not the name of an image.") from error
 
@@ -122,7 +124,9 @@ def _nothing_to_serve(config: "Config") -> HitchError:
     )
 
 
-def _announce(stack: "Stack", status: "Status", dependencies: dict[str, "Shown"], as_json: bool) -> None:
+def _announce(
+    stack: "Stack", status: "Status", dependencies: dict[str, "Shown"], as_json: bool
+) -> None:
     from hitch_cli import report
     from hitch_cli.dependencies import offer
 

@@ -1,0 +1,201 @@
+"""A small project for each package manager: build, then its tests pass with no network."""
+
+import json
+
+import pytest
+
+from support.building import ANSWER, Owner
+from support.index import GO_MODULE, go_sum
+from support.trees import git, snapshot, write
+
+PYTHON = {
+    "src/app/__init__.py": "from hitch_answer import VALUE\ndef main(): print(VALUE)\n",
+    "tests/test_app.py": """
+import importlib.util, app, hitch_extra, hitch_group
+def test_it():
+    assert app.VALUE == 42
+    assert not importlib.util.find_spec("hitch_unwanted")
+""",
+}
+PYPROJECT = """
+[project]
+name = "app"
+version = "1"
+requires-python = ">=3.9"
+dependencies = ["hitch-answer"]
+scripts = { app = "app:main" }
+optional-dependencies = { test = ["hitch-extra"], docs = ["hitch-unwanted"] }
+[dependency-groups]
+dev = ["hitch-group"]
+[build-system]
+requires = ["flit_core"]
+build-backend = "flit_core.buildapi"
+""".replace('version = "1"', 'version = "1"\ndescription = "An app"')
+POETRY = """
+[tool.poetry]
+name = "app"
+version = "1"
+description = ""
+authors = []
+scripts = { app = "app:main" }
+extras = { test = ["hitch-extra"] }
+source = [{ name = "stand-in", url = "INDEX/simple", priority = "primary" }]
+[tool.poetry.dependencies]
+python = "^3.9"
+hitch-answer = "*"
+hitch-extra = { version = "*", optional = true }
+[tool.poetry.group.dev.dependencies]
+hitch-group = "*"
+[build-system]
+requires = ["poetry-core"]
+build-backend = "poetry.core.masonry.api"
+"""
+
+
+@pytest.fixture(scope="module")
+def owner(served, index):
+    return Owner(served.hitch, index)
+
+
+def built(served, owner, files):
+    project = served.project(files)
+    before = snapshot(project.root)
+    record = owner.build(project)["built"]
+    assert snapshot(project.root) == before
+    return project, record
+
+
+def passes(project, script, **arguments):
+    result = project.sh(script, **arguments)
+    assert (result["exitCode"], result["changes"], result["withheld"]) == (0, [], []), result
+    return result["stdout"]
+
+
+@pytest.mark.parametrize(
+    ("manager", "pyproject"),
+    [("pip", PYPROJECT), ("uv", f"{PYPROJECT}[tool.uv]\npackage = true"), ("poetry", POETRY)],
+    ids=["pyproject", "uv", "poetry"],
+)
+def test_a_python_package(served, owner, manager, pyproject):
+    files = PYTHON | {"pyproject.toml": pyproject.replace("INDEX", owner.index.url)}
+    project, record = built(served, owner, files)
+    assert [part["manager"] for part in record["parts"]] == [manager]
+    own_way = "poetry run" if manager == "poetry" else "uv run"
+    output = passes(project, f"set -e; pytest -q; python -m pytest -q; {own_way} pytest -q")
+    assert output.count("1 passed") == 3
+    write(project.root, {"src/app/__init__.py": "def main(): print('edited')\n"})
+    assert passes(project, "app", cwd="tests") == "edited\n"
+
+
+def test_requirements_files_and_an_application_that_is_no_package(served, owner):
+    project, _ = built(
+        served,
+        owner,
+        {
+            "pyproject.toml": "[project]\nname = 'a'\nversion = '1'\ndependencies = ['hitch-group']",
+            "requirements.txt": "-r pins/base.txt\n",
+            "pins/base.txt": "hitch-answer==1.0\n",
+            "requirements-dev.txt": "hitch-answer\nhitch-extra\n".encode("utf-16"),
+            "requirements-docs.txt": "hitch-unwanted\n",
+            "app/__init__.py": "from hitch_answer import VALUE, VERSION\nassert VERSION == '1.0'",
+            "other/__init__.py": "",
+            "tests/test_app.py": PYTHON["tests/test_app.py"],
+        },
+    )
+    assert "1 passed" in passes(project, "pytest -q")
+
+
+def test_a_package_with_its_own_extension_and_a_version_from_git(served, owner):
+    source = """#include <Python.h>
+        static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast"};
+        PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }"""
+    setup = """from setuptools import Extension, setup
+setup(name="app", packages=["app"], ext_modules=[Extension("app.fast", ["fast.c"])],
+      use_scm_version={"write_to": "app/_version.py"}, extras_require={"tests": ["hitch-extra"]})"""
+    backend = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]'
+    files = {"fast.c": source, "setup.py": setup, "pyproject.toml": backend, "app/__init__.py": ""}
+    project = served.project(files)
+    git(project.root, "tag", "v3.4.5")
+    owner.build(project)
+    script = "python -c 'import app.fast, app._version as v, hitch_extra; print(v.version)'"
+    assert passes(project, script) == "3.4.5\n"
+    assert git(project.root, "status", "--porcelain", "--ignored") == ""
+
+
+@pytest.mark.parametrize(
+    ("manager", "named", "files"),
+    [
+        ("npm", {}, {}),
+        ("pnpm", {}, {"pnpm-workspace.yaml": "packages: [lib]"}),
+        ("yarn", {}, {"yarn.lock": "# yarn lockfile v1\n"}),
+        ("yarn", {"packageManager": "yarn@4.19.0+sha512.0"}, {}),
+    ],
+    ids=["npm", "pnpm", "yarn-classic", "yarn"],
+)
+def test_a_node_workspace(served, owner, manager, named, files):
+    needs = {"@stand-in/answer": "^1"}
+    own = {"lib": "workspace:*" if manager == "pnpm" or named else "*"}
+    package = {"name": "app", "private": True, "workspaces": ["lib"], **named}
+    package |= {"devDependencies": needs | own, "scripts": {"test": "answer && node -p 'require(`lib`)'"}}
+    project, record = built(
+        served,
+        owner,
+        {
+            "package.json": json.dumps(package),
+            "lib/package.json": json.dumps({"name": "lib", "version": "1.0.0", "dependencies": needs}),
+            "lib/index.js": "module.exports = require('@stand-in/answer') + 1\n",
+            **files,
+        },
+    )
+    assert [part["manager"] for part in record["parts"]] == [manager]
+    assert passes(project, "npm test").split()[-2:] == ["42", "43"]
+    write(project.root, {"lib/index.js": "module.exports = 'edited'\n"})
+    assert "\nedited\n" in passes(project, f"{manager} run test")
+
+
+def test_the_node_that_a_project_asks_for(served, owner):
+    package = {"engines": {"node": ">=22"}, "scripts": {"test": "node -v"}}
+    project, record = built(served, owner, {"package.json": json.dumps(package), ".nvmrc": "v22\n"})
+    assert passes(project, "npm test").split()[-1].startswith("v22.")
+    assert record["notes"] == []
+    write(project.root, {"package.json": '{"engines": {"node": ">=999"}}', ".nvmrc": "999"})
+    assert "It needs Node >=999. The image has v" in owner.failure(project)["message"]
+
+
+def test_a_python_that_cannot_be_had(served, owner):
+    files = {"requirements.txt": "hitch-answer", ".python-version": "3.10\n"}
+    project, record = built(served, owner, files)
+    assert any(path.startswith("/python/") and "3.10" in path for path in owner.index.asked)
+    assert "It prefers Python 3.10, which uv could not fetch" in record["notes"][0]
+    passes(project, "uv run python -c 'import hitch_answer'")
+    write(project.root, {"pyproject.toml": PYPROJECT.replace(">=3.9", "<3.11")})
+    assert "It needs Python <3.11. The image has Python 3." in owner.failure(project)["message"]
+
+
+@pytest.mark.timeout(900)
+def test_four_languages_in_subfolders(served, owner):
+    crate = '[package]\nname = "cli"\nversion = "1.0.0"\nedition = "2021"\n'
+    project, record = built(
+        served,
+        owner,
+        {
+            "cli/Cargo.toml": f'{crate}[dependencies]\nanswer = "1"\n',
+            "cli/src/lib.rs": "#[test]\nfn it() { assert_eq!(answer::VALUE, 42); }\n",
+            "svc/go.mod": f"module svc\n\ngo 1.20\n\nrequire {GO_MODULE} v1.0.0\n",
+            "svc/go.sum": go_sum(),
+            "svc/main.go": f'package main\nimport "{GO_MODULE}"\nfunc main() {{ print(answer.Value) }}',
+            "My Web/package.json": '{"dependencies": {"@stand-in/answer": "1"}}',
+            "api/requirements.txt": "hitch-answer==1.0",
+            "worker/requirements.txt": "hitch-answer==2.0",
+        },
+    )
+    assert [part["folder"] for part in record["parts"]] == ["cli", "svc", "My Web", "api", "worker"]
+    slow = {"timeout_ms": 200_000, "wait_ms": 45_000}
+    assert "1 passed" in passes(project, "cargo test", cwd="cli", **slow)
+    assert passes(project, "go run . 2>&1", cwd="svc", **slow) == "42"
+    assert passes(project, "go build -v -o /tmp/svc 2>&1", cwd="svc") in ("", "svc\n")
+    assert passes(project, "answer", cwd="My Web") == "42\n"
+    versions = [passes(project, f"python -c '{ANSWER}'", cwd=f) for f in ("api", "worker", ".")]
+    assert versions == ["1.0\n", "2.0\n", "1.0\n"]
+    write(project.root, {"cli/Cargo.toml": f'{crate}rust-version = "9.0"\n'})
+    assert "It needs Rust 9.0, and the image has 1." in owner.failure(project)["message"]
