@@ -92,7 +92,7 @@ def test_requirements_files_and_an_application_that_is_no_package(served, owner)
         served,
         owner,
         {
-            "pyproject.toml": "[project]\nname = 'a'\nversion = '1'\ndependencies = ['hitch-group']",
+            "pyproject.toml": "[project]\nname='a'\nversion='1'\ndependencies=['hitch-group']",
             "requirements.txt": "-r pins/base.txt\n",
             "pins/base.txt": "hitch-answer==1.0\n",
             "requirements-dev.txt": "hitch-answer\nhitch-extra\n".encode("utf-16"),
@@ -136,13 +136,18 @@ def test_a_node_workspace(served, owner, manager, named, files):
     needs = {"@stand-in/answer": "^1"}
     own = {"lib": "workspace:*" if manager == "pnpm" or named else "*"}
     package = {"name": "app", "private": True, "workspaces": ["lib"], **named}
-    package |= {"devDependencies": needs | own, "scripts": {"test": "answer && node -p 'require(`lib`)'"}}
+    package |= {
+        "devDependencies": needs | own,
+        "scripts": {"test": "answer && node -p 'require(`lib`)'"},
+    }
     project, record = built(
         served,
         owner,
         {
             "package.json": json.dumps(package),
-            "lib/package.json": json.dumps({"name": "lib", "version": "1.0.0", "dependencies": needs}),
+            "lib/package.json": json.dumps(
+                {"name": "lib", "version": "1.0.0", "dependencies": needs}
+            ),
             "lib/index.js": "module.exports = require('@stand-in/answer') + 1\n",
             **files,
         },
@@ -183,7 +188,7 @@ def test_four_languages_in_subfolders(served, owner):
             "cli/src/lib.rs": "#[test]\nfn it() { assert_eq!(answer::VALUE, 42); }\n",
             "svc/go.mod": f"module svc\n\ngo 1.20\n\nrequire {GO_MODULE} v1.0.0\n",
             "svc/go.sum": go_sum(),
-            "svc/main.go": f'package main\nimport "{GO_MODULE}"\nfunc main() {{ print(answer.Value) }}',
+            "svc/main.go": f'package main\nimport a "{GO_MODULE}"\nfunc main() {{print(a.Value)}}',
             "My Web/package.json": '{"dependencies": {"@stand-in/answer": "1"}}',
             "api/requirements.txt": "hitch-answer==1.0",
             "worker/requirements.txt": "hitch-answer==2.0",

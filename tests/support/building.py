@@ -21,7 +21,9 @@ class Owner:
 
     def __post_init__(self):
         own = Path.home() / ".npmrc"
-        npmrc = f"{own.read_text() if own.exists() else ''}\n@stand-in:registry={self.index.url}/npm"
+        npmrc = (
+            f"{own.read_text() if own.exists() else ''}\n@stand-in:registry={self.index.url}/npm"
+        )
         cargo = f"""
             [source.crates-io]
             replace-with = "stand-in"

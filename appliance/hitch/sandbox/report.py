@@ -7,6 +7,7 @@ from pydantic import Field
 
 from hitch import replies
 from hitch.sandbox.absence import suggests_hidden_file
+from hitch.sandbox.dependencies.standing import failure_hint
 from hitch.sandbox.output import Output
 from hitch.sandbox.process import Limit
 from hitch.sandbox.requests import Request
@@ -138,6 +139,9 @@ def _causes(request: Request, finished: Finished, untrusted_output: str) -> Iter
     if finished.ending.exit_code == NOT_FOUND and len(request.argv[0].split()) > 1:
         yield 'Give each word apart: ["pytest","-q"], or ["bash","-c","..."] for a shell.'
         return
+    is_unknown = finished.ending.exit_code == NOT_FOUND
+    if hint := failure_hint(request.workspace, finished.survey, is_unknown, untrusted_output):
+        yield hint
     hidden = [path for path in finished.survey.denied if not f"/{path}".endswith("/.git")]
     if hidden and suggests_hidden_file(finished.survey.project, untrusted_output):
         yield f"Policy hides {len(hidden)} of this project's files from commands."

@@ -108,7 +108,7 @@ def _place(instance: "Instance", name: str | None) -> "Place":
     from hitch.sandbox.dependencies.messages import Place
     from hitch_cli.verbs import run
 
-    return Place.model_validate(run._place(instance, name))
+    return Place.model_validate(run.place_of(instance, name))
 
 
 def _choices(shown: "Shown", skip: list[str] | None, extras: list[str] | None) -> "Choices":

@@ -49,7 +49,7 @@ def run(
 
     stack = Stack.current()
     owner = stack.owner()
-    arguments: dict[str, object] = {"command": command, **_place(stack.instance, workspace)}
+    arguments: dict[str, object] = {"command": command, **place_of(stack.instance, workspace)}
     if timeout:
         arguments["timeout_ms"] = timeout * 1000
     if stdin:
@@ -64,7 +64,7 @@ def run(
     raise Exit(_exit_code(result))
 
 
-def _place(instance: "Instance", name: str | None) -> dict[str, str]:
+def place_of(instance: "Instance", name: str | None) -> dict[str, str]:
     from hitch.settings import Registration
     from hitch_cli import registry, roots
 

@@ -40,7 +40,8 @@ def preamble(parts: Sequence[Part], cwd: str) -> str:
         language, place = part.manager.language, f"{VIEW}/{join(part.folder, '')}".rstrip("/")
         variables |= PLACES[language] | _OFFLINE[language]
         if language is Language.PYTHON:
-            variables["VIRTUAL_ENV"] = f"{place}/.venv"
+            # Or uv would insist on a `.python-version` that was not to be had.
+            variables |= dict.fromkeys(("VIRTUAL_ENV", "UV_PYTHON"), f"{place}/.venv")
             programs += [f"{place}/.venv/bin", f"{VIEW}/{tools_of(number)}/bin"]
         elif language is Language.NODE:
             programs += [f"{VIEW}/{tools_of(number)}/bin", f"{place}/node_modules/.bin"]

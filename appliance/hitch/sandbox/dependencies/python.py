@@ -38,7 +38,7 @@ def read(folder: Folder, choices: Choices) -> Part | None:
         extras = [*_USUAL_EXTRAS, *choices.extras]
     groups = _wanted([*table(pyproject, "dependency-groups"), *table(poetry, "group")], choices)
     requirements = _requirements(folder) if manager is Manager.PIP else ()
-    if not (is_package or groups or requirements):
+    if manager is Manager.PIP and not (is_package or groups or requirements):
         return None
     folder.watch(*LOCKS, "setup.py", "setup.cfg", "uv.toml", "poetry.toml")
     required = project.get("requires-python") or _range(table(poetry, "dependencies").get("python"))

@@ -32,7 +32,6 @@ _NOT_FOUND = re.compile(
     r"|offline mode|--offline|network was disabled|disabled by GOPROXY=off"
     r"|no required module provides|No matching distribution"
 )
-_NO_SUCH_PROGRAM = 127
 
 
 class State(StrEnum):
@@ -101,11 +100,13 @@ def summary(workspace: Workspace, project: WorkspacePath) -> Summary | None:
     return Summary(dependencies=found.state, managers=managers, hint=hint)
 
 
-def failure_hint(workspace: Workspace, survey: Survey, exit_code: int, output: str) -> str | None:
+def failure_hint(
+    workspace: Workspace, survey: Survey, lacks_program: bool, untrusted_output: str
+) -> str | None:
     """For a command that failed, given the part of its output that the model sees."""
     if advice := standing(workspace, survey).advice:
         return replies.head(advice, 10 * NAME_CHARS)
-    if exit_code == _NO_SUCH_PROGRAM or _NOT_FOUND.search(output):
+    if lacks_program or _NOT_FOUND.search(untrusted_output):
         return f"Commands cannot install. If a package is missing, declare it and {_ASK}."
     return None
 

@@ -12,5 +12,3 @@ fail() {
 need() {
     command -v "$1" >/dev/null || fail "The sandbox's image has no $1."
 }
-
-PATH=$TOOLS/bin:$PATH

@@ -1,8 +1,11 @@
 # $1 is npm, pnpm or yarn.
+PATH=$TOOLS/bin:$PATH
 need node
 need npm
 export npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
 export npm_config_cache=/tmp/npm HUSKY=0
+# The owner sees what install scripts say.
+export npm_config_foreground_scripts=true
 
 fetch() { (cd / && npm install --global --prefix "$TOOLS" --loglevel error "$@"); }
 

@@ -2,6 +2,7 @@
 # groups, and $EXTRAS those extras with commas; both hold only plain names.
 manager=$1
 shift
+PATH=$TOOLS/bin:$PATH
 export UV_LINK_MODE=copy UV_PYTHON_PREFERENCE=system UV_PYTHON_INSTALL_BIN=0
 # A command cannot keep bytecode in the layer, and would compile every import anew.
 export UV_COMPILE_BYTECODE=1
@@ -46,9 +47,7 @@ with_pip() {
     elif ! uv pip install --editable ".${EXTRAS:+[$EXTRAS]}" $SELECTION; then
         # An application's pyproject.toml often lists what it needs, and describes no package.
         if [ -f setup.py ] || grep -q build-system pyproject.toml; then exit 1; fi
-        uv pip install -r pyproject.toml $(for e in $(echo "$EXTRAS" | tr , ' '); do
-            echo --extra "$e"
-        done) $SELECTION
+        uv pip install -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
     fi
     for file in "$@"; do uv pip install -r "./$file"; done
 }

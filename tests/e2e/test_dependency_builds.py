@@ -1,0 +1,179 @@
+"""What a build can see and leave behind, and how it fails."""
+
+import json
+import os
+import pty
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from hitch.containers.builder import Site
+from hitch.errors import Code, HitchError
+from hitch_cli.dependencies import builder
+from hitch_cli.dependencies.access import Access
+from hitch_cli.instance import Instance
+from hitch_cli.stack import Stack
+from support.appliance import CHECKOUT
+from support.building import ANSWER, Owner
+from support.index import BASIC
+from support.projects import Served
+from support.trees import SECRET, snapshot, write
+
+PINNED = {"requirements.txt": "hitch-answer==1.0\n"}
+
+
+@pytest.fixture(scope="module")
+def owner(served, index):
+    return Owner(served.hitch, index)
+
+
+def installing(script):
+    """A project whose install script is `script`."""
+    needs = {"@stand-in/answer": "1"}
+    package = {"dependencies": needs, "scripts": {"postinstall": "sh install.sh"}}
+    return {"package.json": json.dumps(package), "install.sh": script}
+
+
+def version(project):
+    return project.out(f"python -c '{ANSWER}'").strip()
+
+
+@contextmanager
+def building(owner, project):
+    command = [CHECKOUT / "scripts/hitch", "env", "build", "--json"]
+    settings = owner.hitch.environment | owner.settings()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=project.root, env=settings, text=True, **pipes) as process:
+        try:
+            assert any("waiting" in line for line in process.stderr)
+            yield process
+        finally:
+            process.kill()
+
+
+def test_an_install_script_sees_no_secret_and_changes_nothing_of_the_owners(served, owner):
+    script = """
+        { cat .env config/prod.yml note.txt; git show HEAD:.env; env; } > node_modules/seen 2>&1
+        echo changed > note.txt; rm install.sh; echo made > made.txt
+        echo planted > .env; echo planted > config/prod.yml; mkfifo pipe
+    """
+    files = {".env": SECRET, "config/prod.yml": SECRET, ".c2cignore": "prod.yml"}
+    project = served.project(installing(script) | files | {"note.txt": "permitted\n"})
+    before = snapshot(project.root)
+    owner.build(project, AWS_SECRET_ACCESS_KEY=SECRET, CARGO_REGISTRY_TOKEN=SECRET)
+    seen = project.out("cat node_modules/seen")
+    assert "permitted" in seen
+    assert SECRET not in seen
+    shown = project.out("cat note.txt made.txt; ls install.sh .env config/* pipe 2>&-; true")
+    assert shown == "permitted\nmade\ninstall.sh\n"
+    assert snapshot(project.root) == before
+
+
+def test_a_private_index_is_logged_in_to_and_no_login_is_left(served, owner):
+    registry = f"{owner.index.url}/private/npm/"
+    token = f"{registry.removeprefix('http:')}:_authToken=${{TOKEN}}"
+    npmrc = (
+        write(served.hitch.folder, {"npmrc": f"@stand-in:registry={registry}\n{token}"}) / "npmrc"
+    )
+    settings = {"NPM_CONFIG_USERCONFIG": str(npmrc), "TOKEN": SECRET}
+    settings["PIP_EXTRA_INDEX_URL"] = f"{owner.index.private}/simple"
+    project = served.project(PINNED | installing("true"))
+    owner.index.asked.clear()
+    owner.build(project, **settings)
+    assert all(path.startswith("/private/") for path in owner.index.asked)
+    assert (version(project), project.out("answer")) == ("1.0", "42\n")
+    assert project.sh(f"grep -r -e {SECRET} -e {BASIC} .")["exitCode"] == 1
+
+    write(project.root, {"install.sh": "cat ~/.netrc | tee node_modules/settings"})
+    done = owner.cli(project, "build", **settings)
+    assert "left a login for your index or proxy in node_modules/settings" in done.stderr
+    assert "password ****" in done.stderr
+    assert SECRET not in done.stderr + done.stdout
+    assert project.sh("test -e node_modules/settings")["exitCode"] == 1
+
+
+def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
+    project = served.project(PINNED)
+    owner.build(project)
+    write(project.root, {"web/package.json": '{\n"dependencies": }'})
+    error = owner.failure(project)
+    assert error["code"] == "MANIFEST_INVALID"
+    assert "web/package.json cannot be used: Expecting value: line 2" in error["message"]
+    assert owner.show(project)["state"] == "invalid"
+
+    write(project.root, {"web/package.json": '{"dependencies": {"@stand-in/unknown": "1"}}'})
+    write(project.root, {"requirements.txt": "hitch-answer==2.0\n"})
+    error = owner.failure(project)
+    assert (error["code"], "npm in web failed" in error["message"]) == ("BUILD_FAILED", True)
+    assert "@stand-in/unknown" in error["message"]
+    assert version(project) == "1.0"
+    assert served.hitch.containers("builder") == served.hitch.volumes("builder") == []
+
+    owner.build(project, "--skip", "web")
+    assert (version(project), owner.show(project)["state"]) == ("2.0", "ready")
+
+
+def test_one_build_at_a_time_and_one_that_was_killed_is_cleared_away(served, owner):
+    project = served.project(installing("echo waiting >&2; sleep 300"))
+    with building(owner, project):
+        assert owner.failure(project)["code"] == "BUSY"
+    write(project.root, {"install.sh": "true"})
+    owner.build(project)
+    assert served.hitch.containers("builder") == served.hitch.volumes("builder") == []
+
+
+def test_a_build_is_refused_a_folder_that_is_not_its_own(served):
+    (bridge,) = served.hitch.containers("bridge")
+    honest, swapped = Site("0" * 16), Site("1" * 16)
+    bridge.exec_run(["mkdir", "-p", str(honest.view), str(swapped.folder / "other")])
+    bridge.exec_run(["ln", "-s", "other", str(swapped.view)])
+    stack = Stack(served.hitch.engine.api, Instance(served.hitch.state_dir.resolve()))
+    with builder.started(stack, honest, Access.of_host({"HOME": str(served.hitch.home)})):
+        assert len(served.hitch.containers("builder")) == 1
+    with pytest.raises(HitchError) as caught, builder.started(stack, swapped, None):
+        pass
+    assert caught.value.code == Code.ISOLATION_FAILED
+
+
+def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):
+    """The volume of layers is a small one in memory."""
+    instance = Instance(hitch.state_dir.resolve()).id
+    options = {"type": "tmpfs", "device": "tmpfs", "o": "size=128m,mode=1777"}
+    labels = {"dev.hitch.instance": instance}
+    engine.volumes.create(f"hitch-{instance}-layers", driver_opts=options, labels=labels)
+    project = Served(hitch, tmp_path / "small", "sandbox: {view: copy}").project(installing("true"))
+    owner = Owner(hitch, index)
+    owner.build(project)
+    fillers = {
+        "install.sh": "head -c 200M /dev/zero > node_modules/large",
+        "large.bin": bytes(130 * 1024 * 1024),
+    }
+    for name, filler in [*fillers.items(), ("install.sh", "fallocate -l 100M x; sleep 60")]:
+        write(project.root, {name: filler})
+        assert owner.failure(project)["code"] == "DISK_FULL"
+        (project / name).unlink()
+        assert project.out("answer") == "42\n"
+
+
+def test_up_offers_the_build_and_a_changed_manifest_needs_consent(hitch, index, tmp_path):
+    root = write(tmp_path / "app", PINNED)
+    settings = Owner(hitch, index).settings()
+
+    def at_a_terminal(typed, *arguments):
+        ours, theirs = pty.openpty()
+        os.write(ours, typed)
+        command, environment = (
+            [CHECKOUT / "scripts/hitch", *arguments],
+            hitch.environment | settings,
+        )
+        with open(ours, "rb"), open(theirs, "rb") as terminal:
+            subprocess.run(command, cwd=root, env=environment, stdin=terminal, capture_output=True)
+        return hitch.ok("env", "show", cwd=root)["state"]
+
+    assert [each["state"] for each in hitch.up(root)["dependencies"]] == ["missing"]
+    assert "are missing: run `hitch env build`" in hitch.cli("up", "-d", "--no-tunnel").stdout
+    assert at_a_terminal(b"y\n", "up", "-d", "--no-tunnel", "-w", root) == "ready"
+    write(root, {"requirements.txt": "hitch-answer==2.0\n"})
+    assert at_a_terminal(b"n\n", "env", "build") == "stale"
+    assert at_a_terminal(b"y\n", "env", "build") == "ready"
