@@ -50,6 +50,7 @@ class Host(Value):
     # From the owner's global git configuration, which the containers do not see.
     git_config: dict[str, str] = Field(default_factory=dict)
     git_excludes: str = ""
+    git_attributes: str = ""
 
 
 class Settings(Value):

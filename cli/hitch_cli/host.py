@@ -32,7 +32,8 @@ def describe(instance: Instance, config: Config) -> Host:
         private=_real(default_folder(), instance.folder),
         installation=_installation(config),
         git_config={key: git[key] for key in _GIT_KEYS if key in git} | _conditional(config, git),
-        git_excludes=_excludes(home, git.get("core.excludesfile")),
+        git_excludes=_patterns(home, "ignore", git.get("core.excludesfile")),
+        git_attributes=_patterns(home, "attributes", git.get("core.attributesfile")),
     )
 
 
@@ -76,8 +77,8 @@ def _git_configuration(folder: Path) -> dict[str, str]:
     return found
 
 
-def _excludes(home: Path, named: str | None) -> str:
-    usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git/ignore")
+def _patterns(home: Path, usual_name: str, named: str | None) -> str:
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git", usual_name)
     file = usual if named is None else home / os.path.expanduser(named)
     try:
         return file.read_text(encoding="utf-8", errors="replace")

@@ -140,6 +140,15 @@ def test_line_endings_are_converted_but_a_filter_is_refused(tools, root):
     assert git(root, "show", "HEAD:a.txt") == "1\n"
 
 
+def test_a_filter_in_the_owners_global_attributes_is_refused_too(tmp_path, root):
+    write(repository(root, {}), {"a.ipynb": "{}", "a.txt": "a"})
+    identity = {"user.name": "Owner", "user.email": "owner@example.com"}
+    host = Host(git_config=identity, git_attributes="*.ipynb filter=nbstripout\n")
+    tools = Tools(tmp_path / "other-state", root, host=host)
+    assert "a.ipynb through a filter" in refusal(tools, root, "a.ipynb")
+    commit(tools, "a.txt")
+
+
 @pytest.mark.parametrize("key", [None, "core.hooksPath", "core.fsmonitor"])
 def test_no_program_runs(tmp_path, tools, root, key):
     write(repository(root, {}), {"a": ""})

@@ -19,6 +19,8 @@ from hitch.workspace.survey import SETTLED_NS, Survey, join
 # No command can set a change time, so a file with the same stamp has the same content.
 Stamp = tuple[int, int, int, int, int]
 
+_PACKS = ".git/objects/pack"
+
 
 @dataclass(frozen=True, slots=True)
 class _Copied:
@@ -73,7 +75,8 @@ class Copy:
                     self._sync_folder(join(path, name), target, source, project)
                     new[name] = None
                 else:
-                    new[name] = self._sync_file(target, name, source, old.get(name))
+                    stamp = self._source_stamp(path, source.status)
+                    new[name] = _sync_file(target, name, source, stamp, old.get(name))
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 remove(target, name)  # It has just gone, or the owner cannot read it either.
         self._manifest[path] = new
@@ -107,17 +110,11 @@ class Copy:
             if not is_deepest and Kind.of(source.status) is not Kind.SPECIAL
         }
 
-    def _sync_file(self, target: int, name: str, source: _Source, old: _Copied | None) -> _Copied:
-        status, present = source.status, look(target, name)
-        if old and present and old == _Copied(_stamp(status), _stamp(present)):
-            return old
-        remove(target, name)
-        if stat.S_ISLNK(status.st_mode):
-            os.symlink(os.readlink(name, dir_fd=source.folder), name, dir_fd=target)
-        else:
-            _copy_file(source.folder, target, name, status)
-        is_settled = status.st_ctime_ns < self._survey.started_ns - SETTLED_NS
-        return _Copied(_stamp(status) if is_settled else None, _stamp(_lstat(target, name)))
+    def _source_stamp(self, folder: str, status: os.stat_result) -> Stamp | None:
+        if folder == _PACKS:
+            # Each is named for its content, and every new link to it moves its change time.
+            return (*_stamp(status)[:-1], 0)
+        return _stamp(status) if status.st_ctime_ns < self._survey.started_ns - SETTLED_NS else None
 
     def _differences(self, path: str, folder: int) -> Iterator[Effect]:
         """As in an upper layer, a folder comes before its entries, if any of them changed."""
@@ -146,6 +143,20 @@ class Copy:
 def _manifest(copy: str) -> Manifest:
     """What is known of one copy. A file that it does not vouch for is copied again."""
     return {}
+
+
+def _sync_file(
+    target: int, name: str, source: _Source, stamp: Stamp | None, old: _Copied | None
+) -> _Copied:
+    present = look(target, name)
+    if stamp and old and present and old == _Copied(stamp, _stamp(present)):
+        return old
+    remove(target, name)
+    if stat.S_ISLNK(source.status.st_mode):
+        os.symlink(os.readlink(name, dir_fd=source.folder), name, dir_fd=target)
+    else:
+        _copy_file(source.folder, target, name, source.status)
+    return _Copied(stamp, _stamp(_lstat(target, name)))
 
 
 def _stamp(status: os.stat_result) -> Stamp:

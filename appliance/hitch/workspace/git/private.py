@@ -90,6 +90,10 @@ def opened(repository: Repository) -> Iterator[Git]:
             (folder / name).symlink_to(target)
         object_format = dict(settings).get("extensions.objectformat", "sha1")
         git = Git(folder, layout.work_tree, repository.prefix, object_format)
+        if attributes := repository.host.git_attributes:
+            (folder / "git").mkdir()
+            (folder / "git/attributes").write_bytes(os.fsencode(attributes))
+            git = git.given(XDG_CONFIG_HOME=folder)
         # There, a linked worktree keeps HEAD in a table of its own, and the file is a dummy.
         has_own_table = (
             layout.git_dir != layout.common_dir and (layout.git_dir / "reftable").exists()
