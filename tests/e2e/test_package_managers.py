@@ -110,15 +110,17 @@ def test_a_package_with_its_own_extension_and_a_version_from_git(served, owner):
         static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast"};
         PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }"""
     setup = """from setuptools import Extension, setup
-setup(name="app", packages=["app"], ext_modules=[Extension("app.fast", ["fast.c"])],
+setup(name="hitch-group", packages=["app"], ext_modules=[Extension("app.fast", ["fast.c"])],
       use_scm_version={"write_to": "app/_version.py"}, extras_require={"tests": ["hitch-extra"]})"""
     backend = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]'
     files = {"fast.c": source, "setup.py": setup, "pyproject.toml": backend, "app/__init__.py": ""}
-    project = served.project(files)
+    # A release of the package itself must not take the place of its source.
+    project = served.project(files | {"requirements-dev.txt": "hitch-group==1.0"})
     git(project.root, "tag", "v3.4.5")
     owner.build(project)
     script = "python -c 'import app.fast, app._version as v, hitch_extra; print(v.version)'"
     assert passes(project, script) == "3.4.5\n"
+    assert project.run("python", "-c", "import hitch_group")["exitCode"] == 1
     assert git(project.root, "status", "--porcelain", "--ignored") == ""
 
 

@@ -29,6 +29,8 @@ LAST_LINES = 40
 _ENDING_SECONDS = 5
 _KILLED = 137
 _NO_ROOM = re.compile("No space left on device|ENOSPC|Disk quota exceeded", re.I)
+# npm says this of every file when it runs as uid 0, as it does on a rootless engine.
+_HARMLESS = "TAR_ENTRY_ERROR EPERM: operation not permitted, fchown"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mGK]")
 
 
@@ -51,7 +53,7 @@ class Builder:
                     self.notes.append(where + text)
                 elif label == "hitch-problem":
                     problem = where + text
-                elif line.strip():
+                elif line.strip() and not line.endswith(_HARMLESS):
                     last.append(line)
                     note(f"  {line}")
             code = self._api.exec_inspect(started)["ExitCode"]

@@ -9,7 +9,7 @@ export UV_COMPILE_BYTECODE=1
 image_python=$(command -v python3 || :)
 
 if ! command -v uv >/dev/null; then
-    "$image_python" -m pip install --quiet --target "$TOOLS" "$UV_PIN" ||
+    PIP_ROOT_USER_ACTION=ignore "$image_python" -m pip install --quiet --target "$TOOLS" "$UV_PIN" ||
         fail "The sandbox's image has no uv, and no pip that could install it."
 fi
 
@@ -42,6 +42,8 @@ with_poetry() {
 }
 
 with_pip() {
+    # The package itself comes last: these may pin a release of it, for a tool that uses it.
+    for file in "$@"; do uv pip install -r "./$file"; done
     if [ -z "$IS_PACKAGE" ]; then
         [ -z "$SELECTION" ] || uv pip install $SELECTION
     elif ! uv pip install --editable ".${EXTRAS:+[$EXTRAS]}" $SELECTION; then
@@ -49,7 +51,6 @@ with_pip() {
         if [ -f setup.py ] || grep -q build-system pyproject.toml; then exit 1; fi
         uv pip install -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
     fi
-    for file in "$@"; do uv pip install -r "./$file"; done
 }
 
 "with_$manager" "$@"
