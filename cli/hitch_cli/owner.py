@@ -71,27 +71,27 @@ class Owner:
     token: str = field(repr=False)
 
     def status(self) -> Status:
-        return Status.model_validate(self._call("GET", "status"))
+        return Status.model_validate(self.call("GET", "status"))
 
     def hidden(self) -> list[Hidden]:
-        return [Hidden.model_validate(w) for w in self._call("GET", "hidden")["workspaces"]]
+        return [Hidden.model_validate(w) for w in self.call("GET", "hidden")["workspaces"]]
 
     def pairing(self) -> Pairing:
-        return Pairing.model_validate(self._call("POST", "pairing"))
+        return Pairing.model_validate(self.call("POST", "pairing"))
 
     def revoke(self) -> None:
-        self._call("POST", "revoke")
+        self.call("POST", "revoke")
 
     def tool(self, name: str, arguments: Mapping[str, object]) -> Any:
         # A command has a time limit of its own, and may first wait for its turn.
-        return self._call("POST", f"tools/{name}", json.dumps(arguments), timeout=None)
+        return self.call("POST", f"tools/{name}", json.dumps(arguments), timeout=None)
 
     def environment(self, action: str, body: Value | None = None) -> Any:
         # Copying a large project takes as long as it takes.
         text = body.model_dump_json() if body else None
-        return self._call("POST", f"environment/{action}", text, timeout=None)
+        return self.call("POST", f"environment/{action}", text, timeout=None)
 
-    def _call(
+    def call(
         self, method: str, path: str, body: str | None = None, timeout: int | None = 60
     ) -> Any:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}

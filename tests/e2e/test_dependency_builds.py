@@ -18,7 +18,7 @@ from support.appliance import CHECKOUT
 from support.building import ANSWER, Owner
 from support.index import BASIC
 from support.projects import Served
-from support.trees import SECRET, snapshot, write
+from support.trees import SECRET, git, snapshot, write
 
 PINNED = {"requirements.txt": "hitch-answer==1.0\n"}
 
@@ -68,6 +68,17 @@ def test_an_install_script_sees_no_secret_and_changes_nothing_of_the_owners(serv
     shown = project.out("cat note.txt made.txt; ls install.sh .env config/* pipe 2>&-; true")
     assert shown == "permitted\nmade\ninstall.sh\n"
     assert snapshot(project.root) == before
+
+
+def test_verify_has_the_dependencies_and_what_installing_generated(served, owner):
+    project = served.project(installing("echo 1 >made.js") | {".gitignore": "made.js\nlater\n"})
+    git(project.root, "config", "user.name", "Owner")
+    git(project.root, "config", "user.email", "owner@example.com")
+    owner.build(project)
+    project.out("echo >later; echo >new.txt")
+    check = ["sh", "-ec", "cat made.js new.txt; ls node_modules/@stand-in; test ! -e later"]
+    project.client("git_commit", message="New", paths=[project.path("new.txt")], verify=check)
+    assert git(project.root, "log", "-1", "--format=%s") == "New\n"
 
 
 def test_a_private_index_is_logged_in_to_and_no_login_is_left(served, owner):

@@ -3,14 +3,14 @@
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from hitch.containers.layers import Store
 from hitch.containers.spec import MB
-from hitch.policy.schema import Paths, View
+from hitch.policy.schema import View
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
 from hitch.sandbox.effects import Effect
@@ -24,12 +24,10 @@ from hitch.sandbox.sorting import Reason
 from hitch.sandbox.views.artifacts import artifacts
 from hitch.sandbox.views.sifting import sifted
 from hitch.sandbox.views.view import OpenView, finds_other_spellings, opened
-from hitch.settings import Host, Registration
 from hitch.workspace.changes.changeset import File
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.git.standin import place_stand_in
 from hitch.workspace.paths import WorkspacePath
-from hitch.workspace.registry import Workspace
 from hitch.workspace.survey import Survey, Surveyor
 
 
@@ -78,11 +76,8 @@ def _shown(
     layers: list[Path] = [sandbox.slot.top, *dependencies.layers]
     with ExitStack() as stack:
         if request.tree:
-            # It holds only what the project's own rules permit.
-            policy = workspace.policy.model_copy(update={"paths": Paths()})
-            alone = Workspace(Registration(root=str(request.tree)), policy, Host())
-            stack.enter_context(closing(alone.root))
-            shown = stack.enter_context(opened(sandbox, Surveyor().survey(alone.top()), layers))
+            layers += [request.tree, *dependencies.generated]
+            shown = stack.enter_context(opened(sandbox, None, layers))
         else:
             with artifacts(store).held():
                 artifacts(store).reconcile(survey)

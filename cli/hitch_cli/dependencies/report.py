@@ -41,7 +41,9 @@ def standing(shown: Shown) -> Iterator[str]:
         yield from (row("Needs", _described(part)) for part in found.parts)
     if found.built:
         yield from built(found.built)
-    if found.advice:
+    if found.state is State.INVALID:
+        yield "Put that right, then run `hitch env build` in it."
+    elif found.advice:
         yield "Run `hitch env build` in it."
     yield from devcontainer(shown)
 

@@ -41,11 +41,11 @@ def changes(
 
     stack = Stack.current()
     if change_id is not None:
-        change = stack.owner()._call("GET", f"change?{urlencode({'change_id': change_id})}")
+        change = stack.owner().call("GET", f"change?{urlencode({'change_id': change_id})}")
         answer(as_json, change, _line(change), *change["diff"])
         return
     query = urlencode({"limit": limit, **_chosen(stack.instance, workspace)})
-    listed = stack.owner()._call("GET", f"changes?{query}")
+    listed = stack.owner().call("GET", f"changes?{query}")
     answer(as_json, listed, *([*map(_line, listed["changesets"])] or ["Nothing has been changed."]))
 
 
@@ -65,7 +65,7 @@ def undo(change_id: ChangeId = None, workspace: Workspace = None, as_json: Json 
 
     stack = Stack.current()
     asked = {"changeId": change_id, **_chosen(stack.instance, workspace)}
-    done = stack.owner()._call("POST", "undo", json.dumps(asked))
+    done = stack.owner().call("POST", "undo", json.dumps(asked))
     if done["alreadyUndone"]:
         answer(as_json, done, f"{done['undone']} was undone already, by {done['changeId']}.")
     else:

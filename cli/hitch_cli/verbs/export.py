@@ -29,6 +29,6 @@ def export(path: Annotated[str, Argument(metavar="PATH")], as_json: Json = False
         message = f"{place} is not in a workspace."
         raise HitchError(Code.UNKNOWN_WORKSPACE, message, "See `hitch workspace list`.")
     asked = {"workspace": root, "path": os.path.relpath(place, root)}
-    done = stack.owner()._call("POST", "export", json.dumps(asked))
+    done = stack.owner().call("POST", "export", json.dumps(asked))
     heading = f"Exported {path}" if done["changeId"] else f"{path} is up to date."
     answer(as_json, done, heading, *written(done))

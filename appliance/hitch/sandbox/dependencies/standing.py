@@ -107,7 +107,10 @@ def failure_hint(
     if advice := standing(workspace, survey).advice:
         return replies.head(advice, 10 * NAME_CHARS)
     if lacks_program or _NOT_FOUND.search(untrusted_output):
-        return f"Commands cannot install. If a package is missing, declare it and {_ASK}."
+        return (
+            f"Commands cannot install. If a package is missing, declare it and {_ASK}. "
+            "That also brings back files that installing generates."
+        )
     return None
 
 

@@ -44,15 +44,16 @@ class _Source:
 
 
 class Copy:
-    def __init__(self, written: Root, survey: Survey, layers: Sequence[Path]) -> None:
+    def __init__(self, written: Root, survey: Survey | None, layers: Sequence[Path]) -> None:
         self.written = written
         self.bytes_before = 0
         self._survey = survey
+        self._settled_ns = time.time_ns() - SETTLED_NS
         self._manifest = _manifest(written.path)
         self._visited: set[str] = set()
         with ExitStack() as stack:
             roots = [stack.enter_context(closing(Root(str(layer)))) for layer in layers]
-            project = stack.enter_context(survey.project.folder())
+            project = stack.enter_context(survey.project.folder()) if survey else None
             os.fchmod(written.descriptor, 0o755)
             self._sync("", written.descriptor, [root.descriptor for root in roots], project)
         for path in self._manifest.keys() - self._visited:
@@ -92,7 +93,7 @@ class Copy:
     def _sources(self, path: str, layers: list[int], project: int | None) -> dict[str, _Source]:
         """The entries that an overlay would show. Of the project, only what the survey permits."""
         entries = [(layer, name) for layer in layers for name in os.listdir(layer)]
-        if project is not None:
+        if self._survey and project is not None:
             names = self._survey.folders.get(path, ())
             kind = self._survey.kind
             entries += [(project, n) for n in names if kind(join(path, n)) is not Kind.MISSING]
@@ -114,7 +115,7 @@ class Copy:
         if folder == _PACKS:
             # Each is named for its content, and every new link to it moves its change time.
             return (*_stamp(status)[:-1], 0)
-        return _stamp(status) if status.st_ctime_ns < self._survey.started_ns - SETTLED_NS else None
+        return _stamp(status) if status.st_ctime_ns < self._settled_ns else None
 
     def _differences(self, path: str, folder: int) -> Iterator[Effect]:
         """As in an upper layer, a folder comes before its entries, if any of them changed."""

@@ -34,12 +34,16 @@ class Overlay:
 
 
 @contextmanager
-def opened(sandbox: Leased, survey: Survey, layers: Sequence[Path]) -> Iterator[OpenView]:
-    """`layers` lie on the project, topmost first. An overlay has them mounted already."""
+def opened(sandbox: Leased, survey: Survey | None, layers: Sequence[Path]) -> Iterator[OpenView]:
+    """`layers` lie on the project, topmost first. An overlay has them mounted already.
+
+    With no survey there is only `layers`, which only a copy can show.
+    """
     with closing(Root(str(sandbox.copy or sandbox.slot.upper))) as written:
         if sandbox.copy:
             yield Copy(written, survey, layers)
         else:
+            assert survey
             mask.hide(sandbox.slot, survey)
             yield Overlay(written)
 

@@ -66,6 +66,11 @@ for folder in site.getsitepackages(): print(f"import site; site.addsitedir({fold
         >>"$site/zz-hitch.pth"
 fi
 
+if [ ! -e "$venv/bin/pip" ] && python -Ic 'import pip' 2>/dev/null; then
+    printf '#!/bin/sh\nexec "${0%%/*}/python" -m pip "$@"\n' >"$venv/bin/pip"
+    chmod +x "$venv/bin/pip"
+fi
+
 # The image's own `pytest` would start the image's Python, which has none of this.
 if [ ! -e "$venv/bin/pytest" ]; then
     if python -Ic 'import pytest' 2>/dev/null; then
