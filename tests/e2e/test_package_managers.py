@@ -67,7 +67,7 @@ def built(served, owner, files):
 
 def passes(project, script, **arguments):
     result = project.sh(script, **arguments)
-    assert (result["exitCode"], result["changes"], result["withheld"]) == (0, [], []), result
+    assert (result["exitCode"], result["changes"], result["withheld"]) == (0, [], []), str(result)
     return result["stdout"]
 
 

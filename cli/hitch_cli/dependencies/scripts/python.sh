@@ -4,8 +4,6 @@ manager=$1
 shift
 PATH=$TOOLS/bin:$PATH
 export UV_LINK_MODE=copy UV_PYTHON_PREFERENCE=system UV_PYTHON_INSTALL_BIN=0
-# A command cannot keep bytecode in the layer, and would compile every import anew.
-export UV_COMPILE_BYTECODE=1
 image_python=$(command -v python3 || :)
 
 if ! command -v uv >/dev/null; then
@@ -34,10 +32,10 @@ with_uv() {
 
 with_poetry() {
     UV_TOOL_DIR=$TOOLS/tools UV_TOOL_BIN_DIR=$TOOLS/bin alone env -u UV_PYTHON \
-        uv tool install --quiet "$POETRY_PIN"
+        uv tool install --quiet --compile-bytecode "$POETRY_PIN"
     export POETRY_NO_INTERACTION=1 POETRY_KEYRING_ENABLED=false
     poetry check --lock >/dev/null 2>&1 || poetry lock
-    poetry install --compile --no-root $SELECTION
+    poetry install --no-root $SELECTION
     poetry install --only-root || note "Its own package could not be installed."
 }
 
@@ -80,3 +78,7 @@ if [ ! -e "$venv/bin/pytest" ]; then
         alone uv pip install pytest || note "pytest could not be installed."
     fi
 fi
+
+# A command cannot keep bytecode in the layer, and would compile every import anew. Only now: that
+# of a release which was replaced within the same second can pass for current.
+python -Im compileall -qq -f -j0 "$site" >/dev/null 2>&1 || :
