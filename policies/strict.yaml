@@ -33,6 +33,7 @@ paths:
     - GPT.md
 
 sandbox:
+  requires_engine: true
   memory_mb: 2048
   cpus: 2
   processes: 512

@@ -68,6 +68,8 @@ class Code(StrEnum):
     START_FAILED = auto()
     ISOLATION_FAILED = auto()
     INTERRUPTED = auto()
+    TUNNEL_FAILED = auto()
+    CHECK_FAILED = auto()
 
 
 class HitchError(Exception):

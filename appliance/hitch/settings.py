@@ -1,8 +1,8 @@
-"""What the owner's side tells the bridge and the launcher, and where things are inside them."""
+"""What the owner's side tells the bridge and the launcher."""
 
 import hashlib
 import os
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Literal, Self
 
 from pydantic import Field
@@ -14,12 +14,6 @@ from hitch.values import Value
 VARIABLE = "HITCH_SETTINGS"
 PUBLIC_PORT = 8000
 OWNER_PORT = 8001
-
-# Named volumes. Each is open to every uid, so its user keeps a private folder inside.
-STATE_VOLUME = Path("/hitch/state")
-LAYERS_VOLUME = Path("/hitch/layers")
-STATE = STATE_VOLUME / "private"
-LAYERS = LAYERS_VOLUME / "private"
 
 
 class Registration(Value):

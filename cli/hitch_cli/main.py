@@ -2,28 +2,16 @@
 
 import json
 import sys
+from importlib import import_module
 from itertools import takewhile
+from pkgutil import iter_modules
 
 import typer
 
 from hitch import __version__
 from hitch.errors import Code, HitchError
+from hitch_cli import verbs
 from hitch_cli.terminal import inert, note, say
-from hitch_cli.verbs import (
-    changes,
-    compose,
-    env,
-    images,
-    logs,
-    off,
-    pair,
-    restart,
-    run,
-    status,
-    stop,
-    up,
-    workspace,
-)
 
 HELP = """Let ChatGPT work on your repositories, with every command in a disposable container.
 
@@ -41,16 +29,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (up.up, pair.pair, status.status, logs.logs, stop.stop, restart.restart, off.off):
-    app.command()(verb)
 # Whatever follows the program's name is the program's own.
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(changes.changes)
-app.command()(changes.undo)
-app.command()(compose.compose)
-app.add_typer(env.app, name="env")
-app.add_typer(workspace.app, name="workspace")
-app.add_typer(images.app, name="images")
+_SETTINGS = {"run": {"allow_interspersed_args": False}}
+
+
+def _register(name: str) -> None:
+    """A verb's file holds a function of its name, or an `app` with verbs of its own."""
+    module, verb = import_module(f"{verbs.__name__}.{name}"), name.replace("_", "-")
+    if hasattr(module, "app"):
+        app.add_typer(module.app, name=verb)
+    elif hasattr(module, name):
+        app.command(verb, context_settings=_SETTINGS.get(name))(getattr(module, name))
+
+
+for found in sorted(iter_modules(verbs.__path__), key=lambda each: each.name != "up"):
+    _register(found.name)
 
 
 def main() -> int:

@@ -3,7 +3,7 @@
 from hitch.containers.services import PYTHON, resource_name
 from hitch.containers.spec import ContainerSpec, Mount
 from hitch.errors import Code, HitchError
-from hitch.settings import STATE_VOLUME
+from hitch.places import STATE_VOLUME
 from hitch_cli import engine
 from hitch_cli.images import build
 from hitch_cli.stack import Stack

@@ -60,8 +60,13 @@ class Stack:
     instance: Instance
 
     @classmethod
-    def current(cls) -> Self:
+    def current(cls, no_docker: bool | None = None) -> Self:
+        """`no_docker` is what `hitch up` was told, if anything."""
         return cls(engine.connect(), Instance.current())
+
+    @property
+    def has_engine(self) -> bool:
+        return True
 
     def service(self, role: str) -> Service | None:
         try:

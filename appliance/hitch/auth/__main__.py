@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hitch.auth.authority import Authority
 from hitch.errors import Code, HitchError
-from hitch.settings import STATE
+from hitch.places import STATE
 from hitch.values import Value
 
 

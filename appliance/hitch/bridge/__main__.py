@@ -1,83 +1,14 @@
-import asyncio
-import logging
-import os
-import signal
 import sys
-import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-
-import uvicorn
-from starlette.types import ASGIApp
 
 from hitch import logs
-from hitch.auth.addresses import Addresses
-from hitch.auth.authority import Authority
-from hitch.bridge.owner import owner_app
-from hitch.bridge.public import public_app
+from hitch.bridge.serving import serve
 from hitch.errors import HitchError
-from hitch.settings import OWNER_PORT, PUBLIC_PORT, STATE, Settings
-from hitch.tools.tool import Services
+from hitch.places import STATE
+from hitch.settings import OWNER_PORT, PUBLIC_PORT, Settings
 
-TOOL_THREADS = 64
-WARMED_WORKSPACES = 2
-
-log = logging.getLogger("hitch.bridge")
-
-
-class _Listener(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # One handler stops both listeners.
-
-
-def _config(app: ASGIApp, port: int) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        # Of the container. The engine publishes the port on the host's loopback only.
-        host="0.0.0.0",
-        port=port,
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        # A tunnel keeps an idle connection for 90 s, and fails a request on one that was closed.
-        timeout_keep_alive=120,
-        timeout_graceful_shutdown=1,
-    )
-
-
-async def _serve(listeners: list[_Listener]) -> None:
-    def stop() -> None:
-        for listener in listeners:
-            listener.should_exit = True
-
-    loop = asyncio.get_running_loop()
-    loop.set_default_executor(ThreadPoolExecutor(TOOL_THREADS))
-    loop.add_signal_handler(signal.SIGTERM, stop)
-    await asyncio.gather(*(listener.serve() for listener in listeners))
-
-
-def main() -> None:
-    logs.configure()
-    settings = Settings.from_environment()
-    STATE.mkdir(0o700, exist_ok=True)
-    authority, services = Authority(STATE), Services.open(settings, STATE)
-    services.commands.start()
-    for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
-        threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
-    public = _config(public_app(services, authority, Addresses(settings.local_url)), PUBLIC_PORT)
-    owner = _config(owner_app(services, authority, settings.owner_token_sha256), OWNER_PORT)
-    log.info("Serving %s", settings.local_url)
-    with asyncio.Runner(loop_factory=public.get_loop_factory()) as runner:
-        runner.run(_serve([_Listener(public), _Listener(owner)]))
-        # Running commands are not waited for: their sandboxes go with this process.
-        with services.gate.exclusive():
-            os._exit(0)
-
-
+logs.configure()
 try:
-    main()
+    # Every interface of the container. The engine publishes the ports on the host's loopback only.
+    serve(Settings.from_environment(), STATE, "0.0.0.0", PUBLIC_PORT, OWNER_PORT)
 except HitchError as error:
     sys.exit(f"hitch: {error.message}\nhint: {error.hint}")

@@ -9,10 +9,12 @@ from fastapi import Depends, FastAPI, Header, Request
 from fastapi.responses import JSONResponse, Response
 
 from hitch import __version__
+from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
-from hitch.bridge import owner_changes, owner_environment
+from hitch.bridge import owner_access, owner_changes, owner_environment
 from hitch.errors import Code, HitchError
 from hitch.scopes import Scope
+from hitch.settings import Settings
 from hitch.tools.dispatch import BY_NAME, Outcome, dispatch, failure
 from hitch.tools.tool import Caller, Services
 from hitch.workspace.fingerprint import fingerprint
@@ -23,13 +25,18 @@ OWNER = Caller("owner", frozenset(Scope))
 HIDDEN_NAMED = 20
 
 
-def owner_app(services: Services, authority: Authority, token_sha256: str | None) -> FastAPI:
+def owner_app(
+    services: Services, authority: Authority, addresses: Addresses, settings: Settings
+) -> FastAPI:
+    token_sha256 = settings.owner_token_sha256
+
     async def require_token(authorization: Annotated[str, Header()] = "") -> None:
         given = hashlib.sha256(authorization.removeprefix("Bearer ").encode()).hexdigest()
         if not (token_sha256 and hmac.compare_digest(given, token_sha256)):
             raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
+    app.include_router(owner_access.router(authority, addresses))
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))
 
@@ -49,15 +56,6 @@ def owner_app(services: Services, authority: Authority, token_sha256: str | None
     @app.get("/owner/hidden")
     def hidden() -> Response:
         return JSONResponse({"workspaces": [_hidden(each) for each in services.workspaces]})
-
-    @app.post("/owner/pairing")
-    def pairing() -> dict[str, Any]:
-        return authority.new_pairing().model_dump()
-
-    @app.post("/owner/revoke")
-    def revoke() -> dict[str, Any]:
-        authority.revoke_all()
-        return {}
 
     @app.post("/owner/tools/{name}")
     async def call(name: str, request: Request) -> Response:

@@ -7,7 +7,8 @@ from hitch.containers.layers import SCRATCH
 from hitch.containers.sandbox import HOME, VIEW, copy
 from hitch.containers.services import resource_name
 from hitch.containers.spec import ContainerSpec, Mount
-from hitch.settings import LAYERS_VOLUME, Settings
+from hitch.places import LAYERS_VOLUME
+from hitch.settings import Settings
 
 ROLE = "builder"
 MINUTES = 60

@@ -9,8 +9,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from hitch.places import LAYERS
 from hitch.policy.schema import View
-from hitch.settings import LAYERS
 from hitch.values import Value
 
 SOCKET = LAYERS / "launcher.sock"

@@ -4,14 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hitch.containers.spec import ContainerSpec, Mount
-from hitch.settings import (
-    LAYERS_VOLUME,
-    OWNER_PORT,
-    PUBLIC_PORT,
-    STATE_VOLUME,
-    VARIABLE,
-    Settings,
-)
+from hitch.places import LAYERS_VOLUME, STATE_VOLUME
+from hitch.settings import OWNER_PORT, PUBLIC_PORT, VARIABLE, Settings
 
 ENGINE_SOCKET = "/hitch/engine.sock"
 # Isolated mode: no module is ever imported from the current folder or the environment.

@@ -10,7 +10,8 @@ from hitch.launcher.pool import Pool
 from hitch.launcher.projects import Projects
 from hitch.launcher.sandboxes import Sandboxes
 from hitch.launcher.server import Launcher
-from hitch.settings import LAYERS, Settings
+from hitch.places import LAYERS
+from hitch.settings import Settings
 
 
 def main() -> None:

@@ -13,8 +13,8 @@ from hitch.containers.sandbox import copy, overlay
 from hitch.containers.scrap import scrap
 from hitch.containers.spec import Mount
 from hitch.launcher.projects import Project, Refused
+from hitch.places import LAYERS, LAYERS_VOLUME
 from hitch.policy.schema import View
-from hitch.settings import LAYERS, LAYERS_VOLUME
 
 # The kernel leaves files of root's in an overlay's work folder, and clears them at the next mount.
 # So these folders are numbered and used again, not removed.

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from hitch.policy.patterns import checked
 
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
+_HOST = r"^[a-z0-9][a-z0-9.-]{0,252}(:[0-9]{1,5})?$"
 _DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{1,99}$"
 
 
@@ -48,6 +49,7 @@ class Paths(Section):
 
 
 class SandboxPolicy(Section):
+    requires_engine: bool = False
     view: Literal["auto", "overlay", "copy"] = "auto"
     memory_mb: int = Field(ge=32)
     cpus: float = Field(ge=0.1, allow_inf_nan=False)
@@ -77,8 +79,14 @@ class SandboxPolicy(Section):
         return self
 
 
+class OAuthPolicy(Section):
+    # Where a client ID metadata document may be fetched from.
+    metadata_hosts: tuple[Annotated[str, Field(pattern=_HOST)], ...] = ()
+
+
 class Policy(Section):
     version: Literal[1] = 1
     mode: Tier
     paths: Paths
     sandbox: SandboxPolicy
+    oauth: OAuthPolicy = OAuthPolicy()

@@ -44,32 +44,9 @@ def changes(
         change = stack.owner().call("GET", f"change?{urlencode({'change_id': change_id})}")
         answer(as_json, change, _line(change), *change["diff"])
         return
-    query = urlencode({"limit": limit, **_chosen(stack.instance, workspace)})
+    query = urlencode({"limit": limit, **chosen(stack.instance, workspace)})
     listed = stack.owner().call("GET", f"changes?{query}")
     answer(as_json, listed, *([*map(_line, listed["changesets"])] or ["Nothing has been changed."]))
-
-
-def undo(change_id: ChangeId = None, workspace: Workspace = None, as_json: Json = False) -> None:
-    """Take back a change: by default the last one that still stands.
-
-    If one of its files has changed since, nothing is touched.
-
-    \b
-    Examples:
-      hitch undo
-      hitch undo chg_5c1e09a7b3d2
-    """
-    import json
-
-    from hitch_cli.stack import Stack
-
-    stack = Stack.current()
-    asked = {"changeId": change_id, **_chosen(stack.instance, workspace)}
-    done = stack.owner().call("POST", "undo", json.dumps(asked))
-    if done["alreadyUndone"]:
-        answer(as_json, done, f"{done['undone']} was undone already, by {done['changeId']}.")
-    else:
-        answer(as_json, done, f"Undid {done['undone']}: {done['summary']}", *written(done))
 
 
 def written(result: dict[str, Any]) -> Iterator[str]:
@@ -79,7 +56,7 @@ def written(result: dict[str, Any]) -> Iterator[str]:
         yield f"  and {more} more"
 
 
-def _chosen(instance: "Instance", name: str | None) -> dict[str, str]:
+def chosen(instance: "Instance", name: str | None) -> dict[str, str]:
     from hitch_cli import registry, roots
 
     if name is not None:

@@ -6,7 +6,7 @@ from typer import BadParameter, Option, Typer
 
 from hitch_cli.terminal import answer, note
 from hitch_cli.verbs import Json
-from hitch_cli.verbs.export import export
+from hitch_cli.verbs.env_export import export
 
 if TYPE_CHECKING:
     from hitch.sandbox.dependencies.messages import Place, Shown

@@ -45,6 +45,10 @@ def up(
     no_tunnel: Annotated[
         bool, Option("--no-tunnel", help="Serve on loopback only, as hitch always does so far.")
     ] = False,
+    no_docker: Annotated[
+        bool | None,
+        Option("--no-docker/--docker", help="Run as a process, with weaker isolation. Remembered."),
+    ] = None,
     detach: Annotated[bool, Option("--detach", "-d", help="Return once it is running.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -64,7 +68,7 @@ def up(
     from hitch_cli.stack import Stack
 
     added = [roots.resolved(folder) for folder in folders or ()]
-    stack = Stack.current()
+    stack = Stack.current(no_docker)
     may_ask = not as_json and sys.stdin.isatty()
     if not added and may_ask:
         added = _offer_current_folder(stack.instance)

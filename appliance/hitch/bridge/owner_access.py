@@ -1,0 +1,23 @@
+"""The owner's routes for who may connect."""
+
+from typing import Any
+
+from fastapi import APIRouter
+
+from hitch.auth.addresses import Addresses
+from hitch.auth.authority import Authority
+
+
+def router(authority: Authority, addresses: Addresses) -> APIRouter:
+    routes = APIRouter(prefix="/owner")
+
+    @routes.post("/pairing")
+    def pairing() -> dict[str, Any]:
+        return authority.new_pairing().model_dump()
+
+    @routes.post("/revoke")
+    def revoke() -> dict[str, Any]:
+        authority.revoke_all()
+        return {}
+
+    return routes

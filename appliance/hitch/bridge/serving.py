@@ -1,0 +1,77 @@
+"""Running the two listeners, in a container or as a process."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from hitch.auth.addresses import Addresses
+from hitch.auth.authority import Authority
+from hitch.bridge.owner import owner_app
+from hitch.bridge.public import public_app
+from hitch.settings import Settings
+from hitch.tools.tool import Services
+
+TOOL_THREADS = 64
+WARMED_WORKSPACES = 2
+
+log = logging.getLogger("hitch.bridge")
+
+
+class _Listener(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # One handler stops both listeners.
+
+
+def _config(app: ASGIApp, interface: str, port: int) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        host=interface,
+        port=port,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # A tunnel keeps an idle connection for 90 s, and fails a request on one that was closed.
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=1,
+    )
+
+
+async def _serve(listeners: list[_Listener]) -> None:
+    def stop() -> None:
+        for listener in listeners:
+            listener.should_exit = True
+
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(TOOL_THREADS))
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    await asyncio.gather(*(listener.serve() for listener in listeners))
+
+
+def serve(
+    settings: Settings, state: Path, interface: str, public_port: int, owner_port: int
+) -> None:
+    state.mkdir(0o700, exist_ok=True)
+    authority, services = Authority(state), Services.open(settings, state)
+    services.commands.start()
+    for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
+        threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
+    addresses = Addresses(settings.local_url)
+    public = _config(public_app(services, authority, addresses), interface, public_port)
+    owner = _config(owner_app(services, authority, addresses, settings), interface, owner_port)
+    log.info("Serving %s", settings.local_url)
+    with asyncio.Runner(loop_factory=public.get_loop_factory()) as runner:
+        runner.run(_serve([_Listener(public), _Listener(owner)]))
+        # Running commands are not waited for: their sandboxes go with this process.
+        with services.gate.exclusive():
+            os._exit(0)
