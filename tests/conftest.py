@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 from docker.errors import DockerException
 from testcontainers.core.docker_client import DockerClient
 
 from support.appliance import Hitch
+
+# Started in the background, pytest would ignore Ctrl+C, and so would every program that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

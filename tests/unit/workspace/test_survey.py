@@ -16,7 +16,7 @@ from support.trees import SECRET, git, snapshot, write
 def survey(request, monkeypatch, tools):
     """A settled folder's listing is remembered."""
     if request.param == "settled":
-        monkeypatch.setattr(surveying, "_SETTLED_NS", -(10**12))
+        monkeypatch.setattr(surveying, "SETTLED_NS", -(10**12))
     surveyor = Surveyor()
     return lambda project=".": surveyor.survey(tools.workspace.resolve(project))
 
