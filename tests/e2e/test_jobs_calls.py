@@ -133,7 +133,7 @@ def test_the_records_say_what_ran_and_what_changed_since(served):
 def test_a_hint_comes_only_with_a_failure_that_it_may_explain(served):
     project = served.project(TESTS | {".env": SECRET})
     assert project.run("pytest", "-q")["hint"] is None
-    assert project.run("pytets")["hint"] is None
+    assert "hides" not in project.run("pytets")["hint"]
     assert '["pytest","-q"]' in project.run("pytest -q")["hint"]
     assert "hides 1" in project.run("python3", "-c", "import os; os.environ['API_KEY']")["hint"]
 

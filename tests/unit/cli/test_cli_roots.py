@@ -76,7 +76,7 @@ def test_a_root_is_a_real_folder(tmp_path):
     assert roots.resolved(str(tmp_path / "link")) == os.path.realpath(tmp_path)
     assert not roots.is_present(str(tmp_path / "link"))
     for bad in ("", str(tmp_path / "file"), str(tmp_path / "missing")):
-        with pytest.raises(HitchError, match="not a folder|does not exist"):
+        with pytest.raises(HitchError, match=r"not a folder|does not exist"):
             roots.resolved(bad)
 
 
