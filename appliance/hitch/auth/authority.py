@@ -18,6 +18,7 @@ from hitch.auth.protocol import OWNER, Reply, Request, Server
 from hitch.auth.schema import MIGRATIONS, Clock
 from hitch.auth.tickets import Tickets
 from hitch.database import Database
+from hitch.policy.schema import OAuthPolicy
 from hitch.scopes import Scope
 from hitch.values import Value
 
@@ -48,7 +49,10 @@ class Question:
 
 
 class Authority:
-    def __init__(self, state_dir: Path, clock: Clock = time.time) -> None:
+    def __init__(
+        self, state_dir: Path, clock: Clock = time.time, *, policy: OAuthPolicy | None = None
+    ) -> None:
+        self.metadata_hosts = policy.metadata_hosts if policy else ()
         self._clock = clock
         self._database = Database(state_dir / "auth.db", MIGRATIONS)
         # With a connection of its own, `verify` never queues behind a write.
