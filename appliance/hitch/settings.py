@@ -47,17 +47,37 @@ class Host(Value):
     git_attributes: str = ""
 
 
+class Tunnel(Value):
+    """Which tunnel leads to the public listener. Its credentials are in a file, never here."""
+
+    kind: Literal["quick", "named", "ngrok"] = "quick"
+    # None for a quick tunnel, which is given a new one each time that it starts.
+    hostname: str | None = None
+    # Cloudflare's only. Many networks drop QUIC, and finding that out can take over a minute.
+    transport: Literal["http2", "quic", "auto"] = "http2"
+
+
 class Settings(Value):
     """Readable by anyone who can inspect the containers, so it holds no secret."""
 
     version: Literal[1] = 1
     instance: str
     local_url: str
+    # The ways in from outside, of which at most one is set: the owner's own proxy, or a tunnel.
+    public_url: str | None = None
+    tunnel: Tunnel | None = None
     owner_token_sha256: str | None = None
     sandbox_image: str
     workspaces: tuple[Registration, ...] = ()
     policy: Policy = Field(default_factory=builtin_policy)
     host: Host = Host()
+
+    @property
+    def fixed_url(self) -> str | None:
+        """The public address, if it is known before anything starts."""
+        if self.tunnel and self.tunnel.hostname:
+            return f"https://{self.tunnel.hostname}"
+        return self.public_url
 
     @classmethod
     def from_environment(cls) -> Self:

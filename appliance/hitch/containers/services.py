@@ -10,6 +10,7 @@ from hitch.settings import OWNER_PORT, PUBLIC_PORT, VARIABLE, Settings
 ENGINE_SOCKET = "/hitch/engine.sock"
 # Isolated mode: no module is ever imported from the current folder or the environment.
 PYTHON = ("/hitch/venv/bin/python", "-I", "-m")
+_BRIDGE_ONLY = {"owner_token_sha256": None, "public_url": None, "tunnel": None}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def launcher_spec(deployment: Deployment) -> ContainerSpec:
         groups=(deployment.engine_socket_group,),
         # It holds the engine's socket, so its only door is a Unix socket in the layers volume.
         network="none",
-        environment=_environment(settings.model_copy(update={"owner_token_sha256": None})),
+        environment=_environment(settings.model_copy(update=_BRIDGE_ONLY)),
         # No state volume, where the tokens are. It sees workspaces only to check a project's path.
         mounts=(
             Mount("bind", deployment.engine_socket, ENGINE_SOCKET),
