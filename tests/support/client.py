@@ -30,7 +30,8 @@ def consent(authorize_url, pairing_code):
         return browser.post(authorize_url.partition("?")[0], data=form).headers["location"]
 
 
-def tokens(url, pairing_code, scope=None):
+def tokens(url, pairing_code, scope=None, client_id=None):
+    """With no `client_id`, it registers first."""
     base, verifier = url.removesuffix("/mcp"), secrets.token_urlsafe(48)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
     metadata = {
@@ -40,7 +41,7 @@ def tokens(url, pairing_code, scope=None):
         "token_endpoint_auth_method": "none",
     }
     with httpx2.Client(base_url=base, trust_env=False) as web:
-        client_id = web.post("/oauth/register", json=metadata).json()["client_id"]
+        client_id = client_id or web.post("/oauth/register", json=metadata).json()["client_id"]
         shared = {"client_id": client_id, "redirect_uri": CALLBACK, "resource": url}
         query = shared | {"response_type": "code", "code_challenge": challenge.decode()}
         query |= {"code_challenge_method": "S256"} | ({"scope": scope} if scope else {})
@@ -49,6 +50,13 @@ def tokens(url, pairing_code, scope=None):
         form = shared | {"grant_type": "authorization_code", "code": code}
         granted = web.post("/oauth/token", data=form | {"code_verifier": verifier}).json()
     return granted | {"client_id": client_id}
+
+
+def refreshed(url, granted):
+    form = {"grant_type": "refresh_token", "resource": url}
+    form |= {name: granted[name] for name in ("client_id", "refresh_token")}
+    reply = httpx2.post(url.removesuffix("/mcp") + "/oauth/token", data=form, trust_env=False)
+    return granted | reply.raise_for_status().json()
 
 
 @dataclass(frozen=True)

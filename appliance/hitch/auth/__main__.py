@@ -1,39 +1,72 @@
-"""`python -m hitch.auth pair|revoke`: works on the state itself, with or without a bridge."""
+"""`python -m hitch.auth pair|revoke|token`: works on the state, with or without a bridge."""
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
+from hitch.auth.minting import DEFAULT_TTL, LONGEST_HOURS, Order
 from hitch.errors import Code, HitchError
 from hitch.places import STATE
+from hitch.settings import VARIABLE, Settings
 from hitch.values import Value
 
 
 def main(argv: Sequence[str] | None = None, state_dir: Path = STATE) -> int:
-    parser = argparse.ArgumentParser(prog="python -m hitch.auth")
-    verbs = parser.add_subparsers(dest="verb", required=True)
-    verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
-    verbs.add_parser("revoke", help="end every connection, and forget every client")
+    arguments = _parser().parse_args(argv)
     try:
-        result = _run(parser.parse_args(argv).verb, state_dir)
+        with closing(_open(state_dir)) as authority:
+            result = _run(authority, arguments).model_dump()
     except HitchError as error:
-        failure = {"code": error.code, "message": error.message, "hint": error.hint}
-        print(json.dumps({"ok": False, "error": failure}))
+        if arguments.json:
+            failure = {"code": error.code, "message": error.message, "hint": error.hint}
+            print(json.dumps({"ok": False, "error": failure}))
+        else:
+            print(f"hitch: {error.message}\nhint: {error.hint}", file=sys.stderr)
         return 1
-    print(json.dumps({"ok": True, **result.model_dump()}))
+    print(json.dumps({"ok": True, **result}) if arguments.json else result["accessToken"])
     return 0
 
 
-def _run(verb: str, state_dir: Path) -> Value:
-    with closing(_open(state_dir)) as authority:
-        if verb == "pair":
-            return authority.new_pairing()
-        authority.revoke_all()
-        return authority.summary()
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m hitch.auth")
+    parser.set_defaults(json=True)
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
+    verbs.add_parser("revoke", help="end every connection, and forget every client")
+    token = verbs.add_parser("token", help="print a short-lived access token")
+    token.add_argument("--scope", action="append", default=[], help="without it, read-only")
+    token.add_argument("--ttl", default=DEFAULT_TTL, help=f"such as 15m; {LONGEST_HOURS}h at most")
+    token.add_argument("--public", action="store_true", help="for the public address")
+    token.add_argument("--json", action="store_true", help="also print its scopes and address")
+    return parser
+
+
+def _run(authority: Authority, arguments: argparse.Namespace) -> Value:
+    if arguments.verb == "pair":
+        return authority.new_pairing()
+    if arguments.verb == "token":
+        order = Order(scope=arguments.scope, ttl=arguments.ttl, public=arguments.public)
+        return authority.mint(order, _addresses())
+    authority.revoke_all()
+    return authority.summary()
+
+
+def _addresses() -> Addresses:
+    """A quick tunnel's is not among them: only the running bridge knows it."""
+    if VARIABLE not in os.environ:
+        raise HitchError(
+            Code.STATE_UNREADABLE,
+            f"{VARIABLE} is not set, so the bridge's address is not known.",
+            "Run this in the bridge's container, or use `hitch token`.",
+        )
+    settings = Settings.from_environment()
+    return Addresses(settings.local_url, settings.fixed_url)
 
 
 def _open(state_dir: Path) -> Authority:

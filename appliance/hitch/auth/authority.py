@@ -8,13 +8,15 @@ from pathlib import Path
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import InvalidRequestError
 
-from hitch.auth import scoping
-from hitch.auth.addresses import Address
-from hitch.auth.clients import Client, Clients
+from hitch.auth import documents, scoping
+from hitch.auth.addresses import Address, Addresses
+from hitch.auth.clients import MINTED, Client, Clients
 from hitch.auth.credentials import digest
 from hitch.auth.grants import Grants
+from hitch.auth.minting import Minted, Order
 from hitch.auth.pairing import Pairing, PairingCodes, Verdict
 from hitch.auth.protocol import OWNER, Reply, Request, Server
+from hitch.auth.refusals import UnlistedClientError
 from hitch.auth.schema import MIGRATIONS, Clock
 from hitch.auth.tickets import Tickets
 from hitch.database import Database
@@ -29,6 +31,11 @@ class Access(Value):
     client_id: str
     client_name: str
     scopes: frozenset[Scope]
+
+    @property
+    def is_minted(self) -> bool:
+        """By `hitch token`, so its use says nothing of whether a client is connected."""
+        return self.client_id == MINTED.id
 
 
 class Summary(Value):
@@ -46,13 +53,15 @@ class Question:
     redirect_uri: str
     scope: str
     verdict: Verdict | None = None  # on the pairing code that was just tried
+    publisher: str | None = None  # the host of the client's metadata document, if it has one
 
 
 class Authority:
     def __init__(
         self, state_dir: Path, clock: Clock = time.time, *, policy: OAuthPolicy | None = None
     ) -> None:
-        self.metadata_hosts = policy.metadata_hosts if policy else ()
+        # Given no policy, it fetches from nowhere.
+        self.policy = policy or OAuthPolicy(metadata_hosts=())
         self._clock = clock
         self._database = Database(state_dir / "auth.db", MIGRATIONS)
         # With a connection of its own, `verify` never queues behind a write.
@@ -61,6 +70,7 @@ class Authority:
         self._grants = Grants(self._database, clock)
         self._pairing = PairingCodes(self._database, clock)
         self._tickets = Tickets(clock)
+        self._fetches = documents.Allowance(clock)
 
     def verify(self, token: str, resource: str) -> Access | None:
         """One indexed read, fit for the event loop. No cache, so a revocation holds at once."""
@@ -81,6 +91,15 @@ class Authority:
     def new_pairing(self) -> Pairing:
         with self._database.transaction():
             return self._pairing.replace()
+
+    def mint(self, order: Order, addresses: Addresses) -> Minted:
+        scopes, seconds, url = order.scopes(), order.seconds(), order.address(addresses).resource
+        expires_at = int((self._clock() + seconds) * 1000)
+        with self._database.transaction():
+            self._clients.save(MINTED)
+            self._clients.keep(MINTED)
+            token = self._grants.issue_directly(MINTED, url, " ".join(scopes), seconds)
+        return Minted(access_token=token, scopes=scopes, mcp_url=url, expires_at=expires_at)
 
     def revoke_all(self) -> None:
         with self._database.transaction():
@@ -103,6 +122,21 @@ class Authority:
     def register(self, untrusted_json: bytes) -> Client:
         with self._database.transaction():
             return self._clients.register(untrusted_json)
+
+    def permit_fetch(self, client_id: str) -> bool:
+        """Whether the client's document is to be fetched before `ask`. No later step needs it."""
+        if not documents.is_url(client_id):
+            return False
+        if documents.publisher(client_id) not in self.policy.metadata_hosts:
+            raise UnlistedClientError()
+        if self._clients.was_saved_within(client_id, documents.FRESH_SECONDS):
+            return False
+        self._fetches.spend(client_id if self._clients.is_paired(client_id) else None)
+        return True
+
+    def register_document(self, url: str, untrusted_json: bytes) -> None:
+        with self._database.transaction():
+            self._clients.save(documents.parse(url, untrusted_json))
 
     def ask(self, address: Address, parameters: Mapping[str, str]) -> Question | Reply:
         """Check an authorization request. Nothing is stored."""
@@ -140,8 +174,14 @@ class Authority:
             return server.create_authorization_response(request, grant_user=OWNER, grant=flow)
         assert flow.redirect_uri
         assert request.scope
-        request_id = self._tickets.seal(parameters)
-        return Question(request_id, request.client.name, flow.redirect_uri, request.scope, verdict)
+        return Question(
+            request_id=self._tickets.seal(parameters),
+            client_name=request.client.name,
+            redirect_uri=flow.redirect_uri,
+            scope=request.scope,
+            verdict=verdict,
+            publisher=documents.publisher(request.client.id),
+        )
 
     def _server(self, address: Address) -> Server:
         return Server(address, self._clients, self._grants)

@@ -1,4 +1,4 @@
-"""Dynamic registration (RFC 7591). Anyone may register, so that alone is worth nothing."""
+"""The clients that are known. Anyone may register (RFC 7591), so that alone is worth nothing."""
 
 import re
 import unicodedata
@@ -66,6 +66,10 @@ class Client(ClientMixin):
         return grant_type in GRANT_TYPES
 
 
+# Holds the tokens that the owner mints. With no redirect, it can never reach the consent page.
+MINTED = Client("hitch-token", "hitch token", ())
+
+
 class Metadata(BaseModel):
     """All that is read of a registration. The server chooses the rest, and its answer says so."""
 
@@ -81,27 +85,42 @@ class Clients:
     def register(self, untrusted_json: bytes) -> Client:
         client = _new_client(untrusted_json)
         self._check_rate()
+        self.save(client)
+        return client
+
+    def save(self, client: Client) -> None:
+        """One that is known already keeps its grants."""
         self._database.rows(
-            "INSERT INTO clients (id, name, redirect_uris, registered_at) VALUES (?, ?, ?, ?)",
+            """INSERT INTO clients (id, name, redirect_uris, registered_at) VALUES (?, ?, ?, ?)
+            ON CONFLICT (id) DO UPDATE SET name = excluded.name,
+                redirect_uris = excluded.redirect_uris, registered_at = excluded.registered_at""",
             client.id,
             client.name,
             " ".join(client.redirect_uris),
             self._clock(),
         )
         self._drop_oldest_unpaired()
-        return client
 
     def find(self, client_id: str) -> Client | None:
         for row in self._database.rows("SELECT * FROM clients WHERE id = ?", client_id):
             return Client(row["id"], row["name"], tuple(row["redirect_uris"].split()))
         return None
 
+    def was_saved_within(self, client_id: str, seconds: int) -> bool:
+        now = self._clock()
+        query = "SELECT 1 FROM clients WHERE id = ? AND registered_at BETWEEN ? AND ?"
+        return bool(self._database.rows(query, client_id, now - seconds, now))
+
+    def is_paired(self, client_id: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM clients WHERE id = ? AND paired", client_id))
+
     def keep(self, client: Client) -> None:
         """ChatGPT registers once for a connection, and cannot recover if it is forgotten."""
         self._database.rows("UPDATE clients SET paired = 1 WHERE id = ?", client.id)
 
     def count_paired(self) -> int:
-        return int(self._database.rows("SELECT count(*) FROM clients WHERE paired")[0][0])
+        query = "SELECT count(*) FROM clients WHERE paired AND id != ?"
+        return int(self._database.rows(query, MINTED.id)[0][0])
 
     def remove_all(self) -> None:
         """Their grants and tokens go with them."""
@@ -131,13 +150,17 @@ def _new_client(untrusted_json: bytes) -> Client:
         raise InvalidClientMetadataError(
             "Send a JSON object with a list 'redirect_uris' and a string 'client_name'."
         ) from None
+    return described(mint("c2c_client_"), metadata)
+
+
+def described(client_id: str, metadata: Metadata) -> Client:
     uris = metadata.redirect_uris
     if not (1 <= len(uris) <= REDIRECT_URIS and all(map(_is_redirect_uri, uris))):
         raise InvalidRedirectURIError(
             f"Give 1 to {REDIRECT_URIS} URIs of up to {REDIRECT_URI_LENGTH} characters: "
             "https, or http on localhost or 127.0.0.1, with no user name and no fragment."
         )
-    return Client(mint("c2c_client_"), _inert(metadata.client_name or ""), uris)
+    return Client(client_id, _inert(metadata.client_name or ""), uris)
 
 
 def _is_redirect_uri(uri: str) -> bool:

@@ -100,6 +100,17 @@ class Grants:
         self._drop_oldest_tokens(grant)
         self._drop_expired()
 
+    def issue_directly(self, client: Client, resource: str, scope: str, lifetime: int) -> str:
+        """A grant of one access token. Its code is spent from the start, and told to no one."""
+        code, access = mint("c2c_ac_"), mint("c2c_at_")
+        self.begin(code, client, resource=resource, scope=scope, redirect="", challenge="")
+        grant = self.by_code(code)
+        assert grant
+        self.redeem(grant)
+        self._add(grant, "access", access, scope, lifetime)
+        self._drop_expired()
+        return access
+
     def retire(self, refresh_token: str) -> None:
         """The window opens at the first use. Later ones do not extend it."""
         self._database.rows(

@@ -10,6 +10,24 @@ class InvalidTargetError(OAuth2Error):
     description = "The resource is not the one that this address serves."
 
 
+class UnlistedClientError(OAuth2Error):
+    error = "invalid_client"
+    description = (
+        "The client's id is not a plain https address on a host that the policy lists "
+        "in oauth.metadata_hosts."
+    )
+
+
+class NoDocumentError(OAuth2Error):
+    error = "invalid_client"
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"The client's metadata document cannot be used: {reason}. "
+            "With `oauth: {metadata_hosts: []}` in the policy, clients register instead."
+        )
+
+
 class SlowDownError(OAuth2Error):
     error = "slow_down"
     description = "Too many requests. Try again in a minute."

@@ -3,6 +3,7 @@
 from hitch.auth import scoping
 from hitch.auth.addresses import Address
 from hitch.auth.clients import GRANT_TYPES, Client
+from hitch.policy.schema import OAuthPolicy
 from hitch.scopes import Scope
 
 
@@ -17,8 +18,8 @@ def resource_metadata(address: Address) -> dict[str, object]:
     }
 
 
-def server_metadata(address: Address) -> dict[str, object]:
-    """RFC 8414. Client ID metadata documents are not offered: the bridge fetches no one's URL."""
+def server_metadata(address: Address, policy: OAuthPolicy) -> dict[str, object]:
+    """RFC 8414."""
     return {
         "issuer": address.issuer,
         "registration_endpoint": f"{address.issuer}/oauth/register",
@@ -30,10 +31,11 @@ def server_metadata(address: Address) -> dict[str, object]:
         "response_modes_supported": ["query"],
         "grant_types_supported": GRANT_TYPES,
         "code_challenge_methods_supported": ["S256"],
+        # Were `private_key_jwt` listed too, ChatGPT would choose it.
         "token_endpoint_auth_methods_supported": ["none"],
         "revocation_endpoint_auth_methods_supported": ["none"],
         "authorization_response_iss_parameter_supported": True,
-    }
+    } | ({"client_id_metadata_document_supported": True} if policy.metadata_hosts else {})
 
 
 def client_metadata(client: Client) -> dict[str, object]:

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch.auth.addresses import Address, Addresses
 from hitch.auth.authority import Authority, Question
+from hitch.auth.fetching import fetch
 from hitch.auth.protocol import Reply
 from hitch.bridge import consent, discovery, parameters
 from hitch.bridge.consent import Offer, OfferedWorkspace
@@ -79,7 +80,8 @@ class Endpoints:
         return JSONResponse(discovery.resource_metadata(_address(request, self._addresses)))
 
     async def describe_server(self, request: Request) -> Response:
-        return JSONResponse(discovery.server_metadata(_address(request, self._addresses)))
+        address = _address(request, self._addresses)
+        return JSONResponse(discovery.server_metadata(address, self._authority.policy))
 
     async def register(self, request: Request) -> Response:
         try:
@@ -91,7 +93,9 @@ class Endpoints:
     async def ask(self, request: Request) -> Response:
         address = _address(request, self._addresses)
         try:
-            outcome = await self._run(self._authority.ask, address, parameters.from_query(request))
+            query = parameters.from_query(request)
+            await self._look_up(query.get("client_id", ""))
+            outcome = await self._run(self._authority.ask, address, query)
         except OAuth2Error as error:
             return consent.dead_end(error)
         return await self._show(outcome)
@@ -122,6 +126,12 @@ class Endpoints:
             return _send(Reply(*error()))
         await self._run(self._authority.revoke, form.get("token", ""))
         return JSONResponse({}, headers=NO_STORE)
+
+    async def _look_up(self, client_id: str) -> None:
+        """The wait for another host holds neither the database nor this class's one thread."""
+        if await self._run(self._authority.permit_fetch, client_id):
+            untrusted_json = await fetch(client_id, self._authority.policy)
+            await self._run(self._authority.register_document, client_id, untrusted_json)
 
     async def _show(self, outcome: Question | Reply) -> Response:
         if isinstance(outcome, Question):

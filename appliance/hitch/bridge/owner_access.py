@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
+from hitch.auth.minting import Order
 
 
 def router(authority: Authority, addresses: Addresses) -> APIRouter:
@@ -14,6 +15,10 @@ def router(authority: Authority, addresses: Addresses) -> APIRouter:
     @routes.post("/pairing")
     def pairing() -> dict[str, Any]:
         return authority.new_pairing().model_dump()
+
+    @routes.post("/token")
+    def token(order: Order) -> dict[str, Any]:
+        return authority.mint(order, addresses).model_dump()
 
     @routes.post("/revoke")
     def revoke() -> dict[str, Any]:

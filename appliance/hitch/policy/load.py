@@ -15,6 +15,8 @@ from hitch.policy.schema import Policy, Tier
 BUILTIN = ("readonly", "write", "write-exec", "strict")
 DEFAULT = "write-exec"
 _FIRST = "readonly"  # the others extend it
+# Were this list to grow like the others, the owner could never take a host off it.
+_REPLACED = ("metadata_hosts",)
 
 
 class _PolicyFile(Policy):
@@ -85,11 +87,11 @@ def _refuse_repeats(file: str, tree: yaml.MappingNode) -> None:
             seen.append(key.value)
 
 
-def _merge(inherited: Any, own: Any) -> Any:
+def _merge(inherited: Any, own: Any, key: object = None) -> Any:
     """Sections merge, lists grow, and a plain value replaces. An empty key changes nothing."""
     if isinstance(inherited, dict) and isinstance(own, dict):
-        return inherited | {key: _merge(inherited.get(key), value) for key, value in own.items()}
-    if isinstance(inherited, list) and isinstance(own, list):
+        return inherited | {k: _merge(inherited.get(k), value, k) for k, value in own.items()}
+    if isinstance(inherited, list) and isinstance(own, list) and key not in _REPLACED:
         return inherited + own
     return inherited if own is None and isinstance(inherited, dict | list) else own
 

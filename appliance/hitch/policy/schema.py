@@ -1,5 +1,6 @@
 """The shape of a policy."""
 
+import ssl
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,8 @@ from hitch.policy.patterns import checked
 
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
 _HOST = r"^[a-z0-9][a-z0-9.-]{0,252}(:[0-9]{1,5})?$"
+# With no login, since whoever can inspect the containers can read the policy.
+_PROXY = r"^https?://[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?/?$"
 _DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{1,99}$"
 
 
@@ -79,9 +82,24 @@ class SandboxPolicy(Section):
         return self
 
 
+def _certificates(pem: str) -> str:
+    if "PRIVATE KEY" in pem:
+        raise ValueError("give certificates only, and no key")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise ValueError("expected the text of certificates, in PEM form") from None
+    return pem
+
+
 class OAuthPolicy(Section):
-    # Where a client ID metadata document may be fetched from.
-    metadata_hosts: tuple[Annotated[str, Field(pattern=_HOST)], ...] = ()
+    """Where a client ID metadata document may be fetched from, and by what way."""
+
+    metadata_hosts: tuple[Annotated[str, Field(pattern=_HOST)], ...] = ("chatgpt.com",)
+    metadata_proxy: str | None = Field(None, pattern=_PROXY)
+    metadata_ca: Annotated[str, Field(max_length=16384), AfterValidator(_certificates)] | None = (
+        None
+    )
 
 
 class Policy(Section):

@@ -14,8 +14,13 @@ def clock():
 
 
 @pytest.fixture
-def authority(tmp_path, clock):
-    with closing(Authority(tmp_path, clock)) as authority:
+def policy():
+    return None
+
+
+@pytest.fixture
+def authority(tmp_path, clock, policy):
+    with closing(Authority(tmp_path, clock, policy=policy)) as authority:
         yield authority
 
 
