@@ -17,6 +17,17 @@ def is_renewable(scope: str) -> bool:
     return OFFLINE in scope.split()
 
 
+def offered(asked: str | None) -> str:
+    """Asking for nothing in particular, or for every permission, is asking for all.
+
+    Some clients only repeat the challenge's scope, where MCP says that `offline_access` should
+    not be. They would have to be paired again every hour.
+    """
+    if not asked or permissions(asked) == frozenset(Scope):
+        return " ".join(SUPPORTED)
+    return without_unknown(asked)
+
+
 def without_unknown(scope: str) -> str:
     """Clients add `openid` and the like by habit, so those are dropped rather than refused."""
     if not permissions(scope):

@@ -1,12 +1,19 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from hitch.auth import grants
+from hitch.scopes import Scope
 from unit.auth.rig import DAY, HOUR, MINUTE, Caller, refusal
 
 
 def test_only_offline_access_brings_a_refresh_token(caller):
     assert "refresh_token" not in caller.connect(scope="git.read")
     assert "refresh_token" in caller.connect(scope="git.read offline_access")
+
+
+def test_a_client_that_repeats_the_challenges_scope_stays_connected(caller):
+    scope = " ".join(Scope)
+    assert "It stays connected until" in caller.ask(scope=scope).text
+    assert caller.is_admitted(caller.refresh(caller.connect(scope=scope), scope=scope).json())
 
 
 def test_two_refreshes_at_once_both_stay_connected(caller, clock):
