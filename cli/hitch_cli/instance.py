@@ -16,6 +16,7 @@ from pydantic import Field
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import IMAGE_NAME, Tier
+from hitch.settings import Tunnel
 from hitch.values import Value
 from hitch_cli.terminal import note
 
@@ -35,6 +36,15 @@ class Config(Value):
     image: str | None = Field(default=None, pattern=IMAGE_NAME)
     # Debian packages that `hitch env build` added to the sandbox's image.
     toolchains: tuple[str, ...] = ()
+    # Kept while it is not in use, so that `--tunnel` brings the same one back.
+    tunnel: Tunnel = Tunnel()
+    use_tunnel: bool = True
+    # The owner's own proxy, in place of a tunnel.
+    public_url: str | None = None
+
+    @property
+    def tunnel_in_use(self) -> Tunnel | None:
+        return self.tunnel if self.use_tunnel and not self.public_url else None
 
     def with_roots(self, *roots: str) -> Self:
         return self.model_copy(update={"roots": tuple(dict.fromkeys((*self.roots, *roots)))})

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from hitch.errors import Code, HitchError
+from hitch.settings import Tunnel
 from hitch.values import Value
 
 
@@ -65,6 +66,22 @@ class Pairing(Reply):
     expires_at: int
 
 
+class LastCall(Reply):
+    url: str
+    client_name: str
+    # Milliseconds since the epoch.
+    at: int
+    # Its grant has ended since.
+    lapsed: bool
+
+
+class WayIn(Reply):
+    tunnel: Tunnel | None
+    tunnel_ready: bool
+    public_url: str | None
+    last_call: LastCall | None
+
+
 @dataclass(frozen=True)
 class Owner:
     port: int
@@ -72,6 +89,9 @@ class Owner:
 
     def status(self) -> Status:
         return Status.model_validate(self.call("GET", "status"))
+
+    def way_in(self, ask_tunnel: bool) -> WayIn:
+        return WayIn.model_validate(self.call("GET", f"connection?ask_tunnel={ask_tunnel}"))
 
     def hidden(self) -> list[Hidden]:
         return [Hidden.model_validate(w) for w in self.call("GET", "hidden")["workspaces"]]

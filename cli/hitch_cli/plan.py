@@ -30,6 +30,8 @@ def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment
     settings = Settings(
         instance=instance.id,
         local_url=origin(port),
+        public_url=config.public_url,
+        tunnel=config.tunnel_in_use,
         owner_token_sha256=instance.token_sha256(),
         sandbox_image=chosen.ensure(api, images.sandbox, policy, config.toolchains, own_recipe),
         workspaces=workspaces,

@@ -5,22 +5,28 @@ from collections.abc import Iterator
 
 from hitch_cli.owner import Hidden, Pairing, Status
 from hitch_cli.stack import Stack
+from hitch_cli.tunnels.standing import Standing
 
 _HIDDEN_SHOWN = 5
 
 
 def address(stack: Stack) -> str:
+    """On loopback, where it works whatever becomes of the tunnel."""
     return f"http://127.0.0.1:{stack.public_port()}/mcp"
 
 
-def fields(stack: Stack, status: Status) -> dict[str, object]:
+def fields(stack: Stack, status: Status, standing: Standing) -> dict[str, object]:
     url = address(stack)
     owner = f"http://127.0.0.1:{stack.owner().port}"
-    return {"mcpUrl": url, "localUrl": url, "ownerUrl": owner, **status.model_dump(mode="json")}
+    urls = {"mcpUrl": standing.public_url or url, "localUrl": url, "ownerUrl": owner}
+    return urls | standing.model_dump() | status.model_dump(mode="json")
 
 
-def lines(stack: Stack, status: Status) -> Iterator[str]:
-    yield row("Address", address(stack))
+def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
+    yield row("Address", standing.public_url or address(stack))
+    if standing.public_url:
+        yield row("Local", address(stack))
+    yield from way_in_lines(standing)
     for workspace in status.workspaces:
         state = workspace.problem or workspace.chatgpt_mode
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
@@ -28,6 +34,18 @@ def lines(stack: Stack, status: Status) -> Iterator[str]:
     passed = f"{sum(check.ok for check in isolation.checks)} of {len(isolation.checks)}"
     yield row("Isolation", f"{isolation.kind}, {isolation.view} view, {passed} checks passed")
     yield row("Grants", str(status.auth.grants))
+
+
+def way_in_lines(standing: Standing) -> Iterator[str]:
+    if standing.tunnel.kind != "none":
+        yield row("Tunnel", f"{standing.tunnel.kind}, {standing.tunnel.message}")
+    yield row("Connection", standing.connection.message)
+
+
+def advice(standing: Standing) -> Iterator[str]:
+    for paragraph in (standing.tunnel.advice, standing.connection.advice):
+        if paragraph:
+            yield from ("", *paragraph)
 
 
 def pairing_line(pairing: Pairing) -> str:

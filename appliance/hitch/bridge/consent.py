@@ -20,7 +20,8 @@ from hitch.scopes import Scope
 @dataclass(frozen=True)
 class OfferedWorkspace:
     name: str
-    root: str
+    # None where strangers can open the page.
+    root: str | None
     tier: Tier
 
 

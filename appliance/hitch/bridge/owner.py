@@ -11,7 +11,10 @@ from fastapi.responses import JSONResponse, Response
 from hitch import __version__
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
-from hitch.bridge import owner_access, owner_changes, owner_environment
+from hitch.bridge import owner_access, owner_changes, owner_connection, owner_environment
+from hitch.bridge.arrivals import Arrivals
+from hitch.bridge.cloudflared import Cloudflared
+from hitch.bridge.hosts import LoopbackOnly
 from hitch.errors import Code, HitchError
 from hitch.scopes import Scope
 from hitch.settings import Settings
@@ -26,7 +29,12 @@ HIDDEN_NAMED = 20
 
 
 def owner_app(
-    services: Services, authority: Authority, addresses: Addresses, settings: Settings
+    services: Services,
+    authority: Authority,
+    addresses: Addresses,
+    arrivals: Arrivals,
+    cloudflared: Cloudflared | None,
+    settings: Settings,
 ) -> FastAPI:
     token_sha256 = settings.owner_token_sha256
 
@@ -36,7 +44,11 @@ def owner_app(
             raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
+    app.add_middleware(LoopbackOnly)
     app.include_router(owner_access.router(authority, addresses))
+    app.include_router(
+        owner_connection.router(authority, addresses, arrivals, settings.tunnel, cloudflared)
+    )
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))
 

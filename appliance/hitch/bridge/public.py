@@ -12,14 +12,24 @@ from hitch import __version__
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
 from hitch.bridge import oauth
+from hitch.bridge.arrivals import Arrivals, NoteArrival
 from hitch.bridge.hosts import HostCheck
 from hitch.bridge.mcp import Context, mcp_server
+from hitch.settings import Settings
 from hitch.tools.tool import Caller, Services
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
-def public_app(services: Services, authority: Authority, addresses: Addresses) -> ASGIApp:
+def public_app(
+    services: Services,
+    authority: Authority,
+    addresses: Addresses,
+    arrivals: Arrivals,
+    settings: Settings,
+) -> ASGIApp:
+    # Not by the request's `Host`: a proxy may rewrite that to loopback, or let a stranger do so.
+    shows_paths = settings.public_url is None and settings.tunnel is None
     transport = StreamableHTTPSessionManager(
         mcp_server(services, _caller),
         json_response=True,
@@ -34,11 +44,15 @@ def public_app(services: Services, authority: Authority, addresses: Addresses) -
 
     def offer() -> oauth.Offer:
         return oauth.Offer(
-            tuple(oauth.OfferedWorkspace(w.name, w.root.path, w.tier) for w in services.workspaces)
+            tuple(
+                oauth.OfferedWorkspace(w.name, w.root.path if shows_paths else None, w.tier)
+                for w in services.workspaces
+            )
         )
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.router.routes.append(Route("/mcp", oauth.protect(transport.asgi_app, authority, addresses)))
+    endpoint = NoteArrival(transport.asgi_app, arrivals, addresses)
+    app.router.routes.append(Route("/mcp", oauth.protect(endpoint, authority, addresses)))
     app.include_router(oauth.routes(authority, addresses, offer))
 
     @app.get("/health")

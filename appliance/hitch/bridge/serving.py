@@ -15,8 +15,11 @@ from starlette.types import ASGIApp
 
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
+from hitch.bridge.arrivals import Arrivals
+from hitch.bridge.cloudflared import Cloudflared
 from hitch.bridge.owner import owner_app
 from hitch.bridge.public import public_app
+from hitch.containers.tunnel import metrics
 from hitch.settings import Settings
 from hitch.tools.tool import Services
 
@@ -58,17 +61,32 @@ async def _serve(listeners: list[_Listener]) -> None:
     await asyncio.gather(*(listener.serve() for listener in listeners))
 
 
+def _watch_tunnel(settings: Settings, addresses: Addresses) -> Cloudflared | None:
+    if settings.tunnel is None or settings.tunnel.kind == "ngrok":
+        return None
+    is_quick = settings.tunnel.kind == "quick"
+    cloudflared = Cloudflared(metrics(settings.instance), is_quick, addresses)
+    if is_quick:
+        threading.Thread(target=cloudflared.follow, daemon=True).start()
+    return cloudflared
+
+
 def serve(
     settings: Settings, state: Path, interface: str, public_port: int, owner_port: int
 ) -> None:
     state.mkdir(0o700, exist_ok=True)
-    authority, services = Authority(state), Services.open(settings, state)
+    addresses = Addresses(settings.local_url, settings.fixed_url)
+    cloudflared = _watch_tunnel(settings, addresses)
+    authority = Authority(state, policy=settings.policy.oauth)
+    services = Services.open(settings, state)
     services.commands.start()
     for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
         threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
-    addresses = Addresses(settings.local_url)
-    public = _config(public_app(services, authority, addresses), interface, public_port)
-    owner = _config(owner_app(services, authority, addresses, settings), interface, owner_port)
+    arrivals = Arrivals(state)
+    for_clients = public_app(services, authority, addresses, arrivals, settings)
+    for_owner = owner_app(services, authority, addresses, arrivals, cloudflared, settings)
+    public = _config(for_clients, interface, public_port)
+    owner = _config(for_owner, interface, owner_port)
     log.info("Serving %s", settings.local_url)
     with asyncio.Runner(loop_factory=public.get_loop_factory()) as runner:
         runner.run(_serve([_Listener(public), _Listener(owner)]))

@@ -5,6 +5,7 @@ from hitch.containers.spec import ContainerSpec, Mount
 from hitch.settings import PUBLIC_PORT, Settings, Tunnel
 
 ROLE = "tunnel"
+ERRAND_ROLE = "tunnel-errand"
 CLOUDFLARED_IMAGE = "cloudflare/cloudflared:2026.8.2"
 NGROK_IMAGE = "ngrok/ngrok:3"
 CLOUDFLARED = ("cloudflared", "tunnel", "--no-autoupdate")
@@ -13,6 +14,7 @@ METRICS_PORT = 2000
 # Credentials are files, since an argument or a variable would show in `docker inspect`.
 CREDENTIALS = "/hitch/tunnel"
 CREDENTIAL_FILES = {"named": "cloudflare-token", "ngrok": "ngrok.yml"}
+LOGIN_HOME = "home"
 
 
 def default_image(tunnel: Tunnel) -> str:
@@ -22,6 +24,11 @@ def default_image(tunnel: Tunnel) -> str:
 def origin(instance: str) -> str:
     """The public listener, as the tunnel reaches it. A name outlives the bridge's container."""
     return f"http://{resource_name(instance, 'bridge')}:{PUBLIC_PORT}"
+
+
+def metrics(instance: str) -> tuple[str, int]:
+    # With a final dot, a tunnel that is not there is not looked for in the host's search domains.
+    return f"{resource_name(instance, ROLE)}.", METRICS_PORT
 
 
 def credentials_volume(instance: str) -> str:
@@ -55,6 +62,28 @@ def tunnel_spec(
         processes=256,
         # The engine restarts it when it dies, waiting twice as long each time, up to a minute.
         is_service=True,
+    )
+
+
+def errand_spec(
+    instance: str, user: str, image: str, volume: str, arguments: tuple[str, ...] = ()
+) -> ContainerSpec:
+    """One step of a login to Cloudflare. With no arguments it only holds the volume."""
+    return ContainerSpec(
+        instance=instance,
+        role=ERRAND_ROLE,
+        image=image,
+        command=(*CLOUDFLARED, *arguments),
+        user=user,
+        # The engine's usual network: a way out, and no way to the bridge.
+        network="bridge" if arguments else "none",
+        environment={"HOME": f"{CREDENTIALS}/{LOGIN_HOME}"},
+        mounts=(Mount("volume", volume, CREDENTIALS),),
+        memory_mb=256,
+        cpus=1,
+        processes=256,
+        # No service, so no log: a step prints the token.
+        is_service=False,
     )
 
 

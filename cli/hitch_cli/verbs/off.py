@@ -10,9 +10,9 @@ def off(
     purge: Annotated[bool, Option("--purge", help="Also remove the instance's volumes.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Revoke every grant, and stop.
+    """Revoke every grant, close the tunnel, and stop.
 
-    Your folders are not touched, and stay registered.
+    Your folders are not touched, and stay registered. A quick tunnel's address is lost.
 
     \b
     Examples:
@@ -21,9 +21,12 @@ def off(
     """
     from hitch_cli.revocation import revoke_and_stop
     from hitch_cli.stack import Stack
+    from hitch_cli.tunnels import lifecycle
 
     stack = Stack.current()
     with stack.instance.lock():
+        # First, so that nothing is left open to the outside if a later step fails.
+        lifecycle.remove(stack)
         # A purge takes the grants with their volume, and has to work when that is damaged.
         if not purge:
             revoke_and_stop(stack)

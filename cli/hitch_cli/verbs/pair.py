@@ -12,8 +12,10 @@ def pair(as_json: Json = False) -> None:
     """
     from hitch_cli import report
     from hitch_cli.stack import Stack
+    from hitch_cli.tunnels.standing import standing
 
     stack = Stack.current()
-    pairing, address = stack.owner().pairing(), report.address(stack)
-    fields = pairing.model_dump() | {"mcpUrl": address}
+    pairing, local = stack.owner().pairing(), report.address(stack)
+    address = standing(stack).public_url or local
+    fields = pairing.model_dump() | {"mcpUrl": address, "localUrl": local}
     answer(as_json, fields, report.row("Address", address), report.pairing_line(pairing))

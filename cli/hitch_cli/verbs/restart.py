@@ -4,14 +4,16 @@ from hitch_cli.verbs import Json
 
 
 def restart(as_json: Json = False) -> None:
-    """Stop and start again, and keep every grant.
+    """Stop and start again, and keep every grant and a quick tunnel's address.
 
     \b
     Example:
       hitch restart
     """
-    from hitch_cli import report, startup
+    from hitch_cli import report
     from hitch_cli.stack import Stack
+    from hitch_cli.tunnels import lifecycle
+    from hitch_cli.tunnels.standing import standing
 
     stack = Stack.current()
     with stack.instance.lock():
@@ -20,8 +22,14 @@ def restart(as_json: Json = False) -> None:
             raise HitchError(
                 Code.NO_WORKSPACE, "There is no folder to serve.", "Run `hitch up -w DIR`."
             )
+        before = standing(stack).public_url
         stack.stop()
-        status = startup.start(stack, config)
-        fields = report.fields(stack, status) | {"grantsKept": True}
-        headline = "hitch has restarted at the same address, and every grant is kept."
-        answer(as_json, fields, headline, "", *report.lines(stack, status))
+        status = lifecycle.start(stack, config)
+        now = standing(stack)
+        fields = report.fields(stack, status, now) | {"grantsKept": True}
+        is_same = now.public_url == before and now.tunnel.ok
+        where = " at the same address" if is_same else ""
+        headline = f"hitch has restarted{where}, and every grant is kept."
+        answer(
+            as_json, fields, headline, "", *report.lines(stack, status, now), *report.advice(now)
+        )

@@ -13,18 +13,24 @@ def status(as_json: Json = False) -> None:
     """
     from hitch_cli import report
     from hitch_cli.stack import Stack
+    from hitch_cli.tunnels.standing import container, standing
 
     stack = Stack.current()
-    services = stack.services()
-    containers = [{"role": s.role, "id": s.id, "state": s.state} for s in services]
+    services, tunnel = stack.services(), container(stack)
+    every = [*services, tunnel] if tunnel else services
+    containers = [{"role": s.role, "id": s.id, "state": s.state} for s in every]
     fields = {"instance": stack.instance.id, "containers": containers}
     rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in services]
     try:
         live = stack.owner().status()
     except HitchError as error:
+        rows += [report.row("Tunnel", f"{tunnel.state}  {tunnel.id[:12]}")] if tunnel else []
         answer(as_json, fields | {"running": False}, f"{error.message} {error.hint}", *rows)
         return
     is_whole = [s.is_running for s in services] == [True, True]
     headline = "hitch is running." if is_whole else "hitch cannot run commands. Run `hitch up`."
-    details = fields | {"running": is_whole} | report.fields(stack, live)
-    answer(as_json, details, headline, "", *report.lines(stack, live), *rows)
+    now = standing(stack)
+    details = fields | {"running": is_whole} | report.fields(stack, live, now)
+    answer(
+        as_json, details, headline, "", *report.lines(stack, live, now), *rows, *report.advice(now)
+    )

@@ -16,11 +16,6 @@ if TYPE_CHECKING:
     from hitch_cli.owner import Status
     from hitch_cli.stack import Stack
 
-NEXT = (
-    "Give the address to an MCP client on this machine, and enter the code on the page it opens.",
-    "ChatGPT itself cannot reach a loopback address, and hitch has no tunnel yet.",
-)
-
 
 def up(
     folders: Annotated[
@@ -42,9 +37,14 @@ def up(
         str | None,
         Option(metavar="NAME", help="The image that commands run in, or `default`. Remembered."),
     ] = None,
-    no_tunnel: Annotated[
-        bool, Option("--no-tunnel", help="Serve on loopback only, as hitch always does so far.")
-    ] = False,
+    tunnel: Annotated[
+        bool | None,
+        Option("--tunnel/--no-tunnel", help="Let ChatGPT in, or serve loopback only. Remembered."),
+    ] = None,
+    public_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="Your own proxy's address, in place of a tunnel. Remembered."),
+    ] = None,
     no_docker: Annotated[
         bool | None,
         Option("--no-docker/--docker", help="Run as a process, with weaker isolation. Remembered."),
@@ -54,18 +54,20 @@ def up(
 ) -> None:
     """Start hitch, or bring it up to date.
 
-    Builds missing images, proves the isolation, and prints the address and a pairing code. Then
-    shows the logs until Ctrl+C, unless -d or --json is given.
+    Builds missing images, proves the isolation, opens the tunnel, and prints the address and a
+    pairing code. Then shows the logs until Ctrl+C, unless -d or --json is given.
 
     \b
     Examples:
       hitch up -w ~/code/app
       hitch up -w api -w web --mode readonly -d
+      hitch up --public-url https://hitch.example.com
       hitch up --policy ~/hitch-policy.yaml --json
     """
-    from hitch_cli import roots, startup
+    from hitch_cli import roots
     from hitch_cli.dependencies import offer
     from hitch_cli.stack import Stack
+    from hitch_cli.tunnels import choice, lifecycle
 
     added = [roots.resolved(folder) for folder in folders or ()]
     stack = Stack.current(no_docker)
@@ -75,9 +77,10 @@ def up(
     with stack.instance.lock():
         config = _with_options(stack.instance.config().with_roots(*added), mode, policy, port)
         config = config if image is None else _with_image(config, image)
+        config = choice.with_options(config, tunnel, public_url)
         if not any(map(roots.is_present, config.roots)):
             raise _nothing_to_serve(config)
-        status = startup.start(stack, config)
+        status = lifecycle.start(stack, config)
         dependencies = offer.found(stack, status)
         _announce(stack, status, dependencies, as_json)
     if may_ask:
@@ -133,24 +136,27 @@ def _announce(
 ) -> None:
     from hitch_cli import report
     from hitch_cli.dependencies import offer
+    from hitch_cli.tunnels.standing import standing
 
-    owner = stack.owner()
+    owner, now = stack.owner(), standing(stack)
     pairing, hidden = owner.pairing(), owner.hidden()
-    fields = report.fields(stack, status) | pairing.model_dump()
+    fields = report.fields(stack, status, now) | pairing.model_dump()
     fields["dependencies"] = offer.fields(dependencies)
     answer(
         as_json,
         fields | {"hidden": [entry.model_dump() for entry in hidden]},
-        *("hitch is running.", "", *report.lines(stack, status), report.pairing_line(pairing), ""),
+        *("hitch is running.", "", *report.lines(stack, status, now), report.pairing_line(pairing)),
+        *report.advice(now),
+        "",
         *report.hidden_lines(status, hidden),
         *offer.lines(dependencies),
-        *NEXT,
     )
 
 
 def _stay(stack: "Stack") -> None:
     from hitch_cli import logs
-    from hitch_cli.verbs.stop import STOPPED
+    from hitch_cli.tunnels import lifecycle
+    from hitch_cli.verbs.stop import stopped
 
     try:
         # Closing the terminal ends hitch as Ctrl+C does.
@@ -160,6 +166,9 @@ def _stay(stack: "Stack") -> None:
         logs.follow(stack)
     except KeyboardInterrupt:
         with stack.instance.lock(quiet=True):
-            stack.stop()
+            said = stopped(lifecycle.stop(stack))
+    else:
+        # By another command, which has said what it kept.
+        said = ("hitch has stopped.",)
     with suppress(OSError):
-        note("", STOPPED)
+        note("", *said)

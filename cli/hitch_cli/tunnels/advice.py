@@ -1,0 +1,64 @@
+"""What the owner should do next."""
+
+import re
+
+from hitch.settings import Tunnel
+
+PLUGINS = "https://chatgpt.com/plugins"
+OTHERWISE = (
+    "Meanwhile hitch serves this machine. `hitch tunnel --help` lists the other tunnels, and "
+    "`hitch up --public-url URL` takes your own proxy."
+)
+_LOCAL_CLIENT = "Give the address to an MCP client here, and enter a pairing code on its page."
+_REFUSED = re.compile(r"token|unauthorized|authentication|ngrok\.yml", re.IGNORECASE)
+_RATE_LIMITED = re.compile(r"\b(?:429|1015)\b")
+
+
+def local(has_engine: bool) -> tuple[str, ...]:
+    tunnel = "`hitch up --tunnel`, or " if has_engine else ""
+    return _LOCAL_CLIENT, f"For ChatGPT, run {tunnel}`hitch up --public-url URL` behind a proxy."
+
+
+def connect(url: str, was_revoked: bool) -> tuple[str, ...]:
+    return "To connect ChatGPT, on the web:", *_steps(url, delete_first=was_revoked)
+
+
+def reconnect(url: str, is_quick: bool) -> tuple[str, ...]:
+    lasting = "For an address that never changes, see `hitch tunnel named` or `hitch tunnel ngrok`."
+    return (
+        "The address has changed. To connect ChatGPT again, on the web:",
+        *_steps(url, delete_first=True),
+        *([lasting] if is_quick else []),
+    )
+
+
+def _steps(url: str, delete_first: bool) -> list[str]:
+    delete = ", and delete the old hitch plugin. Reconnecting it is not enough"
+    steps = (
+        f"Open {PLUGINS}{delete if delete_first else ''}.",
+        'Press +, then "Add custom MCP server".',
+        f"Give it a name and the server URL {url}, and choose OAuth.",
+        'Accept the warning, and press "Create as a plugin".',
+        "On hitch's page, enter the pairing code. `hitch pair` prints a new one.",
+        "Install the plugin, and pick it in a chat with @.",
+    )
+    return [f"  {number}. {step}" for number, step in enumerate(steps, start=1)]
+
+
+def mend(tunnel: Tunnel, said: str) -> tuple[str, ...]:
+    again = "`hitch tunnel logs` has more, and `hitch tunnel restart` starts it afresh."
+    return _likeliest(tunnel, said), again, OTHERWISE
+
+
+def _likeliest(tunnel: Tunnel, said: str) -> str:
+    if tunnel.kind == "named" and _REFUSED.search(said):
+        return "Give the token again, with `hitch tunnel named HOSTNAME`."
+    if tunnel.kind == "ngrok":
+        if _REFUSED.search(said):
+            return "Give the authtoken again, with `hitch tunnel ngrok DOMAIN`."
+        return "Check that the domain is your account's, and that no other agent serves it."
+    if _RATE_LIMITED.search(said):
+        return "Cloudflare is refusing new quick tunnels from your network. Wait a few minutes."
+    if tunnel.transport != "http2":
+        return "Many networks drop QUIC. Try `hitch tunnel transport http2`."
+    return "The tunnel needs to dial out to TCP port 7844. If only UDP is open, try QUIC."
