@@ -6,8 +6,8 @@ from hitch.settings import Tunnel
 
 PLUGINS = "https://chatgpt.com/plugins"
 OTHERWISE = (
-    "Meanwhile hitch serves this machine. `hitch tunnel --help` lists the other tunnels, and "
-    "`hitch up --public-url URL` takes your own proxy."
+    "Meanwhile hitch serves this machine. Other ways in: `hitch tunnel named`, "
+    "`hitch tunnel ngrok`, or your own proxy with `hitch up --public-url URL`."
 )
 _LOCAL_CLIENT = "Give the address to an MCP client here, and enter a pairing code on its page."
 _REFUSED = re.compile(r"token|unauthorized|authentication|ngrok\.yml", re.IGNORECASE)

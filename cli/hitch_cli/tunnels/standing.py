@@ -132,7 +132,5 @@ def _without_bridge(stack: Stack, service: Service | None, why: HitchError) -> S
         tunnel = TunnelStanding(kind=chosen.kind, state="connecting", message=message)
     else:
         tunnel = TunnelStanding(kind=chosen.kind, state="stopped", message="not running")
-    told = ConnectionStanding(
-        state="unreachable", message=why.message, advice=(why.hint,)
-    )
+    told = ConnectionStanding(state="unreachable", message=why.message, advice=(why.hint,))
     return Standing(public_url=None, tunnel=tunnel, connection=told)
