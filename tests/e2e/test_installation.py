@@ -1,0 +1,117 @@
+"""A wheel and a git URL. Each has a version of its own, so its image has never been built."""
+
+import asyncio
+import secrets
+import shutil
+import zipfile
+
+import httpx2
+import pytest
+from mcp import Client
+
+from e2e.test_main_job import SHOP, fail_patch_pass, sdk_auth
+from hitch_cli.images import build
+from support.client import Connection, tokens
+from support.installing import Installed, source, source_files, wheel
+from support.trees import SECRET, git, repository, write
+
+PLACES = {
+    "appliance/": "",
+    "cli/": "",
+    "Dockerfile": "hitch_bundle/Dockerfile",
+    "images/": "hitch_bundle/images/",
+    "policies/": "hitch_bundle/policies/",
+}
+LITTER = [
+    f"{folder}/{name}"
+    for folder in (".", "appliance/hitch", "cli/hitch_cli", "images", "images/sandbox", "policies")
+    for name in (".env", ".DS_Store", "__pycache__/old.pyc", ".venv/pyvenv.cfg")
+]
+
+
+def release(number):
+    return f"{number}.0+test{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def installed(tmp_path, engine):
+    instance = Installed(tmp_path / "user", engine)
+    instance.built = []
+    yield instance
+    instance.purge()
+    for image in instance.built:
+        engine.images.remove(image)
+
+
+def builds_and_starts(installed, version, *roots):
+    built = installed.cli("images", "build")
+    appliance, sandbox = built.stdout.split()
+    assert f"Building {appliance}" in built.stderr
+    installed.built.append(appliance)
+    # A tag is a digest of the build's files, so the package holds all that the checkout does.
+    assert sandbox == build.ensure(installed.engine.api).sandbox
+    installed.up(*roots)
+    assert running_version(installed) == version
+
+
+def running_version(installed):
+    (bridge,) = installed.containers("bridge")
+    ask = ["/hitch/venv/bin/python", "-Ic", "import hitch; print(hitch.__version__)"]
+    return bridge.exec_run(ask).output.decode().strip()
+
+
+def does_the_main_job(installed, project):
+    async def session():
+        async with Client(installed.url, auth=sdk_auth(installed.url, code)) as client:
+            await fail_patch_pass(client, ".")
+
+    code = installed.pairing_code()
+    asyncio.run(session())
+    assert git(project, "status", "--porcelain", "--ignored") == " M shop.py\n"
+
+
+def test_the_wheel_holds_every_source_file_and_no_litter(tmp_path):
+    with zipfile.ZipFile(wheel(write(source(tmp_path), dict.fromkeys(LITTER, SECRET)))) as archive:
+        held = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert held == {
+        name.replace(here, there, 1)
+        for name in source_files()
+        for here, there in PLACES.items()
+        if name.startswith(here)
+    }
+    needed = {"hitch/bridge/consent.html", "hitch_cli/dependencies/scripts/python.sh"}
+    assert needed | {"hitch_bundle/images/sandbox/Dockerfile"} <= held
+
+
+def test_a_git_url_gives_a_hitch_that_does_the_main_job(installed, tmp_path):
+    version, project = release(1), repository(tmp_path / "shop", SHOP)
+    origin = repository(source(tmp_path / "origin", version), {})
+    installed.install(f"git+{origin.as_uri()}")
+    shutil.rmtree(origin)
+    builds_and_starts(installed, version, project)
+    does_the_main_job(installed, project)
+
+
+def test_a_wheel_does_the_main_job_and_its_upgrade_keeps_every_grant(installed, tmp_path):
+    old, new, project = release(1), release(2), repository(tmp_path / "shop", SHOP)
+    installed.install(wheel(source(tmp_path / "old", old)))
+    shutil.rmtree(tmp_path / "old")
+    builds_and_starts(installed, old, project)
+    does_the_main_job(installed, project)
+    url, grant = installed.url, tokens(installed.url, installed.pairing_code())
+    reader = installed.connect("workspace.read")
+
+    installed.install(wheel(source(tmp_path / "new", new)))
+    installed.up()
+    installed.built += installed.containers("bridge")[0].image.tags
+    assert (running_version(installed), installed.url) == (new, url)
+    assert installed.containers("launcher")[0].image.tags == installed.built[1:]
+
+    assert Connection(url, grant["access_token"]).sh("pytest -q")["exitCode"] == 0
+    assert reader.error("run_command", command=["true"])["error"] == "INSUFFICIENT_SCOPE"
+    form = {name: grant[name] for name in ("client_id", "refresh_token")}
+    form["grant_type"] = "refresh_token"
+    renewed = httpx2.post(url.replace("/mcp", "/oauth/token"), data=form, trust_env=False).json()
+    assert Connection(url, renewed["access_token"])("git_status")["unstaged"]
+    installed.ok("undo")
+    assert git(project, "status", "--porcelain") == ""
