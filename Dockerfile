@@ -21,7 +21,7 @@ RUN if [ -f /build/ca.pem ]; then export PIP_CERT=/build/ca.pem; fi \
  && /hitch/venv/bin/pip uninstall -y pip \
  && echo /hitch/src/appliance > "$(echo /hitch/venv/lib/python3*/site-packages)/hitch.pth"
 
-FROM system
+FROM system AS appliance
 LABEL dev.hitch.image=appliance
 COPY --from=packages /hitch/venv /hitch/venv
 # A new volume takes the mode of the folder it covers, and has to work for any uid.
@@ -31,3 +31,11 @@ COPY policies /hitch/src/policies
 COPY appliance/hitch /hitch/src/appliance/hitch
 # Compose copies the checkout's modes, whatever umask made them. The root is read-only at run time.
 RUN chmod -R a+rX /hitch/src && /hitch/venv/bin/python -I -m compileall -q /hitch/src
+
+# For compose.yaml. With no `hitch` on the server, the containers do its part themselves.
+FROM appliance AS devbox
+COPY cli/hitch_cli /hitch/src/cli/hitch_cli
+RUN echo /hitch/src/cli >> "$(echo /hitch/venv/lib/python3*/site-packages)/hitch.pth" \
+ && printf '#!/bin/sh\nexec /hitch/venv/bin/python -I -m hitch_cli.devbox "$@"\n' > /usr/local/bin/hitch \
+ && chmod -R a+rX /hitch/src/cli && chmod 755 /usr/local/bin/hitch \
+ && /hitch/venv/bin/python -I -m compileall -q /hitch/src/cli

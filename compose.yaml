@@ -1,23 +1,110 @@
 # Generated from the specifications that `hitch up` uses. Do not edit it; renew it with
 #   python -m hitch_cli.compose_file > compose.yaml
-# docs/cli.md explains the variables.
-name: hitch-compose
+# Its variables come from .env; see .env.example and docs/devbox.md.
+name: hitch-${HITCH_INSTANCE:-devbox}
 services:
-  bridge:
-    container_name: hitch-compose-bridge
-    image: hitch-appliance:compose
+  check:
+    container_name: hitch-${HITCH_INSTANCE:-devbox}-check
+    image: hitch-devbox:${HITCH_INSTANCE:-devbox}
     entrypoint:
     - /hitch/venv/bin/python
     - -I
     - -m
-    - hitch.bridge
+    - hitch_cli.devbox.start
+    - check
     working_dir: /
     user: ${HITCH_USER:?your uid:gid}
     environment:
-    - HITCH_SETTINGS={"instance":"compose","localUrl":"http://127.0.0.1:${HITCH_PORT:-48765}","ownerTokenSha256":"${HITCH_OWNER_TOKEN_SHA256:?the SHA-256 of an owner token}","sandboxImage":"hitch-sandbox:compose","workspaces":[{"root":"${HITCH_WORKSPACE:?the real path of the folder to serve}"}]}
+    - HITCH_INSTANCE=${HITCH_INSTANCE:-devbox}
+    - HITCH_WORKSPACE=${HITCH_WORKSPACE:?the real path of the folder to serve}
+    - HITCH_PORT=${HITCH_PORT:-48765}
+    - HITCH_HOSTNAME=${HITCH_HOSTNAME:-}
+    - HITCH_PROFILES=${COMPOSE_PROFILES:-}
+    - HITCH_HOME=${HITCH_HOME:-}
+    - HITCH_GIT_NAME=${HITCH_GIT_NAME:-}
+    - HITCH_GIT_EMAIL=${HITCH_GIT_EMAIL:-}
+    - HITCH_ENGINE_SOCKET=${HITCH_ENGINE_SOCKET:-/var/run/docker.sock}
     - HOME=/nonexistent
     labels:
-      dev.hitch.instance: compose
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+      dev.hitch.role: check
+    read_only: true
+    cap_drop:
+    - ALL
+    security_opt:
+    - no-new-privileges
+    ipc: private
+    mem_limit: 268435456
+    memswap_limit: 268435456
+    cpu_period: 100000
+    cpu_quota: 100000
+    pids_limit: 32
+    init: false
+    network_mode: none
+    volumes:
+    - type: bind
+      source: ${HITCH_WORKSPACE:?the real path of the folder to serve}
+      target: ${HITCH_WORKSPACE:?the real path of the folder to serve}
+      read_only: true
+      bind:
+        create_host_path: false
+    - type: bind
+      source: ./compose.yaml
+      target: /hitch/compose.yaml
+      read_only: true
+      bind:
+        create_host_path: false
+    - type: bind
+      source: ${HITCH_POLICY:-./policies/write-exec.yaml}
+      target: /hitch/policy.yaml
+      read_only: true
+      bind:
+        create_host_path: false
+    ulimits:
+      core:
+        soft: 0
+        hard: 0
+    healthcheck:
+      test:
+      - NONE
+    logging:
+      driver: json-file
+      options:
+        max-size: 10m
+        max-file: '2'
+    restart: 'no'
+    build:
+      context: .
+      dockerfile: Dockerfile
+      network: host
+      target: devbox
+      args:
+        BASE: ${HITCH_BASE_IMAGE:-debian:trixie-slim}
+    pull_policy: build
+  bridge:
+    container_name: hitch-${HITCH_INSTANCE:-devbox}-bridge
+    image: hitch-devbox:${HITCH_INSTANCE:-devbox}
+    entrypoint:
+    - /hitch/venv/bin/python
+    - -I
+    - -m
+    - hitch_cli.devbox.start
+    - bridge
+    working_dir: /
+    user: ${HITCH_USER:?your uid:gid}
+    environment:
+    - HITCH_INSTANCE=${HITCH_INSTANCE:-devbox}
+    - HITCH_WORKSPACE=${HITCH_WORKSPACE:?the real path of the folder to serve}
+    - HITCH_PORT=${HITCH_PORT:-48765}
+    - HITCH_HOSTNAME=${HITCH_HOSTNAME:-}
+    - HITCH_PROFILES=${COMPOSE_PROFILES:-}
+    - HITCH_HOME=${HITCH_HOME:-}
+    - HITCH_GIT_NAME=${HITCH_GIT_NAME:-}
+    - HITCH_GIT_EMAIL=${HITCH_GIT_EMAIL:-}
+    - HITCH_ENGINE_SOCKET=${HITCH_ENGINE_SOCKET:-/var/run/docker.sock}
+    - HOME=/nonexistent
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
       dev.hitch.role: bridge
     read_only: true
     cap_drop:
@@ -32,23 +119,34 @@ services:
     pids_limit: 512
     init: true
     networks:
-    - hitch-compose-net
+    - net
     ports:
     - 127.0.0.1:${HITCH_PORT:-48765}:8000/tcp
-    - 127.0.0.1::8001/tcp
     volumes:
     - type: volume
-      source: hitch-compose-state
+      source: state
       target: /hitch/state
       read_only: false
     - type: volume
-      source: hitch-compose-layers
+      source: layers
       target: /hitch/layers
       read_only: false
     - type: bind
       source: ${HITCH_WORKSPACE:?the real path of the folder to serve}
       target: ${HITCH_WORKSPACE:?the real path of the folder to serve}
       read_only: false
+      bind:
+        create_host_path: false
+    - type: bind
+      source: ./compose.yaml
+      target: /hitch/compose.yaml
+      read_only: true
+      bind:
+        create_host_path: false
+    - type: bind
+      source: ${HITCH_POLICY:-./policies/write-exec.yaml}
+      target: /hitch/policy.yaml
+      read_only: true
       bind:
         create_host_path: false
     tmpfs:
@@ -66,24 +164,34 @@ services:
         max-size: 10m
         max-file: '2'
     restart: unless-stopped
-    pull_policy: never
     depends_on:
-    - launcher
+      check:
+        condition: service_completed_successfully
+    pull_policy: never
   launcher:
-    container_name: hitch-compose-launcher
-    image: hitch-appliance:compose
+    container_name: hitch-${HITCH_INSTANCE:-devbox}-launcher
+    image: hitch-devbox:${HITCH_INSTANCE:-devbox}
     entrypoint:
     - /hitch/venv/bin/python
     - -I
     - -m
-    - hitch.launcher
+    - hitch_cli.devbox.start
+    - launcher
     working_dir: /
     user: ${HITCH_USER:?your uid:gid}
     environment:
-    - HITCH_SETTINGS={"instance":"compose","localUrl":"http://127.0.0.1:${HITCH_PORT:-48765}","sandboxImage":"hitch-sandbox:compose","workspaces":[{"root":"${HITCH_WORKSPACE:?the real path of the folder to serve}"}]}
+    - HITCH_INSTANCE=${HITCH_INSTANCE:-devbox}
+    - HITCH_WORKSPACE=${HITCH_WORKSPACE:?the real path of the folder to serve}
+    - HITCH_PORT=${HITCH_PORT:-48765}
+    - HITCH_HOSTNAME=${HITCH_HOSTNAME:-}
+    - HITCH_PROFILES=${COMPOSE_PROFILES:-}
+    - HITCH_HOME=${HITCH_HOME:-}
+    - HITCH_GIT_NAME=${HITCH_GIT_NAME:-}
+    - HITCH_GIT_EMAIL=${HITCH_GIT_EMAIL:-}
+    - HITCH_ENGINE_SOCKET=${HITCH_ENGINE_SOCKET:-/var/run/docker.sock}
     - HOME=/nonexistent
     labels:
-      dev.hitch.instance: compose
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
       dev.hitch.role: launcher
     read_only: true
     cap_drop:
@@ -108,12 +216,24 @@ services:
       bind:
         create_host_path: false
     - type: volume
-      source: hitch-compose-layers
+      source: layers
       target: /hitch/layers
       read_only: false
     - type: bind
       source: ${HITCH_WORKSPACE:?the real path of the folder to serve}
       target: ${HITCH_WORKSPACE:?the real path of the folder to serve}
+      read_only: true
+      bind:
+        create_host_path: false
+    - type: bind
+      source: ./compose.yaml
+      target: /hitch/compose.yaml
+      read_only: true
+      bind:
+        create_host_path: false
+    - type: bind
+      source: ${HITCH_POLICY:-./policies/write-exec.yaml}
+      target: /hitch/policy.yaml
       read_only: true
       bind:
         create_host_path: false
@@ -132,35 +252,95 @@ services:
         max-size: 10m
         max-file: '2'
     restart: unless-stopped
-    build:
-      context: .
-      dockerfile: Dockerfile
-      network: host
-      args:
-        BASE: ${HITCH_BASE_IMAGE:-debian:trixie-slim}
-    pull_policy: build
+    depends_on:
+      check:
+        condition: service_completed_successfully
+    pull_policy: never
+  tunnel:
+    container_name: hitch-${HITCH_INSTANCE:-devbox}-tunnel
+    image: ${HITCH_TUNNEL_IMAGE:-cloudflare/cloudflared:2026.8.2}
+    entrypoint:
+    - cloudflared
+    - tunnel
+    - --no-autoupdate
+    - --metrics
+    - 0.0.0.0:2000
+    - --protocol
+    - http2
+    - --grace-period
+    - 2s
+    - run
+    - --url
+    - http://hitch-${HITCH_INSTANCE:-devbox}-bridge:8000
+    - --token-file
+    - /hitch/tunnel/cloudflare-token
+    working_dir: /
+    user: ${HITCH_USER:?your uid:gid}
+    environment:
+    - HOME=/tmp
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+      dev.hitch.role: tunnel
+    read_only: true
+    cap_drop:
+    - ALL
+    security_opt:
+    - no-new-privileges
+    ipc: private
+    mem_limit: 268435456
+    memswap_limit: 268435456
+    cpu_period: 100000
+    cpu_quota: 100000
+    pids_limit: 256
+    init: true
+    networks:
+    - net
+    volumes:
+    - type: bind
+      source: ./tunnel-token
+      target: /hitch/tunnel/cloudflare-token
+      read_only: true
+      bind:
+        create_host_path: false
+    tmpfs:
+    - /tmp:rw,nosuid,nodev,noexec,mode=1777,size=16m
+    ulimits:
+      core:
+        soft: 0
+        hard: 0
+    healthcheck:
+      test:
+      - NONE
+    logging:
+      driver: json-file
+      options:
+        max-size: 10m
+        max-file: '2'
+    restart: unless-stopped
+    profiles:
+    - tunnel
   sandbox:
-    image: hitch-sandbox:compose
+    image: hitch-sandbox:${HITCH_INSTANCE:-devbox}
+    network_mode: none
+    scale: 0
     build:
       context: .
       dockerfile: images/sandbox/Dockerfile
       network: host
       args:
         BASE: ${HITCH_BASE_IMAGE:-debian:trixie-slim}
-    network_mode: none
-    scale: 0
     pull_policy: build
 volumes:
-  hitch-compose-state:
-    name: hitch-compose-state
+  state:
+    name: hitch-${HITCH_INSTANCE:-devbox}-state
     labels:
-      dev.hitch.instance: compose
-  hitch-compose-layers:
-    name: hitch-compose-layers
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  layers:
+    name: hitch-${HITCH_INSTANCE:-devbox}-layers
     labels:
-      dev.hitch.instance: compose
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
 networks:
-  hitch-compose-net:
-    name: hitch-compose-net
+  net:
+    name: hitch-${HITCH_INSTANCE:-devbox}-net
     labels:
-      dev.hitch.instance: compose
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}

@@ -32,6 +32,19 @@ need() {
     return 1
 }
 
+# Debian 12 has only Compose 1, so where Docker has no Compose, the tests get conda-forge's.
+# $1 is the environment's Python; tests/support/devbox.py looks in that environment.
+need_compose() {
+    folder=$(dirname "$(dirname "$1")")/compose
+    if docker compose version >/dev/null 2>&1 || [ -x "$folder/bin/docker-compose" ]; then return; fi
+    if command -v micromamba >/dev/null; then
+        echo "Installing Compose" >&2
+        micromamba create -qy -p "$folder" -c conda-forge docker-compose=5.5.1 >&2 && return
+    fi
+    echo "Please install Docker's Compose plugin, or micromamba." >&2
+    return 1
+}
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
 }

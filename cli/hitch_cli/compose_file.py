@@ -4,22 +4,18 @@
 """
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
 
-from hitch.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.containers.spec import INSTANCE_LABEL, ContainerSpec
-from hitch.settings import Registration, Settings
-from hitch_cli import ports
-from hitch_cli.engine import USUAL_SOCKET
-from hitch_cli.images.base import DEFAULT, VARIABLE
-from hitch_cli.plan import ANY_PORT, origin
+from hitch_cli.devbox import project as devbox
 
 _HEADER = """\
 # Generated from the specifications that `hitch up` uses. Do not edit it; renew it with
 #   python -m hitch_cli.compose_file > compose.yaml
-# docs/cli.md explains the variables.
+# Its variables come from .env; see .env.example and docs/devbox.md.
 """
 # The engine's names and Compose's, for the settings whose values are the same in both.
 _SAME = {
@@ -41,66 +37,42 @@ _SAME = {
     "PidsLimit": "pids_limit",
     "Init": "init",
 }
-# A port is a number, so a number that appears nowhere else stands in for its variable.
-_PORT = 987654321
-_VARIABLES = {
-    "<workspace>": "${HITCH_WORKSPACE:?the real path of the folder to serve}",
-    "<user>": "${HITCH_USER:?your uid:gid}",
-    "<token>": "${HITCH_OWNER_TOKEN_SHA256:?the SHA-256 of an owner token}",
-    "<socket>": f"${{HITCH_ENGINE_SOCKET:-{USUAL_SOCKET}}}",
-    "<group>": "${HITCH_ENGINE_GID:?the group id of the socket of the engine}",
-    "<base>": f"${{{VARIABLE}:-{DEFAULT}}}",
-    str(_PORT): f"${{HITCH_PORT:-{ports.USUAL}}}",
-}
 
 
-def render(deployment: Deployment) -> str:
+def render(specs: Sequence[ContainerSpec]) -> str:
     # Compose would take a dollar sign in a path or a pattern for a variable.
-    return _dump(_project(deployment), {"$": "$$"})
+    return _dump(_project(specs), {"$": "$$"})
 
 
 def template() -> str:
-    """For a machine that has only Docker: it builds the images, and takes the rest as variables."""
-    settings = Settings(
-        instance="compose",
-        local_url=origin(_PORT),
-        owner_token_sha256="<token>",
-        sandbox_image="hitch-sandbox:compose",
-        workspaces=(Registration(root="<workspace>"),),
-    )
-    image = "hitch-appliance:compose"
-    project = _project(
-        Deployment(settings, image, "<user>", "<socket>", "<group>", _PORT, ANY_PORT)
-    )
-    services = project["services"]
-    services["launcher"]["build"] = _build("Dockerfile")
-    services["bridge"] |= {"pull_policy": "never", "depends_on": ["launcher"]}
-    # Built, never started: the launcher makes the sandboxes.
-    services["sandbox"] = {
-        "image": settings.sandbox_image,
-        "build": _build("images/sandbox/Dockerfile"),
-        "network_mode": "none",
-        "scale": 0,
-    }
-    for built in ("launcher", "sandbox"):
-        services[built]["pull_policy"] = "build"
-    return _HEADER + _dump(project, _VARIABLES)
+    project = _project(devbox.specs())
+    for role, more in devbox.additions().items():
+        project["services"].setdefault(role, {}).update(more)
+    # Its last words are the reason why `docker compose up` failed.
+    project["services"]["check"]["logging"] = project["services"]["bridge"]["logging"]
+    return _HEADER + _dump(project, devbox.STAND_INS)
 
 
-def _build(dockerfile: str) -> dict[str, Any]:
-    return {"context": ".", "dockerfile": dockerfile, "network": "host", "args": {"BASE": "<base>"}}
+def _project(specs: Sequence[ContainerSpec]) -> dict[str, Any]:
+    instance = specs[0].instance
+    volumes = [mount.source for spec in specs for mount in spec.mounts if mount.kind == "volume"]
+    networks = [spec.network for spec in specs if spec.network != "none"]
 
+    def declared(names: list[str]) -> dict[str, Any]:
+        labels = {INSTANCE_LABEL: instance}
+        return {_key(name, instance): {"name": name, "labels": labels} for name in names}
 
-def _project(deployment: Deployment) -> dict[str, Any]:
-    bridge, launcher = bridge_spec(deployment), launcher_spec(deployment)
-    labels = {INSTANCE_LABEL: bridge.instance}
-    volumes = [mount.source for mount in bridge.mounts if mount.kind == "volume"]
     return {
-        "name": f"hitch-{bridge.instance}",
-        "services": {spec.role: service(spec) for spec in (bridge, launcher)},
-        "volumes": {name: {"name": name, "labels": labels} for name in volumes},
-        "networks": {bridge.network: {"name": bridge.network, "labels": labels}},
+        "name": f"hitch-{instance}",
+        "services": {spec.role: service(spec) for spec in specs},
+        "volumes": declared(volumes),
+        "networks": declared(networks),
     }
+
+
+def _key(name: str, instance: str) -> str:
+    """What the file calls a volume or a network."""
+    return name.removeprefix(f"hitch-{instance}-")
 
 
 def service(spec: ContainerSpec) -> dict[str, Any]:
@@ -108,16 +80,16 @@ def service(spec: ContainerSpec) -> dict[str, Any]:
     config |= config.pop("HostConfig")
     translated: dict[str, Any] = {"container_name": spec.name}
     translated |= {theirs: config.pop(ours) for ours, theirs in _SAME.items()}
-    translated |= _reshaped(config)
+    translated |= _reshaped(config, spec.instance)
     # A setting that Compose was not told about would be hardening lost in silence.
     if config:
         raise ValueError(f"no Compose form for {sorted(config)}")
     return {name: value for name, value in translated.items() if value != []}
 
 
-def _reshaped(config: dict[str, Any]) -> dict[str, Any]:
+def _reshaped(config: dict[str, Any], instance: str) -> dict[str, Any]:
     """Takes what it translates out of `config`."""
-    network, logs = config.pop("NetworkMode"), config.pop("LogConfig")
+    network, logs = _key(config.pop("NetworkMode"), instance), config.pop("LogConfig")
     del config["ExposedPorts"]  # publishing a port exposes it
     return {
         **({"network_mode": network} if network == "none" else {"networks": [network]}),
@@ -125,7 +97,7 @@ def _reshaped(config: dict[str, Any]) -> dict[str, Any]:
             f"{to['HostIp']}:{int(to['HostPort']) or ''}:{inside}"
             for inside, (to,) in config.pop("PortBindings").items()
         ],
-        "volumes": [_volume(mount) for mount in config.pop("Mounts")],
+        "volumes": [_volume(mount, instance) for mount in config.pop("Mounts")],
         "tmpfs": [f"{folder}:{options}" for folder, options in config.pop("Tmpfs").items()],
         "ulimits": {
             u["Name"]: {"soft": u["Soft"], "hard": u["Hard"]} for u in config.pop("Ulimits")
@@ -136,14 +108,16 @@ def _reshaped(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _volume(mount: dict[str, Any]) -> dict[str, Any]:
+def _volume(mount: dict[str, Any], instance: str) -> dict[str, Any]:
     volume = {key.lower(): mount[key] for key in ("Type", "Source", "Target")}
     volume["read_only"] = mount["ReadOnly"]
+    if mount["Type"] == "volume":
+        return volume | {"source": _key(mount["Source"], instance)}
     # A mistyped path must fail, not become an empty folder that belongs to root.
-    return volume | ({"bind": {"create_host_path": False}} if mount["Type"] == "bind" else {})
+    return volume | {"bind": {"create_host_path": False}}
 
 
-def _dump(project: dict[str, Any], replacements: dict[str, str]) -> str:
+def _dump(project: dict[str, Any], replacements: Mapping[str, str]) -> str:
     text = json.dumps(project)
     for old, new in replacements.items():
         text = text.replace(old, new)

@@ -50,6 +50,7 @@ def build(api: APIClient, wanted: Recipe, base_id: str, network: BuildNetwork) -
             fileobj=io.BytesIO(wanted.context(network.files())),
             custom_context=True,
             dockerfile=wanted.dockerfile,
+            target=wanted.target,
             tag=tag,
             buildargs={"BASE": base_id, "CREDENTIALS": credentials, **network.proxies},
             network_mode=network.mode,

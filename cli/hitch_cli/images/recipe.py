@@ -17,6 +17,8 @@ class Recipe:
     # By their paths in a checkout, which is the layout that the Dockerfiles expect.
     files: Mapping[str, bytes]
     programs: frozenset[str] = frozenset()
+    # The stage to stop at, if not the last.
+    target: str | None = None
 
     def tag(self, base_id: str) -> str:
         digest = hashlib.sha256(base_id.encode() + self.context()).hexdigest()
@@ -39,7 +41,7 @@ def appliance() -> Recipe:
         name: (BUNDLE / name).read_bytes() for name in ("Dockerfile", "images/requirements.txt")
     }
     files |= _tree(BUNDLE / "policies", "policies") | _tree(PACKAGE, "appliance/hitch")
-    return Recipe("appliance", "Dockerfile", files)
+    return Recipe("appliance", "Dockerfile", files, target="appliance")
 
 
 def sandbox() -> Recipe:

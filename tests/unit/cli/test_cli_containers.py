@@ -28,7 +28,8 @@ def test_compose_yaml_has_not_drifted():
 
 
 def test_a_dollar_in_a_path_is_no_variable_to_compose():
-    bridge = yaml.safe_load(compose_file.render(deployment("/a/$HOME")))["services"]["bridge"]
+    text = compose_file.render([bridge_spec(deployment("/a/$HOME"))])
+    bridge = yaml.safe_load(text)["services"]["bridge"]
     assert bridge["volumes"][-1]["source"] == "/a/$$HOME"
     assert bridge["ports"] == ["127.0.0.1:4000:8000/tcp", "127.0.0.1::8001/tcp"]
 

@@ -1,0 +1,84 @@
+"""`docker compose exec bridge hitch VERB`: the owner's verbs that need no engine."""
+
+import argparse
+import json
+import sys
+import time
+from typing import Any
+from urllib.parse import urlencode
+
+from hitch.errors import Code, HitchError
+from hitch.settings import OWNER_PORT
+from hitch_cli.devbox.start import OWNER
+from hitch_cli.devbox.variables import Variables
+from hitch_cli.owner import Owner
+
+_PATIENCE_SECONDS = 120
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="hitch", description="Each verb prints JSON.")
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
+    verbs.add_parser("status", help="show the address, the isolation and the grants")
+    verbs.add_parser("revoke", help="end every connection, and forget every client")
+    verbs.add_parser("changes", help="list changes, or show one").add_argument("id", nargs="?")
+    verbs.add_parser("undo", help="take back a change, or the last").add_argument("id", nargs="?")
+    return parser.parse_args()
+
+
+def _answering() -> Owner:
+    """`docker compose up -d` returns while the bridge is still proving the isolation."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            (owner := Owner(OWNER_PORT, OWNER.token())).status()
+            return owner
+        except HitchError:
+            time.sleep(0.1)
+    hint = "See `docker compose logs bridge`."
+    raise HitchError(Code.NOT_RUNNING, "The bridge does not answer.", hint)
+
+
+def _require_isolation(owner: Owner) -> None:
+    if not (isolation := owner.status().isolation).ok:
+        failed = "; ".join(f"{c.name}: {c.detail}" for c in isolation.checks if not c.ok)
+        raise HitchError(
+            Code.ISOLATION_FAILED,
+            f"Commands cannot be isolated on this engine. {failed}",
+            "See `docker compose logs launcher`, and check HITCH_ENGINE_GID in .env.",
+        )
+
+
+def _run(asked: argparse.Namespace) -> Any:
+    owner, variables = _answering(), Variables.from_environment()
+    local = variables.local
+    addresses = {"mcpUrl": (variables.public or local).resource, "localUrl": local.resource}
+    match asked.verb:
+        case "pair":
+            _require_isolation(owner)
+            return addresses | owner.pairing().model_dump()
+        case "status":
+            return addresses | owner.status().model_dump()
+        case "changes" if asked.id:
+            return owner.call("GET", f"change?{urlencode({'change_id': asked.id})}")
+        case "changes":
+            return owner.call("GET", "changes")
+        case "undo":
+            return owner.call("POST", "undo", json.dumps({"changeId": asked.id}))
+    owner.revoke()
+    return {}
+
+
+def main() -> int:
+    try:
+        answer = {"ok": True, **_run(_arguments())}
+    except HitchError as error:
+        failure = {"code": error.code, "message": error.message, "hint": error.hint}
+        answer = {"ok": False, "error": failure}
+    # ASCII only, so that no file's name or text can drive the terminal.
+    print(json.dumps(answer, indent=2))
+    return 0 if answer["ok"] else 1
+
+
+sys.exit(main())

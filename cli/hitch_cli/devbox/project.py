@@ -1,0 +1,107 @@
+"""The `compose.yaml` of the checkout: it builds the images, and takes the rest from `.env`."""
+
+from dataclasses import replace
+from typing import Any
+
+from hitch.containers.services import PYTHON, Deployment, bridge_spec, launcher_spec, resource_name
+from hitch.containers.spec import ContainerSpec, Mount
+from hitch.containers.tunnel import CLOUDFLARED_IMAGE, tunnel_spec
+from hitch.policy.load import DEFAULT as DEFAULT_POLICY
+from hitch.settings import PUBLIC_PORT, Registration, Settings, Tunnel
+from hitch_cli import ports
+from hitch_cli.devbox import settings, start
+from hitch_cli.devbox.variables import TUNNEL_PROFILE, Variables
+from hitch_cli.engine import USUAL_SOCKET
+from hitch_cli.images import base
+
+# A port is a number, and Compose has no variables in keys. These two stand in until the end.
+PORT, INSTANCE = 987654321, "<instance>"
+STAND_INS = {str(PORT): f"${{HITCH_PORT:-{ports.USUAL}}}", INSTANCE: "${HITCH_INSTANCE:-devbox}"}
+
+_USER = "${HITCH_USER:?your uid:gid}"
+_VARIABLES = Variables(
+    instance=INSTANCE,
+    workspace="${HITCH_WORKSPACE:?the real path of the folder to serve}",
+    port=str(PORT),
+    hostname="${HITCH_HOSTNAME:-}",
+    profiles="${COMPOSE_PROFILES:-}",
+    home="${HITCH_HOME:-}",
+    git_name="${HITCH_GIT_NAME:-}",
+    git_email="${HITCH_GIT_EMAIL:-}",
+    engine_socket=f"${{HITCH_ENGINE_SOCKET:-{USUAL_SOCKET}}}",
+)
+_FILES = (
+    Mount("bind", "./compose.yaml", settings.LANDMARK, read_only=True),
+    Mount("bind", f"${{HITCH_POLICY:-./policies/{DEFAULT_POLICY}.yaml}}", settings.POLICY, True),
+)
+_DEPLOYMENT = Deployment(
+    settings=Settings(
+        instance=INSTANCE,
+        local_url="",
+        tunnel=Tunnel(kind="named"),
+        sandbox_image=settings.sandbox_image(INSTANCE),
+        workspaces=(Registration(root=_VARIABLES.workspace),),
+    ),
+    image=f"hitch-devbox:{INSTANCE}",
+    user=_USER,
+    engine_socket=_VARIABLES.engine_socket,
+    engine_socket_group="${HITCH_ENGINE_GID:?the group id of the socket of the engine}",
+    public_port=PORT,
+    owner_port=0,
+)
+
+
+def specs() -> list[ContainerSpec]:
+    # The owner's verbs run inside the bridge, so its second port is not published.
+    bridge = replace(bridge_spec(_DEPLOYMENT), ports={PUBLIC_PORT: PORT})
+    image = f"${{HITCH_TUNNEL_IMAGE:-{CLOUDFLARED_IMAGE}}}"
+    return [
+        *map(_from_variables, (_check_spec(), bridge, launcher_spec(_DEPLOYMENT))),
+        tunnel_spec(_DEPLOYMENT.settings, _USER, image, f"./{settings.TOKEN_FILE}"),
+    ]
+
+
+def additions() -> dict[str, dict[str, Any]]:
+    """What only Compose needs to know, by service."""
+    checked = {"depends_on": {start.CHECK: {"condition": "service_completed_successfully"}}}
+    return {
+        start.CHECK: _built("Dockerfile", target="devbox"),
+        "bridge": checked | {"pull_policy": "never"},
+        "launcher": checked | {"pull_policy": "never"},
+        "tunnel": {"profiles": [TUNNEL_PROFILE]},
+        # Built, never started: the launcher makes the sandboxes.
+        "sandbox": {"image": _DEPLOYMENT.settings.sandbox_image, "network_mode": "none", "scale": 0}
+        | _built("images/sandbox/Dockerfile"),
+    }
+
+
+def _check_spec() -> ContainerSpec:
+    """Makes `docker compose up` fail on a bad `.env`, where a service would restart for ever."""
+    return ContainerSpec(
+        instance=INSTANCE,
+        role=start.CHECK,
+        name=resource_name(INSTANCE, start.CHECK),
+        image=_DEPLOYMENT.image,
+        command=(),
+        user=_USER,
+        mounts=(Mount("bind", _VARIABLES.workspace, _VARIABLES.workspace, read_only=True),),
+        memory_mb=256,
+        cpus=1,
+        processes=32,
+    )
+
+
+def _from_variables(spec: ContainerSpec) -> ContainerSpec:
+    """All have the same variables, so Compose never replaces the launcher without the bridge."""
+    return replace(
+        spec,
+        command=(*PYTHON, start.__name__, spec.role),
+        environment=_VARIABLES.environment() | {"HOME": "/nonexistent"},
+        mounts=(*spec.mounts, *_FILES),
+    )
+
+
+def _built(dockerfile: str, **more: str) -> dict[str, Any]:
+    build = {"context": ".", "dockerfile": dockerfile, "network": "host", **more}
+    arguments = {"BASE": f"${{{base.VARIABLE}:-{base.DEFAULT}}}"}
+    return {"build": build | {"args": arguments}, "pull_policy": "build"}
