@@ -48,16 +48,20 @@ class Devbox(Hitch):
         text = "".join(f"{name}='{value}'\n" for name, value in self.variables.items())
         (self.checkout / ".env").write_text(text)
 
-    def compose(self, *words, check=True, env=None):
+    def compose(self, *words, check=True):
         """From another folder, so that nothing can depend on $PWD."""
         command = [*compose_command(), "-f", self.checkout / "compose.yaml", *words]
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-        done = subprocess.run(command, cwd=self.folder, env=os.environ | (env or {}), **options)
+        # A variable of the shell's would win over the file's.
+        shell = {name: value for name, value in os.environ.items() if name not in self.variables}
+        done = subprocess.run(command, cwd=self.folder, env=shell, **options)
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
 
     def owner(self, *words):
-        return json.loads(self.compose("exec", "bridge", "hitch", *words).stdout)
+        done = self.compose("exec", "bridge", "hitch", *words, check=False)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
 
     def up(self, root, policy=None):
         if policy:

@@ -59,7 +59,8 @@ def _run(asked: argparse.Namespace) -> Any:
             _require_isolation(owner)
             return addresses | owner.pairing().model_dump()
         case "status":
-            return addresses | owner.status().model_dump()
+            way_in = owner.way_in(ask_tunnel=variables.has_tunnel).model_dump()
+            return addresses | owner.status().model_dump() | way_in
         case "changes" if asked.id:
             return owner.call("GET", f"change?{urlencode({'change_id': asked.id})}")
         case "changes":

@@ -13,6 +13,7 @@ from hitch_cli.devbox import settings, start
 from hitch_cli.devbox.variables import TUNNEL_PROFILE, Variables
 from hitch_cli.engine import USUAL_SOCKET
 from hitch_cli.images import base
+from hitch_cli.tunnels import program
 
 # A port is a number, and Compose has no variables in keys. These two stand in until the end.
 PORT, INSTANCE = 987654321, "<instance>"
@@ -54,7 +55,7 @@ _DEPLOYMENT = Deployment(
 def specs() -> list[ContainerSpec]:
     # The owner's verbs run inside the bridge, so its second port is not published.
     bridge = replace(bridge_spec(_DEPLOYMENT), ports={PUBLIC_PORT: PORT})
-    image = f"${{HITCH_TUNNEL_IMAGE:-{CLOUDFLARED_IMAGE}}}"
+    image = f"${{{program.VARIABLE}:-{CLOUDFLARED_IMAGE}}}"
     return [
         *map(_from_variables, (_check_spec(), bridge, launcher_spec(_DEPLOYMENT))),
         tunnel_spec(_DEPLOYMENT.settings, _USER, image, f"./{settings.TOKEN_FILE}"),
