@@ -21,6 +21,7 @@ class Code(StrEnum):
     NOT_FOUND = auto()
     TOO_LARGE = auto()
     BUSY = auto()
+    PROGRAM_MISSING = auto()
     INTERNAL_ERROR = auto()
 
     # Paths and reading

@@ -1,9 +1,16 @@
 """Where the appliance keeps things."""
 
+import os
 from pathlib import Path
 
 # Named volumes. Each is open to every uid, so its user keeps a private folder inside.
 STATE_VOLUME = Path("/hitch/state")
 LAYERS_VOLUME = Path("/hitch/layers")
-STATE = STATE_VOLUME / "private"
-LAYERS = LAYERS_VOLUME / "private"
+
+# Set only for a bridge that runs as a process. This folder then stands in for both volumes.
+FOLDER_VARIABLE = "HITCH_PROCESS_FOLDER"
+_FOLDER = os.environ.get(FOLDER_VARIABLE)
+HAS_ENGINE = _FOLDER is None
+
+STATE = STATE_VOLUME / "private" if _FOLDER is None else Path(_FOLDER, "state")
+LAYERS = LAYERS_VOLUME / "private" if _FOLDER is None else Path(_FOLDER, "layers")

@@ -1,6 +1,7 @@
 """Reaching the Docker engine, and what it takes to run containers on it as the owner."""
 
 import os
+import shutil
 import socket
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,13 @@ from docker.errors import DockerException
 from hitch.errors import Code, HitchError
 
 USUAL_SOCKET = "/var/run/docker.sock"
+# What an engine leaves on a machine, also while it is stopped.
+PROGRAMS = ("docker", "dockerd")
+TRACES = (
+    *(USUAL_SOCKET, "/usr/bin/dockerd", "/usr/sbin/dockerd", "/snap/bin/docker"),
+    *("/Applications/Docker.app", "/mnt/wsl/docker-desktop", "~/.docker/contexts"),
+    *("~/.docker/desktop", "~/.local/share/docker", "~/.colima", "~/.orbstack"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,15 @@ def connect() -> APIClient:
         return APIClient(f"unix://{path}", version="auto", timeout=120)
     except DockerException as error:
         raise _no_engine(path) from error
+
+
+def has_sign() -> bool:
+    """Whether there may be an engine here. If so, one that does not answer is an error."""
+    return (
+        any(map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")))
+        or any(map(shutil.which, PROGRAMS))
+        or any(os.path.lexists(os.path.expanduser(trace)) for trace in TRACES)
+    )
 
 
 def socket_path() -> str:
@@ -53,6 +70,14 @@ def seat(api: APIClient) -> Seat:
         # The engine is in a virtual machine, and mounts that machine's socket.
         return Seat(user, USUAL_SOCKET, "0")
     return Seat(user, os.path.realpath(path), "0" if is_rootless else str(os.stat(path).st_gid))
+
+
+def needed() -> HitchError:
+    return HitchError(
+        Code.ENGINE_UNAVAILABLE,
+        "This needs a Docker engine, and this instance runs without one.",
+        "Install Docker if need be, and run `hitch up --docker`.",
+    )
 
 
 def _context_address() -> str:
@@ -93,5 +118,6 @@ def _no_engine(path: str) -> HitchError:
     return HitchError(
         Code.ENGINE_UNAVAILABLE,
         f"No Docker engine answers at {path}.",
-        f"Install Docker if need be, and start {start}.",
+        f"Install Docker if need be, and start {start}. "
+        "`hitch up --no-docker` does without, with weaker isolation.",
     )

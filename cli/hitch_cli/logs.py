@@ -8,6 +8,8 @@ from threading import Thread
 
 from docker.errors import DockerException
 
+from hitch_cli.native import logs as file
+from hitch_cli.native.process import Process
 from hitch_cli.stack import Service, Stack
 from hitch_cli.terminal import say
 
@@ -23,16 +25,24 @@ class Line:
 
 
 def recent(stack: Stack, count: int) -> list[Line]:
+    if not stack.has_engine:
+        return _from_file(stack, count)
     lines = (line for service in stack.services() for line in tail(stack, service, count))
     return sorted(lines)[-count:] if count else []
 
 
 def tail(stack: Stack, service: Service, count: int) -> list[Line]:
+    if not stack.has_engine:
+        return _from_file(stack, count)
     return list(_lines(service, [stack.api.logs(service.id, timestamps=True, tail=count)]))
 
 
 def follow(stack: Stack) -> None:
     """Prints new lines until hitch stops. A container's replacement is followed too."""
+    if not stack.has_engine:
+        for text in file.follow(Process(stack.instance)):
+            say(str(Line("", "bridge", text)))
+        return
     began = time.time()
     followed: set[tuple[str, str]] = set()
     while running := _running(stack):
@@ -42,6 +52,10 @@ def follow(stack: Stack) -> None:
                 since = max(began, datetime.fromisoformat(service.started_at).timestamp())
                 Thread(target=_relay, args=(stack, service, since), daemon=True).start()
         time.sleep(1)
+
+
+def _from_file(stack: Stack, count: int) -> list[Line]:
+    return [Line("", "bridge", text) for text in file.tail(Process(stack.instance), count)]
 
 
 def _running(stack: Stack) -> list[Service]:

@@ -83,6 +83,9 @@ def _strangers(status: Status) -> set[str]:
 
 
 def _require_isolation(status: Status) -> None:
+    # With no engine and no bubblewrap, the bridge offers no command and refuses any.
+    if status.isolation.kind == "none":
+        return
     failed = [f"{c.name}: {c.detail}" for c in status.isolation.checks if not c.ok]
     if failed or not status.isolation.ok:
         raise HitchError(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hitch.errors import Code, HitchError
 from hitch.settings import Registration
-from hitch_cli import engine, roots
+from hitch_cli import roots
 from hitch_cli.instance import Instance
 from hitch_cli.owner import Workspace
 from hitch_cli.stack import Stack
@@ -14,7 +14,7 @@ from hitch_cli.stack import Stack
 def entries(instance: Instance) -> list[Workspace]:
     """With the names and modes that the bridge gives them, if it is running."""
     try:
-        served = Stack(engine.connect(), instance).owner().status().workspaces
+        served = Stack.of(instance).owner().status().workspaces
     except HitchError:
         served = ()
     by_root = {workspace.root_path: workspace for workspace in served}

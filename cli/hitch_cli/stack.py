@@ -14,6 +14,8 @@ from hitch.errors import Code, HitchError
 from hitch.settings import OWNER_PORT, PUBLIC_PORT, VARIABLE, Settings
 from hitch_cli import engine
 from hitch_cli.instance import Instance
+from hitch_cli.native import choice
+from hitch_cli.native.process import Process
 from hitch_cli.owner import Owner
 
 # In the order in which they stop: the bridge may need the launcher to finish a call.
@@ -59,14 +61,26 @@ class Stack:
     api: APIClient
     instance: Instance
 
-    @classmethod
-    def current(cls, no_docker: bool | None = None) -> Self:
+    @staticmethod
+    def current(no_docker: bool | None = None) -> "Stack":
         """`no_docker` is what `hitch up` was told, if anything."""
-        return cls(engine.connect(), Instance.current())
+        return Stack.of(Instance.current(), no_docker)
+
+    @staticmethod
+    def of(instance: Instance, no_docker: bool | None = None) -> "Stack":
+        if choice.remembered(instance).no_docker if no_docker is None else no_docker:
+            from hitch_cli.native.stack import ProcessStack
+
+            return ProcessStack(instance)
+        return Stack(engine.connect(), instance)
 
     @property
     def has_engine(self) -> bool:
         return True
+
+    def require_engine(self) -> None:
+        if not self.has_engine:
+            raise engine.needed()
 
     def service(self, role: str) -> Service | None:
         try:
@@ -113,6 +127,11 @@ class Stack:
         self._remove_containers(f"{ROLE_LABEL}={builder.ROLE}")
 
     def remove(self, volumes: bool) -> None:
+        """With it end the grants from any time in which the instance ran as a process."""
+        self.remove_from_engine(volumes)
+        Process(self.instance).remove(purge=volumes)
+
+    def remove_from_engine(self, volumes: bool) -> None:
         self.stop()
         self._remove_containers()
         for network in self.api.networks(filters=self._own()):

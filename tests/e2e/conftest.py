@@ -2,6 +2,7 @@ import pytest
 
 from support.appliance import Hitch
 from support.index import serving
+from support.native import Native
 from support.projects import Served
 
 
@@ -10,9 +11,9 @@ def serve(engine, tmp_path_factory):
     """Starts an instance that lasts for the module."""
     instances = []
 
-    def start(policy=None):
+    def start(policy=None, kind=Hitch):
         folder = tmp_path_factory.mktemp("served")
-        instances.append(Hitch(folder / "hitch", engine))
+        instances.append(kind(folder / "hitch", engine))
         return Served(instances[-1], folder / "workspace", policy)
 
     yield start
@@ -32,7 +33,11 @@ def served(serve):
 
 @pytest.fixture(scope="module")
 def each_view(serve, view):
-    """As `served`, once for each view."""
+    """As `served`, once for each view. The guards' tests add `bubblewrap`, with no engine."""
+    if view == "bubblewrap":
+        served = serve(kind=Native)
+        assert served.started["isolation"]["kind"] == view, served.started["isolation"]
+        return served
     served = serve(f"sandbox: {{view: {view}}}")
     assert served.started["isolation"]["view"] == view
     return served

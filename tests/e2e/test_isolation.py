@@ -4,10 +4,13 @@ import os
 import socket
 import time
 
+import pytest
 from testcontainers.core.container import DockerContainer
 
 from support.appliance import eventually
 from support.trees import SECRET, snapshot, write
+
+pytestmark = pytest.mark.parametrize("view", ["overlay", "copy", "bubblewrap"], indirect=True)
 
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
 
@@ -26,13 +29,14 @@ def test_a_secret_does_not_exist_for_a_test(each_view):
     assert "ID_RSA" not in seen["stdout"]
 
 
-def test_a_secret_made_while_the_container_waited_is_hidden(each_view):
+def test_a_secret_made_while_the_container_waited_is_hidden(each_view, view):
     project = each_view.project({"sub/a.txt": "a"})
     project.run("true")
-    eventually(
-        lambda: len([c for c in each_view.hitch.containers("sandbox") if c.status == "running"])
-    )
-    time.sleep(1)
+    if view != "bubblewrap":  # None of those waits, but its copy does.
+        eventually(
+            lambda: [c for c in each_view.hitch.containers("sandbox") if c.status == "running"]
+        )
+        time.sleep(1)
     write(project.root, {"sub/.env": SECRET, "sub/b.txt": "b"})
     assert project.out("ls -A sub") == "a.txt\nb.txt\n"
 

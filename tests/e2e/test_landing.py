@@ -7,6 +7,8 @@ import pytest
 
 from support.trees import SECRET, git, snapshot, write
 
+pytestmark = pytest.mark.parametrize("view", ["overlay", "copy", "bubblewrap"], indirect=True)
+
 
 def test_ordinary_changes_land_whatever_the_exit_code(each_view):
     project = each_view.project({"a.txt": "a\n", "b.txt": "b\n", "old/c.txt": "c\n", "same": "s"})

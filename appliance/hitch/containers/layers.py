@@ -9,11 +9,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hitch.places import LAYERS
+from hitch.places import HAS_ENGINE, LAYERS
 from hitch.policy.schema import View
 from hitch.values import Value
 
-SOCKET = LAYERS / "launcher.sock"
+# A socket's path holds about 100 bytes, and a state folder's may be longer. So with no engine the
+# process works in LAYERS, and the path is relative.
+SOCKET = (LAYERS if HAS_ENGINE else Path()) / "launcher.sock"
 SLOTS = LAYERS / "slots"
 # The folders of the copy view. Each serves one sandbox after another, all of one project.
 COPIES = LAYERS / "copies"

@@ -6,6 +6,15 @@ from hitch.settings import Settings
 VIEW = "/workspace"
 IO = "/hitch/io"
 HOME = "/home/sandbox"
+# USER is for a uid that has no passwd entry.
+ENVIRONMENT = {
+    "HOME": HOME,
+    "USER": "sandbox",
+    "LOGNAME": "sandbox",
+    "LANG": "C.UTF-8",
+    "NO_COLOR": "1",
+    "TERM": "dumb",
+}
 
 # Process 1. It needs nothing from the image but a shell, and it must not look into the view before
 # `go`: the kernel would remember a file that the mask has yet to hide.
@@ -38,15 +47,8 @@ def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> Conta
         user=user,
         # Only its own loopback.
         network="none",
-        # Nothing of the host's environment. USER is for a uid that has no passwd entry.
-        environment={
-            "HOME": HOME,
-            "USER": "sandbox",
-            "LOGNAME": "sandbox",
-            "LANG": "C.UTF-8",
-            "NO_COLOR": "1",
-            "TERM": "dumb",
-        },
+        # Nothing of the host's environment.
+        environment=ENVIRONMENT,
         mounts=(view, io),
         scratch={"/tmp": limits.scratch_mb, HOME: limits.scratch_mb},
         # Compilers and test runners build programs in /tmp.

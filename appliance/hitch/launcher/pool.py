@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from hitch.launcher.projects import Project
-from hitch.launcher.sandboxes import Sandbox, Sandboxes
+from hitch.launcher.sandboxes import Provider, Sandbox
 from hitch.policy.schema import View
 
 RECENT_PROJECTS = 4
@@ -15,7 +15,7 @@ STARTS_AT_ONCE = 4
 class Pool:
     """A sandbox that has been taken never comes back."""
 
-    def __init__(self, sandboxes: Sandboxes, size: int) -> None:
+    def __init__(self, sandboxes: Provider, size: int) -> None:
         self._sandboxes = sandboxes
         self._size = size
         self._lock = threading.Lock()

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -50,6 +51,18 @@ class Sandbox:
                 raise
             return False
         return True
+
+
+class Provider(Protocol):
+    """Of sandboxes: an engine, or bubblewrap."""
+
+    claims: Claims
+
+    def start(self, project: Project) -> Sandbox: ...
+
+    def kill(self, sandbox: Sandbox) -> None: ...
+
+    def remove(self, sandbox: Sandbox) -> None: ...
 
 
 class Sandboxes:

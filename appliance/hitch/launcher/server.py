@@ -18,7 +18,7 @@ from hitch.containers.layers import (
 )
 from hitch.launcher.pool import Pool
 from hitch.launcher.projects import Projects, Refused
-from hitch.launcher.sandboxes import Sandboxes
+from hitch.launcher.sandboxes import Provider
 from hitch.values import Value
 
 # The engine's work would otherwise compete with the bridge's reply for the processor.
@@ -31,7 +31,7 @@ class Launcher(ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, projects: Projects, sandboxes: Sandboxes, pool: Pool) -> None:
+    def __init__(self, projects: Projects, sandboxes: Provider, pool: Pool) -> None:
         self.projects = projects
         self.sandboxes = sandboxes
         self.pool = pool

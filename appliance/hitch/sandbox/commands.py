@@ -9,7 +9,7 @@ from functools import partial
 
 from hitch.containers.layers import SCRATCH
 from hitch.containers.scrap import scrap
-from hitch.errors import HitchError
+from hitch.errors import Code, HitchError
 from hitch.policy.schema import SandboxPolicy, Tier
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.jobs.course import Sequel, begun, ended
@@ -48,15 +48,29 @@ class Commands:
         self.isolation()
 
     def isolation(self) -> Isolation:
-        """A probe that failed is tried again; one that passed stands."""
+        """A probe that failed on an engine is tried again; any other stands."""
         with self._probing:
-            if not (self._isolation and self._isolation.ok):
+            if not (self._isolation and (self._isolation.ok or self.are_absent)):
                 self._isolation = probe(self._limits)
             return self._isolation
+
+    @property
+    def are_absent(self) -> bool:
+        """For as long as this bridge runs, so that its catalogue does not come and go."""
+        return self._isolation is not None and self._isolation.kind == "none"
+
+    def require_present(self) -> None:
+        if self.are_absent:
+            raise HitchError(
+                Code.SANDBOX_UNAVAILABLE,
+                "Commands are off: this machine has no sandbox for them.",
+                "Read, search and patch instead. `hitch status` tells the owner what is missing.",
+            )
 
     def warm(self, workspace: Workspace) -> None:
         """Have sandboxes waiting before the first command."""
         with suppress(HitchError):
+            self.require_present()
             top = workspace.top()
             if top.rules.tier is Tier.WRITE_EXEC and not is_home(workspace, top):
                 with lease(workspace, top, self.isolation().view):
@@ -102,6 +116,7 @@ class Commands:
         sequel: Sequel | None = None,
         cleanup: Callable[[], object] = lambda: None,
     ) -> Job:
+        self.require_present()
         self._turns.require_room()
         job = Job(begun(request), Output(), Controls(request.stdin, request.interactive), call)
         self._jobs.begin(job)
@@ -123,6 +138,6 @@ class Commands:
 
     def _transact(self, job: Job, request: Request) -> Finished:
         isolation = self.isolation()
-        if failed := [check.detail for check in isolation.checks if not check.ok]:
-            raise unavailable(failed[0].removeprefix("No sandbox: "))
+        if isolation.problem:
+            raise unavailable(isolation.problem)
         return transact(self._gate, request, job.output, job.controls, isolation.view)

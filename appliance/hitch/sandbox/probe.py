@@ -10,6 +10,7 @@ from typing import Literal
 from hitch.containers.layers import PROBE
 from hitch.containers.spec import MB
 from hitch.errors import HitchError
+from hitch.places import HAS_ENGINE
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy, View
 from hitch.sandbox.controls import Controls
@@ -30,6 +31,8 @@ echo made >made; echo {} >.mcp.json
 routes=-1; while read -r _; do routes=$((routes + 1)); done </proc/net/route; echo "routes=$routes"
 while read -r key value _; do echo "${key%:}=$value"; done </proc/self/status
 while read -r _ place _ how _; do [ "$place" = / ] && echo "root=${how%%,*}"; done </proc/mounts
+[ -w /proc/sys/kernel/core_pattern ] && echo kernel=writable || echo kernel=closed
+while read -r _ a b n _; do [ "$a $b" = "file size" ] && echo "file=$n"; done </proc/self/limits
 cd /sys/fs/cgroup
 for file in memory.max memory/memory.limit_in_bytes; do read -r n <$file && echo "memory=$n"; done
 for file in pids.max pids/pids.max; do read -r n <$file && echo "processes=$n"; done
@@ -44,17 +47,36 @@ class Check(Value):
 
 class Isolation(Value):
     ok: bool
-    kind: Literal["container"] = "container"
+    # With `none` there is neither an engine nor a bubblewrap that passed, and so no command runs.
+    kind: Literal["container", "bubblewrap", "none"] = "container"
     view: View
     checks: tuple[Check, ...]
+    # The limits of the policy that do not hold as they are written.
+    not_enforced: tuple[str, ...] = ()
+
+    @property
+    def problem(self) -> str | None:
+        failed = (check.detail for check in self.checks if not check.ok)
+        return next((detail.removeprefix("No sandbox: ") for detail in failed), None)
 
 
 def probe(limits: SandboxPolicy) -> Isolation:
     """Of the first view that passes, or else of the first that was tried."""
+    if not HAS_ENGINE:
+        return _without_engine(_probe(limits, View.COPY))
     first, *others = list(View) if limits.view == "auto" else [View(limits.view)]
     if (found := _probe(limits, first)).ok:
         return found
     return next((other for view in others if (other := _probe(limits, view)).ok), found)
+
+
+def _without_engine(found: Isolation) -> Isolation:
+    if not found.ok:
+        return found.model_copy(update={"kind": "none"})
+    gaps = ["cpus", "memory_mb (only for each process)"]
+    if os.getuid() == 0:
+        gaps.append("processes (the kernel exempts root)")
+    return found.model_copy(update={"kind": "bubblewrap", "not_enforced": tuple(gaps)})
 
 
 def _probe(limits: SandboxPolicy, view: View) -> Isolation:
@@ -93,6 +115,10 @@ def _checks(seen: dict[str, str], limits: SandboxPolicy) -> Iterator[Check]:
     yield check("network", "there is no route out", routes=0)
     yield check("privileges", "there is no privilege", CapEff="0" * 16, NoNewPrivs=1, root="ro")
     yield check("ownership", "commands run as the owner", Uid=os.getuid())
+    if not HAS_ENGINE:
+        yield check("kernel", "its settings and calls are guarded", kernel="closed", Seccomp=2)
+        yield check("limits", "a file's size is limited", file=limits.file_mb * MB)
+        return
     yield check(
         "limits",
         "the engine enforces memory and process limits",

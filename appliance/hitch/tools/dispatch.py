@@ -35,6 +35,8 @@ class Outcome:
 def offered(services: Services, caller: Caller) -> list[Tool]:
     """The tools that this caller can use in at least one workspace."""
     tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
+    if services.commands.are_absent:
+        tiers = {tier.narrowed(Tier.WRITE) for tier in tiers}
     return [
         tool
         for tool in TOOLS
@@ -95,6 +97,8 @@ async def _call(
     def run() -> Any:
         if tool.tier is not Tier.READONLY:
             call.workspace.top().require(tool.tier)
+        if tool.tier is Tier.WRITE_EXEC:
+            services.commands.require_present()
         return tool.function(call, arguments)
 
     # For a coroutine function, the worker thread only makes the coroutine.

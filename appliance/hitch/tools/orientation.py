@@ -29,4 +29,6 @@ def workspace_info(call: Call, arguments: WorkspaceInfo) -> Orientation:
     workspace = call.workspace
     folder = workspace.resolve(arguments.path)
     described = overview(workspace, folder)
+    if call.services.commands.are_absent:
+        return Orientation(**dict(described), sandbox=None)
     return Orientation(**dict(described), sandbox=summary(workspace, project_of(folder)))

@@ -16,7 +16,9 @@ from hitch_cli.terminal import note, one_line, say
 
 def found(stack: Stack, status: Status) -> dict[str, Shown]:
     """By workspace, for the project at its root."""
-    shown = {}
+    shown: dict[str, Shown] = {}
+    if not stack.has_engine:  # Nothing could be built.
+        return shown
     for workspace in status.workspaces:
         with suppress(HitchError):  # No command can run there.
             place = Place(workspace=workspace.workspace_id)

@@ -52,6 +52,7 @@ def build(
     from hitch_cli.stack import Stack
 
     stack = Stack.current()
+    stack.require_engine()
     place = _place(stack.instance, workspace)
     shown = building.show(stack, place)
     place = place.model_copy(update={"choices": _choices(shown, skip, extra)})
@@ -81,6 +82,7 @@ def show(workspace: Workspace = None, as_json: Json = False) -> None:
     from hitch_cli.stack import Stack
 
     stack = Stack.current()
+    stack.require_engine()
     shown = building.show(stack, _place(stack.instance, workspace))
     fields = shown.model_dump(mode="json")
     answer(as_json, fields.pop("standing") | fields, *report.standing(shown))

@@ -11,6 +11,7 @@ import json5
 from hitch import replies
 from hitch.containers.layers import Store
 from hitch.errors import HitchError
+from hitch.places import HAS_ENGINE
 from hitch.policy.schema import IMAGE_NAME, Tier
 from hitch.sandbox.dependencies.discovery import Needs, discover
 from hitch.sandbox.dependencies.folders import Folder, Shelf
@@ -27,6 +28,10 @@ NAME_CHARS = 80
 DEVCONTAINER_CHARS = 16_000
 
 _ASK = "ask the owner to run `hitch env build`"
+_ONLY_THE_SYSTEM = (
+    "hitch runs without an engine here, so commands have only the programs and libraries of the "
+    "owner's system, and cannot install. The owner can install what is missing system-wide."
+)
 _NOT_FOUND = re.compile(
     r"No module named|Cannot find (module|package)|ERR_MODULE_NOT_FOUND|ENOTCACHED"
     r"|offline mode|--offline|network was disabled|disabled by GOPROXY=off"
@@ -54,6 +59,8 @@ class Standing(Value):
     @property
     def advice(self) -> str | None:
         """For a model."""
+        if not HAS_ENGINE:
+            return None if self.state is State.NONE else _ONLY_THE_SYSTEM
         match self.state:
             case State.MISSING:
                 return f"This project's dependencies are not installed: {_ASK}."
@@ -107,6 +114,8 @@ def failure_hint(
     if advice := standing(workspace, survey).advice:
         return replies.head(advice, 10 * NAME_CHARS)
     if lacks_program or _NOT_FOUND.search(untrusted_output):
+        if not HAS_ENGINE:
+            return _ONLY_THE_SYSTEM
         return (
             f"Commands cannot install. If a package is missing, declare it and {_ASK}. "
             "That also brings back files that installing generates."

@@ -70,6 +70,8 @@ def _parsed(data: bytes) -> tuple[Setting, ...]:
     try:
         listed = run(["config", "--file", "-", "--no-includes", "--list", "-z"], stdin=data)
     except HitchError as error:
+        if error.code is Code.PROGRAM_MISSING:
+            raise
         hint = "The owner has to repair it. `git config --list` there shows the line."
         raise HitchError(Code.GIT_FAILED, "The repository's config is not valid.", hint) from error
     entries = (record.partition("\n") for record in records(listed))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -10,12 +9,11 @@ import threading
 from collections.abc import Container, Mapping, Sequence
 
 from hitch.errors import Code, HitchError
+from hitch.workspace.programs import located
 
 MAX_SECONDS = 30
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_LOGGED_BYTES = 2000
-
-PROGRAM = shutil.which("git") or "/usr/bin/git"
 
 # The whole environment: nothing is inherited.
 ENVIRONMENT = {
@@ -49,7 +47,7 @@ def run(
         given.write(stdin)
         given.seek(0)
         with subprocess.Popen(
-            [PROGRAM, *arguments],
+            [located("git"), *arguments],
             cwd=cwd,
             env={**ENVIRONMENT, **(variables or {})},
             stdin=given,

@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from hitch.errors import Code, HitchError
+from hitch.workspace.programs import located
 
 # rg holds a whole line at once, and a file can be one line.
 MAX_MEMORY_BYTES = 512 * 1024 * 1024
 MAX_COMPLAINT_CHARS = 2500
 
-_ALWAYS = ("rg", "--no-config", "--no-mmap", "--color=never", "--crlf", "--smart-case")
+_ALWAYS = ("--no-config", "--no-mmap", "--color=never", "--crlf", "--smart-case")
 
 
 class Unfinished(Exception):
@@ -39,7 +40,8 @@ class Query:
     @property
     def command(self) -> list[str]:
         # Whatever follows --regexp is the pattern. Joined by =, rg 13 would drop a leading =.
-        return [*_ALWAYS, *(() if self.is_regex else ("--fixed-strings",)), "--regexp", self.text]
+        literal = () if self.is_regex else ("--fixed-strings",)
+        return [located("rg"), *_ALWAYS, *literal, "--regexp", self.text]
 
 
 class Ripgrep(io.RawIOBase):

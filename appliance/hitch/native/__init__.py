@@ -1,0 +1,1 @@
+"""hitch with no engine: the bridge as a process, and commands under bubblewrap."""

@@ -1,0 +1,50 @@
+"""The folder in which the command line and the process meet."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hitch.settings import Settings
+from hitch.values import Value
+
+
+class Record(Value):
+    """Of the last process that was started. It may have ended: only the lock tells."""
+
+    version: Literal[1] = 1
+    pid: int
+    port: int
+    settings: Settings
+    # Of all that it was started from, so that `hitch up` knows whether to replace it.
+    digest: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "record.json"
+
+    @property
+    def lock(self) -> Path:
+        """Held for as long as the process lives. The kernel lets go however it ends."""
+        return self.path / "lock"
+
+    @property
+    def owner_port(self) -> Path:
+        """Written by the process, and only once the port is its own."""
+        return self.path / "owner-port"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log"
+
+    @property
+    def state(self) -> Path:
+        return self.path / "state"
+
+    @property
+    def layers(self) -> Path:
+        return self.path / "layers"
