@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from hitch_cli import engine as engines
+from hitch_cli import ports
 from hitch_cli.instance import Instance
 from hitch_cli.native import choice
 from hitch_cli.native.process import Process
@@ -77,7 +78,8 @@ def test_the_main_job_and_every_verb(native, app, tmp_path):
     native.ok("stop")
     assert not is_running(native)
     native.ok("off")
-    assert grants(native.up()) == 0
+    proxied = native.ok("up", "--public-url", "https://hitch.example.test")
+    assert (proxied["mcpUrl"], grants(proxied)) == ("https://hitch.example.test/mcp", 0)
     native.ok("off", "--purge")
     assert not (native.state_dir / "process").exists()
 
@@ -167,7 +169,8 @@ def test_a_stranger_with_the_old_pid_and_port_is_left_alone(native, app):
 
 
 def test_switching_leaves_one_kind_running_and_off_ends_both(hitch, app):
-    hitch.up(app)
+    hitch.ok("up", "--no-tunnel", "-w", app, "--port", ports.any_free())
+    hitch.up()
     hitch.connect()
     switched = hitch.ok("up", "--no-docker", "--no-tunnel")
     assert (switched["isolation"]["kind"], switched["localUrl"]) == ("bubblewrap", hitch.url)

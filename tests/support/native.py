@@ -2,6 +2,7 @@
 
 import json
 
+from hitch_cli import ports
 from support.appliance import Hitch
 
 
@@ -11,6 +12,8 @@ class Native(Hitch):
         if policy:
             (self.folder / "policy.yaml").write_text(policy)
             arguments += ["--policy", self.folder / "policy.yaml"]
+        # Not the usual port, which another test's instance would take during a stop.
+        arguments += ["--port", ports.any_free()] if roots else []
         answer = self.ok("up", "--no-docker", "--no-tunnel", *arguments)
         self.url, self.owner_url = answer["localUrl"], answer["ownerUrl"]
         return answer

@@ -44,6 +44,7 @@ def process_plan(instance: Instance, config: Config) -> Plan:
     settings = Settings(
         instance=instance.id,
         local_url=origin(port),
+        public_url=config.public_url,
         owner_token_sha256=instance.token_sha256(),
         sandbox_image="",
         workspaces=tuple(_workspaces(config, policy, facts)),
