@@ -1,0 +1,157 @@
+"""Connect once and stay connected.
+
+Refreshes that race or come late are in `unit/auth/test_refresh.py`, a repeated write in
+`test_jobs.py` and `unit/workspace/test_undo.py`, and Host and Origin in `test_listeners.py`.
+"""
+
+import http.client
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from ipaddress import ip_network
+from urllib.parse import urlsplit
+
+import pytest
+
+from support.appliance import Hitch
+from support.client import CALLBACK, Connection, refreshed, tokens
+from support.publisher import Publisher
+from support.trees import repository
+
+INITIALIZE = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "initialize",
+    "params": {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "Test", "version": "1"},
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def publisher(engine, tmp_path_factory):
+    """At an address of this machine that a container can reach."""
+    network = engine.networks.get("bridge").attrs["IPAM"]["Config"][0]
+    gateway = network.get("Gateway") or str(ip_network(network["Subnet"])[1])
+    with Publisher(tmp_path_factory.mktemp("tls"), gateway).running() as publisher:
+        yield publisher
+
+
+@pytest.fixture(scope="module")
+def first(engine, tmp_path_factory, publisher):
+    folder = tmp_path_factory.mktemp("first")
+    oauth = {"metadata_hosts": [publisher.host], "metadata_ca": publisher.certificate.read_text()}
+    hitch = Hitch(folder / "hitch", engine)
+    try:
+        shop = repository(folder / "shop", {"name.txt": "shop\n"})
+        chats = [repository(folder / name, {"log.txt": f"{name}\n"}) for name in ("a", "b")]
+        hitch.up(shop, *chats, policy=json.dumps({"oauth": oauth}))
+        yield hitch
+    finally:
+        hitch.purge()
+
+
+def bridge(hitch):
+    (container,) = hitch.containers("bridge")
+    return container
+
+
+def admits(hitch, token):
+    return {200: True, 401: False}[Connection(hitch.url, token).post("tools/list", {})[0]]
+
+
+def resident_kib(hitch):
+    statuses = bridge(hitch).exec_run(["sh", "-c", "cat /proc/[0-9]*/status"]).output.decode()
+    return max(map(int, re.findall(r"VmRSS:\s+(\d+)", statuses)))
+
+
+def test_5000_sessions_that_are_never_closed_cost_no_memory(first):
+    headers = {
+        "Authorization": f"Bearer {first.ok('token')['accessToken']}",
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+    }
+
+    def initialize(times):
+        with closing(http.client.HTTPConnection(urlsplit(first.url).netloc)) as web:
+            for _ in range(times):
+                web.request("POST", "/mcp", json.dumps(INITIALIZE).encode(), headers)
+                assert json.load(web.getresponse())["result"]["serverInfo"]["name"] == "hitch"
+
+    initialize(300)
+    before = resident_kib(first)
+    initialize(5000)
+    # Under 1 KiB a call.
+    assert resident_kib(first) - before < 5000
+
+
+def test_a_new_bridge_and_a_new_workspace_need_no_new_consent(first, publisher, tmp_path):
+    registered = tokens(first.url, first.pairing_code())
+    published = tokens(first.url, first.pairing_code(), client_id=publisher.publish(CALLBACK))
+    publisher.pages.clear()
+    url, auth = first.url, first.ok("status")["auth"]
+
+    bridge(first).remove(force=True)
+    first.up(repository(tmp_path / "blog", {"name.txt": "blog\n"}))
+
+    assert (first.url, first.ok("status")["auth"]["clients"]) == (url, auth["clients"])
+    for granted in (registered, published):
+        for token in (granted["access_token"], refreshed(url, granted)["access_token"]):
+            read = Connection(url, token)("read_file", workspace="blog", path="name.txt")
+            assert read["content"] == "blog\n"
+    assert len(publisher.asked) == 1
+
+
+def test_two_chats_in_two_workspaces_are_never_crossed(first):
+    roots = {name: first.folder.parent / name for name in ("a", "b")}
+    # As in ChatGPT, the chats share one token. Their calls differ in nothing but the workspace.
+    client = first.connect()
+    chats = [client.at(workspace=name) for name in roots]
+
+    def both(script):
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(lambda chat: chat.finished(chat.sh(script)), chats))
+
+    before = both("head -n 1 log.txt | tee -a log.txt")
+    first.ok("restart")
+    assert client.error("read_file", path="log.txt")["error"] == "AMBIGUOUS_WORKSPACE"
+    for chat, name, result in zip(chats, roots, before, strict=True):
+        assert chat("read_job", job_id=result["jobId"])["stdout"] == f"{name}\n"
+    assert [result["stdout"] for result in both("cat log.txt")] == ["a\na\n", "b\nb\n"]
+    chats[0]("undo_change", change_id=before[0]["changeId"])
+    assert [(root / "log.txt").read_text() for root in roots.values()] == ["a\n", "b\nb\n"]
+
+
+def test_hitch_token_is_bare_scoped_and_capped(first):
+    done = first.cli("token")
+    assert re.fullmatch(r"c2c_at_[\w-]+\n", done.stdout)
+    reader = Connection(first.url, done.stdout.strip()).at(workspace="shop")
+    assert reader("read_file", path="name.txt")["content"] == "shop\n"
+    assert reader.error("run_command", command=["true"])["error"] == "INSUFFICIENT_SCOPE"
+    assert first.json("token", "--ttl", "25h")["error"]["code"] == "INVALID_ARGUMENTS"
+    assert first.json("token", "--public")["error"]["code"] == "TUNNEL_FAILED"
+    inside = bridge(first).exec_run("/hitch/venv/bin/python -I -m hitch.auth token").output
+    assert admits(first, inside.decode().strip())
+    assert reader.token.encode() not in bridge(first).logs()
+
+
+def test_two_instances_share_an_engine_and_nothing_else(first, hitch, tmp_path):
+    second = hitch
+    second.up(repository(tmp_path / "shop", {"name.txt": "second\n"}))
+    own, other = (
+        each.ok("token", "--scope", "exec.run")["accessToken"] for each in (first, second)
+    )
+    ours, theirs = Connection(first.url, own).at(workspace="shop"), Connection(second.url, other)
+    assert [each.sh("cat name.txt")["stdout"] for each in (ours, theirs)] == ["shop\n", "second\n"]
+    assert (admits(first, other), admits(second, own)) == (False, False)
+
+    untouched = bridge(first).id
+    second.ok("off")
+    second.up()
+    assert not admits(second, other)
+    second.ok("off", "--purge")
+    assert bridge(first).id == untouched
+    assert ours.sh("cat ./name.txt")["stdout"] == "shop\n"
