@@ -77,7 +77,7 @@ def test_up_changes_only_what_differs_and_remembers_only_what_worked(hitch, engi
 def test_run_is_the_models_command_and_up_follows_a_replaced_folder(hitch, app, tmp_path):
     (app / "test.pem").write_text("key")
     subprocess.run("git init -q && git add test.pem", shell=True, cwd=app, check=True)
-    up = hitch.cli("up", "-d", "-w", str(app))
+    up = hitch.cli("up", "-d", "--no-tunnel", "-w", str(app))
     assert all(words in up.stdout for words in ("hidden: test.pem", "paths.allow")), up.stderr
 
     script = r"cat; printf '\033[2J' >&2; touch made ../.mcp.json; exit 3"
@@ -100,7 +100,7 @@ def test_run_is_the_models_command_and_up_follows_a_replaced_folder(hitch, app, 
 
 
 def test_stop_keeps_what_off_revokes_and_purge_leaves_nothing(hitch, engine, app):
-    up = hitch.json("up", "-w", str(app), "--port", str(any_free()))
+    up = hitch.json("up", "-w", str(app), "--no-tunnel", "--port", str(any_free()))
     instance = hitch.json("status")["instance"]
     own = {"label": f"{INSTANCE_LABEL}={instance}"}
     assert hitch.json("pair")["pairingCode"] != up["pairingCode"]

@@ -34,6 +34,23 @@ def test_owner_routes_need_the_owners_token_and_the_owners_port(served):
     assert Connection(served.hitch.url, token).post("tools/list", {})[0] == 401
 
 
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:9000", "Origin": "http://localhost:9000"}, 200),
+        ({"Host": "other.example"}, 421),
+        ({"Host": "localhost.other.example"}, 421),
+        ({"CF-Connecting-IP": "192.0.2.1"}, 421),
+        ({"Origin": "https://chatgpt.com"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+    ],
+)
+def test_the_owners_listener_serves_loopback_only_on_any_port(served, headers, status):
+    token = (served.hitch.state_dir / "owner-token").read_text()
+    url, bearer = f"{served.started['ownerUrl']}/owner/status", {"Authorization": f"Bearer {token}"}
+    assert httpx2.get(url, headers=bearer | headers, trust_env=False).status_code == status
+
+
 def test_the_services_have_only_what_they_need(served):
     (bridge,), (launcher,) = map(served.hitch.containers, ("bridge", "launcher"))
     published = [to for ports in bridge.ports.values() for to in ports]
