@@ -125,8 +125,8 @@ def test_a_quick_tunnel_keeps_its_address_and_a_new_one_is_said_until_reconnecte
         assert "its address is kept" in process.communicate()[1]
     assert hitch.ok("stop")["tunnelOpen"]
     assert outsider.call(tokens).status_code == 502
-    restarted = hitch.ok("restart")
-    assert (restarted["mcpUrl"], restarted["connection"]["state"]) == (first, "connected")
+    assert "at the same address" in hitch.cli("restart").stdout
+    assert (rig.now.public_url, rig.now.connection.state) == (first, "connected")
     assert (rig.container.id, outsider.is_admitted(tokens)) == (tunnel, True)
 
     # It dies. The bridge takes the new name with no command from the owner.

@@ -34,13 +34,17 @@ def with_tunnel(config: Config, **changes: str | None) -> Config:
 
 def engine_stack() -> Stack:
     stack = Stack.current()
+    require_engine(stack)
+    return stack
+
+
+def require_engine(stack: Stack) -> None:
     if not stack.has_engine:
         raise HitchError(
             Code.TUNNEL_FAILED,
             "A tunnel runs in a container, and this instance has no engine.",
             "Run a tunnel or a proxy yourself, and name it with `hitch up --public-url URL`.",
         )
-    return stack
 
 
 def put_in_force(stack: Stack, config: Config) -> bool:

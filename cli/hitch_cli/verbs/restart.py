@@ -13,7 +13,7 @@ def restart(as_json: Json = False) -> None:
     from hitch_cli import report
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import lifecycle
-    from hitch_cli.tunnels.standing import standing
+    from hitch_cli.tunnels.standing import container, standing
 
     stack = Stack.current()
     with stack.instance.lock():
@@ -22,12 +22,15 @@ def restart(as_json: Json = False) -> None:
             raise HitchError(
                 Code.NO_WORKSPACE, "There is no folder to serve.", "Run `hitch up -w DIR`."
             )
-        before = standing(stack).public_url
+        before = container(stack)
         stack.stop()
         status = lifecycle.start(stack, config)
         now = standing(stack)
         fields = report.fields(stack, status, now) | {"grantsKept": True}
-        is_same = now.public_url == before and now.tunnel.ok
+        after = container(stack)
+        # A quick tunnel's address lasts as long as one run of its program.
+        is_same_run = before and after and before.started_at == after.started_at
+        is_same = now.tunnel.ok and (now.tunnel.kind != "quick" or is_same_run)
         where = " at the same address" if is_same else ""
         headline = f"hitch has restarted{where}, and every grant is kept."
         answer(

@@ -71,6 +71,8 @@ def up(
 
     added = [roots.resolved(folder) for folder in folders or ()]
     stack = Stack.current(no_docker)
+    if tunnel:
+        choice.require_engine(stack)
     may_ask = not as_json and sys.stdin.isatty()
     if not added and may_ask:
         added = _offer_current_folder(stack.instance)
