@@ -11,7 +11,13 @@ from fastapi.responses import JSONResponse, Response
 from hitch import __version__
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
-from hitch.bridge import owner_access, owner_changes, owner_connection, owner_environment
+from hitch.bridge import (
+    owner_access,
+    owner_changes,
+    owner_checks,
+    owner_connection,
+    owner_environment,
+)
 from hitch.bridge.arrivals import Arrivals
 from hitch.bridge.cloudflared import Cloudflared
 from hitch.bridge.hosts import LoopbackOnly
@@ -49,6 +55,7 @@ def owner_app(
     app.include_router(
         owner_connection.router(authority, addresses, arrivals, settings.tunnel, cloudflared)
     )
+    app.include_router(owner_checks.router(services.commands, settings.policy))
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))
 

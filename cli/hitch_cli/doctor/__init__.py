@@ -1,0 +1,1 @@
+"""The checks of `hitch doctor`. A check only looks, and may name a repair."""
