@@ -118,5 +118,9 @@ def test_every_command_in_a_hint_or_an_example_exists():
         command, words = typer.main.get_command(app), line.split()
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
-        options = {name for parameter in command.params for name in parameter.opts}
+        options = {
+            name
+            for parameter in command.params
+            for name in parameter.opts + parameter.secondary_opts
+        }
         assert {word for word in words if word.startswith("-")} <= options, line
