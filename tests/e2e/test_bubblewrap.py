@@ -41,7 +41,8 @@ def processes_named(word):
 def test_only_programs_are_shown(served):
     project, hitch = served.project(), served.hitch
     assert project.out("git --version").startswith("git version")
-    for place in (hitch.home, hitch.state_dir, served.workspace, "/opt", "/run", "/var", "/sys"):
+    others = ("/opt", "/usr/src", "/usr/local/src", "/run", "/var", "/sys")
+    for place in (hitch.home, hitch.state_dir, served.workspace, *others):
         assert project.run("test", "-e", str(place))["exitCode"] == 1, place
     assert set(project.out("ls /etc").split()) <= {
         *("alternatives", "group", "hostname", "hosts", "ld.so.cache", "mime.types"),

@@ -64,8 +64,8 @@ def test_the_main_job_and_every_verb(native, app, tmp_path):
     native.ok("undo")
     assert (app / "a.txt").read_text() == "one\n"
     assert "read_file ok" in native.cli("logs").stdout
-    for verb in (["env", "build"], ["compose"]):
-        assert "needs a Docker engine" in native.json(*verb, cwd=app)["error"]["message"]
+    for verb in (["env", "build"], ["images", "build"], ["compose"]):
+        assert "Docker engine" in native.json(*verb, cwd=app)["error"]["message"]
 
     native.ok("up", "--no-tunnel")
     assert native.pid == pid

@@ -1,12 +1,13 @@
 """An instance that runs as a process, behind the methods of one that runs on an engine."""
 
+import os
 from contextlib import suppress
 from typing import NoReturn, cast
 
 from docker import APIClient
 
-from hitch.errors import HitchError
-from hitch.settings import OWNER_PORT, PUBLIC_PORT
+from hitch.errors import Code, HitchError
+from hitch.settings import OWNER_PORT, PUBLIC_PORT, Settings
 from hitch_cli import engine
 from hitch_cli.instance import Instance
 from hitch_cli.native import choice
@@ -47,6 +48,11 @@ class ProcessStack(Stack):
             restarts=0,
             ports={PUBLIC_PORT: record.port} | ({OWNER_PORT: owner_port} if owner_port else {}),
         )
+
+    def in_force(self) -> tuple[Settings, str]:
+        if record := self.process.running():
+            return record.settings, f"{os.getuid()}:{os.getgid()}"
+        raise HitchError(Code.NOT_RUNNING, "hitch is not running.", "Start it with `hitch up`.")
 
     def volumes(self, *labels: str) -> list[str]:
         return []
