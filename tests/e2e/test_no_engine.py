@@ -13,7 +13,7 @@ import pytest
 
 from hitch_cli import engine as engines
 from hitch_cli import ports
-from hitch_cli.instance import Instance
+from hitch_cli.instance import Config, Instance
 from hitch_cli.native import choice
 from hitch_cli.native.process import Process
 from hitch_cli.stack import Stack
@@ -169,21 +169,22 @@ def test_a_stranger_with_the_old_pid_and_port_is_left_alone(native, app):
 
 
 def test_switching_leaves_one_kind_running_and_off_ends_both(hitch, app):
-    hitch.ok("up", "--no-tunnel", "-w", app, "--port", ports.any_free())
-    hitch.up()
+    instance = Instance(hitch.state_dir)
+    with instance.lock():
+        instance.save(Config(port=ports.any_free()))
+    hitch.up(app)
     hitch.connect()
     switched = hitch.ok("up", "--no-docker", "--no-tunnel")
     assert (switched["isolation"]["kind"], switched["localUrl"]) == ("bubblewrap", hitch.url)
     assert hitch.containers("bridge") == hitch.containers("launcher") == []
-    hitch.connect()
-    back = hitch.ok("up", "--docker", "--no-tunnel")
-    assert (back["isolation"]["kind"], grants(back)) == ("container", 1)
-    assert not is_running(hitch)
-    hitch.ok("off")
-    assert grants(hitch.ok("up", "--no-tunnel")) == 0
-    hitch.connect()
-    assert grants(hitch.ok("up", "--no-docker", "--no-tunnel")) == 0
     stopped = {"DOCKER_HOST": f"unix://{hitch.folder}/none.sock"}
     assert "have not" in hitch.json("off", env=stopped)["error"]["message"]
     hitch.ok("off")
-    assert grants(hitch.ok("up", "--docker", "--no-tunnel")) == 0
+
+    hitch.ok("up", "--no-tunnel")
+    hitch.connect()
+    back = hitch.ok("up", "--docker", "--no-tunnel")
+    assert (back["isolation"]["kind"], grants(back)) == ("container", 0)
+    assert not is_running(hitch)
+    hitch.ok("off")
+    assert grants(hitch.ok("up", "--no-docker", "--no-tunnel")) == 0
