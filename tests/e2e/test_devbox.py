@@ -1,26 +1,47 @@
 """What is particular to compose.yaml. The checkout lies inside the workspace, under odd names."""
 
-import os
+import base64
+import json
+import subprocess
 
 import pytest
 
+from hitch_cli.images import build
+from hitch_cli.instance import Instance
 from support.appliance import eventually
-from support.devbox import Devbox
+from support.devbox import Devbox, compose_command
 from support.projects import Served
-from support.trees import SECRET, git, snapshot, write
+from support.trees import git, repository, snapshot, write
+from support.tunnels import Outsider, certificate, stand_in
 
 CHECKOUT = "our tools/hitch"
+HOSTNAME = "devbox.example.test"
+URL = f"https://{HOSTNAME}/mcp"
+TOKEN = base64.b64encode(json.dumps({"a": "a", "t": "t" * 36, "s": "s"}).encode()).decode()
 
 
 @pytest.fixture(scope="module")
-def served(engine, tmp_path_factory):
+def pem(tmp_path_factory):
+    return certificate(tmp_path_factory.mktemp("edge") / "edge.pem")
+
+
+@pytest.fixture(scope="module")
+def cloudflared(engine, pem):
+    image = stand_in(engine, build.ensure(engine.api).appliance, pem)
+    yield image
+    engine.images.remove(image)
+
+
+@pytest.fixture(scope="module")
+def served(engine, cloudflared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("devbox")
     workspace = folder / 'My "Prüf" $HOME, v1'
     # Compose is given another path to the checkout than the one in the workspace.
     (workspace / CHECKOUT).mkdir(parents=True)
     (folder / "link").symlink_to(workspace / CHECKOUT)
     devbox = Devbox(folder / "hitch", engine, folder / "link")
-    write(devbox.checkout, {"tunnel-token": SECRET})
+    write(devbox.checkout, {"tunnel-token": f"{TOKEN}\n"})
+    devbox.configure(HITCH_TUNNEL_IMAGE=cloudflared)
     devbox.configure(HITCH_GIT_NAME='Ada "A" L', HITCH_GIT_EMAIL="ada@example.com")
     try:
         yield Served(devbox, workspace)
@@ -39,7 +60,7 @@ def test_the_checkout_is_protected_and_its_secrets_are_hidden(served):
     result = client.sh("cat tunnel-token; ls -A . build-network; echo >>Dockerfile", cwd=CHECKOUT)
     assert result["withheld"] == [{"path": f"{CHECKOUT}/Dockerfile", "reason": "protected"}]
     seen = set(result["stdout"].split())
-    assert ("Dockerfile" in seen, seen & {SECRET, "tunnel-token", "pip.conf"}) == (True, set())
+    assert ("Dockerfile" in seen, seen & {TOKEN, "tunnel-token", "pip.conf"}) == (True, set())
     for name in ("tunnel-token", ".env", "build-network/pip.conf"):
         refusal = client.error("read_file", path=f"{CHECKOUT}/{name}")
         assert refusal["error"] == "ACCESS_DENIED_SENSITIVE_FILE"
@@ -94,12 +115,56 @@ def test_it_comes_back_from_a_crash_though_the_launcher_is_last(served):
     assert not left & {container.id for container in devbox.containers("sandbox")}
 
 
-def test_a_bad_value_fails_the_start_with_its_reason(served):
+def through_the_tunnel(hitch, pem):
+    """A client that has paired and called, from outside."""
+    (tunnel,) = hitch.containers("tunnel")
+    (network,) = tunnel.attrs["NetworkSettings"]["Networks"].values()
+    outsider = Outsider(hitch, URL, (network["IPAddress"], 8443), pem)
+    assert outsider.is_admitted(outsider.connect())
+    assert tunnel.attrs["HostConfig"]["RestartPolicy"]["Name"] == "unless-stopped"
+    return outsider
+
+
+def on_show(hitch):
+    """What anyone who may use the engine can read without entering a container."""
+    services = [
+        each for role in ("bridge", "launcher", "tunnel") for each in hitch.containers(role)
+    ]
+    return repr([(each.attrs, each.logs(), each.top()) for each in services])
+
+
+def test_a_named_tunnel_needs_its_hostname_and_shows_its_token_nowhere(served, pem):
     devbox = served.hitch
-    devbox.configure(HITCH_HOSTNAME="http://plain.example.com")
+    assert devbox.containers("tunnel") == []
+    devbox.configure(COMPOSE_PROFILES="tunnel")
     assert devbox.compose("up", "-d", "--no-build", check=False).returncode != 0
     assert "HITCH_HOSTNAME is not a hostname" in devbox.compose("logs", "check").stdout
-    devbox.configure(HITCH_HOSTNAME="")
-    devbox.compose("up", "-d", "--no-build")
-    assert devbox.owner("status")["auth"]["grants"]
-    assert served.project().out("id -u") == f"{os.getuid()}\n"
+
+    devbox.configure(HITCH_HOSTNAME=HOSTNAME)
+    started = devbox.compose("up", "-d", "--no-build")
+    eventually(lambda: devbox.owner("status")["tunnelReady"])
+    outsider = through_the_tunnel(devbox, pem)
+    status = devbox.owner("status")
+    assert status["mcpUrl"] == status["lastCall"]["url"] == URL
+    assert outsider.http.get("/owner/status").status_code == 404
+    assert served.project().out("cat a.txt") == "a\n"
+    assert TOKEN not in on_show(devbox) + started.stderr + devbox.compose("config").stdout
+
+    tokens = outsider.connect()
+    assert devbox.owner("revoke")["ok"]
+    assert not outsider.is_admitted(tokens)
+    served.client = devbox.connect()
+
+
+def test_what_hitch_compose_prints_runs_with_its_tunnel(cloudflared, hitch, pem, tmp_path):
+    root, file = repository(tmp_path / "$app", {"a.txt": "a\n"}), tmp_path / "hitch.yaml"
+    hitch.environment["HITCH_TUNNEL_IMAGE"] = cloudflared
+    hitch.id = Instance(hitch.state_dir).id
+    hitch.ok("workspace", "add", root)
+    hitch.ok("tunnel", "named", HOSTNAME, input=TOKEN)
+    file.write_text(hitch.cli("compose").stdout)
+    subprocess.run([*compose_command(), "-f", file, "up", "-d", "--pull", "never"], check=True)
+    eventually(lambda: hitch.json("status").get("tunnel", {}).get("state") == "ready")
+    through_the_tunnel(hitch, pem)
+    assert hitch.cli("run", "cat", "a.txt", cwd=root).stdout == "a\n"
+    assert TOKEN not in on_show(hitch) + file.read_text()
