@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from hitch_cli.owner import Hidden, Pairing, Status
+from hitch_cli.owner import Hidden, Isolation, Pairing, Status
 from hitch_cli.stack import Stack
 from hitch_cli.tunnels.standing import Standing
 
@@ -30,10 +30,15 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
     for workspace in status.workspaces:
         state = workspace.problem or workspace.chatgpt_mode
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
-    isolation = status.isolation
-    passed = f"{sum(check.ok for check in isolation.checks)} of {len(isolation.checks)}"
-    yield row("Isolation", f"{isolation.kind}, {isolation.view} view, {passed} checks passed")
+    yield row("Isolation", _isolation(status.isolation))
     yield row("Grants", str(status.auth.grants))
+
+
+def _isolation(isolation: Isolation) -> str:
+    if isolation.kind == "none":
+        return "none, so commands are off"
+    passed = f"{sum(check.ok for check in isolation.checks)} of {len(isolation.checks)}"
+    return f"{isolation.kind}, {isolation.view} view, {passed} checks passed"
 
 
 def way_in_lines(standing: Standing) -> Iterator[str]:
