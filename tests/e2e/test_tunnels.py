@@ -10,6 +10,7 @@ import pytest
 from hitch.containers.spec import INSTANCE_LABEL
 from hitch_cli.images import build as images
 from hitch_cli.instance import Instance
+from hitch_cli.ports import any_free
 from hitch_cli.stack import Stack
 from hitch_cli.tunnels import lifecycle
 from hitch_cli.tunnels.program import VARIABLE
@@ -48,11 +49,13 @@ def rig(stand_ins, pem, hitch, tmp_path, monkeypatch):
 
 class Rig:
     def __init__(self, hitch, stand_ins, pem, app, monkeypatch):
-        self.hitch, self.stand_ins, self.pem, self.app = hitch, stand_ins, pem, app
+        self.hitch, self.stand_ins, self.pem = hitch, stand_ins, pem
         self.monkeypatch = monkeypatch
         self.stack = Stack(hitch.engine.api, Instance(hitch.state_dir.resolve()))
         hitch.id = self.stack.instance.id
         app.mkdir()
+        # Not the usual port, which another test's instance would take during a stop.
+        self.first_start = ("-w", app, "--port", any_free())
 
     def use(self, mode):
         self.hitch.environment[VARIABLE] = self.stand_ins[mode]
@@ -100,15 +103,16 @@ class Rig:
 def test_a_quick_tunnel_keeps_its_address_and_a_new_one_is_said_until_reconnected(rig, tmp_path):
     hitch = rig.hitch
     rig.use("usual")
-    up = hitch.ok("up", "-w", rig.app)
+    up = hitch.ok("up", *rig.first_start)
     first, tunnel = up["mcpUrl"], rig.container.id
     assert first.endswith(".trycloudflare.com/mcp")
     assert (up["tunnel"]["kind"], up["tunnel"]["state"]) == ("quick", "ready")
 
-    # Neither a stranger's call, nor pairing, nor a client on loopback is ChatGPT connected.
+    # No stranger's call, pairing, minted token or client on loopback is ChatGPT connected.
     outsider, hitch.url = rig.outsider(first), up["localUrl"]
     assert not outsider.is_admitted({"access_token": "wrong"})
     tokens = outsider.connect()
+    assert outsider.is_admitted({"access_token": hitch.ok("token", "--public")["accessToken"]})
     hitch.connect()("list_workspaces")
     assert rig.now.connection.state == "waiting"
     assert outsider.is_admitted(tokens)
@@ -154,7 +158,7 @@ def test_a_quick_tunnel_keeps_its_address_and_a_new_one_is_said_until_reconnecte
 
 def test_without_a_tunnel_hitch_serves_locally_and_says_why(rig):
     hitch = rig.hitch
-    up = hitch.cli("up", "-w", rig.app, "--json")
+    up = hitch.cli("up", *rig.first_start, "--json")
     started = json.loads(up.stdout)
     assert (started["mcpUrl"], started["connection"]["state"]) == (
         started["localUrl"],
@@ -209,7 +213,7 @@ def test_a_named_tunnel_by_login_and_by_token(rig):
     assert rig.stack.volumes() == [f"hitch-{hitch.id}-tunnel-credentials"]
     assert hitch.containers("tunnel-errand") == []
 
-    up = hitch.ok("up", "-w", rig.app)
+    up = hitch.ok("up", *rig.first_start)
     assert (up["mcpUrl"], up["tunnel"]["state"]) == ("https://again.example.test/mcp", "ready")
     rig.connected(up["mcpUrl"])
     back = rig.crash()
@@ -237,7 +241,7 @@ def test_ngrok_at_its_static_domain(rig):
     hitch, url, revoked = rig.hitch, "https://static.example.test/mcp", "revoked_" * 3
     rig.use("usual")
     hitch.ok("tunnel", "ngrok", "static.example.test", input=revoked)
-    said = hitch.cli("up", "-d", "-w", rig.app).stdout
+    said = hitch.cli("up", "-d", *rig.first_start).stdout
     assert all(words in said for words in ("ERR_NGROK_107", "Give the authtoken again"))
     assert revoked not in said + hitch.cli("tunnel", "logs").stdout
 

@@ -10,6 +10,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch.auth.addresses import Address, Addresses
+from hitch.auth.authority import Access
 from hitch.auth.schema import Clock
 from hitch.database import Database
 from hitch.values import Value
@@ -82,6 +83,8 @@ class NoteArrival:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         address = self._addresses.find(Headers(scope=scope).get("host", ""))
-        if address and address == self._addresses.public:
-            await self._arrivals.note(address, scope["hitch.access"].client_name)
+        access: Access = scope["hitch.access"]
+        # The owner's own script, with a token from `hitch token`, says nothing about ChatGPT.
+        if address and address == self._addresses.public and not access.is_minted:
+            await self._arrivals.note(address, access.client_name)
         await self._app(scope, receive, send)
