@@ -10,7 +10,9 @@ from docker.errors import APIError
 
 from hitch.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.containers.spec import INSTANCE_LABEL, ContainerSpec
+from hitch.errors import Code, HitchError
 from hitch_cli import ports
+from hitch_cli.readiness import SHARE_IT
 from hitch_cli.stack import STOP_SECONDS, Service, Stack
 from hitch_cli.terminal import note
 
@@ -29,13 +31,16 @@ def converge(stack: Stack, deployment: Deployment) -> None:
         return
     note(f"Starting the {' and the '.join(spec.role for spec in due)}")
     _provide(stack.api, bridge)
-    containers = [_stopped_container(stack, spec) for spec in due]
     try:
+        containers = [_stopped_container(stack, spec) for spec in due]
         with ThreadPoolExecutor() as threads:
             list(threads.map(stack.api.start, containers))
     except APIError as error:
         if any(words in str(error).lower() for words in _PORT_TAKEN):
             raise ports.taken(deployment.public_port) from error
+        if "bind source path does not exist" in str(error):
+            message = f"The engine does not have your folder: {error.explanation}"
+            raise HitchError(Code.INVALID_WORKSPACE, message, SHARE_IT) from error
         raise
 
 

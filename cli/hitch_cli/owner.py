@@ -39,6 +39,7 @@ class Isolation(Reply):
     kind: str
     view: str | None = None
     checks: tuple[Check, ...] = ()
+    not_enforced: tuple[str, ...] = ()
 
 
 class Auth(Reply):

@@ -10,6 +10,10 @@ from hitch_cli.owner import Status
 from hitch_cli.stack import Service, Stack
 
 _PATIENCE_SECONDS = 120
+SHARE_IT = (
+    "Share the folder with the engine (in Docker Desktop: Settings, Resources, File sharing). "
+    "Inside a container, mount it at the path that it has on the host."
+)
 _SEE_LOGS = "See `hitch logs`."
 
 
@@ -67,8 +71,7 @@ def _require_same_folders(status: Status, ask_again: Callable[[], Status]) -> No
         raise HitchError(
             Code.INVALID_WORKSPACE,
             f"The engine sees another folder at {min(strangers)} than you do.",
-            "Share the folder with the engine (in Docker Desktop: Settings, Resources, File "
-            "sharing). Inside a container, mount it at the path that it has on the host.",
+            SHARE_IT,
         )
 
 

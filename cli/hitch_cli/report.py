@@ -31,6 +31,8 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
         state = workspace.problem or workspace.chatgpt_mode
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
     yield row("Isolation", _isolation(status.isolation))
+    if gaps := status.isolation.not_enforced:
+        yield row("Not enforced", ", ".join(gaps))
     yield row("Grants", str(status.auth.grants))
 
 

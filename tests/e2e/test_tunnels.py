@@ -140,7 +140,7 @@ def test_a_quick_tunnel_keeps_its_address_and_a_new_one_is_said_until_reconnecte
     eventually(lambda: rig.now.tunnel.ok)
     second = rig.now.public_url
     assert second != first
-    for verb in (["status"], ["up", "-d"]):
+    for verb in (["status"], ["up", "-d"], ["doctor"]):
         said = hitch.cli(*verb).stdout
         assert all(
             w in said for w in ("has changed", first, second, "delete the old", "Add custom")

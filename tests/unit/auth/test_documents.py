@@ -89,6 +89,10 @@ def test_a_document_is_read_again_when_stale_and_grants_stay(caller, publisher, 
     assert publisher.asked == [PATH, PATH]
 
 
+def test_the_page_says_who_published_the_name(caller):
+    assert "published by <strong>" in caller.ask().text
+
+
 def test_only_the_consent_page_fetches(caller, publisher):
     assert caller.redeem("c2c_ac_none").json()["error"] == "invalid_client"
     assert publisher.asked == []
