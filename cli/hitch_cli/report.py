@@ -30,6 +30,8 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
     for workspace in status.workspaces:
         state = workspace.problem or workspace.chatgpt_mode
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
+    if policy := stack.instance.config().policy:
+        yield row("Policy", policy)
     yield row("Isolation", _isolation(status.isolation))
     if gaps := status.isolation.not_enforced:
         yield row("Not enforced", ", ".join(gaps))

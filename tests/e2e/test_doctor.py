@@ -50,8 +50,11 @@ def test_it_repairs_only_what_is_safe_and_only_when_allowed(hitch, tmp_path):
     assert set(failures(no_engine)) == {"engine"}
 
 
-def test_the_isolation_is_proved_anew(hitch, tmp_path):
+def test_the_isolation_is_proved_anew_and_no_failed_repair_is_claimed(hitch, tmp_path):
     hitch.up(repository(tmp_path / "app", {"a.txt": "a"}), policy="sandbox: {waiting: 0}")
+    hitch.ok("up", "--tunnel")
+    answer = hitch.json("doctor")
+    assert (set(failures(answer)), answer["repairs"]) == ({"tunnel", "connection"}, [])
     launcher = hitch.containers("launcher")[0]
     launcher.exec_run(["rm", "/hitch/layers/private/launcher.sock"])
     assert hitch.ok("status")["isolation"]["ok"]

@@ -1,6 +1,6 @@
 """What the model is told about a command."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from pydantic import Field
@@ -14,18 +14,12 @@ from hitch.sandbox.requests import Request
 from hitch.sandbox.sorting import Reason
 from hitch.sandbox.transaction import Finished
 from hitch.values import Value
-from hitch.workspace.changes.steps import Step
-from hitch.workspace.root import Kind
+from hitch.workspace.changes.history import Changed, changed
 
 OUTPUT_CHARS = 16_000
 LIST_CHARS = 2_800
 # The shell's exit code for a program that it cannot find.
 NOT_FOUND = 127
-
-
-class Changed(Value):
-    path: str
-    action: Literal["create", "update", "delete"]
 
 
 class Withheld(Value):
@@ -90,16 +84,6 @@ def report(request: Request, output: Output, finished: Finished) -> Report:
     )
 
 
-def changed(steps: Sequence[Step]) -> list[Changed]:
-    """A folder is listed only when nothing in it is."""
-    implied = {step.parts[:-1] for step in steps}
-    return [
-        Changed(path=step.path, action=_action(step))
-        for step in sorted(steps, key=lambda step: step.parts)
-        if step.parts not in implied
-    ]
-
-
 _Item = TypeVar("_Item", bound=Changed | Withheld)
 
 
@@ -109,12 +93,6 @@ def first(items: list[_Item]) -> list[_Item]:
         if (spent := spent + replies.cost(item.path) + 46) > LIST_CHARS:
             return items[:count]
     return items
-
-
-def _action(step: Step) -> Literal["create", "update", "delete"]:
-    if step.after.kind is Kind.MISSING:
-        return "delete"
-    return "create" if step.before.kind is Kind.MISSING else "update"
 
 
 def _hints(request: Request, finished: Finished, untrusted_output: str) -> Iterator[str]:

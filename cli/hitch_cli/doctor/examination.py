@@ -41,17 +41,17 @@ def examine(instance: Instance) -> list[Finding]:
     return findings
 
 
-def repair(instance: Instance, findings: list[Finding]) -> list[str]:
-    """What was done. A repair that fails leaves its finding to the next examination."""
-    done = []
+def repair(instance: Instance, findings: list[Finding]) -> tuple[list[str], list[Finding]]:
+    """The repairs that worked, going by a new examination, and its findings."""
+    repairs = {finding.name: finding.repair for finding in findings if finding.repair}
     with instance.lock():
-        for each in filter(None, (finding.repair for finding in findings)):
+        for each in repairs.values():
             try:
                 each.act()
-                done.append(each.done)
             except HitchError as error:
                 note(f"warning: {error.message} {error.hint}")
-    return done
+    after = examine(instance)
+    return [repairs[f.name].done for f in after if f.ok and f.name in repairs], after
 
 
 def _running(

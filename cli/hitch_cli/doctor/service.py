@@ -27,7 +27,8 @@ def services(stack: Stack) -> Finding:
         return Finding("services", "hitch is not running.", _UP)
     if down := [role for role in SERVICES if role not in running]:
         repair = Repair(f"started the {down[0]}", partial(_start, stack))
-        return Finding("services", f"The {down[0]} is not running.", _UP, repair)
+        detail = f"The {down[0]} is not running, so the other checks are left out."
+        return Finding("services", detail, ("Run `hitch doctor`, or `hitch up`.",), repair)
     return Finding("services", "the bridge and the launcher are running")
 
 

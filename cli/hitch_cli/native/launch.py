@@ -43,5 +43,5 @@ def warn(plan: Plan, status: Status) -> None:
     for check in status.isolation.checks:
         if not check.ok:
             note(f"warning: commands are off. {check.detail}")
-    if gaps := status.isolation.model_dump().get("notEnforced"):
+    if gaps := status.isolation.not_enforced:
         note(f"warning: with no engine, these limits are not enforced: {', '.join(gaps)}.")

@@ -62,7 +62,7 @@ def _for_a_process(policy: Policy, config: Config) -> Policy:
         raise HitchError(
             Code.ENGINE_UNAVAILABLE,
             f"This policy does not let hitch run without an engine: it sets sandbox.{key}.",
-            "Install Docker if need be, and run `hitch up --docker`.",
+            "Install Docker if need be, and repeat this command with --docker.",
         )
     if sandbox.own_image or sandbox.packages:
         note("warning: with no engine, commands use this machine's programs, not your image.")

@@ -27,7 +27,8 @@ def missing(tunnel: Tunnel) -> HitchError:
     return HitchError(
         Code.TUNNEL_FAILED,
         f"The engine does not have the image {image(tunnel)}.",
-        f"Get it with `docker pull`, or name a copy in {VARIABLE}. Then run the command again.",
+        f"Run `docker pull {image(tunnel)}`, or set {VARIABLE} to an image that the engine has. "
+        "Then run `hitch up`.",
     )
 
 

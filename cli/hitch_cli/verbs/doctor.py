@@ -25,11 +25,10 @@ def doctor(
     from hitch_cli.doctor.examination import examine, repair
     from hitch_cli.instance import Instance
 
-    instance, repairs = Instance.current(), []
+    instance, repairs = Instance.current(), list[str]()
     findings = examine(instance)
     if not no_fix and any(finding.repair for finding in findings):
-        repairs = repair(instance, findings)
-        findings = examine(instance)
+        repairs, findings = repair(instance, findings)
     checks = [
         {"name": f.name, "ok": f.ok, "detail": f.detail, "fix": " ".join(f.fix) or None}
         for f in findings

@@ -13,10 +13,11 @@ from hitch.sandbox.jobs.execution import Execution, Failure, Status
 from hitch.sandbox.jobs.job import Job
 from hitch.sandbox.jobs.testing import summary, testing
 from hitch.sandbox.process import Ending
-from hitch.sandbox.report import Report, changed, report, unfinished
+from hitch.sandbox.report import Report, report, unfinished
 from hitch.sandbox.requests import Request
 from hitch.sandbox.transaction import Finished
 from hitch.values import Value
+from hitch.workspace.changes.history import changed
 
 COMMAND_CHARS = 300
 
