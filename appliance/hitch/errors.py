@@ -57,6 +57,34 @@ class Code(StrEnum):
     MANIFEST_INVALID = auto()
     DISK_FULL = auto()
 
+    # The ChatGPT page
+    BROWSER_DISABLED = auto()
+    BROWSER_LAUNCH_FAILED = auto()
+    DRIVER_FAILED = auto()
+    NOT_LOGGED_IN = auto()
+    CHALLENGE = auto()
+    RATE_LIMITED = auto()
+    CHATGPT_DOM_CHANGED = auto()
+    INVALID_URL = auto()
+    CHAT_LOST = auto()
+    SEND_FAILED = auto()
+    MODEL_UNAVAILABLE = auto()
+
+    # Local agents
+    INVALID_MESSAGE = auto()
+    ITERATION_LIMIT = auto()
+    NO_CHECKPOINT = auto()
+    CONVERSATION_CLOSED = auto()
+    INVALID_REVIEW = auto()
+    AGENT_CONFIG_INVALID = auto()
+
+    # Adding hitch to ChatGPT
+    CONNECTOR_DOM_CHANGED = auto()
+    CONNECTOR_NEEDS_HUMAN = auto()
+    CONNECTOR_PAIRING_REJECTED = auto()
+    CONNECTOR_NAME_CONFLICT = auto()
+    CONNECTOR_FAILED = auto()
+
     # The command line
     ENGINE_UNAVAILABLE = auto()
     ENGINE_FORBIDDEN = auto()

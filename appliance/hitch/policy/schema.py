@@ -102,9 +102,17 @@ class OAuthPolicy(Section):
     )
 
 
+class BrowserPolicy(Section):
+    # Whether the owner may turn browser control on.
+    allowed: bool = True
+    # Folders whose files may be attached to a message, beside the agent's own workspace.
+    attach_from: tuple[Annotated[str, Field(pattern=r"^(/|~/)", max_length=4096)], ...] = ()
+
+
 class Policy(Section):
     version: Literal[1] = 1
     mode: Tier
     paths: Paths
     sandbox: SandboxPolicy
     oauth: OAuthPolicy = OAuthPolicy()
+    browser: BrowserPolicy = BrowserPolicy()

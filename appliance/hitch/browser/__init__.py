@@ -1,0 +1,1 @@
+"""The ChatGPT page, its turns and its conversations."""

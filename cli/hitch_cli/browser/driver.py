@@ -1,0 +1,44 @@
+"""What a local agent's tools need of a browser: hitch's own container, or an outside driver."""
+
+from typing import Protocol
+
+from hitch.browser.messages import Answer, File, Look, Message, Sent
+
+
+class Driver(Protocol):
+    """Each call blocks, and may come from any thread or process. Failures are `HitchError`s.
+
+    A key stays bound to its conversation across restarts. Keys that name one conversation share
+    its tab, and a tab that was closed is opened again when it is needed.
+    """
+
+    # For receipts.
+    name: str
+
+    def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
+        """Binds `key` to `url`. With neither that nor a binding, or if `fresh`, to a new chat."""
+
+    def bound(self, key: str) -> str | None:
+        """The address that `key` is bound to. Starts nothing, and gives None if it cannot tell."""
+
+    def look(self, key: str) -> Look: ...
+
+    def send(self, key: str, message: Message) -> Sent:
+        """Returns once the page shows the turn."""
+
+    def answer(self, key: str, message_id: str, seconds: float) -> Answer:
+        """Returns early when the reply is finished, or when a person is needed."""
+
+    def stop(self, key: str) -> bool:
+        """Whether the page was seen not to be generating afterwards."""
+
+    def image(self, key: str, url: str) -> File:
+        """One of a turn's images."""
+
+    def screenshot(self, key: str) -> File: ...
+
+    def close(self, key: str) -> None:
+        """Closes the tab. Nothing is deleted at ChatGPT."""
+
+    def readiness(self) -> dict[str, object]:
+        """`ready`, `driver`, and a `reason` when it is not. Starts nothing."""

@@ -1,0 +1,1 @@
+"""`hitch control-plane`: the tools with which a local agent consults ChatGPT."""
