@@ -1,0 +1,41 @@
+"""A conversation's address: where hitch may go, and which addresses name one conversation."""
+
+import re
+
+from hitch.errors import Code, HitchError
+
+# A chat in a project or with a custom GPT has `/g/<name>` in front. ChatGPT knows it by its id
+# alone, and keeps the id when the chat is moved.
+_PATH = r"(?:/g/[\w-]{1,200})?/c/(?P<id>[\w-]{1,100})/?(?:[?#]\S*)?"
+
+
+def conversation(url: str, site: str) -> str:
+    """The one spelling of an address that names a conversation on `site`."""
+    if address := spelled(url, site):
+        return address
+    raise HitchError(
+        Code.INVALID_URL,
+        f"{url[:200]!r} is not the address of a conversation.",
+        f"Give one like {site.rstrip('/')}/c/<id>.",
+    )
+
+
+def spelled(url: str, site: str) -> str | None:
+    """As `conversation`, with None for any other address.
+
+    It is built from the site and the id, so nothing else that a caller wrote reaches the browser.
+    """
+    origin = site.rstrip("/")
+    scheme, host = origin.split("://")
+    pattern = rf"(?i:{scheme}://(?:www\.)?{re.escape(host)}){_PATH}"
+    match = re.fullmatch(pattern, url.strip(), re.ASCII)
+    return match and f"{origin}/c/{match['id']}"
+
+
+def identity(url: str) -> str:
+    """The conversation's id, from an address that `conversation` accepts."""
+    return conversation(url, "/".join(url.strip().split("/")[:3])).rpartition("/")[2]
+
+
+def is_on(url: str, site: str) -> bool:
+    return url.startswith(site.rstrip("/") + "/")
