@@ -139,7 +139,7 @@ def test_a_name_that_is_not_utf_8_still_gives_a_reply(tools):
 
 @each_tool
 def test_a_schema_is_whole_and_stands_alone(each):
-    schema, fields = input_schema(each), each.arguments.model_fields
+    schema, fields = input_schema(each.arguments), each.arguments.model_fields
     assert list(schema["properties"]) == list(fields)
     assert schema.get("required", []) == [name for name in fields if fields[name].is_required()]
     assert schema["additionalProperties"] is False
@@ -148,6 +148,8 @@ def test_a_schema_is_whole_and_stands_alone(each):
 
 
 def test_edits_are_described_in_camel_case():
-    edit = input_schema(BY_NAME["apply_patch"])["properties"]["edits"]["items"]["properties"]
+    edit = input_schema(BY_NAME["apply_patch"].arguments)["properties"]["edits"]["items"][
+        "properties"
+    ]
     assert {"oldText", "newText", "newPath", "expectedSha256"} <= set(edit)
     assert set(edit["action"]["enum"]) == {"create", "update", "delete", "move"}

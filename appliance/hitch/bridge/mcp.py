@@ -1,7 +1,6 @@
 """The tools, spoken as MCP."""
 
 import asyncio
-import base64
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,8 @@ from mcp.shared.exceptions import MCPError
 
 from hitch import __version__
 from hitch.policy.schema import Tier
-from hitch.tools.dispatch import BY_NAME, Outcome, dispatch, offered
+from hitch.tools.dispatch import BY_NAME, dispatch, offered
+from hitch.tools.results import result
 from hitch.tools.schemas import input_schema
 from hitch.tools.tool import Caller, Services, Tool
 
@@ -43,7 +43,7 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         outcome = await dispatch(services, caller_of(context), tool, call.arguments or {})
         if outcome.on_delivery and not await _has_left(context):
             outcome.on_delivery()
-        return _result(outcome)
+        return result(outcome)
 
     return Server(
         "hitch",
@@ -67,23 +67,11 @@ def _described(tool: Tool) -> types.Tool:
         name=tool.name,
         title=tool.title,
         description=tool.description,
-        input_schema=input_schema(tool),
+        input_schema=input_schema(tool.arguments),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.tier is Tier.READONLY,
             destructive_hint=tool.destructive,
             # No tool reaches beyond the workspaces.
             open_world_hint=False,
         ),
-    )
-
-
-def _result(outcome: Outcome) -> types.CallToolResult:
-    images = (
-        types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.mime_type)
-        for image in outcome.images
-    )
-    return types.CallToolResult(
-        content=[types.TextContent(text=outcome.text), *images],
-        structured_content=outcome.data,
-        is_error=outcome.is_error,
     )

@@ -24,7 +24,8 @@ from hitch.bridge.hosts import LoopbackOnly
 from hitch.errors import Code, HitchError
 from hitch.scopes import Scope
 from hitch.settings import Settings
-from hitch.tools.dispatch import BY_NAME, Outcome, dispatch, failure
+from hitch.tools.dispatch import BY_NAME, dispatch
+from hitch.tools.outcome import Outcome, failure
 from hitch.tools.tool import Caller, Services
 from hitch.workspace.fingerprint import fingerprint
 from hitch.workspace.git.summary import hidden_tracked

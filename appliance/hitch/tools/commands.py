@@ -17,7 +17,8 @@ from hitch.sandbox.jobs.results import result
 from hitch.sandbox.report import OUTPUT_CHARS
 from hitch.sandbox.requests import Request
 from hitch.scopes import Scope
-from hitch.tools.tool import Arguments, Call, Reply, tool
+from hitch.tools.outcome import Reply
+from hitch.tools.tool import Arguments, Call, tool
 
 DEFAULT_WAIT_MS = 20_000
 # A longer wait_ms is cut to this, which leaves time for the reply.

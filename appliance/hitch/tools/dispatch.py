@@ -2,34 +2,21 @@
 
 import asyncio
 import inspect
-import json
 import logging
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Any
-
-from pydantic import ValidationError
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.tools.catalogue import TOOLS
-from hitch.tools.tool import Arguments, Call, Caller, Image, Reply, Services, Tool
+from hitch.tools.outcome import Outcome, Reply, failure, success, validated
+from hitch.tools.tool import Call, Caller, Services, Tool
 
 BY_NAME = {tool.name: tool for tool in TOOLS}
-MAX_MESSAGE_CHARS = 8000
 MAX_CALL_SECONDS = 44.8
 
 log = logging.getLogger("hitch.calls")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    data: dict[str, Any]
-    text: str
-    is_error: bool
-    images: tuple[Image, ...] = ()
-    on_delivery: Callable[[], None] | None = None
 
 
 def offered(services: Services, caller: Caller) -> list[Tool]:
@@ -49,9 +36,7 @@ async def dispatch(
 ) -> Outcome:
     started = time.perf_counter()
     try:
-        reply = await _in_time(services, caller, tool, untrusted)
-        outcome = _outcome(reply.value.model_dump(), False, reply.images)
-        outcome = replace(outcome, on_delivery=reply.on_delivery)
+        outcome = success(await _in_time(services, caller, tool, untrusted))
     except HitchError as error:
         outcome = failure(error)
     except Exception:
@@ -62,11 +47,6 @@ async def dispatch(
     verdict = outcome.data["error"] if outcome.is_error else "ok"
     log.info("%s %s %.0f ms", tool.name, verdict, (time.perf_counter() - started) * 1000)
     return outcome
-
-
-def failure(error: HitchError) -> Outcome:
-    message = error.message[:MAX_MESSAGE_CHARS]
-    return _outcome({"error": error.code.value, "message": message, "hint": error.hint}, True)
 
 
 async def _in_time(
@@ -91,7 +71,7 @@ async def _call(
     if tool.scope not in caller.scopes:
         message = f"This connection was not granted {tool.scope}."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
-    arguments = _validated(tool, untrusted)
+    arguments = validated(tool.name, tool.arguments, untrusted)
     call = Call(services, caller, arguments.workspace)
 
     def run() -> Any:
@@ -106,23 +86,3 @@ async def _call(
     if inspect.isawaitable(result):
         result = await result
     return result if isinstance(result, Reply) else Reply(result)
-
-
-def _validated(tool: Tool, untrusted: Mapping[str, Any]) -> Arguments:
-    # Models write null for "not given".
-    given = {name: value for name, value in untrusted.items() if value is not None}
-    try:
-        return tool.arguments.model_validate(given)
-    except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
-            for problem in error.errors()[:5]
-        )
-        hint = f"{tool.name} takes: {', '.join(tool.arguments.model_fields)}."
-        raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
-
-
-def _outcome(data: dict[str, Any], is_error: bool, images: tuple[Image, ...] = ()) -> Outcome:
-    # A file name that is not UTF-8 would otherwise make the whole reply unsendable.
-    encoded = json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-    return Outcome(json.loads(encoded), encoded.decode(), is_error, images)

@@ -11,7 +11,8 @@ from hitch.sandbox import verification
 from hitch.sandbox.jobs.job import Job
 from hitch.scopes import Scope
 from hitch.tools.commands import DEFAULT_WAIT_MS, Wait, Word, followed
-from hitch.tools.tool import Arguments, Call, Reply, tool
+from hitch.tools.outcome import Reply
+from hitch.tools.tool import Arguments, Call, tool
 from hitch.values import Value
 from hitch.workspace.git import reports
 from hitch.workspace.git.commit.draft import drafted

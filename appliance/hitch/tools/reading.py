@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 from hitch.policy.patterns import MAX_PATTERN_CHARS
 from hitch.replies import CONTENT_CHARS
 from hitch.scopes import Scope
-from hitch.tools.tool import Arguments, Call, Image, Reply, tool
+from hitch.tools.outcome import Image, Reply
+from hitch.tools.tool import Arguments, Call, tool
 from hitch.values import Value
 from hitch.workspace.globs import Glob
 from hitch.workspace.listing import MAX_WALKED, Listing, list_folder

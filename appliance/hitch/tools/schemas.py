@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from hitch.tools.tool import Tool
+from pydantic import BaseModel
 
 # Sizes are enforced all the same, with an error that names them.
 _UNSAID = {"title", "maxLength", "minLength", "maxItems", "pattern", "$defs"}
 
 
-def input_schema(tool: Tool) -> dict[str, Any]:
-    schema = tool.arguments.model_json_schema()
+def input_schema(arguments: type[BaseModel]) -> dict[str, Any]:
+    schema = arguments.model_json_schema()
     return _shortened(schema, schema.get("$defs", {}))
 
 

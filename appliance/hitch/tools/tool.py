@@ -18,7 +18,6 @@ from hitch.sandbox.jobs.jobs import Jobs
 from hitch.sandbox.jobs.ledger import Ledger
 from hitch.scopes import Scope
 from hitch.settings import Settings
-from hitch.values import Value
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
 from hitch.workspace.registry import Workspace, Workspaces
@@ -66,22 +65,6 @@ class Call:
     @cached_property
     def workspace(self) -> Workspace:
         return self.services.workspaces.select(self.selector)
-
-
-@dataclass(frozen=True)
-class Image:
-    data: bytes
-    mime_type: str
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A tool returns its `Value`, or this when there is more to go with it."""
-
-    value: Value
-    images: tuple[Image, ...] = ()
-    # Called on the event loop just before the reply is sent, if the client is still there.
-    on_delivery: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)

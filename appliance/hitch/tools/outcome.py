@@ -1,0 +1,70 @@
+"""What goes into a tool and what comes out of it, for the bridge and the control plane alike."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from hitch.errors import Code, HitchError
+from hitch.values import Value
+
+MAX_MESSAGE_CHARS = 8000
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes
+    mime_type: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A tool returns its `Value`, or this when there is more to go with it."""
+
+    value: Value
+    images: tuple[Image, ...] = ()
+    # Called on the event loop just before the reply is sent, if the client is still there.
+    on_delivery: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    data: dict[str, Any]
+    text: str
+    is_error: bool
+    images: tuple[Image, ...] = ()
+    on_delivery: Callable[[], None] | None = None
+
+
+def success(reply: Reply) -> Outcome:
+    return Outcome(*_sendable(reply.value.model_dump()), False, reply.images, reply.on_delivery)
+
+
+def failure(error: HitchError) -> Outcome:
+    message = error.message[:MAX_MESSAGE_CHARS]
+    data = {"error": error.code.value, "message": message, "hint": error.hint}
+    return Outcome(*_sendable(data), True)
+
+
+def validated(tool: str, model: type[_Model], untrusted: Mapping[str, Any]) -> _Model:
+    # Models write null for "not given".
+    given = {name: value for name, value in untrusted.items() if value is not None}
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+            for problem in error.errors()[:5]
+        )
+        hint = f"{tool} takes: {', '.join(model.model_fields) or 'no arguments'}."
+        raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
+
+
+def _sendable(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    # A file name that is not UTF-8 would otherwise make the whole reply unsendable.
+    encoded = json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return json.loads(encoded), encoded.decode()

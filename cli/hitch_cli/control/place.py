@@ -1,0 +1,69 @@
+"""Where a local agent works: a registered workspace, and the folder inside it."""
+
+import os
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from hitch.errors import Code, HitchError
+from hitch.policy import narrowing
+from hitch.policy.narrowing import FolderConfig
+from hitch.settings import Registration
+from hitch.workspace.paths import WorkspacePath, narrowing_file
+from hitch.workspace.projects import project_of
+from hitch.workspace.registry import Workspace
+from hitch_cli import host
+from hitch_cli.instance import Instance
+
+
+@dataclass(frozen=True)
+class Place:
+    workspace: Workspace
+    # The working directory, where an agent's relative paths start.
+    folder: WorkspacePath
+
+    @classmethod
+    def find(cls, instance: Instance, start: Path) -> Self:
+        """The innermost registered root that holds `start`, under the owner's policy of today."""
+        config, start = instance.config(), start.resolve()
+        holding = [root for root in config.roots if start.is_relative_to(root)]
+        if not holding:
+            raise HitchError(
+                Code.NO_WORKSPACE,
+                f"{start} is in no workspace that hitch serves.",
+                "The owner can add the project's folder with `hitch workspace add DIR`.",
+            )
+        registration = Registration(root=max(holding, key=len))
+        try:
+            workspace = Workspace(
+                registration, host.policy(config), host.describe(instance, config)
+            )
+        except OSError as error:
+            message = f"{registration.root} cannot be opened: {error.strerror}."
+            hint = "See `hitch workspace list`."
+            raise HitchError(Code.WORKSPACE_UNAVAILABLE, message, hint) from error
+        # Its paths may outlast the call that asked for it.
+        weakref.finalize(workspace.root, os.close, workspace.root.descriptor)
+        return cls(workspace, workspace.resolve(str(start)))
+
+    @property
+    def project(self) -> WorkspacePath:
+        return project_of(self.folder)
+
+    @property
+    def config(self) -> FolderConfig:
+        """Each key as the nearest .c2c.json gives it, with the owner's ~/.c2c.json last."""
+        files = [
+            (each.prefix + narrowing.CONFIG, _config_in(each)) for each in self.folder.lineage()
+        ]
+        own = Path.home() / narrowing.CONFIG
+        files.append((str(own), own.read_bytes() if own.is_file() else None))
+        found = [narrowing.config(name, data) for name, data in reversed(files) if data is not None]
+        given = {key: getattr(each, key) for each in found for key in each.model_fields_set}
+        return FolderConfig().model_copy(update=given)
+
+
+def _config_in(folder: WorkspacePath) -> bytes | None:
+    with folder.folder() as descriptor:
+        return narrowing_file(descriptor, folder.prefix, narrowing.CONFIG)

@@ -1,0 +1,128 @@
+"""What a local agent's tool is: a typed function that may block, and what it is given."""
+
+import inspect
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict
+
+from hitch.errors import Code, HitchError
+from hitch.policy.schema import Policy
+from hitch.tools.outcome import Reply
+from hitch.values import Value
+from hitch.workspace.registry import Workspace
+from hitch_cli.browser.driver import Driver
+from hitch_cli.control.place import Place
+from hitch_cli.instance import Instance
+
+# How long a cancelled wait may go on unnoticed.
+SLICE_SECONDS = 2.0
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+@dataclass(frozen=True)
+class Session:
+    """One agent's connection, which is one process."""
+
+    instance: Instance
+    start: Path
+    agent: str = "agent"
+    idle_minutes: float | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+
+@dataclass(frozen=True)
+class Call:
+    """Each part is found on first use, so that a call fails only for what it needs."""
+
+    session: Session
+    # Set when the agent cancels the call, or leaves.
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def instance(self) -> Instance:
+        return self.session.instance
+
+    @property
+    def agent(self) -> str:
+        return self.session.agent
+
+    @cached_property
+    def place(self) -> Place:
+        return Place.find(self.instance, self.session.start)
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.place.workspace
+
+    @property
+    def policy(self) -> Policy:
+        return self.workspace.policy
+
+    @cached_property
+    def driver(self) -> Driver:
+        from importlib import import_module
+
+        found: Driver = import_module("hitch_cli.browser.choice").driver(self.instance)
+        return found
+
+    def require_wanted(self) -> None:
+        if self.cancelled.is_set():
+            raise HitchError(Code.INTERRUPTED, "The call was cancelled.", "Nothing more was done.")
+
+    def slices(self, seconds: float) -> Iterator[float]:
+        """A wait, as one or more short ones that end on time. Raises once the call is cancelled."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self.require_wanted()
+            yield max(0.0, min(SLICE_SECONDS, deadline - time.monotonic()))
+            if time.monotonic() >= deadline:
+                return
+
+
+# (call, arguments). It runs in a thread of its own, and the agent is told its docstring.
+Function = Callable[[Call, Any], Value | Reply]
+
+
+@dataclass(frozen=True)
+class Tool:
+    function: Function
+    title: str
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    # Whether it may reach ChatGPT.
+    open_world: bool
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def description(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").split())
+
+    @cached_property
+    def arguments(self) -> type[Arguments]:
+        model: type[Arguments] = get_type_hints(self.function)["arguments"]
+        return model
+
+
+def tool(
+    title: str,
+    *,
+    read_only: bool = False,
+    destructive: bool = False,
+    idempotent: bool = False,
+    open_world: bool = True,
+) -> Callable[[Function], Tool]:
+    return lambda function: Tool(function, title, read_only, destructive, idempotent, open_world)
