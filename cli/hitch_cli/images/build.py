@@ -34,6 +34,11 @@ def ensure(api: APIClient, bootstrap: bool = False) -> Images:
     )
 
 
+def browser(api: APIClient) -> str:
+    """Apart from the others, since it is large and many owners never need it."""
+    return _ensure(api, recipe.browser(), base.base_id(api))
+
+
 def _ensure(api: APIClient, wanted: Recipe, base_id: str) -> str:
     tag = wanted.tag(base_id)
     if not base.image_id(api, tag):

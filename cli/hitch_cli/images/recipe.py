@@ -49,6 +49,12 @@ def sandbox() -> Recipe:
     return Recipe("sandbox", "images/sandbox/Dockerfile", files)
 
 
+def browser() -> Recipe:
+    files = {"images/requirements.txt": (BUNDLE / "images/requirements.txt").read_bytes()}
+    files |= _tree(BUNDLE / "images/browser", "images/browser") | _tree(PACKAGE, "appliance/hitch")
+    return Recipe("browser", "images/browser/Dockerfile", files)
+
+
 def with_packages(names: Sequence[str]) -> Recipe:
     dockerfile = (BUNDLE / "images/packages/Dockerfile").read_bytes()
     files = {"Dockerfile": dockerfile, "packages.txt": "\n".join([*names, ""]).encode()}

@@ -14,6 +14,9 @@ def build(
     bootstrap: Annotated[
         bool, Option("--bootstrap", help="Make the base with mmdebstrap, not from a registry.")
     ] = False,
+    browser: Annotated[
+        bool, Option("--browser", help="Also the browser's, which is otherwise built at first use.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Build the images that are missing. `hitch up` does this too.
@@ -21,11 +24,14 @@ def build(
     \b
     Examples:
       hitch images build
-      hitch images build --bootstrap
+      hitch images build --bootstrap --browser
       HITCH_BASE_IMAGE=my-debian:13 hitch images build
     """
     from hitch_cli import engine
-    from hitch_cli.images.build import ensure
+    from hitch_cli.images import build
 
-    images = ensure(engine.connect(), bootstrap)
-    answer(as_json, {"images": asdict(images)}, images.appliance, images.sandbox)
+    api = engine.connect()
+    images = asdict(build.ensure(api, bootstrap))
+    if browser:
+        images["browser"] = build.browser(api)
+    answer(as_json, {"images": images}, *images.values())
