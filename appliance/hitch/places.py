@@ -6,6 +6,7 @@ from pathlib import Path
 # Named volumes. Each is open to every uid, so its user keeps a private folder inside.
 STATE_VOLUME = Path("/hitch/state")
 LAYERS_VOLUME = Path("/hitch/layers")
+PROFILE_VOLUME = Path("/hitch/profile")
 
 # Set only for a bridge that runs as a process. This folder then stands in for both volumes.
 FOLDER_VARIABLE = "HITCH_PROCESS_FOLDER"

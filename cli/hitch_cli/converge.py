@@ -23,16 +23,16 @@ _PORT_TAKEN = ("port is already allocated", "address already in use", "ports are
 def converge(stack: Stack, deployment: Deployment) -> None:
     bridge, launcher = bridge_spec(deployment), launcher_spec(deployment)
     # The bridge holds sandboxes that die with the launcher, and proves the isolation only at start.
-    if not _is_serving(stack.service("launcher"), launcher):
+    if not is_serving(stack.service("launcher"), launcher):
         due = [bridge, launcher]
-    elif not _is_serving(stack.service("bridge"), bridge):
+    elif not is_serving(stack.service("bridge"), bridge):
         due = [bridge]
     else:
         return
     note(f"Starting the {' and the '.join(spec.role for spec in due)}")
-    _provide(stack.api, bridge)
+    provide(stack.api, bridge)
     try:
-        containers = [_stopped_container(stack, spec) for spec in due]
+        containers = [stopped_container(stack, spec) for spec in due]
         with ThreadPoolExecutor() as threads:
             list(threads.map(stack.api.start, containers))
     except APIError as error:
@@ -59,7 +59,7 @@ def _identity(path: str) -> tuple[int, int] | None:
     return found.st_dev, found.st_ino
 
 
-def _is_serving(service: Service | None, spec: ContainerSpec) -> bool:
+def is_serving(service: Service | None, spec: ContainerSpec) -> bool:
     return service is not None and service.is_running and _matches(service, spec)
 
 
@@ -67,16 +67,16 @@ def _matches(service: Service, spec: ContainerSpec) -> bool:
     return service.labels.get(DIGEST_LABEL) == digest(spec)
 
 
-def _provide(api: APIClient, bridge: ContainerSpec) -> None:
-    labels = {INSTANCE_LABEL: bridge.instance}
-    for mount in bridge.mounts:
+def provide(api: APIClient, spec: ContainerSpec) -> None:
+    labels = {INSTANCE_LABEL: spec.instance}
+    for mount in spec.mounts:
         if mount.kind == "volume":
             api.create_volume(mount.source, labels=labels)
-    if not api.networks(names=[bridge.network]):
-        api.create_network(bridge.network, driver="bridge", labels=labels)
+    if not api.networks(names=[spec.network]):
+        api.create_network(spec.network, driver="bridge", labels=labels)
 
 
-def _stopped_container(stack: Stack, spec: ContainerSpec) -> str:
+def stopped_container(stack: Stack, spec: ContainerSpec) -> str:
     if service := stack.service(spec.role):
         stack.api.stop(service.id, STOP_SECONDS)
         if _matches(service, spec):

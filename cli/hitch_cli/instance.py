@@ -85,7 +85,7 @@ class Instance:
             ) from error
 
     def save(self, config: Config) -> None:
-        self._write("config.json", config.model_dump_json(indent=2) + "\n")
+        self.write("config.json", config.model_dump_json(indent=2) + "\n")
 
     def token(self) -> str:
         """Empty until `token_sha256` has made one."""
@@ -97,14 +97,14 @@ class Instance:
     def token_sha256(self) -> str:
         """All that a container learns of the token. Call it with the lock held."""
         if not self.token():
-            self._write("owner-token", secrets.token_urlsafe(32))
+            self.write("owner-token", secrets.token_urlsafe(32))
         return hashlib.sha256(self.token().encode()).hexdigest()
 
     @contextmanager
-    def lock(self, quiet: bool = False) -> Iterator[None]:
+    def lock(self, quiet: bool = False, name: str = "lock") -> Iterator[None]:
         """Held while the configuration or the containers change. It dies with its process."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.folder / "lock").open("a") as file:
+        with (self.folder / name).open("a") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -113,7 +113,7 @@ class Instance:
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def _write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str) -> None:
         """Whole or not at all, and with mode 0600 from the first byte."""
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", dir=self.folder, delete=False

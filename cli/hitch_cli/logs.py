@@ -8,6 +8,7 @@ from threading import Thread
 
 from docker.errors import DockerException
 
+from hitch.containers import browser
 from hitch_cli.native import logs as file
 from hitch_cli.native.process import Process
 from hitch_cli.stack import Service, Stack
@@ -27,7 +28,7 @@ class Line:
 def recent(stack: Stack, count: int) -> list[Line]:
     if not stack.has_engine:
         return _from_file(stack, count)
-    lines = (line for service in stack.services() for line in tail(stack, service, count))
+    lines = (line for service in _logged(stack) for line in tail(stack, service, count))
     return sorted(lines)[-count:] if count else []
 
 
@@ -54,6 +55,10 @@ def follow(stack: Stack) -> None:
         time.sleep(1)
 
 
+def _logged(stack: Stack) -> list[Service]:
+    return [*stack.services(), *filter(None, [stack.service(browser.ROLE)])]
+
+
 def _from_file(stack: Stack, count: int) -> list[Line]:
     return [Line("", "bridge", text) for text in file.tail(Process(stack.instance), count)]
 
@@ -61,7 +66,7 @@ def _from_file(stack: Stack, count: int) -> list[Line]:
 def _running(stack: Stack) -> list[Service]:
     # Under the lock, so that the gap in another command's restart does not look like a stop.
     with stack.instance.lock(quiet=True):
-        return [s for s in stack.services() if s.state in ("running", "restarting")]
+        return [s for s in _logged(stack) if s.state in ("running", "restarting")]
 
 
 def _relay(stack: Stack, service: Service, since: float) -> None:

@@ -1,6 +1,7 @@
 import pytest
 
 from support.appliance import Hitch
+from support.browser import browsing
 from support.index import serving
 from support.native import Native
 from support.projects import Served
@@ -41,6 +42,13 @@ def each_view(serve, view):
     served = serve(f"sandbox: {{view: {view}}}")
     assert served.started["isolation"]["view"] == view
     return served
+
+
+@pytest.fixture(scope="session")
+def browser(engine, tmp_path_factory):
+    """One instance with browser control on, and one stand-in for ChatGPT, for every module."""
+    with browsing(engine, tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,8 @@ CHECKOUT = Path(__file__).parents[2]
 # No test may open a real tunnel. An image that is named is never pulled, and this one does not
 # exist. It is set for the whole process, so that every command that a test starts inherits it.
 os.environ["HITCH_TUNNEL_IMAGE"] = "hitch-tunnel-forbidden:in-tests"
+# Nor may one reach ChatGPT. Nothing listens here.
+os.environ["HITCH_BROWSER_SITE"] = "http://127.0.0.1:1"
 
 
 def eventually(condition, seconds=60):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from hitch.errors import Code, HitchError
+from hitch.loopback import LOOPBACK_NAMES
 
-LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _PUBLIC = re.compile(
     rf"https://(?P<name>{_LABEL}(?:\.{_LABEL})*)(?::(?P<port>[1-9][0-9]{{0,4}}))?(?:/|/mcp/?)?"

@@ -20,8 +20,8 @@ from hitch.bridge import (
 )
 from hitch.bridge.arrivals import Arrivals
 from hitch.bridge.cloudflared import Cloudflared
-from hitch.bridge.hosts import LoopbackOnly
 from hitch.errors import Code, HitchError
+from hitch.loopback import LoopbackOnly
 from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.tools.dispatch import BY_NAME, dispatch

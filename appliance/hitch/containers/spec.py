@@ -43,6 +43,11 @@ class ContainerSpec:
     file_mb: int | None = None
     # A service is logged and comes back with the engine. Nothing else leaves a trace.
     is_service: bool = False
+    # A service that ends by itself, and is started when it is needed.
+    is_on_demand: bool = False
+    hostname: str | None = None
+    # Names to addresses, beside those that DNS knows.
+    hosts: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -60,6 +65,7 @@ class ContainerSpec:
             "Entrypoint": list(self.command),
             "Healthcheck": {"Test": ["NONE"]},
             "WorkingDir": "/",
+            "Hostname": self.hostname or "",
             "User": self.user,
             "Env": [f"{name}={value}" for name, value in self.environment.items()],
             "Labels": self.labels,
@@ -70,6 +76,7 @@ class ContainerSpec:
     def _host_config(self) -> dict[str, Any]:
         run = "exec" if self.scratch_runs_programs else "noexec"
         logs = {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}}
+        comes_back = self.is_service and not self.is_on_demand
         limits = {"core": 0} | ({"fsize": self.file_mb * MB} if self.file_mb else {})
         return {
             # The image stays as it was built.
@@ -79,6 +86,7 @@ class ContainerSpec:
             "SecurityOpt": ["no-new-privileges"],
             "IpcMode": "private",
             "NetworkMode": self.network,
+            "ExtraHosts": [f"{name}:{address}" for name, address in self.hosts.items()],
             "GroupAdd": list(self.groups),
             # Only this machine can connect.
             "PortBindings": {
@@ -99,7 +107,7 @@ class ContainerSpec:
             },
             "Mounts": [self._mount_config(mount) for mount in self.mounts],
             "LogConfig": logs if self.is_service else {"Type": "none", "Config": {}},
-            "RestartPolicy": {"Name": "unless-stopped" if self.is_service else "no"},
+            "RestartPolicy": {"Name": "unless-stopped" if comes_back else "no"},
             # A service starts helpers. In a sandbox, the waiting shell has to be process 1.
             "Init": self.is_service,
         }

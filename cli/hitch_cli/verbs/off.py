@@ -7,7 +7,9 @@ from hitch_cli.verbs import Json
 
 
 def off(
-    purge: Annotated[bool, Option("--purge", help="Also remove the instance's volumes.")] = False,
+    purge: Annotated[
+        bool, Option("--purge", help="Also remove the volumes, and the browser's login.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Revoke every grant, close the tunnel, and stop.
@@ -19,6 +21,7 @@ def off(
       hitch off
       hitch off --purge
     """
+    from hitch_cli.browser import container as browser
     from hitch_cli.revocation import revoke_and_stop
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import lifecycle
@@ -27,6 +30,7 @@ def off(
     with stack.instance.lock():
         # First, so that nothing is left open to the outside if a later step fails.
         lifecycle.remove(stack)
+        browser.stop(stack)
         # A purge takes the grants with their volume, and has to work when that is damaged.
         if not purge:
             revoke_and_stop(stack)

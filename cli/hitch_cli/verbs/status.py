@@ -11,16 +11,19 @@ def status(as_json: Json = False) -> None:
       hitch status
       hitch status --json | jq .running
     """
+    from hitch.containers.browser import ROLE as BROWSER
     from hitch_cli import report
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels.standing import container, standing
 
     stack = Stack.current()
     services, tunnel = stack.services(), container(stack)
-    every = [*services, tunnel] if tunnel else services
+    browser = stack.service(BROWSER)
+    every = filter(None, [*services, tunnel, browser])
     containers = [{"role": s.role, "id": s.id, "state": s.state} for s in every]
     fields = {"instance": stack.instance.id, "containers": containers}
-    rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in services]
+    listed = filter(None, [*services, browser])
+    rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in listed]
     try:
         live = stack.owner().status()
     except HitchError as error:

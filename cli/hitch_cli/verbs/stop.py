@@ -12,11 +12,13 @@ def stop(as_json: Json = False) -> None:
     Example:
       hitch stop
     """
+    from hitch_cli.browser import container as browser
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import lifecycle
 
     stack = Stack.current()
     with stack.instance.lock():
+        browser.stop(stack)
         tunnel_open = lifecycle.stop(stack)
     fields = {"running": False, "grantsKept": True, "tunnelOpen": tunnel_open}
     answer(as_json, fields, *stopped(tunnel_open))

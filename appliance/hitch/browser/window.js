@@ -1,0 +1,24 @@
+import RFB from "./core/rfb.js";
+import keysyms from "./core/input/keysymdef.js";
+
+const [state, paste, screen] = ["state", "paste", "screen"].map((id) => document.getElementById(id));
+const rfb = new RFB(screen, `ws://${location.host}${location.pathname}socket`);
+rfb.scaleViewport = true;
+rfb.background = "none";
+
+rfb.addEventListener("connect", () => {
+  state.textContent = "Sign in to ChatGPT below, then close this tab. The login is kept.";
+  rfb.focus();
+});
+rfb.addEventListener("disconnect", () => {
+  state.textContent = "The window has closed. “hitch login” shows it again.";
+  paste.hidden = true;
+});
+
+// For a password manager. The two clipboards stay apart, so no page there can read the one here.
+paste.addEventListener("input", (event) => {
+  if (event.isComposing) return;
+  for (const character of paste.value) rfb.sendKey(keysyms.lookup(character.codePointAt(0)));
+  paste.value = "";
+  rfb.focus();
+});
