@@ -65,7 +65,7 @@ class ContainerSpec:
             "Entrypoint": list(self.command),
             "Healthcheck": {"Test": ["NONE"]},
             "WorkingDir": "/",
-            "Hostname": self.hostname or "",
+            **({"Hostname": self.hostname} if self.hostname else {}),
             "User": self.user,
             "Env": [f"{name}={value}" for name, value in self.environment.items()],
             "Labels": self.labels,
@@ -76,6 +76,7 @@ class ContainerSpec:
     def _host_config(self) -> dict[str, Any]:
         run = "exec" if self.scratch_runs_programs else "noexec"
         logs = {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}}
+        hosts = [f"{name}:{address}" for name, address in self.hosts.items()]
         comes_back = self.is_service and not self.is_on_demand
         limits = {"core": 0} | ({"fsize": self.file_mb * MB} if self.file_mb else {})
         return {
@@ -86,7 +87,7 @@ class ContainerSpec:
             "SecurityOpt": ["no-new-privileges"],
             "IpcMode": "private",
             "NetworkMode": self.network,
-            "ExtraHosts": [f"{name}:{address}" for name, address in self.hosts.items()],
+            **({"ExtraHosts": hosts} if hosts else {}),
             "GroupAdd": list(self.groups),
             # Only this machine can connect.
             "PortBindings": {
