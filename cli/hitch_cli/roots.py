@@ -40,7 +40,7 @@ def check(root: str, policy: Policy, host: Host) -> None:
         raise _refusal(root, "it would cover the containers' own system folders")
     if _within(root, host.private):
         raise _refusal(root, "hitch keeps its own state there")
-    if denied := _denied_folder(root, policy, host.home):
+    if denied := denied_folder(root, policy, host.home):
         hint = "Choose another folder, or lift the rule with `paths.allow` in a policy file."
         raise _refusal(root, f"policy hides {denied}", hint)
     if not os.access(root, os.R_OK | os.X_OK):
@@ -57,7 +57,7 @@ def around(folder: str, roots: Iterable[str]) -> str | None:
     return max((root for root in roots if _within(folder, [root])), key=len, default=None)
 
 
-def _denied_folder(root: str, policy: Policy, home: str | None) -> Path | None:
+def denied_folder(root: str, policy: Policy, home: str | None) -> Path | None:
     """Rules apply below a root, so a root inside `.ssh` would never meet the rule about it."""
     top = home if home and _within(root, [home]) else "/"
     rules = Rules.at_root(policy, top, home)

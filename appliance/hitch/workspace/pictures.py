@@ -1,22 +1,15 @@
 """Images that a model can look at, known by their first bytes and never decoded here."""
 
 import hashlib
-import re
 
 from hitch import replies
 from hitch.errors import Code, HitchError
 from hitch.values import Value
 from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.signatures import image_type
 from hitch.workspace.text import START_BYTES, is_binary
 
 MAX_BYTES = 4 * 1024 * 1024
-
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 
 class Picture(Value):
@@ -30,7 +23,7 @@ def read_picture(path: WorkspacePath) -> tuple[Picture, bytes] | None:
     """None when the file is something else."""
     with path.open() as stream:
         start = stream.read(START_BYTES)
-        kind = next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), None)
+        kind = image_type(start)
         if kind is None or not is_binary(start):
             return None
         data = start + stream.read(MAX_BYTES)

@@ -1,0 +1,116 @@
+"""What hitch remembers for an outside driver, whose protocol has no keys and no message ids."""
+
+import secrets
+import time
+from pathlib import Path
+
+from hitch.browser.messages import Turn
+from hitch.database import Database
+from hitch.values import Value
+from hitch_cli import locks
+from hitch_cli.browser.outside_program import Session
+
+KEPT_DAYS = 90
+
+_FORMATS = [
+    """
+    CREATE TABLE chats (id TEXT PRIMARY KEY, url TEXT, used REAL NOT NULL, record TEXT NOT NULL);
+    CREATE TABLE keys (key TEXT PRIMARY KEY, chat TEXT NOT NULL REFERENCES chats ON DELETE CASCADE);
+    CREATE TABLE sends (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL,
+        chat TEXT NOT NULL REFERENCES chats ON DELETE CASCADE,
+        record TEXT NOT NULL,
+        UNIQUE (chat, id)
+    )
+    """
+]
+
+
+class Stillness(Value):
+    """How often the page has shown the same last turn."""
+
+    sha256: str = ""
+    repeats: int = 0
+    counted_at: float = 0
+
+
+class Chat(Value):
+    id: str
+    url: str | None = None
+    # As `probe` named it when the tab was opened.
+    driver: str | None = None
+    session: Session | None = None
+    # The most turns of ChatGPT's that it has shown. A page with fewer has not loaded yet.
+    count: int = 0
+    stillness: Stillness = Stillness()
+
+    @property
+    def name(self) -> str:
+        return f"gpt-control:chat:{self.id}"
+
+
+class Send(Value):
+    """On record before the driver is asked to submit it."""
+
+    id: str
+    # ChatGPT's turns before it.
+    baseline: int
+    is_confirmed: bool = False
+    reply: Turn | None = None
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with locks.held(folder / "lock"):
+            self._database = Database(folder / "chats.db", _FORMATS)
+
+    def chat(self, key: str) -> Chat | None:
+        query = "SELECT record FROM chats JOIN keys ON chat = id WHERE key = ?"
+        rows = self._database.rows(query, key)
+        return Chat.model_validate_json(rows[0][0]) if rows else None
+
+    def bind(self, key: str, url: str | None, fresh: bool) -> None:
+        with self._database.transaction():
+            if not url and not fresh and self.chat(key):
+                return
+            self._forget_old()
+            known = self._database.rows("SELECT id FROM chats WHERE url = ?", url)
+            chat_id = known[0][0] if known else self.save(Chat(id=secrets.token_hex(8), url=url)).id
+            self._database.rows("REPLACE INTO keys VALUES (?, ?)", key, chat_id)
+
+    def save(self, chat: Chat, **changes: object) -> Chat:
+        chat = chat.model_copy(update=changes)
+        self._database.rows(
+            "INSERT INTO chats VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
+            " SET url = excluded.url, used = excluded.used, record = excluded.record",
+            *(chat.id, chat.url, time.time(), chat.model_dump_json()),
+        )
+        return chat
+
+    def send(self, chat: Chat, message_id: str | None = None) -> Send | None:
+        """With no id, the latest."""
+        rows = self._database.rows(
+            "SELECT record FROM sends WHERE chat = ? AND id = coalesce(?, id)"
+            " ORDER BY number DESC LIMIT 1",
+            *(chat.id, message_id),
+        )
+        return Send.model_validate_json(rows[0][0]) if rows else None
+
+    def record(self, chat: Chat, send: Send, **changes: object) -> Send:
+        send = send.model_copy(update=changes)
+        self._database.rows(
+            "INSERT INTO sends (id, chat, record) VALUES (?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET record = excluded.record",
+            *(send.id, chat.id, send.model_dump_json()),
+        )
+        return send
+
+    def lock_file(self, chat_id: str) -> Path:
+        return self._folder / f"{chat_id}.lock"
+
+    def _forget_old(self) -> None:
+        before = time.time() - KEPT_DAYS * 86400
+        for row in self._database.rows("DELETE FROM chats WHERE used < ? RETURNING id", before):
+            self.lock_file(row["id"]).unlink(missing_ok=True)
