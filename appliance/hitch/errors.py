@@ -68,6 +68,7 @@ class Code(StrEnum):
     INVALID_URL = auto()
     CHAT_LOST = auto()
     SEND_FAILED = auto()
+    REPLY_FAILED = auto()
     MODEL_UNAVAILABLE = auto()
 
     # Local agents

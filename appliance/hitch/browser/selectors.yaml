@@ -12,7 +12,7 @@ chat:
   send: "[data-testid='send-button'], [data-testid='composer-send-button']"
   stop: "[data-testid='stop-button'], [data-testid='composer-stop-button']"
   upload: "input[type='file']"
-  attachment: "[data-testid='attachment']"
+  attachment: "[data-testid='file-chip']"
   attachment_busy: "[role='progressbar'], [aria-busy='true']"
   attachment_failed: "[role='alert'], [data-state='error']"
   attachment_remove: "button[aria-label^='Remove']"
@@ -32,11 +32,12 @@ chat:
   model_picker: "[data-testid='model-switcher-dropdown-button']"
   model_option: "[role='menuitem'], [role='menuitemradio']"
 
-  # Signs that a person is needed, or that the conversation is gone.
+  # Signs that a person is needed, that a reply broke off, or that the conversation is gone.
   login: "#login-button, [data-testid='login-button'], [data-testid='signup-button'], a[href*='/auth/login']"
   challenge: "#challenge-form, #challenge-running, iframe[src*='challenges.cloudflare.com']"
   rate_limit: "[data-testid*='rate-limit']"
   confirmation: "[data-testid='tool-confirmation']"
+  failure: "[data-testid='conversation-error']"
   lost: "[data-testid='conversation-not-found']"
 
 # Playwright's selectors. Some of these clicks change a setting, so each names exactly one thing.

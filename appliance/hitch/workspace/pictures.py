@@ -6,7 +6,7 @@ from hitch import replies
 from hitch.errors import Code, HitchError
 from hitch.values import Value
 from hitch.workspace.paths import WorkspacePath
-from hitch.workspace.signatures import image_type
+from hitch.signatures import image_type
 from hitch.workspace.text import START_BYTES, is_binary
 
 MAX_BYTES = 4 * 1024 * 1024

@@ -1,0 +1,236 @@
+"""Every conversation that hitch holds with ChatGPT, in one browser on one profile."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self, TypeVar
+from weakref import WeakValueDictionary
+
+from playwright.async_api import Error, Page
+
+from hitch.browser import addresses, pictures, replying, scripting, selectors, sending
+from hitch.browser.chromium import Chromium
+from hitch.browser.ledger import Ledger
+from hitch.browser.messages import Answer, Condition, File, Look, Message, Resolved, Sent, Turn
+from hitch.browser.pacing import during
+from hitch.browser.tab import Tab
+from hitch.browser.tabs import Tabs
+from hitch.errors import Code, HitchError
+
+_T = TypeVar("_T")
+
+# What an empty chat has to show.
+_REQUIRED = ("composer", "form", "upload")
+# No caller's key is empty.
+_NOBODY = ""
+
+
+class Conversations:
+    """Chromium starts at the first call that needs a page.
+
+    `overrides` gives the owner's selectors file, and is asked at each call.
+    """
+
+    def __init__(
+        self,
+        profile: Path,
+        site: str,
+        overrides: Callable[[], bytes | None],
+        proxy: str | None = None,
+        headless: bool = False,
+    ) -> None:
+        self._profile = profile
+        self._site = site.rstrip("/")
+        self._overrides = overrides
+        self._selectors = selectors.load(None)
+        self._chromium = Chromium(profile, proxy, headless)
+        self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def __aenter__(self) -> Self:
+        await asyncio.to_thread(self._profile.mkdir, mode=0o700, parents=True, exist_ok=True)
+        self._ledger = await asyncio.to_thread(Ledger, self._profile / "conversations.db")
+        self._tabs = Tabs(self._ledger, self._new_tab)
+        self._persons = self._new_tab(_NOBODY, None)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._tabs.close_all(), 5)
+        finally:
+            await self._chromium.close()
+            self._ledger.close()
+
+    async def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
+        if fresh:
+            await self._tabs.rebind(key, None)
+        address = addresses.conversation(url, self._site) if url and not fresh else None
+        async with self._lease(key, address) as tab:
+            look = await _in_turn(tab, partial(self._look, retry=True))
+        # Only now, so that a wrong address does not cost the key its conversation.
+        if address:
+            await self._tabs.rebind(key, address)
+        return look
+
+    async def bound(self, key: str) -> str | None:
+        return await asyncio.to_thread(self._ledger.bound, key)
+
+    async def look(self, key: str) -> Look:
+        async with self._lease(key) as tab:
+            return await _in_turn(tab, self._look)
+
+    async def send(self, key: str, message: Message) -> Sent:
+        message = sending.checked(message)
+        # One id may be given twice at once, under keys that have different tabs.
+        sole = self._sending.setdefault(message.id, asyncio.Lock())
+        async with sole, self._lease(key) as tab:
+            return await _in_turn(tab, partial(sending.send, message=message))
+
+    async def answer(self, key: str, message_id: str, seconds: float) -> Answer:
+        async def check(tab: Tab) -> Answer:
+            record = await asyncio.to_thread(self._ledger.sent, message_id)
+            if record is None:
+                raise HitchError(Code.NOT_FOUND, "That message was not sent.", "Send it first.")
+            await tab.visit()
+            return await replying.answer(tab, record)
+
+        async with self._lease(key) as tab:
+            async for _ in during(seconds):
+                answer = await _in_turn(tab, check)
+                if answer.reply or answer.condition.needs_person:
+                    break
+        return answer
+
+    async def stop(self, key: str) -> bool:
+        return await self._on_page(key, replying.stop)
+
+    async def image(self, key: str, url: str) -> File:
+        return await self._on_page(key, partial(pictures.fetch, url=url))
+
+    async def screenshot(self, key: str) -> File:
+        async def take(tab: Tab) -> bytes:
+            # A page that is not as expected is the one most worth a picture.
+            with suppress(HitchError):
+                await tab.see()
+            return await tab.page.screenshot()
+
+        data = await self._on_page(key, take)
+        return File(name="screenshot.png", mime_type="image/png", data=data)
+
+    async def close(self, key: str) -> None:
+        await self._tabs.close(key)
+
+    async def resolve(self) -> tuple[Resolved, ...]:
+        """The chat's selectors, on the conversation that was used last or else on a new chat."""
+
+        async def count(tab: Tab) -> dict[str, int]:
+            await tab.visit(retry=True)
+            with suppress(HitchError):
+                await tab.see()
+            if tab.condition in (Condition.LOGIN, Condition.CHALLENGE):
+                raise sending.refusal(tab.condition)
+            return dict(await scripting.run(tab.page, "count", css=tab.css()))
+
+        latest = self._tabs.latest()
+        async with self._lease(_NOBODY, latest.url if latest else None) as tab:
+            counts = await _in_turn(tab, count)
+        return tuple(
+            Resolved(
+                name=f"chat.{name}",
+                selector=selector,
+                count=counts[name],
+                required=name in _REQUIRED,
+                overridden=f"chat.{name}" in self._selectors.overridden,
+            )
+            for name, selector in self._selectors.chat.items()
+        )
+
+    async def show_login(self) -> Look:
+        """Puts the person's own tab in front. What they are doing there is never interrupted."""
+
+        async def show(tab: Tab) -> Look:
+            if not tab.is_open or not tab.page.url.startswith("http"):
+                tab.spoil()
+                await tab.visit()
+                with suppress(HitchError):
+                    await tab.see()
+            sight = await tab.glance()
+            # Only a composer with no wall beside it shows that the login is done.
+            unproven = Condition.LOGIN if sight.lacking == "composer" else Condition.READY
+            await tab.page.bring_to_front()
+            return Look(condition=sight.obstacle or unproven)
+
+        await self._read_selectors()
+        return await _in_turn(self._persons, show)
+
+    @asynccontextmanager
+    async def tab(self, key: str) -> AsyncIterator[Page]:
+        async with self._lease(key) as tab:
+            await _in_turn(tab, Tab.visit)
+            async with tab.lock:
+                with _explained():
+                    yield tab.page
+
+    def _new_tab(self, key: str, url: str | None) -> Tab:
+        return Tab(key, url, self._site, self._chromium, self._ledger, lambda: self._selectors.chat)
+
+    async def _read_selectors(self) -> None:
+        self._selectors = await asyncio.to_thread(lambda: selectors.load(self._overrides()))
+
+    @asynccontextmanager
+    async def _lease(self, key: str, url: str | None = None) -> AsyncIterator[Tab]:
+        await self._read_selectors()
+        async with self._tabs.lease(key, url) as tab:
+            yield tab
+
+    async def _on_page(self, key: str, action: Callable[[Tab], Awaitable[_T]]) -> _T:
+        async def visit(tab: Tab) -> _T:
+            await tab.visit()
+            return await action(tab)
+
+        async with self._lease(key) as tab:
+            return await _in_turn(tab, visit)
+
+    async def _look(self, tab: Tab, retry: bool = False) -> Look:
+        await tab.visit(retry)
+        sight = await tab.see(written=True)
+        ours = await asyncio.to_thread(self._ledger.by_hitch, tab.url, sight.asked)
+        turns = tuple(
+            Turn(
+                id=turn.id,
+                role=turn.role,
+                text=turn.text,
+                images=pictures.own(turn.images, self._site),
+                finished=sight.is_finished(turn),
+                by_hitch=turn.id in ours,
+            )
+            for turn in sight.turns
+        )
+        return Look(url=tab.url, condition=tab.condition, turns=turns)
+
+
+async def _in_turn(tab: Tab, action: Callable[[Tab], Awaitable[_T]]) -> _T:
+    """Acts alone on the tab, and once more if the page died. The ledger makes that safe."""
+    async with tab.lock:
+        with _explained():
+            try:
+                return await action(tab)
+            except Error:
+                if tab.is_open:
+                    tab.spoil()
+                    raise
+            return await action(tab)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise HitchError(
+            Code.DRIVER_FAILED,
+            f"The browser failed: {error.message.splitlines()[0][:200]}",
+            "Try again. If something covers the page, `hitch login` shows it.",
+        ) from error
