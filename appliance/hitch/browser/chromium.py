@@ -1,4 +1,4 @@
-"""The one Chromium on the profile: started when a page is needed, and again after it has gone."""
+"""The one Chromium on the profile: started again when it has gone and a page is needed."""
 
 import asyncio
 import fcntl
@@ -24,15 +24,23 @@ class Chromium:
         self._held = AsyncExitStack()
         self._context: BrowserContext | None = None
 
+    @property
+    def context(self) -> BrowserContext:
+        assert self._context, "Chromium has not been started"
+        return self._context
+
+    async def start(self) -> None:
+        await self.close()
+        self._context = await self._launch()
+
     async def new_page(self) -> Page:
         async with self._lock:
             if self._context:
                 with suppress(Error):
                     return await self._context.new_page()
-            await self.close()
-            self._context = await self._launch()
+            await self.start()
             # The blank tab that it starts with stays, as a window closes with its last tab.
-            return await self._context.new_page()
+            return await self.context.new_page()
 
     async def close(self) -> None:
         context, self._context = self._context, None
@@ -56,7 +64,11 @@ class Chromium:
                 proxy=_settings(self._proxy) if self._proxy else None,
                 accept_downloads=False,
                 no_viewport=True,
-                args=["--start-maximized", "--hide-crash-restore-bubble"],
+                args=[
+                    "--window-position=0,0",
+                    "--window-size=1280,800",
+                    "--hide-crash-restore-bubble",
+                ],
                 # Whoever owns this object ends it, and needs the pages until then.
                 handle_sigint=False,
                 handle_sigterm=False,

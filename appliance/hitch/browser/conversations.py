@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
-from playwright.async_api import Error, Page
+from playwright.async_api import BrowserContext, Error, Page
 
-from hitch.browser import addresses, pictures, replying, scripting, selectors, sending
+from hitch.browser import addresses, pictures, replying, scripting, sending
 from hitch.browser.chromium import Chromium
 from hitch.browser.ledger import Ledger
 from hitch.browser.messages import Answer, Condition, File, Look, Message, Resolved, Sent, Turn
 from hitch.browser.pacing import during
+from hitch.browser.selectors import Selectors, load
 from hitch.browser.tab import Tab
 from hitch.browser.tabs import Tabs
 from hitch.errors import Code, HitchError
@@ -28,10 +29,7 @@ _NOBODY = ""
 
 
 class Conversations:
-    """Chromium starts at the first call that needs a page.
-
-    `overrides` gives the owner's selectors file, and is asked at each call.
-    """
+    """`overrides` gives the owner's selectors file, and is asked at each call."""
 
     def __init__(
         self,
@@ -42,9 +40,9 @@ class Conversations:
         headless: bool = False,
     ) -> None:
         self._profile = profile
-        self._site = site.rstrip("/")
+        self.site = site.rstrip("/")
         self._overrides = overrides
-        self._selectors = selectors.load(None)
+        self._selectors = load(None)
         self._chromium = Chromium(profile, proxy, headless)
         self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -53,6 +51,11 @@ class Conversations:
         self._ledger = await asyncio.to_thread(Ledger, self._profile / "conversations.db")
         self._tabs = Tabs(self._ledger, self._new_tab)
         self._persons = self._new_tab(_NOBODY, None)
+        try:
+            await self._chromium.start()
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -63,10 +66,18 @@ class Conversations:
             await self._chromium.close()
             self._ledger.close()
 
+    @property
+    def context(self) -> BrowserContext:
+        """For pages that are no conversation. Whoever opens one closes it."""
+        return self._chromium.context
+
+    def selectors(self) -> Selectors:
+        return load(self._overrides())
+
     async def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
         if fresh:
             await self._tabs.rebind(key, None)
-        address = addresses.conversation(url, self._site) if url and not fresh else None
+        address = addresses.conversation(url, self.site) if url and not fresh else None
         async with self._lease(key, address) as tab:
             look = await _in_turn(tab, partial(self._look, retry=True))
         # Only now, so that a wrong address does not cost the key its conversation.
@@ -174,10 +185,10 @@ class Conversations:
                     yield tab.page
 
     def _new_tab(self, key: str, url: str | None) -> Tab:
-        return Tab(key, url, self._site, self._chromium, self._ledger, lambda: self._selectors.chat)
+        return Tab(key, url, self.site, self._chromium, self._ledger, lambda: self._selectors.chat)
 
     async def _read_selectors(self) -> None:
-        self._selectors = await asyncio.to_thread(lambda: selectors.load(self._overrides()))
+        self._selectors = await asyncio.to_thread(self.selectors)
 
     @asynccontextmanager
     async def _lease(self, key: str, url: str | None = None) -> AsyncIterator[Tab]:
@@ -202,7 +213,7 @@ class Conversations:
                 id=turn.id,
                 role=turn.role,
                 text=turn.text,
-                images=pictures.own(turn.images, self._site),
+                images=pictures.own(turn.images, self.site),
                 finished=sight.is_finished(turn),
                 by_hitch=turn.id in ours,
             )

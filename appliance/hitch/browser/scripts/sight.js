@@ -73,7 +73,8 @@ function read(css, turn, maxChars, written) {
     role,
     text: (text.slice(0, maxChars) + note).toWellFormed(),
     images: [...new Set(images)].filter((url) => url && url.length <= 4096).slice(0, 16),
-    marked: isMarked(css, turn),
+    // An image may be given its address after the turn has its buttons.
+    marked: isMarked(css, turn) && images.every(Boolean),
     size: parts.reduce((sum, part) => sum + part.textContent.length, images.length),
   };
 }
