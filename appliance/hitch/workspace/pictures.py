@@ -4,9 +4,9 @@ import hashlib
 
 from hitch import replies
 from hitch.errors import Code, HitchError
+from hitch.signatures import image_type
 from hitch.values import Value
 from hitch.workspace.paths import WorkspacePath
-from hitch.signatures import image_type
 from hitch.workspace.text import START_BYTES, is_binary
 
 MAX_BYTES = 4 * 1024 * 1024
