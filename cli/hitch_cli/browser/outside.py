@@ -13,10 +13,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from hitch import signatures
 from hitch.browser import addresses
 from hitch.browser.messages import Answer, Condition, File, Look, Message, Sent
 from hitch.errors import Code, HitchError
-from hitch.workspace import signatures
 from hitch_cli import locks
 from hitch_cli.browser import consent, preferences
 from hitch_cli.browser.outside_program import Probe, Program, failed

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from hitch import signatures
 from hitch.browser import messages
 from hitch.errors import Code, HitchError
-from hitch.workspace import signatures
 from hitch.workspace.changes.changeset import Change, File
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
