@@ -1,9 +1,12 @@
 """A wheel and a git URL. Each has a version of its own, so its image has never been built."""
 
 import asyncio
+import json
 import secrets
 import shutil
+import subprocess
 import zipfile
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -100,8 +103,12 @@ def test_a_wheel_does_the_main_job_and_its_upgrade_keeps_every_grant(installed, 
     does_the_main_job(installed, project)
     url, grant = installed.url, tokens(installed.url, installed.pairing_code())
     reader = installed.connect("workspace.read")
+    installed.environment["ZCODE_HOME"] = str(installed.home)
+    config = Path(installed.ok("agents", "install", "zcode")["agents"][0]["config"])
 
     installed.install(wheel(source(tmp_path / "new", new)))
+    program = json.loads(config.read_text())["mcp"]["servers"]["hitch"]["command"]
+    assert subprocess.check_output([program, "--version"], env={}, text=True) == f"hitch {new}\n"
     installed.up()
     installed.built += installed.containers("bridge")[0].image.tags
     assert (running_version(installed), installed.url) == (new, url)

@@ -24,15 +24,8 @@ SCRIPTS = Path(__file__).parents[1] / "e2e/clients"
 
 class Clients:
     def __init__(self, home):
-        digest = hashlib.sha256(" ".join([*PACKAGES, CONDA_NODE]).encode()).hexdigest()[:12]
-        self._cache = user_cache_path("hitch-tests") / f"npm-{digest}"
-        self._cache.mkdir(parents=True, exist_ok=True)
-        folders = [self._cache / "node_modules/.bin", self._cache / "node/bin", os.environ["PATH"]]
-        self._path = {"PATH": os.pathsep.join(map(str, folders))}
-        with (self._cache / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self._cache / "installed").exists():
-                self._install()
+        self._cache = installed(PACKAGES)
+        self._path = _path(self._cache)
         # Node looks for packages beside a script. The clients get no proxy and no real home.
         self.home = home
         (home / "node_modules").symlink_to(self._cache / "node_modules")
@@ -57,17 +50,34 @@ class Clients:
                 process.kill()
         return subprocess.CompletedProcess(argv, process.returncode, output, errors)
 
-    def _install(self):
-        if _node_version() < OLDEST_NODE:
-            assert shutil.which("micromamba"), "Install Node 22.19 or newer, or else micromamba."
-            prefix = self._cache / "node"
-            self._call("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", CONDA_NODE)
-        quiet = ("--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund")
-        self._call("npm", "install", "--prefix", self._cache, *quiet, *PACKAGES)
-        (self._cache / "installed").touch()
 
-    def _call(self, *argv):
-        subprocess.run(argv, env=os.environ | self._path, cwd=self._cache, check=True)
+def installed(packages, oldest_node=OLDEST_NODE):
+    """The folder that holds their `node_modules`, and a new enough Node if the machine has none."""
+    digest = hashlib.sha256(" ".join([*packages, CONDA_NODE]).encode()).hexdigest()[:12]
+    cache = user_cache_path("hitch-tests") / f"npm-{digest}"
+    cache.mkdir(parents=True, exist_ok=True)
+
+    def call(*argv):
+        subprocess.run(argv, env=os.environ | _path(cache), cwd=cache, check=True)
+
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (cache / "installed").exists():
+            return cache
+        if _node_version() < oldest_node:
+            assert shutil.which("micromamba"), "Install Node 22.19 or newer, or else micromamba."
+            call(
+                "micromamba", "create", "-qy", "-p", cache / "node", "-c", "conda-forge", CONDA_NODE
+            )
+        quiet = ("--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund")
+        call("npm", "install", "--prefix", cache, *quiet, *packages)
+        (cache / "installed").touch()
+    return cache
+
+
+def _path(cache):
+    folders = [cache / "node_modules/.bin", cache / "node/bin", os.environ["PATH"]]
+    return {"PATH": os.pathsep.join(map(str, folders))}
 
 
 def _node_version():

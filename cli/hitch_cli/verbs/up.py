@@ -49,6 +49,10 @@ def up(
         bool | None,
         Option("--no-docker/--docker", help="Run as a process, with weaker isolation. Remembered."),
     ] = None,
+    harnesses: Annotated[
+        list[str] | None,
+        Option("--harness", metavar="NAME", help="Add hitch to this agent. May be repeated."),
+    ] = None,
     detach: Annotated[bool, Option("--detach", "-d", help="Return once it is running.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -65,11 +69,14 @@ def up(
       hitch up --policy ~/hitch-policy.yaml --json
     """
     from hitch_cli import roots
+    from hitch_cli.agents import known
+    from hitch_cli.agents import offer as agents
     from hitch_cli.dependencies import offer
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import choice, lifecycle
 
     added = [roots.resolved(folder) for folder in folders or ()]
+    chosen = known.named(harnesses or ())
     stack = Stack.current(no_docker)
     if tunnel:
         choice.require_engine(stack)
@@ -84,9 +91,11 @@ def up(
             raise _nothing_to_serve(config)
         status = lifecycle.start(stack, config)
         dependencies = offer.found(stack, status)
+        agents.install(chosen)
         _announce(stack, status, dependencies, as_json)
     if may_ask:
         offer.ask(stack, dependencies)
+        agents.ask(stack.instance)
     if not (detach or as_json):
         _stay(stack)
 
@@ -137,6 +146,7 @@ def _announce(
     stack: "Stack", status: "Status", dependencies: dict[str, "Shown"], as_json: bool
 ) -> None:
     from hitch_cli import report
+    from hitch_cli.agents import offer as agents
     from hitch_cli.dependencies import offer
     from hitch_cli.tunnels.standing import standing
 
@@ -144,6 +154,7 @@ def _announce(
     pairing, hidden = owner.pairing(), owner.hidden()
     fields = report.fields(stack, status, now) | pairing.model_dump()
     fields["dependencies"] = offer.fields(dependencies)
+    fields["harnesses"] = agents.fields()
     answer(
         as_json,
         fields | {"hidden": [entry.model_dump() for entry in hidden]},

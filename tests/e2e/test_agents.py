@@ -1,0 +1,69 @@
+"""The real Codex and OpenCode, and what `hitch up` offers them."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from support import agents
+from support.appliance import CHECKOUT
+from support.trees import write
+
+CONFIGS = {
+    ".codex/config.toml": "# mine\r\n[mcp_servers.other]\r\ncommand = 'true'\r\nenabled = false",
+    ".config/opencode/opencode.jsonc": '{\n\t"$schema": "https://opencode.ai/config.json", // a\n}',
+}
+
+
+@pytest.fixture
+def hitch(hitch):
+    for name in ("CODEX_HOME", "OPENCODE_CONFIG_DIR", "XDG_CONFIG_HOME", "ZCODE_HOME"):
+        hitch.environment.pop(name, None)
+    write(hitch.home, CONFIGS)
+    return hitch
+
+
+@pytest.fixture
+def run(hitch, tmp_path):
+    return lambda *words: agents.run(*words, home=hitch.home, cwd=tmp_path)
+
+
+def removes_without_trace(hitch):
+    hitch.ok("agents", "remove")
+    assert {name: (hitch.home / name).read_bytes().decode() for name in CONFIGS} == CONFIGS
+    assert not [*hitch.home.rglob("chatgpt"), *hitch.home.rglob(".hitch*")]
+
+
+def test_codex_lists_the_server_and_the_skill(hitch, run):
+    hitch.ok("agents", "install", "codex")
+    listed = {each["name"]: each for each in json.loads(run("codex", "mcp", "list", "--json"))}
+    assert set(listed) == {"hitch", "other"}
+    assert listed["hitch"]["tool_timeout_sec"] > 600
+    assert listed["hitch"]["transport"]["env"]["HITCH_STATE_DIR"] == str(hitch.state_dir)
+    assert "- chatgpt: " in run("codex", "debug", "prompt-input")
+    removes_without_trace(hitch)
+
+
+def test_opencode_connects_and_lists_the_skill(hitch, run):
+    hitch.ok("agents", "install", "opencode")
+    assert re.search(r"hitch \S*connected", run("opencode", "mcp", "list"))
+    assert "chatgpt" in [each["name"] for each in json.loads(run("opencode", "debug", "skill"))]
+    removes_without_trace(hitch)
+
+
+def test_up_installs_when_told_and_asks_only_at_a_terminal(hitch, tmp_path):
+    project = write(tmp_path / "project", {"a.txt": ""})
+    up = ["up", "--no-docker", "--no-tunnel", "-d", "-w", project]
+    harnesses = hitch.ok(*up, "--harness", "zcode", input="y\ny\n")["harnesses"]
+    assert [each["name"] for each in harnesses if not each["installed"]] == ["codex", "opencode"]
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb"), open(terminal, "rb") as stdin:
+        os.write(keyboard, b"y\nn\n")
+        subprocess.run(
+            [CHECKOUT / "scripts/hitch", *up], env=hitch.environment, stdin=stdin, check=True
+        )
+    servers = [each["server"] for each in hitch.ok("agents", "list")["agents"]]
+    assert servers == ["current", "absent", "current"]

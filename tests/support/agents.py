@@ -1,0 +1,43 @@
+"""The real Codex and OpenCode, from npm. They run with no network, in a home of the test's."""
+
+import os
+import platform
+import subprocess
+
+from support import npm
+
+CODEX, OPENCODE = "0.177.3", "1.19.5"
+_PLATFORM = "linux-" + {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
+# The packages that hold the programs. `opencode-ai` would fetch several builds, to choose one.
+PACKAGES = (f"@openai/codex@{CODEX}-{_PLATFORM}", f"opencode-{_PLATFORM}@{OPENCODE}")
+_OFFLINE = ("bwrap", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/")
+_QUIET = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+
+
+def programs():
+    """By name. They are installed on first use."""
+    modules = npm.installed(PACKAGES, oldest_node=(18,)) / "node_modules"
+    (codex,) = modules.glob("@openai/codex/vendor/*/bin/codex")
+    return {"codex": codex, "opencode": modules / f"opencode-{_PLATFORM}/bin/opencode"}
+
+
+def run(name, *arguments, home, cwd):
+    """What the agent prints."""
+    environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
+    done = subprocess.run(
+        [*_OFFLINE, programs()[name], *arguments],
+        cwd=cwd,
+        env=environment | {f"OPENCODE_DISABLE_{each}": "1" for each in _QUIET},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def snapshot(folder):
+    return {
+        path: (path.lstat().st_mode, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
