@@ -17,6 +17,7 @@ from hitch.bridge import (
     owner_checks,
     owner_connection,
     owner_environment,
+    owner_records,
 )
 from hitch.bridge.arrivals import Arrivals
 from hitch.bridge.cloudflared import Cloudflared
@@ -59,6 +60,7 @@ def owner_app(
     app.include_router(owner_checks.router(services.commands, settings.policy))
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))
+    app.include_router(owner_records.router(services))
 
     @app.exception_handler(HitchError)
     async def refuse(_: Request, error: HitchError) -> Response:

@@ -16,6 +16,8 @@ from hitch.workspace.registry import Workspace
 from hitch_cli import host
 from hitch_cli.instance import Instance
 
+_LIMITS = {"max_iterations", "browser_idle_minutes"}
+
 
 @dataclass(frozen=True)
 class Place:
@@ -53,7 +55,7 @@ class Place:
 
     @property
     def config(self) -> FolderConfig:
-        """Each key as the nearest .c2c.json gives it, with the owner's ~/.c2c.json last."""
+        """Each key as the nearest .c2c.json gives it, up to ~/.c2c.json. Limits only narrow."""
         files = [
             (each.prefix + narrowing.CONFIG, _config_in(each)) for each in self.folder.lineage()
         ]
@@ -61,6 +63,8 @@ class Place:
         files.append((str(own), own.read_bytes() if own.is_file() else None))
         found = [narrowing.config(name, data) for name, data in reversed(files) if data is not None]
         given = {key: getattr(each, key) for each in found for key in each.model_fields_set}
+        for key in given.keys() & _LIMITS:
+            given[key] = min(getattr(each, key) for each in found if key in each.model_fields_set)
         return FolderConfig().model_copy(update=given)
 
 

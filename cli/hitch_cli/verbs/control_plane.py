@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from hitch_cli.control.c2c.notation import TASK_ID
+
 
 def _agent_name(name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", name):
@@ -11,6 +13,13 @@ def _agent_name(name: str | None) -> str | None:
     return name
 
 
+def task_id(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(TASK_ID, name):
+        raise BadParameter("use up to 64 letters and digits, with . _ - between.")
+    return name
+
+
+Iteration = Annotated[int, Option(min=0, max=999_999, metavar="N")]
 Folder = Annotated[
     Path,
     Option(

@@ -20,6 +20,8 @@ class Status(StrEnum):
     BLOCKED = "blocked"
     # hitch stopped while it ran.
     LOST = "lost"
+    # A local agent reported it, and did not say.
+    UNKNOWN = "unknown"
 
 
 class Testing(StrEnum):
@@ -57,6 +59,7 @@ class Execution(Value):
     output_bytes: int = 0
     notes: str | None = None
     # For work that a local agent did, and reported.
+    reported_by: str | None = None
     task_id: str | None = None
     iteration: int | None = None
     report: Report | None = None

@@ -27,6 +27,8 @@ class Entry(Value):
     timestamp: str
     task_id: str | None
     iteration: int | None
+    # The local agent whose word this is. Absent from what hitch ran itself.
+    reported_by: Omissible[str]
 
 
 class Record(Entry):
@@ -35,7 +37,7 @@ class Record(Entry):
     changed_files: int
     change_id: str | None
     tests: str | None
-    exit_status: Status | Literal["unknown"]
+    exit_status: Status
     notes: Omissible[str]
     output_available: bool
     output_id: str | None
@@ -88,7 +90,7 @@ def summary(runs: list[Execution], limit: int) -> Summary:
 def tests(workspace: Workspace, journal: Journal, run: Execution) -> Tests:
     changed, record = changed_since(workspace, journal, run), _record(run)
     if run.testing is Testing.MASKED and run.status is Status.OK:
-        record = record.model_copy(update={"exit_status": "unknown"})
+        record = record.model_copy(update={"exit_status": Status.UNKNOWN})
     return Tests(
         **dict(record),
         stale=bool(changed),
@@ -122,6 +124,8 @@ def text(job: Job) -> Text:
 
 
 def _doubts(run: Execution, changed: list[str]) -> Iterator[str]:
+    if run.reported_by:
+        yield f"{run.reported_by} reported this. hitch did not see it run."
     if run.status is Status.RUNNING:
         yield "It is still running: see read_job."
     if run.testing is Testing.MASKED:
@@ -138,6 +142,7 @@ def _entry(run: Execution) -> Entry:
         timestamp=started.isoformat(timespec="seconds").replace("+00:00", "Z"),
         task_id=run.task_id,
         iteration=run.iteration,
+        reported_by=run.reported_by,
     )
 
 
