@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -70,10 +71,15 @@ class Call:
 
     @cached_property
     def driver(self) -> Driver:
-        from importlib import import_module
+        # Here, so that an agent's start does not wait for the engine's client to load.
+        from hitch_cli.browser.choice import driver
 
-        found: Driver = import_module("hitch_cli.browser.choice").driver(self.instance)
-        return found
+        minutes = self.session.idle_minutes
+        with suppress(HitchError):  # A call that needs a workspace reports what is wrong.
+            config = self.place.config
+            if minutes is None and "browser_idle_minutes" in config.model_fields_set:
+                minutes = config.browser_idle_minutes
+        return driver(self.instance, minutes)
 
     def require_wanted(self) -> None:
         if self.cancelled.is_set():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from typer import BadParameter, Option, Typer
 
 from hitch.errors import Code, HitchError
-from hitch_cli.control.c2c.checkpoint import Checkpoint, Phase, Waiting
+from hitch_cli.control.c2c.phases import Phase, Waiting
 from hitch_cli.terminal import answer
 from hitch_cli.verbs import Json
 from hitch_cli.verbs.control_plane import Folder, Harness, task_id
@@ -68,7 +68,8 @@ def set_(
       hitch session set --task fix-login --known-issues "The token test is flaky"
     """
     from hitch.browser.addresses import conversation
-    from hitch_cli.browser.choice import site
+    from hitch_cli.browser.preferences import site
+    from hitch_cli.control.c2c.checkpoint import Checkpoint
     from hitch_cli.control.c2c.notation import cut
     from hitch_cli.control.c2c.store import Chat
 

@@ -1,33 +1,16 @@
 """Where a task stands. It is stored, so a field that is added needs a default."""
 
-from enum import StrEnum
 from typing import Any, Self
 
 from pydantic import Field
 
 from hitch.values import Value
+from hitch_cli.control.c2c.phases import Phase, Waiting
 
 GOAL_CHARS = 500
 PROGRESS_CHARS = 800
 ISSUES_CHARS = 800
 STEP_CHARS = 400
-
-
-class Phase(StrEnum):
-    INIT = "INIT"
-    PLAN_RECEIVED = "PLAN_RECEIVED"
-    EXECUTING = "EXECUTING"
-    EXECUTED_LOCAL = "EXECUTED_LOCAL"
-    EXECUTED_SENT = "EXECUTED_SENT"
-    DONE = "DONE"
-    BLOCKED = "BLOCKED"
-
-
-class Waiting(StrEnum):
-    NONE = "none"
-    GPT_PLAN = "GPT_PLAN"
-    GPT_REVIEW = "GPT_REVIEW"
-    USER = "USER"
 
 
 class Checkpoint(Value):

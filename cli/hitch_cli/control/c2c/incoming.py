@@ -2,8 +2,9 @@
 
 import time
 
-from hitch_cli.control.c2c.checkpoint import Checkpoint, Phase, Waiting
+from hitch_cli.control.c2c.checkpoint import Checkpoint
 from hitch_cli.control.c2c.notation import Fields, State
+from hitch_cli.control.c2c.phases import Phase, Waiting
 
 CHATGPTS_STATES = (State.PLAN, State.REVIEW, State.DONE, State.BLOCKED, State.ERROR)
 

@@ -19,7 +19,9 @@ _NAME = "|".join((*HEADERS, *_SECTIONS))
 _FIELD = re.compile(rf"^[ \t]*({_NAME}):", re.M)
 _FENCE = re.compile(r"\s*(?:```|~~~)[\w`~-]*\s*")
 _ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
-_DECORATION = re.compile(r"[*`\u200b-\u200d\ufeff]|\\$|(?<!\w)__?(?=[A-Z\[])|(?<=[A-Z:\]])__?(?!\w)")
+_DECORATION = re.compile(
+    r"[*`\u200b-\u200d\ufeff]|\\$|(?<!\w)__?(?=[A-Z\[])|(?<=[A-Z:\]])__?(?!\w)"
+)
 _JOINED = re.compile(rf"[ \t](?=(?:{_NAME}):)")
 # Of a reply, only so much is searched for its fields.
 _READ_CHARS = 20_000

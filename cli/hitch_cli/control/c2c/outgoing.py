@@ -5,8 +5,9 @@ from typing import Self
 
 from hitch.errors import Code, HitchError
 from hitch_cli.control.c2c import notation
-from hitch_cli.control.c2c.checkpoint import Checkpoint, Phase, Waiting
+from hitch_cli.control.c2c.checkpoint import Checkpoint
 from hitch_cli.control.c2c.notation import HEADERS, MAX_BYTES, PREFIX, Fields, State
+from hitch_cli.control.c2c.phases import Phase, Waiting
 
 AGENTS_STATES = (
     *(State.INIT, State.EXECUTING, State.EXECUTED),

@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 from typing import Self
 
 from hitch.values import Value
-from hitch_cli.control.c2c.checkpoint import Checkpoint, Phase
+from hitch_cli.control.c2c.checkpoint import Checkpoint
 from hitch_cli.control.c2c.desk import Desk
+from hitch_cli.control.c2c.phases import Phase
 from hitch_cli.control.c2c.store import Chat
 from hitch_cli.control.tool import Call
 

@@ -19,8 +19,8 @@ LOOK_SECONDS = 0.5
 OBSTACLES = {
     Condition.LOGIN: "ChatGPT asks for a login. The owner has to run `hitch login`.",
     Condition.CHALLENGE: "ChatGPT shows a challenge. The owner answers it in `hitch login`.",
-    Condition.RATE_LIMITED: "ChatGPT's limit is reached. Later, call hitch_send_handoff.",
-    Condition.CONFIRMATION: "ChatGPT asks leave to call a tool. The owner answers in `hitch login`.",
+    Condition.RATE_LIMITED: "ChatGPT's limit is reached. Later, ask again by sending ERROR.",
+    Condition.CONFIRMATION: "ChatGPT asks to call a tool. The owner answers in `hitch login`.",
 }
 _AGAIN = "Call hitch_wait_reply again. Never resend."
 _STALE = "The last reply was delivered, and nothing is newer. hitch_read_reply shows it again."

@@ -63,11 +63,8 @@ def _send(call: Call, desk: Desk, message: Outgoing) -> Receipt:
         return Receipt(url=chat.url, task_id=message.task_id, repeated=True, note=_REPEATED)
     # First, since ChatGPT looks for the record as soon as it has the message.
     note = records.on_behalf(call, chat, message, project)
-    text, boots = message.text, message.state in _OPENERS and not chat.has_booted
-    if boots:
-        # In the same turn: one of its own would cost a reply, and could arrive without the other.
-        workspace = call.workspace
-        text += "\n\n" + wording.boot_prompt(call.agent, workspace.name, workspace.id, project)
+    # In the same turn: one of its own would cost a reply, and could arrive without the other.
+    text = "\n\n".join(filter(None, (message.text, _briefing(call, chat, message, project))))
     with showing(call, desk, chat):
         call.require_wanted()
         sent = call.driver.send(chat.key, Message(id=sending.id, text=text))
@@ -76,12 +73,21 @@ def _send(call: Call, desk: Desk, message: Outgoing) -> Receipt:
         lambda now: now.but(
             url=sent.url or now.url,
             last=sending.model_copy(update={"is_sent": True}),
-            has_booted=now.has_booted or boots,
+            has_booted=now.has_booted or message.state in _OPENERS,
             is_followed=now.is_followed or message.state is State.FOLLOW,
             task=now.task and outgoing.once_sent(now.task, message),
         ),
     )
     return Receipt(url=chat.url, task_id=message.task_id, note=note)
+
+
+def _briefing(call: Call, chat: Chat, message: Outgoing, project: str) -> str | None:
+    workspace = call.workspace
+    if message.state in _OPENERS and not chat.has_booted:
+        return wording.boot_prompt(call.agent, workspace.name, workspace.id, project)
+    if message.state is State.FOLLOW and not chat.is_followed:
+        return wording.follow_rules(call.place.config.dispatch_marker, workspace.id)
+    return None
 
 
 def _chat_for(desk: Desk, message: Outgoing) -> Chat:
@@ -112,7 +118,12 @@ def _sending(chat: Chat, message: Outgoing) -> Sending:
     if last and (last.state, last.iteration) == (message.state, message.iteration):
         if not last.is_sent:
             return last.model_copy(update={"sha256": sha256})
-        if last.sha256 == sha256 or message.state in (State.HANDOFF, State.FOLLOW):
+        # The same complaint may be due again, once it has been answered.
+        is_settled = message.state is State.ERROR and not chat.awaits_reply
+        if (last.sha256 == sha256 and not is_settled) or message.state in (
+            State.HANDOFF,
+            State.FOLLOW,
+        ):
             return last
     return Sending(state=message.state, iteration=message.iteration, sha256=sha256)
 

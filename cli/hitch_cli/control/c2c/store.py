@@ -34,7 +34,7 @@ _FORMATS = [
 
 
 class Sending(Value):
-    """A message, stored before it goes. The browser sends one id once, however often it is asked."""
+    """A message, stored before it goes. However often it is given, the browser sends it once."""
 
     id: str = Field(default_factory=lambda: f"c2c-{secrets.token_hex(12)}")
     state: State

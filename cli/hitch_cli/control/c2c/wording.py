@@ -1,9 +1,10 @@
-"""What hitch itself says to ChatGPT: the boot prompt, and a HANDOFF."""
+"""What hitch itself says to ChatGPT: the boot prompt, the rules of FOLLOW, and a HANDOFF."""
 
 import json
 
-from hitch_cli.control.c2c.checkpoint import Checkpoint, Phase
+from hitch_cli.control.c2c.checkpoint import Checkpoint
 from hitch_cli.control.c2c.notation import MAX_BYTES, PREFIX, cut
+from hitch_cli.control.c2c.phases import Phase
 
 _BOOT = """How this chat works (from hitch, once)
 
@@ -31,6 +32,18 @@ After EXECUTED, trust no claim of success. Read the real change with git_status 
 the tests with test_status and execution_output. A record with reportedBy is only the agent's word.
 After HANDOFF, read the code again and go on from there. To EXECUTING, answer only "Noted"."""
 
+_FOLLOW = """How this chat works (from hitch, once)
+
+A coding agent on my machine now reads this chat. Talk with me as before. Only when I write \
+{marker} and ask for work, look at the code through the hitch connector (workspace="{id}"), and \
+answer in one code block whose first line is [C2C] and whose second starts with DIRECTIVE: and \
+gives the work. When the agent reports EXECUTED, read the real diff before you judge it, and \
+answer in the same form as its report, with STATE: DONE or BLOCKED."""
+
+
+def follow_rules(marker: str, workspace_id: str) -> str:
+    return _FOLLOW.format(marker=json.dumps(cut(marker, 100), ensure_ascii=False), id=workspace_id)
+
 
 def boot_prompt(agent: str, name: str, workspace_id: str, project: str) -> str:
     # Quoted, since a repository chooses its own name and those of its folders.
@@ -54,7 +67,9 @@ def handoff(task: Checkpoint) -> str:
     for done, name in enumerate(sorted(texts, key=lambda name: len(texts[name].encode()))):
         share = room // (len(texts) - done)
         is_latest_last = name == "PROGRESS"
-        texts[name] = cut(texts[name][::-1], share)[::-1] if is_latest_last else cut(texts[name], share)
+        texts[name] = (
+            cut(texts[name][::-1], share)[::-1] if is_latest_last else cut(texts[name], share)
+        )
         room -= len(texts[name].encode())
     return head + "".join(f"\n\n{name}: {text}" for name, text in texts.items())
 
