@@ -1,6 +1,7 @@
 """Every conversation that hitch holds with ChatGPT, in one browser on one profile."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -16,7 +17,7 @@ from hitch.browser.ledger import Ledger
 from hitch.browser.messages import Answer, Condition, File, Look, Message, Resolved, Sent, Turn
 from hitch.browser.pacing import during
 from hitch.browser.selectors import Selectors, load
-from hitch.browser.tab import Tab
+from hitch.browser.tab import RENDER_SECONDS, Tab
 from hitch.browser.tabs import Tabs
 from hitch.errors import Code, HitchError
 
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 _REQUIRED = ("composer", "form", "upload")
 # No caller's key is empty.
 _NOBODY = ""
+_ASKING_SECONDS = 5
 
 
 class Conversations:
@@ -44,6 +46,7 @@ class Conversations:
         self._overrides = overrides
         self._selectors = load(None)
         self._chromium = Chromium(profile, proxy, headless)
+        self._shown = 0.0
         self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
@@ -159,19 +162,23 @@ class Conversations:
         )
 
     async def show_login(self) -> Look:
-        """Puts the person's own tab in front. What they are doing there is never interrupted."""
+        """Puts a tab in front for a person. What they are doing there is never interrupted."""
 
         async def show(tab: Tab) -> Look:
             if not tab.is_open or not tab.page.url.startswith("http"):
                 tab.spoil()
                 await tab.visit()
-                with suppress(HitchError):
-                    await tab.see()
-            sight = await tab.glance()
-            # Only a composer with no wall beside it shows that the login is done.
-            unproven = Condition.LOGIN if sight.lacking == "composer" else Condition.READY
-            await tab.page.bring_to_front()
-            return Look(condition=sight.obstacle or unproven)
+            # A page that has yet to be drawn shows no wall either.
+            async for _ in during(RENDER_SECONDS):
+                sight = await tab.glance()
+                if sight.obstacle or sight.lacking != "composer":
+                    break
+            # Whoever asks again and again is waiting for a person who is already there.
+            if time.monotonic() > self._shown + _ASKING_SECONDS:
+                wanted = None if sight.obstacle else self._tabs.awaiting_person()
+                await (wanted or tab).page.bring_to_front()
+            self._shown = time.monotonic()
+            return Look(condition=sight.obstacle or Condition.READY)
 
         await self._read_selectors()
         return await _in_turn(self._persons, show)

@@ -53,14 +53,13 @@ class Send:
     stopped: bool = False
 
     def among(self, asked: Sequence[Shown]) -> Shown | None:
-        """Its turn: by id, or else by place and text. An older turn that reads the same is not."""
-        by_id = (turn for turn in asked if turn.id == self.turn_id)
-        by_place = (
+        """Its turn, by place and text. An older turn that reads the same is not."""
+        alike = (
             turn
             for before, turn in _pairs(asked)
             if before == self.preceding and likeness(turn.text) == self.likeness
         )
-        return next(by_id, None) or next(by_place, None)
+        return next(alike, None)
 
 
 class Ledger:

@@ -21,9 +21,9 @@ async def answer(tab: Tab, record: Send) -> Answer:
     if replies := _finished(tab, record, sight):
         # Judged again with the text, so that the proof and the text are of one moment.
         sight = await tab.see(written=[turn.id for turn in replies])
-        if [turn.id for turn in replies] == [turn.id for turn in _finished(tab, record, sight)]:
-            reply = _joined(_finished(tab, record, sight), tab.site)
-            return Answer(url=tab.url, condition=tab.condition, reply=reply)
+        whole = _finished(tab, record, sight)
+        if [turn.id for turn in whole] == [turn.id for turn in replies]:
+            return Answer(url=tab.url, condition=tab.condition, reply=_joined(whole, tab.site))
     return Answer(url=tab.url, condition=sight.obstacle or Condition.GENERATING)
 
 
@@ -47,7 +47,7 @@ async def stop(tab: Tab) -> bool:
 
 def _finished(tab: Tab, record: Send, sight: Sight) -> list[Shown]:
     """ChatGPT's turns after the message, or none while more may come. Raises when none can."""
-    ours = record.among(sight.asked) if sending.is_here(tab, record) else None
+    ours = tab.find(record, sight)
     if ours is None:
         if sight.obstacle:
             return []

@@ -130,12 +130,10 @@ async def _click(tab: Tab, composer: Composer, record: Send, draft: Draft) -> Se
     """None is proof that nothing went: the page did not change, and told the site nothing."""
     before = tab.latest
     await asyncio.to_thread(tab.ledger.record, record)
-    if not tab.url:
-        tab.unaddressed[record.id] = record
+    tab.expect(record)
     with _writes(tab) as writes:
         await composer.press("send")
         async for waited in during(SHOW_SECONDS):
-            # A new chat's address can come before its first turn, which `see` takes for straying.
             sight = await tab.glance()
             if (record := await _confirmed(tab, record, sight)).turn_id:
                 tab.awaited = record.turn_id
@@ -153,15 +151,11 @@ async def _click(tab: Tab, composer: Composer, record: Send, draft: Draft) -> Se
 
 
 async def _confirmed(tab: Tab, record: Send, sight: Sight) -> Send:
-    turn = record.among(sight.asked) if is_here(tab, record) else None
+    turn = tab.find(record, sight)
     if not turn or not turn.id:
         return record
     await asyncio.to_thread(tab.ledger.confirm, record.id, turn.id)
     return replace(record, turn_id=turn.id)
-
-
-def is_here(tab: Tab, record: Send) -> bool:
-    return record.url in (None, tab.url)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from hitch.browser.chromium import Chromium
 from hitch.browser.ledger import Ledger, Send
 from hitch.browser.messages import Condition
 from hitch.browser.pacing import during
-from hitch.browser.sight import Sight, see
+from hitch.browser.sight import MAX_TURNS, Shown, Sight, see
 from hitch.errors import Code, HitchError
 
 LOAD_SECONDS = 45
@@ -60,6 +60,10 @@ class Tab:
         self._landed: str | None = None
         self._loaded = self._changed = 0.0
         self._rendered = False
+        # A login wall was seen, and no whole page since.
+        self._walled = False
+        # Every message that went before there was an address.
+        self._begun: set[str] = set()
 
     @property
     def page(self) -> Page:
@@ -76,6 +80,11 @@ class Tab:
             return obstacle
         is_coming = self.latest.stoppable or (self._is_unanswered and not self.is_stalled)
         return Condition.GENERATING if is_coming else Condition.READY
+
+    @property
+    def awaits_person(self) -> bool:
+        """For something that can be done in this tab only."""
+        return self.is_open and self.condition in (Condition.CHALLENGE, Condition.CONFIRMATION)
 
     @property
     def is_stalled(self) -> bool:
@@ -104,21 +113,42 @@ class Tab:
     async def see(self, written: Sequence[str] | bool = ()) -> Sight:
         """The page, once it is whole or shows an obstacle."""
         left = 0 if self._rendered else self._loaded + RENDER_SECONDS - time.monotonic()
-        async for _ in during(max(left, REDRAW_SECONDS)):
+        async for waited in during(RENDER_SECONDS):
             sight = await self.glance(written)
             if sight.obstacle:
                 return sight
             if "lost" in sight.signs:
                 break
-            if not (sight.lacking or self._has_left(sight) or (self.url and not sight.turns)):
-                self._rendered = True
+            is_bare = bool(self.url or self.unaddressed) and not sight.turns
+            if not (sight.lacking or is_bare or self._has_left(sight)):
+                self._rendered, self._walled = True, False
                 return sight
-        if "lost" in sight.signs or self._has_left(sight):
+            # A new chat is drawn afresh as it gets its address.
+            if waited > max(left, REDRAW_SECONDS) and not (is_bare and self.unaddressed):
+                break
+        raise self._fault(sight)
+
+    def _fault(self, sight: Sight) -> HitchError:
+        is_readable = bool(sight.turns) and not sight.lacking
+        is_lost = "lost" in sight.signs or (self._has_left(sight) and (self.url or is_readable))
+        if is_lost or not self._rendered:
             self.spoil()
-            raise lost()
-        if not self._rendered:
-            self.spoil()
-        raise selectors.missing(sight.lacking or "turn")
+        return lost() if is_lost else selectors.missing(sight.lacking or "turn")
+
+    def find(self, send: Send, sight: Sight) -> Shown | None:
+        """The message's turn. Its place and its text identify it only in its own conversation."""
+        if turn := next((turn for turn in sight.asked if turn.id == send.turn_id), None):
+            return turn
+        is_here = send.url == self.url if send.url else send.id in self._begun
+        # When only the end of a conversation is read, the first turn read is not its first.
+        is_in_view = send.preceding is not None or len(sight.turns) < MAX_TURNS
+        return send.among(sight.asked) if is_here and is_in_view else None
+
+    def expect(self, send: Send) -> None:
+        """Before a click, which may bring a new chat its address."""
+        if not self.url:
+            self.unaddressed[send.id] = send
+            self._begun.add(send.id)
 
     async def glance(self, written: Sequence[str] | bool = ()) -> Sight:
         """The page as it is, whole or not."""
@@ -128,7 +158,8 @@ class Tab:
             self._changed = time.monotonic()
         is_new = sight.obstacle != self.latest.obstacle
         self.latest = sight
-        if is_new and sight.obstacle in (Condition.CHALLENGE, Condition.CONFIRMATION):
+        self._walled |= sight.obstacle == Condition.LOGIN
+        if is_new and self.awaits_person:
             await self.page.bring_to_front()
         return sight
 
@@ -157,15 +188,17 @@ class Tab:
             return Sight(url=self.page.url, lacking="composer")
 
     async def _needs_loading(self, retry: bool) -> bool:
-        obstacle, here = self.latest.obstacle, self.page.url
-        has_moved = urlsplit(here)[:3] != urlsplit(self._landed or "")[:3]
+        was_walled = self._walled
         sight = await self.glance()
-        if obstacle == sight.obstacle == Condition.LOGIN:
+        has_moved = urlsplit(sight.url)[:3] != urlsplit(self._landed or "")[:3]
+        if was_walled and sight.obstacle == Condition.LOGIN:
             # The login may have been made in another tab, or be under way in this one.
             return not has_moved or time.monotonic() - self._loaded > SIGN_IN_SECONDS
         if retry and sight.obstacle in (Condition.CHALLENGE, Condition.RATE_LIMITED):
             return True
-        return self._has_left(sight) if self.url or self.unaddressed else has_moved
+        if self.unaddressed:
+            return False
+        return self._has_left(sight) if self.url else has_moved
 
     def _has_left(self, sight: Sight) -> bool:
         is_elsewhere = not addresses.is_on(sight.url, self.site)
@@ -183,7 +216,7 @@ class Tab:
     async def _adopt(self, sight: Sight) -> None:
         """Binds a new chat's address, which is ours only if it shows what was sent."""
         url = addresses.spelled(sight.url, self.site)
-        if url and self.key and any(send.among(sight.asked) for send in self.unaddressed.values()):
+        if url and self.key and any(self.find(send, sight) for send in self.unaddressed.values()):
             # Set first: whoever finds the binding has to find this tab under it.
             self.url = url
             await asyncio.to_thread(self.ledger.bind, self.key, url, list(self.unaddressed))

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from hitch.browser.ledger import Ledger
-from hitch.browser.messages import Condition
 from hitch.browser.tab import Tab
 from hitch.errors import Code, HitchError
 
@@ -37,6 +36,9 @@ class Tabs:
         """The conversation that was used last."""
         known = (tab for tab in self._tabs if tab.url and tab.is_open and tab.latest.turns)
         return max(known, key=lambda tab: tab.used, default=None)
+
+    def awaiting_person(self) -> Tab | None:
+        return next((tab for tab in self._tabs if tab.awaits_person), None)
 
     async def rebind(self, key: str, url: str | None) -> None:
         async with self._lock:
@@ -83,5 +85,4 @@ class Tabs:
 
 def _worth(tab: Tab) -> tuple[bool, bool, float]:
     """A chat with no address cannot be opened again, and a person may be wanted at another."""
-    is_wanted = tab.condition in (Condition.CHALLENGE, Condition.CONFIRMATION)
-    return bool(tab.unaddressed), is_wanted, tab.used
+    return bool(tab.unaddressed), tab.awaits_person, tab.used

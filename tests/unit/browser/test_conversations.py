@@ -1,4 +1,4 @@
-"""What takes a hand on the browser itself: a person's, or a crash. Chromium runs on this machine."""
+"""What takes a hand on the browser itself, so Chromium runs on this machine."""
 
 import os
 import signal
@@ -90,10 +90,9 @@ def test_a_second_browser_does_not_take_the_profile(local, chat):
 def test_the_proxy_is_used(local, tmp_path):
     # The stand-in is the proxy here. Nothing listens at the site's own address.
     async def visit(site):
-        async with Conversations(tmp_path, site, lambda: None, local.site.url, True) as proxied:
-            with suppress(Exception):
-                async with proxied.tab("key") as page:
-                    return await page.content()
+        proxied = Conversations(tmp_path, site, lambda: None, local.site.url, headless=True)
+        async with proxied, proxied.tab("key") as page:
+            return await page.content()
 
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
