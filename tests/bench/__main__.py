@@ -1,4 +1,4 @@
-"""`scripts/bench`: a trivial command through hitch, beside `docker run --rm`."""
+"""`scripts/bench [commands] [replies]`: hitch, beside a baseline in the same run."""
 
 import os
 import subprocess
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import docker
 
+from bench import replies
 from bench.timing import interleaved, timed
 from support.appliance import Hitch
 from support.trees import repository
@@ -45,15 +46,24 @@ def measure(hitch, folder):
     return ratio >= TARGET
 
 
-def main():
-    engine = docker.from_env()
+def commands(engine, folder):
+    hitch = Hitch(folder / "hitch", engine)
+    try:
+        return measure(hitch, folder)
+    finally:
+        hitch.purge()
+
+
+def main(*names):
+    parts = {"commands": commands, "replies": replies.measure}
+    if not set(names) <= set(parts):
+        return f"usage: scripts/bench {' '.join(f'[{name}]' for name in parts)}"
+    engine, met = docker.from_env(), []
     print(f"{os.cpu_count()} cores, Docker {engine.version()['Version']}")
-    with tempfile.TemporaryDirectory() as name:
-        hitch = Hitch(Path(name, "hitch"), engine)
-        try:
-            return 0 if measure(hitch, Path(name)) else 1
-        finally:
-            hitch.purge()
+    for name in names or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            met.append(parts[name](engine, Path(folder)))
+    return 0 if all(met) else 1
 
 
-sys.exit(main())
+sys.exit(main(*sys.argv[1:]))

@@ -5,6 +5,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from hitch.containers.browser import browser_spec
 from hitch.containers.layers import LeaseRequest
 from hitch.containers.sandbox import io_mount, overlay, sandbox_spec
 from hitch.containers.services import Deployment, bridge_spec, launcher_spec
@@ -25,10 +26,12 @@ SETTINGS = Settings(
     workspaces=(Registration(root="/r/app", git_folders=("/r/.git",), git_files=("/r/.ignore",)),),
     policy=builtin_policy("strict"),
 )
-each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox"])
+each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox", "browser"])
 
 
 def config(role):
+    if role == "browser":
+        return browser_spec("one", "image", "1234:1234", "https://site", "beef").engine_config()
     if role == "sandbox":
         view, io = overlay(["/mask", "/project"], "/upper", "/work"), io_mount("io", "/io")
         return sandbox_spec(SETTINGS, "1234:1234", view, io).engine_config()
@@ -62,6 +65,14 @@ def test_every_role_is_hardened(role):
     assert given["IpcMode"] == "private"
     assert not {"Privileged", "CapAdd", "Devices", "Binds", "PidMode", "VolumesFrom"} & set(given)
     assert all({"nosuid", "nodev"} <= set(each.split(",")) for each in given["Tmpfs"].values())
+
+
+def test_the_browser_has_its_profile_and_one_door_and_is_not_the_bridges_neighbour():
+    given = host("browser")
+    assert read_only_by_source("browser") == {"hitch-one-browser-profile": False}
+    assert given["NetworkMode"] == "hitch-one-browser-net" != host("bridge")["NetworkMode"]
+    assert given["PortBindings"] == {"8790/tcp": [{"HostIp": "127.0.0.1", "HostPort": "0"}]}
+    assert (given["Init"], given["RestartPolicy"]) == (True, {"Name": "no"})
 
 
 @each_role

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hitch.errors import HitchError
 from hitch.policy.schema import Policy
 from hitch_cli import host, roots
-from hitch_cli.doctor import service, setup
+from hitch_cli.doctor import browser, service, setup
 from hitch_cli.doctor.findings import Finding
 from hitch_cli.images import chosen
 from hitch_cli.instance import Config, Instance
@@ -18,7 +18,7 @@ def examine(instance: Instance) -> list[Finding]:
         config = instance.config()
     except HitchError as error:
         return [Finding.of("state", error)]
-    findings = [setup.state(instance)]
+    findings = [setup.state(instance), browser.own_selectors(instance)]
     try:
         policy = chosen.settled(host.policy(config), config)
         findings += setup.workspaces(instance, config, policy)

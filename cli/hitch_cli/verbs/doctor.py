@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 def doctor(
     no_fix: Annotated[bool, Option("--no-fix", help="Only look. Repair nothing.")] = False,
+    control_plane: Annotated[
+        bool, Option("--control-plane", help="Check the browser, its login and its selectors.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Check everything, prove the isolation anew, and repair what is safe to repair.
@@ -21,12 +24,14 @@ def doctor(
     Examples:
       hitch doctor
       hitch doctor --no-fix --json
+      hitch doctor --control-plane
     """
+    from hitch_cli.doctor import browser
     from hitch_cli.doctor.examination import examine, repair
     from hitch_cli.instance import Instance
 
     instance, repairs = Instance.current(), list[str]()
-    findings = examine(instance)
+    findings = list(browser.control_plane(instance)) if control_plane else examine(instance)
     if not no_fix and any(finding.repair for finding in findings):
         repairs, findings = repair(instance, findings)
     checks = [

@@ -1,0 +1,64 @@
+"""The process in the browser's container."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import uvicorn
+
+from hitch import logs
+from hitch.browser import display
+from hitch.browser.service import application
+from hitch.browser.service_stage import Stage
+from hitch.containers.browser import PORT, SITE_VARIABLE, TOKEN_VARIABLE
+from hitch.places import PROFILE_VOLUME
+
+PROFILE = PROFILE_VOLUME / "private"
+# A viewer sends keys and clicks.
+MAX_VIEWER_MESSAGE_BYTES = 64 * 1024
+
+
+class _Listener(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Chromium has to be closed first, or it loses its newest cookies.
+
+    def hang_up(self) -> None:
+        """With no answer, so that each caller asks the next container instead."""
+        for server in self.servers if self.started else ():
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+async def _serve() -> None:
+    stage, stopped = Stage(PROFILE, os.environ[SITE_VARIABLE]), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    config = uvicorn.Config(
+        application(stage, os.environ[TOKEN_VARIABLE]),
+        host="0.0.0.0",
+        port=PORT,
+        lifespan="off",
+        ws_max_size=MAX_VIEWER_MESSAGE_BYTES,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+    )
+    listener, chromium = _Listener(config), asyncio.create_task(stage.run())
+    others = map(asyncio.create_task, (listener.serve(), stage.until_idle(), stopped.wait()))
+    await asyncio.wait([chromium, *others], return_when=asyncio.FIRST_COMPLETED)
+    listener.hang_up()
+    chromium.cancel()
+    with suppress(asyncio.CancelledError):
+        await chromium
+    # The calls that were cut off are not waited for.
+    os._exit(0)
+
+
+logs.configure()
+PROFILE.mkdir(0o700, exist_ok=True)
+display.start()
+asyncio.run(_serve())
