@@ -104,17 +104,21 @@ def test_a_task_outlives_a_cancel_its_process_and_its_chat(browser):
     with ExitStack() as stack:
         first = stack.enter_context(Agent(hitch, project.root))
         first("hitch_send_state", message=init)
-        cancelled, left = first.start("hitch_wait_reply"), first.start("hitch_wait_reply")
+        cancelled, left = first.start("hitch_wait_reply"), first.start("hitch_wait_directive")
         assert first("hitch_chat_info")["unfinishedTasks"] == ["lost"]
         first.cancel(cancelled)
-        eventually(lambda: first.notifications)
-        assert first.notifications[0]["params"]["progressToken"] == left.id
-        assert first.close() == 0
+        first.tools()
+        # A wait that went on would take this reply, and the next session would miss it.
         release.set()
+        eventually(lambda: first("hitch_read_reply")["status"] == "replied")
+        eventually(lambda: left.id in [n["params"]["progressToken"] for n in first.notifications])
+        assert first.close() == 0
 
         second = stack.enter_context(Agent(hitch, hitch.folder, "--workspace", project.root))
         assert second("hitch_send_state", message=init)["repeated"]
-        old = second("hitch_wait_reply")["url"]
+        plan = second("hitch_wait_reply", timeout_seconds=60)
+        assert plan["state"] == "PLAN"
+        old = plan["url"]
         assert len(asked(site, old)) == 1
         (project / "log").write_bytes("\ufeff== 2 passed in 0.1s ==\r\n".encode())
         options = ("--command", "pytest", "--exit-code", 0, "--output-file", "log")

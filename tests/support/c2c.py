@@ -55,6 +55,8 @@ class Paper:
             if self.replies:
                 self.add(url, "assistant", self.replies.pop(0))
             self.after_send()
+        elif self.chats[url][self.sent[message.id] - 1].text != message.text:
+            raise HitchError(Code.INVALID_ARGUMENTS, "That id was another's.", "Use a new one.")
         return Sent(url=url)
 
     def answer(self, key, message_id, seconds):

@@ -148,7 +148,7 @@ def test_a_send_goes_once_and_a_reply_is_new_once_across_restarts(world):
     end(first)
     second = world.agent()
     assert second.error("hitch_wait_reply")["error"] == "SEND_FAILED"
-    send(second, "INIT", 0, GOAL="Reworded")
+    assert send(second, "INIT", 0, GOAL="Reworded")["repeated"]
     assert send(second, "INIT", 0, GOAL="Reworded")["repeated"]
     assert len(world.paper.asked()) == 1
     assert wait(second)["status"] == "replied"

@@ -9,6 +9,14 @@ from hitch_cli.control.c2c.desk import Desk
 from hitch_cli.control.c2c.store import Chat
 from hitch_cli.control.tool import Call
 
+# The browser knows nothing of tasks, so its own hints name no way on for one.
+_HINTS = {
+    Code.CHAT_LOST: "Call hitch_send_handoff: it resumes the task in a new chat.",
+    Code.SEND_FAILED: "Send it again: it will not go twice. If that fails too, call "
+    "hitch_open_chat with task_id and fresh, and then hitch_send_handoff.",
+    Code.REPLY_FAILED: "To ask again, send ERROR with the task's ITERATION and a new REASON.",
+}
+
 
 def open_chat(call: Call, url: str | None, task_id: str | None, fresh: bool) -> Chat:
     desk = Desk.of(call)
@@ -34,13 +42,11 @@ def showing(call: Call, desk: Desk, chat: Chat) -> Iterator[None]:
         call.driver.open(chat.key, chat.url)
         yield
     except HitchError as error:
-        if error.code is not Code.CHAT_LOST:
-            raise
-        desk.update(chat, lambda now: now.but(is_lost=True))
-        hint = "Call hitch_send_handoff: it resumes the task in a new chat."
-        if not chat.task:
-            hint = "Call hitch_open_chat with fresh."
-        raise HitchError(error.code, error.message, hint) from error
+        if error.code is Code.CHAT_LOST:
+            desk.update(chat, lambda now: now.but(is_lost=True))
+        if chat.task and error.code in _HINTS:
+            raise HitchError(error.code, error.message, _HINTS[error.code]) from error
+        raise
 
 
 def _bound(desk: Desk, new: Chat, task_id: str | None) -> Chat:

@@ -32,6 +32,8 @@ class Outgoing:
         if (size := len(text.encode())) > MAX_BYTES:
             hint = "Shorten it. ChatGPT reads code, diffs and recorded output by itself."
             raise _invalid(f"The message has {size} bytes, and may have {MAX_BYTES}.", hint)
+        if "\0" in text:
+            raise _invalid("The message has a NUL character.")
         if text.partition("\n")[0] != PREFIX:
             raise _invalid(f"The first line has to be {PREFIX}.")
         found = notation.fields(text)

@@ -67,18 +67,30 @@ def _send(call: Call, desk: Desk, message: Outgoing) -> Receipt:
     text = "\n\n".join(filter(None, (message.text, _briefing(call, chat, message, project))))
     with showing(call, desk, chat):
         call.require_wanted()
-        sent = call.driver.send(chat.key, Message(id=sending.id, text=text))
+        url, is_earlier = _deliver(call, chat, Message(id=sending.id, text=text))
     chat = desk.update(
         chat,
         lambda now: now.but(
-            url=sent.url or now.url,
+            url=url or now.url,
             last=sending.model_copy(update={"is_sent": True}),
             has_booted=now.has_booted or message.state in _OPENERS,
             is_followed=now.is_followed or message.state is State.FOLLOW,
             task=now.task and outgoing.once_sent(now.task, message),
         ),
     )
-    return Receipt(url=chat.url, task_id=message.task_id, note=note)
+    note = _REPEATED if is_earlier else note
+    return Receipt(url=chat.url, task_id=message.task_id, repeated=is_earlier, note=note)
+
+
+def _deliver(call: Call, chat: Chat, message: Message) -> tuple[str | None, bool]:
+    """The chat's address, and whether an earlier wording had gone under the same id."""
+    try:
+        return call.driver.send(chat.key, message).url, False
+    except HitchError as error:
+        if error.code is not Code.INVALID_ARGUMENTS:
+            raise
+    # This fails unless the page shows that one.
+    return call.driver.answer(chat.key, message.id, 0).url, True
 
 
 def _briefing(call: Call, chat: Chat, message: Outgoing, project: str) -> str | None:

@@ -1,6 +1,5 @@
 """Chats and their checkpoints, on disk. Every agent's process shares the one file."""
 
-import fcntl
 import secrets
 import time
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from pydantic import Field
 
 from hitch.database import Database
 from hitch.values import Value
+from hitch_cli import locks
 from hitch_cli.control.c2c.checkpoint import Checkpoint
 from hitch_cli.control.c2c.notation import State
 
@@ -80,8 +80,7 @@ class Store:
     def __init__(self, state: Path) -> None:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Two processes that both found no file would both make its tables.
-        with (state / "tasks.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locks.held(state / "tasks.lock"):
             self._database = Database(state / "tasks.db", _FORMATS)
         oldest = time.time_ns() - KEPT_DAYS * 86_400 * 10**9
         self._database.rows("DELETE FROM chats WHERE used_ns < ?", oldest)
