@@ -30,7 +30,8 @@ class Page:
         self.sent, self.stops, self.images = [], 0, {}
         self.is_released, self.wall, self.before_send = False, None, lambda: None
 
-    def open(self, key):
+    def open(self, key, url):
+        self.opened = url
         return Look()
 
     def send(self, key, message):
@@ -38,7 +39,7 @@ class Page:
         if self.wall:
             raise HitchError(self.wall, "No way in.", "Sign in.")
         self.sent.append(message)
-        return Sent(model="What was seen")
+        return Sent(model="What was seen", url="http://site/c/1")
 
     def answer(self, key, message_id, seconds):
         (text,) = (each.text.splitlines()[0] for each in self.sent if each.id == message_id)
@@ -102,7 +103,7 @@ def cancel(agent, run):
 
 
 def test_a_receipt_has_hashes_and_the_model_that_was_seen(agent):
-    receipt = agent("gpt_chat", prompt="één\ntwo", model="What was asked")["receipt"]
+    receipt = agent("gpt_chat", prompt="één\r\ntwo\r\n", model="What was asked")["receipt"]
     assert receipt["promptSha256"] == hashlib.sha256("één\ntwo".encode()).hexdigest()
     assert receipt["resultSha256"] == hashlib.sha256("één".encode()).hexdigest()
     assert receipt["model"] == "What was seen"
@@ -122,7 +123,7 @@ def test_runs_go_in_order_with_the_bytes_that_were_hashed(rig, agent, page):
     assert [each.text for each in page.sent] == ["slow", "second", "last"]
     assert page.sent[1].files[0].data == b"before"
     assert second["receipt"]["attachments"][0]["sha256"] == hashlib.sha256(b"before").hexdigest()
-    assert page.stops == 0
+    assert (page.stops, page.opened) == (0, "http://site/c/1")
 
 
 def test_a_timeout_gives_no_text_and_the_reply_can_be_collected(agent, page):
@@ -165,6 +166,17 @@ def test_cancel_does_not_stop_a_later_runs_reply(agent, page):
     eventually(lambda: len(page.sent) == 2)
     assert (cancel(agent, first)["status"], page.stops) == ("cancelled", 0)
     assert (cancel(agent, second)["stopped"], page.stops) == (True, 1)
+
+
+def test_a_run_that_waits_for_a_busy_page_lets_the_earlier_one_be_stopped(agent, page):
+    first = agent("gpt_chat", prompt="slow", timeout_ms=100)
+    has_tried = threading.Event()
+    page.wall, page.before_send = Code.BUSY, has_tried.set
+    second = begin(agent, "second", first)
+    assert has_tried.wait(60)
+    assert cancel(agent, first)["stopped"] is True
+    page.wall = None
+    assert wait(agent, second)["text"] == "second"
 
 
 def test_a_closed_conversation_takes_no_more(agent, page):

@@ -83,7 +83,8 @@ class Desk:
         if request.output_dir:
             images.check(place, request.output_dir, run_id)
         manifest, files = attachments.read(place, self.call.instance.config().roots, request.files)
-        text = request.text
+        # As a composer holds it, so that the text that is hashed is the text that goes.
+        text = request.text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
         if request.kind == "consult":
             text = review.request(text, {a.uploaded_as: a.relative_path for a in manifest.files})
         run = Run(

@@ -111,7 +111,9 @@ def _hint(run: Run) -> str | None:
         ):
             return "Once the limit is over, try gpt_run with action=result before you ask again."
         case Status.NEEDS_USER:
-            return "Do not ask again. gpt_run with action=wait takes this run up where it is."
+            return (
+                "gpt_run with action=wait takes this run up where it is, and sends nothing twice."
+            )
         case Status.CANCELLED if not run.started_at:
             return "Nothing was sent."
         case Status.CANCELLED if run.stopped is False:

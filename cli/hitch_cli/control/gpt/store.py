@@ -94,6 +94,11 @@ class Store:
         rows = self._database.rows("SELECT record FROM messages WHERE run = ?", run_id)
         return Message.model_validate_json(rows[0][0]) if rows else None
 
+    def address(self, conversation_id: str) -> str | None:
+        query = "SELECT max(json_extract(record, '$.sent.url')) FROM runs WHERE conversation = ?"
+        url: str | None = self._database.rows(query, conversation_id)[0][0]
+        return url
+
     def speaker(self, conversation_id: str) -> str | None:
         query = "SELECT speaker FROM conversations WHERE id = ?"
         speaker: str | None = self._database.rows(query, conversation_id)[0][0]

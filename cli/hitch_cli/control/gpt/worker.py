@@ -30,6 +30,7 @@ _WALLS = {
 # A person or time may mend these. After SEND_FAILED the message may even have gone.
 _PASSING = (*(code for code, _ in _WALLS.values()), Code.SEND_FAILED)
 _OUTAGES = (Code.BROWSER_LAUNCH_FAILED, Code.DRIVER_FAILED)
+_FINAL = (Code.REPLY_FAILED, Code.CHAT_LOST, Code.NOT_FOUND)
 
 
 class _Cancelled(Exception):
@@ -66,28 +67,32 @@ class Worker:
         self._change(status=Status.RUNNING, deadline=deadline)
 
     def _send(self) -> None:
-        look = self._driver.open(self._key)
-        # The page may still be writing the reply to a run that timed out.
-        while look.condition is Condition.GENERATING and not self._is_speaker():
-            self._require_active()
-            if not self._left():
-                problem = "ChatGPT is still answering an earlier message, so this one has not gone."
-                raise HitchError(Code.BUSY, problem, "Let it finish, or cancel that run.")
-            time.sleep(min(SLICE_SECONDS, self._left()))
-            look = self._driver.look(self._key)
-        with self._store.floor(self._key):
-            message, before = self._store.message(self._run.id), self._store.speaker(self._key)
-            self._change(started_at=self._run.started_at or now())
-            assert message, "it is kept while its run is active and unsent"
-            self._store.set_speaker(self._key, self._run.id)
+        """Waits while the page is busy, as it is with the reply to a run that timed out."""
+        while True:
             try:
-                sent = self._driver.send(self._key, message)
+                # By its address, in case the browser has lost its profile and the key with it.
+                self._driver.open(self._key, self._store.address(self._key))
+                with self._store.floor(self._key):
+                    return self._speak()
             except HitchError as error:
-                if error.code is Code.BUSY:
-                    self._store.set_speaker(self._key, before)
-                raise
-            # Also if it was cancelled meanwhile, so that the record says what went.
-            self._run = self._store.change(self._run.id, tuple(Status), sent=sent) or self._run
+                if error.code is not Code.BUSY or not self._left():
+                    raise
+            time.sleep(min(SLICE_SECONDS, self._left()))
+            self._require_active()
+
+    def _speak(self) -> None:
+        message, before = self._store.message(self._run.id), self._store.speaker(self._key)
+        self._change(started_at=self._run.started_at or now())
+        assert message, "it is kept while its run is active and unsent"
+        self._store.set_speaker(self._key, self._run.id)
+        try:
+            sent = self._driver.send(self._key, message)
+        except HitchError as error:
+            if error.code is Code.BUSY:
+                self._store.set_speaker(self._key, before)
+            raise
+        # Also if it was cancelled meanwhile, so that the record says what went.
+        self._run = self._store.change(self._run.id, tuple(Status), sent=sent) or self._run
 
     def _reply(self) -> Turn:
         failures = 0
@@ -113,7 +118,7 @@ class Worker:
     def _give_up(self, error: HitchError) -> None:
         """A reply that may yet be collected is never written off."""
         may_have_gone = self._run.sent or (self._run.started_at and error.code in _OUTAGES)
-        if may_have_gone or error.code in _PASSING:
+        if error.code not in _FINAL and (may_have_gone or error.code in _PASSING):
             self._change(status=Status.NEEDS_USER, problem=Problem.of(error))
         else:
             self._change(status=Status.FAILED, problem=Problem.of(error), completed_at=now())
@@ -127,9 +132,6 @@ class Worker:
     def _require_active(self) -> None:
         if self._store.run(self._run.id).status not in ACTIVE:
             raise _Cancelled
-
-    def _is_speaker(self) -> bool:
-        return self._store.speaker(self._key) == self._run.id
 
     def _left(self) -> float:
         return max(0.0, (self._run.deadline or 0) - time.time())
