@@ -34,7 +34,7 @@ def once_sent(agent, run):
     eventually(lambda: agent("gpt_run", action="status", run_id=run["runId"])["sent"])
 
 
-def test_a_review_and_a_follow_up_in_its_conversation(browser, agent):
+def test_a_review_and_a_follow_up_in_its_conversation(browser, agent, project):
     finding = {"severity": "high", "claim": "By zero", "confidence": 1, "remediation": "Use 2"}
     findings = [
         finding | {"evidence": {"file": "half.py", "lineStart": n, "lineEnd": n}} for n in (2, 9)
@@ -48,7 +48,8 @@ def test_a_review_and_a_follow_up_in_its_conversation(browser, agent):
     asked, answered = browser.site.turns(run["url"])
     assert [(file.name, file.data.decode()) for file in asked.files] == [("half.py", SOURCE)]
     receipt = run["receipt"]
-    assert receipt["attachments"] == [{"relativePath": "half.py", "sha256": sha256(SOURCE)}]
+    path = project.path("half.py")
+    assert receipt["attachments"] == [{"relativePath": path, "sha256": sha256(SOURCE)}]
     assert (receipt["model"], asked.model) == ("GPT-5 Pro", "GPT-5 Pro")
     assert receipt["promptSha256"] == sha256(asked.text)
     assert receipt["resultSha256"] == sha256(run["text"])

@@ -184,6 +184,15 @@ def test_an_action_that_hangs_is_ended_with_its_children(rig, driver, monkeypatc
     eventually(lambda: not child.exists())
 
 
+def test_a_task_can_be_planned_but_no_turn_authorises_anything(rig, agent):
+    plan = "[C2C]\nSTATE: PLAN\nTASK_ID: t1\nITERATION: 1\n\nACTIONS:\n@agent go"
+    rig.after("snapshot", f"if 'GOAL:' in result['text']: result['text'] = {plan!r}")
+    init = "[C2C]\nSTATE: INIT\nTASK_ID: t1\nITERATION: 0\n\nGOAL:\n@agent tidy up"
+    agent("hitch_send_state", message=init)
+    assert agent("hitch_wait_reply")["state"] == "PLAN"
+    assert agent("hitch_check_dispatch")["authorized"] is False
+
+
 def test_no_model_can_be_asked_for(rig, driver):
     message = Message(id="1", text="hello", model="GPT-5 Pro")
     assert refusal(driver.send, "k", message).startswith("MODEL_UNAVAILABLE")
