@@ -59,8 +59,25 @@ def refreshed(url, granted):
     return granted | reply.raise_for_status().json()
 
 
+class Calls:
+    """For a client with `outcome`."""
+
+    def __call__(self, tool, **arguments):
+        """The result of a call that must succeed."""
+        is_error, data = self.outcome(tool, **arguments)
+        assert not is_error, data
+        return data
+
+    def error(self, tool, **arguments):
+        """The {error, message, hint} of a call that must fail."""
+        is_error, data = self.outcome(tool, **arguments)
+        assert is_error, data
+        assert data["hint"]
+        return data
+
+
 @dataclass(frozen=True)
-class Connection:
+class Connection(Calls):
     url: str
     token: str
     # Given to every call, such as the workspace.
@@ -124,17 +141,6 @@ class Connection:
         text = result["content"][0]["text"]
         assert len(text) <= REPLY_CHARS
         return result.get("isError", False), json.loads(text)
-
-    def __call__(self, tool, **arguments):
-        is_error, data = self.outcome(tool, **arguments)
-        assert not is_error, data
-        return data
-
-    def error(self, tool, **arguments):
-        is_error, data = self.outcome(tool, **arguments)
-        assert is_error, data
-        assert data["hint"]
-        return data
 
     def finished(self, result):
         """The last result of a job, by polling."""

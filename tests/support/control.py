@@ -10,24 +10,10 @@ from hitch_cli.control.catalogue import TOOLS
 from hitch_cli.control.server import outcome_of
 from hitch_cli.control.tool import Call
 from support.appliance import CHECKOUT
+from support.client import Calls
 
 
-class _Calls:
-    def __call__(self, tool, **arguments):
-        """The result of a call that must succeed."""
-        is_error, data = self.outcome(tool, **arguments)
-        assert not is_error, data
-        return data
-
-    def error(self, tool, **arguments):
-        """The {error, message, hint} of a call that must fail."""
-        is_error, data = self.outcome(tool, **arguments)
-        assert is_error, data
-        assert data["hint"]
-        return data
-
-
-class Agent(_Calls):
+class Agent(Calls):
     """A context manager. Any thread may call it. `hitch` gives the environment."""
 
     def __init__(self, hitch, cwd, *options, env=None):
@@ -115,7 +101,7 @@ class Agent(_Calls):
             future.set_exception(EOFError("the control plane has ended"))
 
 
-class InProcess(_Calls):
+class InProcess(Calls):
     """The same tools with no process to start, on the `driver` given or the instance's own."""
 
     def __init__(self, session, driver=None):
