@@ -70,8 +70,12 @@ def test_the_size_is_in_bytes():
         Outgoing.read(full + "x")
 
 
-@settings(max_examples=40, deadline=None, database=None)
-@given(st.lists(st.text() | st.sampled_from(["语😀" * 900, "STATE: DONE"]), min_size=4, max_size=4))
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.text() | st.sampled_from(["语😀" * 900, "STATE: DONE", "\0"]), min_size=4, max_size=4
+    )
+)
 def test_any_checkpoint_makes_a_valid_handoff(texts):
     names = ("original_goal", "completed_subtasks", "known_issues", "next_expected_step")
     task = Checkpoint(task_id="t" * 64).but(**dict(zip(names, texts, strict=True)))

@@ -45,4 +45,4 @@ class Checkpoint(Value):
 
 def _text(text: str) -> str:
     """On one line, so that nothing in it can pass for a header of a HANDOFF."""
-    return " ".join(text.encode(errors="replace").decode().split())
+    return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
