@@ -79,6 +79,19 @@ class Code(StrEnum):
     INVALID_REVIEW = auto()
     AGENT_CONFIG_INVALID = auto()
 
+    # Handing work to a local agent
+    NOT_AVAILABLE = auto()
+    INVALID_TASK = auto()
+    CONVERSATION_UNRESOLVED = auto()
+    DISPATCH_UNVERIFIED = auto()
+    DISPATCH_UNAUTHORIZED = auto()
+    EXECUTOR_MISMATCH = auto()
+    HARNESS_NOT_INSTALLED = auto()
+    CONVERSATION_WATCHED = auto()
+    CONVERSATION_BUSY = auto()
+    INTERACTIVE_LAUNCH_FAILED = auto()
+    HANDOFF_FAILED = auto()
+
     # Adding hitch to ChatGPT
     CONNECTOR_DOM_CHANGED = auto()
     CONNECTOR_NEEDS_HUMAN = auto()

@@ -71,6 +71,8 @@ class Settings(Value):
     workspaces: tuple[Registration, ...] = ()
     policy: Policy = Field(default_factory=builtin_policy)
     host: Host = Host()
+    # The owner has run `hitch dispatch enable`. No policy can do that for them.
+    dispatch: bool = False
 
     @property
     def fixed_url(self) -> str | None:

@@ -21,7 +21,8 @@ _GIT_KEYS = (
 
 
 def policy(config: Config) -> Policy:
-    return owner_policy(config.policy or DEFAULT, config.mode, Path.home())
+    own = owner_policy(config.policy or DEFAULT, config.mode, Path.home())
+    return own.model_copy(update={"toolsets": tuple(sorted({*own.toolsets, *config.toolsets}))})
 
 
 def describe(instance: Instance, config: Config) -> Host:

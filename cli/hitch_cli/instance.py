@@ -15,7 +15,7 @@ from platformdirs import user_state_path
 from pydantic import Field
 
 from hitch.errors import Code, HitchError
-from hitch.policy.schema import IMAGE_NAME, Tier
+from hitch.policy.schema import IMAGE_NAME, Tier, Toolset
 from hitch.settings import Tunnel
 from hitch.values import Value
 from hitch_cli.terminal import note
@@ -41,6 +41,9 @@ class Config(Value):
     use_tunnel: bool = True
     # The owner's own proxy, in place of a tunnel.
     public_url: str | None = None
+    # Beside those that the policy turns on.
+    toolsets: tuple[Toolset, ...] = ()
+    dispatch: bool = False
 
     @property
     def tunnel_in_use(self) -> Tunnel | None:

@@ -37,6 +37,7 @@ def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment
         workspaces=workspaces,
         policy=policy,
         host=facts,
+        dispatch=config.dispatch and policy.dispatch.allowed,
     )
     return Deployment(
         settings=settings,

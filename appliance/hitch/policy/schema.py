@@ -33,6 +33,10 @@ class View(StrEnum):
     COPY = "copy"
 
 
+class Toolset(StrEnum):
+    HANDOFF = "handoff"
+
+
 class Section(BaseModel):
     # A misspelt key must stop the start, not quietly leave a default in force.
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -109,6 +113,12 @@ class BrowserPolicy(Section):
     attach_from: tuple[Annotated[str, Field(pattern=r"^(/|~/)", max_length=4096)], ...] = ()
 
 
+class DispatchPolicy(Section):
+    # Whether the owner may let local agents be started, by a mention or from a plan.
+    allowed: bool = True
+    minutes: float = Field(60, gt=0, le=24 * 60)
+
+
 class Policy(Section):
     version: Literal[1] = 1
     mode: Tier
@@ -116,3 +126,5 @@ class Policy(Section):
     sandbox: SandboxPolicy
     oauth: OAuthPolicy = OAuthPolicy()
     browser: BrowserPolicy = BrowserPolicy()
+    dispatch: DispatchPolicy = DispatchPolicy()
+    toolsets: tuple[Toolset, ...] = ()

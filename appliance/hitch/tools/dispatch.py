@@ -27,7 +27,7 @@ def offered(services: Services, caller: Caller) -> list[Tool]:
     return [
         tool
         for tool in TOOLS
-        if tool.scope in caller.scopes and any(tier.allows(tool.tier) for tier in tiers)
+        if tool.scope in caller.scopes and tool.is_on(services.settings) and any(tier.allows(tool.tier) for tier in tiers)
     ]
 
 
@@ -71,6 +71,9 @@ async def _call(
     if tool.scope not in caller.scopes:
         message = f"This connection was not granted {tool.scope}."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
+    if tool.switch and not tool.is_on(services.settings):
+        hint = f"Only the owner can turn it on: `{tool.switch.command}`."
+        raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
     arguments = validated(tool.name, tool.arguments, untrusted)
     call = Call(services, caller, arguments.workspace)
 

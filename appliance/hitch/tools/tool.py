@@ -12,7 +12,7 @@ from typing import Any, Self, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field
 
 from hitch.errors import HitchError
-from hitch.policy.schema import Tier
+from hitch.policy.schema import Tier, Toolset
 from hitch.sandbox.commands import Commands
 from hitch.sandbox.jobs.jobs import Jobs
 from hitch.sandbox.jobs.ledger import Ledger
@@ -31,6 +31,7 @@ class Arguments(BaseModel):
 
 @dataclass(frozen=True)
 class Services:
+    settings: Settings
     workspaces: Workspaces
     gate: Gate
     jobs: Jobs
@@ -44,7 +45,7 @@ class Services:
             with suppress(HitchError):
                 gate.recover(workspace)
         jobs = Jobs(Ledger(state))
-        return cls(workspaces, gate, jobs, Commands(gate, jobs, settings.policy.sandbox))
+        return cls(settings, workspaces, gate, jobs, Commands(gate, jobs, settings.policy.sandbox))
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,20 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Switch:
+    """What keeps a tool out of the catalogue until the owner wants it."""
+
+    is_on: Callable[[Settings], bool]
+    # What the owner runs to turn it on.
+    command: str
+
+    @classmethod
+    def of(cls, toolset: Toolset) -> Self:
+        command = f"hitch up --toolset {toolset}"
+        return cls(lambda settings: toolset in settings.policy.toolsets, command)
+
+
+@dataclass(frozen=True)
 class Tool:
     # (call, arguments) -> Value | Reply, or an awaitable of one. The model is told its docstring.
     function: Callable[..., Any]
@@ -75,6 +90,10 @@ class Tool:
     scope: Scope
     tier: Tier
     destructive: bool
+    switch: Switch | None = None
+
+    def is_on(self, settings: Settings) -> bool:
+        return self.switch is None or self.switch.is_on(settings)
 
     @property
     def name(self) -> str:
@@ -91,7 +110,11 @@ class Tool:
 
 
 def tool(
-    title: str, scope: Scope, tier: Tier = Tier.READONLY, destructive: bool = False
+    title: str,
+    scope: Scope,
+    tier: Tier = Tier.READONLY,
+    destructive: bool = False,
+    switch: Switch | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]:
     """A plain function runs in a worker thread; a coroutine must not block."""
-    return lambda function: Tool(function, title, scope, tier, destructive)
+    return lambda function: Tool(function, title, scope, tier, destructive, switch)

@@ -50,6 +50,7 @@ def process_plan(instance: Instance, config: Config) -> Plan:
         workspaces=tuple(_workspaces(config, policy, facts)),
         policy=policy,
         host=facts,
+        dispatch=config.dispatch and policy.dispatch.allowed,
     )
     passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     return Plan(settings, port, passed | {"PATH": _path(config), "HOME": "/nonexistent"})
