@@ -2,6 +2,9 @@
 
 # Prints the Python of an up-to-date environment. $1 is `run` or `dev`.
 environment() {
+    # The usual case, without a version manager's slow stand-in for Python.
+    "$checkout/.venv/bin/python" -IS "$checkout/scripts/environment.py" "$1" --check 2>/dev/null \
+        && return
     for python in python3 python3.14 python3.13 python3.12 python3.11; do
         if "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
             "$python" -I "$checkout/scripts/environment.py" "$1"

@@ -54,9 +54,11 @@ def run(command: list[str], hint: str) -> None:
         sys.exit(f"hitch: its Python environment could not be made.\nhint: {hint}")
 
 
-def main(extra: str) -> None:
+def main(extra: str, may_install: bool) -> None:
     venv = location()
     if not is_current(venv, extra):
+        if not may_install:
+            sys.exit(1)
         venv.mkdir(parents=True, exist_ok=True)
         with (venv / ".setup-lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -67,6 +69,6 @@ def main(extra: str) -> None:
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1])
+        main(sys.argv[1], "--check" not in sys.argv)
     except OSError as error:
         sys.exit(f"hitch: {error}\nhint: Set XDG_CACHE_HOME to a folder that you may write.")

@@ -1,14 +1,23 @@
 import os
 import signal
+import socket
+from contextlib import suppress
 
 import pytest
 from docker.errors import DockerException
 from testcontainers.core.docker_client import DockerClient
 
+from hitch_cli import ports
 from support.appliance import Hitch
 
 # Started in the background, pytest would ignore Ctrl+C, and so would every program that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    # Left free, the usual port would be taken by one test's instance while another's is stopped.
+    with suppress(OSError):
+        config.add_cleanup(socket.create_server(("127.0.0.1", ports.USUAL)).close)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch_cli.instance import Instance
 from hitch_cli.owner import Owner
 from support.client import Connection
 
@@ -70,8 +71,7 @@ class Hitch:
             arguments += ["--policy", self.folder / "policy.yaml"]
         answer = self.ok("up", "--no-tunnel", *arguments)
         self.url, self.owner_url = answer["localUrl"], answer["ownerUrl"]
-        bridge = next(c for c in self.ok("status")["containers"] if c["role"] == "bridge")
-        self.id = self.engine.containers.get(bridge["id"]).labels[INSTANCE_LABEL]
+        self.id = Instance(self.state_dir.resolve()).id
         return answer
 
     def tool(self, name, **arguments):

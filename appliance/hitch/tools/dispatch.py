@@ -27,7 +27,9 @@ def offered(services: Services, caller: Caller) -> list[Tool]:
     return [
         tool
         for tool in TOOLS
-        if tool.scope in caller.scopes and tool.is_on(services.settings) and any(tier.allows(tool.tier) for tier in tiers)
+        if tool.scope in caller.scopes
+        and tool.is_on(services.settings)
+        and any(tier.allows(tool.tier) for tier in tiers)
     ]
 
 
