@@ -85,91 +85,74 @@ def overridden(browser, text):
         file.unlink()
 
 
-class TestWhatTakesTime:
-    """These wait on purpose, so they all wait at once."""
+def stillness(chat):
+    chat.join()
+    return chat.ask(Reply("A preamble.", Still(10), " The rest."))
 
-    @staticmethod
-    def stillness(chat):
-        chat.join()
-        return chat.ask(Reply("A preamble.", Still(10), " The rest."))
 
-    @staticmethod
-    def no_marker(chat):
-        chat.join(unique(), dropped=(MARKER,))
-        return chat.ask()
+def no_marker(chat):
+    chat.join(unique(), dropped=(MARKER,))
+    return chat.ask()
 
-    @staticmethod
-    def no_composer(chat):
-        chat.join(dropped=("#prompt-textarea",))
 
-    @staticmethod
-    def no_turns(chat):
-        chat.join(dropped=("article",))
+def no_composer(chat):
+    chat.join(dropped=("#prompt-textarea",))
 
-    @staticmethod
-    def no_stop_button(chat):
-        chat.join(dropped=("form [data-testid=stop-button]",))
-        chat.say(Reply(*["more ", Pause(0.5)] * 200))
+
+def no_turns(chat):
+    chat.join(dropped=("article",))
+
+
+def no_stop_button(chat):
+    chat.join(dropped=("form [data-testid=stop-button]",))
+    chat.say(Reply(*["more ", Pause(0.5)] * 200))
+    try:
+        chat.stop()
+    finally:
+        chat.site.turns(chat.bound())[-1].stopped = True
+
+
+def stop_ignored(chat):
+    chat.join(stop_ignored=True)
+    chat.say(Reply("Well", Pause(end := Event())))
+    try:
+        return chat.stop()
+    finally:
+        end.set()
+
+
+def clicks_ignored(chat):
+    chat.join(ignored_sends=sending.CLICKS)
+    with refused("SEND_FAILED", "Nothing was sent"):
+        chat.say()
+    assert not chat.site.received(chat.last.text)
+    chat.send(chat.last)
+    return chat.site.received(chat.last.text)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def outcomes(browser, warm):
+    """The scenes above wait on purpose, so they play while the first tests run."""
+
+    def play(scene):
+        chat = Chat(browser)
         try:
-            chat.stop()
+            return scene(chat)
         finally:
-            chat.site.turns(chat.bound())[-1].stopped = True
+            chat.close()
 
-    @staticmethod
-    def stop_ignored(chat):
-        chat.join(stop_ignored=True)
-        chat.say(Reply("Well", Pause(end := Event())))
-        try:
-            return chat.stop()
-        finally:
-            end.set()
-
-    @staticmethod
-    def clicks_ignored(chat):
-        chat.join(ignored_sends=sending.CLICKS)
-        with refused("SEND_FAILED", "Nothing was sent"):
-            chat.say()
-        assert not chat.site.received(chat.last.text)
-        chat.send(chat.last)
-        return chat.site.received(chat.last.text)
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def outcomes(cls, browser):
-        def play(scene):
-            chat = Chat(browser)
-            try:
-                return scene(chat)
-            finally:
-                chat.close()
-
-        scenes = (cls.no_marker, cls.no_composer, cls.no_turns, cls.stillness)
-        scenes += (cls.no_stop_button, cls.stop_ignored, cls.clicks_ignored)
-        browser.driver.resolve()
-        with ThreadPoolExecutor(len(scenes)) as pool:
-            return {scene.__name__: pool.submit(play, scene) for scene in scenes}
-
-    def test_ten_seconds_of_stillness_do_not_end_a_reply(self, outcomes):
-        assert outcomes["stillness"].result().text == "A preamble. The rest."
-
-    @pytest.mark.parametrize(
-        ("scene", "name"),
-        [
-            ("no_marker", "finished"),
-            ("no_composer", "composer"),
-            ("no_turns", "turn"),
-            ("no_stop_button", "stop"),
-        ],
+    scenes = (
+        no_marker,
+        no_composer,
+        no_turns,
+        stillness,
+        no_stop_button,
+        stop_ignored,
+        clicks_ignored,
     )
-    def test_an_element_that_never_comes_is_named(self, outcomes, scene, name):
-        with refused("CHATGPT_DOM_CHANGED", f"chat.{name}."):
-            outcomes[scene].result()
-
-    def test_a_page_that_goes_on_is_not_called_stopped(self, outcomes):
-        assert outcomes["stop_ignored"].result() is False
-
-    def test_a_message_that_provably_never_went_can_be_sent_later(self, outcomes):
-        assert len(outcomes["clicks_ignored"].result()) == 1
+    # Few enough to leave those tests their tabs.
+    with ThreadPoolExecutor(5) as pool:
+        yield {scene.__name__: pool.submit(play, scene) for scene in scenes}
 
 
 class TestReplies:
@@ -335,6 +318,30 @@ class TestSending:
         eventually(lambda: warm.look().turns[-1].text.endswith(owners.text))
 
 
+class TestWhatTakesTime:
+    def test_ten_seconds_of_stillness_do_not_end_a_reply(self, outcomes):
+        assert outcomes["stillness"].result().text == "A preamble. The rest."
+
+    @pytest.mark.parametrize(
+        ("scene", "name"),
+        [
+            ("no_marker", "finished"),
+            ("no_composer", "composer"),
+            ("no_turns", "turn"),
+            ("no_stop_button", "stop"),
+        ],
+    )
+    def test_an_element_that_never_comes_is_named(self, outcomes, scene, name):
+        with refused("CHATGPT_DOM_CHANGED", f"chat.{name}."):
+            outcomes[scene].result()
+
+    def test_a_page_that_goes_on_is_not_called_stopped(self, outcomes):
+        assert outcomes["stop_ignored"].result() is False
+
+    def test_a_message_that_provably_never_went_can_be_sent_later(self, outcomes):
+        assert len(outcomes["clicks_ignored"].result()) == 1
+
+
 class TestConversations:
     def test_a_late_address_is_bound_though_nobody_is_asking(self, chat):
         with chat.site.faulty(project="g-p-1-demo", trailing_slash=True):
@@ -417,13 +424,12 @@ class TestSelectors:
         ["form", "turn", "user_turn", "assistant_turn", "turn_id", "user_text", "reply_text"],
     )
     def test_one_that_reading_needs_is_named(self, browser, warm, name):
-        warm.ask()
         with (
             overridden(browser, f"chat:\n  {name}: '.gone'"),
             refused("CHATGPT_DOM_CHANGED", f"chat.{name}."),
         ):
-            warm.hear()
-        assert warm.hear().reply
+            warm.look()
+        assert warm.look().turns
 
     def test_those_that_sending_needs_are_named(self, browser):
         def attempt(name, dropped, options):
