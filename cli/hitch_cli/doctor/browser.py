@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from hitch.browser import selectors
 from hitch.browser.messages import Resolved
 from hitch.errors import HitchError
+from hitch_cli.agents import known
+from hitch_cli.agents.standing import standing
 from hitch_cli.browser import choice, preferences
 from hitch_cli.browser.client import Client
 from hitch_cli.doctor.findings import Finding
@@ -22,6 +24,7 @@ def own_selectors(instance: Instance) -> Finding:
 
 def control_plane(instance: Instance) -> Iterator[Finding]:
     """Starts the browser, and sends nothing."""
+    yield from agents()
     yield (file := own_selectors(instance))
     driver = choice.driver(instance)
     if not isinstance(driver, Client):
@@ -34,6 +37,18 @@ def control_plane(instance: Instance) -> Iterator[Finding]:
         else:
             yield Finding("browser", "running, and signed in")
             yield from (_selector(instance, each) for each in resolved)
+
+
+def agents() -> Iterator[Finding]:
+    """One that the owner has not registered hitch with is in order."""
+    for each in map(standing, known.found()):
+        name = f"agents.{each.name}"
+        if each.error:
+            yield Finding(name, each.error.message, (each.error.hint,))
+        elif "outdated" in (each.server, each.skill):
+            yield Finding(name, each.summary, (f"Run `hitch agents install {each.name}`.",))
+        else:
+            yield Finding(name, each.summary)
 
 
 def _outside(readiness: dict[str, object]) -> Finding:

@@ -10,7 +10,7 @@ from hitch.browser.access import MAX_TICKETS, TICKET_SECONDS, Tickets
 from hitch.errors import Code, HitchError
 from hitch_cli.browser import choice, consent, preferences
 from hitch_cli.browser.container import token
-from hitch_cli.doctor.browser import own_selectors
+from hitch_cli.doctor.browser import agents, own_selectors
 from hitch_cli.instance import Config, Instance
 from hitch_cli.main import main
 from hitch_cli.native.choice import remember
@@ -108,6 +108,18 @@ def test_doctor_reads_the_owners_selectors(instance):
     (instance.folder / "selectors.yaml").write_text('chat:\n  composr: "#mine"\n')
     assert not own_selectors(instance).ok
     assert "line 2" in own_selectors(instance).detail
+
+
+def test_doctor_tells_how_hitch_stands_with_an_agent(instance, tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+
+    def codex(config):
+        (tmp_path / "config.toml").write_text(config)
+        return next(each for each in agents() if each.name == "agents.codex")
+
+    assert codex("").ok
+    assert "server absent" in codex("").detail
+    assert not codex("[broken").ok
 
 
 def test_the_token_is_stable_and_is_not_the_owners(instance):

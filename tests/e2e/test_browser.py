@@ -1,0 +1,273 @@
+"""The browser's container: its door, its window and its life. These tests have their own."""
+
+import base64
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Event, Thread
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from hitch.browser.messages import Condition, File, Message
+from hitch.browser.service_messages import MAX_BODY_BYTES
+from hitch.containers.browser import PORT, SITE_VARIABLE
+from hitch.containers.spec import INSTANCE_LABEL
+from hitch.errors import Code, HitchError
+from hitch_cli.browser.container import token
+from support.appliance import eventually
+from support.browser import browsing, this_machine
+from support.chatgpt import Pause, Reply
+
+
+@pytest.fixture(scope="module")
+def own(engine, tmp_path_factory):
+    with browsing(engine, tmp_path_factory.mktemp("own"), bridge=False) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def viewer():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def threads():
+    pool = ThreadPoolExecutor()
+    yield pool
+    pool.shutdown(wait=False)
+
+
+def status_of(url, method="POST", **headers):
+    address = urlsplit(url)
+    with closing(HTTPConnection(address.netloc, timeout=30)) as connection:
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request(method, address.path, headers=named)
+        return connection.getresponse().status
+
+
+def handshake(window, **headers):
+    key = base64.b64encode(os.urandom(16)).decode()
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec_WebSocket_Version": "13"}
+    return status_of(f"{window}socket", "GET", Sec_WebSocket_Key=key, **upgrade, **headers)
+
+
+def watching(viewer, url):
+    page = viewer.new_page(viewport={"width": 1366, "height": 768})
+    page.goto(url)
+    expect(page.get_by_role("status")).to_contain_text("Sign in", timeout=60_000)
+    return page
+
+
+# Where the screen first has a link's blue, below the toolbar, as a place in the viewer's page.
+LINK = """() => {
+    const canvas = document.querySelector("canvas"), box = canvas.getBoundingClientRect();
+    const { width } = canvas, top = 90, scale = box.width / width;
+    const { data } = canvas.getContext("2d").getImageData(0, top, width, 60);
+    for (let i = 0; i < data.length; i += 4)
+        if (data[i] < 50 && data[i + 1] < 50 && data[i + 2] > 190)
+            return [box.x + (i / 4 % width + 8) * scale, box.y + (top + i / 4 / width + 4) * scale];
+}"""
+SIDEBAR_GONE = """() =>
+    document.querySelector("canvas").getContext("2d").getImageData(50, 700, 1, 1).data[0] > 251"""
+
+
+def sign_in(page):
+    """As a person does, by nothing but pixels, a mouse and keys."""
+    page.mouse.click(*eventually(lambda: page.evaluate(LINK)))
+    eventually(lambda: page.evaluate(SIDEBAR_GONE))
+    page.keyboard.type("Me@example.test")
+    page.keyboard.press("Tab")
+    page.get_by_placeholder("Paste here").fill("dummy password")
+    page.keyboard.press("Enter")
+
+
+def ask(driver, key, text, **more):
+    driver.send(key, Message(id=text, text=text, **more))
+    return driver.answer(key, text, 60)
+
+
+def test_several_processes_start_one_container_with_no_bridge(own, threads):
+    assert own.hitch.ok("status")["containers"] == []
+    assert own.driver.bound("any") is None
+    assert own.driver.readiness()["ready"] is False
+    answers = list(threads.map(lambda _: own.hitch.ok("login", "--no-wait"), range(2)))
+    assert len({urlsplit(answer["url"]).port for answer in answers}) == 1
+    running = {"role": "browser", "id": own.container.id, "state": "running"}
+    assert own.hitch.ok("status")["containers"] == [running]
+    lines = own.hitch.ok("logs")["lines"]
+    assert [line["role"] for line in lines if "Chromium is ready" in line["text"]] == ["browser"]
+    assert own.driver.readiness() == {"ready": True, "driver": "container"}
+
+
+def test_the_service_takes_only_its_own_token_from_this_machine(own):
+    origin = f"http://{urlsplit(own.driver.window()[0]).netloc}"
+    url, bearer = f"{origin}/ticket", f"Bearer {token(own.instance)}"
+    assert status_of(url, Authorization=bearer) == 200
+    assert status_of(url) == status_of(f"{origin}/nowhere") == 401
+    assert status_of(url, Authorization=f"Bearer {own.instance.token()}") == 401
+    assert status_of(url, Authorization=bearer, Host="rebound.test") == 421
+    assert status_of(url, Authorization=bearer, Origin=own.site.url) == 403
+    assert status_of(url, Authorization=bearer, Content_Length=str(MAX_BODY_BYTES + 1)) == 413
+    assert status_of(url, Authorization=bearer, Transfer_Encoding="chunked") == 413
+    inspected = json.dumps([own.container.attrs, own.container.top()])
+    assert token(own.instance) not in inspected
+    assert own.instance.token() not in inspected
+
+
+def test_a_ticket_shows_the_window_once_and_opens_nothing_else(own):
+    window, _ = own.driver.window()
+    origin, secret = window.rstrip("/").split("/window/")
+    assert status_of(window, "GET") == status_of(f"{window}core/rfb.js", "GET") == 200
+    assert status_of(f"{window}../../profile", "GET") == 404
+    assert status_of(f"{origin}/ticket", Authorization=f"Bearer {secret}") == 401
+    assert handshake(f"{origin}/window/{'x' * 43}/") == 403
+    assert handshake(window, Origin=own.site.url) == 403
+    assert handshake(window, Origin=origin) == 101
+    assert handshake(window, Origin=origin) == status_of(window, "GET") == 403
+
+
+def test_nothing_else_listens_while_someone_watches(own, viewer):
+    with closing(watching(viewer, own.driver.window()[0])):
+        tables = own.container.exec_run(["cat", "/proc/net/tcp", "/proc/net/tcp6"]).output.decode()
+    listening = [row[1] for row in map(str.split, tables.splitlines()) if row[3:4] == ["0A"]]
+    # Beside the engine's own resolver, at 127.0.0.11.
+    assert [each for each in listening if "0B00007F" not in each] == [f"00000000:{PORT:04X}"]
+
+
+def test_doctor_names_a_selector_that_finds_nothing(own):
+    assert all(each.count for each in own.driver.resolve() if each.required)
+    override = own.hitch.state_dir / "selectors.yaml"
+    override.write_text('chat:\n  composer: "#renamed"\n')
+    try:
+        checks = own.hitch.json("doctor", "--control-plane")["checks"]
+    finally:
+        override.unlink()
+    failed = {each["name"]: each["detail"] for each in checks if not each["ok"]}
+    assert any(each["name"] == "chat.form" and "1 found" in each["detail"] for each in checks)
+    assert failed == {"chat.composer": "Nothing matches #renamed (yours)"}
+
+
+def test_a_login_by_keystrokes_outlives_a_kill_and_an_old_reply_is_not_new(own, viewer, threads):
+    driver, site = own.driver, own.site
+    data = bytes(range(256))
+    driver.open("kept")
+    first = ask(driver, "kept", "first", files=[File(name="a.bin", mime_type="a/b", data=data)])
+    assert site.received("first")[0].files[0].data == data
+    site.faults.login = True
+    eventually(lambda: driver.show_login().condition is Condition.LOGIN)
+    assert own.hitch.json("login", "--timeout", "0")["error"]["code"] == Code.NOT_LOGGED_IN
+    waiting = threads.submit(own.hitch.ok, "login", "--timeout", "2")
+    with closing(watching(viewer, driver.window()[0])) as page:
+        sign_in(page)
+        eventually(lambda: site.sessions)
+    assert waiting.result()["signedIn"]
+
+    own.container.remove(force=True)
+    look = driver.open("kept")
+    assert (look.url, look.condition) == (first.url, Condition.READY)
+    go = Event()
+    site.on("second", Reply(Pause(go), "New."))
+    driver.send("kept", Message(id="second", text="second"))
+    assert driver.answer("kept", "second", 0).reply is None
+    go.set()
+    assert driver.answer("kept", "second", 60).reply.text == "New."
+
+
+def test_calls_in_flight_outlive_a_kill_and_nothing_is_sent_twice(own, threads):
+    driver, site, go, killed = own.driver, own.site, Event(), Event()
+    site.on("awaited", Reply("Before,", Pause(go), " after."))
+    driver.open("waiter", site.chat("q", "a"))
+    driver.open("sender", site.chat("q", "a"))
+    driver.send("waiter", Message(id="awaited", text="awaited"))
+    waiting = threads.submit(driver.answer, "waiter", "awaited", 120)
+    container = own.container
+
+    def kill(_):
+        container.kill()
+        killed.set()
+        return "Got it."
+
+    site.on("fatal", kill)
+    assert ask(driver, "sender", "fatal").reply.text == "Got it."
+    assert killed.is_set()
+    go.set()
+    assert waiting.result().reply.text == "Before, after."
+    assert len(site.received("fatal")) == len(site.received("awaited")) == 1
+
+
+def test_it_closes_when_idle_but_not_under_a_wait_or_a_viewer(own, viewer):
+    hasty, container = own.client(idle_minutes=0.02), own.container
+    own.driver.open("idle", own.site.chat("q", "a"))
+    own.site.on("slowly", Reply(Pause(), "Never."))
+    own.driver.send("idle", Message(id="slowly", text="slowly"))
+    window, _ = own.driver.window()
+    with closing(watching(viewer, window)) as page:
+        hasty.look("idle")
+        page.wait_for_timeout(2000)
+        own.driver.look("idle")
+    assert hasty.answer("idle", "slowly", 2).reply is None
+    assert container.wait(timeout=60)["StatusCode"] == 0
+    assert own.container.attrs["State"]["StartedAt"] == container.attrs["State"]["StartedAt"]
+    assert "Idle" in container.logs(tail=5).decode()
+
+
+class Proxy(BaseHTTPRequestHandler):
+    """Wants a password, and plays a site whose page tries the service's door from inside."""
+
+    PASSWORD = "p@ss-dummy"
+    PAGE = f"""<a data-testid="login-button" href="/auth/login">Log in</a><script>
+        const tell = (what) => fetch("/told/" + what);
+        fetch("http://127.0.0.1:{PORT}/ticket", {{method: "POST"}})
+            .then((r) => tell("call-" + r.status), () => tell("call-refused"));
+        const socket = new WebSocket("ws://127.0.0.1:{PORT}/window/guess/socket");
+        socket.onopen = () => tell("socket-open");
+        socket.onerror = () => tell("socket-refused");</script>"""
+
+    def do_GET(self):
+        login = base64.b64encode(f"me:{self.PASSWORD}".encode()).decode()
+        is_known = self.headers["Proxy-Authorization"] == f"Basic {login}"
+        self.send_response(200 if is_known else 407)
+        self.send_header("Proxy-Authenticate", 'Basic realm="proxy"')
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        if is_known:
+            self.server.told.update(self.path.split("/told/")[1:])
+            self.wfile.write(self.PAGE.encode())
+
+
+def test_a_changed_container_is_replaced_and_its_proxys_password_stays_unseen(own, engine):
+    before = own.container.id
+    with ThreadingHTTPServer((this_machine(engine), 0), Proxy) as proxy:
+        proxy.told = set()
+        Thread(target=proxy.serve_forever, daemon=True).start()
+        # Only the proxy knows this site.
+        url = f"http://me:p%40ss-dummy@{this_machine(engine)}:{proxy.server_port}"
+        env = {SITE_VARIABLE: "http://site.test", "http_proxy": url, "no_proxy": "other.test"}
+        assert own.hitch.ok("login", "--no-wait", env=env)["signedIn"] is False
+        eventually(lambda: len(proxy.told) == 2)
+        proxy.shutdown()
+    assert proxy.told == {"call-refused", "socket-refused"}
+    assert own.container.id != before
+    shown = [own.container.attrs, own.container.top(), own.hitch.ok("browser", "status")]
+    assert "ss-dummy" not in json.dumps(shown) + own.container.logs().decode()
+
+
+def test_disable_stops_it_for_a_running_agent_and_logout_and_purge_leave_nothing(own, engine):
+    own.hitch.ok("browser", "disable")
+    assert own.container.status == "exited"
+    with pytest.raises(HitchError) as refusal:
+        own.driver.look("kept")
+    assert (refusal.value.code, own.container.status) == (Code.BROWSER_DISABLED, "exited")
+    mine = {"label": f"{INSTANCE_LABEL}={own.instance.id}"}
+    assert engine.volumes.list(filters=mine)
+    own.hitch.ok("browser", "logout")
+    assert not engine.volumes.list(filters=mine)
+    own.hitch.ok("off", "--purge")
+    assert not engine.networks.list(filters=mine)
