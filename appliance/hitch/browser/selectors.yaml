@@ -43,6 +43,8 @@ chat:
 # Playwright's selectors. Some of these clicks change a setting, so each names exactly one thing.
 connector:
   settings: "[data-testid='modal-settings']"
+  # Never clicked: it shows that the security settings are drawn.
+  any_switch: "[data-testid='modal-settings'] [role='switch']"
   developer_mode: "button[role='switch'][aria-label='Developer mode']"
   form: "[data-testid='modal-create-custom-connector']"
   name: "#custom-connector-name"
@@ -51,6 +53,8 @@ connector:
   auth: "#custom-connector-auth"
   trust: "#trust-checkbox"
   create: "[data-testid='modal-create-custom-connector'] button[type='submit']"
+  form_error: "[data-testid='modal-create-custom-connector'] [role='alert']"
+  # A plugin in the settings' list. Its title opens it.
   row: "div:has(> div > button > div [data-testid='plugin-icon-wrapper'])"
   row_title: "div.min-w-0 > div.truncate"
   connect: "button:text-is('Connect')"

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch.browser import window
 from hitch.browser.access import Admission, Tickets, failure
+from hitch.browser.connector import routes as connector
 from hitch.browser.messages import Answer, File, Key, Look, Message, Resolved, Sent
 from hitch.browser.service_messages import Preferences, Ticket
 from hitch.browser.service_stage import Stage
@@ -24,6 +25,7 @@ def application(stage: Stage, token_sha256: str) -> ASGIApp:
     app.include_router(_driver(stage))
     app.include_router(_owner(stage, tickets))
     app.include_router(window.router())
+    app.include_router(connector.router(stage))
     app.exception_handler(HitchError)(_refused)
     app.exception_handler(RequestValidationError)(_malformed)
 

@@ -5,6 +5,9 @@ import re
 from hitch.settings import Tunnel
 
 PLUGINS = "https://chatgpt.com/plugins"
+NAME = "hitch"
+CONNECT = "To connect ChatGPT, on the web:"
+INSTALL = "Install the plugin, and pick it in a chat with @."
 OTHERWISE = (
     "Meanwhile hitch serves this machine. Other ways in: `hitch tunnel named`, "
     "`hitch tunnel ngrok`, or your own proxy with `hitch up --public-url URL`."
@@ -20,28 +23,32 @@ def local(has_engine: bool) -> tuple[str, ...]:
 
 
 def connect(url: str, was_revoked: bool) -> tuple[str, ...]:
-    return "To connect ChatGPT, on the web:", *_steps(url, delete_first=was_revoked)
+    return CONNECT, *numbered(plugin_steps(url, delete_first=was_revoked))
 
 
 def reconnect(url: str, is_quick: bool) -> tuple[str, ...]:
     lasting = "For an address that never changes, see `hitch tunnel named` or `hitch tunnel ngrok`."
     return (
         "The address has changed. To connect ChatGPT again, on the web:",
-        *_steps(url, delete_first=True),
+        *numbered(plugin_steps(url, delete_first=True)),
         *([lasting] if is_quick else []),
     )
 
 
-def _steps(url: str, delete_first: bool) -> list[str]:
-    delete = ", and delete the old hitch plugin. Reconnecting it is not enough"
-    steps = (
+def plugin_steps(url: str, name: str = NAME, delete_first: bool = False) -> tuple[str, ...]:
+    """The one source of the steps, in the words of OpenAI's guide."""
+    delete = f", and delete the old {name} plugin. Reconnecting it is not enough"
+    return (
         f"Open {PLUGINS}{delete if delete_first else ''}.",
-        'Press +, then "Add custom MCP server".',
-        f"Give it a name and the server URL {url}, and choose OAuth.",
-        'Accept the warning, and press "Create as a plugin".',
+        'Press +, then "Add custom MCP server". If it is missing, turn on Developer mode.',
+        f'Enter the name "{name}" and the server URL {url}, and choose OAuth.',
+        'Select "I understand and want to continue", and press "Create as a plugin".',
         "On hitch's page, enter the pairing code. `hitch pair` prints a new one.",
-        "Install the plugin, and pick it in a chat with @.",
+        INSTALL,
     )
+
+
+def numbered(steps: tuple[str, ...]) -> list[str]:
     return [f"  {number}. {step}" for number, step in enumerate(steps, start=1)]
 
 

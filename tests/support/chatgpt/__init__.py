@@ -28,6 +28,9 @@ Faults
     `site.faulty(url, ...)` for one conversation. `site.faults` can also be changed in place.
     `login`, `challenge` and `rate_limited` count at once, the others as a page loads.
     A person signs in at `/auth/login` with any `email` and `password`; the cookie is persistent.
+
+Settings
+    `site.plugins` holds the switches and the plugins, and their faults: see `plugins.py`.
 """
 
 from support.chatgpt.account import Faults, Turn, Upload

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, R
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
-from support.chatgpt import editor, markup, replies
+from support.chatgpt import editor, markup, plugins, replies
 from support.chatgpt.account import MODELS, Account, Turn, Upload
 
 YEAR = 365 * 24 * 3600
@@ -24,12 +24,14 @@ class StandIn(Account):
     def __init__(self, host="127.0.0.1"):
         super().__init__()
         self.uploads = {}
+        self.plugins = plugins.Plugins()
         self.visitor = secrets.token_hex()
         app = FastAPI(openapi_url=None)
         app.state.site = self
         app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
         app.mount("/modules", StaticFiles(directory=editor.modules()))
         app.include_router(routes)
+        app.include_router(plugins.routes)
         self._socket = socket.create_server((host, 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = self._socket.getsockname()[1]
@@ -74,6 +76,7 @@ Json = Annotated[dict, Body()]
 
 
 @routes.get("/")
+@routes.get("/plugins")
 @routes.get("/c/{id}")
 @routes.get("/c/{id}/")
 @routes.get("/g/{project}/project")
@@ -81,7 +84,7 @@ Json = Annotated[dict, Body()]
 @routes.get("/g/{project}/c/{id}/")
 async def chat(site: Site, request: Request, id: str = "", project: str = ""):
     settings = {"id": id, "project": project, "loaded": next(site.moments), "models": MODELS}
-    return site.page(request, "chat.js", site.conversations.get(id), **settings)
+    return site.page(request, "page.js", site.conversations.get(id), **settings)
 
 
 @routes.get("/auth/login")

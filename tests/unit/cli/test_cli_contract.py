@@ -43,6 +43,8 @@ def run(tmp_path):
         (["--port", "70000"], "INVALID_ARGUMENTS"),
         (["workspace", "add"], "INVALID_ARGUMENTS"),
         (["run"], "INVALID_ARGUMENTS"),
+        (["connector-setup", "--name", " "], "INVALID_ARGUMENTS"),
+        (["connector-setup", "--timeout", "nan"], "INVALID_ARGUMENTS"),
         (["up", "-w", "missing"], "INVALID_WORKSPACE"),
         (["status"], "ENGINE_UNAVAILABLE"),
         ([], "ENGINE_UNAVAILABLE"),

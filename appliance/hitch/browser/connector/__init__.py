@@ -1,0 +1,1 @@
+"""Adding hitch to ChatGPT, by the pages that a person would use. The host imports `messages`."""
