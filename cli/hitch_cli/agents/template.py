@@ -1,0 +1,139 @@
+"""The owner's command with placeholders: split into an argv once, and then filled in one pass.
+
+No shell is involved, and a value is never searched for placeholders. The checks catch a template
+that would itself run a model's words. What a program does with its arguments is its own affair.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from hitch.errors import Code, HitchError
+
+MAX_TEMPLATE_CHARS = 16_000
+# Linux takes 128 KiB in one argument.
+MAX_WORD_BYTES = 120 * 1024
+
+_PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
+_INTERPRETER = re.compile(
+    r"(r?ba|da|a|z|m?k|t?c|fi)?sh|nu|pwsh|powershell|cmd|osascript|g?awk"
+    r"|(python|pypy|perl|ruby|php|lua)[\d.]*|node(js)?"
+)
+# The word after one of these is a script.
+_INLINE = re.compile(r"-[a-z]*[ce]|-p|--?(command|eval|print)|/c", re.IGNORECASE)
+_TAKES_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--(rcfile|init-file)")
+# These start the program that is named after their own options.
+_WRAPPER = re.compile(r"env|sudo|doas|nohup|nice|g?timeout|time|setsid|stdbuf|xargs|exec|flock")
+_WRAPPERS_OWN = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
+# These join their arguments, and hand them to a shell.
+_JOINER = re.compile(r"ssh|su|eval|watch|script|parallel")
+
+
+@dataclass(frozen=True)
+class Template:
+    words: tuple[str, ...]
+    # The placeholders that stand for a model's words.
+    texts: frozenset[str]
+
+    @classmethod
+    def parse(
+        cls,
+        command: str,
+        names: Collection[str] = (),
+        texts: Collection[str] = (),
+        files: Collection[str] = (),
+    ) -> Self:
+        """`names` stand for the owner's values, `texts` for a model's, `files` for files of it."""
+        words = _split(command)
+        known = sorted({*names, *texts, *files})
+        for word in words:
+            if "{{" in _PLACEHOLDER.sub(lambda found: "" if found[1] in known else "{{", word):
+                listed = ", ".join(f"{{{{{name}}}}}" for name in known) or "none"
+                raise _refusal(f"has an unknown placeholder in {word!r}", f"It may have: {listed}.")
+        for word in (*_programs(words), *_scripts(words)):
+            if _named(word) & {*texts} or word.strip() in [f"{{{{{name}}}}}" for name in files]:
+                raise _refusal(f"would run a model's words as a program, in {word!r}", _AS_ARGUMENT)
+        return cls(words, frozenset(texts))
+
+    @property
+    def placeholders(self) -> frozenset[str]:
+        return frozenset(name for word in self.words for name in _named(word))
+
+    def fill(self, values: Mapping[str, str]) -> tuple[str, ...]:
+        for name in {name for script in _scripts(self.words) for name in _named(script)}:
+            if shlex.quote(values[name]) != values[name]:
+                problem = f"has {{{{{name}}}}} in a script, where {values[name]!r} needs quoting"
+                raise _refusal(problem, _AS_ARGUMENT)
+        return tuple(self._filled(word, values) for word in self.words)
+
+    def _filled(self, word: str, values: Mapping[str, str]) -> str:
+        filled = _PLACEHOLDER.sub(lambda found: values[found[1]], word)
+        if "\0" in filled or len(os.fsencode(filled)) > MAX_WORD_BYTES:
+            problem = f"cannot take a NUL or more than {MAX_WORD_BYTES // 1024} KiB in {word!r}"
+            raise _refusal(problem, "Pass the text as a file.")
+        # With a space before it, a text is neither an option nor the name of a file to include.
+        is_mistakable = filled.startswith(("-", "@")) and word.startswith("{{")
+        return f" {filled}" if is_mistakable and _named(word) & self.texts else filled
+
+
+_AS_ARGUMENT = """Pass it as an argument of its own, as in: sh -c 'agent "$1"' sh {{NAME}}"""
+
+
+def _split(command: str) -> tuple[str, ...]:
+    if len(command) > MAX_TEMPLATE_CHARS:
+        raise _refusal(f"is longer than {MAX_TEMPLATE_CHARS:,} characters", "Put it in a script.")
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise _refusal(f"cannot be split: {error}", "Check its quotes.") from error
+    if not words or not words[0]:
+        raise _refusal("is empty", "Name a program.")
+    for word in set(words) & {"|", "||", "&&", ">", ">>", "2>&1"}:
+        raise _refusal(
+            f"has {word}, but no shell runs it", "Put it in a script, or in sh -c '...'."
+        )
+    return tuple(words)
+
+
+def _named(word: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(word))
+
+
+def _after(kind: re.Pattern[str], words: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The words that follow each program of that kind."""
+    for at, word in enumerate(words):
+        if kind.fullmatch(os.path.basename(word).lower().removesuffix(".exe")):
+            yield words[at + 1 :]
+
+
+def _programs(words: Sequence[str]) -> Iterator[str]:
+    """The words that say what runs."""
+    yield words[0]
+    for rest in _after(_WRAPPER, words):
+        yield from [word for word in rest if not _WRAPPERS_OWN.fullmatch(word)][:1]
+    for rest in _after(_INTERPRETER, words):
+        for before, word in zip(("", *rest), rest, strict=False):
+            yield word
+            if not word.startswith(("-", "+")) and not _TAKES_A_VALUE.fullmatch(before):
+                break
+
+
+def _scripts(words: Sequence[str]) -> Iterator[str]:
+    """The words that an interpreter reads as code."""
+    for at, word in enumerate(words):
+        if _JOINER.fullmatch(os.path.basename(word)) and word in _programs(words):
+            yield from words[at + 1 :]
+    for rest in _after(_INTERPRETER, words):
+        for before, word in zip(("", *rest), rest, strict=False):
+            if _INLINE.fullmatch(before):
+                yield word
+            # What follows a script's file is that script's own.
+            if not word.startswith(("-", "+")) and not before.startswith(("-", "+")):
+                break
+
+
+def _refusal(problem: str, hint: str) -> HitchError:
+    return HitchError(Code.INVALID_ARGUMENTS, f"The command {problem}.", hint)
