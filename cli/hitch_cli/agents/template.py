@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 from hitch.errors import Code, HitchError
@@ -114,7 +115,8 @@ def _programs(words: Sequence[str]) -> Iterator[str]:
     yield words[0]
     for rest in _after(_WRAPPER, words):
         yield from [word for word in rest if not _WRAPPERS_OWN.fullmatch(word)][:1]
-    for rest in _after(_INTERPRETER, words):
+    # A later one may be only a name for $0, as in `sh -c SCRIPT sh TEXT`.
+    for rest in islice(_after(_INTERPRETER, words), 1):
         for before, word in zip(("", *rest), rest, strict=False):
             yield word
             if not word.startswith(("-", "+")) and not _TAKES_A_VALUE.fullmatch(before):
