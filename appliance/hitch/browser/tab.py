@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from playwright.async_api import Error, Page
 
 from hitch.browser import addresses, selectors
-from hitch.browser.chromium import Chromium
+from hitch.browser.chromium import CLOSE_SECONDS, Chromium
 from hitch.browser.ledger import Ledger, Send
 from hitch.browser.messages import Condition
 from hitch.browser.pacing import during
@@ -171,8 +171,9 @@ class Tab:
     async def close(self) -> None:
         if self._page:
             await self._on_navigation()
-            with suppress(Error):
-                await self._page.close()
+            # A close that meets a navigation can be lost, and is then waited for without end.
+            with suppress(Error, TimeoutError):
+                await asyncio.wait_for(self._page.close(), CLOSE_SECONDS)
         self._page = self._landed = None
 
     async def _read(self, written: Sequence[str] | bool = ()) -> Sight:

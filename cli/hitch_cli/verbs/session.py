@@ -6,7 +6,7 @@ from typer import BadParameter, Option, Typer
 
 from hitch.errors import Code, HitchError
 from hitch_cli.control.c2c.phases import Phase, Waiting
-from hitch_cli.terminal import answer
+from hitch_cli.terminal import answer, note
 from hitch_cli.verbs import Json
 from hitch_cli.verbs.control_plane import Folder, Harness, task_id
 
@@ -92,6 +92,8 @@ def set_(
         name = chat.task.task_id if chat.task else task
         if changes and not name:
             raise BadParameter("There is no task yet. Name one with --task.")
+        if name and not chat.task:
+            note(f"There was no task {name}, so this starts one.")
         if name:
             kept = None if clear_checkpoint else chat.task
             chat = chat.but(task=(kept or Checkpoint(task_id=name)).but(**changes))
