@@ -4,10 +4,13 @@ import json
 import os
 import pty
 import re
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
+from hitch_cli.agents import argv
 from support import agents
 from support.appliance import CHECKOUT
 from support.trees import write
@@ -52,6 +55,29 @@ def test_opencode_connects_and_lists_the_skill(hitch, run):
     assert re.search(r"hitch \S*connected", run("opencode", "mcp", "list"))
     assert "chatgpt" in [each["name"] for each in json.loads(run("opencode", "debug", "skill"))]
     removes_without_trace(hitch)
+
+
+@pytest.mark.parametrize("style", [argv.headless, argv.interactive])
+@pytest.mark.parametrize("name", ["codex", "opencode"])
+def test_every_flag_is_in_the_programs_help_and_none_lifts_a_guard(name, style, tmp_path):
+    _, *words = style(name, tmp_path, "--auto", model="a/b").argv
+    verb = words[:1] if style is argv.headless else []
+    text = agents.run(name, *verb, "--help", home=tmp_path, cwd=tmp_path, stderr=subprocess.STDOUT)
+    assert " ".join([name, *verb, "["]) in text
+    flags = {word.partition("=")[0] for word in words if word.startswith("-") and word != "-"}
+    assert "--model" in flags
+    assert flags <= set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", text, re.M))
+    assert not [flag for flag in flags if re.search("auto|danger|sandbox|approv|trust", flag)]
+
+
+def test_opencode_takes_a_prompt_as_one_text_and_attaches_nothing(tmp_path):
+    project, prompt = write(tmp_path / "project", {"a.txt": "a"}), '/init @a.txt !`true` "so"'
+    _, *words = argv.headless("opencode", project, prompt, model="no/model").argv
+    # It stores the message, and then fails for want of a model.
+    agents.run("opencode", *words, home=tmp_path, cwd=project, stdin=prompt, exit=1)
+    with closing(sqlite3.connect(tmp_path / ".local/share/opencode/opencode.db")) as stored:
+        parts = [json.loads(data) for (data,) in stored.execute("SELECT data FROM part")]
+    assert parts == [{"type": "text", "text": prompt}]
 
 
 def test_up_installs_when_told_and_asks_only_at_a_terminal(hitch, tmp_path):

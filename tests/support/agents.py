@@ -21,18 +21,19 @@ def programs():
     return {"codex": codex, "opencode": modules / f"opencode-{_PLATFORM}/bin/opencode"}
 
 
-def run(name, *arguments, home, cwd):
+def run(name, *arguments, home, cwd, stdin="", stderr=subprocess.PIPE, exit=0):
     """What the agent prints."""
     environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
     done = subprocess.run(
         [*_OFFLINE, programs()[name], *arguments],
         cwd=cwd,
         env=environment | {f"OPENCODE_DISABLE_{each}": "1" for each in _QUIET},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
+        input=stdin,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
         text=True,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == exit, done.stderr
     return done.stdout
 
 

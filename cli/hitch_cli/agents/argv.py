@@ -51,7 +51,8 @@ def interactive(name: str, root: Path, prompt: str, model: str | None = None) ->
     chosen, text = _model(model), _LEAD + prompt
     match name:
         case "codex":
-            return Launch((name, f"--cd={root}", *chosen, text), None, root)
+            # In its shared server, the work would go on after the window had been closed.
+            return Launch((name, "--no-daemon", f"--cd={root}", *chosen, text), None, root)
         case "opencode":
             return Launch((name, *chosen, f"--prompt={text}"), None, root)
         case "pi":

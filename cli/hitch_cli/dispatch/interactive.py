@@ -1,0 +1,109 @@
+"""An agent's own interface, in a window.
+
+The window is opened empty, and calls back on a private socket. Only then is it told what to start.
+So a window that fails has started nothing, and a prompt meets neither a shell nor a keyboard.
+"""
+
+import json
+import select
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hitch.errors import Code, HitchError
+from hitch_cli.agents import keeper, running
+from hitch_cli.agents.argv import Launch
+from hitch_cli.agents.running import Ended
+from hitch_cli.dispatch.interactive_choice import Opener
+
+OPEN_SECONDS = 20
+_LOOK_SECONDS = 0.1
+_TENANT = (sys.executable, "-I", "-m", "hitch_cli.dispatch.interactive_tenant")
+
+
+@dataclass(frozen=True)
+class Window:
+    _line: socket.socket
+
+    def run(
+        self, launch: Launch, seconds: float, stop: threading.Event, locks: Sequence[int] = ()
+    ) -> Ended:
+        """As `running.run`, but that the output stays in the window."""
+        env = running.environment(launch)
+        argv = (running.program(launch, env), *launch.argv[1:])
+        order = json.dumps({"argv": argv, "cwd": str(launch.cwd), "env": env})
+        deadline, timed_out, stopped, said = time.monotonic() + seconds, False, False, b""
+        # A window that was closed by force says nothing.
+        with suppress(OSError):
+            socket.send_fds(self._line, [b"\n"], locks)
+            self._line.sendall(order.encode() + b"\n")
+            while not select.select([self._line], [], [], _LOOK_SECONDS)[0]:
+                stopped = stop.is_set()
+                timed_out = not stopped and time.monotonic() > deadline
+                if stopped or timed_out:
+                    self._line.shutdown(socket.SHUT_WR)
+                    break
+            said = self._line.recv(1)
+        return Ended(said[0] if said else keeper.CANNOT_START, timed_out, stopped, "")
+
+
+@contextmanager
+def opened(opener: Opener) -> Iterator[Window]:
+    """The window closes when this is left, and takes its agent along."""
+    # Not in the state folder, whose path may be too long for a socket's.
+    with (
+        tempfile.TemporaryDirectory(prefix="hitch-") as name,
+        socket.socket(socket.AF_UNIX) as door,
+    ):
+        try:
+            line = _open(opener, Path(name), door)
+        except OSError as error:
+            raise _failure(opener, str(error)) from error
+    with line:
+        yield Window(line)
+
+
+def _open(opener: Opener, folder: Path, door: socket.socket) -> socket.socket:
+    address, script, errors = folder / "door", folder / "agent.command", folder / "errors"
+    door.bind(str(address))
+    door.listen(1)
+    # Terminals differ in how they take a program's arguments, but all take a lone script.
+    script.write_text(f"#!/bin/sh\nexec {shlex.join((*_TENANT, str(address)))}\n")
+    script.chmod(0o700)
+    with errors.open("wb") as stderr:
+        opening = subprocess.Popen(
+            (*opener.argv, script),
+            cwd=Path.home(),
+            env=opener.environment(running.environment(Launch((), None, Path.home()))),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            start_new_session=True,
+        )
+    # Some leave at once, and some stay for as long as their window.
+    threading.Thread(target=opening.wait, daemon=True).start()
+    deadline = time.monotonic() + OPEN_SECONDS
+    while not select.select([door], [], [], _LOOK_SECONDS)[0]:
+        if opening.returncode or time.monotonic() > deadline:
+            said = errors.read_text(errors="replace").strip()[-300:]
+            late = f"nothing started in it within {OPEN_SECONDS} s"
+            raise _failure(
+                opener, said or (f"exit {opening.returncode}" if opening.returncode else late)
+            )
+    return door.accept()[0]
+
+
+def _failure(opener: Opener, reason: str) -> HitchError:
+    return HitchError(
+        Code.INTERACTIVE_LAUNCH_FAILED,
+        f"{Path(opener.argv[0]).name} opened no window: {reason.rstrip('.')}.",
+        "The owner can run `hitch dispatch launch interactive` again, or `... launch headless`.",
+    )

@@ -1,0 +1,65 @@
+"""The one conversation that the owner has pinned, and what they chose for it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from hitch.browser import addresses
+from hitch.errors import Code, HitchError
+from hitch.values import Value
+from hitch_cli.instance import Instance
+
+USUAL_SECONDS, LEAST_SECONDS, MOST_SECONDS = 30, 1, 900
+_FILE = "pin.json"
+
+
+class Pin(Value):
+    version: Literal[1] = 1
+    # In its one spelling.
+    url: str
+    # Where the agent works, in a workspace.
+    folder: str
+    # For a message that names no agent.
+    harness: str
+    # A template that takes every agent's place.
+    command: str | None = None
+    # Between two readings.
+    seconds: float = Field(default=USUAL_SECONDS, ge=LEAST_SECONDS, le=MOST_SECONDS)
+    # The user's turns that were there already. They start nothing.
+    earlier: tuple[str, ...] = ()
+
+    @property
+    def conversation_id(self) -> str:
+        return addresses.identity(self.url)
+
+    @property
+    def key(self) -> str:
+        """The driver's name for it."""
+        return f"pinned:{self.conversation_id}"
+
+
+@dataclass(frozen=True)
+class Pins:
+    instance: Instance
+
+    def current(self) -> Pin | None:
+        file = self.instance.folder / _FILE
+        try:
+            return Pin.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            message = f"{file} is damaged, or was written by a newer hitch."
+            hint = "Run `hitch dispatch stop`, and pin the conversation again."
+            raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
+
+    def of(self, conversation_id: str) -> Pin | None:
+        pin = self.current()
+        return pin if pin and pin.conversation_id == conversation_id else None
+
+    def save(self, pin: Pin) -> None:
+        self.instance.write(_FILE, pin.model_dump_json(indent=2) + "\n")
+
+    def clear(self) -> None:
+        (self.instance.folder / _FILE).unlink(missing_ok=True)
