@@ -44,6 +44,8 @@ class Config(Value):
     # Beside those that the policy turns on.
     toolsets: tuple[Toolset, ...] = ()
     dispatch: bool = False
+    # Where a dispatched agent works, unless the owner's message names another workspace.
+    dispatch_root: str | None = None
 
     @property
     def tunnel_in_use(self) -> Tunnel | None:

@@ -24,3 +24,15 @@ def if_free(file: Path) -> Iterator[int | None]:
         else:
             descriptor = stream.fileno()
         yield descriptor
+
+
+def is_held(file: Path) -> bool:
+    """Makes no file, and two that ask at once do not see each other."""
+    try:
+        with file.open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

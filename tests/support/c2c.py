@@ -34,14 +34,14 @@ class Paper:
     def asked(self):
         return [turn.text for chat in self.chats.values() for turn in chat if turn.role == "user"]
 
-    def open(self, key, url=None, fresh=False):
+    def open(self, key, url=None, fresh=False, reload=False):
         self.keys[key] = url or (None if fresh else self.keys.get(key))
         return self.look(key)
 
     def bound(self, key):
         return self.keys.get(key)
 
-    def look(self, key):
+    def look(self, key, reload=False):
         url = self.keys[key]
         if url and url not in self.chats:
             raise HitchError(Code.CHAT_LOST, "The chat is gone.", "Open another.")

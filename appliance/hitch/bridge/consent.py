@@ -44,7 +44,9 @@ ABILITIES = (
     Ability(Scope.EXECUTION, Tier.READONLY, "read command results"),
     Ability(Scope.WRITE, Tier.WRITE, "change files"),
     Ability(Scope.RUN, Tier.WRITE_EXEC, "run sandboxed commands that read and change files"),
-    Ability(Scope.DISPATCH, Tier.WRITE_EXEC, "hand work to local agents (no tool does yet)"),
+    Ability(
+        Scope.DISPATCH, Tier.WRITE, "start an unsandboxed agent that you name, if dispatch is on"
+    ),
 )
 
 STATUS = {None: 200, Verdict.WRONG: 401, Verdict.NO_CODE: 410}

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mcp_types as types
@@ -40,7 +42,8 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         if call.name not in BY_NAME:
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name[:128]}")
         tool = BY_NAME[call.name]
-        outcome = await dispatch(services, caller_of(context), tool, call.arguments or {})
+        caller = replace(caller_of(context), has_left=partial(_has_left, context))
+        outcome = await dispatch(services, caller, tool, call.arguments or {})
         if outcome.on_delivery and not await _has_left(context):
             outcome.on_delivery()
         return result(outcome)
@@ -71,7 +74,6 @@ def _described(tool: Tool) -> types.Tool:
         annotations=types.ToolAnnotations(
             read_only_hint=tool.tier is Tier.READONLY,
             destructive_hint=tool.destructive,
-            # No tool reaches beyond the workspaces.
-            open_world_hint=False,
+            open_world_hint=tool.on_host,
         ),
     )

@@ -16,6 +16,7 @@ from hitch.bridge import (
     owner_changes,
     owner_checks,
     owner_connection,
+    owner_dispatch,
     owner_environment,
     owner_records,
 )
@@ -61,6 +62,7 @@ def owner_app(
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))
     app.include_router(owner_records.router(services))
+    app.include_router(owner_dispatch.router(services.errands))
 
     @app.exception_handler(HitchError)
     async def refuse(_: Request, error: HitchError) -> Response:

@@ -28,6 +28,7 @@ _REQUIRED = ("composer", "form", "upload")
 # No caller's key is empty.
 _NOBODY = ""
 _ASKING_SECONDS = 5
+_LISTING_SECONDS = 10
 
 
 class Conversations:
@@ -77,12 +78,14 @@ class Conversations:
     def selectors(self) -> Selectors:
         return load(self._overrides())
 
-    async def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
+    async def open(
+        self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
+    ) -> Look:
         if fresh:
             await self._tabs.rebind(key, None)
         address = addresses.conversation(url, self.site) if url and not fresh else None
         async with self._lease(key, address) as tab:
-            look = await _in_turn(tab, partial(self._look, retry=True))
+            look = await _in_turn(tab, partial(self._look, retry=True, reload=reload))
         # Only now, so that a wrong address does not cost the key its conversation.
         if address:
             await self._tabs.rebind(key, address)
@@ -91,9 +94,25 @@ class Conversations:
     async def bound(self, key: str) -> str | None:
         return await asyncio.to_thread(self._ledger.bound, key)
 
-    async def look(self, key: str) -> Look:
+    async def look(self, key: str, reload: bool = False) -> Look:
         async with self._lease(key) as tab:
-            return await _in_turn(tab, self._look)
+            return await _in_turn(tab, partial(self._look, reload=reload))
+
+    async def newest(self) -> str | None:
+        """The first conversation in the sidebar of a page that has just loaded."""
+
+        async def find(tab: Tab) -> str | None:
+            tab.spoil()
+            await tab.visit()
+            async for _ in during(_LISTING_SECONDS):
+                if obstacle := (await tab.see()).obstacle:
+                    raise sending.refusal(obstacle)
+                if untrusted := await scripting.run(tab.page, "newest", css=tab.css()):
+                    return addresses.spelled(str(untrusted), self.site)
+            return None
+
+        async with self._lease(_NOBODY) as tab:
+            return await _in_turn(tab, find)
 
     async def send(self, key: str, message: Message) -> Sent:
         message = sending.checked(message)
@@ -211,7 +230,9 @@ class Conversations:
         async with self._lease(key) as tab:
             return await _in_turn(tab, visit)
 
-    async def _look(self, tab: Tab, retry: bool = False) -> Look:
+    async def _look(self, tab: Tab, retry: bool = False, reload: bool = False) -> Look:
+        if reload:
+            tab.spoil()
         await tab.visit(retry)
         sight = await tab.see(written=True)
         ours = await asyncio.to_thread(self._ledger.by_hitch, tab.url, sight.asked)
@@ -226,7 +247,7 @@ class Conversations:
             )
             for turn in sight.turns
         )
-        return Look(url=tab.url, condition=tab.condition, turns=turns)
+        return Look(url=tab.url, condition=tab.condition, turns=turns, is_writing=sight.stoppable)
 
 
 async def _in_turn(tab: Tab, action: Callable[[Tab], Awaitable[_T]]) -> _T:

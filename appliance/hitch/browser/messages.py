@@ -46,6 +46,8 @@ class Look(Value):
     condition: Condition = Condition.READY
     # The latest ones, oldest first. The last user's turn is always among them.
     turns: tuple[Turn, ...] = ()
+    # The stop button shows. A reply that broke off long ago can look GENERATING, but not so.
+    is_writing: bool = False
 
 
 class File(Value):

@@ -29,6 +29,9 @@ chat:
   # The only proof that a reply is whole.
   finished: "[data-testid='copy-turn-action-button']"
 
+  # A link to a conversation, the newest first.
+  sidebar_chat: "nav a[href*='/c/']"
+
   model_picker: "[data-testid='model-switcher-dropdown-button']"
   model_option: "[role='menuitem'], [role='menuitemradio']"
 

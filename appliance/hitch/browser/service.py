@@ -17,6 +17,7 @@ from hitch.errors import Code, HitchError
 from hitch.loopback import LoopbackOnly
 
 _Key = Annotated[Key, Body(embed=True)]
+_Flag = Annotated[bool, Body()]
 _Url = Annotated[str, Body()]
 
 
@@ -42,17 +43,24 @@ def _driver(stage: Stage) -> APIRouter:
 
     @routes.post("/open")
     async def open_(
-        key: _Key, url: Annotated[str | None, Body()] = None, fresh: Annotated[bool, Body()] = False
+        key: _Key,
+        url: Annotated[str | None, Body()] = None,
+        fresh: _Flag = False,
+        reload: _Flag = False,
     ) -> Look:
-        return await (await stage.conversations()).open(key, url, fresh)
+        return await (await stage.conversations()).open(key, url, fresh, reload)
 
     @routes.post("/bound")
     async def bound(key: _Key) -> str | None:
         return await (await stage.conversations()).bound(key)
 
     @routes.post("/look")
-    async def look(key: _Key) -> Look:
-        return await (await stage.conversations()).look(key)
+    async def look(key: _Key, reload: _Flag = False) -> Look:
+        return await (await stage.conversations()).look(key, reload)
+
+    @routes.post("/newest")
+    async def newest() -> str | None:
+        return await (await stage.conversations()).newest()
 
     @routes.post("/send")
     async def send(key: _Key, message: Message) -> Sent:

@@ -12,6 +12,7 @@ from hitch.policy.schema import Tier
 from hitch.tools.catalogue import TOOLS
 from hitch.tools.outcome import Outcome, Reply, failure, success, validated
 from hitch.tools.tool import Call, Caller, Services, Tool
+from hitch.workspace.registry import Workspace
 
 BY_NAME = {tool.name: tool for tool in TOOLS}
 MAX_CALL_SECONDS = 44.8
@@ -80,7 +81,9 @@ async def _call(
     call = Call(services, caller, arguments.workspace)
 
     def run() -> Any:
-        if tool.tier is not Tier.READONLY:
+        if tool.on_host:
+            _widest(call).top().require(tool.tier)
+        elif tool.tier is not Tier.READONLY:
             call.workspace.top().require(tool.tier)
         if tool.tier is Tier.WRITE_EXEC:
             services.commands.require_present()
@@ -91,3 +94,9 @@ async def _call(
     if inspect.isawaitable(result):
         result = await result
     return result if isinstance(result, Reply) else Reply(result)
+
+
+def _widest(call: Call) -> Workspace:
+    """If even this one is readonly, the host need not be asked."""
+    writable = (each for each in call.services.workspaces if each.tier is not Tier.READONLY)
+    return next(writable, None) or call.workspace

@@ -18,6 +18,7 @@ from hitch.sandbox.jobs.jobs import Jobs
 from hitch.sandbox.jobs.ledger import Ledger
 from hitch.scopes import Scope
 from hitch.settings import Settings
+from hitch.tools.errands import Errands, HasLeft
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
 from hitch.workspace.registry import Workspace, Workspaces
@@ -36,6 +37,7 @@ class Services:
     gate: Gate
     jobs: Jobs
     commands: Commands
+    errands: Errands = field(default_factory=Errands)
 
     @classmethod
     def open(cls, settings: Settings, state: Path) -> Self:
@@ -48,12 +50,17 @@ class Services:
         return cls(settings, workspaces, gate, jobs, Commands(gate, jobs, settings.policy.sandbox))
 
 
+async def _stays() -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Caller:
     id: str
     scopes: frozenset[Scope]
     # A remote client gives up on a call after about a minute, and may then repeat it.
     is_remote: bool = False
+    has_left: HasLeft = field(default=_stays, compare=False)
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,8 @@ class Tool:
     tier: Tier
     destructive: bool
     switch: Switch | None = None
+    # It acts beyond the workspaces. The host chooses one, and checks its tier.
+    on_host: bool = False
 
     def is_on(self, settings: Settings) -> bool:
         return self.switch is None or self.switch.is_on(settings)
@@ -115,6 +124,7 @@ def tool(
     tier: Tier = Tier.READONLY,
     destructive: bool = False,
     switch: Switch | None = None,
+    on_host: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]:
     """A plain function runs in a worker thread; a coroutine must not block."""
-    return lambda function: Tool(function, title, scope, tier, destructive, switch)
+    return lambda function: Tool(function, title, scope, tier, destructive, switch, on_host)

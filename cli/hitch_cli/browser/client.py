@@ -38,16 +38,21 @@ class Client:
         self._stack: Stack | None = None
         self._has_compared = False
 
-    def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
-        return self.call("open", Look, key=key, url=url, fresh=fresh)
+    def open(
+        self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
+    ) -> Look:
+        return self.call("open", Look, key=key, url=url, fresh=fresh, reload=reload)
 
     def bound(self, key: str) -> str | None:
         with suppress(HitchError):
             return self._if_running("bound", cast(type[str], str | None), key)
         return None
 
-    def look(self, key: str) -> Look:
-        return self.call("look", Look, key=key)
+    def look(self, key: str, reload: bool = False) -> Look:
+        return self.call("look", Look, key=key, reload=reload)
+
+    def newest(self) -> str | None:
+        return self.call("newest", cast(type[str], str | None))
 
     def send(self, key: str, message: Message) -> Sent:
         return self.call("send", Sent, key=key, message=message)

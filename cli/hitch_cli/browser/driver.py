@@ -15,13 +15,19 @@ class Driver(Protocol):
     # For receipts.
     name: str
 
-    def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
+    def open(
+        self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
+    ) -> Look:
         """Binds `key` to `url`. With neither that nor a binding, or if `fresh`, to a new chat."""
 
     def bound(self, key: str) -> str | None:
         """The address that `key` is bound to. Starts nothing, and gives None if it cannot tell."""
 
-    def look(self, key: str) -> Look: ...
+    def look(self, key: str, reload: bool = False) -> Look:
+        """An open tab may not show what was typed elsewhere, unless `reload` loads it anew."""
+
+    def newest(self) -> str | None:
+        """The address of the first conversation in the sidebar."""
 
     def send(self, key: str, message: Message) -> Sent:
         """Returns once the page shows the turn."""

@@ -35,18 +35,25 @@ class Outside:
         self._command = command
         self._instance = instance
 
-    def open(self, key: str, url: str | None = None, fresh: bool = False) -> Look:
+    def open(
+        self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
+    ) -> Look:
         consent.require(self._instance)
         address = addresses.conversation(url, preferences.site()) if url and not fresh else None
         self._state.bind(key, address, fresh)
-        return self.look(key)
+        return self.look(key, reload)
 
     def bound(self, key: str) -> str | None:
         consent.require(self._instance)
         chat = self._state.chat(key)
         return chat.url if chat else None
 
-    def look(self, key: str) -> Look:
+    def newest(self) -> str | None:
+        raise _unable("read the sidebar")
+
+    def look(self, key: str, reload: bool = False) -> Look:
+        if reload:
+            raise _unable("load a conversation anew")
         with self._tab(key) as tab:
             tab.show()
             turn = tab.last_turn()
@@ -215,3 +222,8 @@ def _seconds(variable: str, default: float) -> float:
         message = f"{variable} must be a number of milliseconds, from 1 to 3600000."
         raise HitchError(Code.DRIVER_FAILED, message, "The owner has to correct it.")
     return int(given) / 1000 if given else default
+
+
+def _unable(action: str) -> HitchError:
+    message = f"An outside driver cannot {action}."
+    return HitchError(Code.DRIVER_FAILED, message, "Unset HITCH_BROWSER_DRIVER.")

@@ -15,6 +15,7 @@ from hitch.errors import Code, HitchError
 from hitch.native.record import Folder, Record
 from hitch.places import FOLDER_VARIABLE
 from hitch.settings import Settings
+from hitch_cli import locks
 from hitch_cli.instance import Instance
 
 STOP_SECONDS = 10
@@ -31,14 +32,7 @@ class Process:
         return Folder(self.instance.folder / "process")
 
     def is_running(self) -> bool:
-        try:
-            with self.folder.lock.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
-        except BlockingIOError:
-            return True
-        return False
+        return locks.is_held(self.folder.lock)
 
     def record(self) -> Record | None:
         try:

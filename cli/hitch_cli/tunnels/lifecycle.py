@@ -11,6 +11,7 @@ from hitch.errors import HitchError
 from hitch.settings import Tunnel
 from hitch_cli import startup
 from hitch_cli.converge import DIGEST_LABEL, digest
+from hitch_cli.dispatch.life import Dispatcher
 from hitch_cli.instance import Config
 from hitch_cli.owner import Status
 from hitch_cli.stack import STOP_SECONDS, Stack
@@ -25,9 +26,10 @@ DEATHS_AWAITED = 2
 
 
 def start(stack: Stack, config: Config) -> Status:
-    """hitch, and then its tunnel. Call it with the instance's lock held."""
+    """hitch, its dispatcher and its tunnel. Call it with the instance's lock held."""
     status = startup.start(stack, config)
     try:
+        Dispatcher(stack.instance).align()
         ensure(stack)
     except KeyboardInterrupt:
         stop(stack)
@@ -57,6 +59,7 @@ def ensure(stack: Stack, patience: float = PATIENCE_SECONDS) -> None:
 
 def stop(stack: Stack) -> bool:
     """Stops hitch. True if a quick tunnel was left open, to keep its address."""
+    Dispatcher(stack.instance).stop()
     stack.stop()
     found = container(stack)
     if found is None:

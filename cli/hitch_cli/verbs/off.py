@@ -22,6 +22,7 @@ def off(
       hitch off --purge
     """
     from hitch_cli.browser import container as browser
+    from hitch_cli.dispatch.life import Dispatcher
     from hitch_cli.revocation import revoke_and_stop
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import lifecycle
@@ -30,6 +31,8 @@ def off(
     with stack.instance.lock():
         # First, so that nothing is left open to the outside if a later step fails.
         lifecycle.remove(stack)
+        # Before the browser, which it would start again for a report.
+        Dispatcher(stack.instance).stop()
         browser.stop(stack)
         # A purge takes the grants with their volume, and has to work when that is damaged.
         if not purge:

@@ -13,11 +13,14 @@ def stop(as_json: Json = False) -> None:
       hitch stop
     """
     from hitch_cli.browser import container as browser
+    from hitch_cli.dispatch.life import Dispatcher
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import lifecycle
 
     stack = Stack.current()
     with stack.instance.lock():
+        # Before the browser, which it would start again for a report.
+        Dispatcher(stack.instance).stop()
         browser.stop(stack)
         tunnel_open = lifecycle.stop(stack)
     fields = {"running": False, "grantsKept": True, "tunnelOpen": tunnel_open}

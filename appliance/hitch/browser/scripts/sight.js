@@ -101,6 +101,10 @@ function lacking(css, elements, known) {
   return verbatim(within(last, css.assistant_turn)).trim() ? "reply_text" : null;
 }
 
+function newest({ css }) {
+  return document.querySelector(css.sidebar_chat)?.href;
+}
+
 function count({ css }) {
   const inForm = /^(send|stop|upload|attachment)/;
   const form = isSelector(css.composer) && isSelector(css.form) ? formOf(css) : null;

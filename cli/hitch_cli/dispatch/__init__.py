@@ -1,0 +1,1 @@
+"""Handing work from a conversation to an agent on this machine, on the owner's word only."""

@@ -1,0 +1,34 @@
+"""What the owner's settings allow. They are read anew each time, and on the host only."""
+
+from pathlib import Path
+
+from hitch.errors import Code, HitchError
+from hitch.policy.schema import Tier
+from hitch.workspace.registry import Workspace
+from hitch_cli import host
+from hitch_cli.control.place import Place
+from hitch_cli.instance import Config, Instance
+
+
+def is_on(config: Config) -> bool:
+    return config.dispatch and host.policy(config).dispatch.allowed
+
+
+def require_allowed(config: Config) -> None:
+    if not host.policy(config).dispatch.allowed:
+        message = "The owner's policy forbids dispatch."
+        raise HitchError(Code.NOT_AVAILABLE, message, "See `dispatch.allowed` in that policy.")
+
+
+def require_on(config: Config) -> None:
+    require_allowed(config)
+    if not config.dispatch:
+        hint = "Only the owner can turn it on: `hitch dispatch enable`."
+        raise HitchError(Code.NOT_AVAILABLE, "Dispatch is turned off.", hint)
+
+
+def writable(instance: Instance, root: str) -> Workspace:
+    """The registered workspace at `root`, unless it is readonly."""
+    place = Place.find(instance, Path(root))
+    place.folder.require(Tier.WRITE)
+    return place.workspace
