@@ -1,21 +1,27 @@
 """The services' logs."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 from threading import Thread
 
 from docker.errors import DockerException
 
 from hitch.containers import browser
+from hitch_cli.dispatch.life import Dispatcher
 from hitch_cli.native import logs as file
 from hitch_cli.native.process import Process
 from hitch_cli.stack import Service, Stack
 from hitch_cli.terminal import say
 
+# Of the dispatcher's, in one second.
+_FOLLOWED_LINES = 200
 
-@dataclass(frozen=True, order=True)
+
+@dataclass(frozen=True)
 class Line:
     time: str
     role: str
@@ -29,7 +35,7 @@ def recent(stack: Stack, count: int) -> list[Line]:
     if not stack.has_engine:
         return _from_file(stack, count)
     lines = (line for service in _logged(stack) for line in tail(stack, service, count))
-    return sorted(lines)[-count:] if count else []
+    return sorted([*lines, *_dispatchers(stack, count)], key=attrgetter("time"))[-count:] if count else []
 
 
 def tail(stack: Stack, service: Service, count: int) -> list[Line]:
@@ -46,7 +52,10 @@ def follow(stack: Stack) -> None:
         return
     began = time.time()
     followed: set[tuple[str, str]] = set()
+    latest = _dispatchers(stack, _FOLLOWED_LINES)
     while running := _running(stack):
+        seen, latest = set(latest), _dispatchers(stack, _FOLLOWED_LINES)
+        say(*(str(line) for line in latest if line not in seen))
         for service in running:
             if (service.id, service.started_at) not in followed:
                 followed.add((service.id, service.started_at))
@@ -57,6 +66,16 @@ def follow(stack: Stack) -> None:
 
 def _logged(stack: Stack) -> list[Service]:
     return [*stack.services(), *filter(None, [stack.service(browser.ROLE)])]
+
+
+def _dispatchers(stack: Stack, count: int) -> list[Line]:
+    lines, stamp = [], ""
+    for text in file.last(Dispatcher(stack.instance).log, count):
+        # A line with no time, as in a traceback, stays behind the one before it.
+        if stamped := re.match(r"(\d{4}-\S+Z) (.*)", text):
+            stamp, text = stamped.groups()
+        lines.append(Line(stamp, "dispatch", text))
+    return lines
 
 
 def _from_file(stack: Stack, count: int) -> list[Line]:

@@ -20,7 +20,7 @@ from hitch.errors import Code, HitchError
 from hitch_cli import locks
 from hitch_cli.browser import consent, preferences
 from hitch_cli.browser.outside_program import Probe, Program, failed
-from hitch_cli.browser.outside_state import Send, State
+from hitch_cli.browser.outside_state import FOLDER, Send, State
 from hitch_cli.browser.outside_tab import REPEATS, Tab
 from hitch_cli.instance import Instance
 
@@ -193,7 +193,7 @@ class Outside:
 
     @property
     def _folder(self) -> Path:
-        folder = self._instance.folder / "outside"
+        folder = self._instance.folder / FOLDER
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 

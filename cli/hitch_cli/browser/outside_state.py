@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from contextlib import closing
 from pathlib import Path
 
 from hitch.browser.messages import Turn
@@ -10,7 +11,10 @@ from hitch.values import Value
 from hitch_cli import locks
 from hitch_cli.browser.outside_program import Session
 
+FOLDER = "outside"
 KEPT_DAYS = 90
+# For so long, a new chat whose address is not known may still be having its reply.
+UNADDRESSED_SECONDS = 3600
 
 _FORMATS = [
     """
@@ -107,6 +111,14 @@ class State:
         )
         return send
 
+    def has_sent(self, url: str) -> bool:
+        query = """SELECT 1 FROM sends JOIN chats ON chat = chats.id
+            WHERE url = ? OR (url IS NULL AND used > ?) LIMIT 1"""
+        return bool(self._database.rows(query, url, time.time() - UNADDRESSED_SECONDS))
+
+    def close(self) -> None:
+        self._database.close()
+
     def lock_file(self, chat_id: str) -> Path:
         return self._folder / f"{chat_id}.lock"
 
@@ -114,3 +126,11 @@ class State:
         before = time.time() - KEPT_DAYS * 86400
         for row in self._database.rows("DELETE FROM chats WHERE used < ? RETURNING id", before):
             self.lock_file(row["id"]).unlink(missing_ok=True)
+
+
+def may_have_written(folder: Path, url: str) -> bool:
+    """Whether hitch has sent through an outside driver to `url`, or to a chat that may be it."""
+    if not folder.exists():
+        return False
+    with closing(State(folder)) as state:
+        return state.has_sent(url)

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from threading import Event
 from typing import TYPE_CHECKING
 
+from hitch.browser.addresses import identity
 from hitch_cli.agents.running import Ended
 from hitch_cli.dispatch.claims import Claim
+from hitch_cli.dispatch.pins import Pins
 from hitch_cli.instance import Instance
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ Work = Callable[[Event, Sequence[int]], Ended]
 
 
 def is_pinned(instance: Instance, url: str) -> bool:
-    return False
+    return Pins(instance).of(identity(url)) is not None
 
 
 def watch(runs: "Runs") -> None:

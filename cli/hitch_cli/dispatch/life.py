@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
-from hitch_cli import locks
-from hitch_cli.dispatch import permission
+from hitch_cli import host, locks
 from hitch_cli.instance import Instance
 
 START_SECONDS = 60
@@ -53,7 +52,8 @@ class Dispatcher:
 
     def align(self) -> None:
         """Has it run if dispatch is on, and only then. One that runs keeps its agents."""
-        if not permission.is_on(self.instance.config()):
+        config = self.instance.config()
+        if not (config.dispatch and host.policy(config).dispatch.allowed):
             self.stop()
         elif not self.is_running():
             self._start()

@@ -10,10 +10,6 @@ from hitch_cli.control.place import Place
 from hitch_cli.instance import Config, Instance
 
 
-def is_on(config: Config) -> bool:
-    return config.dispatch and host.policy(config).dispatch.allowed
-
-
 def require_allowed(config: Config) -> None:
     if not host.policy(config).dispatch.allowed:
         message = "The owner's policy forbids dispatch."

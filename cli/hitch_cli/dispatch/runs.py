@@ -13,6 +13,7 @@ from hitch.workspace.registry import Workspace
 from hitch_cli import locks
 from hitch_cli.agents import argv, known, running
 from hitch_cli.agents.argv import Launch
+from hitch_cli.browser import outside_state
 from hitch_cli.browser.driver import Driver
 from hitch_cli.control.c2c import records
 from hitch_cli.dispatch import changes, claims, delivery, hooks, permission, reports
@@ -53,6 +54,7 @@ class Runs:
         permission.require_on(self.instance.config())
         workspace = permission.writable(self.instance, order.root)
         require_whole(order.words)
+        _require_known_senders(self.instance, order.url)
         require_wanted()
         if self.closing.is_set():
             raise HitchError(Code.NOT_AVAILABLE, "hitch is stopping.", "Tell the owner.")
@@ -150,6 +152,15 @@ def require_installed(agent: str) -> None:
             Code.HARNESS_NOT_INSTALLED,
             f"{agent} is not installed on the owner's machine.",
             "The owner can install it, then run `hitch stop` and `hitch up`.",
+        )
+
+
+def _require_known_senders(instance: Instance, url: str) -> None:
+    if outside_state.may_have_written(instance.folder / outside_state.FOLDER, url):
+        raise HitchError(
+            Code.DISPATCH_UNVERIFIED,
+            "An outside driver may have written here, and its turns look like the owner's.",
+            "The owner can ask in another conversation.",
         )
 
 

@@ -7,9 +7,10 @@ from hitch.browser.messages import Resolved
 from hitch.errors import HitchError
 from hitch_cli.agents import known
 from hitch_cli.agents.standing import standing
-from hitch_cli.browser import choice, preferences
+from hitch_cli.browser import choice, consent, preferences
 from hitch_cli.browser.client import Client
-from hitch_cli.doctor.findings import Finding
+from hitch_cli.dispatch.life import Dispatcher
+from hitch_cli.doctor.findings import Finding, Repair
 from hitch_cli.instance import Instance
 
 
@@ -20,6 +21,17 @@ def own_selectors(instance: Instance) -> Finding:
         return Finding.of("selectors", error)
     own = f"yours for {', '.join(sorted(overridden))}" if overridden else "as hitch ships them"
     return Finding("selectors", own)
+
+
+def dispatcher(instance: Instance) -> Finding:
+    try:
+        consent.require(instance)
+    except HitchError as error:
+        return Finding.of("dispatch", error)
+    if (process := Dispatcher(instance)).is_running():
+        return Finding("dispatch", "on, and the dispatcher is running")
+    repair = Repair("Started the dispatcher.", process.align)
+    return Finding("dispatch", "The dispatcher is not running.", ("Run `hitch up`.",), repair)
 
 
 def control_plane(instance: Instance) -> Iterator[Finding]:

@@ -66,4 +66,6 @@ def _running(
     yield service.oauth(stack, status)
     yield from service.isolation(stack)
     yield from service.way_in(stack)
+    if policy and policy.dispatch.allowed and config.dispatch:
+        yield browser.dispatcher(stack.instance)
     yield from service.dependencies(stack, status)

@@ -5,12 +5,17 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from hitch_cli.native.process import Process
 
 
 def tail(process: Process, count: int) -> list[str]:
-    with suppress(FileNotFoundError), process.folder.log.open("rb") as log:
+    return last(process.folder.log, count)
+
+
+def last(file: Path, count: int) -> list[str]:
+    with suppress(FileNotFoundError), file.open("rb") as log:
         return [_text(line) for line in deque(log, count)]
     return []
 

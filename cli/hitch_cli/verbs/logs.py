@@ -13,7 +13,7 @@ def logs(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until Ctrl+C.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the logs of the bridge, the launcher and the browser.
+    """Show the logs of the bridge, the launcher, the browser and the dispatcher.
 
     \b
     Examples:

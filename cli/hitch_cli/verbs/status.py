@@ -13,6 +13,7 @@ def status(as_json: Json = False) -> None:
     """
     from hitch.containers.browser import ROLE as BROWSER
     from hitch_cli import report
+    from hitch_cli.dispatch.life import Dispatcher
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels.standing import container, standing
 
@@ -24,6 +25,10 @@ def status(as_json: Json = False) -> None:
     fields = {"instance": stack.instance.id, "containers": containers}
     listed = filter(None, [*services, browser])
     rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in listed]
+    if (is_dispatching := Dispatcher(stack.instance).is_running()) or stack.instance.config().dispatch:
+        state = "running" if is_dispatching else "stopped"
+        fields["dispatcher"] = state
+        rows.append(report.row("Dispatcher", state))
     try:
         live = stack.owner().status()
     except HitchError as error:
