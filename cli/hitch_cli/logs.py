@@ -35,7 +35,11 @@ def recent(stack: Stack, count: int) -> list[Line]:
     if not stack.has_engine:
         return _from_file(stack, count)
     lines = (line for service in _logged(stack) for line in tail(stack, service, count))
-    return sorted([*lines, *_dispatchers(stack, count)], key=attrgetter("time"))[-count:] if count else []
+    return (
+        sorted([*lines, *_dispatchers(stack, count)], key=attrgetter("time"))[-count:]
+        if count
+        else []
+    )
 
 
 def tail(stack: Stack, service: Service, count: int) -> list[Line]:

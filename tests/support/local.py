@@ -11,7 +11,7 @@ from hitch.tools.tool import Caller, Services
 
 
 class Tools:
-    def __init__(self, state, *roots, policy=None, host=None, scopes=tuple(Scope)):
+    def __init__(self, state, *roots, policy=None, host=None, scopes=tuple(Scope), dispatch=False):
         """Each root is a folder or a `Registration`."""
         state.mkdir(exist_ok=True)
         settings = Settings(
@@ -21,6 +21,7 @@ class Tools:
             workspaces=[r if isinstance(r, Registration) else {"root": str(r)} for r in roots],
             policy=policy or builtin_policy(),
             host=host or Host(),
+            dispatch=dispatch,
         )
         self.services = Services.open(settings, state)
         self.gate = self.services.gate

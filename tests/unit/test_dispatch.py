@@ -40,7 +40,9 @@ def test_a_tool_needs_its_scope(tmp_path, root, each):
     tools = Tools(tmp_path / "state", root, scopes=set(Scope) - {each.scope})
     assert each.name not in catalogue(tools)
     assert tools.error(each.name)["error"] == "INSUFFICIENT_SCOPE"
-    assert each.name in catalogue(Tools(tmp_path / "state", root, scopes=[each.scope]))
+    assert each.name in catalogue(
+        Tools(tmp_path / "state", root, scopes=[each.scope], dispatch=True)
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import closing
 
+from hitch.values import Value
 from hitch_cli import host, report
 from hitch_cli.dispatch.claims import Claims, State
 from hitch_cli.dispatch.life import Dispatcher
 from hitch_cli.dispatch.runs import output_file
 from hitch_cli.instance import Instance
-from hitch.values import Value
 
 SHOWN_RUNS = 10
 

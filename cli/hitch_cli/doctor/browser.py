@@ -30,7 +30,7 @@ def dispatcher(instance: Instance) -> Finding:
         return Finding.of("dispatch", error)
     if (process := Dispatcher(instance)).is_running():
         return Finding("dispatch", "on, and the dispatcher is running")
-    repair = Repair("Started the dispatcher.", process.align)
+    repair = Repair("started the dispatcher", process.align)
     return Finding("dispatch", "The dispatcher is not running.", ("Run `hitch up`.",), repair)
 
 

@@ -25,7 +25,9 @@ def status(as_json: Json = False) -> None:
     fields = {"instance": stack.instance.id, "containers": containers}
     listed = filter(None, [*services, browser])
     rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in listed]
-    if (is_dispatching := Dispatcher(stack.instance).is_running()) or stack.instance.config().dispatch:
+    if (
+        is_dispatching := Dispatcher(stack.instance).is_running()
+    ) or stack.instance.config().dispatch:
         state = "running" if is_dispatching else "stopped"
         fields["dispatcher"] = state
         rows.append(report.row("Dispatcher", state))
