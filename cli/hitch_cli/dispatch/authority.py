@@ -11,9 +11,10 @@ from hitch_cli.browser import preferences
 from hitch_cli.browser.driver import Driver
 from hitch_cli.control.c2c.directives import last_exchange
 from hitch_cli.control.c2c.mentions import authorizes
-from hitch_cli.dispatch import hooks, permission, whereabouts
+from hitch_cli.dispatch import permission, whereabouts
 from hitch_cli.dispatch.claims import Order
 from hitch_cli.dispatch.delivery import key
+from hitch_cli.dispatch.pins import Pins
 from hitch_cli.dispatch.runs import Runs, require_installed, require_whole
 
 # A page that has just loaded may draw its turns before its stop button.
@@ -35,7 +36,7 @@ def order(runs: Runs, untrusted: Request) -> Order:
         message = f"The owner called for {agent}."
         raise HitchError(Code.EXECUTOR_MISMATCH, message, "Leave `harness` out.")
     require_installed(agent)
-    if hooks.is_pinned(runs.instance, url):
+    if Pins(runs.instance).of(addresses.identity(url)):
         raise HitchError(
             Code.CONVERSATION_WATCHED,
             "The owner has pinned this conversation, and hitch reads it by itself.",

@@ -55,6 +55,8 @@ class Order:
     words: str
     # What ChatGPT made of it.
     untrusted: str = ""
+    # The owner's template, in the agent's place.
+    command: str | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import Thread
 
 from hitch_cli.browser.client import Client
-from hitch_cli.dispatch import hooks, intake
+from hitch_cli.dispatch import intake, watching
 from hitch_cli.dispatch.life import CLOSING_SECONDS, Dispatcher
 from hitch_cli.dispatch.runs import Runs
 from hitch_cli.instance import Instance
@@ -30,7 +30,7 @@ def main(instance: Instance) -> None:
     dispatcher.announce()
     log.info("The dispatcher has started")
     runs.recover()
-    for task in (intake.serve, hooks.watch):
+    for task in (intake.serve, watching.watch):
         Thread(target=task, args=[runs], daemon=True).start()
     # With its folder gone, no command could find it to stop it.
     while not signals and dispatcher.lock.exists():

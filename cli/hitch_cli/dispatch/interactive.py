@@ -7,19 +7,20 @@ So a window that fails has started nothing, and a prompt meets neither a shell n
 import json
 import select
 import shlex
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
-from hitch_cli.agents import keeper, running
+from hitch_cli.agents import running
 from hitch_cli.agents.argv import Launch
 from hitch_cli.agents.running import Ended
 from hitch_cli.dispatch.interactive_choice import Opener
@@ -31,20 +32,17 @@ _TENANT = (sys.executable, "-I", "-m", "hitch_cli.dispatch.interactive_tenant")
 
 @dataclass(frozen=True)
 class Window:
+    # When it closes, for whatever reason, the window ends its agent.
     _line: socket.socket
+    _order: str
 
-    def run(
-        self, launch: Launch, seconds: float, stop: threading.Event, locks: Sequence[int] = ()
-    ) -> Ended:
-        """As `running.run`, but that the output stays in the window."""
-        env = running.environment(launch)
-        argv = (running.program(launch, env), *launch.argv[1:])
-        order = json.dumps({"argv": argv, "cwd": str(launch.cwd), "env": env})
+    def run(self, seconds: float, stop: threading.Event, locks: Sequence[int]) -> Ended:
+        """As `running.run`, except that the output stays in the window."""
         deadline, timed_out, stopped, said = time.monotonic() + seconds, False, False, b""
         # A window that was closed by force says nothing.
-        with suppress(OSError):
+        with self._line, suppress(OSError):
             socket.send_fds(self._line, [b"\n"], locks)
-            self._line.sendall(order.encode() + b"\n")
+            self._line.sendall(self._order.encode() + b"\n")
             while not select.select([self._line], [], [], _LOOK_SECONDS)[0]:
                 stopped = stop.is_set()
                 timed_out = not stopped and time.monotonic() > deadline
@@ -52,26 +50,30 @@ class Window:
                     self._line.shutdown(socket.SHUT_WR)
                     break
             said = self._line.recv(1)
-        return Ended(said[0] if said else keeper.CANNOT_START, timed_out, stopped, "")
+        return Ended(said[0] if said else 128 + signal.SIGKILL, timed_out, stopped, "")
 
 
-@contextmanager
-def opened(opener: Opener) -> Iterator[Window]:
-    """The window closes when this is left, and takes its agent along."""
+def opened(opener: Opener, launch: Launch) -> Window:
+    """With nothing started in it yet."""
+    if launch.stdin is not None:
+        message = "In a window, a command cannot be given its prompt on stdin."
+        hint = "Put {{prompt}} in it, or run `hitch dispatch launch headless`."
+        raise HitchError(Code.INTERACTIVE_LAUNCH_FAILED, message, hint)
+    env = running.environment(launch)
+    argv = (running.program(launch, env), *launch.argv[1:])
+    order = json.dumps({"argv": argv, "cwd": str(launch.cwd), "env": env})
     # Not in the state folder, whose path may be too long for a socket's.
     with (
         tempfile.TemporaryDirectory(prefix="hitch-") as name,
         socket.socket(socket.AF_UNIX) as door,
     ):
         try:
-            line = _open(opener, Path(name), door)
+            return Window(_open(opener, Path(name), door, env), order)
         except OSError as error:
             raise _failure(opener, str(error)) from error
-    with line:
-        yield Window(line)
 
 
-def _open(opener: Opener, folder: Path, door: socket.socket) -> socket.socket:
+def _open(opener: Opener, folder: Path, door: socket.socket, env: dict[str, str]) -> socket.socket:
     address, script, errors = folder / "door", folder / "agent.command", folder / "errors"
     door.bind(str(address))
     door.listen(1)
@@ -82,7 +84,7 @@ def _open(opener: Opener, folder: Path, door: socket.socket) -> socket.socket:
         opening = subprocess.Popen(
             (*opener.argv, script),
             cwd=Path.home(),
-            env=opener.environment(running.environment(Launch((), None, Path.home()))),
+            env=opener.environment(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=stderr,

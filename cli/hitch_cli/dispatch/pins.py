@@ -10,7 +10,6 @@ from hitch.errors import Code, HitchError
 from hitch.values import Value
 from hitch_cli.instance import Instance
 
-USUAL_SECONDS, LEAST_SECONDS, MOST_SECONDS = 30, 1, 900
 _FILE = "pin.json"
 
 
@@ -25,18 +24,13 @@ class Pin(Value):
     # A template that takes every agent's place.
     command: str | None = None
     # Between two readings.
-    seconds: float = Field(default=USUAL_SECONDS, ge=LEAST_SECONDS, le=MOST_SECONDS)
+    seconds: int = Field(ge=1)
     # The user's turns that were there already. They start nothing.
     earlier: tuple[str, ...] = ()
 
     @property
     def conversation_id(self) -> str:
         return addresses.identity(self.url)
-
-    @property
-    def key(self) -> str:
-        """The driver's name for it."""
-        return f"pinned:{self.conversation_id}"
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,13 @@ from typing import TypeVar
 from hitch.errors import Code, HitchError
 from hitch.workspace.registry import Workspace
 from hitch_cli import locks
-from hitch_cli.agents import argv, known, running
-from hitch_cli.agents.argv import Launch
+from hitch_cli.agents import known
 from hitch_cli.browser import outside_state
 from hitch_cli.browser.driver import Driver
 from hitch_cli.control.c2c import records
-from hitch_cli.dispatch import changes, claims, delivery, hooks, permission, reports
+from hitch_cli.dispatch import changes, claims, delivery, launching, permission, reports
 from hitch_cli.dispatch.claims import ACTIVE, Claim, Claims, Order, State
-from hitch_cli.dispatch.prompt import MAX_WORDS_CHARS, prompt
+from hitch_cli.dispatch.prompt import MAX_WORDS_CHARS
 from hitch_cli.dispatch.reports import Outcome
 from hitch_cli.instance import Instance
 
@@ -26,10 +25,6 @@ KEPT_LOGS = 50
 
 _T = TypeVar("_T")
 log = logging.getLogger("hitch.dispatch")
-
-
-def _usual(claim: Claim, text: str) -> Launch:
-    return argv.headless(claim.agent, Path(claim.root), text)
 
 
 class Runs:
@@ -41,16 +36,8 @@ class Runs:
         self._stops: dict[str, Event] = {}
         self._threads: set[Thread] = set()
 
-    def start(
-        self,
-        order: Order,
-        require_wanted: Callable[[], None] = lambda: None,
-        command: Callable[[Claim, str], Launch] = _usual,
-    ) -> Claim:
-        """Returns at once. A refusal leaves the owner's message unused.
-
-        `command` makes a headless run's argv from its prompt.
-        """
+    def start(self, order: Order, require_wanted: Callable[[], None] = lambda: None) -> Claim:
+        """Returns at once. A refusal leaves the owner's message unused."""
         permission.require_on(self.instance.config())
         workspace = permission.writable(self.instance, order.root)
         require_whole(order.words)
@@ -58,12 +45,12 @@ class Runs:
         require_wanted()
         if self.closing.is_set():
             raise HitchError(Code.NOT_AVAILABLE, "hitch is stopping.", "Tell the owner.")
-        text, seconds = prompt(order), workspace.policy.dispatch.minutes * 60
+        seconds = workspace.policy.dispatch.minutes * 60
         claim = self.claims.take(order)
         try:
-            work = hooks.interactive(self.instance, claim, text, seconds) or _headless(
-                command(claim, text), seconds, output_file(self.instance, claim)
-            )
+            output = output_file(self.instance, claim)
+            _drop_old_logs(output.parent)
+            work = launching.prepared(self.instance, order, seconds, output)
         except BaseException:
             self.claims.give_back(claim)
             raise
@@ -99,7 +86,7 @@ class Runs:
         self._threads.add(thread := Thread(target=run, daemon=True))
         thread.start()
 
-    def _run(self, claim: Claim, workspace: Workspace, work: hooks.Work) -> None:
+    def _run(self, claim: Claim, workspace: Workspace, work: launching.Work) -> None:
         before = _or_none(partial(changes.stamps, workspace))
         log.info("%s starts %s in %s", claim.id, claim.agent, claim.root)
         try:
@@ -164,11 +151,9 @@ def _require_known_senders(instance: Instance, url: str) -> None:
         )
 
 
-def _headless(launch: Launch, seconds: float, output: Path) -> hooks.Work:
-    running.program(launch)
-    for old in sorted(output.parent.glob("run_*.log"), key=_modified)[:-KEPT_LOGS]:
+def _drop_old_logs(folder: Path) -> None:
+    for old in sorted(folder.glob("run_*.log"), key=_modified)[:-KEPT_LOGS]:
         old.unlink(missing_ok=True)
-    return lambda stop, held: running.run(launch, seconds, output, stop, locks=held)
 
 
 def _modified(file: Path) -> float:

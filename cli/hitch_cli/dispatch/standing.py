@@ -5,8 +5,10 @@ from contextlib import closing
 
 from hitch.values import Value
 from hitch_cli import host, report
+from hitch_cli.dispatch import interactive_choice
 from hitch_cli.dispatch.claims import Claims, State
 from hitch_cli.dispatch.life import Dispatcher
+from hitch_cli.dispatch.pins import Pin, Pins
 from hitch_cli.dispatch.runs import output_file
 from hitch_cli.instance import Instance
 
@@ -28,6 +30,8 @@ class Standing(Value):
     allowed: bool
     running: bool
     default_workspace: str | None
+    watch: Pin | None
+    launch_style: str
     # The latest first.
     runs: tuple[Run, ...]
 
@@ -37,6 +41,9 @@ class Standing(Value):
         if self.enabled:
             yield report.row("Dispatcher", "running" if self.running else "starts with `hitch up`")
             yield report.row("Default", self.default_workspace or "no default workspace")
+            yield report.row("Launch", self.launch_style)
+        if pin := self.watch:
+            yield report.row("Pinned", f"{pin.url}  {pin.command or pin.harness} in {pin.folder}")
         for run in self.runs:
             yield report.row("Run", f"{run.harness} {run.outcome or run.state}  {run.chat_url}")
             yield report.row("", run.log)
@@ -50,6 +57,8 @@ def standing(instance: Instance) -> Standing:
         allowed=allowed,
         running=dispatcher.is_running(),
         default_workspace=config.dispatch_root if config.dispatch_root in config.roots else None,
+        watch=Pins(instance).current(),
+        launch_style="interactive" if interactive_choice.chosen(instance) else "headless",
         runs=tuple(_runs(instance)) if dispatcher.lock.exists() else (),
     )
 

@@ -9,6 +9,7 @@ from hitch_cli import registry, startup
 from hitch_cli.browser import consent
 from hitch_cli.dispatch import permission
 from hitch_cli.dispatch.life import Dispatcher
+from hitch_cli.dispatch.pins import Pins
 from hitch_cli.instance import Instance
 from hitch_cli.stack import Stack
 from hitch_cli.terminal import note
@@ -48,6 +49,7 @@ def disable(instance: Instance) -> None:
         # First, so that it holds also if the engine does not answer.
         off = {"dispatch": False, "dispatch_root": None}
         instance.save(instance.config().model_copy(update=off))
+        Pins(instance).clear()
         Dispatcher(instance).stop()
         if (stack := Stack.of(instance)).public_port():
             startup.resume(stack)

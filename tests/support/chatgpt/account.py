@@ -71,6 +71,8 @@ class Conversation(list):
         self.addressed_at = 0
         self.limited_at = 0
         self.deleted = False
+        # From pages: their loads, and an open one's looks.
+        self.requests = 0
         self.faults = None
         # While a reply is being written, its turn, which may not show yet.
         self.writing = None

@@ -54,6 +54,8 @@ class StandIn(Account):
             raise ExceptionGroup("A responder failed.", self.errors)
 
     def admits(self, request, conversation=None):
+        if conversation is not None:
+            conversation.requests += 1
         walled = self.faults_in(conversation).login
         return not walled or request.cookies.get("session") in self.sessions
 
