@@ -1,5 +1,6 @@
 """Whether the owner has called for an agent. The request only says where to look."""
 
+import logging
 import time
 
 from hitch.browser import addresses
@@ -25,11 +26,14 @@ _ASK = (
     "message. If they just have, pass this conversation's address as chat_url, or ask them for it."
 )
 
+log = logging.getLogger("hitch.dispatch")
+
 
 def order(runs: Runs, untrusted: Request) -> Order:
     config = runs.instance.config()
     permission.require_on(config)
     url = _conversation(runs.driver, untrusted.chat_url)
+    log.info("Reading %s", url)
     asked, agent = _mention(runs.driver, url)
     runs.claims.require_unused(url, asked.id)
     if untrusted.harness and untrusted.harness.lower().removeprefix("@") != agent:
