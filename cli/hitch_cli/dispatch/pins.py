@@ -1,5 +1,6 @@
 """The one conversation that the owner has pinned, and what they chose for it."""
 
+import time
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,6 +28,8 @@ class Pin(Value):
     seconds: int = Field(ge=1)
     # The user's turns that were there already. They start nothing.
     earlier: tuple[str, ...] = ()
+    # So that pinning it again is a change, which ends a long pause.
+    pinned_at: float = Field(default_factory=time.time)
 
     @property
     def conversation_id(self) -> str:

@@ -42,7 +42,7 @@ def watch(
     \b
     Examples:
       hitch dispatch watch https://chatgpt.com/c/ID -w ~/code/app --harness codex
-      hitch dispatch watch https://chatgpt.com/c/ID --command 'my-agent --task {{prompt}}'
+      hitch dispatch watch https://chatgpt.com/c/ID --command 'my-agent {{prompt}}'
     """
     from hitch.browser import addresses
     from hitch_cli.browser import preferences
