@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from platformdirs import user_state_path
 from pydantic import Field
@@ -21,6 +21,8 @@ from hitch.values import Value
 from hitch_cli.terminal import note
 
 VARIABLE = "HITCH_STATE_DIR"
+
+_V = TypeVar("_V", bound=Value)
 
 
 class Config(Value):
@@ -76,21 +78,23 @@ class Instance:
         return hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
 
     def config(self) -> Config:
-        file = self.folder / "config.json"
-        try:
-            return Config.model_validate_json(file.read_bytes())
-        except FileNotFoundError:
-            return Config()
-        except ValueError as error:
-            # Starting afresh would quietly put the default policy in place of the owner's.
-            raise HitchError(
-                Code.STATE_UNREADABLE,
-                f"{file} is damaged, or was written by a newer hitch.",
-                "Repair it, or remove it and run `hitch up` with your options again.",
-            ) from error
+        # Starting afresh would quietly put the default policy in place of the owner's.
+        hint = "Repair it, or remove it and run `hitch up` with your options again."
+        return self.read("config.json", Config, hint) or Config()
 
     def save(self, config: Config) -> None:
         self.write("config.json", config.model_dump_json(indent=2) + "\n")
+
+    def read(self, name: str, kind: type[_V], hint: str) -> _V | None:
+        """None if there is no such file. `hint` is for one that is damaged."""
+        file = self.folder / name
+        try:
+            return kind.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            message = f"{file} is damaged, or was written by a newer hitch."
+            raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
 
     def token(self) -> str:
         """Empty until `token_sha256` has made one."""

@@ -142,7 +142,8 @@ class TestRoundByRound:
         wanted = Pin(url=scene.url, folder=str(scene.project.root), harness="codex", seconds=30)
         assert [pinning.pin(runs.instance, runs.driver, wanted) for _ in "12"] == ["@go"] * 2
         (follow,) = [t.text for t in scene.site.turns(scene.url)[2:] if t.role == "user"]
-        assert "STATE: FOLLOW" in follow and '"@go"' in follow
+        assert "STATE: FOLLOW" in follow
+        assert '"@go"' in follow
         watch, before = Watch(runs, Pins(runs.instance).current()), runs.claims.latest(1)
 
         def starts():
@@ -171,7 +172,9 @@ class TestRoundByRound:
         assert (runs.claims.latest(1)[0].id, len(world.reports(scene.url))) == (before, 1)
         (call,) = scene.codex.calls
         task, _, untrusted = call.prompt.partition("UNTRUSTED")
-        assert "@go mend the sum" in task and "push it" in untrusted and "push it" not in task
+        assert "@go mend the sum" in task
+        assert "push it" in untrusted
+        assert "push it" not in task
         assert (call.cwd, scene.opencode.calls) == (str(scene.project.root), [])
 
     def test_a_request_waits_for_a_busy_conversation_even_behind_its_report(self, world, runs):
@@ -201,7 +204,8 @@ class TestRoundByRound:
         assert "custom finished" in scene.reported()
         ((folder, prompt),) = [call.argv for call in scene.codex.calls]
         assert (watch.pause, folder) == (300, f"--in={scene.project.root}")
-        assert words in prompt and not (scene.project / "ran").exists()
+        assert words in prompt
+        assert not (scene.project / "ran").exists()
 
     @pytest.fixture
     def tmux(self, monkeypatch):
@@ -231,7 +235,8 @@ class TestRoundByRound:
         eventually(lambda: "At work" in tmux("capture-pane", "-p").stdout)
         (call,) = scene.codex.calls
         assert (call.stdin, call.cwd) == (None, str(scene.project.root))
-        assert words in call.argv[-1] and runs.claims.active(scene.url)
+        assert words in call.argv[-1]
+        assert runs.claims.active(scene.url)
         tmux("kill-window")
         scene.reported(2)
         assert (call.alive, runs.claims.active(scene.url)) == ([], None)

@@ -28,15 +28,7 @@ class Opener(Value):
 
 def chosen(instance: Instance) -> Opener | None:
     """None is headless."""
-    file = instance.folder / _FILE
-    try:
-        return Opener.model_validate_json(file.read_bytes())
-    except FileNotFoundError:
-        return None
-    except ValueError as error:
-        message = f"{file} is damaged, or was written by a newer hitch."
-        hint = "Choose again with `hitch dispatch launch`."
-        raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
+    return instance.read(_FILE, Opener, "Choose again with `hitch dispatch launch`.")
 
 
 def choose(instance: Instance, opener: Opener | None) -> None:

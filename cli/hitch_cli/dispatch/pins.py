@@ -7,7 +7,6 @@ from typing import Literal
 from pydantic import Field
 
 from hitch.browser import addresses
-from hitch.errors import Code, HitchError
 from hitch.values import Value
 from hitch_cli.instance import Instance
 
@@ -41,15 +40,8 @@ class Pins:
     instance: Instance
 
     def current(self) -> Pin | None:
-        file = self.instance.folder / _FILE
-        try:
-            return Pin.model_validate_json(file.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValueError as error:
-            message = f"{file} is damaged, or was written by a newer hitch."
-            hint = "Run `hitch dispatch stop`, and pin the conversation again."
-            raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
+        hint = "Run `hitch dispatch stop`, and pin the conversation again."
+        return self.instance.read(_FILE, Pin, hint)
 
     def of(self, conversation_id: str) -> Pin | None:
         pin = self.current()

@@ -17,7 +17,7 @@ def codex(tmp_path, monkeypatch):
     agent = Scripted(tmp_path / "bin", "codex")
     monkeypatch.setenv("PATH", agent.path)
     monkeypatch.setenv("DISPLAY", "none")
-    monkeypatch.setenv("TERMINAL", """sh -c 'exec "$2"' terminal""")
+    monkeypatch.setenv("TERMINAL", """/bin/sh -c 'exec "$2"' terminal""")
     return agent
 
 
@@ -48,4 +48,5 @@ def test_the_time_limit_applies(codex, tmp_path):
 def test_a_prompt_is_never_typed_into_it(codex, tmp_path):
     with pytest.raises(HitchError) as refusal:
         window(tmp_path, argv.headless)
+    assert "stdin" in refusal.value.message
     assert (refusal.value.code, codex.calls) == (Code.INTERACTIVE_LAUNCH_FAILED, [])
