@@ -53,6 +53,7 @@ class Status(Reply):
     workspaces: tuple[Workspace, ...]
     isolation: Isolation
     auth: Auth
+    toolsets: tuple[str, ...] = ()
 
 
 class Hidden(Reply):

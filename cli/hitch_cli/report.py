@@ -32,6 +32,8 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
     if policy := stack.instance.config().policy:
         yield row("Policy", policy)
+    if status.toolsets:
+        yield row("Toolsets", ", ".join(status.toolsets))
     yield row("Isolation", _isolation(status.isolation))
     if gaps := status.isolation.not_enforced:
         yield row("Not enforced", ", ".join(gaps))

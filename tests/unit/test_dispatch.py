@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from hitch.policy.load import builtin_policy
-from hitch.policy.schema import Tier
+from hitch.policy.schema import Tier, Toolset
 from hitch.scopes import Scope
 from hitch.settings import Host
 from hitch.tools.catalogue import TOOLS
@@ -40,8 +40,9 @@ def test_a_tool_needs_its_scope(tmp_path, root, each):
     tools = Tools(tmp_path / "state", root, scopes=set(Scope) - {each.scope})
     assert each.name not in catalogue(tools)
     assert tools.error(each.name)["error"] == "INSUFFICIENT_SCOPE"
+    policy = builtin_policy().model_copy(update={"toolsets": tuple(Toolset)})
     assert each.name in catalogue(
-        Tools(tmp_path / "state", root, scopes=[each.scope], dispatch=True)
+        Tools(tmp_path / "state", root, policy=policy, scopes=[each.scope], dispatch=True)
     )
 
 

@@ -75,6 +75,7 @@ def owner_app(
             "workspaces": [_described(workspace) for workspace in services.workspaces],
             "isolation": services.commands.isolation(),
             "auth": authority.summary(),
+            "toolsets": settings.policy.toolsets,
         }
 
     @app.get("/owner/hidden")

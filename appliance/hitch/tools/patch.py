@@ -5,7 +5,8 @@ from itertools import accumulate
 from pydantic import Field
 
 from hitch import replies
-from hitch.policy.schema import Tier
+from hitch.handoff.folder import is_handoff
+from hitch.policy.schema import Tier, Toolset
 from hitch.scopes import Scope
 from hitch.tools.tool import Arguments, Call, tool
 from hitch.values import Value
@@ -51,7 +52,8 @@ def apply_patch(call: Call, arguments: PatchArguments) -> Result:
 def undo_change(call: Call, arguments: UndoArguments) -> Undone:
     """Take back a patch, a command's changes or an undo, by its changeId. If one of its files has
     changed since, nothing is touched."""
-    record = undo(call.services.gate, call.workspace, arguments.change_id, Waiver.NONE)
+    waived = _waiver(call, arguments.change_id)
+    record = undo(call.services.gate, call.workspace, arguments.change_id, waived)
     changes = changed(record.steps if record else ())
     return Undone(
         undone=arguments.change_id,
@@ -59,6 +61,13 @@ def undo_change(call: Call, arguments: UndoArguments) -> Undone:
         changes=_fitting(changes),
         total_changes=len(changes),
     )
+
+
+def _waiver(call: Call, change_id: str) -> Waiver:
+    """While the handoff tools may write their files, that may also be taken back."""
+    record = call.services.gate.journal.find(change_id)
+    is_own = record and Toolset.HANDOFF in call.workspace.policy.toolsets and is_handoff(record)
+    return Waiver.PROTECTION if is_own else Waiver.NONE
 
 
 def _fitting(changes: list[Changed]) -> list[Changed]:

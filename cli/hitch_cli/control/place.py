@@ -9,7 +9,7 @@ from typing import Self
 from hitch.errors import Code, HitchError
 from hitch.policy import narrowing
 from hitch.policy.narrowing import FolderConfig
-from hitch.settings import Registration
+from hitch.workspace.git import discover
 from hitch.workspace.paths import WorkspacePath, narrowing_file
 from hitch.workspace.projects import project_of
 from hitch.workspace.registry import Workspace
@@ -36,7 +36,11 @@ class Place:
                 f"{start} is in no workspace that hitch serves.",
                 "The owner can add the project's folder with `hitch workspace add DIR`.",
             )
-        registration = Registration(root=max(holding, key=len))
+        return cls.inside(instance, max(holding, key=len), start)
+
+    @classmethod
+    def inside(cls, instance: Instance, root: str, start: Path) -> Self:
+        config, registration = instance.config(), discover.registration(Path(root))
         try:
             workspace = Workspace(
                 registration, host.policy(config), host.describe(instance, config)

@@ -30,6 +30,10 @@ def up(
         str | None,
         Option(metavar="NAME|FILE", help="A mode's name, strict, or a YAML file. Remembered."),
     ] = None,
+    toolsets: Annotated[
+        list[str] | None,
+        Option("--toolset", metavar="NAME", help="More tools: handoff, all or none. Remembered."),
+    ] = None,
     port: Annotated[
         int | None, Option(min=1, max=65535, metavar="N", help="The port on loopback. Remembered.")
     ] = None,
@@ -86,6 +90,7 @@ def up(
     with stack.instance.lock():
         config = _with_options(stack.instance.config().with_roots(*added), mode, policy, port)
         config = config if image is None else _with_image(config, image)
+        config = _with_toolsets(config, toolsets) if toolsets else config
         config = choice.with_options(config, tunnel, public_url)
         if not any(map(roots.is_present, config.roots)):
             raise _nothing_to_serve(config)
@@ -133,6 +138,15 @@ def _with_image(config: "Config", image: str) -> "Config":
         )
     except ValueError as error:
         raise BadParameter(f"{image} is not the name of an image.") from error
+
+
+def _with_toolsets(config: "Config", names: list[str]) -> "Config":
+    from hitch.policy.schema import Toolset
+
+    if names != ["none"] and not set(names) <= {*Toolset, "all"}:
+        raise BadParameter(f"--toolset takes {', '.join(Toolset)} or all, or else none alone.")
+    chosen = tuple(each for each in Toolset if each in names or "all" in names)
+    return config.model_copy(update={"toolsets": chosen})
 
 
 def _nothing_to_serve(config: "Config") -> HitchError:

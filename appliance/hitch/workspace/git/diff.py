@@ -35,6 +35,8 @@ class Diff:
     patch: bytes
     # How many changed files were left out.
     withheld: int
+    # The file of each section, relative to the project.
+    paths: tuple[str, ...] = ()
 
 
 def uncommitted(git: Git, project: WorkspacePath, scope: str, mode: Mode) -> Diff:
@@ -45,9 +47,14 @@ def uncommitted(git: Git, project: WorkspacePath, scope: str, mode: Mode) -> Dif
     base = git.commit_id("HEAD") or git.empty_id("tree")
     if mode == "staged":
         return _compared(git, project, scope, ("diff-index", "--cached", base))
+    return since(git, project, scope, base)
+
+
+def since(git: Git, project: WorkspacePath, scope: str, base: str) -> Diff:
+    """From the commit or tree `base` to the disk, with new files."""
     withheld = _add_new_files(git, project, scope)
     diff = _compared(git, project, scope, ("diff-index", base), on_disk=True)
-    return Diff(diff.patch, diff.withheld + withheld)
+    return Diff(diff.patch, diff.withheld + withheld, diff.paths)
 
 
 def committed(git: Git, project: WorkspacePath, scope: str, old: str, new: str) -> Diff:
@@ -70,14 +77,15 @@ def _compared(
         if pair.path in barred:
             permitted.pop(pair.header(prefix), None)
     opaque = filtered(git, [pair.path for pair in permitted.values()]) if on_disk else set()
-    shown, withheld = [], set()
+    shown, paths, withheld = [], [], set()
     for header, body in sections(untrusted):
         if known := permitted.get(header):
             text = FILTERED if known.path in opaque else with_prefix(body, known, prefix)
             shown.append(header + b"\n" + text)
+            paths.append(known.path)
         else:
             withheld.add(header)
-    return Diff(b"".join(shown), len(withheld))
+    return Diff(b"".join(shown), len(withheld), tuple(paths))
 
 
 def _add_new_files(git: Git, project: WorkspacePath, scope: str) -> int:

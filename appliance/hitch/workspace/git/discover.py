@@ -9,7 +9,7 @@ from hitch.workspace.git.layout import layout_at
 
 def registration(root: Path) -> Registration:
     """`root` is a real path, with no symlink in it."""
-    work_tree = _work_tree(root)
+    work_tree = work_tree_of(root)
     if work_tree is None:
         return Registration(root=str(root))
     layout = layout_at(work_tree)
@@ -24,7 +24,7 @@ def registration(root: Path) -> Registration:
     )
 
 
-def _work_tree(root: Path) -> Path | None:
+def work_tree_of(root: Path) -> Path | None:
     if os.path.lexists(root / ".git"):
         return root
     home = Path.home().resolve()
