@@ -28,3 +28,7 @@ def test_a_plan_is_carried_out_and_its_result_read(tmp_path, hitch):
     assert ("+new" in read, SECRET in read) == (True, False)
     recorded = str(client("execution_summary"))
     assert f"handoff-{handed['planSha256'][:12]}" in recorded
+
+    checks = ("--run-tests", "test -f b.txt", "--review-command", "echo HITCH_REVIEW=PASS")
+    hitch.ok("loop-handoff", "-w", root, "--command", "true", *checks, "--yes")
+    assert "tests exited with 0" in str(client("test_status"))

@@ -47,7 +47,9 @@ class Plan:
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        """Spaces at the ends of lines are kept in the text, but do not make it another plan."""
+        lines = (line.rstrip(" \t") for line in self.text.split("\n"))
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
 def _too_large() -> HitchError:

@@ -48,7 +48,7 @@ def execute_handoff(
     \b
     Examples:
       hitch execute-handoff --agent codex
-      hitch execute-handoff --command 'my-agent --task {{plan_file}}' --dry-run
+      hitch execute-handoff --command 'my-agent {{plan_file}}' --dry-run
     """
     from hitch_cli.handoff import session
     from hitch_cli.handoff.orders import Orders, Role

@@ -77,7 +77,12 @@ def test_each_agent_gets_the_plan_in_the_project(tmp_path, root, cli, name):
 
 
 @pytest.mark.parametrize(
-    "verb", ["execute-handoff", "watch-handoff --once", "loop-handoff --review-command review"]
+    "verb",
+    [
+        "execute-handoff",
+        "watch-handoff --once --debounce-ms 0",
+        "loop-handoff --review-command review",
+    ],
 )
 def test_nothing_runs_without_the_owners_word_or_against_policy(
     tmp_path, root, cli, codex, reviewer, verb
@@ -144,7 +149,7 @@ def test_a_watcher_runs_each_text_once_whatever_the_workspace_says(tmp_path, roo
         write(root, {PLAN: text})
         return len(cli("watch-handoff", "--once", "--debounce-ms", "0", *CODEX, *options)["runs"])
 
-    assert [runs(text) for text in ("One", "\ufeffOne\r\n", "Two", "One")] == [1, 0, 1, 0]
+    assert [runs(text) for text in ("1\n2", "\ufeff1 \r\n2\r\n", "One", "1\n2")] == [1, 0, 1, 0]
     own = ("--state-file", tmp_path / "own.json")
     assert [runs("One", *own), runs("One", *own)] == [1, 0]
     write(tmp_path, {"own.json": '{"version": 2}'})
