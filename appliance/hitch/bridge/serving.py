@@ -50,8 +50,9 @@ def _config(app: ASGIApp, interface: str, port: int) -> uvicorn.Config:
     )
 
 
-async def _serve(listeners: list[_Listener]) -> None:
+async def _serve(listeners: list[_Listener], services: Services) -> None:
     def stop() -> None:
+        services.errands.close()
         for listener in listeners:
             listener.should_exit = True
 
@@ -89,7 +90,7 @@ def serve(
     owner = _config(for_owner, interface, owner_port)
     log.info("Serving %s", settings.local_url)
     with asyncio.Runner(loop_factory=public.get_loop_factory()) as runner:
-        runner.run(_serve([_Listener(public), _Listener(owner)]))
+        runner.run(_serve([_Listener(public), _Listener(owner)], services))
         # Running commands are not waited for: their sandboxes go with this process.
         with services.gate.exclusive():
             os._exit(0)

@@ -32,6 +32,12 @@ class Errands:
     def __init__(self) -> None:
         self._waiting: dict[str, _Errand] = {}
         self._arrived = asyncio.Event()
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Ends the dispatcher's poll, for which a listener that is stopping would wait."""
+        self._is_closed = True
+        self._arrived.set()
 
     async def ask(self, request: Request, has_left: HasLeft) -> Verdict:
         if len(self._waiting) >= MAX_WAITING:
@@ -46,7 +52,7 @@ class Errands:
     async def take(self, has_left: HasLeft) -> Request | None:
         deadline = time.monotonic() + POLL_SECONDS
         # A dispatcher that has died must not take a request with it.
-        while time.monotonic() < deadline and not await has_left():
+        while time.monotonic() < deadline and not (await has_left() or self._is_closed):
             for errand in self._waiting.values():
                 if not errand.taken.is_set():
                     errand.taken.set()

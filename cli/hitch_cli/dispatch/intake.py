@@ -16,6 +16,8 @@ from hitch_cli.owner import Owner
 from hitch_cli.stack import Stack
 
 RETRY_SECONDS = 0.5
+# A bridge that is stopping answers each poll at once.
+PAUSE_SECONDS = 0.1
 
 log = logging.getLogger("hitch.dispatch")
 
@@ -41,6 +43,8 @@ def serve(runs: Runs) -> None:
                 request = Request.model_validate(untrusted)
                 slots.acquire()
                 Thread(target=handle, args=(owner, request), daemon=True).start()
+            else:
+                runs.closing.wait(PAUSE_SECONDS)
         except (HitchError, DockerException, OSError, ValueError):
             runs.closing.wait(RETRY_SECONDS)
 

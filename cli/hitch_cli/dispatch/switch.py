@@ -17,8 +17,8 @@ from hitch_cli.terminal import note
 NOTICE = (
     "With dispatch on, writing @codex, @opencode or @zcode in a ChatGPT message starts that",
     "agent on this machine, as you and outside hitch's sandbox. Only the agent's own sandbox",
-    "and approval settings hold it: it may read secrets, use the network and write what `hitch",
-    "undo` cannot take back. Anyone who can write in your ChatGPT account can start one.",
+    "and approval settings hold it: it may read secrets, use the network and write what",
+    "`hitch undo` cannot take back. Anyone who can write in your ChatGPT account can start one.",
     "ChatGPT adds notes to the task, which a web page or a file may have dictated. hitch marks",
     "them as untrusted, but an agent may obey them all the same.",
 )

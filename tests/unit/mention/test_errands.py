@@ -73,3 +73,14 @@ def test_only_so_many_wait(on):
         assert not any(outcome.is_error for outcome in await asyncio.gather(*calls))
 
     asyncio.run(scene())
+
+
+def test_a_bridge_that_stops_ends_the_poll(on):
+    async def scene():
+        poll = asyncio.create_task(on.services.errands.take(on.caller.has_left))
+        await asyncio.sleep(0)
+        assert not poll.done()
+        on.services.errands.close()
+        assert await asyncio.wait_for(poll, errands.POLL_SECONDS / 2) is None
+
+    asyncio.run(scene())
