@@ -42,7 +42,7 @@ def loop_handoff(
 
     \b
     Example:
-      hitch loop-handoff --agent codex --run-tests 'pytest -q' \\
+      hitch loop-handoff --agent codex --run-tests pytest \\
         --review-command 'review {{plan_file}} {{diff_file}} {{tests_file}}'
     """
     from hitch.workspace.git.repository import repository_of
