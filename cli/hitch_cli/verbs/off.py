@@ -23,6 +23,7 @@ def off(
     """
     from hitch_cli.browser import container as browser
     from hitch_cli.dispatch.life import Dispatcher
+    from hitch_cli.dispatch.pins import Pins
     from hitch_cli.revocation import revoke_and_stop
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels import lifecycle
@@ -33,6 +34,7 @@ def off(
         lifecycle.remove(stack)
         # Before the browser, which it would start again for a report.
         Dispatcher(stack.instance).stop()
+        Pins(stack.instance).clear()
         browser.stop(stack)
         # A purge takes the grants with their volume, and has to work when that is damaged.
         if not purge:
