@@ -57,6 +57,14 @@ class Code(StrEnum):
     MANIFEST_INVALID = auto()
     DISK_FULL = auto()
 
+    # The owner's say
+    POLICY_DENIED = auto()
+    APPROVAL_REQUIRED = auto()
+    APPROVAL_CLOSED = auto()
+    PUSH_FAILED = auto()
+    PAUSED = auto()
+    AUDIT_BROKEN = auto()
+
     # The ChatGPT page
     BROWSER_DISABLED = auto()
     BROWSER_LAUNCH_FAILED = auto()

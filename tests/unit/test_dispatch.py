@@ -12,8 +12,9 @@ from hitch.policy.load import builtin_policy
 from hitch.policy.schema import Tier, Toolset
 from hitch.scopes import Scope
 from hitch.settings import Host
+from hitch.tools.admission import offered
 from hitch.tools.catalogue import TOOLS
-from hitch.tools.dispatch import BY_NAME, dispatch, offered
+from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.schemas import input_schema
 from hitch.tools.tool import Arguments, Call, tool
 from support.local import Tools

@@ -13,7 +13,8 @@ from mcp.shared.exceptions import MCPError
 
 from hitch import __version__
 from hitch.policy.schema import Tier
-from hitch.tools.dispatch import BY_NAME, dispatch, offered
+from hitch.tools.admission import offered
+from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.results import result
 from hitch.tools.schemas import input_schema
 from hitch.tools.tool import Caller, Services, Tool

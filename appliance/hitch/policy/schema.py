@@ -33,6 +33,12 @@ class View(StrEnum):
     COPY = "copy"
 
 
+class Decision(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
 class Toolset(StrEnum):
     HANDOFF = "handoff"
 
@@ -128,3 +134,7 @@ class Policy(Section):
     browser: BrowserPolicy = BrowserPolicy()
     dispatch: DispatchPolicy = DispatchPolicy()
     toolsets: tuple[Toolset, ...] = ()
+    tools: dict[str, Decision] = Field(default_factory=dict)
+
+    def decision(self, tool: str) -> Decision:
+        return self.tools.get(tool, Decision.ALLOW)

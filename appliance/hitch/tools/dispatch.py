@@ -1,7 +1,6 @@
-"""Scope, tier, validation, logging and the shape of errors: once, around every tool."""
+"""The checks, the time limit, the record and the shape of errors: once, around every tool."""
 
 import asyncio
-import inspect
 import logging
 import time
 from collections.abc import Mapping
@@ -9,29 +8,15 @@ from typing import Any
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
+from hitch.tools.admission import admitted
 from hitch.tools.catalogue import TOOLS
-from hitch.tools.outcome import Outcome, Reply, failure, success, validated
-from hitch.tools.tool import Call, Caller, Services, Tool
-from hitch.workspace.registry import Workspace
+from hitch.tools.outcome import Outcome, Reply, failure, success
+from hitch.tools.tool import Caller, Services, Tool
 
 BY_NAME = {tool.name: tool for tool in TOOLS}
 MAX_CALL_SECONDS = 44.8
 
 log = logging.getLogger("hitch.calls")
-
-
-def offered(services: Services, caller: Caller) -> list[Tool]:
-    """The tools that this caller can use in at least one workspace."""
-    tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
-    if services.commands.are_absent:
-        tiers = {tier.narrowed(Tier.WRITE) for tier in tiers}
-    return [
-        tool
-        for tool in TOOLS
-        if tool.scope in caller.scopes
-        and tool.is_on(services.settings)
-        and any(tier.allows(tool.tier) for tier in tiers)
-    ]
 
 
 async def dispatch(
@@ -58,7 +43,7 @@ async def _in_time(
     """An answer that says what is going on is better than a client that gives up."""
     try:
         async with asyncio.timeout(MAX_CALL_SECONDS if caller.is_remote else None) as limit:
-            return await _call(services, caller, tool, untrusted)
+            return await admitted(services, caller, tool, untrusted)
     except TimeoutError:
         if not limit.expired():
             raise
@@ -66,37 +51,3 @@ async def _in_time(
     if tool.tier is not Tier.READONLY:
         hint = "It may still take effect. Look at the files before you repeat it."
     raise HitchError(Code.BUSY, f"{tool.name} did not finish within 45 s.", hint)
-
-
-async def _call(
-    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
-) -> Reply:
-    if tool.scope not in caller.scopes:
-        message = f"This connection was not granted {tool.scope}."
-        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
-    if tool.switch and not tool.is_on(services.settings):
-        hint = f"Only the owner can turn it on: `{tool.switch.command}`."
-        raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
-    arguments = validated(tool.name, tool.arguments, untrusted)
-    call = Call(services, caller, arguments.workspace)
-
-    def run() -> Any:
-        if tool.on_host:
-            _widest(call).top().require(tool.tier)
-        elif tool.tier is not Tier.READONLY:
-            call.workspace.top().require(tool.tier)
-        if tool.tier is Tier.WRITE_EXEC:
-            services.commands.require_present()
-        return tool.function(call, arguments)
-
-    # For a coroutine function, the worker thread only makes the coroutine.
-    result = await asyncio.to_thread(run)
-    if inspect.isawaitable(result):
-        result = await result
-    return result if isinstance(result, Reply) else Reply(result)
-
-
-def _widest(call: Call) -> Workspace:
-    """If even this one is readonly, the host need not be asked."""
-    writable = (each for each in call.services.workspaces if each.tier is not Tier.READONLY)
-    return next(writable, None) or call.workspace
