@@ -19,6 +19,4 @@ class Value(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        # A command uses few of the values that it imports, and starts sooner without the rest.
-        defer_build=True,
     )

@@ -8,7 +8,8 @@ from typer import BadParameter
 
 from hitch.handoff.state import RunState
 from hitch.scopes import Scope
-from hitch.tools.dispatch import BY_NAME, dispatch, offered
+from hitch.tools.admission import offered
+from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch_cli.instance import Config
 from hitch_cli.verbs.up import _with_toolsets
 from support.local import Tools

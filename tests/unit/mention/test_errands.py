@@ -7,7 +7,8 @@ import pytest
 from hitch.dispatching import MAX_WAITING, Started
 from hitch.policy.load import builtin_policy
 from hitch.tools import errands
-from hitch.tools.dispatch import BY_NAME, dispatch, offered
+from hitch.tools.admission import offered
+from hitch.tools.dispatch import BY_NAME, dispatch
 from support.local import Tools
 from support.trees import write
 
