@@ -19,6 +19,7 @@ from hitch.sandbox.jobs.ledger import Ledger
 from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.tools.errands import Errands, HasLeft
+from hitch.tools.pause import Pause
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
 from hitch.workspace.registry import Workspace, Workspaces
@@ -37,6 +38,7 @@ class Services:
     gate: Gate
     jobs: Jobs
     commands: Commands
+    pause: Pause
     errands: Errands = field(default_factory=Errands)
 
     @classmethod
@@ -47,7 +49,8 @@ class Services:
             with suppress(HitchError):
                 gate.recover(workspace)
         jobs = Jobs(Ledger(state))
-        return cls(settings, workspaces, gate, jobs, Commands(gate, jobs, settings.policy.sandbox))
+        commands = Commands(gate, jobs, settings.policy.sandbox)
+        return cls(settings, workspaces, gate, jobs, commands, Pause(state))
 
 
 async def _stays() -> bool:
