@@ -80,7 +80,7 @@ class Template:
         return f" {filled}" if is_mistakable and _named(word) & self.texts else filled
 
 
-_AS_ARGUMENT = """Pass it as an argument of its own, as in: sh -c 'agent "$1"' sh {{NAME}}"""
+_AS_ARGUMENT = """Give the placeholder after the script, as in: sh -c 'agent "$1"' sh {{root}}"""
 
 
 def _split(command: str) -> tuple[str, ...]:

@@ -65,7 +65,10 @@ class Run:
     def is_agreed(self, plan: Plan, iteration: int = 1) -> bool:
         """From here on, the plan is the one in memory, whatever becomes of its file."""
         launches = self.show(plan, iteration)
-        running.program(launches[Role.AGENT])
+        for role, launch in launches.items():
+            # The agent may yet write a script that is named by its path.
+            if role is Role.AGENT or "/" not in launch.argv[0]:
+                running.program(launch)
         if not consent.agrees(self.orders):
             return False
         self.plan, self._launches, self.steps = plan, launches, {}

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from hitch.errors import Code, HitchError
 from hitch_cli.terminal import answer
 from hitch_cli.verbs import Json
 from hitch_cli.verbs.execute_handoff import Project
@@ -43,6 +44,9 @@ def export_pro_context(
     given = {"paths": [str(here / path) for path in paths or ()], "glob": glob, "task": task}
     choice = validated("A bundle", Choice, given | {"include_diff": diff, "max_bytes": max_bytes})
     data, contents = bundle(site.workspace, site.project, choice)
+    if paths and contents.omitted and not contents.files:
+        message = f"Nothing that you named can be exported. {contents.omitted[0].reason}"
+        raise HitchError(Code.INVALID_ARGUMENTS, message, "Name files that the model may read.")
     site.publish(Name.CONTEXT, data)
     file = site.location / FOLDER / Name.CONTEXT
     more = contents.total_omitted - len(contents.omitted)
@@ -50,6 +54,6 @@ def export_pro_context(
         as_json,
         contents.model_dump() | {"path": str(file)},
         f"Wrote {file}: {contents.files} file(s), {contents.size_bytes:,} bytes.",
-        *(f"Left out of {each.path}: {each.reason}" for each in contents.omitted),
+        *(f"Not whole, or left out: {each.path}: {each.reason}" for each in contents.omitted),
         *([f"And {more} more."] if more else []),
     )

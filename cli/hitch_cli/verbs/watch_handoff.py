@@ -51,7 +51,8 @@ def watch_handoff(
         elif once and not dry_run and (run := watcher.look()):
             session.conclude(run, as_json, {"runs": [session.fields(run)]})
         elif once or dry_run:
-            answer(as_json, {"runs": []}, "There is no new plan.")
+            said = "There is no new plan. `hitch execute-handoff` runs an old one again."
+            answer(as_json, {"runs": []}, said)
         else:
             runs = []
             with suppress(KeyboardInterrupt):

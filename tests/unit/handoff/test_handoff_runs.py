@@ -209,6 +209,11 @@ def test_a_bad_command_changes_nothing(root, cli, arguments, code):
     assert snapshot(root) == before
 
 
+def test_a_missing_reviewer_is_found_before_the_agent_runs(cli, codex):
+    done = cli("loop-handoff", *CODEX, "--review-command", "no-such-reviewer")
+    assert (done["error"]["code"], codex.calls) == ("HARNESS_NOT_INSTALLED", [])
+
+
 def test_a_loop_fails_once_passes_and_stops(tmp_path, root, cli, codex, tools):
     script = f"""grep -q '^+good' "$2" && grep -q tested "$3" && echo {PASS.strip()} && exit
         cat .env >"$1"; echo CODEXPRO_REVIEW=FAIL"""
