@@ -14,7 +14,7 @@ from mcp.shared.exceptions import MCPError
 from hitch import __version__
 from hitch.policy.schema import Tier
 from hitch.tools.admission import offered
-from hitch.tools.dispatch import BY_NAME, dispatch
+from hitch.tools.dispatch import BY_NAME, dispatch, record_unknown
 from hitch.tools.results import result
 from hitch.tools.schemas import input_schema
 from hitch.tools.tool import Caller, Services, Tool
@@ -41,6 +41,7 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if call.name not in BY_NAME:
+            record_unknown(services, caller_of(context), call.name)
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name[:128]}")
         tool = BY_NAME[call.name]
         caller = replace(caller_of(context), has_left=partial(_has_left, context))

@@ -9,10 +9,13 @@ from fastapi import Depends, FastAPI, Header, Request
 from fastapi.responses import JSONResponse, Response
 
 from hitch import __version__
+from hitch.audit import entries
+from hitch.audit.strangers import Attempt
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
 from hitch.bridge import (
     owner_access,
+    owner_audit,
     owner_changes,
     owner_checks,
     owner_connection,
@@ -50,7 +53,9 @@ def owner_app(
     async def require_token(authorization: Annotated[str, Header()] = "") -> None:
         given = hashlib.sha256(authorization.removeprefix("Bearer ").encode()).hexdigest()
         if not (token_sha256 and hmac.compare_digest(given, token_sha256)):
+            services.trail.strangers.refused(Attempt.OWNER_TOKEN)
             raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
+        entries.actor.set(entries.OWNER)
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
     app.add_middleware(LoopbackOnly)
@@ -59,6 +64,7 @@ def owner_app(
         owner_connection.router(authority, addresses, arrivals, settings.tunnel, cloudflared)
     )
     app.include_router(owner_checks.router(services.commands, settings.policy))
+    app.include_router(owner_audit.router(services.trail))
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))
     app.include_router(owner_records.router(services))

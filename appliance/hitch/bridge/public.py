@@ -65,4 +65,4 @@ def public_app(
 def _caller(context: Context) -> Caller:
     assert context.request is not None
     access = context.request.scope["hitch.access"]
-    return Caller(access.client_id, access.scopes, is_remote=True)
+    return Caller(access.client_id, access.scopes, is_remote=True, name=access.client_name)

@@ -13,6 +13,8 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from hitch import __version__
+from hitch.audit.entries import Kind
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
 from hitch.bridge.arrivals import Arrivals
@@ -21,6 +23,7 @@ from hitch.bridge.owner import owner_app
 from hitch.bridge.public import public_app
 from hitch.containers.tunnel import metrics
 from hitch.settings import Settings
+from hitch.tools.recording import notice_rules
 from hitch.tools.tool import Services
 
 TOOL_THREADS = 64
@@ -53,6 +56,7 @@ def _config(app: ASGIApp, interface: str, port: int) -> uvicorn.Config:
 async def _serve(listeners: list[_Listener], services: Services) -> None:
     def stop() -> None:
         services.errands.close()
+        services.trail.is_ending = True
         for listener in listeners:
             listener.should_exit = True
 
@@ -72,6 +76,18 @@ def _watch_tunnel(settings: Settings, addresses: Addresses) -> Cloudflared | Non
     return cloudflared
 
 
+def _record_start(services: Services) -> None:
+    trail, settings = services.trail, services.settings
+    trail.record(Kind.START, details={"version": __version__})
+    trail.flush()
+    trail.notice("policy", settings.policy.model_dump(mode="json"))
+    reach = settings.model_dump(mode="json", include={"public_url", "tunnel", "dispatch"})
+    trail.notice("settings", reach | {"workspaces": [each.root for each in settings.workspaces]})
+    for workspace in services.workspaces:
+        notice_rules(trail, workspace)
+    trail.flush()
+
+
 def serve(
     settings: Settings, state: Path, interface: str, public_port: int, owner_port: int
 ) -> None:
@@ -80,6 +96,7 @@ def serve(
     cloudflared = _watch_tunnel(settings, addresses)
     authority = Authority(state, policy=settings.policy.oauth)
     services = Services.open(settings, state)
+    _record_start(services)
     services.commands.start()
     for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
         threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
@@ -93,4 +110,5 @@ def serve(
         runner.run(_serve([_Listener(public), _Listener(owner)], services))
         # Running commands are not waited for: their sandboxes go with this process.
         with services.gate.exclusive():
+            services.trail.close()
             os._exit(0)

@@ -2,15 +2,19 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from hitch.audit.entries import Actor, Decision, Kind, acting, now
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.tools.admission import admitted
 from hitch.tools.catalogue import TOOLS
 from hitch.tools.outcome import Outcome, Reply, failure, success
+from hitch.tools.recording import call_entry
 from hitch.tools.tool import Caller, Services, Tool
 
 BY_NAME = {tool.name: tool for tool in TOOLS}
@@ -22,19 +26,43 @@ log = logging.getLogger("hitch.calls")
 async def dispatch(
     services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
 ) -> Outcome:
-    started = time.perf_counter()
+    started, who = time.perf_counter(), _actor(caller, tool.name)
+    # What is on record if the call is cancelled.
+    result: Mapping[str, Any] = {"error": Code.INTERRUPTED}
     try:
-        outcome = success(await _in_time(services, caller, tool, untrusted))
+        with acting(who):
+            outcome = await _outcome(services, caller, tool, untrusted)
+        result = outcome.data
+        return outcome
+    finally:
+        spent = round((time.perf_counter() - started) * 1000)
+        log.info("%s %s %d ms", tool.name, result.get("error", "ok"), spent)
+        facts = (who, untrusted, result, spent, now())
+        services.trail.defer(partial(call_entry, services.trail, services.workspaces, *facts))
+
+
+def record_unknown(services: Services, caller: Caller, untrusted_name: str) -> None:
+    with acting(_actor(caller, untrusted_name)):
+        services.trail.record(Kind.CALL, decision=Decision.REFUSED, error=Code.NOT_FOUND)
+
+
+def _actor(caller: Caller, tool: str) -> Actor:
+    name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
+    return Actor(client_id=caller.id, client_name=name, tool=tool, call_id=call_id)
+
+
+async def _outcome(
+    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
+) -> Outcome:
+    try:
+        return success(await _in_time(services, caller, tool, untrusted))
     except HitchError as error:
-        outcome = failure(error)
+        return failure(error)
     except Exception:
         log.exception("%s failed", tool.name)
         # The details stay in the owner's log.
         hint = "Try once more. If it fails again, the owner can look at `hitch logs`."
-        outcome = failure(HitchError(Code.INTERNAL_ERROR, "hitch itself failed.", hint))
-    verdict = outcome.data["error"] if outcome.is_error else "ok"
-    log.info("%s %s %.0f ms", tool.name, verdict, (time.perf_counter() - started) * 1000)
-    return outcome
+        return failure(HitchError(Code.INTERNAL_ERROR, "hitch itself failed.", hint))
 
 
 async def _in_time(

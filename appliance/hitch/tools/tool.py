@@ -11,6 +11,7 @@ from typing import Any, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hitch.audit.trail import Trail
 from hitch.errors import HitchError
 from hitch.policy.schema import Tier, Toolset
 from hitch.sandbox.commands import Commands
@@ -38,19 +39,21 @@ class Services:
     gate: Gate
     jobs: Jobs
     commands: Commands
+    trail: Trail
     pause: Pause
     errands: Errands = field(default_factory=Errands)
 
     @classmethod
     def open(cls, settings: Settings, state: Path) -> Self:
-        workspaces, gate = Workspaces(settings), Gate(Journal(state))
+        trail = Trail(state)
+        workspaces, gate = Workspaces(settings), Gate(Journal(state), trail)
         for workspace in workspaces:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
                 gate.recover(workspace)
         jobs = Jobs(Ledger(state))
         commands = Commands(gate, jobs, settings.policy.sandbox)
-        return cls(settings, workspaces, gate, jobs, commands, Pause(state))
+        return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state))
 
 
 async def _stays() -> bool:
@@ -64,6 +67,7 @@ class Caller:
     # A remote client gives up on a call after about a minute, and may then repeat it.
     is_remote: bool = False
     has_left: HasLeft = field(default=_stays, compare=False)
+    name: str = ""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
+from hitch.audit import entries
+from hitch.audit.trail import Trail
 from hitch.errors import Code, HitchError
 from hitch.workspace.changes.changeset import Change, Content, File, Folder, Link
 from hitch.workspace.changes.journal import Journal, Receipt, Record
@@ -22,8 +25,9 @@ MAX_BYTES = 512 * 1024 * 1024
 
 
 class Gate:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, trail: Trail | None = None) -> None:
         self.journal = journal
+        self._trail = trail
         # One for all workspaces, since one may lie inside another.
         self._lock = threading.RLock()
 
@@ -71,6 +75,9 @@ class Gate:
                 for record in self.journal.unfinished(workspace.id):
                     self._writer(workspace, record.id).take_back(record.steps)
                     self.journal.forget(record.id)
+                    if self._trail:
+                        failed = entries.Decision.FAILED
+                        self._trail.record(decision=failed, **_facts(workspace, record))
             except (OSError, sqlite3.Error) as error:
                 raise _failed("An interrupted change is not yet taken back", error) from error
 
@@ -83,6 +90,8 @@ class Gate:
         if not steps:
             return None
         record = replace(record, steps=steps)
+        if self._trail:
+            self._trail.record_first(**_facts(workspace, record))
         self.journal.begin(record)
         self._writer(workspace, change_id).carry_out(steps)
         self.journal.finish(change_id)
@@ -122,6 +131,24 @@ def too_large() -> HitchError:
         f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB.",
         "Do it in parts, or have git ignore what is build output.",
     )
+
+
+def _facts(workspace: Workspace, record: Record) -> dict[str, Any]:
+    paths = [
+        {"path": step.path, "before": _told(step.before), "after": _told(step.after)}
+        for step in record.steps
+    ]
+    details = {"summary": record.summary, "count": len(paths), "paths": paths}
+    return {
+        "kind": entries.Kind.UNDO if record.undoes else entries.Kind.CHANGE,
+        "workspace": workspace,
+        "change_id": record.id,
+        "details": details | ({"undoes": record.undoes} if record.undoes else {}),
+    }
+
+
+def _told(state: State) -> str:
+    return state.sha256 or state.kind
 
 
 def _size(change: Change) -> int:

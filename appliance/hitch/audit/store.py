@@ -1,0 +1,141 @@
+"""The records on disk: adding, pruning and finding."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hitch.audit import chain
+from hitch.audit.chain import Head
+from hitch.audit.entries import Entry, Kind
+from hitch.audit.pages import Page, Selection
+from hitch.database import Database
+
+FOLDER = "audit"
+FILE = "trail.db"
+KEPT_RECORDS = 500_000
+KEPT_BYTES = 256 * 1024**2
+
+# What filters look at is derived from the line, so that it cannot say anything else.
+_FORMATS = [
+    """
+    CREATE TABLE records (
+        seq INTEGER PRIMARY KEY,
+        at AS (json_extract(line, '$.at')) STORED,
+        kind AS (json_extract(line, '$.kind')) STORED,
+        decision AS (json_extract(line, '$.decision')) STORED,
+        tool AS (json_extract(line, '$.tool')) STORED,
+        client_id AS (json_extract(line, '$.clientId')) STORED,
+        client_name AS (json_extract(line, '$.clientName')) STORED,
+        workspace_id AS (json_extract(line, '$.workspaceId')) STORED,
+        workspace_name AS (json_extract(line, '$.workspaceName')) STORED,
+        bytes_so_far INTEGER NOT NULL,
+        hash TEXT NOT NULL,
+        line TEXT NOT NULL
+    );
+    CREATE TABLE snapshots (subject TEXT PRIMARY KEY, snapshot TEXT NOT NULL)
+    """
+]
+_CONDITIONS = {
+    "kind": "kind = ?",
+    "decision": "decision = ?",
+    "tool": "tool = ?",
+    "client": "? IN (client_id, client_name)",
+    "workspace": "? IN (workspace_id, workspace_name)",
+    "since": "at >= ?",
+    "after": "seq > ?",
+    "before": "seq < ?",
+}
+
+
+class Store:
+    """Other processes may add records too. In this one, `append` is for one thread at a time."""
+
+    def __init__(self, state: Path) -> None:
+        (state / FOLDER).mkdir(0o700, exist_ok=True)
+        self._database = Database(state / FOLDER / FILE, _FORMATS)
+        # With a connection of its own, a long search never holds up a write.
+        self._reader = Database(state / FOLDER / FILE, _FORMATS)
+        self.head = self._end()[0]
+
+    def append(
+        self, records: Iterable[Mapping[str, Any]], snapshots: Mapping[str, Any], durably: bool
+    ) -> None:
+        self._database.rows(f"PRAGMA synchronous={'FULL' if durably else 'NORMAL'}")
+        with self._database.transaction():
+            head, spent = self._end()
+            # If the last records were removed meanwhile, the gap stays for `verify` to find.
+            head, spent = self._add(records, max(self.head, head, key=lambda h: h.seq), spent)
+            if pruned := self._prune(head, spent):
+                head, _ = self._add([chain.fields(pruned)], head, spent)
+            for subject, each in snapshots.items():
+                self._database.rows(
+                    "REPLACE INTO snapshots VALUES (?, ?)", subject, json.dumps(each)
+                )
+        self.head = head
+
+    def snapshots(self) -> dict[str, Any]:
+        return {row[0]: json.loads(row[1]) for row in self._reader.rows("SELECT * FROM snapshots")}
+
+    def page(self, asked: Selection) -> Page:
+        [(end,)] = self._reader.rows("SELECT coalesce(max(seq), 0) FROM records")
+        given = {k: v for k in _CONDITIONS if (v := getattr(asked, k)) is not None}
+        where = " AND ".join(["seq <= ?", *(_CONDITIONS[key] for key in given)])
+        is_forward = asked.after is not None
+        rows = self._reader.rows(
+            f"SELECT seq, CAST(line AS BLOB) FROM records WHERE {where}"
+            f" ORDER BY seq {'ASC' if is_forward else 'DESC'} LIMIT ?",
+            *(end, *given.values(), asked.limit + 1),
+        )
+        more, rows = len(rows) > asked.limit, sorted(rows[: asked.limit], key=lambda row: row[0])
+        return Page(
+            records=[parsed(line) for _, line in rows],
+            more=more,
+            before=rows[0][0] if rows else 0,
+            after=rows[-1][0] if more and is_forward else end,
+        )
+
+    def close(self) -> None:
+        self._reader.close()
+        self._database.close()
+
+    def _end(self) -> tuple[Head, int]:
+        query = "SELECT seq, hash, bytes_so_far FROM records ORDER BY seq DESC LIMIT 1"
+        for seq, digest, spent in self._database.rows(query):
+            return Head(seq, digest), spent
+        return Head(), 0
+
+    def _add(
+        self, records: Iterable[Mapping[str, Any]], head: Head, spent: int
+    ) -> tuple[Head, int]:
+        for stored in records:
+            line, head = chain.linked(stored, head)
+            spent += len(line)
+            self._database.rows(
+                "INSERT INTO records VALUES (?, ?, ?, ?)", head.seq, spent, head.hash, line
+            )
+        return head, spent
+
+    def _prune(self, head: Head, spent: int) -> Entry | None:
+        """Down to nine tenths of each bound, so that it is rare."""
+        oldest = "SELECT seq, bytes_so_far - length(line) FROM records ORDER BY seq LIMIT 1"
+        first, unkept = next(iter(self._database.rows(oldest)), (head.seq, spent))
+        if head.seq - first < KEPT_RECORDS and spent - unkept <= KEPT_BYTES:
+            return None
+        [(through, digest)] = self._database.rows(
+            "SELECT seq, hash FROM records WHERE seq >= ? AND bytes_so_far >= ?"
+            " ORDER BY seq LIMIT 1",
+            head.seq - KEPT_RECORDS * 9 // 10,
+            spent - KEPT_BYTES * 9 // 10,
+        )
+        self._database.rows("DELETE FROM records WHERE seq <= ?", through)
+        return Entry(kind=Kind.PRUNE, details={"from": first, "through": through, "hash": digest})
+
+
+def parsed(line: bytes) -> dict[str, Any]:
+    """A line that is no record gives an empty one, which no chain accepts."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(line), dict):
+            return record
+    return {}

@@ -1,0 +1,23 @@
+"""Reading an audit trail in this process, and filling one."""
+
+from hitch.audit import chain
+from hitch.audit.entries import Entry
+from hitch.audit.pages import MAX_PAGE, Selection
+from hitch.audit.store import Store
+
+
+def records(trail, **filters):
+    return trail.page(Selection(limit=MAX_PAGE, **filters)).records
+
+
+def fill(state, count):
+    """Add `count` calls to the trail in the folder `state`, also beside a running bridge."""
+    who = {"client_id": "filler", "client_name": "Filler", "workspace_name": "app"}
+    details = {"arguments": {"path": "src/app.py"}}
+    samples = [
+        chain.fields(Entry(kind="call", tool=tool, duration_ms=3, details=details, **who))
+        for tool in ("read_file", "list_directory", "git_status")
+    ]
+    store = Store(state)
+    store.append((samples[n % len(samples)] for n in range(count)), {}, durably=False)
+    store.close()
