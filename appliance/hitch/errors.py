@@ -126,8 +126,9 @@ class Code(StrEnum):
 class HitchError(Exception):
     """What happened (`message`) and what to do next (`hint`). Both are safe to show a model."""
 
-    def __init__(self, code: Code, message: str, hint: str) -> None:
+    def __init__(self, code: Code, message: str, hint: str, approval_id: str | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.hint = hint
+        self.approval_id = approval_id

@@ -56,9 +56,10 @@ def create(path):
 def test_the_checkout_is_protected_and_its_secrets_are_hidden(served):
     client, before = served.client, snapshot(served.workspace / CHECKOUT)
     override = f"{CHECKOUT}/compose.override.yaml"
-    assert client.error("apply_patch", **create(override))["error"] == "PROTECTED_PATH"
+    assert client.error("apply_patch", **create(override))["error"] == "APPROVAL_REQUIRED"
     result = client.sh("cat tunnel-token; ls -A . build-network; echo >>Dockerfile", cwd=CHECKOUT)
-    assert result["withheld"] == [{"path": f"{CHECKOUT}/Dockerfile", "reason": "protected"}]
+    [held] = result["withheld"]
+    assert (held["path"], held["reason"]) == (f"{CHECKOUT}/Dockerfile", "protected")
     seen = set(result["stdout"].split())
     assert ("Dockerfile" in seen, seen & {TOKEN, "tunnel-token", "pip.conf"}) == (True, set())
     for name in ("tunnel-token", ".env", "build-network/pip.conf"):

@@ -78,8 +78,9 @@ def test_the_catalogue_is_small_and_truthfully_annotated(served):
     assert len(json.dumps(tools, separators=(",", ":"))) < 16_000
     hints = {tool["name"]: tool["annotations"] for tool in tools}
     writers = {name for name, hint in hints.items() if not hint["readOnlyHint"]}
-    assert writers == {"apply_patch", "undo_change", "git_commit", "run_command", "control_job"}
-    assert all(hints[name]["destructiveHint"] for name in writers)
+    destructive = {name for name, hint in hints.items() if hint["destructiveHint"]}
+    assert destructive == {"apply_patch", "undo_change", "git_commit", "run_command", "control_job"}
+    assert writers == destructive | {"request_build", "request_push"}
     assert not any(hint["openWorldHint"] for hint in hints.values())
 
 

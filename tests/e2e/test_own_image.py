@@ -41,7 +41,7 @@ def test_a_dockerfile_and_then_its_image_by_name(hitch, engine, index, root):
     assert SECRET not in out("grep -r . /context")
     assert out("find /context -name pip.conf -exec cat {} +") == "[global]\n"
     result = hitch.ok("run", "--", "touch", "image/new", "new", cwd=root)
-    assert result["withheld"] == [{"path": "image/new", "reason": "protected"}]
+    assert [(w["path"], w["reason"]) for w in result["withheld"]] == [("image/new", "protected")]
 
     name = f"hitch-test-{secrets.token_hex(4)}:1"
     hitch.containers("sandbox")[0].image.tag(name)

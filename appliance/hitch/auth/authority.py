@@ -113,6 +113,16 @@ class Authority:
             pairing_active=self._pairing.is_live(),
         )
 
+    def connected(self) -> dict[str, str]:
+        """The names, by id, of the clients that have a live token."""
+        rows = self._database.rows(
+            """SELECT DISTINCT clients.id, clients.name FROM tokens
+            JOIN grants ON grants.id = grant_id JOIN clients ON clients.id = client_id
+            WHERE expires_at > ?""",
+            self._clock(),
+        )
+        return {row["id"]: row["name"] for row in rows}
+
     def close(self) -> None:
         self._reader.close()
         self._database.close()

@@ -9,12 +9,14 @@ from fastapi import Depends, FastAPI, Header, Request
 from fastapi.responses import JSONResponse, Response
 
 from hitch import __version__
+from hitch.approvals import approval
 from hitch.audit import entries
 from hitch.audit.strangers import Attempt
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
 from hitch.bridge import (
     owner_access,
+    owner_approvals,
     owner_audit,
     owner_changes,
     owner_checks,
@@ -36,7 +38,7 @@ from hitch.workspace.fingerprint import fingerprint
 from hitch.workspace.git.summary import hidden_tracked
 from hitch.workspace.registry import Workspace
 
-OWNER = Caller("owner", frozenset(Scope))
+OWNER = Caller(approval.OWNER, frozenset(Scope))
 HIDDEN_NAMED = 20
 
 
@@ -59,7 +61,12 @@ def owner_app(
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
     app.add_middleware(LoopbackOnly)
-    app.include_router(owner_access.router(authority, addresses))
+    notice_revocation = owner_approvals.revocation_check(services, authority)
+    notice_revocation()
+    app.include_router(
+        owner_access.router(authority, addresses), dependencies=[Depends(notice_revocation)]
+    )
+    app.include_router(owner_approvals.router(services, authority))
     app.include_router(
         owner_connection.router(authority, addresses, arrivals, settings.tunnel, cloudflared)
     )
@@ -74,7 +81,7 @@ def owner_app(
     async def refuse(_: Request, error: HitchError) -> Response:
         return _response(failure(error))
 
-    @app.get("/owner/status")
+    @app.get("/owner/status", dependencies=[Depends(notice_revocation)])
     def status() -> dict[str, Any]:
         return {
             "version": __version__,
@@ -82,6 +89,7 @@ def owner_app(
             "isolation": services.commands.isolation(),
             "auth": authority.summary(),
             "toolsets": settings.policy.toolsets,
+            "waitingApprovals": len(services.approvals.latest()),
         }
 
     @app.get("/owner/hidden")

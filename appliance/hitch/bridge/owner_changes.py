@@ -60,14 +60,14 @@ def router(services: Services) -> APIRouter:
         workspace: str | None = None, limit: Annotated[int, Query(ge=1, le=KEPT_CHANGESETS)] = 20
     ) -> Response:
         records, undone = islice(journal.latest(ids(workspace)), limit), journal.undone()
-        return _json({"changesets": [described(record, undone) for record in records]})
+        return escaped_json({"changesets": [described(record, undone) for record in records]})
 
     @routes.get("/change")
     def change(change_id: str) -> Response:
         with gate.exclusive():
             record = found(change_id)
             lines = diff_lines(journal.contents(record.id), record.steps)
-        return _json(described(record, journal.undone()) | {"diff": lines})
+        return escaped_json(described(record, journal.undone()) | {"diff": lines})
 
     @routes.post("/undo")
     def take_back(asked: Undo) -> Response:
@@ -79,12 +79,14 @@ def router(services: Services) -> APIRouter:
             is_repeat = record.id in journal.undone()
             done = undo(gate, services.workspaces.select(record.workspace), record.id, Waiver.ALL)
         facts = {"undone": record.id, "summary": record.summary, "alreadyUndone": is_repeat}
-        return _json(facts | _written(done))
+        return escaped_json(facts | _written(done))
 
     @routes.post("/export")
     def export_output(asked: Export) -> Response:
         workspace = services.workspaces.select(asked.workspace)
-        return _json(_written(export(gate, workspace, workspace.resolve(asked.path, follow=False))))
+        return escaped_json(
+            _written(export(gate, workspace, workspace.resolve(asked.path, follow=False)))
+        )
 
     return routes
 
@@ -98,6 +100,6 @@ def _written(record: Record | None) -> dict[str, Any]:
     }
 
 
-def _json(data: dict[str, Any]) -> Response:
+def escaped_json(data: dict[str, Any]) -> Response:
     # Escaped, since a file name need not be UTF-8.
     return Response(json.dumps(data), media_type="application/json")

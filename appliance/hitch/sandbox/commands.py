@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from hitch.approvals.store import Approvals
 from hitch.containers.layers import SCRATCH
 from hitch.containers.scrap import scrap
 from hitch.errors import Code, HitchError
@@ -31,8 +32,9 @@ log = logging.getLogger("hitch.jobs")
 
 
 class Commands:
-    def __init__(self, gate: Gate, jobs: Jobs, limits: SandboxPolicy) -> None:
+    def __init__(self, gate: Gate, approvals: Approvals, jobs: Jobs, limits: SandboxPolicy) -> None:
         self._gate = gate
+        self._approvals = approvals
         self._limits = limits
         self._jobs = jobs
         self._turns = Turns(limits)
@@ -140,4 +142,6 @@ class Commands:
         isolation = self.isolation()
         if isolation.problem:
             raise unavailable(isolation.problem)
-        return transact(self._gate, request, job.output, job.controls, isolation.view)
+        return transact(
+            self._gate, self._approvals, request, job.output, job.controls, isolation.view
+        )

@@ -1,18 +1,32 @@
 """Taking a command's effects through the gate."""
 
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from hitch.approvals import writes
+from hitch.approvals.approval import Approval, Asker
+from hitch.approvals.store import Approvals
 from hitch.errors import Code, HitchError
 from hitch.sandbox.effects import Effect
+from hitch.sandbox.requests import Request
 from hitch.sandbox.sorting import Reason, sort
 from hitch.sandbox.views.mask import folders_above
 from hitch.workspace.changes.changeset import Change
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Record
 from hitch.workspace.changes.review import review
-from hitch.workspace.registry import Workspace
+from hitch.workspace.root import Kind
 from hitch.workspace.survey import Survey
+
+
+@dataclass(frozen=True)
+class Referral:
+    """Those of the withheld changes that the owner is asked about."""
+
+    approval: Approval | None = None
+    paths: frozenset[str] = frozenset()
+    hint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -20,19 +34,21 @@ class Landing:
     record: Record | None = None
     withheld: dict[str, Reason] = field(default_factory=dict)
     output: Sequence[Effect] = ()
+    referral: Referral = field(default_factory=Referral)
 
 
 def land(
     gate: Gate,
-    workspace: Workspace,
+    approvals: Approvals,
+    request: Request,
     survey: Survey,
     untrusted: Sequence[Effect],
-    summary: str,
     withhold: Reason | None,
 ) -> Landing:
     """Apply what may be applied, as one changeset. With `withhold`, only name it."""
     if not untrusted:
         return Landing()
+    workspace, referral = request.workspace, Referral()
     with gate.exclusive():
         effects = sort(workspace, survey, untrusted)
         verdict = review(workspace, effects.changes)
@@ -43,16 +59,48 @@ def land(
         record = None
         try:
             if passed and not withhold:
-                record = gate.apply(workspace, passed, summary)
+                record = gate.apply(workspace, passed, _summary(request))
         except HitchError as error:
             if error.code not in (Code.TOO_LARGE, Code.CONFLICT):
                 raise
             withhold = Reason.of(error)
+        protected = [r.change for r in verdict.refused if r.error.code is Code.PROTECTED_PATH]
+        if (held := [*protected, *effects.conflicts]) and not withhold:
+            referral = _refer(approvals, request, held, withheld)
     if withhold:
         withheld |= {str(change.path): withhold for change in passed}
     implied = set(folders_above(withheld))
     withheld = {path: reason for path, reason in withheld.items() if path not in implied}
-    return Landing(record, withheld, effects.output)
+    return Landing(record, withheld, effects.output, referral)
+
+
+def _refer(
+    approvals: Approvals, request: Request, held: Sequence[Change], reasons: dict[str, Reason]
+) -> Referral:
+    """The rest has landed, so nothing here is a failure of the command."""
+    workspace = request.workspace
+    try:
+        top = workspace.top()
+        # Looked up again, since what has landed may have made their folders.
+        anew = [
+            replace(each, path=top.descend(str(each.path) + "/" * (each.kind is Kind.DIR)))
+            for each in held
+        ]
+        passed = writes.approvable(workspace, anew).passed
+        paths = frozenset(str(each.path) for each in passed)
+        if not paths - set(folders_above(reasons)):
+            return Referral()
+        proposal = writes.propose(passed, _summary(request), reasons)
+        approval = approvals.ask(Asker(request.client_id, "run_command", workspace.id), proposal)
+    except HitchError as error:
+        return Referral(hint=f"What was withheld is not kept. {error.message} {error.hint}")
+    return Referral(
+        approval, paths, f"What has an approvalId is the owner's to decide. {approval.hint}"
+    )
+
+
+def _summary(request: Request) -> str:
+    return shlex.join(request.argv)[:200]
 
 
 def _without_empty_folders(passed: list[Change], withheld: dict[str, Reason]) -> list[Change]:

@@ -8,12 +8,13 @@ from pydantic import Field
 from hitch import replies
 from hitch.sandbox.absence import suggests_hidden_file
 from hitch.sandbox.dependencies.standing import failure_hint
+from hitch.sandbox.landing import Landing
 from hitch.sandbox.output import Output
 from hitch.sandbox.process import Limit
 from hitch.sandbox.requests import Request
 from hitch.sandbox.sorting import Reason
 from hitch.sandbox.transaction import Finished
-from hitch.values import Value
+from hitch.values import Omissible, Value
 from hitch.workspace.changes.history import Changed, changed
 
 OUTPUT_CHARS = 16_000
@@ -25,6 +26,7 @@ NOT_FOUND = 127
 class Withheld(Value):
     path: str
     reason: str
+    approval_id: Omissible[str] = None
 
 
 class Report(Value):
@@ -62,7 +64,7 @@ def report(request: Request, output: Output, finished: Finished) -> Report:
     stdout, stderr = output.excerpts(OUTPUT_CHARS)
     record, limit = finished.landing.record, finished.ending.limit
     changes = changed(record.steps if record else ())
-    withheld = [Withheld(path=p, reason=r) for p, r in sorted(finished.landing.withheld.items())]
+    withheld = list(_withheld(finished.landing))
     hints = list(_hints(request, finished, f"{stdout.text}\n{stderr.text}"))
     if len(first(changes)) < len(changes) or len(first(withheld)) < len(withheld):
         hints.append(f"The lists are cut: {len(changes)} changes, {len(withheld)} withheld.")
@@ -84,13 +86,20 @@ def report(request: Request, output: Output, finished: Finished) -> Report:
     )
 
 
+def _withheld(landing: Landing) -> Iterator[Withheld]:
+    approval, referred = landing.referral.approval, landing.referral.paths
+    for path, reason in sorted(landing.withheld.items()):
+        approval_id = approval.approval_id if approval and path in referred else None
+        yield Withheld(path=path, reason=reason, approval_id=approval_id)
+
+
 _Item = TypeVar("_Item", bound=Changed | Withheld)
 
 
 def first(items: list[_Item]) -> list[_Item]:
     spent = 0
     for count, item in enumerate(items):
-        if (spent := spent + replies.cost(item.path) + 46) > LIST_CHARS:
+        if (spent := spent + replies.cost(item.path) + 60) > LIST_CHARS:
             return items[:count]
     return items
 
@@ -104,6 +113,8 @@ def _hints(request: Request, finished: Finished, untrusted_output: str) -> Itera
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
     if Reason.CONFLICT in finished.landing.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
+    if hint := finished.landing.referral.hint:
+        yield hint
     if finished.is_output_lost:
         yield "Build output outgrew sandbox.disk_mb or the disk, so the next build starts afresh."
     if any("/.git/" in f"/{path}" for path in finished.landing.withheld):

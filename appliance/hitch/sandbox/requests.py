@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from hitch.approvals.approval import OWNER
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.workspace.paths import WorkspacePath
@@ -16,6 +17,7 @@ _NETWORK_CLIENTS = frozenset(
 _PRIVILEGE = frozenset({"sudo", "su", "doas"})
 _GIT_NETWORK = frozenset({"push", "fetch", "pull", "clone", "ls-remote"})
 _PROJECTS_NAMED = 30
+_ASK = "Ask the owner for what you need. For a push, use request_push."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Request:
     tree: Path | None = None
     # Its stdin stays open for more.
     interactive: bool = False
+    # In whose name the owner is asked about what is withheld.
+    client_id: str = OWNER
 
     @property
     def project(self) -> WorkspacePath:
@@ -58,7 +62,7 @@ def _refuse_futile(argv: tuple[str, ...]) -> None:
     program = PurePosixPath(argv[0]).name
     if program in _NETWORK_CLIENTS or (program == "git" and _GIT_NETWORK & set(argv[1:2])):
         message = f"{program} needs a network, and commands have none."
-        raise HitchError(Code.COMMAND_DENIED, message, "Ask the owner for what you need.")
+        raise HitchError(Code.COMMAND_DENIED, message, _ASK)
     if program in _PRIVILEGE:
         message = f"{program} cannot work: a command can gain no privilege."
         raise HitchError(Code.COMMAND_DENIED, message, "Run the command without it.")

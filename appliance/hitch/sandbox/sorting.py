@@ -47,6 +47,8 @@ _REASONS = {
 class Sorted:
     changes: list[Change] = field(default_factory=list)
     output: list[Effect] = field(default_factory=list)
+    # They would replace what someone else wrote meanwhile.
+    conflicts: list[Change] = field(default_factory=list)
     # By path from the workspace's root.
     withheld: dict[str, Reason] = field(default_factory=dict)
 
@@ -73,6 +75,7 @@ def sort(workspace: Workspace, survey: Survey, untrusted: Sequence[Effect]) -> S
             continue
         elif _was_changed_meanwhile(survey, path, effect):
             result.withheld[str(path)] = Reason.CONFLICT
+            result.conflicts.append(Change(path, effect.content))
         else:
             result.changes.append(Change(path, effect.content))
     return result

@@ -1,6 +1,5 @@
 """One command from start to end: take a sandbox, show it the project, run, land."""
 
-import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from hitch.approvals.store import Approvals
 from hitch.containers.layers import Store
 from hitch.containers.spec import MB
 from hitch.policy.schema import View
@@ -42,7 +42,12 @@ class Finished:
 
 
 def transact(
-    gate: Gate, request: Request, output: Output, controls: Controls, view: View
+    gate: Gate,
+    approvals: Approvals,
+    request: Request,
+    output: Output,
+    controls: Controls,
+    view: View,
 ) -> Finished:
     workspace, project = request.workspace, request.project
     if request.tree or finds_other_spellings(project):
@@ -60,7 +65,7 @@ def transact(
                     return finished
                 untrusted = list(sifted(shown.effects(), dependencies.roots))
                 sandbox.confirm()
-                return _settle(gate, request, shown, untrusted, finished)
+                return _settle(gate, approvals, request, shown, untrusted, finished)
     except OSError as error:
         raise unavailable(f"{error.strerror or error}, and nothing was kept") from error
 
@@ -95,13 +100,18 @@ def _run(request: Request, process: Process, shown: OpenView, dependencies: Inst
 
 
 def _settle(
-    gate: Gate, request: Request, shown: OpenView, untrusted: Sequence[Effect], finished: Finished
+    gate: Gate,
+    approvals: Approvals,
+    request: Request,
+    shown: OpenView,
+    untrusted: Sequence[Effect],
+    finished: Finished,
 ) -> Finished:
     limits, ending, survey = request.workspace.policy.sandbox, finished.ending, finished.survey
     if any(_size(effect) >= limits.file_mb * MB for effect in untrusted):
         ending = replace(ending, limit=ending.limit or Limit.FILE)
-    summary, withhold = shlex.join(request.argv)[:200], _withhold(request, ending)
-    landing = land(gate, request.workspace, survey, untrusted, summary, withhold)
+    withhold = _withhold(request, ending)
+    landing = land(gate, approvals, request, survey, untrusted, withhold)
     is_lost = False
     # Half-written output would pass for finished with a build tool that goes by times.
     if untrusted and not withhold:

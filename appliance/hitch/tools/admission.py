@@ -1,15 +1,19 @@
-"""Who may call what: scope, switch, policy, arguments and tier."""
+"""Who may call what: pause, scope, switch, policy, arguments, tier and the owner's approval."""
 
 import asyncio
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from hitch.approvals.approval import OWNER, Asker
+from hitch.approvals.calls import let_through
+from hitch.approvals.deciding import require_permitted
 from hitch.errors import Code, HitchError
-from hitch.policy.schema import Tier
+from hitch.policy.schema import Decision, Tier
 from hitch.tools.catalogue import TOOLS
 from hitch.tools.outcome import Reply, validated
-from hitch.tools.tool import Call, Caller, Services, Tool
+from hitch.tools.tool import Arguments, Call, Caller, Services, Tool
 from hitch.workspace.registry import Workspace
 
 
@@ -23,6 +27,7 @@ def offered(services: Services, caller: Caller) -> list[Tool]:
         for tool in TOOLS
         if tool.scope in caller.scopes
         and tool.is_on(services.settings)
+        and services.settings.policy.decision(tool.name) is not Decision.DENY
         and any(tier.allows(tool.tier) for tier in tiers)
     ]
 
@@ -30,13 +35,21 @@ def offered(services: Services, caller: Caller) -> list[Tool]:
 async def admitted(
     services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
 ) -> Reply:
+    if caller.is_remote:
+        services.pause.check()
     if tool.scope not in caller.scopes:
         message = f"This connection was not granted {tool.scope}."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
     if tool.switch and not tool.is_on(services.settings):
         hint = f"Only the owner can turn it on: `{tool.switch.command}`."
         raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
+    policy = services.settings.policy
+    require_permitted(policy, tool.name)
     arguments = validated(tool.name, tool.arguments, untrusted)
+    decisions = {policy.decision(tool.name)}
+    if arguments.runs_command:
+        require_permitted(policy, "run_command")
+        decisions.add(policy.decision("run_command"))
     call = Call(services, caller, arguments.workspace)
 
     def run() -> Any:
@@ -46,6 +59,9 @@ async def admitted(
             call.workspace.top().require(tool.tier)
         if tool.tier is Tier.WRITE_EXEC:
             services.commands.require_present()
+        # Last, so that the owner is not asked about a call that would be refused anyway.
+        if Decision.ASK in decisions and caller.id != OWNER:
+            _require_approval(call, tool, arguments)
         return tool.function(call, arguments)
 
     # For a coroutine function, the worker thread only makes the coroutine.
@@ -53,6 +69,13 @@ async def admitted(
     if inspect.isawaitable(result):
         result = await result
     return result if isinstance(result, Reply) else Reply(result)
+
+
+def _require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:
+    asker = Asker(call.caller.id, tool.name, "")
+    with suppress(HitchError):  # A tool that needs a workspace says so itself.
+        asker = call.asker(tool.name)
+    let_through(call.services.approvals, asker, arguments.model_dump(mode="json"))
 
 
 def _widest(call: Call) -> Workspace:

@@ -1,11 +1,31 @@
 """Every tool, in the order that clients list them."""
 
-from hitch.tools import agents, commands, execution, git, handoff, orientation, patch, reading
+from hitch.tools import (
+    agents,
+    approvals,
+    commands,
+    execution,
+    git,
+    handoff,
+    orientation,
+    patch,
+    reading,
+)
 from hitch.tools.tool import Tool
 
 TOOLS: tuple[Tool, ...] = tuple(
     each
-    for family in (orientation, reading, git, patch, commands, execution, agents, handoff)
+    for family in (
+        orientation,
+        reading,
+        git,
+        patch,
+        commands,
+        execution,
+        approvals,
+        agents,
+        handoff,
+    )
     for each in vars(family).values()
     if isinstance(each, Tool)
 )

@@ -71,6 +71,10 @@ class ControlJob(JobArguments):
     action: Literal["stop", "write", "close"]
     input: Input = ""
 
+    @property
+    def runs_command(self) -> bool:
+        return bool(self.input)
+
 
 @tool("Run a command", Scope.RUN, Tier.WRITE_EXEC, destructive=True)
 def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
@@ -87,6 +91,7 @@ def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
         arguments.timeout_ms,
         arguments.keep_changes,
         interactive=arguments.keeps_stdin_open,
+        client_id=call.caller.id,
     )
     commands = call.services.commands
     if not call.caller.is_remote:

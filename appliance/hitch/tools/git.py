@@ -45,6 +45,10 @@ class CommitArguments(Arguments):
     verify: list[Word] | None = Field(None, min_length=1, max_length=4096)
     wait_ms: Wait = DEFAULT_WAIT_MS
 
+    @property
+    def runs_command(self) -> bool:
+        return bool(self.verify)
+
 
 @tool("Git status", Scope.GIT)
 def git_status(call: Call, arguments: GitArguments) -> Value:

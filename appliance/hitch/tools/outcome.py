@@ -47,6 +47,8 @@ def success(reply: Reply) -> Outcome:
 def failure(error: HitchError) -> Outcome:
     message = error.message[:MAX_MESSAGE_CHARS]
     data = {"error": error.code.value, "message": message, "hint": error.hint}
+    if error.approval_id:
+        data["approvalId"] = error.approval_id
     return Outcome(*_sendable(data), True)
 
 

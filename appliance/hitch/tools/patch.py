@@ -1,17 +1,21 @@
 """Editing files."""
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 from pydantic import Field
 
 from hitch import replies
+from hitch.approvals import writes
 from hitch.handoff.folder import is_handoff
 from hitch.policy.schema import Tier, Toolset
 from hitch.scopes import Scope
 from hitch.tools.tool import Arguments, Call, tool
 from hitch.values import Value
-from hitch.workspace.changes.changeset import Waiver
+from hitch.workspace.changes.changeset import Change, Waiver
 from hitch.workspace.changes.history import Changed, changed
+from hitch.workspace.changes.review import review
 from hitch.workspace.changes.undo import undo
 from hitch.workspace.patch.apply import apply
 from hitch.workspace.patch.report import Result
@@ -45,7 +49,7 @@ def apply_patch(call: Call, arguments: PatchArguments) -> Result:
     Stale or ambiguous context is refused.
     """
     request = Request(edits=arguments.edits, patch=arguments.patch, dry_run=arguments.dry_run)
-    return apply(call.workspace, call.services.gate, request)
+    return apply(call.workspace, call.services.gate, request, partial(_refer, call, request))
 
 
 @tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -61,6 +65,20 @@ def undo_change(call: Call, arguments: UndoArguments) -> Undone:
         changes=_fitting(changes),
         total_changes=len(changes),
     )
+
+
+def _refer(call: Call, request: Request, changes: Sequence[Change], summary: str) -> None:
+    """The whole patch waits for the owner, unless a part of it can never be approved."""
+    verdict = writes.approvable(call.workspace, changes)
+    if verdict.refused:
+        raise verdict.refused[0].error
+    refused = review(call.workspace, changes).refused
+    protected = {str(each.change.path): "protected" for each in refused}
+    proposal = writes.propose(verdict.passed, summary, protected)
+    if not request.dry_run:
+        approval = call.services.approvals.ask(call.asker("apply_patch"), proposal)
+        why = f"{next(iter(protected))} is protected, so the whole patch waits for the owner."
+        raise approval.refusal(f"{why} Nothing is written yet.")
 
 
 def _waiver(call: Call, change_id: str) -> Waiver:

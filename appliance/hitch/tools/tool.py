@@ -11,6 +11,8 @@ from typing import Any, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hitch.approvals.approval import Asker
+from hitch.approvals.store import Approvals
 from hitch.audit.trail import Trail
 from hitch.errors import HitchError
 from hitch.policy.schema import Tier, Toolset
@@ -31,6 +33,11 @@ class Arguments(BaseModel):
 
     workspace: str | None = Field(None, max_length=4096, description="Name or id, if several")
 
+    @property
+    def runs_command(self) -> bool:
+        """Then what policy says of run_command holds for this call too."""
+        return False
+
 
 @dataclass(frozen=True)
 class Services:
@@ -41,6 +48,7 @@ class Services:
     commands: Commands
     trail: Trail
     pause: Pause
+    approvals: Approvals
     errands: Errands = field(default_factory=Errands)
 
     @classmethod
@@ -51,9 +59,9 @@ class Services:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
                 gate.recover(workspace)
-        jobs = Jobs(Ledger(state))
-        commands = Commands(gate, jobs, settings.policy.sandbox)
-        return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state))
+        jobs, approvals = Jobs(Ledger(state)), Approvals(state)
+        commands = Commands(gate, approvals, jobs, settings.policy.sandbox)
+        return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals)
 
 
 async def _stays() -> bool:
@@ -80,6 +88,9 @@ class Call:
     @cached_property
     def workspace(self) -> Workspace:
         return self.services.workspaces.select(self.selector)
+
+    def asker(self, tool: str) -> Asker:
+        return Asker(self.caller.id, tool, self.workspace.id)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def test_a_tool_writes_its_one_file_and_it_can_be_undone(
     change_id = tools(name, **arguments)["changeId"]
     assert snapshot(root).keys() - before.keys() == {".ai-bridge", file}
     edit = {"path": file, "action": "delete"}
-    assert tools.error("apply_patch", edits=[edit])["error"] == "PROTECTED_PATH"
+    assert tools.error("apply_patch", edits=[edit])["error"] == "APPROVAL_REQUIRED"
     without = Tools(tmp_path / "bridge", root)
     assert without.error("undo_change", change_id=change_id)["error"] == "PROTECTED_PATH"
     tools("undo_change", change_id=change_id)

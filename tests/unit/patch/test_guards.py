@@ -33,7 +33,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     ("code", "guarded", "ordinary"),
-    [(DENIED, ".env", ".env.example"), ("PROTECTED_PATH", ".vscode/tasks.json", "tasks.json")],
+    [(DENIED, ".env", ".env.example"), ("APPROVAL_REQUIRED", ".vscode/tasks.json", "tasks.json")],
 )
 def test_existing_files(tools, refused, root, way, code, guarded, ordinary):
     write(root, {guarded: f"KEY={SECRET}\n", ordinary: "KEY=\n"})
@@ -47,7 +47,6 @@ def test_existing_files(tools, refused, root, way, code, guarded, ordinary):
         (DENIED, "app/.ENV", "app/env"),
         (DENIED, ".git/hooks/pre-commit", "hooks/pre-commit"),
         (DENIED, "sub/.git", "sub/.gitignore"),
-        ("PROTECTED_PATH", ".github/workflows/ci.yml", ".github/CODEOWNERS"),
         ("PROTECTED_PATH", "sub/.c2cignore", "sub/.dockerignore"),
         ("PATH_OUTSIDE_WORKSPACE", "../beside", "..beside"),
     ],
@@ -69,7 +68,7 @@ def test_a_refusal_does_not_tell_whether_a_secret_exists(refused, root):
 
 @pytest.mark.parametrize(
     ("code", "target"),
-    [(DENIED, ".env"), ("PROTECTED_PATH", ".mcp.json"), ("PATH_OUTSIDE_WORKSPACE", "../outside")],
+    [(DENIED, ".env"), ("APPROVAL_REQUIRED", ".mcp.json"), ("PATH_OUTSIDE_WORKSPACE", "../outside")],
 )
 def test_a_symlink_is_judged_by_its_target(tools, refused, root, code, target):
     write(root, {target: "KEY\n", "plain": "KEY\n"})
@@ -84,7 +83,7 @@ def test_a_folder_in_place_of_a_file_is_judged_too(tools, refused, root):
     write(root, {"bin": "x\n"})
     refused(DENIED, **move("bin", "bin/.env"))
     refused("INVALID_PATH", **move("bin", "bin/../../beside"))
-    refused("PROTECTED_PATH", **move("bin", "bin/.mcp.json"))
+    refused("APPROVAL_REQUIRED", **move("bin", "bin/.mcp.json"))
     assert tools("apply_patch", **move("bin", "bin/run"))["changeId"]
 
 

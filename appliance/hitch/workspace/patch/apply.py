@@ -1,10 +1,11 @@
 """A patch from end to end: parse it, work it out in memory, and hand it to the gate."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from hitch import replies
-from hitch.errors import HitchError
+from hitch.errors import Code, HitchError
+from hitch.workspace.changes.changeset import Change
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Receipt
 from hitch.workspace.patch import repeats
@@ -19,9 +20,13 @@ _REPEATED = (
     "This very patch was applied a moment ago, and was not applied again. To make the same change "
     "twice, send it with other context."
 )
+_WOULD_WAIT = "It touches a protected path, so it would wait for the owner's approval."
+
+# Takes a patch that touches a protected path, and its summary. It returns only from a dry run.
+Referral = Callable[[Sequence[Change], str], None]
 
 
-def apply(workspace: Workspace, gate: Gate, request: Request) -> Result:
+def apply(workspace: Workspace, gate: Gate, request: Request, refer: Referral) -> Result:
     parts = parts_of(request)
     with gate.exclusive():
         # The patch must not be worked out from half of an interrupted change.
@@ -34,13 +39,19 @@ def apply(workspace: Workspace, gate: Gate, request: Request) -> Result:
         changes = [draft.change for draft in drafts]
         # Made first, so that no failure can come after the files have changed.
         result = report(drafts, request.dry_run)
-        if request.dry_run:
-            gate.check(workspace, changes)
-            return result
         if not drafts:
             return result
         receipt = Receipt(repeats.request_sha256(request), json.dumps(result.model_dump()))
-        record = gate.apply(workspace, changes, _summary(drafts), receipt=receipt)
+        try:
+            if request.dry_run:
+                gate.check(workspace, changes)
+                return result
+            record = gate.apply(workspace, changes, _summary(drafts), receipt=receipt)
+        except HitchError as error:
+            if error.code is not Code.PROTECTED_PATH:
+                raise
+            refer(changes, _summary(drafts))
+            return result.model_copy(update={"note": f"{result.note} {_WOULD_WAIT}"})
     return result.model_copy(update={"change_id": record.id if record else None})
 
 

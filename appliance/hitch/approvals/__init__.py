@@ -1,0 +1,1 @@
+"""What waits for the owner: held writes, calls that policy marks `ask`, builds and pushes."""

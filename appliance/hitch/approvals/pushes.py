@@ -1,0 +1,65 @@
+"""What a push would send, and where. The bridge and the host each work it out."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from hitch.approvals.approval import Proposal, Push
+from hitch.approvals.showing import too_large, whole
+from hitch.errors import Code, HitchError
+from hitch.workspace.git.private import Git, opened
+from hitch.workspace.git.repository import Repository, repository_of
+from hitch.workspace.registry import Workspace
+
+MAX_COMMITS = 200
+REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+
+
+def repository_at(workspace: Workspace, path: str) -> Repository:
+    if repository := repository_of(workspace, workspace.resolve(path, follow=False)):
+        return repository
+    hint = "Give the path of a git repository."
+    raise HitchError(Code.PUSH_FAILED, f"{path} is in no git repository.", hint)
+
+
+def propose(repository: Repository, remote: str) -> Proposal:
+    """The branch that is checked out, as it is now."""
+    settings = dict(repository.settings())
+    url = settings.get(f"remote.{remote}.pushurl") or settings.get(f"remote.{remote}.url")
+    if not url:
+        names = (found[1] for key in settings if (found := re.fullmatch(r"remote\.(.+)\.url", key)))
+        hint = f"Its remotes: {', '.join(names) or 'none'}. Only the owner can add one."
+        raise HitchError(Code.PUSH_FAILED, f"The repository has no remote {remote}.", hint)
+    with opened(repository) as git:
+        branch, commit = git.branch(), git.head()
+        if not (branch and commit):
+            message = "HEAD is on no branch, or has no commit yet."
+            raise HitchError(Code.PUSH_FAILED, message, "git_status says which.")
+        push = Push(project=str(repository.project), remote=remote, branch=branch, commit=commit)
+        lines = shown(git, push, [url])
+    return Proposal(push, f"Push {branch.removeprefix('refs/heads/')} to {remote}", lines)
+
+
+def shown(git: Git, push: Push, urls: Sequence[str]) -> list[str]:
+    new = (push.commit, "--not", f"--remotes={push.remote}", "--")
+    count = int(git("rev-list", "--count", f"--max-count={MAX_COMMITS + 1}", *new))
+    if count > MAX_COMMITS:
+        raise too_large(f"{MAX_COMMITS} commits")
+    log = git("log", "--format=%H %an: %s", "--name-status", "--no-renames", "--cc", *new)
+    return whole(
+        [
+            f"Project  {push.project}",
+            *(f"Remote   {push.remote}  {without_credentials(url)}" for url in urls),
+            f"Branch   {push.branch}",
+            f"Commit   {push.commit}",
+            f"{count} commit(s) that {push.remote} did not have at the last fetch:",
+            *(f"  {line}" for line in os.fsdecode(log).split("\n") if line),
+        ]
+    )
+
+
+def without_credentials(text: str) -> str:
+    """A token can be a URL's user name, its password or its query."""
+    return _CREDENTIALS.sub("", text)

@@ -1,0 +1,192 @@
+"""The requests, on disk. Each step from one status to the next happens once."""
+
+import json
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from hitch import replies
+from hitch.approvals.approval import OWNER, Approval, Asker, Proposal, Status, Subject
+from hitch.approvals.showing import visible
+from hitch.database import Database
+from hitch.errors import Code, HitchError
+
+MAX_OPEN = 50
+MAX_OPEN_BYTES = 64 * 2**20
+KEPT_CLOSED = 200
+SUMMARY_CHARS = 200
+# How long each lasts. While a rejection does, the same request gets it for an answer.
+SECONDS = {
+    Status.WAITING: 24 * 3600,
+    Status.APPROVED: 15 * 60,
+    Status.RUNNING: 2 * 3600,
+    Status.REJECTED: 10 * 60,
+}
+
+_FORMATS = [
+    """
+    CREATE TABLE approvals (
+        approval_id TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        status TEXT NOT NULL,
+        client_id TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        workspace_id TEXT NOT NULL,
+        summary TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        created_at INTEGER NOT NULL,
+        expires_at INTEGER NOT NULL,
+        change_id TEXT,
+        note TEXT
+    );
+    -- The subject, the lines and each file, for as long as the request is open.
+    CREATE TABLE parts (
+        approval_id TEXT NOT NULL REFERENCES approvals ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (approval_id, name)
+    )
+    """
+]
+_IS_OPEN = "status IN ('waiting', 'approved', 'running')"
+_SUBJECT: TypeAdapter[Subject] = TypeAdapter(Subject)
+
+log = logging.getLogger("hitch.approvals")
+
+
+class Approvals:
+    def __init__(self, state: Path, clock: Callable[[], float] = time.time) -> None:
+        self._database = Database(state / "approvals.db", _FORMATS)
+        self._clock = clock
+
+    def ask(self, asker: Asker, proposal: Proposal) -> Approval:
+        """A new request, or the same one if it is open or was just rejected."""
+        with self._database.transaction():
+            self._tidy()
+            same = self._select(
+                "client_id = ? AND tool = ? AND workspace_id = ? AND digest = ? AND expires_at > ?",
+                *(asker.client_id, asker.tool, asker.workspace_id, proposal.digest, self._ms()),
+            )
+            if same:
+                return same[0]
+            approval = self._add(asker, proposal)
+        log.warning(
+            "Waiting for you: hitch approve %s  (%s)", approval.approval_id, approval.summary
+        )
+        return approval
+
+    def find(self, approval_id: str, client_id: str | None = None) -> Approval:
+        """With `client_id`, another client's request is as good as none."""
+        self._expire()
+        for found in self._select("approval_id = ?", visible(approval_id)):
+            if client_id in (None, found.client_id):
+                return found
+        hint = f"Give an approvalId. The last {KEPT_CLOSED} that were closed are kept."
+        raise HitchError(Code.NOT_FOUND, f"No request {approval_id!r} is on record.", hint)
+
+    def latest(self, only_waiting: bool = True) -> list[Approval]:
+        self._expire()
+        return self._select("status = 'waiting' OR NOT ?", only_waiting)
+
+    def proposal(self, approval: Approval) -> Proposal | None:
+        """None once the request is closed."""
+        query = "SELECT name, data FROM parts WHERE approval_id = ?"
+        parts = {row["name"]: row["data"] for row in self._database.rows(query, approval.approval_id)}
+        if not parts:
+            return None
+        subject = _SUBJECT.validate_python(json.loads(parts.pop("subject")))
+        return Proposal(subject, approval.summary, json.loads(parts.pop("lines")), parts)
+
+    def move(
+        self,
+        approval_id: str,
+        old: Collection[Status],
+        new: Status,
+        note: str | None = None,
+        change_id: str | None = None,
+    ) -> Approval:
+        """Of two who try the same step at once, one is refused."""
+        with self._database.transaction():
+            if (approval := self.find(approval_id)).status not in old:
+                raise closed(approval)
+            self._database.rows(
+                "UPDATE approvals SET status = ?, expires_at = ?, note = ?, change_id = ?"
+                " WHERE approval_id = ?",
+                *(new, self._ms(SECONDS.get(new, 0)), note, change_id, approval_id),
+            )
+            self._tidy()
+            return self.find(approval_id)
+
+    def lapse(self, connected: Callable[[], Collection[str]]) -> None:
+        """Close what was asked by any client that is not among those `connected`."""
+        with self._database.transaction():
+            clients = {OWNER, *connected()}
+            for each in self._select("status IN ('waiting', 'approved')"):
+                if each.client_id not in clients:
+                    self._database.rows(
+                        "UPDATE approvals SET status = ?, expires_at = ? WHERE approval_id = ?",
+                        *(Status.LAPSED, self._ms(), each.approval_id),
+                    )
+            self._tidy()
+
+    def _add(self, asker: Asker, proposal: Proposal) -> Approval:
+        parts = {
+            "subject": json.dumps(proposal.subject.model_dump()).encode(),
+            "lines": json.dumps(proposal.lines).encode(),
+            **proposal.contents,
+        }
+        self._require_room(sum(map(len, parts.values())))
+        approval_id = f"apr_{secrets.token_hex(6)}"
+        self._database.rows(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+            *(approval_id, proposal.subject.kind, Status.WAITING),
+            *(asker.client_id, asker.tool, asker.workspace_id),
+            replies.head(visible(proposal.summary[: SUMMARY_CHARS + 1]), SUMMARY_CHARS),
+            *(proposal.digest, self._ms(), self._ms(SECONDS[Status.WAITING])),
+        )
+        for name, data in parts.items():
+            self._database.rows("INSERT INTO parts VALUES (?, ?, ?)", approval_id, name, data)
+        return self.find(approval_id)
+
+    def _require_room(self, size: int) -> None:
+        query = "SELECT count(DISTINCT approval_id), total(length(data)) FROM parts"
+        [(count, held)] = self._database.rows(query)
+        if count >= MAX_OPEN or held + size > MAX_OPEN_BYTES:
+            raise HitchError(
+                Code.BUSY,
+                f"This needs the owner's approval, but no more can wait: the limit is {MAX_OPEN} "
+                f"requests and {MAX_OPEN_BYTES // 2**20} MiB.",
+                "Ask the owner to go through `hitch approvals` first.",
+            )
+
+    def _expire(self) -> None:
+        query = f"UPDATE approvals SET status = ? WHERE {_IS_OPEN} AND expires_at <= ?"
+        self._database.rows(query, Status.EXPIRED, self._ms())
+
+    def _tidy(self) -> None:
+        self._expire()
+        ended = f"SELECT approval_id FROM approvals WHERE NOT {_IS_OPEN}"
+        self._database.rows(f"DELETE FROM parts WHERE approval_id IN ({ended})")
+        oldest = f"{ended} ORDER BY expires_at DESC, rowid DESC LIMIT -1 OFFSET {KEPT_CLOSED}"
+        self._database.rows(f"DELETE FROM approvals WHERE approval_id IN ({oldest})")
+
+    def _select(self, condition: str, *parameters: object) -> list[Approval]:
+        query = f"SELECT * FROM approvals WHERE {condition} ORDER BY rowid DESC"
+        return [_approval(row) for row in self._database.rows(query, *parameters)]
+
+    def _ms(self, seconds_on: int = 0) -> int:
+        return int((self._clock() + seconds_on) * 1000)
+
+
+def closed(approval: Approval) -> HitchError:
+    message = f"{approval.approval_id} is {approval.status}, so nothing was done."
+    return HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
+
+
+def _approval(row: sqlite3.Row) -> Approval:
+    return Approval.model_validate(dict(row))

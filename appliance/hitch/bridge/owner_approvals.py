@@ -1,0 +1,105 @@
+"""The owner's routes for what waits: the list, one request in full, yes and no."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Depends
+from fastapi.responses import Response
+from pydantic import Field
+
+from hitch.approvals import deciding
+from hitch.approvals.approval import MAX_NOTE_CHARS, Approval, Status
+from hitch.audit.entries import Decision, Kind
+from hitch.auth.authority import Authority
+from hitch.bridge.owner_changes import escaped_json
+from hitch.errors import Code, HitchError
+from hitch.tools.tool import Services
+from hitch.values import Value
+
+
+class Yes(Value):
+    # Of what the owner was shown.
+    digest: str
+    # The caller will carry out a build or a push, and then say how it ended.
+    on_host: bool = False
+
+
+class No(Value):
+    reason: str | None = Field(None, max_length=MAX_NOTE_CHARS)
+
+
+class Ending(Value):
+    # None if it succeeded.
+    problem: str | None = Field(None, max_length=MAX_NOTE_CHARS)
+
+
+def revocation_check(services: Services, authority: Authority) -> Callable[[], None]:
+    """Run before any decision, and before a client can come back under the same id."""
+    return lambda: services.approvals.lapse(authority.connected)
+
+
+def router(services: Services, authority: Authority) -> APIRouter:
+    approvals, trail = services.approvals, services.trail
+    checks = [Depends(revocation_check(services, authority))]
+    routes = APIRouter(prefix="/owner/approvals", dependencies=checks)
+
+    def described(approval: Approval) -> dict[str, Any]:
+        places = {each.id: each for each in services.workspaces}
+        workspace = places.get(approval.workspace_id)
+        return approval.model_dump() | {
+            "clientName": authority.connected().get(approval.client_id, approval.client_id),
+            "workspaceName": workspace.name if workspace else "",
+            "onHost": approval.is_for_host,
+            "command": f"hitch approve {approval.approval_id}",
+        }
+
+    def facts(approval: Approval) -> dict[str, Any]:
+        told = {"approval_id", "kind", "summary", "digest", "client_id", "note"}
+        places = (each for each in services.workspaces if each.id == approval.workspace_id)
+        details = approval.model_dump(include=told)
+        return {"workspace": next(places, None), "tool": approval.tool, "details": details}
+
+    @routes.get("")
+    def listed(closed: bool = False) -> Response:
+        return escaped_json({"approvals": [*map(described, approvals.latest(not closed))]})
+
+    @routes.get("/{approval_id}")
+    def shown(approval_id: str) -> Response:
+        approval = approvals.find(approval_id)
+        proposal = approvals.proposal(approval)
+        lines, subject = (proposal.lines, proposal.subject.model_dump()) if proposal else ([], None)
+        return escaped_json(described(approval) | {"lines": lines, "subject": subject})
+
+    @routes.post("/{approval_id}/approve")
+    def approve(approval_id: str, yes: Yes) -> Response:
+        approval = approvals.find(approval_id)
+        if approval.is_for_host and not yes.on_host:
+            hint = f"Run `hitch approve {approval_id}` in a terminal there."
+            raise HitchError(Code.NOT_AVAILABLE, f"A {approval.kind} runs on the host.", hint)
+        proposal = deciding.checked(approvals, approval, yes.digest, services.settings.policy)
+        trail.record_first(Kind.APPROVAL, decision=Decision.APPROVED, **facts(approval))
+        try:
+            deciding.carry_out(approvals, approval, proposal, services.gate, services.workspaces)
+        except HitchError as error:
+            failed = {"decision": Decision.FAILED, "error": error.code}
+            trail.record(Kind.APPROVAL, **failed, **facts(approval))
+            raise
+        return escaped_json(described(approvals.find(approval_id)))
+
+    @routes.post("/{approval_id}/reject")
+    def reject(approval_id: str, no: No) -> Response:
+        unspent = [Status.WAITING, Status.APPROVED]
+        approval = approvals.move(approval_id, unspent, Status.REJECTED, no.reason)
+        trail.record(Kind.APPROVAL, decision=Decision.REJECTED, **facts(approval))
+        return escaped_json(described(approval))
+
+    @routes.post("/{approval_id}/finish")
+    def finish(approval_id: str, ending: Ending) -> Response:
+        status = Status.FAILED if ending.problem else Status.DONE
+        approval = approvals.move(approval_id, [Status.RUNNING], status, ending.problem)
+        kind = Kind.PUSH if approval.kind == "push" else Kind.APPROVAL
+        decision = Decision.FAILED if ending.problem else Decision.ALLOWED
+        trail.record(kind, decision=decision, **facts(approval))
+        return escaped_json(described(approval))
+
+    return routes

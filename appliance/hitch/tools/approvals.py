@@ -1,0 +1,100 @@
+"""Asking the owner for what only the host can do, and learning the answer."""
+
+import asyncio
+import time
+
+from pydantic import Field
+
+from hitch.approvals import pushes
+from hitch.approvals.approval import Approval, Build, Proposal, Status
+from hitch.approvals.showing import whole
+from hitch.errors import Code, HitchError
+from hitch.places import HAS_ENGINE
+from hitch.policy.schema import Tier
+from hitch.scopes import Scope
+from hitch.tools.commands import MAX_WAIT_MS, Wait
+from hitch.tools.tool import Arguments, Call, tool
+from hitch.values import Omissible, Value
+from hitch.workspace.projects import project_of
+from hitch.workspace.root import Kind
+
+POLL_SECONDS = 0.2
+
+
+class StatusArguments(Arguments):
+    approval_id: str = Field(max_length=64)
+    wait_ms: Wait = 0
+
+
+class ProjectArguments(Arguments):
+    path: str = "."
+
+
+class PushArguments(ProjectArguments):
+    remote: str = Field("origin", max_length=100, pattern=pushes.REMOTE_NAME)
+
+
+class Standing(Value):
+    approval_id: str
+    status: Status
+    summary: str
+    change_id: Omissible[str]
+    note: Omissible[str]
+    hint: str
+
+
+@tool("Check an approval", Scope.READ)
+async def approval_status(call: Call, arguments: StatusArguments) -> Standing:
+    """What became of an approvalId. Waits up to wait_ms for the owner's decision."""
+    deadline = call.arrived + min(arguments.wait_ms, MAX_WAIT_MS) / 1000
+    find = call.services.approvals.find
+    while True:
+        approval = await asyncio.to_thread(find, arguments.approval_id, call.caller.id)
+        is_pending = approval.status in (Status.WAITING, Status.RUNNING)
+        if not is_pending or time.monotonic() + POLL_SECONDS > deadline:
+            return _standing(approval)
+        await asyncio.sleep(POLL_SECONDS)
+
+
+@tool("Request a dependency build", Scope.RUN, Tier.WRITE_EXEC)
+def request_build(call: Call, arguments: ProjectArguments) -> Standing:
+    """Ask the owner to install, for run_command, the dependencies that the manifests of the
+    project at `path` name. Edit the manifest first."""
+    project = project_of(call.workspace.resolve(arguments.path).expect(Kind.DIR))
+    project.require(Tier.WRITE_EXEC)
+    if not HAS_ENGINE:
+        message = "This hitch runs with no engine, so it builds no dependencies."
+        raise HitchError(Code.NOT_AVAILABLE, message, "Tell the owner what is missing.")
+    lines = [
+        f"Install the dependencies of {project.location}, as `hitch env build` does.",
+        "Install scripts will have a network and the project's permitted files.",
+        "Changes to the manifests are shown before anything is installed.",
+    ]
+    summary = f"Install the dependencies of {project.name or call.workspace.name}"
+    return _asked(
+        call, "request_build", Proposal(Build(project=str(project)), summary, whole(lines))
+    )
+
+
+@tool("Request a push", Scope.WRITE, Tier.WRITE)
+def request_push(call: Call, arguments: PushArguments) -> Standing:
+    """Ask the owner to push the current branch, as committed now, of the repository that holds
+    `path`. remote is a configured remote's name. It is never forced."""
+    repository = pushes.repository_at(call.workspace, arguments.path)
+    repository.project.require(Tier.WRITE)
+    return _asked(call, "request_push", pushes.propose(repository, arguments.remote))
+
+
+def _asked(call: Call, name: str, proposal: Proposal) -> Standing:
+    return _standing(call.services.approvals.ask(call.asker(name), proposal))
+
+
+def _standing(approval: Approval) -> Standing:
+    return Standing(
+        approval_id=approval.approval_id,
+        status=approval.status,
+        summary=approval.summary,
+        change_id=approval.change_id,
+        note=approval.note,
+        hint=approval.hint,
+    )
