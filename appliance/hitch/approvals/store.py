@@ -96,7 +96,9 @@ class Approvals:
     def proposal(self, approval: Approval) -> Proposal | None:
         """None once the request is closed."""
         query = "SELECT name, data FROM parts WHERE approval_id = ?"
-        parts = {row["name"]: row["data"] for row in self._database.rows(query, approval.approval_id)}
+        parts = {
+            row["name"]: row["data"] for row in self._database.rows(query, approval.approval_id)
+        }
         if not parts:
             return None
         subject = _SUBJECT.validate_python(json.loads(parts.pop("subject")))

@@ -39,13 +39,16 @@ class Landing:
 
 def land(
     gate: Gate,
-    approvals: Approvals,
+    approvals: Approvals | None,
     request: Request,
     survey: Survey,
     untrusted: Sequence[Effect],
     withhold: Reason | None,
 ) -> Landing:
-    """Apply what may be applied, as one changeset. With `withhold`, only name it."""
+    """Apply what may be applied, as one changeset. With `withhold`, only name it.
+
+    Without `approvals`, as in the probe, nobody is asked about the rest.
+    """
     if not untrusted:
         return Landing()
     workspace, referral = request.workspace, Referral()
@@ -65,7 +68,7 @@ def land(
                 raise
             withhold = Reason.of(error)
         protected = [r.change for r in verdict.refused if r.error.code is Code.PROTECTED_PATH]
-        if (held := [*protected, *effects.conflicts]) and not withhold:
+        if (held := [*protected, *effects.conflicts]) and approvals and not withhold:
             referral = _refer(approvals, request, held, withheld)
     if withhold:
         withheld |= {str(change.path): withhold for change in passed}

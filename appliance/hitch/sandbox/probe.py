@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from hitch.approvals.store import Approvals
 from hitch.containers.layers import PROBE
 from hitch.containers.spec import MB
 from hitch.errors import HitchError
@@ -99,7 +98,7 @@ def _observe(limits: SandboxPolicy, view: View) -> dict[str, str]:
     workspace, output = Workspace(Registration(root=str(PROBE)), policy, Host()), Output()
     with closing(workspace.root), tempfile.TemporaryDirectory() as state:
         request = Request(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
-        transact(Gate(Journal(Path(state))), Approvals(Path(state)), request, output, Controls(), view)
+        transact(Gate(Journal(Path(state))), None, request, output, Controls(), view)
     lines = output.stdout.excerpt(16_000).text.splitlines()
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 

@@ -43,7 +43,7 @@ class Finished:
 
 def transact(
     gate: Gate,
-    approvals: Approvals,
+    approvals: Approvals | None,
     request: Request,
     output: Output,
     controls: Controls,
@@ -101,7 +101,7 @@ def _run(request: Request, process: Process, shown: OpenView, dependencies: Inst
 
 def _settle(
     gate: Gate,
-    approvals: Approvals,
+    approvals: Approvals | None,
     request: Request,
     shown: OpenView,
     untrusted: Sequence[Effect],

@@ -68,7 +68,11 @@ def test_a_refusal_does_not_tell_whether_a_secret_exists(refused, root):
 
 @pytest.mark.parametrize(
     ("code", "target"),
-    [(DENIED, ".env"), ("APPROVAL_REQUIRED", ".mcp.json"), ("PATH_OUTSIDE_WORKSPACE", "../outside")],
+    [
+        (DENIED, ".env"),
+        ("APPROVAL_REQUIRED", ".mcp.json"),
+        ("PATH_OUTSIDE_WORKSPACE", "../outside"),
+    ],
 )
 def test_a_symlink_is_judged_by_its_target(tools, refused, root, code, target):
     write(root, {target: "KEY\n", "plain": "KEY\n"})

@@ -27,7 +27,7 @@ CHANGES_NAMED = 5
 NAME_CHARS = 80
 DEVCONTAINER_CHARS = 16_000
 
-_ASK = "call request_build, or ask the owner to run `hitch env build`"
+_ASK = "ask the owner to run `hitch env build`, with request_build"
 _ONLY_THE_SYSTEM = (
     "hitch runs without an engine here, so commands have only the programs and libraries of the "
     "owner's system, and cannot install. The owner can install what is missing system-wide."
