@@ -37,8 +37,8 @@ _FOLLOW = """How this chat works (from hitch, once)
 A coding agent on my machine now reads this chat. Talk with me as before. Only when I write \
 {marker} and ask for work, look at the code through the hitch connector (workspace="{id}"), and \
 answer in one code block whose first line is [C2C] and whose second starts with DIRECTIVE: and \
-gives the work, with no STATE line. When the agent reports EXECUTED, read the real diff before you judge it, and \
-answer in the same form as its report, with STATE: DONE or BLOCKED."""
+gives the work, with no STATE line. When the agent reports EXECUTED, read the real diff before \
+you judge it, and answer in the same form as its report, with STATE: DONE or BLOCKED."""
 
 
 def follow_rules(marker: str, workspace_id: str) -> str:
