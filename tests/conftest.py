@@ -1,10 +1,12 @@
 import os
+import shutil
 import signal
 import socket
 from contextlib import suppress
 
 import pytest
 from docker.errors import DockerException
+from playwright.sync_api import sync_playwright
 from testcontainers.core.docker_client import DockerClient
 
 from hitch_cli import ports
@@ -28,6 +30,14 @@ def engine():
     except (DockerException, OSError) as error:
         pytest.skip(f"No Docker engine: {error}")
     return client
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser
+        browser.close()
 
 
 @pytest.fixture

@@ -54,6 +54,7 @@ class Status(Reply):
     isolation: Isolation
     auth: Auth
     toolsets: tuple[str, ...] = ()
+    paused_since: int | None = None
 
 
 class Hidden(Reply):

@@ -23,6 +23,9 @@ def fields(stack: Stack, status: Status, standing: Standing) -> dict[str, object
 
 
 def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
+    if status.paused_since:
+        since = time.strftime("%b %d %H:%M", time.localtime(status.paused_since / 1000))
+        yield row("Paused", f"since {since}. Every call is refused until `hitch resume`.")
     yield row("Address", standing.public_url or address(stack))
     if standing.public_url:
         yield row("Local", address(stack))

@@ -5,9 +5,11 @@ import re
 import sys
 from collections.abc import Mapping
 
-# Controls but for tab and newline, direction marks, line separators, and undecodable bytes.
+# Controls but for tab and newline, direction marks, line separators, undecodable bytes, and
+# what has no width, but for the joiners that scripts and emoji need.
 _ACTIVE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+    r"\u200b\u2060-\u2064\u206a-\u206f\U000e0000-\U000e007f]"
 )
 
 

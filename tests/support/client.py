@@ -30,12 +30,12 @@ def consent(authorize_url, pairing_code):
         return browser.post(authorize_url.partition("?")[0], data=form).headers["location"]
 
 
-def tokens(url, pairing_code, scope=None, client_id=None):
+def tokens(url, pairing_code, scope=None, client_id=None, name="Test"):
     """With no `client_id`, it registers first."""
     base, verifier = url.removesuffix("/mcp"), secrets.token_urlsafe(48)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
     metadata = {
-        "client_name": "Test",
+        "client_name": name,
         "redirect_uris": [CALLBACK],
         "grant_types": ["authorization_code", "refresh_token"],
         "token_endpoint_auth_method": "none",

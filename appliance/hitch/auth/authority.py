@@ -8,7 +8,7 @@ from pathlib import Path
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import InvalidRequestError
 
-from hitch.auth import documents, scoping
+from hitch.auth import documents, roster, scoping
 from hitch.auth.addresses import Address, Addresses
 from hitch.auth.clients import MINTED, Client, Clients
 from hitch.auth.credentials import digest
@@ -20,6 +20,7 @@ from hitch.auth.refusals import UnlistedClientError
 from hitch.auth.schema import MIGRATIONS, Clock
 from hitch.auth.tickets import Tickets
 from hitch.database import Database
+from hitch.errors import Code, HitchError
 from hitch.policy.schema import OAuthPolicy
 from hitch.scopes import Scope
 from hitch.values import Value
@@ -105,6 +106,16 @@ class Authority:
         with self._database.transaction():
             self._clients.remove_all()
             self._pairing.cancel()
+
+    def paired(self) -> list[roster.Paired]:
+        return roster.paired(self._database, self._clock())
+
+    def revoke_client(self, client_id: str) -> Client:
+        with self._database.transaction():
+            if (client := self._clients.find(client_id)) is None:
+                raise HitchError(Code.NOT_FOUND, "No client has that id.", "See `hitch clients`.")
+            self._clients.remove(client)
+        return client
 
     def summary(self) -> Summary:
         return Summary(

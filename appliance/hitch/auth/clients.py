@@ -1,7 +1,6 @@
 """The clients that are known. Anyone may register (RFC 7591), so that alone is worth nothing."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 
 from authlib.oauth2.rfc6749 import ClientMixin
@@ -122,6 +121,10 @@ class Clients:
         query = "SELECT count(*) FROM clients WHERE paired AND id != ?"
         return int(self._database.rows(query, MINTED.id)[0][0])
 
+    def remove(self, client: Client) -> None:
+        """Its grants and tokens go with it."""
+        self._database.rows("DELETE FROM clients WHERE id = ?", client.id)
+
     def remove_all(self) -> None:
         """Their grants and tokens go with them."""
         self._database.rows("DELETE FROM clients")
@@ -168,7 +171,7 @@ def _is_redirect_uri(uri: str) -> bool:
 
 
 def _inert(name: str) -> str:
-    """One short line with no escape or direction control, for a page, a log or a terminal."""
+    """One short line, for a page, a log or a terminal. Controls are spelt out, as a warning."""
     line = " ".join(name.split())
-    visible = "".join(c for c in line if not unicodedata.category(c).startswith("C"))
-    return visible.strip()[:NAME_LENGTH] or "Unnamed client"
+    visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:NAME_LENGTH])
+    return visible[:NAME_LENGTH] or "Unnamed client"

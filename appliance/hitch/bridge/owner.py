@@ -1,11 +1,10 @@
 """The owner's listener. Behind a published port an address proves nothing: only the token does."""
 
-import hashlib
 import hmac
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Depends, FastAPI, Header, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 
 from hitch import __version__
@@ -14,19 +13,26 @@ from hitch.audit import entries
 from hitch.audit.strangers import Attempt
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
+from hitch.auth.credentials import digest
 from hitch.bridge import (
     owner_access,
     owner_approvals,
     owner_audit,
     owner_changes,
     owner_checks,
+    owner_clients,
     owner_connection,
+    owner_console,
     owner_dispatch,
     owner_environment,
+    owner_jobs,
+    owner_pause,
     owner_records,
 )
 from hitch.bridge.arrivals import Arrivals
 from hitch.bridge.cloudflared import Cloudflared
+from hitch.bridge.console.access import Sessions
+from hitch.bridge.console.site import bearer, site
 from hitch.errors import Code, HitchError
 from hitch.loopback import LoopbackOnly
 from hitch.scopes import Scope
@@ -50,11 +56,12 @@ def owner_app(
     cloudflared: Cloudflared | None,
     settings: Settings,
 ) -> FastAPI:
-    token_sha256 = settings.owner_token_sha256
+    token_sha256, sessions = settings.owner_token_sha256, Sessions()
 
-    async def require_token(authorization: Annotated[str, Header()] = "") -> None:
-        given = hashlib.sha256(authorization.removeprefix("Bearer ").encode()).hexdigest()
-        if not (token_sha256 and hmac.compare_digest(given, token_sha256)):
+    async def require_token(request: Request) -> None:
+        secret, route = bearer(request), f"{request.method} {request.scope['route'].path}"
+        is_owner = token_sha256 and hmac.compare_digest(digest(secret), token_sha256)
+        if not (is_owner or sessions.opens(secret, route)):
             services.trail.strangers.refused(Attempt.OWNER_TOKEN)
             raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
         entries.actor.set(entries.OWNER)
@@ -76,6 +83,12 @@ def owner_app(
     app.include_router(owner_environment.router(services))
     app.include_router(owner_records.router(services))
     app.include_router(owner_dispatch.router(services.errands))
+    app.include_router(owner_jobs.router(services))
+    app.include_router(owner_clients.router(services, authority))
+    app.include_router(owner_pause.router(services))
+    app.include_router(owner_console.router(services, sessions))
+    # The one part that `require_token` does not stand before.
+    app.mount("/console", site(sessions))
 
     @app.exception_handler(HitchError)
     async def refuse(_: Request, error: HitchError) -> Response:
@@ -90,6 +103,7 @@ def owner_app(
             "auth": authority.summary(),
             "toolsets": settings.policy.toolsets,
             "waitingApprovals": len(services.approvals.latest()),
+            "pausedSince": services.pause.since,
         }
 
     @app.get("/owner/hidden")

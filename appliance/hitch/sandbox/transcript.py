@@ -66,6 +66,10 @@ class Transcript:
                 return Page(stdout, stderr, base + start, base + end)
             length = (end - start) * budget // spent
 
+    def end(self, length: int) -> bytes:
+        """The last bytes of both streams together. `length` is at most `KEPT_BYTES`."""
+        return b"".join(part[-length:] for part in self._text)[-length:]
+
     def kept(self) -> bytes:
         return b"".join(self._text)
 

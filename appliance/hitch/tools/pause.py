@@ -24,17 +24,13 @@ class Pause:
             hint = "Do not try again. Tell the owner, who can go on with `hitch resume`."
             raise HitchError(Code.PAUSED, "The owner has paused all access.", hint)
 
-    def begin(self) -> bool:
-        """Whether access was open. It holds before it is stored: a full disk cannot delay it."""
+    def begin(self) -> None:
+        """It holds before it is stored: a full disk cannot delay it."""
         with self._lock:
-            was_open = self.since is None
             self.since = self.since or int(time.time() * 1000)
             self._database.rows("INSERT OR REPLACE INTO pause VALUES (1, ?)", self.since)
-            return was_open
 
-    def end(self) -> bool:
-        """Whether access was paused."""
+    def end(self) -> None:
         with self._lock:
             self._database.rows("DELETE FROM pause")
-            was_paused, self.since = self.since is not None, None
-            return was_paused
+            self.since = None

@@ -21,7 +21,10 @@ def _arguments() -> argparse.Namespace:
     verbs = parser.add_subparsers(dest="verb", required=True)
     verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
     verbs.add_parser("status", help="show the address, the isolation and the grants")
-    verbs.add_parser("revoke", help="end every connection, and forget every client")
+    verbs.add_parser("clients", help="list the clients that were paired")
+    verbs.add_parser("revoke", help="forget one client, or all").add_argument("id", nargs="?")
+    verbs.add_parser("pause", help="refuse every client's calls, and keep the grants")
+    verbs.add_parser("resume", help="take calls again")
     verbs.add_parser("changes", help="list changes, or show one").add_argument("id", nargs="?")
     verbs.add_parser("undo", help="take back a change, or the last").add_argument("id", nargs="?")
     return parser.parse_args()
@@ -61,6 +64,12 @@ def _run(asked: argparse.Namespace) -> Any:
         case "status":
             way_in = owner.way_in(ask_tunnel=variables.has_tunnel).model_dump()
             return addresses | owner.status().model_dump() | way_in
+        case "clients":
+            return owner.call("GET", "clients")
+        case "revoke" if asked.id is not None:
+            return owner.call("POST", "clients/revoke", json.dumps({"clientId": asked.id}))
+        case "pause" | "resume":
+            return owner.call("POST", asked.verb)
         case "changes" if asked.id:
             return owner.call("GET", f"change?{urlencode({'change_id': asked.id})}")
         case "changes":

@@ -1,29 +1,19 @@
 """The page in a real Chromium, which alone can say what its headers allow."""
 
-import shutil
 from urllib.parse import urlencode
 
 import pytest
 from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse
-from playwright.sync_api import sync_playwright
 
 from hitch.bridge.consent import ABILITIES
 from hitch.scopes import Scope
 from unit.auth.rig import Caller, serving
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
+def page(chromium):
+    with chromium.new_context() as context:
         yield context.new_page()
 
 
@@ -59,10 +49,10 @@ def abilities(page, workspace) -> list[str]:
     return page.locator("#workspaces li", has_text=workspace).locator("span").all_inner_texts()
 
 
-def test_pairing_without_javascript_after_one_slip(browser, http, authority, callback, visits):
+def test_pairing_without_javascript_after_one_slip(chromium, http, authority, callback, visits):
     caller = Caller(http, authority, redirect_uris=[callback])
     code = caller.pairing_code()
-    with browser.new_context(java_script_enabled=False) as context:
+    with chromium.new_context(java_script_enabled=False) as context:
         page = context.new_page()
         page.goto(address(caller, redirect_uri=callback))
         submit(page, "0000-0000")
@@ -100,7 +90,7 @@ def test_every_scope_has_its_words():
 def test_a_clients_name_is_only_text(page, http, authority):
     caller = Caller(http, authority, client_name="</h1><b>{{7*7}}</b>\u202eTPG")
     page.goto(address(caller))
-    assert page.inner_text("h1") == "Connect “</h1><b>{{7*7}}</b>TPG”?"
+    assert page.inner_text("h1") == "Connect “</h1><b>{{7*7}}</b>\\u202eTPG”?"
 
 
 def test_the_policy_admits_the_pages_own_style_and_no_other(page, caller):

@@ -62,7 +62,7 @@ def test_chatgpts_document_connects_as_a_public_client(caller, http, publisher):
 def test_the_question_names_the_publisher_and_the_name_stays_text(caller, authority, publisher):
     publisher.publish(CALLBACK, client_name="<b>Chat\u202eGPT")
     page = caller.ask().text
-    assert "&lt;b&gt;ChatGPT" in page
+    assert "&lt;b&gt;Chat\\u202eGPT" in page
     assert '"callback">client.example<' in page
     assert authority.ask(Address(caller.url), caller.query()).publisher == publisher.host
     registered = Caller(caller.http, authority)

@@ -70,10 +70,10 @@ def test_malformed_metadata(http, body):
     ("given", "kept"),
     [
         ("Prüf 设计", "Prüf 设计"),
-        ("a\u202eb\u2066c\u200bd", "abcd"),
-        ("one\r\ntwo\x1b[2J", "one two[2J"),
+        ("a\u202eb\u2066c\u200bd", r"a\u202eb\u2066c\u200bd"),
+        ("one\r\ntwo\x1b[2J", r"one two\x1b[2J"),
         ("x" * 100, "x" * 60),
-        ("\u202e", "Unnamed client"),
+        (" \n", "Unnamed client"),
         (None, "Unnamed client"),
     ],
 )

@@ -72,6 +72,17 @@ class Jobs:
             raise HitchError(Code.NOT_FOUND, message, "execution_summary lists its latest jobs.")
         return job
 
+    def named(self, job_id: str) -> Job:
+        """For the owner, in whichever workspace it ran."""
+        if (job := self._find(job_id)) is None:
+            raise HitchError(Code.NOT_FOUND, "No job has that id.", "Only the latest are kept.")
+        return job
+
+    def running(self) -> list[Job]:
+        """The oldest first, with those that wait for their turn."""
+        with self._lock:
+            return list(self._running.values())
+
     def latest(self, workspace: Workspace, limit: int, only_tests: bool = False) -> list[Execution]:
         """The newest first."""
         with self._lock:

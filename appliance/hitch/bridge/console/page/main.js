@@ -1,0 +1,144 @@
+// The frame around the views, and the loop that keeps them fresh.
+//
+// A view is a file in views/ that exports `name`, `order`, `load(fields, previous)` and
+// `render(data, fields)`, and perhaps `tally(pulse)` for a number on its tab.
+
+import { act, button } from "./acts.js";
+import { forgetSession, get, hasSession, post, Refusal, signIn, signOut } from "./api.js";
+import { draw, h } from "./dom.js";
+import { onKey } from "./keys.js";
+import { code, empty } from "./parts.js";
+import { here, link } from "./place.js";
+import * as modules from "./views.js";
+import { capital, clock, count } from "./words.js";
+
+const REFRESH_MS = 1000;
+// A tab that is not in sight only keeps the number in its title true.
+const HIDDEN_REFRESH_MS = 10_000;
+
+const views = Object.values(modules).sort((one, other) => one.order - other.order);
+const app = document.getElementById("app");
+let shown = {};
+let latest = 0;
+let timer;
+
+async function refresh() {
+  clearTimeout(timer);
+  const turn = ++latest;
+  // A locked page asks nothing, since each refusal would go into the audit trail.
+  if (!hasSession()) return lock();
+  const { view: name, fields } = here();
+  const view = views.find((each) => each.name === name) ?? views[0];
+  const previous = shown.view === view ? shown.data : undefined;
+  const [pulse, data] = await Promise.allSettled([get("pulse"), view.load(fields, previous)]);
+  if (turn !== latest) return;
+  if (pulse.reason?.status === 401) return lock();
+  timer = setTimeout(refresh, document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);
+  shown = { view, data: data.value ?? previous, pulse: pulse.value ?? shown.pulse };
+  show(fields, pulse.reason ?? data.reason);
+}
+
+function show(fields, problem) {
+  const { view, data, pulse } = shown;
+  const focused = document.activeElement;
+  const refuge = focused.closest("[data-refuge]");
+  const content = [h("h1.hidden", null, capital(view.name)), data && view.render(data, fields)];
+  draw(
+    app,
+    h("header.top", null, brand(), pulse && [tabs(view, pulse), controls(pulse)]),
+    problem && trouble(problem),
+    pulse?.pausedSince && pauseBanner(pulse),
+    h("main", { key: view.name, class: view.name, tabindex: -1 }, content),
+    h("footer", null, hints()),
+  );
+  // A button that has done its work is gone. The keyboard goes on from where it was.
+  if (!focused.isConnected) (refuge?.isConnected ? refuge : app.querySelector("main")).focus();
+  const waiting = pulse?.waitingApprovals ? `(${pulse.waitingApprovals}) ` : "";
+  document.title = `${waiting}${pulse?.pausedSince ? "Paused" : capital(view.name)} · hitch`;
+}
+
+function lock() {
+  forgetSession();
+  shown = {};
+  document.title = "hitch";
+  const how = ["Run ", code("hitch console"), " for a new link. Each link works once."];
+  draw(app, h("header.top", null, brand()), h("main", null, empty("The console is locked", how)));
+}
+
+const brand = () => h("span.brand", null, h("img", { src: "icon.svg", alt: "" }), "hitch");
+
+function tabs(current, pulse) {
+  const tab = (view) => {
+    const tally = view.tally?.(pulse);
+    const props = { href: link(view.name), "aria-current": view === current && "page" };
+    return h("a", props, capital(view.name), tally > 0 && h("b", { class: view.name }, tally));
+  };
+  return h("nav.tabs", { "aria-label": "Views" }, views.map(tab));
+}
+
+function controls({ pausedSince }) {
+  const onclick = act(async () => void (await post(pausedSince ? "resume" : "pause")));
+  const props = {
+    type: "button",
+    role: "switch",
+    "aria-checked": `${Boolean(pausedSince)}`,
+    onclick,
+  };
+  return h(
+    "div.actions",
+    null,
+    h("button.switch", props, h("i"), "Pause access"),
+    button("Lock", act(signOut), "plain"),
+  );
+}
+
+function pauseBanner({ pausedSince, runningJobs }) {
+  const jobs = h("a", { href: link("jobs") }, `${count(runningJobs, "job")} still running`);
+  const since = h("strong", null, `Paused since ${clock(pausedSince)}.`);
+  const props = { key: "pause", role: "status" };
+  return h(
+    "p.banner.wait",
+    props,
+    since,
+    " Every client's calls are refused. ",
+    runningJobs > 0 && jobs,
+  );
+}
+
+function trouble(error) {
+  const silence = [
+    "hitch does not answer, so this may be out of date. After a restart, run ",
+    code("hitch console"),
+    ".",
+  ];
+  const words = error instanceof Refusal ? [error.message, " ", error.hint] : silence;
+  return h("p.banner.bad", { key: "trouble", role: "alert" }, words);
+}
+
+function hints() {
+  const keys = { views: [`1–${views.length}`], rows: ["j", "k"], filter: ["/"] };
+  const hint = ([what, each]) =>
+    h(
+      "span",
+      null,
+      each.map((key) => h("kbd", null, key)),
+      what,
+    );
+  return Object.entries(keys).map(hint);
+}
+
+async function arrive() {
+  const [, ticket] = location.hash.match(/^#ticket=([\w-]+)$/) ?? [];
+  if (ticket) {
+    history.replaceState(null, "", link(views[0].name));
+    // If it is spent, a session that this tab already has still serves.
+    await signIn(ticket).catch(() => {});
+  }
+  await refresh();
+}
+
+addEventListener("hashchange", arrive);
+addEventListener("acted", refresh);
+addEventListener("keydown", onKey);
+document.addEventListener("visibilitychange", refresh);
+arrive();
