@@ -37,5 +37,6 @@ FROM appliance AS devbox
 COPY cli/hitch_cli /hitch/src/cli/hitch_cli
 RUN echo /hitch/src/cli >> "$(echo /hitch/venv/lib/python3*/site-packages)/hitch.pth" \
  && printf '#!/bin/sh\nexec /hitch/venv/bin/python -I -m hitch_cli.devbox "$@"\n' > /usr/local/bin/hitch \
+ && mkdir -m 777 /etc/hitch \
  && chmod -R a+rX /hitch/src/cli && chmod 755 /usr/local/bin/hitch \
  && /hitch/venv/bin/python -I -m compileall -q /hitch/src/cli

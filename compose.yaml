@@ -49,6 +49,12 @@ services:
       bind:
         create_host_path: false
     - type: bind
+      source: /etc
+      target: /hitch/etc
+      read_only: true
+      bind:
+        create_host_path: false
+    - type: bind
       source: ./compose.yaml
       target: /hitch/compose.yaml
       read_only: true
@@ -60,6 +66,10 @@ services:
       read_only: true
       bind:
         create_host_path: false
+    - type: volume
+      source: team
+      target: /etc/hitch
+      read_only: false
     ulimits:
       core:
         soft: 0
@@ -149,6 +159,10 @@ services:
       read_only: true
       bind:
         create_host_path: false
+    - type: volume
+      source: team
+      target: /etc/hitch
+      read_only: true
     tmpfs:
     - /tmp:rw,nosuid,nodev,noexec,mode=1777,size=512m
     ulimits:
@@ -237,6 +251,10 @@ services:
       read_only: true
       bind:
         create_host_path: false
+    - type: volume
+      source: team
+      target: /etc/hitch
+      read_only: true
     tmpfs:
     - /tmp:rw,nosuid,nodev,noexec,mode=1777,size=16m
     ulimits:
@@ -331,6 +349,10 @@ services:
         BASE: ${HITCH_BASE_IMAGE:-debian:trixie-slim}
     pull_policy: build
 volumes:
+  team:
+    name: hitch-${HITCH_INSTANCE:-devbox}-team
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
   state:
     name: hitch-${HITCH_INSTANCE:-devbox}-state
     labels:

@@ -6,12 +6,14 @@ import sys
 from pathlib import Path
 
 from hitch.bundle import BUNDLE, PACKAGE
-from hitch.policy.load import BUILTIN, DEFAULT, owner_policy
+from hitch.policy import ceiling
+from hitch.policy.load import BUILTIN
 from hitch.policy.schema import Policy
 from hitch.settings import Host
 from hitch.workspace.git.commit.owner import COMMIT_KEYS
 from hitch.workspace.git.config import key_in
 from hitch_cli.instance import Config, Instance, default_folder
+from hitch_cli.policy.sources import Sources
 
 # A closed list: the rest of a git configuration can name programs and hold credentials.
 _GIT_KEYS = (
@@ -21,8 +23,8 @@ _GIT_KEYS = (
 
 
 def policy(config: Config) -> Policy:
-    own = owner_policy(config.policy or DEFAULT, config.mode, Path.home())
-    return own.model_copy(update={"toolsets": tuple(sorted({*own.toolsets, *config.toolsets}))})
+    """The owner's, under the team's ceilings. Read anew at each use."""
+    return Sources.of(config).policy
 
 
 def describe(instance: Instance, config: Config) -> Host:
@@ -39,7 +41,7 @@ def describe(instance: Instance, config: Config) -> Host:
 
 
 def _installation(config: Config) -> tuple[str, ...]:
-    paths = [BUNDLE, PACKAGE, Path(__file__).parent]
+    paths = [BUNDLE, PACKAGE, Path(__file__).parent, *ceiling.files()]
     if sys.prefix != sys.base_prefix:
         paths.append(Path(sys.prefix))
     if config.policy and config.policy not in BUILTIN:

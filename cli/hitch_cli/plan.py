@@ -12,6 +12,8 @@ from hitch.workspace.git.discover import registration
 from hitch_cli import engine, host, ports, roots
 from hitch_cli.images import build, chosen
 from hitch_cli.instance import Config, Instance
+from hitch_cli.policy import refusals
+from hitch_cli.policy.sources import Sources
 from hitch_cli.terminal import note
 
 # The engine picks the owner's port at each start, and `Stack.owner` asks it which.
@@ -20,7 +22,11 @@ ANY_PORT = 0
 
 def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment:
     """Everything that can be refused is refused before the images, which may take minutes."""
-    policy, seat = chosen.settled(host.policy(config), config), engine.seat(api)
+    sources, seat = Sources.of(config), engine.seat(api)
+    policy = chosen.settled(sources.policy, config)
+    refusals.check_way_in(sources, config.tunnel_in_use, config.public_url)
+    refusals.check_image(sources, policy.sandbox)
+    refusals.check_runtime(sources, api.info().get("Runtimes") or ())
     facts = host.describe(instance, config)
     facts = facts.model_copy(update={"installation": facts.installation + chosen.protected(policy)})
     workspaces = tuple(_workspaces(config, policy, facts, seat))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from hitch.policy import ceiling
 from hitch_cli.owner import Hidden, Isolation, Pairing, Status
 from hitch_cli.stack import Stack
 from hitch_cli.tunnels.standing import Standing
@@ -35,6 +36,7 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
     if policy := stack.instance.config().policy:
         yield row("Policy", policy)
+    yield from (row("Team policy", str(file)) for file in ceiling.files())
     if status.toolsets:
         yield row("Toolsets", ", ".join(status.toolsets))
     yield row("Isolation", _isolation(status.isolation))
@@ -75,7 +77,7 @@ def hidden_lines(status: Status, hidden: list[Hidden]) -> Iterator[str]:
         more = f" and {entry.count - len(shown)} more" if entry.count > len(shown) else ""
         yield f"Tracked in {names[entry.workspace_id]}, but hidden: {', '.join(shown)}{more}"
     if affected:
-        yield "If tests need them, list them under `paths.allow` in a file for `hitch up --policy`."
+        yield "If tests need one, `hitch policy allow PATH` adds it to your policy's `paths.allow`."
         yield ""
 
 

@@ -67,7 +67,7 @@ class Authority:
         self._database = Database(state_dir / "auth.db", MIGRATIONS)
         # With a connection of its own, `verify` never queues behind a write.
         self._reader = Database(state_dir / "auth.db", MIGRATIONS)
-        self._clients = Clients(self._database, clock)
+        self._clients = Clients(self._database, clock, self.policy.redirect_hosts)
         self._grants = Grants(self._database, clock)
         self._pairing = PairingCodes(self._database, clock)
         self._tickets = Tickets(clock)
@@ -76,14 +76,16 @@ class Authority:
     def verify(self, token: str, resource: str) -> Access | None:
         """One indexed read, fit for the event loop. No cache, so a revocation holds at once."""
         rows = self._reader.rows(
-            """SELECT clients.id, clients.name, tokens.scope FROM tokens
+            """SELECT clients.id, clients.name, tokens.scope, clients.redirect_uris FROM tokens
             JOIN grants ON grants.id = grant_id JOIN clients ON clients.id = client_id
             WHERE hash = ? AND kind = 'access' AND expires_at > ? AND resource = ?""",
             digest(token),
             self._clock(),
             resource,
         )
-        for client_id, name, scope in rows:
+        for client_id, name, scope, redirect_uris in rows:
+            if not self._clients.permits(redirect_uris.split()):
+                return None
             return Access(client_id=client_id, client_name=name, scopes=scoping.permissions(scope))
         return None
 

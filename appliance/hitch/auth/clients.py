@@ -1,7 +1,9 @@
 """The clients that are known. Anyone may register (RFC 7591), so that alone is worth nothing."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from authlib.oauth2.rfc6749 import ClientMixin
 from authlib.oauth2.rfc7591 import InvalidClientMetadataError, InvalidRedirectURIError
@@ -77,9 +79,17 @@ class Metadata(BaseModel):
 
 
 class Clients:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(
+        self, database: Database, clock: Clock, hosts: Sequence[str] | None = None
+    ) -> None:
         self._database = database
         self._clock = clock
+        self._hosts = hosts
+
+    def permits(self, redirect_uris: Sequence[str]) -> bool:
+        """Asked at each use, so a client from before the policy is shut out, yet not forgotten."""
+        hosts = self._hosts
+        return hosts is None or all(urlsplit(uri).hostname in hosts for uri in redirect_uris)
 
     def register(self, untrusted_json: bytes) -> Client:
         client = _new_client(untrusted_json)
@@ -89,6 +99,8 @@ class Clients:
 
     def save(self, client: Client) -> None:
         """One that is known already keeps its grants."""
+        if not self.permits(client.redirect_uris):
+            raise InvalidRedirectURIError("Policy (oauth.redirect_hosts) does not list this host.")
         self._database.rows(
             """INSERT INTO clients (id, name, redirect_uris, registered_at) VALUES (?, ?, ?, ?)
             ON CONFLICT (id) DO UPDATE SET name = excluded.name,
@@ -102,7 +114,8 @@ class Clients:
 
     def find(self, client_id: str) -> Client | None:
         for row in self._database.rows("SELECT * FROM clients WHERE id = ?", client_id):
-            return Client(row["id"], row["name"], tuple(row["redirect_uris"].split()))
+            if self.permits(uris := tuple(row["redirect_uris"].split())):
+                return Client(row["id"], row["name"], uris)
         return None
 
     def was_saved_within(self, client_id: str, seconds: int) -> bool:

@@ -78,4 +78,5 @@ def builder_spec(
         cpus=limits.cpus,
         processes=limits.processes,
         file_mb=limits.file_mb,
+        runtime=limits.runtime,
     )

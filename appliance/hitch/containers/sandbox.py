@@ -57,6 +57,7 @@ def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> Conta
         cpus=limits.cpus,
         processes=limits.processes,
         file_mb=limits.file_mb,
+        runtime=limits.runtime,
     )
 
 

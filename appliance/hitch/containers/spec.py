@@ -48,6 +48,8 @@ class ContainerSpec:
     hostname: str | None = None
     # Names to addresses, beside those that DNS knows.
     hosts: Mapping[str, str] = field(default_factory=dict)
+    # None is the engine's default.
+    runtime: str | None = None
 
     @property
     def labels(self) -> dict[str, str]:
@@ -86,6 +88,7 @@ class ContainerSpec:
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],
             "IpcMode": "private",
+            **({"Runtime": self.runtime} if self.runtime else {}),
             "NetworkMode": self.network,
             **({"ExtraHosts": hosts} if hosts else {}),
             "GroupAdd": list(self.groups),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import json5
 from pydantic import ConfigDict, Field, ValidationError
@@ -36,13 +36,19 @@ def config(file: str, data: bytes) -> FolderConfig:
         line, problem = re.findall(r"(?:<string>:(\d+) )?(.*)", str(error))[0]
         raise source.invalid(file, int(line or 1), f"not JSON: {problem}") from error
 
-    def line_of(location: source.Location) -> int:
-        return text.count("\n", 0, max(text.find(str(location[0])), 0)) + 1 if location else 1
-
     try:
         return FolderConfig.model_validate(parsed)
     except ValidationError as error:
-        raise source.mismatch(file, error, FolderConfig, line_of) from error
+        raise source.mismatch(file, error, FolderConfig, partial(line_of, text)) from error
+
+
+def line_of(text: str, location: source.Location) -> int:
+    """Of a key in a .c2c.json. A comment that mentions the key does not count."""
+    key = rf"{re.escape(str(location[0]))}[\"']?\s*:" if location else ""
+    for found in re.finditer(rf"({key})|//[^\n]*|/\*.*?\*/", text, re.S):
+        if found[1] is not None:
+            return text.count("\n", 0, found.start()) + 1
+    return 1
 
 
 @lru_cache(maxsize=256)

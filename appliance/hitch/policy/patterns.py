@@ -25,6 +25,15 @@ def literal(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path)
 
 
+def floating(pattern: str) -> str:
+    """`pattern` at any depth, so that it does not matter which folder is the workspace."""
+    sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+    if "/" in body.rstrip().removesuffix("/") and not body.startswith(("#", "**/")):
+        pattern = f"{sign}**/{body.removeprefix('/')}"
+    _translate(pattern)
+    return pattern
+
+
 def checked(pattern: str) -> str:
     """`pattern` as its author meant it, or a ValueError that says why it is not one."""
     # Git would let each of these match nothing. Here that leaves a secret readable in silence.

@@ -6,12 +6,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from hitch.policy.patterns import checked
+from hitch.policy.patterns import checked, floating
 
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
 _HOST = r"^[a-z0-9][a-z0-9.-]{0,252}(:[0-9]{1,5})?$"
 # With no login, since whoever can inspect the containers can read the policy.
 _PROXY = r"^https?://[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?/?$"
+_NAME_PATTERN = r"^[A-Za-z0-9*][A-Za-z0-9._:/@*-]{0,254}$"
+_HOSTNAME = r"^[a-z0-9][a-z0-9.-]{0,252}$"
+_HOSTNAME_PATTERN = r"^[a-z0-9*][a-z0-9.*-]{0,252}$"
+_RUNTIME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 _DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{1,99}$"
 
 
@@ -48,35 +52,58 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+def _folders(pattern: str) -> str:
+    if not pattern.strip() or pattern.lstrip().startswith(("!", "#")):
+        raise ValueError("expected a pattern for folders, with no ! or # in front")
+    floating(checked(pattern))
+    return checked(pattern)
+
+
 Globs = tuple[Annotated[str, AfterValidator(checked)], ...]
 
 
 class Paths(Section):
     """Lists in .gitignore syntax, matched without regard to case."""
 
-    deny: Globs = ()
-    deny_in_home: Globs = ()
-    allow: Globs = ()
-    protect: Globs = ()
-    caches: Globs = ()
+    deny: Globs = Field((), description="Absent for every tool and command.")
+    deny_in_home: Globs = Field((), description="Also denied, relative to the home directory.")
+    allow: Globs = Field((), description="Lifts `deny` and `deny_in_home`, but never a team's.")
+    protect: Globs = Field((), description="Readable, but a write waits for the owner.")
+    caches: Globs = Field((), description="Build output, even where no .gitignore says so.")
 
 
 class SandboxPolicy(Section):
-    requires_engine: bool = False
-    view: Literal["auto", "overlay", "copy"] = "auto"
-    memory_mb: int = Field(ge=32)
-    cpus: float = Field(ge=0.1, allow_inf_nan=False)
-    processes: int = Field(ge=16)
-    scratch_mb: int = Field(ge=1)
-    file_mb: int = Field(ge=1)
-    disk_mb: int = Field(ge=1)
-    waiting: int = Field(ge=0, le=16)
-    running: int = Field(ge=1, le=64)
-    queued: int = Field(ge=0, le=256)
-    image: str | None = Field(None, pattern=IMAGE_NAME)
-    dockerfile: str | None = Field(None, min_length=1, max_length=4096)
-    packages: tuple[Annotated[str, Field(pattern=_DEBIAN_PACKAGE)], ...] = Field((), max_length=200)
-    build_network: Literal["host", "bridge"] = "host"
+    """Where commands run, and their limits."""
+
+    requires_engine: bool = Field(False, description="Refuses to run without a container engine.")
+    runtime: str | None = Field(
+        None, pattern=_RUNTIME, description="The engine's runtime for commands, such as runsc."
+    )
+    view: Literal["auto", "overlay", "copy"] = Field(
+        "auto", description="How a command is shown its project."
+    )
+    memory_mb: int = Field(ge=32, description="Memory of one command, with its scratch space.")
+    cpus: float = Field(ge=0.1, allow_inf_nan=False, description="Processors of one command.")
+    processes: int = Field(ge=16, description="Processes and threads of one command.")
+    scratch_mb: int = Field(ge=1, description="Each of /tmp and the home directory.")
+    file_mb: int = Field(ge=1, description="The size of one file.")
+    disk_mb: int = Field(ge=1, description="All that one command writes into its project.")
+    waiting: int = Field(ge=0, le=16, description="Containers kept ready for each project.")
+    running: int = Field(ge=1, le=64, description="Commands at once.")
+    queued: int = Field(ge=0, le=256, description="Commands that may wait for their turn.")
+    image: str | None = Field(None, pattern=IMAGE_NAME, description="The image for commands.")
+    images: tuple[Annotated[str, Field(pattern=_NAME_PATTERN)], ...] | None = Field(
+        None, description="The only images permitted. `default` is hitch's own; * is a wildcard."
+    )
+    dockerfile: str | None = Field(
+        None, min_length=1, max_length=4096, description="Builds the image for commands."
+    )
+    packages: tuple[Annotated[str, Field(pattern=_DEBIAN_PACKAGE)], ...] = Field(
+        (), max_length=200, description="Debian packages to add to hitch's own image."
+    )
+    build_network: Literal["host", "bridge"] = Field(
+        "host", description="The network of `hitch env build`."
+    )
 
     @property
     def own_image(self) -> str:
@@ -103,38 +130,70 @@ def _certificates(pem: str) -> str:
 
 
 class OAuthPolicy(Section):
-    """Where a client ID metadata document may be fetched from, and by what way."""
+    """Which clients may connect, and how their metadata documents are fetched."""
 
-    metadata_hosts: tuple[Annotated[str, Field(pattern=_HOST)], ...] = ("chatgpt.com",)
-    metadata_proxy: str | None = Field(None, pattern=_PROXY)
+    redirect_hosts: tuple[Annotated[str, Field(pattern=_HOSTNAME)], ...] | None = Field(
+        None, description="The only hosts that a client's redirect URIs may name."
+    )
+    metadata_hosts: tuple[Annotated[str, Field(pattern=_HOST)], ...] = Field(
+        ("chatgpt.com",), description="Where a client's document may be fetched from."
+    )
+    metadata_proxy: str | None = Field(None, pattern=_PROXY, description="The proxy for that.")
     metadata_ca: Annotated[str, Field(max_length=16384), AfterValidator(_certificates)] | None = (
-        None
+        Field(None, description="Certificates to trust for that, in PEM form.")
+    )
+
+
+class TunnelPolicy(Section):
+    """The ways in from outside this machine."""
+
+    kinds: tuple[Literal["quick", "named", "ngrok", "proxy"], ...] | None = Field(
+        None, description="The only kinds permitted. `proxy` is `hitch up --public-url`."
+    )
+    hosts: tuple[Annotated[str, Field(pattern=_HOSTNAME_PATTERN)], ...] | None = Field(
+        None, description="The only public hostnames permitted; * is a wildcard."
     )
 
 
 class BrowserPolicy(Section):
-    # Whether the owner may turn browser control on.
-    allowed: bool = True
-    # Folders whose files may be attached to a message, beside the agent's own workspace.
-    attach_from: tuple[Annotated[str, Field(pattern=r"^(/|~/)", max_length=4096)], ...] = ()
+    """Control of ChatGPT's page by local agents."""
+
+    allowed: bool = Field(True, description="Whether the owner may turn browser control on.")
+    attach_from: tuple[Annotated[str, Field(pattern=r"^(/|~/)", max_length=4096)], ...] = Field(
+        (), description="Folders whose files may be attached, beside the agent's own workspace."
+    )
 
 
 class DispatchPolicy(Section):
-    # Whether the owner may let local agents be started, by a mention or from a plan.
-    allowed: bool = True
-    minutes: float = Field(60, gt=0, le=24 * 60)
+    """Starting local agents, by a mention or from a plan."""
+
+    allowed: bool = Field(True, description="Whether the owner may let local agents be started.")
+    minutes: float = Field(60, gt=0, le=24 * 60, description="How long one may run.")
 
 
-class Policy(Section):
-    version: Literal[1] = 1
-    mode: Tier
+class Keys(Section):
+    """What a file may say. Each key has a rule in `narrowers.py`."""
+
+    version: Literal[1] = Field(1, description="The file's format.")
+    mode: Tier = Field(description="The tier: what the model may do at most.")
+    workspaces: dict[Annotated[str, AfterValidator(_folders)], Tier] = Field(
+        default_factory=dict, description="A lower tier for the folders that a pattern matches."
+    )
     paths: Paths
     sandbox: SandboxPolicy
     oauth: OAuthPolicy = OAuthPolicy()
+    tunnels: TunnelPolicy = TunnelPolicy()
     browser: BrowserPolicy = BrowserPolicy()
     dispatch: DispatchPolicy = DispatchPolicy()
-    toolsets: tuple[Toolset, ...] = ()
-    tools: dict[str, Decision] = Field(default_factory=dict)
+    toolsets: tuple[Toolset, ...] = Field((), description="Sets of tools to add.")
+    tools: dict[str, Decision] = Field(
+        default_factory=dict, description="By a tool's name: allow, ask the owner, or deny."
+    )
+
+
+class Policy(Keys):
+    # The lists of each ceiling. Kept apart, so that no `!` or `allow` of another file reaches them.
+    team_paths: tuple[Paths, ...] = ()
 
     def decision(self, tool: str) -> Decision:
         return self.tools.get(tool, Decision.ALLOW)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -20,6 +21,14 @@ def invalid(file: str, line: int | None, problem: str) -> HitchError:
         f"{place}: {problem.rstrip('.')}" + ("" if problem.endswith("?") else "."),
         "The owner has to correct that file. hitch never acts on a part of it.",
     )
+
+
+def read(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise invalid(str(file), None, f"cannot be read ({error.strerror})") from error
 
 
 def decode(file: str, data: bytes) -> str:
@@ -41,7 +50,7 @@ def mismatch(
     """The first thing wrong with a file, and for an unknown key the nearest valid one."""
     first = error.errors()[0]
     location = first["loc"]
-    key = ".".join(part for part in location if isinstance(part, str))
+    key = ".".join(part for part in location if isinstance(part, str) and part != "[key]")
     if location and isinstance(location[-1], int):
         # Its position counts inherited items too, so an item of a list is found by its text.
         location = (*location[:-1], str(first["input"]))

@@ -30,7 +30,7 @@ def build_output(
         ):
             output.add(path)
         # An attempt on a protected path is reported, even where git ignores it.
-        elif not path.rules.protect.covers(str(path), is_dir):
+        elif not path.rules.protects(str(path), is_dir):
             questions[effect.path + "/" * is_dir] = path
     if questions:
         new = [question for question, path in questions.items() if path.kind is Kind.MISSING]

@@ -173,12 +173,20 @@ def narrowing_file(folder: int, prefix: str, name: str) -> bytes | None:
         raise source.invalid(prefix + name, None, f"cannot be read: {problem}") from error
 
 
-def denied(path: str) -> HitchError:
-    return HitchError(
+class DeniedError(HitchError):
+    """`path` is the entry that was judged, which may be a folder or a link's target on the way."""
+
+    path: str
+
+
+def denied(path: str) -> DeniedError:
+    error = DeniedError(
         Code.ACCESS_DENIED_SENSITIVE_FILE,
         f"{path} is denied by policy.",
         "Work without it. Only the owner can allow it.",
     )
+    error.path = path
+    return error
 
 
 def _marks(folder: int) -> list[str]:

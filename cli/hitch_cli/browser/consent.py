@@ -6,8 +6,8 @@ from pydantic import Field
 
 from hitch.errors import Code, HitchError
 from hitch.values import Value
-from hitch_cli import host
 from hitch_cli.instance import Instance
+from hitch_cli.policy.sources import Sources
 
 NOTICE = (
     "Browser control lets programs on this machine send messages in your ChatGPT account and read",
@@ -47,9 +47,9 @@ def record(instance: Instance, consent: Consent) -> None:
 
 
 def require_allowed(instance: Instance) -> None:
-    if not host.policy(instance.config()).browser.allowed:
-        message = "The owner's policy forbids browser control."
-        raise HitchError(Code.BROWSER_DISABLED, message, "See `browser.allowed` in that policy.")
+    if not (sources := Sources.of(instance.config())).policy.browser.allowed:
+        hint = f"See `browser.allowed` in {sources.place('browser.allowed')}."
+        raise HitchError(Code.BROWSER_DISABLED, "The policy forbids browser control.", hint)
 
 
 def require(instance: Instance) -> Consent:

@@ -17,6 +17,8 @@ from hitch_cli import startup
 from hitch_cli.dependencies import builder, report
 from hitch_cli.dependencies.access import Access
 from hitch_cli.dependencies.steps import TOOLCHAINS, steps
+from hitch_cli.policy import refusals
+from hitch_cli.policy.sources import Sources
 from hitch_cli.stack import Stack
 from hitch_cli.terminal import note
 
@@ -33,6 +35,7 @@ def show(stack: Stack, place: Place) -> Shown:
 
 def build(stack: Stack, place: Place, parts: Sequence[Part], may_ask: bool) -> Outcome:
     """`parts` are those that the project had a moment ago."""
+    refusals.check_in_force(Sources.of(stack.instance.config()), stack.in_force()[0].policy)
     access = Access.of_host()
     with _alone(stack):
         _provide_toolchains(stack, parts)

@@ -9,7 +9,7 @@ from hitch.containers.tunnel import CLOUDFLARED_IMAGE, tunnel_spec
 from hitch.policy.load import DEFAULT as DEFAULT_POLICY
 from hitch.settings import PUBLIC_PORT, Registration, Settings, Tunnel
 from hitch_cli import ports
-from hitch_cli.devbox import settings, start
+from hitch_cli.devbox import settings, start, team
 from hitch_cli.devbox.variables import TUNNEL_PROFILE, Variables
 from hitch_cli.engine import USUAL_SOCKET
 from hitch_cli.images import base
@@ -85,7 +85,10 @@ def _check_spec() -> ContainerSpec:
         image=_DEPLOYMENT.image,
         command=(),
         user=_USER,
-        mounts=(Mount("bind", _VARIABLES.workspace, _VARIABLES.workspace, read_only=True),),
+        mounts=(
+            Mount("bind", _VARIABLES.workspace, _VARIABLES.workspace, read_only=True),
+            Mount("bind", "/etc", str(team.MACHINE_ETC), read_only=True),
+        ),
         memory_mb=256,
         cpus=1,
         processes=32,
@@ -94,11 +97,13 @@ def _check_spec() -> ContainerSpec:
 
 def _from_variables(spec: ContainerSpec) -> ContainerSpec:
     """All have the same variables, so Compose never replaces the launcher without the bridge."""
+    volume, is_service = resource_name(INSTANCE, "team"), spec.role != start.CHECK
+    ceiling = Mount("volume", volume, str(team.COPY.parent), read_only=is_service)
     return replace(
         spec,
         command=(*PYTHON, start.__name__, spec.role),
         environment=_VARIABLES.environment() | {"HOME": "/nonexistent"},
-        mounts=(*spec.mounts, *_FILES),
+        mounts=(*spec.mounts, *_FILES, ceiling),
     )
 
 

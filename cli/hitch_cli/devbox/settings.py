@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
-from hitch.policy.load import owner_policy
-from hitch.policy.schema import Policy
 from hitch.settings import Host, Registration, Settings, Tunnel
 from hitch_cli import roots
+from hitch_cli.devbox import team
 from hitch_cli.devbox.mounts import Mounts, Place
 from hitch_cli.devbox.variables import Variables, invalid
+from hitch_cli.policy import refusals
+from hitch_cli.policy.sources import Sources
 
 # Mounted only so that the kernel can say where the checkout is.
 LANDMARK = "/hitch/compose.yaml"
@@ -26,15 +27,19 @@ def sandbox_image(instance: str) -> str:
 
 
 def settings(variables: Variables, mounts: Mounts) -> Settings:
-    root, policy, public = _root(variables), _policy(), variables.public
+    root, given, public = _root(variables), sources(), variables.public
+    policy = given.policy
     host = _host(variables, root, mounts)
     roots.check(root, policy, host)
     roots.check_apart(root, variables.engine_socket)
     tunnel = Tunnel(kind="named", hostname=public.host) if public and variables.has_tunnel else None
+    public_url = public.issuer if public and not tunnel else None
+    refusals.check_way_in(given, tunnel, public_url)
+    refusals.check_image(given, policy.sandbox)
     return Settings(
         instance=variables.instance,
         local_url=variables.local.issuer,
-        public_url=public.issuer if public and not tunnel else None,
+        public_url=public_url,
         tunnel=tunnel,
         sandbox_image=policy.sandbox.image or sandbox_image(variables.instance),
         workspaces=(Registration(root=root),),
@@ -52,15 +57,15 @@ def _root(variables: Variables) -> str:
     return root
 
 
-def _policy() -> Policy:
-    policy = owner_policy(POLICY, None, home=Path("/nonexistent"))
-    if policy.sandbox.dockerfile or policy.sandbox.packages:
+def sources() -> Sources:
+    found = Sources.read(POLICY, Path("/nonexistent"), team.files())
+    if found.policy.sandbox.dockerfile or found.policy.sandbox.packages:
         raise HitchError(
             Code.POLICY_INVALID,
             "Compose does not build sandbox.dockerfile or sandbox.packages.",
             "Build the image with `docker build`, and name it as sandbox.image.",
         )
-    return policy
+    return found
 
 
 def _host(variables: Variables, root: str, mounts: Mounts) -> Host:

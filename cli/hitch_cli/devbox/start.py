@@ -10,10 +10,12 @@ from hitch.containers.services import PYTHON
 from hitch.errors import HitchError
 from hitch.places import STATE
 from hitch.settings import VARIABLE
+from hitch_cli.devbox import team
 from hitch_cli.devbox.mounts import Mounts
-from hitch_cli.devbox.settings import settings
+from hitch_cli.devbox.settings import settings, sources
 from hitch_cli.devbox.variables import Variables
 from hitch_cli.instance import Instance
+from hitch_cli.policy.wording import clamp_lines
 from hitch_cli.terminal import note
 
 CHECK = "check"
@@ -22,8 +24,11 @@ OWNER = Instance(STATE)
 
 
 def main(role: str) -> None:
+    if role == CHECK:
+        team.hand_over()
     found = settings(Variables.from_environment(), Mounts.of_process())
     if role == CHECK:
+        note(*clamp_lines(sources().clamps))
         return
     if role == "bridge":
         with OWNER.lock():

@@ -5,15 +5,15 @@ from pathlib import Path
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.workspace.registry import Workspace
-from hitch_cli import host
 from hitch_cli.control.place import Place
 from hitch_cli.instance import Config, Instance
+from hitch_cli.policy.sources import Sources
 
 
 def require_allowed(config: Config) -> None:
-    if not host.policy(config).dispatch.allowed:
-        message = "The owner's policy forbids dispatch."
-        raise HitchError(Code.NOT_AVAILABLE, message, "See `dispatch.allowed` in that policy.")
+    if not (sources := Sources.of(config)).policy.dispatch.allowed:
+        hint = f"See `dispatch.allowed` in {sources.place('dispatch.allowed')}."
+        raise HitchError(Code.NOT_AVAILABLE, "The policy forbids dispatch.", hint)
 
 
 def require_on(config: Config) -> None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hitch.bundle import PACKAGE
-from hitch.errors import Code, HitchError
 from hitch.policy.schema import Policy
 from hitch.settings import Host, Registration, Settings
 from hitch.workspace.git.discover import registration
@@ -17,6 +16,8 @@ from hitch_cli import host, ports, roots
 from hitch_cli.images import chosen
 from hitch_cli.instance import Config, Instance
 from hitch_cli.plan import origin
+from hitch_cli.policy import refusals
+from hitch_cli.policy.sources import Sources
 from hitch_cli.terminal import note
 
 # For temporary files, and for fetching a client's metadata behind a company's CA.
@@ -39,7 +40,7 @@ class Plan:
 
 
 def process_plan(instance: Instance, config: Config) -> Plan:
-    policy, facts = _for_a_process(host.policy(config), config), host.describe(instance, config)
+    policy, facts = _for_a_process(Sources.of(config), config), host.describe(instance, config)
     port = config.port or ports.first_choice()
     settings = Settings(
         instance=instance.id,
@@ -56,15 +57,11 @@ def process_plan(instance: Instance, config: Config) -> Plan:
     return Plan(settings, port, passed | {"PATH": _path(config), "HOME": "/nonexistent"})
 
 
-def _for_a_process(policy: Policy, config: Config) -> Policy:
+def _for_a_process(sources: Sources, config: Config) -> Policy:
+    refusals.check_no_engine(sources)
+    refusals.check_way_in(sources, None, config.public_url)
+    policy = sources.policy
     sandbox = chosen.settled(policy, config).sandbox
-    if sandbox.requires_engine or sandbox.view == "overlay":
-        key = "requires_engine" if sandbox.requires_engine else "view: overlay"
-        raise HitchError(
-            Code.ENGINE_UNAVAILABLE,
-            f"This policy does not let hitch run without an engine: it sets sandbox.{key}.",
-            "Install Docker if need be, and repeat this command with --docker.",
-        )
     if sandbox.own_image or sandbox.packages:
         note("warning: with no engine, commands use this machine's programs, not your image.")
     return policy.model_copy(update={"sandbox": sandbox.model_copy(update={"view": "copy"})})

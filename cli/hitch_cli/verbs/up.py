@@ -162,12 +162,16 @@ def _announce(
     from hitch_cli import report
     from hitch_cli.agents import offer as agents
     from hitch_cli.dependencies import offer
+    from hitch_cli.policy.sources import Sources
+    from hitch_cli.policy.wording import clamp_lines
     from hitch_cli.tunnels.standing import standing
 
     owner, now = stack.owner(), standing(stack)
     pairing, hidden = owner.pairing(), owner.hidden()
     fields = report.fields(stack, status, now) | pairing.model_dump()
     fields["dependencies"] = offer.fields(dependencies)
+    clamps = Sources.of(stack.instance.config()).clamps
+    fields["clamped"] = [clamp.model_dump(mode="json") for clamp in clamps]
     fields["harnesses"] = agents.fields()
     answer(
         as_json,
@@ -175,6 +179,7 @@ def _announce(
         *("hitch is running.", "", *report.lines(stack, status, now), report.pairing_line(pairing)),
         *report.advice(now),
         "",
+        *clamp_lines(clamps),
         *report.hidden_lines(status, hidden),
         *offer.lines(dependencies),
     )

@@ -137,7 +137,7 @@ def _staged(site: Site, workspace: Workspace, project: WorkspacePath, choices: C
         # Whatever the project has under these names must not pass for what was installed.
         for name in (TOOLS, CACHES):
             remove(view.descriptor, name)
-        policy = workspace.policy.model_copy(update={"paths": Paths()})
+        policy = workspace.policy.model_copy(update={"paths": Paths(), "team_paths": ()})
         alone = Workspace(Registration(root=view.path), policy, Host())
         with closing(alone.root):
             needs = discover(workspace, survey, choices, alone.top())

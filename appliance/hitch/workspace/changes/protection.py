@@ -41,10 +41,10 @@ class Protection:
 
 
 def _is_named(path: WorkspacePath, kind: Kind) -> bool:
-    protect = path.rules.protect
+    protects = path.rules.protects
     # A symlink can stand for a file or for a folder.
-    return protect.covers(str(path), kind is Kind.DIR) or (
-        kind is Kind.LINK and protect.covers(str(path), True)
+    return protects(str(path), kind is Kind.DIR) or (
+        kind is Kind.LINK and protects(str(path), True)
     )
 
 

@@ -1,0 +1,119 @@
+"""A team's ceiling: the most that any policy on this machine may allow."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from hitch.policy.load import builtin_policy, validated
+from hitch.policy.narrowers import KEPT_APART, NARROWERS, OWNERS_ALONE
+from hitch.policy.patterns import checked, floating
+from hitch.policy.schema import Paths, Policy, Section
+from hitch.policy.sheet import Sheet
+from hitch.values import Value
+
+MACHINE = Path("/etc/hitch/policy.yaml")
+# Names a further ceiling. Nothing replaces the machine's, or switches it off.
+VARIABLE = "HITCH_TEAM_POLICY"
+
+_S = TypeVar("_S", bound=Section)
+
+
+class Clamp(Value):
+    """A value of the owner's that a ceiling changed."""
+
+    key: str
+    asked: Any
+    given: Any
+    file: str
+    line: int
+
+
+def files() -> list[Path]:
+    """In the order in which they are applied."""
+    further = os.environ.get(VARIABLE)
+    # The folder is the switch: a file that is misnamed or out of reach must not pass for none.
+    machine = [MACHINE] if os.path.lexists(MACHINE.parent) else []
+    return [Path(further).absolute(), *machine] if further else machine
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    sheet: Sheet
+    # Only the keys that the sheet states mean anything here.
+    values: Policy
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        sheet, usual = Sheet.read(file), builtin_policy()
+        required = {"mode": usual.mode, "paths": {}, "sandbox": usual.sandbox.model_dump()}
+        ceiling = cls(sheet, validated(sheet, required))
+        for key in ceiling.stated_keys():
+            _check(sheet, key)
+        return ceiling
+
+    def stated_keys(self) -> Iterator[str]:
+        for name, value in self.sheet.stated.items():
+            if value is not None and isinstance(getattr(self.values, name, None), Section):
+                yield from (f"{name}.{key}" for key in value)
+            else:
+                yield name
+
+    def narrow(self, policy: Policy) -> tuple[Policy, list[Clamp]]:
+        clamps = []
+        for key, given, because in self._narrowed(policy):
+            if given != (asked := value_of(policy, key)):
+                policy, line = _with(policy, key, given), self.sheet.line(because.split("."))
+                clamps.append(
+                    Clamp(key=key, asked=asked, given=given, file=self.sheet.file, line=line)
+                )
+        own = self.values.paths.model_copy(update={"allow": ()})
+        if own != Paths() and own not in policy.team_paths:
+            policy = _with(policy, "team_paths", (*policy.team_paths, own))
+        return policy, clamps
+
+    def _narrowed(self, policy: Policy) -> Iterator[tuple[str, Any, str]]:
+        """Each key, its new value, and the ceiling's key that causes it."""
+        for key in self.stated_keys():
+            if key not in KEPT_APART:
+                yield key, NARROWERS[key](value_of(policy, key), value_of(self.values, key)), key
+        if "paths.allow" in self.stated_keys():
+            # A `!` among the denials is an allowance by another name.
+            usual = builtin_policy().paths.deny
+            for key in ("paths.deny", "paths.deny_in_home"):
+                kept = (p for p in value_of(policy, key) if p in usual or not p.startswith("!"))
+                yield key, tuple(kept), "paths.allow"
+
+
+def under(policy: Policy, ceilings: Sequence[Ceiling]) -> tuple[Policy, list[Clamp]]:
+    clamps = []
+    for ceiling in ceilings:
+        policy, more = ceiling.narrow(policy)
+        clamps += more
+    return policy, clamps
+
+
+def value_of(policy: Policy, key: str) -> Any:
+    return reduce(getattr, key.split("."), policy)
+
+
+def _with(section: _S, key: str, value: object) -> _S:
+    name, _, rest = key.partition(".")
+    inner = _with(getattr(section, name), rest, value) if rest else value
+    return section.model_copy(update={name: inner})
+
+
+def _check(sheet: Sheet, key: str) -> None:
+    location = key.split(".")
+    if key in OWNERS_ALONE:
+        raise sheet.invalid(location, f"a team's policy cannot state {key}: {OWNERS_ALONE[key]}")
+    # A list whose last item was commented out would otherwise turn from "none" into "any".
+    if (stated := sheet.get(*location)) is None:
+        raise sheet.invalid(location, f"{key} has no value; give one ([] for none), or remove it")
+    for pattern in stated if key in KEPT_APART else ():
+        try:
+            floating(checked(pattern))
+        except ValueError as error:
+            raise sheet.invalid([*location, pattern], f"{key}: {error}") from error

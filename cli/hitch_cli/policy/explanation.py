@@ -1,0 +1,169 @@
+"""Why a path or a tool is treated as it is.
+
+Each verdict comes from the code that the bridge runs. Only the citations are worked out here.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hitch.policy.patterns import checked, floating
+from hitch.policy.rules import anywhere, in_home
+from hitch.policy.schema import Decision, Tier
+from hitch.settings import Settings
+from hitch.tools.tool import Tool
+from hitch.values import Value
+from hitch.workspace.changes.protection import Protection
+from hitch.workspace.paths import DeniedError, WorkspacePath
+from hitch.workspace.projects import installed_folder
+from hitch.workspace.registry import Workspace, Workspaces
+from hitch.workspace.root import Kind
+from hitch_cli.policy import citations as cite
+from hitch_cli.policy.citations import Citation, Listed
+from hitch_cli.policy.sources import Sources
+
+
+class Explanation(Value):
+    subject: str
+    # Of a path: denied, readonly, protected or writable. Of a tool: allow, ask, deny or off.
+    verdict: str
+    # The first decides. Any others bear on it too.
+    rules: Sequence[Citation]
+
+
+def of_path(sources: Sources, workspace: Workspace, text: str) -> Explanation:
+    try:
+        path = workspace.resolve(text)
+    except DeniedError as error:
+        rules = _denials(sources, workspace, error.path, text)
+        subject = str(Path(workspace.root.path, error.path))
+        return Explanation(subject=subject, verdict="denied", rules=rules)
+    verdict, rules = "writable", _tier(sources, path)
+    if not path.rules.tier.allows(Tier.WRITE):
+        verdict = "readonly"
+    elif path.parts and (Protection(workspace).covers(path, path.kind) or installed_folder(path)):
+        verdict, rules = "protected", _protections(sources, path)
+    rules += _allowances(sources, workspace, path)
+    return Explanation(subject=path.location, verdict=verdict, rules=rules)
+
+
+def of_tool(sources: Sources, settings: Settings, tool: Tool) -> Explanation:
+    decision = sources.policy.decision(tool.name)
+    sheets = cite.team_sheets(sources) + cite.own_sheets(sources)
+    rules = [
+        cite.stated(origin, sheet, "tools", tool.name)
+        for origin, sheet in sheets
+        if sheet.get("tools", tool.name) == decision
+    ] or [_fixed("a tool that no policy names is allowed")]
+    off = [] if decision is Decision.DENY else _off(sources, settings, tool)
+    return Explanation(subject=tool.name, verdict="off" if off else decision, rules=off or rules)
+
+
+def _off(sources: Sources, settings: Settings, tool: Tool) -> list[Citation]:
+    if tool.switch and not tool.is_on(settings):
+        # A switch on the host is dispatch; any other is a toolset.
+        if tool.on_host:
+            key = ("dispatch", "allowed")
+            sheets = cite.team_sheets(sources) + cite.own_sheets(sources)
+            barred = [cite.stated(o, s, *key) for o, s in sheets if s.get(*key) is False]
+        else:
+            lists = (e for e in sources.ceilings if e.sheet.get("toolsets") == [])
+            barred = [cite.stated("team", each.sheet, "toolsets") for each in lists]
+        return barred or [Citation(origin="flag", rule=f"needs `{tool.switch.command}`")]
+    tops = [workspace.top() for workspace in Workspaces(settings)]
+    if any(top.rules.tier.allows(tool.tier) for top in tops):
+        return []
+    if tops:
+        return list(dict.fromkeys(rule for top in tops for rule in _tier(sources, top)))
+    return [] if sources.policy.mode.allows(tool.tier) else _tier(sources, None)
+
+
+def _tier(sources: Sources, path: WorkspacePath | None) -> list[Citation]:
+    in_force = path.rules.tier if path else sources.policy.mode
+    return [citation for tier, citation in _tiers(sources, path) if tier == in_force]
+
+
+def _tiers(sources: Sources, path: WorkspacePath | None) -> Iterator[tuple[str, Citation]]:
+    """Every tier that is set for this place. The lowest is in force."""
+    own, team = cite.own_sheets(sources), cite.team_sheets(sources)
+    chosen = [] if sources.mode else [each for each in own if each[1].get("mode")][-1:]
+    for origin, sheet in team + chosen:
+        yield sheet.get("mode"), cite.stated(origin, sheet, "mode")
+    if sources.mode:
+        yield sources.mode, Citation(origin="flag", rule=f"hitch up --mode {sources.mode}")
+    yield from cite.configured("owner", sources.home)
+    folders = [each.location for each in path.lineage() if each.kind is Kind.DIR] if path else []
+    for origin, sheet in team + own if folders else ():
+        for pattern, tier in (sheet.get("workspaces") or {}).items():
+            if anywhere([checked(pattern)]).covers(folders[0].strip("/"), True):
+                yield tier, cite.stated(origin, sheet, "workspaces", pattern)
+    for folder in folders:
+        yield from cite.configured("workspace", Path(folder))
+
+
+def _denials(sources: Sources, workspace: Workspace, path: str, asked: str) -> list[Citation]:
+    location = Path(workspace.root.path, path)
+    # A link is judged both ways, and so is a name that has more of the path behind it.
+    is_leaf = Path(workspace.root.path, asked) == location and not location.is_symlink()
+    for is_dir in [location.is_dir()] if is_leaf else [True, False]:
+        if found := list(_denying(sources, workspace, path, is_dir)):
+            return found
+    return [_fixed("a folder that holds a git repository's data is denied")]
+
+
+def _denying(sources: Sources, workspace: Workspace, path: str, is_dir: bool) -> Iterator[Citation]:
+    rules, home = workspace.top().rules, workspace.host.home
+    if rules.private.decides(path, is_dir):
+        yield _fixed(".git and hitch's own state are always denied")
+    for sheet in cite.team_sheets(sources):
+        listed = cite.recast(cite.patterns([sheet], "deny"), lambda p: [floating(p)])
+        homely = cite.patterns([sheet], "deny_in_home")
+        listed += cite.recast(homely, lambda p: in_home("/", home, [p]))
+        yield from cite.matching(listed, rules.base + path, is_dir)
+    for folder in reversed(Path(path).parents):
+        listed = cite.ignored("workspace", workspace.root.path / folder)
+        yield from cite.matching(listed, str(Path(path).relative_to(folder)), is_dir)
+    if not rules.allow.grants(path, is_dir):
+        yield from (own := cite.matching(_own_denials(sources, workspace), path, is_dir))
+        if own and cite.covering(cite.patterns(cite.own_sheets(sources), "allow"), path, is_dir):
+            for each in sources.ceilings:
+                if "paths.allow" in each.stated_keys():
+                    yield cite.stated("team", each.sheet, "paths", "allow")
+
+
+def _own_denials(sources: Sources, workspace: Workspace) -> Listed:
+    """Less those that a ceiling took away."""
+    sheets, paths = cite.own_sheets(sources), sources.policy.paths
+    listed = cite.patterns(sheets, "deny") + cite.ignored("owner", sources.home)
+    homely = [e for e in cite.patterns(sheets, "deny_in_home") if e[0] in paths.deny_in_home]
+    return [each for each in listed if each[0] in paths.deny] + cite.recast(
+        homely, lambda pattern: in_home(workspace.root.path, workspace.host.home, [pattern])
+    )
+
+
+def _allowances(sources: Sources, workspace: Workspace, path: WorkspacePath) -> list[Citation]:
+    """What lifts a denial that would otherwise hide this path."""
+    entry = (str(path), path.kind is Kind.DIR)
+    for is_denied, citation in cite.deciding(_own_denials(sources, workspace), *entry):
+        allow = cite.patterns(cite.own_sheets(sources), "allow")
+        in_force = [each for each in allow if each[0] in sources.policy.paths.allow]
+        return cite.covering(in_force, *entry) if is_denied else [citation]
+    return []
+
+
+def _protections(sources: Sources, path: WorkspacePath) -> list[Citation]:
+    is_dir, found = path.kind is Kind.DIR, []
+    for sheet in cite.team_sheets(sources):
+        listed = cite.recast(cite.patterns([sheet], "protect"), lambda p: [floating(p)])
+        found += cite.covering(listed, path.rules.base + str(path), is_dir)
+    found += cite.covering(cite.patterns(cite.own_sheets(sources), "protect"), str(path), is_dir)
+    if found:
+        return found
+    if installed_folder(path):
+        return [_fixed("installed dependencies are always protected")]
+    if path.rules.protect.covers(str(path), is_dir):
+        return [_fixed("hitch's installation and policy files are always protected")]
+    return [_fixed("git's configuration, or a protected symlink, leads here")]
+
+
+def _fixed(rule: str) -> Citation:
+    return Citation(origin="built-in", rule=rule)

@@ -1,0 +1,63 @@
+"""From what the owner typed to an explanation, under the files as they are now."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+
+from hitch.errors import Code, HitchError
+from hitch.settings import Registration, Settings
+from hitch.tools.catalogue import TOOLS
+from hitch.workspace.git.discover import registration
+from hitch.workspace.registry import Workspace
+from hitch_cli import host, roots
+from hitch_cli.images import chosen
+from hitch_cli.instance import Config, Instance
+from hitch_cli.policy import explanation
+from hitch_cli.policy.explanation import Explanation
+from hitch_cli.policy.sources import Sources
+
+
+def explained(instance: Instance, config: Config, text: str) -> Explanation:
+    tool = next((each for each in TOOLS if each.name == text), None)
+    if tool is None:
+        return path(instance, config, text)
+    sources = Sources.of(config)
+    settings = Settings(
+        instance=instance.id,
+        local_url="",
+        sandbox_image="",
+        workspaces=tuple(Registration(root=r) for r in config.roots if roots.is_present(r)),
+        policy=sources.policy,
+        dispatch=config.dispatch and sources.policy.dispatch.allowed,
+    )
+    return explanation.of_tool(sources, settings, tool)
+
+
+def path(instance: Instance, config: Config, text: str) -> Explanation:
+    sources, (root, inside) = Sources.of(config), located(config, text)
+    facts = host.describe(instance, config)
+    built = chosen.protected(chosen.settled(sources.policy, config))
+    facts = facts.model_copy(update={"installation": facts.installation + built})
+    roots.check(root, sources.policy, facts)
+    workspace = Workspace(registration(Path(root)), sources.policy, facts)
+    with closing(workspace.root):
+        return explanation.of_path(sources, workspace, inside)
+
+
+def located(config: Config, text: str) -> tuple[str, str]:
+    """A workspace's root and a path in it. Links inside it are left for the rules to judge."""
+    whole = Path(os.path.abspath(os.path.expanduser(text)))
+    if root := roots.around(str(whole), config.roots):
+        return root, os.path.relpath(whole, root)
+    for above in (whole, *whole.parents):
+        if (root := os.path.realpath(above)) in config.roots:
+            return root, os.path.relpath(whole, above)
+    # As `hitch up` prints them: from the root of a workspace.
+    holding = [root for root in config.roots if os.path.lexists(Path(root, text))]
+    if len(holding) == 1 and not os.path.lexists(whole) and ".." not in Path(text).parts:
+        return holding[0], os.path.normpath(text)
+    raise HitchError(
+        Code.NO_WORKSPACE,
+        f"{text} is neither a tool nor a path in a workspace.",
+        "Give its whole path, or add its project with `hitch workspace add DIR`.",
+    )

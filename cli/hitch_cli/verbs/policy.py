@@ -1,0 +1,104 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Option, Typer
+
+from hitch.errors import Code, HitchError
+from hitch_cli.terminal import answer
+from hitch_cli.verbs import Json
+
+if TYPE_CHECKING:
+    from hitch_cli.stack import Stack
+
+app = Typer(help="Check the policy, ask what it decides, and allow a hidden file.")
+
+
+@app.command()
+def check(
+    file: Annotated[str | None, Argument(metavar="[FILE]")] = None,
+    team: Annotated[bool, Option("--team", help="FILE is a team's ceiling.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Validate a file, or else all that `hitch up` would read. It needs no engine.
+
+    FILE is a policy, a .c2c.json or a .c2cignore.
+
+    \b
+    Examples:
+      hitch policy check
+      hitch policy check --team policy.yaml
+    """
+    from hitch_cli.instance import Instance
+    from hitch_cli.policy import checking
+    from hitch_cli.policy.wording import clamp_lines
+
+    if team and not file:
+        raise BadParameter("--team needs a FILE.")
+    found = checking.one(Path(file), team) if file else checking.everything(Instance.current())
+    lines = (*(f"Valid: {each}" for each in found.files), *clamp_lines(found.clamped))
+    answer(as_json, found.model_dump(mode="json"), *lines)
+
+
+@app.command()
+def explain(subject: Annotated[str, Argument(metavar="PATH|TOOL")], as_json: Json = False) -> None:
+    """Name the rule, the file and the line that decide about a path or a tool.
+
+    \b
+    Examples:
+      hitch policy explain tests/certs/server.pem
+      hitch policy explain run_command
+    """
+    from hitch_cli.instance import Instance
+    from hitch_cli.policy import subjects
+
+    instance = Instance.current()
+    found = subjects.explained(instance, instance.config(), subject)
+    lines = (f"{found.subject}: {found.verdict}", *(f"  {rule}" for rule in found.rules))
+    answer(as_json, found.model_dump(mode="json"), *lines)
+
+
+@app.command()
+def allow(path: Annotated[str, Argument(metavar="PATH")], as_json: Json = False) -> None:
+    """Let the model and its commands see a hidden file or folder.
+
+    Adds it to `paths.allow` in your policy file, which is made if you have none. A running hitch
+    obeys at once.
+
+    \b
+    Example:
+      hitch policy allow tests/certs/server.pem
+    """
+    from hitch_cli import startup
+    from hitch_cli.agents import files
+    from hitch_cli.instance import Instance
+    from hitch_cli.policy import allowance
+
+    instance = Instance.current()
+    with instance.lock():
+        config = instance.config()
+        if not (new := allowance.drafted(instance, config, path)):
+            answer(as_json, {"changed": False}, f"{path} is not hidden, so nothing was changed.")
+            return
+        running = _running()
+        files.replace(new.file, new.content)
+        instance.save(config := config.model_copy(update={"policy": str(new.file)}))
+        if running:
+            startup.start(running, config)
+    answer(
+        as_json,
+        {"changed": True, "file": str(new.file), "pattern": new.pattern, "applied": bool(running)},
+        f"Added {new.pattern} to paths.allow in {new.file}. It counts in every workspace,",
+        "and is in force now." if running else "from the next `hitch up`.",
+    )
+
+
+def _running() -> "Stack | None":
+    from hitch_cli.stack import Stack
+
+    try:
+        stack = Stack.current()
+    except HitchError as error:
+        if error.code is Code.ENGINE_UNAVAILABLE:
+            return None
+        raise
+    return stack if stack.public_port() is not None else None
