@@ -48,7 +48,9 @@ class Ceiling:
     @classmethod
     def read(cls, file: Path) -> Self:
         sheet, usual = Sheet.read(file), builtin_policy()
-        required = {"mode": usual.mode, "paths": {}, "sandbox": usual.sandbox.model_dump()}
+        # No list of its own, but a value for each key that a policy cannot do without.
+        required = usual.model_dump(mode="json", exclude={"team_paths"})
+        required |= {"paths": {}, "oauth": {}}
         ceiling = cls(sheet, validated(sheet, required))
         for key in ceiling.stated_keys():
             _check(sheet, key)

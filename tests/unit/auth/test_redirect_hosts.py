@@ -28,6 +28,7 @@ def test_an_earlier_client_is_shut_out_but_not_forgotten(caller, tmp_path, clock
     policy = OAuthPolicy(redirect_hosts=("other.example",))
     with closing(Authority(tmp_path, clock, policy=policy)) as stricter:
         assert stricter.verify(tokens["access_token"], address.resource) is None
-        assert "invalid_client" in str(stricter.exchange(address, refresh))
+        _, body, _ = stricter.exchange(address, refresh)
+        assert body["error"] == "invalid_client"
     assert caller.is_admitted(tokens)
     assert caller.is_admitted(caller.refresh(tokens).json())
