@@ -18,7 +18,7 @@ from hitch.sandbox.output import Output
 from hitch.sandbox.requests import Request
 from hitch.sandbox.transaction import transact
 from hitch.settings import Host, Registration
-from hitch.values import Value
+from hitch.values import Omissible, Value
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
 from hitch.workspace.registry import Workspace
@@ -50,6 +50,7 @@ class Isolation(Value):
     # With `none` there is neither an engine nor a bubblewrap that passed, and so no command runs.
     kind: Literal["container", "bubblewrap", "none"] = "container"
     view: View
+    runtime: Omissible[str] = None
     checks: tuple[Check, ...]
     # The limits of the policy that do not hold as they are written.
     not_enforced: tuple[str, ...] = ()
@@ -85,7 +86,9 @@ def _probe(limits: SandboxPolicy, view: View) -> Isolation:
         checks = tuple(_checks(_observe(only, view), limits))
     except HitchError as error:
         checks = (Check(name="sandbox", ok=False, detail=error.message),)
-    return Isolation(ok=all(check.ok for check in checks), view=view, checks=checks)
+    return Isolation(
+        ok=all(check.ok for check in checks), view=view, runtime=limits.runtime, checks=checks
+    )
 
 
 def _observe(limits: SandboxPolicy, view: View) -> dict[str, str]:
