@@ -28,7 +28,7 @@ def test_an_earlier_client_is_shut_out_but_not_forgotten(caller, tmp_path, clock
     policy = OAuthPolicy(redirect_hosts=("other.example",))
     with closing(Authority(tmp_path, clock, policy=policy)) as stricter:
         assert stricter.verify(tokens["access_token"], address.resource) is None
-        _, body, _ = stricter.exchange(address, refresh)
+        body = stricter.exchange(address, refresh).body
         assert body["error"] == "invalid_client"
     assert caller.is_admitted(tokens)
     assert caller.is_admitted(caller.refresh(tokens).json())
