@@ -3,6 +3,7 @@
 from hitch.containers.services import Deployment
 from hitch.errors import Code, HitchError
 from hitch_cli import plan, ports, readiness
+from hitch_cli.audit import spool
 from hitch_cli.converge import converge
 from hitch_cli.instance import Config
 from hitch_cli.native import choice, launch, switch
@@ -37,6 +38,7 @@ def start(stack: Stack, config: Config) -> Status:
         _go_back(stack, None, was_process)
         raise
     stack.instance.save(config.model_copy(update={"port": planned.public_port}))
+    spool.deliver(stack.instance)
     if isinstance(planned, Plan):
         launch.warn(planned, status)
     return status
@@ -50,6 +52,7 @@ def resume(stack: Stack) -> None:
     except BaseException:
         stack.stop()
         raise
+    spool.deliver(stack.instance)
 
 
 def _planned(stack: Stack, config: Config) -> Deployment | Plan:

@@ -1,4 +1,7 @@
-"""Reading an audit trail in this process, and filling one."""
+"""Reading an audit trail in this process, filling one, and making one fail."""
+
+import sqlite3
+from contextlib import closing, contextmanager
 
 from hitch.audit import chain
 from hitch.audit.entries import Entry
@@ -21,3 +24,14 @@ def fill(state, count):
     store = Store(state)
     store.append((samples[n % len(samples)] for n in range(count)), {}, durably=False)
     store.close()
+
+
+@contextmanager
+def unwritable(state):
+    """SQLite refuses each new record, as on a full disk. Permissions would not hinder root."""
+    with closing(sqlite3.connect(state / "audit/trail.db")) as database:
+        database.executescript(
+            "CREATE TRIGGER jam BEFORE INSERT ON records BEGIN SELECT raise(ABORT, 'full'); END"
+        )
+        yield
+        database.executescript("DROP TRIGGER jam")

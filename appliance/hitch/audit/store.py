@@ -136,6 +136,13 @@ class Store:
 def parsed(line: bytes) -> dict[str, Any]:
     """A line that is no record gives an empty one, which no chain accepts."""
     with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(line), dict):
+        if isinstance(record := json.loads(line, object_pairs_hook=_unambiguous), dict):
             return record
     return {}
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two values for one key, a filter would see the first and the hash the last."""
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return found

@@ -2,12 +2,17 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import InvalidRequestError
 
+from hitch.audit.entries import OWNER as BY_OWNER
+from hitch.audit.entries import Kind, acting
+from hitch.audit.strangers import Attempt
+from hitch.audit.trail import Trail
 from hitch.auth import documents, roster, scoping
 from hitch.auth.addresses import Address, Addresses
 from hitch.auth.clients import MINTED, Client, Clients
@@ -16,7 +21,7 @@ from hitch.auth.grants import Grants
 from hitch.auth.minting import Minted, Order
 from hitch.auth.pairing import Pairing, PairingCodes, Verdict
 from hitch.auth.protocol import OWNER, Reply, Request, Server
-from hitch.auth.refusals import UnlistedClientError
+from hitch.auth.refusals import UnlistedClientError, UnrecordedError
 from hitch.auth.schema import MIGRATIONS, Clock
 from hitch.auth.tickets import Tickets
 from hitch.database import Database
@@ -59,8 +64,14 @@ class Question:
 
 class Authority:
     def __init__(
-        self, state_dir: Path, clock: Clock = time.time, *, policy: OAuthPolicy | None = None
+        self,
+        state_dir: Path,
+        clock: Clock = time.time,
+        *,
+        policy: OAuthPolicy | None = None,
+        trail: Trail | None = None,
     ) -> None:
+        self._state_dir, self._trail = state_dir, trail
         # Given no policy, it fetches from nowhere.
         self.policy = policy or OAuthPolicy(metadata_hosts=())
         self._clock = clock
@@ -68,10 +79,16 @@ class Authority:
         # With a connection of its own, `verify` never queues behind a write.
         self._reader = Database(state_dir / "auth.db", MIGRATIONS)
         self._clients = Clients(self._database, clock, self.policy.redirect_hosts)
-        self._grants = Grants(self._database, clock)
+        self._grants = Grants(self._database, clock, self._record_revoked)
         self._pairing = PairingCodes(self._database, clock)
         self._tickets = Tickets(clock)
         self._fetches = documents.Allowance(clock)
+
+    @property
+    def trail(self) -> Trail:
+        """Opened only when it is needed, so that a damaged one cannot hinder a revocation."""
+        self._trail = self._trail or Trail(self._state_dir)
+        return self._trail
 
     def verify(self, token: str, resource: str) -> Access | None:
         """One indexed read, fit for the event loop. No cache, so a revocation holds at once."""
@@ -85,20 +102,25 @@ class Authority:
         )
         for client_id, name, scope, redirect_uris in rows:
             if not self._clients.permits(redirect_uris.split()):
-                return None
+                break
             return Access(client_id=client_id, client_name=name, scopes=scoping.permissions(scope))
+        if token:  # A client's first request has none, and learns from the refusal how to ask.
+            self.trail.strangers.refused(Attempt.ACCESS_TOKEN)
         return None
 
     # For the owner
 
     def new_pairing(self) -> Pairing:
-        with self._database.transaction():
+        with self._database.transaction(), acting(BY_OWNER):
+            self.trail.record(Kind.PAIRING, details={"made": "a new code"})
             return self._pairing.replace()
 
     def mint(self, order: Order, addresses: Addresses) -> Minted:
         scopes, seconds, url = order.scopes(), order.seconds(), order.address(addresses).resource
         expires_at = int((self._clock() + seconds) * 1000)
         with self._database.transaction():
+            terms = {"scope": " ".join(scopes), "address": url, "expiresAt": expires_at}
+            self.trail.record_first(Kind.GRANT, client=MINTED, details=terms)
             self._clients.save(MINTED)
             self._clients.keep(MINTED)
             token = self._grants.issue_directly(MINTED, url, " ".join(scopes), seconds)
@@ -108,6 +130,9 @@ class Authority:
         with self._database.transaction():
             self._clients.remove_all()
             self._pairing.cancel()
+        with suppress(HitchError), acting(BY_OWNER):
+            self.trail.record(Kind.REVOCATION, details={"why": "the owner ended every grant"})
+            self.trail.flush()
 
     def paired(self) -> list[roster.Paired]:
         return roster.paired(self._database, self._clock())
@@ -137,6 +162,8 @@ class Authority:
         return {row["id"]: row["name"] for row in rows}
 
     def close(self) -> None:
+        if self._trail:
+            self._trail.close()
         self._reader.close()
         self._database.close()
 
@@ -175,8 +202,15 @@ class Authority:
 
     def exchange(self, address: Address, parameters: Mapping[str, str]) -> Reply:
         """Authlib returns its refusals, so a revocation that comes with one is committed."""
+        request = Request("POST", address, parameters)
         with self._database.transaction():
-            return self._server(address).create_token_response(Request("POST", address, parameters))
+            reply = self._server(address).create_token_response(request)
+        if reply.status_code == 200:
+            issued = {"for": parameters["grant_type"]}
+            self.trail.record(Kind.TOKEN, client=request.client, details=issued)
+        else:
+            self.trail.strangers.refused(Attempt.CODE_OR_REFRESH_TOKEN)
+        return reply
 
     def revoke(self, token: str) -> None:
         with self._database.transaction():
@@ -194,7 +228,11 @@ class Authority:
             return server.handle_error_response(request, error)
         verdict = None if pairing_code is None else self._pairing.attempt(pairing_code)
         if verdict is Verdict.RIGHT:
+            terms = {"scope": request.scope, "address": address.resource}
+            self._record_grant(request.client, terms | {"redirect": flow.redirect_uri})
             return server.create_authorization_response(request, grant_user=OWNER, grant=flow)
+        if verdict:
+            self.trail.strangers.refused(Attempt.PAIRING_CODE)
         assert flow.redirect_uri
         assert request.scope
         return Question(
@@ -204,6 +242,17 @@ class Authority:
             scope=request.scope,
             verdict=verdict,
             publisher=documents.publisher(request.client.id),
+        )
+
+    def _record_grant(self, client: Client, terms: Mapping[str, object]) -> None:
+        try:
+            self.trail.record_first(Kind.GRANT, client=client, details=terms)
+        except HitchError as error:
+            raise UnrecordedError() from error
+
+    def _record_revoked(self, client_id: str, why: str) -> None:
+        self.trail.record(
+            Kind.REVOCATION, client=self._clients.find(client_id), details={"why": why}
         )
 
     def _server(self, address: Address) -> Server:

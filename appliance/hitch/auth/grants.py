@@ -1,6 +1,7 @@
 """A grant is one consent by the owner. It begins as a code, and lives as long as its tokens."""
 
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from authlib.oauth2.rfc6749 import AuthorizationCodeMixin, TokenMixin
@@ -50,9 +51,13 @@ def new_refresh_token(predecessor: str | None) -> str:
 
 
 class Grants:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(
+        self, database: Database, clock: Clock, on_revoked: Callable[[str, str], None]
+    ) -> None:
+        """`on_revoked` is told the client's id, and why."""
         self._database = database
         self._clock = clock
+        self._on_revoked = on_revoked
 
     def begin(
         self, code: str, client: Client, *, resource: str, scope: str, redirect: str, challenge: str
@@ -121,16 +126,21 @@ class Grants:
 
     def end(self, grant: Grant) -> None:
         self._database.rows("DELETE FROM grants WHERE id = ?", grant.id)
+        self._on_revoked(grant.client_id, "its code was used twice")
 
-    def end_family(self, refresh_token: str) -> None:
-        self._database.rows(
-            "DELETE FROM grants WHERE family_hash = ?", digest(_family(refresh_token))
-        )
+    def end_family(self, refresh_token: str, why: str = "a spent refresh token was used") -> None:
+        family = digest(_family(refresh_token))
+        if grant := self._one("SELECT * FROM grants WHERE family_hash = ?", family):
+            self._database.rows("DELETE FROM grants WHERE id = ?", grant.id)
+            self._on_revoked(grant.client_id, why)
 
     def revoke(self, token: str) -> None:
         """An access token goes alone; a refresh token takes its grant along (RFC 7009)."""
-        self._database.rows("DELETE FROM tokens WHERE hash = ?", digest(token))
-        self.end_family(token)
+        self.end_family(token, "the client gave up its grant")
+        query = "SELECT grants.* FROM tokens JOIN grants ON grants.id = grant_id WHERE hash = ?"
+        if grant := self._one(query, digest(token)):
+            self._database.rows("DELETE FROM tokens WHERE hash = ?", digest(token))
+            self._on_revoked(grant.client_id, "the client gave up an access token")
 
     def count_live(self) -> int:
         [(count,)] = self._database.rows(

@@ -35,3 +35,9 @@ class SlowDownError(OAuth2Error):
 
     def get_headers(self) -> list[tuple[str, str]]:
         return [*super().get_headers(), ("Retry-After", "60")]
+
+
+class UnrecordedError(OAuth2Error):
+    error = "temporarily_unavailable"
+    description = "Nothing was granted, since hitch's audit trail cannot be written."
+    status_code = 503

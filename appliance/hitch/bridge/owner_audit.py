@@ -32,7 +32,9 @@ def router(trail: Trail) -> APIRouter:
     @routes.get("/audit")
     async def read(asked: Annotated[Following, Query()]) -> Response:
         deadline = time.monotonic() + asked.wait
-        while trail.last_seq == asked.after and time.monotonic() < deadline and not trail.is_ending:  # noqa: ASYNC110
+        while asked.after is not None and trail.last_seq <= asked.after:
+            if trail.is_ending or time.monotonic() >= deadline:
+                break
             await asyncio.sleep(_LOOK_SECONDS)
         return await asyncio.to_thread(page, asked)
 

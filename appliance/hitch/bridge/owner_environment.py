@@ -18,7 +18,7 @@ from hitch.workspace.root import Kind
 
 
 def router(services: Services) -> APIRouter:
-    routes, builds = APIRouter(prefix="/owner/environment"), Builds()
+    routes, builds = APIRouter(prefix="/owner/environment"), Builds(services.trail)
 
     def found(place: Place) -> tuple[Workspace, WorkspacePath]:
         workspace = services.workspaces.select(place.workspace)

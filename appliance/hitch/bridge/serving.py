@@ -94,8 +94,8 @@ def serve(
     state.mkdir(0o700, exist_ok=True)
     addresses = Addresses(settings.local_url, settings.fixed_url)
     cloudflared = _watch_tunnel(settings, addresses)
-    authority = Authority(state, policy=settings.policy.oauth)
     services = Services.open(settings, state)
+    authority = Authority(state, policy=settings.policy.oauth, trail=services.trail)
     _record_start(services)
     services.commands.start()
     for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:

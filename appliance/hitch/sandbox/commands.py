@@ -5,9 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 
 from hitch.approvals.store import Approvals
+from hitch.audit.trail import Trail
 from hitch.containers.layers import SCRATCH
 from hitch.containers.scrap import scrap
 from hitch.errors import Code, HitchError
@@ -17,6 +19,7 @@ from hitch.sandbox.jobs.course import Sequel, begun, ended
 from hitch.sandbox.jobs.job import Job
 from hitch.sandbox.jobs.jobs import Jobs
 from hitch.sandbox.jobs.joining import can_join
+from hitch.sandbox.jobs.recording import record_end
 from hitch.sandbox.jobs.turns import Turns
 from hitch.sandbox.lease import is_launcher_up, lease, unavailable
 from hitch.sandbox.output import Output
@@ -32,7 +35,10 @@ log = logging.getLogger("hitch.jobs")
 
 
 class Commands:
-    def __init__(self, gate: Gate, approvals: Approvals, jobs: Jobs, limits: SandboxPolicy) -> None:
+    def __init__(
+        self, gate: Gate, approvals: Approvals, jobs: Jobs, trail: Trail, limits: SandboxPolicy
+    ) -> None:
+        self.trail = trail
         self._gate = gate
         self._approvals = approvals
         self._limits = limits
@@ -122,7 +128,9 @@ class Commands:
         self._turns.require_room()
         job = Job(begun(request), Output(), Controls(request.stdin, request.interactive), call)
         self._jobs.begin(job)
-        self._turns.enter(job.id, partial(self._work, job, request, sequel, cleanup))
+        # However much later its changes land, they are on record as this call's.
+        work = partial(copy_context().run, self._work, job, request, sequel, cleanup)
+        self._turns.enter(job.id, work)
         return job
 
     def _work(
@@ -136,6 +144,7 @@ class Commands:
             log.exception("%s was not cleaned up", job.id)
         # Before the reply, or the caller's next command could find its own place still taken.
         self._turns.leave(job.id)
+        record_end(self.trail, request, execution)
         self._jobs.end(job, execution)
 
     def _transact(self, job: Job, request: Request) -> Finished:

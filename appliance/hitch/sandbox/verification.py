@@ -8,6 +8,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from hitch import replies
+from hitch.audit.trail import Trail
 from hitch.containers.layers import SCRATCH
 from hitch.containers.scrap import scrap
 from hitch.errors import Code, HitchError
@@ -63,10 +64,12 @@ def _submitted(commands: Commands, draft: Draft, argv: tuple[str, ...]) -> Job:
     request = Request(
         draft.workspace, draft.repository.project, argv, timeout_ms=TIMEOUT_MS, tree=tree
     )
-    return commands.submit(request, partial(_commit_if_passed, draft), partial(scrap, folder))
+    return commands.submit(
+        request, partial(_commit_if_passed, draft, commands.trail), partial(scrap, folder)
+    )
 
 
-def _commit_if_passed(draft: Draft, ending: Ending) -> Committed:
+def _commit_if_passed(draft: Draft, trail: Trail, ending: Ending) -> Committed:
     if ending.exit_code != 0:
         how = "did not finish" if ending.exit_code is None else f"exited with {ending.exit_code}"
         raise HitchError(
@@ -75,4 +78,4 @@ def _commit_if_passed(draft: Draft, ending: Ending) -> Committed:
             "It saw HEAD with only the named paths changed, and no ignored file. "
             "Mend the fault, or name the paths that are missing.",
         )
-    return publish(draft)
+    return publish(draft, trail)

@@ -96,7 +96,7 @@ def git_commit(call: Call, arguments: CommitArguments) -> Value | Awaitable[Valu
     with call.services.gate.exclusive():
         draft = drafted(call.workspace, arguments.paths, arguments.message)
         if not arguments.verify:
-            return publish(draft)
+            return publish(draft, call.services.trail)
     job = verification.start(call.services.commands, draft, tuple(arguments.verify))
     return _verified(call, job, arguments.wait_ms)
 

@@ -60,7 +60,7 @@ class Services:
             with suppress(HitchError):
                 gate.recover(workspace)
         jobs, approvals = Jobs(Ledger(state)), Approvals(state)
-        commands = Commands(gate, approvals, jobs, settings.policy.sandbox)
+        commands = Commands(gate, approvals, jobs, trail, settings.policy.sandbox)
         return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals)
 
 

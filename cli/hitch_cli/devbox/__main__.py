@@ -4,11 +4,15 @@ import argparse
 import json
 import sys
 import time
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
+from hitch.audit.pages import Selection
+from hitch.audit.verification import saved_head, verify
 from hitch.errors import Code, HitchError
 from hitch.settings import OWNER_PORT
+from hitch_cli.audit import reading
 from hitch_cli.devbox.start import OWNER
 from hitch_cli.devbox.variables import Variables
 from hitch_cli.owner import Owner
@@ -27,6 +31,10 @@ def _arguments() -> argparse.Namespace:
     verbs.add_parser("resume", help="take calls again")
     verbs.add_parser("changes", help="list changes, or show one").add_argument("id", nargs="?")
     verbs.add_parser("undo", help="take back a change, or the last").add_argument("id", nargs="?")
+    audit = verbs.add_parser("audit", help="list the audit trail's last records, or verify it")
+    audit.add_argument("action", nargs="?", choices=["verify"])
+    audit.add_argument("--head", metavar="SEQ:HASH", help="for verify: one that you saved")
+    audit.add_argument("-n", type=int, default=50, help="how many to list")
     return parser.parse_args()
 
 
@@ -53,6 +61,15 @@ def _require_isolation(owner: Owner) -> None:
         )
 
 
+def _audit(owner: Owner, asked: argparse.Namespace) -> Any:
+    pages = partial(reading.served, owner)
+    if not asked.action:
+        return {"records": reading.latest(pages, Selection(), max(asked.n, 1))[0]}
+    saved = None if asked.head is None else saved_head(asked.head)
+    found = verify(reading.onward(pages, Selection()), saved)
+    return {"count": found.count, "first": found.first, "head": str(found.head)}
+
+
 def _run(asked: argparse.Namespace) -> Any:
     owner, variables = _answering(), Variables.from_environment()
     local = variables.local
@@ -74,6 +91,8 @@ def _run(asked: argparse.Namespace) -> Any:
             return owner.call("GET", f"change?{urlencode({'change_id': asked.id})}")
         case "changes":
             return owner.call("GET", "changes")
+        case "audit":
+            return _audit(owner, asked)
         case "undo":
             return owner.call("POST", "undo", json.dumps({"changeId": asked.id}))
     owner.revoke()

@@ -15,7 +15,7 @@ from hitch_cli.agents import known
 from hitch_cli.browser import outside_state
 from hitch_cli.browser.driver import Driver
 from hitch_cli.control.c2c import records
-from hitch_cli.dispatch import changes, claims, delivery, launching, permission, reports
+from hitch_cli.dispatch import changes, claims, delivery, launching, permission, recording, reports
 from hitch_cli.dispatch.claims import ACTIVE, Claim, Claims, Order, State
 from hitch_cli.dispatch.prompt import MAX_WORDS_CHARS
 from hitch_cli.dispatch.reports import Outcome
@@ -55,7 +55,7 @@ class Runs:
             self.claims.give_back(claim)
             raise
         self._stops[claim.id] = Event()
-        self._spawn(partial(self._run, claim, workspace, work))
+        self._spawn(partial(self._run, claim, order, workspace, work))
         return claim
 
     def recover(self) -> None:
@@ -86,12 +86,13 @@ class Runs:
         self._threads.add(thread := Thread(target=run, daemon=True))
         thread.start()
 
-    def _run(self, claim: Claim, workspace: Workspace, work: launching.Work) -> None:
+    def _run(self, claim: Claim, order: Order, workspace: Workspace, work: launching.Work) -> None:
         before = _or_none(partial(changes.stamps, workspace))
         log.info("%s starts %s in %s", claim.id, claim.agent, claim.root)
         try:
             with locks.if_free(self._lock(claim)) as lock:
                 assert lock is not None, "no other run has its id"
+                recording.started(self.instance, claim, order)
                 self.claims.advance(claim, State.STARTED)
                 outcome = Outcome.of(work(self._stops[claim.id], [lock]))
         except Exception:
@@ -115,6 +116,7 @@ class Runs:
         log.info("%s: %s %s", claim.id, claim.agent, outcome.words)
         self._lock(claim).unlink(missing_ok=True)
         _or_none(lambda: records.submit(self.instance, reports.account(claim, outcome, changed)))
+        _or_none(partial(recording.ended, self.instance, claim, outcome, changed))
         return self.claims.end(claim, outcome.words, reports.message(claim, outcome, changed))
 
     def _report(self, claim: Claim) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from hitch.browser.messages import Message
 from hitch.errors import Code, HitchError
 from hitch_cli.control.c2c.notation import PREFIX, State
-from hitch_cli.dispatch import permission, watching_orders
+from hitch_cli.dispatch import permission, recording, watching_orders
 from hitch_cli.dispatch.delivery import key
 from hitch_cli.dispatch.pins import Pin, Pins
 from hitch_cli.dispatch.runs import Runs
@@ -83,6 +83,7 @@ class Watch:
         except HitchError as error:
             # Nothing was used up, so the next round finds the same exchange.
             if error.code not in _BUSY and self._is_wanted():
+                recording.refused(runs.instance, pin.url, error.code)
                 self._tell(exchange.asked.id, error.code)
                 raise
         return None

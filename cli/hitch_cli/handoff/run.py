@@ -5,7 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from hitch.audit.entries import Decision, Kind
+from hitch.audit.redaction import fingerprint
 from hitch.errors import HitchError
 from hitch.handoff.changes import Changes, changes
 from hitch.handoff.folder import Name
@@ -14,6 +17,7 @@ from hitch.handoff.state import RunState, Stop
 from hitch_cli.agents import running
 from hitch_cli.agents.argv import Launch
 from hitch_cli.agents.running import Ended
+from hitch_cli.audit import spool
 from hitch_cli.handoff import account, consent
 from hitch_cli.handoff.orders import File, Orders, Role
 from hitch_cli.handoff.seen import Seen
@@ -110,6 +114,9 @@ class Run:
         self._publish_findings()
         self._log(f"{role}_started")
         note(f"Running the {role}. Its output goes to {log}")
+        argv = self._launches[role].argv
+        # An argument may be the plan itself.
+        self._audit({"role": role, "program": argv[0], "arguments": fingerprint(argv[1:])})
         ended = running.run(self._launches[role], self._seconds, log, locks=self._locks)
         self.steps[role] = ended
         note(*(f"| {line}" for line in ended.tail.splitlines()[-SHOWN_LINES:]))
@@ -144,6 +151,11 @@ class Run:
         state = "completed" if stop.is_success else "failed"
         self._update(state=state, stop_reason=stop, ended_at=int(time.time()), due_at=None)
         try:
+            self._audit(
+                {"stopReason": stop, "changed": self.changed},
+                decision=Decision.ALLOWED if stop.is_success else Decision.FAILED,
+                duration_ms=round((time.time() - self.state.started_at) * 1000),
+            )
             self._publish_findings()
             self._log("ended", stopReason=stop)
         finally:
@@ -165,6 +177,14 @@ class Run:
         run = {"runId": self.state.run_id, "iteration": self.state.iteration}
         head = {"version": 1, "at": int(time.time()), "event": event}
         self.site.log(json.dumps(head | run | {"planSha256": self.plan.sha256} | facts))
+
+    def _audit(self, details: dict[str, Any], **facts: Any) -> None:
+        run = {"runId": self.state.run_id, "agent": self.state.agent}
+        details = run | {"plan": fingerprint(self.plan.text)} | details
+        site = self.site
+        spool.record(
+            site.instance, Kind.HANDOFF, workspace=site.workspace, details=details, **facts
+        )
 
     def _update(self, **fields: object) -> None:
         self.state = self.state.model_copy(update=fields)

@@ -23,7 +23,7 @@ def test_no_secret_reaches_the_disk_or_the_log(caller, tmp_path, caplog):
     code = caller.code()
     tokens = caller.refresh(caller.redeem(code).json()).json()
     pairing_code = caller.pairing_code().replace("-", "")
-    disk = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    disk = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     assert caller.client_id.encode() in disk
     for secret in (tokens["access_token"], *tokens["refresh_token"].split("."), pairing_code, code):
         assert secret.encode() not in disk

@@ -118,11 +118,11 @@ def test_every_command_in_a_hint_or_an_example_exists():
     assert {"up --port N", "off --purge"} <= quoted
     for line in quoted:
         command, words = typer.main.get_command(app), line.split()
-        while hasattr(command, "commands"):
+        while hasattr(command, "commands") and words and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]
         options = {
             name
             for parameter in command.params
             for name in parameter.opts + parameter.secondary_opts
         }
-        assert {word for word in words if word.startswith("-")} <= options, line
+        assert {word for word in words if word.startswith("-")} <= {*options, "--help"}, line

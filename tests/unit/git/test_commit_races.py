@@ -35,18 +35,18 @@ def draft(tools, root):
     return drafted(tools.workspace, ["a"], "Change")
 
 
-def refusal(draft, root):
+def refusal(tools, draft, root):
     index = (root / ".git/index").read_bytes()
     with pytest.raises(HitchError) as caught:
-        publish.publish(draft)
+        publish.publish(draft, tools.services.trail)
     assert "Change" not in git(root, "log", "--all", "--format=%s")
     assert (root / ".git/index").read_bytes() == index
     return caught.value.code
 
 
-def test_later_edits_and_staging_are_kept_out_and_kept(draft, root):
+def test_later_edits_and_staging_are_kept_out_and_kept(draft, root, tools):
     git(write(root, {"a": "3\n"}), "add", "b")
-    publish.publish(draft)
+    publish.publish(draft, tools.services.trail)
     assert git(root, "show", "HEAD:a", "HEAD:b") == "2\n1\n"
     assert git(root, "status", "-s") == " M a\nM  b\n"
 
@@ -62,22 +62,24 @@ def test_later_edits_and_staging_are_kept_out_and_kept(draft, root):
         ("prune", "GIT_FAILED"),
     ],
 )
-def test_the_owner_got_there_first(draft, root, command, code):
+def test_the_owner_got_there_first(tools, draft, root, command, code):
     git(write(root, {"a": "3\n"}), *command.split())
-    assert refusal(draft, root) == code
+    assert refusal(tools, draft, root) == code
 
 
-def test_no_commit_refers_to_a_blob_that_was_pruned(draft, root):
+def test_no_commit_refers_to_a_blob_that_was_pruned(tools, draft, root):
     blob = draft.after["a"].id
     (root / ".git/objects" / blob[:2] / blob[2:]).unlink()
-    assert refusal(draft, root) == "GIT_FAILED"
+    assert refusal(tools, draft, root) == "GIT_FAILED"
 
 
-def test_a_path_that_was_denied_meanwhile(draft, root):
-    assert refusal(draft, write(root, {".c2cignore": "a\n"})) == "ACCESS_DENIED_SENSITIVE_FILE"
+def test_a_path_that_was_denied_meanwhile(tools, draft, root):
+    assert (
+        refusal(tools, draft, write(root, {".c2cignore": "a\n"})) == "ACCESS_DENIED_SENSITIVE_FILE"
+    )
 
 
-def test_a_branch_that_moves_at_the_last_moment_is_not_overwritten(draft, root, monkeypatch):
+def test_a_branch_that_moves_at_the_last_moment_is_not_overwritten(tools, draft, root, monkeypatch):
     theirs = git(root, "commit-tree", "-m", "Theirs", "HEAD^{tree}").strip()
     move_head = publish._move_head
 
@@ -86,7 +88,7 @@ def test_a_branch_that_moves_at_the_last_moment_is_not_overwritten(draft, root, 
         move_head(*given)
 
     monkeypatch.setattr(publish, "_move_head", overtaken)
-    assert refusal(draft, root) == "CONFLICT"
+    assert refusal(tools, draft, root) == "CONFLICT"
     assert git(root, "rev-parse", "HEAD").strip() == theirs
 
 

@@ -1,14 +1,18 @@
 """The owner's side: what runs, on whose word, and what is left where a model can read."""
 
+import json
 import os
 import pty
 import select
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from hitch_cli.audit import spool
 from hitch_cli.handoff.verdict import verdict
 from hitch_cli.instance import Config, Instance
 from support.appliance import eventually
@@ -267,3 +271,13 @@ def test_each_reason_to_stop(root, cli, codex, reviewer, reason, iteration, work
 )
 def test_a_verdict(output, reviewed, expected):
     assert verdict(output, [reviewed]) == expected
+
+
+def test_a_run_waits_for_the_audit_trail_without_its_plan(cli, codex, tmp_path):
+    codex.will(*edits("b\n"))
+    assert cli("execute-handoff", *CODEX)["ok"]
+    with closing(sqlite3.connect(tmp_path / "state" / spool.FILE)) as waiting:
+        texts = [text for (text,) in waiting.execute("SELECT event FROM events")]
+    started, ended = (json.loads(text)["details"] for text in texts)
+    assert (started["role"], ended["changed"]) == ("agent", ["a.txt"])
+    assert "Do it" not in "".join(texts)

@@ -7,8 +7,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from hitch.audit import entries
+from hitch.audit.trail import Trail
 from hitch.containers.builder import Site
 from hitch.containers.layers import Name, Store
 from hitch.containers.scrap import scrap
@@ -51,12 +54,20 @@ class _Build:
     copy: Copy
     needs: Needs
     choices: Choices
+    began: int = field(default_factory=entries.now)
+
+    def facts(self, stage: str) -> dict[str, Any]:
+        manifests, project = self.needs.digests, str(self.survey.project)
+        details = {"stage": stage, "project": project, "manifests": manifests}
+        spent = entries.now() - self.began
+        return {"workspace": self.workspace, "duration_ms": spent, "details": details}
 
 
 class Builds:
     """One at a time. Preparing another discards one whose owner never came back."""
 
-    def __init__(self) -> None:
+    def __init__(self, trail: Trail) -> None:
+        self._trail = trail
         self._lock = threading.Lock()
         self._pending: _Build | None = None
 
@@ -69,6 +80,7 @@ class Builds:
             except BaseException:
                 scrap(site.folder)
                 raise
+            self._trail.record_first(entries.Kind.BUILD, **build.facts("prepared"))
             last = generations.current(Store(project.location))
             return Prepared(
                 name=site.name,
@@ -103,8 +115,16 @@ class Builds:
     def _discard(self) -> None:
         build, self._pending = self._pending, None
         if build:
+            self._record_end(build)
             build.copy.written.close()
             scrap(build.site.folder)
+
+    def _record_end(self, build: _Build) -> None:
+        if Store(build.survey.project.location).generation() == build.site.name:
+            self._trail.record(entries.Kind.BUILD, **build.facts("installed"))
+        else:
+            failed = entries.Decision.FAILED
+            self._trail.record(entries.Kind.BUILD, decision=failed, **build.facts("not installed"))
 
 
 def disk_full() -> HitchError:

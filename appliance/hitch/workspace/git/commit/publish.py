@@ -12,6 +12,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from hitch import replies
+from hitch.audit.entries import Decision, Kind
+from hitch.audit.trail import Trail
 from hitch.errors import Code, HitchError
 from hitch.values import Omissible, Value
 from hitch.workspace.git.commit.choice import require_writable
@@ -37,7 +39,7 @@ class Committed(Value):
     job_id: Omissible[str] = None
 
 
-def publish(draft: Draft) -> Committed:
+def publish(draft: Draft, trail: Trail) -> Committed:
     """Time may have passed since the draft, so whatever it relied on is checked again."""
     repository, git_dir = draft.repository, draft.repository.layout.git_dir
     require_writable(draft.workspace, repository, frozenset(draft.after))
@@ -49,7 +51,10 @@ def publish(draft: Draft) -> Committed:
                 raise _overtaken("HEAD has moved")
             _update_index(git, draft)
             commit = _commit(git, draft)
-            with _replaced(git_dir / "index", git.folder / "index"):
+            with (
+                _recorded(trail, draft, commit),
+                _replaced(git_dir / "index", git.folder / "index"),
+            ):
                 _move_head(git.with_real_refs(repository.layout), draft, commit)
     except OSError as error:
         hint = "The owner should check free space and permissions. Then try again."
@@ -87,6 +92,19 @@ def _move_head(git: Git, draft: Draft, commit: str) -> None:
     except HitchError as error:
         if git.head() != commit:
             raise _overtaken("The branch was moved or locked") from error
+
+
+@contextmanager
+def _recorded(trail: Trail, draft: Draft, commit: str) -> Iterator[None]:
+    details = _told(draft, commit).model_dump() | {"parent": draft.parent}
+    trail.record_first(Kind.COMMIT, workspace=draft.workspace, details=details)
+    try:
+        yield
+    except BaseException:
+        trail.record(
+            Kind.COMMIT, workspace=draft.workspace, details=details, decision=Decision.FAILED
+        )
+        raise
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The audit trail, as the host reads it and adds to it."""
