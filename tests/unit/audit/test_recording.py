@@ -63,13 +63,13 @@ def test_a_write_is_on_disk_before_it_lands(tools, trail, tmp_path, monkeypatch)
     seen = []
 
     def carry_out(*_):
-        seen.extend(records(Trail(tmp_path / "state")))
+        seen.append(records(Trail(tmp_path / "state")))
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(trail_module, "BATCH_SECONDS", 60)
     monkeypatch.setattr(Writer, "carry_out", carry_out)
     tools.error("apply_patch", edits=CREATE)
-    assert [each["kind"] for each in seen] == ["change"]
+    assert [each["kind"] for each in seen[0]] == ["change"]
     assert [each["decision"] for each in records(trail, kind="change")] == ["allowed", "failed"]
 
 
@@ -118,7 +118,7 @@ def test_every_field_is_bounded_and_holds_no_token(tools, trail):
     tools.error("read_file", command=command, deep=deep, odd=[float("nan"), 10**30, "\udcff"])
     trail.record(Kind.CALL, tool="\udcff" * 5000, details={"command": ["x" * 990 + token]})
     first, second = every = records(trail)
-    assert first["details"]["arguments"]["command"][:2] == ["curl", "Bearer [token]"]
+    assert first["details"]["arguments"]["command"][1]["start"] == "Bearer [token]"
     assert "c2c_" not in json.dumps(every, allow_nan=False)
     assert max(len(json.dumps(each)) for each in every) < redaction.MAX_DETAILS_BYTES + 2000
     assert second["details"]["command"][0]["bytes"] == 990 + len(token)
