@@ -1,5 +1,9 @@
 """Ending every grant, whether or not the bridge is there to do it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
 from hitch.containers.services import PYTHON, resource_name
 from hitch.containers.spec import ContainerSpec, Mount
 from hitch.errors import Code, HitchError
@@ -36,20 +40,30 @@ def revoker_spec(instance: str, image: str, user: str) -> ContainerSpec:
     )
 
 
-def _revoke_without_bridge(stack: Stack) -> None:
+@contextmanager
+def state_container(stack: Stack, role: str) -> Iterator[str | None]:
+    """A revoker that is not started yet. None if there is no state volume."""
     api, instance = stack.api, stack.instance.id
     if resource_name(instance, "state") not in stack.volumes():
+        yield None
         return
     # The stopped bridge's image knows this state, and needs no build.
     bridge = stack.service("bridge")
     image = bridge.image if bridge else build.ensure(api).appliance
     spec = revoker_spec(instance, image, engine.seat(api).user)
-    container = stack.create(spec, {})
+    container = stack.create(replace(spec, role=role), {})
     try:
-        api.start(container)
-        failed = api.wait(container, timeout=60)["StatusCode"]
+        yield container
     finally:
         api.remove_container(container, force=True)
+
+
+def _revoke_without_bridge(stack: Stack) -> None:
+    with state_container(stack, "revoker") as container:
+        if container is None:
+            return
+        stack.api.start(container)
+        failed = stack.api.wait(container, timeout=60)["StatusCode"]
     if failed:
         raise HitchError(
             Code.STATE_UNREADABLE,

@@ -6,22 +6,18 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from docker.errors import NotFound
 
 from hitch.audit.store import FILE, FOLDER, Store
-from hitch.containers.services import resource_name
 from hitch.errors import Code, HitchError
 from hitch.places import STATE
-from hitch_cli import engine
 from hitch_cli.audit import spool
 from hitch_cli.audit.reading import Pages, served
-from hitch_cli.images import build
 from hitch_cli.native.process import Process
-from hitch_cli.revocation import revoker_spec
+from hitch_cli.revocation import state_container
 from hitch_cli.stack import Stack
 from hitch_cli.terminal import note
 
@@ -45,21 +41,15 @@ def opened(stack: Stack) -> Iterator[Pages]:
 
 def _copy(stack: Stack, target: Path) -> None:
     """The engine reads a volume only through a container. This one is never started."""
-    api, instance = stack.api, stack.instance.id
-    if resource_name(instance, "state") not in stack.volumes():
-        return
-    bridge = stack.service("bridge")
-    image = bridge.image if bridge else build.ensure(api).appliance
-    spec = revoker_spec(instance, image, engine.seat(api).user)
-    container = stack.create(replace(spec, role=f"reader-{secrets.token_hex(4)}"), {})
-    target.mkdir()
-    try:
+    with state_container(stack, f"reader-{secrets.token_hex(4)}") as container:
+        if container is None:
+            return
+        target.mkdir()
         # After a crash, the newest records are in the second.
         for name in (FILE, f"{FILE}-wal"):
             with suppress(NotFound):
-                _unpack(api.get_archive(container, str(STATE / FOLDER / name))[0], target / name)
-    finally:
-        api.remove_container(container, force=True)
+                blocks, _ = stack.api.get_archive(container, str(STATE / FOLDER / name))
+                _unpack(blocks, target / name)
 
 
 def _unpack(blocks: Iterator[bytes], target: Path) -> None:

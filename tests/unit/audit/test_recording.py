@@ -63,13 +63,14 @@ def test_a_write_is_on_disk_before_it_lands(tools, trail, tmp_path, monkeypatch)
     seen = []
 
     def carry_out(*_):
-        seen.append(records(Trail(tmp_path / "state")))
+        seen.extend(records(Trail(tmp_path / "state")))
+        monkeypatch.undo()
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(trail_module, "BATCH_SECONDS", 60)
     monkeypatch.setattr(Writer, "carry_out", carry_out)
     tools.error("apply_patch", edits=CREATE)
-    assert [each["kind"] for each in seen[0]] == ["change"]
+    assert [each["kind"] for each in seen] == ["change"]
     assert [each["decision"] for each in records(trail, kind="change")] == ["allowed", "failed"]
 
 
