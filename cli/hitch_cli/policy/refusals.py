@@ -22,7 +22,7 @@ def check_way_in(sources: Sources, tunnel: Tunnel | None, public_url: str | None
         kind, host = tunnel.kind, tunnel.hostname or _QUICK_HOSTS
     else:
         return
-    hint = "Choose a way in that it lists (`hitch tunnel --help`), or `hitch up --no-tunnel`."
+    hint = "Choose a way in that it lists, or `hitch up --no-tunnel`."
     _require(sources, "tunnels.kinds", kind, hint)
     _require(sources, "tunnels.hosts", host, hint)
 
