@@ -55,6 +55,7 @@ class Status(Reply):
     auth: Auth
     toolsets: tuple[str, ...] = ()
     paused_since: int | None = None
+    waiting_approvals: int = 0
 
 
 class Hidden(Reply):

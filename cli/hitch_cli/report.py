@@ -43,6 +43,8 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
     if gaps := status.isolation.not_enforced:
         yield row("Not enforced", ", ".join(gaps))
     yield row("Grants", str(status.auth.grants))
+    if status.waiting_approvals:
+        yield row("Approvals", f"{status.waiting_approvals} waiting: see `hitch approvals`")
 
 
 def _isolation(isolation: Isolation) -> str:

@@ -17,6 +17,7 @@ from hitch.workspace.changes.steps import Step
 # The client id of the owner's own calls.
 OWNER = "owner"
 MAX_NOTE_CHARS = 500
+REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
 
 
 class Status(StrEnum):
@@ -50,10 +51,11 @@ class Build(Value):
 class Push(Value):
     kind: Literal["push"] = "push"
     project: str
-    remote: str
+    remote: str = Field(pattern=REMOTE_NAME)
     # In full, as `refs/heads/main`. It has the same name on the remote.
-    branch: str
-    commit: str
+    branch: str = Field(pattern="^refs/heads/[^:*]+$")
+    # An id, so that the refspec can neither force nor delete.
+    commit: str = Field(pattern="^[0-9a-f]{40,64}$")
 
 
 Subject = Annotated[Writes | ToolCall | Build | Push, Field(discriminator="kind")]

@@ -12,7 +12,6 @@ from hitch.workspace.git.repository import Repository, repository_of
 from hitch.workspace.registry import Workspace
 
 MAX_COMMITS = 200
-REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
@@ -34,7 +33,7 @@ def propose(repository: Repository, remote: str) -> Proposal:
         raise HitchError(Code.PUSH_FAILED, f"The repository has no remote {remote}.", hint)
     with opened(repository) as git:
         branch, commit = git.branch(), git.head()
-        if not (branch and commit):
+        if not (branch and commit and branch.startswith("refs/heads/")):
             message = "HEAD is on no branch, or has no commit yet."
             raise HitchError(Code.PUSH_FAILED, message, "git_status says which.")
         push = Push(project=str(repository.project), remote=remote, branch=branch, commit=commit)

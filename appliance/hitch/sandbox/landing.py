@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hitch.approvals import writes
-from hitch.approvals.approval import Approval, Asker
+from hitch.approvals.approval import OWNER, Approval, Asker
 from hitch.approvals.store import Approvals
 from hitch.errors import Code, HitchError
 from hitch.sandbox.effects import Effect
@@ -97,9 +97,8 @@ def _refer(
         approval = approvals.ask(Asker(request.client_id, "run_command", workspace.id), proposal)
     except HitchError as error:
         return Referral(hint=f"What was withheld is not kept. {error.message} {error.hint}")
-    return Referral(
-        approval, paths, f"What has an approvalId is the owner's to decide. {approval.hint}"
-    )
+    hint = f"What has an approvalId is the owner's to decide. {approval.hint}"
+    return Referral(approval, paths, None if request.client_id == OWNER else hint)
 
 
 def _summary(request: Request) -> str:

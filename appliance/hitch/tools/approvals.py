@@ -6,7 +6,7 @@ import time
 from pydantic import Field
 
 from hitch.approvals import pushes
-from hitch.approvals.approval import Approval, Build, Proposal, Status
+from hitch.approvals.approval import REMOTE_NAME, Approval, Build, Proposal, Status
 from hitch.approvals.showing import whole
 from hitch.errors import Code, HitchError
 from hitch.places import HAS_ENGINE
@@ -31,7 +31,7 @@ class ProjectArguments(Arguments):
 
 
 class PushArguments(ProjectArguments):
-    remote: str = Field("origin", max_length=100, pattern=pushes.REMOTE_NAME)
+    remote: str = Field("origin", max_length=100, pattern=REMOTE_NAME)
 
 
 class Standing(Value):

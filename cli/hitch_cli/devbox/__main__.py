@@ -12,6 +12,7 @@ from hitch.audit.pages import Selection
 from hitch.audit.verification import saved_head, verify
 from hitch.errors import Code, HitchError
 from hitch.settings import OWNER_PORT
+from hitch_cli.approvals.requests import Request
 from hitch_cli.audit import reading
 from hitch_cli.devbox.start import OWNER
 from hitch_cli.devbox.variables import Variables
@@ -35,6 +36,13 @@ def _arguments() -> argparse.Namespace:
     audit.add_argument("action", nargs="?", choices=["verify"])
     audit.add_argument("--head", metavar="SEQ:HASH", help="for verify: one that you saved")
     audit.add_argument("-n", type=int, default=50, help="how many to list")
+    verbs.add_parser("approvals", help="list what waits, or show one").add_argument("id", nargs="?")
+    approve = verbs.add_parser("approve", help="approve a change or a call")
+    approve.add_argument("id")
+    approve.add_argument("digest", help="as `hitch approvals ID` shows it")
+    reject = verbs.add_parser("reject", help="refuse a request")
+    reject.add_argument("id")
+    reject.add_argument("--reason")
     return parser.parse_args()
 
 
@@ -93,6 +101,12 @@ def _run(asked: argparse.Namespace) -> Any:
             return owner.call("GET", "changes")
         case "audit":
             return _audit(owner, asked)
+        case "approvals":
+            return Request(owner, asked.id).shown() if asked.id else owner.call("GET", "approvals")
+        case "approve":
+            return Request(owner, asked.id).approve(asked.digest)
+        case "reject":
+            return Request(owner, asked.id).reject(asked.reason)
         case "undo":
             return owner.call("POST", "undo", json.dumps({"changeId": asked.id}))
     owner.revoke()

@@ -124,6 +124,8 @@ def _remarks(result: dict[str, Any]) -> Iterator[str]:
         yield f"hitch: {change['action']} {change['path']}"
     for entry in result["withheld"]:
         yield f"hitch: withheld {entry['path']} ({entry['reason']})"
+    for waiting in {entry.get("approvalId") for entry in result["withheld"]} - {None}:
+        yield f"hitch: to keep what waits, run `hitch approve {waiting}`"
     # The bridge's hint would say the same, in the model's terms.
     if result["timedOut"]:
         yield "hitch: the command ran out of time; --timeout gives it more"

@@ -1,0 +1,1 @@
+"""The owner's side of approvals: showing, asking, and what then runs on the host."""
