@@ -60,6 +60,7 @@ def test_the_checkout_is_protected_and_its_secrets_are_hidden(served):
     result = client.sh("cat tunnel-token; ls -A . build-network; echo >>Dockerfile", cwd=CHECKOUT)
     [held] = result["withheld"]
     assert (held["path"], held["reason"]) == (f"{CHECKOUT}/Dockerfile", "protected")
+    assert served.hitch.owner("reject", held["approvalId"])["status"] == "rejected"
     seen = set(result["stdout"].split())
     assert ("Dockerfile" in seen, seen & {TOKEN, "tunnel-token", "pip.conf"}) == (True, set())
     for name in ("tunnel-token", ".env", "build-network/pip.conf"):

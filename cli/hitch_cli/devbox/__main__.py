@@ -78,6 +78,16 @@ def _audit(owner: Owner, asked: argparse.Namespace) -> Any:
     return {"count": found.count, "first": found.first, "head": str(found.head)}
 
 
+def _approvals(owner: Owner, asked: argparse.Namespace) -> Any:
+    request = Request(owner, asked.id)
+    match asked.verb:
+        case "approve":
+            return request.approve(asked.digest)
+        case "reject":
+            return request.reject(asked.reason)
+    return request.shown() if asked.id else owner.call("GET", "approvals")
+
+
 def _run(asked: argparse.Namespace) -> Any:
     owner, variables = _answering(), Variables.from_environment()
     local = variables.local
@@ -101,12 +111,8 @@ def _run(asked: argparse.Namespace) -> Any:
             return owner.call("GET", "changes")
         case "audit":
             return _audit(owner, asked)
-        case "approvals":
-            return Request(owner, asked.id).shown() if asked.id else owner.call("GET", "approvals")
-        case "approve":
-            return Request(owner, asked.id).approve(asked.digest)
-        case "reject":
-            return Request(owner, asked.id).reject(asked.reason)
+        case "approvals" | "approve" | "reject":
+            return _approvals(owner, asked)
         case "undo":
             return owner.call("POST", "undo", json.dumps({"changeId": asked.id}))
     owner.revoke()

@@ -1,0 +1,62 @@
+"""The tools and the owner's routes for approvals, in this process."""
+
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+from hitch.auth.addresses import Addresses
+from hitch.auth.authority import Authority
+from hitch.auth.clients import MINTED
+from hitch.auth.minting import Order
+from hitch.bridge import owner_approvals
+from hitch.errors import HitchError
+from hitch.policy.load import builtin_policy
+from hitch.policy.schema import Decision
+from hitch.scopes import Scope
+from hitch.tools.tool import Caller
+from support.local import Tools
+
+
+def deciding(**tools):
+    decisions = {name: Decision(word) for name, word in tools.items()}
+    return builtin_policy().model_copy(update={"tools": decisions})
+
+
+def create(path, text="x\n"):
+    return {"path": path, "action": "create", "newText": text}
+
+
+class Desk:
+    def __init__(self, state, root, policy=None):
+        self.tools = Tools(state, root, policy=policy)
+        self.tools.caller = Caller(MINTED.id, frozenset(Scope))
+        self.authority = Authority(state)
+        self.authority.mint(Order(), Addresses("http://127.0.0.1:1", None))
+        app = FastAPI()
+        app.include_router(owner_approvals.router(self.tools.services, self.authority))
+        self._http = TestClient(app)
+
+    def held(self, *edits, **arguments):
+        """The id under which a patch waits."""
+        error = self.tools.error("apply_patch", edits=edits, **arguments)
+        assert error["error"] == "APPROVAL_REQUIRED", error
+        return error["approvalId"]
+
+    def waiting(self):
+        return [
+            each["approvalId"] for each in self._http.get("/owner/approvals").json()["approvals"]
+        ]
+
+    def shown(self, name):
+        return self._http.get(f"/owner/approvals/{name}").json()
+
+    def post(self, name, action, **body):
+        return self._http.post(f"/owner/approvals/{name}/{action}", json=body).json()
+
+    def approve(self, name, **body):
+        return self.post(name, "approve", **{"digest": self.shown(name)["digest"]} | body)
+
+    def refusal(self, name, **body):
+        with pytest.raises(HitchError) as caught:
+            self.approve(name, **body)
+        return caught.value.code
