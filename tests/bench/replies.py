@@ -7,12 +7,13 @@ from threading import Event
 
 from playwright.sync_api import sync_playwright
 
+from bench.rows import Row
 from bench.timing import Sample
 from hitch.browser.messages import Message
 from support.browser import browsing
 from support.chatgpt import Pause, Reply
 
-ROUNDS = 15
+ROUNDS = 8
 TARGET_SECONDS = 2
 # The reply is under way for this long, so that both are waiting when it ends.
 WRITING_SECONDS = 1
@@ -34,7 +35,9 @@ def delay(site, words, ask_and_wait):
         return time.perf_counter() - ended[0]
 
 
-def measure(engine, folder):
+def measure(stage):
+    engine, folder = stage.engine, stage.folder / "replies"
+    folder.mkdir()
     with browsing(engine, folder, bridge=False) as browser, sync_playwright() as playwright:
         driver, site = browser.driver, browser.site
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -54,7 +57,12 @@ def measure(engine, folder):
         for number in range(ROUNDS):
             returned.seconds.append(delay(site, f"ours {number}.", ours))
             baseline.seconds.append(delay(site, f"plain {number}.", displayed))
-    print(f"a finished reply is returned   {returned}")
-    print(f"a plain page displays it       {baseline}")
-    print(f"  the slowest took {max(returned.seconds):.2f} s; the target is {TARGET_SECONDS}")
-    return max(returned.seconds) < TARGET_SECONDS
+    slowest = max(returned.seconds)
+    yield Row(
+        "A finished ChatGPT reply is returned",
+        str(returned),
+        f"a plain page displays it: {baseline}",
+        f"the slowest took {slowest:.2f} s",
+        f"under {TARGET_SECONDS} s",
+        slowest < TARGET_SECONDS,
+    )

@@ -18,7 +18,8 @@ class Sample:
         return sorted(self.seconds)[round(0.95 * (len(self.seconds) - 1))]
 
     def __str__(self):
-        return f"{self.median * 1000:.1f} ms (p95 {self.p95 * 1000:.1f})"
+        scale, unit = (1, "s") if self.median >= 1 else (1000, "ms")
+        return f"{self.median * scale:.1f} {unit} ({self.p95 * scale:.1f})"
 
 
 def timed(work):
