@@ -6,7 +6,6 @@ Runs on the host's bare Python, so it uses the standard library only.
 import fcntl
 import hashlib
 import os
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -47,6 +46,8 @@ def install(venv: Path, extra: str) -> None:
 
 
 def run(command: list[str], hint: str) -> None:
+    import subprocess  # Every command passes through this file, and few get here.
+
     # stdout belongs to the command that the user asked for, and so does stdin.
     if subprocess.run(
         command, cwd=CHECKOUT, stdin=subprocess.DEVNULL, stdout=sys.stderr

@@ -19,4 +19,6 @@ class Value(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
+        # Compiled at its first use: most commands need few of the values that they import.
+        defer_build=True,
     )

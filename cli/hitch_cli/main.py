@@ -1,5 +1,7 @@
 """The entry point: the verbs, and the one place where a failure is reported."""
 
+import atexit
+import gc
 import json
 import sys
 from importlib import import_module
@@ -23,30 +25,40 @@ Examples:
 """
 _EXIT_CODES = {Code.INVALID_ARGUMENTS: 2, Code.INTERRUPTED: 130}
 
-app = typer.Typer(
-    help=HELP,
-    add_completion=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 # Whatever follows the program's name is the program's own.
 _SETTINGS = {"run": {"allow_interspersed_args": False}}
 
 
-def _register(name: str) -> None:
+def application(asked: str = "") -> typer.Typer:
+    """With the verb that was asked for alone, if there is one, since each takes time to load."""
+    app = typer.Typer(
+        help=HELP,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    names = {found.name.replace("_", "-"): found.name for found in iter_modules(verbs.__path__)}
+    # dispatch_watch.py adds to the verbs of dispatch.py.
+    family = [verb for verb in names if f"{verb}-".startswith(f"{asked}-")]
+    for verb in family if asked in names else sorted(names, key=lambda each: each != "up"):
+        _register(app, verb, names[verb])
+    return app
+
+
+def _register(app: typer.Typer, verb: str, name: str) -> None:
     """A verb's file holds a function of its name, or an `app` with verbs of its own."""
-    module, verb = import_module(f"{verbs.__name__}.{name}"), name.replace("_", "-")
+    module = import_module(f"{verbs.__name__}.{name}")
     if hasattr(module, "app"):
         app.add_typer(module.app, name=verb)
     elif hasattr(module, name):
         app.command(verb, context_settings=_SETTINGS.get(name))(getattr(module, name))
 
 
-for found in sorted(iter_modules(verbs.__path__), key=lambda each: each.name != "up"):
-    _register(found.name)
-
-
 def main() -> int:
+    # Nearly all that a command allocates comes from its imports. Looking through that for
+    # garbage, on the way in and again on the way out, would only cost time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         say(f"hitch {__version__}")
@@ -64,7 +76,7 @@ def main() -> int:
 
 def _invoke(arguments: list[str]) -> int:
     """Without Typer's own `main`, which would report some failures in its own way."""
-    command = typer.main.get_command(app)
+    command = typer.main.get_group(application(arguments[0]))
     try:
         with command.make_context("hitch", arguments) as context:
             command.invoke(context)

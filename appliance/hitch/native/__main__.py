@@ -5,7 +5,6 @@ import sys
 from threading import Thread
 
 from hitch import logs
-from hitch.bridge.serving import serve
 from hitch.containers.layers import COPIES, PROBE, SLOTS, SOCKET
 from hitch.containers.scrap import scrap
 from hitch.errors import HitchError
@@ -17,11 +16,15 @@ from hitch.native.record import Folder, Record
 from hitch.native.sandboxes import Bubblewraps
 from hitch.places import LAYERS, STATE
 from hitch.settings import Settings
+from hitch.starting import lean_imports
 
 ANY_PORT = 0
 
 
 def main() -> None:
+    with lean_imports():
+        from hitch.bridge.serving import serve
+
     logs.configure()
     folder = Folder(LAYERS.parent)
     # It comes once it is on disk, so nothing serves that `hitch stop` could not find.

@@ -17,7 +17,7 @@ import typer
 import hitch_cli
 from hitch.errors import Code, HitchError
 from hitch_cli import engine
-from hitch_cli.main import app
+from hitch_cli.main import application
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_every_command_in_a_hint_or_an_example_exists():
     quoted = set(quoted_commands())
     assert {"up --port N", "off --purge"} <= quoted
     for line in quoted:
-        command, words = typer.main.get_command(app), line.split()
+        command, words = typer.main.get_command(application()), line.split()
         while hasattr(command, "commands") and words and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]
         options = {
@@ -126,3 +126,14 @@ def test_every_command_in_a_hint_or_an_example_exists():
             for name in parameter.opts + parameter.secondary_opts
         }
         assert {word for word in words if word.startswith("-")} <= {*options, "--help"}, line
+
+
+def test_a_verb_that_is_loaded_alone_is_whole():
+    def verbs(asked=""):
+        commands = typer.main.get_group(application(asked)).commands
+        return {name: set(getattr(each, "commands", ())) for name, each in commands.items()}
+
+    whole = verbs()
+    for name, below in whole.items():
+        assert verbs(name) == {name: below}
+    assert verbs("statsu") == whole

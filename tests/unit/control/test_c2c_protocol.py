@@ -14,7 +14,7 @@ from hitch_cli.control.c2c import desk
 from hitch_cli.control.c2c.presence import Presence
 from hitch_cli.control.tool import Session
 from hitch_cli.instance import Config, Instance
-from hitch_cli.main import app
+from hitch_cli.main import application
 from support.c2c import Paper, message
 from support.control import InProcess
 from support.trees import write
@@ -64,7 +64,7 @@ def planned(world, task="fix"):
 
 
 def cli(*words):
-    done = CliRunner().invoke(app, [*words, "--json"], catch_exceptions=False)
+    done = CliRunner().invoke(application(), [*words, "--json"], catch_exceptions=False)
     return json.loads(done.stdout) if done.exit_code == 0 else done.output
 
 
