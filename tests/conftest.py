@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 import socket
 from contextlib import suppress
@@ -10,7 +9,7 @@ from playwright.sync_api import sync_playwright
 from testcontainers.core.docker_client import DockerClient
 
 from hitch_cli import ports
-from support.appliance import Hitch
+from support.appliance import CHROMIUM, Hitch
 
 # Started in the background, pytest would ignore Ctrl+C, and so would every program that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -35,7 +34,7 @@ def engine():
 @pytest.fixture(scope="module")
 def chromium():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         yield browser
         browser.close()
 

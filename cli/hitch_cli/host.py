@@ -41,7 +41,7 @@ def describe(instance: Instance, config: Config) -> Host:
 
 
 def _installation(config: Config) -> tuple[str, ...]:
-    paths = [BUNDLE, PACKAGE, Path(__file__).parent, *ceiling.files()]
+    paths = [BUNDLE, PACKAGE, Path(__file__).parent, *ceiling.files(config.team_policy)]
     if sys.prefix != sys.base_prefix:
         paths.append(Path(sys.prefix))
     if config.policy and config.policy not in BUILTIN:

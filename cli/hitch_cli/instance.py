@@ -46,6 +46,8 @@ class Config(Value):
     # Beside those that the policy turns on.
     toolsets: tuple[Toolset, ...] = ()
     dispatch: bool = False
+    # What HITCH_TEAM_POLICY named at the last start.
+    team_policy: str | None = None
     # Where a dispatched agent works, unless the owner's message names another workspace.
     dispatch_root: str | None = None
 

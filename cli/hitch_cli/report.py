@@ -36,7 +36,8 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
     if policy := stack.instance.config().policy:
         yield row("Policy", policy)
-    yield from (row("Team policy", str(file)) for file in ceiling.files())
+    for file in ceiling.files(stack.instance.config().team_policy):
+        yield row("Team policy", str(file))
     if status.toolsets:
         yield row("Toolsets", ", ".join(status.toolsets))
     yield row("Isolation", _isolation(status.isolation))

@@ -2,6 +2,7 @@
 
 from hitch.containers.services import Deployment
 from hitch.errors import Code, HitchError
+from hitch.policy import ceiling
 from hitch_cli import plan, ports, readiness
 from hitch_cli.audit import spool
 from hitch_cli.converge import converge
@@ -37,7 +38,8 @@ def start(stack: Stack, config: Config) -> Status:
     except KeyboardInterrupt:
         _go_back(stack, None, was_process)
         raise
-    stack.instance.save(config.model_copy(update={"port": planned.public_port}))
+    settled = {"port": planned.public_port, "team_policy": ceiling.further(config.team_policy)}
+    stack.instance.save(config.model_copy(update=settled))
     spool.deliver(stack.instance)
     if isinstance(planned, Plan):
         launch.warn(planned, status)

@@ -71,6 +71,7 @@ def test_a_push_and_a_marked_call_with_no_engine(serve, tmp_path):
     assert str(tmp_path) in answered(hitch, push, "y")
     assert git(tmp_path, "rev-parse", "main") == git(project.root, "rev-parse", "HEAD")
     assert client("approval_status", approval_id=push)["status"] == "done"
+    assert git(project.root, "rev-parse", "HEAD").strip() in hitch.cli("audit", "--ndjson").stdout
     hitch.ok("reject", call, "--reason", "No need")
     assert "No need" in client.error("run_command", command=["true"])["message"]
     assert client.error("request_build")["error"] == "NOT_AVAILABLE"

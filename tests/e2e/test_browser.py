@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -12,7 +11,7 @@ from threading import Event, Thread
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from hitch.browser.messages import Condition, File, Message
 from hitch.browser.service_messages import MAX_BODY_BYTES
@@ -29,12 +28,6 @@ from support.chatgpt import Pause, Reply
 def own(engine, tmp_path_factory):
     with browsing(engine, tmp_path_factory.mktemp("own"), bridge=False) as browser:
         yield browser
-
-
-@pytest.fixture(scope="module")
-def viewer():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
@@ -58,8 +51,8 @@ def handshake(window, **headers):
     return status_of(f"{window}socket", "GET", Sec_WebSocket_Key=key, **upgrade, **headers)
 
 
-def watching(viewer, url):
-    page = viewer.new_page(viewport={"width": 1366, "height": 768})
+def watching(chromium, url):
+    page = chromium.new_page(viewport={"width": 1366, "height": 768})
     page.goto(url)
     expect(page.get_by_role("status")).to_contain_text("Sign in", timeout=60_000)
     return page
@@ -133,8 +126,8 @@ def test_a_ticket_shows_the_window_once_and_opens_nothing_else(own):
     assert handshake(window, Origin=origin) == status_of(window, "GET") == 403
 
 
-def test_nothing_else_listens_while_someone_watches(own, viewer):
-    with closing(watching(viewer, own.driver.window()[0])):
+def test_nothing_else_listens_while_someone_watches(own, chromium):
+    with closing(watching(chromium, own.driver.window()[0])):
         tables = own.container.exec_run(["cat", "/proc/net/tcp", "/proc/net/tcp6"]).output.decode()
     listening = [row[1] for row in map(str.split, tables.splitlines()) if row[3:4] == ["0A"]]
     # Beside the engine's own resolver, at 127.0.0.11.
@@ -154,7 +147,7 @@ def test_doctor_names_a_selector_that_finds_nothing(own):
     assert failed == {"chat.composer": "Nothing matches #renamed (yours)"}
 
 
-def test_a_login_by_keystrokes_outlives_a_kill_and_an_old_reply_is_not_new(own, viewer, threads):
+def test_a_login_by_keystrokes_outlives_a_kill_and_an_old_reply_is_not_new(own, chromium, threads):
     driver, site = own.driver, own.site
     data = bytes(range(256))
     driver.open("kept")
@@ -164,7 +157,7 @@ def test_a_login_by_keystrokes_outlives_a_kill_and_an_old_reply_is_not_new(own, 
     eventually(lambda: driver.show_login().condition is Condition.LOGIN)
     assert own.hitch.json("login", "--timeout", "0")["error"]["code"] == Code.NOT_LOGGED_IN
     waiting = threads.submit(own.hitch.ok, "login", "--timeout", "2")
-    with closing(watching(viewer, driver.window()[0])) as page:
+    with closing(watching(chromium, driver.window()[0])) as page:
         sign_in(page)
         eventually(lambda: site.sessions)
     assert waiting.result()["signedIn"]
@@ -202,13 +195,13 @@ def test_calls_in_flight_outlive_a_kill_and_nothing_is_sent_twice(own, threads):
     assert len(site.received("fatal")) == len(site.received("awaited")) == 1
 
 
-def test_it_closes_when_idle_but_not_under_a_wait_or_a_viewer(own, viewer):
+def test_it_closes_when_idle_but_not_under_a_wait_or_a_viewer(own, chromium):
     hasty, container = own.client(idle_minutes=0.02), own.container
     own.driver.open("idle", own.site.chat("q", "a"))
     own.site.on("slowly", Reply(Pause(), "Never."))
     own.driver.send("idle", Message(id="slowly", text="slowly"))
     window, _ = own.driver.window()
-    with closing(watching(viewer, window)) as page:
+    with closing(watching(chromium, window)) as page:
         hasty.look("idle")
         page.wait_for_timeout(2000)
         own.driver.look("idle")

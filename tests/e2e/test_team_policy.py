@@ -18,6 +18,8 @@ def test_a_ceiling_binds_commands(hitch, tmp_path):
     team.write_text(TEAM % "io.containerd.runc.v2")
     clamped = hitch.up(root, policy=OWN)["clamped"]
     assert [each["key"] for each in clamped] == ["sandbox.memory_mb", "sandbox.runtime"]
+    # As from another terminal.
+    del hitch.environment["HITCH_TEAM_POLICY"]
     assert hitch.ok("policy", "allow", root / "test.pem")["applied"]
     assert hitch.cli("run", "--", "ls", cwd=root).stdout.split() == ["a", "test.pem"]
     limits = {

@@ -13,6 +13,7 @@ from hitch_cli.owner import Owner
 from support.client import Connection
 
 CHECKOUT = Path(__file__).parents[2]
+CHROMIUM = str(CHECKOUT / "tests/support/steady_chromium.py")
 # No test may open a real tunnel. An image that is named is never pulled, and this one does not
 # exist. It is set for the whole process, so that every command that a test starts inherits it.
 os.environ["HITCH_TUNNEL_IMAGE"] = "hitch-tunnel-forbidden:in-tests"

@@ -16,6 +16,9 @@ from hitch.errors import Code, HitchError
 from hitch.tools.tool import Services
 from hitch.values import Value
 
+# The project, remote, branch and commit.
+PUSH_HEAD_LINES = 4
+
 
 class Yes(Value):
     # Of what the owner was shown.
@@ -53,10 +56,10 @@ def router(services: Services, authority: Authority) -> APIRouter:
             "command": f"hitch approve {approval.approval_id}",
         }
 
-    def facts(approval: Approval) -> dict[str, Any]:
+    def facts(approval: Approval, **more: object) -> dict[str, Any]:
         told = {"approval_id", "kind", "summary", "digest", "client_id", "note"}
         places = (each for each in services.workspaces if each.id == approval.workspace_id)
-        details = approval.model_dump(include=told)
+        details = approval.model_dump(include=told) | more
         return {"workspace": next(places, None), "tool": approval.tool, "details": details}
 
     @routes.get("")
@@ -77,7 +80,9 @@ def router(services: Services, authority: Authority) -> APIRouter:
             hint = f"Run `hitch approve {approval_id}` in a terminal there."
             raise HitchError(Code.NOT_AVAILABLE, f"A {approval.kind} runs on the host.", hint)
         proposal = deciding.checked(approvals, approval, yes.digest, services.settings.policy)
-        trail.record_first(Kind.APPROVAL, decision=Decision.APPROVED, **facts(approval))
+        # A push leaves no changeset, so this record is all that says what went where.
+        sent = {"shown": proposal.lines[:PUSH_HEAD_LINES]} if approval.kind == "push" else {}
+        trail.record_first(Kind.APPROVAL, decision=Decision.APPROVED, **facts(approval, **sent))
         try:
             deciding.carry_out(approvals, approval, proposal, services.gate, services.workspaces)
         except HitchError as error:

@@ -1,5 +1,7 @@
-import RFB from "./core/rfb.js";
-import keysyms from "./core/input/keysymdef.js";
+// Chrome drops its requests when an interface appears, as one just has for the container.
+const again = () => new Promise(() => setTimeout(() => location.reload(), 1000));
+const load = async (file) => (await import(file).catch(again)).default;
+const [RFB, keysyms] = await Promise.all(["./core/rfb.js", "./core/input/keysymdef.js"].map(load));
 
 const [state, paste, screen] = ["state", "paste", "screen"].map((id) => document.getElementById(id));
 const rfb = new RFB(screen, `ws://${location.host}${location.pathname}socket`);

@@ -31,12 +31,18 @@ class Clamp(Value):
     line: int
 
 
-def files() -> list[Path]:
+def further(remembered: str | None) -> str | None:
+    """A shell that lacks the variable must not lift the ceiling. Only an empty value does."""
+    named = os.environ.get(VARIABLE, remembered)
+    return str(Path(named).absolute()) if named else None
+
+
+def files(remembered: str | None = None) -> list[Path]:
     """In the order in which they are applied."""
-    further = os.environ.get(VARIABLE)
+    named = further(remembered)
     # The folder is the switch: a file that is misnamed or out of reach must not pass for none.
     machine = [MACHINE] if os.path.lexists(MACHINE.parent) else []
-    return [Path(further).absolute(), *machine] if further else machine
+    return [Path(named), *machine] if named else machine
 
 
 @dataclass(frozen=True)

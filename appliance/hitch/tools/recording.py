@@ -18,6 +18,7 @@ _REFUSALS = frozenset(
     | {Code.PAUSED, Code.NOT_AVAILABLE, Code.COMMAND_DENIED, Code.COMMIT_REFUSED}
     | {Code.PATH_OUTSIDE_WORKSPACE, Code.ACCESS_DENIED_SENSITIVE_FILE, Code.PROTECTED_PATH}
     | {Code.DISPATCH_UNVERIFIED, Code.DISPATCH_UNAUTHORIZED, Code.EXECUTOR_MISMATCH}
+    | {Code.APPROVAL_CLOSED}
 )
 _KEPT_RESULTS = ("jobId", "approvalId", "status", "exitCode", "withheld")
 
@@ -42,7 +43,7 @@ def call_entry(
         details["unread"] = unread
     error = result.get("error")
     facts: dict[str, Any] = {
-        "decision": _decision(error),
+        "decision": Decision.ASKED if _has_asked(who, result) else _decision(error),
         "error": error,
         "change_id": result.get("changeId"),
     }
@@ -72,6 +73,10 @@ def _unread(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     """read_files succeeds even when it refuses some of its paths."""
     files = (each for each in result.get("files") or () if isinstance(each, dict))
     return [{"path": f.get("path"), "error": f["error"]} for f in files if f.get("error")]
+
+
+def _has_asked(who: Actor, result: Mapping[str, Any]) -> bool:
+    return who.tool in ("request_build", "request_push") and result.get("status") == "waiting"
 
 
 def _decision(error: str | None) -> Decision:

@@ -25,8 +25,8 @@ class Sources:
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        choice = config.policy or load.DEFAULT
-        return cls.read(choice, Path.home(), ceiling.files(), config.mode, config.toolsets)
+        choice, team = config.policy or load.DEFAULT, ceiling.files(config.team_policy)
+        return cls.read(choice, Path.home(), team, config.mode, config.toolsets)
 
     @classmethod
     def read(

@@ -1,5 +1,6 @@
 """From what the owner typed to an explanation, under the files as they are now."""
 
+import difflib
 import os
 from contextlib import closing
 from pathlib import Path
@@ -20,6 +21,10 @@ from hitch_cli.policy.sources import Sources
 def explained(instance: Instance, config: Config, text: str) -> Explanation:
     tool = next((each for each in TOOLS if each.name == text), None)
     if tool is None:
+        near = difflib.get_close_matches(text, [each.name for each in TOOLS], n=1, cutoff=0.85)
+        if near and not os.path.lexists(text) and text.isidentifier():
+            hint = f"Did you mean {near[0]}? For a path, write ./{text}"
+            raise HitchError(Code.NOT_FOUND, f"No tool is called {text}.", hint)
         return path(instance, config, text)
     sources = Sources.of(config)
     settings = Settings(

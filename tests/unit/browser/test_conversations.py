@@ -14,7 +14,7 @@ from playwright.async_api import Error
 from hitch.browser import tabs
 from hitch.browser.conversations import Conversations
 from hitch.browser.messages import Condition, Message
-from support.appliance import eventually
+from support.appliance import CHROMIUM, eventually
 from support.chatgpt import Address, Pause, Reply, StandIn
 from support.page import Chat, refused, unique
 
@@ -43,6 +43,13 @@ class Local:
     def process(self):
         """Chromium's own lock ends in its pid."""
         return int(os.readlink(self.profile / "chromium/SingletonLock").rpartition("-")[2])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _steady():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hitch.browser.chromium.EXECUTABLE", CHROMIUM)
+        yield
 
 
 @pytest.fixture(scope="module")

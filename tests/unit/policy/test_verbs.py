@@ -201,3 +201,9 @@ def test_the_schema_is_current_and_describes_every_key():
         validator.validate(yaml.safe_load(text))
     for wrong in ({"paths": {"denny": []}}, {"tools": {"x": "deny"}}, {"mode": "root"}):
         assert not validator.is_valid(wrong)
+
+
+def test_a_misspelt_tool_is_not_taken_for_a_path(machine, root, monkeypatch):
+    monkeypatch.chdir(root)
+    assert "run_command" in machine("policy", "explain", "run_comand")["error"]["hint"]
+    assert machine("policy", "explain", "./run_comand")["verdict"] == "writable"
