@@ -1,8 +1,13 @@
 """Who gets through to the two listeners."""
 
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
 import httpx2
 import pytest
 
+from hitch.bridge.public import MAX_BODY_BYTES
 from support.client import Connection
 
 
@@ -60,3 +65,26 @@ def test_the_services_have_only_what_they_need(served):
     assert bridge.exec_run("ls /hitch/state").output != b""
     assert launcher.exec_run("ls /hitch/state").output == b""
     assert list(launcher.attrs["NetworkSettings"]["Networks"]) == ["none"]
+
+
+@pytest.mark.parametrize("listener", ["public", "owner"])
+def test_a_body_that_is_too_large_or_too_deep_is_refused(served, listener):
+    url, token = served.hitch.url, served.client.token
+    if listener == "owner":
+        url, token = f"{served.started['ownerUrl']}/owner/token", "wrong"
+
+    def status(body, stated=None):
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+            "Content-Length": str(stated or len(body)),
+        }
+        with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as web:
+            web.request("POST", urlsplit(url).path, body, headers)
+            return web.getresponse().status
+
+    # The answer comes although the rest is never sent.
+    assert status(b"{", MAX_BODY_BYTES + 1) == 413
+    assert status(b"[" * MAX_BODY_BYTES) == 400
+    assert served.client("list_workspaces")["workspaces"]

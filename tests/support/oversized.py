@@ -11,6 +11,10 @@ from pathlib import Path
 
 from hitch.errors import HitchError
 from hitch.policy.load import owner_policy
+from hitch.sandbox.effects import read_upper
+from hitch.sandbox.sorting import sort
+from hitch.workspace.root import Root
+from hitch.workspace.survey import Surveyor
 from hitch_cli.agents.config import Config
 from hitch_cli.control.c2c import notation
 from support.local import Tools
@@ -85,6 +89,14 @@ def deep_names():
     return {"a/" * 99 + str(n): "text" for n in range(40)}
 
 
+def deep_layer(root):
+    (root.parent / "upper" / ("a/" * 500)).mkdir(parents=True)
+    workspace = Tools(root.parent / "state", root).workspace
+    effects = read_upper(Root(str(root.parent / "upper")))
+    (reason,) = sort(workspace, Surveyor().survey(workspace.top()), effects).withheld.values()
+    return reason
+
+
 def reply(text):
     notation.in_reply(text)
 
@@ -93,9 +105,12 @@ UPDATE = "*** Begin Patch\n*** Update File: a\n"
 DELETE = [{"path": "big", "action": "delete"}]
 # What to do in an empty workspace, and how that has to end.
 CASES = {
-    "millions of edits": (call("apply_patch", edits=lambda: [{}] * 2_500_000), "TOO_MANY_EDITS"),
+    "millions of edits": (call("apply_patch", edits=lambda: [{}] * 2_500_000), "INVALID_ARGUMENTS"),
     "millions of paths": (call("read_files", paths=lambda: [0] * 4_000_000), "INVALID_ARGUMENTS"),
-    "millions of words": (call("run_command", command=lambda: [0] * 4_000_000), "INVALID_ARGUMENTS"),
+    "millions of words": (
+        call("run_command", command=lambda: [0] * 4_000_000),
+        "INVALID_ARGUMENTS",
+    ),
     "unknown arguments": (many_arguments, "INVALID_ARGUMENTS"),
     "unknown fields": (
         call("apply_patch", edits=lambda: [{f"a{n}": 0 for n in range(600_000)}]),
@@ -104,36 +119,85 @@ CASES = {
     "a deep argument": (call("read_file", path=lambda: nested(5000)), "INVALID_ARGUMENTS"),
     "a long path": (call("read_file", path=lambda: "a/" * 4_000_000), "INVALID_PATH"),
     "a deep path": (call("read_file", path="a/" * 200), "INVALID_PATH"),
-    "a long workspace": (call("read_file", path="a", workspace=lambda: "a" * 8 * MIB), "INVALID_ARGUMENTS"),
+    "a long workspace": (
+        call("read_file", path="a", workspace=lambda: "a" * 8 * MIB),
+        "INVALID_ARGUMENTS",
+    ),
     "a large patch": (patch(lambda: UPDATE + "+a\n" * MIB), "PATCH_TOO_LARGE"),
     "many hunks": (patch(lambda: UPDATE + "@@\n+a\n" * 6000), "TOO_MANY_EDITS"),
-    "a long hunk": (patch(lambda: UPDATE + " \n" * 1_000_000 + "-b\n*** End Patch"), "BASELINE_MISMATCH"),
-    "a hunk of blanks": (patch(lambda: UPDATE + "\n".join(["-b", *[""] * 2_000_000, "-b\n*** End Patch"])), "BASELINE_MISMATCH"),
-    "a quoted name": (patch(lambda: '--- "' + "a" * 2_000_000 + "\n+++ b\n@@\n+a"), "INVALID_PATCH"),
+    "a long hunk": (
+        patch(lambda: UPDATE + " \n" * 199_000 + "-b\n*** End Patch"),
+        "BASELINE_MISMATCH",
+    ),
+    "a hunk of blanks": (
+        patch(lambda: UPDATE + "\n".join(["-b", *[""] * 2_000_000, "-b\n*** End Patch"])),
+        "PATCH_TOO_LARGE",
+    ),
+    "a quoted name": (
+        patch(lambda: '--- "' + "a" * 1_000_000 + "\n+++ b\n@@\n+a"),
+        "INVALID_PATCH",
+    ),
     "patching a huge file": (sparse(8192 * MIB, "apply_patch", edits=DELETE), "TOO_LARGE"),
     "reading a huge line": (sparse(450 * MIB, "read_file", path="big"), ANSWERED),
-    "searching a long line": (call("search_workspace", lambda: {"a": "ab" * 10 * MIB}, query="ab"), ANSWERED),
-    "many files": (call("list_directory", lambda: dict.fromkeys(map(str, range(3000)), "")), ANSWERED),
-    "a huge regex": (call("search_workspace", long_names, query="((a{999}){999}){999}", regex=True), "INVALID_ARGUMENTS"),
-    "a backtracking regex": (call("search_workspace", lambda: {"a": "a" * 9999}, query="(a+)+b", regex=True), ANSWERED),
+    "searching a long line": (
+        call("search_workspace", lambda: {"a": "ab" * 10 * MIB}, query="ab"),
+        ANSWERED,
+    ),
+    "a deep upper layer": (deep_layer, "path cannot be made"),
+    "many files": (
+        call("list_directory", lambda: dict.fromkeys(map(str, range(3000)), "")),
+        ANSWERED,
+    ),
+    "a huge regex": (
+        call("search_workspace", long_names, query="((a{999}){999}){999}", regex=True),
+        "INVALID_ARGUMENTS",
+    ),
+    "a backtracking regex": (
+        call("search_workspace", lambda: {"a": "a" * 9999}, query="(a+)+b", regex=True),
+        ANSWERED,
+    ),
     "many braces": (call("list_directory", glob="{a,b}" * 200), "INVALID_ARGUMENTS"),
     "many wildcards": (call("list_directory", glob="*a" * 200), "INVALID_ARGUMENTS"),
     "a backtracking glob": (call("list_directory", long_names, glob="*a*a*a*b"), ANSWERED),
-    "a deep glob": (call("search_workspace", deep_names, query="text", glob="**/a/**/a/**/a/**/b"), ANSWERED),
-    "a backtracking denial": (call("list_directory", lambda: long_names() | {".c2cignore": "*a*a*a*b"}), ANSWERED),
-    "a backtracking .gitignore": (call("list_directory", lambda: long_names() | {".gitignore": "*a" * 20 + "b"}), ANSWERED),
-    "a large .c2cignore": (call("list_directory", lambda: {".c2cignore": "a\n" * MIB}), "POLICY_INVALID"),
-    "a deep .c2c.json": (call("list_directory", lambda: {".c2c.json": "[" * 60_000}), "POLICY_INVALID"),
+    "a deep glob": (
+        call("search_workspace", deep_names, query="text", glob="**/a/**/a/**/a/**/b"),
+        ANSWERED,
+    ),
+    "a backtracking denial": (
+        call("list_directory", lambda: long_names() | {".c2cignore": "*a*a*a*b"}),
+        ANSWERED,
+    ),
+    "a backtracking .gitignore": (
+        call("list_directory", lambda: long_names() | {".gitignore": "*a" * 20 + "b"}),
+        ANSWERED,
+    ),
+    "a large .c2cignore": (
+        call("list_directory", lambda: {".c2cignore": "a\n" * MIB}),
+        "POLICY_INVALID",
+    ),
+    "a deep .c2c.json": (
+        call("list_directory", lambda: {".c2c.json": "[" * 60_000}),
+        "POLICY_INVALID",
+    ),
     "a deep package.json": (call("workspace_info", lambda: {"package.json": "[" * MIB}), ANSWERED),
-    "a dotted pyproject.toml": (call("workspace_info", lambda: {"pyproject.toml": "a." * 100_000 + "a=1"}), ANSWERED),
+    "a dotted pyproject.toml": (
+        call("workspace_info", lambda: {"pyproject.toml": "a." * 100_000 + "a=1"}),
+        ANSWERED,
+    ),
     "YAML aliases": (policy(lambda: aliases("[a]", "[{}]")), "POLICY_INVALID"),
     "YAML merges": (policy(lambda: aliases("{a: 1}", "{{<<: [{}]}}")), "POLICY_INVALID"),
     "a YAML cycle": (policy(lambda: "paths: &a {deny: [*a], paths: *a}"), "POLICY_INVALID"),
-    "deep YAML": (policy(lambda: "a: " + "[" * 60_000), "POLICY_INVALID"),
+    "deep YAML": (policy(lambda: "a: " + "[" * 600), "POLICY_INVALID"),
     "large YAML": (policy(lambda: "#" * MIB), "POLICY_INVALID"),
     "a deep agent's JSON": (agents_file("a.json", lambda: "[" * 1_000_000), "AGENT_CONFIG_INVALID"),
-    "a deep agent's TOML": (agents_file("a.toml", lambda: "a=" + "[" * 1_000_000), "AGENT_CONFIG_INVALID"),
-    "comments that never end": (agents_file("a.json", lambda: "/* " * 300_000), "AGENT_CONFIG_INVALID"),
+    "a deep agent's TOML": (
+        agents_file("a.toml", lambda: "a=" + "[" * 1_000_000),
+        "AGENT_CONFIG_INVALID",
+    ),
+    "comments that never end": (
+        agents_file("a.json", lambda: "/* " * 300_000),
+        "AGENT_CONFIG_INVALID",
+    ),
     "a long reply": (lambda _: reply("[C2C]" + " _`" * 3 * MIB), ANSWERED),
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from hitch import __version__
 from hitch.approvals import approval
@@ -33,6 +34,7 @@ from hitch.bridge.arrivals import Arrivals
 from hitch.bridge.cloudflared import Cloudflared
 from hitch.bridge.console.access import Sessions
 from hitch.bridge.console.site import bearer, site
+from hitch.bridge.public import MAX_BODY_BYTES
 from hitch.errors import Code, HitchError
 from hitch.loopback import LoopbackOnly
 from hitch.scopes import Scope
@@ -67,6 +69,8 @@ def owner_app(
         entries.actor.set(entries.OWNER)
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
+    # A route's body is read before its token is looked at.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(LoopbackOnly)
     notice_revocation = owner_approvals.revocation_check(services, authority)
     notice_revocation()

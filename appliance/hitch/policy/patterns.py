@@ -9,10 +9,12 @@ from functools import lru_cache
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 MAX_PATTERN_CHARS = 1024
-# Matching time grows with the length of a name to the power of its wildcards.
 MAX_WILDCARDS = 4
 
 _ANY_FOLDER = "^(?:.+/)?"
+_INNER_FOLDERS = "(?:/.+)?"
+# A `*`, and what stands between it and the next one in the same name.
+_UP_TO_NEXT_STAR = re.compile(r"\[\^/\]\*((?:\[\^/\]|[^/])*?)(?=\[\^/\]\*)")
 
 
 def fold(text: str) -> str:
@@ -63,7 +65,17 @@ def _translate(pattern: str) -> tuple[str, bool] | None:
     regex, include = GitIgnoreSpecPattern.pattern_to_regex(text)
     if regex is None or include is None:
         raise ValueError(f"{pattern!r} can match nothing")
-    return regex.replace("(?P<ps_d>/)", "/"), include
+    return _without_retries(regex.replace("(?P<ps_d>/)", "/")), include
+
+
+def _without_retries(regex: str) -> str:
+    """The first place that fits what lies between two wildcards is as good as any later one.
+
+    To try them all takes the path's length to the power of the wildcards, and stops every thread.
+    """
+    first, *rest = _UP_TO_NEXT_STAR.sub(r"(?>[^/]*?\1)", regex).split(_INNER_FOLDERS)
+    between = "".join(f"(?>(?:/.+?)??{names}(?=/))" for names in rest[:-1])
+    return _INNER_FOLDERS.join([first + between, *rest[-1:]])
 
 
 class Patterns:

@@ -9,6 +9,9 @@ import yaml
 from hitch.errors import HitchError
 from hitch.policy import source
 
+# More than a file can hold without aliases.
+MAX_VALUES = 100_000
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -44,6 +47,7 @@ def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
         tree = yaml.compose(text, yaml.SafeLoader)
         if not isinstance(tree, yaml.MappingNode):
             raise source.invalid(file, 1, "expected keys, such as `mode: write`")
+        _refuse_many(file, tree)
         _refuse_repeats(file, tree)
         return yaml.safe_load(text), tree
     except yaml.MarkedYAMLError as error:
@@ -52,6 +56,18 @@ def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
         raise source.invalid(file, line, f"not YAML: {error.problem} ({advice})") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise source.invalid(file, None, f"not YAML: {error}") from error
+
+
+def _refuse_many(file: str, tree: yaml.Node) -> None:
+    """Aliases of aliases let a few lines stand for billions of values."""
+    nodes = [tree]
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode):
+            nodes.extend(each for pair in node.value for each in pair)
+        elif isinstance(node, yaml.SequenceNode):
+            nodes.extend(node.value)
+        if len(nodes) > MAX_VALUES:
+            raise source.invalid(file, None, f"its aliases give more than {MAX_VALUES:,} values")
 
 
 def _refuse_repeats(file: str, tree: yaml.MappingNode) -> None:

@@ -11,6 +11,8 @@ from hitch.errors import Code, HitchError
 from hitch.values import Value
 
 MAX_MESSAGE_CHARS = 8000
+# In all the lists and objects of one call's arguments.
+MAX_VALUES = 20_000
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -53,6 +55,7 @@ def failure(error: HitchError) -> Outcome:
 
 
 def validated(tool: str, model: type[_Model], untrusted: Mapping[str, Any]) -> _Model:
+    _refuse_many(untrusted)
     # Models write null for "not given".
     given = {name: value for name, value in untrusted.items() if value is not None}
     try:
@@ -64,6 +67,17 @@ def validated(tool: str, model: type[_Model], untrusted: Mapping[str, Any]) -> _
         )
         hint = f"{tool} takes: {', '.join(model.model_fields) or 'no arguments'}."
         raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
+
+
+def _refuse_many(untrusted: Mapping[str, Any]) -> None:
+    """Validation describes each wrong value, and a few megabytes of them would fill the memory."""
+    values: list[Any] = [untrusted]
+    for value in values:
+        if isinstance(value, Mapping | list):
+            if len(values) + len(value) > MAX_VALUES:
+                message = f"The arguments hold more than {MAX_VALUES:,} values."
+                raise HitchError(Code.INVALID_ARGUMENTS, message, "Ask for less at once.")
+            values.extend(value.values() if isinstance(value, Mapping) else value)
 
 
 def _sendable(data: dict[str, Any]) -> tuple[dict[str, Any], str]:

@@ -19,6 +19,8 @@ MAX_TEMPLATE_CHARS = 16_000
 MAX_WORD_BYTES = 120 * 1024
 
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
+# The surrogates in between stand for bytes of a name that is not UTF-8.
+_UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 _INTERPRETER = re.compile(
     r"(r?ba|da|a|z|m?k|t?c|fi)?sh|nu|pwsh|powershell|cmd|osascript|g?awk"
     r"|(python|pypy|perl|ruby|php|lua)[\d.]*|node(js)?"
@@ -72,8 +74,9 @@ class Template:
 
     def _filled(self, word: str, values: Mapping[str, str]) -> str:
         filled = _PLACEHOLDER.sub(lambda found: values[found[1]], word)
-        if "\0" in filled or len(os.fsencode(filled)) > MAX_WORD_BYTES:
-            problem = f"cannot take a NUL or more than {MAX_WORD_BYTES // 1024} KiB in {word!r}"
+        if _UNPASSABLE.search(filled) or len(os.fsencode(filled)) > MAX_WORD_BYTES:
+            size = f"{MAX_WORD_BYTES // 1024} KiB"
+            problem = f"cannot take a NUL, half a character or more than {size} in {word!r}"
             raise _refusal(problem, "Pass the text as a file.")
         # With a space before it, a text is neither an option nor the name of a file to include.
         is_mistakable = filled.startswith(("-", "@")) and word.startswith("{{")

@@ -8,6 +8,8 @@ MIB = 1024 * 1024
 MAX_EDITS = 200
 MAX_HUNKS = 5000
 MAX_PATCH_BYTES = 2 * MIB
+# Of a `patch`. Each costs far more than its bytes.
+MAX_LINES = 200_000
 MAX_FILE_BYTES = 64 * MIB
 # Of all the files that one patch names.
 MAX_LOADED_BYTES = 128 * MIB

@@ -71,6 +71,9 @@ def _check_size(text: str) -> None:
 
 
 def _from_patch(patch: str) -> Iterator[Part]:
+    if patch.count("\n") > limits.MAX_LINES:
+        message = f"One patch may hold {limits.MAX_LINES:,} lines."
+        raise HitchError(Code.PATCH_TOO_LARGE, message, limits.SPLIT)
     reader = Reader(patch)
     parse = envelope.parse if envelope.recognises(reader.peek()) else unified.parse
     for operations in parse(reader):
