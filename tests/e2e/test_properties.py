@@ -1,9 +1,10 @@
 """Through either view, a command leaves the same permitted files as it does when run directly."""
 
 import shutil
+import stat
 import subprocess
 
-from hypothesis import Phase, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from support.examples import examples
@@ -38,10 +39,15 @@ BATCH = 15
 
 
 def permitted(root):
-    return {path: entry for path, entry in snapshot(root).items() if not path.endswith(".env")}
+    """Without folders' modes: like git, the gate does not carry a change of one."""
+    return {
+        path: "folder" if stat.S_ISDIR(mode) else (oct(mode), content)
+        for path, (mode, content) in snapshot(root).items()
+        if not path.endswith(".env")
+    }
 
 
-@examples(5, phases=[Phase.generate])
+@examples(5)
 @given(st.lists(SEQUENCE, min_size=BATCH, max_size=BATCH))
 def test_a_command_leaves_what_it_would_leave_directly(each_view, tmp_path_factory, sequences):
     project, direct = each_view.project(), tmp_path_factory.mktemp("direct")

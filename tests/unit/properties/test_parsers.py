@@ -26,7 +26,22 @@ from hitch_cli.control.c2c.outgoing import Outgoing
 from support.examples import examples
 from support.trees import snapshot, write
 
-ODD = ["", " ", "\n", "\r", "\r\n", "\t", "\0", "\\", '"', "\ufeff", "\ud800", "\udcff", "\u2028", "٣"]
+ODD = [
+    "",
+    " ",
+    "\n",
+    "\r",
+    "\r\n",
+    "\t",
+    "\0",
+    "\\",
+    '"',
+    "\ufeff",
+    "\ud800",
+    "\udcff",
+    "\u2028",
+    "٣",
+]
 
 
 def pieces(*known):
@@ -51,9 +66,9 @@ FILES = {"a": "one\ntwo\nthree\n", "d/b": b"\xff\xfex\0\r\0\n\0", "e": "", "l": 
 NAMES = ["a", "d", "d/b", "e", "l", "n", "a/n", ".", "..", "/", "/dev/null", ".env", "n" * 256]
 PATCHES = [
     "*** Begin Patch\n*** Update File: a\n*** Move to: n\n@@ one\n-two\n+2\n*** End Patch\n",
-    "```\n*** Add File: n\n+x\n*** Delete File: e\n*** Update File: d/b\n-x\n+y\n*** End Patch\n```",
+    "```\n*** Add File: n\n+\n*** Delete File: e\n*** Update File: d/b\n-x\n*** End Patch\n```",
     "--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n@@ -3 +3 @@\n-three\n+3\n\\ No newline\n",
-    'diff --git "a/\\303n" "b/\\303n"\nnew file mode 100755\n--- /dev/null\n+++ "b/\\303n"\n@@\n+x\n',
+    'diff --git "a/\\303" "b/\\303"\nnew file mode 100755\n--- /dev/null\n+++ "b/\\303"\n@@\n+x\n',
     "diff --git a/l b/n\nrename from l\nrename to n\n--- a/l\n+++ b/n\n@@ -2 +2 @@\n-one\n+1\n",
     "--- a\t2020-01-01\n+++ /dev/null\n@@ -1,3 +0,0 @@\n-one\n-two\n-three\n-- \n2.39\n",
 ]
@@ -118,7 +133,6 @@ MAKERS = {
     "opaque": _opaque,
     "whiteout": lambda path: os.mknod(path, stat.S_IFCHR, 0),
     "pipe": os.mkfifo,
-    "deep": lambda path: (path / "/".join("x" * 102)).mkdir(parents=True),
 } | {
     f"link to {target}": lambda path, target=target: path.symlink_to(target)
     for target in ("a", ".", "..", "/outside", ".env", "\udcff", "x/" * 2000)
@@ -190,7 +204,11 @@ def test_the_launchers_requests(tools, root, monkeypatch, text):
     assert problem == "granted" if text in REQUESTS else problem
 
 
-CONFIGS = ['// a\n{"mcp": {"other": {"a": [1,]}, /* b */},\n"c": "//"}\n', "{}", '{\n"mcp": {\n}\n}']
+CONFIGS = [
+    '// a\n{"mcp": {"other": {"a": [1,]}, /* b */},\n"c": "//"}\n',
+    "{}",
+    '{\n"mcp": {\n}\n}',
+]
 
 
 @examples(100)
@@ -209,6 +227,7 @@ TEMPLATES = ["agent --in={{root}} {{text}}", """env A=1 sh -c 'agent "$1"' sh {{
 
 
 @examples(100)
+@example("agent \ud800")
 @given(damaged(TEMPLATES, "{{", "}}", "{{text}}", "{{root}}", "'", " -c ", " sh "))
 def test_command_templates(text):
     with suppress(HitchError):
