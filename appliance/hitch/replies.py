@@ -1,6 +1,6 @@
 """How much one reply may hold. ChatGPT cuts a longer one without saying so."""
 
-import json
+from json.encoder import encode_basestring
 
 REPLY_CHARS = 24_000
 # What a tool may fill with content, leaving room for the fields around it.
@@ -9,7 +9,7 @@ CONTENT_CHARS = 22_000
 
 def cost(text: str) -> int:
     """The characters that `text` takes in a reply, where it is a JSON string."""
-    return len(json.dumps(text, ensure_ascii=False))
+    return len(encode_basestring(text))
 
 
 def head(text: str, budget: int) -> str:

@@ -10,13 +10,16 @@ from pathlib import Path
 
 import docker
 
-from bench import commands, replies
+from bench import commands, reads, replies, startup
 from bench.rows import HEADING, Row
 from bench.stage import Stage
 
 # Each takes the stage and yields rows.
 PARTS = {
     "commands": commands.trivial,
+    "reads": reads.measure,
+    "searches": reads.growth,
+    "startup": startup.measure,
     "replies": replies.measure,
 }
 

@@ -42,11 +42,15 @@ class Noise:
 
     def _ignored(self, names: list[str]) -> set[str]:
         try:
-            found = ignored(self.workspace, self.start, [*names, _ANY_NAME]) if names else set()
+            found = ignored(self.workspace, self.start, names)
+            return set() if found and self._is_shown_whole() else found
         except HitchError:
             return set()  # A broken repository's files must still be found.
-        # An ignored folder that was asked for by its path is shown whole.
-        return set() if _ANY_NAME in found and self.start != project_of(self.start) else found
+
+    def _is_shown_whole(self) -> bool:
+        """So is an ignored folder that was asked for by its path."""
+        is_below = self.start != project_of(self.start)
+        return is_below and bool(ignored(self.workspace, self.start, [_ANY_NAME]))
 
 
 def _is_made_by_tools(path: WorkspacePath) -> bool:

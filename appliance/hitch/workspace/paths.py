@@ -11,7 +11,7 @@ from hitch.errors import Code, HitchError
 from hitch.policy import narrowing, source
 from hitch.policy.rules import GIT_FOLDER_MARKS, Rules
 from hitch.policy.schema import Tier
-from hitch.workspace.root import Kind, Root, look, open_regular
+from hitch.workspace.root import FOLDER_FLAGS, Kind, Root, look, open_regular
 
 MAX_DEPTH = 100
 MAX_NAME_BYTES = 255
@@ -131,13 +131,22 @@ class WorkspacePath:
         if is_denied(self.rules, path, kind, as_dir):
             raise denied(path)
         rules = self.rules
-        if kind is Kind.DIR:
+        if kind is Kind.DIR and folder is not None:
             # A folder that cannot be entered has no rules of its own, and nothing to read.
-            with _explained(path), suppress(PermissionError), self.root.folder(parts) as inner:
-                if is_denied_repository(inner, path, rules):
-                    raise denied(path)
-                rules = rules_inside(inner, f"{path}/", rules)
+            with _explained(path), suppress(PermissionError):
+                rules = _entered(folder, name, path, rules)
         return WorkspacePath(self.root, parts, kind, rules, self)
+
+
+def _entered(folder: int, name: str, path: str, rules: Rules) -> Rules:
+    """The rules inside the subfolder `name`, unless it is git's own."""
+    inner = os.open(name, FOLDER_FLAGS, dir_fd=folder)
+    try:
+        if is_denied_repository(inner, path, rules):
+            raise denied(path)
+        return rules_inside(inner, f"{path}/", rules)
+    finally:
+        os.close(inner)
 
 
 def is_denied(rules: Rules, path: str, kind: Kind, as_dir: bool = False) -> bool:
@@ -155,10 +164,8 @@ def is_denied_repository(folder: int, path: str, rules: Rules) -> bool:
 
 def rules_inside(folder: int, prefix: str, rules: Rules) -> Rules:
     """`rules`, narrowed by the folder's own files."""
-    config, ignore = (
-        narrowing_file(folder, prefix, name) for name in (narrowing.CONFIG, narrowing.IGNORE)
-    )
-    return rules.narrowed(prefix, config, ignore)
+    config = narrowing_file(folder, prefix, narrowing.CONFIG)
+    return rules.narrowed(prefix, config, narrowing_file(folder, prefix, narrowing.IGNORE))
 
 
 def narrowing_file(folder: int, prefix: str, name: str) -> bytes | None:

@@ -23,6 +23,11 @@ def ignored(workspace: Workspace, folder: WorkspacePath, paths: Iterable[str]) -
     A folder has a trailing slash. Nothing is ignored that is tracked, or holds something tracked.
     """
     asked = [path for path in paths if _is_plain(path)]
+    repository = _usable_repository(workspace, folder) if asked else None
+    if repository:
+        # Mostly this leaves nothing, and git need not be started.
+        index, start = tracked(repository), folder.prefix.removeprefix(repository.project.prefix)
+        asked = [path for path in asked if not index.holds(start + path)]
     if not asked:
         return set()
     ground = survey(folder.location, asked)
@@ -32,7 +37,7 @@ def ignored(workspace: Workspace, folder: WorkspacePath, paths: Iterable[str]) -
             nested[top].append(path.removeprefix(top))
         else:
             own.append(path)
-    found = _ignored_here(workspace, folder, [*own, *nested], ground)
+    found = _ignored_here(workspace, repository, folder, [*own, *nested], ground)
     for top, inner in nested.items():
         below = inner if top in found else _ignored_below(workspace, folder, top, inner)
         found.update(top + path for path in below)
@@ -63,9 +68,12 @@ def _ignored_below(
 
 
 def _ignored_here(
-    workspace: Workspace, folder: WorkspacePath, paths: list[str], ground: Survey
+    workspace: Workspace,
+    repository: Repository | None,
+    folder: WorkspacePath,
+    paths: list[str],
+    ground: Survey,
 ) -> set[str]:
-    repository = _usable_repository(workspace, folder)
     if repository:
         start = folder.prefix.removeprefix(repository.project.prefix)
         # A workspace in an ignored corner of some repository is not all build output.

@@ -1,0 +1,46 @@
+"""What hitch costs when it does no work: starting, `status`, its catalogue and its memory."""
+
+import json
+import time
+
+from bench.rows import under, within
+from bench.timing import Sample, interleaved, timed
+from hitch.containers.spec import INSTANCE_LABEL
+
+STARTS = 3
+# For the pool to fill, and for the probe's sandbox to go.
+SETTLING_SECONDS = 3
+PLAIN = "`docker run --rm`"
+
+
+def measure(stage):
+    root = stage.django
+    with stage.serving(root) as (hitch, client):
+        catalogue = json.dumps(client.rpc("tools/list")["tools"], separators=(",", ":"))
+        yield under("The default tool catalogue", len(catalogue.encode()) / 1000, 16, "KB")
+
+        # So that what is loaded at first use is counted.
+        client("workspace_info"), client("search_workspace", query="import"), client.sh("true")
+        time.sleep(SETTLING_SECONDS)
+        running = stage.engine.containers.list(filters={"label": f"{INSTANCE_LABEL}={hitch.id}"})
+        work = f"Memory when idle: bridge, launcher and {len(running) - 2} waiting sandboxes"
+        yield under(work, sum(map(memory, running)) / 10**6, 250, "MB")
+
+        def status():
+            assert hitch.ok("status")["running"]
+
+        ours, plain = interleaved(7, status, lambda: stage.docker_run(root, "true"))
+        yield within("`hitch status`", ours, PLAIN, plain, 2)
+
+        starts = Sample([])
+        for _ in range(STARTS):
+            hitch.ok("stop")
+            starts.seconds.append(timed(hitch.up))
+        yield within("`hitch up` from stopped, on Django", starts, PLAIN, plain, 20)
+
+
+def memory(container):
+    """As `docker stats` counts it: without the page cache that is not in use."""
+    used = container.stats(stream=False, one_shot=True)["memory_stats"]
+    details = used["stats"]
+    return used["usage"] - details.get("total_inactive_file", details.get("inactive_file", 0))
