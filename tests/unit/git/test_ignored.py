@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from hitch.settings import Host
@@ -72,3 +74,12 @@ def test_a_workspace_in_an_ignored_corner_is_not_all_ignored(tmp_path, root):
     write(repository(root, {".gitignore": "scratch/\n"}), {"scratch/app/.gitignore": "*.o\n"})
     tools = Tools(tmp_path / "state", registration(root / "scratch/app"))
     assert ask(tools, "a.c", "a.o") == {"a.o"}
+
+
+def test_git_is_started_only_for_what_is_not_tracked(tools, root, monkeypatch):
+    repository(root, {".gitignore": "*.o\n", "src/a.c": ""})
+    assert ask(tools, "src/a.c") == set()
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda a, **k: started.append(a[1]) or popen(a, **k))
+    assert (ask(tools, "src/", "src/a.c"), started) == (set(), [])
+    assert (ask(tools, "src/a.c", "src/a.o"), started) == ({"src/a.o"}, ["check-ignore"])
