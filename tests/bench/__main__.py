@@ -10,13 +10,17 @@ from pathlib import Path
 
 import docker
 
-from bench import commands, reads, replies, startup
+from bench import commands, peers, reads, replies, startup
 from bench.rows import HEADING, Row
 from bench.stage import Stage
 
 # Each takes the stage and yields rows.
 PARTS = {
     "commands": commands.trivial,
+    "growth": commands.growth,
+    "burst": commands.burst,
+    "suite": commands.suite,
+    "peers": peers.measure,
     "reads": reads.measure,
     "searches": reads.growth,
     "startup": startup.measure,

@@ -28,3 +28,9 @@ def cached(name, make):
 def pip(*arguments):
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "-q", *arguments]
     subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def packages(*pins):
+    """A folder that holds these packages, and none that they depend on."""
+    install = ("install", "--no-deps", "--no-compile", "--only-binary=:all:", *pins)
+    return cached("+".join(pins), lambda folder: pip(*install, "--target", folder))
