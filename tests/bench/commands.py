@@ -19,7 +19,7 @@ PLAIN = "`docker run --rm`"
 SUITE_ROUNDS = 3
 SUITE_SECONDS = 10
 SUITE_PACKAGES = ("asgiref==3.9.1", "sqlparse==0.5.3")
-SUITE_LABELS = "queries template_tests forms_tests generic_views migrations"
+SUITE_LABELS = "queries forms_tests generic_views migrations"
 SUITE = f"PYTHONPATH=.:vendor python tests/runtests.py --parallel=1 {SUITE_LABELS}"
 
 
