@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hitch.containers.layers import PROBE, LeaseRequest, Store
 from hitch.policy.schema import View
 from hitch.settings import Registration, Settings
-from hitch.workspace.root import Root
+from hitch.workspace.root import HostRoot
 
 
 class Refused(Exception):
@@ -15,7 +15,7 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Project:
-    root: Root
+    root: HostRoot
     parts: tuple[str, ...]
     view: View
 
@@ -41,7 +41,7 @@ class Project:
 class Projects:
     def __init__(self, settings: Settings) -> None:
         registered = (*settings.workspaces, Registration(root=str(PROBE)))
-        self._roots = {each.id: Root(each.root) for each in registered}
+        self._roots = {each.id: HostRoot(each.root) for each in registered}
 
     def find(self, request: LeaseRequest) -> Project:
         if request.workspace not in self._roots:

@@ -1,6 +1,7 @@
 """A command as it is asked for, and the refusals that need no sandbox."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from hitch.approvals.approval import OWNER
@@ -36,7 +37,7 @@ class Request:
     # In whose name the owner is asked about what is withheld.
     client_id: str = OWNER
 
-    @property
+    @cached_property
     def project(self) -> WorkspacePath:
         return project_of(self.cwd)
 

@@ -10,7 +10,7 @@ from hitch.policy.schema import Policy, Tier
 from hitch.settings import Host, Registration, Settings
 from hitch.workspace.paths import WorkspacePath, narrowing_file
 from hitch.workspace.resolve import resolve
-from hitch.workspace.root import Root
+from hitch.workspace.root import HostRoot
 
 
 class Workspace:
@@ -21,7 +21,7 @@ class Workspace:
         self.registration = registration
         self.policy = policy
         self.host = host
-        self.root = Root(registration.root)
+        self.root = HostRoot(registration.root)
         self._rules = Rules.at_root(
             policy, registration.root, host.home, host.private, host.installation
         )

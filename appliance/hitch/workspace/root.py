@@ -60,7 +60,6 @@ class Root:
     def __init__(self, path: str) -> None:
         self.path = path
         self.descriptor = os.open(path, FOLDER_FLAGS)
-        self._source = _mount_source(path) if _MOUNTS.exists() else None
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -86,6 +85,14 @@ class Root:
                 return look(folder, parts[-1] if parts else ".")
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+
+class HostRoot(Root):
+    """One of the owner's folders, which they may move while it is held."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._source = _mount_source(path) if _MOUNTS.exists() else None
 
     def is_in_place(self) -> bool:
         """Whether the folder that is held is still the one at `path` on the host.
