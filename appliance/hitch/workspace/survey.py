@@ -5,7 +5,8 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from hitch.errors import Code, HitchError
 from hitch.policy import narrowing
@@ -25,11 +26,15 @@ MAX_FOLDERS = 200_000
 # A folder changed again within one tick of its file system's clock would look unchanged.
 SETTLED_NS = 2_000_000_000
 
+_Stamp = tuple[int, int, int]
+_stamp = attrgetter("st_ino", "st_mtime_ns", "st_ctime_ns")
+
 
 @dataclass(frozen=True, slots=True)
 class _Listing:
-    # None while the folder is too recently changed for its times to be trusted.
-    stamp: tuple[int, int, int] | None
+    # None if its times cannot vouch for it: it is too recently changed, or has narrowing files,
+    # which can be edited in place.
+    stamp: _Stamp | None
     outer_rules: Rules
     rules: Rules
     narrows: bool
@@ -42,7 +47,7 @@ class _Listing:
 
 @dataclass(frozen=True)
 class Survey:
-    """Paths are relative to the project, whose own is ""."""
+    """Paths are relative to the project, whose own is "". Later surveys may share its contents."""
 
     project: WorkspacePath
     started_ns: int
@@ -75,69 +80,100 @@ class Survey:
                 yield from self.below(path)
 
 
+@dataclass(frozen=True)
+class _Walk:
+    survey: Survey
+    outer_rules: Rules
+    listings: dict[str, _Listing] = field(default_factory=dict)
+    # Of every folder that was looked at, by its path from the workspace's root.
+    stamps: dict[str, _Stamp | None] = field(default_factory=dict)
+
+
 class Surveyor:
     """Of one project. It lists a folder again only when its times or its rules have changed."""
 
     def __init__(self) -> None:
-        self._known: dict[str, _Listing] = {}
+        self._last: _Walk | None = None
 
     def survey(self, project: WorkspacePath) -> Survey:
-        survey = Survey(project, time.time_ns())
+        survey, last = Survey(project, time.time_ns()), self._last
         outer = project.parent.rules if project.parent else project.rules
-        known: dict[str, _Listing] = {}
-        pending: list[tuple[str, str, str, Rules]] = [("", "", str(project), outer)]
-        while pending:
-            name, path, full, rules = pending.pop()
-            listing = self._listing(survey, path, full, rules)
-            if listing is None or listing.is_repository:
-                survey.denied.add(path)
-                continue
-            known[path] = listing
-            if fold(name) in INSTALLED_NAMES and _is_installed(survey, path, listing.permitted):
-                survey.installed.add(path)
-                continue
-            survey.folders[path] = listing.permitted
-            if listing.narrows or not path:
-                survey.denials.update(listing.rules.denials)
-            if listing.denied:
-                survey.denied.update(listing.denied)
-            for folder in listing.folders:
-                pending.append((*folder, listing.rules))
-            if len(known) > MAX_FOLDERS:
-                message = f"{project} has more than {MAX_FOLDERS:,} folders."
-                raise HitchError(Code.TOO_LARGE, message, "Set cwd to a repository inside it.")
-        if "" not in survey.folders:
-            raise HitchError(Code.PERMISSION_DENIED, f"{project} cannot be listed.", "Try another.")
-        self._known = known
+        unchanged: dict[str, _Listing] = {}
+        if last and last.survey.project.location == project.location:
+            stale = _stale(project.root.descriptor, last.stamps)
+            if not stale and last.outer_rules == outer:
+                return replace(last.survey, project=project, started_ns=survey.started_ns)
+            unchanged = {full: old for full, old in last.listings.items() if full not in stale}
+        self._last = _walk(survey, outer, unchanged)
         return survey
 
-    def _listing(self, survey: Survey, path: str, full: str, rules: Rules) -> _Listing | None:
-        """None for a folder that cannot be vouched for: it is gone, unreadable or too deep."""
-        root = survey.project.root
+
+def _stale(root: int, stamps: Mapping[str, _Stamp | None]) -> set[str]:
+    """Every command waits for this loop, so it does nothing but one `stat` for each folder."""
+    stale = set()
+    for full, stamp in stamps.items():
         try:
-            status = os.stat(full, dir_fd=root.descriptor, follow_symlinks=False)
-            stamp = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-            old = self._known.get(path)
-            if old and old.stamp != stamp:
-                old = None
-            if old and not old.narrows and (old.outer_rules is rules or old.outer_rules == rules):
-                return old
-            parts = (*survey.project.parts, *filter(None, path.split("/")))
-            if len(parts) >= MAX_DEPTH:
-                return None
-            is_settled = max(stamp[1:]) < survey.started_ns - SETTLED_NS
-            with root.folder(parts) as folder:
-                return _list(folder, path, parts, rules, stamp if is_settled else None)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            now = _stamp(os.lstat(full, dir_fd=root))
+        except OSError:
+            now = None
+        if now is None or now != stamp:
+            stale.add(full)
+    return stale
+
+
+def _walk(survey: Survey, outer: Rules, unchanged: Mapping[str, _Listing]) -> _Walk:
+    """Fills in `survey`."""
+    project, walk = survey.project, _Walk(survey, outer)
+    pending: list[tuple[str, str, str, Rules]] = [("", "", str(project), outer)]
+    while pending:
+        name, path, full, rules = pending.pop()
+        listing = unchanged.get(full)
+        if not (listing and (listing.outer_rules is rules or listing.outer_rules == rules)):
+            listing = _listing(survey, path, full, rules)
+        walk.stamps[full] = listing.stamp if listing else None
+        if listing is None or listing.is_repository:
+            survey.denied.add(path)
+            continue
+        walk.listings[full] = listing
+        if fold(name) in INSTALLED_NAMES and _is_installed(survey, path, listing.permitted):
+            survey.installed.add(path)
+            continue
+        survey.folders[path] = listing.permitted
+        if listing.narrows or not path:
+            survey.denials.update(listing.rules.denials)
+        if listing.denied:
+            survey.denied.update(listing.denied)
+        for folder in listing.folders:
+            pending.append((*folder, listing.rules))
+        if len(walk.listings) > MAX_FOLDERS:
+            message = f"{project} has more than {MAX_FOLDERS:,} folders."
+            raise HitchError(Code.TOO_LARGE, message, "Set cwd to a repository inside it.")
+    if "" not in survey.folders:
+        raise HitchError(Code.PERMISSION_DENIED, f"{project} cannot be listed.", "Try another.")
+    return walk
+
+
+def _listing(survey: Survey, path: str, full: str, rules: Rules) -> _Listing | None:
+    """None for a folder that cannot be vouched for: it is gone, unreadable or too deep."""
+    root = survey.project.root
+    parts = (*survey.project.parts, *filter(None, path.split("/")))
+    if len(parts) >= MAX_DEPTH:
+        return None
+    try:
+        stamp = _stamp(os.lstat(full, dir_fd=root.descriptor))
+        is_settled = max(stamp[1:]) < survey.started_ns - SETTLED_NS
+        with root.folder(parts) as folder:
+            return _list(folder, path, parts, rules, stamp if is_settled else None)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
             return None
-        except OSError as error:
-            if error.errno == errno.ENAMETOOLONG:
-                return None
-            raise
+        raise
 
 
 def _list(
-    folder: int, path: str, parts: tuple[str, ...], outer: Rules, stamp: tuple[int, int, int] | None
+    folder: int, path: str, parts: tuple[str, ...], outer: Rules, stamp: _Stamp | None
 ) -> _Listing:
     with os.scandir(folder) as entries:
         kinds = {entry.name: Kind.of_entry(entry) for entry in entries}
@@ -154,7 +190,7 @@ def _list(
         if kind is not Kind.SPECIAL and not is_denied(rules, prefix + name, kind)
     }
     return _Listing(
-        stamp,
+        None if narrows else stamp,
         outer,
         rules,
         narrows,

@@ -52,6 +52,40 @@ def test_it_sees_a_secret_made_after_an_earlier_survey(root, survey):
     assert survey().denied == {"a/b/.env"}
 
 
+def test_it_lists_again_only_what_has_changed(root, tools, monkeypatch):
+    monkeypatch.setattr(surveying, "SETTLED_NS", -(10**12))
+    write(root, {"a/b/c.py": "", "d/e.py": ""})
+    os.utime(root / "a/b", (0, 0))
+    surveyor, listed, scandir = Surveyor(), [], os.scandir
+    first = surveyor.survey(tools.workspace.top())
+    monkeypatch.setattr(os, "scandir", lambda at: listed.append(os.fstat(at)) or scandir(at))
+    second = surveyor.survey(tools.workspace.top())
+    assert (second.folders, listed) == (first.folders, [])
+    assert second.started_ns > first.started_ns
+    write(root, {"a/b/.env": SECRET})
+    assert surveyor.survey(tools.workspace.top()).denied == {"a/b/.env"}
+    assert [each.st_ino for each in listed] == [(root / "a/b").stat().st_ino]
+    assert first.denied == second.denied == set()
+
+
+def test_it_does_not_trust_the_times_of_a_folder_just_changed(root, tools, monkeypatch):
+    monkeypatch.setattr(surveying, "SETTLED_NS", 10**12)
+    monkeypatch.setattr(surveying, "_stamp", lambda status: (status.st_ino, now, now))
+    write(root, {"a/c.py": ""})
+    surveyor, now = Surveyor(), root.stat().st_ctime_ns
+    assert surveyor.survey(tools.workspace.top()).denied == set()
+    write(root, {"a/.env": SECRET})
+    assert surveyor.survey(tools.workspace.top()).denied == {"a/.env"}
+
+
+def test_it_sees_a_hidden_folder_become_an_ordinary_one(root, survey):
+    write(root, {"a/HEAD": "", "a/commondir": ""})
+    os.utime(root / "a", (0, 0))
+    assert survey().denied == survey().denied == {"a"}
+    (root / "a/commondir").unlink()
+    assert survey().denied == set()
+
+
 @pytest.mark.parametrize("file", [".c2cignore", "a/.c2cignore", "a/b/.c2cignore"])
 def test_it_sees_an_ignore_file_edited_in_place(root, survey, file):
     write(root, {"a/b/one": "", "a/b/two": "", file: "one"})
