@@ -88,3 +88,9 @@ def test_a_body_that_is_too_large_or_too_deep_is_refused(served, listener):
     assert status(b"{", MAX_BODY_BYTES + 1) == 413
     assert status(b"[" * MAX_BODY_BYTES) == 400
     assert served.client("list_workspaces")["workspaces"]
+
+
+def test_a_body_full_of_wrong_values_does_not_fill_the_bridges_memory(served):
+    error = served.client.error("apply_patch", edits=[{}] * (MAX_BODY_BYTES // 5))
+    assert error["error"] == "INVALID_ARGUMENTS"
+    assert served.client("list_workspaces")["workspaces"]

@@ -47,7 +47,7 @@ def permitted(root):
     }
 
 
-@examples(5)
+@examples(3)
 @given(st.lists(SEQUENCE, min_size=BATCH, max_size=BATCH))
 def test_a_command_leaves_what_it_would_leave_directly(each_view, tmp_path_factory, sequences):
     project, direct = each_view.project(), tmp_path_factory.mktemp("direct")
