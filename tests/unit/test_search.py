@@ -214,7 +214,7 @@ def test_a_slow_walk_starts_again_without_the_ignored_folders(tools, root, monke
     write(root, {".gitignore": "out*\n"} | needles("a/b", "a/out [1]{\\/c", ".ssh/d"))
     monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 0)
     noise = Noise(tools.workspace, tools.workspace.top())
-    names = candidates.candidates(ripgrep.Query("needle", False), noise, time.monotonic() + 60)
+    names = candidates.candidates(ripgrep.Query("needle", False), noise, 50, time.monotonic() + 60)
     assert [name for batch in names for name in batch] == ["a/b"]
 
 
@@ -245,3 +245,11 @@ def test_a_line_larger_than_the_memory_limit_is_reported(tools, root, monkeypatc
     write(root, needles("small") | {"huge": "x" * 60_000_000 + "needle"})
     assert files(tools, path="small") == ["small"]
     assert "out of memory" in tools("search_workspace", query="needle", path="huge")["note"]
+
+
+def test_a_batch_is_handed_on_once_it_could_fill_the_reply(tools, root, monkeypatch):
+    monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 60)
+    write(root, {f"f{n}": "needle\n" * 5 for n in range(8)})
+    noise = Noise(tools.workspace, tools.workspace.top())
+    found = candidates.candidates(ripgrep.Query("needle", False), noise, 10, time.monotonic() + 60)
+    assert [len(batch) for batch in found] == [2, 4, 2]

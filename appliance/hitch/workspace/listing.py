@@ -87,7 +87,8 @@ class _Walk:
         while self._folders and not self.gave_up:
             seen = self._next_entries(min(max(size, walked), MAX_BATCH))
             kept = self._noise.without(seen)
-            self._drop(set(seen).difference(kept))
+            if len(kept) < len(seen):
+                self._drop(set(seen).difference(kept))
             yield [path for path in kept if _is_usable(path)]
             walked += len(seen)
             is_spent = walked >= MAX_WALKED or time.monotonic() > deadline
@@ -115,10 +116,9 @@ class _Walk:
             return []
 
     def _drop(self, noisy: set[WorkspacePath]) -> None:
-        if noisy:
-            self._folders = deque(each for each in self._folders if each not in noisy)
-            outermost = (each for each in noisy if each.parent not in noisy)
-            self.left_out += sorted(outermost, key=lambda each: (len(each.parts), each.parts))
+        self._folders = deque(each for each in self._folders if each not in noisy)
+        outermost = (each for each in noisy if each.parent not in noisy)
+        self.left_out += sorted(outermost, key=lambda each: (len(each.parts), each.parts))
 
 
 def _folders_first(path: WorkspacePath) -> tuple[bool, str, str]:

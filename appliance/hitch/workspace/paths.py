@@ -44,7 +44,7 @@ class WorkspacePath:
     @property
     def prefix(self) -> str:
         """What the paths inside this folder start with."""
-        return "".join(f"{name}/" for name in self.parts)
+        return "/".join((*self.parts, ""))
 
     @property
     def location(self) -> str:

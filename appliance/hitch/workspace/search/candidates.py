@@ -25,14 +25,16 @@ MAX_SURVEYED = 500
 LARGE_FILE_BYTES = 10 * 1024 * 1024
 
 # --count rather than --files-with-matches, whose output has no line ends and so waits in a buffer.
-_WALK = ("--no-ignore", "--hidden", "--binary", "--max-count=1", "--count", "--null")
-_REPORT = re.compile(rb"\./([^\0]+)\0\d+\r?\n")
+_WALK = ("--no-ignore", "--hidden", "--binary", "--count", "--null")
+_REPORT = re.compile(rb"\./([^\0]+)\0(\d+)\r?\n")
 
 
-def candidates(query: Query, noise: Noise, deadline: float) -> Generator[list[str], None, None]:
+def candidates(
+    query: Query, noise: Noise, limit: int, deadline: float
+) -> Generator[list[str], None, None]:
     """Batches of paths from `noise.start`. A path may come twice."""
     usual = _usually_skipped(noise)
-    with closing(_Walk(query, noise.start, usual, deadline)) as walk:
+    with closing(_Walk(query, noise.start, usual, limit, deadline)) as walk:
         yield from walk.batches(time.monotonic() + PATIENCE_SECONDS)
         if walk.is_done:
             return
@@ -40,22 +42,31 @@ def candidates(query: Query, noise: Noise, deadline: float) -> Generator[list[st
         if not bulk:
             yield from walk.rest()
             return
-    with closing(_Walk(query, noise.start, usual + bulk, deadline)) as walk:
+    with closing(_Walk(query, noise.start, usual + bulk, limit, deadline)) as walk:
         yield from walk.rest()
 
 
 class _Walk:
     def __init__(
-        self, query: Query, folder: WorkspacePath, skipped: Iterable[str], deadline: float
+        self,
+        query: Query,
+        folder: WorkspacePath,
+        skipped: Iterable[str],
+        limit: int,
+        deadline: float,
     ) -> None:
-        arguments = [*_WALK, "--line-buffered", *(f"--glob=!{each}" for each in skipped), "./"]
+        globs = (f"--glob=!{each}" for each in skipped)
+        arguments = [*_WALK, f"--max-count={limit}", "--line-buffered", *globs, "./"]
         self._rg = Ripgrep(query, arguments, deadline, folder.location)
         self._deadline = deadline
         self._pending = b""
+        # The matching lines that make a batch full. It grows whenever they were not enough.
+        self._enough = limit
         self.is_done = False
 
     def batches(self, until: float) -> Iterator[list[str]]:
         names: list[str] = []
+        lines = 0
         while not self.is_done and self._rg.is_ready_by(min(until, self._deadline)):
             data = self._rg.read(1 << 14) or b""
             self.is_done = not data
@@ -63,11 +74,12 @@ class _Walk:
             while report := _REPORT.match(self._pending):
                 self._pending = self._pending[report.end() :]
                 names.append(os.fsdecode(report[1]))
-            while len(names) >= MAX_BATCH:
-                # These may well fill the reply, and rg would take every core meanwhile.
-                with self._rg.paused():
-                    yield names[:MAX_BATCH]
-                del names[:MAX_BATCH]
+                lines += int(report[2])
+                if len(names) == MAX_BATCH or lines >= self._enough:
+                    # These may well fill the reply, and rg would take every core meanwhile.
+                    with self._rg.paused():
+                        yield names
+                    names, lines, self._enough = [], 0, self._enough + lines
         yield names
 
     def rest(self) -> Iterator[list[str]]:

@@ -70,7 +70,7 @@ def _all_hits(
         yield from hits(query, [start], context, limit, deadline)
         return
     searched: set[WorkspacePath] = set()
-    with closing(candidates(query, noise, deadline)) as batches:
+    with closing(candidates(query, noise, limit, deadline)) as batches:
         for untrusted in batches:
             wanted = [name for name in untrusted if not glob or glob.takes_in(start.prefix + name)]
             fresh = noise.without([p for p in _permitted(start, wanted) if p not in searched])

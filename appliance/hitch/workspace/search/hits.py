@@ -9,8 +9,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from hitch import replies
 from hitch.errors import HitchError
@@ -40,8 +40,7 @@ class Hit(Value):
     after: Omissible[list[str]] = None
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(NamedTuple):
     descriptor: int
     number: int
     is_match: bool
