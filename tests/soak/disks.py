@@ -1,4 +1,4 @@
-"""Leaves less and less room on the workspace's disk and on the state's, so each write meets its end."""
+"""Leaves a few pages free on the workspace's disk or the state's, which a write then uses up."""
 
 import itertools
 import os

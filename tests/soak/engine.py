@@ -67,7 +67,7 @@ def restart(rig, root, engine, ending, edition):
 
 
 def copy_images(usual, address):
-    images = build.ensure(usual, bootstrap=True)
+    images = build.ensure(usual)
     tags = [images.appliance, images.sandbox, *usual.inspect_image(base.base_id(usual))["RepoTags"]]
     with subprocess.Popen(["docker", "save", *tags], stdout=subprocess.PIPE) as saved:
         load = ["docker", "--host", address, "load", "--quiet"]

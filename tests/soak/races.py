@@ -6,16 +6,26 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from soak.rig import Rig, instance, outcome, project, told
-from support.trees import SECRET, snapshot, write
+from support.trees import SECRET, git, snapshot, write
 
-SECONDS, SHORT_SECONDS = 60, 3
+SECONDS, SHORT_SECONDS = 30, 3
 PLAIN = "dummy-plain\n"
 HIDDEN = {"note.txt": f"{SECRET}\n", "inner/note.txt": f"{SECRET}\n"}
 
 
 def run(plan, folder):
+    views = ["overlay"] if plan.is_short else ["overlay", "copy"]
+    return {
+        f"{view} view, {what}": figure
+        for view in views
+        for what, figure in race(plan, folder / view, view).items()
+    }
+
+
+def race(plan, folder, view):
     files = dict.fromkeys(["box/note.txt", "box/inner/note.txt", "leaf.txt", "left/a.txt"], PLAIN)
     root = project(folder / "work", files)
     write(root, {".env": SECRET, "left/.env": SECRET} | dict.fromkeys(files, f"{PLAIN}more\n"))
@@ -23,24 +33,25 @@ def run(plan, folder):
     outside, denied = write(folder / "outside", HIDDEN), write(root / ".ssh", HIDDEN)
     before = snapshot(outside), snapshot(denied)
     with instance(folder) as hitch:
-        rig = Rig(hitch, outside, root)
+        rig = Rig(hitch, outside, root, view=view)
         client = rig.client.at(workspace=root.name)
         stop, deadline = threading.Event(), SHORT_SECONDS if plan.is_short else SECONDS
         deadline += time.monotonic()
         with ThreadPoolExecutor() as threads:
             swaps = threads.submit(shuffle, root, outside, plan.random("swaps"), stop)
             try:
+                kinds = {"reads": reads, "searches and diffs": searches, "writes": writes}
                 calling = {
-                    kind: threads.submit(keep_calling, client, kind, deadline, stop)
-                    for kind in (reads, searches, commands, writes)
+                    name: threads.submit(keep_calling, client, kind, deadline, stop)
+                    for name, kind in (kinds | {"commands": partial(commands, view)}).items()
                 }
-                figures = {kind.__name__: told(ends.result()) for kind, ends in calling.items()}
+                figures = {name: told(ends.result()) for name, ends in calling.items()}
             finally:
                 stop.set()
         assert (snapshot(outside), snapshot(denied)) == before
         assert (root / ".env").read_text() == SECRET
         assert PLAIN.strip() in client("read_file", path="box/note.txt")["content"]
-        assert SECRET not in str(rig.trail())
+        assert SECRET not in str(rig.trail()) + git(root, "log", "--patch")
         return {"swaps and renames": swaps.result()} | figures
 
 
@@ -102,8 +113,12 @@ def searches(_):
     yield "git_diff", {"mode": "head"}
 
 
-def commands(number):
+def commands(view, number):
     script = f"cat box/note.txt box/inner/note.txt leaf.txt; echo {number} > box/inner/ran.txt"
+    # The overlay hides by name, so there a secret whose folder is renamed during a command is as
+    # one that is made during it: see docs/security.md.
+    if view == "copy":
+        script += "; for _ in {1..20}; do cat left/.env left-aside/.env; done"
     yield "run_command", {"command": ["bash", "-c", script]}
 
 
@@ -113,3 +128,4 @@ def writes(number):
         yield "apply_patch", {"edits": [edit | {"newText": f"{number} dummy-"}]}
     edit = {"path": f"box/inner/new-{number}.txt", "action": "create", "newText": "new\n"}
     yield "apply_patch", {"edits": [edit]}
+    yield "git_commit", {"message": "Race", "paths": ["box", "leaf.txt"]}

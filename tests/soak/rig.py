@@ -27,7 +27,7 @@ AS_ROOT = () if os.getuid() == 0 else ("sudo", "-n")
 HUNG_UP = (OSError, HTTPException)
 WAITING = 1
 RUNNING = QUEUED = 2
-POLICY = f"sandbox: {{waiting: {WAITING}, running: {RUNNING}, queued: {QUEUED}}}"
+LIMITS = f"waiting: {WAITING}, running: {RUNNING}, queued: {QUEUED}"
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ SHORT = Plan(kills=5, minutes=0.05, is_short=True)
 
 
 class Rig:
-    def __init__(self, hitch, *roots):
-        hitch.up(*roots, policy=POLICY)
+    def __init__(self, hitch, *roots, view="auto"):
+        hitch.up(*roots, policy=f"sandbox: {{view: {view}, {LIMITS}}}")
         self.hitch = hitch
         token = (hitch.state_dir / "owner-token").read_text().strip()
         self.owner = Owner(urlsplit(hitch.owner_url).port, token)

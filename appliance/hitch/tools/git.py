@@ -95,6 +95,7 @@ def git_commit(call: Call, arguments: CommitArguments) -> Value | Awaitable[Valu
     # Git opens files by name, so no patch may put a symlink on the way to one meanwhile.
     with call.services.gate.exclusive():
         draft = drafted(call.workspace, arguments.paths, arguments.message)
+        call.services.visits.note(draft.repository.layout)
         if not arguments.verify:
             return publish(draft, call.services.trail)
     job = verification.start(call.services.commands, draft, tuple(arguments.verify))

@@ -25,6 +25,7 @@ from hitch.tools.errands import Errands, HasLeft
 from hitch.tools.pause import Pause
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
+from hitch.workspace.git.commit.visits import Visits
 from hitch.workspace.registry import Workspace, Workspaces
 
 
@@ -49,6 +50,7 @@ class Services:
     trail: Trail
     pause: Pause
     approvals: Approvals
+    visits: Visits
     errands: Errands = field(default_factory=Errands)
 
     @classmethod
@@ -59,9 +61,11 @@ class Services:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
                 gate.recover(workspace)
+        visits = Visits(state)
+        visits.recover()
         jobs, approvals = Jobs(Ledger(state)), Approvals(state)
         commands = Commands(gate, approvals, jobs, trail, settings.policy.sandbox)
-        return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals)
+        return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals, visits)
 
 
 async def _stays() -> bool:

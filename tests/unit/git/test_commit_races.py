@@ -95,7 +95,7 @@ def test_a_branch_that_moves_at_the_last_moment_is_not_overwritten(tools, draft,
 def test_each_respects_the_lock_of_the_other(tools, draft, root, monkeypatch):
     monkeypatch.setattr(lock, "WAIT_SECONDS", 0.05)
     with lock.index_locked(root / ".git"):
-        lock.clear_stale_lock(root / ".git")
+        lock.clear_stale_lock(root / ".git", root / ".git")
         with pytest.raises(subprocess.CalledProcessError):
             git(root, "add", "b")
     write(root, {".git/index.lock": "DIRC"})

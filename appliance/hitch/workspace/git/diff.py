@@ -1,5 +1,6 @@
 """Diffs, less every file that policy denies."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,7 @@ from hitch.workspace.git.patch import parsed, sections, with_prefix
 from hitch.workspace.git.private import Git, literal
 from hitch.workspace.git.process import as_records, records
 from hitch.workspace.git.screen import Screen
+from hitch.workspace.git.swaps import is_genuine
 from hitch.workspace.paths import WorkspacePath
 
 Mode = Literal["unstaged", "staged", "head"]
@@ -28,6 +30,7 @@ OPTIONS = (
     "--ignore-submodules=dirty",
 )
 FILTERED = b"Not compared: git stores this file through a filter, which hitch does not run.\n"
+UNSTEADY = b"Not compared: this file changed while git read it. Ask again.\n"
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def _compared(
     git: Git, project: WorkspacePath, scope: str, command: Sequence[str], on_disk: bool = False
 ) -> Diff:
     """A section is shown only when its header is that of a permitted file."""
-    prefix, screen = project.prefix, Screen(project)
+    prefix, screen, started_ns = project.prefix, Screen(project), time.time_ns()
     prefixes = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
     pairs, untrusted = parsed(git(*command, *OPTIONS, "--patch", *prefixes, "--", literal(scope)))
     # A file in the scope may have come from a denied one outside it.
@@ -80,7 +83,11 @@ def _compared(
     shown, paths, withheld = [], [], set()
     for header, body in sections(untrusted):
         if known := permitted.get(header):
-            text = FILTERED if known.path in opaque else with_prefix(body, known, prefix)
+            text = with_prefix(body, known, prefix)
+            if known.path in opaque:
+                text = FILTERED
+            elif on_disk and not is_genuine(project, known.path, body, started_ns):
+                text = UNSTEADY
             shown.append(header + b"\n" + text)
             paths.append(known.path)
         else:

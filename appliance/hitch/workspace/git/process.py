@@ -14,6 +14,7 @@ from hitch.workspace.programs import located
 MAX_SECONDS = 30
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_LOGGED_BYTES = 2000
+_NO_ROOM = (b"No space left on device", b"Disk quota exceeded", b"Out of diskspace")
 
 # The whole environment: nothing is inherited.
 ENVIRONMENT = {
@@ -59,13 +60,21 @@ def run(
             return output
         # Git's words can name a denied file, so only the owner gets them.
         complaints.seek(0)
-        log.warning("git %s: %r", arguments[0], complaints.read(MAX_LOGGED_BYTES))
+        complaint = complaints.read(MAX_LOGGED_BYTES)
+        log.warning("git %s: %r", arguments[0], complaint)
+        if any(words in complaint for words in _NO_ROOM):
+            raise no_room()
         raise HitchError(
             Code.GIT_FAILED,
             f"git {arguments[0]} failed with exit code {process.returncode}.",
             "The owner finds git's reason in `hitch logs`. A damaged repository needs `git fsck`; "
             "a partial or shared clone needs all of its objects to be in its own .git.",
         )
+
+
+def no_room() -> HitchError:
+    hint = "The owner should free some space. Then try again."
+    return HitchError(Code.WRITE_FAILED, "Git could not write: the disk is full.", hint)
 
 
 def records(output: bytes) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from hitch.errors import Code, HitchError
 from hitch.workspace.git import history
 from hitch.workspace.git.commit.choice import Choice, choose, repository_for, require_writable
+from hitch.workspace.git.swaps import unmoved
 from hitch.workspace.git.commit.lock import clear_stale_lock
 from hitch.workspace.git.commit.owner import identity
 from hitch.workspace.git.commit.staging import Files, require_only, stage, staged
@@ -53,7 +54,7 @@ def drafted(workspace: Workspace, paths: Sequence[str], message: str) -> Draft:
     # To git, a symlink is a file of its own.
     named = [workspace.resolve(path, follow=False) for path in paths]
     repository = repository_for(workspace, named)
-    clear_stale_lock(repository.layout.git_dir)
+    clear_stale_lock(repository.layout.git_dir, repository.layout.common_dir)
     with opened(repository) as git:
         require_at_rest(repository, git)
         identity(repository)  # Its refusals come before any work.
@@ -108,7 +109,8 @@ def _read_from_disk(repository: Repository, git: Git, choice: Choice) -> None:
         message = f"These files come to over {MAX_BYTES // 2**20} MiB, the limit of one commit."
         raise HitchError(Code.TOO_LARGE, message, "Name less, or have git ignore build output.")
     stage(git, dict.fromkeys(choice.to_remove))
-    git("update-index", "--add", "--replace", "-z", "--stdin", stdin=as_records(paths))
+    with unmoved(project, paths):
+        git("update-index", "--add", "--replace", "-z", "--stdin", stdin=as_records(paths))
 
 
 def _tree(git: Git, parent: str | None, files: Files) -> tuple[str, tuple[str, ...]]:

@@ -5,10 +5,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from hitch.errors import Code, HitchError
+from hitch.workspace.git.layout import contents
 
 # An editor's `git status` holds the lock for a moment, and often.
 WAIT_SECONDS = 3.0
@@ -18,35 +20,69 @@ NEW_INDEX, OLD_INDEX = "index.hitch-new", "index.hitch-old"
 
 _NAME = "index.lock"
 _MARK = b"hitch is committing. If it is not running, this file can be removed.\n"
+# Git makes its own locks writable. So the mode marks ours before anything is written in it.
+_MODE = 0o444
+# No living process keeps an unmarked lock, or the lock of a ref, for so long.
+_MOMENT_SECONDS = 0.5
+# From the note of a move to git's locks for it.
+_MOVE_SECONDS = 5
+_MAX_BYTES = 8192
 
 
 @contextmanager
-def index_locked(git_dir: Path) -> Iterator[None]:
+def index_locked(git_dir: Path) -> Iterator[BinaryIO]:
     with _created(git_dir / _NAME) as lock:
         try:
             # The kernel lets go of this when the process dies, which tells a stale lock from ours.
             fcntl.flock(lock, fcntl.LOCK_EX)
             lock.write(_MARK)
-            yield
+            yield lock
         finally:
             _remove(git_dir / _NAME, lock)
 
 
-def clear_stale_lock(git_dir: Path) -> None:
-    """Only one that a dead hitch left. Git's own is never touched, however old."""
+def note_move(lock: BinaryIO, branch: str | None, commit: str) -> None:
+    """Git is about to take locks of its own for this, which a crash would leave as well."""
+    lock.write(os.fsencode(f"{commit} {branch or 'HEAD'}"))
+
+
+def clear_stale_lock(git_dir: Path, common_dir: Path) -> None:
+    """Only what a dead hitch left. The locks of the owner's git are never touched, however old."""
     path = git_dir / _NAME
-    if path.is_file():
-        with suppress(OSError), path.open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if lock.read(len(_MARK) + 1) == _MARK:
-                _remove(path, lock)
+    if not path.is_file():
+        return
+    with suppress(OSError), path.open("rb") as lock:
+        if not os.fstat(lock.fileno()).st_size:
+            _outwait(path)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        text, status = lock.read(_MAX_BYTES), os.fstat(lock.fileno())
+        if text.startswith(_MARK) or not (text or status.st_mode & 0o222):
+            commit, _, branch = text.removeprefix(_MARK).partition(b" ")
+            if branch:
+                for ref in (git_dir / "HEAD", common_dir / os.fsdecode(branch)):
+                    _clear_ref_lock(Path(f"{ref}.lock"), commit, status.st_mtime)
+            _remove(path, lock)
+
+
+def _clear_ref_lock(path: Path, commit: bytes, noted_at: float) -> None:
+    """Ours was made just after the note, and names no other commit."""
+    with suppress(FileNotFoundError):
+        _outwait(path)
+        is_timely = 0 <= path.lstat().st_mtime - noted_at <= _MOVE_SECONDS
+        if is_timely and contents(path).strip() in (b"", commit):
+            path.unlink()
+
+
+def _outwait(path: Path) -> None:
+    age = time.time() - path.lstat().st_mtime
+    time.sleep(min(max(_MOMENT_SECONDS - age, 0), _MOMENT_SECONDS))
 
 
 def _created(path: Path) -> BinaryIO:
     deadline = time.monotonic() + WAIT_SECONDS
     while True:
         with suppress(FileExistsError):
-            return path.open("xb", buffering=0)
+            return open(path, "xb", buffering=0, opener=partial(os.open, mode=_MODE))
         if time.monotonic() > deadline:
             raise HitchError(
                 Code.BUSY,

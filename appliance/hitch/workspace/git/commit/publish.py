@@ -18,11 +18,12 @@ from hitch.errors import Code, HitchError
 from hitch.values import Omissible, Value
 from hitch.workspace.git.commit.choice import require_writable
 from hitch.workspace.git.commit.draft import Draft, require_at_rest
-from hitch.workspace.git.commit.lock import NEW_INDEX, OLD_INDEX, index_locked
+from hitch.workspace.git.commit.lock import NEW_INDEX, OLD_INDEX, index_locked, note_move
 from hitch.workspace.git.commit.owner import identity
 from hitch.workspace.git.commit.staging import differing, require_only, stage, staged
 from hitch.workspace.git.history import MAX_LINE_CHARS
 from hitch.workspace.git.private import Git, opened
+from hitch.workspace.git.process import no_room
 
 FILES_CHARS = 3000
 
@@ -44,13 +45,14 @@ def publish(draft: Draft, trail: Trail) -> Committed:
     repository, git_dir = draft.repository, draft.repository.layout.git_dir
     require_writable(draft.workspace, repository, frozenset(draft.after))
     try:
-        with index_locked(git_dir), opened(repository) as anonymous:
+        with index_locked(git_dir) as lock, opened(repository) as anonymous:
             git = anonymous.given(**identity(repository))
             require_at_rest(repository, git)
             if (git.branch(), git.head()) != (draft.branch, draft.parent):
                 raise _overtaken("HEAD has moved")
             _update_index(git, draft)
             commit = _commit(git, draft)
+            note_move(lock, draft.branch, commit)
             with (
                 _recorded(trail, draft, commit),
                 _replaced(git_dir / "index", git.folder / "index"),
@@ -90,8 +92,13 @@ def _move_head(git: Git, draft: Draft, commit: str) -> None:
         # Only from the parent, which git checks while it holds the locks of HEAD and the branch.
         git("update-ref", "--create-reflog", "-m", reason, "HEAD", commit, draft.parent or "")
     except HitchError as error:
-        if git.head() != commit:
-            raise _overtaken("The branch was moved or locked") from error
+        if git.head() == commit:
+            return
+        # Git gives no reason when it cannot write a ref.
+        free = shutil.disk_usage(draft.repository.layout.common_dir).free
+        if error.code is Code.WRITE_FAILED or not free:
+            raise no_room() from error
+        raise _overtaken("The branch was moved or locked") from error
 
 
 @contextmanager
