@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import suppress
 
+from hitch_cli import engine
+from hitch_cli.images import build
 from soak.rig import AS_ROOT, SHORT, Plan
 
 PARTS = ("kills", "disks", "engine", "load", "races")
@@ -45,6 +47,8 @@ def started(part, plan):
 def main():
     parts, plan = parsed()
     print(f"{plan}, {os.cpu_count()} cores", flush=True)
+    # Once for all parts, and while there is a network.
+    build.ensure(engine.connect())
     began = time.monotonic()
     running = {part: started(part, plan) for part in parts}
 

@@ -1,7 +1,6 @@
 """Leaves a few pages free on the workspace's disk or the state's, which a write then uses up."""
 
 import itertools
-import os
 import shutil
 import subprocess
 from collections import Counter
@@ -68,10 +67,11 @@ def keep_state_on(disk, hitch):
 
 @contextmanager
 def filled(disk, pages_left):
-    total, _, free = shutil.disk_usage(disk)
-    assert total == DISK_MB << 20, "only the soak's own disks are ever filled"
-    with (disk / "filler").open("wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, free - pages_left * PAGE)
+    assert shutil.disk_usage(disk).total == DISK_MB << 20, "only the soak's own disks are ever filled"
+    with (disk / "filler").open("wb", buffering=0) as filler:
+        # As much as fits.
+        written = filler.write(bytes(DISK_MB << 20))
+        filler.truncate(written - pages_left * PAGE)
     try:
         yield
     finally:

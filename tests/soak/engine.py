@@ -67,11 +67,13 @@ def restart(rig, root, engine, ending, edition):
 
 
 def copy_images(usual, address):
-    images = build.ensure(usual)
-    tags = [images.appliance, images.sandbox, *usual.inspect_image(base.base_id(usual))["RepoTags"]]
+    """The base stands in for the sandbox's image, which is ten times its size."""
+    images, base_id = build.ensure(usual), base.base_id(usual)
+    tags = [images.appliance, *usual.inspect_image(base_id)["RepoTags"]]
     with subprocess.Popen(["docker", "save", *tags], stdout=subprocess.PIPE) as saved:
         load = ["docker", "--host", address, "load", "--quiet"]
         subprocess.run(load, stdin=saved.stdout, stdout=subprocess.DEVNULL, check=True)
+    docker.APIClient(address, version="auto").tag(base_id, *images.sandbox.split(":"))
 
 
 class Engine:

@@ -6,6 +6,9 @@ import statistics
 import threading
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+from docker.constants import DEFAULT_NUM_POOLS
 
 from soak.rig import QUEUED, RUNNING, Rig, instance, outcome, program_of, project, told
 from support.appliance import eventually
@@ -19,7 +22,8 @@ MIX |= {"undo": 4, "status": 2, "commit": 2, "command": 2}
 SAMPLES = 40
 # From the run's second quarter to its last. Before that, caches fill.
 GROWTH_MB = 16
-SPARE_DESCRIPTORS = 2
+# A connection or two of the soak's own. Docker's SDK keeps one for each of its latest addresses.
+SPARE_DESCRIPTORS = {"bridge": 2, "launcher": DEFAULT_NUM_POOLS + 2}
 
 
 def run(plan, folder):
@@ -40,9 +44,7 @@ def run(plan, folder):
         figures["overload"] = overload(rig.client)
         rig.await_only_the_pool()
         for role, program in programs.items():
-            # The clients' threads have ended, and their connections with them.
-            eventually(lambda p=program, r=role: descriptors(p) <= before[r] + SPARE_DESCRIPTORS)
-            figures[f"{role}'s descriptors"] = f"{before[role]}, then {descriptors(program)}"
+            figures[f"{role}'s descriptors"] = require_closed(role, program, before[role])
             figures[f"{role}'s memory"] = require_flat([sample[role] for sample in samples])
         git(root, "fsck", "--strict")
         return figures | {"audit records verified": len(rig.trail())}
@@ -152,6 +154,16 @@ def overload(client):
     return told(ends)
 
 
+def require_closed(role, program, before):
+    """The clients' threads have ended, and their connections with them."""
+    try:
+        eventually(lambda: len(descriptors(program)) <= len(before) + SPARE_DESCRIPTORS[role], 30)
+    except AssertionError as error:
+        error.add_note(f"The {role} has left open: {set(descriptors(program)) - set(before)}")
+        raise
+    return f"{len(before)} before, {len(descriptors(program))} after"
+
+
 def require_flat(samples):
     quarter = len(samples) // 4
     early, late = map(statistics.median, (samples[quarter : 2 * quarter], samples[-quarter:]))
@@ -164,4 +176,8 @@ def memory_mb(program):
 
 
 def descriptors(program):
-    return len(os.listdir(program / "fd"))
+    found = []
+    for descriptor in (program / "fd").iterdir():
+        with suppress(FileNotFoundError):
+            found.append(os.readlink(descriptor))
+    return found

@@ -1,6 +1,5 @@
-"""Swaps symlinks and renames folders in a workspace, while a client reads, runs and writes there."""
+"""Swaps symlinks and renames folders, while a client reads, runs and writes among them."""
 
-import itertools
 import threading
 import time
 from collections import Counter
@@ -63,9 +62,9 @@ def shuffle(root, outside, random, stop):
         "leaf.txt": [outside / "note.txt", ".env", ".ssh/note.txt"],
         "left": [None],
     }
-    for moves in itertools.count():
-        if stop.wait(random.uniform(0, 0.004)):
-            return moves
+    moves = 0
+    while not stop.wait(random.uniform(0, 0.004)):
+        moves += 1
         name = random.choice(list(places))
         place, target = root / name, random.choice(places[name])
         aside = place.with_name(f"{place.name}-aside")
@@ -75,6 +74,7 @@ def shuffle(root, outside, random, stop):
                 place.symlink_to(target)
         time.sleep(random.uniform(0, 0.004))
         _put_back(aside, place)
+    return moves
 
 
 def _put_back(aside, place):
@@ -90,14 +90,13 @@ def _put_back(aside, place):
 
 def keep_calling(client, kind, deadline, stop):
     ends = Counter()
-    for number in itertools.count():
-        for tool, arguments in kind(number):
+    # On a slow machine it goes on until one has got through.
+    while not stop.wait(0.05) and (time.monotonic() < deadline or not ends["answered"]):
+        for tool, arguments in kind(ends.total()):
             is_error, data = outcome(client, tool, **arguments)
             assert SECRET not in str(data), (tool, arguments, data)
             ends["refused" if is_error else "answered"] += 1
-        # On a slow machine it goes on until one has got through.
-        if stop.wait(0.05) or (time.monotonic() > deadline and ends["answered"]):
-            return ends
+    return ends
 
 
 def reads(_):

@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from http.client import HTTPException
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import docker
 
 from hitch.audit.pages import Selection
 from hitch.audit.verification import verify
 from hitch.containers.spec import INSTANCE_LABEL
+from hitch.settings import OWNER_PORT
 from hitch_cli.audit.reading import onward, served
 from hitch_cli.owner import Owner
 from support.appliance import Hitch, eventually
@@ -60,11 +60,16 @@ class Rig:
     def __init__(self, hitch, *roots, view="auto"):
         hitch.up(*roots, policy=f"sandbox: {{view: {view}, {LIMITS}}}")
         self.hitch = hitch
-        token = (hitch.state_dir / "owner-token").read_text().strip()
-        self.owner = Owner(urlsplit(hitch.owner_url).port, token)
         self._head = None
         self._grant = self._paired()
         self.client = Connection(hitch.url, self._grant["access_token"])
+
+    @property
+    def owner(self):
+        """The engine chooses this port anew at each start."""
+        (published,) = self.service("bridge").ports[f"{OWNER_PORT}/tcp"]
+        token = (self.hitch.state_dir / "owner-token").read_text().strip()
+        return Owner(int(published["HostPort"]), token)
 
     def another_client(self):
         return Connection(self.hitch.url, self._paired()["access_token"])

@@ -65,7 +65,9 @@ class Services:
         visits.recover()
         jobs, approvals = Jobs(Ledger(state)), Approvals(state)
         commands = Commands(gate, approvals, jobs, trail, settings.policy.sandbox)
-        return cls(settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals, visits)
+        return cls(
+            settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals, visits
+        )
 
 
 async def _stays() -> bool:

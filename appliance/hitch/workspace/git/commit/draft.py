@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from hitch.errors import Code, HitchError
 from hitch.workspace.git import history
 from hitch.workspace.git.commit.choice import Choice, choose, repository_for, require_writable
-from hitch.workspace.git.swaps import unmoved
 from hitch.workspace.git.commit.lock import clear_stale_lock
 from hitch.workspace.git.commit.owner import identity
 from hitch.workspace.git.commit.staging import Files, require_only, stage, staged
@@ -15,6 +14,7 @@ from hitch.workspace.git.private import Git, opened
 from hitch.workspace.git.process import as_records, records
 from hitch.workspace.git.repository import Repository
 from hitch.workspace.git.summary import SHORT_ID_CHARS
+from hitch.workspace.git.swaps import unmoved
 from hitch.workspace.registry import Workspace
 
 # Of the files that are read from disk for one commit.
