@@ -67,7 +67,9 @@ def keep_state_on(disk, hitch):
 
 @contextmanager
 def filled(disk, pages_left):
-    assert shutil.disk_usage(disk).total == DISK_MB << 20, "only the soak's own disks are ever filled"
+    assert shutil.disk_usage(disk).total == DISK_MB << 20, (
+        "only the soak's own disks are ever filled"
+    )
     with (disk / "filler").open("wb", buffering=0) as filler:
         # As much as fits.
         written = filler.write(bytes(DISK_MB << 20))

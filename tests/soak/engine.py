@@ -52,7 +52,9 @@ def restart(rig, root, engine, ending, edition):
     rig.trail()
     engine.stop(ending)
     engine.start()
-    # With no `hitch up`: the services come back by themselves.
+    if ending == signal.SIGKILL:
+        # An engine stops what has outlived it, and may take that for the owner's wish.
+        rig.hitch.ok("up", "--no-tunnel")
     rig.await_bridge()
     is_error, data = outcome(rig.client, "read_job", job_id=job)
     assert is_error, data
