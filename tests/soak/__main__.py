@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from hitch_cli import engine
 from hitch_cli.images import build
 from soak.rig import AS_ROOT, SHORT, Plan
 
 PARTS = ("kills", "disks", "engine", "load", "races")
+SPLIT_KILLS = 40
 
 
 def parsed():
@@ -34,6 +36,14 @@ def parsed():
     return dict.fromkeys(parts), Plan(asked.seed, kills, minutes, asked.short)
 
 
+def shares(part, plan):
+    """A restart is slow and uses one core, so many kills are split between two instances."""
+    if part != "kills" or plan.kills < SPLIT_KILLS:
+        return [plan]
+    half = plan.kills // 2
+    return [replace(plan, kills=half), replace(plan, kills=plan.kills - half, seed=~plan.seed)]
+
+
 def started(part, plan):
     command = [sys.executable, "-B", "-m", "soak.part", part, plan.as_text()]
     if part == "engine":
@@ -50,16 +60,16 @@ def main():
     # Once for all parts, and while there is a network.
     build.ensure(engine.connect())
     began = time.monotonic()
-    running = {part: started(part, plan) for part in parts}
+    running = [(part, started(part, share)) for part in parts for share in shares(part, plan)]
 
-    def pass_on(*_):
-        for process in running.values():
+    def pass_on(*_signal):
+        for _, process in running:
             with suppress(PermissionError):
                 process.terminate()
 
     signal.signal(signal.SIGINT, pass_on)
     signal.signal(signal.SIGTERM, pass_on)
-    failed = [part for part, process in running.items() if process.wait()]
+    failed = [part for part, process in running if process.wait()]
     verdict = f"FAILED: {', '.join(failed)}" if failed else "Passed"
     print(f"{verdict} in {time.monotonic() - began:.0f} s")
     return bool(failed)
