@@ -10,12 +10,21 @@ from testcontainers.core.docker_client import DockerClient
 
 from hitch_cli import ports
 from support.appliance import CHROMIUM, Hitch
+from support.slow import SLOW
 
 # Started in the background, pytest would ignore Ctrl+C, and so would every program that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW.search(item.nodeid):
+            item.add_marker("slow")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: listed in support/slow.py")
     # Left free, the usual port would be taken by one test's instance while another's is stopped.
     with suppress(OSError):
         config.add_cleanup(socket.create_server(("127.0.0.1", ports.USUAL)).close)

@@ -18,6 +18,7 @@ NOT_HERE = {
     "test_the_owner_lists_changes_and_undoes_one_after_another": "the text of `hitch changes`",
     "test_owner_routes_need_the_owners_token_and_the_owners_port": "the published owner's port",
     "test_the_owners_listener_serves_loopback_only_on_any_port": "the published owner's port",
+    "test_a_body_that_is_too_large_or_too_deep_is_refused": "the published owner's port",
     "test_the_services_have_only_what_they_need": "the published owner's port",
 }
 globals().update(

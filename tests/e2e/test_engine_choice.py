@@ -2,13 +2,13 @@
 
 import json
 import os
-import select
 import socket
 import socketserver
 import subprocess
 import tempfile
 import threading
 from contextlib import suppress
+from multiprocessing.connection import wait
 
 import pytest
 from docker.types import Mount
@@ -30,7 +30,7 @@ def second_door(engine):
             with socket.socket(socket.AF_UNIX) as real, suppress(OSError):
                 real.connect(socket_path())
                 other = {real: self.request, self.request: real}
-                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                while data := (ready := wait(other)[0]).recv(65536):
                     requests.append(data[:80])
                     other[ready].sendall(data)
 

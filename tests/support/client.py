@@ -6,10 +6,10 @@ import http.client
 import json
 import re
 import secrets
-import select
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from multiprocessing.connection import wait
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
@@ -127,7 +127,7 @@ class Connection(Calls):
     def _web(self):
         """One kept-alive connection to a thread, made anew if the bridge has closed it."""
         web = getattr(self._local, "web", None)
-        if web is None or (web.sock and select.select([web.sock], [], [], 0)[0]):
+        if web is None or (web.sock and wait([web.sock], 0)):
             web = self._local.web = http.client.HTTPConnection(urlsplit(self.url).netloc)
         return web
 

@@ -1,13 +1,13 @@
 """A TLS server that publishes client ID metadata documents, and a proxy that leads only to it."""
 
 import json
-import select
 import socket
 import ssl
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing.connection import wait
 
 
 class _Server(ThreadingHTTPServer):
@@ -94,7 +94,7 @@ class _Tunnel(_Handler):
             self.send_response(200)
             self.end_headers()
             other = {far: self.connection, self.connection: far}
-            while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+            while data := (ready := wait(other)[0]).recv(65536):
                 other[ready].sendall(data)
 
 

@@ -6,13 +6,13 @@ writes to. When it closes, or the agent exits, every process under the keeper is
 
 import ctypes
 import os
-import select
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 
 GRACE_SECONDS = 3
@@ -38,7 +38,7 @@ def keep(lifeline: int, argv: list[str]) -> int:
         print(f"{argv[0]} cannot be started: {error.strerror}.", file=sys.stderr)
         return CANNOT_START
     while agent.poll() is None:
-        ready, _, _ = select.select([lifeline, signals], [], [])
+        ready = wait([lifeline, signals])
         if lifeline in ready or set(os.read(signals, 4096)) & set(_ENDINGS):
             break
     _end(agent)

@@ -5,7 +5,6 @@ So a window that fails has started nothing, and a prompt meets neither a shell n
 """
 
 import json
-import select
 import shlex
 import signal
 import socket
@@ -17,6 +16,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
@@ -43,7 +43,7 @@ class Window:
         with self._line, suppress(OSError):
             socket.send_fds(self._line, [b"\n"], locks)
             self._line.sendall(self._order.encode() + b"\n")
-            while not select.select([self._line], [], [], _LOOK_SECONDS)[0]:
+            while not wait([self._line], _LOOK_SECONDS):
                 stopped = stop.is_set()
                 timed_out = not stopped and time.monotonic() > deadline
                 if stopped or timed_out:
@@ -93,7 +93,7 @@ def _open(opener: Opener, folder: Path, door: socket.socket, env: dict[str, str]
     # Some leave at once, and some stay for as long as their window.
     threading.Thread(target=opening.wait, daemon=True).start()
     deadline = time.monotonic() + OPEN_SECONDS
-    while not select.select([door], [], [], _LOOK_SECONDS)[0]:
+    while not wait([door], _LOOK_SECONDS):
         if opening.returncode or time.monotonic() > deadline:
             said = errors.read_text(errors="replace").strip()[-300:]
             late = f"nothing started in it within {OPEN_SECONDS} s"

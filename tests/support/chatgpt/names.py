@@ -1,13 +1,13 @@
 """https names for servers on this machine: a proxy that knows only them, and a trusted key."""
 
 import hashlib
-import select
 import socket
 import sqlite3
 import ssl
 import threading
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing.connection import wait
 
 # The store that Chromium's own "import a certificate" fills, under the profile's folder.
 CERTIFICATES = "Default/ServerCertificate"
@@ -50,7 +50,7 @@ class _Tunnel(BaseHTTPRequestHandler):
             self.send_response(200)
             self.end_headers()
             other = {far: self.connection, self.connection: far}
-            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+            while data := (ready := wait(other)[0]).recv(65536):
                 other[ready].sendall(data)
 
     def log_message(self, *arguments):

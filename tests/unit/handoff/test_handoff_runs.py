@@ -3,11 +3,11 @@
 import json
 import os
 import pty
-import select
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import pytest
@@ -64,7 +64,7 @@ class Terminal:
     def until(self, words):
         shown = b""
         while words.encode() not in shown:
-            assert select.select([self._keys], [], [], 60)[0], shown
+            assert wait([self._keys], 60), shown
             shown += os.read(self._keys, 4096)
         return shown.decode()
 
