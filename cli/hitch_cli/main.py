@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 import sys
 from importlib import import_module
 from itertools import takewhile
@@ -68,6 +69,8 @@ def main() -> int:
     try:
         return _invoke(arguments)
     except BrokenPipeError:
+        # Or Python would complain as it flushes what is left.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Exception, KeyboardInterrupt) as problem:
         as_json = "--json" in takewhile(lambda word: word != "--", arguments)
