@@ -1,13 +1,12 @@
 """What a tool is: a typed function, and the facts that the catalogue and the checks need."""
 
-import inspect
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, get_type_hints
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +21,7 @@ from hitch.sandbox.jobs.ledger import Ledger
 from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.tools.errands import Errands, HasLeft
+from hitch.tools.function import ToolFunction
 from hitch.tools.pause import Pause
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
@@ -114,7 +114,7 @@ class Switch:
 
 
 @dataclass(frozen=True)
-class Tool:
+class Tool(ToolFunction[Arguments]):
     # (call, arguments) -> Value | Reply, or an awaitable of one. The model is told its docstring.
     function: Callable[..., Any]
     title: str
@@ -127,19 +127,6 @@ class Tool:
 
     def is_on(self, settings: Settings) -> bool:
         return self.switch is None or self.switch.is_on(settings)
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__
-
-    @property
-    def description(self) -> str:
-        return " ".join((inspect.getdoc(self.function) or "").split())
-
-    @cached_property
-    def arguments(self) -> type[Arguments]:
-        model: type[Arguments] = get_type_hints(self.function)["arguments"]
-        return model
 
 
 def tool(

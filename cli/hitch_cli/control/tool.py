@@ -1,6 +1,5 @@
 """What a local agent's tool is: a typed function that may block, and what it is given."""
 
-import inspect
 import secrets
 import threading
 import time
@@ -9,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Policy
+from hitch.tools.function import ToolFunction
 from hitch.tools.outcome import Reply
 from hitch.values import Value
 from hitch.workspace.registry import Workspace
@@ -100,7 +100,7 @@ Function = Callable[[Call, Any], Value | Reply]
 
 
 @dataclass(frozen=True)
-class Tool:
+class Tool(ToolFunction[Arguments]):
     function: Function
     title: str
     read_only: bool
@@ -108,19 +108,6 @@ class Tool:
     idempotent: bool
     # Whether it may reach ChatGPT.
     open_world: bool
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__
-
-    @property
-    def description(self) -> str:
-        return " ".join((inspect.getdoc(self.function) or "").split())
-
-    @cached_property
-    def arguments(self) -> type[Arguments]:
-        model: type[Arguments] = get_type_hints(self.function)["arguments"]
-        return model
 
 
 def tool(

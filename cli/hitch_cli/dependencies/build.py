@@ -1,6 +1,5 @@
 """One build from start to end: show what changed, install, and have the bridge put it in place."""
 
-import fcntl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -13,7 +12,7 @@ from hitch.sandbox.dependencies.generations import Record
 from hitch.sandbox.dependencies.messages import Finish, Place, Shown
 from hitch.sandbox.dependencies.parts import Part
 from hitch.values import Value
-from hitch_cli import startup
+from hitch_cli import locks, startup
 from hitch_cli.dependencies import builder, report
 from hitch_cli.dependencies.access import Access
 from hitch_cli.dependencies.steps import TOOLCHAINS, steps
@@ -78,12 +77,10 @@ def _provide_toolchains(stack: Stack, parts: Sequence[Part]) -> None:
 @contextmanager
 def _alone(stack: Stack) -> Iterator[None]:
     """Not the instance's own lock: `hitch off` must not wait for a build."""
-    with (stack.instance.folder / "build-lock").open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
+    with locks.if_free(stack.instance.folder / "build-lock") as lock:
+        if lock is None:
             message = "Another build of dependencies is running."
-            raise HitchError(Code.BUSY, message, "Wait for it to finish.") from error
+            raise HitchError(Code.BUSY, message, "Wait for it to finish.")
         # One whose command line was killed.
         stack.remove_builder()
         yield
