@@ -3,11 +3,18 @@
 import asyncio
 
 from hitch.policy.load import builtin_policy
+from hitch.policy.schema import Toolset
 from hitch.replies import REPLY_CHARS
 from hitch.scopes import Scope
 from hitch.settings import Host, Registration, Settings
+from hitch.tools.capabilities import GROUPS, capabilities
 from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.tool import Caller, Services
+
+
+def with_toolsets(*names, policy="write-exec", **keys):
+    update = {"toolsets": tuple(map(Toolset, names)), **keys}
+    return builtin_policy(policy).model_copy(update=update)
 
 
 class Tools:
@@ -31,18 +38,22 @@ class Tools:
     def workspace(self):
         return self.services.workspaces.select(None)
 
-    def outcome(self, name, **arguments):
+    def outcome(self, name, /, **arguments):
+        """A capability is called through its door."""
+        if name not in BY_NAME:
+            (door,) = (each.door for each in capabilities(GROUPS) if each.name == name)
+            name, arguments = door, {"name": name, "arguments": arguments}
         outcome = asyncio.run(dispatch(self.services, self.caller, BY_NAME[name], arguments))
         assert len(outcome.text) <= REPLY_CHARS
         return outcome
 
-    def __call__(self, name, **arguments):
+    def __call__(self, name, /, **arguments):
         """The result of a call that must succeed."""
         outcome = self.outcome(name, **arguments)
         assert not outcome.is_error, outcome.text
         return outcome.data
 
-    def error(self, name, **arguments):
+    def error(self, name, /, **arguments):
         """The {error, message, hint} of a call that must fail."""
         outcome = self.outcome(name, **arguments)
         assert outcome.is_error, outcome.text

@@ -12,9 +12,13 @@ from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
 from hitch import __version__
+from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
+from hitch.settings import Settings
 from hitch.tools.admission import offered
-from hitch.tools.dispatch import BY_NAME, dispatch, record_unknown
+from hitch.tools.capabilities import capabilities, groups_on
+from hitch.tools.dispatch import BY_NAME, dispatch, record_refusal
+from hitch.tools.door import Door
 from hitch.tools.results import result
 from hitch.tools.schemas import input_schema
 from hitch.tools.tool import Caller, Services, Tool
@@ -31,7 +35,7 @@ Context = ServerRequestContext[Any]
 
 
 def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Server[Any]:
-    described = {name: _described(tool) for name, tool in BY_NAME.items()}
+    described = {name: _described(tool, services.settings) for name, tool in BY_NAME.items()}
 
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         tools = await asyncio.to_thread(offered, services, caller_of(context))
@@ -41,8 +45,9 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if call.name not in BY_NAME:
-            record_unknown(services, caller_of(context), call.name)
-            raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name[:128]}")
+            unknown = HitchError(Code.NOT_FOUND, f"Unknown tool: {call.name[:128]}", "")
+            record_refusal(services, caller_of(context), call.name, unknown)
+            raise MCPError(types.INVALID_PARAMS, unknown.message)
         tool = BY_NAME[call.name]
         caller = replace(caller_of(context), has_left=partial(_has_left, context))
         outcome = await dispatch(services, caller, tool, call.arguments or {})
@@ -67,15 +72,21 @@ async def _has_left(context: Context) -> bool:
     return context.request is not None and bool(await context.request.is_disconnected())
 
 
-def _described(tool: Tool) -> types.Tool:
+def _described(tool: Tool | Door, settings: Settings) -> types.Tool:
+    if isinstance(tool, Door):
+        on = capabilities(groups_on(settings))
+        reached = [each for each in on if each.door == tool.name or not tool.reads_only]
+        reads_only = tool.reads_only
+    else:
+        reached, reads_only = [tool], tool.tier is Tier.READONLY
     return types.Tool(
         name=tool.name,
         title=tool.title,
         description=tool.description,
         input_schema=input_schema(tool.arguments),
         annotations=types.ToolAnnotations(
-            read_only_hint=tool.tier is Tier.READONLY,
-            destructive_hint=tool.destructive,
-            open_world_hint=tool.on_host,
+            read_only_hint=reads_only,
+            destructive_hint=any(each.destructive for each in reached),
+            open_world_hint=any(each.on_host for each in reached),
         ),
     )

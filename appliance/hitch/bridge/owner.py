@@ -39,6 +39,7 @@ from hitch.errors import Code, HitchError
 from hitch.loopback import LoopbackOnly
 from hitch.scopes import Scope
 from hitch.settings import Settings
+from hitch.tools import capabilities
 from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.outcome import Outcome, failure
 from hitch.tools.tool import Caller, Services
@@ -91,6 +92,9 @@ def owner_app(
     app.include_router(owner_clients.router(services, authority))
     app.include_router(owner_pause.router(services))
     app.include_router(owner_console.router(services, sessions))
+    for group in capabilities.groups_on(settings):
+        if routes := capabilities.module(group, "routes"):
+            app.include_router(routes.router(services), prefix=f"/owner/{group}")
     # The one part that `require_token` does not stand before.
     app.mount("/console", site(sessions))
 

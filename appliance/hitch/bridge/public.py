@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from fastapi import FastAPI
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -31,7 +32,7 @@ def public_app(
     # Not by the request's `Host`: a proxy may rewrite that to loopback, or let a stranger do so.
     shows_paths = settings.public_url is None and settings.tunnel is None
     transport = StreamableHTTPSessionManager(
-        mcp_server(services, _caller),
+        mcp_server(services, partial(_caller, authority)),
         json_response=True,
         stateless=True,
         max_request_body_size=MAX_BODY_BYTES,
@@ -62,7 +63,13 @@ def public_app(
     return HostCheck(app, addresses)
 
 
-def _caller(context: Context) -> Caller:
+def _caller(authority: Authority, context: Context) -> Caller:
     assert context.request is not None
     access = context.request.scope["hitch.access"]
-    return Caller(access.client_id, access.scopes, is_remote=True, name=access.client_name)
+    return Caller(
+        access.client_id,
+        access.scopes,
+        is_remote=True,
+        name=access.client_name,
+        is_connected=lambda: access.client_id in authority.connected(),
+    )

@@ -44,7 +44,17 @@ class Decision(StrEnum):
 
 
 class Toolset(StrEnum):
+    # Its tools join the catalogue. Those of the others are capabilities, behind one door.
     HANDOFF = "handoff"
+    CONTEXT = "context"
+    SKILLS = "skills"
+    MEMORY = "memory"
+    TODO = "todo"
+    FLOW = "flow"
+    PYTHON = "python"
+    PREVIEW = "preview"
+    THINK = "think"
+    MACHINES = "machines"
 
 
 class Section(BaseModel):

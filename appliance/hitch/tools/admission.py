@@ -11,25 +11,20 @@ from hitch.approvals.calls import let_through
 from hitch.approvals.deciding import require_permitted
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Decision, Tier
+from hitch.tools.capabilities import capabilities, groups_on
 from hitch.tools.catalogue import TOOLS
+from hitch.tools.door import DOORS, Door
 from hitch.tools.outcome import Reply, validated
 from hitch.tools.tool import Arguments, Call, Caller, Services, Tool
+from hitch.tools.usable import usable
 from hitch.workspace.registry import Workspace
 
 
-def offered(services: Services, caller: Caller) -> list[Tool]:
-    """The tools that this caller can use in at least one workspace."""
-    tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
-    if services.commands.are_absent:
-        tiers = {tier.narrowed(Tier.WRITE) for tier in tiers}
-    return [
-        tool
-        for tool in TOOLS
-        if tool.scope in caller.scopes
-        and tool.is_on(services.settings)
-        and services.settings.policy.decision(tool.name) is not Decision.DENY
-        and any(tier.allows(tool.tier) for tier in tiers)
-    ]
+def offered(services: Services, caller: Caller) -> list[Tool | Door]:
+    """The catalogue. A door is in it when something behind it can be used."""
+    behind = usable(services, caller, capabilities(groups_on(services.settings)))
+    doors = (door for door in DOORS if any(tool.door == door.name for tool in behind))
+    return [*usable(services, caller, TOOLS), *doors]
 
 
 async def admitted(
@@ -47,9 +42,9 @@ async def admitted(
     require_permitted(policy, tool.name)
     arguments = validated(tool.name, tool.arguments, untrusted)
     decisions = {policy.decision(tool.name)}
-    if arguments.runs_command:
-        require_permitted(policy, "run_command")
-        decisions.add(policy.decision("run_command"))
+    for other in filter(None, (tool.door, "run_command" if arguments.runs_command else None)):
+        require_permitted(policy, other)
+        decisions.add(policy.decision(other))
     call = Call(services, caller, arguments.workspace)
 
     def run() -> Any:

@@ -10,6 +10,7 @@ from hitch.tools import (
     orientation,
     patch,
     reading,
+    registry,
 )
 from hitch.tools.tool import Tool
 
@@ -25,6 +26,7 @@ TOOLS: tuple[Tool, ...] = tuple(
         approvals,
         agents,
         handoff,
+        registry,
     )
     for each in vars(family).values()
     if isinstance(each, Tool)

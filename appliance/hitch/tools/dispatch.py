@@ -8,25 +8,33 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from hitch.audit.entries import Actor, Decision, Kind, acting, now
+from hitch.audit.entries import Actor, Decision, Kind, acting, actor, now
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.tools.admission import admitted
 from hitch.tools.catalogue import TOOLS
+from hitch.tools.door import DOORS, Door
 from hitch.tools.outcome import Outcome, Reply, failure, success
 from hitch.tools.recording import call_entry
 from hitch.tools.tool import Caller, Services, Tool
 
-BY_NAME = {tool.name: tool for tool in TOOLS}
+BY_NAME: dict[str, Tool | Door] = {tool.name: tool for tool in TOOLS}
+BY_NAME |= {door.name: door for door in DOORS}
 MAX_CALL_SECONDS = 44.8
 
 log = logging.getLogger("hitch.calls")
 
 
 async def dispatch(
-    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
+    services: Services, caller: Caller, tool: Tool | Door, untrusted: Mapping[str, Any]
 ) -> Outcome:
-    started, who = time.perf_counter(), _actor(caller, tool.name)
+    if isinstance(tool, Door):
+        try:
+            inner, untrusted = tool.leads_to(services.settings, untrusted)
+        except HitchError as error:
+            return record_refusal(services, caller, tool.name, error)
+        tool = inner
+    started, who, outer = time.perf_counter(), _actor(caller, tool.name), actor.get().call_id
     # What is on record if the call is cancelled.
     result: Mapping[str, Any] = {"error": Code.INTERRUPTED}
     try:
@@ -37,13 +45,17 @@ async def dispatch(
     finally:
         spent = round((time.perf_counter() - started) * 1000)
         log.info("%s %s %d ms", tool.name, result.get("error", "ok"), spent)
-        facts = (who, untrusted, result, spent, now())
+        facts = (who, untrusted, result, spent, now(), outer)
         services.trail.defer(partial(call_entry, services.trail, services.workspaces, *facts))
 
 
-def record_unknown(services: Services, caller: Caller, untrusted_name: str) -> None:
+def record_refusal(
+    services: Services, caller: Caller, untrusted_name: str, error: HitchError
+) -> Outcome:
+    """Of a call that reached no tool."""
     with acting(_actor(caller, untrusted_name)):
-        services.trail.record(Kind.CALL, decision=Decision.REFUSED, error=Code.NOT_FOUND)
+        services.trail.record(Kind.CALL, decision=Decision.REFUSED, error=error.code)
+    return failure(error)
 
 
 def _actor(caller: Caller, tool: str) -> Actor:

@@ -31,6 +31,7 @@ def call_entry(
     result: Mapping[str, Any],
     duration_ms: int,
     at: int,
+    outer_call: str | None,
 ) -> Entry:
     """It hashes and reads files, so it is not for the event loop."""
     workspace = None
@@ -39,7 +40,9 @@ def call_entry(
         notice_rules(trail, workspace)
     details = {"arguments": redacted(untrusted)}
     details |= {key: result[key] for key in _KEPT_RESULTS if result.get(key) not in (None, [])}
-    if unread := _unread(result):
+    if outer_call:
+        details["within"] = outer_call
+    if who.tool == "read_files" and (unread := _unread(result)):
         details["unread"] = unread
     error = result.get("error")
     facts: dict[str, Any] = {
@@ -71,7 +74,7 @@ def _snapshot(workspace: Workspace, name: str) -> dict[str, Any]:
 
 def _unread(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     """read_files succeeds even when it refuses some of its paths."""
-    files = (each for each in result.get("files") or () if isinstance(each, dict))
+    files = result.get("files", ())
     return [{"path": f.get("path"), "error": f["error"]} for f in files if f.get("error")]
 
 

@@ -22,6 +22,7 @@ from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.tools.errands import Errands, HasLeft
 from hitch.tools.function import ToolFunction
+from hitch.tools.parts import Parts
 from hitch.tools.pause import Pause
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
@@ -51,6 +52,7 @@ class Services:
     pause: Pause
     approvals: Approvals
     visits: Visits
+    parts: Parts
     errands: Errands = field(default_factory=Errands)
 
     @classmethod
@@ -65,9 +67,8 @@ class Services:
         visits.recover()
         jobs, approvals = Jobs(Ledger(state)), Approvals(state)
         commands = Commands(gate, approvals, jobs, trail, settings.policy.sandbox)
-        return cls(
-            settings, workspaces, gate, jobs, commands, trail, Pause(state), approvals, visits
-        )
+        rest = (Pause(state), approvals, visits, Parts(state))
+        return cls(settings, workspaces, gate, jobs, commands, trail, *rest)
 
 
 async def _stays() -> bool:
@@ -82,6 +83,8 @@ class Caller:
     is_remote: bool = False
     has_left: HasLeft = field(default=_stays, compare=False)
     name: str = ""
+    # For work that outlives its request: whether the client has not been revoked since. It blocks.
+    is_connected: Callable[[], bool] = field(default=lambda: True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,15 @@ class Tool(ToolFunction[Arguments]):
     switch: Switch | None = None
     # It acts beyond the workspaces. The host chooses one, and checks its tier.
     on_host: bool = False
+    # Set for a capability, as its toolset is loaded.
+    group: Toolset | None = None
+
+    @property
+    def door(self) -> str | None:
+        """The tool by which a client calls this one. What policy says of that holds here too."""
+        if self.group is None:
+            return None
+        return "read_capability" if self.tier is Tier.READONLY else "call_capability"
 
     def is_on(self, settings: Settings) -> bool:
         return self.switch is None or self.switch.is_on(settings)

@@ -8,8 +8,12 @@ from pathlib import Path
 
 from hitch.policy.patterns import checked, floating
 from hitch.policy.rules import anywhere, in_home
-from hitch.policy.schema import Decision, Tier
+from hitch.policy.schema import Decision, Tier, Toolset
+from hitch.scopes import Scope
 from hitch.settings import Settings
+from hitch.tools.capabilities import GROUPS
+from hitch.tools.door import Door
+from hitch.tools.registry import capability_registry
 from hitch.tools.tool import Tool
 from hitch.values import Value
 from hitch.workspace.changes.protection import Protection
@@ -46,28 +50,35 @@ def of_path(sources: Sources, workspace: Workspace, text: str) -> Explanation:
     return Explanation(subject=path.location, verdict=verdict, rules=rules)
 
 
-def of_tool(sources: Sources, settings: Settings, tool: Tool) -> Explanation:
-    decision = sources.policy.decision(tool.name)
+def of_tool(sources: Sources, settings: Settings, tool: Tool | Door) -> Explanation:
+    names = [tool.name, tool.door] if isinstance(tool, Tool) and tool.door else [tool.name]
+    decision = max(map(sources.policy.decision, names), key=list(Decision).index)
     sheets = cite.team_sheets(sources) + cite.own_sheets(sources)
     rules = [
-        cite.stated(origin, sheet, "tools", tool.name)
+        cite.stated(origin, sheet, "tools", name)
         for origin, sheet in sheets
-        if sheet.get("tools", tool.name) == decision
+        for name in names
+        if sheet.get("tools", name) == decision
     ] or [_fixed("a tool that no policy names is allowed")]
-    off = [] if decision is Decision.DENY else _off(sources, settings, tool)
+    # A door is open whenever the registry is.
+    switched = capability_registry if isinstance(tool, Door) else tool
+    off = [] if decision is Decision.DENY else _off(sources, settings, switched)
     return Explanation(subject=tool.name, verdict="off" if off else decision, rules=off or rules)
 
 
 def _off(sources: Sources, settings: Settings, tool: Tool) -> list[Citation]:
     if tool.switch and not tool.is_on(settings):
-        # A switch on the host is dispatch; any other is a toolset.
-        if tool.on_host:
+        if tool.scope is Scope.DISPATCH:
             key = ("dispatch", "allowed")
             sheets = cite.team_sheets(sources) + cite.own_sheets(sources)
             barred = [cite.stated(o, s, *key) for o, s in sheets if s.get(*key) is False]
         else:
-            lists = (e for e in sources.ceilings if e.sheet.get("toolsets") == [])
-            barred = [cite.stated("team", each.sheet, "toolsets") for each in lists]
+            wanted = set(GROUPS) if tool is capability_registry else {tool.group or Toolset.HANDOFF}
+            barred = [
+                cite.stated("team", each.sheet, "toolsets")
+                for each in sources.ceilings
+                if (listed := each.sheet.get("toolsets")) is not None and wanted.isdisjoint(listed)
+            ]
         return barred or [Citation(origin="flag", rule=f"needs `{tool.switch.command}`")]
     tops = [workspace.top() for workspace in Workspaces(settings)]
     if any(top.rules.tier.allows(tool.tier) for top in tops):

@@ -54,9 +54,10 @@ class Sources:
 
 def tool_names() -> list[str]:
     # Slow to import, and most policies name no tool.
-    from hitch.tools.catalogue import TOOLS
+    from hitch.tools.capabilities import GROUPS, capabilities
+    from hitch.tools.dispatch import BY_NAME
 
-    return [tool.name for tool in TOOLS]
+    return [*BY_NAME, *(tool.name for tool in capabilities(GROUPS))]
 
 
 def _check_tools(sheet: Sheet) -> None:

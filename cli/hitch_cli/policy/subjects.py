@@ -7,7 +7,8 @@ from pathlib import Path
 
 from hitch.errors import Code, HitchError
 from hitch.settings import Registration, Settings
-from hitch.tools.catalogue import TOOLS
+from hitch.tools.capabilities import GROUPS, capabilities
+from hitch.tools.dispatch import BY_NAME
 from hitch.workspace.git.discover import registration
 from hitch.workspace.registry import Workspace
 from hitch_cli import host, roots
@@ -19,9 +20,10 @@ from hitch_cli.policy.sources import Sources
 
 
 def explained(instance: Instance, config: Config, text: str) -> Explanation:
-    tool = next((each for each in TOOLS if each.name == text), None)
+    tools = BY_NAME | {each.name: each for each in capabilities(GROUPS)}
+    tool = tools.get(text)
     if tool is None:
-        near = difflib.get_close_matches(text, [each.name for each in TOOLS], n=1, cutoff=0.85)
+        near = difflib.get_close_matches(text, tools, n=1, cutoff=0.85)
         if near and not os.path.lexists(text) and text.isidentifier():
             hint = f"Did you mean {near[0]}? For a path, write ./{text}"
             raise HitchError(Code.NOT_FOUND, f"No tool is called {text}.", hint)

@@ -32,7 +32,12 @@ def up(
     ] = None,
     toolsets: Annotated[
         list[str] | None,
-        Option("--toolset", metavar="NAME", help="More tools: handoff, all or none. Remembered."),
+        Option(
+            "--toolset",
+            metavar="NAME",
+            help="More tools: handoff, context, skills, memory, todo, flow, python, preview, "
+            "think, machines, all or none. Remembered.",
+        ),
     ] = None,
     port: Annotated[
         int | None, Option(min=1, max=65535, metavar="N", help="The port on loopback. Remembered.")

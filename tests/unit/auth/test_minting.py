@@ -11,7 +11,7 @@ from hitch.auth.minting import READ_ONLY, Order
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.settings import VARIABLE, Settings
-from hitch.tools.dispatch import BY_NAME
+from hitch.tools.catalogue import TOOLS
 from unit.auth.rig import HOUR, refusal
 
 PUBLIC = "https://hitch.example"
@@ -29,7 +29,7 @@ def held(minted):
 def test_by_default_it_only_reads(caller, mint):
     scopes = set(caller.call(held(mint())).json()["scopes"])
     assert scopes == set(READ_ONLY)
-    assert {tool.tier for tool in BY_NAME.values() if tool.scope in scopes} == {Tier.READONLY}
+    assert {tool.tier for tool in TOOLS if tool.scope in scopes} == {Tier.READONLY}
 
 
 def test_it_has_just_the_scopes_asked_for(caller, mint):

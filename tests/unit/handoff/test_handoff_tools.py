@@ -7,12 +7,14 @@ import pytest
 from typer import BadParameter
 
 from hitch.handoff.state import RunState
+from hitch.policy.schema import Toolset
 from hitch.scopes import Scope
 from hitch.tools.admission import offered
 from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch_cli.instance import Config
 from hitch_cli.verbs.up import _with_toolsets
 from support.local import Tools
+from support.trail import records
 from support.trees import SECRET, repository, snapshot, write
 
 NAMES = {"handoff_to_agent", "read_handoff", "wait_for_handoff", "export_pro_context"}
@@ -27,7 +29,9 @@ def catalogue(tools):
 def ran(root, handed, state="completed", **fields):
     hashes = [handed["planSha256"]]
     run = RunState(run_id="1", agent="pi", plan_hashes=hashes, started_at=1, state=state, **fields)
-    write(root, {STATUS: "The result", STATE: run.model_dump_json()})
+    # Whole at once, as the gate writes it: a wait may be reading.
+    write(root, {STATUS: "The result", "next": run.model_dump_json()})
+    (root / "next").replace(root / STATE)
 
 
 def waited(tools, **arguments):
@@ -153,6 +157,9 @@ def test_the_export_is_bounded(root, tools):
     done = tools("export_pro_context", paths=["big"], max_bytes=20_000)
     assert 19_000 < done["sizeBytes"] == len((root / CONTEXT).read_bytes()) <= 20_000
     assert done["totalOmitted"] > len(done["omitted"])
+    assert [each["tool"] for each in records(tools.services.trail, kind="call")] == [
+        "export_pro_context"
+    ]
 
 
 def test_the_export_holds_no_diff_for_a_caller_without_git(tmp_path, root, policy):
@@ -172,7 +179,7 @@ def test_the_export_from_a_terminal_needs_no_engine(root, cli, monkeypatch):
 
 @pytest.mark.parametrize(
     ("names", "expected"),
-    [(["all"], ("handoff",)), (["handoff"] * 2, ("handoff",)), (["none"], ())],
+    [(["all"], tuple(Toolset)), (["handoff"] * 2, ("handoff",)), (["none"], ())],
 )
 def test_the_owner_chooses_toolsets(names, expected):
     assert _with_toolsets(Config(toolsets=["handoff"]), names).toolsets == expected

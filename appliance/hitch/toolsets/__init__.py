@@ -1,0 +1,1 @@
+"""Optional abilities, one folder each. The core imports none of them."""

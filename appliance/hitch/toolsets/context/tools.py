@@ -1,0 +1,1 @@
+"""The instructions that hold for a path, each traced to its file and line."""

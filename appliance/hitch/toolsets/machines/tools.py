@@ -1,0 +1,1 @@
+"""Other hitch appliances that the owner added."""

@@ -1,0 +1,1 @@
+"""A Python session that keeps its variables, and can call tools."""

@@ -1,0 +1,1 @@
+"""Worksheets for thinking a problem through. No model runs behind them."""
