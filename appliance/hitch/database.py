@@ -9,6 +9,18 @@ from pathlib import Path
 from hitch.errors import Code, HitchError
 
 
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Damaged(HitchError, sqlite3.DatabaseError):
+    def __init__(self, file: Path, error: sqlite3.DatabaseError) -> None:
+        super().__init__(
+            Code.STATE_UNREADABLE,
+            f"{file.name} cannot be used: {error}. It was left as it is.",
+            "Check the engine's free space, or start afresh with `hitch off --purge`.",
+        )
+
+
 class Database:
     """One connection, shared between threads.
 
@@ -16,6 +28,7 @@ class Database:
     """
 
     def __init__(self, file: Path, migrations: Sequence[str]) -> None:
+        self._file = file
         self._lock = threading.RLock()
         try:
             self._connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
@@ -23,11 +36,7 @@ class Database:
             self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON;")
             self._migrate(file, migrations)
         except sqlite3.DatabaseError as error:
-            raise HitchError(
-                Code.STATE_UNREADABLE,
-                f"{file.name} cannot be opened: {error}. It was left as it is.",
-                "Check the engine's free space, or start afresh with `hitch off --purge`.",
-            ) from error
+            raise Damaged(file, error) from error
 
     def _migrate(self, file: Path, migrations: Sequence[str]) -> None:
         (found,) = self._connection.execute("PRAGMA user_version").fetchone()
@@ -45,7 +54,12 @@ class Database:
     def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
         """Run one statement, as its own transaction unless one is open."""
         with self._lock:
-            return self._connection.execute(query, parameters).fetchall()
+            try:
+                return self._connection.execute(query, parameters).fetchall()
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                    raise Damaged(self._file, error) from error
+                raise
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

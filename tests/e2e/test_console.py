@@ -26,7 +26,7 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def served(serve):
-    return serve("tools: {run_command: ask}")
+    return serve("{tools: {run_command: ask}, toolsets: [todo, memory, flow]}")
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,7 @@ def router(services: Services, sessions: Sessions) -> APIRouter:
             "waitingApprovals": len(services.approvals.latest()),
             "localUrl": services.settings.local_url,
             "kinds": list(Kind),
+            "toolsets": services.settings.policy.toolsets,
         }
 
     return routes

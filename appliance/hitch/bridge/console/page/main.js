@@ -1,7 +1,8 @@
 // The frame around the views, and the loop that keeps them fresh.
 //
 // A view is a file in views/ that exports `name`, `order`, `load(fields, previous)` and
-// `render(data, fields)`, and perhaps `tally(pulse)` for a number on its tab.
+// `render(data, fields)`, and perhaps `tally(pulse)` for a number on its tab. One that exports
+// `toolset` has a tab only while that is on.
 
 import { act, button } from "./acts.js";
 import { forgetSession, get, hasSession, post, Refusal, signIn, signOut } from "./api.js";
@@ -18,6 +19,8 @@ const HIDDEN_REFRESH_MS = 10_000;
 
 const views = Object.values(modules).sort((one, other) => one.order - other.order);
 const app = document.getElementById("app");
+const offered = (pulse) =>
+  views.filter(({ toolset }) => !toolset || pulse?.toolsets.includes(toolset));
 let shown = {};
 let latest = 0;
 let timer;
@@ -49,7 +52,7 @@ function show(fields, problem) {
     problem && trouble(problem),
     pulse?.pausedSince && pauseBanner(pulse),
     h("main", { key: view.name, class: view.name, tabindex: -1 }, content),
-    h("footer", null, hints()),
+    h("footer", null, hints(pulse)),
   );
   // A button that has done its work is gone. The keyboard goes on from where it was.
   if (!focused.isConnected) (refuge?.isConnected ? refuge : app.querySelector("main")).focus();
@@ -73,7 +76,7 @@ function tabs(current, pulse) {
     const props = { href: link(view.name), "aria-current": view === current && "page" };
     return h("a", props, capital(view.name), tally > 0 && h("b", { class: view.name }, tally));
   };
-  return h("nav.tabs", { "aria-label": "Views" }, views.map(tab));
+  return h("nav.tabs", { "aria-label": "Views" }, offered(pulse).map(tab));
 }
 
 function controls({ pausedSince }) {
@@ -115,8 +118,8 @@ function trouble(error) {
   return h("p.banner.bad", { key: "trouble", role: "alert" }, words);
 }
 
-function hints() {
-  const keys = { views: [`1–${views.length}`], rows: ["j", "k"], filter: ["/"] };
+function hints(pulse) {
+  const keys = { views: [`1–${offered(pulse).length}`], rows: ["j", "k"], filter: ["/"] };
   const hint = ([what, each]) =>
     h(
       "span",
