@@ -8,7 +8,6 @@ from pathlib import Path
 
 from hitch.errors import Code, HitchError
 
-
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 

@@ -1,10 +1,16 @@
 """How much one reply may hold. ChatGPT cuts a longer one without saying so."""
 
+from collections.abc import Iterable
 from json.encoder import encode_basestring
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 REPLY_CHARS = 24_000
 # What a tool may fill with content, leaving room for the fields around it.
 CONTENT_CHARS = 22_000
+
+_Item = TypeVar("_Item", bound=BaseModel)
 
 
 def cost(text: str) -> int:
@@ -18,6 +24,17 @@ def head(text: str, budget: int) -> str:
     while text and (spent := cost(text)) > budget:
         text = text[: len(text) * budget // spent]
     return text
+
+
+def fitting(items: Iterable[_Item], budget: int = CONTENT_CHARS) -> list[_Item]:
+    """As many of the first as cost no more than `budget`, as a list in a reply."""
+    kept: list[_Item] = []
+    for item in items:
+        budget -= len(item.model_dump_json()) + bool(kept)
+        if budget < 0:
+            break
+        kept.append(item)
+    return kept
 
 
 def tail(text: str, budget: int) -> str:

@@ -62,13 +62,13 @@ def refreshed(url, granted):
 class Calls:
     """For a client with `outcome`."""
 
-    def __call__(self, tool, **arguments):
+    def __call__(self, tool, /, **arguments):
         """The result of a call that must succeed."""
         is_error, data = self.outcome(tool, **arguments)
         assert not is_error, data
         return data
 
-    def error(self, tool, **arguments):
+    def error(self, tool, /, **arguments):
         """The {error, message, hint} of a call that must fail."""
         is_error, data = self.outcome(tool, **arguments)
         assert is_error, data
@@ -136,7 +136,7 @@ class Connection(Calls):
         assert status == 200, body
         return json.loads(body)["result"]
 
-    def outcome(self, tool, **arguments):
+    def outcome(self, tool, /, **arguments):
         result = self.rpc("tools/call", name=tool, arguments=self.defaults | arguments)
         text = result["content"][0]["text"]
         assert len(text) <= REPLY_CHARS

@@ -29,6 +29,8 @@ class Kind(StrEnum):
     DISPATCH = auto()
     HANDOFF = auto()
     BUILD = auto()
+    # The owner changed what a toolset keeps.
+    DATA = auto()
     POLICY = auto()
     START = auto()
     PRUNE = auto()

@@ -30,7 +30,8 @@ def module(name: Toolset, part: str) -> ModuleType | None:
 @cache
 def group(name: Toolset) -> Group:
     source = import_module(f"hitch.toolsets.{name}.tools")
-    tools = (each for each in vars(source).values() if isinstance(each, Tool))
+    tools = [each for each in vars(source).values() if isinstance(each, Tool)]
+    tools += getattr(source, "GENERATED", ())
     capabilities = tuple(replace(each, group=name, switch=Switch.of(name)) for each in tools)
     return Group(name, " ".join((source.__doc__ or "").split()), capabilities)
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from hitch.errors import Code, HitchError
 from hitch.settings import Settings
 from hitch.tools.capabilities import GROUPS, capabilities, groups_on
+from hitch.tools.catalogue import TOOLS
 from hitch.tools.outcome import validated
 from hitch.tools.tool import Arguments, Tool
 
@@ -31,6 +32,9 @@ class Door:
         self, settings: Settings, untrusted: Mapping[str, Any]
     ) -> tuple[Tool, dict[str, Any]]:
         passage = validated(self.name, Passage, untrusted)
+        if any(tool.name == passage.name for tool in TOOLS):
+            message = f"{passage.name} is a tool of its own, and no capability."
+            raise HitchError(Code.INVALID_ARGUMENTS, message, "Call it directly.")
         tool = named(settings, passage.name, capabilities(groups_on(settings)))
         # ChatGPT asks its user before a call that writes, and goes by the door's annotation.
         if self.reads_only and tool.door != self.name:

@@ -31,6 +31,8 @@ ROUTES = frozenset(
         "POST /owner/clients/revoke",
         "POST /owner/pause",
         "POST /owner/resume",
+        "GET /owner/todo",
+        "POST /owner/todo/clear",
     }
 )
 

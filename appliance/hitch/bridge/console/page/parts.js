@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { amended } from "./place.js";
-import { relative } from "./words.js";
+import { capital, relative } from "./words.js";
 
 export const code = (...text) => h("code", null, text);
 export const badge = (text, tone) => h("span.badge", { class: tone }, text);
@@ -58,6 +58,21 @@ export function split(label, entries, id, detail, footer) {
     h("nav.card.list", { "aria-label": label }, entries.map(row), footer),
     h("article.card.detail", { key: id, tabindex: -1, "data-refuge": true }, detail),
   );
+}
+
+const narrow = (field) => (event) =>
+  (location.hash = amended({ [field]: event.target.value.trim(), id: null }));
+
+/** Filters for a list. Each sets a field of the place. */
+export function search(field, label, value = "") {
+  const props = { type: "search", placeholder: label, "aria-label": label };
+  return h("input", { ...props, value, onchange: narrow(field) });
+}
+
+export function choice(field, labels, value = "") {
+  const option = ([key, label]) => h("option", { key, value: key }, label);
+  const options = Object.entries(labels).map(option);
+  return h("select", { "aria-label": capital(field), value, onchange: narrow(field) }, options);
 }
 
 export function heading(title, line, ...actions) {
