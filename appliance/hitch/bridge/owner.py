@@ -94,7 +94,7 @@ def owner_app(
     app.include_router(owner_console.router(services, sessions))
     for group in capabilities.groups_on(settings):
         if routes := capabilities.module(group, "routes"):
-            app.include_router(routes.router(services), prefix=f"/owner/{group}")
+            app.include_router(routes.router(services))
     # The one part that `require_token` does not stand before.
     app.mount("/console", site(sessions))
 

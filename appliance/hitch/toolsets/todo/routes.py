@@ -13,7 +13,7 @@ LISTED = 200
 
 
 def router(services: Services) -> APIRouter:
-    routes = APIRouter()
+    routes = APIRouter(prefix="/owner/todo")
 
     @routes.get("")
     def listed(workspace: str = "", status: Status | None = None, query: str = "") -> Any:
