@@ -100,6 +100,11 @@ class Code(StrEnum):
     INTERACTIVE_LAUNCH_FAILED = auto()
     HANDOFF_FAILED = auto()
 
+    # Other machines
+    MACHINE_UNREACHABLE = auto()
+    MACHINE_UNAUTHORIZED = auto()
+    MACHINE_FAILED = auto()
+
     # Adding hitch to ChatGPT
     CONNECTOR_DOM_CHANGED = auto()
     CONNECTOR_NEEDS_HUMAN = auto()

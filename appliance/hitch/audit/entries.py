@@ -31,6 +31,7 @@ class Kind(StrEnum):
     BUILD = auto()
     # The owner changed what a toolset keeps.
     DATA = auto()
+    MACHINE = auto()
     POLICY = auto()
     START = auto()
     PRUNE = auto()

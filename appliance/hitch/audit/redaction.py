@@ -10,7 +10,7 @@ from typing import Any
 # The text of any other argument becomes a length and a hash, so a new one is private by default.
 KEPT_ARGUMENTS = frozenset(
     {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
-    | {"command", "verify", "agent", "harness", "remote", "branch"}
+    | {"command", "verify", "agent", "harness", "remote", "branch", "machine", "tool"}
     | {"id", "job_id", "change_id", "approval_id", "expectedSha256"}
 )
 
@@ -21,7 +21,7 @@ MAX_ARGUMENT_ITEMS = 200
 # Characters of a text and items of a list. Details are cut by the first pair that makes them fit.
 _CUTS = ((1000, 50), (200, 20), (50, 10))
 
-_TOKEN = re.compile(r"c2c_(?:at|rt|ac)_[A-Za-z0-9_-]{20,64}(?:\.[A-Za-z0-9_-]{20,64})?")
+TOKEN = re.compile(r"c2c_(?:at|rt|ac)_[A-Za-z0-9_-]{20,64}(?:\.[A-Za-z0-9_-]{20,64})?")
 
 
 def fingerprint(value: object) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def bounded(details: Mapping[str, Any]) -> Any:
 
 def _masked(text: str, chars: int) -> str:
     """Before it is cut, or the start of a token would be left."""
-    return _TOKEN.sub("[token]", text[: chars + 200])[:chars]
+    return TOKEN.sub("[token]", text[: chars + 200])[:chars]
 
 
 def _cut(value: object, chars: int, items: int, depth: int) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hitch import relaying
 from hitch.auth.addresses import Address, Addresses
 from hitch.auth.authority import Access
 from hitch.auth.schema import Clock
@@ -82,9 +83,12 @@ class NoteArrival:
         self._addresses = addresses
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        address = self._addresses.find(Headers(scope=scope).get("host", ""))
+        headers = Headers(scope=scope)
+        address = self._addresses.find(headers.get("host", ""))
         access: Access = scope["hitch.access"]
         # The owner's own script, with a token from `hitch token`, says nothing about ChatGPT.
-        if address and address == self._addresses.public and not access.is_minted:
+        # Nor does another hitch.
+        is_other = access.is_minted or relaying.HEADER in headers
+        if address and address == self._addresses.public and not is_other:
             await self._arrivals.note(address, access.client_name)
         await self._app(scope, receive, send)

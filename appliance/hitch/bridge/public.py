@@ -9,7 +9,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from hitch import __version__
+from hitch import __version__, relaying
 from hitch.auth.addresses import Addresses
 from hitch.auth.authority import Authority
 from hitch.bridge import oauth
@@ -66,10 +66,12 @@ def public_app(
 def _caller(authority: Authority, context: Context) -> Caller:
     assert context.request is not None
     access = context.request.scope["hitch.access"]
+    mark = context.request.headers.get(relaying.HEADER)
     return Caller(
         access.client_id,
-        access.scopes,
+        relaying.narrowed(access.scopes, mark),
         is_remote=True,
+        is_relayed=mark is not None,
         name=access.client_name,
         is_connected=lambda: access.client_id in authority.connected(),
     )

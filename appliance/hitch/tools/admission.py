@@ -48,10 +48,8 @@ async def admitted(
     call = Call(services, caller, arguments.workspace)
 
     def run() -> Any:
-        if tool.on_host:
-            _widest(call).top().require(tool.tier)
-        elif tool.tier is not Tier.READONLY:
-            call.workspace.top().require(tool.tier)
+        if tool.tier is not Tier.READONLY:
+            (_widest(call) if tool.on_host else call.workspace).top().require(tool.tier)
         if tool.tier is Tier.WRITE_EXEC:
             services.commands.require_present()
         # Last, so that the owner is not asked about a call that would be refused anyway.

@@ -85,6 +85,8 @@ class Caller:
     name: str = ""
     # For work that outlives its request: whether the client has not been revoked since. It blocks.
     is_connected: Callable[[], bool] = field(default=lambda: True, compare=False)
+    # Another hitch makes this call for a client of its own. It goes no further than here.
+    is_relayed: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Tool(ToolFunction[Arguments]):
     tier: Tier
     destructive: bool
     switch: Switch | None = None
-    # It acts beyond the workspaces. The host chooses one, and checks its tier.
+    # It reaches beyond the workspaces, to the host or another machine, so it needs none chosen.
     on_host: bool = False
     # Set for a capability, as its toolset is loaded.
     group: Toolset | None = None
