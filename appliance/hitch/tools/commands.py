@@ -94,7 +94,7 @@ def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
         client_id=call.caller.id,
     )
     commands = call.services.commands
-    if not call.caller.is_remote:
+    if call.caller.is_nested or not call.caller.is_remote:
         return followed(call, commands.submit(request), arguments.wait_ms)
     digest = call_digest(call.caller.id, request, arguments.interactive)
     job, joined = commands.submit_once(request, digest, call.services.workspaces)

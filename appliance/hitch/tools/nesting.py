@@ -48,7 +48,7 @@ async def nested(call: Call, untrusted_name: str, untrusted: Mapping[str, Any]) 
 
 def _staying(caller: Caller) -> Caller:
     """The request may be long over, and that is no reason to give up."""
-    return replace(caller, has_left=Caller.has_left)
+    return replace(caller, has_left=Caller.has_left, is_nested=True)
 
 
 def _checked(call: Call, untrusted_workspace: object) -> str:

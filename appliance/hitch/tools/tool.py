@@ -83,6 +83,8 @@ class Caller:
     is_remote: bool = False
     has_left: HasLeft = field(default=_stays, compare=False)
     name: str = ""
+    # hitch makes this call for the client, and never loses its reply. So it is no repetition.
+    is_nested: bool = False
     # For work that outlives its request: whether the client has not been revoked since. It blocks.
     is_connected: Callable[[], bool] = field(default=lambda: True, compare=False)
     # Another hitch makes this call for a client of its own. It goes no further than here.
