@@ -6,6 +6,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -13,6 +14,8 @@ from pydantic import TypeAdapter
 from hitch import replies
 from hitch.approvals.approval import OWNER, Approval, Asker, Proposal, Status, Subject
 from hitch.approvals.showing import visible
+from hitch.audit.entries import NOBODY, Decision, Kind, acting
+from hitch.audit.trail import Trail
 from hitch.database import Database
 from hitch.errors import Code, HitchError
 
@@ -60,13 +63,14 @@ log = logging.getLogger("hitch.approvals")
 
 
 class Approvals:
-    def __init__(self, state: Path, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, state: Path, trail: Trail, clock: Callable[[], float] = time.time) -> None:
+        self._trail = trail
         self._database = Database(state / "approvals.db", _FORMATS)
         self._clock = clock
 
     def ask(self, asker: Asker, proposal: Proposal) -> Approval:
         """A new request, or the same one if it is open or was just rejected."""
-        with self._database.transaction():
+        with self._step():
             self._tidy()
             same = self._select(
                 "client_id = ? AND tool = ? AND workspace_id = ? AND digest = ? AND expires_at > ?",
@@ -113,7 +117,7 @@ class Approvals:
         change_id: str | None = None,
     ) -> Approval:
         """Of two who try the same step at once, one is refused."""
-        with self._database.transaction():
+        with self._step():
             if (approval := self.find(approval_id)).status not in old:
                 raise closed(approval)
             self._database.rows(
@@ -126,7 +130,7 @@ class Approvals:
 
     def lapse(self, connected: Callable[[], Collection[str]]) -> None:
         """Close what was asked by any client that is not among those `connected`."""
-        with self._database.transaction():
+        with self._step():
             clients = {OWNER, *connected()}
             for each in self._select("status IN ('waiting', 'approved')"):
                 if each.client_id not in clients:
@@ -134,7 +138,20 @@ class Approvals:
                         "UPDATE approvals SET status = ?, expires_at = ? WHERE approval_id = ?",
                         *(Status.LAPSED, self._ms(), each.approval_id),
                     )
+                    self._record_unused(each, Status.LAPSED)
             self._tidy()
+
+    def _step(self) -> AbstractContextManager[None]:
+        """Expiry comes first, or a step that is refused would take back what is on record."""
+        self._expire()
+        return self._database.transaction()
+
+    def _record_unused(self, approval: Approval, status: Status) -> None:
+        details = approval.model_dump(include={"approval_id", "summary", "client_id"})
+        facts = {"tool": approval.tool, "workspace_id": approval.workspace_id or None}
+        with acting(NOBODY):  # Whoever looked next did not do it.
+            details |= {"status": status}
+            self._trail.record(Kind.APPROVAL, decision=Decision.FAILED, details=details, **facts)
 
     def _add(self, asker: Asker, proposal: Proposal) -> Approval:
         parts = {
@@ -167,8 +184,9 @@ class Approvals:
             )
 
     def _expire(self) -> None:
-        query = f"UPDATE approvals SET status = ? WHERE {_IS_OPEN} AND expires_at <= ?"
-        self._database.rows(query, Status.EXPIRED, self._ms())
+        query = f"UPDATE approvals SET status = ? WHERE {_IS_OPEN} AND expires_at <= ? RETURNING *"
+        for row in self._database.rows(query, Status.EXPIRED, self._ms()):
+            self._record_unused(_approval(row), Status.EXPIRED)
 
     def _tidy(self) -> None:
         self._expire()

@@ -5,12 +5,14 @@ import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import uvicorn
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.types import ASGIApp
 
 from hitch import __version__
@@ -91,6 +93,8 @@ def _record_start(services: Services) -> None:
 def serve(
     settings: Settings, state: Path, interface: str, public_port: int, owner_port: int
 ) -> None:
+    # FastAPI silences this of its own making, but not for a model that is compiled at first use.
+    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
     state.mkdir(0o700, exist_ok=True)
     addresses = Addresses(settings.local_url, settings.fixed_url)
     cloudflared = _watch_tunnel(settings, addresses)

@@ -65,7 +65,7 @@ class Services:
                 gate.recover(workspace)
         visits = Visits(state)
         visits.recover()
-        jobs, approvals = Jobs(Ledger(state)), Approvals(state)
+        jobs, approvals = Jobs(Ledger(state)), Approvals(state, trail)
         commands = Commands(gate, approvals, jobs, trail, settings.policy.sandbox)
         rest = (Pause(state), approvals, visits, Parts(state))
         return cls(settings, workspaces, gate, jobs, commands, trail, *rest)

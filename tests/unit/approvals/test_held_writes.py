@@ -1,6 +1,7 @@
 """A patch that waits: what the owner sees, and what an approval covers."""
 
 import hashlib
+from functools import partial
 
 import pytest
 
@@ -146,11 +147,17 @@ def test_a_request_survives_a_restart_and_obeys_the_new_policy(desk, tmp_path, r
 def test_a_request_expires(desk, tmp_path):
     name = desk.held(create(TASKS))
     end = desk.shown(name)["expiresAt"] / 1000
-    assert store.Approvals(tmp_path / "state", lambda: end - 1).find(name).status == "waiting"
-    with pytest.raises(HitchError, match="is expired"):
-        store.Approvals(tmp_path / "state", lambda: end + 1).move(
-            name, [Status.WAITING], Status.DONE
-        )
+    at = partial(store.Approvals, tmp_path / "state", desk.tools.services.trail)
+    assert at(lambda: end - 1).find(name).status == "waiting"
+    for _ in range(2):
+        with pytest.raises(HitchError, match="is expired"):
+            at(lambda: end + 1).move(name, [Status.WAITING], Status.DONE)
+    assert unused(desk) == [(name, "expired")]
+
+
+def unused(desk):
+    kept = records(desk.tools.services.trail, kind="approval", decision="failed")
+    return [(each["details"]["approvalId"], each["details"]["status"]) for each in kept]
 
 
 def test_a_revoked_clients_request_lapses(desk, root):
@@ -158,3 +165,4 @@ def test_a_revoked_clients_request_lapses(desk, root):
     desk.authority.revoke_all()
     assert (desk.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", {})
     assert desk.shown(name)["status"] == "lapsed"
+    assert unused(desk) == [(name, "lapsed")]

@@ -13,6 +13,7 @@ import pytest
 
 from hitch.browser.messages import Answer, Condition, File, Look, Sent, Turn
 from hitch.errors import Code, HitchError
+from hitch_cli.audit import spool
 from hitch_cli.control.gpt import launch, store
 from hitch_cli.control.gpt.worker import Worker
 from hitch_cli.control.tool import Session
@@ -272,6 +273,9 @@ def test_four_images_are_copied_into_the_workspace(rig, agent, page):
     assert [each["path"] for each in run["artifacts"]] == list(map(str, files))
     assert [file.read_bytes() for file in files] == list(page.images.values())[:4]
     assert "5 images" in run["notes"][0]
+    with closing(sqlite3.connect(rig.instance.folder / spool.FILE)) as waiting:
+        ((event,),) = waiting.execute("SELECT event FROM events")
+    assert all(each["sha256"] in event for each in run["artifacts"])
 
 
 def test_what_is_no_image_gives_a_screenshot_that_stays_out_of_the_workspace(rig, agent, page):

@@ -1,10 +1,12 @@
 """A reply's images: fetched through the page, kept with the run, and copied where asked."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hitch import signatures
+from hitch.audit import entries
 from hitch.browser import messages
 from hitch.errors import Code, HitchError
 from hitch.workspace.changes.changeset import Change, File
@@ -13,6 +15,7 @@ from hitch.workspace.changes.journal import Journal
 from hitch.workspace.changes.review import review
 from hitch.workspace.resolve import walk
 from hitch.workspace.root import Kind
+from hitch_cli.audit import spool
 from hitch_cli.browser.driver import Driver
 from hitch_cli.control.gpt.runs import Artifact, Run, sha256
 from hitch_cli.control.gpt.store import Store
@@ -80,9 +83,17 @@ def _delivered(store: Store, run: Run, output_dir: str, kept: Sequence[Artifact]
     place = Place.find(store.instance, Path(run.folder))
     files = [Path(each.path) for each in kept]
     changes = [_change(place, output_dir, file.name, file.read_bytes()) for file in files]
-    # The journal that `hitch undo` reads is the bridge's, in a volume.
-    with TemporaryDirectory(dir=store.folder(run.id)) as journal:
-        Gate(Journal(Path(journal))).apply(place.workspace, changes, "gpt_image")
+    paths = [{"path": str(c.path), "after": k.sha256} for c, k in zip(changes, kept, strict=True)]
+    facts = {"workspace": place.workspace, "details": {"summary": "gpt_image", "paths": paths}}
+    record = partial(spool.record, store.instance, entries.Kind.CHANGE, **facts)
+    record()
+    try:
+        # The journal that `hitch undo` reads is the bridge's, in a volume.
+        with TemporaryDirectory(dir=store.folder(run.id)) as journal:
+            Gate(Journal(Path(journal))).apply(place.workspace, changes, "gpt_image")
+    except HitchError as error:
+        record(decision=entries.Decision.FAILED, error=error.code)
+        raise
     places = [{"path": change.path.location} for change in changes]
     return [each.model_copy(update=moved) for each, moved in zip(kept, places, strict=True)]
 
