@@ -56,6 +56,7 @@ class Code(StrEnum):
     JOB_LOST = auto()
     MANIFEST_INVALID = auto()
     DISK_FULL = auto()
+    PAGE_FAILED = auto()
 
     # The owner's say
     POLICY_DENIED = auto()

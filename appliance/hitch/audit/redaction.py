@@ -11,7 +11,7 @@ from typing import Any
 KEPT_ARGUMENTS = frozenset(
     {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
     | {"command", "verify", "agent", "harness", "remote", "branch", "machine", "tool"}
-    | {"id", "job_id", "change_id", "approval_id", "expectedSha256"}
+    | {"id", "job_id", "session_id", "change_id", "approval_id", "expectedSha256"}
 )
 
 MAX_NAME_CHARS = 200

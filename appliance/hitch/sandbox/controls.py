@@ -16,6 +16,8 @@ class Controls:
         # Whether more input may come.
         self.is_open = is_open
         self.written_at = 0.0
+        # The launcher's name for its sandbox, once the command has been handed over.
+        self.slot: str | None = None
         self._lock = threading.Lock()
         self._unread = bytearray(stdin.encode())
 

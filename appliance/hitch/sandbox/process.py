@@ -103,6 +103,7 @@ class Process:
         # This end reports an error once process 1 is gone.
         self._poll.register(self._go, 0)
         os.write(self._go, b"\n")
+        self._controls.slot = self._sandbox.slot.name
 
     def _open(self, name: str, flags: int, stack: ExitStack) -> int:
         descriptor = os.open(self._sandbox.slot.io / name, flags | os.O_NONBLOCK)
