@@ -1,0 +1,121 @@
+"""A flow and where its steps stand. These are stored, so a field that is added needs a default."""
+
+from enum import StrEnum, auto
+from typing import Any, Self
+
+from pydantic import Field
+
+from hitch.errors import Code
+from hitch.scopes import Scope
+from hitch.values import Omissible, Value
+
+
+class Status(StrEnum):
+    PLANNED = auto()
+    RUNNING = auto()
+    # For an approval, the end of a pause, or another client.
+    WAITING = auto()
+    INTERRUPTED = auto()
+    FAILED = auto()
+    COMPLETED = auto()
+    CANCELLED = auto()
+
+
+class State(StrEnum):
+    PENDING = auto()
+    RUNNING = auto()
+    # It was held back, and has had no effect.
+    WAITING = auto()
+    # It was begun, and may have taken effect.
+    UNCERTAIN = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    SKIPPED = auto()
+    CANCELLED = auto()
+
+
+class Problem(Value):
+    error: str
+    message: str
+    hint: str
+    approval_id: Omissible[str] = None
+
+
+_CUT_OFF = Problem(
+    error=Code.INTERRUPTED,
+    message="hitch stopped while this step ran.",
+    hint="It may have taken effect.",
+)
+
+
+class Step(Value):
+    """Without its input and output, which are large and read one at a time."""
+
+    id: str
+    capability: str
+    # What a client needs to be told how it went.
+    scope: Scope
+    # Those that it refers to are among them.
+    depends_on: tuple[str, ...]
+    max_attempts: int
+    status: State = State.PENDING
+    attempts: int = 0
+    # Milliseconds since the epoch.
+    started_at: int | None = None
+    ended_at: int | None = None
+    job_id: str | None = None
+    problem: Problem | None = None
+    output_chars: int = 0
+
+    @property
+    def awaited(self) -> str | None:
+        """The approval that held it back."""
+        problem = self.problem
+        return problem.approval_id if problem and problem.error == Code.APPROVAL_REQUIRED else None
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def at_rest(self) -> Self:
+        """Of a step that this process is not running."""
+        if self.status is State.RUNNING:
+            return self.but(status=State.UNCERTAIN, problem=_CUT_OFF)
+        return self
+
+
+class Heading(Value):
+    id: str
+    goal: str
+    concurrency: int
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    created_at: int
+
+
+class Flow(Value):
+    heading: Heading
+    status: Status
+    updated_at: int
+    steps: tuple[Step, ...]
+
+    def has(self, state: State) -> bool:
+        return any(step.status is state for step in self.steps)
+
+    def conclusion(self) -> Status:
+        """Once no step runs and none can start. What asks most of the caller comes first."""
+        if self.has(State.UNCERTAIN):
+            return Status.INTERRUPTED
+        if self.has(State.WAITING):
+            return Status.WAITING
+        if self.has(State.FAILED):
+            return Status.FAILED
+        return Status.INTERRUPTED if self.has(State.PENDING) else Status.COMPLETED
+
+
+class Event(Value):
+    seq: int
+    at: int
+    # None for the flow as a whole.
+    step: Omissible[str] = None
+    status: str
+    # The client that ran or cancelled it, or the code of a step's error.
+    note: Omissible[str] = None

@@ -1,0 +1,238 @@
+"""One workspace's flows. Each change is on disk, with its event, when its method returns."""
+
+import json
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hitch.audit.entries import now
+from hitch.database import Database
+from hitch.errors import Code, HitchError
+from hitch.toolsets.flow.flow import Event, Flow, Heading, State, Status, Step
+from hitch.toolsets.flow.planning import Plan
+from hitch.values import Value
+
+MAX_FLOWS = 100
+# Of one flow. One more drops the oldest.
+MAX_EVENTS = 2000
+
+_FORMATS = [
+    """
+    CREATE TABLE flows (
+        id TEXT PRIMARY KEY,
+        heading TEXT NOT NULL,
+        status TEXT NOT NULL,
+        updated_at INTEGER NOT NULL
+    );
+    CREATE TABLE steps (
+        flow TEXT NOT NULL REFERENCES flows ON DELETE CASCADE,
+        id TEXT NOT NULL,
+        step TEXT NOT NULL,
+        input TEXT NOT NULL,
+        output TEXT NOT NULL DEFAULT 'null',
+        PRIMARY KEY (flow, id)
+    );
+    CREATE TABLE events (
+        flow TEXT NOT NULL REFERENCES flows ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        at INTEGER NOT NULL,
+        step TEXT,
+        status TEXT NOT NULL,
+        note TEXT,
+        PRIMARY KEY (flow, seq)
+    )
+    """
+]
+
+
+class Listed(Value):
+    id: str
+    goal: str
+    status: Status
+    updated_at: int
+    total_steps: int
+
+
+class Flows:
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / "flows.db", _FORMATS)
+        self._lock = threading.RLock()
+        # Those that this process runs. Any other that the disk calls running was interrupted.
+        self._claimed: set[str] = set()
+
+    def add(self, plan: Plan) -> None:
+        name, rows = plan.heading.id, self._database.rows
+        with self._changing():
+            if rows("SELECT 1 FROM flows WHERE id = ?", name):
+                hint = "flow_get shows it. For a new one, leave `id` out."
+                raise HitchError(Code.CONFLICT, f"There is a flow {name} already.", hint)
+            self._make_room()
+            rows("INSERT INTO flows VALUES (?, ?, '', 0)", name, plan.heading.model_dump_json())
+            for step in plan.steps:
+                query = "INSERT INTO steps (flow, id, step, input) VALUES (?, ?, ?, ?)"
+                rows(query, name, step.id, step.model_dump_json(), plan.inputs[step.id])
+            self._move(name, Status.PLANNED)
+
+    def find(self, name: str) -> Flow:
+        with self._reading():
+            row = self._row(name)
+            stored = self._database.rows(
+                "SELECT step FROM steps WHERE flow = ? ORDER BY rowid", name
+            )
+            steps = [Step.model_validate_json(each["step"]) for each in stored]
+            return Flow(
+                heading=Heading.model_validate_json(row["heading"]),
+                status=self._status(row),
+                updated_at=row["updated_at"],
+                steps=tuple(steps if name in self._claimed else map(Step.at_rest, steps)),
+            )
+
+    def latest(self) -> list[Listed]:
+        query = """SELECT *, (SELECT count(*) FROM steps WHERE flow = flows.id) AS total
+            FROM flows ORDER BY rowid DESC"""
+        with self._reading():
+            return [
+                Listed(
+                    id=row["id"],
+                    goal=Heading.model_validate_json(row["heading"]).goal,
+                    status=self._status(row),
+                    updated_at=row["updated_at"],
+                    total_steps=row["total"],
+                )
+                for row in self._database.rows(query)
+            ]
+
+    def input(self, name: str, step_id: str) -> Any:
+        return self._part("SELECT input FROM steps WHERE flow = ? AND id = ?", name, step_id)
+
+    def output(self, name: str, step_id: str) -> Any:
+        return self._part("SELECT output FROM steps WHERE flow = ? AND id = ?", name, step_id)
+
+    def events(self, name: str, after: int) -> list[Event]:
+        query = """SELECT seq, at, step, status, note FROM events
+            WHERE flow = ? AND seq > ? ORDER BY seq"""
+        with self._reading():
+            self._row(name)
+            return [Event(**row) for row in self._database.rows(query, name, after)]
+
+    def claim(
+        self, name: str, client: str, starts: Collection[Status], again: Collection[State]
+    ) -> Flow | None:
+        """The flow to run, if it stands at one of `starts`. Steps in `again` become pending."""
+        with self._lock:
+            flow = self.find(name)
+            is_in_doubt = flow.has(State.UNCERTAIN) and State.UNCERTAIN not in again
+            if flow.status not in starts or is_in_doubt:
+                return None
+            with self._changing():
+                self._put(name, (step for step in flow.steps if step.status is State.UNCERTAIN))
+                self._move(name, Status.RUNNING, client)
+                anew = (step for step in flow.steps if step.status in again)
+                self._put(name, (step.but(status=State.PENDING) for step in anew))
+            self._claimed.add(name)
+            return self.find(name)
+
+    def release(self, name: str) -> None:
+        """It touches only memory, so it is fit for the event loop and cannot fail."""
+        self._claimed.discard(name)
+
+    def begin(self, name: str, step: Step) -> bool:
+        """Whether the step may be called. After a cancellation, none may."""
+        with self._changing():
+            if is_open := self._row(name)["status"] == Status.RUNNING:
+                self._put(name, [step])
+            return bool(is_open)
+
+    def note(self, name: str, step: Step) -> None:
+        """A change that is no event."""
+        query = "UPDATE steps SET step = ? WHERE flow = ? AND id = ?"
+        self._database.rows(query, step.model_dump_json(), name, step.id)
+
+    def settle(self, name: str, step: Step, output: str = "null") -> Step:
+        with self._changing():
+            if self._row(name)["status"] == Status.CANCELLED:
+                step = _cancelled(step)
+            query = "UPDATE steps SET output = ? WHERE flow = ? AND id = ?"
+            self._database.rows(query, output, name, step.id)
+            self._put(name, [step])
+            return step
+
+    def conclude(self, name: str) -> None:
+        with self._changing():
+            if (flow := self.find(name)).status is Status.RUNNING:
+                self._move(name, flow.conclusion())
+
+    def cancel(self, name: str, client: str) -> bool:
+        """Whether there was anything to cancel."""
+        with self._changing():
+            flow = self.find(name)
+            if flow.status in (Status.COMPLETED, Status.CANCELLED):
+                return False
+            self._move(name, Status.CANCELLED, client)
+            self._put(name, (new for old in flow.steps if (new := _cancelled(old)) is not old))
+            return True
+
+    def _make_room(self) -> None:
+        flows = self.latest()
+        if len(flows) < MAX_FLOWS:
+            return
+        over = (Status.COMPLETED, Status.CANCELLED, Status.FAILED)
+        ended = [each for each in flows if each.status in over and each.id not in self._claimed]
+        if not ended:
+            message = f"This workspace has {MAX_FLOWS} flows that have not ended."
+            raise HitchError(Code.TOO_LARGE, message, "flow_list shows them. Cancel one.")
+        oldest = min(reversed(ended), key=lambda each: each.updated_at)
+        self._database.rows("DELETE FROM flows WHERE id = ?", oldest.id)
+
+    def _row(self, name: str) -> Any:
+        for row in self._database.rows("SELECT * FROM flows WHERE id = ?", name):
+            return row
+        hint = "flow_list shows those that are kept."
+        raise HitchError(Code.NOT_FOUND, f"This workspace has no flow {name}.", hint)
+
+    def _status(self, row: Any) -> Status:
+        is_orphan = row["status"] == Status.RUNNING and row["id"] not in self._claimed
+        return Status.INTERRUPTED if is_orphan else Status(row["status"])
+
+    def _part(self, query: str, name: str, step_id: str) -> Any:
+        with self._reading():
+            rows = self._database.rows(query, name, step_id)
+            return json.loads(rows[0][0]) if rows else None
+
+    def _move(self, name: str, status: Status, note: str | None = None) -> None:
+        self._database.rows("UPDATE flows SET status = ? WHERE id = ?", status, name)
+        self._record(name, None, status, note)
+
+    def _put(self, name: str, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.note(name, step)
+            self._record(name, step.id, step.status, step.problem.error if step.problem else None)
+
+    def _record(self, name: str, step_id: str | None, status: str, note: str | None) -> None:
+        rows, at = self._database.rows, now()
+        ((seq,),) = rows("SELECT coalesce(max(seq), 0) + 1 FROM events WHERE flow = ?", name)
+        rows("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", name, seq, at, step_id, status, note)
+        rows("DELETE FROM events WHERE flow = ? AND seq <= ?", name, seq - MAX_EVENTS)
+        rows("UPDATE flows SET updated_at = ? WHERE id = ?", at, name)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock, self._database.transaction():
+            yield
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except ValueError as error:
+            message = "flows.db holds a record that cannot be read. It was left as it is."
+            hint = "The owner can start afresh with `hitch off --purge`."
+            raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
+
+
+def _cancelled(step: Step) -> Step:
+    is_open = step.status in (State.PENDING, State.WAITING)
+    return step.but(status=State.CANCELLED) if is_open else step
