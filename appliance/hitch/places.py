@@ -7,6 +7,8 @@ from pathlib import Path
 STATE_VOLUME = Path("/hitch/state")
 LAYERS_VOLUME = Path("/hitch/layers")
 PROFILE_VOLUME = Path("/hitch/profile")
+# Not at their own paths, where one could cover the image's files or a part of a workspace.
+LOANS = Path("/hitch/loans")
 
 # Set only for a bridge that runs as a process. This folder then stands in for both volumes.
 FOLDER_VARIABLE = "HITCH_PROCESS_FOLDER"

@@ -1,6 +1,6 @@
 """How much one reply may hold. ChatGPT cuts a longer one without saying so."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from json.encoder import encode_basestring
 from typing import TypeVar
 
@@ -35,6 +35,15 @@ def fitting(items: Iterable[_Item], budget: int = CONTENT_CHARS) -> list[_Item]:
             break
         kept.append(item)
     return kept
+
+
+def heads(texts: Sequence[str], budget: int) -> list[str]:
+    """The start of each, for one budget. Short ones leave their share to the others."""
+    starts: dict[int, str] = {}
+    for index in sorted(range(len(texts)), key=lambda index: len(texts[index])):
+        starts[index] = head(texts[index], budget // (len(texts) - len(starts)))
+        budget -= cost(starts[index])
+    return [starts[index] for index in range(len(texts))]
 
 
 def tail(text: str, budget: int) -> str:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from hitch.policy.load import builtin_policy
-from hitch.policy.schema import Policy
+from hitch.policy.schema import Policy, Toolset
 from hitch.values import Value
 
 VARIABLE = "HITCH_SETTINGS"
@@ -33,6 +33,15 @@ class Registration(Value):
         return PurePosixPath(self.root).name
 
 
+class Loan(Value):
+    """A folder of the owner's that is no workspace, and that one toolset may read."""
+
+    toolset: Toolset
+    folder: str
+    # Where the bridge finds it. None if it was not there at the start.
+    seen_at: str | None
+
+
 class Host(Value):
     """Facts about the owner's machine. Every path is a real one, with no symlink in it."""
 
@@ -45,6 +54,7 @@ class Host(Value):
     git_config: dict[str, str] = Field(default_factory=dict)
     git_excludes: str = ""
     git_attributes: str = ""
+    loans: tuple[Loan, ...] = ()
 
 
 class Tunnel(Value):

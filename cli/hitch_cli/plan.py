@@ -9,7 +9,7 @@ from hitch.containers.services import Deployment
 from hitch.policy.schema import Policy
 from hitch.settings import Host, Registration, Settings
 from hitch.workspace.git.discover import registration
-from hitch_cli import engine, host, ports, roots
+from hitch_cli import engine, host, loans, ports, roots
 from hitch_cli.images import build, chosen
 from hitch_cli.instance import Config, Instance
 from hitch_cli.policy import refusals
@@ -29,6 +29,7 @@ def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment
     refusals.check_runtime(sources, api.info().get("Runtimes") or ())
     facts = host.describe(instance, config)
     facts = facts.model_copy(update={"installation": facts.installation + chosen.protected(policy)})
+    facts = loans.added(facts, instance, config, policy, seat.socket)
     workspaces = tuple(_workspaces(config, policy, facts, seat))
     own_recipe = chosen.own_recipe(policy, facts, [each.root for each in workspaces])
     images = build.ensure(api)

@@ -51,6 +51,7 @@ def bridge_spec(deployment: Deployment) -> ContainerSpec:
             Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
             *_workspaces(settings, read_only=False),
             *_repositories(settings),
+            *_loans(settings),
         ),
         scratch={"/tmp": 512},
         memory_mb=2048,
@@ -102,3 +103,9 @@ def _repositories(settings: Settings) -> Iterator[Mount]:
         yield Mount("bind", folder, folder)
     for file in sorted({f for w in settings.workspaces for f in w.git_files}):
         yield Mount("bind", file, file, read_only=True)
+
+
+def _loans(settings: Settings) -> Iterator[Mount]:
+    for loan in settings.host.loans:
+        if loan.seen_at:
+            yield Mount("bind", loan.folder, loan.seen_at, read_only=True)

@@ -87,6 +87,7 @@ NARROWERS: Mapping[str, Narrower] = {
     "browser.attach_from": _folders,
     "dispatch.allowed": min,
     "dispatch.minutes": min,
+    "skills.folders": _folders,
 }
 # These become `Policy.team_paths`, which are asked beside the owner's lists.
 KEPT_APART = ("paths.deny", "paths.deny_in_home", "paths.protect")

@@ -70,6 +70,7 @@ def _folders(pattern: str) -> str:
 
 
 Globs = tuple[Annotated[str, AfterValidator(checked)], ...]
+HostFolders = tuple[Annotated[str, Field(pattern=r"^(/|~/)[^\x00]*$", max_length=4096)], ...]
 
 
 class Paths(Section):
@@ -169,7 +170,7 @@ class BrowserPolicy(Section):
     """Control of ChatGPT's page by local agents."""
 
     allowed: bool = Field(True, description="Whether the owner may turn browser control on.")
-    attach_from: tuple[Annotated[str, Field(pattern=r"^(/|~/)", max_length=4096)], ...] = Field(
+    attach_from: HostFolders = Field(
         (), description="Folders whose files may be attached, beside the agent's own workspace."
     )
 
@@ -179,6 +180,14 @@ class DispatchPolicy(Section):
 
     allowed: bool = Field(True, description="Whether the owner may let local agents be started.")
     minutes: float = Field(60, gt=0, le=24 * 60, description="How long one may run.")
+
+
+class SkillsPolicy(Section):
+    """The `skills` toolset."""
+
+    folders: HostFolders = Field(
+        (), max_length=20, description="Folders of skills that the model may read."
+    )
 
 
 class Keys(Section):
@@ -195,6 +204,7 @@ class Keys(Section):
     tunnels: TunnelPolicy = TunnelPolicy()
     browser: BrowserPolicy = BrowserPolicy()
     dispatch: DispatchPolicy = DispatchPolicy()
+    skills: SkillsPolicy = SkillsPolicy()
     toolsets: tuple[Toolset, ...] = Field((), description="Sets of tools to add.")
     tools: dict[str, Decision] = Field(
         default_factory=dict, description="By a tool's name: allow, ask the owner, or deny."

@@ -47,7 +47,8 @@ def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
         tree = yaml.compose(text, yaml.SafeLoader)
         if not isinstance(tree, yaml.MappingNode):
             raise source.invalid(file, 1, "expected keys, such as `mode: write`")
-        _refuse_many(file, tree)
+        if is_too_large(tree):
+            raise source.invalid(file, None, f"its aliases give more than {MAX_VALUES:,} values")
         _refuse_repeats(file, tree)
         return yaml.safe_load(text), tree
     except yaml.MarkedYAMLError as error:
@@ -58,7 +59,7 @@ def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
         raise source.invalid(file, None, f"not YAML: {error}") from error
 
 
-def _refuse_many(file: str, tree: yaml.Node) -> None:
+def is_too_large(tree: yaml.Node) -> bool:
     """Aliases of aliases let a few lines stand for billions of values."""
     nodes = [tree]
     for node in nodes:
@@ -67,7 +68,8 @@ def _refuse_many(file: str, tree: yaml.Node) -> None:
         elif isinstance(node, yaml.SequenceNode):
             nodes.extend(node.value)
         if len(nodes) > MAX_VALUES:
-            raise source.invalid(file, None, f"its aliases give more than {MAX_VALUES:,} values")
+            return True
+    return False
 
 
 def _refuse_repeats(file: str, tree: yaml.MappingNode) -> None:

@@ -89,6 +89,12 @@ def overview(workspace: Workspace, folder: WorkspacePath) -> Overview:
     )
 
 
+def instruction_places(path: WorkspacePath) -> Iterator[tuple[WorkspacePath, str]]:
+    """Each folder from the root down and each name, so that the nearest come last."""
+    folders = [step for step in path.lineage() if step.kind is Kind.DIR]
+    return product(reversed(folders), INSTRUCTION_NAMES)
+
+
 def _identity(workspace: Workspace) -> Identity:
     try:
         tier, problem = workspace.top().rules.tier, None
@@ -150,10 +156,9 @@ def _subfolders(folder: WorkspacePath) -> list[WorkspacePath]:
 
 
 def _instructions(folder: WorkspacePath) -> list[Page | Unread]:
-    """Those of each folder from the root down, so that the nearest come last."""
-    top, *_ = way_down = list(folder.lineage())[::-1]
+    *_, top = folder.lineage()
     files = []
-    for step, name in product(way_down, INSTRUCTION_NAMES):
+    for step, name in instruction_places(folder):
         with suppress(HitchError):
             files.append(str(resolve.walk(step, name).expect(Kind.FILE)))
     return read_pages(top, files[-MAX_INSTRUCTIONS:], INSTRUCTION_CHARS)

@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from hitch.errors import Code, HitchError
@@ -57,6 +57,10 @@ class WorkspacePath:
         while path:
             yield path
             path = path.parent
+
+    def fenced(self) -> "WorkspacePath":
+        """This folder as a top: no walk from it leaves it, by `..` or by a symlink."""
+        return replace(self, parent=None)
 
     def child(self, name: str, as_dir: bool = False) -> "WorkspacePath":
         """The entry `name`, not followed if it is a symlink. `as_dir` judges it as a folder."""

@@ -97,6 +97,15 @@ def read_pages(top: WorkspacePath, asked: Sequence[str], budget: int) -> list[Pa
     return [results[text] for text in dict.fromkeys(asked)]
 
 
+def read_start(path: WorkspacePath, size: int) -> tuple[str, bool]:
+    """The text of the first `size` bytes, with \\n for each line end, and whether more follow."""
+    with path.open() as stream:
+        data = expect_text(path, stream.read(size + 1))
+    encoding = encoding_of(data)
+    start = io.BytesIO(data[len(encoding.bom) : size])
+    return io.TextIOWrapper(start, encoding.codec, errors="replace").read(), len(data) > size
+
+
 def expect_text(path: WorkspacePath, start: bytes) -> bytes:
     if is_binary(start):
         hint = "read_file shows text, and PNG, JPEG, GIF and WebP images. Nothing else can be read."

@@ -52,10 +52,10 @@ def _setting_out(start: WorkspacePath, text: str, asked: str) -> tuple[Workspace
     path = PurePosixPath(text)
     if not path.is_absolute():
         return start, deque(path.parts)
-    if not path.is_relative_to(start.root.path):
-        _outside(asked)
     *_, top = start.lineage()
-    return top, deque(path.relative_to(start.root.path).parts)
+    if not path.is_relative_to(top.location):
+        _outside(asked)
+    return top, deque(path.relative_to(top.location).parts)
 
 
 def _entry(folder: WorkspacePath, name: str, as_dir: bool) -> WorkspacePath:

@@ -57,9 +57,9 @@ def open_regular(folder: int, name: str) -> BinaryIO:
 
 
 class Root:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, seen_at: str | None = None) -> None:
         self.path = path
-        self.descriptor = os.open(path, FOLDER_FLAGS)
+        self.descriptor = os.open(seen_at or path, FOLDER_FLAGS)
 
     def close(self) -> None:
         os.close(self.descriptor)

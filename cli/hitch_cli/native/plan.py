@@ -12,7 +12,7 @@ from hitch.bundle import PACKAGE
 from hitch.policy.schema import Policy
 from hitch.settings import Host, Registration, Settings
 from hitch.workspace.git.discover import registration
-from hitch_cli import host, ports, roots
+from hitch_cli import host, loans, ports, roots
 from hitch_cli.images import chosen
 from hitch_cli.instance import Config, Instance
 from hitch_cli.plan import origin
@@ -41,6 +41,7 @@ class Plan:
 
 def process_plan(instance: Instance, config: Config) -> Plan:
     policy, facts = _for_a_process(Sources.of(config), config), host.describe(instance, config)
+    facts = loans.added(facts, instance, config, policy, engine_socket=None)
     port = config.port or ports.first_choice()
     settings = Settings(
         instance=instance.id,

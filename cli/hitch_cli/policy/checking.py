@@ -10,7 +10,7 @@ from hitch.settings import Registration
 from hitch.values import Value
 from hitch.workspace.registry import Workspace
 from hitch.workspace.survey import Surveyor
-from hitch_cli import host, roots
+from hitch_cli import host, loans, roots
 from hitch_cli.images import chosen
 from hitch_cli.instance import Instance
 from hitch_cli.policy import refusals
@@ -44,6 +44,7 @@ def everything(instance: Instance) -> Checked:
     sources, facts = Sources.of(config), host.describe(instance, config)
     refusals.check_image(sources, chosen.settled(sources.policy, config).sandbox)
     refusals.check_way_in(sources, config.tunnel_in_use, config.public_url)
+    loans.skill_folders(facts, config, sources.policy)
     files = [sources.sheets[-1].file, *(each.sheet.file for each in sources.ceilings)]
     for root in filter(roots.is_present, config.roots):
         roots.check(root, sources.policy, facts)

@@ -44,6 +44,7 @@ ORDERED = {
     "browser.attach_from": (["/srv/a", "/srv/b/../c"], ["/srv/a"]),
     "dispatch.allowed": (True, False),
     "dispatch.minutes": (30, 5),
+    "skills.folders": (["/srv/a", "/srv/b"], ["/srv/a"]),
 }
 UNORDERED = {"version", "sandbox.runtime", "oauth.metadata_proxy", "oauth.metadata_ca"}
 
