@@ -78,8 +78,9 @@ def test_the_owners_come_first_and_the_nearest_last(owner, tools, root):
         GUIDE.encode(),
         GUIDE.replace("\n", " \r\n").rstrip().encode("utf-8-sig"),
         GUIDE.encode("utf-16"),
+        GUIDE.replace(" ", "\xa0").encode(),
     ],
-    ids=["plain", "windows", "utf-16"],
+    ids=["plain", "windows", "utf-16", "pasted"],
 )
 def test_each_rule_is_traced_to_its_lines(tools, root, saved):
     write(root, {"AGENTS.md": saved})
@@ -139,7 +140,9 @@ def test_the_owners_file_is_read_in_a_home_that_is_a_workspace_and_only_so(owner
 def test_the_owners_folder_may_be_a_symlink_but_not_to_the_state(owner):
     link = owner.instance.folder / "context"
     link.symlink_to(write(owner.home / "dotfiles", {"GPT.md": "mine"}))
-    assert contents(owner.tools(ON)) == ["mine"]
+    for roots, is_writable in (((), False), ((owner.home,), True)):
+        (file,) = owner.tools(ON, *roots)("context_info")["files"]
+        assert (file["content"], file["untrusted"]) == ("mine", is_writable)
     link.unlink()
     link.symlink_to(".")
     with pytest.raises(Exception, match="its own state"):

@@ -42,15 +42,16 @@ class Files:
 
     def _owners(self, settings: Settings) -> Iterator[File]:
         for loan in loans_to(Toolset.CONTEXT, settings):
-            origin = Origin(
-                file=_short(f"{loan.folder}/{_OWNERS}"), source="owner", untrusted=False
-            )
+            name = _short(f"{loan.folder}/{_OWNERS}")
             try:
                 with opened(loan, settings) as folder:
+                    # The owner may keep it in a workspace, where the model can write.
+                    is_shared = any(each.root == folder.root.path for each in settings.workspaces)
+                    origin = Origin(file=name, source="owner", untrusted=is_shared)
                     if file := _present(folder, _OWNERS):
                         yield self._read(file, origin)
             except HitchError as error:
-                self._report(origin.file, error)
+                self._report(name, error)
 
     def _projects(self, path: WorkspacePath) -> Iterator[File]:
         """The nearest first, so that the limit costs the farthest."""

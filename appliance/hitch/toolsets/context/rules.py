@@ -36,6 +36,8 @@ class Passage:
 
 
 def passages(markdown: str) -> list[Passage]:
+    # Text pasted from a page has no-break spaces, also after a list's dashes.
+    markdown = markdown.replace("\xa0", " ")
     lines, found = markdown.split("\n"), list[Passage]()
     for start, end, heading, is_code in _blocks(markdown):
         last = found[-1] if found else None
