@@ -10,7 +10,7 @@ from pathlib import Path
 
 import docker
 
-from bench import commands, peers, reads, replies, startup
+from bench import commands, memories, peers, reads, replies, startup
 from bench.rows import HEADING, Row
 from bench.stage import Stage
 
@@ -23,6 +23,7 @@ PARTS = {
     "peers": peers.measure,
     "reads": reads.measure,
     "searches": reads.growth,
+    "memories": memories.measure,
     "startup": startup.measure,
     "replies": replies.measure,
 }

@@ -36,6 +36,11 @@ ROUTES = frozenset(
         "POST /owner/resume",
         "GET /owner/todo",
         "POST /owner/todo/clear",
+        "GET /owner/memory/memories",
+        "GET /owner/memory/memory",
+        "POST /owner/memory/delete",
+        "GET /owner/memory/lessons",
+        "POST /owner/memory/rollback",
     }
 )
 
