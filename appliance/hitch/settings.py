@@ -78,6 +78,8 @@ class Settings(Value):
     tunnel: Tunnel | None = None
     owner_token_sha256: str | None = None
     sandbox_image: str
+    # The browser's image, when previews are on and it could be built.
+    preview_image: str | None = None
     workspaces: tuple[Registration, ...] = ()
     policy: Policy = Field(default_factory=builtin_policy)
     host: Host = Host()

@@ -6,7 +6,7 @@ from pathlib import Path
 from docker import APIClient
 
 from hitch.containers.services import Deployment
-from hitch.policy.schema import Policy
+from hitch.policy.schema import Policy, Toolset
 from hitch.settings import Host, Registration, Settings
 from hitch.workspace.git.discover import registration
 from hitch_cli import engine, host, loans, ports, roots
@@ -41,6 +41,7 @@ def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment
         tunnel=config.tunnel_in_use,
         owner_token_sha256=instance.token_sha256(),
         sandbox_image=chosen.ensure(api, images.sandbox, policy, config.toolchains, own_recipe),
+        preview_image=build.preview(api) if Toolset.PREVIEW in policy.toolsets else None,
         workspaces=workspaces,
         policy=policy,
         host=facts,

@@ -48,6 +48,11 @@ def lines(stack: Stack, status: Status, standing: Standing) -> Iterator[str]:
         yield row("Approvals", f"{status.waiting_approvals} waiting: see `hitch approvals`")
 
 
+def previews_line(stack: Stack, count: int | None) -> str:
+    why = "until `hitch up` can build their image" if stack.has_engine else "with no engine"
+    return row("Previews", f"off {why}" if count is None else f"{count} open")
+
+
 def _isolation(isolation: Isolation) -> str:
     if isolation.kind == "none":
         return "none, so commands are off"

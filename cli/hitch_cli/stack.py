@@ -9,7 +9,7 @@ from docker.errors import APIError, NotFound
 
 from hitch.containers import builder
 from hitch.containers.services import resource_name
-from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL, ContainerSpec
+from hitch.containers.spec import INSTANCE_LABEL, LAUNCHED_ROLES, ROLE_LABEL, ContainerSpec
 from hitch.errors import Code, HitchError
 from hitch.settings import OWNER_PORT, PUBLIC_PORT, VARIABLE, Settings
 from hitch_cli import engine
@@ -92,6 +92,9 @@ class Stack:
     def services(self) -> list[Service]:
         return list(filter(None, map(self.service, SERVICES)))
 
+    def previews(self) -> int:
+        return len(self.api.containers(filters=self._own(f"{ROLE_LABEL}=preview")))
+
     def public_port(self) -> int | None:
         """None unless the bridge is running."""
         return self._port(PUBLIC_PORT)
@@ -120,8 +123,9 @@ class Stack:
         for service in self.services():
             self.api.stop(service.id, STOP_SECONDS)
         # The launcher does this as it stops, unless it was killed.
-        self._remove_containers(f"{ROLE_LABEL}=sandbox")
-        self._remove_volumes(f"{ROLE_LABEL}=sandbox")
+        for role in LAUNCHED_ROLES:
+            self._remove_containers(f"{ROLE_LABEL}={role}")
+            self._remove_volumes(f"{ROLE_LABEL}={role}")
 
     def remove_builder(self) -> None:
         self._remove_containers(f"{ROLE_LABEL}={builder.ROLE}")

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from hitch.containers.browser import browser_spec
 from hitch.containers.layers import LeaseRequest
+from hitch.containers.preview import preview_spec
 from hitch.containers.sandbox import io_mount, overlay, sandbox_spec
 from hitch.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.containers.spec import INSTANCE_LABEL, MB
@@ -26,12 +27,15 @@ SETTINGS = Settings(
     workspaces=(Registration(root="/r/app", git_folders=("/r/.git",), git_files=("/r/.ignore",)),),
     policy=builtin_policy("strict"),
 )
-each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox", "browser"])
+each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox", "browser", "preview"])
 
 
 def config(role):
     if role == "browser":
         return browser_spec("one", "image", "1234:1234", "https://site", "beef").engine_config()
+    if role == "preview":
+        io = io_mount("io", "/io")
+        return preview_spec(SETTINGS, "image", "1234:1234", "job", io).engine_config()
     if role == "sandbox":
         view, io = overlay(["/mask", "/project"], "/upper", "/work"), io_mount("io", "/io")
         return sandbox_spec(SETTINGS, "1234:1234", view, io).engine_config()

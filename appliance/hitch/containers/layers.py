@@ -52,6 +52,18 @@ class Lease(Value):
     copy_name: Name | None
 
 
+class PreviewRequest(Value):
+    """A browser on the loopback of a sandbox that is leased now. Nothing else can be chosen."""
+
+    beside: Name
+
+
+class Preview(Value):
+    """It lasts until the connection closes, or that sandbox's lease ends."""
+
+    slot: Name
+
+
 class Denial(Value):
     problem: str
 

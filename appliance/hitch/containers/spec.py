@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 INSTANCE_LABEL = "dev.hitch.instance"
 ROLE_LABEL = "dev.hitch.role"
+# What the launcher starts. None of it outlives the launcher.
+LAUNCHED_ROLES = ("preview", "sandbox")
 MB = 1024 * 1024
 
 

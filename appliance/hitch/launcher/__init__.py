@@ -1,1 +1,1 @@
-"""The only part that holds the engine's socket. It starts and removes sandboxes, and no more."""
+"""The only part that holds the engine's socket. It starts sandboxes and their browsers, no more."""

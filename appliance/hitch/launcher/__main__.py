@@ -7,6 +7,7 @@ from hitch import logs
 from hitch.containers.layers import PROBE, SOCKET
 from hitch.containers.services import ENGINE_SOCKET
 from hitch.launcher.pool import Pool
+from hitch.launcher.previews import Previews
 from hitch.launcher.projects import Projects
 from hitch.launcher.sandboxes import Sandboxes
 from hitch.launcher.server import Launcher
@@ -27,8 +28,10 @@ def main() -> None:
     # Only now: until this process ends, the bridge may be reading a slot.
     sandboxes.clear_slots()
     pool = Pool(sandboxes, settings.policy.sandbox.waiting)
+    image = settings.preview_image
+    previews = Previews(engine, settings, image, sandboxes) if image else None
     try:
-        with Launcher(Projects(settings), sandboxes, pool) as launcher:
+        with Launcher(Projects(settings), sandboxes, pool, previews) as launcher:
             launcher.serve_forever()
     finally:
         pool.close()

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from hitch.containers.layers import COPIES, FIFOS, SLOTS, Lease, Slot
 from hitch.containers.sandbox import io_mount, sandbox_spec
 from hitch.containers.scrap import scrap
 from hitch.containers.services import resource_name
-from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch.containers.spec import INSTANCE_LABEL, LAUNCHED_ROLES, ROLE_LABEL, Mount
 from hitch.launcher.projects import Project, Refused
 from hitch.launcher.views import Claims, Views
 from hitch.settings import Settings
@@ -78,13 +79,9 @@ class Sandboxes:
         slot, claimed = Slot(secrets.token_hex(8)), self.claims.claim(project)
         sandbox = Sandbox("", slot, claimed, inode, generation)
         try:
-            slot.io.mkdir(parents=True)
-            for name in FIFOS:
-                os.mkfifo(slot.io / name, 0o600)
-            user = f"{os.getuid()}:{os.getgid()}"
+            io = self.io(slot, FIFOS)
             view = self._views.mount(project, slot, claimed, generation)
-            io = io_mount(self._io_volume(slot), self._views.on_engine(slot.io))
-            container = sandbox_spec(self._settings, user, view, io).create(self._engine)
+            container = sandbox_spec(self._settings, user(), view, io).create(self._engine)
             sandbox = replace(sandbox, container=container)
             self._engine.start(container)
             _await_waiter(sandbox)
@@ -101,33 +98,49 @@ class Sandboxes:
             self._engine.kill(sandbox.container)
 
     def remove(self, sandbox: Sandbox) -> None:
+        if self.vacate(sandbox.slot, sandbox.container):
+            self.claims.release(sandbox.claimed)
+
+    def io(self, slot: Slot, fifos: Iterable[str]) -> Mount:
+        slot.io.mkdir(parents=True)
+        for name in fifos:
+            os.mkfifo(slot.io / name, 0o600)
+        return io_mount(self._io_volume(slot), self._views.on_engine(slot.io))
+
+    def vacate(self, slot: Slot, container: str) -> bool:
+        """Whether the container, its volumes and its folders are gone."""
         try:
-            if sandbox.container:
+            if container:
                 with suppress(NotFound):
-                    self._engine.remove_container(sandbox.container, v=True, force=True)
+                    self._engine.remove_container(container, v=True, force=True)
             with suppress(NotFound):
-                self._engine.remove_volume(self._io_volume(sandbox.slot))
+                self._engine.remove_volume(self._io_volume(slot))
         except OSError as error:
             log.warning("A sandbox is left for the next start to remove: %s", error)
-            return
-        scrap(sandbox.slot.folder)
-        self.claims.release(sandbox.claimed)
+            return False
+        scrap(slot.folder)
+        return True
 
     def sweep(self) -> None:
-        """Remove every sandbox of this instance, and nothing else on the engine."""
-        labels = [f"{INSTANCE_LABEL}={self._settings.instance}", f"{ROLE_LABEL}=sandbox"]
-        for container in self._engine.containers(all=True, filters={"label": labels}):
-            with suppress(APIError):
-                self._engine.remove_container(container["Id"], v=True, force=True)
-        for volume in self._engine.volumes(filters={"label": labels})["Volumes"] or ():
-            with suppress(APIError):
-                self._engine.remove_volume(volume["Name"])
+        """Remove every sandbox and preview of this instance, and nothing else on the engine."""
+        for role in LAUNCHED_ROLES:
+            labels = [f"{INSTANCE_LABEL}={self._settings.instance}", f"{ROLE_LABEL}={role}"]
+            for container in self._engine.containers(all=True, filters={"label": labels}):
+                with suppress(APIError):
+                    self._engine.remove_container(container["Id"], v=True, force=True)
+            for volume in self._engine.volumes(filters={"label": labels})["Volumes"] or ():
+                with suppress(APIError):
+                    self._engine.remove_volume(volume["Name"])
 
     def clear_slots(self) -> None:
         scrap(SLOTS, COPIES)
 
     def _io_volume(self, slot: Slot) -> str:
         return resource_name(self._settings.instance, f"io-{slot.name}")
+
+
+def user() -> str:
+    return f"{os.getuid()}:{os.getgid()}"
 
 
 def _await_waiter(sandbox: Sandbox) -> None:

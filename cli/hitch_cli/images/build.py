@@ -39,6 +39,15 @@ def browser(api: APIClient) -> str:
     return _ensure(api, recipe.browser(), base.base_id(api))
 
 
+def preview(api: APIClient) -> str | None:
+    """The browser's image. Everything but previews works without it, so a failure stops nothing."""
+    try:
+        return browser(api)
+    except HitchError as error:
+        note(f"warning: previews are off until `hitch up` can build their image. {error.hint}")
+        return None
+
+
 def _ensure(api: APIClient, wanted: Recipe, base_id: str) -> str:
     tag = wanted.tag(base_id)
     if not base.image_id(api, tag):

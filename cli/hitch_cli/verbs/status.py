@@ -22,7 +22,7 @@ def status(as_json: Json = False) -> None:
     browser = stack.service(BROWSER)
     every = filter(None, [*services, tunnel, browser])
     containers = [{"role": s.role, "id": s.id, "state": s.state} for s in every]
-    fields = {"instance": stack.instance.id, "containers": containers}
+    fields: dict[str, object] = {"instance": stack.instance.id, "containers": containers}
     listed = filter(None, [*services, browser])
     rows = [report.row(s.role.capitalize(), f"{s.state}  {s.id[:12]}") for s in listed]
     if (
@@ -37,6 +37,10 @@ def status(as_json: Json = False) -> None:
         rows += [report.row("Tunnel", f"{tunnel.state}  {tunnel.id[:12]}")] if tunnel else []
         answer(as_json, fields | {"running": False}, f"{error.message} {error.hint}", *rows)
         return
+    if "preview" in live.toolsets:
+        count = stack.previews() if stack.in_force()[0].preview_image else None
+        fields["previews"] = count
+        rows.append(report.previews_line(stack, count))
     is_whole = [s.is_running for s in services] == [True, True]
     headline = "hitch is running." if is_whole else "hitch cannot run commands. Run `hitch up`."
     now = standing(stack)

@@ -1,0 +1,1 @@
+"""What runs in a preview's container: a Chromium with an empty profile, driven line by line."""

@@ -1,0 +1,171 @@
+"""Carries out one task after another in the browser's selected tab."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from playwright.async_api import BrowserContext, Error, FloatRect, Page, Response, ViewportSize
+
+from hitch.browser.preview import outline, steps
+from hitch.browser.preview.messages import (
+    MAX_PIXELS,
+    MAX_PNG_BYTES,
+    Act,
+    Capture,
+    Find,
+    Look,
+    Navigate,
+    Seen,
+    Sight,
+    Tab,
+    Tabs,
+    Task,
+    clipped,
+)
+from hitch.browser.preview.problems import Problems
+from hitch.browser.preview.refs import Refs
+from hitch.browser.preview.traffic import Traffic, listening
+from hitch.errors import Code, HitchError
+
+MAX_TABS = 8
+ACTION_SECONDS = 10
+LOAD_SECONDS = 25
+
+_ERROR_PAGE = "chrome-error:"
+_Facts = dict[str, Any]
+
+
+class Driver:
+    def __init__(self, context: BrowserContext) -> None:
+        self._context = context
+        self._problems, self._traffic, self._refs = Problems(context), Traffic(context), Refs()
+        self._selected: Page | None = None
+        context.set_default_timeout(ACTION_SECONDS * 1000)
+        context.set_default_navigation_timeout(LOAD_SECONDS * 1000)
+        context.on("page", self._opened)
+
+    async def do(self, task: Task) -> Seen:
+        self._problems.accepts_dialogs = isinstance(task, Act) and task.accept_dialogs
+        self._traffic.forget()
+        with _explained():
+            page = await self._page()
+            match task:
+                case Navigate():
+                    facts = await self._navigate(page, task)
+                case Tabs():
+                    facts = await self._tabs(task)
+                case Look():
+                    facts = await self._look(page, task.offset)
+                case Find():
+                    facts = await self._find(page, task)
+                case Act():
+                    facts = await self._act(page, task)
+                case Capture():
+                    png = base64.b64encode(await self._capture(page, task)).decode()
+                    return Seen(sight=await self._sight({}), png_base64=png)
+            return Seen(sight=await self._sight(facts))
+
+    async def _opened(self, page: Page) -> None:
+        page.on("domcontentloaded", self._refs.loaded)
+        if len(self._context.pages) > MAX_TABS:
+            self._problems.add(f"A new tab was closed: {MAX_TABS} are open.")
+            await page.close()
+
+    async def _page(self) -> Page:
+        if self._selected is None or self._selected.is_closed():
+            pages = self._context.pages
+            self._selected = pages[0] if pages else await self._context.new_page()
+        return self._selected
+
+    async def _sight(self, facts: _Facts) -> Sight:
+        page = await self._page()
+        usual = {
+            "url": clipped(page.url, 1000),
+            "title": clipped(await page.title(), 200),
+            "tabs": self._listed() if len(self._context.pages) > 1 else None,
+            "problems": self._problems.take() or None,
+        }
+        return Sight.model_validate(usual | facts)
+
+    def _listed(self) -> tuple[Tab, ...]:
+        return tuple(
+            Tab(tab=number, url=clipped(page.url, 150), selected=page is self._selected)
+            for number, page in enumerate(self._context.pages[:MAX_TABS])
+        )
+
+    async def _navigate(self, page: Page, task: Navigate) -> _Facts:
+        if task.size:
+            await page.set_viewport_size(ViewportSize(width=task.size[0], height=task.size[1]))
+        response = await (_reached(page, task.url) if task.url else page.reload())
+        await self._traffic.settled()
+        return await self._look(page) | {"http_status": response.status if response else None}
+
+    async def _tabs(self, task: Tabs) -> _Facts:
+        if task.select is None:
+            return {"tabs": self._listed()}
+        if task.select >= len(self._context.pages):
+            hint = 'browser_session(action="tabs") lists them.'
+            raise HitchError(Code.NOT_FOUND, f"There is no tab {task.select}.", hint)
+        self._selected = self._context.pages[task.select]
+        await self._selected.bring_to_front()
+        return await self._look(self._selected)
+
+    async def _look(self, page: Page, offset: int = 0) -> _Facts:
+        whole = self._refs.last_snapshot(page) if offset else await self._refs.snapshot(page)
+        part, following = outline.page(whole, offset)
+        return {"snapshot": part.encode(errors="replace").decode(), "next_offset": following}
+
+    async def _find(self, page: Page, task: Find) -> _Facts:
+        lines, count = outline.matches(await self._refs.nodes(page), task)
+        note = f"{count - len(lines)} more match. Narrow the query, or give a role."
+        return {"matches": lines, "note": note if count > len(lines) else None}
+
+    async def _act(self, page: Page, task: Act) -> _Facts:
+        for done, step in enumerate(task.steps):
+            with _explained(f"Step {done + 1} failed, after {done} were done. " if done else ""):
+                await steps.take(step, page, self._refs)
+        await self._traffic.settled()
+        page = await self._page()
+        if self._refs.are_of(page) and not task.snapshot:
+            return {}
+        await page.wait_for_load_state("domcontentloaded")
+        return await self._look(page)
+
+    async def _capture(self, page: Page, task: Capture) -> bytes:
+        if task.ref is not None:
+            png = await (await self._refs.element(page, task.ref)).screenshot()
+        else:
+            most = FloatRect(x=0, y=0, width=MAX_PIXELS, height=MAX_PIXELS)
+            png = await page.screenshot(full_page=task.full_page, clip=most)
+        if len(png) > MAX_PNG_BYTES:
+            message = f"The screenshot would be over {MAX_PNG_BYTES >> 20} MiB."
+            raise HitchError(Code.TOO_LARGE, message, "Take one of a smaller part, by its ref.")
+        return png
+
+
+async def _reached(page: Page, url: str) -> Response | None:
+    await listening(url)
+    try:
+        return await page.goto(url)
+    except Error as error:
+        if f'another navigation to "{_ERROR_PAGE}' not in error.message:
+            raise
+    # That was the error page of an earlier failure, which comes late. This navigation goes on.
+    await page.wait_for_url(lambda now: not now.startswith(_ERROR_PAGE))
+    return None
+
+
+@contextmanager
+def _explained(lead: str = "") -> Iterator[None]:
+    try:
+        yield
+    except HitchError as error:
+        raise HitchError(error.code, lead + error.message, error.hint) from error
+    except Error as error:
+        # Playwright's log says why it waited: an element is disabled, or another covers it.
+        first, *log = (line.strip(" -") for line in error.message.splitlines() or [""])
+        reasons = [line for line in log if "element is not" in line or "intercepts" in line]
+        message = clipped(" ".join([lead + first, *reasons[-1:]]), 1000)
+        hint = "Look at the page with browser_snapshot, and at its server with read_job."
+        raise HitchError(Code.PAGE_FAILED, message, hint) from error

@@ -1,0 +1,132 @@
+"""What the bridge and a preview say to each other: one line of JSON each way, in turn."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from hitch import replies
+from hitch.errors import Code
+from hitch.values import Omissible, Value
+
+MAX_STEPS = 8
+MAX_TEXT_CHARS = 20_000
+MAX_WAIT_MS = 20_000
+MAX_PNG_BYTES = 4 * 1024 * 1024
+# Of a screenshot of the whole page, each way.
+MAX_PIXELS = 8000
+# What a snapshot's page, or the matches, may take of a reply. The rest is for tabs and problems.
+PAGE_CHARS = 14_000
+
+Ref = Annotated[str, Field(max_length=32)]
+Verb = Literal["click", "type", "press", "select", "hover", "wait"]
+MatchMode = Literal["exact", "contains", "fuzzy"]
+
+_NEEDS = {
+    "click": ("ref",),
+    "hover": ("ref",),
+    "type": ("ref", "text"),
+    "select": ("ref", "text"),
+    "press": ("key",),
+    "wait": (),
+}
+
+
+class Step(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    action: Verb
+    ref: Ref | None = None
+    text: str | None = Field(None, max_length=MAX_TEXT_CHARS)
+    key: str | None = Field(None, max_length=64)
+    wait_ms: int | None = Field(None, ge=1, le=MAX_WAIT_MS)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if missing := [name for name in _NEEDS[self.action] if getattr(self, name) is None]:
+            raise ValueError(f"{self.action} needs {' and '.join(missing)}")
+        return self
+
+
+class Navigate(Value):
+    kind: Literal["navigate"] = "navigate"
+    # None loads the present page again.
+    url: str | None
+    size: tuple[int, int] | None = None
+
+
+class Tabs(Value):
+    kind: Literal["tabs"] = "tabs"
+    select: int | None = None
+
+
+class Look(Value):
+    kind: Literal["look"] = "look"
+    offset: int = 0
+
+
+class Find(Value):
+    kind: Literal["find"] = "find"
+    query: str
+    role: str | None
+    match_mode: MatchMode
+    limit: int
+
+
+class Capture(Value):
+    kind: Literal["capture"] = "capture"
+    ref: str | None
+    full_page: bool
+
+
+class Act(Value):
+    kind: Literal["act"] = "act"
+    steps: tuple[Step, ...]
+    accept_dialogs: bool
+    snapshot: bool
+
+
+Task = Navigate | Tabs | Look | Find | Capture | Act
+
+
+class Order(Value):
+    task: Task = Field(discriminator="kind")
+    seconds: float
+
+
+class Tab(Value):
+    tab: int
+    url: str
+    selected: bool
+
+
+class Sight(Value):
+    url: str
+    title: str
+    # Of a navigation's response.
+    http_status: Omissible[int] = None
+    snapshot: Omissible[str] = None
+    next_offset: Omissible[int] = None
+    matches: Omissible[tuple[str, ...]] = None
+    tabs: Omissible[tuple[Tab, ...]] = None
+    # Since the last reply.
+    problems: Omissible[tuple[str, ...]] = None
+    note: Omissible[str] = None
+
+
+class Seen(Value):
+    sight: Sight
+    png_base64: str | None = None
+
+
+class Failed(Value):
+    code: Literal[
+        Code.NOT_FOUND, Code.INVALID_ARGUMENTS, Code.TOO_LARGE, Code.BUSY, Code.PAGE_FAILED
+    ]
+    message: str = Field(max_length=2000)
+    hint: str = Field(max_length=500)
+
+
+def clipped(untrusted: str, budget: int) -> str:
+    """A page's text, as far as it fits. A script can make half a surrogate pair, too."""
+    text = replies.head(untrusted, budget)
+    return text.encode(errors="replace").decode() + ("" if text == untrusted else "…")
