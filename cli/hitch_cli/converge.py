@@ -11,7 +11,7 @@ from docker.errors import APIError
 from hitch.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.containers.spec import INSTANCE_LABEL, ContainerSpec
 from hitch.errors import Code, HitchError
-from hitch_cli import ports
+from hitch_cli import links, ports
 from hitch_cli.readiness import SHARE_IT
 from hitch_cli.stack import STOP_SECONDS, Service, Stack
 from hitch_cli.terminal import note
@@ -33,6 +33,7 @@ def converge(stack: Stack, deployment: Deployment) -> None:
     provide(stack.api, bridge)
     try:
         containers = [stopped_container(stack, spec) for spec in due]
+        links.rejoin(stack.api, bridge.instance)
         with ThreadPoolExecutor() as threads:
             list(threads.map(stack.api.start, containers))
     except APIError as error:

@@ -14,6 +14,7 @@ from hitch.errors import Code, HitchError
 from hitch.settings import OWNER_PORT, PUBLIC_PORT, VARIABLE, Settings
 from hitch_cli import engine
 from hitch_cli.instance import Instance
+from hitch_cli.links import Link
 from hitch_cli.native import choice
 from hitch_cli.native.process import Process
 from hitch_cli.owner import Owner
@@ -142,6 +143,8 @@ class Stack:
             self.api.remove_network(network["Id"])
         if volumes:
             self._remove_volumes()
+            for link in Link.of(self.api, self.instance.id):
+                link.remove(self.api)
 
     def volumes(self, *labels: str) -> list[str]:
         found = self.api.volumes(self._own(*labels))["Volumes"] or ()
