@@ -1,4 +1,4 @@
-"""The only request that the bridge ever makes to another machine: one bounded GET."""
+"""Fetching a client's metadata document: one bounded GET."""
 
 import asyncio
 import ssl
