@@ -12,6 +12,7 @@ from bench.timing import timed
 
 MEMORIES = 10_000
 RARE, RARE_HOLDERS = "zeppelin", 10
+EVERYWHERE = "gazette"
 QUESTION = "how is an exception raised in the class body"
 
 
@@ -24,7 +25,8 @@ def texts():
         return " ".join(chance.choices(words, cum_weights=weights, k=chance.randint(least, most)))
 
     for number in range(MEMORIES):
-        yield some(3, 8), some(30, 150) + f" {RARE}" * (number % (MEMORIES // RARE_HOLDERS) == 0)
+        rare = f" {RARE}" * (number % (MEMORIES // RARE_HOLDERS) == 0)
+        yield some(3, 8), f"{some(30, 150)} {EVERYWHERE}{rare}"
 
 
 def measure(stage):
@@ -33,10 +35,12 @@ def measure(stage):
     for number, (title, body) in enumerate(texts()):
         (folder / f"m{number}.md").write_text(f"---\ntitle: {title}\n---\n\n{body}\n")
         holders.update(set(f"{title} {body}".split()))
+    del holders[EVERYWHERE]
     ((common, most),) = holders.most_common(1)
     queries = {
         f"a word that {RARE_HOLDERS} hold": RARE,
         f"a word that {most:,} hold": common,
+        "a word in every text and no title": EVERYWHERE,
         f"a question of {len(QUESTION.split())} words": QUESTION,
     }
     with stage.instance() as hitch:

@@ -13,10 +13,10 @@ _TABLE = "CREATE VIRTUAL TABLE words USING fts5(title, labels, body, content='',
 _ADD = "INSERT INTO words (rowid, title, labels, body) VALUES (?, ?, ?, ?)"
 _REMOVE = "INSERT INTO words (words, rowid, title, labels, body) VALUES ('delete', ?, ?, ?, ?)"
 _BEST = (
-    "SELECT rowid, NULL FROM words WHERE words MATCH ?"
+    "SELECT rowid, NULL FROM words WHERE words MATCH ? AND rowid > ?"
     " ORDER BY bm25(words, 10, 4, 1), rowid DESC LIMIT ?"
 )
-_BEYOND = "SELECT rowid FROM words WHERE words MATCH ? LIMIT 1 OFFSET ?"
+_BEYOND = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
 
 
 class Index:
@@ -52,16 +52,24 @@ class Index:
         phrases = [f'"{words.spaced(term)}"' for term in terms]
         common = [phrase for phrase in phrases if self._is_common(phrase)]
         telling = [phrase for phrase in phrases if phrase not in common]
-        rows: dict[int, None] = {}
+        rows = self._ranked(" OR ".join(telling), 0, limit) if telling else {}
         # bm25 gives next to no weight to a word that most hold, and scoring them all is slow.
-        for wanted in (telling, [f"title: {phrase}" for phrase in common], common):
-            if wanted and len(rows) < limit:
-                rows |= dict(self._database.execute(_BEST, (" OR ".join(wanted), limit)))
+        for place in ("title: ", ""):
+            if common and len(rows) < limit:
+                query = " OR ".join(place + phrase for phrase in common)
+                rows |= self._ranked(query, self._beyond(query, max(FEW, limit)), limit)
         return [self._memories[row] for row in rows][:limit]
 
     def _is_common(self, phrase: str) -> bool:
-        most = max(len(self._rows) // 2, FEW)
-        return bool(self._database.execute(_BEYOND, (phrase, most)).fetchall())
+        return bool(self._beyond(phrase, max(len(self._rows) // 2, FEW)))
+
+    def _ranked(self, query: str, after: int, limit: int) -> dict[int, None]:
+        return dict(self._database.execute(_BEST, (query, after, limit)))
+
+    def _beyond(self, query: str, matches: int) -> int:
+        """The row that comes before the last so many matches, or 0 if there are no more."""
+        found = self._database.execute(_BEYOND, (query, matches)).fetchone()
+        return found[0] if found else 0
 
 
 def _columns(memory: Memory) -> tuple[str, ...]:
