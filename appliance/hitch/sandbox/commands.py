@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
 
@@ -25,6 +25,7 @@ from hitch.sandbox.lease import is_launcher_up, lease, unavailable
 from hitch.sandbox.output import Output
 from hitch.sandbox.probe import Isolation, probe
 from hitch.sandbox.requests import Request, is_home
+from hitch.sandbox.resident import Resident
 from hitch.sandbox.transaction import Finished, transact
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.registry import Workspace
@@ -111,6 +112,13 @@ class Commands:
                     return original, True
                 self._jobs.release(original)
             return self._admit(request, call), False
+
+    def reside(self, request: Request, stack: ExitStack) -> Resident:
+        """It takes no turn, so whoever asks has to limit how many there are."""
+        request.check()
+        if problem := self.isolation().problem:
+            raise unavailable(problem)
+        return Resident(self._gate, self._approvals, request, stack)
 
     def stop(self, job: Job) -> None:
         job.controls.stop()

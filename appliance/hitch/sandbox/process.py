@@ -6,18 +6,16 @@ import select
 import shlex
 import signal
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
 
 from hitch.containers.sandbox import VIEW
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
 from hitch.sandbox.lease import Leased, unavailable
 from hitch.sandbox.output import Output, Stream
-from hitch.sandbox.requests import Request
 from hitch.sandbox.transcript import Source
 
 # How often the clock, the disk and the controls are looked at.
@@ -53,40 +51,72 @@ def request_script(preamble: str, argv: Sequence[str], cwd: str) -> bytes:
 
 
 class Process:
-    def __init__(
-        self, sandbox: Leased, request: Request, output: Output, controls: Controls
-    ) -> None:
+    def __init__(self, sandbox: Leased, output: Output, controls: Controls) -> None:
+        self.output = output
+        # Hears the status too, where a resident program has more to say than how it ended.
+        self.listener: Callable[[bytes], None] = lambda _: None
         self._sandbox = sandbox
         self._controls = controls
         self._untrusted_status = Stream()
         self._sinks: dict[str, Callable[[bytes], None]] = {
-            "stdout": partial(output.add, Source.STDOUT),
-            "stderr": partial(output.add, Source.STDERR),
-            "status": self._untrusted_status.add,
+            "stdout": lambda data: self.output.add(Source.STDOUT, data),
+            "stderr": lambda data: self.output.add(Source.STDERR, data),
+            "status": self._hear,
         }
-        self._seconds = request.timeout_ms / 1000
         self._reading: dict[int, Callable[[bytes], None]] = {}
+        self._stdin: int | None = None
         self._poll = select.poll()
 
-    def run(self, script: bytes, disk: DiskWatch) -> Ending:
+    def run(self, script: bytes, disk: DiskWatch, seconds: float) -> Ending:
+        with self.started(script, disk, seconds):
+            while not (ending := self.advance(TICK_SECONDS)):
+                pass
+            return ending
+
+    @contextmanager
+    def started(self, script: bytes, disk: DiskWatch, seconds: float) -> Iterator[None]:
         with ExitStack() as self._descriptors, ExitStack() as self._stdin_open:
             self._start(script)
-            deadline, next_look = time.monotonic() + self._seconds, time.monotonic() + TICK_SECONDS
-            while self._reading and self._pump(TICK_SECONDS):
-                if (now := time.monotonic()) < next_look:
-                    continue
-                next_look = now + TICK_SECONDS
-                self._sandbox.confirm()
-                if self._controls.is_stopped:
-                    return self._kill(None)
-                if now >= deadline:
-                    return self._kill(Limit.TIME)
-                if disk.is_exceeded():
-                    return self._kill(Limit.DISK)
+            self._disk, now = disk, time.monotonic()
+            self._deadline, self._next_look = now + seconds, now + TICK_SECONDS
+            yield
+
+    def advance(self, seconds: float) -> Ending | None:
+        """Wait up to `seconds` for something to move. None while the command goes on."""
+        if not (self._reading and self._pump(seconds)):
             # Whoever stopped it just before its end does not want its changes either.
             if self._controls.is_stopped:
-                return self._kill(None)
+                return self.kill(None)
             return _ending(self._untrusted_status.excerpt(4096).text)
+        if (now := time.monotonic()) < self._next_look:
+            return None
+        self._next_look = now + TICK_SECONDS
+        self._sandbox.confirm()
+        if self._controls.is_stopped:
+            return self.kill(None)
+        if now >= self._deadline:
+            return self.kill(Limit.TIME)
+        return self.kill(Limit.DISK) if self._disk.is_exceeded() else None
+
+    def feed(self) -> None:
+        # Input that is closed before the shell has opened it would be lost.
+        if self._stdin is None or not self._untrusted_status.size:
+            return
+        self._controls.feed(self._stdin)
+        self._poll.register(self._stdin, select.POLLOUT if self._controls.has_unread else 0)
+        if self._controls.is_exhausted:
+            self._poll.unregister(self._stdin)
+            self._stdin = None
+            self._stdin_open.close()
+
+    def drain(self) -> None:
+        for descriptor in list(self._reading):
+            self._read(descriptor)
+
+    def kill(self, limit: Limit | None) -> Ending:
+        self._sandbox.kill()
+        self.drain()
+        return Ending(None, limit)
 
     def _start(self, script: bytes) -> None:
         if self._controls.is_exhausted:
@@ -98,7 +128,7 @@ class Process:
             self._reading[descriptor] = sink
             self._poll.register(descriptor, select.POLLIN)
         # For reading too, as nobody else has it open yet.
-        self._stdin: int | None = self._open("stdin", os.O_RDWR, self._stdin_open)
+        self._stdin = self._open("stdin", os.O_RDWR, self._stdin_open)
         self._go = self._open("go", os.O_WRONLY, self._descriptors)
         # This end reports an error once process 1 is gone.
         self._poll.register(self._go, 0)
@@ -116,9 +146,7 @@ class Process:
         for descriptor in ready:
             if descriptor in self._reading:
                 self._read(descriptor)
-        # Input that is closed before the shell has opened it would be lost.
-        if self._untrusted_status.size:
-            self._feed()
+        self.feed()
         return ready != [self._go]
 
     def _read(self, descriptor: int) -> None:
@@ -129,21 +157,9 @@ class Process:
                 self._poll.unregister(descriptor)
                 del self._reading[descriptor]
 
-    def _feed(self) -> None:
-        if self._stdin is None:
-            return
-        self._controls.feed(self._stdin)
-        self._poll.register(self._stdin, select.POLLOUT if self._controls.has_unread else 0)
-        if self._controls.is_exhausted:
-            self._poll.unregister(self._stdin)
-            self._stdin = None
-            self._stdin_open.close()
-
-    def _kill(self, limit: Limit | None) -> Ending:
-        self._sandbox.kill()
-        for descriptor in list(self._reading):
-            self._read(descriptor)
-        return Ending(None, limit)
+    def _hear(self, untrusted: bytes) -> None:
+        self._untrusted_status.add(untrusted)
+        self.listener(untrusted)
 
 
 def _ending(untrusted_status: str) -> Ending:

@@ -41,6 +41,10 @@ class Request:
     def project(self) -> WorkspacePath:
         return project_of(self.cwd)
 
+    @property
+    def cwd_in_project(self) -> str:
+        return "/".join(self.cwd.parts[len(self.project.parts) :])
+
     def check(self) -> None:
         self.cwd.expect(Kind.DIR).require(Tier.WRITE_EXEC)
         _refuse_futile(self.argv)

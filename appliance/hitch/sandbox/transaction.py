@@ -28,6 +28,7 @@ from hitch.workspace.changes.changeset import File
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.git.standin import place_stand_in
 from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.root import Root
 from hitch.workspace.survey import Survey, Surveyor
 
 
@@ -56,7 +57,7 @@ def transact(
         with lease(workspace, project, view) as sandbox:
             dependencies = installed(Store(project.location), sandbox.generation)
             with _shown(request, sandbox, dependencies) as (survey, shown):
-                process = Process(sandbox, request, output, controls)
+                process = Process(sandbox, output, controls)
                 started = time.monotonic()
                 ending = _run(request, process, shown, dependencies)
                 duration_ms = round((time.monotonic() - started) * 1000)
@@ -65,9 +66,17 @@ def transact(
                     return finished
                 untrusted = list(sifted(shown.effects(), dependencies.roots))
                 sandbox.confirm()
-                return _settle(gate, approvals, request, shown, untrusted, finished)
+                return settle(gate, approvals, request, shown.written, untrusted, finished)
     except OSError as error:
         raise unavailable(f"{error.strerror or error}, and nothing was kept") from error
+
+
+def surveyed(request: Request, sandbox: Leased) -> Survey:
+    """The project as it is now. The sandbox gets a stand-in repository to match."""
+    workspace, store = request.workspace, Store(request.project.location)
+    survey = _surveyor(request.project).survey(workspace.again(request.project))
+    place_stand_in(workspace, survey, store.git, sandbox.slot.top / ".git")
+    return survey
 
 
 @contextmanager
@@ -75,9 +84,7 @@ def _shown(
     request: Request, sandbox: Leased, dependencies: Installed
 ) -> Iterator[tuple[Survey, OpenView]]:
     """After the wait for a sandbox, so that the view is of this moment."""
-    workspace, store = request.workspace, Store(request.project.location)
-    survey = _surveyor(request.project).survey(workspace.again(request.project))
-    place_stand_in(workspace, survey, store.git, sandbox.slot.top / ".git")
+    survey, store = surveyed(request, sandbox), Store(request.project.location)
     layers: list[Path] = [sandbox.slot.top, *dependencies.layers]
     with ExitStack() as stack:
         if request.tree:
@@ -91,19 +98,20 @@ def _shown(
 
 
 def _run(request: Request, process: Process, shown: OpenView, dependencies: Installed) -> Ending:
-    cwd = "/".join(request.cwd.parts[len(request.project.parts) :])
+    cwd = request.cwd_in_project
     limit_mb = request.workspace.policy.sandbox.disk_mb
     return process.run(
         request_script(dependencies.preamble(cwd), request.argv, cwd),
         DiskWatch(Path(shown.written.path), limit_mb, shown.bytes_before),
+        request.timeout_ms / 1000,
     )
 
 
-def _settle(
+def settle(
     gate: Gate,
     approvals: Approvals | None,
     request: Request,
-    shown: OpenView,
+    written: Root,
     untrusted: Sequence[Effect],
     finished: Finished,
 ) -> Finished:
@@ -117,7 +125,7 @@ def _settle(
     if untrusted and not withhold:
         layer = artifacts(Store(request.project.location))
         try:
-            layer.keep(survey, shown.written, untrusted, landing.output)
+            layer.keep(survey, written, untrusted, landing.output)
             is_lost = layer.trim(limits.disk_mb)
         except OSError:
             # The changes have landed, so this is no failure of the command.

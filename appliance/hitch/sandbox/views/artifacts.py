@@ -14,7 +14,7 @@ from hitch.containers.layers import Store
 from hitch.containers.spec import MB
 from hitch.sandbox.disk import size_of
 from hitch.sandbox.effects import Effect
-from hitch.sandbox.views.tree import entered, make_folder, remove
+from hitch.sandbox.views.tree import entered, make_folder, reached, remove
 from hitch.values import Value
 from hitch.workspace.changes.changeset import File, Folder
 from hitch.workspace.root import Kind, Root, look
@@ -149,24 +149,13 @@ def _add(root: Root, survey: Survey, written: Root, effect: Effect) -> None:
         # hidden in a folder that the command removed.
         is_in_folder = Kind.of(written.look(above)) is Kind.DIR
         if survey.kind(effect.path) is not Kind.MISSING and is_in_folder:
-            with _reached(root, written, above) as folder:
+            with reached(root, written, above) as folder:
                 remove(folder, name)
                 os.mknod(name, stat.S_IFCHR, 0, dir_fd=folder)
         return
-    with _reached(root, written, above) as folder:
+    with reached(root, written, above) as folder:
         if isinstance(effect.content, Folder):
             make_folder(folder, name, effect.content.mode)
         else:
             with written.folder(above) as source:
                 os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
-
-
-@contextmanager
-def _reached(root: Root, written: Root, parts: Sequence[str]) -> Iterator[int]:
-    """A folder of the layer, made with the modes that the command saw."""
-    if Kind.of(root.look(parts)) is not Kind.DIR:
-        status = written.look(parts)
-        with _reached(root, written, parts[:-1]) as above:
-            make_folder(above, parts[-1], status.st_mode if status else 0o755)
-    with root.folder(parts) as folder:
-        yield folder

@@ -1,13 +1,16 @@
 """Changing a tree in which a command has had its way: by descriptor, and through no symlink."""
 
+import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from hitch.containers.scrap import scrap
-from hitch.workspace.root import FOLDER_FLAGS, look
+from hitch.workspace.root import FOLDER_FLAGS, Kind, Root, look
+
+_MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.EINVAL, errno.ENXIO)
 
 
 @contextmanager
@@ -38,6 +41,27 @@ def make_folder(folder: int, name: str, mode: int) -> None:
     mode = mode & 0o777 | 0o700
     if not status or status.st_mode != stat.S_IFDIR | mode:
         os.chmod(name, mode, dir_fd=folder, follow_symlinks=False)
+
+
+@contextmanager
+def reached(root: Root, written: Root, parts: Sequence[str]) -> Iterator[int]:
+    """A folder of `root`, made with the modes that the command saw in `written`."""
+    if Kind.of(root.look(parts)) is not Kind.DIR:
+        status = written.look(parts)
+        with reached(root, written, parts[:-1]) as above:
+            make_folder(above, parts[-1], status.st_mode if status else 0o755)
+    with root.folder(parts) as folder:
+        yield folder
+
+
+@contextmanager
+def unless_moved() -> Iterator[None]:
+    """Passes over an entry that a running program has just removed, or swapped for another kind."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _MOVED:
+            raise
 
 
 def is_whiteout(status: os.stat_result) -> bool:
