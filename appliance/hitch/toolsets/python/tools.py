@@ -1,1 +1,69 @@
-"""A Python session that keeps its variables, and can call tools."""
+"""A Python session that keeps its variables from call to call, and can call the other tools."""
+
+import asyncio
+from typing import Annotated
+
+from pydantic import Field
+
+from hitch.policy.schema import Tier, Toolset
+from hitch.sandbox.requests import Request
+from hitch.scopes import Scope
+from hitch.tools.tool import Arguments, Call, tool
+from hitch.toolsets.python.calls import Calls
+from hitch.toolsets.python.cell import Cell
+from hitch.toolsets.python.report import Ran
+from hitch.toolsets.python.sessions import Key, Sessions
+
+MAX_CODE_CHARS = 256 * 1024
+MAX_CALLS = 256
+# A longer timeout_ms is cut to this.
+MAX_TIMEOUT_MS = 40_000
+
+Name = Annotated[str, Field(min_length=1, max_length=64)]
+
+
+class Toolpy(Arguments):
+    code: str = Field(max_length=MAX_CODE_CHARS)
+    session_id: Name = "default"
+    cwd: str = "."
+    reset_session: bool = False
+    allow_tools: list[Name] | None = Field(None, max_length=64)
+    timeout_ms: int = Field(30_000, ge=100)
+    max_calls: int = Field(32, ge=0, le=MAX_CALLS)
+
+    @property
+    def runs_command(self) -> bool:
+        return True
+
+
+@tool("Run Python", Scope.RUN, Tier.WRITE_EXEC, destructive=True)
+async def toolpy(call: Call, arguments: Toolpy) -> Ran:
+    """Run Python in a session that keeps its variables. As in run_command, it has no network,
+    no secrets, and the project around cwd at /workspace (give the same cwd each time). `result` is
+    the last expression, or what result(v) was given. tools.NAME(**args) and call(name, args) give a
+    tool's result as a dict or raise ToolError; await is optional. describe(name) gives its schema,
+    describe() the names. Without allow_tools, only tools that destroy nothing can be called. Files
+    that a cell changes are written to the workspace when it ends, and it sees what tools change
+    from the next cell on. After timeout_ms (at most 40000) the session is killed."""
+    cell = await asyncio.to_thread(_submitted, call, arguments, asyncio.get_running_loop())
+    return await asyncio.wrap_future(cell.reply)
+
+
+def _submitted(call: Call, arguments: Toolpy, loop: asyncio.AbstractEventLoop) -> Cell:
+    workspace = call.workspace
+    request = Request(
+        workspace,
+        workspace.resolve(arguments.cwd),
+        # Only a name, for the journal and the owner's approvals.
+        ("toolpy", arguments.session_id),
+        timeout_ms=min(arguments.timeout_ms, MAX_TIMEOUT_MS),
+        client_id=call.caller.id,
+    )
+    request.check()
+    calls = Calls(call, arguments.allow_tools, arguments.max_calls)
+    cell = Cell(call, request, arguments.code.removeprefix("\ufeff"), calls, loop)
+    key = Key(call.caller.id, workspace.id, str(request.project), arguments.session_id)
+    call.services.parts.of(Toolset.PYTHON, None, Sessions).submit(
+        key, cell, arguments.reset_session
+    )
+    return cell
