@@ -174,7 +174,7 @@ def test_tools_are_called_within_the_allow_list_and_the_budget(py, served):
         ["read_file"] * 2,
     )
     trail = served.hitch.cli("audit", "--ndjson").stdout
-    assert all(word in trail for word in ('"toolpy"', '"within"', "POLICY_DENIED"))
+    assert all(word in trail for word in ("tools.toolpy(code='1')", '"within"', "POLICY_DENIED"))
 
 
 def test_a_session_has_no_more_than_its_caller(py, served):

@@ -10,7 +10,8 @@ from typing import Any
 # The text of any other argument becomes a length and a hash, so a new one is private by default.
 KEPT_ARGUMENTS = frozenset(
     {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
-    | {"command", "verify", "agent", "harness", "remote", "branch", "machine", "tool"}
+    | {"command", "verify", "code", "url", "agent", "harness", "remote", "branch"}
+    | {"machine", "tool"}
     | {"id", "job_id", "session_id", "change_id", "approval_id", "expectedSha256"}
 )
 

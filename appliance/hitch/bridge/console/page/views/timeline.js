@@ -162,6 +162,9 @@ function subject({ details = {} }) {
   const named = [
     "summary",
     "command",
+    "code",
+    "url",
+    "machine",
     "query",
     "path",
     "paths",
