@@ -3,6 +3,8 @@
 import fcntl
 from pathlib import Path
 
+from hitch_cli import locks
+
 
 class Presence:
     def __init__(self, folder: Path, session: str) -> None:
@@ -18,11 +20,4 @@ class Presence:
                 other.unlink(missing_ok=True)
 
     def is_alive(self, session: str) -> bool:
-        try:
-            with (self._folder / session).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return locks.is_held(self._folder / session)
