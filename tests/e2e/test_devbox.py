@@ -44,7 +44,7 @@ def served(engine, cloudflared, tmp_path_factory):
     devbox.configure(HITCH_TUNNEL_IMAGE=cloudflared)
     devbox.configure(HITCH_GIT_NAME='Ada "A" L', HITCH_GIT_EMAIL="ada@example.com")
     try:
-        yield Served(devbox, workspace)
+        yield Served(devbox, workspace, "toolsets: [memory, python, preview, context]")
     finally:
         devbox.purge()
 
@@ -91,6 +91,23 @@ def test_the_owner_sees_changes_and_takes_them_back(served):
     assert devbox.owner("undo")["undone"] == change
     assert not (project / "b.txt").exists()
     assert devbox.owner("changes", "unknown")["error"]["code"] == "NOT_FOUND"
+
+
+def test_toolsets_work_or_refuse_and_the_owner_deletes_a_memory(served):
+    project, devbox = served.project({"AGENTS.md": "Use tabs"}), served.hitch
+
+    def called(name, **arguments):
+        return served.client.outcome("call_capability", name=name, arguments=arguments)[1]
+
+    assert called("toolpy", code="6 * 7", cwd=project.path(""))["result"] == 42
+    assert "Use tabs" in str(called("context_info", path=project.path("")))
+    refusal = called("browser_session", action="start", url="http://localhost:8000/")
+    assert refusal["error"] == "NOT_AVAILABLE"
+    called("memory_remember", title="Releasing", content="Tag first")
+    (found,) = devbox.owner("memory", "list", "tag")["memories"]
+    assert "Tag first" in str(devbox.owner("memory", "show", found["id"]))
+    assert devbox.owner("memory", "delete", found["id"])["deleted"] == found["id"]
+    assert called("memory_search", query="tag")["memories"] == []
 
 
 def test_a_commit_has_the_name_in_the_environment_file(served):

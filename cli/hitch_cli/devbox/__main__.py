@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 from hitch.audit.pages import Selection
 from hitch.audit.verification import saved_head, verify
 from hitch.errors import Code, HitchError
+from hitch.policy.schema import Toolset
 from hitch.settings import OWNER_PORT
 from hitch_cli.approvals.requests import Request
 from hitch_cli.audit import reading
@@ -43,6 +44,9 @@ def _arguments() -> argparse.Namespace:
     reject = verbs.add_parser("reject", help="refuse a request")
     reject.add_argument("id")
     reject.add_argument("--reason")
+    memory = verbs.add_parser("memory", help="list or search memories, or show or delete one")
+    memory.add_argument("action", choices=["list", "show", "delete"])
+    memory.add_argument("subject", nargs="?", default="", metavar="WORDS|ID")
     return parser.parse_args()
 
 
@@ -88,6 +92,16 @@ def _approvals(owner: Owner, asked: argparse.Namespace) -> Any:
     return request.shown() if asked.id else owner.call("GET", "approvals")
 
 
+def _memory(owner: Owner, asked: argparse.Namespace) -> Any:
+    if Toolset.MEMORY not in owner.status().toolsets:
+        hint = "Add `toolsets: [memory]` to the policy file."
+        raise HitchError(Code.NOT_AVAILABLE, "The memory toolset is off.", hint)
+    if asked.action == "list":
+        return owner.call("GET", f"memory/memories?{urlencode({'query': asked.subject})}")
+    method, route = ("GET", "memory") if asked.action == "show" else ("POST", "delete")
+    return owner.call(method, f"memory/{route}?{urlencode({'id': asked.subject})}")
+
+
 def _run(asked: argparse.Namespace) -> Any:
     owner, variables = _answering(), Variables.from_environment()
     local = variables.local
@@ -113,6 +127,8 @@ def _run(asked: argparse.Namespace) -> Any:
             return _audit(owner, asked)
         case "approvals" | "approve" | "reject":
             return _approvals(owner, asked)
+        case "memory":
+            return _memory(owner, asked)
         case "undo":
             return owner.call("POST", "undo", json.dumps({"changeId": asked.id}))
     owner.revoke()
