@@ -48,7 +48,7 @@ class Pair:
 
 @pytest.fixture(scope="module")
 def pair(serve):
-    pair = Pair(serve("toolsets: [machines]"), serve(NARROWER))
+    pair = Pair(serve("toolsets: [machines, flow]"), serve(NARROWER))
     (pair.far.workspace / "a.txt").write_text("far away\n")
     (pair.far.workspace / ".env").write_text("KEY=hidden\n")
     far = pair.far.hitch
@@ -64,6 +64,23 @@ def test_a_read_and_a_command_work_within_the_remotes_policy(pair):
     assert pair.error("read_file", path=".env")["error"] == "ACCESS_DENIED_SENSITIVE_FILE"
     denied = pair.error("apply_patch", edits=[{"path": "b", "action": "create", "newText": ""}])
     assert (denied["error"], denied["message"][:17]) == ("POLICY_DENIED", "Machine far says:")
+
+
+def test_a_flow_follows_a_command_there_as_it_would_one_here(pair):
+    def step(name, script, **more):
+        command = {"command": ["sh", "-c", script], "wait_ms": 0, "interactive": False}
+        given = {"machine": "far", "tool": "run_command", "arguments": command}
+        return {"id": name, "capability": "machine_call", "input": given, **more}
+
+    def flow(verb, client=pair.near.client, **arguments):
+        return client("call_capability", name=f"flow_{verb}", arguments=arguments)
+
+    steps = [step("good", "sleep 0.3; echo private"), step("bad", "sleep 0.3; false")]
+    flow("create", id="there", steps=[*steps, step("next", "true", depends_on=["bad"])])
+    ran = flow("run", id="there", wait_ms=40_000)
+    assert [each["status"] for each in ran["steps"]] == ["succeeded", "failed", "skipped"]
+    assert "private" in str(ran)
+    assert "private" not in str(flow("get", pair.near.hitch.connect("workspace.read"), id="there"))
 
 
 def test_no_call_is_chained(pair):

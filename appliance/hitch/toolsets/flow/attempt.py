@@ -11,7 +11,7 @@ from hitch.errors import Code, HitchError
 from hitch.sandbox.jobs.job import Job
 from hitch.tools import dispatch, nesting
 from hitch.tools.tool import Call, Tool
-from hitch.toolsets.flow import endings, references
+from hitch.toolsets.flow import endings, references, remote
 from hitch.toolsets.flow.endings import JOB_TOOLS, Ending
 from hitch.toolsets.flow.flow import State, Step
 from hitch.toolsets.flow.store import Flows
@@ -55,6 +55,8 @@ class Attempt:
         if not outcome.is_error:
             if tool.name in JOB_TOOLS and data.get("jobId"):
                 return await self._followed(tool, data["jobId"])
+            if remote.has_job(tool, outcome):
+                return await remote.followed(self.call, arguments, outcome, self.is_halted)
             if tool.name in _ASKING_TOOLS:
                 return await asyncio.to_thread(self._answer, data["approvalId"]) or _REVOKED
         # The loop's clock may be a little ahead of this one.

@@ -46,6 +46,12 @@ class Ending:
     def of(cls, state: State, error: HitchError, output: str = "null") -> Self:
         return cls(state, _problem(failure(error)), output)
 
+    @classmethod
+    def of_failed_command(cls, how: str, outcome: Outcome, may_retry: bool) -> Self:
+        hint = "The step's output has what it printed."
+        problem = Problem(error=Code.CHECK_FAILED, message=f"The command {how}.", hint=hint)
+        return cls(State.FAILED, problem, outcome.text, may_retry)
+
 
 class _Approved(Value):
     approval_id: str
@@ -81,12 +87,8 @@ def of_job(tool: Tool, job: Job) -> Ending:
     if status is execution.Status.OK:
         return of_call(tool, outcome)
     how = "was stopped" if report.stopped else f"exited with {report.exit_code}"
-    problem = Problem(
-        error=Code.CHECK_FAILED,
-        message=f"The command {'timed out' if report.timed_out else how}.",
-        hint="The step's output has what it printed.",
-    )
-    return Ending(State.FAILED, problem, outcome.text, may_retry=not report.stopped)
+    how = "timed out" if report.timed_out else how
+    return Ending.of_failed_command(how, outcome, not report.stopped)
 
 
 def of_approval(approval: Approval) -> Ending | None:

@@ -15,7 +15,7 @@ from hitch.audit.entries import now
 from hitch.errors import Code, HitchError
 from hitch.tools import nesting
 from hitch.tools.tool import Arguments, Call, Tool
-from hitch.toolsets.flow import references
+from hitch.toolsets.flow import references, remote
 from hitch.toolsets.flow.flow import Heading, Step
 
 MAX_STEPS = 512
@@ -92,7 +92,7 @@ def _step(call: Call, wish: Wish) -> Step:
     return Step(
         id=wish.id,
         capability=tool.name,
-        scope=tool.scope,
+        scope=remote.scope_to_see(tool, wish.input),
         depends_on=tuple(needs),
         max_attempts=wish.max_attempts,
     )
