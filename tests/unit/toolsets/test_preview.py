@@ -131,7 +131,7 @@ def scripted(tmp_path, monkeypatch):
         os.mkfifo(folder / name)
 
     @asynccontextmanager
-    async def session(said=None):
+    async def session(said=None, is_wanted=lambda: True):
         released = asyncio.Event()
 
         async def launcher(reader, writer):
@@ -142,7 +142,7 @@ def scripted(tmp_path, monkeypatch):
 
         async with await asyncio.start_unix_server(launcher, line.SOCKET), asyncio.timeout(60):
             opened = Sessions(tmp_path).add("me", JOB)
-            await opened.start(SLOT, time.monotonic() + 60)
+            await opened.start(SLOT, time.monotonic() + 60, is_wanted)
             if said is not None:
                 await asyncio.to_thread((folder / ANSWERS).write_bytes, said)
             yield opened, released
@@ -156,6 +156,14 @@ def test_a_session_that_is_used_stays(scripted):
             assert await session.ask(Look(), time.monotonic() + 60) == SEEN
             assert not released.is_set()
             session.close()
+
+    asyncio.run(run())
+
+
+def test_a_revoked_clients_session_ends(scripted):
+    async def run():
+        async with scripted(is_wanted=iter([True, False]).__next__) as (_, released):
+            assert await released.wait()
 
     asyncio.run(run())
 

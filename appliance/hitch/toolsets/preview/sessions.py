@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ MAX_SESSIONS = 8
 IDLE_SECONDS = 15 * 60
 # The browser is told to give up this much sooner than the bridge would give up on it.
 GRACE_SECONDS = 3
+LOOK_SECONDS = 1
 
 _START = 'browser_session(action="start") opens one.'
 
@@ -31,10 +33,11 @@ class Session:
         self._is_closed = False
         self._used_at = time.monotonic()
 
-    async def start(self, sandbox: str, deadline: float) -> None:
+    async def start(self, sandbox: str, deadline: float, is_wanted: Callable[[], bool]) -> None:
+        """`is_wanted` may block. The session ends once it is false."""
         async with self._turn, asyncio.timeout_at(deadline):
             folder, launcher = await launched(sandbox, self.held)
-            self.held.callback(asyncio.create_task(self._watch(launcher)).cancel)
+            self.held.callback(asyncio.create_task(self._watch(launcher, is_wanted)).cancel)
             self._line = await Line.open(folder, self.held)
         if self._is_closed:
             raise lost()
@@ -69,11 +72,13 @@ class Session:
             raise lost()
         return answer
 
-    async def _watch(self, launcher: asyncio.StreamReader) -> None:
+    async def _watch(self, launcher: asyncio.StreamReader, is_wanted: Callable[[], bool]) -> None:
         """The launcher hangs up when the job ends."""
         while (left := self._used_at + IDLE_SECONDS - time.monotonic()) > 0:
+            if not await asyncio.to_thread(is_wanted):
+                break
             with suppress(TimeoutError):
-                async with asyncio.timeout(left):
+                async with asyncio.timeout(min(left, LOOK_SECONDS)):
                     with suppress(ConnectionError):
                         await launcher.read(1)
                     break
