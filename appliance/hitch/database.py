@@ -16,7 +16,7 @@ class Damaged(HitchError, sqlite3.DatabaseError):
         super().__init__(
             Code.STATE_UNREADABLE,
             f"{file.name} cannot be used: {error}. It was left as it is.",
-            "Check the engine's free space, or start afresh with `hitch off --purge`.",
+            "The owner can run `hitch doctor`. `hitch off --purge` would remove all stored data.",
         )
 
 

@@ -1,9 +1,13 @@
 """The door, todos and worksheets, as a client and the owner meet them."""
 
+import shlex
+import subprocess
+
 from playwright.sync_api import expect
 
 from support.trees import snapshot, write
 
+STORE = "/hitch/state/private/toolsets/todo/*/todos.db"
 TITLE = "Mend <img src=x onerror=alert(1)>"
 
 
@@ -37,3 +41,12 @@ def test_a_client_plans_and_the_owner_sees_it(hitch, tmp_path, chromium):
     (left,) = client("read_capability", name="todo_list")["todos"]
     assert left["title"] == sheet["steps"]["goal"]
     assert snapshot(root) == before
+    assert b"use call_capability" in client.post("tools/call", {"name": "todo_add"})[1]
+
+    (bridge,) = hitch.containers("bridge")
+    bridge.exec_run(["sh", "-c", f"for f in {STORE}*; do echo junk > $f; done"])
+    hitch.ok("restart")
+    assert client.error("read_capability", name="todo_list")["error"] == "STATE_UNREADABLE"
+    (failed,) = (each for each in hitch.json("doctor")["checks"] if not each["ok"])
+    subprocess.run(shlex.split(str(failed["fix"]).split("`")[1]), check=True)
+    assert client("read_capability", name="todo_list")["total"] == 0

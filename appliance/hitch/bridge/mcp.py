@@ -45,9 +45,11 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if call.name not in BY_NAME:
-            unknown = HitchError(Code.NOT_FOUND, f"Unknown tool: {call.name[:128]}", "")
+            doors = {each.name: each.door for each in capabilities(groups_on(services.settings))}
+            hint = f". It is a capability: use {doors[call.name]}." if call.name in doors else ""
+            unknown = HitchError(Code.NOT_FOUND, f"Unknown tool: {call.name[:128]}", hint)
             record_refusal(services, caller_of(context), call.name, unknown)
-            raise MCPError(types.INVALID_PARAMS, unknown.message)
+            raise MCPError(types.INVALID_PARAMS, unknown.message + hint)
         tool = BY_NAME[call.name]
         caller = replace(caller_of(context), has_left=partial(_has_left, context))
         outcome = await dispatch(services, caller, tool, call.arguments or {})

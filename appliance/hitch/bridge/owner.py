@@ -82,7 +82,7 @@ def owner_app(
     app.include_router(
         owner_connection.router(authority, addresses, arrivals, settings.tunnel, cloudflared)
     )
-    app.include_router(owner_checks.router(services.commands, settings.policy))
+    app.include_router(owner_checks.router(services.commands, settings.policy, services.parts))
     app.include_router(owner_audit.router(services.trail))
     app.include_router(owner_changes.router(services))
     app.include_router(owner_environment.router(services))

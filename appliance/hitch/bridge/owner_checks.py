@@ -8,14 +8,19 @@ from fastapi import APIRouter
 from hitch.policy.schema import Policy
 from hitch.sandbox.commands import Commands
 from hitch.sandbox.probe import probe
+from hitch.tools.parts import Parts
 
 
-def router(commands: Commands, policy: Policy) -> APIRouter:
+def router(commands: Commands, policy: Policy, parts: Parts) -> APIRouter:
     routes, one_at_a_time = APIRouter(prefix="/owner"), threading.Lock()
 
     @routes.get("/policy")
     def in_force() -> dict[str, Any]:
         return policy.model_dump(mode="json")
+
+    @routes.get("/damage")
+    def damage() -> dict[str, str]:
+        return parts.damaged()
 
     @routes.post("/probe")
     def probe_again() -> dict[str, Any]:

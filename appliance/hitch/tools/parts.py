@@ -1,7 +1,9 @@
 """Where a toolset keeps what outlives a call: in hitch's state, never in a project."""
 
+import sqlite3
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +18,17 @@ class Parts:
         self._folder = state / "toolsets"
         self._lock = threading.RLock()
         self._open: dict[tuple[object, Path], Any] = {}
+
+    def damaged(self) -> dict[str, str]:
+        """What SQLite finds wrong, by file. Each is only read."""
+        found = {}
+        for file in sorted(self._folder.glob("*/*/*.db")):
+            try:
+                with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
+                    (found[str(file)],) = database.execute("PRAGMA quick_check(1)").fetchone()
+            except sqlite3.DatabaseError as error:
+                found[str(file)] = str(error)
+        return {file: verdict for file, verdict in found.items() if verdict != "ok"}
 
     def of(
         self, group: Toolset, workspace: Workspace | None, kind: Callable[[Path], _Part]

@@ -69,3 +69,5 @@ def _running(
     if policy and policy.dispatch.allowed and config.dispatch:
         yield browser.dispatcher(stack.instance)
     yield from service.dependencies(stack, status)
+    if status.toolsets:
+        yield from service.toolsets(stack)

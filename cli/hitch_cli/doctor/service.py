@@ -1,11 +1,13 @@
 """The checks of a running hitch."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 
+from hitch.containers.services import resource_name
 from hitch.policy.schema import Policy
 from hitch.sandbox.dependencies.standing import State
 from hitch.workspace.fingerprint import fingerprint
@@ -101,6 +103,17 @@ def dependencies(stack: Stack, status: Status) -> Iterator[Finding]:
         # Never a repair: install scripts get a network only on the owner's word.
         fix = (f"{first} `hitch env build` there.",) if found.advice else ()
         yield Finding("dependencies", detail, fix)
+
+
+def toolsets(stack: Stack) -> Iterator[Finding]:
+    if not (damage := stack.owner().call("GET", "damage")):
+        yield Finding("toolsets", "their databases are sound")
+    bridge = resource_name(stack.instance.id, "bridge")
+    for file, problem in damage.items():
+        # Never a repair: what is left in it may be worth rescuing.
+        move = shlex.join([*("docker", "exec", bridge) * stack.has_engine, "mv", file, f"{file}~"])
+        fix = (f"To start that one store afresh, run `{move}`, then `hitch restart`.",)
+        yield Finding("toolsets", f"{file}: {problem}", fix)
 
 
 def _start(stack: Stack) -> None:
