@@ -40,11 +40,12 @@ async def dispatch(
     try:
         with acting(who):
             outcome = await _outcome(services, caller, tool, untrusted)
-        result = outcome.data
+        # A result may have an `error` of its own, such as a cell's traceback. That is no code.
+        result = outcome.data if outcome.is_error else outcome.data | {"error": None}
         return outcome
     finally:
         spent = round((time.perf_counter() - started) * 1000)
-        log.info("%s %s %d ms", tool.name, result.get("error", "ok"), spent)
+        log.info("%s %s %d ms", tool.name, result["error"] or "ok", spent)
         facts = (who, untrusted, result, spent, now(), outer)
         services.trail.defer(partial(call_entry, services.trail, services.workspaces, *facts))
 
