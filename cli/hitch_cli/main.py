@@ -95,7 +95,7 @@ def _explained(problem: BaseException) -> HitchError:
     match problem:
         case HitchError():
             return problem
-        case KeyboardInterrupt() | typer.Abort():
+        case KeyboardInterrupt() | EOFError() | typer.Abort():
             return HitchError(Code.INTERRUPTED, "Interrupted.", "`hitch status` shows what runs.")
         case typer.TyperException():
             verb = getattr(getattr(problem, "ctx", None), "command_path", "hitch")

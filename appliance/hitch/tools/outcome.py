@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -65,8 +65,20 @@ def validated(tool: str, model: type[_Model], untrusted: Mapping[str, Any]) -> _
             f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
             for problem in error.errors()[:5]
         )
-        hint = f"{tool} takes: {', '.join(model.model_fields) or 'no arguments'}."
+        hint = f"{tool} takes: {_spelt(model) or 'no arguments'}."
         raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
+
+
+def _spelt(model: type[BaseModel]) -> str:
+    """The names, and in a list of objects theirs."""
+    names = []
+    for name, field in model.model_fields.items():
+        kinds = [field.annotation]
+        for kind in kinds:
+            kinds += get_args(kind)
+        items = [k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)]
+        names.append((field.alias or name) + (f"[{{{_spelt(items[0])}}}]" if items else ""))
+    return ", ".join(names)
 
 
 def _refuse_many(untrusted: Mapping[str, Any]) -> None:

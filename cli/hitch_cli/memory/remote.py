@@ -23,10 +23,14 @@ class Remote:
     @classmethod
     def of(cls, workspace: str | None) -> Self:
         stack = Stack.current()
-        if Toolset.MEMORY not in (owner := stack.owner()).status().toolsets:
+        status = (owner := stack.owner()).status()
+        if Toolset.MEMORY not in status.toolsets:
             hint = "Run `hitch up --toolset memory`."
             raise HitchError(Code.NOT_AVAILABLE, "The memory toolset is turned off.", hint)
-        return cls(owner, chosen(stack.instance, workspace))
+        if not (selector := chosen(stack.instance, workspace)) and len(status.workspaces) > 1:
+            hint = f"Name one with -w: {', '.join(w.workspace_name for w in status.workspaces)}."
+            raise HitchError(Code.AMBIGUOUS_WORKSPACE, "This folder is in no workspace.", hint)
+        return cls(owner, selector)
 
     def get(self, route: str, **fields: object) -> Any:
         return self.owner.call("GET", self._path(route, fields))

@@ -51,7 +51,10 @@ def of_path(sources: Sources, workspace: Workspace, text: str) -> Explanation:
 
 
 def of_tool(sources: Sources, settings: Settings, tool: Tool | Door) -> Explanation:
-    names = [tool.name, tool.door] if isinstance(tool, Tool) and tool.door else [tool.name]
+    names = [tool.name]
+    if isinstance(tool, Tool) and tool.door:
+        # Each capability of this tier runs the project's code.
+        names += [tool.door, *["run_command"] * (tool.tier is Tier.WRITE_EXEC)]
     decision = max(map(sources.policy.decision, names), key=list(Decision).index)
     sheets = cite.team_sheets(sources) + cite.own_sheets(sources)
     rules = [

@@ -110,6 +110,13 @@ def test_explain_a_tool(machine, tool, expected):
     assert (answer["verdict"], answer["rules"][0]["origin"], answer["rules"][0]["line"]) == expected
 
 
+def test_explain_follows_a_capability_to_the_rules_that_govern_it(machine):
+    machine.set("mode: write-exec", own="toolsets: [python, todo]\ntools: {run_command: ask}")
+    names = ("toolpy", "todo_add", "memory_search")
+    verdicts = [machine("policy", "explain", name)["verdict"] for name in names]
+    assert verdicts == ["ask", "allow", "off"]
+
+
 def test_allow_adds_one_line_and_reveals_one_file(machine, root):
     write(root, {"my key1.pem": "x"})
     assert machine("policy", "allow", "my key[1].pem")["changed"]

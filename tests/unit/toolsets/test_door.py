@@ -14,10 +14,11 @@ from hitch.replies import REPLY_CHARS
 from hitch.scopes import Scope
 from hitch.tools.admission import offered
 from hitch.tools.capabilities import GROUPS, capabilities, group
-from hitch.tools.dispatch import BY_NAME
+from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.nesting import nested
 from hitch.tools.schemas import input_schema
-from hitch.tools.tool import Call
+from hitch.tools.tool import Arguments, Call, tool
+from hitch.values import Value
 from support.local import Tools, with_toolsets
 from support.trail import records
 from support.trees import write
@@ -69,8 +70,8 @@ def test_the_registry_gives_a_whole_group_in_one_reply(opened, name):
     outcome = opened(name).outcome("capability_registry", group=name)
     assert len(outcome.text) < REPLY_CHARS
     assert outcome.data["groups"][name]
-    for each, tool in zip(outcome.data["capabilities"], group(name).capabilities, strict=True):
-        assert (each["name"], each["inputSchema"]) == (tool.name, input_schema(tool.arguments))
+    for each, own in zip(outcome.data["capabilities"], group(name).capabilities, strict=True):
+        assert (each["name"], each["inputSchema"]) == (own.name, input_schema(own.arguments))
         assert each["description"]
         assert "#/$defs" not in json.dumps(each["inputSchema"])
 
@@ -124,6 +125,24 @@ def test_a_call_is_on_record_once_under_its_own_name(opened):
         ("todo_add", "allowed"),
     ]
     assert "Private words" not in json.dumps(kept)
+
+
+def test_a_results_own_error_is_not_taken_for_a_code(tools):
+    class Ran(Value):
+        error: str
+
+    @tool("Cell", Scope.READ)
+    def cell(call: Call, arguments: Arguments):
+        return Ran(error="Private words")
+
+    assert not asyncio.run(dispatch(tools.services, tools.caller, cell, {})).is_error
+    (kept,) = records(tools.services.trail, kind="call")
+    assert (kept["decision"], "Private" in str(kept)) == ("allowed", False)
+
+
+def test_a_hint_spells_out_what_a_list_holds(opened):
+    hint = opened("flow").error("flow_create", steps=[{"id": "a", "tool": "x"}])["hint"]
+    assert "steps[{id, capability, input," in hint
 
 
 def test_the_workspace_may_stand_outside_or_inside(tmp_path, root, opened):

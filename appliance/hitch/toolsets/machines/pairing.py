@@ -81,7 +81,7 @@ def lapsed(name: str) -> HitchError:
     return HitchError(
         Code.MACHINE_UNAUTHORIZED,
         f"{name} does not accept this hitch's token: it was revoked, has expired, or is for "
-        "another address.",
+        "another address (to a token, localhost is not 127.0.0.1).",
         f"The owner can run `hitch pair` there, and then `hitch machine add {name} URL` here.",
     )
 

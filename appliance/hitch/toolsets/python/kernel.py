@@ -60,7 +60,13 @@ class Tools:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return lambda args=None, /, **more: self._kernel.call(name, args, **more)
+
+        def called(args: Any = None, /, **more: Any) -> Any:
+            if not (args is None or isinstance(args, dict)):
+                raise TypeError(f"give the arguments by name: describe({name!r}) lists them")
+            return self._kernel.call(name, args, **more)
+
+        return called
 
 
 class Kernel:

@@ -70,6 +70,8 @@ def ran(
         finished = replace(finished, ending=Ending(None))
     landed = report(request, traceback, finished)
     hints = [*_hints(end, finished, calls, is_cut), landed.hint]
+    if number > 1 and "ModuleNotFoundError" in (error or ""):
+        hints.append("Packages built since this session began need reset_session=true.")
     rest = Ran(
         status=_status(end),
         cell=number,
