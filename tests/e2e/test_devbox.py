@@ -9,6 +9,7 @@ import pytest
 from hitch_cli.images import build
 from hitch_cli.instance import Instance
 from support.appliance import eventually
+from support.client import Connection
 from support.devbox import Devbox, compose_command
 from support.projects import Served
 from support.trees import git, repository, snapshot, write
@@ -108,6 +109,13 @@ def test_toolsets_work_or_refuse_and_the_owner_deletes_a_memory(served):
     assert "Tag first" in str(devbox.owner("memory", "show", found["id"]))
     assert devbox.owner("memory", "delete", found["id"])["deleted"] == found["id"]
     assert called("memory_search", query="tag")["memories"] == []
+
+
+def test_a_token_needs_no_browser(served):
+    minted = served.hitch.owner("token", "--scope", "workspace.read")
+    client = Connection(served.hitch.url, minted["accessToken"])
+    assert client("list_workspaces")
+    assert client.error("apply_patch", **create("x"))["error"] == "INSUFFICIENT_SCOPE"
 
 
 def test_a_commit_has_the_name_in_the_environment_file(served):

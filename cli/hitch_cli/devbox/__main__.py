@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from hitch.audit.pages import Selection
 from hitch.audit.verification import saved_head, verify
+from hitch.auth.minting import DEFAULT_TTL
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Toolset
 from hitch.settings import OWNER_PORT
@@ -27,6 +28,10 @@ def _arguments() -> argparse.Namespace:
     verbs = parser.add_subparsers(dest="verb", required=True)
     verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
     verbs.add_parser("status", help="show the address, the isolation and the grants")
+    token = verbs.add_parser("token", help="make a short-lived access token")
+    token.add_argument("--scope", action="append", default=[])
+    token.add_argument("--ttl", default=DEFAULT_TTL)
+    token.add_argument("--public", action="store_true", help="for the public address")
     verbs.add_parser("clients", help="list the clients that were paired")
     verbs.add_parser("revoke", help="forget one client, or all").add_argument("id", nargs="?")
     verbs.add_parser("pause", help="refuse every client's calls, and keep the grants")
@@ -113,6 +118,9 @@ def _run(asked: argparse.Namespace) -> Any:
         case "status":
             way_in = owner.way_in(ask_tunnel=variables.has_tunnel).model_dump()
             return addresses | owner.status().model_dump() | way_in
+        case "token":
+            order = {"scope": asked.scope, "ttl": asked.ttl, "public": asked.public}
+            return owner.call("POST", "token", json.dumps(order))
         case "clients":
             return owner.call("GET", "clients")
         case "revoke" if asked.id is not None:
