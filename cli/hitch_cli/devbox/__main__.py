@@ -127,10 +127,9 @@ def _run(asked: argparse.Namespace) -> Any:
             return owner.call("POST", "clients/revoke", json.dumps({"clientId": asked.id}))
         case "pause" | "resume":
             return owner.call("POST", asked.verb)
-        case "changes" if asked.id:
-            return owner.call("GET", f"change?{urlencode({'change_id': asked.id})}")
         case "changes":
-            return owner.call("GET", "changes")
+            one = f"change?{urlencode({'change_id': asked.id})}"
+            return owner.call("GET", one if asked.id else "changes")
         case "audit":
             return _audit(owner, asked)
         case "approvals" | "approve" | "reject":
