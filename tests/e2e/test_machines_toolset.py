@@ -83,6 +83,17 @@ def test_a_flow_follows_a_command_there_as_it_would_one_here(pair):
     assert "private" not in str(flow("get", pair.near.hitch.connect("workspace.read"), id="there"))
 
 
+def test_the_consent_page_says_that_other_machines_are_reached(pair):
+    origin, callback = pair.near.hitch.url.removesuffix("/mcp"), "http://127.0.0.1:1/back"
+    with httpx2.Client(base_url=origin, trust_env=False) as web:
+        client = web.post("/oauth/register", json={"redirect_uris": [callback]}).json()
+        asked = {"client_id": client["client_id"], "redirect_uri": callback}
+        asked |= {"response_type": "code", "code_challenge": "a" * 43}
+        page = web.get("/oauth/authorize", params=asked | {"code_challenge_method": "S256"}).text
+    assert "flow, machines." in page
+    assert "on the other machines" in page
+
+
 def test_no_call_is_chained(pair):
     passage = {"name": "machines_list"}
     assert pair.error("read_capability", **passage)["error"] == "POLICY_DENIED"

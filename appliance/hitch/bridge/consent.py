@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 from hitch.auth import scoping
 from hitch.auth.authority import Question
 from hitch.auth.pairing import Verdict
-from hitch.policy.schema import Tier
+from hitch.policy.schema import Tier, Toolset
 from hitch.scopes import Scope
 
 
@@ -28,6 +28,7 @@ class OfferedWorkspace:
 @dataclass(frozen=True)
 class Offer:
     workspaces: tuple[OfferedWorkspace, ...]
+    toolsets: tuple[Toolset, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def form(question: Question, offer: Offer) -> HTMLResponse:
         callback_host=callback.netloc.lower(),
         workspaces=[(each, _abilities(scopes, each.tier)) for each in offer.workspaces],
         at_most=_abilities(scopes, Tier.WRITE_EXEC),
+        toolsets=offer.toolsets,
         renewable=scoping.is_renewable(question.scope),
     )
     # Chromium holds the redirect that answers a form to `form-action` too.

@@ -48,7 +48,8 @@ def public_app(
             tuple(
                 oauth.OfferedWorkspace(w.name, w.root.path if shows_paths else None, w.tier)
                 for w in services.workspaces
-            )
+            ),
+            settings.policy.toolsets,
         )
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)

@@ -80,6 +80,7 @@ def test_the_page_claims_no_more_than_was_asked(page, caller):
     page.goto(address(caller, scope="git.read"))
     assert abilities(page, "shop") == ["read git history"]
     assert "change files" not in page.inner_text("main")
+    assert "toolsets" not in page.inner_text("main")
     assert "for one hour" in page.inner_text("main")
 
 
