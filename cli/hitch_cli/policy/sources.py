@@ -60,10 +60,17 @@ def tool_names() -> list[str]:
     return [*BY_NAME, *(tool.name for tool in capabilities(GROUPS))]
 
 
+def _is_core(name: str) -> bool:
+    """Which spares importing every toolset."""
+    from hitch.tools.dispatch import BY_NAME
+
+    return name in BY_NAME
+
+
 def _check_tools(sheet: Sheet) -> None:
     """A misspelt `deny` would leave the tool allowed."""
     for name in sheet.get("tools") or ():
-        if name not in (names := tool_names()):
+        if not _is_core(name) and name not in (names := tool_names()):
             (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
             problem = f"unknown tool {name!r}; did you mean {nearest!r}?"
             raise sheet.invalid(["tools", name], problem)
