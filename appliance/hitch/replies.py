@@ -1,5 +1,6 @@
 """How much one reply may hold. ChatGPT cuts a longer one without saying so."""
 
+import json
 from collections.abc import Iterable, Sequence
 from json.encoder import encode_basestring
 from typing import TypeVar
@@ -11,6 +12,11 @@ REPLY_CHARS = 24_000
 CONTENT_CHARS = 22_000
 
 _Item = TypeVar("_Item", bound=BaseModel)
+
+
+def compact(data: object) -> str:
+    """As a reply spells it."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
 
 
 def cost(text: str) -> int:

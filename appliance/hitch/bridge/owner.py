@@ -93,7 +93,7 @@ def owner_app(
     app.include_router(owner_pause.router(services))
     app.include_router(owner_console.router(services, sessions))
     for group in capabilities.groups_on(settings):
-        if routes := capabilities.module(group, "routes"):
+        if routes := capabilities.routes(group):
             app.include_router(routes.router(services))
     # The one part that `require_token` does not stand before.
     app.mount("/console", site(sessions))

@@ -21,9 +21,9 @@ class Group:
     capabilities: tuple[Tool, ...]
 
 
-def module(name: Toolset, part: str) -> ModuleType | None:
-    """A file of the toolset's folder: `tools`, or `routes` if it has any for the owner."""
-    path = f"hitch.toolsets.{name}.{part}"
+def routes(name: Toolset) -> ModuleType | None:
+    """The file with the toolset's routes for the owner, if it has any."""
+    path = f"hitch.toolsets.{name}.routes"
     return import_module(path) if find_spec(path) else None
 
 

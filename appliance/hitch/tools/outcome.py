@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from hitch import replies
 from hitch.errors import Code, HitchError
 from hitch.values import Value
 
@@ -94,5 +95,5 @@ def _refuse_many(untrusted: Mapping[str, Any]) -> None:
 
 def _sendable(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
     # A file name that is not UTF-8 would otherwise make the whole reply unsendable.
-    encoded = json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    encoded = replies.compact(data).encode(errors="replace")
     return json.loads(encoded), encoded.decode()

@@ -20,6 +20,8 @@ _REFUSALS = frozenset(
     | {Code.DISPATCH_UNVERIFIED, Code.DISPATCH_UNAUTHORIZED, Code.EXECUTOR_MISMATCH}
     | {Code.APPROVAL_CLOSED}
 )
+# They succeed by asking the owner.
+ASKING_TOOLS = ("request_build", "request_push")
 _KEPT_RESULTS = ("jobId", "approvalId", "status", "exitCode", "withheld")
 
 
@@ -79,7 +81,7 @@ def _unread(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _has_asked(who: Actor, result: Mapping[str, Any]) -> bool:
-    return who.tool in ("request_build", "request_push") and result.get("status") == "waiting"
+    return who.tool in ASKING_TOOLS and result.get("status") == "waiting"
 
 
 def _decision(error: str | None) -> Decision:

@@ -57,7 +57,7 @@ def list_folder(
             break
     name = replies.head(str(noise.start), PATH_CHARS)
     budget -= replies.cost(name) + NAMED_CHARS
-    entries = list(_entries(found[offset : offset + limit], budget))
+    entries = replies.fitting(map(_entry, found[offset : offset + limit]), budget - 1)
     following = offset + len(entries)
     next_offset = following if following < len(found) else None
     return Listing(
@@ -135,13 +135,8 @@ def _is_usable(path: WorkspacePath) -> bool:
     return path.kind in (Kind.FILE, Kind.DIR)
 
 
-def _entries(paths: list[WorkspacePath], budget: int) -> Iterator[Entry]:
-    for path in paths:
-        entry = Entry(path=_shown(path), type=path.kind, size_bytes=_size(path))
-        budget -= len(entry.model_dump_json()) + 1
-        if budget < 0:
-            return
-        yield entry
+def _entry(path: WorkspacePath) -> Entry:
+    return Entry(path=_shown(path), type=path.kind, size_bytes=_size(path))
 
 
 def _shown(path: WorkspacePath) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from hitch.errors import Code, HitchError
 from hitch.sandbox.jobs.job import Job
 from hitch.tools import dispatch, nesting
+from hitch.tools.recording import ASKING_TOOLS
 from hitch.tools.tool import Call, Tool
 from hitch.toolsets.flow import endings, references, remote
 from hitch.toolsets.flow.endings import JOB_TOOLS, Ending
@@ -18,8 +19,6 @@ from hitch.toolsets.flow.store import Flows
 
 # How often a running job's client is looked for.
 LOOK_SECONDS = 1.0
-# They succeed by asking the owner. The step ends with the answer.
-_ASKING_TOOLS = ("request_build", "request_push")
 
 _REVOKED = Ending.of(
     State.WAITING,
@@ -57,7 +56,8 @@ class Attempt:
                 return await self._followed(tool, data["jobId"])
             if remote.has_job(tool, outcome):
                 return await remote.followed(self.call, arguments, outcome, self.is_halted)
-            if tool.name in _ASKING_TOOLS:
+            # Such a step ends with the owner's answer.
+            if tool.name in ASKING_TOOLS:
                 return await asyncio.to_thread(self._answer, data["approvalId"]) or _REVOKED
         # The loop's clock may be a little ahead of this one.
         was_cut_off = time.monotonic() - started > dispatch.MAX_CALL_SECONDS * 0.9

@@ -1,6 +1,5 @@
 """A flow as a reply shows it: within the reply's size, and within the reader's scopes."""
 
-import json
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -92,7 +91,7 @@ def step_account(
     room = replies.CONTENT_CHARS - _size(frame)
     if step.output_chars <= room:
         return frame.model_copy(update={"steps": [_with_output(row, output)]})
-    text = json.dumps(output, ensure_ascii=False, separators=(",", ":"))
+    text = replies.compact(output)
     piece = replies.head(text[offset:], room)
     more: dict[str, object] = {"output_text": piece}
     if (end := offset + len(piece)) < len(text):

@@ -1,7 +1,6 @@
 """What a machine's tool gave, as this hitch's own reply."""
 
 import base64
-import json
 from typing import Any
 
 from hitch import replies
@@ -30,16 +29,12 @@ def reply(machine: str, tool: str, untrusted: Result) -> Reply:
     if untrusted.is_error:
         raise _their_error(machine, data)
     images = tuple(_image(each) for each in untrusted.content if each.type == "image")
-    text = compact(data)
+    text = replies.compact(data)
     if len(text) <= ROOM:
         return Reply(Relayed(machine=machine, tool=tool, result=data), images)
     start = replies.head(text, replies.CONTENT_CHARS)
     note = f"It ran, but {len(text) - len(start):,} characters are left out. Ask for less at once."
     return Reply(Relayed(machine=machine, tool=tool, result_start=start, note=note), images)
-
-
-def compact(data: object) -> str:
-    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
 
 
 def _their_error(machine: str, untrusted: dict[str, Any]) -> HitchError:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier, Toolset
-from hitch.replies import CONTENT_CHARS
+from hitch.replies import CONTENT_CHARS, compact
 from hitch.scopes import Scope
 from hitch.tools.capabilities import group
 from hitch.tools.dispatch import BY_NAME
@@ -160,7 +160,7 @@ def _fitted(machine: str, offers: list[Offer]) -> Offers:
     tools, note = [], None
     for each in offers:
         whole = Offered(**dict(each))
-        if (size := len(relayed.compact(whole.model_dump()))) <= room:
+        if (size := len(compact(whole.model_dump()))) <= room:
             room -= size
             tools.append(whole)
         else:
