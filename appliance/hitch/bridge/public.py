@@ -75,4 +75,5 @@ def _caller(authority: Authority, context: Context) -> Caller:
         is_relayed=mark is not None,
         name=access.client_name,
         is_connected=lambda: access.client_id in authority.connected(),
+        still_covers=lambda _: access.client_id in authority.connected(),
     )

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from hitch.approvals.approval import OWNER
+from hitch.approvals.approval import OWNER, Asker
 from hitch.errors import Code, HitchError
+from hitch.identity import OWNER_IDENTITY, Identity
 from hitch.policy.schema import Tier
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import project_of
@@ -36,6 +37,12 @@ class Request:
     interactive: bool = False
     # In whose name the owner is asked about what is withheld.
     client_id: str = OWNER
+    # Whose job it is.
+    identity: Identity = OWNER_IDENTITY
+
+    @property
+    def asker(self) -> Asker:
+        return Asker(self.identity.client_id, "run_command", self.workspace.id)
 
     @cached_property
     def project(self) -> WorkspacePath:

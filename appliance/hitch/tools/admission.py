@@ -22,6 +22,7 @@ from hitch.workspace.registry import Workspace
 
 def offered(services: Services, caller: Caller) -> list[Tool | Door]:
     """The catalogue. A door is in it when something behind it can be used."""
+    services = services.limited_to(caller)
     behind = usable(services, caller, capabilities(groups_on(services.settings)))
     doors = (door for door in DOORS if any(tool.door == door.name for tool in behind))
     return [*usable(services, caller, TOOLS), *doors]

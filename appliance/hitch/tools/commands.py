@@ -92,6 +92,7 @@ def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
         arguments.keep_changes,
         interactive=arguments.keeps_stdin_open,
         client_id=call.caller.id,
+        identity=call.caller.identity,
     )
     commands = call.services.commands
     if call.caller.is_nested or not call.caller.is_remote:

@@ -28,6 +28,7 @@ log = logging.getLogger("hitch.calls")
 async def dispatch(
     services: Services, caller: Caller, tool: Tool | Door, untrusted: Mapping[str, Any]
 ) -> Outcome:
+    services = services.limited_to(caller)
     if isinstance(tool, Door):
         try:
             inner, untrusted = tool.leads_to(services.settings, untrusted)
@@ -61,7 +62,7 @@ def record_refusal(
 
 def _actor(caller: Caller, tool: str) -> Actor:
     name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
-    return Actor(client_id=caller.id, client_name=name, tool=tool, call_id=call_id)
+    return Actor(client_id=caller.identity.client_id, client_name=name, tool=tool, call_id=call_id)
 
 
 async def _outcome(

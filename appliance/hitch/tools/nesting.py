@@ -52,8 +52,8 @@ def _staying(caller: Caller) -> Caller:
 
 
 def _checked(call: Call, untrusted_workspace: object) -> str:
-    if not call.caller.is_connected():
-        message = "The client that began this is no longer connected."
+    if not call.is_still_granted():
+        message = "The connection that began this no longer has the workspace."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
     own = call.workspace
     if untrusted_workspace not in (None, own.id, own.name):

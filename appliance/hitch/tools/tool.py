@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,14 +14,17 @@ from hitch.approvals.approval import Asker
 from hitch.approvals.store import Approvals
 from hitch.audit.trail import Trail
 from hitch.errors import HitchError
+from hitch.identity import Identity
 from hitch.policy.schema import Tier, Toolset
 from hitch.sandbox.commands import Commands
+from hitch.sandbox.jobs.job import Job
 from hitch.sandbox.jobs.jobs import Jobs
 from hitch.sandbox.jobs.ledger import Ledger
 from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.tools.errands import Errands, HasLeft
 from hitch.tools.function import ToolFunction
+from hitch.tools.granted import GrantedWorkspaces
 from hitch.tools.parts import Parts
 from hitch.tools.pause import Pause
 from hitch.workspace.changes.gate import Gate
@@ -70,6 +73,12 @@ class Services:
         rest = (Pause(state), approvals, visits, Parts(state))
         return cls(settings, workspaces, gate, jobs, commands, trail, *rest)
 
+    def limited_to(self, caller: "Caller") -> Self:
+        """Returns these services with only the caller's workspaces. No tool is given any other."""
+        if caller.workspaces is None:
+            return self
+        return replace(self, workspaces=GrantedWorkspaces(self.workspaces, caller.workspaces))
+
 
 async def _stays() -> bool:
     return False
@@ -77,6 +86,7 @@ async def _stays() -> bool:
 
 @dataclass(frozen=True)
 class Caller:
+    # The grant's id, or the owner's.
     id: str
     scopes: frozenset[Scope]
     # A remote client gives up on a call after about a minute, and may then repeat it.
@@ -89,6 +99,18 @@ class Caller:
     is_connected: Callable[[], bool] = field(default=lambda: True, compare=False)
     # Another hitch makes this call for a client of its own. It goes no further than here.
     is_relayed: bool = False
+    # The OAuth client that holds the grant. It is for the owner to read, and authorises nothing.
+    client_id: str = ""
+    # See `Identity`.
+    is_migrated: bool = False
+    # The ids of the workspaces that the grant covered when the request came. None covers all.
+    workspaces: frozenset[str] | None = None
+    # For work that outlives its request: whether the grant covers this workspace id now. It blocks.
+    still_covers: Callable[[str], bool] = field(default=lambda _: True, compare=False)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.id, self.client_id or self.id, self.is_migrated)
 
 
 @dataclass(frozen=True)
@@ -101,6 +123,14 @@ class Call:
     @cached_property
     def workspace(self) -> Workspace:
         return self.services.workspaces.select(self.selector)
+
+    def is_still_granted(self) -> bool:
+        """Returns whether the grant is live and covers this call's workspace. It blocks."""
+        return self.caller.still_covers(self.workspace.id)
+
+    def find_job(self, untrusted_id: str) -> Job:
+        """Returns one of the caller's jobs in this call's workspace. It blocks."""
+        return self.services.jobs.find(self.workspace, untrusted_id)
 
     def asker(self, tool: str) -> Asker:
         return Asker(self.caller.id, tool, self.workspace.id)

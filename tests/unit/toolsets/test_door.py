@@ -162,5 +162,8 @@ def test_a_nested_call_keeps_to_its_workspace_and_its_client(tmp_path, root, ope
 
     assert error("todo_list") is error("list_directory", workspace=root.name) is None
     assert error("list_directory", workspace="other") == "INVALID_ARGUMENTS"
-    assert error("todo_list", replace(tools.caller, is_connected=bool)) == "INSUFFICIENT_SCOPE"
+    assert (
+        error("todo_list", replace(tools.caller, still_covers=lambda _: False))
+        == "INSUFFICIENT_SCOPE"
+    )
     assert error("call_capability") == "NOT_FOUND"

@@ -21,7 +21,7 @@ async def start(call: Call, job_id: str | None, task: Navigate) -> Reply:
     sandbox = await jobs.sandbox_of(job, deadline)
     session = sessions.add(call.caller.id, job.execution)
     try:
-        await session.start(sandbox, deadline, call.caller.is_connected)
+        await session.start(sandbox, deadline, call.is_still_granted)
         return reply(session.id, await session.ask(task, deadline))
     except BaseException as error:
         # The caller has not been told its id.

@@ -125,8 +125,8 @@ class Session:
         request = self._cell.request
         if time.monotonic() - self.used_at > IDLE_SECONDS:
             raise _ended(f"It was idle for {IDLE_SECONDS // 60} minutes.")
-        if not self._cell.call.caller.is_connected():
-            raise _ended("Its client was disconnected.")
+        if not self._cell.call.is_still_granted():
+            raise _ended("Its client was disconnected from the workspace.")
         request.workspace.again(request.cwd).require(Tier.WRITE_EXEC)
 
     def _reply(self, reply: Ran | HitchError) -> None:

@@ -58,6 +58,7 @@ def _submitted(call: Call, arguments: Toolpy, loop: asyncio.AbstractEventLoop) -
         ("toolpy", arguments.session_id),
         timeout_ms=min(arguments.timeout_ms, MAX_TIMEOUT_MS),
         client_id=call.caller.id,
+        identity=call.caller.identity,
     )
     request.check()
     calls = Calls(call, arguments.allow_tools, arguments.max_calls)
