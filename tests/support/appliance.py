@@ -30,6 +30,8 @@ def eventually(condition, seconds=60):
 
 
 class Hitch:
+    program = CHECKOUT / "scripts/hitch"
+
     def __init__(self, folder, engine):
         self.folder = folder
         self.engine = engine
@@ -44,7 +46,7 @@ class Hitch:
 
     def cli(self, *arguments, cwd=None, env=None, input=None):
         return subprocess.run(
-            [CHECKOUT / "scripts/hitch", *map(str, arguments)],
+            [self.program, *map(str, arguments)],
             cwd=cwd or self.folder,
             env=self.environment | (env or {}),
             input=input or "",
