@@ -230,7 +230,7 @@ def test_what_follows_a_push_waits_for_the_owner(bridge, root, tmp_path):
 @pytest.mark.parametrize("why", ["PAUSED", "INSUFFICIENT_SCOPE"])
 def test_a_pause_or_a_revocation_stops_a_flow(bridge, root, why):
     revoked = threading.Event()
-    caller = replace(bridge.caller, is_connected=lambda: not revoked.is_set())
+    caller = replace(bridge.caller, still_covers=lambda _: not revoked.is_set())
     with bridge.services.gate.exclusive():
         steps = (creating("a"), step("b", "todo_list", after=["a"], max_attempts=5))
         bridge.run(*steps, caller=caller, wait_ms=0)

@@ -84,7 +84,7 @@ class Attempt:
         return tool, arguments
 
     async def _followed(self, tool: Tool, job_id: str) -> Ending:
-        job = await asyncio.to_thread(self.call.services.jobs.find, self.call.workspace, job_id)
+        job = await asyncio.to_thread(self.call.find_job, job_id)
         self.step = self.step.but(job_id=job_id)
         try:
             await asyncio.to_thread(self.flows.note, self.flow_id, self.step)
@@ -106,4 +106,4 @@ class Attempt:
             await job.wait(math.inf)
 
     async def _is_revoked(self) -> bool:
-        return not await asyncio.to_thread(self.call.caller.is_connected)
+        return not await asyncio.to_thread(self.call.is_still_granted)
