@@ -40,7 +40,8 @@ def carry_out(
                 workspace = workspaces.select(approval.workspace_id)
                 summary = f"Approved: {approval.summary}"
                 record = writes.land(gate, workspace, held, proposal.contents, summary)
-                approvals.move(name, running, Status.DONE, change_id=record.id if record else None)
+                note, change_id = (record.note, record.id) if record else (None, None)
+                approvals.move(name, running, Status.DONE, note, change_id)
             case Build(project=project):
                 workspaces.select(approval.workspace_id).resolve(project).require(Tier.WRITE_EXEC)
             case Push(project=project):

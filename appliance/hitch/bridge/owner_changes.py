@@ -1,7 +1,6 @@
 """The owner's routes for what was written: the list, one diff, undo and export."""
 
 import json
-from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -10,17 +9,15 @@ from fastapi.responses import Response
 from hitch.sandbox.views.export import export
 from hitch.tools.tool import Services
 from hitch.values import Value
-from hitch.workspace.changes.changeset import Waiver
-from hitch.workspace.changes.history import changed, diff_lines
-from hitch.workspace.changes.journal import KEPT_CHANGESETS, Record
-from hitch.workspace.changes.undo import last_standing, undo, unknown
-
-LISTED_PATHS = 1000
+from hitch.workspace.changes.journal import KEPT_CHANGESETS
+from hitch.workspace.changes.service import ChangeService, describe_write
 
 
 class Undo(Value):
     workspace: str | None = None
     change_id: str | None = None
+    # Without `change_id`: the time, in seconds, of the last change in the host's own journal.
+    newer_than: float = 0
 
 
 class Export(Value):
@@ -29,75 +26,40 @@ class Export(Value):
 
 
 def router(services: Services) -> APIRouter:
-    routes, gate, journal = APIRouter(prefix="/owner"), services.gate, services.gate.journal
+    routes, gate = APIRouter(prefix="/owner"), services.gate
+    service = ChangeService(gate, services.workspaces)
 
     def ids(selector: str | None) -> set[str]:
         every = services.workspaces
         return {each.id for each in ([every.select(selector)] if selector else every)}
 
-    def found(change_id: str) -> Record:
-        record = journal.find(change_id)
-        if record is None or record.workspace not in ids(None):
-            raise unknown(change_id)
-        return record
-
-    def described(record: Record, undone: dict[str, str]) -> dict[str, Any]:
-        changes = changed(record.steps)
-        return {
-            "changeId": record.id,
-            "workspaceId": record.workspace,
-            "workspaceName": services.workspaces.select(record.workspace).name,
-            "summary": record.summary,
-            "createdAt": round(record.created_at * 1000),
-            "undoes": record.undoes,
-            "undoneBy": undone.get(record.id),
-            "changes": [change.model_dump() for change in changes[:LISTED_PATHS]],
-            "totalChanges": len(changes),
-        }
-
     @routes.get("/changes")
     def changes(
         workspace: str | None = None, limit: Annotated[int, Query(ge=1, le=KEPT_CHANGESETS)] = 20
     ) -> Response:
-        records, undone = islice(journal.latest(ids(workspace)), limit), journal.undone()
-        return escaped_json({"changesets": [described(record, undone) for record in records]})
+        return escaped_json({"changesets": service.latest(ids(workspace), limit)})
+
+    @routes.get("/changes/interrupted")
+    def interrupted() -> Response:
+        return escaped_json({"interrupted": gate.interrupted()})
 
     @routes.get("/change")
     def change(change_id: str) -> Response:
-        with gate.exclusive():
-            record = found(change_id)
-            lines = diff_lines(journal.contents(record.id), record.steps)
-        return escaped_json(described(record, journal.undone()) | {"diff": lines})
+        return escaped_json(service.show(change_id))
 
     @routes.post("/undo")
-    def take_back(asked: Undo) -> Response:
-        with gate.exclusive():
-            if asked.change_id is None:
-                record = last_standing(journal, ids(asked.workspace))
-            else:
-                record = found(asked.change_id)
-            is_repeat = record.id in journal.undone()
-            done = undo(gate, services.workspaces.select(record.workspace), record.id, Waiver.ALL)
-        facts = {"undone": record.id, "summary": record.summary, "alreadyUndone": is_repeat}
-        return escaped_json(facts | _written(done))
+    def undo(asked: Undo) -> Response:
+        if asked.change_id is None:
+            return escaped_json(service.undo_last(ids(asked.workspace), asked.newer_than))
+        return escaped_json(service.undo(asked.change_id))
 
     @routes.post("/export")
     def export_output(asked: Export) -> Response:
         workspace = services.workspaces.select(asked.workspace)
-        return escaped_json(
-            _written(export(gate, workspace, workspace.resolve(asked.path, follow=False)))
-        )
+        source = workspace.resolve(asked.path, follow=False)
+        return escaped_json(describe_write(export(gate, workspace, source)))
 
     return routes
-
-
-def _written(record: Record | None) -> dict[str, Any]:
-    changes = changed(record.steps if record else ())
-    return {
-        "changeId": record.id if record else None,
-        "changes": [change.model_dump() for change in changes[:LISTED_PATHS]],
-        "totalChanges": len(changes),
-    }
 
 
 def escaped_json(data: dict[str, Any]) -> Response:

@@ -159,3 +159,37 @@ def test_a_failing_call_changes_nothing(scene, monkeypatch, name):
             failures.append(error.code)
         assert snapshot(scene.root) == scene.before
     assert set(failures) == {Code.WRITE_FAILED}
+
+
+@pytest.fixture
+def in_place(scene, monkeypatch):
+    """Makes the gate overwrite `kept/edited`, whose attribute it cannot give to a new file."""
+    reset, setxattr = scene.reset, os.setxattr
+
+    def reset_with_attribute():
+        reset()
+        setxattr(scene.root / "kept/edited", "user.tag", b"red")
+
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(scene, "reset", reset_with_attribute)
+    monkeypatch.setattr(os, "setxattr", refuse)
+    scene.reset()
+    return scene.root / "kept/edited"
+
+
+def test_an_overwrite_that_is_cut_off_is_rolled_back_through_any_second_crash(scene, in_place):
+    for at in itertools.count():
+        assert scene.dies(scene.apply, when=lambda: not in_place.stat().st_size)
+        died = scene.dies(scene.recover, at)
+        assert scene.restart() == scene.before, at
+        assert os.getxattr(in_place, "user.tag") == b"red"
+        if not died:
+            break
+
+
+def test_the_owners_edit_to_a_half_written_file_stays(scene, in_place):
+    assert scene.dies(scene.apply, when=lambda: not in_place.stat().st_size)
+    in_place.write_text("mine")
+    assert scene.restart()["kept/edited"][1] == b"mine"

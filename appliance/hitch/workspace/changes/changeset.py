@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import BinaryIO, Self
 
+from hitch.workspace.changes.attributes import Attributes
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import Kind
 
@@ -58,6 +59,10 @@ class Change:
     # Of the file that this change was worked out from. Any other content is a conflict.
     basis_sha256: str | None = None
     waived: Waiver = Waiver.NONE
+    # The file whose attributes it takes along, if that is at another path.
+    moved_from: WorkspacePath | None = None
+    # What a deleted file or folder had, for an undo that brings it back.
+    attributes: Attributes | None = None
 
     @property
     def kind(self) -> Kind:

@@ -4,32 +4,44 @@ import io
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from hitch.audit import entries
-from hitch.audit.trail import Trail
 from hitch.errors import Code, HitchError
 from hitch.workspace.changes.changeset import Change, Content, File, Folder, Link
 from hitch.workspace.changes.journal import Journal, Receipt, Record
+from hitch.workspace.changes.moves import carry_attributes
 from hitch.workspace.changes.review import review
 from hitch.workspace.changes.steps import MISSING, State, Step, Writer, open_content, state_at
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import Kind
 
+# An undo is as large as its change, so whatever passes these limits can be undone.
 MAX_CHANGES = 20_000
 # Of the new files and the files that they replace, together.
 MAX_BYTES = 512 * 1024 * 1024
+MAX_NOTE_CHARS = 500
+_NAMED_IN_NOTE = 3
+
+
+class AuditLog(Protocol):
+    def record(self, kind: entries.Kind, **facts: Any) -> None:
+        """Records an event."""
+
+    def record_first(self, kind: entries.Kind, **facts: Any) -> None:
+        """Records an event durably, or raises."""
 
 
 class Gate:
-    def __init__(self, journal: Journal, trail: Trail | None = None) -> None:
+    def __init__(self, journal: Journal, trail: AuditLog | None = None) -> None:
         self.journal = journal
         self._trail = trail
         # One for all workspaces, since one may lie inside another.
         self._lock = threading.RLock()
+        self._writing: str | None = None
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -44,6 +56,9 @@ class Gate:
         verdict = review(workspace, changes)
         if verdict.refused:
             raise verdict.refused[0].error
+        # Its undo would have to remove the new folders too.
+        if len(verdict.passed) > MAX_CHANGES:
+            raise too_large()
         return verdict.passed
 
     def apply(
@@ -53,20 +68,33 @@ class Gate:
         summary: str,
         undoes: str | None = None,
         receipt: Receipt | None = None,
+        is_bookkeeping: bool = False,
     ) -> Record | None:
         """None when the workspace is already as `changes` would leave it."""
         with self._lock:
             self.recover(workspace)
             passed = self.check(workspace, changes)
+            landed = None
             try:
                 record = Record(self.journal.reserve(), workspace.id, summary, (), undoes)
-                return self._land(workspace, passed, replace(record, receipt=receipt))
+                record = replace(record, receipt=receipt, is_bookkeeping=is_bookkeeping)
+                self._writing = record.id
+                landed, lost = self._land(workspace, passed, record)
             except (OSError, sqlite3.Error) as error:
                 self.recover(workspace)
                 raise _failed("Nothing was changed", error) from error
+            except KeyboardInterrupt:
+                self.recover(workspace)
+                raise
             finally:
-                with suppress(OSError, sqlite3.Error):
-                    self.journal.trim()
+                self._writing = None
+                expired = self._trim(landed)
+            return self._annotate(landed, _note(lost, expired)) if landed else None
+
+    def interrupted(self) -> dict[str, str]:
+        """Returns the workspace of each change that still has to be rolled back, by its id."""
+        writing, found = self._writing, self.journal.interrupted()
+        return {key: each for key, each in found.items() if key not in (writing, self._writing)}
 
     def recover(self, workspace: Workspace) -> None:
         """Take back any changeset that a crash or an error interrupted."""
@@ -83,19 +111,40 @@ class Gate:
 
     def _land(
         self, workspace: Workspace, changes: Sequence[Change], record: Record
-    ) -> Record | None:
+    ) -> tuple[Record | None, Mapping[str, list[str]]]:
+        """Returns the record with its steps, and the attributes that were lost, by path."""
         change_id = record.id
-        steps = [self._step(change_id, change) for change in changes]
+        moves = {
+            change.path.parts: change.moved_from.parts
+            for change in changes
+            if change.moved_from and change.moved_from != change.path
+        }
+        steps = carry_attributes([self._step(change_id, change) for change in changes], moves)
         steps = [step for step in steps if step.before != step.after]
         if not steps:
-            return None
+            return None, {}
         record = replace(record, steps=steps)
         if self._trail:
             self._trail.record_first(**_facts(workspace, record))
         self.journal.begin(record)
-        self._writer(workspace, change_id).carry_out(steps)
+        writer = self._writer(workspace, change_id)
+        writer.carry_out(steps)
         self.journal.finish(change_id)
-        return record
+        return record, writer.lost
+
+    def _trim(self, landed: Record | None) -> list[str]:
+        """Frees room in the journal. A failure here must not fail a change that has landed."""
+        with suppress(OSError, sqlite3.Error):
+            if landed:
+                self.journal.compact(landed)
+            return self.journal.trim()
+        return []
+
+    def _annotate(self, record: Record, note: str) -> Record:
+        if note:
+            with suppress(sqlite3.Error):
+                self.journal.annotate(record.id, note)
+        return replace(record, note=note or None)
 
     def _step(self, change_id: str, change: Change) -> Step:
         path = change.path
@@ -106,7 +155,8 @@ class Gate:
         if before.sha256:
             content = open_content(path.root, path.parts, before.kind)
             before = replace(before, sha256=self.journal.keep(change_id, content, MAX_BYTES))
-        return Step(path.parts, before, self._kept(change_id, change.after))
+        after = replace(self._kept(change_id, change.after), attributes=change.attributes)
+        return Step(path.parts, before, after)
 
     def _kept(self, change_id: str, content: Content | None) -> State:
         match content:
@@ -128,9 +178,31 @@ class Gate:
 def too_large() -> HitchError:
     return HitchError(
         Code.TOO_LARGE,
-        f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB.",
+        f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB: "
+        "a larger one could not be undone. Nothing was written.",
         "Do it in parts, or have git ignore what is build output.",
     )
+
+
+def _note(lost: Mapping[str, list[str]], expired: Sequence[str]) -> str:
+    sentences = []
+    if linked := [path for path, names in lost.items() if "hard links" in names]:
+        sentences.append(
+            f"A hard link was split at {_name_some(linked)}: its other names are unchanged."
+        )
+    for name in ("owner", "group", "extended attributes"):
+        if paths := [path for path, names in lost.items() if name in names]:
+            sentences.append(f"hitch could not keep the {name} of {_name_some(paths)}.")
+    if expired:
+        sentences.append(f"The journal is full: {_name_some(expired)} can no longer be undone.")
+    # A file's name need not be UTF-8.
+    return " ".join(sentences).encode(errors="backslashreplace").decode()[:MAX_NOTE_CHARS]
+
+
+def _name_some(names: Sequence[str]) -> str:
+    shown = [name if len(name) <= 60 else f"...{name[-57:]}" for name in names[:_NAMED_IN_NOTE]]
+    more = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
 def _facts(workspace: Workspace, record: Record) -> dict[str, Any]:

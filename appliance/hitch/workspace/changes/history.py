@@ -62,7 +62,10 @@ def _described(state: State) -> str:
 def _text(contents: Path, state: State) -> str | None:
     if not state.sha256:
         return ""
-    with (contents / state.sha256).open("rb") as stream:
-        data = stream.read(MAX_COMPARED_BYTES + 1)
+    try:
+        with (contents / state.sha256).open("rb") as stream:
+            data = stream.read(MAX_COMPARED_BYTES + 1)
+    except FileNotFoundError:
+        return None  # The journal has dropped it for its size.
     text = data.decode(encoding_of(data).codec, errors="backslashreplace")
     return None if len(data) > MAX_COMPARED_BYTES or "\0" in text else text

@@ -13,11 +13,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hitch.database import Database
+from hitch.workspace.changes.attributes import Attributes
 from hitch.workspace.changes.steps import State, Step
 from hitch.workspace.root import Kind
 
+FILE = "changes.db"
 KEPT_CHANGESETS = 500
+# Counted apart, so that they push no other change out.
+KEPT_BOOKKEEPING = 100
 KEPT_BYTES = 2 * 1024**3
+# No change up to this size is dropped for room: KEPT_CHANGESETS of them fit in KEPT_BYTES.
+SMALL_BYTES = 4 * 1024**2
 
 _FORMATS = [
     """
@@ -34,7 +40,12 @@ _FORMATS = [
         bytes INTEGER NOT NULL,
         steps TEXT NOT NULL
     )
+    """,
     """
+    ALTER TABLE changesets ADD COLUMN bookkeeping INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE changesets ADD COLUMN expired INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE changesets ADD COLUMN note TEXT
+    """,
 ]
 
 
@@ -55,13 +66,22 @@ class Record:
     undoes: str | None = None
     created_at: float = 0
     receipt: Receipt | None = None
+    # hitch's own status files, which a plain `hitch undo` passes over.
+    is_bookkeeping: bool = False
+    # Its contents were dropped for room, so it is still listed but cannot be undone.
+    is_expired: bool = False
+    # What whoever asked for the change should know of it.
+    note: str | None = None
 
 
 class Journal:
     def __init__(self, state: Path) -> None:
-        self._database = Database(state / "changes.db", _FORMATS)
+        self._database = Database(state / FILE, _FORMATS)
         self._contents = state / "changes"
         self._contents.mkdir(exist_ok=True)
+
+    def close(self) -> None:
+        self._database.close()
 
     def reserve(self) -> str:
         change_id = f"chg_{secrets.token_hex(6)}"
@@ -85,18 +105,37 @@ class Journal:
         return hasher.hexdigest()
 
     def begin(self, record: Record) -> None:
-        size = sum(file.stat().st_size for file in self.contents(record.id).iterdir())
+        size = self._size(record.id)
         self._database.rows(
             "INSERT INTO changesets"
-            " (id, workspace, summary, created_at, undoes, bytes, steps, request, reply)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " (id, workspace, summary, created_at, undoes, bytes, steps, request, reply,"
+            " bookkeeping) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(record.id, record.workspace, record.summary, time.time(), record.undoes, size),
             json.dumps([asdict(step) for step in record.steps]),
             *(astuple(record.receipt) if record.receipt else (None, None)),
+            record.is_bookkeeping,
         )
 
     def finish(self, change_id: str) -> None:
         self._database.rows("UPDATE changesets SET landed = 1 WHERE id = ?", change_id)
+
+    def annotate(self, change_id: str, note: str) -> None:
+        self._database.rows("UPDATE changesets SET note = ? WHERE id = ?", note, change_id)
+
+    def compact(self, record: Record) -> None:
+        """Drops a landed change's large new files: an undo needs only the old, and no diff fits.
+
+        A patch's are kept, because a repeated patch is recognised by them.
+        """
+        new = {step.after.sha256 for step in record.steps}
+        unneeded = new - {"", *(step.before.sha256 for step in record.steps)}
+        files = [self.contents(record.id) / sha256 for sha256 in unneeded]
+        large = [file for file in files if file.stat().st_size > SMALL_BYTES]
+        if large and not record.receipt:
+            for file in large:
+                file.unlink()
+            query = "UPDATE changesets SET bytes = ? WHERE id = ?"
+            self._database.rows(query, self._size(record.id), record.id)
 
     def forget(self, change_id: str) -> None:
         self._database.rows("DELETE FROM changesets WHERE id = ?", change_id)
@@ -105,6 +144,11 @@ class Journal:
     def unfinished(self, workspace: str) -> list[Record]:
         query = "SELECT * FROM changesets WHERE workspace = ? AND NOT landed ORDER BY number DESC"
         return [_record(row) for row in self._database.rows(query, workspace)]
+
+    def interrupted(self) -> dict[str, str]:
+        """Returns the workspace of each changeset that began and has not landed, by its id."""
+        rows = self._database.rows("SELECT id, workspace FROM changesets WHERE NOT landed")
+        return {row["id"]: row["workspace"] for row in rows}
 
     def find(self, change_id: str) -> Record | None:
         rows = self._database.rows("SELECT * FROM changesets WHERE id = ? AND landed", change_id)
@@ -130,16 +174,44 @@ class Journal:
                 found.setdefault(row["undoes"], row["id"])
         return found
 
-    def trim(self) -> None:
-        """Drop the oldest changesets, and the contents of any that never began."""
-        rows = self._database.rows("SELECT id, bytes, landed FROM changesets ORDER BY number DESC")
-        total = 0
-        for position, row in enumerate(rows):
-            total += row["bytes"]
-            if row["landed"] and (position >= KEPT_CHANGESETS or total > KEPT_BYTES):
+    def trim(self) -> list[str]:
+        """Keeps the journal within its limits, and returns the changes that expired for room."""
+        query = "SELECT id, bytes, landed, bookkeeping, expired FROM changesets"
+        rows = self._database.rows(f"{query} ORDER BY number DESC")
+        kept: list[sqlite3.Row] = []
+        for bookkeeping, limit in ((False, KEPT_CHANGESETS), (True, KEPT_BOOKKEEPING)):
+            landed = [row for row in rows if row["landed"] and row["bookkeeping"] == bookkeeping]
+            kept += landed[:limit]
+            for row in landed[limit:]:
                 self.forget(row["id"])
-        for stray in set(os.listdir(self._contents)) - {row["id"] for row in rows}:
-            shutil.rmtree(self.contents(stray), ignore_errors=True)
+        expired = self._make_room({row["id"]: row["bytes"] for row in kept}, rows)
+        # This also removes the contents of a changeset that never began.
+        needed = {row["id"] for row in rows if not row["expired"]} - set(expired)
+        for name in set(os.listdir(self._contents)) - needed:
+            shutil.rmtree(self.contents(name), ignore_errors=True)
+        return expired
+
+    def _make_room(self, sizes: dict[str, int], newest_first: list[sqlite3.Row]) -> list[str]:
+        """Expires large changes: first those that are undone, then by size times age."""
+        excess = sum(sizes.values()) - KEPT_BYTES
+        if excess <= 0:
+            return []
+        undone, expired = self.undone(), []
+        candidates = [
+            (row["id"] in undone, row["bytes"] * age, row["id"])
+            for age, row in enumerate(newest_first)
+            if age and sizes.get(row["id"], 0) > SMALL_BYTES
+        ]
+        for *_, change_id in sorted(candidates, reverse=True):
+            if excess > 0:
+                query = "UPDATE changesets SET expired = 1, bytes = 0 WHERE id = ?"
+                self._database.rows(query, change_id)
+                excess -= sizes[change_id]
+                expired.append(change_id)
+        return expired
+
+    def _size(self, change_id: str) -> int:
+        return sum(file.stat().st_size for file in self.contents(change_id).iterdir())
 
 
 def _record(row: sqlite3.Row) -> Record:
@@ -148,9 +220,22 @@ def _record(row: sqlite3.Row) -> Record:
         for step in json.loads(row["steps"])
     ]
     receipt = Receipt(row["request"], row["reply"]) if row["request"] else None
-    facts = (row["undoes"], row["created_at"], receipt)
-    return Record(row["id"], row["workspace"], row["summary"], steps, *facts)
+    return Record(
+        id=row["id"],
+        workspace=row["workspace"],
+        summary=row["summary"],
+        steps=steps,
+        undoes=row["undoes"],
+        created_at=row["created_at"],
+        receipt=receipt,
+        is_bookkeeping=bool(row["bookkeeping"]),
+        is_expired=bool(row["expired"]),
+        note=row["note"],
+    )
 
 
 def _state(stored: dict[str, Any]) -> State:
-    return State(Kind(stored["kind"]), stored["sha256"], stored["mode"], stored["mtime_ns"])
+    # Format 1 recorded no attributes.
+    attributes = Attributes(**stored["attributes"]) if stored.get("attributes") else None
+    kind = Kind(stored["kind"])
+    return State(kind, stored["sha256"], stored["mode"], stored["mtime_ns"], attributes)

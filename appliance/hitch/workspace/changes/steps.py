@@ -10,9 +10,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Annotated, BinaryIO, cast
 
+from pydantic import Field
+
+from hitch.workspace.changes.attributes import Attributes, copy_attributes, read_attributes
 from hitch.workspace.root import Kind, Root
+
+_BLOCK_BYTES = 1024 * 1024
+_OVERWRITE_FLAGS = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,10 @@ class State:
     sha256: str = ""
     mode: int = 0
     mtime_ns: int | None = field(default=None, compare=False)
+    # Left out of a stored approval, whose digest covers only what the owner is shown.
+    attributes: Annotated[Attributes | None, Field(exclude=True)] = field(
+        default=None, compare=False
+    )
 
 
 MISSING = State(Kind.MISSING)
@@ -44,6 +54,12 @@ class Step:
         kinds = (self.before.kind, self.after.kind)
         return self.before != MISSING and (self.after == MISSING or Kind.DIR in kinds)
 
+    @property
+    def attributes(self) -> Attributes | None:
+        """Returns what the new file or folder must have: by default, what the old one had."""
+        is_replaced = self.before.kind is self.after.kind
+        return self.after.attributes or (self.before.attributes if is_replaced else None)
+
 
 def open_content(root: Root, parts: Sequence[str], kind: Kind) -> BinaryIO:
     if kind is Kind.FILE:
@@ -59,9 +75,12 @@ def state_at(root: Root, parts: Sequence[str]) -> State:
         return State(kind)
     mode = 0 if kind is Kind.LINK else stat.S_IMODE(status.st_mode)
     if kind is Kind.DIR:
+        with suppress(PermissionError), root.folder(parts) as folder:
+            return State(kind, mode=mode, attributes=read_attributes(folder))
         return State(kind, mode=mode)
     with open_content(root, parts, kind) as stream:
-        return State(kind, digest(stream), mode)
+        attributes = read_attributes(stream.fileno()) if kind is Kind.FILE else None
+        return State(kind, digest(stream), mode, attributes=attributes)
 
 
 def digest(stream: BinaryIO) -> str:
@@ -75,6 +94,9 @@ class Writer:
         self._root = root
         self._contents = contents
         self._staged_prefix = f".hitch-{change_id}-"
+        self._in_place: set[tuple[str, ...]] = set()
+        # By path, what could not be kept: "owner", "group", "extended attributes", "hard links".
+        self.lost: dict[str, list[str]] = {}
 
     def carry_out(self, steps: Sequence[Step]) -> None:
         """Write every new file beside its place first: a full disk then changes nothing."""
@@ -91,6 +113,8 @@ class Writer:
         for step in steps:
             if step.after.kind is Kind.DIR:
                 self._make_folder(step)
+            elif step.parts in self._in_place:
+                self._overwrite(step, staged[step.parts])
             elif step.after != MISSING:
                 self._rename(staged[step.parts], step.parts)
         for descriptor in self._existing({step.parts[:-1] for step in steps}):
@@ -107,7 +131,8 @@ class Writer:
                 continue  # Its folder is gone, and is not ours to bring back.
             now = state_at(self._root, step.parts)
             made_folder = now.kind is step.after.kind is Kind.DIR
-            if now == step.after or made_folder or (now == MISSING and step.clears_the_way):
+            is_cleared = now == MISSING and step.clears_the_way
+            if now == step.after or made_folder or is_cleared or self._is_half_written(step, now):
                 back.append(Step(step.parts, now, step.before))
                 if step.before.kind is Kind.DIR:
                     restored.add(step.parts)
@@ -122,8 +147,59 @@ class Writer:
             if step.after.kind is Kind.LINK:
                 os.symlink(content.read_bytes(), name, dir_fd=folder)
             else:
-                _write_file(folder, name, content, step.after)
+                lost = _write_file(folder, name, content, step)
+                if lost and self._can_overwrite(step):
+                    self._in_place.add(step.parts)
+                elif lost := lost + ["hard links"] * _is_linked(step.attributes):
+                    self.lost[step.path] = lost
         return (*place, name)
+
+    def _can_overwrite(self, step: Step) -> bool:
+        """Never through a hard link, whose other name may be outside the workspace."""
+        old = step.before.attributes
+        if step.before.kind is not Kind.FILE or not old or old != step.attributes:
+            return False
+        if _is_linked(old) or (step.before.mode != step.after.mode and old.uid != os.geteuid()):
+            return False
+        with suppress(OSError), self._root.folder(step.parts[:-1]) as folder:
+            os.close(os.open(step.parts[-1], _OVERWRITE_FLAGS, dir_fd=folder))
+            return True
+        return False
+
+    def _overwrite(self, step: Step, staged: tuple[str, ...]) -> None:
+        """Writes into the old file, whose attributes this process cannot give to a new one.
+
+        Unlike a rename this can stop halfway, so a marker in the journal tells a rollback.
+        """
+        self._marker(step).touch()
+        with self._root.folder(step.parts[:-1]) as folder:
+            # The staged copy has held the room on the disk until now.
+            os.unlink(staged[-1], dir_fd=folder)
+            descriptor = os.open(step.parts[-1], _OVERWRITE_FLAGS, dir_fd=folder)
+        with os.fdopen(descriptor, "wb") as target:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+                raise OSError(errno.EBUSY, f"{step.path} was replaced meanwhile")
+            target.truncate(0)
+            _copy(self._contents / step.after.sha256, target)
+            # Only a file's owner may set its mode and time. A write clears set-user-ID anyway.
+            if status.st_uid == os.geteuid():
+                _set_mode_and_time(descriptor, step.after)
+            os.fsync(descriptor)
+        self._marker(step).unlink()
+
+    def _marker(self, step: Step) -> Path:
+        return self._contents / f"overwriting-{hashlib.sha256(os.fsencode(step.path)).hexdigest()}"
+
+    def _is_half_written(self, step: Step, now: State) -> bool:
+        """Tells a file whose overwrite or rollback was cut off from one that was edited since."""
+        if now.kind is not Kind.FILE or now == step.before or not self._marker(step).exists():
+            return False
+        for state in (step.after, step.before):
+            with self._root.open(step.parts) as found:
+                if _is_prefix(found, self._contents / state.sha256):
+                    return True
+        return False
 
     def _remove(self, step: Step) -> None:
         with self._root.folder(step.parts[:-1]) as folder:
@@ -139,9 +215,17 @@ class Writer:
         """Under another name first, so that no crash leaves it in place with the wrong mode."""
         staged = (*step.parts[:-1], f"{self._staged_prefix}folder")
         with self._root.folder(staged[:-1]) as folder:
-            os.mkdir(staged[-1], dir_fd=folder)
+            os.mkdir(staged[-1], step.after.mode & 0o777 | 0o700, dir_fd=folder)
         with self._root.folder(staged) as folder:
-            os.fchmod(folder, step.after.mode)
+            mode = step.after.mode
+            if not step.attributes:
+                # Below a setgid folder it stays setgid, so that later files get the shared group.
+                mode |= os.fstat(folder).st_mode & stat.S_ISGID
+            elif lost := copy_attributes(folder, step.attributes):
+                self.lost[step.path] = lost
+            # Only if needed: a chmod by someone outside the group clears setgid.
+            if stat.S_IMODE(os.fstat(folder).st_mode) != mode:
+                os.fchmod(folder, mode)
         self._rename(staged, step.parts)
 
     def _rename(self, old: Sequence[str], new: Sequence[str]) -> None:
@@ -161,12 +245,36 @@ class Writer:
                 yield found
 
 
-def _write_file(folder: int, name: str, content: Path, state: State) -> None:
+def _write_file(folder: int, name: str, content: Path, step: Step) -> list[str]:
+    """Writes a new file, and names the attributes that it could not be given."""
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    with os.fdopen(descriptor, "wb") as target, content.open("rb") as source:
-        shutil.copyfileobj(source, target)
-        target.flush()
-        os.fchmod(descriptor, state.mode)
-        if state.mtime_ns is not None:
-            os.utime(descriptor, ns=(state.mtime_ns, state.mtime_ns))
+    with os.fdopen(descriptor, "wb") as target:
+        _copy(content, target)
+        lost = copy_attributes(descriptor, step.attributes) if step.attributes else []
+        _set_mode_and_time(descriptor, step.after)
         os.fsync(descriptor)
+    return lost
+
+
+def _copy(content: Path, target: BinaryIO) -> None:
+    with content.open("rb") as source:
+        shutil.copyfileobj(source, target)
+    target.flush()
+
+
+def _set_mode_and_time(descriptor: int, state: State) -> None:
+    os.fchmod(descriptor, state.mode)
+    if state.mtime_ns is not None:
+        os.utime(descriptor, ns=(state.mtime_ns, state.mtime_ns))
+
+
+def _is_linked(attributes: Attributes | None) -> bool:
+    return attributes is not None and attributes.links > 1
+
+
+def _is_prefix(stream: BinaryIO, file: Path) -> bool:
+    with file.open("rb") as whole:
+        while block := stream.read(_BLOCK_BYTES):
+            if block != whole.read(len(block)):
+                return False
+    return True

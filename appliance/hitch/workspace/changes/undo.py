@@ -1,6 +1,7 @@
 """Taking a changeset back, as one more changeset."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
@@ -27,30 +28,57 @@ def undo(gate: Gate, workspace: Workspace, change_id: str, waived: Waiver) -> Re
         paths = [_checked(top, step) for step in record.steps]
         if earlier := gate.journal.undone().get(change_id):
             return gate.journal.find(earlier)
+        if record.is_expired:
+            raise _expired(record)
         _require_unchanged(workspace, record)
         contents = gate.journal.contents(change_id)
         changes = [
-            Change(path, _content(contents, step.before), step.after.sha256 or None, waived)
+            Change(
+                path,
+                _content(contents, step.before),
+                step.after.sha256 or None,
+                waived,
+                # A file that is still there keeps the attributes that it has now.
+                attributes=None if step.before.kind is step.after.kind else step.before.attributes,
+            )
             for path, step in zip(paths, record.steps, strict=True)
         ]
-        return gate.apply(workspace, changes, f"Undo: {record.summary}"[:200], undoes=change_id)
+        summary = f"Undo: {record.summary}"[:200]
+        return gate.apply(
+            workspace, changes, summary, undoes=change_id, is_bookkeeping=record.is_bookkeeping
+        )
 
 
-def last_standing(journal: Journal, workspaces: set[str]) -> Record:
-    """Never an undo, so that one undo after another goes further back."""
+def last_undoable(journal: Journal, workspaces: Container[str]) -> tuple[Record | None, list[str]]:
+    """Returns the change that a plain undo takes back, and the expired ones that it passes over.
+
+    It is never an undo, so that one undo after another goes further back.
+    """
     undone = journal.undone()
+    skipped: list[str] = []
     for record in journal.latest(workspaces):
-        if record.id not in undone and not record.undoes:
-            return record
-    raise HitchError(Code.NOT_FOUND, "There is no change to undo.", "See `hitch changes`.")
+        if record.id in undone or record.undoes or record.is_bookkeeping:
+            continue
+        if not record.is_expired:
+            return record, skipped
+        skipped.append(record.id)
+    return None, skipped
 
 
 def unknown(change_id: str) -> HitchError:
     return HitchError(
         Code.NOT_FOUND,
         f"No change {change_id!r} is on record here.",
-        f"Give a changeId, and its workspace. The last {KEPT_CHANGESETS} changes are kept, "
-        f"up to {KEPT_BYTES // 1024**3} GiB.",
+        f"Give a changeId, and its workspace. The last {KEPT_CHANGESETS} changes are kept.",
+    )
+
+
+def _expired(record: Record) -> HitchError:
+    return HitchError(
+        Code.NOT_FOUND,
+        f"{record.id} can no longer be undone: it was large, and the journal keeps "
+        f"{KEPT_BYTES // 1024**3} GiB. Nothing was touched.",
+        "Restore its files from git or a backup. Smaller changes can still be undone.",
     )
 
 
