@@ -12,6 +12,7 @@ from hitch.audit.trail import Trail
 from hitch.containers.layers import SCRATCH
 from hitch.containers.scrap import scrap
 from hitch.errors import Code, HitchError
+from hitch.identity import Identity
 from hitch.sandbox.commands import Commands
 from hitch.sandbox.jobs.execution import Failure
 from hitch.sandbox.jobs.job import Job
@@ -30,14 +31,14 @@ _starting = threading.Lock()
 _jobs: WeakValueDictionary[Hashable, Job] = WeakValueDictionary()
 
 
-def start(commands: Commands, draft: Draft, argv: tuple[str, ...]) -> Job:
+def start(commands: Commands, draft: Draft, argv: tuple[str, ...], identity: Identity) -> Job:
     """A call that is repeated while its command runs gets the same job."""
     project = draft.repository.project
-    key = (project, draft.branch, draft.parent, draft.tree, draft.message, argv)
+    key = (project, draft.branch, draft.parent, draft.tree, draft.message, argv, identity)
     with _starting:
         job = _jobs.get(key)
         if not (job and job.is_running and not job.controls.is_stopped):
-            job = _jobs[key] = _submitted(commands, draft, argv)
+            job = _jobs[key] = _submitted(commands, draft, argv, identity)
         return job
 
 
@@ -53,7 +54,7 @@ def outcome(job: Job) -> Committed:
     raise HitchError(failure.error, message, " ".join(filter(None, hints)))
 
 
-def _submitted(commands: Commands, draft: Draft, argv: tuple[str, ...]) -> Job:
+def _submitted(commands: Commands, draft: Draft, argv: tuple[str, ...], identity: Identity) -> Job:
     SCRATCH.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="verify-", dir=SCRATCH))
     try:
@@ -62,7 +63,12 @@ def _submitted(commands: Commands, draft: Draft, argv: tuple[str, ...]) -> Job:
         scrap(folder)
         raise
     request = Request(
-        draft.workspace, draft.repository.project, argv, timeout_ms=TIMEOUT_MS, tree=tree
+        draft.workspace,
+        draft.repository.project,
+        argv,
+        timeout_ms=TIMEOUT_MS,
+        tree=tree,
+        identity=identity,
     )
     return commands.submit(
         request, partial(_commit_if_passed, draft, commands.trail), partial(scrap, folder)

@@ -98,7 +98,9 @@ def git_commit(call: Call, arguments: CommitArguments) -> Value | Awaitable[Valu
         call.services.visits.note(draft.repository.layout)
         if not arguments.verify:
             return publish(draft, call.services.trail)
-    job = verification.start(call.services.commands, draft, tuple(arguments.verify))
+    job = verification.start(
+        call.services.commands, draft, tuple(arguments.verify), call.caller.identity
+    )
     return _verified(call, job, arguments.wait_ms)
 
 
