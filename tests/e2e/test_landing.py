@@ -103,6 +103,30 @@ def test_the_hosts_environment_is_neither_used_nor_changed(each_view):
     assert snapshot(project.root) == before
 
 
+def test_git_loses_none_of_the_owners_work(each_view):
+    project = each_view.project({"clean": "1\n", "edited": "1\n"})
+    git(write(project.root, {"clean": "2\n"}), "commit", "-am", "Second")
+    before = snapshot(write(project.root, {"edited": "owner\n", "notes/new": "owner\n"}))
+    for script, advice in {
+        "git reset --hard HEAD~1": "git_log",
+        "git stash": "git stash pop",
+        "git stash; rm -r .git": "leave .git alone",
+        "git restore --source=HEAD~1 .": "git_log",
+    }.items():
+        result = project.sh(script)
+        assert (result["changes"], project.withheld(result)["edited"]) == ([], "git")
+        assert advice in result["hint"]
+    result = project.sh("git switch -c x; git stash -u; echo mine | tee clean made; git stash pop")
+    assert project.changes(result) == {"clean": "update", "made": "create"}
+    result = project.sh("git reset --hard; git clean -fd")
+    assert project.changes(result) == {"clean": "update", "made": "delete"}
+    assert snapshot(project.root) == before
+    waiting = {each["approvalId"] for each in result["withheld"] if each["reason"] == "git"}
+    each_view.hitch.ok("approve", *waiting, "--yes")
+    assert git(project.root, "status", "--porcelain") == ""
+    assert not (project / "notes").exists()
+
+
 def test_a_command_that_does_nothing_or_is_killed_leaves_no_trace(each_view):
     project = each_view.project({"a.txt": "a\n", "keys/k.pem": SECRET})
     before = snapshot(project.root)

@@ -94,6 +94,18 @@ def test_no_listener_is_reached_but_its_own(py, served):
 
 
 @both
+def test_git_loses_no_work_and_each_cell_gets_a_fresh_repository(py):
+    write(py.root, {"a.txt": "owner\n", "new": "owner\n"})
+    py("from subprocess import getoutput as sh")
+    for script in ("git stash -u", "git checkout --orphan x; git rm -rf .", "git checkout ."):
+        done = py.cell(f"sh({script!r})")
+        assert (done["changes"], py.withheld(done)["a.txt"]) == ([], "git")
+        assert py("sh('git status -sb; git stash list')") == "## main\n M a.txt\n?? new"
+    assert py.withheld(py.cell("sh('git clean -f')")) == {"new": "git"}
+    assert py.changes(py.cell("sh('rm new')")) == {"new": "delete"}
+
+
+@both
 def test_changes_go_through_the_gate(py):
     done = py.cell("""
         import os

@@ -143,4 +143,4 @@ class Store:
         return self.generations / generation / "layer"
 
 
-FIFOS = ("go", "stdin", "stdout", "stderr", "status")
+FIFOS = ("go", "stdin", "stdout", "stderr", "status", "git-trace")

@@ -14,6 +14,8 @@ ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "NO_COLOR": "1",
     "TERM": "dumb",
+    # Git reports each of its commands to the bridge, which can then tell `git clean` from `rm`.
+    "GIT_TRACE2_EVENT": f"{IO}/git-trace",
 }
 
 # Process 1. It needs nothing from the image but a shell, and it must not look into the view before
@@ -22,16 +24,16 @@ WAITER = f"""
 trap : INT
 exec 3<>{IO}/go
 read -r _ <&3
-exec <{IO}/stdin 4>{IO}/stdout 5>{IO}/stderr 6>{IO}/status
+exec <{IO}/stdin 4>{IO}/stdout 5>{IO}/stderr 6>{IO}/status 7>{IO}/git-trace
 echo started >&6
-(exec >&4 2>&5 3>&- 4>&- 5>&- 6>&-; . {IO}/request)
+(exec >&4 2>&5 3>&- 4>&- 5>&- 6>&- 7>&-; . {IO}/request)
 code=$?
 kill -9 -1
 for file in memory.events pids.events memory/memory.oom_control pids/pids.events; do
   while read -r event; do echo "${{file%%[./]*}} $event"; done <"/sys/fs/cgroup/$file"
 done >&6
 echo "exit $code" >&6
-exec 4>&- 5>&- 6>&-
+exec 4>&- 5>&- 6>&- 7>&-
 read -r _ <&3
 """
 

@@ -9,6 +9,7 @@ from hitch.approvals.approval import OWNER, Approval, Asker
 from hitch.approvals.store import Approvals
 from hitch.errors import Code, HitchError
 from hitch.sandbox.effects import Effect
+from hitch.sandbox.git.guard import GitHint, GitOutcome
 from hitch.sandbox.requests import Request
 from hitch.sandbox.sorting import Reason, sort
 from hitch.sandbox.views.mask import folders_above
@@ -35,6 +36,9 @@ class Landing:
     withheld: dict[str, Reason] = field(default_factory=dict)
     output: Sequence[Effect] = ()
     referral: Referral = field(default_factory=Referral)
+    git_hint: GitHint | None = None
+    # Whether the command's build output lasts.
+    keeps_output: bool = False
 
 
 def land(
@@ -43,14 +47,16 @@ def land(
     request: Request,
     survey: Survey,
     untrusted: Sequence[Effect],
+    git: GitOutcome,
     withhold: Reason | None,
 ) -> Landing:
     """Apply what may be applied, as one changeset. With `withhold`, only name it.
 
     Without `approvals`, as in the probe, nobody is asked about the rest.
     """
-    if not untrusted:
-        return Landing()
+    git_hint = git.advice
+    if not (untrusted or git.lost_state):
+        return Landing(git_hint=git_hint)
     workspace, referral = request.workspace, Referral()
     with gate.exclusive():
         effects = sort(workspace, survey, untrusted)
@@ -58,7 +64,20 @@ def land(
         withheld = effects.withheld | {
             str(refusal.change.path): Reason.of(refusal.error) for refusal in verdict.refused
         }
-        passed = _without_empty_folders(verdict.passed, withheld)
+        passed, owners_work = verdict.passed, list[Change]()
+        if not withhold and (refusal := git.refusal([*effects.changes, *effects.conflicts])):
+            withhold, git_hint = Reason.GIT, refusal
+            # One entry stands for all that git wrote there.
+            repository = survey.project.prefix + ".git"
+            withheld = {p: r for p, r in withheld.items() if not p.startswith(f"{repository}/")}
+            withheld[repository] = Reason.GIT
+        if not withhold and (owners_work := git.needing_approval(request, gate.journal, passed)):
+            git_hint = GitHint.OWNERS_WORK
+            waiting = {str(change.path): Reason.GIT for change in owners_work}
+            passed = [change for change in passed if str(change.path) not in waiting]
+            withheld |= waiting
+        keeps_output = not withhold
+        passed = _without_empty_folders(passed, withheld)
         record = None
         try:
             if passed and not withhold:
@@ -68,13 +87,13 @@ def land(
                 raise
             withhold = Reason.of(error)
         protected = [r.change for r in verdict.refused if r.error.code is Code.PROTECTED_PATH]
-        if (held := [*protected, *effects.conflicts]) and approvals and not withhold:
+        if (held := [*protected, *effects.conflicts, *owners_work]) and approvals and not withhold:
             referral = _refer(approvals, request, held, withheld)
     if withhold:
         withheld |= {str(change.path): withhold for change in passed}
     implied = set(folders_above(withheld))
     withheld = {path: reason for path, reason in withheld.items() if path not in implied}
-    return Landing(record, withheld, effects.output, referral)
+    return Landing(record, withheld, effects.output, referral, git_hint, keeps_output)
 
 
 def _refer(

@@ -14,6 +14,7 @@ from enum import StrEnum
 from hitch.containers.sandbox import VIEW
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
+from hitch.sandbox.git.trace import GitTrace
 from hitch.sandbox.lease import Leased, unavailable
 from hitch.sandbox.output import Output, Stream
 from hitch.sandbox.transcript import Source
@@ -53,6 +54,7 @@ def request_script(preamble: str, argv: Sequence[str], cwd: str) -> bytes:
 class Process:
     def __init__(self, sandbox: Leased, output: Output, controls: Controls) -> None:
         self.output = output
+        self.git_trace = GitTrace()
         # Hears the status too, where a resident program has more to say than how it ended.
         self.listener: Callable[[bytes], None] = lambda _: None
         self._sandbox = sandbox
@@ -62,6 +64,7 @@ class Process:
             "stdout": lambda data: self.output.add(Source.STDOUT, data),
             "stderr": lambda data: self.output.add(Source.STDERR, data),
             "status": self._hear,
+            "git-trace": self.git_trace.add,
         }
         self._reading: dict[int, Callable[[bytes], None]] = {}
         self._stdin: int | None = None

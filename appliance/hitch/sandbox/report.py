@@ -113,6 +113,8 @@ def _hints(request: Request, finished: Finished, untrusted_output: str) -> Itera
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
     if Reason.CONFLICT in finished.landing.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
+    if finished.landing.git_hint:
+        yield finished.landing.git_hint
     if hint := finished.landing.referral.hint:
         yield hint
     if finished.is_output_lost:

@@ -15,6 +15,7 @@ from hitch.errors import Code, HitchError
 from hitch.policy.schema import View
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
+from hitch.sandbox.git.guard import inspect_git, is_in_repository
 from hitch.sandbox.installed import installed
 from hitch.sandbox.landing import Landing
 from hitch.sandbox.lease import lease
@@ -80,11 +81,21 @@ class Resident:
     def settle(self, ending: Ending, duration_ms: int) -> Finished:
         """Land what has changed, as if a command had ended so. `refresh` has to come next."""
         with self._private_folder() as captured:
-            moving = list(sifted(self._view.effects(), self._dependencies.roots))
-            untrusted = list(self._view.capture(moving, captured, self._limit_mb))
+            found, roots = self._view.effects(), self._dependencies.roots
+            # All of .git is captured, so that `refresh` puts all of it back, the index too.
+            moving = [each for each in sifted(found, roots) if not is_in_repository(each)]
+            moving += filter(is_in_repository, found)
+            effects = list(self._view.capture(moving, captured, self._limit_mb))
+            self.process.drain()
+            git = inspect_git(
+                self._sandbox.slot.top / ".git", effects, self.process.git_trace.take()
+            )
+            untrusted = list(sifted(effects, roots))
             self._sandbox.confirm()
             finished = Finished(ending, duration_ms, self._survey, Landing())
-            return settle(self._gate, self._approvals, self._request, captured, untrusted, finished)
+            return settle(
+                self._gate, self._approvals, self._request, captured, untrusted, git, finished
+            )
 
     @contextmanager
     def _private_folder(self) -> Iterator[Root]:

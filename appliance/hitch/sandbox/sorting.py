@@ -21,6 +21,7 @@ class Reason(StrEnum):
     PROTECTED = "protected"
     READ_ONLY = "read-only"
     CONFLICT = "conflict"
+    GIT = "git"
     SPECIAL = "special file"
     LINK = "symlink leaves the project"
     BAD_PATH = "path cannot be made"

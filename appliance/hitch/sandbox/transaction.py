@@ -14,6 +14,7 @@ from hitch.policy.schema import View
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.disk import DiskWatch
 from hitch.sandbox.effects import Effect
+from hitch.sandbox.git.guard import GitOutcome, inspect_git
 from hitch.sandbox.installed import Installed, installed
 from hitch.sandbox.landing import Landing, land
 from hitch.sandbox.lease import Leased, lease, unavailable
@@ -64,9 +65,11 @@ def transact(
                 finished = Finished(ending, duration_ms, survey, Landing())
                 if request.tree:
                     return finished
-                untrusted = list(sifted(shown.effects(), dependencies.roots))
+                effects = shown.effects()
+                git = inspect_git(sandbox.slot.top / ".git", effects, process.git_trace.take())
+                untrusted = list(sifted(effects, dependencies.roots))
                 sandbox.confirm()
-                return settle(gate, approvals, request, shown.written, untrusted, finished)
+                return settle(gate, approvals, request, shown.written, untrusted, git, finished)
     except OSError as error:
         raise unavailable(f"{error.strerror or error}, and nothing was kept") from error
 
@@ -113,16 +116,16 @@ def settle(
     request: Request,
     written: Root,
     untrusted: Sequence[Effect],
+    git: GitOutcome,
     finished: Finished,
 ) -> Finished:
     limits, ending, survey = request.workspace.policy.sandbox, finished.ending, finished.survey
     if any(_size(effect) >= limits.file_mb * MB for effect in untrusted):
         ending = replace(ending, limit=ending.limit or Limit.FILE)
-    withhold = _withhold(request, ending)
-    landing = land(gate, approvals, request, survey, untrusted, withhold)
+    landing = land(gate, approvals, request, survey, untrusted, git, _withhold(request, ending))
     is_lost = False
     # Half-written output would pass for finished with a build tool that goes by times.
-    if untrusted and not withhold:
+    if untrusted and landing.keeps_output:
         layer = artifacts(Store(request.project.location))
         try:
             layer.keep(survey, written, untrusted, landing.output)
