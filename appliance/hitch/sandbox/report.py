@@ -88,9 +88,10 @@ def report(request: Request, output: Output, finished: Finished) -> Report:
 
 def _withheld(landing: Landing) -> Iterator[Withheld]:
     approval, referred = landing.referral.approval, landing.referral.paths
-    for path, reason in sorted(landing.withheld.items()):
+    # What no approval can write comes first, so that a list that is cut still shows it.
+    for path in sorted(landing.withheld, key=lambda path: (path in referred, path)):
         approval_id = approval.approval_id if approval and path in referred else None
-        yield Withheld(path=path, reason=reason, approval_id=approval_id)
+        yield Withheld(path=path, reason=landing.withheld[path], approval_id=approval_id)
 
 
 _Item = TypeVar("_Item", bound=Changed | Withheld)
@@ -119,7 +120,8 @@ def _hints(request: Request, finished: Finished, untrusted_output: str) -> Itera
         yield hint
     if finished.is_output_lost:
         yield "Build output outgrew sandbox.disk_mb or the disk, so the next build starts afresh."
-    if any("/.git/" in f"/{path}" for path in finished.landing.withheld):
+    wrote_in_git = any("/.git/" in f"/{path}" for path in finished.landing.withheld)
+    if wrote_in_git and not finished.landing.git_hint:
         yield "A command's repository is a stand-in, and changes to it are lost. Use git_commit."
     if finished.ending.exit_code:
         yield from _causes(request, finished, untrusted_output)

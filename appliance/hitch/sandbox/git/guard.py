@@ -44,7 +44,7 @@ class GitHint(StrEnum):
     )
     UNREADABLE = (
         "Nothing was written: the command removed or damaged its .git, so hitch cannot tell which "
-        "commit the files belong to. Run it again and leave .git alone."
+        "commit the files belong to. Run it again and leave .git alone. To commit, use git_commit."
     )
     DELETED = (
         "Nothing was written: git read another commit, and files were deleted or emptied. "
