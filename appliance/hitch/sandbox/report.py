@@ -114,6 +114,10 @@ def _hints(request: Request, finished: Finished, untrusted_output: str) -> Itera
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
     if Reason.CONFLICT in finished.landing.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
+    if (record := finished.landing.record) and record.note:
+        yield record.note
+    if Reason.TOO_LARGE in finished.landing.withheld.values():
+        yield "A change too large to undo is not written. Do it in parts, or have git ignore it."
     if finished.landing.git_hint:
         yield finished.landing.git_hint
     if hint := finished.landing.referral.hint:
