@@ -29,6 +29,8 @@ class Seat:
     user: str
     socket: str
     socket_group: str
+    # The owner's supplementary groups, without which a shared folder cannot be written.
+    groups: tuple[str, ...] = ()
 
 
 def connect() -> APIClient:
@@ -69,7 +71,13 @@ def seat(api: APIClient) -> Seat:
     if sys.platform == "darwin" or info.get("OperatingSystem") == "Docker Desktop":
         # The engine is in a virtual machine, and mounts that machine's socket.
         return Seat(user, USUAL_SOCKET, "0")
-    return Seat(user, os.path.realpath(path), "0" if is_rootless else str(os.stat(path).st_gid))
+    if is_rootless:
+        # Its user namespace maps none of the owner's other groups.
+        return Seat(user, os.path.realpath(path), "0")
+    socket_group = os.stat(path).st_gid
+    # Docker takes only ids below 2**31.
+    groups = sorted(g for g in {*os.getgroups()} - {os.getgid(), socket_group} if g < 2**31)
+    return Seat(user, os.path.realpath(path), str(socket_group), tuple(map(str, groups)))
 
 
 def needed() -> HitchError:

@@ -55,6 +55,7 @@ def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment
         engine_socket_group=seat.socket_group,
         public_port=port,
         owner_port=ANY_PORT,
+        groups=seat.groups,
     )
 
 

@@ -41,7 +41,7 @@ def revoker_spec(instance: str, image: str, user: str) -> ContainerSpec:
 
 
 @contextmanager
-def state_container(stack: Stack, role: str) -> Iterator[str | None]:
+def state_container(stack: Stack, role: str, image: str | None = None) -> Iterator[str | None]:
     """A revoker that is not started yet. None if there is no state volume."""
     api, instance = stack.api, stack.instance.id
     if resource_name(instance, "state") not in stack.volumes():
@@ -49,7 +49,7 @@ def state_container(stack: Stack, role: str) -> Iterator[str | None]:
         return
     # The stopped bridge's image knows this state, and needs no build.
     bridge = stack.service("bridge")
-    image = bridge.image if bridge else build.ensure(api).appliance
+    image = bridge.image if bridge else image or build.ensure(api).appliance
     spec = revoker_spec(instance, image, engine.seat(api).user)
     container = stack.create(replace(spec, role=role), {})
     try:

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hitch.errors import HitchError
+from hitch_cli.instance import Instance
 from hitch_cli.memory import copying, editing
 from hitch_cli.memory.remote import Remote
 from hitch_cli.owner import Owner
@@ -27,7 +28,8 @@ def served(serve):
 def remote(served, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     token = (served.hitch.state_dir / "owner-token").read_text().strip()
-    return Remote(Owner(urlsplit(served.hitch.owner_url).port, token), {})
+    instance = Instance(served.hitch.state_dir.resolve())
+    return Remote(Owner(urlsplit(served.hitch.owner_url).port, token), {}, instance)
 
 
 def call(served, name, **arguments):

@@ -25,6 +25,8 @@ class Deployment:
     engine_socket_group: str
     public_port: int
     owner_port: int
+    # The owner's supplementary groups, but for that of the engine's socket.
+    groups: tuple[str, ...] = ()
 
 
 def resource_name(instance: str, part: str) -> str:
@@ -41,6 +43,7 @@ def bridge_spec(deployment: Deployment) -> ContainerSpec:
         command=(*PYTHON, "hitch.bridge"),
         # What it writes into a workspace belongs to the owner.
         user=deployment.user,
+        groups=deployment.groups,
         # A network of its own, so that no unrelated container is its neighbour.
         network=resource_name(settings.instance, "net"),
         ports={PUBLIC_PORT: deployment.public_port, OWNER_PORT: deployment.owner_port},

@@ -52,14 +52,11 @@ def write(
         hint = "Give another project as `path`."
         raise HitchError(Code.PROTECTED_PATH, f"{project} is protected as a whole.", hint)
     with gate.exclusive():
-        changes = [
-            Change(
-                file_of(project, name),
-                None if data is None else File.holding(data),
-                waived=Waiver.PROTECTION,
-            )
-            for name, data in files.items()
-        ]
+        changes = []
+        for name, data in files.items():
+            path = file_of(project, name)
+            after = None if data is None else File.replacing(path, data)
+            changes.append(Change(path, after, waived=Waiver.PROTECTION))
         return gate.apply(workspace, changes, summary)
 
 

@@ -109,10 +109,9 @@ class Run:
     def step(self, role: Role) -> Ended:
         log = self.folder / _LOGS[role]
         self._update(due_at=int(time.time() + self._seconds) + GRACE_SECONDS)
-        # First, so that nobody takes the files that follow for an earlier run's.
-        self._publish_state()
-        self._publish_findings()
-        self._log(f"{role}_started")
+        # The state first, so that nobody takes the files that follow for an earlier run's.
+        files = self._state_file() | self._findings() | self._log(f"{role}_started")
+        self.site.publish(files, f"Handoff: the {role} started")
         note(f"Running the {role}. Its output goes to {log}")
         argv = self._launches[role].argv
         # An argument may be the plan itself.
@@ -121,7 +120,8 @@ class Run:
         self.steps[role] = ended
         note(*(f"| {line}" for line in ended.tail.splitlines()[-SHOWN_LINES:]))
         note(f"The {role} {account.ending(ended)}.")
-        self._log(f"{role}_ended", exitCode=ended.exit_code, timedOut=ended.timed_out)
+        files = self._log(f"{role}_ended", exitCode=ended.exit_code, timedOut=ended.timed_out)
+        self.site.publish(files, f"Handoff: the {role} ended")
         if role is Role.AGENT:
             self._update(exit_code=ended.exit_code, timed_out=ended.timed_out)
             self._look()
@@ -133,7 +133,7 @@ class Run:
     def pause(self) -> None:
         """The owner may take any time to answer."""
         self._update(due_at=None)
-        self._publish_state()
+        self.site.publish(self._state_file(), "Handoff: waiting for the owner")
 
     def _look(self) -> None:
         # From where the run began, so that what the agent has committed shows too.
@@ -156,27 +156,29 @@ class Run:
                 decision=Decision.ALLOWED if stop.is_success else Decision.FAILED,
                 duration_ms=round((time.time() - self.state.started_at) * 1000),
             )
-            self._publish_findings()
-            self._log("ended", stopReason=stop)
-        finally:
-            self._publish_state()
+            files = self._findings() | self._log("ended", stopReason=stop) | self._state_file()
+            self.site.publish(files, f"Handoff: {state}")
+        except BaseException:
+            self.site.publish(self._state_file(), f"Handoff: {state}")
+            raise
 
-    def _publish_findings(self) -> None:
+    def _findings(self) -> dict[Name, bytes]:
+        """Returns the diff and the status for the model, and saves the reviewer's copies."""
         found = self.diffs[-1] if self.diffs and self._is_diff_whole else None
         status = account.status(self.state, self.steps, found, self.changed)
-        self.site.publish(Name.DIFF, account.patch(found))
-        self.site.publish(Name.STATUS, status)
         if self.folder.exists():
             (self.folder / File.DIFF).write_bytes(found.patch if found else b"")
             (self.folder / File.STATUS).write_bytes(status)
+        return {Name.DIFF: account.patch(found), Name.STATUS: status}
 
-    def _publish_state(self) -> None:
-        self.site.publish(Name.STATE, self.state.model_dump_json(indent=2).encode() + b"\n")
+    def _state_file(self) -> dict[Name, bytes]:
+        return {Name.STATE: self.state.model_dump_json(indent=2).encode() + b"\n"}
 
-    def _log(self, event: str, **facts: object) -> None:
+    def _log(self, event: str, **facts: object) -> dict[Name, bytes]:
         run = {"runId": self.state.run_id, "iteration": self.state.iteration}
         head = {"version": 1, "at": int(time.time()), "event": event}
-        self.site.log(json.dumps(head | run | {"planSha256": self.plan.sha256} | facts))
+        line = json.dumps(head | run | {"planSha256": self.plan.sha256} | facts)
+        return {Name.LOG: self.site.log_with(line)}
 
     def _audit(self, details: dict[str, Any], **facts: Any) -> None:
         run = {"runId": self.state.run_id, "agent": self.state.agent}

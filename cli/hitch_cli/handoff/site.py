@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,14 @@ from typing import Self
 from hitch.errors import Code, HitchError
 from hitch.handoff.folder import FOLDER, Name, folder_of, present
 from hitch.handoff.plan import Plan
+from hitch.workspace.changes.changeset import Change, File, Waiver
+from hitch.workspace.changes.journal import Record
 from hitch.workspace.git.discover import work_tree_of
-from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.paths import DeniedError, WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch_cli import host, locks, roots
 from hitch_cli.control.place import Place
+from hitch_cli.host_journal import HostJournal
 from hitch_cli.instance import Instance
 
 KEPT_RUNS = 50
@@ -92,23 +95,21 @@ class Site:
         for old in sorted((self.private / "runs").iterdir())[:-KEPT_RUNS]:
             shutil.rmtree(old, ignore_errors=True)
 
-    def publish(self, name: Name, data: bytes) -> None:
-        """By a rename, which replaces a link of either kind instead of writing through it."""
-        folder_of(self.project)
-        with self.project.folder() as above, suppress(FileExistsError):
-            os.mkdir(FOLDER, dir_fd=above)
-        staged = f".{name}-{secrets.token_hex(4)}"
-        with folder_of(self.project).folder() as folder:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            try:
-                with open(os.open(staged, flags, 0o644, dir_fd=folder), "wb") as file:
-                    file.write(data)
-                os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(staged, dir_fd=folder)
+    def write_context(self, data: bytes) -> Record | None:
+        changes = [self._change(Name.CONTEXT, data)]
+        return HostJournal(self.instance).write(self.workspace, changes, "Export context")
 
-    def log(self, line: str) -> None:
+    def publish(self, files: Mapping[Name, bytes], summary: str) -> None:
+        """Writes a run's status files in the given order, as one change."""
+        folder_of(self.project)
+        changes = []
+        for name, data in files.items():
+            with suppress(DeniedError):  # No model could read it.
+                changes.append(self._change(name, data))
+        HostJournal(self.instance).write(self.workspace, changes, summary, is_bookkeeping=True)
+
+    def log_with(self, line: str) -> bytes:
+        """Returns the end of the execution log, with one more line."""
         earlier = b""
         if path := present(self.project, Name.LOG):
             with path.open() as stream:
@@ -118,4 +119,9 @@ class Site:
                 else:
                     stream.seek(0)
                 earlier = stream.read(KEPT_LOG_BYTES)
-        self.publish(Name.LOG, b"\n".join([*earlier.splitlines(), line.encode(), b""]))
+        return b"\n".join([*earlier.splitlines(), line.encode(), b""])
+
+    def _change(self, name: Name, data: bytes) -> Change:
+        """This is the owner's own act, so only a denial stops it. A link there is replaced."""
+        path = folder_of(self.project).child(name.value)
+        return Change(path, File.replacing(path, data), waived=Waiver.ALL)

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Toolset
+from hitch_cli.instance import Instance
 from hitch_cli.owner import Owner
 from hitch_cli.stack import Stack
 from hitch_cli.verbs.changes import chosen
@@ -19,6 +20,7 @@ _NAMED = 10
 class Remote:
     owner: Owner
     selector: Mapping[str, str]
+    instance: Instance
 
     @classmethod
     def of(cls, workspace: str | None) -> Self:
@@ -30,7 +32,7 @@ class Remote:
         if not (selector := chosen(stack.instance, workspace)) and len(status.workspaces) > 1:
             hint = f"Name one with -w: {', '.join(w.workspace_name for w in status.workspaces)}."
             raise HitchError(Code.AMBIGUOUS_WORKSPACE, "This folder is in no workspace.", hint)
-        return cls(owner, selector)
+        return cls(owner, selector, stack.instance)
 
     def get(self, route: str, **fields: object) -> Any:
         return self.owner.call("GET", self._path(route, fields))

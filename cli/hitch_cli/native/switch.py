@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from hitch.errors import HitchError
+from hitch_cli.interrupted import roll_back_or_warn
 from hitch_cli.native import choice
 from hitch_cli.native.stack import ProcessStack
 from hitch_cli.stack import Stack
@@ -29,4 +30,7 @@ def take_over(stack: Stack) -> None:
             "warning: the engine does not answer, and may bring back this instance's containers.",
             "Once it does answer, `hitch restart` removes them.",
         )
+    if choice.remembered(stack.instance).no_docker == stack.has_engine:
+        # The bridge that starts now does not read the other kind's journal.
+        roll_back_or_warn(stack)
     choice.remember(stack.instance, no_docker=not stack.has_engine)

@@ -13,6 +13,7 @@ from hitch_cli import startup
 from hitch_cli.converge import DIGEST_LABEL, digest
 from hitch_cli.dispatch.life import Dispatcher
 from hitch_cli.instance import Config
+from hitch_cli.interrupted import roll_back_or_warn
 from hitch_cli.owner import Status
 from hitch_cli.stack import STOP_SECONDS, Stack
 from hitch_cli.terminal import note
@@ -61,6 +62,7 @@ def stop(stack: Stack) -> bool:
     """Stops hitch. True if a quick tunnel was left open, to keep its address."""
     Dispatcher(stack.instance).stop()
     stack.stop()
+    roll_back_or_warn(stack)
     found = container(stack)
     if found is None:
         return False

@@ -26,7 +26,9 @@ def approve(
     done = approving.approve(Stack.current(), approval_id, asks=not yes)
     said = f"Done: {done['summary']}"
     if done["changeId"]:
-        said = f"Written. `hitch undo {done['changeId']}` takes it back."
+        said = (
+            f"Written. `hitch undo {done['changeId']}` takes it back. {done['note'] or ''}".strip()
+        )
     elif done["kind"] == "call":
         said = f"Approved. {done['clientName']} may now make this call, once."
     answer(as_json, done, said)

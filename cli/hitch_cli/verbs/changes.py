@@ -2,7 +2,6 @@ import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlencode
 
 from typer import Argument, Option
 
@@ -10,6 +9,7 @@ from hitch_cli.terminal import answer
 from hitch_cli.verbs import Json
 
 if TYPE_CHECKING:
+    from hitch_cli.change_log import ChangeLog
     from hitch_cli.instance import Instance
 
 ChangeId = Annotated[str | None, Argument(metavar="[ID]", show_default=False)]
@@ -30,23 +30,33 @@ def changes(
     limit: Annotated[int, Option("--limit", "-n", min=1, max=500, help="How many.")] = 20,
     as_json: Json = False,
 ) -> None:
-    """List what patches and commands wrote, newest first, or show one change as a diff.
+    """List what hitch wrote to your files, newest first, or show one change as a diff.
 
     \b
     Examples:
       hitch changes
       hitch changes chg_5c1e09a7b3d2
     """
-    from hitch_cli.stack import Stack
-
-    stack = Stack.current()
     if change_id is not None:
-        change = stack.owner().call("GET", f"change?{urlencode({'change_id': change_id})}")
-        answer(as_json, change, _line(change), *change["diff"])
+        change = change_log(None).show(change_id)
+        answer(as_json, change, _line(change), *notes(change), *change["diff"])
         return
-    query = urlencode({"limit": limit, **chosen(stack.instance, workspace)})
-    listed = stack.owner().call("GET", f"changes?{query}")
-    answer(as_json, listed, *([*map(_line, listed["changesets"])] or ["Nothing has been changed."]))
+    listed = change_log(workspace).latest(limit)
+    answer(
+        as_json, {"changesets": listed}, *([*map(_line, listed)] or ["Nothing has been changed."])
+    )
+
+
+def change_log(workspace: str | None) -> "ChangeLog":
+    from hitch_cli.change_log import ChangeLog
+    from hitch_cli.instance import Instance
+
+    instance = Instance.current()
+    return ChangeLog(instance, chosen(instance, workspace).get("workspace"))
+
+
+def notes(result: dict[str, Any]) -> list[str]:
+    return [f"note: {result['note']}"] if "note" in result else []
 
 
 def written(result: dict[str, Any]) -> Iterator[str]:
@@ -54,6 +64,7 @@ def written(result: dict[str, Any]) -> Iterator[str]:
         yield f"  {change['action']} {change['path']}"
     if more := result["totalChanges"] - len(result["changes"]):
         yield f"  and {more} more"
+    yield from notes(result)
 
 
 def chosen(instance: "Instance", name: str | None) -> dict[str, str]:
@@ -68,7 +79,17 @@ def chosen(instance: "Instance", name: str | None) -> dict[str, str]:
 def _line(change: dict[str, Any]) -> str:
     when = time.strftime("%b %d %H:%M", time.localtime(change["createdAt"] / 1000))
     count = change["totalChanges"]
-    state = f"{count} path{'s' * (count != 1)}" + (", undone" if change["undoneBy"] else "")
+    marks = {
+        "undoneBy": "undone",
+        "expired": "can no longer be undone",
+        "bookkeeping": "bookkeeping",
+    }
+    state = ", ".join(
+        [
+            f"{count} path{'s' * (count != 1)}",
+            *(mark for key, mark in marks.items() if change.get(key)),
+        ]
+    )
     return (
         f"{change['changeId']}  {when}  {change['workspaceName']}  ({state})  {change['summary']}"
     )

@@ -47,12 +47,12 @@ def export_pro_context(
     if paths and contents.omitted and not contents.files:
         message = f"Nothing that you named can be exported. {contents.omitted[0].reason}"
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Name files that the model may read.")
-    site.publish(Name.CONTEXT, data)
+    record = site.write_context(data)
     file = site.location / FOLDER / Name.CONTEXT
     more = contents.total_omitted - len(contents.omitted)
     answer(
         as_json,
-        contents.model_dump() | {"path": str(file)},
+        contents.model_dump() | {"path": str(file), "changeId": record.id if record else None},
         f"Wrote {file}: {contents.files} file(s), {contents.size_bytes:,} bytes.",
         *(f"Not whole, or left out: {each.path}: {each.reason}" for each in contents.omitted),
         *([f"And {more} more."] if more else []),

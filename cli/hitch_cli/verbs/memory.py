@@ -86,6 +86,8 @@ def export(
 ) -> None:
     """Copy every memory to a folder, as Markdown files.
 
+    One whose name is protected or denied is left out. `hitch undo` takes an export back.
+
     \b
     Example:
       hitch memory export ~/notes/app

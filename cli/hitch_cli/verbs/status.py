@@ -14,6 +14,7 @@ def status(as_json: Json = False) -> None:
     from hitch.containers.browser import ROLE as BROWSER
     from hitch_cli import report
     from hitch_cli.dispatch.life import Dispatcher
+    from hitch_cli.interrupted import find_interrupted
     from hitch_cli.stack import Stack
     from hitch_cli.tunnels.standing import container, standing
 
@@ -31,6 +32,11 @@ def status(as_json: Json = False) -> None:
         state = "running" if is_dispatching else "stopped"
         fields["dispatcher"] = state
         rows.append(report.row("Dispatcher", state))
+    interrupted = find_interrupted(stack)
+    fields["interruptedChanges"] = [change.model_dump() for change in interrupted]
+    for change in interrupted:
+        what = f"{change.change_id} is half written in {change.place}."
+        rows.append(report.row("Interrupted", f"{what} `hitch stop` or `hitch off` rolls it back."))
     try:
         live = stack.owner().status()
     except HitchError as error:

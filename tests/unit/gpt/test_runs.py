@@ -14,6 +14,7 @@ import pytest
 from hitch.browser.messages import Answer, Condition, File, Look, Sent, Turn
 from hitch.errors import Code, HitchError
 from hitch_cli.audit import spool
+from hitch_cli.change_log import ChangeLog
 from hitch_cli.control.gpt import launch, store
 from hitch_cli.control.gpt.worker import Worker
 from hitch_cli.control.tool import Session
@@ -276,6 +277,8 @@ def test_four_images_are_copied_into_the_workspace(rig, agent, page):
     with closing(sqlite3.connect(rig.instance.folder / spool.FILE)) as waiting:
         ((event,),) = waiting.execute("SELECT event FROM events")
     assert all(each["sha256"] in event for each in run["artifacts"])
+    assert ChangeLog(rig.instance, str(rig.root)).undo_last()["totalChanges"] == 4
+    assert list(rig.root.iterdir()) == []
 
 
 def test_what_is_no_image_gives_a_screenshot_that_stays_out_of_the_workspace(rig, agent, page):

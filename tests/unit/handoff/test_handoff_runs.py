@@ -278,6 +278,29 @@ def test_a_run_waits_for_the_audit_trail_without_its_plan(cli, codex, tmp_path):
     assert cli("execute-handoff", *CODEX)["ok"]
     with closing(sqlite3.connect(tmp_path / "state" / spool.FILE)) as waiting:
         texts = [text for (text,) in waiting.execute("SELECT event FROM events")]
-    started, ended = (json.loads(text)["details"] for text in texts)
+    started, ended = (e["details"] for e in map(json.loads, texts) if e["kind"] == "handoff")
     assert (started["role"], ended["changed"]) == ("agent", ["a.txt"])
     assert "Do it" not in "".join(texts)
+
+
+def test_what_the_host_writes_is_listed_and_undone_with_no_bridge(cli, codex, root):
+    write(root, {".ai-bridge/pro-context.md": "My notes\n"})
+    before = snapshot(root)
+    exported = cli("export-pro-context", "a.txt")["changeId"]
+    assert cli("execute-handoff", *CODEX)["ok"]
+    *status_files, export = cli("changes")["changesets"]
+    assert (export["changeId"], "-My notes" in cli("changes", exported)["diff"]) == (exported, True)
+    assert [each["bookkeeping"] for each in status_files] == [True] * 3
+
+    assert cli("undo")["undone"] == exported
+    for each in status_files:
+        assert cli("undo", each["changeId"])["ok"]
+    assert snapshot(root) == before
+
+
+def test_a_plain_undo_is_refused_while_the_bridge_may_have_a_later_change(cli, root, tmp_path):
+    exported = cli("export-pro-context", "a.txt")["changeId"]
+    Instance(tmp_path / "state").token_sha256()
+    assert f"hitch undo {exported}" in cli("undo")["error"]["hint"]
+    assert (root / ".ai-bridge/pro-context.md").exists()
+    assert cli("undo", exported)["ok"]

@@ -23,6 +23,12 @@ class File:
     def holding(cls, data: bytes, mode: int = 0o644) -> Self:
         return cls(lambda: io.BytesIO(data), len(data), mode)
 
+    @classmethod
+    def replacing(cls, path: WorkspacePath, data: bytes) -> Self:
+        """Returns a file that holds `data`, with the mode of the file at `path` if there is one."""
+        status = path.stat() if path.kind is Kind.FILE else None
+        return cls.holding(data, status.st_mode & 0o777) if status else cls.holding(data)
+
 
 @dataclass(frozen=True)
 class Link:

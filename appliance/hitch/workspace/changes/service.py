@@ -52,7 +52,8 @@ class ChangeService:
     def _find(self, change_id: str) -> Record:
         record = self._journal.find(change_id)
         if record is None or record.workspace not in self._workspaces:
-            raise unknown(change_id)
+            hint = "See `hitch changes`. Only it lists handoff results, images and exports."
+            raise HitchError(Code.NOT_FOUND, unknown(change_id).message, hint)
         return record
 
     def _describe(self, record: Record, undone: dict[str, str]) -> dict[str, Any]:

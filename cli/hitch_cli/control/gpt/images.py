@@ -1,25 +1,20 @@
 """A reply's images: fetched through the page, kept with the run, and copied where asked."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from hitch import signatures
-from hitch.audit import entries
 from hitch.browser import messages
 from hitch.errors import Code, HitchError
 from hitch.workspace.changes.changeset import Change, File
-from hitch.workspace.changes.gate import Gate
-from hitch.workspace.changes.journal import Journal
 from hitch.workspace.changes.review import review
 from hitch.workspace.resolve import walk
 from hitch.workspace.root import Kind
-from hitch_cli.audit import spool
 from hitch_cli.browser.driver import Driver
 from hitch_cli.control.gpt.runs import Artifact, Run, sha256
 from hitch_cli.control.gpt.store import Store
 from hitch_cli.control.place import Place
+from hitch_cli.host_journal import HostJournal
 
 MAX_IMAGES = 4
 MAX_BYTES = 25 * 1024**2
@@ -83,17 +78,7 @@ def _delivered(store: Store, run: Run, output_dir: str, kept: Sequence[Artifact]
     place = Place.find(store.instance, Path(run.folder))
     files = [Path(each.path) for each in kept]
     changes = [_change(place, output_dir, file.name, file.read_bytes()) for file in files]
-    paths = [{"path": str(c.path), "after": k.sha256} for c, k in zip(changes, kept, strict=True)]
-    facts = {"workspace": place.workspace, "details": {"summary": "gpt_image", "paths": paths}}
-    record = partial(spool.record, store.instance, entries.Kind.CHANGE, **facts)
-    record()
-    try:
-        # The journal that `hitch undo` reads is the bridge's, in a volume.
-        with TemporaryDirectory(dir=store.folder(run.id)) as journal:
-            Gate(Journal(Path(journal))).apply(place.workspace, changes, "gpt_image")
-    except HitchError as error:
-        record(decision=entries.Decision.FAILED, error=error.code)
-        raise
+    HostJournal(store.instance).write(place.workspace, changes, f"gpt_image {run.id}")
     places = [{"path": change.path.location} for change in changes]
     return [each.model_copy(update=moved) for each, moved in zip(kept, places, strict=True)]
 

@@ -1,0 +1,100 @@
+"""Stopping an instance that has a half-written change. It runs with no engine here."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+from hitch.policy.load import builtin_policy
+from hitch.settings import Host, Registration
+from hitch.workspace.changes.changeset import Change, File
+from hitch.workspace.changes.gate import Gate
+from hitch.workspace.changes.journal import FILE, Journal
+from hitch.workspace.registry import Workspace
+from hitch_cli.host_journal import HostJournal
+from hitch_cli.instance import Config, Instance
+from hitch_cli.main import main
+from hitch_cli.native import choice
+from support.trees import snapshot, write
+
+BRIDGE, HOST = "process/state", "journal"
+
+
+@pytest.fixture
+def instance(tmp_path, root, monkeypatch):
+    (instance := Instance(tmp_path / "state")).folder.mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HITCH_STATE_DIR", str(instance.folder))
+    choice.remember(instance, no_docker=True)
+    instance.save(Config(roots=(str(root),)))
+    return instance
+
+
+@pytest.fixture
+def cli(instance, monkeypatch, capsys):
+    def cli(*arguments):
+        monkeypatch.setattr(sys, "argv", ["hitch", *map(str, arguments), "--json"])
+        main()
+        return json.loads(capsys.readouterr().out)
+
+    return cli
+
+
+def crash(instance, root, journal):
+    """Kills a process between the two renames of a change, and returns the tree from before."""
+    before = snapshot(write(root, {"a": "old", "b": "old"}))
+    workspace = Workspace(Registration(root=str(root)), builtin_policy(), Host())
+    changes = [Change(workspace.resolve(name), File.holding(b"new")) for name in "ab"]
+
+    def watch(*_):
+        if (root / "a").read_text() == "new":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if not (child := os.fork()):
+        try:
+            sys.setprofile(watch)
+            if journal == HOST:
+                HostJournal(instance).write(workspace, changes, "test")
+            else:
+                (instance.folder / journal).mkdir(parents=True)
+                Gate(Journal(instance.folder / journal)).apply(workspace, changes, "test")
+        finally:
+            os._exit(1)
+    os.waitpid(child, 0)
+    assert len(os.listdir(root)) == 3
+    return before
+
+
+@pytest.mark.parametrize("journal", [BRIDGE, HOST])
+@pytest.mark.parametrize("command", ["stop", "off", "off --purge"])
+def test_status_names_it_and_stopping_rolls_it_back(cli, instance, root, journal, command):
+    before = crash(instance, root, journal)
+    (found,) = cli("status")["interruptedChanges"]
+    assert found["rootPath"] == str(root)
+    assert cli(*command.split())["ok"]
+    assert (snapshot(root), cli("status")["interruptedChanges"]) == (before, [])
+    assert (instance.folder / journal).exists() == ("--purge" not in command)
+
+
+def test_a_purge_keeps_the_journal_until_the_folder_is_back(cli, instance, root, tmp_path):
+    before = crash(instance, root, BRIDGE)
+    root.rename(tmp_path / "unplugged")
+    assert str(root) in cli("off", "--purge")["error"]["message"]
+    (tmp_path / "unplugged").rename(root)
+    assert len(cli("off", "--purge")["rolledBack"]) == 1
+    assert snapshot(root) == before
+
+
+def test_force_gives_the_rollback_up(cli, instance, root):
+    crash(instance, root, BRIDGE)
+    instance.save(Config())
+    assert "removed workspace" in cli("off", "--purge")["error"]["message"]
+    assert cli("off", "--purge", "--force")["ok"]
+    assert not (instance.folder / BRIDGE).exists()
+
+
+def test_a_damaged_journal_does_not_stop_a_purge(cli, instance):
+    write(instance.folder / BRIDGE, {FILE: "This is no database. " * 100})
+    assert cli("off", "--purge")["ok"]
