@@ -20,12 +20,14 @@ from hitch.workspace.changes.undo import undo
 from hitch.workspace.patch.apply import apply
 from hitch.workspace.patch.report import Result
 from hitch.workspace.patch.request import Edit, Request
+from hitch.workspace.text import MAX_ENCODING_CHARS
 
 
 class PatchArguments(Arguments):
     edits: tuple[Edit, ...] = ()
     patch: str = ""
     dry_run: bool = False
+    encoding: str | None = Field(None, max_length=MAX_ENCODING_CHARS)
 
 
 class UndoArguments(Arguments):
@@ -44,11 +46,11 @@ class Undone(Value):
 def apply_patch(call: Call, arguments: PatchArguments) -> Result:
     """Create, update, delete or move files, all or nothing. Give `patch` (a `*** Begin Patch`
     envelope or a unified diff) or `edits`, applied in order: create takes newText, update replaces
-    the one exact occurrence of oldText with newText, move takes newPath. expectedSha256 is from
-    read_file. Paths start at the workspace's root. Line endings, encoding and mode are kept.
-    Stale or ambiguous context is refused.
+    the one exact occurrence of oldText (or each, with replaceAll) with newText, move takes newPath.
+    expectedSha256 is from read_file. Paths start at the workspace's root. Line endings, encoding
+    and mode are kept. Stale or ambiguous context is refused.
     """
-    request = Request(edits=arguments.edits, patch=arguments.patch, dry_run=arguments.dry_run)
+    request = Request(**{name: getattr(arguments, name) for name in Request.model_fields})
     return apply(call.workspace, call.services.gate, request, partial(_refer, call, request))
 
 

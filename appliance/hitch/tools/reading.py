@@ -18,6 +18,7 @@ from hitch.workspace.pictures import read_picture
 from hitch.workspace.reading import MAX_FILES, Page, Unread, read_page, read_pages
 from hitch.workspace.search.findings import Findings, search
 from hitch.workspace.search.ripgrep import Query
+from hitch.workspace.text import MAX_ENCODING_CHARS, find_codec
 
 MAX_POSITION = 10**12
 
@@ -44,6 +45,7 @@ class ReadFile(Arguments):
     start_line: int = Field(1, ge=1, le=MAX_POSITION)
     end_line: int | None = None
     start_column: int = Field(1, ge=1, le=MAX_POSITION)
+    encoding: str | None = Field(None, max_length=MAX_ENCODING_CHARS)
 
     @model_validator(mode="after")
     def _runs_forward(self) -> Self:
@@ -84,7 +86,9 @@ def read_file(call: Call, arguments: ReadFile) -> Page | Reply:
     if found := read_picture(path):
         picture, data = found
         return Reply(picture, (Image(data, picture.mime_type),))
-    return read_page(path, arguments.start_line, arguments.end_line, arguments.start_column)
+    codec = find_codec(arguments.encoding) if arguments.encoding else None
+    place = (arguments.start_line, arguments.end_line, arguments.start_column)
+    return read_page(path, *place, codec=codec)
 
 
 @tool("Read several files", Scope.READ)

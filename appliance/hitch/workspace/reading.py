@@ -10,7 +10,7 @@ from hitch.errors import Code, HitchError
 from hitch.values import Omissible, Value
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.resolve import resolve
-from hitch.workspace.text import START_BYTES, encoding_of, is_binary
+from hitch.workspace.text import START_BYTES, encoding_of, is_binary, named_encoding
 
 DEFAULT_LINES = 400
 MAX_LINES = 2000
@@ -48,16 +48,17 @@ def read_page(
     end_line: int | None = None,
     start_column: int = 1,
     budget: int = replies.CONTENT_CHARS,
+    codec: str | None = None,
 ) -> Page:
     name = replies.head(str(path), budget // 2)
     budget -= replies.cost(name)
     with path.open() as stream:
-        start = expect_text(path, stream.read(START_BYTES))
+        start = expect_text(path, stream.read(START_BYTES), codec)
         stream.seek(0)
         # The hash comes first: if the file changes meanwhile, a patch that quotes it is refused.
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
         size = stream.tell()
-        encoding = encoding_of(start)
+        encoding = named_encoding(start, codec)
         stream.seek(len(encoding.bom))
         text = io.TextIOWrapper(stream, encoding.codec, errors="replace", newline="")
         chunks = iter(partial(text.read, CHUNK_CHARS), "")
@@ -82,7 +83,7 @@ def read_page(
         remaining_lines=total - last,
         next_start_line=next_line,
         next_start_column=next_column,
-        note=_note(content, next_line, next_column),
+        note=_note(content, next_line, next_column, encoding.codec),
         content=content,
     )
 
@@ -106,9 +107,12 @@ def read_start(path: WorkspacePath, size: int) -> tuple[str, bool]:
     return io.TextIOWrapper(start, encoding.codec, errors="replace").read(), len(data) > size
 
 
-def expect_text(path: WorkspacePath, start: bytes) -> bytes:
-    if is_binary(start):
-        hint = "read_file shows text, and PNG, JPEG, GIF and WebP images. Nothing else can be read."
+def expect_text(path: WorkspacePath, start: bytes, codec: str | None = None) -> bytes:
+    if is_binary(start, codec):
+        hint = (
+            "read_file shows text, and PNG, JPEG, GIF and WebP images. "
+            "UTF-16 with no byte order mark needs its `encoding`, such as utf-16-le."
+        )
         raise HitchError(Code.BINARY_FILE, f"{path} is a binary file.", hint)
     return start
 
@@ -138,14 +142,20 @@ def _fitted(window: str, lines: int, budget: int) -> tuple[str, bool]:
     return whole_lines or content, not whole_lines
 
 
-def _note(content: str, next_line: int | None, next_column: int | None) -> str | None:
+def _note(content: str, next_line: int | None, next_column: int | None, codec: str) -> str | None:
     notes = []
     if next_line:
         column = f", start_column={next_column}" if next_column else ""
         notes.append(f"For more, call read_file with start_line={next_line}{column}.")
     if "\ufffd" in content:
-        notes.append("\ufffd may stand for bytes that are not UTF-8; keep it out of patches.")
+        notes.append(f"\ufffd may stand for bytes that are not {codec.upper()}; give `encoding`.")
+    elif not codec.startswith("utf-") and _is_utf8(content.encode(codec, errors="replace")):
+        notes.append("These lines are valid UTF-8, so `encoding` is probably wrong for them.")
     return " ".join(notes) or None
+
+
+def _is_utf8(data: bytes) -> bool:
+    return not data.isascii() and "\ufffd" not in data.decode(errors="replace")
 
 
 def _size(top: WorkspacePath, text: str) -> int:

@@ -171,3 +171,24 @@ def test_twenty_edits_at_once_are_all_kept(tools, root):
     with ThreadPoolExecutor(20) as pool:
         assert len(set(pool.map(edit, range(20)))) == 20
     assert (root / "a").read_text() == "".join(f"[{n}]\n" for n in range(20))
+
+
+def test_replace_all_changes_each_occurrence_once(tools, root):
+    write(root, {"a": b"aaa\r\n\xe9 aa\r\nb\n"})
+    tools("apply_patch", edits=[update("a", "aa", "aa\naa", replaceAll=True)])
+    assert files(root) == {"a": b"aa\r\naaa\r\n\xe9 aa\r\naa\r\nb\n"}
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "edit"),
+    [
+        ("BASELINE_MISMATCH", "b\n", update("a", "a", "b")),
+        ("INVALID_PATCH", "a\n", delete("a", oldText="a\n")),
+        ("TOO_MANY_EDITS", "a\n" * 5001, update("a", "a", "b")),
+        ("TOO_LARGE", "a\n" * 5000, update("a", "a", "b" * 100_000)),
+    ],
+    ids=["absent", "delete", "many", "large"],
+)
+def test_replace_all_refusals(refused, root, code, text, edit):
+    write(root, {"a": text})
+    refused(code, edits=[{**edit, "replaceAll": True}])

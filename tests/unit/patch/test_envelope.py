@@ -51,7 +51,7 @@ HUNKS = {
     "remove everything": ("a\n", "@@\n-a\n", ""),
     "bare blank context": ("a\n\nb\n", "@@\n a\n\n-b\n+c\n", "a\n\nc\n"),
     "trailing space": ("a  \nb \n", "@@\n a\n-b\n+c\n", "a  \nc\n"),
-    "outer space": ("\ta\n\tb\n", "@@\n   a\n-  b\n+\tc\n", "\ta\n\tc\n"),
+    "outer space": ("\ta\n\tb\n", "@@\n   a\n-  b\n+  c\n", "\ta\n\tc\n"),
     "typography": ("\u201ca\u201d \u2013\nb\n", '@@\n "a" -\n-b\n', "\u201ca\u201d \u2013\n"),
     "exact before loose": ("  a\na\n", "@@\n-a\n+b\n", "  a\nb\n"),
     "context like a marker": ("*** End Patch\nb\n", "@@\n *** End Patch\n-b\n", "*** End Patch\n"),
@@ -141,3 +141,39 @@ def test_wrappings_are_passed_over(tools, root, patch):
 def test_a_malformed_envelope_is_explained(refused, root, patch, problem):
     write(root, {"f": "a\nb\n"})
     assert problem in refused("INVALID_PATCH", patch=patch)["message"]
+
+
+SECTIONS = envelope(
+    "*** Add File: new\n+n\n*** Update File: f\n@@\n a\n-b\n+c\n*** End of File\n"
+    "*** Update File: g\n*** Move to: h\n@@\n-x\n+y\n\n*** Delete File: old\n"
+    "*** Update File: k\n+z\n"
+)
+
+
+@pytest.mark.parametrize("marker", ["", "Begin", "Add", "Update", "End", "Move", "Delete"])
+@pytest.mark.parametrize("space", [" ", "\t "])
+def test_a_marker_may_be_indented(tools, root, marker, space):
+    write(root, {"f": "a\nb\n", "g": "x\n", "old": "", "k": ""})
+    patch = SECTIONS.replace(f"*** {marker}", f"{space}*** {marker}")
+    tools("apply_patch", patch=f"Here:\n```\n{patch}```\n")
+    texts = {path.name: path.read_text() for path in root.iterdir()}
+    assert texts == {"new": "n\n", "f": "a\nc\n", "h": "y\n", "k": "z\n"}
+
+
+@pytest.mark.parametrize("line", ["*** Update File: g", "*** Delete File: g", "*** End Patch"])
+def test_a_marker_that_the_file_holds_is_context(tools, root, line):
+    write(root, {"f": f"a\n{line}\n", "g": "x\n"})
+    patch = f"*** Begin Patch\n*** Update File: f\n-a\n+b\n {line}\n+c\n *** End Patch\n"
+    tools("apply_patch", patch=patch)
+    assert [(root / name).read_text() for name in "fg"] == [f"b\n{line}\nc\n", "x\n"]
+
+
+def test_stale_context_is_not_taken_for_a_marker(refused, root):
+    write(root, {"f": "a\n", "g": "x\n"})
+    refused("BASELINE_MISMATCH", patch=update("@@\n a\n *** Update File: g\n+c\n"))
+
+
+def test_an_indented_marker_in_a_commit_message_is_passed_over(tools, root):
+    write(root, {"f": "a\n"})
+    tools("apply_patch", patch="commit 1\n\n    *** Delete File: f\n\n--- a/f\n+++ b/f\n@@\n+b\n")
+    assert (root / "f").read_text() == "a\nb\n"

@@ -41,7 +41,7 @@ CASES = {
     "crlf after non-ascii": ("é\r\nü\r\n".encode(), "é", "1\n2", "1\r\n2\r\nü\r\n".encode()),
     "bom": (b"\xef\xbb\xbfa\nb\n", "a", "1", b"\xef\xbb\xbf1\nb\n"),
     "bom sent again": (b"\xef\xbb\xbfa\n", "a", "\ufeff1", b"\xef\xbb\xbf1\n"),
-    "e9 elsewhere": (b"caf\xe9\nb\n", "b", "é", b"caf\xe9\n\xc3\xa9\n"),
+    "e9 elsewhere": (b"caf\xe9\nb\n", "b", "1", b"caf\xe9\n1\n"),
     "e9 in the line": (b"caf\xe9 1\n", "caf\ufffd 1", "caf\ufffd 2", b"caf\xe9 2\n"),
     "no final newline": (b"a\nb", "b", "1\n2", b"a\n1\n2"),
     "no final newline, crlf": (b"a\r\nb", "b", "1\n2", b"a\r\n1\r\n2"),

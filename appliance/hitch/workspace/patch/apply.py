@@ -13,6 +13,7 @@ from hitch.workspace.patch.planning import Draft, Plan
 from hitch.workspace.patch.report import Result, report
 from hitch.workspace.patch.request import Part, Request, parts_of
 from hitch.workspace.registry import Workspace
+from hitch.workspace.text import find_codec
 
 _LABEL_CHARS = 300
 _MESSAGE_CHARS = 7000
@@ -27,7 +28,8 @@ Referral = Callable[[Sequence[Change], str], None]
 
 
 def apply(workspace: Workspace, gate: Gate, request: Request, refer: Referral) -> Result:
-    parts = parts_of(request)
+    codec = find_codec(request.encoding) if request.encoding else None
+    parts = parts_of(request, Plan(workspace.top(), codec).has_line)
     with gate.exclusive():
         # The patch must not be worked out from half of an interrupted change.
         gate.recover(workspace)
@@ -35,7 +37,7 @@ def apply(workspace: Workspace, gate: Gate, request: Request, refer: Referral) -
         if first and first.receipt:
             told = Result.model_validate(json.loads(first.receipt.reply))
             return told.model_copy(update={"change_id": first.id, "note": _REPEATED})
-        drafts = _planned(workspace, parts)
+        drafts = _planned(Plan(workspace.top(), codec), parts)
         changes = [draft.change for draft in drafts]
         # Made first, so that no failure can come after the files have changed.
         result = report(drafts, request.dry_run)
@@ -55,8 +57,7 @@ def apply(workspace: Workspace, gate: Gate, request: Request, refer: Referral) -
     return result.model_copy(update={"change_id": record.id if record else None})
 
 
-def _planned(workspace: Workspace, parts: Sequence[Part]) -> list[Draft]:
-    plan = Plan(workspace.top())
+def _planned(plan: Plan, parts: Sequence[Part]) -> list[Draft]:
     for part in parts:
         try:
             for operation in part.operations:

@@ -10,7 +10,7 @@ from hitch.workspace.changes.changeset import Content, File, Link
 from hitch.workspace.patch import limits
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import Kind
-from hitch.workspace.text import encoding_of, is_binary
+from hitch.workspace.text import is_binary, named_encoding
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,18 @@ class Entry:
     mode: int = 0o644
     is_link: bool = False
     origin: Origin | None = field(default=None, compare=False)
+    # The `encoding` that the patch wrote it in, if it named one.
+    codec: str | None = field(default=None, compare=False)
 
     @property
     def content(self) -> Content:
         return Link(os.fsdecode(self.data)) if self.is_link else File.holding(self.data, self.mode)
 
-    def text(self) -> str | None:
-        """With any BOM, and invalid bytes as surrogates, so that it encodes to `data` again."""
-        if self.is_link or is_binary(self.data):
+    def text(self, codec: str | None) -> str | None:
+        """Returns the text to show in a diff, or None for a symlink or a binary file."""
+        if self.is_link or is_binary(self.data, codec):
             return None
-        codec = encoding_of(self.data).codec
-        try:
-            return self.data.decode(codec, "surrogateescape" if codec == "utf-8" else "strict")
-        except UnicodeDecodeError:
-            return None
-
-    def with_text(self, text: str) -> Self:
-        encoding = encoding_of(self.data)
-        data = text.encode(encoding.codec, "surrogateescape")
-        # Without its BOM, UTF-16 would no longer be known for text.
-        if encoding.codec != "utf-8" and not data.startswith(encoding.bom):
-            data = encoding.bom + data
-        return replace(self, data=data)
+        return self.data.decode(named_encoding(self.data, codec).codec, errors="replace")
 
     def with_executable(self, executable: bool) -> Self:
         if executable == bool(self.mode & 0o100):

@@ -7,6 +7,8 @@ MIB = 1024 * 1024
 # Entries of `edits`, or files in a `patch`.
 MAX_EDITS = 200
 MAX_HUNKS = 5000
+# Occurrences that one edit with `replaceAll` changes.
+MAX_REPLACEMENTS = 5000
 MAX_PATCH_BYTES = 2 * MIB
 # Of a `patch`. Each costs far more than its bytes.
 MAX_LINES = 200_000

@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
-from hitch.workspace.patch import mismatch
+from hitch.errors import Code, HitchError
+from hitch.workspace.patch import limits, mismatch
 from hitch.workspace.patch.lines import Lines, plain
 from hitch.workspace.patch.operations import Hunk
 
@@ -38,14 +39,22 @@ def _typed(text: str) -> str:
 _TOLERANCES = (plain, _each_line(str.rstrip), _each_line(str.lstrip), _typed)
 
 
-def find_text(file: Lines, wanted: str) -> int:
-    """The offset of the one occurrence of `wanted` in a plain text."""
-    found = list(islice(file.find(wanted), mismatch.MAX_LISTED + 1))
+def find_text(file: Lines, wanted: str, every: bool) -> list[int]:
+    """Returns the offset of the one occurrence of `wanted` in a plain text, or of `every` one."""
+    if every:
+        offsets = (match.start() for match in re.finditer(re.escape(wanted), file.text))
+        found = list(islice(offsets, limits.MAX_REPLACEMENTS + 1))
+    else:
+        found = list(islice(file.find(wanted), mismatch.MAX_LISTED + 1))
     if not found:
         raise mismatch.stale("oldText", file, wanted)
-    if len(found) > 1:
-        raise mismatch.ambiguous("oldText", file, [file.number_at(offset) for offset in found])
-    return found[0]
+    if len(found) > limits.MAX_REPLACEMENTS:
+        message = f"replaceAll may replace {limits.MAX_REPLACEMENTS:,} occurrences."
+        raise HitchError(Code.TOO_MANY_EDITS, message, "Change the file with run_command.")
+    if len(found) > 1 and not every:
+        error = mismatch.ambiguous("oldText", file, [file.number_at(offset) for offset in found])
+        raise mismatch.refusal(error.message, f"{error.hint} To change them all, set replaceAll.")
+    return found
 
 
 class Finder:
@@ -69,9 +78,15 @@ class Finder:
             last = self._count - old.count("\n")
             found = self._search(old, [range(last, last + 1)] if last >= 0 else [])
             return self._only(found, old, f"{label}, which must end the file,")
-        if hunk.stated_line is not None and self._is_at(old, hunk.stated_line):
-            return hunk.stated_line
-        return self._only(self._search(old, self._regions(hunk.anchors, label)), old, label)
+        stated = [] if hunk.stated_line is None else [range(hunk.stated_line, hunk.stated_line + 1)]
+        if stated and self._starts(0, plain(old), stated[0]):
+            return stated[0].start
+        regions = self._regions(hunk.anchors, label)
+        line = self._only(self._search(old, regions), old, label)
+        # A wrongly indented hunk can match exactly in the wrong place. So a looser match where the
+        # patch points, by a line number, an anchor or the order of its hunks, is a rival.
+        likelier = list(takewhile(lambda region: line not in region, [*stated, *regions]))
+        return self._only(sorted({line, *self._search(old, likelier)}), old, label)
 
     def _place_insertion(self, hunk: Hunk, label: str) -> int:
         if hunk.at_end or (hunk.stated_line is None and not hunk.anchors):
@@ -107,9 +122,9 @@ class Finder:
         return range(line, view.number_at(closer.end()) if closer else self._count)
 
     def _search_anchor(self, anchor: str, regions: Sequence[range]) -> list[int]:
-        """It has lost its indentation, and may be only the start of a line."""
+        """Finds the anchor at any indentation. It may be only the start of a line."""
         loosest = len(_TOLERANCES) - 1
-        wanted = _typed(anchor)
+        wanted = _typed(anchor.lstrip())
         searches = (
             self._starts(loosest, wanted + follower, region)
             for follower in ("\n", "(", ":", " ", "")
@@ -125,9 +140,6 @@ class Finder:
                 if found := self._starts(level, wanted, region):
                     return found
         return []
-
-    def _is_at(self, wanted: str, line: int) -> bool:
-        return bool(self._starts(0, plain(wanted), range(line, line + 1)))
 
     def _starts(self, level: int, wanted: str, region: range) -> list[int]:
         while len(self._views) <= level:

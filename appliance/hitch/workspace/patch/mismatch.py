@@ -36,6 +36,18 @@ def beyond_end(what: str, count: int) -> HitchError:
     return refusal(f"{what} starts beyond the file's {count} lines.")
 
 
+def misindented(what: str, file: Lines, line: int, count: int) -> HitchError:
+    problem = f"{what} is indented differently from the file, so its new lines' depth is unclear."
+    hint = "Copy whole lines with the file's own tabs and spaces, and indent new lines to match."
+    return showing(problem, hint, file, line, count)
+
+
+def showing(problem: str, hint: str, file: Lines, line: int, count: int) -> HitchError:
+    """Returns a refusal that quotes `count` lines from `line`, and one more on each side."""
+    excerpt = _excerpt(file, line - 1, min(count + 2, _SHOWN_LINES), _SHOWN_COLUMNS)
+    return refusal(f"{problem} The file has:\n{excerpt}", hint)
+
+
 def stale(what: str, file: Lines, wanted: str) -> HitchError:
     sample = wanted[:_COMPARED_CHARS]
     words = set(_WORD.findall(sample))

@@ -38,6 +38,7 @@ class Hunk:
 class Replacement:
     old: str
     new: str
+    every: bool = False
 
 
 Revision = Replacement | tuple[Hunk, ...]

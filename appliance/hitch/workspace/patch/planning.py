@@ -1,13 +1,14 @@
 """Carrying out operations in memory, each on what the ones before it left."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import assert_never
 
 from hitch.errors import Code, HitchError
 from hitch.workspace.changes.changeset import Change
-from hitch.workspace.patch import limits, mismatch
+from hitch.workspace.patch import encoding, limits, mismatch
 from hitch.workspace.patch import operations as op
 from hitch.workspace.patch.entries import Entry, load
 from hitch.workspace.patch.revising import BOM, revised
@@ -32,8 +33,9 @@ class Draft:
 
 
 class Plan:
-    def __init__(self, top: WorkspacePath) -> None:
+    def __init__(self, top: WorkspacePath, codec: str | None) -> None:
         self._top = top
+        self._codec = codec
         self._drafts: dict[WorkspacePath, Draft] = {}
         self._loading = limits.Allowance(limits.MAX_LOADED_BYTES, "load")
         self._searching = limits.Allowance(limits.MAX_SEARCHED_BYTES, "search")
@@ -49,8 +51,7 @@ class Plan:
             case op.Create(text=text):
                 self._create(path, text)
             case op.Update(revision=revision):
-                path, entry = self._followed(path)
-                self._put(path, entry.with_text(self._revised(entry, revision)))
+                self._update(path, revision)
             case op.Delete(removal=removal):
                 self._delete(path, removal)
             case op.Move(new_path=new_path):
@@ -63,13 +64,31 @@ class Plan:
             case _:
                 assert_never(operation)
 
+    def has_line(self, name: str, line: str) -> bool:
+        """Tells whether a file holds `line`. One that cannot be read may, once it is created."""
+        try:
+            entry = self._followed(self._locate(name))[1]
+            self._searching.spend(len(entry.data))
+            text = entry.text(self._codec) or ""
+        except HitchError:
+            return True
+        return bool(re.search(rf"(?m)^\ufeff?[ \t]*{re.escape(line)}[ \t\r]*$", text))
+
     def _create(self, path: WorkspacePath, text: str) -> None:
         self._require_free(path)
-        entry, replaced = Entry(text.encode()), self._draft(path).before
-        # Deleting and creating is the way to rewrite a file, and must not widen its mode.
-        if replaced and not replaced.is_link:
-            entry = replace(entry, mode=replaced.mode)
-        self._put(path, entry)
+        replaced = self._draft(path).before
+        # Deleting and creating is the way to rewrite a file, and keeps its mode and encoding.
+        model = replaced if replaced and not replaced.is_link else Entry(b"")
+        data = encoding.encode_new(text, model.data, self._codec)
+        self._put(path, Entry(data, model.mode, codec=self._codec))
+
+    def _update(self, path: WorkspacePath, revision: op.Revision) -> None:
+        path, entry = self._followed(path)
+        old, new = self._revise(entry, revision)
+        if encoding.has_invalid_bytes(old):
+            self._searching.spend(len(entry.data) * _PREPARATION)
+        data = encoding.encode_edit(old, new, entry.data, self._codec)
+        self._put(path, replace(entry, data=data, codec=self._codec))
 
     def _delete(self, path: WorkspacePath, removal: op.Revision | None) -> None:
         self._existing(path)
@@ -79,7 +98,7 @@ class Plan:
         self._put(path, None)
 
     def _remainder(self, path: WorkspacePath, removal: op.Revision) -> str:
-        return self._revised(self._followed(path)[1], removal)
+        return self._revise(self._followed(path)[1], removal)[1]
 
     def _move(self, path: WorkspacePath, destination: str) -> None:
         entry = self._existing(path)
@@ -95,12 +114,17 @@ class Plan:
             hint = "Read the file again, and work from what it holds now."
             raise mismatch.refusal("expectedSha256 is not the file's hash before this patch.", hint)
 
-    def _revised(self, entry: Entry, revision: op.Revision) -> str:
+    def _revise(self, entry: Entry, revision: op.Revision) -> tuple[str, str]:
+        """Returns the entry's text before and after the revision."""
         self._searching.spend(len(entry.data) * _searches(revision))
-        text = entry.text()
-        if text is None:
-            raise HitchError(Code.BINARY_FILE, "it is not text.", "Change it with run_command.")
-        return revised(text, revision) if revision else text
+        text = encoding.decode(entry.data, self._codec)
+        try:
+            return text, revised(text, revision, self._searching) if revision else text
+        except HitchError as error:
+            if error.code is Code.BASELINE_MISMATCH and encoding.has_invalid_bytes(text):
+                hint = f"{error.hint} The file is not UTF-8. {encoding.NAME_IT}"
+                raise mismatch.refusal(error.message, hint) from error
+            raise
 
     def _locate(self, text: str) -> WorkspacePath:
         """The entry that `text` names, not followed if it is a symlink."""

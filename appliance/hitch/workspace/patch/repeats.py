@@ -16,7 +16,8 @@ _MAX_COMPARED_BYTES = 32 * 1024 * 1024
 
 
 def request_sha256(request: Request) -> str:
-    return hashlib.sha256(ascii((request.edits, request.patch)).encode()).hexdigest()
+    asked = (request.edits, request.patch, request.encoding)
+    return hashlib.sha256(ascii(asked).encode()).hexdigest()
 
 
 def original(workspace: Workspace, journal: Journal, request: Request) -> Record | None:

@@ -9,7 +9,6 @@ from hitch import replies
 from hitch.values import Value
 from hitch.workspace.patch import diff
 from hitch.workspace.patch.entries import Entry
-from hitch.workspace.patch.lines import readable
 from hitch.workspace.patch.planning import Draft
 from hitch.workspace.patch.request import Action
 from hitch.workspace.paths import WorkspacePath
@@ -126,12 +125,14 @@ def _diff(outcome: _Outcome) -> Iterator[str]:
         return
     old_name = f"a/{outcome.path}" if before else "/dev/null"
     new_name = f"b/{outcome.new_path}" if after else "/dev/null"
-    old, new = (entry.text() if entry else "" for entry in (before, after))
+    # A file that was deleted and created again may have been in another encoding.
+    old = before.text(after.codec if after and after.origin else None) if before else ""
+    new = after.text(after.codec) if after else ""
     if old is None or new is None:
         yield f"Binary files {old_name} and {new_name} differ\n"
     else:
         yield from (f"--- {old_name}\n", f"+++ {new_name}\n")
-        yield from diff.hunks(readable(old), readable(new))
+        yield from diff.hunks(old, new)
 
 
 def _modes(before: Entry | None, after: Entry | None) -> list[str]:

@@ -30,12 +30,14 @@ class Edit(Value):
     new_text: str | None = None
     new_path: str | None = None
     expected_sha256: str | None = None
+    replace_all: bool | None = None
 
 
 class Request(Value):
     edits: tuple[Edit, ...] = ()
     patch: str = ""
     dry_run: bool = False
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,14 @@ class Part:
     operations: Sequence[Operation]
 
 
-def parts_of(request: Request) -> list[Part]:
+def parts_of(request: Request, has_line: envelope.HasLine) -> list[Part]:
     if bool(request.edits) == bool(request.patch):
         raise invalid("Give either `edits` or `patch`.", "Send one of the two, not empty.")
     edited = (text or "" for edit in request.edits for text in (edit.old_text, edit.new_text))
     _check_size("".join([request.patch, *edited]))
     parts = []
-    for part in _from_patch(request.patch) if request.patch else _from_edits(request.edits):
+    found = _from_patch(request.patch, has_line) if request.patch else _from_edits(request.edits)
+    for part in found:
         parts.append(part)
         if len(parts) > limits.MAX_EDITS:
             message = f"One patch may hold {limits.MAX_EDITS} edits or files."
@@ -70,13 +73,13 @@ def _check_size(text: str) -> None:
         raise HitchError(Code.PATCH_TOO_LARGE, message, limits.SPLIT)
 
 
-def _from_patch(patch: str) -> Iterator[Part]:
+def _from_patch(patch: str, has_line: envelope.HasLine) -> Iterator[Part]:
     if patch.count("\n") > limits.MAX_LINES:
         message = f"One patch may hold {limits.MAX_LINES:,} lines."
         raise HitchError(Code.PATCH_TOO_LARGE, message, limits.SPLIT)
     reader = Reader(patch)
-    parse = envelope.parse if envelope.recognises(reader.peek()) else unified.parse
-    for operations in parse(reader):
+    is_envelope = envelope.recognises(reader.peek())
+    for operations in envelope.parse(reader, has_line) if is_envelope else unified.parse(reader):
         yield Part(operations[0].path, operations)
 
 
@@ -97,6 +100,8 @@ def _problem(edit: Edit) -> str | None:
     """A field that would be ignored shows that something else was meant."""
     if bool(edit.new_path) != (edit.action == "move"):
         return "takes no newPath" if edit.new_path else "needs newPath"
+    if edit.replace_all and (edit.action == "delete" or not edit.old_text):
+        return "takes replaceAll only to replace oldText with newText"
     if edit.action == "create":
         return (
             "takes no oldText or expectedSha256" if edit.old_text or edit.expected_sha256 else None
@@ -109,7 +114,8 @@ def _problem(edit: Edit) -> str | None:
 
 
 def _operations(edit: Edit) -> Iterator[Operation]:
-    replacement = Replacement(edit.old_text, edit.new_text or "") if edit.old_text else None
+    every = bool(edit.replace_all)
+    replacement = Replacement(edit.old_text, edit.new_text or "", every) if edit.old_text else None
     if edit.expected_sha256:
         yield Expect(edit.path, edit.expected_sha256)
     if edit.action == "create":

@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from hitch.workspace.patch import limits
+from hitch.workspace.patch.indentation import Indenter
 from hitch.workspace.patch.lines import Lines, ending, plain
 from hitch.workspace.patch.matching import Finder, find_text
 from hitch.workspace.patch.operations import ADD, KEEP, Hunk, Replacement, Revision, invalid
 from hitch.workspace.patch.rewriting import ending_at, rewritten, with_invalid_bytes
 
 BOM = "\ufeff"
+# Each occurrence of a `replaceAll` reads its lines about this often, at worst.
+_PASSES_PER_MATCH = 32
 
 
 @dataclass(frozen=True)
@@ -22,26 +26,35 @@ class _Splice:
     new: str
 
 
-def revised(text: str, revision: Revision) -> str:
+def revised(text: str, revision: Revision, searching: limits.Allowance) -> str:
     """A BOM stays, unless the patch spells it out, as git does, and so can speak for it."""
     opening = revision if isinstance(revision, Replacement) else revision[0]
     if text.startswith(BOM) and not opening.old.startswith(BOM):
-        return BOM + _revised(text[1:], revision).removeprefix(BOM)
-    return _revised(text, revision)
+        return BOM + _revised(text[1:], revision, searching).removeprefix(BOM)
+    return _revised(text, revision, searching)
 
 
-def _revised(text: str, revision: Revision) -> str:
+def _revised(text: str, revision: Revision, searching: limits.Allowance) -> str:
     if isinstance(revision, Replacement):
-        return _replaced(text, revision)
+        return _replaced(text, revision, searching)
     return _patched(text, revision)
 
 
-def _replaced(text: str, replacement: Replacement) -> str:
+def _replaced(text: str, replacement: Replacement, searching: limits.Allowance) -> str:
     file, view, wanted = Lines(text), Lines(plain(text)), plain(replacement.old)
-    found = find_text(view, wanted)
-    start, stop = (_true_offset(file, view, offset) for offset in (found, found + len(wanted)))
-    new = rewritten(text[start:stop], replacement.new, ending_at(text, stop - 1))
-    return "".join((text[:start], new, text[stop:]))
+    matches = find_text(view, wanted, replacement.every)
+    for found in matches[1:]:
+        first, last = view.number_at(found), view.number_at(found + len(wanted))
+        size = view.start_of(last + 1) - view.start_of(first) + len(replacement.new)
+        searching.spend(_PASSES_PER_MATCH * size)
+    indenter = Indenter(view)
+    pieces, done = [], 0
+    for found in matches:
+        begin, new = indenter.adapt_replacement(replacement, found)
+        start, stop = (_true_offset(file, view, offset) for offset in (begin, found + len(wanted)))
+        pieces += [text[done:start], rewritten(text[start:stop], new, ending_at(text, stop - 1))]
+        done = stop
+    return "".join([*pieces, text[done:]])
 
 
 def _true_offset(file: Lines, view: Lines, offset: int) -> int:
@@ -60,11 +73,14 @@ def _patched(text: str, hunks: Sequence[Hunk]) -> str:
     unended = bool(text) and not text.endswith("\n")
     if unended:
         text += "\n" if literal else "\r\n" if text.endswith("\r") else ending_at(text, len(text))
-    finder = Finder(text)
+    finder, indenter = Finder(text), Indenter(Lines(plain(text)))
+    labelled = [(hunk, f"hunk {number}") for number, hunk in enumerate(hunks, start=1)]
+    placed = [(hunk, finder.place(hunk, label), label) for hunk, label in labelled]
+    all_exact = all(indenter.is_exact(hunk, line) for hunk, line, _ in placed)
     splices = [
         splice
-        for number, hunk in enumerate(hunks, start=1)
-        for splice in _splices(hunk, finder.place(hunk, f"hunk {number}"))
+        for hunk, line, label in placed
+        for splice in _splices(indenter.adapt_hunk(hunk, line, label, all_exact), line)
     ]
     result = "".join(_pieces(Lines(text), splices, literal))
     stated = [hunk.final_newline for hunk in hunks if hunk.final_newline is not None]

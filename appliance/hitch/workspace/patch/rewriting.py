@@ -4,6 +4,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
+from hitch.workspace.patch.encoding import NAME_IT
 from hitch.workspace.patch.lines import ending, plain, readable, split
 from hitch.workspace.patch.operations import invalid
 
@@ -45,7 +46,7 @@ def with_invalid_bytes(new: str, old: str) -> str:
         raise invalid(
             "The changed lines hold bytes that are not UTF-8, shown as \ufffd, "
             "and it is unclear which of them the new text keeps.",
-            "Use `edits`, with an oldText and a newText that leave those characters out.",
+            NAME_IT,
         )
     originals = iter(runs)
     return _UNREADABLE.sub(lambda _: next(originals), new)

@@ -1,49 +1,67 @@
 """Codex's envelope: `*** Begin Patch`, a section for each file, `*** End Patch`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from hitch.workspace.patch.operations import ADD, Create, Delete, Hunk, Move, Operation, Update
+from hitch.workspace.patch.operations import (
+    ADD,
+    REMOVE,
+    Create,
+    Delete,
+    Hunk,
+    Move,
+    Operation,
+    Update,
+)
 from hitch.workspace.patch.parsing import hunks
 from hitch.workspace.patch.parsing.reader import Reader
 
 MARKER = "*** "
 _SECTIONS = "A section opens with `*** Add File: `, `*** Update File: ` or `*** Delete File: `."
+_INDENTED_MARKER = re.compile(
+    r"[ \t]+\*\*\* ((Begin|End) Patch|End of File|(Add|Update|Delete) File:|Move to:)"
+)
+
+# Tells whether the file at a path has a line with this text, at any indentation.
+HasLine = Callable[[str, str], bool]
 
 
 def recognises(first_line: str) -> bool:
     return first_line.startswith(MARKER)
 
 
-def parse(reader: Reader) -> Iterator[list[Operation]]:
+def parse(reader: Reader, has_line: HasLine) -> Iterator[list[Operation]]:
     """The operations of each section. Words between or after envelopes are passed over."""
     while not reader.done:
+        _unindent_marker(reader)
         if reader.peek().startswith(MARKER):
-            yield from _envelope(reader)
+            yield from _envelope(reader, has_line)
         elif reader.peek().startswith(("@@", ADD)):
             raise reader.error("this comes after `*** End Patch`", "Move it into the envelope.")
         else:
             reader.take()
 
 
-def _envelope(reader: Reader) -> Iterator[list[Operation]]:
+def _envelope(reader: Reader, has_line: HasLine) -> Iterator[list[Operation]]:
     reader.take_after("*** Begin Patch")
-    _skip_blanks(reader)
+    _skip_to_marker(reader)
     while True:
-        yield _section(reader)
-        _skip_blanks(reader)
+        yield _section(reader, has_line)
+        _skip_to_marker(reader)
         if reader.take_after("*** End Patch") is not None:
             return
         if reader.done:
             raise reader.error("`*** End Patch` is missing", "Was it cut short? Send all of it.")
 
 
-def _section(reader: Reader) -> list[Operation]:
+def _section(reader: Reader, has_line: HasLine) -> list[Operation]:
     if path := _path(reader, "*** Add File:"):
         return [Create(path, _added_text(reader))]
     if path := _path(reader, "*** Delete File:"):
         return [Delete(path)]
     if path := _path(reader, "*** Update File:"):
-        return _update(reader, path)
+        return _update(reader, path, partial(has_line, path))
     raise reader.error("expected a file's section", f"{_SECTIONS} {hunks.MARK_EACH_LINE}")
 
 
@@ -61,31 +79,69 @@ def _added_text(reader: Reader) -> str:
     text = "".join(f"{line[1:]}\n" for line in hunks.without_trailing_blanks(body))
     if reader.take_after(f"{hunks.NO_NEWLINE} ") is not None:
         text = text.removesuffix("\n")
+    _unindent_marker(reader)
     reader.take_after("*** End of File")
+    _unindent_marker(reader)
     if reader.peek() and not reader.peek().startswith(MARKER):
         raise reader.error("expected a line of the new file", "Start each one with `+`.")
     return text
 
 
-def _update(reader: Reader, path: str) -> list[Operation]:
+def _update(reader: Reader, path: str, in_file: Callable[[str], bool]) -> list[Operation]:
+    _unindent_unless_context(reader, in_file)
     new_path = _path(reader, "*** Move to:")
-    revision = tuple(_hunks(reader))
+    revision = tuple(_hunks(reader, in_file))
     if not revision and not new_path:
         raise reader.error(f"the update of {path} has no hunk", hunks.MARK_EACH_LINE)
     operations: list[Operation] = [Update(path, revision)] if revision else []
     return [*operations, Move(path, new_path)] if new_path else operations
 
 
-def _hunks(reader: Reader) -> Iterator[Hunk]:
-    _skip_blanks(reader)
-    while reader.peek().startswith(("@@", *hunks.MARKS)):
+def _hunks(reader: Reader, in_file: Callable[[str], bool]) -> Iterator[Hunk]:
+    while True:
+        _skip_blanks(reader)
+        _unindent_unless_context(reader, in_file)
+        if not reader.peek().startswith(("@@", *hunks.MARKS)):
+            return
         heading = hunks.read_heading(reader)
-        body = []
+        body, has_change = [], False
         while not reader.done and hunks.is_body(reader.peek()):
+            has_change = has_change or reader.peek().startswith((ADD, REMOVE))
             body.append(reader.take())
+            # No hunk ends before it has changed a line.
+            if has_change:
+                _unindent_unless_context(reader, in_file)
         at_end = reader.take_after("*** End of File") is not None
         yield hunks.hunk(reader, heading, body, at_end)
-        _skip_blanks(reader)
+
+
+def _unindent_unless_context(reader: Reader, in_file: Callable[[str], bool]) -> None:
+    """Takes an indented marker for a marker, unless the file that is being updated has that line.
+
+    A space in front of a marker is a common slip, but it is also how a line of context starts.
+    """
+    line = reader.peek()
+    if not _INDENTED_MARKER.match(line):
+        return
+    if line.strip() == "*** End Patch":
+        following = next((each for each in reader.ahead() if each.strip()), "")
+        # Context would be followed by more of the patch.
+        if not following.startswith(("@@", MARKER, *hunks.MARKS)):
+            reader.unindent()
+            return
+    hunks.count(reader)
+    if not in_file(line.strip()):
+        reader.unindent()
+
+
+def _unindent_marker(reader: Reader) -> None:
+    if _INDENTED_MARKER.match(reader.peek()):
+        reader.unindent()
+
+
+def _skip_to_marker(reader: Reader) -> None:
+    _skip_blanks(reader)
+    _unindent_marker(reader)
 
 
 def _skip_blanks(reader: Reader) -> None:

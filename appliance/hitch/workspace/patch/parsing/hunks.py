@@ -26,15 +26,15 @@ class Heading:
 def read_heading(reader: Reader) -> Heading:
     anchors = []
     while (line := reader.peek()).startswith("@@"):
-        _count(reader)
+        count(reader)
         reader.take()
         if ranges := _RANGES.match(line):
             start, old, new = (int(number or 1) for number in ranges.groups())
             # An empty range names the line before it.
             return Heading((), max(start - 1, 0) if old else start, (old, new))
-        anchor = line.removeprefix("@@").strip().removesuffix("@@")
-        if anchor.strip(". "):
-            anchors.append(anchor.strip())
+        anchor = line.removeprefix("@@").removeprefix(" ").rstrip().removesuffix("@@")
+        if anchor.strip().strip(". "):
+            anchors.append(anchor.rstrip())
     return Heading(tuple(anchors))
 
 
@@ -69,7 +69,8 @@ def without_trailing_blanks(body: list[str]) -> list[str]:
     return body[:end]
 
 
-def _count(reader: Reader) -> None:
+def count(reader: Reader) -> None:
+    """Counts one hunk, or work that costs as much, against the limit."""
     reader.hunks += 1
     if reader.hunks > limits.MAX_HUNKS:
         message = f"One patch may hold {limits.MAX_HUNKS} hunks."

@@ -1,11 +1,13 @@
 """A patch's lines, out of whatever they were wrapped in, taken one at a time."""
 
 import re
+from collections.abc import Iterator
 
 from hitch.errors import HitchError
 from hitch.workspace.patch.operations import invalid
 
 _START = re.compile(r"\*\*\* (Begin Patch|\w+ File:)|diff -|--- \S|Binary files ")
+_INDENTED_START = re.compile(r"[ \t]+\*\*\* (Begin Patch|\w+ File:)")
 _FENCE = re.compile(r"(`{3,}|~{3,})[\w ]*")
 _HEREDOC = re.compile(r"""<<-? ?['"]?(\w+)""")
 # No line of a file starts like this inside a patch, so a CR here was added in transit.
@@ -22,6 +24,7 @@ class Reader:
         self._position = _start(lines)
         self._lines = lines[: _end(lines, self._position)]
         self.hunks = 0
+        self.unindent()
 
     @property
     def done(self) -> bool:
@@ -41,6 +44,15 @@ class Reader:
         """The rest of the next line, if it starts with `prefix`."""
         return self.take().removeprefix(prefix) if self.peek().startswith(prefix) else None
 
+    def unindent(self) -> None:
+        """Removes the spaces in front of the next line."""
+        if not self.done:
+            self._lines[self._position] = self.peek().lstrip(" \t")
+
+    def ahead(self) -> Iterator[str]:
+        """Yields the lines after the next one, without taking them."""
+        return (self._lines[index] for index in range(self._position + 1, len(self._lines)))
+
     def error(self, problem: str, hint: str) -> HitchError:
         if self.done:
             return invalid(f"At the end of the patch: {problem}.", hint)
@@ -49,11 +61,17 @@ class Reader:
 
 
 def _start(lines: list[str]) -> int:
+    indented = None
     for index, line in enumerate(lines):
         if _START.match(line):
-            return index
+            # Before a diff, an indented marker is part of a commit message.
+            return indented if indented is not None and line.startswith("*** ") else index
+        if indented is None and _INDENTED_START.match(line):
+            indented = index
         if line.startswith("@@"):
             break
+    if indented is not None:
+        return indented
     raise invalid(
         "The patch does not begin by naming a file.",
         "Start with `*** Begin Patch` and `*** Update File: PATH`, "
