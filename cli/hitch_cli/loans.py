@@ -25,7 +25,7 @@ def added(
     loans = []
     for number, (toolset, folder) in enumerate(wanted):
         # A read-only mount does not stop a connection to a socket in it.
-        if engine_socket and roots.around(engine_socket, [folder]):
+        if engine_socket and roots.is_within(engine_socket, [folder]):
             raise _refusal(folder, "it holds Docker's socket, which the bridge must never have")
         place = str(LOANS / str(number)) if engine_socket else folder
         seen_at = place if os.path.isdir(folder) else None
@@ -56,7 +56,7 @@ def _checked(named: str, host: Host, config: Config, policy: Policy) -> str:
         raise _refusal(named, "its path is not UTF-8")
     if folder in ("/", "/root") or _is_a_home(folder, host):
         raise _refusal(named, "it is a home directory, or holds one")
-    if roots.around(folder, host.private) or any(roots.around(p, [folder]) for p in host.private):
+    if any(roots.is_within(folder, [p]) or roots.is_within(p, [folder]) for p in host.private):
         raise _refusal(named, "hitch keeps its own state there")
     if denied := roots.denied_folder(folder, for_a_loan(policy), host.home):
         raise _refusal(named, f"policy hides {denied}")
@@ -72,7 +72,7 @@ def _checked(named: str, host: Host, config: Config, policy: Policy) -> str:
 
 
 def _is_a_home(folder: str, host: Host) -> bool:
-    if host.home and roots.around(host.home, [folder]):
+    if host.home and roots.is_within(host.home, [folder]):
         return True
     return bool({"/home", "/Users"} & {folder, os.path.dirname(folder)})
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from hitch.errors import Code, HitchError
+from hitch.policy.patterns import path_below
 from hitch.policy.rules import Rules
 from hitch.policy.schema import Policy
 from hitch.settings import Host
@@ -36,9 +37,10 @@ def is_present(root: str) -> bool:
 
 
 def check(root: str, policy: Policy, host: Host) -> None:
-    if root in _SYSTEM_FOLDERS or (_within(root, _SYSTEM_TREES) and not _within(root, _FOR_SOURCE)):
+    is_system_tree = is_within(root, _SYSTEM_TREES) and not is_within(root, _FOR_SOURCE)
+    if root in _SYSTEM_FOLDERS or is_system_tree:
         raise _refusal(root, "it would cover the containers' own system folders")
-    if _within(root, host.private):
+    if is_within(root, host.private):
         raise _refusal(root, "hitch keeps its own state there")
     if denied := denied_folder(root, policy, host.home):
         hint = "Choose another folder, or lift the rule with `paths.allow` in a policy file."
@@ -48,26 +50,27 @@ def check(root: str, policy: Policy, host: Host) -> None:
 
 
 def check_apart(root: str, engine_socket: str) -> None:
-    if _within(engine_socket, [root]):
+    if is_within(engine_socket, [root]):
         raise _refusal(root, "it holds Docker's socket, which the bridge must never have")
 
 
 def around(folder: str, roots: Iterable[str]) -> str | None:
     """The innermost root that holds `folder`."""
-    return max((root for root in roots if _within(folder, [root])), key=len, default=None)
+    return max((root for root in roots if Path(folder).is_relative_to(root)), key=len, default=None)
 
 
 def denied_folder(root: str, policy: Policy, home: str | None) -> Path | None:
     """Rules apply below a root, so a root inside `.ssh` would never meet the rule about it."""
-    top = home if home and _within(root, [home]) else "/"
+    top = home if home and is_within(root, [home]) else "/"
     rules = Rules.at_root(policy, top, home)
-    inside = PurePosixPath(root).relative_to(top)
+    inside = PurePosixPath(path_below(root, top) or "")
     on_the_way = [folder for folder in (*reversed(inside.parents), inside) if folder.parts]
     return next((Path(top, f) for f in on_the_way if rules.denies(str(f), True)), None)
 
 
-def _within(path: str, folders: Iterable[str]) -> bool:
-    return any(PurePosixPath(path).is_relative_to(folder) for folder in folders)
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    """Returns whether `path` is in one of the folders, on a disk that ignores case too."""
+    return any(path_below(path, folder) is not None for folder in folders)
 
 
 def _refusal(folder: str, reason: str, hint: str = _PICK_A_PROJECT) -> HitchError:

@@ -107,3 +107,22 @@ def test_the_owner_lists_changes_and_undoes_one_after_another(each_view):
     assert [hitch.ok("undo")["undone"] for _ in range(2)] == [second, first]
     assert snapshot(project.root) == before
     assert "undone already" in hitch.cli("undo", first).stdout
+
+
+def test_ignored_dot_entries_and_a_new_environment_are_output_and_ask_nobody(each_view):
+    project = each_view.project({".gitignore": ".next/\ndist/\n.vscode/\n"})
+    result = project.sh(
+        "mkdir -p .next dist/.vite .vscode py/bin .newtool;"
+        "touch .next/a dist/.vite/a dist/CLAUDE.md .vscode/a py/pyvenv.cfg py/bin/activate"
+        " .newtool/a"
+    )
+    assert project.withheld(result) == {".vscode/a": "protected", ".newtool/a": "protected"}
+    assert not result["changes"]
+
+
+def test_an_ignored_settings_file_stays_absent_after_a_command_stops_ignoring_it(each_view):
+    project = each_view.project({".gitignore": "db.yml\n*.log\n"})
+    write(project.root, {"db.yml": SECRET, "a.log": "log"})
+    assert project.out("ls") == "a.log\n"
+    assert project.changes(project.sh("echo >.gitignore")) == {".gitignore": "update"}
+    assert project.out("ls; git status --short") == "a.log\n M .gitignore\n?? a.log\n"

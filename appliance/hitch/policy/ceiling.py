@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from hitch.policy.load import builtin_policy, validated
-from hitch.policy.narrowers import KEPT_APART, NARROWERS, OWNERS_ALONE
-from hitch.policy.patterns import checked, floating
+from hitch.policy.narrowers import KEPT_APART, NARROWERS, OWNERS_ALONE, Narrower, narrow_allowances
+from hitch.policy.patterns import compiled, floating, literal
 from hitch.policy.schema import Paths, Policy, Section
 from hitch.policy.sheet import Sheet
+from hitch.policy.spelling import check_restriction
 from hitch.values import Value
 
 MACHINE = Path("/etc/hitch/policy.yaml")
@@ -71,28 +72,55 @@ class Ceiling:
 
     def narrow(self, policy: Policy) -> tuple[Policy, list[Clamp]]:
         clamps = []
-        for key, given, because in self._narrowed(policy):
-            if given != (asked := value_of(policy, key)):
+        for key, narrow, because in self._narrowers():
+            asked = value_of(policy, key)
+            if (given := narrow(asked, value_of(self.values, because))) != asked:
                 policy, line = _with(policy, key, given), self.sheet.line(because.split("."))
                 clamps.append(
                     Clamp(key=key, asked=asked, given=given, file=self.sheet.file, line=line)
                 )
-        own = self.values.paths.model_copy(update={"allow": ()})
+        own = self.values.paths.model_copy(update={"allow": (), "deny_if_ignored": ()})
         if own != Paths() and own not in policy.team_paths:
             policy = _with(policy, "team_paths", (*policy.team_paths, own))
         return policy, clamps
 
-    def _narrowed(self, policy: Policy) -> Iterator[tuple[str, Any, str]]:
-        """Each key, its new value, and the ceiling's key that causes it."""
+    def _narrowers(self) -> Iterator[tuple[str, Narrower, str]]:
+        """Yields each key to narrow, how to narrow it, and the ceiling's key that causes it."""
         for key in self.stated_keys():
             if key not in KEPT_APART:
-                yield key, NARROWERS[key](value_of(policy, key), value_of(self.values, key)), key
+                yield key, NARROWERS[key], key
         if "paths.allow" in self.stated_keys():
-            # A `!` among the denials is an allowance by another name.
-            usual = builtin_policy().paths.deny
-            for key in ("paths.deny", "paths.deny_in_home"):
-                kept = (p for p in value_of(policy, key) if p in usual or not p.startswith("!"))
-                yield key, tuple(kept), "paths.allow"
+            for key in ("paths.deny", "paths.deny_in_home", "paths.deny_if_ignored"):
+                yield key, partial(_drop_own_exceptions, key), "paths.allow"
+            yield "paths.allow_in", _narrow_allow_in, "paths.allow"
+            yield "paths.allow_committed_in", _narrow_allow_committed_in, "paths.allow"
+
+
+def _drop_own_exceptions(key: str, own: Sequence[str], _: object) -> tuple[str, ...]:
+    """Drops each `!` that the owner added to the denials: it is an allowance by another name.
+
+    That includes a built-in one that is repeated further down, where it would lift more.
+    """
+    usual = value_of(builtin_policy(), key)
+    return tuple(
+        pattern
+        for position, pattern in enumerate(own)
+        if not pattern.startswith("!") or (pattern in usual and own.index(pattern) == position)
+    )
+
+
+_ByRoot = dict[str, tuple[str, ...]]
+
+
+def _narrow_allow_in(own: _ByRoot, top: tuple[str, ...]) -> _ByRoot:
+    return {root: narrow_allowances(patterns, top) for root, patterns in own.items()}
+
+
+def _narrow_allow_committed_in(own: _ByRoot, top: tuple[str, ...]) -> _ByRoot:
+    return {
+        root: tuple(p for p in paths if literal(p) in top and compiled(top).grants(p, False))
+        for root, paths in own.items()
+    }
 
 
 def under(policy: Policy, ceilings: Sequence[Ceiling]) -> tuple[Policy, list[Clamp]]:
@@ -122,6 +150,6 @@ def _check(sheet: Sheet, key: str) -> None:
         raise sheet.invalid(location, f"{key} has no value; give one ([] for none), or remove it")
     for pattern in stated if key in KEPT_APART else ():
         try:
-            floating(checked(pattern))
+            floating(check_restriction(pattern))
         except ValueError as error:
             raise sheet.invalid([*location, pattern], f"{key}: {error}") from error

@@ -1,7 +1,8 @@
 """Reads the owner's policy: YAML that extends a built-in one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class PolicyFile(Keys):
     extends: str = Field(DEFAULT, description="The built-in policy that an owner's file adds to.")
 
 
+@cache
 def builtin_policy(name: str = DEFAULT) -> Policy:
     return _combined(sheets(name))
 
@@ -38,19 +40,33 @@ def owner_policy(choice: str | Sequence[Sheet], mode: Tier | None, home: Path) -
         tier = tier.narrowed(narrowing.config(str(config), source.read(config)).chatgpt_mode)
     if os.path.lexists(ignore):
         deny += narrowing.ignored(str(ignore), source.read(ignore))
-    paths = policy.paths.model_copy(update={"deny": deny})
+    paths = policy.paths.model_copy(update={"deny": tuple(_with_real_paths(deny))})
     return policy.model_copy(update={"mode": tier, "paths": paths})
+
+
+def _with_real_paths(patterns: Sequence[str]) -> Iterator[str]:
+    """Adds the real path for an absolute one that leads through a symlink, as roots are real."""
+    for pattern in patterns:
+        yield pattern
+        folder, _, name = pattern.rstrip("/").rpartition("/")
+        if folder.startswith("/") and folder.count("/") > 1:
+            real = os.path.realpath(folder)
+            if real != folder:
+                yield f"{real}/{name}"
 
 
 def sheets(choice: str) -> list[Sheet]:
     """The files that make up a policy, from the first built-in one to the chosen one."""
-    sheet = Sheet.read(
-        BUNDLE / "policies" / f"{choice}.yaml" if choice in BUILTIN else Path(choice)
-    )
+    sheet = _read_builtin(choice) if choice in BUILTIN else Sheet.read(Path(choice))
     extends = sheet.stated.get("extends", DEFAULT)
     if extends not in BUILTIN:
         raise sheet.invalid(["extends"], f"extends must be one of {', '.join(BUILTIN)}")
     return [sheet] if choice == _FIRST else [*sheets(extends), sheet]
+
+
+@cache
+def _read_builtin(name: str) -> Sheet:
+    return Sheet.read(BUNDLE / "policies" / f"{name}.yaml")
 
 
 def validated(sheet: Sheet, inherited: dict[str, Any]) -> Policy:

@@ -44,7 +44,13 @@ def _stricter(own: Decision, top: Decision) -> Decision:
     return max(own, top, key=list(Decision).index)
 
 
-def _allowances(own: Sequence[str], top: Sequence[str]) -> tuple[str, ...]:
+def _further_denials(own: Sequence[str], top: Sequence[str]) -> tuple[str, ...]:
+    """Puts the ceiling's patterns last, where they outrank the owner's exceptions."""
+    added = [each for each in top if not each.startswith("!")]
+    return (*(each for each in own if each not in added), *added)
+
+
+def narrow_allowances(own: Sequence[str], top: Sequence[str]) -> tuple[str, ...]:
     """Whether one path pattern lies within another is not decidable by eye, so the text counts."""
     exceptions = [each for each in top if each.startswith("!")]
     kept = [each for each in own if each in top or each.startswith("!")]
@@ -69,7 +75,8 @@ NARROWERS: Mapping[str, Narrower] = {
     "workspaces": _each(Tier.narrowed),
     "tools": _each(_stricter),
     "toolsets": _common,
-    "paths.allow": _allowances,
+    "paths.deny_if_ignored": _further_denials,
+    "paths.allow": narrow_allowances,
     "sandbox.requires_engine": max,
     "sandbox.runtime": _theirs,
     "sandbox.view": lambda own, top: own if top == "auto" else top,
@@ -94,6 +101,8 @@ KEPT_APART = ("paths.deny", "paths.deny_in_home", "paths.protect")
 # What a ceiling cannot state, and what to do instead.
 OWNERS_ALONE = {
     "extends": "only the keys that it states bind, so list them",
+    "paths.allow_in": "its paths.allow governs the owner's entries",
+    "paths.allow_committed_in": "its paths.allow governs the owner's entries",
     "paths.caches": "it grants nothing, so leave it to the owner",
     "sandbox.image": "list the permitted ones under sandbox.images",
     "sandbox.dockerfile": "build the image, and list it under sandbox.images",

@@ -7,8 +7,7 @@ from functools import lru_cache, partial
 import json5
 from pydantic import ConfigDict, Field, ValidationError
 
-from hitch.policy import source
-from hitch.policy.patterns import checked
+from hitch.policy import source, spelling
 from hitch.policy.schema import Tier
 from hitch.values import Value
 
@@ -52,14 +51,34 @@ def line_of(text: str, location: source.Location) -> int:
 
 
 @lru_cache(maxsize=256)
-def ignored(file: str, data: bytes) -> tuple[str, ...]:
+def ignored(file: str, data: bytes, folder: str | None = None) -> tuple[str, ...]:
+    """Returns a pattern for each line of a .c2cignore, which is empty for a comment.
+
+    `folder` is where the file is. The one in the home directory speaks of every workspace, and has
+    none.
+    """
     patterns = []
     for number, line in enumerate(source.decode(file, data).splitlines(), start=1):
-        # Git would take indentation, or a remark after the pattern, as part of a name. Here that
-        # would leave a secret readable in silence.
-        pattern = re.sub(r"(?<!\\)\s+#.*", "", line.lstrip())
         try:
-            patterns.append(checked(pattern))
+            patterns.append(_read_line(line, folder))
         except ValueError as error:
             raise source.invalid(file, number, str(error)) from error
     return tuple(patterns)
+
+
+def _read_line(line: str, folder: str | None) -> str:
+    # Git would take indentation, or a remark after the pattern, as part of a name. Here that
+    # would leave a secret readable in silence.
+    text = re.sub(r"(^|(?<!\\)\s+)#.*", "", spelling.remove_invisible(line).lstrip())
+    pattern = spelling.check_restriction(text)
+    if folder is None or text.startswith("./"):
+        return pattern
+    if relative := spelling.relative_to_folder(pattern, folder):
+        # In a folder such as /app, `/app/x` may just as well be relative. Both are hidden.
+        return relative if folder.count("/") > 1 or text[0] == "!" else f"{{{pattern},{relative}}}"
+    if spelling.looks_absolute(pattern, folder):
+        raise ValueError(
+            f"{pattern} is an absolute path outside this file's folder; write it relative to "
+            f"that folder, as in config/prod.yml, or as .{pattern} if it is so already"
+        )
+    return pattern

@@ -4,12 +4,18 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 MAX_PATTERN_CHARS = 1024
 MAX_WILDCARDS = 4
+MAX_ALTERNATIVES = 64
+
+# The innermost `{a,b}` that has not been escaped.
+BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
 
 _ANY_FOLDER = "^(?:.+/)?"
 _INNER_FOLDERS = "(?:/.+)?"
@@ -22,9 +28,19 @@ def fold(text: str) -> str:
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
+def path_below(path: str, folder: str) -> str | None:
+    """Returns `path` relative to `folder`: "" for the folder itself, and None if it is outside.
+
+    Case is ignored, because `~/Code` and `~/code` are one folder on a disk that ignores it.
+    """
+    parts, above = PurePosixPath(path).parts, PurePosixPath(folder).parts
+    is_inside = [*map(fold, parts[: len(above)])] == [*map(fold, above)]
+    return "/".join(parts[len(above) :]) if is_inside else None
+
+
 def literal(path: str) -> str:
     """A pattern for exactly this path."""
-    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path)
+    return "/" + re.sub(r"([\\*?\[{ ])", r"\\\1", path)
 
 
 def floating(pattern: str) -> str:
@@ -32,40 +48,81 @@ def floating(pattern: str) -> str:
     sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
     if "/" in body.rstrip().removesuffix("/") and not body.startswith(("#", "**/")):
         pattern = f"{sign}**/{body.removeprefix('/')}"
-    _translate(pattern)
+    translate(pattern)
     return pattern
 
 
-def checked(pattern: str) -> str:
-    """`pattern` as its author meant it, or a ValueError that says why it is not one."""
-    # Git would let each of these match nothing. Here that leaves a secret readable in silence.
-    pattern = re.sub(r"^(!?)\./", r"\1/", pattern.lstrip())
-    if pattern.startswith("#"):
-        return pattern
-    if re.search(r"\\[\w.]", pattern):
-        raise ValueError("separate folders with /, not \\")
-    if re.match(r"!?(~|\.\.)/", pattern):
-        raise ValueError(f"{pattern!r} can match nothing: patterns are relative, without ~ or ..")
-    _translate(pattern)
-    return pattern
+class _Rule(NamedTuple):
+    # For the entries that a pattern names, and not for what lies below them.
+    regex: str
+    includes: bool
+    # What every match has, by which most entries are told apart without the regex: its extension,
+    # or its whole name if that has no dot; and a run of characters somewhere in its path.
+    extension: str | None
+    fragment: str
 
 
-def _translate(pattern: str) -> tuple[str, bool] | None:
-    """A regex for the very entries that `pattern` names, and whether it includes them."""
+def translate(pattern: str) -> list[_Rule]:
+    """Returns a rule for each reading of `pattern`.
+
+    Raises ValueError, with the reason, for text that is no pattern.
+    """
     if pattern.startswith("#") or not pattern.strip():
-        return None
-    if len(pattern) > MAX_PATTERN_CHARS or len(re.findall(r"(?<!\\)\*+", pattern)) > MAX_WILDCARDS:
-        raise ValueError(
-            f"a pattern may have {MAX_PATTERN_CHARS} characters and {MAX_WILDCARDS} wildcards"
-        )
+        return []
+    if len(pattern) > MAX_PATTERN_CHARS:
+        raise _too_complex()
+    readings = expand_braces(pattern)
+    if not all(map(_to_rule, readings)):
+        raise ValueError(f"{pattern!r} can match nothing")
+    # One pair of braces may also be part of a file's name.
+    if len(readings) > 1 and "*" not in pattern and pattern.count("{") == 1:
+        readings.append(pattern)
+    # Git reads `app/[id]/` as a character class, but web frameworks name folders so.
+    readings += [re.sub(r"(?<!\\)\[", r"\\[", each) for each in readings]
+    return [rule for each in dict.fromkeys(readings) if (rule := _to_rule(each))]
+
+
+def expand_braces(pattern: str, limit: int = MAX_ALTERNATIVES) -> list[str]:
+    done, pending = [], [pattern]
+    while pending:
+        if found := BRACES.search(text := pending.pop()):
+            choices = (choice.strip() for choice in re.split(r"(?<!\\),", found[1]))
+            pending += [text[: found.start()] + each + text[found.end() :] for each in choices]
+        else:
+            done.append(text)
+        if len(done) + len(pending) > limit:
+            raise ValueError(f"braces may give {limit} alternatives")
+    return done
+
+
+def _too_complex() -> ValueError:
+    return ValueError(
+        f"a pattern may have {MAX_PATTERN_CHARS} characters and {MAX_WILDCARDS} wildcards"
+    )
+
+
+@lru_cache(maxsize=4096)
+def _to_rule(pattern: str) -> _Rule | None:
+    if len(re.findall(r"(?<!\\)\*+", pattern)) > MAX_WILDCARDS:
+        raise _too_complex()
     text = fold(pattern if pattern.endswith("\\ ") else pattern.rstrip())
     # For a pattern that ends in a bare wildcard, pathspec gives only a prefix to search for.
     text = re.sub(r"(^!?|/)\*\*(/?)$", r"\1**/?*\2", text)
     text = re.sub(r"(^!?|/)\*(/?)$", r"\1?*\2", text)
     regex, include = GitIgnoreSpecPattern.pattern_to_regex(text)
     if regex is None or include is None:
-        raise ValueError(f"{pattern!r} can match nothing")
-    return _without_retries(regex.replace("(?P<ps_d>/)", "/")), include
+        return None
+    regex = _without_retries(regex.replace("(?P<ps_d>/)", "/"))
+    if "[" in text:
+        try:
+            re.compile(regex)
+        except re.error:
+            return None  # Such as the range in `[z-a]`.
+    # A class or an escape is taken for a wildcard, which only lets more entries reach the regex.
+    plain = re.sub(r"\[.*\]|\\.", "*", text.removeprefix("!").strip("/"), flags=re.S)
+    extension = re.split(r"[./]", plain)[-1]
+    fragment = max(re.split(r"[*?/]", plain), key=len)
+    return _Rule(regex, include, None if re.search(r"[*?]", extension) else extension, fragment)
 
 
 def _without_retries(regex: str) -> str:
@@ -82,24 +139,30 @@ class Patterns:
     """An ordered list in which the last pattern to match an entry decides."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        rules = [rule for pattern in patterns if (rule := _translate(pattern))]
-        self.digest = hashlib.sha256(ascii(rules).encode()).hexdigest()
-        self._last_first = [(re.compile(regex, re.S), include) for regex, include in rules[::-1]]
-        # Nearly every entry matches nothing, and two combined expressions say so at once.
-        anywhere = [r.removeprefix(_ANY_FOLDER) for r, _ in rules if _is_about_names(r)]
-        self._names = _any_of(anywhere)
-        self._paths = _any_of(r for r, _ in rules if not _is_about_names(r))
+        self.texts = tuple(patterns)
+        rules = [rule for pattern in self.texts for rule in translate(pattern)]
+        self.digest = hashlib.sha256(ascii([rule[:2] for rule in rules]).encode()).hexdigest()
+        self._includes = [rule.includes for rule in rules]
+        # Every entry of every walk is matched, so it meets only the rules that could match it.
+        self._by_extension: dict[str, _RuleGroup] = {}
+        self._by_fragment: dict[str, _RuleGroup] = {}
+        for position, rule in enumerate(rules):
+            groups = self._by_fragment if rule.extension is None else self._by_extension
+            key = rule.fragment if rule.extension is None else rule.extension
+            groups.setdefault(key, _RuleGroup()).regexes[position] = rule.regex
 
+    @lru_cache(maxsize=32_768)  # noqa: B019 - the lists in use are few, and cached themselves
     def decides(self, path: str, is_dir: bool) -> bool | None:
         """True or False by the last pattern to match this very entry; None when none does."""
         path = fold(path)
-        slash = "/" if is_dir else ""
         name = path[path.rfind("/") + 1 :]
-        if self._names.fullmatch(name + slash) or self._paths.fullmatch(path + slash):
-            for regex, include in self._last_first:
-                if regex.fullmatch(path + slash):
-                    return include
-        return None
+        groups = [group for fragment, group in self._by_fragment.items() if fragment in path]
+        if group := self._by_extension.get(name[name.rfind(".") + 1 :]):
+            groups.append(group)
+        last, slash = -1, "/" if is_dir else ""
+        for group in groups:
+            last = max(last, group.find_last(name + slash, path + slash))
+        return self._includes[last] if last >= 0 else None
 
     def covers(self, path: str, is_dir: bool = False) -> bool:
         """Whether the entry, or a folder above it, is matched."""
@@ -115,6 +178,33 @@ class Patterns:
         yield self.decides(path, is_dir)
 
 
+class _RuleGroup:
+    """Some rules of a list, combined into one expression for names and one for paths."""
+
+    def __init__(self) -> None:
+        # By their position in the list.
+        self.regexes: dict[int, str] = {}
+
+    @cached_property
+    def _expressions(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        names, paths = [], []
+        for position, regex in reversed(self.regexes.items()):
+            # The empty group at the end of an alternative says which one matched.
+            if _is_about_names(regex):
+                names.append(f"{regex.removeprefix(_ANY_FOLDER)}(?P<_{position}>)")
+            else:
+                paths.append(f"{regex}(?P<_{position}>)")
+        return _any_of(names), _any_of(paths)
+
+    def find_last(self, name: str, path: str) -> int:
+        """Returns the position in the list of the last rule that matches, or -1."""
+        names, paths = self._expressions
+        by_name, by_path = names.fullmatch(name), paths.fullmatch(path)
+        if not (by_name or by_path):
+            return -1
+        return max(int(str(match.lastgroup)[1:]) for match in (by_name, by_path) if match)
+
+
 @lru_cache(maxsize=256)
 def compiled(patterns: tuple[str, ...]) -> Patterns:
     return Patterns(patterns)
@@ -126,4 +216,4 @@ def _is_about_names(regex: str) -> bool:
 
 
 def _any_of(regexes: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(f"(?:{regex})" for regex in regexes) or "(?!)", re.S)
+    return re.compile("|".join(regexes) or "(?!)", re.S)

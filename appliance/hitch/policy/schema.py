@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from hitch.policy.patterns import checked, floating
+from hitch.policy.patterns import floating
+from hitch.policy.spelling import check_pattern, check_restriction
 
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
 _HOST = r"^[a-z0-9][a-z0-9.-]{0,252}(:[0-9]{1,5})?$"
@@ -65,21 +66,38 @@ class Section(BaseModel):
 def _folders(pattern: str) -> str:
     if not pattern.strip() or pattern.lstrip().startswith(("!", "#")):
         raise ValueError("expected a pattern for folders, with no ! or # in front")
-    floating(checked(pattern))
-    return checked(pattern)
+    floating(check_restriction(pattern))
+    return check_restriction(pattern)
 
 
-Globs = tuple[Annotated[str, AfterValidator(checked)], ...]
+Globs = tuple[Annotated[str, AfterValidator(check_pattern)], ...]
+Restrictions = tuple[Annotated[str, AfterValidator(check_restriction)], ...]
+WorkspaceRoot = Annotated[str, Field(pattern=r"^/[^\x00]*$", max_length=4096)]
+RelativePaths = tuple[Annotated[str, Field(pattern=r"^[^/\x00\n][^\x00\n]*$")], ...]
 HostFolders = tuple[Annotated[str, Field(pattern=r"^(/|~/)[^\x00]*$", max_length=4096)], ...]
 
 
 class Paths(Section):
     """Lists in .gitignore syntax, matched without regard to case."""
 
-    deny: Globs = Field((), description="Absent for every tool and command.")
-    deny_in_home: Globs = Field((), description="Also denied, relative to the home directory.")
-    allow: Globs = Field((), description="Lifts `deny` and `deny_in_home`, but never a team's.")
-    protect: Globs = Field((), description="Readable, but a write waits for the owner.")
+    deny: Restrictions = Field((), description="Absent for every tool and command.")
+    deny_in_home: Restrictions = Field(
+        (), description="Also denied, relative to the home directory."
+    )
+    deny_if_ignored: Restrictions = Field(
+        (), description="Small files that are denied when git ignores them."
+    )
+    allow: Globs = Field((), description="Lifts those three lists, but never a team's.")
+    allow_in: dict[WorkspaceRoot, Globs] = Field(
+        default_factory=dict, description="As `allow`, in the workspace with this root only."
+    )
+    allow_committed_in: dict[WorkspaceRoot, RelativePaths] = Field(
+        default_factory=dict,
+        description="By a workspace's root: files allowed while they have the committed content.",
+    )
+    protect: Restrictions = Field(
+        (), description="A write waits for the owner, as for each dot entry that no `!` lists."
+    )
     caches: Globs = Field((), description="Build output, even where no .gitignore says so.")
 
 

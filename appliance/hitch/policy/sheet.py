@@ -50,6 +50,7 @@ def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
         if is_too_large(tree):
             raise source.invalid(file, None, f"its aliases give more than {MAX_VALUES:,} values")
         _refuse_repeats(file, tree)
+        _refuse_joined_lines(file, tree)
         return yaml.safe_load(text), tree
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
@@ -74,12 +75,32 @@ def is_too_large(tree: yaml.Node) -> bool:
 
 def _refuse_repeats(file: str, tree: yaml.MappingNode) -> None:
     """YAML keeps the last of two `deny:` keys, which would drop the first list in silence."""
-    for mapping in [tree, *(v for _, v in tree.value if isinstance(v, yaml.MappingNode))]:
+    mappings = [tree]
+    for mapping in mappings:
         seen: list[object] = []
-        for key, _ in mapping.value:
+        for key, value in mapping.value:
+            if isinstance(value, yaml.MappingNode):
+                mappings.append(value)
             if key.value in seen:
                 raise source.invalid(file, key.start_mark.line + 1, f"{key.value!r} is given twice")
             seen.append(key.value)
+
+
+def _refuse_joined_lines(file: str, tree: yaml.MappingNode) -> None:
+    """YAML joins an item that is indented too far to the one above, and neither would match."""
+    nodes: list[yaml.Node] = [tree]
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode):
+            nodes.extend(value for _, value in node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                if isinstance(item, yaml.ScalarNode) and item.end_mark.line > item.start_mark.line:
+                    line = item.start_mark.line + 1
+                    problem = (
+                        f"this continues the item of line {line}; write each item on one line, "
+                        f'starting with "- " in column {node.start_mark.column + 1}'
+                    )
+                    raise source.invalid(file, line + 1, problem)
 
 
 def _line_of(node: yaml.Node, location: source.Location) -> int:

@@ -21,21 +21,32 @@ def build_output(
     workspace: Workspace, project: WorkspacePath, effects: Mapping[WorkspacePath, Effect]
 ) -> set[WorkspacePath]:
     output, questions = set(), {}
+    new_environments = {
+        path.parent
+        for path in effects
+        if path.name == "pyvenv.cfg" and path.parent and path.parent.kind is Kind.MISSING
+    }
     for path, effect in effects.items():
         is_dir = Kind.DIR is (path.kind if effect.kind is Kind.MISSING else effect.kind)
         if (
             path.parent in output
+            or path in new_environments
             or path.rules.caches.decides(str(path), is_dir)
             or ((is_dir or effect.kind is Kind.LINK) and installed_folder(path))
         ):
             output.add(path)
-        # An attempt on a protected path is reported, even where git ignores it.
-        elif not path.rules.protects(str(path), is_dir):
+        else:
             questions[effect.path + "/" * is_dir] = path
     if questions:
         new = [question for question, path in questions.items() if path.kind is Kind.MISSING]
         answers = ignored(workspace, project, questions) | _newly_ignored(workspace, effects, new)
-        output.update(questions[answer] for answer in answers)
+        # An attempt on a path that policy names is reported even where git ignores it, unless
+        # it lies in a folder of output. Sorted, each folder comes before its entries.
+        for answer in sorted(answers):
+            path = questions[answer]
+            is_named = path.rules.protects_by_name(str(path), answer.endswith("/"))
+            if path.parent in output or not is_named:
+                output.add(path)
     return output
 
 

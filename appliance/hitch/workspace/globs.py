@@ -3,11 +3,9 @@
 import re
 
 from hitch.errors import Code, HitchError
-from hitch.policy.patterns import Patterns
+from hitch.policy.patterns import Patterns, expand_braces
 
 MAX_ALTERNATIVES = 32
-
-_INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{},]*,[^{}]*)\}")
 
 
 class Glob:
@@ -17,7 +15,8 @@ class Glob:
         self._prefix = prefix
         self._excludes = text.startswith("!")
         try:
-            self._patterns = Patterns(map(_as_pattern, _alternatives(text.removeprefix("!"))))
+            alternatives = expand_braces(text.removeprefix("!"), MAX_ALTERNATIVES)
+            self._patterns = Patterns(map(_as_pattern, alternatives))
         except (ValueError, re.error) as error:
             hint = "Write it like *.py, src/**/*.{ts,tsx} or !tests/."
             raise HitchError(Code.INVALID_ARGUMENTS, f"glob: {error}.", hint) from error
@@ -35,20 +34,6 @@ class Glob:
 
     def _spellings(self, path: str) -> set[str]:
         return {path, path.removeprefix(self._prefix)}
-
-
-def _alternatives(text: str) -> list[str]:
-    plain, waiting = [], [text]
-    while waiting:
-        text = waiting.pop()
-        if braces := _INNERMOST_BRACES.search(text):
-            before, after = text[: braces.start()], text[braces.end() :]
-            waiting += [before + choice.strip() + after for choice in braces[1].split(",")]
-        else:
-            plain.append(text)
-        if len(plain) + len(waiting) > MAX_ALTERNATIVES:
-            raise ValueError(f"braces may give {MAX_ALTERNATIVES} alternatives")
-    return plain
 
 
 def _as_pattern(text: str) -> str:

@@ -8,9 +8,11 @@ from pathlib import PurePosixPath
 from hitch.errors import Code, HitchError
 from hitch.policy.rules import Rules
 from hitch.policy.schema import Policy, Toolset
-from hitch.settings import Loan, Settings
+from hitch.settings import Loan, Registration, Settings
+from hitch.workspace.git.settings_files import GitContentCheck
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import Kind, Root
+from hitch.workspace.write_history import WriteHistory
 
 
 def loans_to(toolset: Toolset, settings: Settings) -> list[Loan]:
@@ -24,11 +26,12 @@ def for_a_loan(policy: Policy) -> Policy:
 
 
 @contextmanager
-def opened(loan: Loan, settings: Settings) -> Iterator[WorkspacePath]:
+def opened(loan: Loan, settings: Settings, history: WriteHistory) -> Iterator[WorkspacePath]:
     with closing(_root(loan, settings)) as root:
         host = settings.host
         rules = Rules.at_root(for_a_loan(settings.policy), root.path, host.home, host.private)
-        path = WorkspacePath.top(root, rules)
+        check = GitContentCheck(Registration(root=root.path), host, history)
+        path = WorkspacePath.top(root, rules, check)
         for name in PurePosixPath(loan.folder).relative_to(root.path).parts:
             path = path.child(name, as_dir=True)
         # A mount holds on to a folder that was removed.

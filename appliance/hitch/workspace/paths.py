@@ -2,10 +2,10 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from hitch.errors import Code, HitchError
 from hitch.policy import narrowing, source
@@ -15,6 +15,18 @@ from hitch.workspace.root import FOLDER_FLAGS, Kind, Root, look, open_regular
 
 MAX_DEPTH = 100
 MAX_NAME_BYTES = 255
+
+
+@dataclass(frozen=True)
+class ContentVerdict:
+    hidden: set[str] = field(default_factory=set)
+    # The absolute paths of the files that it rests on. It holds until one of them changes.
+    inputs: set[str] = field(default_factory=set)
+
+
+class ContentCheck(Protocol):
+    def judge(self, folder: "WorkspacePath", names: Sequence[str]) -> ContentVerdict:
+        """Says which of these entries are hidden, where `Rules.depends_on_content` holds."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +40,13 @@ class WorkspacePath:
     # For a folder, the rules inside it.
     rules: Rules = field(compare=False, repr=False)
     parent: "WorkspacePath | None" = field(compare=False, repr=False)
+    content_check: ContentCheck = field(compare=False, repr=False)
 
     @classmethod
-    def top(cls, root: Root, rules: Rules) -> "WorkspacePath":
+    def top(cls, root: Root, rules: Rules, content_check: ContentCheck) -> "WorkspacePath":
         with _explained("."):
-            return cls(root, (), Kind.DIR, rules_inside(root.descriptor, "", rules), None)
+            rules = rules_inside(root.descriptor, "", rules)
+        return cls(root, (), Kind.DIR, rules, None, content_check)
 
     def __str__(self) -> str:
         return "/".join(self.parts) or "."
@@ -65,9 +79,13 @@ class WorkspacePath:
     def child(self, name: str, as_dir: bool = False) -> "WorkspacePath":
         """The entry `name`, not followed if it is a symlink. `as_dir` judges it as a folder."""
         if self.kind is not Kind.DIR:
-            return self._judged(None, name, Kind.MISSING, as_dir)
-        with self.folder() as folder:
-            return self._judged(folder, name, None, as_dir)
+            entry = self._judged(None, name, Kind.MISSING, as_dir)
+        else:
+            with self.folder() as folder:
+                entry = self._judged(folder, name, None, as_dir)
+        if not self._without_hidden([entry]):
+            raise denied(str(entry))
+        return entry
 
     def descend(self, relative: str) -> "WorkspacePath":
         """The entry at a path that a program such as git reported. It need not exist."""
@@ -87,7 +105,7 @@ class WorkspacePath:
                 except HitchError as error:
                     if error.code is Code.POLICY_INVALID:
                         raise
-        return found
+        return self._without_hidden(found)
 
     def has(self, name: str) -> bool:
         """Whether this folder has such an entry, permitted or not."""
@@ -139,7 +157,14 @@ class WorkspacePath:
             # A folder that cannot be entered has no rules of its own, and nothing to read.
             with _explained(path), suppress(PermissionError):
                 rules = _entered(folder, name, path, rules)
-        return WorkspacePath(self.root, parts, kind, rules, self)
+        return WorkspacePath(self.root, parts, kind, rules, self, self.content_check)
+
+    def _without_hidden(self, entries: list["WorkspacePath"]) -> list["WorkspacePath"]:
+        """Returns the entries of this folder, less those that are hidden for their content."""
+        rules, prefix = self.rules, self.prefix
+        names = [e.name for e in entries if needs_content_check(rules, prefix + e.name, e.kind)]
+        hidden = self.content_check.judge(self, names).hidden if names else ()
+        return [entry for entry in entries if entry.name not in hidden] if hidden else entries
 
 
 def _entered(folder: int, name: str, path: str, rules: Rules) -> Rules:
@@ -160,6 +185,13 @@ def is_denied(rules: Rules, path: str, kind: Kind, as_dir: bool = False) -> bool
     if as_dir and kind is not Kind.MISSING and rules.denies(path, kind is Kind.DIR):
         return True
     return rules.denies(path, as_dir or kind is Kind.DIR)
+
+
+def needs_content_check(rules: Rules, path: str, kind: Kind) -> bool:
+    if kind is Kind.FILE:
+        return rules.depends_on_content(path)
+    # Git's index may hold a version of it, even where the folder has none.
+    return rules.allows_as_committed(path)
 
 
 def is_denied_repository(folder: int, path: str, rules: Rules) -> bool:

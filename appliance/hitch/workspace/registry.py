@@ -1,6 +1,7 @@
 """The registered workspaces, and choosing among them."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 
 from hitch.errors import Code, HitchError
 from hitch.policy import narrowing
@@ -8,15 +9,24 @@ from hitch.policy.patterns import fold
 from hitch.policy.rules import Rules
 from hitch.policy.schema import Policy, Tier
 from hitch.settings import Host, Registration, Settings
+from hitch.workspace.changes.steps import Step
+from hitch.workspace.git.settings_files import GitContentCheck
 from hitch.workspace.paths import WorkspacePath, narrowing_file
 from hitch.workspace.resolve import resolve
-from hitch.workspace.root import HostRoot
+from hitch.workspace.root import HostRoot, Kind
+from hitch.workspace.write_history import IGNORE_FILE, MAX_IGNORE_BYTES, WriteHistory
 
 
 class Workspace:
     """Its narrowing files are read at each use, so an edit to one counts from the next call."""
 
-    def __init__(self, registration: Registration, policy: Policy, host: Host) -> None:
+    def __init__(
+        self,
+        registration: Registration,
+        policy: Policy,
+        host: Host,
+        history: WriteHistory | None = None,
+    ) -> None:
         self.id = registration.id
         self.registration = registration
         self.policy = policy
@@ -25,6 +35,8 @@ class Workspace:
         self._rules = Rules.at_root(
             policy, registration.root, host.home, host.private, host.installation
         )
+        self.history = history or WriteHistory()
+        self._content_check = GitContentCheck(registration, host, self.history)
 
     @property
     def name(self) -> str:
@@ -49,7 +61,7 @@ class Workspace:
                 f"{self.root.path} was moved, removed or replaced after hitch started.",
                 "The owner has to run `hitch up` again.",
             )
-        return WorkspacePath.top(self.root, self._rules)
+        return WorkspacePath.top(self.root, self._rules, self._content_check)
 
     def resolve(self, text: str, follow: bool = True) -> WorkspacePath:
         return resolve(self.top(), text, follow)
@@ -58,11 +70,26 @@ class Workspace:
         """`path`, checked anew by the rules as they are now."""
         return self.top().descend(str(path)) if path.parts else self.top()
 
+    def remember_writes(self, steps: Sequence[Step]) -> None:
+        """Records what the rules about ignored files must know of a change, before it lands."""
+        written = []
+        for step in steps:
+            location = os.path.join(self.root.path, *step.parts)
+            if step.before.kind is Kind.FILE and fold(step.parts[-1]) == IGNORE_FILE:
+                with self.root.open(step.parts) as stream:
+                    data = stream.read(MAX_IGNORE_BYTES + 1)
+                self.history.add_ignore_file(os.path.dirname(location), data)
+            if step.after.kind is Kind.FILE and self._rules.depends_on_content(step.path):
+                written.append((location, step.after.sha256))
+        self.history.add_writes(written)
+
 
 class Workspaces:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, history: WriteHistory | None = None) -> None:
+        self.history = history or WriteHistory()
         self._all = [
-            Workspace(each, settings.policy, settings.host) for each in settings.workspaces
+            Workspace(each, settings.policy, settings.host, self.history)
+            for each in settings.workspaces
         ]
 
     def __iter__(self) -> Iterator[Workspace]:

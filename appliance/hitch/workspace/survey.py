@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
@@ -17,6 +17,7 @@ from hitch.workspace.paths import (
     WorkspacePath,
     is_denied,
     is_denied_repository,
+    needs_content_check,
     rules_inside,
 )
 from hitch.workspace.projects import INSTALLED_NAMES, is_installed
@@ -28,6 +29,7 @@ SETTLED_NS = 2_000_000_000
 
 _Stamp = tuple[int, int, int]
 _stamp = attrgetter("st_ino", "st_mtime_ns", "st_ctime_ns")
+_ABSENT: _Stamp = (0, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,9 @@ class _Listing:
     denied: list[str]
     # (name, path from the project, path from the workspace's root)
     folders: list[tuple[str, str, str]]
+    # The files that the verdicts on content rest on, by absolute path, and what those hid.
+    inputs: Mapping[str, _Stamp | None] = field(default_factory=dict)
+    hidden_for_content: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Survey:
     # Every visible folder with its permitted entries. Those in `hidden` are not visible either.
     folders: dict[str, Mapping[str, Kind]] = field(default_factory=dict)
     denied: set[str] = field(default_factory=set)
+    # Those of `denied` that no rule about names denies.
+    hidden_for_content: set[str] = field(default_factory=set)
     installed: set[str] = field(default_factory=set)
     denials: set[str] = field(default_factory=set)
 
@@ -85,7 +92,8 @@ class _Walk:
     survey: Survey
     outer_rules: Rules
     listings: dict[str, _Listing] = field(default_factory=dict)
-    # Of every folder that was looked at, by its path from the workspace's root.
+    # Of every folder that was looked at, by its path from the workspace's root, and of the
+    # listings' inputs.
     stamps: dict[str, _Stamp | None] = field(default_factory=dict)
 
 
@@ -103,7 +111,11 @@ class Surveyor:
             stale = _stale(project.root.descriptor, last.stamps)
             if not stale and last.outer_rules == outer:
                 return replace(last.survey, project=project, started_ns=survey.started_ns)
-            unchanged = {full: old for full, old in last.listings.items() if full not in stale}
+            unchanged = {
+                full: old
+                for full, old in last.listings.items()
+                if full not in stale and stale.isdisjoint(old.inputs)
+            }
         self._last = _walk(survey, outer, unchanged)
         return survey
 
@@ -115,8 +127,8 @@ def _stale(root: int, stamps: Mapping[str, _Stamp | None]) -> set[str]:
         try:
             now = _stamp(os.lstat(full, dir_fd=root))
         except OSError:
-            now = None
-        if now is None or now != stamp:
+            now = _ABSENT
+        if now != stamp:
             stale.add(full)
     return stale
 
@@ -143,6 +155,9 @@ def _walk(survey: Survey, outer: Rules, unchanged: Mapping[str, _Listing]) -> _W
             survey.denials.update(listing.rules.denials)
         if listing.denied:
             survey.denied.update(listing.denied)
+            survey.hidden_for_content.update(listing.hidden_for_content)
+        if listing.inputs:
+            _merge_stamps(walk.stamps, listing.inputs)
         for folder in listing.folders:
             pending.append((*folder, listing.rules))
         if len(walk.listings) > MAX_FOLDERS:
@@ -153,6 +168,21 @@ def _walk(survey: Survey, outer: Rules, unchanged: Mapping[str, _Listing]) -> _W
     return walk
 
 
+def _merge_stamps(stamps: dict[str, _Stamp | None], more: Mapping[str, _Stamp | None]) -> None:
+    """Adds `more`. A file that two listings saw in two states is looked at again next time."""
+    for path, stamp in more.items():
+        if stamps.setdefault(path, stamp) != stamp:
+            stamps[path] = None
+
+
+def _settled_stamp(survey: Survey, path: str) -> _Stamp | None:
+    try:
+        stamp: _Stamp = _stamp(os.lstat(path, dir_fd=survey.project.root.descriptor))
+    except FileNotFoundError:
+        return _ABSENT
+    return stamp if max(stamp[1:]) < survey.started_ns - SETTLED_NS else None
+
+
 def _listing(survey: Survey, path: str, full: str, rules: Rules) -> _Listing | None:
     """None for a folder that cannot be vouched for: it is gone, unreadable or too deep."""
     root = survey.project.root
@@ -160,10 +190,10 @@ def _listing(survey: Survey, path: str, full: str, rules: Rules) -> _Listing | N
     if len(parts) >= MAX_DEPTH:
         return None
     try:
-        stamp = _stamp(os.lstat(full, dir_fd=root.descriptor))
-        is_settled = max(stamp[1:]) < survey.started_ns - SETTLED_NS
+        stamp = _settled_stamp(survey, full)
         with root.folder(parts) as folder:
-            return _list(folder, path, parts, rules, stamp if is_settled else None)
+            listing = _list(folder, path, parts, rules, stamp)
+        return listing if listing.is_repository else _check_contents(survey, path, listing)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     except OSError as error:
@@ -204,6 +234,33 @@ def _list(
             for name, kind in permitted.items()
             if kind is Kind.DIR
         ],
+    )
+
+
+def _check_contents(survey: Survey, path: str, listing: _Listing) -> _Listing | None:
+    """Returns the listing less the files that are hidden for their content."""
+    prefix = survey.project.prefix + join(path, "")
+    entries = listing.permitted.items()
+    names = [
+        name for name, kind in entries if needs_content_check(listing.rules, prefix + name, kind)
+    ]
+    if not names:
+        return listing
+    try:
+        folder = survey.project.descend(f"{path}/") if path else survey.project
+    except HitchError as error:
+        if error.code is Code.POLICY_INVALID:
+            raise
+        return None
+    verdict = folder.content_check.judge(folder, names)
+    hidden = [join(path, name) for name in verdict.hidden]
+    return replace(
+        listing,
+        permitted={name: kind for name, kind in entries if name not in verdict.hidden},
+        denied=listing.denied + hidden,
+        folders=[each for each in listing.folders if each[0] not in verdict.hidden],
+        inputs={each: _settled_stamp(survey, each) for each in verdict.inputs},
+        hidden_for_content=hidden,
     )
 
 

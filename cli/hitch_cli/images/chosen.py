@@ -50,7 +50,7 @@ def own_recipe(policy: Policy, host: Host, served: Sequence[str]) -> Recipe | No
     folder, name = os.path.split(file)
     if not os.path.isfile(file):
         raise _refusal(file, "there is no such file", "Its path starts at the policy's folder.")
-    if any(roots.around(root, [folder]) for root in served):
+    if any(roots.is_within(root, [folder]) for root in served):
         raise _refusal(file, "its folder is a whole workspace, which the model can write")
     root = roots.around(folder, served) or folder
     workspace = Workspace(Registration(root=root), policy, host)

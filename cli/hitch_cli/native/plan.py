@@ -80,5 +80,5 @@ def _workspaces(config: Config, policy: Policy, facts: Host) -> Iterator[Registr
 def _path(config: Config) -> str:
     """Less what a model can write: the bridge runs `git`, `rg` and `bwrap` outside any sandbox."""
     folders = (os.path.realpath(each) for each in os.get_exec_path() if os.path.isabs(each))
-    safe = [folder for folder in folders if not roots.around(folder, config.roots)]
+    safe = [folder for folder in folders if not roots.is_within(folder, config.roots)]
     return os.pathsep.join(safe) or os.defpath

@@ -31,7 +31,8 @@ def one(file: Path, is_team: bool) -> Checked:
     elif file.name.endswith(narrowing.CONFIG):
         narrowing.config(name, source.read(file))
     elif file.name.endswith(narrowing.IGNORE):
-        narrowing.ignored(name, source.read(file))
+        folder = file.resolve().parent
+        narrowing.ignored(name, source.read(file), None if folder == Path.home() else str(folder))
     else:
         sources = Sources.read(name, _NO_HOME, ceiling.files())
         refusals.check_image(sources, sources.policy.sandbox)

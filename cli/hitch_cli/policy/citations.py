@@ -7,8 +7,9 @@ from typing import Literal
 
 from hitch.bundle import BUNDLE
 from hitch.policy import narrowing, source
-from hitch.policy.patterns import checked, compiled
+from hitch.policy.patterns import compiled, literal
 from hitch.policy.sheet import Sheet
+from hitch.policy.spelling import check_pattern, check_restriction
 from hitch.values import Value
 from hitch_cli.policy.sources import Sources
 
@@ -46,21 +47,21 @@ def stated(origin: Origin, sheet: Sheet, *location: str) -> Citation:
     return Citation(origin=origin, rule=rule, file=sheet.file, line=sheet.line(location))
 
 
-def patterns(sheets: Iterable[tuple[Origin, Sheet]], key: str) -> Listed:
-    found = []
+def patterns(sheets: Iterable[tuple[Origin, Sheet]], key: str, *below: str) -> Listed:
+    found, check = [], check_pattern if key.startswith("allow") else check_restriction
     for origin, sheet in sheets:
-        for text in sheet.get("paths", key) or ():
-            rule, line = f"paths.{key}: {text}", sheet.line(["paths", key, text])
-            found.append(
-                (checked(text), Citation(origin=origin, rule=rule, file=sheet.file, line=line))
-            )
+        for text in sheet.get("paths", key, *below) or ():
+            rule, line = f"paths.{key}: {text}", sheet.line(["paths", key, *below, text])
+            pattern = literal(text) if key == "allow_committed_in" else check(text)
+            found.append((pattern, Citation(origin=origin, rule=rule, file=sheet.file, line=line)))
     return found
 
 
 def ignored(origin: Origin, folder: Path) -> Listed:
     if not os.path.lexists(file := folder / narrowing.IGNORE):
         return []
-    lines = enumerate(narrowing.ignored(str(file), source.read(file)), start=1)
+    place = str(folder) if origin == "workspace" else None
+    lines = enumerate(narrowing.ignored(str(file), source.read(file), place), start=1)
     return [(p, Citation(origin=origin, rule=p, file=str(file), line=line)) for line, p in lines]
 
 

@@ -4,11 +4,13 @@ Each verdict comes from the code that the bridge runs. Only the citations are wo
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
-from hitch.policy.patterns import checked, floating
-from hitch.policy.rules import anywhere, in_home
+from hitch.policy.patterns import floating, fold
+from hitch.policy.rules import anywhere, from_root, in_home, originals_of_backup
 from hitch.policy.schema import Decision, Tier, Toolset
+from hitch.policy.spelling import check_restriction
 from hitch.scopes import Scope
 from hitch.settings import Settings
 from hitch.tools.capabilities import GROUPS
@@ -108,7 +110,7 @@ def _tiers(sources: Sources, path: WorkspacePath | None) -> Iterator[tuple[str, 
     folders = [each.location for each in path.lineage() if each.kind is Kind.DIR] if path else []
     for origin, sheet in team + own if folders else ():
         for pattern, tier in (sheet.get("workspaces") or {}).items():
-            if anywhere([checked(pattern)]).covers(folders[0].strip("/"), True):
+            if anywhere([check_restriction(pattern)]).covers(folders[0].strip("/"), True):
                 yield tier, cite.stated(origin, sheet, "workspaces", pattern)
     for folder in folders:
         yield from cite.configured("workspace", Path(folder))
@@ -121,7 +123,26 @@ def _denials(sources: Sources, workspace: Workspace, path: str, asked: str) -> l
     for is_dir in [location.is_dir()] if is_leaf else [True, False]:
         if found := list(_denying(sources, workspace, path, is_dir)):
             return found
-    return [_fixed("a folder that holds a git repository's data is denied")]
+        for original in originals_of_backup(path):
+            if found := list(_denying(sources, workspace, original, is_dir)):
+                return [*found, _fixed(f"a backup of {original} is denied with it")]
+    return _content_denials(sources, workspace, path) or [
+        _fixed("a folder that holds a git repository's data is denied")
+    ]
+
+
+def _content_denials(sources: Sources, workspace: Workspace, path: str) -> list[Citation]:
+    rules, sheets = workspace.top().rules, cite.own_sheets(sources)
+    if rules.allows_as_committed(path):
+        listed = cite.patterns(sheets, "allow_committed_in", workspace.root.path)
+        return [_fixed("its content is not the committed one"), *cite.matching(listed, path, False)]
+    if fold(path.rpartition("/")[0]) in rules.opened:
+        return [_fixed("its folder is denied, but for the files under paths.allow_committed_in")]
+    listed = cite.patterns(sheets + cite.team_sheets(sources), "deny_if_ignored")
+    for each in (path, *originals_of_backup(path)):
+        if found := cite.matching(listed, each, False):
+            return [*found, _fixed("it is small, and git ignores it or once did")]
+    return []
 
 
 def _denying(sources: Sources, workspace: Workspace, path: str, is_dir: bool) -> Iterator[Citation]:
@@ -136,9 +157,9 @@ def _denying(sources: Sources, workspace: Workspace, path: str, is_dir: bool) ->
     for folder in reversed(Path(path).parents):
         listed = cite.ignored("workspace", workspace.root.path / folder)
         yield from cite.matching(listed, str(Path(path).relative_to(folder)), is_dir)
-    if not rules.allow.grants(path, is_dir):
+    if not rules.allows(path, is_dir):
         yield from (own := cite.matching(_own_denials(sources, workspace), path, is_dir))
-        if own and cite.covering(cite.patterns(cite.own_sheets(sources), "allow"), path, is_dir):
+        if own and cite.covering(_own_allowances(sources, workspace), path, is_dir):
             for each in sources.ceilings:
                 if "paths.allow" in each.stated_keys():
                     yield cite.stated("team", each.sheet, "paths", "allow")
@@ -149,19 +170,24 @@ def _own_denials(sources: Sources, workspace: Workspace) -> Listed:
     sheets, paths = cite.own_sheets(sources), sources.policy.paths
     listed = cite.patterns(sheets, "deny") + cite.ignored("owner", sources.home)
     homely = [e for e in cite.patterns(sheets, "deny_in_home") if e[0] in paths.deny_in_home]
-    return [each for each in listed if each[0] in paths.deny] + cite.recast(
+    in_force = [each for each in listed if each[0] in paths.deny]
+    return cite.recast(in_force, lambda p: from_root(workspace.root.path, [p])) + cite.recast(
         homely, lambda pattern: in_home(workspace.root.path, workspace.host.home, [pattern])
     )
+
+
+def _own_allowances(sources: Sources, workspace: Workspace) -> Listed:
+    sheets, root = cite.own_sheets(sources), workspace.root.path
+    here = (cite.patterns(sheets, key, root) for key in ("allow_committed_in", "allow_in"))
+    return [*chain(*here), *cite.patterns(sheets, "allow")]
 
 
 def _allowances(sources: Sources, workspace: Workspace, path: WorkspacePath) -> list[Citation]:
     """What lifts a denial that would otherwise hide this path."""
     entry = (str(path), path.kind is Kind.DIR)
-    for is_denied, citation in cite.deciding(_own_denials(sources, workspace), *entry):
-        allow = cite.patterns(cite.own_sheets(sources), "allow")
-        in_force = [each for each in allow if each[0] in sources.policy.paths.allow]
-        return cite.covering(in_force, *entry) if is_denied else [citation]
-    return []
+    if path.rules.allows(*entry):
+        return cite.covering(_own_allowances(sources, workspace), *entry)
+    return [citation for _, citation in cite.deciding(_own_denials(sources, workspace), *entry)]
 
 
 def _protections(sources: Sources, path: WorkspacePath) -> list[Citation]:
@@ -169,14 +195,18 @@ def _protections(sources: Sources, path: WorkspacePath) -> list[Citation]:
     for sheet in cite.team_sheets(sources):
         listed = cite.recast(cite.patterns([sheet], "protect"), lambda p: [floating(p)])
         found += cite.covering(listed, path.rules.base + str(path), is_dir)
-    found += cite.covering(cite.patterns(cite.own_sheets(sources), "protect"), str(path), is_dir)
+    own = cite.patterns(cite.own_sheets(sources), "protect")
+    own = cite.recast(own, lambda pattern: from_root(path.root.path, [pattern]))
+    found += cite.covering(own, str(path), is_dir)
     if found:
         return found
     if installed_folder(path):
         return [_fixed("installed dependencies are always protected")]
     if path.rules.protect.covers(str(path), is_dir):
         return [_fixed("hitch's installation and policy files are always protected")]
-    return [_fixed("git's configuration, or a protected symlink, leads here")]
+    if path.rules.protects(str(path), is_dir):
+        return [_fixed("a dot entry is protected unless paths.protect lists it with a !")]
+    return [_fixed("git's configuration or a protected symlink leads here, or it is in a venv")]
 
 
 def _fixed(rule: str) -> Citation:

@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import yaml
 
@@ -10,20 +11,33 @@ from hitch.errors import Code, HitchError
 from hitch.policy.sheet import Sheet
 
 
-def with_allowance(file: str, data: bytes, pattern: str) -> bytes:
+def with_list_item(file: str, data: bytes, keys: Sequence[str], value: str) -> bytes:
+    """Returns the file with `value` added to the list under `keys`, which is made if need be."""
     before, text = Sheet.of(file, data), data.decode("utf-8-sig")
-    item = json.dumps(pattern, ensure_ascii=False)
-    at, addition = _insertion(text, before.tree, ["paths", "allow"], item)
+    if value in (before.get(*keys) or ()):
+        return data
+    item = json.dumps(value, ensure_ascii=False)
+    at, addition = _insertion(text, before.tree, keys, item)
     if "\r\n" in text:
         addition = addition.replace("\n", "\r\n")
     mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-    changed = mark + (text[:at] + addition + text[at:]).encode()
-    allow = [*(before.get("paths", "allow") or ()), pattern]
-    meant = before.stated | {"paths": (before.get("paths") or {}) | {"allow": allow}}
-    if not _says(file, changed, meant):
+    changed = mark + (text[:at] + addition + text[at:]).encode(errors="replace")
+    if not _says(file, changed, _with_value(before.stated, keys, value)):
         message = f"{file} is laid out in a way that hitch cannot add to safely."
-        raise HitchError(Code.POLICY_INVALID, message, f"Add {item} to its paths.allow yourself.")
+        hint = f"Add {item} to its {'.'.join(keys)} yourself."
+        raise HitchError(Code.POLICY_INVALID, message, hint)
     return changed
+
+
+def _with_value(stated: Any, keys: Sequence[str], value: str) -> object:
+    if not keys:
+        return [*(stated or ()), value]
+    section = stated or {}
+    return section | {keys[0]: _with_value(section.get(keys[0]), keys[1:], value)}
+
+
+def _quote(key: str) -> str:
+    return key if key.isidentifier() else json.dumps(key, ensure_ascii=False)
 
 
 def _says(file: str, data: bytes, meant: object) -> bool:
@@ -49,7 +63,7 @@ def _insertion(text: str, node: yaml.Node, keys: Sequence[str], item: str) -> tu
             return _line_end(text, key.end_mark.index), lines
         return _insertion(text, value, keys[1:], item)
     if isinstance(node, yaml.MappingNode) and node.flow_style:
-        entry = ": {".join(keys) + f": [{item}]" + "}" * (len(keys) - 1)
+        entry = ": {".join(map(_quote, keys)) + f": [{item}]" + "}" * (len(keys) - 1)
         return node.start_mark.index + 1, entry + (", " if node.value else "")
     return _line_end(text, _last_index(node)), _block(keys, item, node.start_mark.column)
 
@@ -67,5 +81,5 @@ def _line_end(text: str, index: int) -> int:
 
 
 def _block(keys: Sequence[str], item: str, column: int) -> str:
-    lines = [*(f"{key}:" for key in keys), f"- {item}"]
+    lines = [*(f"{_quote(key)}:" for key in keys), f"- {item}"]
     return "".join(f"\n{' ' * (column + 2 * depth)}{line}" for depth, line in enumerate(lines))

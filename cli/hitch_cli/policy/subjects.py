@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
@@ -16,6 +17,7 @@ from hitch_cli.images import chosen
 from hitch_cli.instance import Config, Instance
 from hitch_cli.policy import explanation
 from hitch_cli.policy.explanation import Explanation
+from hitch_cli.policy.hidden import fetch_write_history
 from hitch_cli.policy.sources import Sources
 
 
@@ -41,14 +43,21 @@ def explained(instance: Instance, config: Config, text: str) -> Explanation:
 
 
 def path(instance: Instance, config: Config, text: str) -> Explanation:
-    sources, (root, inside) = Sources.of(config), located(config, text)
-    facts = host.describe(instance, config)
-    built = chosen.protected(chosen.settled(sources.policy, config))
+    root, inside = located(config, text)
+    with open_workspace(instance, config, root) as workspace:
+        return explanation.of_path(Sources.of(config), workspace, inside)
+
+
+@contextmanager
+def open_workspace(instance: Instance, config: Config, root: str) -> Iterator[Workspace]:
+    """Opens a workspace as the bridge would see it under `config`."""
+    policy, facts = host.policy(config), host.describe(instance, config)
+    built = chosen.protected(chosen.settled(policy, config))
     facts = facts.model_copy(update={"installation": facts.installation + built})
-    roots.check(root, sources.policy, facts)
-    workspace = Workspace(registration(Path(root)), sources.policy, facts)
+    roots.check(root, policy, facts)
+    workspace = Workspace(registration(Path(root)), policy, facts, fetch_write_history(instance))
     with closing(workspace.root):
-        return explanation.of_path(sources, workspace, inside)
+        yield workspace
 
 
 def located(config: Config, text: str) -> tuple[str, str]:

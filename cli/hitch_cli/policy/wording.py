@@ -1,8 +1,12 @@
-"""How a ceiling's effect is shown."""
+"""How a ceiling's effect and a new allowance are shown."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from hitch.policy.ceiling import Clamp
+
+if TYPE_CHECKING:
+    from hitch_cli.policy.allowance import Allowance
 
 _CHARS = 200
 
@@ -10,6 +14,15 @@ _CHARS = 200
 def clamp_lines(clamps: Sequence[Clamp]) -> Iterator[str]:
     for clamp in clamps:
         yield f"Team policy: {clamp.key} {_effect(clamp)} ({clamp.file}, line {clamp.line})"
+
+
+def allowance_lines(new: "Allowance", everywhere: bool) -> Iterator[str]:
+    yield f"Allowed in {'every workspace' if everywhere else new.root}, by {new.file}:"
+    for each in new.allowed:
+        is_conditional = each.is_tracked and not everywhere
+        yield f"  {each.path}{'  (while it has the committed content)' * is_conditional}"
+    for each in new.still_hidden:
+        yield f"Still hidden: {each.path}. `hitch policy explain` says why."
 
 
 def _effect(clamp: Clamp) -> str:

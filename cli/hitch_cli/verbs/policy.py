@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,38 +59,59 @@ def explain(subject: Annotated[str, Argument(metavar="PATH|TOOL")], as_json: Jso
 
 
 @app.command()
-def allow(path: Annotated[str, Argument(metavar="PATH")], as_json: Json = False) -> None:
-    """Let the model and its commands see a hidden file or folder.
+def allow(
+    path: Annotated[str | None, Argument(metavar="[PATH]")] = None,
+    everywhere: Annotated[
+        bool, Option("--everywhere", help="In every workspace, and with any content.")
+    ] = False,
+    tracked: Annotated[
+        bool, Option("--tracked", help="Take the committed files that are hidden.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Let the model and its commands see a hidden file, or the hidden files in a folder.
 
-    Adds it to `paths.allow` in your policy file, which is made if you have none. A running hitch
+    It applies to that workspace only. A tracked file is allowed only while it has the committed
+    content. The entries go into your policy file, which is made if you have none. A running hitch
     obeys at once.
 
     \b
-    Example:
+    Examples:
       hitch policy allow tests/certs/server.pem
+      hitch policy allow --tracked
     """
+    from hitch.policy.patterns import literal
     from hitch_cli import startup
     from hitch_cli.agents import files
     from hitch_cli.instance import Instance
-    from hitch_cli.policy import allowance
+    from hitch_cli.policy.allowance import draft_allowance
+    from hitch_cli.policy.wording import allowance_lines
 
-    instance = Instance.current()
+    if not (path or tracked):
+        raise BadParameter("Give a PATH, or --tracked.")
+    instance, path = Instance.current(), path or os.getcwd()
     with instance.lock():
         config = instance.config()
-        if not (new := allowance.drafted(instance, config, path)):
-            answer(as_json, {"changed": False}, f"{path} is not hidden, so nothing was changed.")
+        if not (new := draft_allowance(instance, config, path, everywhere, tracked)):
+            what = "no tracked file there is" if tracked else "nothing there is"
+            answer(as_json, {"changed": False}, f"{path}: {what} hidden, so nothing was changed.")
             return
         running = _running()
         files.replace(new.file, new.content)
         instance.save(config := config.model_copy(update={"policy": str(new.file)}))
         if running:
             startup.start(running, config)
-    answer(
-        as_json,
-        {"changed": True, "file": str(new.file), "pattern": new.pattern, "applied": bool(running)},
-        f"Added {new.pattern} to paths.allow in {new.file}. It counts in every workspace,",
-        "and is in force now." if running else "from the next `hitch up`.",
-    )
+    fields = {
+        "changed": True,
+        "file": str(new.file),
+        "pattern": literal(new.allowed[0].path),
+        "allowed": [each.path for each in new.allowed],
+        "stillHidden": [each.path for each in new.still_hidden],
+        "workspace": None if everywhere else new.root,
+        "applied": bool(running),
+    }
+    when = "now" if running else "from the next `hitch up`"
+    answer(as_json, fields, *allowance_lines(new, everywhere), f"This is in force {when}.")
 
 
 def _running() -> "Stack | None":

@@ -53,3 +53,29 @@ def test_it_fails_closed(tools, root, config):
     with pytest.raises(HitchError) as raised:
         obeyed(tools)
     assert raised.value.code == "GIT_FAILED"
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "is_tracked"),
+    [
+        ("pkg/deep/CLAUDE.md", "../../docs/guide.md", True),
+        ("docs/AGENTS.md", "guide.md", False),
+        (".claude/skills/guide", "../../docs", False),
+    ],
+)
+def test_the_target_of_a_protected_symlink_is_protected(tools, root, link, target, is_tracked):
+    repository(root, {"docs/guide.md": "x", "main.py": "x"})
+    (root / link).parent.mkdir(parents=True, exist_ok=True)
+    (root / link).symlink_to(target)
+    if is_tracked:
+        git(root, "add", "-A")
+    edit = {"action": "update", "oldText": "x", "newText": "y"}
+    error = tools.error("apply_patch", edits=[edit | {"path": "docs/guide.md"}])
+    assert error["error"] == "APPROVAL_REQUIRED"
+    tools("apply_patch", edits=[edit | {"path": "main.py"}])
+
+
+def test_a_virtual_environment_is_protected_under_any_name(tools, root):
+    write(root, {"py311/pyvenv.cfg": "", "py311/bin/pytest": "x"})
+    edit = {"path": "py311/bin/pytest", "action": "update", "oldText": "x", "newText": "y"}
+    assert tools.error("apply_patch", edits=[edit])["error"] == "APPROVAL_REQUIRED"

@@ -20,7 +20,7 @@ from hitch_cli.dispatch import permission
 from hitch_cli.handoff.site import Site
 from hitch_cli.policy import refusals
 from hitch_cli.policy.sources import Sources
-from support.trees import write
+from support.trees import repository, write
 
 # For each key: a wider value, and a narrower one.
 ORDERED = {
@@ -65,7 +65,30 @@ def keys_of(model, prefix=""):
 
 def test_every_key_has_one_narrowing_rule_and_a_case_here():
     assert sorted(keys_of(PolicyFile)) == sorted([*NARROWERS, *KEPT_APART, *OWNERS_ALONE])
-    assert set(NARROWERS) == {*ORDERED, *UNORDERED}
+    assert set(NARROWERS) == {*ORDERED, *UNORDERED, "paths.deny_if_ignored"}
+
+
+def test_a_ceiling_adds_to_the_settings_files_and_takes_none_away(machine, root):
+    write(root, {".gitignore": "a.*", "a.lua": "x", "a.yml": "x"})
+    team = "paths: {deny_if_ignored: ['*.lua', '!*.yml']}"
+    machine.set(team, "paths: {deny_if_ignored: ['!*.lua']}")
+    assert [
+        e["path"] for e in machine.tools()("list_directory", include_ignored=True)["entries"]
+    ] == [".gitignore"]
+
+
+def test_firm_denials_outlast_every_other_kind_of_allowance(machine, root):
+    files = {"a.pem": "x", "b.pem": "x", "c.pub": "x", "d.pem": "x", "e.pem": "x"}
+    write(repository(root, files), {".gitignore": "*.yml", "f.yml": "x"})
+    paths = {
+        "allow_in": {str(root): ["/a.pem", "/d.pem"]},
+        "allow_committed_in": {str(root): ["b.pem", "e.pem"]},
+        "deny": ["c.pub", "!*.pub"],
+        "deny_if_ignored": ["!*.yml"],
+    }
+    machine.set("paths: {allow: [/d.pem, /e.pem]}", yaml.safe_dump({"paths": paths}))
+    listed = machine.tools()("list_directory", include_ignored=True)["entries"]
+    assert [entry["path"] for entry in listed] == [".gitignore", "d.pem", "e.pem"]
 
 
 @pytest.mark.parametrize("key", ORDERED)

@@ -10,7 +10,7 @@ import yaml
 from hitch.bundle import BUNDLE
 from hitch.errors import HitchError
 from hitch_cli.policy.editors import json_schema
-from hitch_cli.policy.insertion import with_allowance
+from hitch_cli.policy.insertion import with_list_item
 from support.trees import write
 
 TEAM = """\
@@ -35,6 +35,8 @@ FILES = {
     **dict.fromkeys(("a.py", "a.db", "a.sql", "ok.pem", "my key[1].pem", ".ssh/x"), "x"),
     **dict.fromkeys(("config/prod.yml", "deploy/a", "vendor/a", "docs/a", "src/notes"), "x"),
     **dict.fromkeys((".vscode/a", "node_modules/a", "package.json"), "x"),
+    **dict.fromkeys(("a.db.bak", "local.ini", ".zshrc"), "x"),
+    ".gitignore": "local.ini",
     "src/.c2cignore": "\ufeff# Private\r\nnotes \r\n",
     "docs/.c2c.json": '{\n// chatgptMode: write\n"chatgptMode": "readonly"}',
 }
@@ -53,7 +55,7 @@ def machine(machine, root):
     ("path", "verdict", "origin", "file", "text"),
     [
         ("a.py", "writable", "built-in", "write-exec.yaml", "mode:"),
-        ("my key[1].pem", "denied", "built-in", "readonly.yaml", "*.pem"),
+        ("my key[1].pem", "denied", "built-in", "readonly.yaml", "*.{pem,"),
         (".ssh/x", "denied", "built-in", "readonly.yaml", ".ssh/"),
         ("a.db", "denied", "owner", "own.yaml", "*.db"),
         ("link", "denied", "owner", "own.yaml", "*.db"),
@@ -61,9 +63,12 @@ def machine(machine, root):
         ("config/prod.yml", "denied", "team", "policy.yaml", "prod.yml"),
         ("src/notes", "denied", "workspace", ".c2cignore", "notes"),
         ("deploy/a", "protected", "team", "policy.yaml", "deploy/"),
-        (".vscode/a", "protected", "built-in", "readonly.yaml", ".vscode/"),
+        (".vscode/a", "protected", "built-in", "readonly.yaml", ".{vscode,"),
         ("vendor/a", "readonly", "team", "policy.yaml", "vendor"),
         ("docs/a", "readonly", "workspace", ".c2c.json", '"readonly"'),
+        ("a.db.bak", "denied", "owner", "own.yaml", "*.db"),
+        ("local.ini", "denied", "built-in", "readonly.yaml", "local"),
+        (".zshrc", "protected", "built-in", None, "dot entry"),
         ("node_modules/a", "protected", "built-in", None, "installed"),
         (".git/config", "denied", "built-in", None, ".git"),
     ],
@@ -119,7 +124,7 @@ def test_explain_follows_a_capability_to_the_rules_that_govern_it(machine):
 
 def test_allow_adds_one_line_and_reveals_one_file(machine, root):
     write(root, {"my key1.pem": "x"})
-    assert machine("policy", "allow", "my key[1].pem")["changed"]
+    assert machine("policy", "allow", "my key[1].pem", "--everywhere")["changed"]
     added = '    - "/my\\\\ key\\\\[1].pem"\n'
     assert machine.own_file.read_text() == OWN.replace("tests\n", f"tests\n{added}")
     machine.tools()("read_file", path="my key[1].pem")
@@ -131,7 +136,8 @@ def test_allow_makes_a_policy_that_extends_the_chosen_one(machine, root):
     machine.set(policy="strict", mode="readonly")
     assert machine("policy", "allow", root / "ok.pem")["changed"]
     policy = machine.policy
-    assert (policy.paths.allow, policy.mode, policy.sandbox.cpus) == (("/ok.pem",), "readonly", 2)
+    assert policy.paths.allow_in == {str(root): ("/ok.pem",)}
+    assert (policy.paths.allow, policy.mode, policy.sandbox.cpus) == ((), "readonly", 2)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +172,7 @@ def test_an_allowance_that_would_do_nothing_is_refused(machine, root, team, path
     ],
 )
 def test_every_byte_of_the_owners_file_stays(text):
-    changed = with_allowance("p.yaml", text.encode(), "/x").decode()
+    changed = with_list_item("p.yaml", text.encode(), ["paths", "allow"], "/x").decode()
     assert yaml.safe_load(changed)["paths"]["allow"][-1] == "/x"
     remaining = iter(changed)
     assert all(character in remaining for character in text)
@@ -174,8 +180,9 @@ def test_every_byte_of_the_owners_file_stays(text):
 
 
 def test_a_list_that_another_key_shares_is_left_alone():
+    text = b"paths:\n  allow: &both [a]\n  protect: *both\n"
     with pytest.raises(HitchError, match="cannot add to safely"):
-        with_allowance("p.yaml", b"paths:\n  allow: &both [a]\n  protect: *both\n", "/x")
+        with_list_item("p.yaml", text, ["paths", "allow"], "/x")
 
 
 def test_check_reads_the_workspaces_files_too(machine, root):

@@ -18,6 +18,7 @@ from hitch.sandbox.dependencies.folders import Folder, Shelf
 from hitch.sandbox.dependencies.generations import Record, current, record_of
 from hitch.sandbox.dependencies.parts import Choices, Part
 from hitch.sandbox.requests import is_home
+from hitch.sandbox.rule_changes import have_rules_changed
 from hitch.values import Omissible, Value
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
@@ -152,5 +153,5 @@ def _reasons(workspace: Workspace, survey: Survey, needs: Needs, built: Record) 
     if built.image != workspace.policy.sandbox.own_image:
         yield "the sandbox's image changed"
     # An install script may have copied a file that is denied by now.
-    if built.rules_digest != survey.rules_digest:
+    if have_rules_changed(built.rules_digest, survey):
         yield "the rules about hidden files changed"

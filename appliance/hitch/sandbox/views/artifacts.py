@@ -14,6 +14,7 @@ from hitch.containers.layers import Store
 from hitch.containers.spec import MB
 from hitch.sandbox.disk import size_of
 from hitch.sandbox.effects import Effect
+from hitch.sandbox.rule_changes import have_rules_changed
 from hitch.sandbox.views.tree import entered, make_folder, reached, remove
 from hitch.values import Value
 from hitch.workspace.changes.changeset import File, Folder
@@ -65,9 +66,9 @@ class Artifacts:
     def reconcile(self, survey: Survey) -> None:
         """Drop what the rules or the host's own files have overtaken."""
         with self.held() as root:
-            if self._index.rules_digest != survey.rules_digest:
+            if have_rules_changed(self._index.rules_digest, survey):
                 self.clear()
-                self._save(rules_digest=survey.rules_digest)
+            self._save(rules_digest=survey.rules_digest)
             shared: set[bytes] = set()
             self._reconcile(survey, "", root.descriptor, shared)
             self._save(shared=frozenset(shared))

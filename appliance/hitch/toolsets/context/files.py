@@ -15,6 +15,7 @@ from hitch.workspace.paths import DeniedError, WorkspacePath
 from hitch.workspace.reading import read_start
 from hitch.workspace.resolve import walk
 from hitch.workspace.root import Kind
+from hitch.workspace.write_history import WriteHistory
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_FILES = 20
@@ -35,16 +36,16 @@ class File:
 
 
 class Files:
-    def __init__(self, settings: Settings, path: WorkspacePath) -> None:
+    def __init__(self, settings: Settings, history: WriteHistory, path: WorkspacePath) -> None:
         # What was not read, or not whole, and why.
         self.problems: list[str] = []
-        self.found = [*self._owners(settings), *reversed(list(self._projects(path)))]
+        self.found = [*self._owners(settings, history), *reversed(list(self._projects(path)))]
 
-    def _owners(self, settings: Settings) -> Iterator[File]:
+    def _owners(self, settings: Settings, history: WriteHistory) -> Iterator[File]:
         for loan in loans_to(Toolset.CONTEXT, settings):
             name = _short(f"{loan.folder}/{_OWNERS}")
             try:
-                with opened(loan, settings) as folder:
+                with opened(loan, settings, history) as folder:
                     # The owner may keep it in a workspace, where the model can write.
                     is_shared = any(each.root == folder.root.path for each in settings.workspaces)
                     origin = Origin(file=name, source="owner", untrusted=is_shared)

@@ -59,7 +59,8 @@ class Explanation(Value):
 def context_info(call: Call, arguments: Place) -> Context:
     """The instructions for a file or folder: the owner's GPT.md, then each AGENTS.md and GPT.md
     from the workspace's root down to `path`. The project's are untrusted."""
-    files = Files(call.services.settings, call.workspace.resolve(arguments.path))
+    workspace = call.workspace
+    files = Files(call.services.settings, workspace.history, workspace.resolve(arguments.path))
     fields = sum(len(file.origin.model_dump_json()) + 40 for file in files.found)
     starts = replies.heads([file.text for file in files.found], _BUDGET - fields)
     documents = [
@@ -74,7 +75,8 @@ def context_info(call: Call, arguments: Place) -> Context:
 def context_explain(call: Call, arguments: Question) -> Explanation:
     """The same instructions rule by rule, each with its file, line and heading. `query` keeps
     the rules that hold each of its words. The project's are untrusted."""
-    files = Files(call.services.settings, call.workspace.resolve(arguments.path))
+    workspace = call.workspace
+    files = Files(call.services.settings, workspace.history, workspace.resolve(arguments.path))
     words = arguments.query.casefold().split()
     matches = [
         (file.origin, part)

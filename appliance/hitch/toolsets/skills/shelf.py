@@ -18,6 +18,7 @@ from hitch.workspace.paths import DeniedError, WorkspacePath
 from hitch.workspace.reading import read_start
 from hitch.workspace.resolve import walk
 from hitch.workspace.root import Kind
+from hitch.workspace.write_history import WriteHistory
 
 FILE = "SKILL.md"
 PLACES = (
@@ -50,7 +51,7 @@ class Problem(Value):
 
 
 @contextmanager
-def shelf(settings: Settings, *projects: WorkspacePath) -> Iterator["Shelf"]:
+def shelf(settings: Settings, history: WriteHistory, *projects: WorkspacePath) -> Iterator["Shelf"]:
     """With the skills of each folder from the workspace's root down to a project."""
     found = Shelf()
     loans = loans_to(Toolset.SKILLS, settings)
@@ -59,7 +60,7 @@ def shelf(settings: Settings, *projects: WorkspacePath) -> Iterator["Shelf"]:
     with ExitStack() as held:
         for loan in loans:
             with found.reporting(loan.folder):
-                found.lent.append(held.enter_context(opened(loan, settings)))
+                found.lent.append(held.enter_context(opened(loan, settings, history)))
         for folder in found.lent:
             found.add(folder, "", "owner")
         for folder in dict.fromkeys(step for project in projects for step in project.lineage()):

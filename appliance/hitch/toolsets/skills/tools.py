@@ -177,7 +177,8 @@ def skills_skill_insights(call: Call, arguments: Insights) -> Tallies:
 def _shelf(call: Call, arguments: InProject, *names: str) -> AbstractContextManager[Shelf]:
     project = call.workspace.resolve(arguments.project)
     *_, top = project.lineage()
-    return shelf(call.services.settings, project.expect(Kind.DIR), *projects_in(top, names))
+    projects = (project.expect(Kind.DIR), *projects_in(top, names))
+    return shelf(call.services.settings, call.workspace.history, *projects)
 
 
 def _feedback(call: Call) -> Feedback:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from hitch.policy.patterns import path_below
 from hitch.settings import Registration
 from hitch.workspace.git.layout import layout_at
 
@@ -30,7 +31,7 @@ def work_tree_of(root: Path) -> Path | None:
     home = Path.home().resolve()
     for folder in root.parents:
         # A repository of dotfiles lies above every project, and its history is not theirs.
-        if home.is_relative_to(folder):
+        if path_below(str(home), str(folder)) is not None:
             return None
         if os.path.lexists(entry := folder / ".git"):
             # Anyone can make a repository in a shared folder such as /tmp.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hitch.errors import Code, HitchError
+from hitch.policy.patterns import path_below
 from hitch.workspace.git.config import Setting, owners_settings, settings_in
 from hitch.workspace.git.repository import Repository, repository_of
 from hitch.workspace.paths import WorkspacePath
@@ -27,11 +28,10 @@ def obeyed_paths(workspace: Workspace, project: WorkspacePath) -> list[str]:
     folders.append(layout.common_dir / "hooks")
     hooks = [hook for folder in folders for hook in _links_in(folder)]
     reached = {step for path in (*files, *folders, *hooks) for step in _route(path)}
-    root = Path(workspace.root.path)
-    if root in reached:
+    inside = {path_below(str(path), workspace.root.path) for path in reached}
+    if "" in inside:
         raise _unknown("Git takes its hooks from the workspace's root, so any file could be one.")
-    inside = (path.relative_to(root) for path in reached if path.is_relative_to(root))
-    return sorted(str(path) for path in inside if ".git" not in path.parts)
+    return sorted(path for path in inside if path and ".git" not in path.split("/"))
 
 
 def _all_config(repository: Repository) -> tuple[list[Path], list[Setting]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from hitch.errors import Code, HitchError
 from hitch.settings import Host, Registration
@@ -9,7 +10,16 @@ from hitch.workspace.git.config import Setting, owners_settings, settings_in
 from hitch.workspace.git.layout import Layout, layout_at
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import project_of
-from hitch.workspace.registry import Workspace
+
+
+class RegisteredFolder(Protocol):
+    """The part of a workspace that says where its repository may be."""
+
+    @property
+    def registration(self) -> Registration: ...
+
+    @property
+    def host(self) -> Host: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Repository:
         return "/".join(path.parts[len(self.project.parts) :]) or "."
 
 
-def repository_of(workspace: Workspace, path: WorkspacePath) -> Repository | None:
+def repository_of(workspace: RegisteredFolder, path: WorkspacePath) -> Repository | None:
     """None only when there is no repository. One that cannot be used is an error."""
     project = project_of(path)
     registration = workspace.registration
