@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from hitch.filenames import escape_bytes
+
 REPLY_CHARS = 24_000
 # What a tool may fill with content, leaving room for the fields around it.
 CONTENT_CHARS = 22_000
@@ -15,13 +17,18 @@ _Item = TypeVar("_Item", bound=BaseModel)
 
 
 def compact(data: object) -> str:
-    """As a reply spells it."""
-    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    """Returns the JSON that a reply holds for `data`, with file names escaped."""
+    return _escaped(json.dumps(data, ensure_ascii=False, separators=(",", ":")))
+
+
+def size(item: BaseModel) -> int:
+    """Returns the number of characters that `item` takes in a reply."""
+    return len(compact(item.model_dump()))
 
 
 def cost(text: str) -> int:
     """The characters that `text` takes in a reply, where it is a JSON string."""
-    return len(encode_basestring(text))
+    return len(_escaped(encode_basestring(text)))
 
 
 def head(text: str, budget: int) -> str:
@@ -36,7 +43,7 @@ def fitting(items: Iterable[_Item], budget: int = CONTENT_CHARS) -> list[_Item]:
     """As many of the first as cost no more than `budget`, as a list in a reply."""
     kept: list[_Item] = []
     for item in items:
-        budget -= len(item.model_dump_json()) + bool(kept)
+        budget -= size(item) + bool(kept)
         if budget < 0:
             break
         kept.append(item)
@@ -54,3 +61,7 @@ def heads(texts: Sequence[str], budget: int) -> list[str]:
 
 def tail(text: str, budget: int) -> str:
     return head(text[::-1], budget)[::-1]
+
+
+def _escaped(json_text: str) -> str:
+    return escape_bytes(json_text, backslash="\\\\")

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Mapping
 
+from hitch.filenames import escape_bytes
+
 # Controls but for tab and newline, direction marks, line separators, undecodable bytes, and
 # what has no width, but for the joiners that scripts and emoji need.
 _ACTIVE = re.compile(
@@ -15,7 +17,8 @@ _ACTIVE = re.compile(
 
 def inert(text: str) -> str:
     """`text`, with whatever a terminal would obey spelt out instead."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    text = escape_bytes(text).replace("\r\n", "\n")
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

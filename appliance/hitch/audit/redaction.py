@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from hitch.filenames import escape_bytes
+
 # The text of any other argument becomes a length and a hash, so a new one is private by default.
 KEPT_ARGUMENTS = frozenset(
     {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
@@ -48,8 +50,7 @@ def redacted(untrusted: object, is_kept: bool = False, depth: int = 0) -> Any:
 
 
 def name(text: str) -> str:
-    # Half a surrogate pair, as for a file name that is not UTF-8, is more than many readers take.
-    return _masked(text, MAX_NAME_CHARS).encode(errors="backslashreplace").decode()
+    return _escaped(_masked(text, MAX_NAME_CHARS))
 
 
 def bounded(details: Mapping[str, Any]) -> Any:
@@ -58,6 +59,11 @@ def bounded(details: Mapping[str, Any]) -> Any:
         if len(json.dumps(cut)) <= MAX_DETAILS_BYTES:
             return cut
     return fingerprint(details)
+
+
+def _escaped(text: str) -> str:
+    """Escapes file names and half surrogate pairs, which are more than many readers take."""
+    return escape_bytes(text).encode(errors="backslashreplace").decode()
 
 
 def _masked(text: str, chars: int) -> str:
@@ -72,7 +78,7 @@ def _cut(value: object, chars: int, items: int, depth: int) -> Any:
         case int() if abs(value) < 2**53:
             return value
         case str():
-            text = _masked(value, chars).encode(errors="backslashreplace").decode()
+            text = _escaped(_masked(value, chars))
             return text if len(value) <= chars else {"start": text, **fingerprint(value)}
         case Mapping() if depth < MAX_DEPTH:
             pairs = islice(value.items(), items)

@@ -94,6 +94,6 @@ def _refuse_many(untrusted: Mapping[str, Any]) -> None:
 
 
 def _sendable(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    # A file name that is not UTF-8 would otherwise make the whole reply unsendable.
+    # Half a surrogate pair, echoed from an argument, would make the whole reply unsendable.
     encoded = replies.compact(data).encode(errors="replace")
     return json.loads(encoded), encoded.decode()

@@ -12,7 +12,7 @@ from hitch.handoff.folder import is_handoff
 from hitch.policy.schema import Tier, Toolset
 from hitch.scopes import Scope
 from hitch.tools.tool import Arguments, Call, tool
-from hitch.values import Value
+from hitch.values import Omissible, Value
 from hitch.workspace.changes.changeset import Change, Waiver
 from hitch.workspace.changes.history import Changed, changed
 from hitch.workspace.changes.review import review
@@ -40,6 +40,7 @@ class Undone(Value):
     change_id: str | None
     changes: list[Changed]
     total_changes: int
+    note: Omissible[str] = None
 
 
 @tool("Apply a patch", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -66,6 +67,7 @@ def undo_change(call: Call, arguments: UndoArguments) -> Undone:
         change_id=record.id if record else None,
         changes=_fitting(changes),
         total_changes=len(changes),
+        note=record.note if record else None,
     )
 
 

@@ -61,7 +61,7 @@ class Overview(Identity):
 
 def roster(workspaces: Iterable[Workspace]) -> Roster:
     every = [_identity(workspace) for workspace in workspaces]
-    shown = every[: _fitting((each.model_dump_json() for each in every), replies.CONTENT_CHARS)]
+    shown = replies.fitting(every)
     note = f"{len(every) - len(shown)} more are not shown. Ask the owner for the name."
     return Roster(workspaces=shown, note=note if shown != every else None)
 

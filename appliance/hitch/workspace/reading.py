@@ -94,7 +94,7 @@ def read_pages(top: WorkspacePath, asked: Sequence[str], budget: int) -> list[Pa
     waiting = sorted(dict.fromkeys(asked), key=partial(_size, top))
     for done, text in enumerate(waiting):
         results[text] = _page_or_reason(top, text, budget // (len(waiting) - done) - FIELD_CHARS)
-        budget -= len(results[text].model_dump_json())
+        budget -= replies.size(results[text])
     return [results[text] for text in dict.fromkeys(asked)]
 
 

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NoReturn
 
 from hitch.errors import Code, HitchError
+from hitch.filenames import unescape_bytes
 from hitch.workspace.paths import MAX_NAME_BYTES, WorkspacePath
 from hitch.workspace.root import Kind
 
@@ -19,10 +20,17 @@ def resolve(top: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath
     if len(text) > MAX_PATH_CHARS or "\0" in text or not _is_encodable(text):
         message = f"A path is text of at most {MAX_PATH_CHARS} characters, with no NUL."
         raise HitchError(Code.INVALID_PATH, message, "Correct the path.")
-    tidy = text.strip().replace("\\", "/").removeprefix("workspace:/")
+    # Policy must see a character as that character, not as surrogates that stand for its bytes.
+    text = os.fsdecode(os.fsencode(text))
+    tidy = _tidy(text)
     # A name may really hold a backslash, or end in a space.
     if tidy != text and (exact := walk(top, text, follow)).kind is not Kind.MISSING:
         return exact
+    if (unescaped := unescape_bytes(text)) != text:
+        path = walk(top, _tidy(unescaped), follow)
+        # In `src\xdata.py`, the backslash follows a folder, as on Windows.
+        if path.kind is not Kind.MISSING or not _has_folder(top, tidy):
+            return path
     return top if tidy == "/" else walk(top, tidy, follow)
 
 
@@ -46,6 +54,18 @@ def walk(start: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
         path, first = _setting_out(path, entry.link_target(), text)
         names = first + names
     return path
+
+
+def _tidy(text: str) -> str:
+    return text.strip().replace("\\", "/").removeprefix("workspace:/")
+
+
+def _has_folder(top: WorkspacePath, text: str) -> bool:
+    """Tells whether the folder that would hold `text` exists."""
+    try:
+        return walk(top, str(PurePosixPath(text).parent)).kind is Kind.DIR
+    except HitchError:
+        return False
 
 
 def _setting_out(start: WorkspacePath, text: str, asked: str) -> tuple[WorkspacePath, deque[str]]:

@@ -13,7 +13,8 @@ from hitch_cli import terminal
         ("a\x08b", "a\\x08b"),
         ("\u202etxt.exe", "\\u202etxt.exe"),
         ("\u2066x\u2069", "\\u2066x\\u2069"),
-        ("\udcff", "\\udcff"),
+        ("\udcff", "\\xff"),
+        ("\ud800", "\\ud800"),
     ],
 )
 def test_what_a_terminal_would_obey_is_spelt_out(active, spelt):

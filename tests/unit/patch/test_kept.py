@@ -136,3 +136,15 @@ def test_deleting_a_symlink_keeps_its_target(tools, root):
     (write(root, {"real": "a\n"}) / "link").symlink_to("real")
     tools("apply_patch", edits=[{"path": "link", "action": "delete"}])
     assert os.listdir(root) == ["real"]
+
+
+def test_a_split_hard_link_is_noted_also_in_a_repeat(edit, root):
+    os.link(write(root, {"f": "a\n"}) / "f", root / "g")
+    assert ["hard link" in edit("f", "a", "1")["note"] for _ in range(2)] == [True, True]
+
+
+def test_a_file_that_is_moved_and_edited_keeps_its_attributes(tools, root):
+    os.setxattr(write(root, {"f": "a\n"}) / "f", "user.tag", b"kept")
+    edit = {"path": "f", "action": "move", "newPath": "g", "oldText": "a", "newText": "1"}
+    tools("apply_patch", edits=[edit])
+    assert os.getxattr(root / "g", "user.tag") == b"kept"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from hitch import replies
 from hitch.errors import Code, HitchError
+from hitch.filenames import escape_bytes
 from hitch.workspace.changes.changeset import Change
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Receipt
@@ -36,7 +37,8 @@ def apply(workspace: Workspace, gate: Gate, request: Request, refer: Referral) -
         first = None if request.dry_run else repeats.original(workspace, gate.journal, request)
         if first and first.receipt:
             told = Result.model_validate(json.loads(first.receipt.reply))
-            return told.model_copy(update={"change_id": first.id, "note": _REPEATED})
+            note = _join(_REPEATED, first.note)
+            return told.model_copy(update={"change_id": first.id, "note": note})
         drafts = _planned(Plan(workspace.top(), codec), parts)
         changes = [draft.change for draft in drafts]
         # Made first, so that no failure can come after the files have changed.
@@ -54,7 +56,15 @@ def apply(workspace: Workspace, gate: Gate, request: Request, refer: Referral) -
                 raise
             refer(changes, _summary(drafts))
             return result.model_copy(update={"note": f"{result.note} {_WOULD_WAIT}"})
-    return result.model_copy(update={"change_id": record.id if record else None})
+    if record is None:
+        return result
+    return result.model_copy(
+        update={"change_id": record.id, "note": _join(result.note, record.note)}
+    )
+
+
+def _join(*notes: str | None) -> str:
+    return " ".join(filter(None, notes))
 
 
 def _planned(plan: Plan, parts: Sequence[Part]) -> list[Draft]:
@@ -70,5 +80,5 @@ def _planned(plan: Plan, parts: Sequence[Part]) -> list[Draft]:
 
 
 def _summary(drafts: Sequence[Draft]) -> str:
-    first = str(drafts[0].path).encode(errors="replace").decode()
+    first = escape_bytes(str(drafts[0].path))
     return f"Patch {first}" + (f" and {len(drafts) - 1} more" if len(drafts) > 1 else "")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from hitch.errors import Code, HitchError
+from hitch.filenames import unescape_bytes
 from hitch.workspace.changes.changeset import Change
 from hitch.workspace.patch import encoding, limits, mismatch
 from hitch.workspace.patch import operations as op
@@ -29,7 +30,9 @@ class Draft:
     @property
     def change(self) -> Change:
         basis = self.before.origin.sha256 if self.before and self.before.origin else None
-        return Change(self.path, self.after.content if self.after else None, basis)
+        source = self.after.origin.path if self.after and self.after.origin else None
+        content = self.after.content if self.after else None
+        return Change(self.path, content, basis, moved_from=source)
 
 
 class Plan:
@@ -132,11 +135,11 @@ class Plan:
             message = f"{text!r} is not the path of a file."
             raise HitchError(Code.INVALID_PATH, message, "Name a file. Its folders are made.")
         # A file or a symlink that is gone by now may come back as a folder.
-        relative = text.removeprefix("./")
-        for draft in self.drafts:
-            if draft.after is None and relative.startswith(draft.path.prefix):
-                # `resolve` explains a name that cannot be encoded.
-                with suppress(UnicodeEncodeError):
+        # `resolve` explains a name that cannot be encoded.
+        with suppress(UnicodeEncodeError):
+            relative = unescape_bytes(text.removeprefix("./"))
+            for draft in self.drafts:
+                if draft.after is None and relative.startswith(draft.path.prefix):
                     return draft.path.descend(relative.removeprefix(draft.path.prefix))
         return resolve(self._top, text, follow=False)
 

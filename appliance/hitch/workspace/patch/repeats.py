@@ -23,7 +23,7 @@ def request_sha256(request: Request) -> str:
 def original(workspace: Workspace, journal: Journal, request: Request) -> Record | None:
     """The recent changeset that this very request made, if what it did is still there."""
     record = journal.answered(workspace.id, request_sha256(request))
-    if record is None or time.time() - record.created_at > REPEAT_SECONDS:
+    if record is None or record.is_expired or time.time() - record.created_at > REPEAT_SECONDS:
         return None
     contents = journal.contents(record.id)
     return record if all(_is_in_force(workspace, contents, s) for s in record.steps) else None

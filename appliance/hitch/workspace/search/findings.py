@@ -51,9 +51,9 @@ def _collect(stream: Iterable[Hit], found: list[Hit], limit: int) -> bool:
     """Add to `found` what fits in a reply, and say whether that was all."""
     budget = replies.CONTENT_CHARS
     for hit in stream:
-        if not found and len(hit.model_dump_json()) >= budget:
+        if not found and replies.size(hit) >= budget:
             hit = hit.model_copy(update={"before": None, "after": None})
-        budget -= len(hit.model_dump_json()) + 1
+        budget -= replies.size(hit) + 1
         if len(found) == limit or budget < 0:
             return False
         found.append(hit)
