@@ -72,6 +72,7 @@ class Request:
     # The first caller's. The machine grants none but these, whatever its token allows.
     scopes: Iterable[Scope]
     params: Mapping[str, Any] = field(default_factory=dict)
+    caller_id: str = ""
 
     async def send(self, machine: Machine) -> Answer:
         """It has no time limit of its own."""
@@ -83,6 +84,7 @@ class Request:
             "Mcp-Method": self.method,
             **({"Mcp-Name": self.params["name"]} if "name" in self.params else {}),
             **relaying.mark(self.scopes),
+            **relaying.name_client(self.caller_id),
         }
         return await send(machine.place, "POST", "/mcp", headers, None, content=self._body())
 

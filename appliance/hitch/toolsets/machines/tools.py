@@ -120,7 +120,7 @@ async def machine_call(call: Call, arguments: CallArguments) -> Reply:
     _require_allowed(call, arguments)
     machine = await machines.named(arguments.machine)
     params = {"name": arguments.tool, "arguments": arguments.arguments}
-    request = Request("tools/call", call.caller.scopes, params)
+    request = Request("tools/call", call.caller.scopes, params, call.caller.id)
     seconds = min(arguments.timeout_ms, MAX_TIMEOUT_MS) / 1000
     result = await machines.ask(machine, request, Result, seconds)
     return await asyncio.to_thread(relayed.reply, machine.name, arguments.tool, result)
