@@ -3,7 +3,6 @@
 An instance can have three journals: the engine's, that of its process, and the host's.
 """
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -23,10 +22,11 @@ from hitch.workspace.git.layout import layout_at
 from hitch_cli import engine, roots
 from hitch_cli.host_journal import HostJournal
 from hitch_cli.images import build
+from hitch_cli.native.process import Process
 from hitch_cli.native.stack import ProcessStack
 from hitch_cli.revocation import revoker_spec
 from hitch_cli.stack import Stack
-from hitch_cli.state_volume import copy_database
+from hitch_cli.state_volume import stopped_state
 from hitch_cli.terminal import note
 
 ROLLBACK_SECONDS = 1800
@@ -90,11 +90,8 @@ def roll_back_or_warn(stack: Stack) -> None:
 @contextmanager
 def read_bridge_journal(stack: Stack) -> Iterator[Journal | None]:
     """Opens the records, but not the contents, in the journal of a bridge that does not answer."""
-    with tempfile.TemporaryDirectory() as copy:
-        state = _process_state(stack)
-        if stack.has_engine:
-            copy_database(stack, FILE, state := Path(copy))
-        if not (state / FILE).exists():
+    with stopped_state(stack, FILE) as state:
+        if state is None:
             yield None
             return
         with closing(Journal(state)) as journal:
@@ -141,16 +138,12 @@ def _present_roots(changes: Sequence[InterruptedChange]) -> list[str]:
     return sorted({c.root_path for c in changes if c.root_path and roots.is_present(c.root_path)})
 
 
-def _process_state(stack: Stack) -> Path:
-    return ProcessStack(stack.instance).process.folder.state
-
-
 def _roll_back_bridge(stack: Stack, folders: Sequence[str]) -> list[str]:
     """Returns the reasons for any failure. The journal is obeyed only where the bridge ran."""
     if not folders:
         return []
     if not stack.has_engine:
-        return roll_back_state(_process_state(stack), folders)
+        return roll_back_state(Process(stack.instance).folder.state, folders)
     api, seat = stack.api, engine.seat(stack.api)
     # The stopped bridge's image may be older than this program.
     base = revoker_spec(stack.instance.id, build.ensure(api).appliance, seat.user)

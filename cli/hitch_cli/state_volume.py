@@ -1,22 +1,32 @@
-"""Reads a database out of the state volume while no bridge serves it."""
+"""Reads one of the bridge's databases while it does not run."""
 
 import secrets
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from docker.errors import NotFound
 
 from hitch.places import STATE
+from hitch_cli.native.process import Process
 from hitch_cli.revocation import state_container
 from hitch_cli.stack import Stack
 
 
-def copy_database(stack: Stack, name: str, state: Path) -> None:
-    """Copies the SQLite file `name`, if there is one, to the same place below `state`."""
+@contextmanager
+def stopped_state(stack: Stack, name: str) -> Iterator[Path | None]:
+    """Yields a state folder that has the SQLite file `name`, or None if the bridge has none."""
+    with tempfile.TemporaryDirectory() as copy:
+        state = Process(stack.instance).folder.state
+        if stack.has_engine:
+            _copy_database(stack, name, state := Path(copy))
+        yield state if (state / name).exists() else None
+
+
+def _copy_database(stack: Stack, name: str, state: Path) -> None:
     # The engine reads a volume only through a container. This one is never started, so any of
     # hitch's images will do, and none has to be built.
     images = stack.api.images(quiet=True, filters={"label": "dev.hitch.image=appliance"})

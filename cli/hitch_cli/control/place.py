@@ -14,6 +14,7 @@ from hitch.workspace.paths import WorkspacePath, narrowing_file
 from hitch.workspace.projects import project_of
 from hitch.workspace.registry import Workspace
 from hitch_cli import host
+from hitch_cli.bridge_history import BridgeHistory
 from hitch_cli.instance import Instance
 
 _LIMITS = {"max_iterations", "browser_idle_minutes"}
@@ -43,7 +44,10 @@ class Place:
         config, registration = instance.config(), discover.registration(Path(root))
         try:
             workspace = Workspace(
-                registration, host.policy(config), host.describe(instance, config)
+                registration,
+                host.policy(config),
+                host.describe(instance, config),
+                BridgeHistory(instance),
             )
         except OSError as error:
             message = f"{registration.root} cannot be opened: {error.strerror}."

@@ -139,7 +139,9 @@ class Run:
         # From where the run began, so that what the agent has committed shows too.
         base = self.diffs[0].base if self.diffs else None
         self._is_diff_whole = False
-        if found := changes(self.site.workspace, self.site.project, base):
+        # Under today's rules: more may have become hidden while the agent ran.
+        site = self.site.anew()
+        if found := changes(site.workspace, site.project, base):
             self.diffs = [*(self.diffs or self._before(found)), found]
         self._is_diff_whole = True
 

@@ -79,17 +79,9 @@ def chosen(instance: "Instance", name: str | None) -> dict[str, str]:
 def _line(change: dict[str, Any]) -> str:
     when = time.strftime("%b %d %H:%M", time.localtime(change["createdAt"] / 1000))
     count = change["totalChanges"]
-    marks = {
-        "undoneBy": "undone",
-        "expired": "can no longer be undone",
-        "bookkeeping": "bookkeeping",
-    }
-    state = ", ".join(
-        [
-            f"{count} path{'s' * (count != 1)}",
-            *(mark for key, mark in marks.items() if change.get(key)),
-        ]
-    )
+    state = f"{count} path{'s' * (count != 1)}" + ", bookkeeping" * change.get("bookkeeping", False)
+    if change["undoneBy"] or change.get("expired"):
+        state += ", undone" if change["undoneBy"] else ", can no longer be undone"
     return (
         f"{change['changeId']}  {when}  {change['workspaceName']}  ({state})  {change['summary']}"
     )

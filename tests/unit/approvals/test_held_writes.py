@@ -1,6 +1,7 @@
 """A patch that waits: what the owner sees, and what an approval covers."""
 
 import hashlib
+import os
 from functools import partial
 
 import pytest
@@ -37,6 +38,14 @@ def test_the_whole_patch_waits_lands_once_and_can_be_undone(desk, root):
     assert (desk.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", before)
     [record] = records(desk.tools.services.trail, kind="approval")
     assert (record["decision"], record["details"]["approvalId"]) == ("approved", name)
+
+
+def test_an_approved_write_keeps_attributes_and_tells_of_a_hard_link(desk, root):
+    os.setxattr(write(root, {TASKS: "old\n"}) / TASKS, "user.tag", b"red")
+    os.link(root / TASKS, root / "twin")
+    desk.approve(name := desk.held(UPDATE))
+    assert os.getxattr(root / TASKS, "user.tag") == b"red"
+    assert "hard link" in desk.tools("approval_status", approval_id=name)["note"]
 
 
 def test_a_dry_run_asks_nobody(desk):

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from hitch.workspace.write_history import WriteHistory
 from hitch_cli.audit import spool
 from hitch_cli.handoff.verdict import verdict
 from hitch_cli.instance import Config, Instance
+from hitch_cli.native import choice
 from support.appliance import eventually
 from support.scripted import Act, Scripted
 from support.trees import SECRET, git, snapshot, write
@@ -304,3 +306,17 @@ def test_a_plain_undo_is_refused_while_the_bridge_may_have_a_later_change(cli, r
     assert f"hitch undo {exported}" in cli("undo")["error"]["hint"]
     assert (root / ".ai-bridge/pro-context.md").exists()
     assert cli("undo", exported)["ok"]
+
+
+@pytest.mark.parametrize("bridge", ["stopped", "out of reach"])
+def test_a_bundle_leaves_out_a_file_that_the_model_took_out_of_gitignore(
+    cli, root, tmp_path, bridge
+):
+    write(root, {".gitignore": "", "database.yml": f"password: {SECRET}\n"})
+    instance = Instance(tmp_path / "state")
+    (state := instance.folder / "process/state").mkdir(parents=True)
+    instance.token_sha256()
+    choice.remember(instance, no_docker=bridge == "stopped")
+    WriteHistory.open(state).add_ignore_file(str(root), b"database.yml\n")
+    assert cli("export-pro-context", ".")["files"]
+    assert SECRET not in left(root)

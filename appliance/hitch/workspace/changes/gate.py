@@ -126,6 +126,7 @@ class Gate:
         record = replace(record, steps=steps)
         if self._trail:
             self._trail.record_first(**_facts(workspace, record))
+        workspace.remember_writes(steps)
         self.journal.begin(record)
         writer = self._writer(workspace, change_id)
         writer.carry_out(steps)

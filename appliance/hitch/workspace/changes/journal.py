@@ -175,7 +175,7 @@ class Journal:
         return found
 
     def trim(self) -> list[str]:
-        """Keeps the journal within its limits, and returns the changes that expired for room."""
+        """Keeps the journal within its limits, and returns the changes that lost their undo."""
         query = "SELECT id, bytes, landed, bookkeeping, expired FROM changesets"
         rows = self._database.rows(f"{query} ORDER BY number DESC")
         kept: list[sqlite3.Row] = []
@@ -189,7 +189,8 @@ class Journal:
         needed = {row["id"] for row in rows if not row["expired"]} - set(expired)
         for name in set(os.listdir(self._contents)) - needed:
             shutil.rmtree(self.contents(name), ignore_errors=True)
-        return expired
+        undone = self.undone() if expired else {}
+        return [change_id for change_id in expired if change_id not in undone]
 
     def _make_room(self, sizes: dict[str, int], newest_first: list[sqlite3.Row]) -> list[str]:
         """Expires large changes: first those that are undone, then by size times age."""

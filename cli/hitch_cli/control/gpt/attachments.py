@@ -100,13 +100,13 @@ class _Finder:
     def _require_permitted(self, folder: str) -> None:
         """Rules apply below a root, so `~/.ssh` as a root would never meet the rule about it."""
         policy, host = self._place.workspace.policy, self._place.workspace.host
-        if roots.around(folder, host.private) or roots.denied_folder(folder, policy, host.home):
+        if roots.is_within(folder, host.private) or roots.denied_folder(folder, policy, host.home):
             raise denied(folder)
 
     def _top(self, root: str) -> WorkspacePath:
         own = self._place.workspace
         try:
-            other = Workspace(Registration(root=root), own.policy, own.host)
+            other = Workspace(Registration(root=root), own.policy, own.host, own.history)
         except OSError as error:
             message = f"{root} cannot be opened: {error.strerror}."
             raise HitchError(Code.PERMISSION_DENIED, message, "Tell the owner.") from error
