@@ -12,12 +12,14 @@ DECIDING_SECONDS = 35
 
 
 class Request(Value):
-    """The model's word, all of it. It names no workspace and no program."""
+    """The model's word, but for `workspace_ids`. It chooses no workspace and no program."""
 
     id: str = Field(pattern=r"^[0-9a-f]{16}$")
     task: str = Field(max_length=MAX_TASK_CHARS)
     harness: str | None = Field(default=None, max_length=32)
     chat_url: str | None = Field(default=None, max_length=2048)
+    # The workspaces that the caller's grant covers. None covers all.
+    workspace_ids: tuple[str, ...] | None = None
 
 
 class Started(Value):

@@ -81,6 +81,9 @@ class Settings(Value):
     # The browser's image, when previews are on and it could be built.
     preview_image: str | None = None
     workspaces: tuple[Registration, ...] = ()
+    # When the owner added each workspace, by id, also one whose folder is missing now. In epoch
+    # milliseconds, or 0 if that was not recorded. None on a devbox, which has only its mounts.
+    added_at: dict[str, int] | None = None
     policy: Policy = Field(default_factory=builtin_policy)
     host: Host = Host()
     # The owner has run `hitch dispatch enable`. No policy can do that for them.

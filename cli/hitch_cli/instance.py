@@ -5,6 +5,7 @@ import hashlib
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from pydantic import Field
 
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import IMAGE_NAME, Tier, Toolset
-from hitch.settings import Tunnel
+from hitch.settings import Registration, Tunnel
 from hitch.values import Value
 from hitch_cli.terminal import note
 
@@ -30,6 +31,11 @@ class Config(Value):
 
     version: Literal[1] = 1
     roots: tuple[str, ...] = ()
+    # When each root was added, in epoch milliseconds. By this the bridge tells a folder that was
+    # removed and added again from the one that it has shared. Older versions did not record it.
+    added_at: dict[str, int] = Field(default_factory=dict)
+    # Added roots that the owner has not yet been asked to share with the paired clients.
+    new_roots: tuple[str, ...] = ()
     # The name of a built-in policy, or the real path of a file. None is the default policy.
     policy: str | None = None
     mode: Tier | None = None
@@ -56,10 +62,19 @@ class Config(Value):
         return self.tunnel if self.use_tunnel and not self.public_url else None
 
     def with_roots(self, *roots: str) -> Self:
-        return self.model_copy(update={"roots": tuple(dict.fromkeys((*self.roots, *roots)))})
+        new = {root: time.time_ns() // 10**6 for root in roots if root not in self.roots}
+        update = {"roots": (*self.roots, *new), "added_at": self.added_at | new}
+        return self.model_copy(update=update | {"new_roots": (*self.new_roots, *new)})
 
     def without_root(self, root: str) -> Self:
-        return self.model_copy(update={"roots": tuple(r for r in self.roots if r != root)})
+        roots = tuple(each for each in self.roots if each != root)
+        added_at = {each: at for each, at in self.added_at.items() if each != root}
+        new_roots = tuple(each for each in self.new_roots if each != root)
+        update = {"roots": roots, "added_at": added_at, "new_roots": new_roots}
+        return self.model_copy(update=update)
+
+    def added_at_by_id(self) -> dict[str, int]:
+        return {Registration(root=root).id: self.added_at.get(root, 0) for root in self.roots}
 
 
 def default_folder() -> Path:

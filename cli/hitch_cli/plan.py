@@ -43,6 +43,7 @@ def deployment(api: APIClient, instance: Instance, config: Config) -> Deployment
         sandbox_image=chosen.ensure(api, images.sandbox, policy, config.toolchains, own_recipe),
         preview_image=build.preview(api) if Toolset.PREVIEW in policy.toolsets else None,
         workspaces=workspaces,
+        added_at=config.added_at_by_id(),
         policy=policy,
         host=facts,
         dispatch=config.dispatch and policy.dispatch.allowed,

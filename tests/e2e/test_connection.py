@@ -6,7 +6,11 @@ Refreshes that race or come late are in `unit/auth/test_refresh.py`, a repeated 
 
 import http.client
 import json
+import os
+import pty
 import re
+import shlex
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from ipaddress import ip_network
@@ -88,21 +92,50 @@ def test_5000_sessions_that_are_never_closed_cost_no_memory(first):
     assert resident_kib(first) - before < 5000
 
 
-def test_a_new_bridge_and_a_new_workspace_need_no_new_consent(first, publisher, tmp_path):
+def test_a_new_bridge_needs_no_new_consent_and_a_new_workspace_is_shared_by_the_owner(
+    first, publisher, tmp_path
+):
     registered = tokens(first.url, first.pairing_code())
     published = tokens(first.url, first.pairing_code(), client_id=publisher.publish(CALLBACK))
     publisher.pages.clear()
     url, auth = first.url, first.ok("status")["auth"]
 
+    minted = first.ok("token")["accessToken"]
     bridge(first).remove(force=True)
-    first.up(repository(tmp_path / "blog", {"name.txt": "blog\n"}))
+    blog = repository(tmp_path / "blog", {"name.txt": "blog\n"})
+    commands = re.findall(r"hitch (clients grant .*)", first.cli("up", "-d", "-w", blog).stdout)
 
     assert (first.url, first.ok("status")["auth"]["clients"]) == (url, auth["clients"])
-    for granted in (registered, published):
+    assert "blog" in str(Connection(url, minted)("list_workspaces"))
+    for granted, command in zip((registered, published), commands[-2:], strict=True):
+        assert "blog" not in str(Connection(url, granted["access_token"])("list_workspaces"))
+        first.ok(*shlex.split(command))
         for token in (granted["access_token"], refreshed(url, granted)["access_token"]):
             read = Connection(url, token)("read_file", workspace="blog", path="name.txt")
             assert read["content"] == "blog\n"
     assert len(publisher.asked) == 1
+
+
+def test_at_a_terminal_adding_a_workspace_asks_for_each_client(first, tmp_path):
+    for client in first.ok("clients")["clients"]:
+        first.ok("clients", "revoke", client["id"])
+    yes, no, wiki = first.connect(), first.connect(), repository(tmp_path / "wiki", {"a": "a"})
+    ours, theirs = pty.openpty()
+    os.write(ours, b"y\n\n")
+    with open(ours, "rb"), open(theirs, "rb") as terminal:
+        command = [first.program, "workspace", "add", wiki]
+        done = subprocess.run(
+            command, env=first.environment, stdin=terminal, capture_output=True, text=True
+        )
+    assert done.stderr.count(f"Share {wiki} with Test") == 2
+    assert ["wiki" in str(each("list_workspaces")) for each in (yes, no)] == [True, False]
+
+    job = yes.at(workspace="wiki").sh("touch late; echo up; sleep 300", wait_ms=0)["jobId"]
+    first.ok("clients", "deny", first.ok("clients")["grants"][0]["grantId"], "wiki")
+    first.owner_url = first.ok("status")["ownerUrl"]
+    assert first.tool("read_job", workspace="wiki", job_id=job)["stopped"]
+    assert not (wiki / "late").exists()
+    assert yes.error("read_file", workspace="wiki", path="a")["error"] == "UNKNOWN_WORKSPACE"
 
 
 def test_two_chats_in_two_workspaces_are_never_crossed(first):

@@ -118,6 +118,16 @@ def test_a_token_needs_no_browser(served):
     assert client.error("apply_patch", **create("x"))["error"] == "INSUFFICIENT_SCOPE"
 
 
+def test_a_workspace_is_withdrawn_and_shared_again(served):
+    devbox, client = served.hitch, served.hitch.connect()
+    grant = devbox.owner("clients")["grants"][-1]
+    named = (grant["grantId"], grant["workspaces"][0]["workspaceId"])
+    assert devbox.owner("clients", "deny", *named)["ok"]
+    assert client.error("workspace_info", workspace=named[1])["error"] == "UNKNOWN_WORKSPACE"
+    assert devbox.owner("clients", "grant", *named)["ok"]
+    assert client("workspace_info", workspace=named[1])
+
+
 def test_a_commit_has_the_name_in_the_environment_file(served):
     project = served.project()
     (project / "a.txt").write_text("b\n")

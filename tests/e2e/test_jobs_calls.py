@@ -64,9 +64,11 @@ def test_only_the_same_clients_same_call_joins_and_not_after_a_patch(served):
     first = project.started(script)
     edit(served.project())
     assert project.sh(script, wait_ms=2001)["jobId"] == first
-    other = served.hitch.connect().sh(script, cwd=project.path("."), wait_ms=0)["jobId"]
+    second = served.hitch.connect()
+    other = second.sh(script, cwd=project.path("."), wait_ms=0)["jobId"]
     longer = project.sh(script, wait_ms=0, timeout_ms=90_000)["jobId"]
-    stop(client, longer, other)
+    stop(client, longer)
+    stop(second, other)
     edit(project)
     patched = project.sh(script, wait_ms=0)["jobId"]
     stop(client, patched, first)
@@ -150,7 +152,8 @@ def test_hitch_run_streams_and_ctrl_c_stops_the_job(served):
         process.send_signal(signal.SIGINT)
         assert "half (command did not finish)" in process.communicate()[1]
         assert process.returncode == 130
-    records = served.client("execution_summary", limit=2)["records"]
+    records = hitch.tool("execution_summary", limit=2)["records"]
+    assert served.client.error("execution_output", id=records[0]["jobId"])["error"] == "NOT_FOUND"
     assert [record["exitStatus"] for record in records] == ["stopped"] * 2
 
     whole = hitch.cli("run", "seq", "50000", cwd=project.root)

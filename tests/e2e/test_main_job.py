@@ -100,6 +100,7 @@ def test_every_tool_works_in_oddly_named_workspaces_and_none_is_crossed(hitch, t
     url = hitch.url
     hitch.up(plain)
     assert hitch.url == url
+    hitch.ok("clients", "grant", "Test", "plain")
     assert client.error("read_file", path="-rf")["error"] == "AMBIGUOUS_WORKSPACE"
     here, there = client.at(workspace=odd.name), client.at(workspace="plain")
     for name in names:

@@ -71,6 +71,7 @@ def test_the_main_job_and_every_verb(native, app, tmp_path):
     assert native.pid == pid
     added = native.ok("workspace", "add", repository(tmp_path / "web", {"b.txt": "b\n"}))
     assert [each["chatgptMode"] for each in added["workspaces"]] == ["write-exec"] * 2
+    native.ok("clients", "grant", "Test", "web")
     assert native.ok("restart")["localUrl"] == native.url
     assert client("read_file", workspace="web", path="b.txt")["content"].strip() == "b"
     assert "bubblewrap, copy view" in native.cli("status").stdout

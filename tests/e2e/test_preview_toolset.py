@@ -148,10 +148,15 @@ def test_the_container_has_the_jobs_loopback_and_offers_it_nothing(served, brows
     assert served.hitch.ok("status")["previews"] == 1
 
 
-def test_a_session_is_its_clients_and_acts_only_where_commands_may_run(served, project, browser):
+def test_a_session_is_its_clients_and_acts_only_where_commands_may_run(
+    served, project, browser, job
+):
     session = browser("browser_snapshot")["sessionId"]
     stranger = Browser(served.hitch.connect())
     assert stranger.error("browser_snapshot", session_id=session)["error"] == "NOT_FOUND"
+    for named in ({}, {"job_id": job}):
+        refusal = stranger.error("browser_session", action="start", url=f"{ORIGIN}/", **named)
+        assert refusal["error"] == "NOT_FOUND"
     (project / ".c2c.json").write_text('{"chatgptMode": "readonly"}')
     try:
         assert browser.error("browser_act", action="press", key="a")["error"] == "MODE_DISABLED"

@@ -102,6 +102,7 @@ def test_loopback_still_works_and_each_address_has_its_own_tokens(proxied):
 
 def test_a_stranger_is_shown_no_path_whatever_host_the_proxy_sends(proxied):
     outsider, local = proxied.outsider, httpx2.URL(proxied.started["localUrl"]).netloc.decode()
+    proxied.hitch.pairing_code()
     for headers in ({}, {"host": local}):
         query = outsider.query(resource=None)
         page = outsider.http.get("/oauth/authorize", params=query, headers=headers)

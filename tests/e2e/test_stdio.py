@@ -70,7 +70,7 @@ def test_it_outlasts_a_cancelled_call_a_stop_and_a_revoked_token(served):
 
         slow = {"command": ["sleep", "299"], "cwd": served.project().path("")}
         relay.stdin.write(request(1, "tools/call", name="run_command", arguments=slow))
-        eventually(lambda: "sleep 299" in str(served.client("execution_summary")))
+        eventually(lambda: "sleep 299" in str(hitch.tool("execution_summary")))
         cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
         relay.stdin.write(json.dumps(cancel) + "\n")
         assert "result" in ask(2)
@@ -78,3 +78,5 @@ def test_it_outlasts_a_cancelled_call_a_stop_and_a_revoked_token(served):
         assert "hitch up" in ask(3)["error"]["message"]
         hitch.up()
         assert not ask(4)["result"]["isError"]
+        relay.stdin.write(request(5, "tools/call", name="execution_summary"))
+        assert "sleep 299" in relay.stdout.readline()

@@ -29,9 +29,9 @@ def create(path, text="x\n"):
 class Desk:
     def __init__(self, state, root, policy=None):
         self.tools = Tools(state, root, policy=policy)
-        self.tools.caller = Caller(MINTED.id, frozenset(Scope))
         self.authority = Authority(state)
-        self.authority.mint(Order(), Addresses("http://127.0.0.1:1", None))
+        minted = self.authority.mint(Order(), Addresses("http://127.0.0.1:1", None))
+        self.tools.caller = Caller(minted.grant_id, frozenset(Scope), client_id=MINTED.id)
         app = FastAPI()
         app.include_router(owner_approvals.router(self.tools.services, self.authority))
         self._http = TestClient(app)

@@ -11,11 +11,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hitch.errors import Code, HitchError
+from hitch.identity import Identity
 from hitch.values import Value
 from hitch.workspace.changes.steps import Step
 
-# The client id of the owner's own calls.
-OWNER = "owner"
 MAX_NOTE_CHARS = 500
 REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
 
@@ -29,7 +28,7 @@ class Status(StrEnum):
     FAILED = auto()
     REJECTED = auto()
     EXPIRED = auto()
-    # Its client's access has ended.
+    # Its grant has ended, or has lost the workspace.
     LAPSED = auto()
 
 
@@ -79,7 +78,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Asker:
-    client_id: str
+    identity: Identity
     tool: str
     # Empty for a call that is about no one workspace.
     workspace_id: str
@@ -90,6 +89,8 @@ class Approval(Value):
     kind: str
     status: Status
     client_id: str
+    # None in a request that was stored in format 1.
+    grant_id: str | None = None
     tool: str
     workspace_id: str
     summary: str
@@ -100,6 +101,9 @@ class Approval(Value):
     change_id: str | None = None
     # The owner's reason, or why it failed. The model is told.
     note: str | None = None
+
+    def is_from(self, identity: Identity) -> bool:
+        return self.client_id == identity.client_id and identity.owns(self.grant_id)
 
     @property
     def is_for_host(self) -> bool:
@@ -133,5 +137,5 @@ _HINTS = {
     Status.FAILED: "It was approved, but did not succeed. Put the cause right, then ask again.",
     Status.REJECTED: "The owner has rejected it. Do not look for another way to do the same.",
     Status.EXPIRED: "Its time ran out. Ask again if it is still needed.",
-    Status.LAPSED: "The connection that asked has ended. Ask again if it is still needed.",
+    Status.LAPSED: "The connection that asked lost its access. Ask again if it is still needed.",
 }

@@ -12,12 +12,13 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from hitch import replies
-from hitch.approvals.approval import OWNER, Approval, Asker, Proposal, Status, Subject
+from hitch.approvals.approval import Approval, Asker, Proposal, Status, Subject
 from hitch.approvals.showing import visible
 from hitch.audit.entries import NOBODY, Decision, Kind, acting
 from hitch.audit.trail import Trail
 from hitch.database import Database
 from hitch.errors import Code, HitchError
+from hitch.identity import OWNER_IDENTITY, Identity
 
 MAX_OPEN = 50
 MAX_OPEN_BYTES = 64 * 2**20
@@ -54,7 +55,8 @@ _FORMATS = [
         data BLOB NOT NULL,
         PRIMARY KEY (approval_id, name)
     )
-    """
+    """,
+    "ALTER TABLE approvals ADD COLUMN grant_id TEXT",
 ]
 _IS_OPEN = "status IN ('waiting', 'approved', 'running')"
 _SUBJECT: TypeAdapter[Subject] = TypeAdapter(Subject)
@@ -73,22 +75,23 @@ class Approvals:
         with self._step():
             self._tidy()
             same = self._select(
-                "client_id = ? AND tool = ? AND workspace_id = ? AND digest = ? AND expires_at > ?",
-                *(asker.client_id, asker.tool, asker.workspace_id, proposal.digest, self._ms()),
+                "tool = ? AND workspace_id = ? AND digest = ? AND expires_at > ?",
+                *(asker.tool, asker.workspace_id, proposal.digest, self._ms()),
             )
-            if same:
-                return same[0]
+            for each in same:
+                if each.is_from(asker.identity):
+                    return each
             approval = self._add(asker, proposal)
         log.warning(
             "Waiting for you: hitch approve %s  (%s)", approval.approval_id, approval.summary
         )
         return approval
 
-    def find(self, approval_id: str, client_id: str | None = None) -> Approval:
-        """With `client_id`, another client's request is as good as none."""
+    def find(self, approval_id: str, identity: Identity = OWNER_IDENTITY) -> Approval:
+        """Another grant's request gets the same refusal as one that does not exist."""
         self._expire()
         for found in self._select("approval_id = ?", visible(approval_id)):
-            if client_id in (None, found.client_id):
+            if identity.is_owner or found.is_from(identity):
                 return found
         hint = f"Give an approvalId. The last {KEPT_CLOSED} that were closed are kept."
         raise HitchError(Code.NOT_FOUND, f"No request {approval_id!r} is on record.", hint)
@@ -128,12 +131,11 @@ class Approvals:
             self._tidy()
             return self.find(approval_id)
 
-    def lapse(self, connected: Callable[[], Collection[str]]) -> None:
-        """Close what was asked by any client that is not among those `connected`."""
+    def lapse(self, is_granted: Callable[[Approval], bool]) -> None:
+        """Closes each unspent request of a client's that is no longer granted."""
         with self._step():
-            clients = {OWNER, *connected()}
             for each in self._select("status IN ('waiting', 'approved')"):
-                if each.client_id not in clients:
+                if not (each.is_from(OWNER_IDENTITY) or is_granted(each)):
                     self._database.rows(
                         "UPDATE approvals SET status = ?, expires_at = ? WHERE approval_id = ?",
                         *(Status.LAPSED, self._ms(), each.approval_id),
@@ -162,11 +164,12 @@ class Approvals:
         self._require_room(sum(map(len, parts.values())))
         approval_id = f"apr_{secrets.token_hex(6)}"
         self._database.rows(
-            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)",
             *(approval_id, proposal.subject.kind, Status.WAITING),
-            *(asker.client_id, asker.tool, asker.workspace_id),
+            *(asker.identity.client_id, asker.tool, asker.workspace_id),
             replies.head(visible(proposal.summary[: SUMMARY_CHARS + 1]), SUMMARY_CHARS),
             *(proposal.digest, self._ms(), self._ms(SECONDS[Status.WAITING])),
+            asker.identity.grant_id,
         )
         for name, data in parts.items():
             self._database.rows("INSERT INTO parts VALUES (?, ?, ?)", approval_id, name, data)

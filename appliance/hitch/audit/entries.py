@@ -52,6 +52,7 @@ class Decision(StrEnum):
 class Actor(Value):
     client_id: str | None = None
     client_name: str | None = None
+    grant_id: str | None = None
     tool: str | None = None
     # The same in a call's record and in those of all that it led to.
     call_id: str | None = None

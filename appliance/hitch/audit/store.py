@@ -41,7 +41,7 @@ _CONDITIONS = {
     "kind": "kind = ?",
     "decision": "decision = ?",
     "tool": "tool = ?",
-    "client": "? IN (client_id, client_name)",
+    "client": "? IN (client_id, client_name, json_extract(line, '$.grantId'))",
     "workspace": "? IN (workspace_id, workspace_name)",
     "since": "at >= ?",
     "after": "seq > ?",

@@ -88,6 +88,11 @@ class Trail:
             self._keep(Entry(kind=Kind.POLICY, details=details, **where))
             self._snapshots[key] = self._new_snapshots[key] = snapshot
 
+    def last_noticed(self, subject: str) -> Mapping[str, Any]:
+        """Returns the last snapshot that `notice` was given with no workspace, or an empty one."""
+        with self._writing:
+            return dict(self._snapshots.get(subject, {}))
+
     def page(self, asked: Selection) -> Page:
         self.flush()
         return self._store.page(asked)

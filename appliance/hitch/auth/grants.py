@@ -1,16 +1,20 @@
 """A grant is one consent by the owner. It begins as a code, and lives as long as its tokens."""
 
+import secrets
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from authlib.oauth2.rfc6749 import AuthorizationCodeMixin, TokenMixin
 
-from hitch.auth.clients import Client
+from hitch.auth import scoping
+from hitch.auth.clients import MINTED, Client
 from hitch.auth.credentials import digest, mint
 from hitch.auth.refusals import SlowDownError
 from hitch.auth.schema import Clock
 from hitch.database import Database
+from hitch.errors import Code, HitchError
+from hitch.scopes import Scope
 
 CODE_LIFETIME = 5 * 60
 ACCESS_LIFETIME = 60 * 60
@@ -26,12 +30,17 @@ class Grant(AuthorizationCodeMixin, TokenMixin):
     """Stands for both the code and the refresh token in Authlib's checks."""
 
     id: int
+    public_id: str
     client_id: str
     resource: str
     scope: str
     redirect_uri: str | None
     code_challenge: str
     redeemed: bool
+    # The client asked for these, and the owner did not tick them.
+    declined: frozenset[Scope]
+    # The code was sent to the client twice, so a second use of it is no sign of theft.
+    code_repeated: bool
     code_challenge_method = "S256"
 
     def get_redirect_uri(self) -> str | None:
@@ -44,6 +53,10 @@ class Grant(AuthorizationCodeMixin, TokenMixin):
         return client.id == self.client_id
 
 
+def new_grant_id() -> str:
+    return f"grant_{secrets.token_hex(6)}"
+
+
 def new_refresh_token(predecessor: str | None) -> str:
     """`FAMILY.SECRET`. The family gives away a spent token of any age, with none kept on disk."""
     family = _family(predecessor) if predecessor else mint("c2c_rt_")
@@ -52,20 +65,32 @@ def new_refresh_token(predecessor: str | None) -> str:
 
 class Grants:
     def __init__(
-        self, database: Database, clock: Clock, on_revoked: Callable[[str, str], None]
+        self, database: Database, clock: Clock, on_revoked: Callable[[Grant, str], None]
     ) -> None:
-        """`on_revoked` is told the client's id, and why."""
+        """`on_revoked` is told the grant, and why."""
         self._database = database
         self._clock = clock
         self._on_revoked = on_revoked
 
     def begin(
-        self, code: str, client: Client, *, resource: str, scope: str, redirect: str, challenge: str
+        self,
+        public_id: str,
+        code: str,
+        client: Client,
+        *,
+        resource: str,
+        scope: str,
+        redirect: str = "",
+        challenge: str = "",
+        declined: Collection[Scope] = (),
     ) -> None:
         self._database.rows(
             """INSERT INTO grants (
-                code_hash, code_expires_at, client_id, resource, scope, redirect_uri, code_challenge
-            ) VALUES (?, ?, ?, ?, ?, ?, ?)""",
+                public_id, created_at, code_hash, code_expires_at, client_id, resource, scope,
+                redirect_uri, code_challenge, declined_scope
+            ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            public_id,
+            self._clock(),
             digest(code),
             self._clock() + CODE_LIFETIME,
             client.id,
@@ -73,7 +98,11 @@ class Grants:
             scope,
             redirect,
             challenge,
+            " ".join(sorted(declined)),
         )
+
+    def by_public_id(self, public_id: str) -> Grant | None:
+        return self._one("SELECT * FROM grants WHERE public_id = ?", public_id)
 
     def by_code(self, code: str) -> Grant | None:
         """A redeemed code is found too, so that its replay can be noticed."""
@@ -91,6 +120,11 @@ class Grants:
             self._clock(),
         )
 
+    def repeat_code(self, public_id: str) -> bool:
+        """Notes that the code goes to the client again. Returns False if it was redeemed."""
+        query = "UPDATE grants SET code_repeated = 1 WHERE public_id = ? AND NOT redeemed"
+        return bool(self._database.rows(f"{query} RETURNING 1", public_id))
+
     def redeem(self, grant: Grant) -> None:
         self._database.rows("UPDATE grants SET redeemed = 1 WHERE id = ?", grant.id)
 
@@ -105,13 +139,20 @@ class Grants:
         self._drop_oldest_tokens(grant)
         self._drop_expired()
 
-    def issue_directly(self, client: Client, resource: str, scope: str, lifetime: int) -> str:
-        """A grant of one access token. Its code is spent from the start, and told to no one."""
-        code, access = mint("c2c_ac_"), mint("c2c_at_")
-        self.begin(code, client, resource=resource, scope=scope, redirect="", challenge="")
-        grant = self.by_code(code)
+    def issue_directly(self, public_id: str, resource: str, scope: str, lifetime: int) -> str:
+        """Returns an access token for a grant of the owner's, which is made if it does not exist.
+
+        The grant's code is spent from the start, and told to no one.
+        """
+        if self.by_public_id(public_id) is None:
+            self.begin(public_id, mint("c2c_ac_"), MINTED, resource=resource, scope=scope)
+        grant, access = self.by_public_id(public_id), mint("c2c_at_")
         assert grant
+        if grant.client_id != MINTED.id:
+            message = f"{public_id} is a paired client's grant."
+            raise HitchError(Code.INVALID_ARGUMENTS, message, "Leave grantId out.")
         self.redeem(grant)
+        self._database.rows("UPDATE grants SET resource = ? WHERE id = ?", resource, grant.id)
         self._add(grant, "access", access, scope, lifetime)
         self._drop_expired()
         return access
@@ -124,15 +165,18 @@ class Grants:
             digest(refresh_token),
         )
 
-    def end(self, grant: Grant) -> None:
+    def remove(self, grant: Grant) -> None:
         self._database.rows("DELETE FROM grants WHERE id = ?", grant.id)
-        self._on_revoked(grant.client_id, "its code was used twice")
+
+    def end(self, grant: Grant) -> None:
+        self.remove(grant)
+        self._on_revoked(grant, "its code was used twice")
 
     def end_family(self, refresh_token: str, why: str = "a spent refresh token was used") -> None:
         family = digest(_family(refresh_token))
         if grant := self._one("SELECT * FROM grants WHERE family_hash = ?", family):
-            self._database.rows("DELETE FROM grants WHERE id = ?", grant.id)
-            self._on_revoked(grant.client_id, why)
+            self.remove(grant)
+            self._on_revoked(grant, why)
 
     def revoke(self, token: str) -> None:
         """An access token goes alone; a refresh token takes its grant along (RFC 7009)."""
@@ -140,7 +184,7 @@ class Grants:
         query = "SELECT grants.* FROM tokens JOIN grants ON grants.id = grant_id WHERE hash = ?"
         if grant := self._one(query, digest(token)):
             self._database.rows("DELETE FROM tokens WHERE hash = ?", digest(token))
-            self._on_revoked(grant.client_id, "the client gave up an access token")
+            self._on_revoked(grant, "the client gave up an access token")
 
     def count_live(self) -> int:
         [(count,)] = self._database.rows(
@@ -196,10 +240,13 @@ def _family(refresh_token: str) -> str:
 def _grant(row: sqlite3.Row) -> Grant:
     return Grant(
         id=row["id"],
+        public_id=row["public_id"],
         client_id=row["client_id"],
         resource=row["resource"],
         scope=row["scope"],
         redirect_uri=row["redirect_uri"],
         code_challenge=row["code_challenge"],
         redeemed=bool(row["redeemed"]),
+        declined=scoping.permissions(row["declined_scope"]),
+        code_repeated=bool(row["code_repeated"]),
     )

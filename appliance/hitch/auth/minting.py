@@ -2,6 +2,8 @@
 
 import re
 
+from pydantic import Field
+
 from hitch.auth.addresses import Address, Addresses
 from hitch.errors import Code, HitchError
 from hitch.scopes import Scope
@@ -20,6 +22,8 @@ class Order(Value):
     scope: tuple[str, ...] = ()
     ttl: str = DEFAULT_TTL
     public: bool = False
+    # Of an earlier token, whose jobs, sessions and approvals the new one takes over.
+    grant_id: str | None = Field(None, pattern=r"^grant_[0-9a-f]{12}$")
 
     def scopes(self) -> tuple[Scope, ...]:
         """A client's unknown scope is dropped. The owner's is a slip, and is refused."""
@@ -55,6 +59,7 @@ class Order(Value):
 
 class Minted(Value):
     access_token: str
+    grant_id: str
     scopes: tuple[Scope, ...]
     mcp_url: str  # the one address at which it works
     expires_at: int  # epoch milliseconds

@@ -69,6 +69,11 @@ class PairingCodes:
     def is_live(self) -> bool:
         return self._live_hash() is not None
 
+    def tries_left(self) -> int | None:
+        """Returns None if there is no code, or if it has no limit."""
+        rows = self._database.rows("SELECT tries_left FROM pairing")
+        return rows[0]["tries_left"] if rows else None
+
     def _live_hash(self) -> str | None:
         rows = self._database.rows(
             "SELECT code_hash FROM pairing WHERE expires_at > ? AND tries_left IS NOT 0",

@@ -14,6 +14,7 @@ from hitch.auth.clients import Client, Clients
 from hitch.auth.credentials import mint
 from hitch.auth.grants import ACCESS_LIFETIME, Grant, Grants, new_refresh_token
 from hitch.auth.refusals import InvalidTargetError
+from hitch.scopes import Scope
 
 # At DEBUG, Authlib logs whole tokens.
 logging.getLogger("authlib").setLevel(logging.INFO)
@@ -79,6 +80,9 @@ class Server(rfc6749.AuthorizationServer[Client, str, Reply]):
 class CodeFlow(rfc6749.AuthorizationCodeGrant[Client, str, Grant]):
     TOKEN_ENDPOINT_AUTH_METHODS = ["none"]  # noqa: RUF012
     server: Server
+    # Set once the owner has consented.
+    grant_id: str
+    declined: frozenset[Scope]
 
     def validate_authorization_request_payload(self, redirect_uri: str) -> None:
         super().validate_authorization_request_payload(redirect_uri)
@@ -92,12 +96,14 @@ class CodeFlow(rfc6749.AuthorizationCodeGrant[Client, str, Grant]):
         assert self.redirect_uri
         self.server.clients.keep(request.client)
         self.server.grants.begin(
+            self.grant_id,
             code,
             request.client,
             resource=self.server.address.resource,
-            scope=request.scope,
+            scope=scoping.without(request.scope, self.declined),
             redirect=self.redirect_uri,
             challenge=request.form["code_challenge"],
+            declined=self.declined,
         )
 
     def query_authorization_code(self, code: str, client: Client) -> Grant | None:
@@ -110,6 +116,8 @@ class CodeFlow(rfc6749.AuthorizationCodeGrant[Client, str, Grant]):
     def create_token_response(self) -> rfc6749.JsonResponse:
         # This runs after PKCE, so a code read from a browser's history cannot end a connection.
         grant = self.request.authorization_code
+        if grant.redeemed and grant.code_repeated:
+            raise rfc6749.InvalidGrantError("The code was used before.")
         if grant.redeemed:
             self.server.grants.end(grant)
             raise rfc6749.InvalidGrantError("The code was used before. Its tokens are revoked.")
@@ -131,8 +139,10 @@ class RefreshFlow(rfc6749.RefreshTokenGrant[Client, str, Grant]):
     server: Server
 
     def validate_token_request(self) -> None:
-        # A client may repeat the scope that it first asked for, unknown words included.
+        # A client may repeat the scope that it first asked for, with unknown and declined words.
         if asked := self.request.payload.scope:
+            grant = self.authenticate_refresh_token(self.request.form.get("refresh_token", ""))
+            asked = scoping.without(asked, grant.declined if grant else ())
             known = scoping.without_unknown(asked)
             self.request.payload = BasicOAuth2Payload({**self.request.form, "scope": known})
         super().validate_token_request()

@@ -37,6 +37,12 @@ class SlowDownError(OAuth2Error):
         return [*super().get_headers(), ("Retry-After", "60")]
 
 
+class AlreadyConnectedError(OAuth2Error):
+    error = "already_connected"
+    description = "This form was sent twice. The first one made the connection."
+    status_code = 410
+
+
 class UnrecordedError(OAuth2Error):
     error = "temporarily_unavailable"
     description = "Nothing was granted, since hitch's audit trail cannot be written."

@@ -1,10 +1,68 @@
-"""The clients that the owner has paired, and what each holds now."""
+"""The clients that the owner has paired, and the grants that each holds now."""
 
+import sqlite3
+from collections.abc import Callable
+from typing import Self
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
 from hitch.auth import scoping
+from hitch.auth.clients import MINTED
 from hitch.database import Database
+from hitch.identity import Identity
 from hitch.values import Value
+
+# The columns from which `Holder.of` reads, in a query that joins grants and clients.
+HOLDER_COLUMNS = """public_id, client_id, clients.name, migrated, (
+    SELECT group_concat(workspace_id, ' ') FROM shares WHERE shares.grant_id = public_id
+) AS workspace_ids"""
+
+
+class Holder(Value):
+    """Who holds a grant, and the workspaces that it covers."""
+
+    grant_id: str
+    client_id: str
+    client_name: str
+    is_migrated: bool = Field(exclude=True)
+    # None covers every workspace, later ones too.
+    workspace_ids: frozenset[str] | None
+
+    @classmethod
+    def of(cls, row: sqlite3.Row, **more: object) -> Self:
+        is_minted = row["client_id"] == MINTED.id
+        shared = frozenset((row["workspace_ids"] or "").split())
+        return cls(
+            grant_id=row["public_id"],
+            client_id=row["client_id"],
+            client_name=row["name"],
+            # The owner's tokens are short-lived, so a new one stands in for those from before.
+            is_migrated=is_minted or bool(row["migrated"]),
+            workspace_ids=None if is_minted else shared,
+            **more,
+        )
+
+    @property
+    def is_minted(self) -> bool:
+        """Whether `hitch token` or `hitch mcp` made it, and no client was paired."""
+        return self.client_id == MINTED.id
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.grant_id, self.client_id, self.is_migrated)
+
+    def covers(self, workspace_id: str) -> bool:
+        return self.workspace_ids is None or workspace_id in self.workspace_ids
+
+
+class LiveGrant(Holder):
+    """A grant that has a live token. Times are milliseconds since the epoch."""
+
+    hosts: tuple[str, ...]
+    scopes: tuple[str, ...]
+    created_at: int
+    last_call_at: int | None
 
 
 class Paired(Value):
@@ -32,10 +90,40 @@ def paired(database: Database, now: float) -> list[Paired]:
         Paired(
             id=row["id"],
             name=row["name"],
-            hosts=tuple(sorted({urlsplit(uri).netloc for uri in row["redirect_uris"].split()})),
+            hosts=_hosts(row),
             grants=row["live"],
             scopes=tuple(sorted(scoping.permissions(row["scope"] or ""))),
-            issued_at=row["issued_at"] and int(row["issued_at"] * 1000),
+            issued_at=_milliseconds(row["issued_at"]),
         )
         for row in rows
     ]
+
+
+def live_grants(
+    database: Database, now: float, last_call: Callable[[str], float | None]
+) -> list[LiveGrant]:
+    """Returns the oldest first. `last_call` gives a newer time than the stored one, if any."""
+    rows = database.rows(
+        f"""SELECT {HOLDER_COLUMNS}, redirect_uris, scope, created_at, last_call_at
+        FROM grants JOIN clients ON clients.id = client_id
+        WHERE grants.id IN (SELECT grant_id FROM tokens WHERE expires_at > ?) ORDER BY grants.id""",
+        now,
+    )
+    return [
+        LiveGrant.of(
+            row,
+            hosts=_hosts(row),
+            scopes=tuple(sorted(scoping.permissions(row["scope"]))),
+            created_at=_milliseconds(row["created_at"]),
+            last_call_at=_milliseconds(last_call(row["public_id"]) or row["last_call_at"]),
+        )
+        for row in rows
+    ]
+
+
+def _hosts(row: sqlite3.Row) -> tuple[str, ...]:
+    return tuple(sorted({urlsplit(uri).netloc for uri in row["redirect_uris"].split()}))
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else int(seconds * 1000)

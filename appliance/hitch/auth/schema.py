@@ -43,4 +43,27 @@ MIGRATIONS = (
     );
     CREATE INDEX tokens_by_grant ON tokens (grant_id)
     """,
+    # `public_id` identifies a grant outside this file: SQLite gives a deleted row's `id` out again.
+    # A code lasted 300 s in format 1. `Shares.sync` gives the migrated grants their workspaces.
+    """
+    ALTER TABLE grants ADD COLUMN public_id TEXT;
+    ALTER TABLE grants ADD COLUMN created_at REAL;
+    ALTER TABLE grants ADD COLUMN last_call_at REAL;
+    ALTER TABLE grants ADD COLUMN declined_scope TEXT NOT NULL DEFAULT '';
+    ALTER TABLE grants ADD COLUMN code_repeated INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE grants ADD COLUMN migrated INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE grants ADD COLUMN needs_shares INTEGER NOT NULL DEFAULT 0;
+    UPDATE grants SET public_id = 'grant_' || lower(hex(randomblob(6))),
+        created_at = code_expires_at - 300, migrated = 1, needs_shares = 1;
+    CREATE UNIQUE INDEX grants_by_public_id ON grants (public_id);
+    CREATE TABLE shares (
+        grant_id TEXT NOT NULL REFERENCES grants (public_id) ON DELETE CASCADE,
+        workspace_id TEXT NOT NULL,
+        PRIMARY KEY (grant_id, workspace_id)
+    );
+    CREATE TABLE workspaces (           -- those that were registered at the last start
+        id TEXT PRIMARY KEY,
+        added_at INTEGER NOT NULL       -- as in the settings
+    )
+    """,
 )

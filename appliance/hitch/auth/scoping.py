@@ -1,5 +1,7 @@
 """From the `scope` that a client asks for to the one that it may get."""
 
+from collections.abc import Collection
+
 from authlib.oauth2.rfc6749 import InvalidScopeError
 
 from hitch.scopes import Scope
@@ -15,6 +17,10 @@ def permissions(scope: str) -> frozenset[Scope]:
 
 def is_renewable(scope: str) -> bool:
     return OFFLINE in scope.split()
+
+
+def without(scope: str, dropped: Collection[Scope]) -> str:
+    return " ".join(word for word in scope.split() if word not in dropped)
 
 
 def offered(asked: str | None) -> str:

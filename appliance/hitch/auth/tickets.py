@@ -20,14 +20,15 @@ class Tickets:
 
     def seal(self, parameters: Mapping[str, str]) -> str:
         content = base64.urlsafe_b64encode(urlencode(parameters).encode()).decode()
-        signed = f"{int(self._clock()) + LIFETIME}.{content}"
+        # The nonce tells a page that is sent twice from two pages for the same request.
+        signed = f"{int(self._clock()) + LIFETIME}.{secrets.token_hex(8)}.{content}"
         return f"{signed}.{self._signature(signed)}"
 
     def open(self, ticket: str) -> dict[str, str] | None:
         signed, _, signature = ticket.rpartition(".")
         if not hmac.compare_digest(signature.encode(), self._signature(signed).encode()):
             return None
-        expires_at, content = signed.split(".")
+        expires_at, _, content = signed.split(".")
         if int(expires_at) <= self._clock():
             return None
         return dict(parse_qsl(base64.urlsafe_b64decode(content).decode()))

@@ -1,7 +1,7 @@
 """The OAuth endpoints, and the bearer check in front of the MCP endpoint."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
@@ -12,7 +12,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch.auth.addresses import Address, Addresses
-from hitch.auth.authority import Authority, Question
+from hitch.auth.authority import Authority
+from hitch.auth.consenting import Question
 from hitch.auth.fetching import fetch
 from hitch.auth.protocol import Reply
 from hitch.bridge import consent, discovery, parameters
@@ -95,20 +96,16 @@ class Endpoints:
         try:
             query = parameters.from_query(request)
             await self._look_up(query.get("client_id", ""))
-            outcome = await self._run(self._authority.ask, address, query)
+            return await self._run(self._ask, address, query)
         except OAuth2Error as error:
             return consent.dead_end(error)
-        return await self._show(outcome)
 
     async def answer(self, request: Request) -> Response:
         address = _address(request, self._addresses)
         try:
-            form = await parameters.from_body(request)
-            request_id, pairing_code = form.get("request_id", ""), form.get("pairing_code", "")
-            outcome = await self._run(self._authority.answer, address, request_id, pairing_code)
+            return await self._run(self._answer, address, await parameters.from_body(request))
         except OAuth2Error as error:
             return consent.dead_end(error)
-        return await self._show(outcome)
 
     async def token(self, request: Request) -> Response:
         address = _address(request, self._addresses)
@@ -133,9 +130,23 @@ class Endpoints:
             untrusted_json = await fetch(client_id, self._authority.policy)
             await self._run(self._authority.register_document, client_id, untrusted_json)
 
-    async def _show(self, outcome: Question | Reply) -> Response:
+    def _ask(self, address: Address, query: Mapping[str, str]) -> Response:
+        outcome = self._authority.consents.ask(address, query)
         if isinstance(outcome, Question):
-            return consent.form(outcome, await self._run(self._offer))
+            return consent.page(outcome, self._offer())
+        return _send(outcome)
+
+    def _answer(self, address: Address, fields: Mapping[str, str]) -> Response:
+        consents, offer = self._authority.consents, self._offer()
+        form = consent.Form.read(fields, offer)
+        if form.is_declined:
+            return _send(consents.decline(address, form.request_id))
+        if form.is_complete:
+            outcome = consents.answer(address, form.request_id, form.pairing_code, form.choice)
+        else:
+            outcome = consents.ask_again(address, form.request_id)
+        if isinstance(outcome, Question):
+            return consent.page(outcome, offer, form)
         return _send(outcome)
 
     async def _run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:

@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse, Response
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from hitch import __version__
-from hitch.approvals import approval
 from hitch.audit import entries
 from hitch.audit.strangers import Attempt
 from hitch.auth.addresses import Addresses
@@ -36,6 +35,7 @@ from hitch.bridge.console.access import Sessions
 from hitch.bridge.console.site import bearer, site
 from hitch.bridge.public import MAX_BODY_BYTES
 from hitch.errors import Code, HitchError
+from hitch.identity import OWNER_ID
 from hitch.loopback import LoopbackOnly
 from hitch.scopes import Scope
 from hitch.settings import Settings
@@ -47,7 +47,7 @@ from hitch.workspace.fingerprint import fingerprint
 from hitch.workspace.git.summary import hidden_tracked
 from hitch.workspace.registry import Workspace
 
-OWNER = Caller(approval.OWNER, frozenset(Scope))
+OWNER = Caller(OWNER_ID, frozenset(Scope))
 HIDDEN_NAMED = 20
 
 

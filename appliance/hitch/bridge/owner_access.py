@@ -20,9 +20,4 @@ def router(authority: Authority, addresses: Addresses) -> APIRouter:
     def token(order: Order) -> dict[str, Any]:
         return authority.mint(order, addresses).model_dump()
 
-    @routes.post("/revoke")
-    def revoke() -> dict[str, Any]:
-        authority.revoke_all()
-        return {}
-
     return routes

@@ -1,6 +1,7 @@
 """The owner's routes for what waits: the list, one request in full, yes and no."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from fastapi import APIRouter, Depends
@@ -36,9 +37,24 @@ class Ending(Value):
     problem: str | None = Field(None, max_length=MAX_NOTE_CHARS)
 
 
+def lapse_approvals(services: Services, authority: Authority) -> None:
+    """Closes the requests whose grant has ended, or no longer covers their workspace."""
+    # Read inside the store's transaction, so that it is no older than any request in there.
+    live_grants = cache(authority.live_grants)
+
+    def is_granted(approval: Approval) -> bool:
+        return any(
+            approval.is_from(grant.identity)
+            and (not approval.workspace_id or grant.covers(approval.workspace_id))
+            for grant in live_grants()
+        )
+
+    services.approvals.lapse(is_granted)
+
+
 def revocation_check(services: Services, authority: Authority) -> Callable[[], None]:
-    """Run before any decision, and before a client can come back under the same id."""
-    return lambda: services.approvals.lapse(authority.connected)
+    """Returns the check that runs before a request is shown or decided."""
+    return lambda: lapse_approvals(services, authority)
 
 
 def router(services: Services, authority: Authority) -> APIRouter:
@@ -49,8 +65,9 @@ def router(services: Services, authority: Authority) -> APIRouter:
     def described(approval: Approval) -> dict[str, Any]:
         places = {each.id: each for each in services.workspaces}
         workspace = places.get(approval.workspace_id)
+        names = {each.id: each.name for each in authority.paired()}
         return approval.model_dump() | {
-            "clientName": authority.connected().get(approval.client_id, approval.client_id),
+            "clientName": names.get(approval.client_id, approval.client_id),
             "workspaceName": workspace.name if workspace else "",
             "onHost": approval.is_for_host,
             "command": f"hitch approve {approval.approval_id}",

@@ -1,4 +1,4 @@
-"""The owner's routes for the clients that were paired: the list, and revoking one."""
+"""The owner's routes for paired clients: the list, sharing a workspace, and revoking."""
 
 from typing import Any
 
@@ -7,27 +7,134 @@ from pydantic import Field
 
 from hitch.audit.entries import Kind
 from hitch.auth.authority import Authority
+from hitch.auth.roster import LiveGrant
+from hitch.bridge.owner_approvals import lapse_approvals
+from hitch.errors import Code, HitchError
 from hitch.tools.tool import Services
 from hitch.values import Value
+from hitch.workspace.registry import Workspace
+
+_SEE_CLIENTS = "See `hitch clients`."
 
 
 class Revocation(Value):
-    # In the body, since an id may be a URL.
+    # A client's id or a grant's. In the body, since a client's may be a URL.
     client_id: str = Field(max_length=2048)
 
 
-def router(services: Services, authority: Authority) -> APIRouter:
-    routes = APIRouter(prefix="/owner/clients")
+class Sharing(Value):
+    # A grant's id, or a client's id or name.
+    client: str = Field(max_length=2048)
+    workspace: str = Field(min_length=1, max_length=4096)
 
-    @routes.get("")
+
+def router(services: Services, authority: Authority) -> APIRouter:
+    routes, trail = APIRouter(prefix="/owner"), services.trail
+
+    def described(grant: LiveGrant) -> dict[str, Any]:
+        covered = (each for each in services.workspaces if grant.covers(each.id))
+        return grant.model_dump(exclude={"workspace_ids"}) | {
+            "coversAll": grant.workspace_ids is None,
+            "workspaces": [{"workspaceId": w.id, "workspaceName": w.name} for w in covered],
+        }
+
+    @routes.get("/clients")
     def clients() -> dict[str, Any]:
-        return {"clients": authority.paired()}
+        grants = [described(each) for each in authority.live_grants()]
+        return {"clients": authority.paired(), "grants": grants}
+
+    @routes.post("/clients/grant")
+    def share(asked: Sharing) -> dict[str, Any]:
+        workspace = services.workspaces.select(asked.workspace)
+        grant, *others = _find_grants(authority, asked.client)
+        if others and not grant.is_minted:
+            # They may be different people's accounts.
+            message = f"{asked.client} has {len(others) + 1} grants."
+            ids = ", ".join(each.grant_id for each in (grant, *others))
+            raise HitchError(Code.INVALID_ARGUMENTS, message, f"Name one: {ids}. {_SEE_CLIENTS}")
+        if not grant.covers(workspace.id):
+            trail.record_first(Kind.GRANT, workspace=workspace, details=_details(grant))
+            authority.share(grant.grant_id, workspace.id)
+        return _changed([grant], workspace)
+
+    @routes.post("/clients/deny")
+    def withdraw(asked: Sharing) -> dict[str, Any]:
+        workspace = services.workspaces.select(asked.workspace)
+        grants = _find_grants(authority, asked.client)
+        if any(grant.is_minted for grant in grants):
+            message = "A token from `hitch token` or `hitch mcp` covers every workspace."
+            raise HitchError(Code.INVALID_ARGUMENTS, message, "`hitch clients revoke` ends it.")
+        for grant in grants:
+            authority.withdraw(grant.grant_id, workspace.id)
+            trail.record(Kind.REVOCATION, workspace=workspace, details=_details(grant))
+        _stop_work(services, authority, grants, workspace.id)
+        return _changed(grants, workspace)
+
+    @routes.post("/clients/revoke")
+    def revoke(asked: Revocation) -> dict[str, str]:
+        grants = _with_id(authority.live_grants(), asked.client_id)
+        if grant := next((each for each in grants if each.grant_id == asked.client_id), None):
+            authority.revoke_grant(grant.grant_id)
+            name, details = grant.client_name, _details(grant)
+        else:
+            client = authority.revoke_client(asked.client_id)
+            name, details = client.name, {"client": client.name, "id": client.id}
+        trail.record(Kind.REVOCATION, details=details)
+        _stop_work(services, authority, grants)
+        return {"revoked": asked.client_id, "name": name}
 
     @routes.post("/revoke")
-    def revoke(asked: Revocation) -> dict[str, str]:
-        client = authority.revoke_client(asked.client_id)
-        services.trail.record(Kind.REVOCATION, details={"client": client.name, "id": client.id})
-        services.approvals.lapse(authority.connected)
-        return {"revoked": client.id, "name": client.name}
+    def revoke_all() -> dict[str, Any]:
+        grants = authority.live_grants()
+        authority.revoke_all()
+        _stop_work(services, authority, grants)
+        return {}
 
     return routes
+
+
+def _stop_work(
+    services: Services,
+    authority: Authority,
+    grants: list[LiveGrant],
+    workspace_id: str | None = None,
+) -> None:
+    """Stops the grants' jobs and closes their approvals, in one workspace or in all.
+
+    Flows, Python sessions and previews notice by themselves, through `Call.is_still_granted`.
+    """
+    grant_ids = {each.grant_id for each in grants}
+    for job in services.jobs.running():
+        if job.execution.grant_id in grant_ids and workspace_id in (None, job.execution.workspace):
+            services.commands.stop(job)
+    lapse_approvals(services, authority)
+
+
+def _find_grants(authority: Authority, name: str) -> list[LiveGrant]:
+    """Returns the live grants that `name` stands for. An id wins, as a client picks its name."""
+    live = authority.live_grants()
+    found = _with_id(live, name) or [
+        each for each in live if each.client_name.casefold() == name.casefold()
+    ]
+    if not found:
+        message = f"No connected client has the id or name {name!r}."
+        raise HitchError(Code.NOT_FOUND, message, _SEE_CLIENTS)
+    return found
+
+
+def _with_id(grants: list[LiveGrant], given: str) -> list[LiveGrant]:
+    return [each for each in grants if given in (each.grant_id, each.client_id)]
+
+
+def _details(grant: LiveGrant) -> dict[str, str]:
+    return {"client": grant.client_name, "id": grant.client_id, "grantId": grant.grant_id}
+
+
+def _changed(grants: list[LiveGrant], workspace: Workspace) -> dict[str, Any]:
+    return {
+        "grants": [
+            each.model_dump(include={"grant_id", "client_id", "client_name"}) for each in grants
+        ],
+        "workspaceId": workspace.id,
+        "workspaceName": workspace.name,
+    }

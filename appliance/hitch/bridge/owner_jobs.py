@@ -7,6 +7,7 @@ from fastapi.responses import Response
 
 from hitch.audit.entries import Kind
 from hitch.bridge.owner_changes import escaped_json
+from hitch.identity import OWNER_IDENTITY
 from hitch.sandbox.jobs.execution import Execution
 from hitch.sandbox.jobs.job import Job
 from hitch.tools.tool import Services
@@ -37,7 +38,11 @@ def router(services: Services) -> APIRouter:
     @routes.get("")
     def latest() -> Response:
         """Every running job, then those that began last."""
-        runs = {run.id: run for each in services.workspaces for run in jobs.latest(each, LISTED)}
+        runs = {
+            run.id: run
+            for each in services.workspaces
+            for run in jobs.latest(each, LISTED, OWNER_IDENTITY)
+        }
         running = [job.execution for job in reversed(jobs.running())]
         ended = [run for run in runs.values() if run.id not in {each.id for each in running}]
         ended.sort(key=lambda run: -run.started_ns)

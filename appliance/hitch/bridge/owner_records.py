@@ -6,6 +6,7 @@ import time
 from fastapi import APIRouter
 
 from hitch import replies
+from hitch.identity import OWNER_IDENTITY
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.jobs.account import Account
 from hitch.sandbox.jobs.course import COMMAND_CHARS
@@ -45,7 +46,7 @@ def _earlier(jobs: Jobs, workspace: Workspace, account: Account) -> Execution | 
         return None
     same = (
         run
-        for run in jobs.latest(workspace, KEPT_EXECUTIONS)
+        for run in jobs.latest(workspace, KEPT_EXECUTIONS, OWNER_IDENTITY)
         if (run.task_id, run.iteration) == (account.task_id, account.iteration)
         and run.started_ns >= since * 1_000_000
     )

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from hitch import __version__, relaying
 from hitch.auth.addresses import Addresses
-from hitch.auth.authority import Authority
+from hitch.auth.authority import Access, Authority
 from hitch.bridge import oauth
 from hitch.bridge.arrivals import Arrivals, NoteArrival
 from hitch.bridge.hosts import HostCheck
@@ -30,7 +30,7 @@ def public_app(
     settings: Settings,
 ) -> ASGIApp:
     # Not by the request's `Host`: a proxy may rewrite that to loopback, or let a stranger do so.
-    shows_paths = settings.public_url is None and settings.tunnel is None
+    is_public = settings.public_url is not None or settings.tunnel is not None
     transport = StreamableHTTPSessionManager(
         mcp_server(services, partial(_caller, authority)),
         json_response=True,
@@ -44,12 +44,16 @@ def public_app(
             yield
 
     def offer() -> oauth.Offer:
+        workspaces = tuple(
+            oauth.OfferedWorkspace(each.id, each.name, each.root.path, each.tier)
+            for each in services.workspaces
+        )
         return oauth.Offer(
-            tuple(
-                oauth.OfferedWorkspace(w.name, w.root.path if shows_paths else None, w.tier)
-                for w in services.workspaces
-            ),
+            workspaces,
             settings.policy.toolsets,
+            is_public=is_public,
+            has_commands=not services.commands.are_absent,
+            has_dispatch=settings.dispatch,
         )
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
@@ -66,14 +70,16 @@ def public_app(
 
 def _caller(authority: Authority, context: Context) -> Caller:
     assert context.request is not None
-    access = context.request.scope["hitch.access"]
+    access: Access = context.request.scope["hitch.access"]
     mark = context.request.headers.get(relaying.HEADER)
     return Caller(
-        access.client_id,
+        access.grant_id,
         relaying.narrowed(access.scopes, mark),
         is_remote=True,
         is_relayed=mark is not None,
         name=access.client_name,
-        is_connected=lambda: access.client_id in authority.connected(),
-        still_covers=lambda _: access.client_id in authority.connected(),
+        client_id=access.client_id,
+        is_migrated=access.is_migrated,
+        workspaces=access.workspace_ids,
+        still_covers=partial(authority.covers, access.grant_id),
     )

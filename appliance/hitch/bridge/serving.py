@@ -24,7 +24,7 @@ from hitch.bridge.cloudflared import Cloudflared
 from hitch.bridge.owner import owner_app
 from hitch.bridge.public import public_app
 from hitch.containers.tunnel import metrics
-from hitch.settings import Settings
+from hitch.settings import Registration, Settings
 from hitch.tools.recording import notice_rules
 from hitch.tools.tool import Services
 
@@ -78,6 +78,20 @@ def _watch_tunnel(settings: Settings, addresses: Addresses) -> Cloudflared | Non
     return cloudflared
 
 
+def sync_workspaces(services: Services, authority: Authority) -> None:
+    """Tells the authority which workspaces are registered, and which predate per-grant sharing."""
+    settings = services.settings
+    if (added_at := settings.added_at) is not None:
+        before_upgrade = {workspace_id for workspace_id, at in added_at.items() if at == 0}
+    else:
+        # A devbox has no configuration file, but its audit trail has the last start's folders.
+        roots = [each.root for each in settings.workspaces]
+        last_roots = services.trail.last_noticed("settings").get("workspaces", roots)
+        added_at = {each.id: 0 for each in settings.workspaces}
+        before_upgrade = {Registration(root=root).id for root in last_roots}
+    authority.sync_workspaces(added_at, before_upgrade)
+
+
 def _record_start(services: Services) -> None:
     trail, settings = services.trail, services.settings
     trail.record(Kind.START, details={"version": __version__})
@@ -100,6 +114,7 @@ def serve(
     cloudflared = _watch_tunnel(settings, addresses)
     services = Services.open(settings, state)
     authority = Authority(state, policy=settings.policy.oauth, trail=services.trail)
+    sync_workspaces(services, authority)
     _record_start(services)
     services.commands.start()
     for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hitch.approvals import writes
-from hitch.approvals.approval import OWNER, Approval, Asker
+from hitch.approvals.approval import Approval
 from hitch.approvals.store import Approvals
 from hitch.errors import Code, HitchError
 from hitch.sandbox.effects import Effect
@@ -113,11 +113,11 @@ def _refer(
         if not paths - set(folders_above(reasons)):
             return Referral()
         proposal = writes.propose(passed, _summary(request), reasons)
-        approval = approvals.ask(Asker(request.client_id, "run_command", workspace.id), proposal)
+        approval = approvals.ask(request.asker, proposal)
     except HitchError as error:
         return Referral(hint=f"What was withheld is not kept. {error.message} {error.hint}")
     hint = f"What has an approvalId is the owner's to decide. {approval.hint}"
-    return Referral(approval, paths, None if request.client_id == OWNER else hint)
+    return Referral(approval, paths, None if request.identity.is_owner else hint)
 
 
 def _summary(request: Request) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from hitch.approvals.approval import OWNER, Asker
+from hitch.approvals.approval import Asker
 from hitch.errors import Code, HitchError
 from hitch.identity import OWNER_IDENTITY, Identity
 from hitch.policy.schema import Tier
@@ -35,14 +35,12 @@ class Request:
     tree: Path | None = None
     # Its stdin stays open for more.
     interactive: bool = False
-    # In whose name the owner is asked about what is withheld.
-    client_id: str = OWNER
-    # Whose job it is.
+    # Whose job it is, and in whose name the owner is asked about what is withheld.
     identity: Identity = OWNER_IDENTITY
 
     @property
     def asker(self) -> Asker:
-        return Asker(self.identity.client_id, "run_command", self.workspace.id)
+        return Asker(self.identity, "run_command", self.workspace.id)
 
     @cached_property
     def project(self) -> WorkspacePath:

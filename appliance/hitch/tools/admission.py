@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from hitch.approvals.approval import OWNER, Asker
+from hitch.approvals.approval import Asker
 from hitch.approvals.calls import let_through
 from hitch.approvals.deciding import require_permitted
 from hitch.errors import Code, HitchError
@@ -54,8 +54,8 @@ async def admitted(
         if tool.tier is Tier.WRITE_EXEC:
             services.commands.require_present()
         # Last, so that the owner is not asked about a call that would be refused anyway.
-        if Decision.ASK in decisions and caller.id != OWNER:
-            _require_approval(call, tool, arguments)
+        if Decision.ASK in decisions and not caller.identity.is_owner:
+            require_approval(call, tool, arguments)
         return tool.function(call, arguments)
 
     # For a coroutine function, the worker thread only makes the coroutine.
@@ -65,8 +65,8 @@ async def admitted(
     return result if isinstance(result, Reply) else Reply(result)
 
 
-def _require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:
-    asker = Asker(call.caller.id, tool.name, "")
+def require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:
+    asker = Asker(call.caller.identity, tool.name, "")
     with suppress(HitchError):  # A tool that needs a workspace says so itself.
         asker = call.asker(tool.name)
     let_through(call.services.approvals, asker, arguments.model_dump(mode="json"))

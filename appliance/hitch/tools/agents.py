@@ -36,7 +36,12 @@ async def dispatch_agent(call: Call, arguments: DispatchArguments) -> Value:
     report arrives later, as a message in this conversation."""
     if not arguments.task.strip():
         raise HitchError(Code.INVALID_TASK, "task is blank.", "Say what the owner asked for.")
-    request = Request(id=secrets.token_hex(8), **arguments.model_dump(exclude={"workspace"}))
+    covered = call.caller.workspaces
+    request = Request(
+        id=secrets.token_hex(8),
+        workspace_ids=None if covered is None else tuple(covered),
+        **arguments.model_dump(exclude={"workspace"}),
+    )
     verdict = await call.services.errands.ask(request, call.caller.has_left)
     if isinstance(verdict, Refusal):
         raise HitchError(verdict.code, verdict.message, verdict.hint)

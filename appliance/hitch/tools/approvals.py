@@ -49,7 +49,7 @@ async def approval_status(call: Call, arguments: StatusArguments) -> Standing:
     deadline = call.arrived + min(arguments.wait_ms, MAX_WAIT_MS) / 1000
     find = call.services.approvals.find
     while True:
-        approval = await asyncio.to_thread(find, arguments.approval_id, call.caller.id)
+        approval = await asyncio.to_thread(find, arguments.approval_id, call.caller.identity)
         is_pending = approval.status in (Status.WAITING, Status.RUNNING)
         if not is_pending or time.monotonic() + POLL_SECONDS > deadline:
             return _standing(approval)

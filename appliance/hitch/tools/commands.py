@@ -91,7 +91,6 @@ def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
         arguments.timeout_ms,
         arguments.keep_changes,
         interactive=arguments.keeps_stdin_open,
-        client_id=call.caller.id,
         identity=call.caller.identity,
     )
     commands = call.services.commands
@@ -106,7 +105,7 @@ def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
 def read_job(call: Call, arguments: ReadJob) -> Awaitable[Reply]:
     """Wait up to wait_ms for a job to end, and give run_command's result. With offset (0, or the
     last nextOffset) the output is the page from there; without, its start and end."""
-    job, offset = call.services.jobs.find(call.workspace, arguments.job_id), arguments.offset
+    job, offset = call.find_job(arguments.job_id), arguments.offset
     return followed(call, job, arguments.wait_ms, offset)
 
 
@@ -114,7 +113,7 @@ def read_job(call: Call, arguments: ReadJob) -> Awaitable[Reply]:
 def control_job(call: Call, arguments: ControlJob) -> Awaitable[Reply]:
     """stop kills a job and withholds its changes. write sends input to an interactive job's stdin
     (end a line with \\n) and gives the new output. close ends its stdin."""
-    job = call.services.jobs.find(call.workspace, arguments.job_id)
+    job = call.find_job(arguments.job_id)
     if arguments.action == "stop":
         call.services.commands.stop(job)
         return followed(call, job, DEFAULT_WAIT_MS)
@@ -128,6 +127,9 @@ async def followed(
 ) -> Reply:
     """The job's result, once it has ended or `wait_ms` have passed since the call came."""
     deadline = call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000
+    if job.is_running and not call.is_still_granted():
+        # The owner withdrew the workspace while this call was on its way to starting the job.
+        await asyncio.to_thread(call.services.commands.stop, job)
     await job.wait(deadline, (lambda: False) if offset is None else _has_news(job, offset))
     if job.is_running or offset is not None:
         shown = await asyncio.to_thread(result, job, offset, joined)

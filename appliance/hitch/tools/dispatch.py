@@ -62,7 +62,10 @@ def record_refusal(
 
 def _actor(caller: Caller, tool: str) -> Actor:
     name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
-    return Actor(client_id=caller.identity.client_id, client_name=name, tool=tool, call_id=call_id)
+    client_id, grant_id = caller.identity.client_id, None if caller.identity.is_owner else caller.id
+    return Actor(
+        client_id=client_id, client_name=name, grant_id=grant_id, tool=tool, call_id=call_id
+    )
 
 
 async def _outcome(

@@ -24,7 +24,7 @@ class OutputArguments(Arguments):
 @tool("Latest test run", Scope.EXECUTION)
 def test_status(call: Call, arguments: Arguments) -> Value:
     """How the latest test command ended, and whether files changed since. Runs nothing."""
-    for run in call.services.jobs.latest(call.workspace, 1, only_tests=True):
+    for run in call.latest_jobs(1, only_tests=True):
         return history.tests(call.workspace, call.services.gate.journal, run)
     return history.NoTests()
 
@@ -32,7 +32,7 @@ def test_status(call: Call, arguments: Arguments) -> Value:
 @tool("Latest commands", Scope.EXECUTION)
 def execution_summary(call: Call, arguments: SummaryArguments) -> Value:
     """The latest commands, newest first, running jobs included."""
-    runs = call.services.jobs.latest(call.workspace, arguments.limit + 1)
+    runs = call.latest_jobs(arguments.limit + 1)
     return history.summary(runs, arguments.limit)
 
 
@@ -40,8 +40,8 @@ def execution_summary(call: Call, arguments: SummaryArguments) -> Value:
 def execution_output(call: Call, arguments: OutputArguments) -> Value:
     """List the recorded output of commands, or read the one with `id`."""
     if arguments.id:
-        return history.text(call.services.jobs.find(call.workspace, arguments.id))
+        return history.text(call.find_job(arguments.id))
     if arguments.action == "read":
         raise HitchError(Code.INVALID_ARGUMENTS, "read needs an id.", 'action="list" gives them.')
-    runs = call.services.jobs.latest(call.workspace, arguments.limit + 1)
+    runs = call.latest_jobs(arguments.limit + 1)
     return history.listing(runs, arguments.limit)

@@ -17,6 +17,7 @@ from hitch.errors import HitchError
 from hitch.identity import Identity
 from hitch.policy.schema import Tier, Toolset
 from hitch.sandbox.commands import Commands
+from hitch.sandbox.jobs.execution import Execution
 from hitch.sandbox.jobs.job import Job
 from hitch.sandbox.jobs.jobs import Jobs
 from hitch.sandbox.jobs.ledger import Ledger
@@ -95,8 +96,6 @@ class Caller:
     name: str = ""
     # hitch makes this call for the client, and never loses its reply. So it is no repetition.
     is_nested: bool = False
-    # For work that outlives its request: whether the client has not been revoked since. It blocks.
-    is_connected: Callable[[], bool] = field(default=lambda: True, compare=False)
     # Another hitch makes this call for a client of its own. It goes no further than here.
     is_relayed: bool = False
     # The OAuth client that holds the grant. It is for the owner to read, and authorises nothing.
@@ -105,7 +104,7 @@ class Caller:
     is_migrated: bool = False
     # The ids of the workspaces that the grant covered when the request came. None covers all.
     workspaces: frozenset[str] | None = None
-    # For work that outlives its request: whether the grant covers this workspace id now. It blocks.
+    # For work that outlives its request: whether the grant covers this workspace id now.
     still_covers: Callable[[str], bool] = field(default=lambda _: True, compare=False)
 
     @property
@@ -125,15 +124,19 @@ class Call:
         return self.services.workspaces.select(self.selector)
 
     def is_still_granted(self) -> bool:
-        """Returns whether the grant is live and covers this call's workspace. It blocks."""
+        """Returns whether the grant is live and covers this call's workspace: one indexed read."""
         return self.caller.still_covers(self.workspace.id)
 
     def find_job(self, untrusted_id: str) -> Job:
         """Returns one of the caller's jobs in this call's workspace. It blocks."""
-        return self.services.jobs.find(self.workspace, untrusted_id)
+        return self.services.jobs.find(self.workspace, untrusted_id, self.caller.identity)
+
+    def latest_jobs(self, limit: int, only_tests: bool = False) -> list[Execution]:
+        """Returns the caller's jobs in this call's workspace, the newest first. It blocks."""
+        return self.services.jobs.latest(self.workspace, limit, self.caller.identity, only_tests)
 
     def asker(self, tool: str) -> Asker:
-        return Asker(self.caller.id, tool, self.workspace.id)
+        return Asker(self.caller.identity, tool, self.workspace.id)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from hitch.auth.minting import DEFAULT_TTL
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Toolset
 from hitch.settings import OWNER_PORT
+from hitch_cli import sharing
 from hitch_cli.approvals.requests import Request
 from hitch_cli.audit import reading
 from hitch_cli.devbox.start import OWNER
@@ -32,8 +33,13 @@ def _arguments() -> argparse.Namespace:
     token.add_argument("--scope", action="append", default=[])
     token.add_argument("--ttl", default=DEFAULT_TTL)
     token.add_argument("--public", action="store_true", help="for the public address")
-    verbs.add_parser("clients", help="list the clients that were paired")
-    verbs.add_parser("revoke", help="forget one client, or all").add_argument("id", nargs="?")
+    clients = verbs.add_parser("clients", help="list the grants, or change what one covers")
+    actions = clients.add_subparsers(dest="action")
+    for action, does in {"grant": "share a workspace", "deny": "stop sharing one"}.items():
+        change = actions.add_parser(action, help=does)
+        change.add_argument("client", help="a grant's id, or a client's id or name")
+        change.add_argument("workspace", help="a name, id or folder")
+    verbs.add_parser("revoke", help="end one grant or client, or all").add_argument("id", nargs="?")
     verbs.add_parser("pause", help="refuse every client's calls, and keep the grants")
     verbs.add_parser("resume", help="take calls again")
     verbs.add_parser("changes", help="list changes, or show one").add_argument("id", nargs="?")
@@ -97,6 +103,12 @@ def _approvals(owner: Owner, asked: argparse.Namespace) -> Any:
     return request.shown() if asked.id else owner.call("GET", "approvals")
 
 
+def _clients(owner: Owner, asked: argparse.Namespace) -> Any:
+    if asked.action:
+        return sharing.change(owner, asked.action, asked.client, asked.workspace)
+    return owner.call("GET", "clients")
+
+
 def _memory(owner: Owner, asked: argparse.Namespace) -> Any:
     if Toolset.MEMORY not in owner.status().toolsets:
         hint = "Add `toolsets: [memory]` to the policy file."
@@ -122,7 +134,7 @@ def _run(asked: argparse.Namespace) -> Any:
             order = {"scope": asked.scope, "ttl": asked.ttl, "public": asked.public}
             return owner.call("POST", "token", json.dumps(order))
         case "clients":
-            return owner.call("GET", "clients")
+            return _clients(owner, asked)
         case "revoke" if asked.id is not None:
             return owner.call("POST", "clients/revoke", json.dumps({"clientId": asked.id}))
         case "pause" | "resume":

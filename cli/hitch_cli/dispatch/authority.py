@@ -46,7 +46,7 @@ def order(runs: Runs, untrusted: Request) -> Order:
             "The owner has pinned this conversation, and hitch reads it by itself.",
             "Give the work in your reply, as a [C2C] DIRECTIVE.",
         )
-    root = whereabouts.chosen(config, asked.text)
+    root = whereabouts.chosen(config, asked.text, untrusted.workspace_ids)
     return Order(url, asked.id, agent, root, asked.text, untrusted.task)
 
 

@@ -5,7 +5,8 @@ import sys
 from typer import confirm
 
 from hitch.errors import Code, HitchError
-from hitch_cli import registry, startup
+from hitch.scopes import Scope
+from hitch_cli import registry, sharing, startup
 from hitch_cli.browser import consent
 from hitch_cli.dispatch import permission
 from hitch_cli.dispatch.life import Dispatcher
@@ -40,6 +41,7 @@ def enable(stack: Stack, workspace: str | None, yes: bool) -> None:
         if stack.public_port():
             startup.start(stack, config)
             Dispatcher(instance).align()
+            sharing.note_missing_scope(stack.owner(), Scope.DISPATCH)
         else:
             instance.save(config)
 

@@ -1,6 +1,7 @@
 """In which workspace an agent works. The owner's message or settings say; a model never does."""
 
 import re
+from collections.abc import Collection
 
 from hitch.errors import Code, HitchError
 from hitch.settings import Registration
@@ -13,16 +14,20 @@ _HINT = (
 )
 
 
-def chosen(config: Config, words: str) -> str:
-    """The root. `words` are the owner's own."""
+def chosen(config: Config, words: str, shared: Collection[str] | None = None) -> str:
+    """Returns the root. `words` are the owner's own, and `shared` has the ids that are allowed."""
     named = [root for root in config.roots if _names(words, Registration(root=root))]
     if not named and re.search(rf"{_LABEL}\S", words, re.I):
         message = "The owner's message names a workspace that hitch does not serve."
         raise HitchError(Code.UNKNOWN_WORKSPACE, message, _HINT)
     found = named or [root for root in config.roots if root == config.dispatch_root] or config.roots
     if len(found) != 1:
-        message = f"The owner could mean {len(found)} workspaces."
+        message = "The owner could mean several workspaces."
         raise HitchError(Code.AMBIGUOUS_WORKSPACE, message, _HINT)
+    if shared is not None and Registration(root=found[0]).id not in shared:
+        message = "The workspace that the owner means is not shared with this connection."
+        hint = f"The owner can share it with `hitch clients grant`. {_HINT}"
+        raise HitchError(Code.UNKNOWN_WORKSPACE, message, hint)
     return found[0]
 
 

@@ -50,6 +50,7 @@ def process_plan(instance: Instance, config: Config) -> Plan:
         owner_token_sha256=instance.token_sha256(),
         sandbox_image="",
         workspaces=tuple(_workspaces(config, policy, facts)),
+        added_at=config.added_at_by_id(),
         policy=policy,
         host=facts,
         dispatch=config.dispatch and policy.dispatch.allowed,

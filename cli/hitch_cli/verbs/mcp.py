@@ -36,7 +36,7 @@ def mcp(
 
 class _Passes:
     def __init__(self, scopes: list[str]) -> None:
-        self._order = json.dumps({"scope": scopes})
+        self._order: dict[str, object] = {"scope": scopes}
         self._lock = threading.Lock()
         self._token = ""
 
@@ -49,5 +49,8 @@ class _Passes:
             stack = Stack.current()
             port = stack.public_port()
             if was_refused or not self._token or port is None:
-                self._token = stack.owner().call("POST", "token", self._order)["accessToken"]
+                minted = stack.owner().call("POST", "token", json.dumps(self._order))
+                self._token = minted["accessToken"]
+                # The next token continues this grant, so the client keeps its jobs.
+                self._order["grantId"] = minted["grantId"]
             return Pass(port or stack.public_port() or 0, self._token)

@@ -77,7 +77,7 @@ def up(
       hitch up --public-url https://hitch.example.com
       hitch up --policy ~/hitch-policy.yaml --json
     """
-    from hitch_cli import roots
+    from hitch_cli import roots, sharing
     from hitch_cli.agents import known
     from hitch_cli.agents import offer as agents
     from hitch_cli.dependencies import offer
@@ -93,7 +93,8 @@ def up(
     if not added and may_ask:
         added = _offer_current_folder(stack.instance)
     with stack.instance.lock():
-        config = _with_options(stack.instance.config().with_roots(*added), mode, policy, port)
+        before = stack.instance.config()
+        config = _with_options(before.with_roots(*added), mode, policy, port)
         config = config if image is None else _with_image(config, image)
         config = _with_toolsets(config, toolsets) if toolsets else config
         config = choice.with_options(config, tunnel, public_url)
@@ -103,11 +104,26 @@ def up(
         dependencies = offer.found(stack, status)
         agents.install(chosen)
         _announce(stack, status, dependencies, as_json)
+    if (config.mode, config.policy) != (before.mode, before.policy):
+        _note_missing_scopes(stack, status)
+    sharing.offer_new_workspaces(stack.instance, stack.owner(), as_json)
     if may_ask:
         offer.ask(stack, dependencies)
         agents.ask(stack.instance)
     if not (detach or as_json):
         _stay(stack)
+
+
+def _note_missing_scopes(stack: "Stack", status: "Status") -> None:
+    """The consent page offers only what is on, so a client may lack what a new mode allows."""
+    from hitch.scopes import Scope
+    from hitch_cli import sharing
+
+    modes = {workspace.chatgpt_mode for workspace in status.workspaces}
+    if "write-exec" in modes:
+        sharing.note_missing_scope(stack.owner(), Scope.RUN)
+    elif "write" in modes:
+        sharing.note_missing_scope(stack.owner(), Scope.WRITE)
 
 
 def _offer_current_folder(instance: "Instance") -> list[str]:

@@ -1,8 +1,9 @@
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
-from hitch_cli.terminal import answer
+from hitch_cli.terminal import answer, say
 from hitch_cli.verbs import Json
 
 if TYPE_CHECKING:
@@ -26,24 +27,29 @@ def list_(as_json: Json = False) -> None:
 def add(folder: Annotated[str, Argument(metavar="DIR")], as_json: Json = False) -> None:
     """Register a folder. A running hitch serves it at once.
 
-    Every client that has paired can then work in it.
+    A client that has paired gets it only if you say so: here, or with `hitch clients grant`.
 
     \b
     Example:
       hitch workspace add ~/code/web
     """
-    from hitch_cli import host, roots, startup
+    from hitch_cli import host, roots, sharing, startup
     from hitch_cli.stack import Stack
 
     root, stack = roots.resolved(folder), Stack.current()
     with stack.instance.lock():
-        config = stack.instance.config().with_roots(root)
-        if _is_up(stack):
+        config, is_up = stack.instance.config().with_roots(root), _is_up(stack)
+        if is_up:
             startup.start(stack, config)
         else:
             roots.check(root, host.policy(config), host.describe(stack.instance, config))
             stack.instance.save(config)
     _show(as_json, f"Added {root}.")
+    if is_up:
+        sharing.offer_new_workspaces(stack.instance, stack.owner(), as_json)
+    elif config.port and root in config.new_roots and not as_json:
+        command = f"hitch clients grant CLIENT {shlex.quote(root)}"
+        say(f"No paired client has it yet. `hitch up` will ask, or then run `{command}`.")
 
 
 @app.command()

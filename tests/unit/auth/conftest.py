@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from hitch.auth.authority import Authority
-from unit.auth.rig import Caller, Clock, application, serving
+from unit.auth.rig import OFFER, Caller, Clock, application, serving
 
 
 @pytest.fixture
@@ -25,8 +25,13 @@ def authority(tmp_path, clock, policy):
 
 
 @pytest.fixture
-def url(authority):
-    with serving(partial(application, authority)) as url:
+def offer():
+    return OFFER
+
+
+@pytest.fixture
+def url(authority, offer):
+    with serving(partial(application, authority, offer=offer)) as url:
         yield url
 
 

@@ -31,9 +31,9 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 OFFER = Offer(
     (
-        OfferedWorkspace("shop", "/home/dev/shop", Tier.WRITE_EXEC),
-        OfferedWorkspace("notes", "/home/dev/notes", Tier.WRITE),
-        OfferedWorkspace("vendor", "/home/dev/vendor", Tier.READONLY),
+        OfferedWorkspace("shop-id", "shop", "/home/dev/shop", Tier.WRITE_EXEC),
+        OfferedWorkspace("notes-id", "notes", "/home/dev/notes", Tier.WRITE),
+        OfferedWorkspace("vendor-id", "vendor", "/home/dev/vendor", Tier.READONLY),
     )
 )
 
@@ -50,11 +50,11 @@ async def show_access(request: Request) -> JSONResponse:
     return JSONResponse(request.scope["hitch.access"].model_dump(mode="json"))
 
 
-def application(authority: Authority, url: str):
+def application(authority: Authority, url: str, offer=OFFER):
     addresses = Addresses(url)
     endpoint = protect(request_response(show_access), authority, addresses)
     app = FastAPI(routes=[Route("/mcp", endpoint)])
-    app.include_router(routes(authority, addresses, lambda: OFFER))
+    app.include_router(routes(authority, addresses, lambda: offer))
     return HostCheck(app, addresses)
 
 

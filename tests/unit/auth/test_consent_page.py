@@ -1,14 +1,19 @@
 """The page in a real Chromium, which alone can say what its headers allow."""
 
-from urllib.parse import urlencode
+import time
+from dataclasses import dataclass, replace
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse
+from playwright.sync_api import Page, expect
 
+from hitch.auth.authority import Summary
+from hitch.auth.consenting import Consents
 from hitch.bridge.consent import ABILITIES
 from hitch.scopes import Scope
-from unit.auth.rig import Caller, serving
+from unit.auth.rig import OFFER, Caller, serving
 
 
 @pytest.fixture
@@ -45,8 +50,35 @@ def submit(page, code):
     page.get_by_role("button", name="Connect").click()
 
 
-def abilities(page, workspace) -> list[str]:
-    return page.locator("#workspaces li", has_text=workspace).locator("span").all_inner_texts()
+def labels(page, section) -> list[str]:
+    return [
+        text.splitlines()[0].strip() for text in page.locator(f"#{section} label").all_inner_texts()
+    ]
+
+
+@dataclass
+class Connecting:
+    page: Page
+    caller: Caller
+    callback: str
+    code: str = ""
+
+    def answer(self) -> dict:
+        self.page.wait_for_url(f"{self.callback}?*")
+        return dict(parse_qsl(urlsplit(self.page.url).query))
+
+    def access(self) -> dict:
+        tokens = self.caller.redeem(self.answer()["code"], redirect_uri=self.callback).json()
+        return self.caller.call(tokens).json()
+
+
+@pytest.fixture
+def connecting(page, http, authority, callback):
+    """The open page, with a live pairing code."""
+    caller = Caller(http, authority, redirect_uris=[callback])
+    code = caller.pairing_code()
+    page.goto(address(caller, redirect_uri=callback))
+    return Connecting(page, caller, callback, code)
 
 
 def test_pairing_without_javascript_after_one_slip(chromium, http, authority, callback, visits):
@@ -66,22 +98,93 @@ def test_pairing_without_javascript_after_one_slip(chromium, http, authority, ca
     assert caller.is_admitted(tokens)
 
 
-def test_the_page_says_what_each_tier_grants(page, caller):
-    page.goto(address(caller, scope="workspace.read workspace.write exec.run offline_access"))
+def test_the_page_warns_first_and_lists_only_what_is_on(page, caller):
+    page.goto(address(caller))
     assert page.inner_text("#callback") == "client.example"
-    assert abilities(page, "vendor") == ["read files"]
-    assert abilities(page, "notes") == ["read files", "change files"]
-    assert abilities(page, "shop")[2].startswith("run sandboxed commands")
-    assert "workspaces that you add later" in page.inner_text("main")
-    assert "idle for 30 days" in page.inner_text("main")
+    assert page.inner_text("h1 + p").startswith("Continue only if you started this yourself")
+    assert labels(page, "workspaces") == ["shop", "notes no commands", "vendor read only"]
+    assert labels(page, "abilities")[-2:] == ["Change files and commit", "Run commands"]
+    text = page.inner_text("main")
+    assert "idle for 30 days" in text
+    assert not any(word in text for word in ("tier", "dispatch", "coding agent"))
 
 
 def test_the_page_claims_no_more_than_was_asked(page, caller):
     page.goto(address(caller, scope="git.read"))
-    assert abilities(page, "shop") == ["read git history"]
-    assert "change files" not in page.inner_text("main")
-    assert "toolsets" not in page.inner_text("main")
+    assert labels(page, "abilities") == ["Read git history"]
+    assert "extra tools" not in page.inner_text("main")
     assert "for one hour" in page.inner_text("main")
+
+
+def test_the_grant_has_what_stayed_ticked_through_a_wrong_code(page, connecting):
+    page.get_by_label("notes").uncheck()
+    page.get_by_label("Run commands").uncheck()
+    submit(page, "0000-0000")
+    assert "4 tries left" in page.get_by_role("alert").inner_text()
+    submit(page, connecting.code)
+    access = connecting.access()
+    assert set(access["workspaceIds"]) == {"shop-id", "vendor-id"}
+    assert set(access["scopes"]) == set(Scope) - {Scope.RUN, Scope.DISPATCH}
+
+
+@pytest.mark.parametrize("section", ["workspaces", "abilities"])
+def test_unticking_everything_grants_nothing_and_keeps_the_code(
+    page, connecting, authority, section
+):
+    for box in page.locator(f"#{section} input").all():
+        box.uncheck()
+    submit(page, connecting.code)
+    assert "Tick at least one" in page.get_by_role("alert").inner_text()
+    assert authority.summary() == Summary(clients=0, grants=0, pairing_active=True)
+    page.locator(f"#{section} input").first.check()
+    page.get_by_role("button", name="Connect").click()
+    assert len(connecting.access()["workspaceIds" if section == "workspaces" else "scopes"]) == 1
+
+
+def test_a_double_click_sends_the_form_once(page, connecting, monkeypatch):
+    answer, answers = Consents.answer, []
+
+    def slowly(*arguments):
+        answers.append(arguments)
+        time.sleep(0.6)
+        return answer(*arguments)
+
+    monkeypatch.setattr(Consents, "answer", slowly)
+    page.get_by_label("Pairing code").fill(connecting.code)
+    page.get_by_role("button", name="Connect").evaluate(
+        "button => { button.click(); setTimeout(() => button.click(), 150); }"
+    )
+    assert connecting.access()["workspaceIds"]
+    assert len(answers) == 1
+
+
+def test_a_wrong_code_is_reported_in_view_on_a_phone(page, connecting):
+    page.set_viewport_size({"width": 390, "height": 600})
+    submit(page, "0000-0000")
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_label("Pairing code")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_decline_tells_the_client_and_keeps_the_code(page, connecting, authority):
+    page.get_by_role("button", name="Decline").click()
+    answer = connecting.answer()
+    assert (answer["error"], answer["state"]) == ("access_denied", "a b&c")
+    assert answer["iss"] == connecting.caller.url
+    assert authority.summary() == Summary(clients=0, grants=0, pairing_active=True)
+
+
+@pytest.mark.parametrize("offer", [replace(OFFER, is_public=True)])
+def test_a_public_page_names_no_workspace_until_the_owner_pairs(page, http, authority, callback):
+    connecting = Connecting(page, Caller(http, authority, redirect_uris=[callback]), callback)
+    page.goto(address(connecting.caller, redirect_uri=callback))
+    assert "shop" not in page.content()
+    page.get_by_label("Pairing code").fill(connecting.caller.pairing_code())
+    page.get_by_role("button", name="Continue").click()
+    page.get_by_label("vendor").uncheck()
+    assert not any(secret in page.content() for secret in ("/home/dev", "shop-id"))
+    page.get_by_role("button", name="Connect").click()
+    assert set(connecting.access()["workspaceIds"]) == {"shop-id", "notes-id"}
 
 
 def test_every_scope_has_its_words():

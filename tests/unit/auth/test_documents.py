@@ -64,9 +64,9 @@ def test_the_question_names_the_publisher_and_the_name_stays_text(caller, author
     page = caller.ask().text
     assert "&lt;b&gt;Chat\\u202eGPT" in page
     assert '"callback">client.example<' in page
-    assert authority.ask(Address(caller.url), caller.query()).publisher == publisher.host
+    assert authority.consents.ask(Address(caller.url), caller.query()).publisher == publisher.host
     registered = Caller(caller.http, authority)
-    assert authority.ask(Address(caller.url), registered.query()).publisher is None
+    assert authority.consents.ask(Address(caller.url), registered.query()).publisher is None
 
 
 def test_a_paired_client_outlasts_its_host_but_no_new_consent_does(caller, publisher, clock):

@@ -32,7 +32,9 @@ def tools(tmp_path, root):
 
 
 def request(tools, *argv):
-    return Request(tools.workspace, tools.workspace.top(), argv or ("true",))
+    return Request(
+        tools.workspace, tools.workspace.top(), argv or ("true",), identity=tools.caller.identity
+    )
 
 
 def recorded(tools, *argv, output=b""):

@@ -243,3 +243,14 @@ def test_the_owner_chooses_the_workspace(words, default, chosen):
     except HitchError as error:
         found = error.code
     assert found == chosen
+
+
+def test_no_agent_starts_in_a_workspace_that_the_caller_does_not_have():
+    config, shared = (
+        Config(roots=["/a/api", "/a/web"], dispatch_root="/a/web"),
+        [Registration(root="/a/api").id],
+    )
+    assert whereabouts.chosen(config, "@codex workspace:api", shared) == "/a/api"
+    for words in ("@codex", "@codex workspace:web"):
+        with pytest.raises(HitchError, match="not shared"):
+            whereabouts.chosen(config, words, shared)

@@ -39,6 +39,7 @@ def begun(request: Request) -> Execution:
     return Execution(
         id=f"job_{secrets.token_hex(6)}",
         workspace=request.workspace.id,
+        grant_id=request.identity.grant_id,
         command=shown if shown == command else f"{shown}…",
         cwd=str(request.cwd),
         project=str(request.project),

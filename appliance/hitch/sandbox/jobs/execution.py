@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Any
 
 from hitch.errors import Code, HitchError
+from hitch.identity import Identity
 from hitch.sandbox.report import Report
 from hitch.values import Value
 
@@ -44,6 +45,8 @@ class Failure(Value):
 class Execution(Value):
     id: str
     workspace: str
+    # The grant that ran it, or the owner. None in a report, and in a record of format 1.
+    grant_id: str | None = None
     command: str
     # From the workspace's root.
     cwd: str = "."
@@ -69,3 +72,11 @@ class Execution(Value):
     @property
     def change_id(self) -> str | None:
         return self.report.change_id if self.report else None
+
+    @property
+    def is_shared(self) -> bool:
+        """A local agent's report is for every client of the workspace."""
+        return self.reported_by is not None
+
+    def is_visible(self, workspace_id: str, identity: Identity) -> bool:
+        return self.workspace == workspace_id and (self.is_shared or identity.owns(self.grant_id))

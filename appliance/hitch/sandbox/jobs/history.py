@@ -50,7 +50,9 @@ class Summary(Value):
 
 class NoTests(Value):
     available: Literal[False] = False
-    message: str = "No test command is on record for this workspace. Run one with run_command."
+    message: str = (
+        "No test command of yours is on record in this workspace. Run one with run_command."
+    )
 
 
 class Tests(Record):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hitch.errors import Code, HitchError
+from hitch.identity import Identity
 from hitch.sandbox.controls import Controls
 from hitch.sandbox.jobs.execution import Execution, Failure, Status
 from hitch.sandbox.jobs.job import Job
@@ -65,11 +66,12 @@ class Jobs:
             found = self._find(job_id) if (job_id := self._ledger.awaited(call)) else None
             return found if found and found.call == call else None
 
-    def find(self, workspace: Workspace, job_id: str) -> Job:
+    def find(self, workspace: Workspace, job_id: str, identity: Identity) -> Job:
+        """Another grant's job gets the same refusal as one that does not exist."""
         job = self._find(job_id)
-        if job is None or job.execution.workspace != workspace.id:
-            message = f"The workspace {workspace.name} has no job {job_id!r}, or no longer."
-            raise HitchError(Code.NOT_FOUND, message, "execution_summary lists its latest jobs.")
+        if job is None or not job.execution.is_visible(workspace.id, identity):
+            message = f"The workspace {workspace.name} has no job {job_id!r} of yours."
+            raise HitchError(Code.NOT_FOUND, message, "execution_summary lists your latest jobs.")
         return job
 
     def named(self, job_id: str) -> Job:
@@ -83,15 +85,17 @@ class Jobs:
         with self._lock:
             return list(self._running.values())
 
-    def latest(self, workspace: Workspace, limit: int, only_tests: bool = False) -> list[Execution]:
+    def latest(
+        self, workspace: Workspace, limit: int, identity: Identity, only_tests: bool = False
+    ) -> list[Execution]:
         """The newest first."""
         with self._lock:
-            stored = map(_at_rest, self._ledger.latest(workspace.id, limit, only_tests))
+            stored = map(_at_rest, self._ledger.latest(workspace.id, limit, identity, only_tests))
             held = [job.so_far for job in (self._running | self._recent).values()]
         found = {
             run.id: run
             for run in (*stored, *held)
-            if run.workspace == workspace.id and (run.testing or not only_tests)
+            if run.is_visible(workspace.id, identity) and (run.testing or not only_tests)
         }
         return sorted(found.values(), key=lambda run: -run.started_ns)[:limit]
 

@@ -15,9 +15,9 @@ from hitch.workspace.registry import Workspace
 AWAITED_SECONDS = 600
 
 
-def call_digest(caller_id: str, request: Request, interactive: bool | None) -> str:
+def call_digest(grant_id: str, request: Request, interactive: bool | None) -> str:
     """`interactive` as it was given: its default follows wait_ms, in which a repeat may differ."""
-    place = (caller_id, request.workspace.id, request.cwd.parts)
+    place = (grant_id, request.workspace.id, request.cwd.parts)
     options = (request.stdin, request.timeout_ms, request.keep_changes, interactive)
     return hashlib.sha256(ascii((place, request.argv, options)).encode()).hexdigest()
 

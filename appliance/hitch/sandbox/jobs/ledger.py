@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hitch.database import Database
+from hitch.identity import Identity
 from hitch.sandbox.jobs.execution import Execution
 from hitch.sandbox.transcript import Transcript
 
@@ -28,7 +29,13 @@ _FORMATS = [
         sources BLOB NOT NULL
     );
     CREATE INDEX undelivered ON executions (call) WHERE call NOT NULL
+    """,
     """
+    ALTER TABLE executions ADD COLUMN grant_id TEXT;
+    ALTER TABLE executions ADD COLUMN is_shared INTEGER NOT NULL DEFAULT 0;
+    UPDATE executions
+    SET is_shared = json_extract(CAST(execution AS TEXT), '$.reportedBy') IS NOT NULL
+    """,
 ]
 
 
@@ -42,14 +49,16 @@ class Ledger:
         """Gives its number in the order of starting."""
         (row,) = self._database.rows(
             "INSERT INTO executions"
-            " (id, workspace, is_test, call, output_size, execution, output, sources)"
-            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (id) DO UPDATE"
+            " (id, workspace, is_test, call, output_size, execution, output, sources,"
+            " grant_id, is_shared)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (id) DO UPDATE"
             " SET call = ?4, output_size = ?5, execution = ?6, output = ?7, sources = ?8"
             " RETURNING number",
             *(execution.id, execution.workspace, bool(execution.testing), call, transcript.size),
             # Not pydantic's own JSON, which refuses a file name that is not UTF-8.
             json.dumps(execution.model_dump()).encode(),
             *(transcript.kept(), transcript.packed_sources()),
+            *(execution.grant_id, execution.is_shared),
         )
         return int(row["number"])
 
@@ -67,11 +76,16 @@ class Ledger:
             return _execution(row), transcript, row["call"]
         return None
 
-    def latest(self, workspace: str, limit: int, only_tests: bool) -> list[Execution]:
+    def latest(
+        self, workspace: str, limit: int, identity: Identity, only_tests: bool
+    ) -> list[Execution]:
+        """Filters as `Execution.is_visible` does, so that others' jobs do not use up `limit`."""
         rows = self._database.rows(
             "SELECT execution FROM executions WHERE workspace = ? AND is_test >= ?"
+            " AND (? OR is_shared OR grant_id = ? OR (grant_id IS NULL AND ?))"
             " ORDER BY number DESC LIMIT ?",
-            *(workspace, only_tests, limit),
+            *(workspace, only_tests),
+            *(identity.is_owner, identity.grant_id, identity.is_migrated, limit),
         )
         return [_execution(row) for row in rows]
 

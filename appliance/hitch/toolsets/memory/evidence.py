@@ -37,7 +37,7 @@ def checked(call: Call, untrusted: Sequence[str]) -> list[Evidence]:
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "Leave the job ids out.")
     if len(job_ids) > MAX_JOBS:
         raise HitchError(Code.TOO_LARGE, f"More than {MAX_JOBS} jobs are cited.", "Cite fewer.")
-    runs = (call.services.jobs.find(call.workspace, job_id).execution for job_id in job_ids)
+    runs = (call.find_job(job_id).execution for job_id in job_ids)
     claims = (Evidence(verified=False, claim=text) for text in untrusted if text not in job_ids)
     return [*map(_account, runs), *claims]
 

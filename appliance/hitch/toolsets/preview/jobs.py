@@ -20,12 +20,15 @@ def require_browser(settings: Settings) -> None:
 
 
 def running(call: Call, untrusted_id: str | None) -> Job:
-    jobs = call.services.jobs
     if untrusted_id is not None:
-        return jobs.find(call.workspace, untrusted_id)
-    own = [job for job in jobs.running() if job.execution.workspace == call.workspace.id]
+        return call.find_job(untrusted_id)
+    own = [
+        job
+        for job in call.services.jobs.running()
+        if job.execution.is_visible(call.workspace.id, call.caller.identity)
+    ]
     if not own:
-        raise HitchError(Code.NOT_FOUND, "No job is running in this workspace.", _SERVE)
+        raise HitchError(Code.NOT_FOUND, "No job of yours is running in this workspace.", _SERVE)
     if len(own) > 1:
         named = "; ".join(f"{job.id}: {job.execution.command[:60]}" for job in own[:_JOBS_NAMED])
         raise HitchError(Code.INVALID_ARGUMENTS, "Give job_id: several jobs are running.", named)

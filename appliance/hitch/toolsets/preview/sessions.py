@@ -1,4 +1,4 @@
-"""The open browsers. Each is one client's, in one workspace, beside one job."""
+"""The open browsers. Each is one grant's, in one workspace, beside one job."""
 
 import asyncio
 import secrets
@@ -22,9 +22,9 @@ _START = 'browser_session(action="start") opens one.'
 
 
 class Session:
-    def __init__(self, client: str, job: Execution) -> None:
+    def __init__(self, grant_id: str, job: Execution) -> None:
         self.id = f"browser_{secrets.token_hex(4)}"
-        self.client = client
+        self.grant_id = grant_id
         self.job = job
         # Whatever keeps the container alive.
         self.held = ExitStack()
@@ -91,20 +91,20 @@ class Sessions:
     def __init__(self, _folder: Path) -> None:
         self._open: dict[str, Session] = {}
 
-    def add(self, client: str, job: Execution) -> Session:
+    def add(self, grant_id: str, job: Execution) -> Session:
         if len(self._open) >= MAX_SESSIONS:
             hint = 'End one with browser_session(action="close"), or stop its job.'
             raise HitchError(Code.BUSY, f"{MAX_SESSIONS} browser sessions are open.", hint)
-        session = Session(client, job)
+        session = Session(grant_id, job)
         self._open[session.id] = session
         session.held.callback(self._open.pop, session.id)
         return session
 
-    def find(self, client: str, workspace: str, untrusted_id: str | None) -> Session:
+    def find(self, grant_id: str, workspace: str, untrusted_id: str | None) -> Session:
         own = [
             each
             for each in self._open.values()
-            if (each.client, each.job.workspace) == (client, workspace)
+            if (each.grant_id, each.job.workspace) == (grant_id, workspace)
         ]
         found = [each for each in own if untrusted_id in (None, each.id)]
         if len(found) == 1:

@@ -4,12 +4,13 @@ import hashlib
 import logging
 import sqlite3
 import threading
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from hitch.database import Database
 from hitch.errors import Code, HitchError
+from hitch.identity import Identity
 from hitch.toolsets.python.cell import Cell
 from hitch.toolsets.python.session import Session, lost
 
@@ -24,14 +25,23 @@ log = logging.getLogger("hitch.python")
 
 @dataclass(frozen=True)
 class Key:
-    client: str
+    identity: Identity
     workspace: str
     project: str
     name: str
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(ascii(astuple(self)).encode()).hexdigest()
+        return self._digest(self.identity.grant_id)
+
+    @property
+    def migrated_digest(self) -> str | None:
+        """Before grants had ids, an ending was stored under the client's id."""
+        return self._digest(self.identity.client_id) if self.identity.is_migrated else None
+
+    def _digest(self, holder: str) -> str:
+        fields = (holder, self.workspace, self.project, self.name)
+        return hashlib.sha256(ascii(fields).encode()).hexdigest()
 
 
 class Sessions:
@@ -47,7 +57,8 @@ class Sessions:
                 self._end(key, "It was reset.")
             elif (session := self._living.get(key)) and session.offer(cell):
                 return
-            why = self._database.rows("DELETE FROM endings WHERE key = ? RETURNING why", key.digest)
+            query = "DELETE FROM endings WHERE key IN (?, ?) RETURNING why"
+            why = self._database.rows(query, key.digest, key.migrated_digest)
             if why and not is_reset:
                 raise lost(why[0]["why"])
             self._make_room(min(MAX_SESSIONS, cell.request.workspace.policy.sandbox.running))

@@ -57,13 +57,12 @@ def _submitted(call: Call, arguments: Toolpy, loop: asyncio.AbstractEventLoop) -
         # Only a name, for the journal and the owner's approvals.
         ("toolpy", arguments.session_id),
         timeout_ms=min(arguments.timeout_ms, MAX_TIMEOUT_MS),
-        client_id=call.caller.id,
         identity=call.caller.identity,
     )
     request.check()
     calls = Calls(call, arguments.allow_tools, arguments.max_calls)
     cell = Cell(call, request, arguments.code.removeprefix("\ufeff"), calls, loop)
-    key = Key(call.caller.id, workspace.id, str(request.project), arguments.session_id)
+    key = Key(call.caller.identity, workspace.id, str(request.project), arguments.session_id)
     call.services.parts.of(Toolset.PYTHON, None, Sessions).submit(
         key, cell, arguments.reset_session
     )

@@ -182,13 +182,14 @@ function subject({ details = {} }) {
   return [found].flat().map(word).filter(Boolean).join(" ").slice(0, 300);
 }
 
-function particulars({ seq, at, error, clientId, callId, changeId, details = {}, hash }) {
+function particulars({ seq, at, error, clientId, grantId, callId, changeId, details = {}, hash }) {
   const to = (view, id) => id && h("a", { href: link(view, { id }) }, code(id));
   const json = Object.keys(details).length > 0 && JSON.stringify(details, null, 2);
   return facts(
     ["Record", `${number(seq)}, ${new Date(at).toLocaleString()}`],
     ["Error", error && code(error)],
     ["Client", clientId && code(clientId)],
+    ["Grant", grantId && code(grantId)],
     ["Call", callId && code(callId)],
     ["Change", to("changes", changeId)],
     ["Job", to("jobs", details.jobId)],
