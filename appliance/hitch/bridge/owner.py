@@ -1,11 +1,10 @@
 """The owner's listener. Behind a published port an address proves nothing: only the token does."""
 
 import hmac
-from contextlib import suppress
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import Response
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from hitch import __version__
@@ -25,6 +24,7 @@ from hitch.bridge import (
     owner_console,
     owner_dispatch,
     owner_environment,
+    owner_hidden,
     owner_jobs,
     owner_pause,
     owner_records,
@@ -44,11 +44,9 @@ from hitch.tools.dispatch import BY_NAME, dispatch
 from hitch.tools.outcome import Outcome, failure
 from hitch.tools.tool import Caller, Services
 from hitch.workspace.fingerprint import fingerprint
-from hitch.workspace.git.summary import hidden_tracked
 from hitch.workspace.registry import Workspace
 
 OWNER = Caller(OWNER_ID, frozenset(Scope))
-HIDDEN_NAMED = 20
 
 
 def owner_app(
@@ -88,6 +86,7 @@ def owner_app(
     app.include_router(owner_environment.router(services))
     app.include_router(owner_records.router(services))
     app.include_router(owner_dispatch.router(services.errands))
+    app.include_router(owner_hidden.router(services.workspaces))
     app.include_router(owner_jobs.router(services))
     app.include_router(owner_clients.router(services, authority))
     app.include_router(owner_pause.router(services))
@@ -113,10 +112,6 @@ def owner_app(
             "waitingApprovals": len(services.approvals.latest()),
             "pausedSince": services.pause.since,
         }
-
-    @app.get("/owner/hidden")
-    def hidden() -> Response:
-        return JSONResponse({"workspaces": [_hidden(each) for each in services.workspaces]})
 
     @app.post("/owner/tools/{name}")
     async def call(name: str, request: Request) -> Response:
@@ -146,11 +141,3 @@ def _described(workspace: Workspace) -> dict[str, str]:
         return described | {"fingerprint": fingerprint(workspace.top().location)}
     except HitchError as error:
         return described | {"problem": error.message}
-
-
-def _hidden(workspace: Workspace) -> dict[str, Any]:
-    tracked: list[str] = []
-    with suppress(HitchError):  # Advice only. The git tools say what is wrong.
-        tracked = hidden_tracked(workspace)
-    named = [path.encode(errors="replace").decode() for path in tracked[:HIDDEN_NAMED]]
-    return {"workspaceId": workspace.id, "tracked": named, "count": len(tracked)}

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends
 from fastapi.responses import Response
 from pydantic import Field
 
+from hitch import relaying
 from hitch.approvals import deciding
 from hitch.approvals.approval import MAX_NOTE_CHARS, Approval, Status
 from hitch.audit.entries import Decision, Kind
@@ -43,8 +44,10 @@ def lapse_approvals(services: Services, authority: Authority) -> None:
     live_grants = cache(authority.live_grants)
 
     def is_granted(approval: Approval) -> bool:
+        grant_id = approval.grant_id and relaying.grant_of(approval.grant_id)
         return any(
-            approval.is_from(grant.identity)
+            approval.client_id == grant.client_id
+            and grant.identity.owns(grant_id)
             and (not approval.workspace_id or grant.covers(approval.workspace_id))
             for grant in live_grants()
         )

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
+from hitch import relaying
 from hitch.audit.entries import Kind
 from hitch.auth.authority import Authority
 from hitch.auth.roster import LiveGrant
@@ -105,7 +106,8 @@ def _stop_work(
     """
     grant_ids = {each.grant_id for each in grants}
     for job in services.jobs.running():
-        if job.execution.grant_id in grant_ids and workspace_id in (None, job.execution.workspace):
+        grant_id = relaying.grant_of(job.execution.grant_id or "")
+        if grant_id in grant_ids and workspace_id in (None, job.execution.workspace):
             services.commands.stop(job)
     lapse_approvals(services, authority)
 

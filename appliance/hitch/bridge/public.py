@@ -73,7 +73,7 @@ def _caller(authority: Authority, context: Context) -> Caller:
     access: Access = context.request.scope["hitch.access"]
     mark = context.request.headers.get(relaying.HEADER)
     return Caller(
-        access.grant_id,
+        relaying.caller_id(access.grant_id, context.request.headers.get(relaying.CLIENT_HEADER)),
         relaying.narrowed(access.scopes, mark),
         is_remote=True,
         is_relayed=mark is not None,

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from hitch.approvals.approval import Asker
 from hitch.errors import Code, HitchError
 from hitch.identity import OWNER_IDENTITY, Identity
+from hitch.policy.patterns import path_below
 from hitch.policy.schema import Tier
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import project_of
@@ -64,7 +65,7 @@ class Request:
 
 def is_home(workspace: Workspace, project: WorkspacePath) -> bool:
     home = workspace.host.home
-    return home is not None and PurePosixPath(home).is_relative_to(project.location)
+    return home is not None and path_below(home, project.location) is not None
 
 
 def _refuse_futile(argv: tuple[str, ...]) -> None:

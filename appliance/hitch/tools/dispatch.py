@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from hitch import relaying
 from hitch.audit.entries import Actor, Decision, Kind, acting, actor, now
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
@@ -62,9 +63,13 @@ def record_refusal(
 
 def _actor(caller: Caller, tool: str) -> Actor:
     name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
-    client_id, grant_id = caller.identity.client_id, None if caller.identity.is_owner else caller.id
+    grant_id = None if caller.identity.is_owner else relaying.grant_of(caller.id)
     return Actor(
-        client_id=client_id, client_name=name, grant_id=grant_id, tool=tool, call_id=call_id
+        client_id=caller.identity.client_id,
+        client_name=name,
+        grant_id=grant_id,
+        tool=tool,
+        call_id=call_id,
     )
 
 

@@ -10,6 +10,7 @@ class GrantedWorkspaces(Workspaces):
     """Lists and selects as if no other workspace were registered, so no reply can name one."""
 
     def __init__(self, workspaces: Workspaces, ids: Collection[str]) -> None:
+        self.history = workspaces.history
         self._all = [each for each in workspaces if each.id in ids]
 
     def select(self, selector: str | None) -> Workspace:

@@ -32,6 +32,7 @@ from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import Journal
 from hitch.workspace.git.commit.visits import Visits
 from hitch.workspace.registry import Workspace, Workspaces
+from hitch.workspace.write_history import WriteHistory
 
 
 class Arguments(BaseModel):
@@ -62,7 +63,10 @@ class Services:
     @classmethod
     def open(cls, settings: Settings, state: Path) -> Self:
         trail = Trail(state)
-        workspaces, gate = Workspaces(settings), Gate(Journal(state), trail)
+        workspaces, gate = (
+            Workspaces(settings, WriteHistory.open(state)),
+            Gate(Journal(state), trail),
+        )
         for workspace in workspaces:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
@@ -87,7 +91,7 @@ async def _stays() -> bool:
 
 @dataclass(frozen=True)
 class Caller:
-    # The grant's id, or the owner's.
+    # The grant's id or the owner's. For a relayed call, see `relaying.caller_id`.
     id: str
     scopes: frozenset[Scope]
     # A remote client gives up on a call after about a minute, and may then repeat it.

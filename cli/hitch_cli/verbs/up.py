@@ -183,12 +183,13 @@ def _announce(
     from hitch_cli import report
     from hitch_cli.agents import offer as agents
     from hitch_cli.dependencies import offer
+    from hitch_cli.policy.hidden import fetch_hidden, summary_lines
     from hitch_cli.policy.sources import Sources
     from hitch_cli.policy.wording import clamp_lines
     from hitch_cli.tunnels.standing import standing
 
     owner, now = stack.owner(), standing(stack)
-    pairing, hidden = owner.pairing(), owner.hidden()
+    pairing, hidden = owner.pairing(), fetch_hidden(owner)
     fields = report.fields(stack, status, now) | pairing.model_dump()
     fields["dependencies"] = offer.fields(dependencies)
     clamps = Sources.of(stack.instance.config()).clamps
@@ -201,7 +202,7 @@ def _announce(
         *report.advice(now),
         "",
         *clamp_lines(clamps),
-        *report.hidden_lines(status, hidden),
+        *summary_lines(status, hidden),
         *offer.lines(dependencies),
     )
 

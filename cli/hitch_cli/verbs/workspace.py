@@ -54,21 +54,27 @@ def add(folder: Annotated[str, Argument(metavar="DIR")], as_json: Json = False) 
 
 @app.command()
 def remove(name: Annotated[str, Argument(metavar="NAME|ID|DIR")], as_json: Json = False) -> None:
-    """Stop serving a folder, and forget it. Its files are not touched.
+    """Stop serving a folder, and forget it. No client keeps it.
+
+    Its files are not touched, but a change that a crash left half written is rolled back first.
 
     \b
     Example:
       hitch workspace remove web
     """
     from hitch_cli import registry, startup
+    from hitch_cli.interrupted import roll_back_or_warn
     from hitch_cli.stack import Stack
 
     stack = Stack.current()
     with stack.instance.lock():
         root = registry.named(name, registry.entries(stack.instance)).root_path
+        was_up = _is_up(stack)
+        stack.stop()
+        roll_back_or_warn(stack)
         # Saved first: if the restart fails, hitch stops sooner than serve this folder again.
         stack.instance.save(stack.instance.config().without_root(root))
-        if _is_up(stack):
+        if was_up:
             startup.resume(stack)
     _show(as_json, f"Removed {root}.")
 

@@ -78,6 +78,12 @@ def test_status_names_it_and_stopping_rolls_it_back(cli, instance, root, journal
     assert (instance.folder / journal).exists() == ("--purge" not in command)
 
 
+def test_removing_the_workspace_rolls_it_back_first(cli, instance, root):
+    before = crash(instance, root, BRIDGE)
+    assert cli("workspace", "remove", root)["workspaces"] == []
+    assert snapshot(root) == before
+
+
 def test_a_purge_keeps_the_journal_until_the_folder_is_back(cli, instance, root, tmp_path):
     before = crash(instance, root, BRIDGE)
     root.rename(tmp_path / "unplugged")

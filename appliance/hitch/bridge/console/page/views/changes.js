@@ -60,7 +60,7 @@ function detail(change) {
     heading(
       change.summary,
       meta(...facts(change), change.undoneBy && undone, code(change.changeId)),
-      !change.undoneBy && button("Undo", undo),
+      !change.undoneBy && !change.expired && button("Undo", undo),
     ),
     diff(change.diff),
   ];
