@@ -183,6 +183,15 @@ def test_losing_a_workspace_stops_that_grants_work_there(bridge, action):
     assert second("list_workspaces")["workspaces"]
 
 
+def test_a_grant_that_its_client_gives_up_takes_its_jobs_along(bridge):
+    granted = tokens(bridge.url, bridge.authority.new_pairing().pairing_code)
+    job_id = start(Connection(bridge.url, granted["access_token"]), workspace="shop")
+    bridge.authority.revoke(granted["access_token"])
+    assert bridge.services.jobs.named(job_id).is_running
+    bridge.authority.revoke(granted["refresh_token"])
+    assert not bridge.services.jobs.named(job_id).is_running
+
+
 def test_a_job_that_starts_just_after_the_withdrawal_is_stopped(tools):
     tools.caller = replace(tools.caller, still_covers=lambda _: False)
     assert queueing(tools)("run_command", command=["true"], wait_ms=0)["stopped"]

@@ -1,7 +1,7 @@
-"""The one door to `auth.db`. Every method but `verify` may wait for the disk."""
+"""The only way to `auth.db`. Every method but `verify` and `covers` may wait for the disk."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +54,8 @@ class Authority:
         # Given no policy, it fetches from nowhere.
         self.policy = policy or OAuthPolicy(metadata_hosts=())
         self._clock = clock
+        # Called with a grant's id when its client gives it up, or a stolen secret is noticed.
+        self.on_grant_ended: Callable[[str], None] = lambda _: None
         self._database = Database(state_dir / "auth.db", MIGRATIONS)
         # With a connection of its own, `verify` never queues behind a write.
         self._reader = Database(state_dir / "auth.db", MIGRATIONS)
@@ -222,3 +224,5 @@ class Authority:
     def _record_revoked(self, grant: Grant, why: str) -> None:
         who = {"client": self._clients.find(grant.client_id), "grant_id": grant.public_id}
         self.trail.record(Kind.REVOCATION, details={"why": why}, **who)
+        if self._grants.by_public_id(grant.public_id) is None:
+            self.on_grant_ended(grant.public_id)

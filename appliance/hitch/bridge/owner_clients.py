@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from hitch import relaying
 from hitch.audit.entries import Kind
 from hitch.auth.authority import Authority
 from hitch.auth.roster import LiveGrant
@@ -104,11 +103,8 @@ def _stop_work(
 
     Flows, Python sessions and previews notice by themselves, through `Call.is_still_granted`.
     """
-    grant_ids = {each.grant_id for each in grants}
-    for job in services.jobs.running():
-        grant_id = relaying.grant_of(job.execution.grant_id or "")
-        if grant_id in grant_ids and workspace_id in (None, job.execution.workspace):
-            services.commands.stop(job)
+    for grant in grants:
+        services.commands.stop_jobs_of(grant.grant_id, workspace_id)
     lapse_approvals(services, authority)
 
 

@@ -31,6 +31,7 @@ def public_app(
 ) -> ASGIApp:
     # Not by the request's `Host`: a proxy may rewrite that to loopback, or let a stranger do so.
     is_public = settings.public_url is not None or settings.tunnel is not None
+    authority.on_grant_ended = services.commands.stop_jobs_of
     transport = StreamableHTTPSessionManager(
         mcp_server(services, partial(_caller, authority)),
         json_response=True,

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
 
+from hitch import relaying
 from hitch.approvals.store import Approvals
 from hitch.audit.trail import Trail
 from hitch.containers.layers import SCRATCH
@@ -124,6 +125,14 @@ class Commands:
         job.controls.stop()
         if work := self._turns.withdraw(job.id):
             work()
+
+    def stop_jobs_of(self, grant_id: str, workspace_id: str | None = None) -> None:
+        """Stops a grant's jobs, in one workspace or in all. Their changes are withheld."""
+        for job in self._jobs.running():
+            run = job.execution
+            is_grants = relaying.grant_of(run.grant_id or "") == grant_id
+            if is_grants and workspace_id in (None, run.workspace):
+                self.stop(job)
 
     def _admit(
         self,
