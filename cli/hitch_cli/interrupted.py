@@ -8,6 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from docker.errors import DockerException
+
 from hitch.containers.services import PYTHON
 from hitch.containers.spec import Mount
 from hitch.database import Damaged
@@ -30,6 +32,7 @@ from hitch_cli.state_volume import stopped_state
 from hitch_cli.terminal import note
 
 ROLLBACK_SECONDS = 1800
+_ANSWER_SECONDS = 5
 
 
 class InterruptedChange(Value):
@@ -45,12 +48,16 @@ class InterruptedChange(Value):
 
 def find_interrupted(stack: Stack) -> list[InterruptedChange]:
     """Lists the changes that are half written, whether or not the bridge runs."""
+    changes = _in_host_journal(HostJournal(stack.instance))
     try:
-        found = stack.owner().call("GET", "changes/interrupted")["interrupted"]
-        changes = _locate(found, _registered(stack))
-    except HitchError:
-        changes = _in_bridge_journal(stack)
-    return changes + _in_host_journal(HostJournal(stack.instance))
+        answer = stack.owner().call("GET", "changes/interrupted", timeout=_ANSWER_SECONDS)
+        changes += _locate(answer["interrupted"], _registered(stack))
+    except HitchError as error:
+        if error.code is Code.NOT_RUNNING:
+            # Another command may be removing the instance at this moment.
+            with suppress(HitchError, DockerException):
+                changes += _in_bridge_journal(stack)
+    return changes
 
 
 def roll_back(stack: Stack) -> list[str]:

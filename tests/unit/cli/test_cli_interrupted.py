@@ -12,12 +12,13 @@ from hitch.settings import Host, Registration
 from hitch.workspace.changes.changeset import Change, File
 from hitch.workspace.changes.gate import Gate
 from hitch.workspace.changes.journal import FILE, Journal
+from hitch.workspace.git.commit import lock as commit_lock
 from hitch.workspace.registry import Workspace
 from hitch_cli.host_journal import HostJournal
 from hitch_cli.instance import Config, Instance
 from hitch_cli.main import main
 from hitch_cli.native import choice
-from support.trees import snapshot, write
+from support.trees import repository, snapshot, write
 
 BRIDGE, HOST = "process/state", "journal"
 
@@ -104,3 +105,11 @@ def test_force_gives_the_rollback_up(cli, instance, root):
 def test_a_damaged_journal_does_not_stop_a_purge(cli, instance):
     write(instance.folder / BRIDGE, {FILE: "This is no database. " * 100})
     assert cli("off", "--purge")["ok"]
+
+
+def test_stopping_clears_the_lock_of_a_commit_that_was_cut_off_and_no_other(cli, root):
+    lock = repository(root, {"a": "a"}) / ".git/index.lock"
+    lock.write_bytes(b"DIRC, the owner's own git")
+    assert (cli("stop")["ok"], lock.exists()) == (True, True)
+    lock.write_bytes(commit_lock._MARK)
+    assert (cli("stop")["ok"], lock.exists()) == (True, False)
