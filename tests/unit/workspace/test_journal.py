@@ -64,6 +64,14 @@ def test_a_full_journal_drops_large_changes_and_says_which(
     assert (first.id in done["skipped"], (root / "small").read_text()) == (True, "1")
 
 
+def test_a_small_change_is_never_dropped_for_room(service, put, append):
+    small = put("small", b"2")
+    undone = service.undo(small.id)["changeId"]
+    for _ in range(11):
+        append()
+    assert [service.show(each)["expired"] for each in (small.id, undone)] == [False, False]
+
+
 def test_a_change_whose_undo_would_be_too_large_does_not_land(root, put, monkeypatch):
     monkeypatch.setattr(gate, "MAX_CHANGES", 2)
     with pytest.raises(HitchError, match="could not be undone"):
