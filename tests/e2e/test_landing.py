@@ -118,7 +118,8 @@ def test_git_loses_none_of_the_owners_work(each_view):
         assert advice in result["hint"]
     result = project.sh("git switch -c x; git stash -u; echo mine | tee clean made; git stash pop")
     assert project.changes(result) == {"clean": "update", "made": "create"}
-    result = project.sh("git reset --hard; git clean -fd")
+    job_id = project.sh("git reset --hard; git clean -fd", wait_ms=0)["jobId"]
+    result = project.client("read_job", job_id=job_id)
     assert project.changes(result) == {"clean": "update", "made": "delete"}
     assert snapshot(project.root) == before
     waiting = {each["approvalId"] for each in result["withheld"] if each["reason"] == "git"}

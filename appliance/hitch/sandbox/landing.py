@@ -67,10 +67,10 @@ def land(
         passed, owners_work = verdict.passed, list[Change]()
         if not withhold and (refusal := git.refusal([*effects.changes, *effects.conflicts])):
             withhold, git_hint = Reason.GIT, refusal
-            # One entry stands for all that git wrote there.
+            # With .git among them, the list is never empty.
             repository = survey.project.prefix + ".git"
-            withheld = {p: r for p, r in withheld.items() if not p.startswith(f"{repository}/")}
-            withheld[repository] = Reason.GIT
+            others = [path for path in withheld if not path.startswith(f"{repository}/")]
+            withheld = dict.fromkeys([repository, *others], Reason.GIT)
         if not withhold and (owners_work := git.needing_approval(request, gate.journal, passed)):
             git_hint = GitHint.OWNERS_WORK
             waiting = {str(change.path): Reason.GIT for change in owners_work}

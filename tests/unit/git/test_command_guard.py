@@ -34,6 +34,7 @@ class Ran:
     withheld: set
     asked: set
     hint: GitHint | None
+    reasons: dict
 
 
 class Shell:
@@ -65,7 +66,9 @@ class Shell:
         withheld = {path for path, reason in landing.withheld.items() if reason == "git"}
         steps = landing.record.steps if landing.record else ()
         changes = {each.path: each.action for each in changed(steps)}
-        return Ran(changes, withheld, withheld & landing.referral.paths, landing.git_hint)
+        return Ran(
+            changes, withheld, withheld & landing.referral.paths, landing.git_hint, landing.withheld
+        )
 
 
 def make_history(root):
@@ -105,6 +108,7 @@ NOTHING_LANDS = {
         "git stash -u; git pack-refs --all",
         "git stash; echo x >edited; git add edited; git stash pop",
     ],
+    GitHint.UNTRACKED: ["git rm -r --cached .; git clean -fd"],
     GitHint.SPARSE: ["git sparse-checkout set notes"],
     GitHint.UNREADABLE: [
         "git stash; rm -rf .git",
@@ -194,8 +198,23 @@ def test_the_owner_is_asked_before_their_work_is_discarded(sh, script, asked):
 )
 def test_ordinary_work_lands_beside_harmless_git(sh, script):
     ran = sh(f"{script}; echo more >>edited; mv notes/new moved; rm added clean; : >staged")
-    assert ran.withheld == set()
+    assert ran.reasons == {}
     assert ran.changes.keys() == {"edited", "notes/new", "moved", "added", "clean", "staged"}
+
+
+@pytest.mark.parametrize(
+    ("script", "hint"),
+    [
+        ("git switch -c other", GitHint.USE_GIT_COMMIT),
+        ("git -c user.useConfigOnly=true commit -am x", GitHint.USE_GIT_COMMIT),
+        ("git diff HEAD~1", GitHint.HISTORY),
+        ("git blame clean", GitHint.HISTORY),
+        ("git stash; git stash pop", None),
+    ],
+)
+def test_the_hint_says_what_is_false_or_does_not_last(sh, script, hint):
+    ran = sh(f"{script}; echo more >>edited")
+    assert (ran.changes, ran.reasons, ran.hint) == ({"edited": "update"}, {}, hint)
 
 
 def test_the_models_own_work_is_discarded_with_no_question(sh):

@@ -3,8 +3,8 @@
 A command's repository is thrown away, but its files are written back. So:
 
 1. If its files go with a state of the repository that is lost, nothing is written.
-2. If git asked for other commits, which are empty here, and a file is deleted or emptied, nothing
-   is written.
+2. If a file is deleted or emptied, and git may have taken it for absent from the repository,
+   nothing is written. That is so after it has read another commit, since those are empty here.
 3. If git could have discarded work, a change to the owner's uncommitted work waits for the owner.
 """
 
@@ -14,7 +14,14 @@ from enum import StrEnum
 from pathlib import Path
 
 from hitch.sandbox.effects import Effect
-from hitch.sandbox.git.refs import STASHES, UnreadableRefs, apply_effects, parse_refs, read_stand_in
+from hitch.sandbox.git.refs import (
+    STASHES,
+    Refs,
+    UnreadableRefs,
+    apply_effects,
+    parse_refs,
+    read_stand_in,
+)
 from hitch.sandbox.git.trace import GitUse
 from hitch.sandbox.git.uncommitted import UncommittedWork
 from hitch.sandbox.requests import Request
@@ -25,7 +32,7 @@ from hitch.workspace.root import Kind
 
 _EMPTY_HISTORY = (
     "In a command, commits before HEAD are empty and other branches are missing. "
-    "git_log with `ref` gives a commit's real diff, and apply_patch can reverse it."
+    "git_log with `ref` gives a commit's real diff, from which you can write a patch."
 )
 
 
@@ -57,31 +64,31 @@ class GitHint(StrEnum):
         "`git stash -u; pytest; git stash pop` as one command."
     )
     SPARSE = "Nothing was written: a sparse checkout does not outlast its command."
+    UNTRACKED = (
+        "Nothing was written: `git rm --cached` does not outlast its command, and files were "
+        "deleted after it. To delete a committed file, use rm."
+    )
     HISTORY = _EMPTY_HISTORY
-    USE_GIT_COMMIT = "A command cannot commit. Use git_commit."
+    USE_GIT_COMMIT = "Commits, branches and tags made in a command do not last. Use git_commit."
 
 
 @dataclass(frozen=True)
 class GitOutcome:
     """What a command did with git."""
 
-    # Why its files go with a repository that is lost, if they do.
+    # By rule 1: why nothing is written.
     lost_state: GitHint | None = None
+    # By rule 2: why nothing is written if a file is deleted or emptied.
+    false_absence: GitHint | None = None
+    # By rule 3.
     discards: bool = False
-    reads_history: bool = False
-    tried_commit: bool = False
-
-    @property
-    def advice(self) -> GitHint | None:
-        """Returns the hint for a command from which nothing is withheld."""
-        if self.reads_history:
-            return GitHint.HISTORY
-        return GitHint.USE_GIT_COMMIT if self.tried_commit else None
+    # The hint for a command from which nothing is withheld.
+    advice: GitHint | None = None
 
     def refusal(self, changes: Sequence[Change]) -> GitHint | None:
         """Returns why none of `changes` may be written, by rules 1 and 2."""
-        if not self.lost_state and self.reads_history and any(map(_deletes_or_empties, changes)):
-            return GitHint.DELETED
+        if self.false_absence and any(map(_deletes_or_empties, changes)):
+            return self.false_absence
         return self.lost_state
 
     def needing_approval(
@@ -112,27 +119,33 @@ def inspect_git(stand_in: Path, untrusted: Sequence[Effect], use: GitUse) -> Git
     if not (effects or use.ran):
         return GitOutcome()
     written = {effect.path.removeprefix(".git/") for effect in effects if effect.content}
-    # Work that is committed leaves the files when HEAD is moved back.
-    has_committed = "COMMIT_EDITMSG" in written
-    outcome = GitOutcome(None, use.discards or has_committed, use.reads_history, use.tried_commit)
-    if not (files := read_stand_in(stand_in)):
+    if files := read_stand_in(stand_in):
+        try:
+            before, after = parse_refs(files), parse_refs(apply_effects(files, effects))
+        except UnreadableRefs:
+            return GitOutcome(GitHint.UNREADABLE)
+        if after.head != before.head or after.branch_tips - {before.head}:
+            return GitOutcome(GitHint.COMMIT if use.tried_commit else GitHint.MOVED)
+    else:
         # A project generator may run `git init` and commit. That moves nothing of the owner's.
-        return outcome if written.isdisjoint(STASHES) else GitOutcome(GitHint.STASH)
-    try:
-        before, after = parse_refs(files), parse_refs(apply_effects(files, effects))
-    except UnreadableRefs:
-        return GitOutcome(GitHint.UNREADABLE)
-    if after.head != before.head or after.branch_tips - {before.head}:
-        return GitOutcome(GitHint.COMMIT if use.tried_commit else GitHint.MOVED)
-    if after.has_stash:
+        before = after = Refs(None, {})
+    if after.has_stash or not written.isdisjoint(STASHES):
         return GitOutcome(GitHint.STASH)
     if "info/sparse-checkout" in written:
         return GitOutcome(GitHint.SPARSE)
     if "index" in written and not use.ran:
         # A git library, or git with a cleared environment, leaves no trace.
-        return GitOutcome(discards=True, reads_history=True)
+        return GitOutcome(false_absence=GitHint.DELETED, discards=True)
+    # Work that is committed leaves the files when HEAD is moved back.
+    outcome = GitOutcome(discards=use.discards or "COMMIT_EDITMSG" in written)
+    if use.tried_commit or after.ids != before.ids:
+        outcome = replace(outcome, advice=GitHint.USE_GIT_COMMIT)
     tagged = {before.ids.get(f"refs/tags/{word}", before.head) for word in use.operands}
-    return replace(outcome, reads_history=True) if tagged - {before.head} else outcome
+    if use.reads_history or tagged - {before.head}:
+        return replace(outcome, false_absence=GitHint.DELETED, advice=GitHint.HISTORY)
+    if use.untracks and use.discards:
+        return replace(outcome, false_absence=GitHint.UNTRACKED)
+    return outcome
 
 
 def _deletes_or_empties(change: Change) -> bool:

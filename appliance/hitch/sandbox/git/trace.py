@@ -63,6 +63,8 @@ class GitUse:
     # It asked for the files of a commit other than HEAD, which a stand-in does not have.
     reads_history: bool = False
     tried_commit: bool = False
+    # It ran `git rm --cached`, after which `git clean` deletes committed files.
+    untracks: bool = False
     # Words that name another commit if they are tags.
     operands: set[str] = field(default_factory=set)
 
@@ -129,6 +131,7 @@ class GitTrace:
         use = self._use
         use.ran = True
         use.tried_commit |= call.subcommand == "commit"
+        use.untracks |= call.subcommand == "rm" and "--cached" in call.options
         use.discards |= _can_discard(call)
         use.reads_history |= _reads_history(call)
         if call.subcommand in _TAKE_A_COMMIT and not use.reads_history:
