@@ -189,6 +189,7 @@ paths:
     - .mcp.json
     # Agents' instructions and settings
     - "{AGENTS,AGENT,CLAUDE,GEMINI,QWEN,GPT,CRUSH,WARP}{,.local,.override}.md"
+    - SKILL.md
     - "*.instructions.md"
     - copilot-instructions.md
     - "{opencode,crush,mcp}.json{,c}"
