@@ -1,12 +1,12 @@
 """The bridge's write history, for the commands that read a workspace on a model's behalf."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from hitch.errors import HitchError
-from hitch.workspace.write_history import WriteHistory
+from hitch.workspace.write_history import HistorySnapshot, WriteHistory
 from hitch_cli.instance import Instance
-from hitch_cli.policy.hidden import fetch_write_history
 from hitch_cli.stack import Stack
 from hitch_cli.state_volume import stopped_state
 
@@ -29,8 +29,9 @@ class BridgeHistory(WriteHistory):
     def _fetched(self) -> WriteHistory | None:
         if not self._instance.token():
             return WriteHistory()  # No bridge has ever run.
-        if history := fetch_write_history(self._instance):
-            return history
+        with suppress(HitchError):
+            answer = Stack.of(self._instance).owner().call("GET", "write-history")
+            return WriteHistory(HistorySnapshot.model_validate(answer))
         try:
             with stopped_state(Stack.of(self._instance), "write-history.db") as state:
                 return WriteHistory(WriteHistory.open(state).take_snapshot() if state else None)

@@ -58,12 +58,6 @@ class Status(Reply):
     waiting_approvals: int = 0
 
 
-class Hidden(Reply):
-    workspace_id: str
-    tracked: tuple[str, ...]
-    count: int
-
-
 class Pairing(Reply):
     pairing_code: str
     # Milliseconds since the epoch.
@@ -96,9 +90,6 @@ class Owner:
 
     def way_in(self, ask_tunnel: bool) -> WayIn:
         return WayIn.model_validate(self.call("GET", f"connection?ask_tunnel={ask_tunnel}"))
-
-    def hidden(self) -> list[Hidden]:
-        return [Hidden.model_validate(w) for w in self.call("GET", "hidden")["workspaces"]]
 
     def pairing(self) -> Pairing:
         return Pairing.model_validate(self.call("POST", "pairing"))

@@ -4,11 +4,9 @@ import time
 from collections.abc import Iterator
 
 from hitch.policy import ceiling
-from hitch_cli.owner import Hidden, Isolation, Pairing, Status
+from hitch_cli.owner import Isolation, Pairing, Status
 from hitch_cli.stack import Stack
 from hitch_cli.tunnels.standing import Standing
-
-_HIDDEN_SHOWN = 5
 
 
 def address(stack: Stack) -> str:
@@ -75,18 +73,6 @@ def advice(standing: Standing) -> Iterator[str]:
 def pairing_line(pairing: Pairing) -> str:
     until = time.strftime("%H:%M", time.localtime(pairing.expires_at / 1000))
     return row("Pairing code", f"{pairing.pairing_code}  (works once, until {until})")
-
-
-def hidden_lines(status: Status, hidden: list[Hidden]) -> Iterator[str]:
-    names = {workspace.workspace_id: workspace.workspace_name for workspace in status.workspaces}
-    affected = [entry for entry in hidden if entry.count]
-    for entry in affected:
-        shown = entry.tracked[:_HIDDEN_SHOWN]
-        more = f" and {entry.count - len(shown)} more" if entry.count > len(shown) else ""
-        yield f"Tracked in {names[entry.workspace_id]}, but hidden: {', '.join(shown)}{more}"
-    if affected:
-        yield "If tests need one, `hitch policy allow PATH` adds it to your policy's `paths.allow`."
-        yield ""
 
 
 def row(label: str, value: str) -> str:

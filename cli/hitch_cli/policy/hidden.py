@@ -2,23 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from hitch.errors import HitchError
 from hitch.workspace.hidden import HiddenFiles
-from hitch.workspace.write_history import HistorySnapshot, WriteHistory
-from hitch_cli.instance import Instance
 from hitch_cli.owner import Owner, Status
-from hitch_cli.stack import Stack
 
 _NAMES_SHOWN = 5
-
-
-def fetch_write_history(instance: Instance) -> WriteHistory | None:
-    """Returns a copy of the bridge's, or None when it is not running."""
-    try:
-        answer = Stack.of(instance).owner().call("GET", "write-history")
-    except HitchError:
-        return None
-    return WriteHistory(HistorySnapshot.model_validate(answer))
 
 
 def fetch_hidden(owner: Owner) -> list[HiddenFiles]:

@@ -13,11 +13,11 @@ from hitch.tools.dispatch import BY_NAME
 from hitch.workspace.git.discover import registration
 from hitch.workspace.registry import Workspace
 from hitch_cli import host, roots
+from hitch_cli.bridge_history import BridgeHistory
 from hitch_cli.images import chosen
 from hitch_cli.instance import Config, Instance
 from hitch_cli.policy import explanation
 from hitch_cli.policy.explanation import Explanation
-from hitch_cli.policy.hidden import fetch_write_history
 from hitch_cli.policy.sources import Sources
 
 
@@ -55,7 +55,7 @@ def open_workspace(instance: Instance, config: Config, root: str) -> Iterator[Wo
     built = chosen.protected(chosen.settled(policy, config))
     facts = facts.model_copy(update={"installation": facts.installation + built})
     roots.check(root, policy, facts)
-    workspace = Workspace(registration(Path(root)), policy, facts, fetch_write_history(instance))
+    workspace = Workspace(registration(Path(root)), policy, facts, BridgeHistory(instance))
     with closing(workspace.root):
         yield workspace
 

@@ -2,7 +2,7 @@ import pytest
 
 from hitch.settings import Registration
 from hitch.workspace.git.discover import registration
-from hitch.workspace.git.summary import hidden_tracked, summary
+from hitch.workspace.git.summary import summary
 from support.local import Tools
 from support.trees import git, repository, write
 
@@ -60,9 +60,3 @@ def test_summary(tools, root):
     repository(root, {})
     assert git(root, "rev-parse", "HEAD").startswith(now().commit)
     assert not now().dirty
-
-
-def test_hidden_tracked_names_what_policy_denies(tools, root):
-    repository(root, {"a.py": "", "certs/test.pem": "", ".aws/config": "", ".env.example": ""})
-    write(root, {".env": ""})
-    assert hidden_tracked(tools.workspace) == [".aws/config", "certs/test.pem"]
