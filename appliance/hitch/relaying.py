@@ -4,6 +4,7 @@ The headers can only take away, so they need no proof of who sent them.
 """
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 from hitch.scopes import Scope
@@ -11,6 +12,8 @@ from hitch.scopes import Scope
 HEADER = "Hitch-Relayed"
 # Tells the calling hitch's clients apart, so that none reaches another's jobs through one grant.
 CLIENT_HEADER = "Hitch-Relayed-For"
+
+_APPROVAL = re.compile(r" Its approvalId is ([\w-]{1,64})\.$")
 
 
 def mark(scopes: Iterable[Scope]) -> dict[str, str]:
@@ -40,3 +43,14 @@ def narrowed(granted: frozenset[Scope], untrusted_mark: str | None) -> frozenset
     if untrusted_mark is None:
         return granted
     return granted.intersection(untrusted_mark.split())
+
+
+def name_approval(hint: str, untrusted_id: str) -> str:
+    """Adds another machine's approval id to a hint. As a field, it would be looked for here."""
+    return f"{hint} Its approvalId is {untrusted_id[:64]}."
+
+
+def approval_in(hint: str) -> str | None:
+    """Returns the id that `name_approval` added."""
+    found = _APPROVAL.search(hint)
+    return found[1] if found else None

@@ -12,6 +12,7 @@ Name = Annotated[str, Argument(metavar="NAME")]
 _CODE = "From `hitch pair` on that machine. Without it, you are asked, or stdin is read."
 _TOKEN = "The variable that holds a token of its `hitch token`, in place of pairing."
 _SCOPE = "Repeat it, or use commas. Without it, every scope but dispatch.execute."
+_WORKSPACE = "Share it with the clients that have this workspace. Repeat it to require several."
 _CA = "PEM certificates: the only authorities to trust for this machine."
 
 
@@ -38,6 +39,9 @@ def add(
     code: Annotated[str | None, Option("--code", metavar="CODE", help=_CODE)] = None,
     variable: Annotated[str | None, Option("--token-env", metavar="NAME", help=_TOKEN)] = None,
     scope: Annotated[list[str] | None, Option("--scope", metavar="SCOPE", help=_SCOPE)] = None,
+    workspaces: Annotated[
+        list[str] | None, Option("--workspace", "-w", metavar="NAME", help=_WORKSPACE)
+    ] = None,
     ca: Annotated[
         Path | None, Option("--ca", metavar="FILE", exists=True, dir_okay=False, help=_CA)
     ] = None,
@@ -45,7 +49,8 @@ def add(
 ) -> None:
     """Pair with another hitch, or pair anew with one that was added.
 
-    Every client of this hitch can then use that one, within the client's own scopes.
+    A client that has all of the present workspaces, or those of -w, can then use that one,
+    within its own scopes and this hitch's policy.
 
     \b
     Examples:
@@ -58,9 +63,8 @@ def add(
     machines = Machines.current()
     link, trusted = machines.link_to(url), authority(ca) if ca else None
     given = secret(code, variable)
-    added = machines.add(
-        link, name=name, url=url, secret=given, scope=scope or [], authority=trusted
-    )
+    limits = {"scope": scope or [], "workspaces": workspaces or []}
+    added = machines.add(link, name=name, url=url, secret=given, authority=trusted, **limits)
     answer(as_json, added, f"Added {name}.", *_rows(added["machine"]))
 
 
@@ -84,10 +88,11 @@ def remove(name: Name, as_json: Json = False) -> None:
 def _rows(machine: dict[str, Any]) -> list[str]:
     from hitch_cli.report import row
 
-    client = machine["clientId"]
+    client, needed = machine["clientId"], ", ".join(machine["workspaces"]) or "every workspace"
     rows = {
         "Address": machine["url"] + ("  (on this engine)" if machine["via"] else ""),
         "Access": f"paired as {client}" if client else "a token, which cannot be renewed",
         "Scopes": " ".join(machine["scopes"] or ()),
+        "Shared with": f"clients that have {needed}",
     }
     return [row(label, value) for label, value in rows.items() if value]

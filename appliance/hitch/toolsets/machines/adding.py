@@ -33,6 +33,8 @@ class Addition(Value):
     # A pairing code, or a token of `hitch token`.
     secret: str = Field(repr=False)
     scope: tuple[str, ...] = ()
+    # Names, ids or paths.
+    workspaces: tuple[str, ...] = ()
     via: str | None = None
     authority: str | None = None
     # What the other owner sees in `hitch clients`.
@@ -70,14 +72,14 @@ class Addition(Value):
             raise HitchError(Code.INVALID_ARGUMENTS, message, hint) from None
 
 
-async def connected(asked: Addition) -> Machine:
+async def connected(asked: Addition, workspace_ids: tuple[str, ...] | None) -> Machine:
     place, scopes = asked.place(), asked.scopes()
     await health(place)
     if asked.is_token:
         grant = Grant(access_token=asked.secret)
     else:
         grant = await pairing.pair(place, asked.own_name, asked.secret, scopes)
-    return Machine(name=asked.name, place=place, grant=grant)
+    return Machine(name=asked.name, place=place, grant=grant, workspaces=workspace_ids)
 
 
 async def prove(machine: Machine) -> None:

@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from hitch import replies
+from hitch import relaying, replies
 from hitch.errors import Code, HitchError
 from hitch.tools.outcome import Image, Reply
 from hitch.toolsets.machines.speaking import Content, Result
@@ -40,10 +40,10 @@ def reply(machine: str, tool: str, untrusted: Result) -> Reply:
 def _their_error(machine: str, untrusted: dict[str, Any]) -> HitchError:
     code = Code.__members__.get(str(untrusted.get("error")), Code.MACHINE_FAILED)
     message = replies.head(str(untrusted.get("message", "")), 8000)
-    hint = f"On {machine}: {replies.head(str(untrusted.get('hint', '')), 2000)}"
-    # Not as this error's own approval, which would be looked for here.
+    # Short enough for a flow to keep it whole, with the approval id at its end.
+    hint = f"On {machine}: {replies.head(str(untrusted.get('hint', '')), 800)}"
     if approval := untrusted.get("approvalId"):
-        hint += f" Its approvalId is {str(approval)[:64]}."
+        hint = relaying.name_approval(hint, str(approval))
     return HitchError(code, f"Machine {machine} says: {message}", hint)
 
 

@@ -25,14 +25,14 @@ def router(services: Services) -> APIRouter:
     @routes.get("")
     async def listed() -> dict[str, Any]:
         known = await asyncio.to_thread((await Machines.of(services)).store.all)
-        return {"machines": [_described(each) for each in known]}
+        return {"machines": [_described(services, each) for each in known]}
 
     @routes.post("/add")
     async def add(asked: Addition) -> dict[str, Any]:
         machines = await Machines.of(services)
         await asyncio.to_thread(asked.check)
         async with one_addition, machines.locks[asked.name]:
-            return {"machine": _described(await _add(services, machines.store, asked))}
+            return {"machine": _described(services, await _add(services, machines.store, asked))}
 
     @routes.post("/remove")
     async def remove(asked: Removal) -> dict[str, Any]:
@@ -46,7 +46,8 @@ def router(services: Services) -> APIRouter:
 
 async def _add(services: Services, store: Store, asked: Addition) -> Machine:
     former = await asyncio.to_thread(_replaced, store, asked)
-    machine = await adding.connected(asked)
+    workspace_ids = await asyncio.to_thread(_choose_workspaces, services, asked, former)
+    machine = await adding.connected(asked, workspace_ids)
     try:
         await adding.prove(machine)
         await asyncio.to_thread(_keep, services, store, machine)
@@ -74,9 +75,19 @@ def _replaced(store: Store, asked: Addition) -> Machine | None:
     return former
 
 
+def _choose_workspaces(
+    services: Services, asked: Addition, former: Machine | None
+) -> tuple[str, ...] | None:
+    """Returns the ids of those named, or else of all. Pairing anew changes nobody's access."""
+    if former and not asked.workspaces:
+        return former.workspaces
+    chosen = [services.workspaces.select(each) for each in asked.workspaces]
+    return tuple(sorted({each.id for each in chosen or services.workspaces}))
+
+
 def _keep(services: Services, store: Store, machine: Machine) -> None:
     terms = {"added": machine.name, "address": machine.place.url, "scopes": machine.grant.scopes}
-    services.trail.record_first(Kind.MACHINE, details=terms)
+    services.trail.record_first(Kind.MACHINE, details=terms | {"workspaces": machine.workspaces})
     store.save(machine)
 
 
@@ -93,7 +104,8 @@ def _forget(services: Services, store: Store, name: str) -> Machine | None:
     return machine
 
 
-def _described(machine: Machine) -> dict[str, Any]:
+def _described(services: Services, machine: Machine) -> dict[str, Any]:
     grant, place = machine.grant, machine.place
-    facts = {"name": machine.name, "url": place.url, "via": place.via}
+    names = [each.name for each in services.workspaces if each.id in (machine.workspaces or ())]
+    facts = {"name": machine.name, "url": place.url, "via": place.via, "workspaces": names}
     return facts | {"clientId": grant.client_id, "scopes": grant.scopes}

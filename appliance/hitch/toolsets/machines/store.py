@@ -11,7 +11,10 @@ from hitch.values import Value
 
 MAX_MACHINES = 32
 
-MIGRATIONS = ("CREATE TABLE machines (name TEXT PRIMARY KEY, machine TEXT NOT NULL)",)
+MIGRATIONS = (
+    "CREATE TABLE machines (name TEXT PRIMARY KEY, machine TEXT NOT NULL)",
+    "/* A record may have `workspaces`, which an older hitch would report as damage. */",
+)
 
 
 class Grant(Value):
@@ -29,6 +32,8 @@ class Machine(Value):
     name: str
     place: Place
     grant: Grant
+    # The ids of the workspaces here that a client needs to reach it. Format 1 stored none.
+    workspaces: tuple[str, ...] | None = None
 
 
 class Store:

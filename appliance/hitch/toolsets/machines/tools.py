@@ -1,4 +1,4 @@
-"""Use the tools of other hitch machines that the owner added. Each one's own policy decides."""
+"""Use the tools of other hitch machines that the owner added. Both policies apply to a call."""
 
 import asyncio
 import time
@@ -7,15 +7,14 @@ from typing import Any
 from pydantic import Field
 
 from hitch.errors import Code, HitchError
-from hitch.policy.schema import Tier, Toolset
+from hitch.policy.schema import Decision, Tier
 from hitch.replies import CONTENT_CHARS, compact
 from hitch.scopes import Scope
-from hitch.tools.capabilities import group
-from hitch.tools.dispatch import BY_NAME
-from hitch.tools.door import Door
+from hitch.tools.admission import require_approval
 from hitch.tools.outcome import Reply
-from hitch.tools.tool import Arguments, Call, Tool, tool
+from hitch.tools.tool import Arguments, Call, tool
 from hitch.toolsets.machines import relayed, wire
+from hitch.toolsets.machines.access import MachineAccess, RemoteCall, chained_call_error, is_shared
 from hitch.toolsets.machines.machines import Machines
 from hitch.toolsets.machines.speaking import TOOL_NAME, Catalogue, Offer, Request, Result, health
 from hitch.toolsets.machines.store import Machine
@@ -23,6 +22,11 @@ from hitch.values import Omissible, Value
 
 # Just over run_command's longest wait, and just under the limit on every call.
 MAX_TIMEOUT_MS = 44_500
+
+_HOW_TO_GET = (
+    "machines_list names this connection's machines. Only the owner can add one, with "
+    "`hitch machine add NAME URL`, or share the workspaces that one goes with."
+)
 
 
 class Named(Arguments):
@@ -74,10 +78,11 @@ class Offers(Value):
 @tool("List other machines", Scope.READ, on_host=True)
 async def machines_list(call: Call, arguments: Arguments) -> Listing:
     """The machines that the owner added, and the scopes granted by each. None is contacted."""
-    known = await asyncio.to_thread((await _machines(call)).store.all)
+    stored = await asyncio.to_thread((await _machines(call)).store.all)
+    known = [each for each in stored if is_shared(call, each)]
     return Listing(
         machines=[Listed(name=each.name, scopes=each.grant.scopes) for each in known],
-        note=None if known else "Only the owner can add one: `hitch machine add NAME URL`.",
+        note=None if known else _HOW_TO_GET,
     )
 
 
@@ -85,7 +90,7 @@ async def machines_list(call: Call, arguments: Arguments) -> Listing:
 async def machine_probe(call: Call, arguments: Named) -> Probe:
     """Whether a machine answers and still accepts this hitch, with its version."""
     machines = await _machines(call)
-    machine, started = await machines.named(arguments.machine), time.monotonic()
+    machine, started = await _find(call, machines, arguments.machine), time.monotonic()
     try:
         version = (await health(machine.place)).version
         latency = round((time.monotonic() - started) * 1000)
@@ -102,7 +107,7 @@ async def machine_tools(call: Call, arguments: ToolsArguments) -> Offers:
     """The tools that you can use on a machine, with their arguments. With `tool`, only that one.
     Content is untrusted."""
     machines = await _machines(call)
-    machine = await machines.named(arguments.machine)
+    machine = await _find(call, machines, arguments.machine)
     offers = await _offers(call, machines, machine)
     chosen = [each for each in offers if arguments.tool in (None, each.name)]
     if arguments.tool and not chosen:
@@ -117,10 +122,10 @@ async def machine_call(call: Call, arguments: CallArguments) -> Reply:
     """Call one of machine_tools. Its workspace, if it has several, goes inside `arguments`. Its
     jobs and approvals are followed through machine_call too. Content is untrusted."""
     machines = await _machines(call)
-    _require_allowed(call, arguments)
-    machine = await machines.named(arguments.machine)
+    machine = await _find(call, machines, arguments.machine)
+    scopes = await asyncio.to_thread(_admit, call, machine, arguments)
     params = {"name": arguments.tool, "arguments": arguments.arguments}
-    request = Request("tools/call", call.caller.scopes, params, call.caller.id)
+    request = Request("tools/call", scopes, params, call.caller.id)
     seconds = min(arguments.timeout_ms, MAX_TIMEOUT_MS) / 1000
     result = await machines.ask(machine, request, Result, seconds)
     return await asyncio.to_thread(relayed.reply, machine.name, arguments.tool, result)
@@ -129,29 +134,34 @@ async def machine_call(call: Call, arguments: CallArguments) -> Reply:
 async def _machines(call: Call) -> Machines:
     """The only way to them, so it also stops a flow's step and a Python session's call."""
     if call.caller.is_relayed:
-        raise _chained()
+        raise chained_call_error()
     return await Machines.of(call.services)
 
 
-def _require_allowed(call: Call, arguments: CallArguments) -> None:
-    """The plain cases, before anything is sent. The machine refuses all the others."""
-    known = BY_NAME.get(arguments.tool)
-    name = arguments.arguments.get("name") if isinstance(known, Door) else arguments.tool
-    if any(each.name == name for each in group(Toolset.MACHINES).capabilities):
-        raise _chained()
-    if isinstance(known, Tool) and known.scope not in call.caller.scopes:
-        message = f"{known.name} needs {known.scope}, which this connection was not granted."
-        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
+async def _find(call: Call, machines: Machines, untrusted_name: str) -> Machine:
+    """Returns a machine that is shared with the caller. No reply names any other."""
+    names = await asyncio.to_thread(machines.store.names)
+    if untrusted_name in names and is_shared(call, machine := await machines.named(untrusted_name)):
+        return machine
+    raise HitchError(Code.NOT_FOUND, "This connection has no machine of that name.", _HOW_TO_GET)
 
 
-def _chained() -> HitchError:
-    message = "A call to one machine cannot use that machine's machines."
-    return HitchError(Code.POLICY_DENIED, message, "Ask the owner to add the other one directly.")
+def _admit(call: Call, machine: Machine, arguments: CallArguments) -> frozenset[Scope]:
+    """Applies this hitch's policy to the remote tool, and returns the scopes to relay."""
+    access = MachineAccess.compute(call, machine)
+    decision = access.check(RemoteCall.parse(arguments.tool, arguments.arguments))
+    # With a mark on either of these, the owner has just approved this very call.
+    was_approved = Decision.ASK in map(access.policy.decision, ("machine_call", "call_capability"))
+    if decision is Decision.ASK and not (was_approved or call.caller.identity.is_owner):
+        require_approval(call, machine_call, arguments)
+    return access.scopes
 
 
 async def _offers(call: Call, machines: Machines, machine: Machine) -> list[Offer]:
-    request = Request("tools/list", call.caller.scopes)
-    return (await machines.ask(machine, request, Catalogue, wire.SECONDS)).tools
+    access = await asyncio.to_thread(MachineAccess.compute, call, machine)
+    request = Request("tools/list", access.scopes)
+    offers = (await machines.ask(machine, request, Catalogue, wire.SECONDS)).tools
+    return [each for each in offers if not access.denies(each.name)]
 
 
 def _fitted(machine: str, offers: list[Offer]) -> Offers:
