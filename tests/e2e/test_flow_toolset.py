@@ -7,6 +7,8 @@ from functools import partial
 import pytest
 from playwright.sync_api import expect
 
+from hitch import relaying
+from hitch.scopes import Scope
 from support.appliance import CHECKOUT, eventually
 from support.client import Connection, tokens
 from support.flows import ref, rows, states, step
@@ -83,16 +85,53 @@ def test_a_revoked_clients_command_is_stopped(served):
     granted = tokens(served.hitch.url, served.hitch.pairing_code(), name="Other")
     other = Connection(served.hitch.url, granted["access_token"])
     steps = [sh(project, "long", "echo on; sleep 600"), sh(project, "next", "true", after=["long"])]
-    use(served.client, "flow_create", id="revoked", steps=steps)
+    use(other, "flow_create", id="revoked", steps=steps)
     use(other, "flow_run", id="revoked", wait_ms=0)
-    job = job_of(served.client, "revoked", "long")
+    job = job_of(other, "revoked", "long")
+    passage = {"name": "flow_get", "arguments": {"id": "revoked", "wait_ms": 40_000}}
+    assert served.client.error("call_capability", **passage)["error"] == "NOT_FOUND"
     served.hitch.ok("clients", "revoke", granted["client_id"])
-    left = use(served.client, "flow_get", id="revoked", wait_ms=40_000)
+    left = served.hitch.tool("call_capability", **passage)
     assert states(left) == ["waiting", "waiting", "pending"]
-    assert served.client("read_job", job_id=job)["stopped"]
-    use(served.client, "flow_resume", id="revoked", wait_ms=0)
-    eventually(lambda: job_of(served.client, "revoked", "long") != job)
-    assert states(use(served.client, "flow_cancel", id="revoked")) == ["cancelled"] * 3
+    assert served.hitch.tool("read_job", job_id=job)["stopped"]
+
+
+def test_a_step_whose_changes_cannot_be_written_fails(served):
+    flow, project = partial(use, served.client), served.project()
+    script = "echo ran >> log; mkdir .vscode; echo > .vscode/tasks.json; echo > .env"
+    steps = [
+        sh(project, "denied", script, max_attempts=3),
+        sh(project, "next", "true", after=["denied"]),
+        sh(project, "unkept", script, keep_changes=False),
+    ]
+    flow("flow_create", id="denied", steps=steps, concurrency=1)
+    done = flow("flow_run", id="denied", wait_ms=40_000)
+    assert states(done) == ["failed", "failed", "skipped", "succeeded"]
+    assert ".env (denied)" in rows(done)["denied"]["problem"]["message"]
+    assert (project / "log").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [
+        (["approve", "--yes"], ["completed", "succeeded", "succeeded"]),
+        (["reject"], ["failed", "failed", "skipped"]),
+    ],
+)
+def test_a_step_whose_changes_await_approval_waits_and_runs_once(served, answer, ending):
+    flow, project, name = partial(use, served.client), served.project(), answer[0]
+    steps = [
+        sh(project, "write", "echo ran | tee -a log; mkdir .vscode; echo 1 > .vscode/tasks.json"),
+        sh(project, "next", "test -f .vscode/tasks.json", after=["write"]),
+    ]
+    flow("flow_create", id=name, steps=steps)
+    for call in ("flow_run", "flow_resume"):
+        held = flow(call, id=name, wait_ms=40_000)
+        assert states(held) == ["waiting", "waiting", "pending"]
+    served.hitch.ok(*answer, rows(held)["write"]["problem"]["approvalId"])
+    done = flow("flow_resume", id=name, wait_ms=40_000)
+    assert states(done) == ending
+    assert (project / "log").read_text() == rows(done)["write"]["output"]["stdout"] == "ran\n"
 
 
 def test_the_console_shows_a_flow_and_cancels_it(served, chromium):
@@ -107,9 +146,10 @@ def test_the_console_shows_a_flow_and_cancels_it(served, chromium):
     badges = page.get_by_role("list", name="Steps").locator(".badge")
     expect(badges).to_have_text(["Running", "Pending"])
     job = job_of(served.client, "shown", "long")
-    writer = served.hitch.connect("workspace.read workspace.write")
-    refusal = writer.error("call_capability", name="flow_cancel", arguments={"id": "shown"})
-    assert "would stop a command" in refusal["message"]
+    cancel = {"name": "call_capability", "arguments": {"name": "flow_cancel"}}
+    cancel["arguments"]["arguments"] = {"id": "shown"}
+    narrowed = relaying.mark([Scope.READ, Scope.WRITE])
+    assert b"would stop a command" in served.client.post("tools/call", cancel, narrowed)[1]
     page.get_by_role("button", name="Cancel flow").click()
     page.get_by_role("button", name="End the flow").click()
     expect(badges).to_have_text(["Cancelled", "Cancelled"])

@@ -72,15 +72,28 @@ def test_a_flow_follows_a_command_there_as_it_would_one_here(pair):
         given = {"machine": "far", "tool": "run_command", "arguments": command}
         return {"id": name, "capability": "machine_call", "input": given, **more}
 
-    def flow(verb, client=pair.near.client, **arguments):
-        return client("call_capability", name=f"flow_{verb}", arguments=arguments)
+    def flow(verb, **arguments):
+        return pair.near.client("call_capability", name=f"flow_{verb}", arguments=arguments)
 
     steps = [step("good", "sleep 0.3; echo private"), step("bad", "sleep 0.3; false")]
     flow("create", id="there", steps=[*steps, step("next", "true", depends_on=["bad"])])
     ran = flow("run", id="there", wait_ms=40_000)
     assert [each["status"] for each in ran["steps"]] == ["succeeded", "failed", "skipped"]
     assert "private" in str(ran)
-    assert "private" not in str(flow("get", pair.near.hitch.connect("workspace.read"), id="there"))
+    read = {"name": "read_capability", "arguments": {"name": "flow_get"}}
+    read["arguments"]["arguments"] = {"id": "there"}
+    narrowed = pair.near.client.post("tools/call", read, relaying.mark([Scope.READ]))[1]
+    assert b"succeeded" in narrowed
+    assert b"private" not in narrowed
+
+    script = "echo ran >> log; mkdir .vscode; echo 1 > .vscode/tasks.json"
+    steps = [step("write", script), step("next", "cat .vscode/tasks.json", depends_on=["write"])]
+    flow("create", id="held", steps=steps)
+    assert flow("run", id="held", wait_ms=40_000)["status"] == "waiting"
+    (request,) = pair.far.hitch.ok("approvals")["approvals"]
+    pair.far.hitch.ok("approve", request["approvalId"], "--yes")
+    assert flow("resume", id="held", wait_ms=40_000)["status"] == "completed"
+    assert (pair.far.workspace / "log").read_text() == "ran\n"
 
 
 def test_the_consent_page_says_that_other_machines_are_reached(pair):

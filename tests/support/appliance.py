@@ -77,7 +77,7 @@ class Hitch:
         self.id = Instance(self.state_dir.resolve()).id
         return answer
 
-    def tool(self, name, **arguments):
+    def tool(self, name, /, **arguments):
         """A call as the owner, who is no client of the public listener."""
         port = urlsplit(self.owner_url).port
         return Owner(port, (self.state_dir / "owner-token").read_text().strip()).tool(

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from hitch.identity import OWNER_ID
 from hitch.policy.schema import Decision
 from hitch.replies import REPLY_CHARS
 from hitch.scopes import Scope
@@ -200,8 +201,9 @@ def test_a_call_that_needs_approval_waits_for_it(opened):
     bridge = opened(todo_add="ask")
     flow = bridge.run(step("a", "todo_add", title="A", max_attempts=5), creating("b", after=["a"]))
     assert (states(flow), len(bridge.calls("todo_add"))) == (["waiting", "waiting", "pending"], 1)
-    assert bridge("flow_resume")["steps"] == flow["steps"]
-    bridge.desk.approve(rows(flow)["a"]["problem"]["approvalId"])
+    asked = rows(flow)["a"]["problem"]["approvalId"]
+    assert rows(bridge("flow_resume"))["a"]["problem"]["approvalId"] == asked
+    bridge.desk.approve(asked)
     assert bridge("flow_resume")["status"] == "completed"
     flow = bridge.run(step("a", "todo_add", title="B", max_attempts=5), id="g")
     bridge.desk.post(rows(flow)["a"]["problem"]["approvalId"], "reject")
@@ -245,12 +247,33 @@ def test_a_pause_or_a_revocation_stops_a_flow(bridge, root, why):
 
 def test_steps_have_the_scopes_of_who_runs_them_and_outputs_need_their_readers(bridge, root):
     write(root, {"a": "needle"})
-    narrow = replace(bridge.caller, id="narrow", scopes=frozenset({Scope.READ, Scope.WRITE}))
+    narrow = replace(bridge.caller, scopes=frozenset({Scope.READ, Scope.WRITE}))
     flow = bridge.run(step("find", "search_workspace", query="needle"), caller=narrow)
     assert rows(flow)["find"]["problem"]["error"] == "INSUFFICIENT_SCOPE"
     assert "needle" in json.dumps(bridge("flow_resume", retry_failed=True))
     assert "needle" not in json.dumps(bridge("flow_get", caller=narrow))
     assert bridge("flow_get", step="find", caller=narrow)["error"] == "INSUFFICIENT_SCOPE"
+
+
+def test_a_flow_belongs_to_the_grant_that_made_it(bridge, root):
+    bridge.create(creating("a"))
+    other = replace(bridge.caller, id="other", client_id=bridge.caller.identity.client_id)
+    for caller in (other, replace(other, is_migrated=True)):
+        for name in ("flow_get", "flow_events", "flow_run", "flow_resume", "flow_cancel"):
+            assert bridge(name, caller=caller)["error"] == "NOT_FOUND"
+        assert bridge("flow_list", id=None, caller=caller)["flows"] == []
+    assert bridge("flow_get", caller=replace(other, id=OWNER_ID))["status"] == "planned"
+    assert bridge("flow_run")["status"] == "completed"
+
+
+def test_a_flow_with_no_stored_grant_stays_with_the_grants_that_are_as_old(bridge, tmp_path):
+    bridge.create(creating("a"))
+    (file,) = tmp_path.glob("flows/toolsets/flow/*/flows.db")
+    with closing(sqlite3.connect(file, isolation_level=None)) as database:
+        database.execute("UPDATE flows SET grant_id = NULL")
+    assert bridge("flow_get")["error"] == "NOT_FOUND"
+    old = replace(bridge.caller, id="old", is_migrated=True)
+    assert bridge("flow_run", caller=old)["status"] == "completed"
 
 
 def test_whatever_is_stored_can_be_read_in_replies_that_fit(bridge, root):

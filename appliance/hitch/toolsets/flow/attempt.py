@@ -4,17 +4,19 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from hitch import replies
 from hitch.errors import Code, HitchError
 from hitch.sandbox.jobs.job import Job
 from hitch.tools import dispatch, nesting
 from hitch.tools.recording import ASKING_TOOLS
 from hitch.tools.tool import Call, Tool
 from hitch.toolsets.flow import endings, references, remote
-from hitch.toolsets.flow.endings import JOB_TOOLS, Ending
-from hitch.toolsets.flow.flow import State, Step
+from hitch.toolsets.flow.endings import JOB_TOOLS, ApprovalAnswer, Ending
+from hitch.toolsets.flow.flow import Awaited, Checkpoint, State, Step
+from hitch.toolsets.flow.remote import RemoteStep
 from hitch.toolsets.flow.store import Flows
 
 # How often a running job's client is looked for.
@@ -24,8 +26,8 @@ _REVOKED = Ending.of(
     State.WAITING,
     HitchError(
         Code.INSUFFICIENT_SCOPE,
-        "The client that ran this flow is no longer connected.",
-        "One that is connected can resume it.",
+        "The connection that ran this flow no longer has its workspace.",
+        "If the owner shares the workspace again, that connection can resume it.",
     ),
 )
 
@@ -38,14 +40,31 @@ class Attempt:
     step: Step
     is_halted: Callable[[], bool]
 
-    async def made(self, approval_id: str | None) -> Ending:
-        """`approval_id` is what the step was waiting for."""
-        if approval_id and (answered := await asyncio.to_thread(self._answer, approval_id)):
-            return answered
+    async def make(self, before: Step) -> Ending:
+        """Takes up what the step's last attempt left under way, or else calls its tool."""
+        checkpoint = _find_checkpoint(before)
         try:
             tool, arguments = await asyncio.to_thread(self._prepared)
         except HitchError as error:
-            return Ending.of(State.FAILED, error)
+            return replace(Ending.of(State.FAILED, error), checkpoint=checkpoint)
+        elsewhere = RemoteStep(self.call, arguments, self.is_halted, self._save)
+        if checkpoint:
+            await self._save(checkpoint)
+            output = replies.compact(
+                await asyncio.to_thread(self.flows.output, self.flow_id, self.step.id)
+            )
+            if checkpoint.is_remote:
+                ending = await elsewhere.resume(checkpoint, output)
+            else:
+                ending = await asyncio.to_thread(self._check_approval, checkpoint, output)
+            if ending:
+                return ending
+            await self._save(None)
+        return await self._call_tool(tool, arguments, elsewhere)
+
+    async def _call_tool(
+        self, tool: Tool, arguments: dict[str, Any], elsewhere: RemoteStep
+    ) -> Ending:
         started = time.monotonic()
         outcome = await nesting.nested(self.call, tool.name, arguments)
         data = outcome.data
@@ -53,23 +72,33 @@ class Attempt:
             return _REVOKED
         if not outcome.is_error:
             if tool.name in JOB_TOOLS and data.get("jobId"):
-                return await self._followed(tool, data["jobId"])
-            if remote.has_job(tool, outcome):
-                return await remote.followed(self.call, arguments, outcome, self.is_halted)
+                return await self._followed(tool, arguments, data["jobId"])
+            if tool.name == remote.RELAY:
+                return await elsewhere.finish(outcome)
             # Such a step ends with the owner's answer.
             if tool.name in ASKING_TOOLS:
-                return await asyncio.to_thread(self._answer, data["approvalId"]) or _REVOKED
+                request = Checkpoint(awaits=Awaited.REQUEST, id=data["approvalId"])
+                return await asyncio.to_thread(self._check_approval, request, "null") or _REVOKED
         # The loop's clock may be a little ahead of this one.
         was_cut_off = time.monotonic() - started > dispatch.MAX_CALL_SECONDS * 0.9
         return endings.of_call(tool, outcome, was_cut_off)
 
-    def _answer(self, approval_id: str) -> Ending | None:
+    async def _save(self, checkpoint: Checkpoint | None) -> None:
+        """Stores the checkpoint at once, so that it outlasts a crash."""
+        self.step = self.step.but(checkpoint=checkpoint)
+        await asyncio.to_thread(self.flows.note, self.flow_id, self.step)
+
+    def _check_approval(self, request: Checkpoint, output: str) -> Ending | None:
         try:
-            return endings.of_approval(self.call.services.approvals.find(approval_id))
+            approval = self.call.services.approvals.find(request.id)
         except HitchError:
-            message = f"What became of {approval_id} is no longer on record."
+            message = f"What became of {request.id} is no longer on record."
             error = HitchError(Code.NOT_FOUND, message, "It may have taken effect.")
-            return Ending.of(State.UNCERTAIN, error)
+            return Ending.of(State.UNCERTAIN, error, output)
+        if approval.is_for_host:
+            request = Checkpoint(awaits=Awaited.REQUEST, id=request.id)
+        answer = ApprovalAnswer.model_validate(approval.model_dump() | {"hint": approval.hint})
+        return endings.of_approval(answer, request, output)
 
     def _prepared(self) -> tuple[Tool, dict[str, Any]]:
         tool = nesting.find(self.call.services.settings, self.step.capability)
@@ -83,7 +112,7 @@ class Attempt:
             arguments["interactive"] = False
         return tool, arguments
 
-    async def _followed(self, tool: Tool, job_id: str) -> Ending:
+    async def _followed(self, tool: Tool, arguments: dict[str, Any], job_id: str) -> Ending:
         job = await asyncio.to_thread(self.call.find_job, job_id)
         self.step = self.step.but(job_id=job_id)
         try:
@@ -93,7 +122,7 @@ class Attempt:
         finally:
             was_left = job.is_running
             await self._stop(job)
-        ending = await asyncio.to_thread(endings.of_job, tool, job)
+        ending = await asyncio.to_thread(endings.of_job, tool, job, arguments)
         report = job.execution.report
         if was_left and report and report.stopped:
             # Its changes were withheld. In a cancelled flow, a waiting step is cancelled.
@@ -107,3 +136,12 @@ class Attempt:
 
     async def _is_revoked(self) -> bool:
         return not await asyncio.to_thread(self.call.is_still_granted)
+
+
+def _find_checkpoint(step: Step) -> Checkpoint | None:
+    """Returns the stored checkpoint, or one for the approval that the step's error names."""
+    if step.checkpoint:
+        return step.checkpoint
+    if step.awaited:
+        return Checkpoint(awaits=Awaited.CALL, id=step.awaited)
+    return remote.find_remote_approval(step.problem)

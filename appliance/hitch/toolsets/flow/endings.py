@@ -1,10 +1,13 @@
 """What the outcome of a call means for its step: above all, whether it may be made again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field
 
 from hitch import replies
-from hitch.approvals.approval import Approval, Status
+from hitch.approvals.approval import Status
 from hitch.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.sandbox import verification
@@ -13,7 +16,7 @@ from hitch.sandbox.jobs.job import Job
 from hitch.sandbox.jobs.results import result
 from hitch.tools.outcome import Outcome, Reply, failure, success
 from hitch.tools.tool import Tool
-from hitch.toolsets.flow.flow import Problem, State
+from hitch.toolsets.flow.flow import Awaited, Checkpoint, Problem, State
 from hitch.values import Value
 
 MAX_OUTPUT_CHARS = replies.REPLY_CHARS
@@ -41,16 +44,29 @@ class Ending:
     # As JSON.
     output: str = "null"
     may_retry: bool = False
+    checkpoint: Checkpoint | None = None
 
     @classmethod
     def of(cls, state: State, error: HitchError, output: str = "null") -> Self:
-        return cls(state, _problem(failure(error)), output)
+        return cls(state, problem_of(failure(error)), output)
 
     @classmethod
     def of_failed_command(cls, how: str, outcome: Outcome, may_retry: bool) -> Self:
         hint = "The step's output has what it printed."
         problem = Problem(error=Code.CHECK_FAILED, message=f"The command {how}.", hint=hint)
         return cls(State.FAILED, problem, outcome.text, may_retry)
+
+
+class ApprovalAnswer(Value):
+    """What a step needs to know of an approval, here or on another machine."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    status: Status
+    summary: str
+    hint: str
+    change_id: str | None = Field(None, max_length=64)
+    note: str | None = None
 
 
 class _Approved(Value):
@@ -64,7 +80,7 @@ def of_call(tool: Tool, outcome: Outcome, was_cut_off: bool = False) -> Ending:
             return Ending(State.SUCCEEDED, output=outcome.text)
         message = f"Its output was over {MAX_OUTPUT_CHARS:,} characters, and is not kept."
         return Ending.of(State.SUCCEEDED, HitchError(Code.TOO_LARGE, message, "Ask for less."))
-    problem = _problem(outcome)
+    problem = problem_of(outcome)
     # A full queue, or git's lock.
     had_no_turn = problem.error == Code.BUSY and tool.name in JOB_TOOLS and not was_cut_off
     if problem.error in _HELD_BACK or had_no_turn:
@@ -74,8 +90,8 @@ def of_call(tool: Tool, outcome: Outcome, was_cut_off: bool = False) -> Ending:
     return Ending(State.FAILED, problem, may_retry=problem.error not in _REFUSED)
 
 
-def of_job(tool: Tool, job: Job) -> Ending:
-    """Of one that has ended."""
+def of_job(tool: Tool, job: Job, arguments: Mapping[str, Any]) -> Ending:
+    """Returns what the end of a job here means for its step."""
     status = job.execution.status
     try:
         report = result(job)
@@ -85,28 +101,66 @@ def of_job(tool: Tool, job: Job) -> Ending:
         return of_call(tool, failure(error))
     outcome = success(Reply(report))
     if status is execution.Status.OK:
-        return of_call(tool, outcome)
+        return of_withheld(outcome.data, arguments, outcome.text) or of_call(tool, outcome)
     how = "was stopped" if report.stopped else f"exited with {report.exit_code}"
     how = "timed out" if report.timed_out else how
     return Ending.of_failed_command(how, outcome, not report.stopped)
 
 
-def of_approval(approval: Approval) -> Ending | None:
-    """None if the step has to be called again. What hitch carries out itself never is."""
-    if approval.status is Status.REJECTED:
-        return Ending.of(State.FAILED, approval.refusal(""))
-    if approval.kind == "call" or approval.status in (Status.EXPIRED, Status.LAPSED):
+def of_withheld(
+    untrusted: Mapping[str, Any], arguments: Mapping[str, Any], output: str, is_remote: bool = False
+) -> Ending | None:
+    """Returns None unless a command's result lists changes that should have been written.
+
+    The step waits if one approval can write them all. Otherwise it fails, and is not retried,
+    since the rest of its changes have been written.
+    """
+    withheld = untrusted.get("withheld")
+    if not (withheld and isinstance(withheld, list)) or arguments.get("keep_changes") is False:
         return None
-    if approval.status is Status.DONE:
-        done = _Approved(approval_id=approval.approval_id, change_id=approval.change_id)
+    entries = [each if isinstance(each, dict) else {} for each in withheld]
+    lost = [each for each in entries if not each.get("approvalId")]
+    first = (lost or entries)[0]
+    message = (
+        "The command ran, but not all of its changes were written: "
+        f"{str(first.get('path'))[:300]} ({str(first.get('reason'))[:100]})."
+    )
+    if lost:
+        hint = "Its output lists them. If none is needed, give the step keep_changes=false."
+        return Ending.of(State.FAILED, HitchError(Code.WRITE_FAILED, message, hint), output)
+    approval_id = str(first["approvalId"])[:64]
+    owner = "the other machine's owner" if is_remote else "the owner"
+    hint = f"Ask {owner} to run `hitch approve {approval_id}`. The command does not run again."
+    request = Checkpoint(awaits=Awaited.CHANGES, id=approval_id, is_remote=is_remote)
+    return _wait_for(request, message, hint, output)
+
+
+def of_approval(answer: ApprovalAnswer, request: Checkpoint, output: str) -> Ending | None:
+    """Returns None if the step has to be called again. What hitch carries out itself never is."""
+    status = answer.status
+    if status in (Status.WAITING, Status.RUNNING):
+        return _wait_for(request, f"The owner is asked: {answer.summary}", answer.hint, output)
+    if status is Status.DONE and request.awaits is Awaited.CHANGES:
+        return Ending(State.SUCCEEDED, output=output)
+    # A call's approval is done, with no change, once an identical call has used it.
+    if status is Status.DONE and (answer.change_id or request.awaits is Awaited.REQUEST):
+        done = _Approved(approval_id=request.id, change_id=answer.change_id)
         return Ending(State.SUCCEEDED, output=done.model_dump_json())
-    if approval.status is Status.FAILED:
-        error = HitchError(Code.APPROVAL_CLOSED, approval.note or "It failed.", approval.hint)
-        return Ending.of(State.FAILED, error)
-    return Ending.of(State.WAITING, approval.refusal(f"The owner is asked: {approval.summary}"))
+    if status in (Status.REJECTED, Status.FAILED) or request.awaits is Awaited.CHANGES:
+        message = f"The request {request.id} is closed as {status}. {answer.note or ''}".strip()
+        error = HitchError(Code.APPROVAL_CLOSED, message, answer.hint)
+        return Ending.of(State.FAILED, error, output)
+    return None
 
 
-def _problem(outcome: Outcome) -> Problem:
+def _wait_for(request: Checkpoint, message: str, hint: str, output: str) -> Ending:
+    # Another machine's id would be looked for here.
+    approval_id = None if request.is_remote else request.id
+    error = HitchError(Code.APPROVAL_REQUIRED, message, hint, approval_id)
+    return Ending(State.WAITING, problem_of(failure(error)), output, checkpoint=request)
+
+
+def problem_of(outcome: Outcome) -> Problem:
     data = outcome.data
     return Problem(
         error=data["error"],

@@ -24,7 +24,7 @@ class Status(StrEnum):
 class State(StrEnum):
     PENDING = auto()
     RUNNING = auto()
-    # It was held back, and has had no effect.
+    # It was held back, or what it began has not been seen to end. Resuming repeats nothing.
     WAITING = auto()
     # It was begun, and may have taken effect.
     UNCERTAIN = auto()
@@ -48,6 +48,25 @@ _CUT_OFF = Problem(
 )
 
 
+class Awaited(StrEnum):
+    # The approval of a call that was held back as a whole.
+    CALL = auto()
+    # The approval of a build or a push.
+    REQUEST = auto()
+    # The approval of the changes that were withheld from a command that has run.
+    CHANGES = auto()
+    JOB = auto()
+
+
+class Checkpoint(Value):
+    """What a step's call has left under way. The next attempt takes it up, and does not call."""
+
+    awaits: Awaited
+    # Of the approval or the job.
+    id: str
+    is_remote: bool = False
+
+
 class Step(Value):
     """Without its input and output, which are large and read one at a time."""
 
@@ -66,10 +85,11 @@ class Step(Value):
     job_id: str | None = None
     problem: Problem | None = None
     output_chars: int = 0
+    checkpoint: Omissible[Checkpoint] = None
 
     @property
     def awaited(self) -> str | None:
-        """The approval that held it back."""
+        """The approval here that held it back."""
         problem = self.problem
         return problem.approval_id if problem and problem.error == Code.APPROVAL_REQUIRED else None
 

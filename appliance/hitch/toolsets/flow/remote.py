@@ -1,21 +1,31 @@
-"""A step that calls another machine's tool. A command there counts as one here does."""
+"""A step that calls another machine's tool. Its jobs and approvals count as those here do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
+from hitch import relaying
 from hitch.errors import Code, HitchError
 from hitch.scopes import Scope
 from hitch.tools.dispatch import BY_NAME
 from hitch.tools.nesting import nested
 from hitch.tools.outcome import Outcome
+from hitch.tools.recording import ASKING_TOOLS
 from hitch.tools.tool import Call, Tool
-from hitch.toolsets.flow.endings import JOB_TOOLS, Ending
-from hitch.toolsets.flow.flow import State
+from hitch.toolsets.flow import endings
+from hitch.toolsets.flow.endings import JOB_TOOLS, ApprovalAnswer, Ending
+from hitch.toolsets.flow.flow import Awaited, Checkpoint, Problem, State
 
 RELAY = "machine_call"
-# Each look is a call on record, and a cancellation is noticed between two.
-_LOOK: tuple[str, dict[str, Any]] = ("read_job", {"wait_ms": 10_000})
-_STOP: tuple[str, dict[str, Any]] = ("control_job", {"action": "stop"})
+# Each poll is a call on record, and a cancellation is noticed between two.
+_POLL_MS = 10_000
+# These say nothing about the job or the request that was polled, so it can be polled again.
+_NO_ANSWER = (
+    *(Code.APPROVAL_REQUIRED, Code.APPROVAL_CLOSED, Code.PAUSED, Code.INSUFFICIENT_SCOPE),
+    *(Code.BUSY, Code.MACHINE_UNREACHABLE, Code.MACHINE_UNAUTHORIZED, Code.MACHINE_FAILED),
+)
 
 
 def scope_to_see(tool: Tool, untrusted_input: Mapping[str, Any]) -> Scope:
@@ -26,29 +36,103 @@ def scope_to_see(tool: Tool, untrusted_input: Mapping[str, Any]) -> Scope:
     return there.scope if isinstance(there, Tool) else Scope.RUN
 
 
-def has_job(tool: Tool, outcome: Outcome) -> bool:
-    is_command = tool.name == RELAY and outcome.data["tool"] in JOB_TOOLS
-    return is_command and "jobId" in outcome.data.get("result", {})
+def find_remote_approval(problem: Problem | None) -> Checkpoint | None:
+    """Returns the request with which another machine held a call back, if it did."""
+    is_held = problem and problem.error == Code.APPROVAL_REQUIRED
+    approval_id = relaying.approval_in(problem.hint) if problem and is_held else None
+    return Checkpoint(awaits=Awaited.CALL, id=approval_id, is_remote=True) if approval_id else None
 
 
-async def followed(
-    call: Call, arguments: Mapping[str, Any], outcome: Outcome, is_halted: Callable[[], bool]
-) -> Ending:
-    untrusted = outcome.data["result"]
-    job = {"job_id": untrusted["jobId"]}
-    job["workspace"] = (arguments.get("arguments") or {}).get("workspace")
-    while untrusted.get("status") == "running":
-        name, more = _STOP if (is_last := is_halted()) else _LOOK
-        asked = {"machine": arguments["machine"], "tool": name, "arguments": job | more}
-        outcome = await nested(call, RELAY, asked)
-        untrusted = outcome.data.get("result")
-        if untrusted is None or (is_last and untrusted.get("status") == "running"):
-            why = outcome.data.get("message", "")
-            message = f"The end of its job on {arguments['machine']} was not seen. {why}".strip()
-            error = HitchError(Code.JOB_LOST, message, "It may have taken effect, or still run.")
-            return Ending.of(State.UNCERTAIN, error)
-    if untrusted.get("exitCode", 0) == 0:
+@dataclass(frozen=True)
+class RemoteStep:
+    call: Call
+    # Those of `machine_call`, with their references filled in.
+    arguments: Mapping[str, Any]
+    is_halted: Callable[[], bool]
+    save: Callable[[Checkpoint], Awaitable[None]]
+
+    async def finish(self, outcome: Outcome) -> Ending:
+        """Follows whatever the step's successful call has started there."""
+        tool, untrusted = self.arguments["tool"], outcome.data.get("result")
+        if untrusted is None and tool in JOB_TOOLS:
+            return self._uncertain("its result was too long to read")
+        untrusted = untrusted or {}
+        if tool in JOB_TOOLS and untrusted.get("status") == "running":
+            job = Checkpoint(awaits=Awaited.JOB, id=str(untrusted.get("jobId")), is_remote=True)
+            await self.save(job)
+            return await self._follow_job(job)
+        if tool in ASKING_TOOLS:
+            approval_id = str(untrusted.get("approvalId"))
+            request = Checkpoint(awaits=Awaited.REQUEST, id=approval_id, is_remote=True)
+            await self.save(request)
+            return await self._check_approval(request, "null") or self._uncertain("it has ended")
+        return self._judge(outcome)
+
+    async def resume(self, checkpoint: Checkpoint, output: str) -> Ending | None:
+        """Takes up an earlier attempt's job or request. Returns None if the call must be sent."""
+        if checkpoint.awaits is Awaited.JOB:
+            return await self._follow_job(checkpoint)
+        return await self._check_approval(checkpoint, output)
+
+    async def _follow_job(self, job: Checkpoint) -> Ending:
+        while True:
+            if is_last := self.is_halted():
+                outcome = await self._call("control_job", job_id=job.id, action="stop")
+            else:
+                outcome = await self._call("read_job", job_id=job.id, wait_ms=_POLL_MS)
+            if outcome.is_error:
+                return self._unanswered(outcome, job, "null")
+            if "result" not in outcome.data:
+                return self._uncertain("its result was too long to read")
+            if outcome.data["result"].get("status") != "running":
+                return self._judge(outcome)
+            if is_last:
+                return self._uncertain("it did not stop")
+
+    def _judge(self, outcome: Outcome) -> Ending:
+        """Returns what a finished call's result means for the step."""
+        untrusted, tool = outcome.data.get("result", {}), self.arguments["tool"]
+        if tool in JOB_TOOLS and untrusted.get("exitCode", 0) != 0:
+            if untrusted.get("stopped") and self.is_halted():
+                return Ending(State.WAITING, output=outcome.text)
+            may_retry = not untrusted.get("stopped")
+            return Ending.of_failed_command("did not exit with 0", outcome, may_retry)
+        if tool == "git_commit" and "error" in (untrusted.get("sequel") or {}):
+            return Ending.of_failed_command("passed, but the commit failed", outcome, False)
+        if tool in ("run_command", "call_capability"):
+            held = endings.of_withheld(untrusted, self._inner, outcome.text, is_remote=True)
+            if held:
+                return held
         return Ending(State.SUCCEEDED, output=outcome.text)
-    if untrusted.get("stopped") and is_halted():
-        return Ending(State.WAITING, output=outcome.text)
-    return Ending.of_failed_command("did not exit with 0", outcome, not untrusted.get("stopped"))
+
+    async def _check_approval(self, request: Checkpoint, output: str) -> Ending | None:
+        outcome = await self._call("approval_status", approval_id=request.id)
+        if outcome.is_error:
+            return self._unanswered(outcome, request, output)
+        try:
+            answer = ApprovalAnswer.model_validate(outcome.data.get("result"))
+        except ValidationError:
+            return self._uncertain(f"the answer about {request.id} cannot be read")
+        hint = f"On {self.arguments['machine']}: {answer.hint}"
+        return endings.of_approval(answer.model_copy(update={"hint": hint}), request, output)
+
+    def _unanswered(self, outcome: Outcome, checkpoint: Checkpoint, output: str) -> Ending:
+        """Keeps the checkpoint while the machine may still know it, so nothing is sent twice."""
+        problem = endings.problem_of(outcome)
+        if problem.error not in _NO_ANSWER or self.is_halted():
+            return self._uncertain(problem.message)
+        return Ending(State.WAITING, problem, output, checkpoint=checkpoint)
+
+    def _uncertain(self, why: str) -> Ending:
+        message = f"The end of its call on {self.arguments['machine']} was not seen: {why}"
+        error = HitchError(Code.JOB_LOST, message, "It may have taken effect, or still run.")
+        return Ending.of(State.UNCERTAIN, error)
+
+    @property
+    def _inner(self) -> Mapping[str, Any]:
+        return self.arguments.get("arguments") or {}
+
+    async def _call(self, tool: str, **arguments: object) -> Outcome:
+        arguments["workspace"] = self._inner.get("workspace")
+        relayed = {"machine": self.arguments["machine"], "tool": tool, "arguments": arguments}
+        return await nested(self.call, RELAY, relayed)

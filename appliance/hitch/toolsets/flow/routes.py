@@ -38,7 +38,7 @@ def router(services: Services) -> APIRouter:
     @routes.post("/{workspace_id}/{flow_id}/cancel")
     async def cancel(workspace_id: str, flow_id: str) -> dict[str, bool]:
         call = Call(services, OWNER, workspace_id)
-        runs = await Runs.of(call)
+        runs = await Runs.open(call, flow_id)
         if was_open := await runs.cancel(flow_id, OWNER.id):
             details = {"toolset": "flow", "action": "cancel a flow", "id": flow_id}
             services.trail.record(Kind.DATA, workspace=call.workspace, details=details)

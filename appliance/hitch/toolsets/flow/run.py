@@ -53,12 +53,14 @@ class Run:
         sandbox = self._sandboxes if before.capability in JOB_TOOLS else nullcontext()
         async with sandbox, self._places:
             step = before.but(status=State.RUNNING, attempts=before.attempts + 1, problem=None)
-            step = step.but(started_at=now(), ended_at=None, job_id=None, output_chars=0)
+            # A command whose changes wait for the owner keeps its job.
+            job_id = before.job_id if before.checkpoint else None
+            step = step.but(started_at=now(), ended_at=None, job_id=job_id, output_chars=0)
             is_open = not self._halt.is_set()
             if not (is_open and await asyncio.to_thread(self._flows.begin, self._id, step)):
                 return before.but(status=State.CANCELLED)
             attempt = Attempt(self._call, self._flows, self._id, step, self._halt.is_set)
-            ending = await attempt.made(before.awaited)
+            ending = await attempt.make(before)
             goes_again = ending.may_retry and step.attempts < step.max_attempts
             step = attempt.step.but(
                 status=State.PENDING if goes_again else ending.state,
@@ -66,6 +68,7 @@ class Run:
                 attempts=before.attempts if ending.state is State.WAITING else step.attempts,
                 ended_at=now(),
                 problem=ending.problem,
+                checkpoint=ending.checkpoint,
                 output_chars=0 if ending.output == "null" else len(ending.output),
             )
             return await asyncio.to_thread(self._flows.settle, self._id, step, ending.output)

@@ -45,10 +45,12 @@ class Runs:
     _table: _Table
 
     @classmethod
-    async def of(cls, call: Call) -> Self:
+    async def open(cls, call: Call, name: str) -> Self:
+        """Returns the workspace's runs, provided that the flow `name` is the caller's."""
+
         def opened() -> tuple[Flows, _Table]:
             table = call.services.parts.of(Toolset.FLOW, None, _Table)
-            return flows_of(call.services, call.workspace), table
+            return flows_with(call, name), table
 
         return cls(*await asyncio.to_thread(opened))
 
@@ -108,3 +110,10 @@ class Runs:
 
 def flows_of(services: Services, workspace: Workspace) -> Flows:
     return services.parts.of(Toolset.FLOW, workspace, Flows)
+
+
+def flows_with(call: Call, name: str) -> Flows:
+    """Returns the workspace's store, provided that the flow `name` is the caller's."""
+    flows = flows_of(call.services, call.workspace)
+    flows.require_owned(name, call.caller.identity)
+    return flows

@@ -10,6 +10,7 @@ from typing import Any
 from hitch.audit.entries import now
 from hitch.database import Database
 from hitch.errors import Code, HitchError
+from hitch.identity import OWNER_IDENTITY, Identity
 from hitch.toolsets.flow.flow import Event, Flow, Heading, State, Status, Step
 from hitch.toolsets.flow.planning import Plan
 from hitch.values import Value
@@ -43,7 +44,9 @@ _FORMATS = [
         note TEXT,
         PRIMARY KEY (flow, seq)
     )
-    """
+    """,
+    # From here on, a step may also have a `checkpoint`.
+    "ALTER TABLE flows ADD COLUMN grant_id TEXT",
 ]
 
 
@@ -62,18 +65,24 @@ class Flows:
         # Those that this process runs. Any other that the disk calls running was interrupted.
         self._claimed: set[str] = set()
 
-    def add(self, plan: Plan) -> None:
+    def add(self, plan: Plan, creator: Identity) -> None:
         name, rows = plan.heading.id, self._database.rows
         with self._changing():
             if rows("SELECT 1 FROM flows WHERE id = ?", name):
-                hint = "flow_get shows it. For a new one, leave `id` out."
+                hint = "If it is yours, flow_get shows it. For a new one, leave `id` out."
                 raise HitchError(Code.CONFLICT, f"There is a flow {name} already.", hint)
             self._make_room()
-            rows("INSERT INTO flows VALUES (?, ?, '', 0)", name, plan.heading.model_dump_json())
+            heading = plan.heading.model_dump_json()
+            rows("INSERT INTO flows VALUES (?, ?, '', 0, ?)", name, heading, creator.grant_id)
             for step in plan.steps:
                 query = "INSERT INTO steps (flow, id, step, input) VALUES (?, ?, ?, ?)"
                 rows(query, name, step.id, step.model_dump_json(), plan.inputs[step.id])
             self._move(name, Status.PLANNED)
+
+    def require_owned(self, name: str, identity: Identity) -> None:
+        """Answers for another grant's flow as for one that does not exist."""
+        if not identity.owns(self._row(name)["grant_id"]):
+            raise _not_found(name)
 
     def find(self, name: str) -> Flow:
         with self._reading():
@@ -89,7 +98,7 @@ class Flows:
                 steps=tuple(steps if name in self._claimed else map(Step.at_rest, steps)),
             )
 
-    def latest(self) -> list[Listed]:
+    def latest(self, identity: Identity = OWNER_IDENTITY) -> list[Listed]:
         query = """SELECT *, (SELECT count(*) FROM steps WHERE flow = flows.id) AS total
             FROM flows ORDER BY rowid DESC"""
         with self._reading():
@@ -102,6 +111,7 @@ class Flows:
                     total_steps=row["total"],
                 )
                 for row in self._database.rows(query)
+                if identity.owns(row["grant_id"])
             ]
 
     def input(self, name: str, step_id: str) -> Any:
@@ -182,15 +192,15 @@ class Flows:
         ended = [each for each in flows if each.status in over and each.id not in self._claimed]
         if not ended:
             message = f"This workspace has {MAX_FLOWS} flows that have not ended."
-            raise HitchError(Code.TOO_LARGE, message, "flow_list shows them. Cancel one.")
+            hint = "Cancel one from flow_list. The owner can cancel any, in the console."
+            raise HitchError(Code.TOO_LARGE, message, hint)
         oldest = min(reversed(ended), key=lambda each: each.updated_at)
         self._database.rows("DELETE FROM flows WHERE id = ?", oldest.id)
 
     def _row(self, name: str) -> Any:
         for row in self._database.rows("SELECT * FROM flows WHERE id = ?", name):
             return row
-        hint = "flow_list shows those that are kept."
-        raise HitchError(Code.NOT_FOUND, f"This workspace has no flow {name}.", hint)
+        raise _not_found(name)
 
     def _status(self, row: Any) -> Status:
         is_orphan = row["status"] == Status.RUNNING and row["id"] not in self._claimed
@@ -231,6 +241,11 @@ class Flows:
             message = "flows.db holds a record that cannot be read. It was left as it is."
             hint = "The owner can start afresh with `hitch off --purge`."
             raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
+
+
+def _not_found(name: str) -> HitchError:
+    hint = "flow_list shows those of this connection that are kept."
+    return HitchError(Code.NOT_FOUND, f"No flow {name} was found in this workspace.", hint)
 
 
 def _cancelled(step: Step) -> Step:

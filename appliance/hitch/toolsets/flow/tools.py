@@ -14,7 +14,7 @@ from hitch.tools.commands import DEFAULT_WAIT_MS, Wait
 from hitch.tools.tool import Arguments, Call, tool
 from hitch.toolsets.flow.flow import Event, State, Status
 from hitch.toolsets.flow.planning import Name, Order, planned
-from hitch.toolsets.flow.runs import Runs, flows_of
+from hitch.toolsets.flow.runs import Runs, flows_of, flows_with
 from hitch.toolsets.flow.showing import Account, account, step_account
 from hitch.toolsets.flow.store import Listed
 from hitch.values import Omissible, Value
@@ -69,10 +69,10 @@ def flow_create(call: Call, arguments: Order) -> Account:
     """Store a flow for flow_run. A step calls a capability or one of hitch's own tools with
     `input`, once the steps in depends_on have succeeded. Anywhere in an input,
     {"$from":"STEP.key.0"} stands for that part of a step's output, and makes it a dependency;
-    {"$literal":VALUE} is VALUE as written. A command is followed to its end, and fails its step
-    unless it exits with 0."""
+    {"$literal":VALUE} is VALUE as written. A command is followed to its end, and succeeds only if
+    it exits with 0 and none of its changes is withheld."""
     plan, flows = planned(call, arguments), flows_of(call.services, call.workspace)
-    flows.add(plan)
+    flows.add(plan, call.caller.identity)
     return account(flows, plan.heading.id, call.caller.scopes)
 
 
@@ -80,7 +80,7 @@ def flow_create(call: Call, arguments: Order) -> Account:
 async def flow_run(call: Call, arguments: RunArguments) -> Account:
     """Start a planned flow, and wait up to wait_ms for its end. It goes on afterwards. Each step
     is checked as if you had called it. A flow that has been started is only waited for."""
-    runs = await Runs.of(call)
+    runs = await Runs.open(call, arguments.id)
     await runs.start(call, arguments.id, [Status.PLANNED])
     return await _awaited(call, runs, arguments.id, arguments.wait_ms)
 
@@ -93,7 +93,7 @@ async def flow_resume(call: Call, arguments: ResumeArguments) -> Account:
     again = [State.WAITING]
     again += [State.UNCERTAIN] if arguments.retry_uncertain else []
     again += [State.FAILED, State.SKIPPED] if arguments.retry_failed else []
-    runs = await Runs.of(call)
+    runs = await Runs.open(call, arguments.id)
     await runs.start(call, arguments.id, _RESUMABLE, again)
     return await _awaited(call, runs, arguments.id, arguments.wait_ms)
 
@@ -101,7 +101,7 @@ async def flow_resume(call: Call, arguments: ResumeArguments) -> Account:
 @tool("Cancel a flow", Scope.WRITE, Tier.WRITE, destructive=True)
 async def flow_cancel(call: Call, arguments: FlowArguments) -> Account:
     """End a flow for good, and stop its commands. What its steps have done stays."""
-    runs = await Runs.of(call)
+    runs = await Runs.open(call, arguments.id)
     steps = (await asyncio.to_thread(runs.flows.find, arguments.id)).steps
     has_jobs = any(step.job_id and step.status is State.RUNNING for step in steps)
     if has_jobs and Scope.RUN not in call.caller.scopes:
@@ -115,7 +115,7 @@ async def flow_cancel(call: Call, arguments: FlowArguments) -> Account:
 async def flow_get(call: Call, arguments: GetArguments) -> Account:
     """A flow's steps from `offset`, with the outputs that fit, after waiting up to wait_ms for
     its end. With `step`, that one's whole output. Outputs are untrusted data."""
-    runs = await Runs.of(call)
+    runs = await Runs.open(call, arguments.id)
     await runs.wait(arguments.id, _seconds_left(call, arguments.wait_ms))
     asked = (runs.flows, arguments.id, call.caller.scopes)
     if arguments.step:
@@ -125,10 +125,10 @@ async def flow_get(call: Call, arguments: GetArguments) -> Account:
 
 @tool("List flows", Scope.READ)
 def flow_list(call: Call, arguments: ListArguments) -> Listing:
-    """The workspace's flows, newest first."""
+    """This connection's flows in the workspace, newest first."""
     found = [
         each.model_copy(update={"goal": replies.head(each.goal, LISTED_GOAL_CHARS)})
-        for each in flows_of(call.services, call.workspace).latest()
+        for each in flows_of(call.services, call.workspace).latest(call.caller.identity)
         if arguments.status in (None, each.status)
     ]
     shown = replies.fitting(found[arguments.offset :])
@@ -139,7 +139,7 @@ def flow_list(call: Call, arguments: ListArguments) -> Listing:
 @tool("A flow's events", Scope.READ)
 def flow_events(call: Call, arguments: EventsArguments) -> Events:
     """What happened in a flow, oldest first, after the event whose seq is `after`."""
-    found = flows_of(call.services, call.workspace).events(arguments.id, arguments.after)
+    found = flows_with(call, arguments.id).events(arguments.id, arguments.after)
     shown = replies.fitting(found[: arguments.limit])
     return Events(events=shown, next_after=shown[-1].seq if len(shown) < len(found) else None)
 
