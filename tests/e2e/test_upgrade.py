@@ -23,7 +23,9 @@ APP = {
     "private/notes.txt": SECRET,
     ".agents/skills/release/SKILL.md": "---\ndescription: Publish a version.\n---\nTag it.\n",
 }
-UNTRACKED = {".env": SECRET, ".env.test": "MODE=test\n", "prod.env": SECRET}
+UNTRACKED = {".env": SECRET, ".env.test": "MODE=test\n"}
+# The first release shows prod.env to commands and to builds.
+LIB = {"requirements.txt": APP["requirements.txt"], "b.txt": "b\n", "prod.env": SECRET}
 # Appended to the file that `policy allow` makes.
 POLICY = """
 toolsets: [context, skills, memory, todo, flow, python, machines, handoff]
@@ -49,7 +51,7 @@ class Upgrade:
     def __init__(self, hitch, far, index):
         self.hitch, self.far, self.index = hitch, far, index
         self.app = write(repository(hitch.folder / "app", APP), UNTRACKED)
-        self.lib = write(repository(hitch.folder / "lib", {"b.txt": "b\n"}), UNTRACKED)
+        self.lib = write(repository(hitch.folder / "lib", LIB), UNTRACKED)
         self.owner = partial(hitch.ok, cwd=self.app)
 
     def start(self):
@@ -76,7 +78,9 @@ class Upgrade:
 
     def work(self):
         client = self.client
-        self.owner("env", "build", "--yes", env={"PIP_EXTRA_INDEX_URL": f"{self.index.url}/simple"})
+        settings = {"PIP_EXTRA_INDEX_URL": f"{self.index.url}/simple"}
+        for root in (self.app, self.lib):
+            self.owner("env", "build", "--yes", cwd=root, env=settings)
         edit = {"action": "update", "path": "a.txt", "oldText": "one", "newText": "two"}
         self.patch = client("apply_patch", edits=[edit])
         script = "echo made > made.txt; mkdir .vscode; echo {} > .vscode/tasks.json; echo printed"
@@ -99,18 +103,20 @@ class Upgrade:
         self.todo = {"id": call("todo_add", title="Mend it")["todo"]["id"], "status": "done"}
         self.asked = refusal(self.client, "todo_update", **self.todo)
         call("toolpy", code="kept = 1")
+        self.owner("machine", "add", "far", self.far.url, "--code", self.far.pairing_code())
+        patch = {"tool": "apply_patch", "arguments": {"edits": create(".github/workflows/ci.yml")}}
         flows = {
             "completed": [step("read", "read_file", path="a.txt")],
             "waiting": [
                 creating("hook", path=".github/workflows/flow.yml"),
                 creating("next", ref("hook.changeId"), path="next.txt"),
+                step("there", "machine_call", machine="far", **patch),
             ],
         }
         for name, steps in flows.items():
             call("flow_create", id=name, steps=steps)
             assert call("flow_run", id=name, wait_ms=40_000)["status"] == name
         call("flow_create", id="planned", steps=[creating("plan", path="planned.txt")])
-        self.owner("machine", "add", "far", self.far.url, "--code", self.far.pairing_code())
 
     def read_everything(self):
         """Returns what each listing shows, by its name."""
@@ -141,8 +147,10 @@ class Upgrade:
         self.audit = self.export_audit_log()
         self.downloads = len(self.index.asked)
         self.hitch.program = Hitch.program
-        self.started = self.hitch.cli("up", "-d")
-        assert self.started.returncode == 0, self.started.stderr
+        started = self.hitch.cli("up", "-d")
+        assert started.returncode == 0, started.stderr
+        lines = (started.stdout + started.stderr).splitlines()
+        self.stale_warnings = [line for line in lines if "stale" in line]
         self.while_paused = self.client.outcome("list_workspaces")
         self.owner("resume")
         self.after = self.read_everything()
@@ -218,6 +226,12 @@ def test_no_grant_is_wider_than_it_was(upgraded):
     assert upgraded.connect(upgraded.revoked["access_token"]).post("tools/list", {})[0] == 401
 
 
+def test_a_client_paired_later_gets_no_old_job_or_flow(upgraded):
+    client = upgraded.hitch.connect().at(workspace="app")
+    assert client.error("read_job", job_id=upgraded.job["jobId"])["error"] == "NOT_FOUND"
+    assert refusal(client, "flow_get", id="completed")["error"] == "NOT_FOUND"
+
+
 def test_the_policy_denies_and_allows_what_it_did(upgraded):
     for workspace in ("app", "lib"):
         client = upgraded.client.at(workspace=workspace)
@@ -234,9 +248,16 @@ def test_built_dependencies_are_used_as_they_are(upgraded):
     assert upgraded.owner("env", "show")["state"] == "ready"
     ran = client.finished(client("run_command", command=["python", "-c", f"{ANSWER}; exit(1)"]))
     assert ran["stdout"] == "1.0\n"
-    told = [ran, client("workspace_info"), upgraded.started.stdout, upgraded.started.stderr]
-    assert "stale" not in json.dumps(told)
+    assert "stale" not in json.dumps([ran, client("workspace_info")])
+    assert not [line for line in upgraded.stale_warnings if str(upgraded.app) in line]
     assert len(upgraded.index.asked) == upgraded.downloads
+
+
+def test_dependencies_built_with_a_file_that_is_now_hidden_are_stale_but_work(upgraded):
+    client = upgraded.client.at(workspace="lib")
+    assert upgraded.owner("env", "show", cwd=upgraded.lib)["state"] == "stale"
+    assert [line for line in upgraded.stale_warnings if str(upgraded.lib) in line]
+    assert client.finished(client.sh(f"python -c '{ANSWER}'; cat prod.env"))["stdout"] == "1.0\n"
 
 
 def test_old_changes_can_be_undone(upgraded):
@@ -261,8 +282,10 @@ def test_stored_flows_run_to_their_end(upgraded):
     call = partial(use, upgraded.client)
     request = rows(call("flow_get", id="waiting"))["hook"]["problem"]
     upgraded.owner("approve", request["approvalId"], "--yes")
+    (there,) = upgraded.far.ok("approvals")["approvals"]
+    upgraded.far.ok("approve", there["approvalId"], "--yes")
     resumed = call("flow_resume", id="waiting", wait_ms=40_000)
-    assert states(resumed) == ["completed", "succeeded", "succeeded"]
+    assert states(resumed) == ["completed", *["succeeded"] * 3]
     assert call("flow_run", id="planned", wait_ms=40_000)["status"] == "completed"
     assert (upgraded.app / "next.txt").read_text().startswith("chg_")
     assert (upgraded.app / "planned.txt").exists()
@@ -276,6 +299,18 @@ def test_a_python_session_is_reported_lost_and_starts_again(upgraded):
 def test_a_machine_that_still_runs_the_release_is_reached(upgraded):
     read = {"machine": "far", "tool": "read_file", "arguments": {"path": "c.txt"}}
     assert "far away" in use(upgraded.client, "machine_call", **read)["result"]["content"]
+
+
+def test_a_workspace_added_later_is_not_shared_with_a_paired_client(upgraded):
+    upgraded.hitch.ok("workspace", "add", write(upgraded.hitch.folder / "later", {"d.txt": "d\n"}))
+    read = {"workspace": "later", "path": "d.txt"}
+    assert upgraded.connect(upgraded.token)("read_file", **read)["path"] == "d.txt"
+    client = upgraded.connect(upgraded.grant["access_token"])
+    assert {each["workspaceName"] for each in client("list_workspaces")["workspaces"]} == {
+        "app",
+        "lib",
+    }
+    assert client.error("read_file", **read)["error"] == "UNKNOWN_WORKSPACE"
 
 
 def test_the_audit_chain_continues_across_the_upgrade(upgraded):
