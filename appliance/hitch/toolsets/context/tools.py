@@ -61,7 +61,7 @@ def context_info(call: Call, arguments: Place) -> Context:
     from the workspace's root down to `path`. The project's are untrusted."""
     workspace = call.workspace
     files = Files(call.services.settings, workspace.history, workspace.resolve(arguments.path))
-    fields = sum(len(file.origin.model_dump_json()) + 40 for file in files.found)
+    fields = sum(replies.size(file.origin) + 40 for file in files.found)
     starts = replies.heads([file.text for file in files.found], _BUDGET - fields)
     documents = [
         Document(**dict(file.origin), truncated=start != file.text, content=start)

@@ -68,7 +68,7 @@ def texts_of(skills: list[Skill], budget: int) -> list[Text]:
     texts: dict[str, Text] = {}
     for skill in sorted(skills, key=lambda each: len(each.matter.body)):
         texts[skill.id] = text_of(skill, budget // (len(skills) - len(texts)))
-        budget -= len(texts[skill.id].model_dump_json())
+        budget -= replies.size(texts[skill.id])
     return [texts[skill.id] for skill in skills]
 
 
