@@ -60,7 +60,8 @@ def test_a_real_backslash_and_a_windows_path_keep_their_meaning(tools, root):
     assert tools("read_file", path=r"src\xdata.py")["content"] == "windows"
 
 
-@pytest.mark.parametrize("path", [r"cl\xc3\xa9.txt", "cl\udcc3\udca9.txt", r"caf\xe9.pem"])
+@pytest.mark.parametrize("path", [r"cl\xc3\xa9.txt", "cl\udcc3\udca9.txt ", r"caf\xe9.pem"])
 def test_escapes_do_not_get_past_policy(tools, root, path):
-    write(root, {".c2cignore": "clé.txt\n", "clé.txt": SECRET, "caf\udce9.pem": SECRET})
+    write(root, dict.fromkeys(["clé.txt", "clé.txt ", "caf\udce9.pem"], SECRET))
+    write(root, {".c2cignore": "clé*\n"})
     assert tools.error("read_file", path=path)["error"] == "ACCESS_DENIED_SENSITIVE_FILE"
