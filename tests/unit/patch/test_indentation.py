@@ -87,6 +87,7 @@ def test_unclear_indentation_is_refused_with_the_real_text(refused, root, as_pat
     ("before", "hunks"),
     [
         (LOOP, "@@ for x in xs:\n+    m()\n"),
+        (LOOP, "@@         for x in xs:\n+        m()\n"),
         (MAKEFILE, "@@\n+test:\n+    ./a\n"),
         (LOOP, "@@\n def f(xs):\n+  n = 0\n@@\n-  return n\n+  return 1\n"),
         ("if a:\n        x\nif b:\n    x\n", "@@ if a:\n-    x\n+    y\n"),

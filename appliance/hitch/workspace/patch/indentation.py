@@ -96,7 +96,7 @@ class Indenter:
         heading, body = (self._file.between(n, n + 1) for n in (line - 1, line))
         if body.strip() and len(_indent_of(body)) > len(_indent_of(heading)):
             first = next(text for text in split(hunk.new) if text.strip())
-            if _indent_of(first) != _indent_of(body):
+            if _indent_of(first) != _indent_of(body) or not self.is_exact(hunk, line):
                 raise mismatch.misindented(label, self._file, line, 1)
 
     def _check_style(self, hunk: Hunk, added: Sequence[str], line: int, label: str) -> None:
