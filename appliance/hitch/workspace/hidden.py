@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from hitch.errors import HitchError
+from hitch.filenames import escape_bytes
 from hitch.policy.patterns import fold, path_below
 from hitch.values import Value
 from hitch.workspace.git.repository import repository_of
@@ -59,4 +60,4 @@ def summarize_hidden(workspace: Workspace) -> HiddenFiles:
 
 def _first(paths: Collection[str]) -> list[str]:
     nearest = sorted(paths, key=lambda path: (path.count("/"), path))[:MAX_NAMED]
-    return [path.encode(errors="replace").decode() for path in nearest]
+    return [escape_bytes(path) for path in nearest]
