@@ -264,6 +264,21 @@ def test_a_rename_and_a_mode_are_work_too(sh):
     assert (ran.changes, ran.asked) == ({}, TRACKED | {"src/a", "src/b", "clean"})
 
 
+def test_a_file_and_a_folder_that_change_places_wait_as_a_whole(sh):
+    before = snapshot(sh.root)
+    assert sh("git clean -fd; echo x >notes").changes == {}
+    assert sh("git clean -fd; mkdir -p notes/new; echo x >notes/new/x").changes == {}
+    assert snapshot(sh.root) == before
+
+
+def test_a_file_that_was_renamed_too_often_counts_as_the_owners(sh, monkeypatch):
+    monkeypatch.setattr(uncommitted, "MAX_MOVES", 2)
+    for script in ("echo mine >m0", "mv m0 m1", "mv m1 m2", "echo mine >other"):
+        sh(script)
+    ran = sh("git clean -f m2 other")
+    assert (ran.changes, ran.asked) == ({"other": "delete"}, {"m2"})
+
+
 def test_other_line_endings_than_gits_are_no_work(sh):
     git(sh.root, "config", "core.autocrlf", "true")
     write(sh.root, {"clean": "3\r\n"})
