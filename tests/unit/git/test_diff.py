@@ -88,6 +88,7 @@ def test_awkward_names(tools, root, name):
 def test_a_name_that_is_not_utf_8(tools, root):
     write(repository(root, {}), {os.fsdecode(b"caf\xe9"): "mine\n"})
     assert added(tools, mode="head") == {"mine"}
+    assert r"+++ b/caf\xe9" in tools("git_diff", mode="head")["diff"]
 
 
 def test_a_filtered_file_is_not_compared_with_its_stored_form(tools, root):

@@ -1,12 +1,15 @@
 """Cutting an answer down to one reply, which says what it leaves out."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Self
 
 from hitch.replies import CONTENT_CHARS, cost
 from hitch.values import Value
 from hitch.workspace.git.diff import Diff
+
+_NAMING = re.compile(rb'(?m)^(diff --git |--- "?a/|\+\+\+ "?b/|rename |copy |Binary files ).*')
 
 
 class NoRepository(Value):
@@ -51,7 +54,7 @@ class DiffPage(Page):
             offset=offset,
             returned_bytes=len(lines),
             withheld=diff.withheld,
-            diff=lines.decode(errors="replace"),
+            diff=_decode(lines),
             **fields,
         )
 
@@ -70,10 +73,16 @@ def size(item: Value) -> int:
     return len(json.dumps(item.model_dump(), ensure_ascii=False))
 
 
+def _decode(patch: bytes) -> str:
+    """Escapes invalid bytes in file names. In content they show as U+FFFD, as in read_file."""
+    named = _NAMING.sub(lambda line: line[0].decode(errors="backslashreplace").encode(), patch)
+    return named.decode(errors="replace")
+
+
 def _lines(patch: bytes, offset: int, max_bytes: int, budget: int) -> bytes:
     """Whole lines from `offset`, or the start of a line that is longer than a page."""
     page = patch[offset : offset + min(max_bytes, budget)]
-    while (spent := cost(page.decode(errors="replace"))) > budget:
+    while (spent := cost(_decode(page))) > budget:
         page = page[: len(page) * budget // spent]
     if offset + len(page) >= len(patch):
         return page

@@ -15,6 +15,7 @@ from hitch import replies
 from hitch.audit.entries import Decision, Kind
 from hitch.audit.trail import Trail
 from hitch.errors import Code, HitchError
+from hitch.filenames import escape_bytes
 from hitch.values import Omissible, Value
 from hitch.workspace.git.commit.choice import require_writable
 from hitch.workspace.git.commit.draft import Draft, require_at_rest
@@ -144,16 +145,13 @@ def _told(draft: Draft, commit: str) -> Committed:
     spent = accumulate(replies.cost(path) + 1 for path in files)
     return Committed(
         commit=commit,
-        branch=draft.branch and _text(draft.branch.removeprefix("refs/heads/")),
+        branch=draft.branch and escape_bytes(draft.branch.removeprefix("refs/heads/")),
         file_count=len(files),
-        files=[_text(path) for path in files[: sum(total <= FILES_CHARS for total in spent)]],
+        files=[
+            escape_bytes(path) for path in files[: sum(total <= FILES_CHARS for total in spent)]
+        ],
         withheld=draft.withheld,
     )
-
-
-def _text(name: str) -> str:
-    """A job's result is stored as JSON, which cannot hold a name that is not UTF-8."""
-    return os.fsencode(name).decode(errors="replace")
 
 
 def _overtaken(what: str) -> HitchError:
