@@ -120,11 +120,11 @@ class Attempt:
             while job.is_running and not (self.is_halted() or await self._is_revoked()):
                 await job.wait(time.monotonic() + LOOK_SECONDS, self.is_halted)
         finally:
-            was_left = job.is_running
             await self._stop(job)
         ending = await asyncio.to_thread(endings.of_job, tool, job, arguments)
         report = job.execution.report
-        if was_left and report and report.stopped:
+        # A revocation stops the grant's jobs itself, perhaps before this loop has noticed it.
+        if report and report.stopped and (self.is_halted() or await self._is_revoked()):
             # Its changes were withheld. In a cancelled flow, a waiting step is cancelled.
             return Ending(State.WAITING, output=ending.output) if self.is_halted() else _REVOKED
         return ending
