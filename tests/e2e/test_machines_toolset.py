@@ -52,7 +52,9 @@ def pair(serve):
     (pair.far.workspace / "a.txt").write_text("far away\n")
     (pair.far.workspace / ".env").write_text("KEY=hidden\n")
     far = pair.far.hitch
-    added = pair.near.hitch.ok("machine", "add", "far", far.url, input=f"{far.pairing_code()}\r\n")
+    add = ("machine", "add", "far", far.url, "-w", "workspace")
+    added = pair.near.hitch.ok(*add, input=f"{far.pairing_code()}\r\n")
+    assert "clients that have workspace" in pair.near.hitch.cli("machine", "list").stdout
     pair.client_id = added["machine"]["clientId"]
     return pair
 

@@ -147,13 +147,16 @@ class Upgrade:
         self.audit = self.export_audit_log()
         self.downloads = len(self.index.asked)
         self.hitch.program = Hitch.program
-        started = self.hitch.cli("up", "-d")
+        started = self.hitch.cli("up", "-d", "-w", self.make_folder("first"))
         assert started.returncode == 0, started.stderr
         lines = (started.stdout + started.stderr).splitlines()
         self.stale_warnings = [line for line in lines if "stale" in line]
         self.while_paused = self.client.outcome("list_workspaces")
         self.owner("resume")
         self.after = self.read_everything()
+
+    def make_folder(self, name):
+        return write(self.hitch.folder / name, {"d.txt": "d\n"})
 
     def export_audit_log(self):
         return [
@@ -302,7 +305,8 @@ def test_a_machine_that_still_runs_the_release_is_reached(upgraded):
 
 
 def test_a_workspace_added_later_is_not_shared_with_a_paired_client(upgraded):
-    upgraded.hitch.ok("workspace", "add", write(upgraded.hitch.folder / "later", {"d.txt": "d\n"}))
+    """Neither is `first`, which was added by the very `up` that upgraded."""
+    upgraded.hitch.ok("workspace", "add", upgraded.make_folder("later"))
     read = {"workspace": "later", "path": "d.txt"}
     assert upgraded.connect(upgraded.token)("read_file", **read)["path"] == "d.txt"
     client = upgraded.connect(upgraded.grant["access_token"])
