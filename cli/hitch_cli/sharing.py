@@ -54,9 +54,9 @@ def _take_new_roots(instance: Instance) -> tuple[str, ...]:
 
 
 def _described(grant: dict[str, Any]) -> str:
-    """A name is only the client's claim, so its host and the date of pairing go with it."""
+    """A name is only the client's claim, so the grant's id, host and date go with it."""
     hosts, paired = ", ".join(grant["hosts"]), local_time(grant["createdAt"])
-    return f"{grant['clientName']} ({hosts}, paired {paired})"
+    return f"{grant['clientName']} ({grant['grantId']}, {hosts}, paired {paired})"
 
 
 def local_time(epoch_ms: int) -> str:

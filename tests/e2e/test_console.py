@@ -207,6 +207,20 @@ def test_revoking_ends_one_client_and_no_other(page, served, owner):
     assert recorded(owner, "revocation")[-1]["details"]["id"] == client_id
 
 
+def test_two_accounts_of_one_client_have_a_row_each(page, served, owner):
+    client_id, first = pair(served, owner, "Shared")
+    granted = tokens(served.hitch.url, owner.pairing().pairing_code, client_id=client_id)
+    second = Connection(served.hitch.url, granted["access_token"])
+    first("list_workspaces")
+    go(page, "clients")
+    rows = page.get_by_role("listitem").filter(has_text="Shared")
+    expect(rows).to_contain_text(["last call", "no call yet"])
+    rows.first.get_by_role("button", name="Revoke").click()
+    page.get_by_role("dialog").get_by_role("button", name="Revoke").click()
+    expect(rows).to_have_count(1)
+    assert [each.post("tools/list", {})[0] for each in (first, second)] == [401, 200]
+
+
 def test_the_switch_pauses_every_client_and_not_the_owner(page, served, owner):
     switch = page.get_by_role("switch", name="Pause access")
     switch.press("Space")

@@ -155,10 +155,11 @@ class Authority:
             self._shares.remove(grant_id, workspace_id)
 
     def revoke_grant(self, grant_id: str) -> None:
-        """Ends one grant. Its client stays known, and keeps any other."""
+        """Ends one grant. Its client keeps any other, and is forgotten if it has none."""
         with self._database.transaction():
             if grant := self._grants.by_public_id(grant_id):
                 self._grants.remove(grant)
+                self._clients.remove_if_unused(grant.client_id)
 
     def revoke_client(self, client_id: str) -> Client:
         with self._database.transaction():

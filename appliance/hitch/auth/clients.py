@@ -138,6 +138,10 @@ class Clients:
         """Its grants and tokens go with it."""
         self._database.rows("DELETE FROM clients WHERE id = ?", client.id)
 
+    def remove_if_unused(self, client_id: str) -> None:
+        query = "DELETE FROM clients WHERE id = ? AND id NOT IN (SELECT client_id FROM grants)"
+        self._database.rows(query, client_id)
+
     def remove_all(self) -> None:
         """Their grants and tokens go with them."""
         self._database.rows("DELETE FROM clients")

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Typer
 
+from hitch.errors import Code, HitchError
 from hitch_cli.terminal import answer
 from hitch_cli.verbs import Json
 
@@ -28,7 +29,7 @@ def clients(context: Context, as_json: Json = False) -> None:
     context.obj = as_json
     if context.invoked_subcommand is None:
         listed = Stack.current().owner().call("GET", "clients")
-        lines = list(_lines(listed))
+        lines = [] if as_json else list(_lines(listed))
         answer(as_json, listed, *(lines or ["No client is paired. `hitch pair` gives a code."]))
 
 
@@ -64,8 +65,8 @@ def revoke(
 ) -> None:
     """End one grant at once, or all of a client's, and stop their jobs.
 
-    A grant's id ends that grant alone. A client's id also makes hitch forget the client, which
-    must then be added and paired anew.
+    A grant's id ends that grant alone. A client that has none left is forgotten, and must be
+    added and paired anew.
 
     \b
     Example:
@@ -97,6 +98,10 @@ def _lines(listed: dict[str, Any]) -> Iterator[str]:
     from hitch_cli.report import row
     from hitch_cli.sharing import local_time
 
+    if "grants" not in listed:
+        raise HitchError(
+            Code.NOT_AVAILABLE, "The running hitch is an older one.", "Run `hitch up`."
+        )
     for each in listed["grants"]:
         names = ", ".join(workspace["workspaceName"] for workspace in each["workspaces"])
         rows = {

@@ -52,5 +52,6 @@ class _Passes:
                 minted = stack.owner().call("POST", "token", json.dumps(self._order))
                 self._token = minted["accessToken"]
                 # The next token continues this grant, so the client keeps its jobs.
-                self._order["grantId"] = minted["grantId"]
+                if grant_id := minted.get("grantId"):
+                    self._order["grantId"] = grant_id
             return Pass(port or stack.public_port() or 0, self._token)
