@@ -152,6 +152,7 @@ def test_hitch_run_streams_and_ctrl_c_stops_the_job(served):
         process.send_signal(signal.SIGINT)
         assert "half (command did not finish)" in process.communicate()[1]
         assert process.returncode == 130
+    hitch.owner_url = hitch.ok("status")["ownerUrl"]
     records = hitch.tool("execution_summary", limit=2)["records"]
     assert served.client.error("execution_output", id=records[0]["jobId"])["error"] == "NOT_FOUND"
     assert [record["exitStatus"] for record in records] == ["stopped"] * 2
