@@ -24,6 +24,7 @@ paths:
     - "*.{secret,secrets,credentials}.{json,yml,yaml,toml}"
     - "*[_-]{secrets,credentials}.{json,toml,ini,csv}"
     - "{password,token,apikey,api_key,api-key,secret_key,access_token}.txt"
+    - token.{json,pickle}
     - "!**/{locale,locales,i18n,l10n,lang,langs,translations}/**/*.{json,yml,yaml,toml,properties}"
     - "!**/templates/**/{secret,secrets}.{yml,yaml}"
     - "!*.schema.json"

@@ -30,7 +30,8 @@ def test_the_hosts_ignored_files_are_never_changed_and_win_when_newer(each_view)
     project = each_view.project(MAKE)
     write(project.root, {"a.log": "host", "b.log": "host", "build/old": "host"})
     before = snapshot(project.root)
-    project.out("printf ours >a.log; rm b.log; rm -r build; mkdir build; printf ours >build/new")
+    script = "printf ours >a.log; rm b.log; rm -r build; mkdir build; printf ours >build/new"
+    assert "stay on the owner's machine" in project.sh(script)["hint"]
     assert project.out("cat *.log build/*; ls build") == "oursoursnew\n"
     assert snapshot(project.root) == before
     write(project.root, {"a.log": "A", "b.log": "B"})

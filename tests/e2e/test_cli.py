@@ -78,7 +78,9 @@ def test_run_is_the_models_command_and_up_follows_a_replaced_folder(hitch, app, 
     (app / "test.pem").write_text("key")
     subprocess.run("git init -q && git add test.pem", shell=True, cwd=app, check=True)
     up = hitch.cli("up", "-d", "--no-tunnel", "-w", str(app))
-    assert all(words in up.stdout for words in ("Tracked       test.pem", "policy allow")), up.stderr
+    assert all(words in up.stdout for words in ("Tracked       test.pem", "policy allow")), (
+        up.stderr
+    )
 
     script = r"cat; printf '\033[2J' >&2; touch made ../.mcp.json; exit 3"
     done = hitch.cli("run", "--stdin", "--", "sh", "-c", script, cwd=app / "src", input="piped\n")

@@ -12,6 +12,7 @@ from hitch.policy.patterns import BRACES, fold, path_below, translate
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _QUOTED = re.compile('(!?)["\'`\u2018\u201c]([^"`\u201c\u201d]+)["\'`\u2019\u201d]')
 _ESCAPED_OR_CLASS = re.compile(r"\\.|\[[^\]]+\]")
+_EXTENSIONS = "csv|tsv|sql|sqlite3?|json|ya?ml|toml|ini|xml|txt|pdf|xlsx?|docx?|pem|crt|zip|bak"
 _HOME_PATH = re.compile(r"/(home|Users|Volumes|mnt/[a-z])/[^/]+/.")
 
 
@@ -49,6 +50,8 @@ def check_restriction(text: str) -> str:
     for mistake, advice in _MISTAKES:
         if re.search(mistake, bare):
             raise ValueError(f"{pattern} {advice}")
+    # No program calls a file `.csv`, so this means the extension.
+    pattern = re.sub(rf"(^|/)(?=\.({_EXTENSIONS})$)", r"\1*", pattern, flags=re.I)
     # Git reads `logs/**.txt` as `logs/*.txt`.
     pattern = re.sub(r"(^!?|/)\*\*(?=[^/*])", r"\1**/*", pattern)
     translate(pattern)

@@ -16,6 +16,7 @@ from hitch.sandbox.sorting import Reason
 from hitch.sandbox.transaction import Finished
 from hitch.values import Omissible, Value
 from hitch.workspace.changes.history import Changed, changed
+from hitch.workspace.root import Kind
 
 OUTPUT_CHARS = 16_000
 LIST_CHARS = 2_800
@@ -122,6 +123,14 @@ def _hints(request: Request, finished: Finished, untrusted_output: str) -> Itera
         yield finished.landing.git_hint
     if hint := finished.landing.referral.hint:
         yield hint
+    if finished.landing.keeps_output and any(
+        each.kind is Kind.MISSING and finished.survey.kind(each.path) is not Kind.MISSING
+        for each in finished.landing.output
+    ):
+        yield (
+            "It removed ignored files of the owner's. They stay on the owner's machine, but later "
+            "commands do not see them until the owner changes them or runs `hitch env reset`."
+        )
     if finished.is_output_lost:
         yield "Build output outgrew sandbox.disk_mb or the disk, so the next build starts afresh."
     wrote_in_git = any("/.git/" in f"/{path}" for path in finished.landing.withheld)

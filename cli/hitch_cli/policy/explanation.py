@@ -141,7 +141,7 @@ def _content_denials(sources: Sources, workspace: Workspace, path: str) -> list[
     listed = cite.patterns(sheets + cite.team_sheets(sources), "deny_if_ignored")
     for each in (path, *originals_of_backup(path)):
         if found := cite.matching(listed, each, False):
-            return [*found, _fixed("it is small, and git ignores it or once did")]
+            return [*found, _fixed(f"it is small, and git ignores {each} or once did")]
     return []
 
 

@@ -19,7 +19,7 @@ def summary_lines(status: Status, hidden: Sequence[HiddenFiles]) -> Iterator[str
         yield f"Hidden in {names[each.workspace_id]}, from the model and its commands:"
         for label, paths, count in (
             ("By name", each.secrets, each.secrets_count),
-            ("Git ignores", each.ignored, each.ignored_count),
+            ("Settings", each.ignored, each.ignored_count),
             ("Tracked", each.tracked, each.count),
         ):
             if count:

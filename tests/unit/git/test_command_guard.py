@@ -209,6 +209,7 @@ def test_ordinary_work_lands_beside_harmless_git(sh, script):
         ("git -c user.useConfigOnly=true commit -am x", GitHint.USE_GIT_COMMIT),
         ("git diff HEAD~1", GitHint.HISTORY),
         ("git blame clean", GitHint.HISTORY),
+        ("git switch only-on-the-host", GitHint.HISTORY),
         ("git stash; git stash pop", None),
     ],
 )

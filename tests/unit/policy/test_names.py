@@ -28,7 +28,8 @@ DENIED = """
     .my.cnf wp-config.php local_settings.py prod.secret.exs local.settings.json key.properties
     secrets/db_password secrets/db.txt .secrets/x secrets.prod.yaml aws-credentials.json .boto
     .vscode/sftp.json .cargo/credentials.toml .gem/credentials .m2/settings.xml cookies.txt
-    .azure/accessTokens.json .azure/secrets.yml www.example.com.key locales/service-account.json
+    token.json .azure/accessTokens.json .azure/secrets.yml
+    www.example.com.key locales/service-account.json
 """
 BACKUPS = """
     .env~ .npmrc~ k.pem.bak k.pem.bak2 k.pem.old k.pem.orig k.pem.save k.pem.1 k.pem.2026-01-31

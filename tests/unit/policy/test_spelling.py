@@ -37,6 +37,7 @@ def deny(request, machine, root):
         ("ROOT/conf/", "conf/prod.yml"),
         ("\ufeffconf/prod.yml", "conf/prod.yml"),
         ("conf/prod.yml\u200b", "conf/prod.yml"),
+        (".csv", "data/customers.csv"),
         ("conf//prod.yml", "conf/prod.yml"),
         ("conf/**.yml", "conf/eu/prod.yml"),
         ("app/[id]/keys.ts", "app/[id]/keys.ts"),

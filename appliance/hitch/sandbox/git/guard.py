@@ -140,6 +140,8 @@ def inspect_git(stand_in: Path, untrusted: Sequence[Effect], use: GitUse) -> Git
     outcome = GitOutcome(discards=use.discards or "COMMIT_EDITMSG" in written)
     if use.tried_commit or after.ids != before.ids:
         outcome = replace(outcome, advice=GitHint.USE_GIT_COMMIT)
+    if use.failed_to_switch:
+        outcome = replace(outcome, advice=GitHint.HISTORY)
     tagged = {before.ids.get(f"refs/tags/{word}", before.head) for word in use.operands}
     if use.reads_history or tagged - {before.head}:
         return replace(outcome, false_absence=GitHint.DELETED, advice=GitHint.HISTORY)

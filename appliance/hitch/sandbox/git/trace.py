@@ -63,6 +63,8 @@ class GitUse:
     # It asked for the files of a commit other than HEAD, which a stand-in does not have.
     reads_history: bool = False
     tried_commit: bool = False
+    # A checkout or a switch failed, as it does for a branch that only the owner has.
+    failed_to_switch: bool = False
     # It ran `git rm --cached`, after which `git clean` deletes committed files.
     untracks: bool = False
     # Words that name another commit if they are tags.
@@ -78,6 +80,7 @@ class _TraceEvent(BaseModel):
     sid: str
     argv: list[str] = []
     worktree: str = ""
+    code: int = 0
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,8 @@ class GitTrace:
                 self._running.pop(event.sid, None)
         elif call := self._running.pop(event.sid, None):
             self._record(call)
+            if event.code and call.subcommand in ("checkout", "switch"):
+                self._use.failed_to_switch = True
 
     def _record(self, call: _GitCall) -> None:
         use = self._use
