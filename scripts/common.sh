@@ -54,5 +54,5 @@ as_root() {
 
 # $1 is the environment's Python. It asks as hitch does, so no `docker` command is needed.
 engine_answers() {
-    "$1" -I -c 'from hitch_cli import engine; engine.connect()' 2>/dev/null
+    "$1" -I -c 'from hitch_cli.deploy import engine; engine.connect()' 2>/dev/null
 }

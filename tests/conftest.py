@@ -8,26 +8,45 @@ from docker.errors import DockerException
 from playwright.sync_api import sync_playwright
 from testcontainers.core.docker_client import DockerClient
 
-from hitch_cli import ports
+from hitch_cli.deploy import host
 from support.appliance import CHROMIUM, Hitch
-from support.slow import SLOW
+from support.local import Tools
 
 # Started in the background, pytest would ignore Ctrl+C, and so would every program that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# A test gets a marker from the fixtures that it uses, directly or through others.
+MARKERS = {"engine": "engine", "chromium_path": "browser", "end_to_end": "e2e"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW.search(item.nodeid):
-            item.add_marker("slow")
+        for fixture in MARKERS.keys() & set(item.fixturenames):
+            item.add_marker(MARKERS[fixture])
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: listed in support/slow.py")
+    config.addinivalue_line("markers", "engine: needs a container engine and hitch's images")
+    config.addinivalue_line("markers", "browser: drives a Chromium on this machine")
+    config.addinivalue_line("markers", "e2e: drives hitch through its commands, as a user does")
     # Left free, the usual port would be taken by one test's instance while another's is stopped.
     with suppress(OSError):
-        config.add_cleanup(socket.create_server(("127.0.0.1", ports.USUAL)).close)
+        config.add_cleanup(socket.create_server(("127.0.0.1", host.DEFAULT_PORT)).close)
+
+
+@pytest.fixture
+def root(tmp_path):
+    """An empty workspace. Its name is awkward on purpose."""
+    folder = tmp_path / "My Prüf, v1:x"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def tools(tmp_path, root):
+    return Tools(tmp_path / "state", root)
 
 
 @pytest.fixture(scope="session")
@@ -40,10 +59,15 @@ def engine():
     return client
 
 
+@pytest.fixture(scope="session")
+def chromium_path():
+    return CHROMIUM
+
+
 @pytest.fixture(scope="module")
-def chromium():
+def chromium(chromium_path):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        browser = playwright.chromium.launch(executable_path=chromium_path)
         yield browser
         browser.close()
 

@@ -7,14 +7,13 @@ import os
 import sys
 from importlib import import_module
 from itertools import takewhile
-from pkgutil import iter_modules
 
 import typer
 
 from hitch import __version__
-from hitch.errors import Code, HitchError
-from hitch_cli import verbs
-from hitch_cli.terminal import inert, note, say
+from hitch.common.errors import Code, HitchError
+from hitch_cli import commands
+from hitch_cli.common.terminal import escape_controls, note, say
 
 HELP = """Let ChatGPT work on your repositories, with every command in a disposable container.
 
@@ -26,33 +25,50 @@ Examples:
 """
 _EXIT_CODES = {Code.INVALID_ARGUMENTS: 2, Code.INTERRUPTED: 130}
 
+# The commands of each module in `commands`. A command is the function of its name there, or the
+# group `NAME_app`.
+_COMMANDS = {
+    "up": ["up"],
+    "run": ["run"],
+    "service": ["stop", "off", "restart", "status", "logs"],
+    "access": ["pair", "clients", "token", "pause", "resume", "console", "mcp"],
+    "review": ["approvals", "approve", "reject", "changes", "undo"],
+    "audit": ["audit"],
+    "env": ["env"],
+    "policy": ["policy"],
+    "workspace": ["workspace"],
+    "tunnel": ["tunnel"],
+    "toolsets": ["memory", "machine"],
+    "setup": ["doctor", "images", "compose"],
+    "browser": ["browser", "login", "connector-setup"],
+    "agents": ["agents"],
+    "consult": ["control-plane", "record", "session"],
+    "dispatch": ["dispatch"],
+    "handoff": ["execute-handoff", "watch-handoff", "loop-handoff", "export-pro-context"],
+}
+_MODULES = {command: module for module, names in _COMMANDS.items() for command in names}
+
 # Whatever follows the program's name is the program's own.
 _SETTINGS = {"run": {"allow_interspersed_args": False}}
 
 
 def application(asked: str = "") -> typer.Typer:
-    """With the verb that was asked for alone, if there is one, since each takes time to load."""
+    """Returns the CLI with only the command that was asked for, if any: each takes time to load."""
     app = typer.Typer(
         help=HELP,
         add_completion=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    names = {found.name.replace("_", "-"): found.name for found in iter_modules(verbs.__path__)}
-    # dispatch_watch.py adds to the verbs of dispatch.py.
-    family = [verb for verb in names if f"{verb}-".startswith(f"{asked}-")]
-    for verb in family if asked in names else sorted(names, key=lambda each: each != "up"):
-        _register(app, verb, names[verb])
+    everything = sorted(_MODULES, key=lambda command: (command != "up", command))
+    for command in [asked] if asked in _MODULES else everything:
+        module = import_module(f"{commands.__name__}.{_MODULES[command]}")
+        name = command.replace("-", "_")
+        if group := getattr(module, f"{name}_app", None):
+            app.add_typer(group, name=command)
+        else:
+            app.command(command, context_settings=_SETTINGS.get(command))(getattr(module, name))
     return app
-
-
-def _register(app: typer.Typer, verb: str, name: str) -> None:
-    """A verb's file holds a function of its name, or an `app` with verbs of its own."""
-    module = import_module(f"{verbs.__name__}.{name}")
-    if hasattr(module, "app"):
-        app.add_typer(module.app, name=verb)
-    elif hasattr(module, name):
-        app.command(verb, context_settings=_SETTINGS.get(name))(getattr(module, name))
 
 
 def main() -> int:
@@ -114,7 +130,7 @@ def _explained(problem: BaseException) -> HitchError:
 def _fault(problem: BaseException) -> HitchError:
     import traceback
 
-    sys.stderr.write(inert("".join(traceback.format_exception(problem))))
+    sys.stderr.write(escape_controls("".join(traceback.format_exception(problem))))
     message = f"hitch failed unexpectedly ({type(problem).__name__})."
     return HitchError(Code.INTERNAL_ERROR, message, "Please report it, with the trace above.")
 

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from bench.rows import Row
 from bench.timing import Sample
-from hitch.browser.messages import Message
+from hitch.browser.messages import ChatMessage
 from support.browser import browsing
 from support.chatgpt import Pause, Reply
 
@@ -43,7 +43,7 @@ def measure(stage):
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
 
         def ours(words):
-            driver.send("bench", Message(id=words, text=words))
+            driver.send("bench", ChatMessage(id=words, text=words))
             assert driver.answer("bench", words, 60).reply.text == "Well, done."
 
         def displayed(words):

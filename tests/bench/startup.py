@@ -5,7 +5,7 @@ import time
 
 from bench.rows import under, within
 from bench.timing import Sample, interleaved, timed
-from hitch.containers.spec import INSTANCE_LABEL
+from hitch.launcher.containers.spec import INSTANCE_LABEL
 
 STARTS = 3
 # For the pool to fill, and for the probe's sandbox to go.

@@ -7,6 +7,11 @@ from support.native import Native
 from support.projects import Served
 
 
+@pytest.fixture(autouse=True)
+def end_to_end():
+    """Gives every test in this folder the `e2e` marker."""
+
+
 @pytest.fixture(scope="module")
 def serve(engine, tmp_path_factory):
     """Starts an instance that lasts for the module."""

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from hitch_cli.agents import argv
+from hitch_cli.agents import programs
 from support import agents
 from support.appliance import CHECKOUT
 from support.trees import write
@@ -57,11 +57,11 @@ def test_opencode_connects_and_lists_the_skill(hitch, run):
     removes_without_trace(hitch)
 
 
-@pytest.mark.parametrize("style", [argv.headless, argv.interactive])
+@pytest.mark.parametrize("style", [programs.headless_command, programs.interactive_command])
 @pytest.mark.parametrize("name", ["codex", "opencode"])
 def test_every_flag_is_in_the_programs_help_and_none_lifts_a_guard(name, style, tmp_path):
     _, *words = style(name, tmp_path, "--auto", model="a/b").argv
-    verb = words[:1] if style is argv.headless else []
+    verb = words[:1] if style is programs.headless_command else []
     text = agents.run(name, *verb, "--help", home=tmp_path, cwd=tmp_path, stderr=subprocess.STDOUT)
     assert " ".join([name, *verb, "["]) in text
     flags = {word.partition("=")[0] for word in words if word.startswith("-") and word != "-"}
@@ -72,7 +72,7 @@ def test_every_flag_is_in_the_programs_help_and_none_lifts_a_guard(name, style, 
 
 def test_opencode_takes_a_prompt_as_one_text_and_attaches_nothing(tmp_path):
     project, prompt = write(tmp_path / "project", {"a.txt": "a"}), '/init @a.txt !`true` "so"'
-    _, *words = argv.headless("opencode", project, prompt, model="no/model").argv
+    _, *words = programs.headless_command("opencode", project, prompt, model="no/model").argv
     # It stores the message, and then fails for want of a model.
     agents.run("opencode", *words, home=tmp_path, cwd=project, stdin=prompt, exit=1)
     with closing(sqlite3.connect(tmp_path / ".local/share/opencode/opencode.db")) as stored:

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from hitch.audit.entries import Kind
-from hitch_cli.audit import spool
-from hitch_cli.instance import Instance
-from hitch_cli.stack import Stack
+from hitch.audit.records import AuditKind
+from hitch_cli.deploy import audit_spool
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.stack import Stack
 from support.appliance import CHECKOUT, eventually
 
 HOSTILE = "<b>\x1b[2J\x9b\u202e\n"
@@ -23,7 +23,7 @@ def instance(served):
 
 
 def recorded(instance, query):
-    return Stack.of(instance).owner().call("GET", f"audit?{query}")["records"]
+    return Stack.of(instance).admin_client().call("GET", f"audit?{query}")["records"]
 
 
 def test_a_jobs_later_changes_are_its_callers(served, instance):
@@ -54,9 +54,9 @@ def test_the_trail_outlasts_the_bridge_and_shows_tampering(served, instance, mon
     hitch, export = served.hitch, served.hitch.folder / "trail.ndjson"
     head = hitch.ok("audit", "verify")["head"]
     hitch.containers("bridge")[0].kill()
-    monkeypatch.setattr(spool, "KEPT_EVENTS", 1)
+    monkeypatch.setattr(audit_spool, "KEPT_EVENTS", 1)
     for run_id in ("lost", "kept"):
-        spool.record(instance, Kind.HANDOFF, details={"runId": run_id})
+        audit_spool.record(instance, AuditKind.HANDOFF, details={"runId": run_id})
 
     stopped = hitch.cli("audit", "--ndjson")
     assert "Not on record" in stopped.stderr

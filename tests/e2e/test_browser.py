@@ -13,12 +13,11 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from hitch.browser.messages import Condition, File, Message
-from hitch.browser.service_messages import MAX_BODY_BYTES
-from hitch.containers.browser import PORT, SITE_VARIABLE
-from hitch.containers.spec import INSTANCE_LABEL
-from hitch.errors import Code, HitchError
-from hitch_cli.browser.container import token
+from hitch.browser.messages import MAX_BODY_BYTES, ChatFile, ChatMessage, PageCondition
+from hitch.common.errors import Code, HitchError
+from hitch.launcher.containers.browser import PORT, SITE_VARIABLE
+from hitch.launcher.containers.spec import INSTANCE_LABEL
+from hitch_cli.agents.browser.container import browser_token
 from support.appliance import eventually
 from support.browser import browsing, this_machine
 from support.chatgpt import Pause, Reply
@@ -82,7 +81,7 @@ def sign_in(page):
 
 
 def ask(driver, key, text, **more):
-    driver.send(key, Message(id=text, text=text, **more))
+    driver.send(key, ChatMessage(id=text, text=text, **more))
     return driver.answer(key, text, 60)
 
 
@@ -101,7 +100,7 @@ def test_several_processes_start_one_container_with_no_bridge(own, threads):
 
 def test_the_service_takes_only_its_own_token_from_this_machine(own):
     origin = f"http://{urlsplit(own.driver.window()[0]).netloc}"
-    url, bearer = f"{origin}/ticket", f"Bearer {token(own.instance)}"
+    url, bearer = f"{origin}/ticket", f"Bearer {browser_token(own.instance)}"
     assert status_of(url, Authorization=bearer) == 200
     assert status_of(url) == status_of(f"{origin}/nowhere") == 401
     assert status_of(url, Authorization=f"Bearer {own.instance.token()}") == 401
@@ -110,7 +109,7 @@ def test_the_service_takes_only_its_own_token_from_this_machine(own):
     assert status_of(url, Authorization=bearer, Content_Length=str(MAX_BODY_BYTES + 1)) == 413
     assert status_of(url, Authorization=bearer, Transfer_Encoding="chunked") == 413
     inspected = json.dumps([own.container.attrs, own.container.top()])
-    assert token(own.instance) not in inspected
+    assert browser_token(own.instance) not in inspected
     assert own.instance.token() not in inspected
 
 
@@ -151,10 +150,10 @@ def test_a_login_by_keystrokes_outlives_a_kill_and_an_old_reply_is_not_new(own, 
     driver, site = own.driver, own.site
     data = bytes(range(256))
     driver.open("kept")
-    first = ask(driver, "kept", "first", files=[File(name="a.bin", mime_type="a/b", data=data)])
+    first = ask(driver, "kept", "first", files=[ChatFile(name="a.bin", mime_type="a/b", data=data)])
     assert site.received("first")[0].files[0].data == data
     site.faults.login = True
-    eventually(lambda: driver.show_login().condition is Condition.LOGIN)
+    eventually(lambda: driver.show_login().condition is PageCondition.LOGIN)
     assert own.hitch.json("login", "--timeout", "0")["error"]["code"] == Code.NOT_LOGGED_IN
     waiting = threads.submit(own.hitch.ok, "login", "--timeout", "2")
     with closing(watching(chromium, driver.window()[0])) as page:
@@ -164,10 +163,10 @@ def test_a_login_by_keystrokes_outlives_a_kill_and_an_old_reply_is_not_new(own, 
 
     own.container.remove(force=True)
     look = driver.open("kept")
-    assert (look.url, look.condition) == (first.url, Condition.READY)
+    assert (look.url, look.condition) == (first.url, PageCondition.READY)
     go = Event()
     site.on("second", Reply(Pause(go), "New."))
-    driver.send("kept", Message(id="second", text="second"))
+    driver.send("kept", ChatMessage(id="second", text="second"))
     assert driver.answer("kept", "second", 0).reply is None
     go.set()
     assert driver.answer("kept", "second", 60).reply.text == "New."
@@ -178,7 +177,7 @@ def test_calls_in_flight_outlive_a_kill_and_nothing_is_sent_twice(own, threads):
     site.on("awaited", Reply("Before,", Pause(go), " after."))
     driver.open("waiter", site.chat("q", "a"))
     driver.open("sender", site.chat("q", "a"))
-    driver.send("waiter", Message(id="awaited", text="awaited"))
+    driver.send("waiter", ChatMessage(id="awaited", text="awaited"))
     waiting = threads.submit(driver.answer, "waiter", "awaited", 120)
     container = own.container
 
@@ -199,7 +198,7 @@ def test_it_closes_when_idle_but_not_under_a_wait_or_a_viewer(own, chromium):
     hasty, container = own.client(idle_minutes=0.02), own.container
     own.driver.open("idle", own.site.chat("q", "a"))
     own.site.on("slowly", Reply(Pause(), "Never."))
-    own.driver.send("idle", Message(id="slowly", text="slowly"))
+    own.driver.send("idle", ChatMessage(id="slowly", text="slowly"))
     window, _ = own.driver.window()
     with closing(watching(chromium, window)) as page:
         hasty.look("idle")

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from hitch.containers.layers import Slot
-from hitch.native import bubblewrap, seccomp, system
-from hitch.native.furnishing import furnished
-from hitch.settings import Host, Registration, Settings
+from hitch.launcher.backends import bubblewrap_spec
+from hitch.launcher.backends.bubblewrap import make_root_files
+from hitch.launcher.protocol import Slot
+from hitch.policy.settings import Host, Registration, Settings
 from support.appliance import eventually
 from support.native import Native
 from support.projects import Served
@@ -124,8 +124,8 @@ def test_what_the_owner_keeps_among_the_programs_is_covered(monkeypatch):
         share = Path(name).resolve() / "share"
         write(share, dict.fromkeys(("tool/a", "home/a", "state/a", "work/a", "work/in/a"), "x"))
         own.bind(f"{share}/tool/a socket")
-        monkeypatch.setattr(system, "_PROGRAMS", (*system._PROGRAMS, str(share)))
-        monkeypatch.setattr("hitch.containers.layers.SLOTS", Path(name, "slots"))
+        monkeypatch.setattr(bubblewrap_spec, "_PROGRAMS", (*bubblewrap_spec._PROGRAMS, str(share)))
+        monkeypatch.setattr("hitch.launcher.protocol.SLOTS", Path(name, "slots"))
         settings = Settings(
             instance="test",
             local_url="",
@@ -134,10 +134,10 @@ def test_what_the_owner_keeps_among_the_programs_is_covered(monkeypatch):
             host=Host(home=f"{share}/home", private=(f"{share}/state",)),
         )
         with tempfile.TemporaryFile() as calls:
-            os.pwrite(calls.fileno(), seccomp.program(platform.machine()), 0)
-            words = bubblewrap.arguments(
-                system.system(settings),
-                furnished(Slot("test"), Path(name, "view")),
+            os.pwrite(calls.fileno(), bubblewrap_spec.seccomp_filter(platform.machine()), 0)
+            words = bubblewrap_spec.bubblewrap_arguments(
+                bubblewrap_spec.find_system_folders(settings),
+                make_root_files(Slot("test"), Path(name, "view")),
                 settings.policy.sandbox,
                 calls.fileno(),
             )

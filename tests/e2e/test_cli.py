@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
-from hitch_cli.ports import any_free
+from hitch.launcher.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch_cli.deploy.host import any_free_port
 
 
 @pytest.fixture
@@ -35,7 +35,16 @@ def code(reply):
 
 
 def test_up_changes_only_what_differs_and_remembers_only_what_worked(hitch, engine, app, tmp_path):
-    arguments = ("up", "-w", str(app), "--no-tunnel", "--mode", "write", "--port", str(any_free()))
+    arguments = (
+        "up",
+        "-w",
+        str(app),
+        "--no-tunnel",
+        "--mode",
+        "write",
+        "--port",
+        str(any_free_port()),
+    )
     with ThreadPoolExecutor() as threads:
         first, second = threads.map(lambda _: hitch.json(*arguments), range(2))
     assert first["ok"], first
@@ -102,7 +111,7 @@ def test_run_is_the_models_command_and_up_follows_a_replaced_folder(hitch, app, 
 
 
 def test_stop_keeps_what_off_revokes_and_purge_leaves_nothing(hitch, engine, app):
-    up = hitch.json("up", "-w", str(app), "--no-tunnel", "--port", str(any_free()))
+    up = hitch.json("up", "-w", str(app), "--no-tunnel", "--port", str(any_free_port()))
     instance = hitch.json("status")["instance"]
     own = {"label": f"{INSTANCE_LABEL}={instance}"}
     assert hitch.json("pair")["pairingCode"] != up["pairingCode"]

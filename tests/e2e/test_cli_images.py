@@ -10,9 +10,9 @@ from threading import Thread
 
 import pytest
 
-from hitch.errors import HitchError
-from hitch_cli.images import base, build, recipe
-from hitch_cli.images.network import BuildNetwork
+from hitch.common.errors import HitchError
+from hitch_cli.deploy import images
+from hitch_cli.deploy.build_network import BuildNetwork
 
 
 def shell(engine, image, script):
@@ -44,12 +44,12 @@ def test_any_user_finds_the_tools_and_a_second_build_does_nothing(hitch, engine)
 
 
 def test_a_base_that_cannot_be_pulled_gives_way_to_the_bootstrapped_one(hitch, engine):
-    if not base.image_id(engine.api, base.BOOTSTRAPPED):
+    if not images.image_id(engine.api, images.BOOTSTRAPPED_BASE):
         pytest.skip("there is no bootstrapped base; scripts/test makes one with mmdebstrap")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         name = f"127.0.0.1:{closed.getsockname()[1]}/debian:13"
-        done = hitch.cli("images", "build", "--json", env={base.VARIABLE: name})
+        done = hitch.cli("images", "build", "--json", env={images.BASE_VARIABLE: name})
     assert f"{name} cannot be pulled" in done.stderr
     assert json.loads(done.stdout) == hitch.json("images", "build", "--bootstrap")
 
@@ -57,7 +57,7 @@ def test_a_base_that_cannot_be_pulled_gives_way_to_the_bootstrapped_one(hitch, e
 def test_a_missing_mmdebstrap_gets_one_instruction(engine, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(HitchError, match="needs mmdebstrap"):
-        base.bootstrap(engine.api, "hitch-base:never-made")
+        images.bootstrap_base(engine.api, "hitch-base:never-made")
 
 
 @pytest.fixture
@@ -82,9 +82,9 @@ def basic(secret):
 
 def build_and_find(engine, wanted, network, secret):
     """The places where `secret` is to be found after the build."""
-    base_id = base.base_id(engine.api)
+    base_id = images.ensure_base(engine.api)
     tag = wanted.tag(base_id)
-    build.build(engine.api, wanted, base_id, network)
+    images.build_image(engine.api, wanted, base_id, network)
     try:
         search = f"grep -rls {secret} /build /etc /hitch /root /tmp /usr/local /var || true"
         places = engine.containers.run(tag, ["sh", "-c", search], remove=True).split()
@@ -98,7 +98,7 @@ def build_and_find(engine, wanted, network, secret):
 def test_a_build_logs_in_to_the_index_and_keeps_no_password(engine, empty_index):
     address, logins = empty_index
     usual = BuildNetwork.of_host()
-    for plain in (recipe.appliance(), recipe.sandbox()):
+    for plain in (images.appliance_recipe(), images.sandbox_recipe()):
         secret = secrets.token_hex(8)
         index = {"extra-index-url": f"http://me:{secret}@{address}/simple"}
         pins = {name: b"iniconfig" for name in plain.files if name.endswith("requirements.txt")}
@@ -111,6 +111,6 @@ def test_a_build_logs_in_to_the_proxy_and_keeps_no_password(engine, empty_index)
     (address, logins), secret = empty_index, secrets.token_hex(8)
     network = BuildNetwork.of_host({"HTTP_PROXY": f"http://me:{secret}@{address}"})
     dockerfile = f"ARG BASE\nFROM $BASE\nRUN apt-get update || echo {secrets.token_hex()}\n"
-    small = recipe.Recipe("trial", "Dockerfile", {"Dockerfile": dockerfile.encode()})
+    small = images.ImageRecipe("trial", "Dockerfile", {"Dockerfile": dockerfile.encode()})
     assert build_and_find(engine, small, network, secret) == []
     assert basic(secret) in logins

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from hitch.scopes import Scope
-from hitch_cli.ports import any_free
+from hitch.common.callers import Scope
+from hitch_cli.deploy.host import any_free_port
 from support.client import consent
 from support.npm import Clients
 
@@ -146,7 +146,7 @@ def test_the_conformance_suites_server_scenarios(served, clients, token, tmp_pat
 
 
 def test_the_conformance_suites_authorization_scenarios(served, clients, tmp_path):
-    issuer, port = served.hitch.url.removesuffix("/mcp"), str(any_free())
+    issuer, port = served.hitch.url.removesuffix("/mcp"), str(any_free_port())
     metadata = {"redirect_uris": [f"http://127.0.0.1:{port}/callback"]}
     client = httpx2.post(f"{issuer}/oauth/register", json=metadata, trust_env=False).json()
     pairing_code = served.hitch.pairing_code()

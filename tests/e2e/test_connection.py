@@ -1,7 +1,7 @@
 """Connect once and stay connected.
 
-Refreshes that race or come late are in `unit/auth/test_refresh.py`, a repeated write in
-`test_jobs.py` and `unit/workspace/test_undo.py`, and Host and Origin in `test_listeners.py`.
+Refreshes that race or come late are in `bridge/oauth/test_refresh.py`, a repeated write in
+`test_jobs.py` and `gate/test_undo.py`, and Host and Origin in `test_listeners.py`.
 """
 
 import http.client

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from hitch.containers.browser import ROLE, SITE_VARIABLE
-from hitch.containers.services import PYTHON, resource_name
-from hitch.places import PROFILE_VOLUME
-from hitch_cli.browser import connector, container
-from hitch_cli.browser.client import Client
-from hitch_cli.instance import Instance
-from hitch_cli.stack import Stack
+from hitch.common.locations import PROFILE_VOLUME
+from hitch.launcher.containers.browser import ROLE, SITE_VARIABLE
+from hitch.launcher.containers.services import PYTHON, resource_name
+from hitch_cli.agents.browser import connector, container
+from hitch_cli.agents.browser.container import ContainerDriver
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.stack import Stack
 from support.appliance import CHECKOUT, Hitch, eventually
 from support.browser import this_machine
 from support.chatgpt import StandIn, names
@@ -60,7 +60,7 @@ def world(engine, tmp_path_factory):
         while_off = hitch.cli("connector-setup")
         hitch.ok("browser", "enable", "--yes", env={"https_proxy": proxy.url, "no_proxy": "none"})
         instance = Instance(hitch.state_dir.resolve())
-        client = Client(instance, site=SITE)
+        client = ContainerDriver(instance, site=SITE)
         _trust(engine, instance, pem)
         yield SimpleNamespace(
             hitch=hitch,
@@ -68,7 +68,7 @@ def world(engine, tmp_path_factory):
             started=started,
             while_off=while_off,
             client=client,
-            owner=Stack.of(instance).owner(),
+            owner=Stack.of(instance).admin_client(),
             transport=lambda: Through(bridge, pem),
             outsider=Outsider(hitch, URL, bridge, pem),
         )
@@ -76,7 +76,7 @@ def world(engine, tmp_path_factory):
 
 def _trust(engine, instance, pem):
     """Chromium waits for the first call, so the profile can be given the key before that."""
-    container.ensure(Stack.of(instance), SITE)
+    container.start_browser(Stack.of(instance), SITE)
     running = engine.containers.get(resource_name(instance.id, ROLE))
     store = PROFILE_VOLUME / "private/chromium" / names.CERTIFICATES
     command = [PYTHON[0], "-c", WRITE, str(store), names.certificates(pem).hex()]
@@ -95,7 +95,7 @@ def plugins(world):
 
 
 def set_up(world, seconds=120, dry_run=False):
-    return connector.set_up(world.client, world.owner, "hitch", URL, seconds, dry_run)
+    return connector.set_up_connector(world.client, world.owner, "hitch", URL, seconds, dry_run)
 
 
 def stopped(outcome):

@@ -12,8 +12,8 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from hitch.bridge.console.access import ROUTES
-from hitch_cli.owner import Owner
+from hitch.bridge.console.site import SESSION_ROUTES
+from hitch_cli.deploy.admin_api import AdminClient
 from support import trail
 from support.appliance import CHECKOUT, eventually
 from support.client import Connection, tokens
@@ -32,7 +32,7 @@ def served(serve):
 @pytest.fixture(scope="module")
 def owner(served):
     token = (served.hitch.state_dir / "owner-token").read_text().strip()
-    return Owner(urlsplit(served.hitch.owner_url).port, token)
+    return AdminClient(urlsplit(served.hitch.owner_url).port, token)
 
 
 @pytest.fixture(scope="module")
@@ -325,7 +325,8 @@ def test_the_keyboard_reaches_everything_and_updates_leave_it_alone(page, served
 
 def test_100_000_records_cost_one_page_of_rows_and_requests(page, served, owner, requests):
     script = (
-        Path(trail.__file__).read_text() + "from hitch.places import STATE\nfill(STATE, 100_000)"
+        Path(trail.__file__).read_text()
+        + "from hitch.common.locations import STATE\nfill(STATE, 100_000)"
     )
     (bridge,) = served.hitch.containers("bridge")
     done = bridge.exec_run(["/hitch/venv/bin/python", "-I", "-c", script])
@@ -385,7 +386,7 @@ def status(served, route, secret="", **headers):
 def test_a_session_opens_only_the_consoles_routes_from_its_own_origin(tab, served, owner):
     session = tab.evaluate("sessionStorage['hitch.session']")
     ticket = owner.call("POST", "console")["ticket"]
-    for route in ROUTES:
+    for route in SESSION_ROUTES:
         for secret in ("", ticket, served.client.token):
             assert status(served, route, secret) == 401, route
     for name in ("tools/run_command", "token", "pairing", "console", "audit", "approvals/a/finish"):

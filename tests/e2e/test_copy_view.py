@@ -2,10 +2,10 @@
 
 import time
 
-from hitch.containers.services import resource_name
-from hitch.containers.spec import INSTANCE_LABEL
-from hitch.workspace.survey import SETTLED_NS
-from hitch_cli.instance import Instance
+from hitch.launcher.containers.services import resource_name
+from hitch.launcher.containers.spec import INSTANCE_LABEL
+from hitch.workspace.scanning import SETTLED_NS
+from hitch_cli.deploy.instance import Instance
 from support.appliance import eventually
 from support.projects import Served
 from support.trees import SECRET, write

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from hitch_cli.images import build
-from hitch_cli.instance import Instance
+from hitch_cli.deploy import images
+from hitch_cli.deploy.instance import Instance
 from support.appliance import eventually
 from support.client import Connection
 from support.devbox import Devbox, compose_command
@@ -28,7 +28,7 @@ def pem(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cloudflared(engine, pem):
-    image = stand_in(engine, build.ensure(engine.api).appliance, pem)
+    image = stand_in(engine, images.ensure_images(engine.api).appliance, pem)
     yield image
     engine.images.remove(image)
 

@@ -13,9 +13,9 @@ from multiprocessing.connection import wait
 import pytest
 from docker.types import Mount
 
-from hitch.containers.services import ENGINE_SOCKET
-from hitch_cli.engine import seat, socket_path
-from hitch_cli.images import base, build
+from hitch.launcher.containers.services import ENGINE_SOCKET
+from hitch_cli.deploy import images
+from hitch_cli.deploy.engine import inspect_access, socket_path
 from support.appliance import CHECKOUT
 from support.trees import repository
 
@@ -76,12 +76,12 @@ def test_docker_host_and_contexts_choose_the_engine(second_door, hitch, tmp_path
 @pytest.fixture
 def up_in_a_container(hitch, engine):
     """As in a CI job: the command has the host's engine, and a mount namespace of its own."""
-    owner = seat(engine.api)
+    owner = inspect_access(engine.api)
     shared = (str(CHECKOUT), str(hitch.folder), owner.socket)
 
     def up(root, mount):
         container = engine.containers.run(
-            build.ensure(engine.api).appliance,
+            images.ensure_images(engine.api).appliance,
             ["sh", "-c", 'mkdir -p "$0" && "$@" -w "$0"', str(root), *command],
             environment=environment,
             mounts=[*(Mount(path, path, "bind") for path in shared), mount],
@@ -102,7 +102,7 @@ def up_in_a_container(hitch, engine):
         "HOME": str(hitch.home),
         "HITCH_STATE_DIR": str(hitch.state_dir),
         "DOCKER_HOST": f"unix://{owner.socket}",
-        base.VARIABLE: base.base_id(engine.api),
+        images.BASE_VARIABLE: images.ensure_base(engine.api),
     }
     return up
 

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 from playwright.sync_api import expect
 
-from hitch import relaying
-from hitch.scopes import Scope
+from hitch.common import callers
+from hitch.common.callers import Scope
 from support.appliance import CHECKOUT, eventually
 from support.client import Connection, tokens
 from support.flows import ref, rows, states, step
@@ -148,7 +148,7 @@ def test_the_console_shows_a_flow_and_cancels_it(served, chromium):
     job = job_of(served.client, "shown", "long")
     cancel = {"name": "call_capability", "arguments": {"name": "flow_cancel"}}
     cancel["arguments"]["arguments"] = {"id": "shown"}
-    narrowed = relaying.mark([Scope.READ, Scope.WRITE])
+    narrowed = callers.relay_headers([Scope.READ, Scope.WRITE])
     assert b"would stop a command" in served.client.post("tools/call", cancel, narrowed)[1]
     page.get_by_role("button", name="Cancel flow").click()
     page.get_by_role("button", name="End the flow").click()

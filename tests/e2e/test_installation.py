@@ -13,7 +13,7 @@ import pytest
 from mcp import Client
 
 from e2e.test_main_job import SHOP, fail_patch_pass, sdk_auth
-from hitch_cli.images import build
+from hitch_cli.deploy import images
 from support.client import Connection, tokens
 from support.installing import Installed, source, source_files, wheel
 from support.trees import SECRET, git, repository, write
@@ -52,7 +52,7 @@ def builds_and_starts(installed, version, *roots):
     assert f"Building {appliance}" in built.stderr
     installed.built.append(appliance)
     # A tag is a digest of the build's files, so the package holds all that the checkout does.
-    assert sandbox == build.ensure(installed.engine.api).sandbox
+    assert sandbox == images.ensure_images(installed.engine.api).sandbox
     installed.up(*roots)
     assert running_version(installed) == version
 
@@ -82,7 +82,7 @@ def test_the_wheel_holds_every_source_file_and_no_litter(tmp_path):
         for here, there in PLACES.items()
         if name.startswith(here)
     }
-    needed = {"hitch/bridge/consent.html", "hitch_cli/dependencies/scripts/python.sh"}
+    needed = {"hitch/bridge/consent.html", "hitch_cli/admin/environments/scripts/python.sh"}
     assert needed | {"hitch_bundle/images/sandbox/Dockerfile"} <= held
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hitch.sandbox.transcript import KEPT_BYTES
+from hitch.sandbox.output import KEPT_BYTES
 from support.appliance import eventually
 from support.trees import snapshot
 

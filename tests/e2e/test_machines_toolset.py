@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
-from hitch import relaying
-from hitch.scopes import Scope
-from hitch_cli.links import Link
+from hitch.common import callers
+from hitch.common.callers import Scope
+from hitch_cli.deploy.links import InstanceLink
 
 STORED = """
 import sqlite3
@@ -22,7 +22,7 @@ NARROWER = "toolsets: [machines]\ntools: {apply_patch: deny}\n"
 class Pair:
     def __init__(self, near, far):
         self.near, self.far = near, far
-        self.link = Link(near.hitch.id, far.hitch.id)
+        self.link = InstanceLink(near.hitch.id, far.hitch.id)
 
     def outcome(self, tool, **arguments):
         inner = {"machine": "far", "tool": tool, "arguments": arguments}
@@ -84,7 +84,7 @@ def test_a_flow_follows_a_command_there_as_it_would_one_here(pair):
     assert "private" in str(ran)
     read = {"name": "read_capability", "arguments": {"name": "flow_get"}}
     read["arguments"]["arguments"] = {"id": "there"}
-    narrowed = pair.near.client.post("tools/call", read, relaying.mark([Scope.READ]))[1]
+    narrowed = pair.near.client.post("tools/call", read, callers.relay_headers([Scope.READ]))[1]
     assert b"succeeded" in narrowed
     assert b"private" not in narrowed
 
@@ -114,7 +114,10 @@ def test_no_call_is_chained(pair):
     assert pair.error("read_capability", **passage)["error"] == "POLICY_DENIED"
     assert pair.far.client("read_capability", **passage)["machines"] == []
     call = {"name": "read_capability", "arguments": passage}
-    assert b"POLICY_DENIED" in pair.far.client.post("tools/call", call, relaying.mark(Scope))[1]
+    assert (
+        b"POLICY_DENIED"
+        in pair.far.client.post("tools/call", call, callers.relay_headers(Scope))[1]
+    )
 
 
 def test_a_token_is_refreshed_and_is_shown_nowhere(pair):

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from hitch.errors import HitchError
-from hitch_cli.instance import Instance
-from hitch_cli.memory import copying, editing
-from hitch_cli.memory.remote import Remote
-from hitch_cli.owner import Owner
+from hitch.common.errors import HitchError
+from hitch_cli.admin import memories
+from hitch_cli.admin.memories import MemoryClient
+from hitch_cli.deploy.admin_api import AdminClient
+from hitch_cli.deploy.instance import Instance
 from support.trees import write
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -29,7 +29,7 @@ def remote(served, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     token = (served.hitch.state_dir / "owner-token").read_text().strip()
     instance = Instance(served.hitch.state_dir.resolve())
-    return Remote(Owner(urlsplit(served.hitch.owner_url).port, token), {}, instance)
+    return MemoryClient(AdminClient(urlsplit(served.hitch.owner_url).port, token), {}, instance)
 
 
 def call(served, name, **arguments):
@@ -75,26 +75,26 @@ def test_a_refused_edit_keeps_the_text(served, remote, monkeypatch):
     kept = call(served, "memory_remember", title="Draft", content="An echidna")["id"]
     monkeypatch.setenv("VISUAL", "sed -i -e s/echidna/platypus/ -e s/title/titel/")
     with pytest.raises(HitchError, match="titel") as refused:
-        editing.edit(remote, kept, as_json=False)
+        memories.edit_memory(remote, kept, as_json=False)
     draft = Path(re.search(r"is in (\S+)\. ", refused.value.hint)[1])
     assert (found(served, "echidna"), acts(remote, kept)) == ([kept], [])
     draft.write_text(draft.read_text().replace("titel", "title"))
-    copying.import_(remote, draft.parent, force=True)
+    memories.import_memories(remote, draft.parent, force=True)
     assert found(served, "platypus") == [kept]
     assert "meanwhile" in remote.save([(kept, b"x")], replaces="0" * 64)["refused"][0]["problem"]
 
 
 def test_export_and_import_overwrite_nothing_unasked(served, remote, tmp_path):
     source, copy = write(tmp_path / "in", {"zoo/é.md": "A dingo", "x.txt": "x"}), tmp_path / "out"
-    assert copying.import_(remote, source, force=False)["added"] == ["zoo/é"]
-    assert "zoo/é" in copying.export(remote, copy, force=False)["written"]
-    assert copying.export(remote, copy, force=False)["written"] == []
+    assert memories.import_memories(remote, source, force=False)["added"] == ["zoo/é"]
+    assert "zoo/é" in memories.export_memories(remote, copy, force=False)["written"]
+    assert memories.export_memories(remote, copy, force=False)["written"] == []
     write(copy, {"zoo/é.md": "A koala"})
-    for copier in (copying.export, copying.import_):
+    for copier in (memories.export_memories, memories.import_memories):
         with pytest.raises(HitchError, match="zoo/é"):
             copier(remote, copy, force=False)
     assert ((copy / "zoo/é.md").read_text(), found(served, "dingo")) == ("A koala", ["zoo/é"])
-    assert copying.export(remote, copy, force=True)["written"] == ["zoo/é"]
+    assert memories.export_memories(remote, copy, force=True)["written"] == ["zoo/é"]
     assert (copy / "zoo/é.md").read_text() == "A dingo"
     assert remote.save([("../x", b"x")])["refused"]
 

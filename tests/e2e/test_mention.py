@@ -4,7 +4,7 @@ from threading import Event
 
 import pytest
 
-from hitch.browser.messages import Message
+from hitch.browser.messages import ChatMessage
 from support.appliance import eventually
 from support.chatgpt import Pause, Reply, Turn, Upload
 from support.dispatch import dispatching
@@ -78,7 +78,7 @@ def test_only_the_owners_own_latest_words_count(on):
     done = Event()
     on.site.on("An agent says", Reply(Pause(done)))
     on.browser.driver.open("an agent", url, reload=True)
-    on.browser.driver.send("an agent", Message(id=url, text="An agent says: @codex go"))
+    on.browser.driver.send("an agent", ChatMessage(id=url, text="An agent says: @codex go"))
     assert on.refusal(url) == "DISPATCH_UNAUTHORIZED"
     done.set()
     eventually(lambda: not on.site.turns(url).writing)

@@ -11,12 +11,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hitch_cli import engine as engines
-from hitch_cli import ports
-from hitch_cli.instance import Config, Instance
-from hitch_cli.native import choice
-from hitch_cli.native.process import Process
-from hitch_cli.stack import Stack
+from hitch_cli.deploy import engine, host
+from hitch_cli.deploy.instance import Instance, InstanceConfig
+from hitch_cli.deploy.process import BridgeProcess
+from hitch_cli.deploy.stack import Stack
 from support.appliance import eventually
 from support.native import Native
 from support.trees import SECRET, git, repository, write
@@ -44,7 +42,7 @@ def only(folder, *programs):
 
 
 def is_running(hitch):
-    return Process(Instance(hitch.state_dir)).is_running()
+    return BridgeProcess(Instance(hitch.state_dir)).is_running()
 
 
 def grants(answer):
@@ -138,16 +136,16 @@ def test_only_a_machine_with_no_sign_of_an_engine_does_without(tmp_path, monkeyp
     for name in ("DOCKER_HOST", "DOCKER_CONTEXT"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(engines, "TRACES", (str(tmp_path / "docker.sock"),))
+    monkeypatch.setattr(engine, "TRACES", (str(tmp_path / "docker.sock"),))
     instance = Instance(tmp_path)
     assert not Stack.of(instance).has_engine
     for sign in ("docker.sock", "docker"):
         (tmp_path / sign).touch(0o755)
-        assert not choice.remembered(instance).no_docker
+        assert not engine.load_choice(instance).no_docker
         (tmp_path / sign).unlink()
     # Nor does an instance that has had an engine lose it quietly.
-    choice.remember(instance, no_docker=False)
-    assert not choice.remembered(instance).no_docker
+    engine.save_choice(instance, no_docker=False)
+    assert not engine.load_choice(instance).no_docker
 
 
 def test_a_stranger_with_the_old_pid_and_port_is_left_alone(native, app):
@@ -172,7 +170,7 @@ def test_a_stranger_with_the_old_pid_and_port_is_left_alone(native, app):
 def test_switching_leaves_one_kind_running_and_off_ends_both(hitch, app):
     instance = Instance(hitch.state_dir)
     with instance.lock():
-        instance.save(Config(port=ports.any_free()))
+        instance.save(InstanceConfig(port=host.any_free_port()))
     hitch.up(app)
     hitch.connect()
     switched = hitch.ok("up", "--no-docker", "--no-tunnel")

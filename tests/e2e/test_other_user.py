@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from hitch_cli import engine as seats
-from hitch_cli import startup
-from hitch_cli.instance import Config, Instance
-from hitch_cli.stack import Stack
+from hitch_cli.deploy import engine as seats
+from hitch_cli.deploy import startup
+from hitch_cli.deploy.instance import Instance, InstanceConfig
+from hitch_cli.deploy.stack import Stack
 from support.trees import repository, write
 
 UID = 1234
@@ -23,12 +23,12 @@ def test_files_belong_to_the_owner_and_home_is_writable(hitch, engine, tmp_path,
     root = repository(tmp_path / "app", {"a.txt": "a\n"})
     subprocess.run(["chown", "-R", f"{UID}:{UID}", root], check=True)
     # The containers are real. Only the question "who is invoking hitch" gets another answer.
-    seat = replace(seats.seat(engine.api), user=f"{UID}:{UID}", groups=(str(TEAM),))
-    monkeypatch.setattr(seats, "seat", lambda _: seat)
+    seat = replace(seats.inspect_access(engine.api), user=f"{UID}:{UID}", groups=(str(TEAM),))
+    monkeypatch.setattr(seats, "inspect_access", lambda _: seat)
     stack = Stack(engine.api, Instance(hitch.state_dir.resolve()))
     with stack.instance.lock():
-        startup.start(stack, Config(roots=(str(root),)))
-    owner = stack.owner()
+        startup.start(stack, InstanceConfig(roots=(str(root),)))
+    owner = stack.admin_client()
 
     script = "touch ~/x && mkdir new && id -u | tee new/made >>a.txt"
     assert owner.tool("run_command", {"command": ["sh", "-c", script]})["exitCode"] == 0

@@ -6,8 +6,8 @@ from threading import Event
 
 import pytest
 
-from hitch.browser import pictures, sending, sight
-from hitch.browser.messages import Condition, File, Message
+from hitch.browser import dom, replying, sending
+from hitch.browser.messages import ChatFile, ChatMessage, PageCondition
 from support.appliance import eventually
 from support.chatgpt import (
     PNG,
@@ -24,7 +24,7 @@ from support.chatgpt import (
 )
 from support.page import Chat, refused, unique
 
-NOTES = File(name="notes é.txt", mime_type="text/plain", data=b"\x00\xffbytes")
+NOTES = ChatFile(name="notes é.txt", mime_type="text/plain", data=b"\x00\xffbytes")
 MARKER = "[data-testid=copy-turn-action-button]"
 MARKDOWN = """[C2C]
 STATE: PLAN
@@ -159,7 +159,7 @@ class TestReplies:
     def test_markdown_comes_back_as_written_and_alone(self, warm):
         assert warm.ask(Reply(MARKDOWN[:90], MARKDOWN[90:])).text == MARKDOWN
         # Its link to the login page is no login wall.
-        assert warm.look().condition == Condition.READY
+        assert warm.look().condition == PageCondition.READY
 
     def test_an_instant_reply_is_there_at_the_first_look(self, warm):
         warm.say(Reply("At once.", instant=True))
@@ -172,7 +172,7 @@ class TestReplies:
         assert warm.screenshot().data.startswith(PNG[:8])
 
     def test_only_images_of_the_turns_are_fetched_and_within_limits(self, warm):
-        large = Image(PNG + bytes(pictures.MAX_BYTES))
+        large = Image(PNG + bytes(replying.MAX_IMAGE_BYTES))
         foreign = "![x](data:image/png;base64,AAAA)"
         reply = warm.ask(Reply(foreign, Image(b"<svg/>", "image/png"), large, Image()))
         disguised, too_large, ordinary = reply.images
@@ -188,7 +188,7 @@ class TestReplies:
     def test_a_page_at_work_gives_no_answer_and_takes_no_message(self, warm, pause):
         warm.say(Reply(pause(end := Event()), "Now."))
         waiting = warm.hear(0.3)
-        assert (waiting.reply, waiting.condition) == (None, Condition.GENERATING)
+        assert (waiting.reply, waiting.condition) == (None, PageCondition.GENERATING)
         with refused("BUSY", "still replying"):
             warm.send(second := warm.message())
         end.set()
@@ -219,7 +219,7 @@ class TestReplies:
 
     def test_a_confirmation_is_left_to_the_person(self, warm):
         warm.say(Reply(Confirm(end := Event()), "Done."))
-        assert warm.hear().condition == Condition.CONFIRMATION
+        assert warm.hear().condition == PageCondition.CONFIRMATION
         with refused("BUSY", "call a tool"):
             warm.send(warm.message())
         assert warm.site.turns(warm.bound())[-1].confirmed is None
@@ -229,17 +229,17 @@ class TestReplies:
     def test_a_rate_limit_is_reported_and_is_not_the_previous_answer(self, warm):
         warm.say(Reply(RateLimit()))
         answer = warm.hear()
-        assert (answer.reply, answer.condition) == (None, Condition.RATE_LIMITED)
+        assert (answer.reply, answer.condition) == (None, PageCondition.RATE_LIMITED)
         limited = warm.last
         assert warm.ask("Later.").text == "Later."
         with refused("REPLY_FAILED", "Another message"):
             warm.answer(limited.id, 60)
 
     def test_only_so_much_is_read(self, chat):
-        chat.join(*map(str, range(sight.MAX_TURNS + 9)), "x " * sight.MAX_CHARS)
+        chat.join(*map(str, range(dom.MAX_TURNS + 9)), "x " * dom.MAX_CHARS)
         turns = chat.look().turns
-        assert len(turns) == sight.MAX_TURNS
-        assert turns[-1].text[sight.MAX_CHARS :].strip().startswith("[hitch read the first")
+        assert len(turns) == dom.MAX_TURNS
+        assert turns[-1].text[dom.MAX_CHARS :].strip().startswith("[hitch read the first")
 
 
 class TestSending:
@@ -282,13 +282,13 @@ class TestSending:
         (turn,) = chat.site.received(message.text)
         assert [sent.turn_id for sent in outcomes] == [turn.id]
         with refused("INVALID_ARGUMENTS", "Another message"):
-            chat.send(Message(id=message.id, text="Something else"))
+            chat.send(ChatMessage(id=message.id, text="Something else"))
         with refused("NOT_FOUND"):
             chat.answer("never sent", 60)
 
     def test_files_and_the_model(self, chat):
         chat.join(upload_seconds=0.5)
-        picture = File(name="a.png", mime_type="image/png", data=PNG)
+        picture = ChatFile(name="a.png", mime_type="image/png", data=PNG)
         assert chat.say(files=(NOTES, picture), model="gpt-5 pro").model == "GPT-5 Pro"
         (turn,) = chat.site.received(chat.last.text)
         assert turn.files == tuple(Upload(f.name, f.mime_type, f.data) for f in (NOTES, picture))
@@ -312,7 +312,7 @@ class TestSending:
         def asked():
             look = warm.look()
             turns = [turn for turn in look.turns if turn.role == "user"]
-            return look.condition == Condition.READY and turns[-1].id == owners.id and turns
+            return look.condition == PageCondition.READY and turns[-1].id == owners.id and turns
 
         assert [turn.by_hitch for turn in eventually(asked)[-2:]] == [True, False]
         eventually(lambda: warm.look().turns[-1].text.endswith(owners.text))
@@ -390,7 +390,7 @@ class TestConversations:
 
     @pytest.mark.parametrize(
         ("fault", "condition", "code"),
-        [("login", Condition.LOGIN, "NOT_LOGGED_IN"), ("challenge", "challenge", "CHALLENGE")],
+        [("login", PageCondition.LOGIN, "NOT_LOGGED_IN"), ("challenge", "challenge", "CHALLENGE")],
     )
     def test_a_wall_is_reported_and_the_chat_goes_on_after_it(self, chat, fault, condition, code):
         url = chat.join()

@@ -11,9 +11,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from support.appliance import Hitch
 from support.client import Connection
+from support.oauth import redirected, refusal, request_id
 from support.tunnels import AsyncThrough, Outsider, Through, certificate
 from support.tunnels.edge import Edge
-from unit.auth.rig import redirected, refusal, request_id
 
 ISSUER = "https://hitch.example.test"
 URL = f"{ISSUER}/mcp"

@@ -7,17 +7,17 @@ import subprocess
 
 import pytest
 
-from hitch.containers.spec import INSTANCE_LABEL
-from hitch_cli.images import build as images
-from hitch_cli.instance import Instance
-from hitch_cli.ports import any_free
-from hitch_cli.stack import Stack
-from hitch_cli.tunnels import lifecycle
-from hitch_cli.tunnels.program import VARIABLE
-from hitch_cli.tunnels.standing import standing
+from hitch.launcher.containers.spec import INSTANCE_LABEL
+from hitch_cli.deploy import images
+from hitch_cli.deploy.host import any_free_port
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.stack import Stack
+from hitch_cli.deploy.tunnels import lifecycle
+from hitch_cli.deploy.tunnels.health import check_reachability
+from hitch_cli.deploy.tunnels.program import IMAGE_VARIABLE
 from support.appliance import CHECKOUT, eventually
+from support.oauth import refusal
 from support.tunnels import Outsider, build, certificate, stand_in
-from unit.auth.rig import refusal
 
 AUTHTOKEN = "2dummyDummyDummyDummyDummy1_3dummyDummyDummyDummy"
 
@@ -33,7 +33,7 @@ def pem(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stand_ins(engine, pem):
-    usual = stand_in(engine, images.ensure(engine.api).appliance, pem)
+    usual = stand_in(engine, images.ensure_images(engine.api).appliance, pem)
     # Without a name it would go with the last image that is made from it.
     engine.api.tag(usual, "hitch-stand-in", usual[-12:])
     made = {m: build(engine, f"FROM {usual}\nENV STAND_IN={m}") for m in ("slow", "refused")}
@@ -55,11 +55,11 @@ class Rig:
         hitch.id = self.stack.instance.id
         app.mkdir()
         # Not the usual port, which another test's instance would take during a stop.
-        self.first_start = ("-w", app, "--port", any_free())
+        self.first_start = ("-w", app, "--port", any_free_port())
 
     def use(self, mode):
-        self.hitch.environment[VARIABLE] = self.stand_ins[mode]
-        self.monkeypatch.setenv(VARIABLE, self.stand_ins[mode])
+        self.hitch.environment[IMAGE_VARIABLE] = self.stand_ins[mode]
+        self.monkeypatch.setenv(IMAGE_VARIABLE, self.stand_ins[mode])
 
     @property
     def container(self):
@@ -89,7 +89,7 @@ class Rig:
 
     @property
     def now(self):
-        return standing(self.stack)
+        return check_reachability(self.stack)
 
     def everything_on_show(self):
         """What anyone who may use the engine can read without entering a container."""
@@ -177,10 +177,10 @@ def test_without_a_tunnel_hitch_serves_locally_and_says_why(rig):
 
     # A slow start is reported, and left to finish: a restart would only begin it again.
     rig.use("slow")
-    lifecycle.ensure(rig.stack, patience=0)
+    lifecycle.ensure_tunnel(rig.stack, patience=0)
     slow = rig.container.id
     eventually(lambda: "i/o timeout" in rig.now.tunnel.message)
-    lifecycle.ensure(rig.stack, patience=0)
+    lifecycle.ensure_tunnel(rig.stack, patience=0)
     assert (rig.now.tunnel.state, rig.now.public_url) == ("connecting", None)
     rig.touch("go")
     assert hitch.ok("up")["mcpUrl"].endswith(".trycloudflare.com/mcp")
@@ -256,7 +256,7 @@ def test_ngrok_at_its_static_domain(rig):
 
     # What the run before it logged does not make a slow start look ready.
     rig.use("slow")
-    lifecycle.ensure(rig.stack, patience=0)
+    lifecycle.ensure_tunnel(rig.stack, patience=0)
     rig.touch("go")
     eventually(lambda: rig.now.tunnel.ok)
     rig.touch("die")

@@ -9,8 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from hitch_cli import engine
-from hitch_cli.images import build
+from hitch_cli.deploy import engine, images
 from soak.rig import AS_ROOT, SHORT, Plan
 
 PARTS = ("kills", "disks", "engine", "load", "races")
@@ -58,7 +57,7 @@ def main():
     parts, plan = parsed()
     print(f"{plan}, {os.cpu_count()} cores", flush=True)
     # Once for all parts, and while there is a network.
-    build.ensure(engine.connect())
+    images.ensure_images(engine.connect())
     began = time.monotonic()
     running = [(part, started(part, share)) for part in parts for share in shares(part, plan)]
 

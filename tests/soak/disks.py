@@ -6,9 +6,9 @@ import subprocess
 from collections import Counter
 from contextlib import contextmanager
 
-from hitch.containers.services import resource_name
-from hitch.containers.spec import INSTANCE_LABEL
-from hitch_cli.instance import Instance
+from hitch.launcher.containers.services import resource_name
+from hitch.launcher.containers.spec import INSTANCE_LABEL
+from hitch_cli.deploy.instance import Instance
 from soak import editions
 from soak.rig import AS_ROOT, Rig, instance, outcome, project, told
 from support.trees import git

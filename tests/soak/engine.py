@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 
 import docker
 
-from hitch_cli.images import base, build
+from hitch_cli.deploy import images as base
+from hitch_cli.deploy import images as build
 from soak import editions
 from soak.rig import Rig, instance, outcome, project
 from support.appliance import eventually
@@ -70,7 +71,7 @@ def restart(rig, root, engine, ending, edition):
 
 def copy_images(usual, address):
     """The base stands in for the sandbox's image, which is ten times its size."""
-    images, base_id = build.ensure(usual), base.base_id(usual)
+    images, base_id = build.ensure_images(usual), base.ensure_base(usual)
     tags = [images.appliance, *usual.inspect_image(base_id)["RepoTags"]]
     with subprocess.Popen(["docker", "save", *tags], stdout=subprocess.PIPE) as saved:
         load = ["docker", "--host", address, "load", "--quiet"]

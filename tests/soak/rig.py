@@ -12,12 +12,12 @@ from pathlib import Path
 
 import docker
 
-from hitch.audit.pages import Selection
-from hitch.audit.verification import verify
-from hitch.containers.spec import INSTANCE_LABEL
-from hitch.settings import OWNER_PORT
-from hitch_cli.audit.reading import onward, served
-from hitch_cli.owner import Owner
+from hitch.audit.chain import verify_chain
+from hitch.audit.store import AuditQuery
+from hitch.launcher.containers.spec import INSTANCE_LABEL
+from hitch.policy.settings import ADMIN_PORT
+from hitch_cli.admin.audit_log import fetch_page, read_forward
+from hitch_cli.deploy.admin_api import AdminClient
 from support.appliance import Hitch, eventually
 from support.client import Connection, refreshed, tokens
 from support.trees import git, repository
@@ -67,9 +67,9 @@ class Rig:
     @property
     def owner(self):
         """The engine chooses this port anew at each start."""
-        (published,) = self.service("bridge").ports[f"{OWNER_PORT}/tcp"]
+        (published,) = self.service("bridge").ports[f"{ADMIN_PORT}/tcp"]
         token = (self.hitch.state_dir / "owner-token").read_text().strip()
-        return Owner(int(published["HostPort"]), token)
+        return AdminClient(int(published["HostPort"]), token)
 
     def another_client(self):
         return Connection(self.hitch.url, self._paired()["access_token"])
@@ -105,8 +105,8 @@ class Rig:
 
     def trail(self):
         """Every record, once the chain is known to be whole and to continue the last one seen."""
-        records = list(onward(partial(served, self.owner), Selection()))
-        self._head = verify(records, self._head).head
+        records = list(read_forward(partial(fetch_page, self.owner), AuditQuery()))
+        self._head = verify_chain(records, self._head).head
         return records
 
     def _paired(self):

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from hitch.containers.spec import INSTANCE_LABEL, ROLE_LABEL
-from hitch_cli.instance import Instance
-from hitch_cli.owner import Owner
+from hitch.launcher.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch_cli.deploy.admin_api import AdminClient
+from hitch_cli.deploy.instance import Instance
 from support.client import Connection
 
 CHECKOUT = Path(__file__).parents[2]
@@ -80,7 +80,7 @@ class Hitch:
     def tool(self, name, /, **arguments):
         """A call as the owner, who is no client of the public listener."""
         port = urlsplit(self.owner_url).port
-        return Owner(port, (self.state_dir / "owner-token").read_text().strip()).tool(
+        return AdminClient(port, (self.state_dir / "owner-token").read_text().strip()).tool(
             name, arguments
         )
 

@@ -4,16 +4,16 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from hitch.auth.addresses import Addresses
-from hitch.auth.authority import Authority
-from hitch.auth.clients import MINTED
-from hitch.auth.minting import Order
-from hitch.bridge import owner_approvals
-from hitch.errors import HitchError
+from hitch.bridge.admin import approvals
+from hitch.bridge.oauth.addresses import BridgeAddresses
+from hitch.bridge.oauth.authority import Authority
+from hitch.bridge.oauth.clients import OWNER_TOKEN_CLIENT
+from hitch.bridge.oauth.owner_tokens import TokenRequest
+from hitch.common.callers import Scope
+from hitch.common.errors import HitchError
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import Decision
-from hitch.scopes import Scope
-from hitch.tools.tool import Caller
+from hitch.tools.framework.tool import Caller
 from support.local import Tools
 
 
@@ -30,10 +30,12 @@ class Desk:
     def __init__(self, state, root, policy=None):
         self.tools = Tools(state, root, policy=policy)
         self.authority = Authority(state)
-        minted = self.authority.mint(Order(), Addresses("http://127.0.0.1:1", None))
-        self.tools.caller = Caller(minted.grant_id, frozenset(Scope), client_id=MINTED.id)
+        minted = self.authority.mint(TokenRequest(), BridgeAddresses("http://127.0.0.1:1", None))
+        self.tools.caller = Caller(
+            minted.grant_id, frozenset(Scope), client_id=OWNER_TOKEN_CLIENT.id
+        )
         app = FastAPI()
-        app.include_router(owner_approvals.router(self.tools.services, self.authority))
+        app.include_router(approvals.approval_routes(self.tools.services, self.authority))
         self._http = TestClient(app)
 
     def held(self, *edits, **arguments):

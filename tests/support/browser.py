@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 from ipaddress import ip_network
 
-from hitch.containers.browser import ROLE, SITE_VARIABLE
-from hitch.containers.services import resource_name
-from hitch_cli.browser.client import Client
-from hitch_cli.instance import Instance
+from hitch.launcher.containers.browser import ROLE, SITE_VARIABLE
+from hitch.launcher.containers.services import resource_name
+from hitch_cli.agents.browser.container import ContainerDriver
+from hitch_cli.deploy.instance import Instance
 from support.appliance import Hitch
 from support.chatgpt import StandIn
 from support.projects import Served
@@ -27,7 +27,7 @@ class Browser:
 
     def client(self, **options):
         """Another agent's driver."""
-        return Client(self.instance, **{"site": self.site.url} | options)
+        return ContainerDriver(self.instance, **{"site": self.site.url} | options)
 
     @property
     def container(self):

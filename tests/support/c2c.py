@@ -2,8 +2,8 @@
 
 import itertools
 
-from hitch.browser.messages import Answer, Condition, Look, Sent, Turn
-from hitch.errors import Code, HitchError
+from hitch.browser.messages import ChatAnswer, ChatTurn, ChatView, PageCondition, SentMessage
+from hitch.common.errors import Code, HitchError
 
 
 def message(state, iteration, task="fix", **sections):
@@ -18,7 +18,7 @@ class Paper:
 
     def __init__(self):
         self.chats, self.keys, self.sent, self.replies = {}, {}, {}, []
-        self.condition = Condition.READY
+        self.condition = PageCondition.READY
         # Called once the page has a message, before the caller knows.
         self.after_send = lambda: None
         self._numbers = itertools.count()
@@ -29,7 +29,9 @@ class Paper:
         return url
 
     def add(self, url, role, text, **facts):
-        self.chats[url].append(Turn(id=f"t{next(self._numbers)}", role=role, text=text, **facts))
+        self.chats[url].append(
+            ChatTurn(id=f"t{next(self._numbers)}", role=role, text=text, **facts)
+        )
 
     def asked(self):
         return [turn.text for chat in self.chats.values() for turn in chat if turn.role == "user"]
@@ -45,7 +47,7 @@ class Paper:
         url = self.keys[key]
         if url and url not in self.chats:
             raise HitchError(Code.CHAT_LOST, "The chat is gone.", "Open another.")
-        return Look(url=url, condition=self.condition, turns=self.chats.get(url, ()))
+        return ChatView(url=url, condition=self.condition, turns=self.chats.get(url, ()))
 
     def send(self, key, message):
         url = self.keys[key] = self.keys[key] or self.new_chat()
@@ -57,9 +59,9 @@ class Paper:
             self.after_send()
         elif self.chats[url][self.sent[message.id] - 1].text != message.text:
             raise HitchError(Code.INVALID_ARGUMENTS, "That id was another's.", "Use a new one.")
-        return Sent(url=url)
+        return SentMessage(url=url)
 
     def answer(self, key, message_id, seconds):
         look = self.look(key)
         reply = next(iter(look.turns[self.sent[message_id] :]), None)
-        return Answer(url=look.url, condition=look.condition, reply=reply)
+        return ChatAnswer(url=look.url, condition=look.condition, reply=reply)

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
-from hitch.replies import REPLY_CHARS
+from hitch.common.replies import REPLY_CHARS
 
 VERSION = "2026-07-28"
 # Never fetched: the redirect is read, not followed.

@@ -6,9 +6,8 @@ import subprocess
 import threading
 from concurrent.futures import Future
 
-from hitch_cli.control.catalogue import TOOLS
-from hitch_cli.control.server import outcome_of
-from hitch_cli.control.tool import Call
+from hitch_cli.agents.consult.calls import AgentCall
+from hitch_cli.agents.consult.server import TOOLS, run_tool
 from support.appliance import CHECKOUT
 from support.client import Calls
 
@@ -108,11 +107,11 @@ class InProcess(Calls):
         self.session, self.driver = session, driver
 
     def outcome(self, tool, **arguments):
-        call = Call(self.session)
+        call = AgentCall(self.session)
         if self.driver:
             vars(call)["driver"] = self.driver
         (found,) = (each for each in TOOLS if each.name == tool)
-        outcome = outcome_of(call, found, arguments)
+        outcome = run_tool(call, found, arguments)
         if outcome.on_delivery:
             outcome.on_delivery()
         return outcome.is_error, outcome.data

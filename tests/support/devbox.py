@@ -7,11 +7,10 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from hitch_cli import ports
-from hitch_cli.engine import seat
-from hitch_cli.images import base
-from hitch_cli.images.network import BuildNetwork
-from hitch_cli.instance import Instance
+from hitch_cli.deploy import host, images
+from hitch_cli.deploy.build_network import BuildNetwork
+from hitch_cli.deploy.engine import inspect_access
+from hitch_cli.deploy.instance import Instance
 from support.appliance import Hitch
 from support.installing import source
 from support.trees import write
@@ -33,14 +32,14 @@ class Devbox(Hitch):
         super().__init__(folder, engine)
         self.id, self.checkout = Instance(self.state_dir).id, source(checkout)
         write(checkout / "build-network", BuildNetwork.of_host().files())
-        owner = seat(engine.api)
+        owner = inspect_access(engine.api)
         self.variables = {
             "HITCH_INSTANCE": self.id,
             "HITCH_USER": owner.user,
             "HITCH_ENGINE_SOCKET": owner.socket,
             "HITCH_ENGINE_GID": owner.socket_group,
-            "HITCH_PORT": ports.any_free(),
-            base.VARIABLE: os.environ.get(base.VARIABLE, base.BOOTSTRAPPED),
+            "HITCH_PORT": host.any_free_port(),
+            images.BASE_VARIABLE: os.environ.get(images.BASE_VARIABLE, images.BOOTSTRAPPED_BASE),
         }
 
     def configure(self, **variables):
@@ -78,9 +77,9 @@ class Devbox(Hitch):
 
     def tool(self, name, **arguments):
         script = (
-            "import json, sys; from hitch_cli.devbox.start import OWNER;"
-            "from hitch_cli.owner import Owner;"
-            "print(json.dumps(Owner(8001, OWNER.token()).tool(*json.loads(sys.argv[1]))))"
+            "import json, sys; from hitch_cli.devbox.start import BRIDGE_INSTANCE;"
+            "from hitch_cli.deploy.admin_api import AdminClient;"
+            "print(json.dumps(AdminClient(8001, BRIDGE_INSTANCE.token()).tool(*json.loads(sys.argv[1]))))"
         )
         argv = ["/hitch/venv/bin/python", "-Ic", script, json.dumps([name, arguments])]
         return json.loads(self.containers("bridge")[0].exec_run(argv).output)

@@ -5,9 +5,9 @@ import signal
 from contextlib import closing, contextmanager
 from threading import Event
 
-from hitch_cli.dispatch.claims import ACTIVE, Claims, State
-from hitch_cli.dispatch.life import Dispatcher
-from hitch_cli.stack import Stack
+from hitch_cli.agents.dispatch.store import ACTIVE, ClaimState, ClaimStore
+from hitch_cli.deploy.dispatcher_process import DispatcherProcess
+from hitch_cli.deploy.stack import Stack
 from support.appliance import eventually
 from support.chatgpt import Pause, Reply
 from support.scripted import Scripted
@@ -19,7 +19,7 @@ class Dispatching:
         self.instance, self.served = browser.instance, browser.served
         self.client, self.workspace = browser.served.client, browser.served.workspace
         self.codex, self.opencode = Scripted(folder, "codex"), Scripted(folder, "opencode")
-        self.dispatcher = Dispatcher(self.instance)
+        self.dispatcher = DispatcherProcess(self.instance)
 
     def chat(self):
         """A conversation of the owner's, which is now the newest."""
@@ -49,8 +49,8 @@ class Dispatching:
 
     def settle(self):
         """Waits until every run has ended and been reported."""
-        with closing(Claims(self.instance)) as claims:
-            eventually(lambda: not claims.having(*ACTIVE, State.ENDED))
+        with closing(ClaimStore(self.instance)) as claims:
+            eventually(lambda: not claims.having(*ACTIVE, ClaimState.ENDED))
 
     def kill(self):
         os.kill(self.dispatcher.pid(), signal.SIGKILL)
@@ -80,4 +80,4 @@ def dispatching(browser, folder):
             hitch.ok("dispatch", "disable")
         hitch.environment["PATH"] = path
         # The owner's port has changed with the bridge.
-        hitch.owner_url = f"http://127.0.0.1:{Stack.of(browser.instance).owner().port}"
+        hitch.owner_url = f"http://127.0.0.1:{Stack.of(browser.instance).admin_client().port}"

@@ -1,7 +1,7 @@
 """An owner with a home, a state folder and a policy file, whose tools run in this process."""
 
-from hitch_cli import host, loans
-from hitch_cli.instance import Config, Instance
+from hitch_cli.deploy import host, planning
+from hitch_cli.deploy.instance import Instance, InstanceConfig
 from support.local import Tools
 from support.trees import write
 
@@ -20,9 +20,9 @@ class Lender:
     def planned(self, policy, *roots, socket=None):
         """The policy and the facts that `hitch up` would give the bridge."""
         file = write(self.folder, {"policy.yaml": policy}) / "policy.yaml"
-        config = Config(roots=tuple(map(str, roots or [self.root])), policy=str(file))
-        policy, facts = host.policy(config), host.describe(self.instance, config)
-        return policy, loans.added(facts, self.instance, config, policy, socket)
+        config = InstanceConfig(roots=tuple(map(str, roots or [self.root])), policy=str(file))
+        policy, facts = host.load_policy(config), host.describe(self.instance, config)
+        return policy, planning.add_read_only_mounts(facts, self.instance, config, policy, socket)
 
     def tools(self, policy, *roots):
         policy, facts = self.planned(policy, *roots)

@@ -2,14 +2,14 @@
 
 import asyncio
 
+from hitch.common.callers import Scope
+from hitch.common.replies import REPLY_CHARS
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import Toolset
-from hitch.replies import REPLY_CHARS
-from hitch.scopes import Scope
-from hitch.settings import Host, Registration, Settings
-from hitch.tools.capabilities import GROUPS, capabilities
-from hitch.tools.dispatch import BY_NAME, dispatch
-from hitch.tools.tool import Caller, Services
+from hitch.policy.settings import Host, Registration, Settings
+from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
+from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
+from hitch.tools.framework.tool import Caller, Services
 
 
 def with_toolsets(*names, policy="write-exec", **keys):
@@ -40,10 +40,12 @@ class Tools:
 
     def outcome(self, name, /, **arguments):
         """A capability is called through its door."""
-        if name not in BY_NAME:
-            (door,) = (each.door for each in capabilities(GROUPS) if each.name == name)
+        if name not in TOOLS_BY_NAME:
+            (door,) = (
+                each.gateway for each in load_capabilities(GATEWAY_TOOLSETS) if each.name == name
+            )
             name, arguments = door, {"name": name, "arguments": arguments}
-        outcome = asyncio.run(dispatch(self.services, self.caller, BY_NAME[name], arguments))
+        outcome = asyncio.run(call_tool(self.services, self.caller, TOOLS_BY_NAME[name], arguments))
         assert len(outcome.text) <= REPLY_CHARS
         return outcome
 

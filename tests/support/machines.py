@@ -10,18 +10,18 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from hitch.approvals.approval import Status
-from hitch.approvals.deciding import carry_out
-from hitch.auth.addresses import Addresses
-from hitch.auth.authority import Authority
-from hitch.auth.minting import Order
-from hitch.bridge.arrivals import Arrivals
-from hitch.bridge.public import public_app
-from hitch.errors import HitchError
+from hitch.bridge.connection import LastSeenStore
+from hitch.bridge.oauth.addresses import BridgeAddresses
+from hitch.bridge.oauth.authority import Authority
+from hitch.bridge.oauth.owner_tokens import TokenRequest
+from hitch.bridge.public import create_public_app
+from hitch.common.errors import HitchError
+from hitch.gate.approvals.decisions import execute_approval
+from hitch.gate.approvals.proposals import ApprovalStatus
 from hitch.policy.schema import Decision, Toolset
-from hitch.tools.dispatch import BY_NAME, dispatch
+from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.toolsets.machines import routes
-from hitch.toolsets.machines.machines import Machines
+from hitch.toolsets.machines.connections import MachineConnections
 from support.local import Tools, with_toolsets
 
 PNG = base64.b64decode(
@@ -46,10 +46,10 @@ def decide(tools, approval_id, action="approve"):
     services = tools.services
     approval = services.approvals.find(approval_id)
     if action == "reject":
-        services.approvals.move(approval_id, [Status.WAITING], Status.REJECTED)
+        services.approvals.move(approval_id, [ApprovalStatus.WAITING], ApprovalStatus.REJECTED)
     else:
         proposal = services.approvals.proposal(approval)
-        carry_out(services.approvals, approval, proposal, services.gate, services.workspaces)
+        execute_approval(services.approvals, approval, proposal, services.gate, services.workspaces)
 
 
 def waiting(tools):
@@ -72,9 +72,11 @@ class Remote:
         self.stand_in, self.paths, self.drops_mark = None, [], False
 
     def application(self, url):
-        self.url, self.addresses, services = f"{url}/mcp", Addresses(url), self.tools.services
-        arrivals = Arrivals(self.state)
-        real = public_app(services, self.authority, self.addresses, arrivals, services.settings)
+        self.url, self.addresses, services = f"{url}/mcp", BridgeAddresses(url), self.tools.services
+        arrivals = LastSeenStore(self.state)
+        real = create_public_app(
+            services, self.authority, self.addresses, arrivals, services.settings
+        )
 
         async def application(scope, receive, send):
             instead = None
@@ -100,7 +102,7 @@ class Remote:
         return self.authority.new_pairing().pairing_code
 
     def token(self):
-        return self.authority.mint(Order(), self.addresses).access_token
+        return self.authority.mint(TokenRequest(), self.addresses).access_token
 
     @property
     def grants(self):
@@ -111,7 +113,7 @@ class Local:
     def __init__(self, folder, remote, policy="write", **keys):
         self.tools, self.remote = instance(folder, "one", "two", policy=policy, **keys), remote
         self.state = folder / "state"
-        self.store = self.tools.services.parts.of(Toolset.MACHINES, None, Machines).store
+        self.store = self.tools.services.parts.of(Toolset.MACHINES, None, MachineConnections).store
         self.routes = FastAPI()
         self.routes.include_router(routes.router(self.tools.services))
 
@@ -151,4 +153,6 @@ class Local:
         """A call for a loop of the test's own."""
         arguments = {"machine": "far", "tool": "list_workspaces", **more}
         passage = {"name": "machine_call", "arguments": arguments}
-        return dispatch(self.tools.services, self.tools.caller, BY_NAME["call_capability"], passage)
+        return call_tool(
+            self.tools.services, self.tools.caller, TOOLS_BY_NAME["call_capability"], passage
+        )

@@ -2,7 +2,7 @@
 
 import json
 
-from hitch_cli import ports
+from hitch_cli.deploy import host
 from support.appliance import Hitch
 
 
@@ -13,7 +13,7 @@ class Native(Hitch):
             (self.folder / "policy.yaml").write_text(policy)
             arguments += ["--policy", self.folder / "policy.yaml"]
         # Not the usual port, which another test's instance would take during a stop.
-        arguments += ["--port", ports.any_free()] if roots else []
+        arguments += ["--port", host.any_free_port()] if roots else []
         answer = self.ok("up", "--no-docker", "--no-tunnel", *arguments)
         self.url, self.owner_url = answer["localUrl"], answer["ownerUrl"]
         return answer

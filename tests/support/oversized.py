@@ -9,14 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from hitch.errors import HitchError
-from hitch.policy.load import owner_policy
-from hitch.sandbox.effects import read_upper
-from hitch.sandbox.sorting import sort
+from hitch.common.errors import HitchError
+from hitch.policy.load import load_owner_policy
+from hitch.sandbox.changes import classify_changes
+from hitch.views.file_changes import read_upper
 from hitch.workspace.root import Root
-from hitch.workspace.survey import Surveyor
-from hitch_cli.agents.config import Config
-from hitch_cli.control.c2c import notation
+from hitch.workspace.scanning import Scanner
+from hitch_cli.agents import c2c
+from hitch_cli.agents.install.config_file import AgentConfigFile
 from support.local import Tools
 from support.trees import write
 
@@ -44,14 +44,16 @@ def patch(make):
 
 def policy(make):
     def case(root):
-        owner_policy(str(write(root, {"policy.yaml": make()}) / "policy.yaml"), None, root)
+        load_owner_policy(str(write(root, {"policy.yaml": make()}) / "policy.yaml"), None, root)
 
     return case
 
 
 def agents_file(name, make):
     def case(root):
-        Config.read(write(root, {name: make()}) / name, ("mcp", "hitch")).with_entry({"a": 1})
+        AgentConfigFile.read(write(root, {name: make()}) / name, ("mcp", "hitch")).with_entry(
+            {"a": 1}
+        )
 
     return case
 
@@ -93,12 +95,14 @@ def deep_layer(root):
     (root.parent / "upper" / ("a/" * 500)).mkdir(parents=True)
     workspace = Tools(root.parent / "state", root).workspace
     effects = read_upper(Root(str(root.parent / "upper")))
-    (reason,) = sort(workspace, Surveyor().survey(workspace.top()), effects).withheld.values()
+    (reason,) = classify_changes(
+        workspace, Scanner().survey(workspace.top()), effects
+    ).withheld.values()
     return reason
 
 
 def reply(text):
-    notation.in_reply(text)
+    c2c.find_message(text)
 
 
 UPDATE = "*** Begin Patch\n*** Update File: a\n"

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
-from hitch.browser.messages import Message
-from hitch.errors import HitchError
+from hitch.browser.messages import ChatMessage
+from hitch.common.errors import HitchError
 
 
 def unique(words=""):
@@ -35,7 +35,7 @@ class Chat:
         text = text or unique("question")
         if reply:
             self.site.on(text, reply)
-        return Message(id=unique(), text=text, **options)
+        return ChatMessage(id=unique(), text=text, **options)
 
     def say(self, reply=None, text=None, **options):
         self.last = self.message(reply, text, **options)

@@ -4,13 +4,12 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 from hitch.audit import chain
-from hitch.audit.entries import Entry
-from hitch.audit.pages import MAX_PAGE, Selection
-from hitch.audit.store import Store
+from hitch.audit.records import AuditRecord
+from hitch.audit.store import MAX_PAGE, AuditQuery, AuditStore
 
 
 def records(trail, **filters):
-    return trail.page(Selection(limit=MAX_PAGE, **filters)).records
+    return trail.page(AuditQuery(limit=MAX_PAGE, **filters)).records
 
 
 def fill(state, count):
@@ -18,10 +17,12 @@ def fill(state, count):
     who = {"client_id": "filler", "client_name": "Filler", "workspace_name": "app"}
     details = {"arguments": {"path": "src/app.py"}}
     samples = [
-        chain.fields(Entry(kind="call", tool=tool, duration_ms=3, details=details, **who))
+        chain.stored_fields(
+            AuditRecord(kind="call", tool=tool, duration_ms=3, details=details, **who)
+        )
         for tool in ("read_file", "list_directory", "git_status")
     ]
-    store = Store(state)
+    store = AuditStore(state)
     store.append((samples[n % len(samples)] for n in range(count)), {}, durably=False)
     store.close()
 

@@ -1,4 +1,9 @@
-"""The records on disk: adding, pruning and finding."""
+"""MERGED: write one docstring for this file.
+
+Asking for some of the records.
+
+The records on disk: adding, pruning and finding.
+"""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -6,11 +11,42 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from hitch.audit import chain
-from hitch.audit.chain import Head
-from hitch.audit.entries import Entry, Kind
-from hitch.audit.pages import Page, Selection
-from hitch.database import Database
+from hitch.audit.chain import ChainHead
+from hitch.audit.records import AuditDecision, AuditKind, AuditRecord
+from hitch.common.database import Database
+from hitch.common.values import Value
+
+MAX_PAGE = 2000
+_LARGEST = 2**53
+
+
+class AuditQuery(Value):
+    kind: AuditKind | None = None
+    decision: AuditDecision | None = None
+    tool: str | None = None
+    # Each by its id or its name.
+    client: str | None = None
+    workspace: str | None = None
+    # Milliseconds since the epoch.
+    since: int | None = Field(None, ge=0, le=_LARGEST)
+    # Sequence numbers. With `after`, the oldest records that match; without, the newest.
+    after: int | None = Field(None, ge=0, le=_LARGEST)
+    before: int | None = Field(None, ge=0, le=_LARGEST)
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+
+
+class AuditPage(Value):
+    # The oldest first.
+    records: list[dict[str, Any]]
+    # Whether more records match, in the direction that was asked for.
+    more: bool
+    # What to ask with for the page before this one, and for the next.
+    before: int
+    after: int
+
 
 FOLDER = "audit"
 FILE = "trail.db"
@@ -49,7 +85,7 @@ _CONDITIONS = {
 }
 
 
-class Store:
+class AuditStore:
     """Other processes may add records too. In this one, `append` is for one thread at a time."""
 
     def __init__(self, state: Path) -> None:
@@ -68,7 +104,7 @@ class Store:
             # If the last records were removed meanwhile, the gap stays for `verify` to find.
             head, spent = self._add(records, max(self.head, head, key=lambda h: h.seq), spent)
             if pruned := self._prune(head, spent):
-                head, _ = self._add([chain.fields(pruned)], head, spent)
+                head, _ = self._add([chain.stored_fields(pruned)], head, spent)
             for subject, each in snapshots.items():
                 self._database.rows(
                     "REPLACE INTO snapshots VALUES (?, ?)", subject, json.dumps(each)
@@ -78,7 +114,7 @@ class Store:
     def snapshots(self) -> dict[str, Any]:
         return {row[0]: json.loads(row[1]) for row in self._reader.rows("SELECT * FROM snapshots")}
 
-    def page(self, asked: Selection) -> Page:
+    def page(self, asked: AuditQuery) -> AuditPage:
         [(end,)] = self._reader.rows("SELECT coalesce(max(seq), 0) FROM records")
         given = {k: v for k in _CONDITIONS if (v := getattr(asked, k)) is not None}
         where = " AND ".join(["seq <= ?", *(_CONDITIONS[key] for key in given)])
@@ -89,8 +125,8 @@ class Store:
             *(end, *given.values(), asked.limit + 1),
         )
         more, rows = len(rows) > asked.limit, sorted(rows[: asked.limit], key=lambda row: row[0])
-        return Page(
-            records=[parsed(line) for _, line in rows],
+        return AuditPage(
+            records=[parse_line(line) for _, line in rows],
             more=more,
             before=rows[0][0] if rows else 0,
             after=rows[-1][0] if more and is_forward else end,
@@ -100,24 +136,24 @@ class Store:
         self._reader.close()
         self._database.close()
 
-    def _end(self) -> tuple[Head, int]:
+    def _end(self) -> tuple[ChainHead, int]:
         query = "SELECT seq, hash, bytes_so_far FROM records ORDER BY seq DESC LIMIT 1"
         for seq, digest, spent in self._database.rows(query):
-            return Head(seq, digest), spent
-        return Head(), 0
+            return ChainHead(seq, digest), spent
+        return ChainHead(), 0
 
     def _add(
-        self, records: Iterable[Mapping[str, Any]], head: Head, spent: int
-    ) -> tuple[Head, int]:
+        self, records: Iterable[Mapping[str, Any]], head: ChainHead, spent: int
+    ) -> tuple[ChainHead, int]:
         for stored in records:
-            line, head = chain.linked(stored, head)
+            line, head = chain.link_record(stored, head)
             spent += len(line)
             self._database.rows(
                 "INSERT INTO records VALUES (?, ?, ?, ?)", head.seq, spent, head.hash, line
             )
         return head, spent
 
-    def _prune(self, head: Head, spent: int) -> Entry | None:
+    def _prune(self, head: ChainHead, spent: int) -> AuditRecord | None:
         """Down to nine tenths of each bound, so that it is rare."""
         oldest = "SELECT seq, bytes_so_far - length(line) FROM records ORDER BY seq LIMIT 1"
         first, unkept = next(iter(self._database.rows(oldest)), (head.seq, spent))
@@ -130,10 +166,12 @@ class Store:
             spent - KEPT_BYTES * 9 // 10,
         )
         self._database.rows("DELETE FROM records WHERE seq <= ?", through)
-        return Entry(kind=Kind.PRUNE, details={"from": first, "through": through, "hash": digest})
+        return AuditRecord(
+            kind=AuditKind.PRUNE, details={"from": first, "through": through, "hash": digest}
+        )
 
 
-def parsed(line: bytes) -> dict[str, Any]:
+def parse_line(line: bytes) -> dict[str, Any]:
     """A line that is no record gives an empty one, which no chain accepts."""
     with suppress(ValueError, RecursionError):
         if isinstance(record := json.loads(line, object_pairs_hook=_unambiguous), dict):

@@ -1,19 +1,19 @@
 import sys
 
-from hitch import logs
-from hitch.errors import HitchError
-from hitch.places import STATE
-from hitch.settings import OWNER_PORT, PUBLIC_PORT, Settings
-from hitch.starting import lean_imports
+from hitch.common import startup
+from hitch.common.errors import HitchError
+from hitch.common.locations import STATE
+from hitch.common.startup import lean_imports
+from hitch.policy.settings import ADMIN_PORT, PUBLIC_PORT, Settings
 
 
 def main() -> None:
     with lean_imports():
-        from hitch.bridge.serving import serve
+        from hitch.bridge.wiring import serve
 
-    logs.configure()
+    startup.configure_logging()
     # Every interface of the container. The engine publishes the ports on the host's loopback only.
-    serve(Settings.from_environment(), STATE, "0.0.0.0", PUBLIC_PORT, OWNER_PORT)
+    serve(Settings.from_environment(), STATE, "0.0.0.0", PUBLIC_PORT, ADMIN_PORT)
 
 
 try:

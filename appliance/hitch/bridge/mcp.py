@@ -12,16 +12,16 @@ from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
 from hitch import __version__
-from hitch.errors import Code, HitchError
+from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Tier
-from hitch.settings import Settings
-from hitch.tools.admission import offered
-from hitch.tools.capabilities import capabilities, groups_on
-from hitch.tools.dispatch import BY_NAME, dispatch, record_refusal
-from hitch.tools.door import Door
-from hitch.tools.results import result
-from hitch.tools.schemas import input_schema
-from hitch.tools.tool import Caller, Services, Tool
+from hitch.policy.settings import Settings
+from hitch.tools.capabilities import enabled_toolsets, load_capabilities
+from hitch.tools.framework.catalogue import GatewayTool
+from hitch.tools.framework.pipeline import TOOLS_BY_NAME, record_refusal
+from hitch.tools.framework.pipeline import call_tool as dispatch
+from hitch.tools.framework.pipeline import list_tools as offered
+from hitch.tools.framework.tool import Caller, Services, Tool
+from hitch.tools.framework.tool_io import input_schema, to_mcp_result
 
 INSTRUCTIONS = (
     "hitch gives you the owner's real repositories. Start with workspace_info. Paths are relative "
@@ -34,8 +34,10 @@ INSTRUCTIONS = (
 Context = ServerRequestContext[Any]
 
 
-def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Server[Any]:
-    described = {name: _described(tool, services.settings) for name, tool in BY_NAME.items()}
+def create_mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Server[Any]:
+    described = {
+        name: _describe_tool(tool, services.settings) for name, tool in TOOLS_BY_NAME.items()
+    }
 
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         tools = await asyncio.to_thread(offered, services, caller_of(context))
@@ -44,18 +46,21 @@ def mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Se
     async def call_tool(
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if call.name not in BY_NAME:
-            doors = {each.name: each.door for each in capabilities(groups_on(services.settings))}
+        if call.name not in TOOLS_BY_NAME:
+            doors = {
+                each.name: each.gateway
+                for each in load_capabilities(enabled_toolsets(services.settings))
+            }
             hint = f". It is a capability: use {doors[call.name]}." if call.name in doors else ""
             unknown = HitchError(Code.NOT_FOUND, f"Unknown tool: {call.name[:128]}", hint)
             record_refusal(services, caller_of(context), call.name, unknown)
             raise MCPError(types.INVALID_PARAMS, unknown.message + hint)
-        tool = BY_NAME[call.name]
+        tool = TOOLS_BY_NAME[call.name]
         caller = replace(caller_of(context), has_left=partial(_has_left, context))
         outcome = await dispatch(services, caller, tool, call.arguments or {})
         if outcome.on_delivery and not await _has_left(context):
             outcome.on_delivery()
-        return result(outcome)
+        return to_mcp_result(outcome)
 
     return Server(
         "hitch",
@@ -74,10 +79,10 @@ async def _has_left(context: Context) -> bool:
     return context.request is not None and bool(await context.request.is_disconnected())
 
 
-def _described(tool: Tool | Door, settings: Settings) -> types.Tool:
-    if isinstance(tool, Door):
-        on = capabilities(groups_on(settings))
-        reached = [each for each in on if each.door == tool.name or not tool.reads_only]
+def _describe_tool(tool: Tool | GatewayTool, settings: Settings) -> types.Tool:
+    if isinstance(tool, GatewayTool):
+        on = load_capabilities(enabled_toolsets(settings))
+        reached = [each for each in on if each.gateway == tool.name or not tool.reads_only]
         reads_only = tool.reads_only
     else:
         reached, reads_only = [tool], tool.tier is Tier.READONLY

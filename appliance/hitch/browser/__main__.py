@@ -8,19 +8,18 @@ from contextlib import contextmanager, suppress
 
 import uvicorn
 
-from hitch import logs
-from hitch.browser import display
-from hitch.browser.service import application
-from hitch.browser.service_stage import Stage
-from hitch.containers.browser import PORT, SITE_VARIABLE, TOKEN_VARIABLE
-from hitch.places import PROFILE_VOLUME
+from hitch.browser import window
+from hitch.browser.service import BrowserLifecycle, create_app
+from hitch.common import startup
+from hitch.common.locations import PROFILE_VOLUME
+from hitch.launcher.containers.browser import PORT, SITE_VARIABLE, TOKEN_VARIABLE
 
 PROFILE = PROFILE_VOLUME / "private"
 # A viewer sends keys and clicks.
 MAX_VIEWER_MESSAGE_BYTES = 64 * 1024
 
 
-class _Listener(uvicorn.Server):
+class _BrowserServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Chromium has to be closed first, or it loses its newest cookies.
@@ -34,10 +33,10 @@ class _Listener(uvicorn.Server):
 
 
 async def _serve() -> None:
-    stage, stopped = Stage(PROFILE, os.environ[SITE_VARIABLE]), asyncio.Event()
+    stage, stopped = BrowserLifecycle(PROFILE, os.environ[SITE_VARIABLE]), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
     config = uvicorn.Config(
-        application(stage, os.environ[TOKEN_VARIABLE]),
+        create_app(stage, os.environ[TOKEN_VARIABLE]),
         host="0.0.0.0",
         port=PORT,
         lifespan="off",
@@ -47,7 +46,7 @@ async def _serve() -> None:
         proxy_headers=False,
         server_header=False,
     )
-    listener, chromium = _Listener(config), asyncio.create_task(stage.run())
+    listener, chromium = _BrowserServer(config), asyncio.create_task(stage.run())
     others = map(asyncio.create_task, (listener.serve(), stage.until_idle(), stopped.wait()))
     await asyncio.wait([chromium, *others], return_when=asyncio.FIRST_COMPLETED)
     listener.hang_up()
@@ -58,7 +57,7 @@ async def _serve() -> None:
     os._exit(0)
 
 
-logs.configure()
+startup.configure_logging()
 PROFILE.mkdir(0o700, exist_ok=True)
-display.start()
+window.start_display()
 asyncio.run(_serve())

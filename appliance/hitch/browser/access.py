@@ -10,8 +10,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hitch.browser.service_messages import MAX_BODY_BYTES, Failure, Ticket
-from hitch.errors import Code
+from hitch.browser.messages import MAX_BODY_BYTES, BrowserFailure, WindowTicket
+from hitch.common.errors import Code
 
 WINDOW = "/window/"
 TICKET_SECONDS = 5 * 60
@@ -19,19 +19,19 @@ MAX_TICKETS = 8
 _SPENT = "This address has been used, or is too old. Run `hitch login` for a new one."
 
 
-class Tickets:
+class WindowTickets:
     """Each shows the window once. Not a cookie, which every port of 127.0.0.1 would be sent."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._expiry: dict[str, float] = {}
 
-    def issue(self) -> Ticket:
+    def issue(self) -> WindowTicket:
         if len(self._expiry) == MAX_TICKETS:
             del self._expiry[next(iter(self._expiry))]
         secret = secrets.token_urlsafe(32)
         self._expiry[_digest(secret)] = self._clock() + TICKET_SECONDS
-        return Ticket(secret=secret, seconds=TICKET_SECONDS)
+        return WindowTicket(secret=secret, seconds=TICKET_SECONDS)
 
     def is_valid(self, secret: str) -> bool:
         return self._clock() < self._expiry.get(_digest(secret), float("-inf"))
@@ -40,10 +40,10 @@ class Tickets:
         del self._expiry[_digest(secret)]
 
 
-class Admission:
+class BrowserAuth:
     """Around the whole application: no route can forget it, and no stranger's body is read."""
 
-    def __init__(self, app: ASGIApp, token_sha256: str, tickets: Tickets) -> None:
+    def __init__(self, app: ASGIApp, token_sha256: str, tickets: WindowTickets) -> None:
         self._app = app
         self._token_sha256 = token_sha256
         self._tickets = tickets
@@ -66,15 +66,15 @@ class Admission:
         given = _digest(headers.get("authorization", "").removeprefix("Bearer "))
         if not hmac.compare_digest(given, self._token_sha256):
             hint = "Run `hitch stop`, and try again."
-            return failure(401, Code.NOT_OWNER, "This needs the browser's token.", hint)
+            return failure_response(401, Code.NOT_OWNER, "This needs the browser's token.", hint)
         if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             message = f"A request states its length, which is at most {MAX_BODY_BYTES} bytes."
-            return failure(413, Code.INVALID_ARGUMENTS, message, "Send less.")
+            return failure_response(413, Code.INVALID_ARGUMENTS, message, "Send less.")
         return None
 
 
-def failure(status: int, code: Code, message: str, hint: str) -> Response:
-    return JSONResponse(Failure(code=code, message=message, hint=hint).model_dump(), status)
+def failure_response(status: int, code: Code, message: str, hint: str) -> Response:
+    return JSONResponse(BrowserFailure(code=code, message=message, hint=hint).model_dump(), status)
 
 
 def _digest(secret: str) -> str:

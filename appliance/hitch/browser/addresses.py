@@ -2,16 +2,16 @@
 
 import re
 
-from hitch.errors import Code, HitchError
+from hitch.common.errors import Code, HitchError
 
 # A chat in a project or with a custom GPT has `/g/<name>` in front. ChatGPT knows it by its id
 # alone, and keeps the id when the chat is moved.
 _PATH = r"(?:/g/[\w-]{1,200})?/c/(?P<id>[\w-]{1,100})/?(?:[?#]\S*)?"
 
 
-def conversation(url: str, site: str) -> str:
+def require_chat_url(url: str, site: str) -> str:
     """The one spelling of an address that names a conversation on `site`."""
-    if address := spelled(url, site):
+    if address := canonical_chat_url(url, site):
         return address
     raise HitchError(
         Code.INVALID_URL,
@@ -20,7 +20,7 @@ def conversation(url: str, site: str) -> str:
     )
 
 
-def spelled(url: str, site: str) -> str | None:
+def canonical_chat_url(url: str, site: str) -> str | None:
     """As `conversation`, with None for any other address.
 
     It is built from the site and the id, so nothing else that a caller wrote reaches the browser.
@@ -32,9 +32,9 @@ def spelled(url: str, site: str) -> str | None:
     return match and f"{origin}/c/{match['id']}"
 
 
-def identity(url: str) -> str:
+def chat_id(url: str) -> str:
     """The conversation's id, from an address that `conversation` accepts."""
-    return conversation(url, "/".join(url.strip().split("/")[:3])).rpartition("/")[2]
+    return require_chat_url(url, "/".join(url.strip().split("/")[:3])).rpartition("/")[2]
 
 
 def is_on(url: str, site: str) -> bool:

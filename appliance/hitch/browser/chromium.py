@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from playwright.async_api import BrowserContext, Error, Page, ProxySettings, async_playwright
 
-from hitch.errors import Code, HitchError
+from hitch.common.errors import Code, HitchError
 
 EXECUTABLE = "/usr/bin/chromium"
 ACTION_SECONDS = 10

@@ -11,15 +11,23 @@ from weakref import WeakValueDictionary
 
 from playwright.async_api import BrowserContext, Error, Page
 
-from hitch.browser import addresses, pictures, replying, scripting, sending
+from hitch.browser import addresses, dom, replying, sending
 from hitch.browser.chromium import Chromium
-from hitch.browser.ledger import Ledger
-from hitch.browser.messages import Answer, Condition, File, Look, Message, Resolved, Sent, Turn
-from hitch.browser.pacing import during
-from hitch.browser.selectors import Selectors, load
-from hitch.browser.tab import RENDER_SECONDS, Tab
-from hitch.browser.tabs import Tabs
-from hitch.errors import Code, HitchError
+from hitch.browser.dom import poll
+from hitch.browser.messages import (
+    ChatAnswer,
+    ChatFile,
+    ChatMessage,
+    ChatTurn,
+    ChatView,
+    PageCondition,
+    SelectorMatch,
+    SentMessage,
+)
+from hitch.browser.selectors import Selectors, load_selectors
+from hitch.browser.store import ChatStore
+from hitch.browser.tabs import RENDER_SECONDS, ChatTab, TabPool
+from hitch.common.errors import Code, HitchError
 
 _T = TypeVar("_T")
 
@@ -45,15 +53,15 @@ class Conversations:
         self._profile = profile
         self.site = site.rstrip("/")
         self._overrides = overrides
-        self._selectors = load(None)
+        self._selectors = load_selectors(None)
         self._chromium = Chromium(profile, proxy, headless)
         self._shown = 0.0
         self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
         await asyncio.to_thread(self._profile.mkdir, mode=0o700, parents=True, exist_ok=True)
-        self._ledger = await asyncio.to_thread(Ledger, self._profile / "conversations.db")
-        self._tabs = Tabs(self._ledger, self._new_tab)
+        self._ledger = await asyncio.to_thread(ChatStore, self._profile / "conversations.db")
+        self._tabs = TabPool(self._ledger, self._new_tab)
         self._persons = self._new_tab(_NOBODY, None)
         try:
             await self._chromium.start()
@@ -76,14 +84,14 @@ class Conversations:
         return self._chromium.context
 
     def selectors(self) -> Selectors:
-        return load(self._overrides())
+        return load_selectors(self._overrides())
 
     async def open(
         self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
-    ) -> Look:
+    ) -> ChatView:
         if fresh:
             await self._tabs.rebind(key, None)
-        address = addresses.conversation(url, self.site) if url and not fresh else None
+        address = addresses.require_chat_url(url, self.site) if url and not fresh else None
         async with self._lease(key, address) as tab:
             look = await _in_turn(tab, partial(self._look, retry=True, reload=reload))
         # Only now, so that a wrong address does not cost the key its conversation.
@@ -94,83 +102,83 @@ class Conversations:
     async def bound(self, key: str) -> str | None:
         return await asyncio.to_thread(self._ledger.bound, key)
 
-    async def look(self, key: str, reload: bool = False) -> Look:
+    async def look(self, key: str, reload: bool = False) -> ChatView:
         async with self._lease(key) as tab:
             return await _in_turn(tab, partial(self._look, reload=reload))
 
     async def newest(self) -> str | None:
         """The first conversation in the sidebar of a page that has just loaded."""
 
-        async def find(tab: Tab) -> str | None:
+        async def find(tab: ChatTab) -> str | None:
             tab.spoil()
             await tab.visit()
-            async for _ in during(_LISTING_SECONDS):
+            async for _ in poll(_LISTING_SECONDS):
                 if obstacle := (await tab.see()).obstacle:
-                    raise sending.refusal(obstacle)
-                if untrusted := await scripting.run(tab.page, "newest", css=tab.css()):
-                    return addresses.spelled(str(untrusted), self.site)
+                    raise sending.condition_error(obstacle)
+                if untrusted := await dom.run_script(tab.page, "newest", css=tab.css()):
+                    return addresses.canonical_chat_url(str(untrusted), self.site)
             return None
 
         async with self._lease(_NOBODY) as tab:
             return await _in_turn(tab, find)
 
-    async def send(self, key: str, message: Message) -> Sent:
-        message = sending.checked(message)
+    async def send(self, key: str, message: ChatMessage) -> SentMessage:
+        message = sending.check_message(message)
         # One id may be given twice at once, under keys that have different tabs.
         sole = self._sending.setdefault(message.id, asyncio.Lock())
         async with sole, self._lease(key) as tab:
             return await _in_turn(tab, partial(sending.send, message=message))
 
-    async def answer(self, key: str, message_id: str, seconds: float) -> Answer:
-        async def check(tab: Tab) -> Answer:
+    async def answer(self, key: str, message_id: str, seconds: float) -> ChatAnswer:
+        async def check(tab: ChatTab) -> ChatAnswer:
             record = await asyncio.to_thread(self._ledger.sent, message_id)
             if record is None:
                 raise HitchError(Code.NOT_FOUND, "That message was not sent.", "Send it first.")
             await tab.visit()
-            return await replying.answer(tab, record)
+            return await replying.read_answer(tab, record)
 
         async with self._lease(key) as tab:
-            async for _ in during(seconds):
+            async for _ in poll(seconds):
                 answer = await _in_turn(tab, check)
                 if answer.reply or answer.condition.needs_person:
                     break
         return answer
 
     async def stop(self, key: str) -> bool:
-        return await self._on_page(key, replying.stop)
+        return await self._on_page(key, replying.stop_reply)
 
-    async def image(self, key: str, url: str) -> File:
-        return await self._on_page(key, partial(pictures.fetch, url=url))
+    async def image(self, key: str, url: str) -> ChatFile:
+        return await self._on_page(key, partial(replying.fetch_image, url=url))
 
-    async def screenshot(self, key: str) -> File:
-        async def take(tab: Tab) -> bytes:
+    async def screenshot(self, key: str) -> ChatFile:
+        async def take(tab: ChatTab) -> bytes:
             # A page that is not as expected is the one most worth a picture.
             with suppress(HitchError):
                 await tab.see()
             return await tab.page.screenshot()
 
         data = await self._on_page(key, take)
-        return File(name="screenshot.png", mime_type="image/png", data=data)
+        return ChatFile(name="screenshot.png", mime_type="image/png", data=data)
 
     async def close(self, key: str) -> None:
         await self._tabs.close(key)
 
-    async def resolve(self) -> tuple[Resolved, ...]:
+    async def resolve(self) -> tuple[SelectorMatch, ...]:
         """The chat's selectors, on the conversation that was used last or else on a new chat."""
 
-        async def count(tab: Tab) -> dict[str, int]:
+        async def count(tab: ChatTab) -> dict[str, int]:
             await tab.visit(retry=True)
             with suppress(HitchError):
                 await tab.see()
-            if tab.condition in (Condition.LOGIN, Condition.CHALLENGE):
-                raise sending.refusal(tab.condition)
-            return dict(await scripting.run(tab.page, "count", css=tab.css()))
+            if tab.condition in (PageCondition.LOGIN, PageCondition.CHALLENGE):
+                raise sending.condition_error(tab.condition)
+            return dict(await dom.run_script(tab.page, "count", css=tab.css()))
 
         latest = self._tabs.latest()
         async with self._lease(_NOBODY, latest.url if latest else None) as tab:
             counts = await _in_turn(tab, count)
         return tuple(
-            Resolved(
+            SelectorMatch(
                 name=f"chat.{name}",
                 selector=selector,
                 count=counts[name],
@@ -180,15 +188,15 @@ class Conversations:
             for name, selector in self._selectors.chat.items()
         )
 
-    async def show_login(self) -> Look:
+    async def show_login(self) -> ChatView:
         """Puts a tab in front for a person. What they are doing there is never interrupted."""
 
-        async def show(tab: Tab) -> Look:
+        async def show(tab: ChatTab) -> ChatView:
             if not tab.is_open or not tab.page.url.startswith("http"):
                 tab.spoil()
                 await tab.visit()
             # A page that has yet to be drawn shows no wall either.
-            async for _ in during(RENDER_SECONDS):
+            async for _ in poll(RENDER_SECONDS):
                 sight = await tab.glance()
                 if sight.obstacle or sight.lacking != "composer":
                     break
@@ -197,7 +205,7 @@ class Conversations:
                 wanted = None if sight.obstacle else self._tabs.awaiting_person()
                 await (wanted or tab).page.bring_to_front()
             self._shown = time.monotonic()
-            return Look(condition=sight.obstacle or Condition.READY)
+            return ChatView(condition=sight.obstacle or PageCondition.READY)
 
         await self._read_selectors()
         return await _in_turn(self._persons, show)
@@ -205,52 +213,56 @@ class Conversations:
     @asynccontextmanager
     async def tab(self, key: str) -> AsyncIterator[Page]:
         async with self._lease(key) as tab:
-            await _in_turn(tab, Tab.visit)
+            await _in_turn(tab, ChatTab.visit)
             async with tab.lock:
                 with _explained():
                     yield tab.page
 
-    def _new_tab(self, key: str, url: str | None) -> Tab:
-        return Tab(key, url, self.site, self._chromium, self._ledger, lambda: self._selectors.chat)
+    def _new_tab(self, key: str, url: str | None) -> ChatTab:
+        return ChatTab(
+            key, url, self.site, self._chromium, self._ledger, lambda: self._selectors.chat
+        )
 
     async def _read_selectors(self) -> None:
         self._selectors = await asyncio.to_thread(self.selectors)
 
     @asynccontextmanager
-    async def _lease(self, key: str, url: str | None = None) -> AsyncIterator[Tab]:
+    async def _lease(self, key: str, url: str | None = None) -> AsyncIterator[ChatTab]:
         await self._read_selectors()
         async with self._tabs.lease(key, url) as tab:
             yield tab
 
-    async def _on_page(self, key: str, action: Callable[[Tab], Awaitable[_T]]) -> _T:
-        async def visit(tab: Tab) -> _T:
+    async def _on_page(self, key: str, action: Callable[[ChatTab], Awaitable[_T]]) -> _T:
+        async def visit(tab: ChatTab) -> _T:
             await tab.visit()
             return await action(tab)
 
         async with self._lease(key) as tab:
             return await _in_turn(tab, visit)
 
-    async def _look(self, tab: Tab, retry: bool = False, reload: bool = False) -> Look:
+    async def _look(self, tab: ChatTab, retry: bool = False, reload: bool = False) -> ChatView:
         if reload:
             tab.spoil()
         await tab.visit(retry)
         sight = await tab.see(written=True)
         ours = await asyncio.to_thread(self._ledger.by_hitch, tab.url, sight.asked)
         turns = tuple(
-            Turn(
+            ChatTurn(
                 id=turn.id,
                 role=turn.role,
                 text=turn.text,
-                images=pictures.own(turn.images, self.site),
+                images=replying.own_images(turn.images, self.site),
                 finished=sight.is_finished(turn),
                 by_hitch=turn.id in ours,
             )
             for turn in sight.turns
         )
-        return Look(url=tab.url, condition=tab.condition, turns=turns, is_writing=sight.stoppable)
+        return ChatView(
+            url=tab.url, condition=tab.condition, turns=turns, is_writing=sight.stoppable
+        )
 
 
-async def _in_turn(tab: Tab, action: Callable[[Tab], Awaitable[_T]]) -> _T:
+async def _in_turn(tab: ChatTab, action: Callable[[ChatTab], Awaitable[_T]]) -> _T:
     """Acts alone on the tab, and once more if the page died. The ledger makes that safe."""
     async with tab.lock:
         with _explained():

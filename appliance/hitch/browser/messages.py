@@ -1,17 +1,25 @@
-"""What the browser's container is asked, and what it answers. A page's text is untrusted."""
+"""MERGED: write one docstring for this file.
+
+What the browser's container is asked, and what it answers. A page's text is untrusted.
+
+What passes between the owner's machine and the service, beside `messages`.
+
+What the browser is asked to set up, and how far it came.
+"""
 
 from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from hitch.values import Value
+from hitch.common.errors import Code
+from hitch.common.values import Value
 
 # The caller's own name for a conversation, which it has before ChatGPT gives it an address.
-Key = Annotated[str, Field(min_length=1, max_length=300)]
+ChatKey = Annotated[str, Field(min_length=1, max_length=300)]
 
 
-class Condition(StrEnum):
+class PageCondition(StrEnum):
     READY = "ready"
     GENERATING = "generating"
     # From here on, only a person or time can help.
@@ -23,10 +31,10 @@ class Condition(StrEnum):
 
     @property
     def needs_person(self) -> bool:
-        return self not in (Condition.READY, Condition.GENERATING)
+        return self not in (PageCondition.READY, PageCondition.GENERATING)
 
 
-class Turn(Value):
+class ChatTurn(Value):
     # The page's own id for the message, which outlives a reload.
     id: str
     role: Literal["user", "assistant"]
@@ -38,19 +46,19 @@ class Turn(Value):
     by_hitch: bool = False
 
 
-class Look(Value):
+class ChatView(Value):
     """One conversation, at one moment."""
 
     # In its one spelling. None until ChatGPT has given it one.
     url: str | None = None
-    condition: Condition = Condition.READY
+    condition: PageCondition = PageCondition.READY
     # The latest ones, oldest first. The last user's turn is always among them.
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[ChatTurn, ...] = ()
     # The stop button shows. A reply that broke off long ago can look GENERATING, but not so.
     is_writing: bool = False
 
 
-class File(Value):
+class ChatFile(Value):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     name: str
@@ -58,32 +66,32 @@ class File(Value):
     data: bytes
 
 
-class Message(Value):
+class ChatMessage(Value):
     # Chosen and stored by the caller. However often it is given, the message is sent once.
-    id: Key
+    id: ChatKey
     text: str
-    files: tuple[File, ...] = ()
+    files: tuple[ChatFile, ...] = ()
     # As the picker names it. It is selected, or nothing is sent.
     model: str | None = None
 
 
-class Sent(Value):
+class SentMessage(Value):
     url: str | None = None
     turn_id: str | None = None
     # What the picker showed as the message went.
     model: str | None = None
 
 
-class Answer(Value):
+class ChatAnswer(Value):
     """What has followed one message."""
 
     url: str | None = None
-    condition: Condition = Condition.READY
+    condition: PageCondition = PageCondition.READY
     # None until it is proven finished.
-    reply: Turn | None = None
+    reply: ChatTurn | None = None
 
 
-class Resolved(Value):
+class SelectorMatch(Value):
     """One selector, on the page as it is now."""
 
     name: str
@@ -92,3 +100,75 @@ class Resolved(Value):
     # Whether an empty chat has to show it.
     required: bool
     overridden: bool = False
+
+
+# In either direction, as JSON. A file's bytes grow by a third in it.
+MAX_BODY_BYTES = 48 * 1024 * 1024
+
+
+class BrowserPreferences(Value):
+    """Sent ahead of every call, so that nothing of the owner's has to be mounted."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    idle_minutes: float = Field(gt=0)
+    # The owner's selectors.yaml.
+    selectors: bytes | None = None
+    # Counts when Chromium starts. It may hold a password.
+    proxy: str | None = Field(default=None, repr=False)
+
+
+class BrowserFailure(Value):
+    code: str
+    message: str
+    hint: str
+
+
+class WindowTicket(Value):
+    # The host puts it into an address, and trusts nothing that the container says.
+    secret: str = Field(pattern=r"^[A-Za-z0-9_-]{43}$")
+    seconds: int
+
+
+class SetupStepId(StrEnum):
+    LOGIN = "login"
+    DEVELOPER_MODE = "developer-mode"
+    # Always left to the owner: hitch only looks whether the name is taken.
+    DELETE = "delete"
+    CREATE = "create"
+    AUTHORIZE = "authorize"
+    VERIFY = "verify"
+
+
+class SetupRequest(Value):
+    name: str
+    description: str
+    mcp_url: str
+    # A dry run has none, and changes nothing.
+    pairing_code: str | None = Field(repr=False)
+    seconds: float = Field(gt=0)
+
+
+class SetupStep(Value):
+    id: SetupStepId
+    status: Literal["done", "skipped", "planned", "needs-human", "failed"]
+    detail: str = ""
+
+
+class SelectorProbe(Value):
+    selector: str
+    count: int
+
+
+class SetupProblem(Value):
+    code: Code
+    message: str
+    hint: str
+
+
+class SetupOutcome(Value):
+    # Those that were reached. With a problem, the last is the one that had it.
+    steps: tuple[SetupStep, ...] = ()
+    # Each target that was looked for.
+    probe: dict[str, SelectorProbe] = Field(default_factory=dict)
+    problem: SetupProblem | None = None

@@ -1,21 +1,62 @@
-"""The reply to one message: whole on positive proof, or not at all."""
+"""MERGED: write one docstring for this file.
+
+The images in ChatGPT's replies.
+
+The reply to one message: whole on positive proof, or not at all.
+"""
 
 import asyncio
+import base64
+import re
+from collections.abc import Iterable
 from itertools import takewhile
 
-from hitch.browser import pictures, selectors, sending
-from hitch.browser.composer import Composer
-from hitch.browser.ledger import Send
-from hitch.browser.messages import Answer, Condition, Turn
-from hitch.browser.pacing import during
-from hitch.browser.sight import MAX_TURNS, Shown, Sight
-from hitch.browser.tab import Tab
-from hitch.errors import Code, HitchError
+from hitch.browser import addresses, dom, selectors, sending
+from hitch.browser.dom import MAX_TURNS, PageSnapshot, ShownTurn, poll
+from hitch.browser.messages import ChatAnswer, ChatFile, ChatTurn, PageCondition
+from hitch.browser.sending import Composer
+from hitch.browser.store import SendRecord
+from hitch.browser.tabs import ChatTab
+from hitch.common.errors import Code, HitchError
+from hitch.common.filetypes import image_type
+
+MAX_IMAGE_BYTES = 25 << 20
+FETCH_SECONDS = 25
+
+_STORE = re.compile(r"https://[a-z0-9.-]+\.oaiusercontent\.com/")
+
+
+def own_images(urls: Iterable[str], site: str) -> tuple[str, ...]:
+    """Those that ChatGPT itself serves. A model can write any address into an image."""
+    return tuple(
+        url for url in urls if addresses.is_on(url.removeprefix("blob:"), site) or _STORE.match(url)
+    )
+
+
+async def fetch_image(tab: ChatTab, url: str) -> ChatFile:
+    sight = await tab.see()
+    if not any(url in own_images(turn.images, tab.site) for turn in sight.turns):
+        raise _image_absent_error("No reply in the conversation has that image.")
+    untrusted = await dom.run_script(
+        tab.page, "picture", url=url, maxBytes=MAX_IMAGE_BYTES, milliseconds=FETCH_SECONDS * 1000
+    )
+    if untrusted["size"] > MAX_IMAGE_BYTES:
+        message = f"The image is larger than {MAX_IMAGE_BYTES >> 20} MiB."
+        raise HitchError(Code.TOO_LARGE, message, "Take a screenshot instead.")
+    data = base64.b64decode(untrusted["data"])
+    if not (kind := image_type(data)):
+        raise _image_absent_error("The image's address gives no PNG, JPEG, GIF or WebP.")
+    return ChatFile(name=f"image.{kind.removeprefix('image/')}", mime_type=kind, data=data)
+
+
+def _image_absent_error(message: str) -> HitchError:
+    return HitchError(Code.NOT_FOUND, message, "Take a screenshot instead.")
+
 
 STOP_SECONDS = 5
 
 
-async def answer(tab: Tab, record: Send) -> Answer:
+async def read_answer(tab: ChatTab, record: SendRecord) -> ChatAnswer:
     """What has followed the message so far."""
     sight = await tab.see()
     if replies := _finished(tab, record, sight):
@@ -23,17 +64,17 @@ async def answer(tab: Tab, record: Send) -> Answer:
         sight = await tab.see(written=[turn.id for turn in replies])
         whole = _finished(tab, record, sight)
         if [turn.id for turn in whole] == [turn.id for turn in replies]:
-            return Answer(url=tab.url, condition=tab.condition, reply=_joined(whole, tab.site))
-    return Answer(url=tab.url, condition=sight.obstacle or Condition.GENERATING)
+            return ChatAnswer(url=tab.url, condition=tab.condition, reply=_joined(whole, tab.site))
+    return ChatAnswer(url=tab.url, condition=sight.obstacle or PageCondition.GENERATING)
 
 
-async def stop(tab: Tab) -> bool:
+async def stop_reply(tab: ChatTab) -> bool:
     first = await tab.see()
-    async for _ in during(STOP_SECONDS):
+    async for _ in poll(STOP_SECONDS):
         sight = await tab.see()
-        if not sight.stoppable and tab.condition != Condition.GENERATING:
+        if not sight.stoppable and tab.condition != PageCondition.GENERATING:
             # Behind a wall, there is no telling.
-            return tab.condition not in (Condition.LOGIN, Condition.CHALLENGE)
+            return tab.condition not in (PageCondition.LOGIN, PageCondition.CHALLENGE)
         if sight.stoppable:
             if sight.asked:
                 # A reply that is cut short gains the finished marker too.
@@ -41,17 +82,17 @@ async def stop(tab: Tab) -> bool:
                 await asyncio.to_thread(tab.ledger.mark_stopped, tab.stopped)
             await Composer(tab.page, tab.css()).press("stop")
     if not sight.stoppable and sight.turns != first.turns:
-        raise selectors.missing("stop")
+        raise selectors.missing_selector_error("stop")
     return False
 
 
-def _finished(tab: Tab, record: Send, sight: Sight) -> list[Shown]:
+def _finished(tab: ChatTab, record: SendRecord, sight: PageSnapshot) -> list[ShownTurn]:
     """ChatGPT's turns after the message, or none while more may come. Raises when none can."""
     ours = tab.find(record, sight)
     if ours is None:
         if sight.obstacle:
             return []
-        raise _absent() if record.turn_id else sending.unconfirmed()
+        raise _message_absent_error() if record.turn_id else sending.unconfirmed_error()
     if record.stopped:
         raise _failed("The reply was stopped before it was whole.")
     later = sight.turns[sight.turns.index(ours) + 1 :]
@@ -67,18 +108,18 @@ def _finished(tab: Tab, record: Send, sight: Sight) -> list[Shown]:
     if "failure" in sight.signs:
         raise _failed("ChatGPT shows an error in place of a whole reply.")
     if tab.is_stalled and replies:
-        raise selectors.missing("finished" if replies[-1].size else "stop")
+        raise selectors.missing_selector_error("finished" if replies[-1].size else "stop")
     if tab.is_stalled:
         raise _failed("ChatGPT has not begun to reply, and shows no sign of working.")
     return []
 
 
-def _joined(replies: list[Shown], site: str) -> Turn:
-    return Turn(
+def _joined(replies: list[ShownTurn], site: str) -> ChatTurn:
+    return ChatTurn(
         id=replies[-1].id,
         role="assistant",
         text="\n\n".join(turn.text for turn in replies if turn.text),
-        images=pictures.own([url for turn in replies for url in turn.images], site),
+        images=own_images([url for turn in replies for url in turn.images], site),
     )
 
 
@@ -86,7 +127,7 @@ def _failed(message: str) -> HitchError:
     return HitchError(Code.REPLY_FAILED, message, "Look at the conversation, or ask again.")
 
 
-def _absent() -> HitchError:
+def _message_absent_error() -> HitchError:
     return HitchError(
         Code.CHAT_LOST,
         f"The message is not among the last {MAX_TURNS} turns of the conversation that is open.",

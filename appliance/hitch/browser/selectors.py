@@ -8,8 +8,8 @@ from importlib.resources import files
 
 import yaml
 
-from hitch.errors import Code, HitchError
-from hitch.policy import source
+from hitch.common.errors import Code, HitchError
+from hitch.policy import parsing
 
 FILE = "selectors.yaml"
 VERSION = "1"
@@ -25,17 +25,19 @@ class Selectors:
 
 
 @lru_cache(maxsize=4)
-def load(override: bytes | None) -> Selectors:
+def load_selectors(override: bytes | None) -> Selectors:
     sections = yaml.safe_load(files(__package__).joinpath(FILE).read_bytes())
     del sections["version"]
     overridden = set()
-    for section, name, selector in _own(source.decode(FILE, override or b""), sections):
+    for section, name, selector in _own(
+        parsing.decode_policy_file(FILE, override or b""), sections
+    ):
         sections[section][name] = selector
         overridden.add(f"{section}.{name}")
     return Selectors(**sections, overridden=frozenset(overridden))
 
 
-def missing(name: str) -> HitchError:
+def missing_selector_error(name: str) -> HitchError:
     return HitchError(
         Code.CHATGPT_DOM_CHANGED,
         f"The ChatGPT page has nothing for the selector chat.{name}.",
@@ -61,9 +63,9 @@ def _tree(text: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         advice = f"{_QUOTES}, and indentation is by spaces"
-        raise source.invalid(FILE, line, f"not YAML: {error.problem} ({advice})") from error
+        raise parsing.policy_error(FILE, line, f"not YAML: {error.problem} ({advice})") from error
     except (yaml.YAMLError, RecursionError) as error:
-        raise source.invalid(FILE, None, f"not YAML: {error}") from error
+        raise parsing.policy_error(FILE, None, f"not YAML: {error}") from error
     return tree
 
 
@@ -91,4 +93,4 @@ def _entries(
 
 
 def _invalid(node: yaml.Node, problem: str) -> HitchError:
-    return source.invalid(FILE, node.start_mark.line + 1, problem)
+    return parsing.policy_error(FILE, node.start_mark.line + 1, problem)

@@ -1,20 +1,148 @@
-"""Sends a message at most once, and calls it sent only when its turn shows."""
+"""MERGED: write one docstring for this file.
+
+The composer: puts exactly one message into it, with its files and its model.
+
+Sends a message at most once, and calls it sent only when its turn shows.
+"""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from playwright.async_api import Error, Request
+from playwright.async_api import Error, FilePayload, Locator, Page, Request
 
-from hitch.browser import addresses, selectors
-from hitch.browser.composer import Composer, Draft, is_model, unavailable, unsent
-from hitch.browser.ledger import Send, digest, likeness
-from hitch.browser.messages import Condition, Message, Sent
-from hitch.browser.pacing import during
-from hitch.browser.sight import Sight
-from hitch.browser.tab import Tab
-from hitch.errors import Code, HitchError
+from hitch.browser import addresses, dom, selectors
+from hitch.browser.dom import PageSnapshot, poll
+from hitch.browser.messages import ChatFile, ChatMessage, PageCondition, SentMessage
+from hitch.browser.selectors import missing_selector_error
+from hitch.browser.store import SendRecord, digest, likeness
+from hitch.browser.tabs import ChatTab
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+
+# For the page to react to something that was done to it.
+REACTION_SECONDS = 3
+UPLOAD_SECONDS = 120
+
+
+class ComposerState(Value):
+    text: str
+    attachments: int
+    uploading: bool
+    refused: bool
+    has_send: bool
+    sendable: bool
+    model: str | None
+
+
+def _unsent_error(reason: str, hint: str = "Look at the page with `hitch login`.") -> HitchError:
+    return HitchError(Code.SEND_FAILED, f"Nothing was sent: {reason}.", hint)
+
+
+class Composer:
+    def __init__(self, page: Page, css: Mapping[str, str]) -> None:
+        self._page = page
+        self._css = css
+        self._editor = self._shown(page, "composer").first
+        self._form = page.locator(css["form"]).filter(has=self._editor).last
+
+    async def draft(self) -> ComposerState:
+        return ComposerState.model_validate(
+            await dom.run_script(self._page, "draft", css=self._css)
+        )
+
+    async def clear(self) -> None:
+        draft = await self.draft()
+        if draft.text:
+            await self._editor.press("Control+A")
+            await self._editor.press("Backspace")
+        for _ in range(draft.attachments):
+            chip = self._form.locator(self._css["attachment"]).first
+            # The button may show only under the pointer.
+            remove = await self._await(
+                chip.locator(self._css["attachment_remove"]), "attachment_remove"
+            )
+            await remove.dispatch_event("click")
+
+    async def choose(self, model: str) -> None:
+        if is_model((await self.draft()).model, model):
+            return
+        picker = await self._await(self._shown(self._page, "model_picker"), "model_picker")
+        await picker.click()
+        options = self._shown(self._page, "model_option")
+        await self._await(options, "model_option")
+        # Under its name, an option may have a description.
+        names = [text.strip().partition("\n")[0][:100] for text in await options.all_inner_texts()]
+        index = next((i for i, name in enumerate(names) if is_model(name, model)), None)
+        if index is None or not await options.nth(index).is_enabled():
+            await self._page.keyboard.press("Escape")
+            raise _model_unavailable_error(model, f"The picker lists: {', '.join(names[:20])}.")
+        await options.nth(index).click()
+        async for _ in poll(REACTION_SECONDS):
+            if is_model(shown := (await self.draft()).model, model):
+                return
+        raise _model_unavailable_error(model, f"It was chosen, but the picker shows {shown!r}.")
+
+    async def attach(self, files: Sequence[ChatFile]) -> None:
+        field = await self._await(self._form.locator(self._css["upload"]), "upload")
+        await field.set_input_files(
+            [FilePayload(name=f.name, mimeType=f.mime_type, buffer=f.data) for f in files]
+        )
+        await self._await(self._form.locator(self._css["attachment"]), "attachment")
+        async for waited in poll(UPLOAD_SECONDS):
+            draft = await self.draft()
+            is_short = draft.attachments < len(files)
+            if draft.refused or (is_short and not draft.uploading and waited > REACTION_SECONDS):
+                raise _unsent_error("ChatGPT refused an attachment", "Attach fewer or other files.")
+            if not is_short and not draft.uploading:
+                return
+        raise _unsent_error(f"the attachments were not uploaded within {UPLOAD_SECONDS} s")
+
+    async def write(self, text: str, attachments: int) -> ComposerState:
+        """Returns once Send would send this and nothing else."""
+        await dom.run_script(self._page, "write", css=self._css, text=text)
+        async for waited in poll(UPLOAD_SECONDS if attachments else REACTION_SECONDS):
+            draft = await self.draft()
+            is_exact = (draft.text, draft.attachments) == (text, attachments)
+            if is_exact and draft.sendable:
+                return draft
+            if waited > REACTION_SECONDS and not (is_exact and draft.has_send):
+                break
+        if not draft.has_send:
+            raise missing_selector_error("send")
+        raise _unsent_error(
+            "Send stays disabled" if is_exact else "the composer holds something else"
+        )
+
+    async def press(self, name: str) -> None:
+        """Clicks the form's button where it stands. One that has just gone is not waited for."""
+        await self._shown(self._form, name).evaluate_all("(found) => found[0]?.click()")
+
+    def _shown(self, root: Page | Locator, name: str) -> Locator:
+        return root.locator(self._css[name]).filter(visible=True)
+
+    async def _await(self, found: Locator, name: str) -> Locator:
+        async for _ in poll(REACTION_SECONDS):
+            if await found.count():
+                return found.first
+        raise missing_selector_error(name)
+
+
+def is_model(shown: str | None, wanted: str) -> bool:
+    def folded(name: str) -> str:
+        return " ".join(name.casefold().split()).removeprefix("chatgpt ")
+
+    return shown is not None and folded(shown) == folded(wanted)
+
+
+def _model_unavailable_error(model: str, reason: str) -> HitchError:
+    return HitchError(
+        Code.MODEL_UNAVAILABLE,
+        f"Nothing was sent: the model {model[:100]!r} could not be selected. {reason}",
+        "Name a model as the picker does, or name none.",
+    )
+
 
 MAX_CHARS = 400_000
 MAX_FILES = 20
@@ -26,20 +154,24 @@ SHOW_SECONDS = 20
 
 _SIGN_IN = "Ask the owner to run `hitch login`."
 _REFUSALS = {
-    Condition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT asks for a login", _SIGN_IN),
-    Condition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge for a person", _SIGN_IN),
-    Condition.RATE_LIMITED: (Code.RATE_LIMITED, "ChatGPT says a limit is reached", "Try later."),
-    Condition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool", _SIGN_IN),
-    Condition.GENERATING: (Code.BUSY, "ChatGPT is still replying", "Wait for it, or stop it."),
+    PageCondition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT asks for a login", _SIGN_IN),
+    PageCondition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge for a person", _SIGN_IN),
+    PageCondition.RATE_LIMITED: (
+        Code.RATE_LIMITED,
+        "ChatGPT says a limit is reached",
+        "Try later.",
+    ),
+    PageCondition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool", _SIGN_IN),
+    PageCondition.GENERATING: (Code.BUSY, "ChatGPT is still replying", "Wait for it, or stop it."),
 }
 
 
-def refusal(condition: Condition) -> HitchError:
+def condition_error(condition: PageCondition) -> HitchError:
     code, reason, hint = _REFUSALS[condition]
     return HitchError(code, f"{reason}.", hint)
 
 
-def checked(message: Message) -> Message:
+def check_message(message: ChatMessage) -> ChatMessage:
     """The message as a composer can hold it."""
     text = message.text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
     if not text.strip() or "\0" in text:
@@ -56,7 +188,7 @@ def checked(message: Message) -> Message:
     return message.model_copy(update={"text": text})
 
 
-async def send(tab: Tab, message: Message) -> Sent:
+async def send(tab: ChatTab, message: ChatMessage) -> SentMessage:
     record = await asyncio.to_thread(tab.ledger.sent, message.id)
     if record is None:
         record = await _submit(tab, message)
@@ -67,11 +199,11 @@ async def send(tab: Tab, message: Message) -> Sent:
         await tab.visit()
         record = await _confirmed(tab, record, await tab.see())
     if not record.turn_id:
-        raise refusal(tab.condition) if tab.latest.obstacle else unconfirmed()
-    return Sent(url=record.url or tab.url, turn_id=record.turn_id, model=record.model)
+        raise condition_error(tab.condition) if tab.latest.obstacle else unconfirmed_error()
+    return SentMessage(url=record.url or tab.url, turn_id=record.turn_id, model=record.model)
 
 
-def unconfirmed() -> HitchError:
+def unconfirmed_error() -> HitchError:
     return HitchError(
         Code.SEND_FAILED,
         "The page does not show the message. It may have gone, so it is not sent again.",
@@ -79,10 +211,12 @@ def unconfirmed() -> HitchError:
     )
 
 
-async def _submit(tab: Tab, message: Message) -> Send:
+async def _submit(tab: ChatTab, message: ChatMessage) -> SendRecord:
     await tab.visit(retry=True)
     preceding = await _vacancy(tab)
-    record = Send(message.id, digest(message.text), likeness(message.text), tab.url, preceding)
+    record = SendRecord(
+        message.id, digest(message.text), likeness(message.text), tab.url, preceding
+    )
     composer = Composer(tab.page, tab.css())
     # Known from here on as hitch's text, even if it is a person who sends the draft.
     await asyncio.to_thread(tab.ledger.record, record)
@@ -90,13 +224,15 @@ async def _submit(tab: Tab, message: Message) -> Send:
         draft = await _compose(composer, message)
         for _ in range(CLICKS):
             if await _vacancy(tab) != preceding:
-                raise unsent("someone else wrote in the conversation meanwhile", "Read it first.")
+                raise _unsent_error(
+                    "someone else wrote in the conversation meanwhile", "Read it first."
+                )
             record = replace(record, url=tab.url, model=draft.model)
             if outcome := await _click(tab, composer, replace(record, clicked=True), draft):
                 return outcome
             await asyncio.to_thread(tab.ledger.record, record)
             tab.unaddressed.pop(record.id, None)
-        raise unsent(f"the page ignored {CLICKS} clicks on Send")
+        raise _unsent_error(f"the page ignored {CLICKS} clicks on Send")
     except HitchError:
         with suppress(Error, HitchError):
             await composer.clear()
@@ -106,15 +242,15 @@ async def _submit(tab: Tab, message: Message) -> Send:
         raise
 
 
-async def _vacancy(tab: Tab) -> str | None:
+async def _vacancy(tab: ChatTab) -> str | None:
     """The user's turn that a message would follow, if one can be sent now."""
     sight = await tab.see()
-    if tab.condition != Condition.READY:
-        raise refusal(tab.condition)
+    if tab.condition != PageCondition.READY:
+        raise condition_error(tab.condition)
     return sight.asked[-1].id if sight.asked else None
 
 
-async def _compose(composer: Composer, message: Message) -> Draft:
+async def _compose(composer: Composer, message: ChatMessage) -> ComposerState:
     await composer.clear()
     if message.model:
         await composer.choose(message.model)
@@ -122,18 +258,20 @@ async def _compose(composer: Composer, message: Message) -> Draft:
         await composer.attach(message.files)
     draft = await composer.write(message.text, len(message.files))
     if message.model and not is_model(draft.model, message.model):
-        raise unavailable(message.model, f"The picker went back to {draft.model!r}.")
+        raise _model_unavailable_error(message.model, f"The picker went back to {draft.model!r}.")
     return draft
 
 
-async def _click(tab: Tab, composer: Composer, record: Send, draft: Draft) -> Send | None:
+async def _click(
+    tab: ChatTab, composer: Composer, record: SendRecord, draft: ComposerState
+) -> SendRecord | None:
     """None is proof that nothing went: the page did not change, and told the site nothing."""
     before = tab.latest
     await asyncio.to_thread(tab.ledger.record, record)
     tab.expect(record)
     with _writes(tab) as writes:
         await composer.press("send")
-        async for waited in during(SHOW_SECONDS):
+        async for waited in poll(SHOW_SECONDS):
             sight = await tab.glance()
             if (record := await _confirmed(tab, record, sight)).turn_id:
                 tab.awaited = record.turn_id
@@ -146,11 +284,11 @@ async def _click(tab: Tab, composer: Composer, record: Send, draft: Draft) -> Se
                 if sight.lacking or "lost" in sight.signs:
                     await tab.see()
     if not sight.turns and (sight.stoppable or sight.url != before.url):
-        raise selectors.missing("turn")
+        raise selectors.missing_selector_error("turn")
     return record
 
 
-async def _confirmed(tab: Tab, record: Send, sight: Sight) -> Send:
+async def _confirmed(tab: ChatTab, record: SendRecord, sight: PageSnapshot) -> SendRecord:
     turn = tab.find(record, sight)
     if not turn or not turn.id:
         return record
@@ -159,7 +297,7 @@ async def _confirmed(tab: Tab, record: Send, sight: Sight) -> Send:
 
 
 @contextmanager
-def _writes(tab: Tab) -> Iterator[list[Request]]:
+def _writes(tab: ChatTab) -> Iterator[list[Request]]:
     """The requests by which the page may be passing a message on."""
     page = tab.page
     seen: list[Request] = []

@@ -4,25 +4,25 @@ import threading
 from collections import OrderedDict, deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from hitch.launcher.projects import Project
-from hitch.launcher.sandboxes import Provider, Sandbox
+from hitch.launcher.backends.engine import LauncherBackend, StartedSandbox
+from hitch.launcher.projects import MountedProject
 from hitch.policy.schema import View
 
 RECENT_PROJECTS = 4
 STARTS_AT_ONCE = 4
 
 
-class Pool:
+class SandboxPool:
     """A sandbox that has been taken never comes back."""
 
-    def __init__(self, sandboxes: Provider, size: int) -> None:
+    def __init__(self, sandboxes: LauncherBackend, size: int) -> None:
         self._sandboxes = sandboxes
         self._size = size
         self._lock = threading.Lock()
-        self._waiting: OrderedDict[Project, deque[Future[Sandbox]]] = OrderedDict()
+        self._waiting: OrderedDict[MountedProject, deque[Future[StartedSandbox]]] = OrderedDict()
         self._workers = ThreadPoolExecutor(STARTS_AT_ONCE)
 
-    def take(self, project: Project) -> Sandbox:
+    def take(self, project: MountedProject) -> StartedSandbox:
         now = (project.inode(), project.store.generation())
         while started := self._next(project):
             if started.exception() is None:
@@ -32,7 +32,7 @@ class Pool:
                 self._discard(started)
         return self._sandboxes.start(project)
 
-    def fill(self, project: Project) -> None:
+    def fill(self, project: MountedProject) -> None:
         with self._lock:
             waiting = self._waiting.setdefault(project, deque())
             self._waiting.move_to_end(project)
@@ -45,16 +45,16 @@ class Pool:
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
 
-    def _next(self, project: Project) -> Future[Sandbox] | None:
+    def _next(self, project: MountedProject) -> Future[StartedSandbox] | None:
         with self._lock:
             waiting = self._waiting.get(project)
             return waiting.popleft() if waiting else None
 
-    def _retire(self, project: Project, waiting: deque[Future[Sandbox]]) -> None:
+    def _retire(self, project: MountedProject, waiting: deque[Future[StartedSandbox]]) -> None:
         for started in waiting:
             if started.exception() is None:
                 self._sandboxes.remove(started.result())
         self._sandboxes.claims.drop_copies(project)
 
-    def _discard(self, started: Future[Sandbox]) -> None:
+    def _discard(self, started: Future[StartedSandbox]) -> None:
         self._workers.submit(lambda: self._sandboxes.remove(started.result()))

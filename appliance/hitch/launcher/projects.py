@@ -3,25 +3,25 @@
 import os
 from dataclasses import dataclass
 
-from hitch.containers.layers import PROBE, LeaseRequest, Store
+from hitch.launcher.protocol import PROBE, LeaseRequest, ProjectStore
 from hitch.policy.schema import View
-from hitch.settings import Registration, Settings
+from hitch.policy.settings import Registration, Settings
 from hitch.workspace.root import HostRoot
 
 
-class Refused(Exception):
+class LaunchRefused(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Project:
+class MountedProject:
     root: HostRoot
     parts: tuple[str, ...]
     view: View
 
     @property
-    def store(self) -> Store:
-        return Store(self.path)
+    def store(self) -> ProjectStore:
+        return ProjectStore(self.path)
 
     @property
     def path(self) -> str:
@@ -30,22 +30,22 @@ class Project:
     def inode(self) -> int:
         """Of the real folder under a registered root, reached through no symlink."""
         if not self.root.is_in_place():
-            raise Refused(f"{self.root.path} was moved or replaced after hitch started")
+            raise LaunchRefused(f"{self.root.path} was moved or replaced after hitch started")
         try:
             with self.root.folder(self.parts) as folder:
                 return os.fstat(folder).st_ino
         except OSError as error:
-            raise Refused(f"{self.path} is not a real folder") from error
+            raise LaunchRefused(f"{self.path} is not a real folder") from error
 
 
-class Projects:
+class MountableProjects:
     def __init__(self, settings: Settings) -> None:
         registered = (*settings.workspaces, Registration(root=str(PROBE)))
         self._roots = {each.id: HostRoot(each.root) for each in registered}
 
-    def find(self, request: LeaseRequest) -> Project:
+    def find(self, request: LeaseRequest) -> MountedProject:
         if request.workspace not in self._roots:
-            raise Refused("no such workspace is registered")
+            raise LaunchRefused("no such workspace is registered")
         if any(name in ("", ".", "..") or "/" in name or "\0" in name for name in request.project):
-            raise Refused("a project is a list of plain folder names")
-        return Project(self._roots[request.workspace], request.project, request.view)
+            raise LaunchRefused("a project is a list of plain folder names")
+        return MountedProject(self._roots[request.workspace], request.project, request.view)

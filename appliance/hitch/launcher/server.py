@@ -1,30 +1,69 @@
-"""One connection, one container. However the connection ends, the container is removed."""
+"""MERGED: write one docstring for this file.
+
+The sandboxes that the bridge holds now, and the connections that must end with each.
+
+One connection, one container. However the connection ends, the container is removed.
+"""
 
 import json
 import logging
+import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 
 from docker.errors import APIError
 from pydantic import TypeAdapter
 
-from hitch.containers.layers import (
+from hitch.common.values import Value
+from hitch.launcher.backends.engine import LauncherBackend, PreviewLauncher, StartedSandbox
+from hitch.launcher.pool import SandboxPool
+from hitch.launcher.projects import LaunchRefused, MountableProjects
+from hitch.launcher.protocol import (
     KILL,
     MAX_MESSAGE_BYTES,
     PROBE,
     SOCKET,
-    Denial,
+    LaunchDenial,
     LeaseRequest,
-    Preview,
+    PreviewLease,
     PreviewRequest,
 )
-from hitch.launcher.leases import Leases
-from hitch.launcher.pool import Pool
-from hitch.launcher.previews import Previews
-from hitch.launcher.projects import Projects, Refused
-from hitch.launcher.sandboxes import Provider
-from hitch.values import Value
+
+
+class Leases:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: dict[str, tuple[StartedSandbox, set[socket.socket]]] = {}
+
+    @contextmanager
+    def held(self, sandbox: StartedSandbox) -> Iterator[None]:
+        with self._lock:
+            self._held[sandbox.slot.name] = (sandbox, set())
+        try:
+            yield
+        finally:
+            with self._lock:
+                for connection in self._held.pop(sandbox.slot.name)[1]:
+                    with suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)
+
+    @contextmanager
+    def joined(self, slot: str, connection: socket.socket) -> Iterator[StartedSandbox]:
+        """`connection` is shut when the lease ends."""
+        with self._lock:
+            if slot not in self._held:
+                raise LaunchRefused("that sandbox is not leased")
+            sandbox, connections = self._held[slot]
+            connections.add(connection)
+        try:
+            yield sandbox
+        finally:
+            with self._lock:
+                connections.remove(connection)
+
 
 # The engine's work would otherwise compete with the bridge's reply for the processor.
 REPLY_FIRST_SECONDS = 0.02
@@ -34,23 +73,27 @@ _REQUEST: TypeAdapter[LeaseRequest | PreviewRequest] = TypeAdapter(LeaseRequest 
 log = logging.getLogger("hitch.launcher")
 
 
-class Launcher(ThreadingUnixStreamServer):
+class LauncherServer(ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(
-        self, projects: Projects, sandboxes: Provider, pool: Pool, previews: Previews | None = None
+        self,
+        projects: MountableProjects,
+        sandboxes: LauncherBackend,
+        pool: SandboxPool,
+        previews: PreviewLauncher | None = None,
     ) -> None:
         self.projects = projects
         self.sandboxes = sandboxes
         self.pool = pool
         self.previews = previews
         self.leases = Leases()
-        super().__init__(str(SOCKET), _Connection)
+        super().__init__(str(SOCKET), _LauncherConnection)
 
 
-class _Connection(StreamRequestHandler):
-    server: Launcher
+class _LauncherConnection(StreamRequestHandler):
+    server: LauncherServer
 
     def handle(self) -> None:
         if not (untrusted := self.rfile.readline(MAX_MESSAGE_BYTES)):
@@ -61,11 +104,11 @@ class _Connection(StreamRequestHandler):
                 self._preview(request)
             else:
                 self._lease(request)
-        except (Refused, OSError, ValueError, RecursionError) as error:
+        except (LaunchRefused, OSError, ValueError, RecursionError) as error:
             problem = str(error.explanation if isinstance(error, APIError) else error)
             log.warning("No sandbox: %s", problem)
             with suppress(OSError):
-                self._send(Denial(problem=problem))
+                self._send(LaunchDenial(problem=problem))
 
     def _lease(self, request: LeaseRequest) -> None:
         project = self.server.projects.find(request)
@@ -84,13 +127,13 @@ class _Connection(StreamRequestHandler):
 
     def _preview(self, request: PreviewRequest) -> None:
         if self.server.previews is None:
-            raise Refused("previews are off")
+            raise LaunchRefused("previews are off")
         with (
             self.server.leases.joined(request.beside, self.connection) as sandbox,
             self.server.previews.beside(sandbox) as slot,
             suppress(OSError),
         ):
-            self._send(Preview(slot=slot.name))
+            self._send(PreviewLease(slot=slot.name))
             self.rfile.read(1)
 
     def _send(self, message: Value) -> None:

@@ -1,48 +1,103 @@
-"""The bridge and the launcher in one process. Only the command line starts it."""
+"""MERGED: write one docstring for this file.
+
+Two things that an engine does for a container: telling its port, and bounding its log.
+
+The bridge and the launcher in one process. Only the command line starts it.
+"""
 
 import os
+import shutil
+import socket
+import stat
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from threading import Thread
 
-from hitch import logs
-from hitch.containers.layers import COPIES, PROBE, SLOTS, SOCKET
-from hitch.containers.scrap import scrap
-from hitch.errors import HitchError
-from hitch.launcher.pool import Pool
-from hitch.launcher.projects import Projects
-from hitch.launcher.server import Launcher
-from hitch.native import chores
-from hitch.native.record import Folder, Record
-from hitch.native.sandboxes import Bubblewraps
-from hitch.places import LAYERS, STATE
-from hitch.settings import Settings
-from hitch.starting import lean_imports
+from hitch.common import startup
+from hitch.common.errors import HitchError
+from hitch.common.files import remove_tree
+from hitch.common.locations import LAYERS, STATE
+from hitch.common.startup import lean_imports
+from hitch.launcher.backends.bubblewrap import BubblewrapBackend
+from hitch.launcher.containers.spec import MB
+from hitch.launcher.pool import SandboxPool
+from hitch.launcher.projects import MountableProjects
+from hitch.launcher.protocol import COPIES, PROBE, SLOTS, SOCKET
+from hitch.launcher.server import LauncherServer
+from hitch.native.record import NativeFolder, NativeProcessRecord
+from hitch.policy.settings import Settings
+
+MAX_LOG_BYTES = 10 * MB
+LOG_LOOK_SECONDS = 5
+
+
+def publish_admin_port(folder: NativeFolder, public_port: int) -> None:
+    """The kernel picks it. A port chosen beforehand could be taken, and be handed the token."""
+    while public_port not in (ports := set(_listening_ports())) or len(ports) != 2:
+        time.sleep(0.02)
+    (owner_port,) = ports - {public_port}
+    new = folder.owner_port.with_suffix(".new")
+    new.write_text(str(owner_port))
+    new.replace(folder.owner_port)
+
+
+def rotate_log(folder: NativeFolder) -> None:
+    while True:
+        time.sleep(LOG_LOOK_SECONDS)
+        with suppress(OSError):
+            if folder.log.stat().st_size > MAX_LOG_BYTES:
+                shutil.copy(folder.log, folder.log.with_suffix(".1"))
+                os.truncate(folder.log, 0)
+
+
+def _listening_ports() -> Iterator[int]:
+    """Those of this process's own TCP sockets that have no peer."""
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):  # It has been closed since.
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                borrowed = socket.socket(fileno=descriptor)
+                try:
+                    if borrowed.family == socket.AF_INET and not _has_peer(borrowed):
+                        yield from filter(None, [borrowed.getsockname()[1]])
+                finally:
+                    borrowed.detach()
+
+
+def _has_peer(own: socket.socket) -> bool:
+    try:
+        own.getpeername()
+    except OSError:
+        return False
+    return True
+
 
 ANY_PORT = 0
 
 
 def main() -> None:
     with lean_imports():
-        from hitch.bridge.serving import serve
+        from hitch.bridge.wiring import serve
 
-    logs.configure()
-    folder = Folder(LAYERS.parent)
+    startup.configure_logging()
+    folder = NativeFolder(LAYERS.parent)
     # It comes once it is on disk, so nothing serves that `hitch stop` could not find.
-    record = Record.model_validate_json(sys.stdin.buffer.read())
+    record = NativeProcessRecord.model_validate_json(sys.stdin.buffer.read())
     Thread(target=_launcher(record.settings).serve_forever, daemon=True).start()
-    Thread(target=chores.tell_owner_port, args=(folder, record.port), daemon=True).start()
-    Thread(target=chores.bound_log, args=(folder,), daemon=True).start()
+    Thread(target=publish_admin_port, args=(folder, record.port), daemon=True).start()
+    Thread(target=rotate_log, args=(folder,), daemon=True).start()
     serve(record.settings, STATE, "127.0.0.1", record.port, ANY_PORT)
 
 
-def _launcher(settings: Settings) -> Launcher:
+def _launcher(settings: Settings) -> LauncherServer:
     LAYERS.mkdir(0o700, exist_ok=True)
     os.chdir(LAYERS)
     PROBE.mkdir(exist_ok=True)
     SOCKET.unlink(missing_ok=True)
-    scrap(SLOTS, COPIES)
-    sandboxes = Bubblewraps(settings)
-    return Launcher(Projects(settings), sandboxes, Pool(sandboxes, size=0))
+    remove_tree(SLOTS, COPIES)
+    sandboxes = BubblewrapBackend(settings)
+    return LauncherServer(MountableProjects(settings), sandboxes, SandboxPool(sandboxes, size=0))
 
 
 try:

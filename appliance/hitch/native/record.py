@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from hitch.settings import Settings
-from hitch.values import Value
+from hitch.common.values import Value
+from hitch.policy.settings import Settings
 
 
-class Record(Value):
+class NativeProcessRecord(Value):
     """Of the last process that was started. It may have ended: only the lock tells."""
 
     version: Literal[1] = 1
@@ -20,7 +20,7 @@ class Record(Value):
 
 
 @dataclass(frozen=True)
-class Folder:
+class NativeFolder:
     path: Path
 
     @property

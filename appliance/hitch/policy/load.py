@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from hitch.bundle import BUNDLE
-from hitch.policy import narrowing, source
-from hitch.policy.schema import Keys, Policy, Tier
-from hitch.policy.sheet import Sheet
+from hitch.common.locations import BUNDLE
+from hitch.policy import folder_config, parsing
+from hitch.policy.parsing import PolicyDocument
+from hitch.policy.schema import Policy, PolicyKeys, Tier
 
 BUILTIN = ("readonly", "write", "write-exec", "strict")
 DEFAULT = "write-exec"
@@ -20,7 +20,7 @@ _FIRST = "readonly"  # the others extend it
 _REPLACED = ("metadata_hosts",)
 
 
-class PolicyFile(Keys):
+class PolicyFile(PolicyKeys):
     """A policy for hitch: an owner's, or a team's ceiling."""
 
     extends: str = Field(DEFAULT, description="The built-in policy that an owner's file adds to.")
@@ -28,18 +28,22 @@ class PolicyFile(Keys):
 
 @cache
 def builtin_policy(name: str = DEFAULT) -> Policy:
-    return _combined(sheets(name))
+    return _combined(read_documents(name))
 
 
-def owner_policy(choice: str | Sequence[Sheet], mode: Tier | None, home: Path) -> Policy:
+def load_owner_policy(
+    choice: str | Sequence[PolicyDocument], mode: Tier | None, home: Path
+) -> Policy:
     """A built-in policy or a file, at `mode` if given, narrowed by the owner's ~/.c2c files."""
-    policy = _combined(sheets(choice) if isinstance(choice, str) else choice)
-    config, ignore = home / narrowing.CONFIG, home / narrowing.IGNORE
+    policy = _combined(read_documents(choice) if isinstance(choice, str) else choice)
+    config, ignore = home / folder_config.CONFIG_FILE, home / folder_config.DENY_FILE
     tier, deny = mode or policy.mode, policy.paths.deny
     if os.path.lexists(config):
-        tier = tier.narrowed(narrowing.config(str(config), source.read(config)).chatgpt_mode)
+        tier = tier.narrowed(
+            folder_config.parse_config(str(config), parsing.read_policy_file(config)).chatgpt_mode
+        )
     if os.path.lexists(ignore):
-        deny += narrowing.ignored(str(ignore), source.read(ignore))
+        deny += folder_config.parse_deny_file(str(ignore), parsing.read_policy_file(ignore))
     paths = policy.paths.model_copy(update={"deny": tuple(_with_real_paths(deny))})
     return policy.model_copy(update={"mode": tier, "paths": paths})
 
@@ -55,33 +59,33 @@ def _with_real_paths(patterns: Sequence[str]) -> Iterator[str]:
                 yield f"{real}/{name}"
 
 
-def sheets(choice: str) -> list[Sheet]:
+def read_documents(choice: str) -> list[PolicyDocument]:
     """The files that make up a policy, from the first built-in one to the chosen one."""
-    sheet = _read_builtin(choice) if choice in BUILTIN else Sheet.read(Path(choice))
+    sheet = _read_builtin(choice) if choice in BUILTIN else PolicyDocument.read(Path(choice))
     extends = sheet.stated.get("extends", DEFAULT)
     if extends not in BUILTIN:
         raise sheet.invalid(["extends"], f"extends must be one of {', '.join(BUILTIN)}")
-    return [sheet] if choice == _FIRST else [*sheets(extends), sheet]
+    return [sheet] if choice == _FIRST else [*read_documents(extends), sheet]
 
 
 @cache
-def _read_builtin(name: str) -> Sheet:
-    return Sheet.read(BUNDLE / "policies" / f"{name}.yaml")
+def _read_builtin(name: str) -> PolicyDocument:
+    return PolicyDocument.read(BUNDLE / "policies" / f"{name}.yaml")
 
 
-def validated(sheet: Sheet, inherited: dict[str, Any]) -> Policy:
+def validate_document(sheet: PolicyDocument, inherited: dict[str, Any]) -> Policy:
     try:
         keys = dict(PolicyFile.model_validate(_merge(inherited, sheet.stated)))
     except ValidationError as error:
-        raise source.mismatch(sheet.file, error, PolicyFile, sheet.line) from error
+        raise parsing.schema_error(sheet.file, error, PolicyFile, sheet.line) from error
     del keys["extends"]
     return Policy(**keys)
 
 
-def _combined(files: Sequence[Sheet]) -> Policy:
+def _combined(files: Sequence[PolicyDocument]) -> Policy:
     inherited: dict[str, Any] = {}
     for sheet in files:
-        policy = validated(sheet, inherited)
+        policy = validate_document(sheet, inherited)
         inherited = policy.model_dump(mode="json", exclude={"team_paths"})
     return policy
 

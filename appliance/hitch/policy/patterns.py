@@ -38,12 +38,12 @@ def path_below(path: str, folder: str) -> str | None:
     return "/".join(parts[len(above) :]) if is_inside else None
 
 
-def literal(path: str) -> str:
+def literal_pattern(path: str) -> str:
     """A pattern for exactly this path."""
     return "/" + re.sub(r"([\\*?\[{ ])", r"\\\1", path)
 
 
-def floating(pattern: str) -> str:
+def at_any_depth(pattern: str) -> str:
     """`pattern` at any depth, so that it does not matter which folder is the workspace."""
     sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
     if "/" in body.rstrip().removesuffix("/") and not body.startswith(("#", "**/")):
@@ -52,7 +52,7 @@ def floating(pattern: str) -> str:
     return pattern
 
 
-class _Rule(NamedTuple):
+class _PatternRule(NamedTuple):
     # For the entries that a pattern names, and not for what lies below them.
     regex: str
     includes: bool
@@ -62,7 +62,7 @@ class _Rule(NamedTuple):
     fragment: str
 
 
-def translate(pattern: str) -> list[_Rule]:
+def translate(pattern: str) -> list[_PatternRule]:
     """Returns a rule for each reading of `pattern`.
 
     Raises ValueError, with the reason, for text that is no pattern.
@@ -102,7 +102,7 @@ def _too_complex() -> ValueError:
 
 
 @lru_cache(maxsize=4096)
-def _to_rule(pattern: str) -> _Rule | None:
+def _to_rule(pattern: str) -> _PatternRule | None:
     if len(re.findall(r"(?<!\\)\*+", pattern)) > MAX_WILDCARDS:
         raise _too_complex()
     text = fold(pattern if pattern.endswith("\\ ") else pattern.rstrip())
@@ -122,7 +122,9 @@ def _to_rule(pattern: str) -> _Rule | None:
     plain = re.sub(r"\[.*\]|\\.", "*", text.removeprefix("!").strip("/"), flags=re.S)
     extension = re.split(r"[./]", plain)[-1]
     fragment = max(re.split(r"[*?/]", plain), key=len)
-    return _Rule(regex, include, None if re.search(r"[*?]", extension) else extension, fragment)
+    return _PatternRule(
+        regex, include, None if re.search(r"[*?]", extension) else extension, fragment
+    )
 
 
 def _without_retries(regex: str) -> str:
@@ -206,7 +208,7 @@ class _RuleGroup:
 
 
 @lru_cache(maxsize=256)
-def compiled(patterns: tuple[str, ...]) -> Patterns:
+def compile_patterns(patterns: tuple[str, ...]) -> Patterns:
     return Patterns(patterns)
 
 

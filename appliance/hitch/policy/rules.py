@@ -7,8 +7,15 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Self
 
-from hitch.policy import narrowing
-from hitch.policy.patterns import Patterns, compiled, floating, fold, literal, path_below
+from hitch.policy import folder_config
+from hitch.policy.patterns import (
+    Patterns,
+    at_any_depth,
+    compile_patterns,
+    fold,
+    literal_pattern,
+    path_below,
+)
 from hitch.policy.schema import Paths, Policy, Tier
 from hitch.policy.spelling import relative_to_folder
 
@@ -65,15 +72,22 @@ class Rules:
             # A workspace inside hitch's own installation is protected whole.
             *("*" for own in installation if path_below(root, own) is not None),
         ]
-        protect = (*from_root(root, paths.protect), narrowing.CONFIG, narrowing.IGNORE, *own_files)
+        protect = (
+            *from_root(root, paths.protect),
+            folder_config.CONFIG_FILE,
+            folder_config.DENY_FILE,
+            *own_files,
+        )
         rules = cls(
             tier=policy.mode,
-            private=compiled((".git", *(p or "*" for p in _inside(root, private)))),
-            deny=compiled((*from_root(root, paths.deny), *in_home(root, home, paths.deny_in_home))),
-            allow=compiled((*paths.allow_in.get(root, ()), *paths.allow)),
-            protect=compiled(protect),
-            caches=compiled(paths.caches),
-            deny_if_ignored=compiled(paths.deny_if_ignored),
+            private=compile_patterns((".git", *(p or "*" for p in _inside(root, private)))),
+            deny=compile_patterns(
+                (*from_root(root, paths.deny), *in_home(root, home, paths.deny_in_home))
+            ),
+            allow=compile_patterns((*paths.allow_in.get(root, ()), *paths.allow)),
+            protect=compile_patterns(protect),
+            caches=compile_patterns(paths.caches),
+            deny_if_ignored=compile_patterns(paths.deny_if_ignored),
             base=f"{root}/".lstrip("/"),
             team_deny=tuple(_team_denials(each, home) for each in policy.team_paths),
             team_protect=tuple(anywhere(each.protect) for each in policy.team_paths),
@@ -92,11 +106,15 @@ class Rules:
             if folders.covers((self.base + prefix).removesuffix("/"), True):
                 rules = replace(rules, tier=rules.tier.narrowed(tier))
         if config is not None:
-            mode = narrowing.config(prefix + narrowing.CONFIG, config).chatgpt_mode
+            mode = folder_config.parse_config(
+                prefix + folder_config.CONFIG_FILE, config
+            ).chatgpt_mode
             rules = replace(rules, tier=rules.tier.narrowed(mode))
         if ignore is not None:
             folder = f"/{self.base}{prefix}".removesuffix("/")
-            patterns = compiled(narrowing.ignored(prefix + narrowing.IGNORE, ignore, folder))
+            patterns = compile_patterns(
+                folder_config.parse_deny_file(prefix + folder_config.DENY_FILE, ignore, folder)
+            )
             rules = replace(rules, narrowings=(*rules.narrowings, (prefix, patterns)))
         return rules
 
@@ -202,7 +220,7 @@ def from_root(root: str, patterns: Iterable[str]) -> Iterator[str]:
 
 
 def anywhere(patterns: Iterable[str]) -> Patterns:
-    return compiled(tuple(map(floating, patterns)))
+    return compile_patterns(tuple(map(at_any_depth, patterns)))
 
 
 def in_home(root: str, home: str | None, patterns: Sequence[str]) -> list[str]:
@@ -212,7 +230,9 @@ def in_home(root: str, home: str | None, patterns: Sequence[str]) -> list[str]:
 
 
 def _team_denials(paths: Paths, home: str | None) -> Patterns:
-    return compiled((*map(floating, paths.deny), *in_home("/", home, paths.deny_in_home)))
+    return compile_patterns(
+        (*map(at_any_depth, paths.deny), *in_home("/", home, paths.deny_in_home))
+    )
 
 
 def _anchored(folder: str, pattern: str) -> str:
@@ -224,4 +244,4 @@ def _inside(root: str, paths: Iterable[str]) -> Iterator[str]:
     """A pattern for each of the host's paths that lies in `root`; "" for the root itself."""
     for path in paths:
         if (inside := path_below(path, root)) is not None:
-            yield literal(inside).removesuffix("/")
+            yield literal_pattern(inside).removesuffix("/")

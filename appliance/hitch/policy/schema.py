@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from hitch.policy.patterns import floating
+from hitch.policy.patterns import at_any_depth
 from hitch.policy.spelling import check_pattern, check_restriction
 
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
@@ -58,7 +58,7 @@ class Toolset(StrEnum):
     MACHINES = "machines"
 
 
-class Section(BaseModel):
+class PolicySection(BaseModel):
     # A misspelt key must stop the start, not quietly leave a default in force.
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -66,7 +66,7 @@ class Section(BaseModel):
 def _folders(pattern: str) -> str:
     if not pattern.strip() or pattern.lstrip().startswith(("!", "#")):
         raise ValueError("expected a pattern for folders, with no ! or # in front")
-    floating(check_restriction(pattern))
+    at_any_depth(check_restriction(pattern))
     return check_restriction(pattern)
 
 
@@ -77,7 +77,7 @@ RelativePaths = tuple[Annotated[str, Field(pattern=r"^[^/\x00\n][^\x00\n]*$")], 
 HostFolders = tuple[Annotated[str, Field(pattern=r"^(/|~/)[^\x00]*$", max_length=4096)], ...]
 
 
-class Paths(Section):
+class Paths(PolicySection):
     """Lists in .gitignore syntax, matched without regard to case."""
 
     deny: Restrictions = Field((), description="Absent for every tool and command.")
@@ -101,7 +101,7 @@ class Paths(Section):
     caches: Globs = Field((), description="Build output, even where no .gitignore says so.")
 
 
-class SandboxPolicy(Section):
+class SandboxPolicy(PolicySection):
     """Where commands run, and their limits."""
 
     requires_engine: bool = Field(False, description="Refuses to run without a container engine.")
@@ -158,7 +158,7 @@ def _certificates(pem: str) -> str:
     return pem
 
 
-class OAuthPolicy(Section):
+class OAuthPolicy(PolicySection):
     """Which clients may connect, and how their metadata documents are fetched."""
 
     redirect_hosts: tuple[Annotated[str, Field(pattern=_HOSTNAME)], ...] | None = Field(
@@ -173,7 +173,7 @@ class OAuthPolicy(Section):
     )
 
 
-class TunnelPolicy(Section):
+class TunnelPolicy(PolicySection):
     """The ways in from outside this machine."""
 
     kinds: tuple[Literal["quick", "named", "ngrok", "proxy"], ...] | None = Field(
@@ -184,7 +184,7 @@ class TunnelPolicy(Section):
     )
 
 
-class BrowserPolicy(Section):
+class BrowserPolicy(PolicySection):
     """Control of ChatGPT's page by local agents."""
 
     allowed: bool = Field(True, description="Whether the owner may turn browser control on.")
@@ -193,14 +193,14 @@ class BrowserPolicy(Section):
     )
 
 
-class DispatchPolicy(Section):
+class DispatchPolicy(PolicySection):
     """Starting local agents, by a mention or from a plan."""
 
     allowed: bool = Field(True, description="Whether the owner may let local agents be started.")
     minutes: float = Field(60, gt=0, le=24 * 60, description="How long one may run.")
 
 
-class SkillsPolicy(Section):
+class SkillsPolicy(PolicySection):
     """The `skills` toolset."""
 
     folders: HostFolders = Field(
@@ -208,7 +208,7 @@ class SkillsPolicy(Section):
     )
 
 
-class Keys(Section):
+class PolicyKeys(PolicySection):
     """What a file may say. Each key has a rule in `narrowers.py`."""
 
     version: Literal[1] = Field(1, description="The file's format.")
@@ -229,7 +229,7 @@ class Keys(Section):
     )
 
 
-class Policy(Keys):
+class Policy(PolicyKeys):
     # The lists of each ceiling. Kept apart, so that no `!` or `allow` of another file reaches them.
     team_paths: tuple[Paths, ...] = ()
 

@@ -7,21 +7,21 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from hitch.containers.layers import PROBE
-from hitch.containers.spec import MB
-from hitch.errors import HitchError
-from hitch.places import HAS_ENGINE
+from hitch.common.errors import HitchError
+from hitch.common.locations import HAS_ENGINE
+from hitch.common.values import Omissible, Value
+from hitch.gate.apply import Gate
+from hitch.gate.journal import Journal
+from hitch.git.hidden_files import open_workspace
+from hitch.launcher.containers.spec import MB
+from hitch.launcher.protocol import PROBE
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy, View
-from hitch.sandbox.controls import Controls
-from hitch.sandbox.output import Output
-from hitch.sandbox.requests import Request
-from hitch.sandbox.transaction import transact
-from hitch.settings import Host, Registration
-from hitch.values import Omissible, Value
-from hitch.workspace.changes.gate import Gate
-from hitch.workspace.changes.journal import Journal
-from hitch.workspace.registry import Workspace
+from hitch.policy.settings import Host, Registration
+from hitch.sandbox.backend import ProcessControls
+from hitch.sandbox.output import CommandOutput
+from hitch.sandbox.request import CommandRequest
+from hitch.sandbox.run import run_in_sandbox
 
 # Only what a shell can do by itself, as an image need have nothing else.
 _SCRIPT = """
@@ -39,19 +39,19 @@ for file in pids.max pids/pids.max; do read -r n <$file && echo "processes=$n"; 
 """
 
 
-class Check(Value):
+class IsolationCheck(Value):
     name: str
     ok: bool
     detail: str
 
 
-class Isolation(Value):
+class IsolationReport(Value):
     ok: bool
     # With `none` there is neither an engine nor a bubblewrap that passed, and so no command runs.
     kind: Literal["container", "bubblewrap", "none"] = "container"
     view: View
     runtime: Omissible[str] = None
-    checks: tuple[Check, ...]
+    checks: tuple[IsolationCheck, ...]
     # The limits of the policy that do not hold as they are written.
     not_enforced: tuple[str, ...] = ()
 
@@ -61,7 +61,7 @@ class Isolation(Value):
         return next((detail.removeprefix("No sandbox: ") for detail in failed), None)
 
 
-def probe(limits: SandboxPolicy) -> Isolation:
+def probe_isolation(limits: SandboxPolicy) -> IsolationReport:
     """Of the first view that passes, or else of the first that was tried."""
     if not HAS_ENGINE:
         return _without_engine(_probe(limits, View.COPY))
@@ -71,7 +71,7 @@ def probe(limits: SandboxPolicy) -> Isolation:
     return next((other for view in others if (other := _probe(limits, view)).ok), found)
 
 
-def _without_engine(found: Isolation) -> Isolation:
+def _without_engine(found: IsolationReport) -> IsolationReport:
     if not found.ok:
         return found.model_copy(update={"kind": "none"})
     gaps = ["cpus", "memory_mb (only for each process)"]
@@ -80,13 +80,13 @@ def _without_engine(found: Isolation) -> Isolation:
     return found.model_copy(update={"kind": "bubblewrap", "not_enforced": tuple(gaps)})
 
 
-def _probe(limits: SandboxPolicy, view: View) -> Isolation:
+def _probe(limits: SandboxPolicy, view: View) -> IsolationReport:
     only = limits.model_copy(update={"view": view.value})
     try:
         checks = tuple(_checks(_observe(only, view), limits))
     except HitchError as error:
-        checks = (Check(name="sandbox", ok=False, detail=error.message),)
-    return Isolation(
+        checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
+    return IsolationReport(
         ok=all(check.ok for check in checks), view=view, runtime=limits.runtime, checks=checks
     )
 
@@ -98,19 +98,22 @@ def _observe(limits: SandboxPolicy, view: View) -> dict[str, str]:
     (PROBE / "plain").write_text("readable\n")
     (PROBE / ".env").write_text("DUMMY=1\n")
     policy = builtin_policy().model_copy(update={"sandbox": limits})
-    workspace, output = Workspace(Registration(root=str(PROBE)), policy, Host()), Output()
+    workspace, output = (
+        open_workspace(Registration(root=str(PROBE)), policy, Host()),
+        CommandOutput(),
+    )
     with closing(workspace.root), tempfile.TemporaryDirectory() as state:
-        request = Request(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
-        transact(Gate(Journal(Path(state))), None, request, output, Controls(), view)
+        request = CommandRequest(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
+        run_in_sandbox(Gate(Journal(Path(state))), None, request, output, ProcessControls(), view)
     lines = output.stdout.excerpt(16_000).text.splitlines()
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 
 
-def _checks(seen: dict[str, str], limits: SandboxPolicy) -> Iterator[Check]:
-    def check(name: str, promise: str, **expected: object) -> Check:
+def _checks(seen: dict[str, str], limits: SandboxPolicy) -> Iterator[IsolationCheck]:
+    def check(name: str, promise: str, **expected: object) -> IsolationCheck:
         wrong = [f"{k} is {seen.get(k)}" for k, v in expected.items() if seen.get(k) != str(v)]
         detail = f"Not so that {promise}: {', '.join(wrong)}" if wrong else promise
-        return Check(name=name, ok=not wrong, detail=detail)
+        return IsolationCheck(name=name, ok=not wrong, detail=detail)
 
     seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(PROBE))))
     yield check("secrets", "a denied file is absent", plain="readable", secret="absent")

@@ -1,22 +1,52 @@
-"""What the model is told about a command."""
+"""MERGED: write one docstring for this file.
 
+Whether a failure looks like the want of a file that policy hides.
+
+What the model is told about a command.
+"""
+
+import re
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from pydantic import Field
 
-from hitch import replies
-from hitch.sandbox.absence import suggests_hidden_file
-from hitch.sandbox.dependencies.standing import failure_hint
-from hitch.sandbox.landing import Landing
-from hitch.sandbox.output import Output
-from hitch.sandbox.process import Limit
-from hitch.sandbox.requests import Request
-from hitch.sandbox.sorting import Reason
-from hitch.sandbox.transaction import Finished
-from hitch.values import Omissible, Value
-from hitch.workspace.changes.history import Changed, changed
-from hitch.workspace.root import Kind
+from hitch.common import replies
+from hitch.common.values import Omissible, Value
+from hitch.environments.status import failure_hint
+from hitch.gate.history import ChangedPath, list_changed_paths
+from hitch.policy.rules import Rules
+from hitch.sandbox.backend import SandboxLimit
+from hitch.sandbox.changes import AppliedChanges, WithholdReason
+from hitch.sandbox.output import CommandOutput
+from hitch.sandbox.request import CommandRequest
+from hitch.sandbox.run import CommandOutcome
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.root import FileKind
+
+_MAX_NAMES = 500
+_MISSING_FILE = re.compile(
+    r"no such file|ENOENT|file ?not ?found|(?:could not|cannot|can't) (?:open|load)", re.I
+)
+_MISSING_SETTING = re.compile(
+    r"[Ee]nv(?:ironment)? var|os\.environ|unbound variable|ImproperlyConfigured"
+    r"|KeyError: '[A-Z][A-Z0-9_]+'|[A-Z0-9]_[A-Z]+\b.{0,20}(?:not set|missing|required)"
+)
+
+
+def suggests_hidden_file(project: WorkspacePath, untrusted_output: str) -> bool:
+    """Names are held against the rules and not the files, so it confirms no guess at a name."""
+    if _MISSING_FILE.search(untrusted_output) or _MISSING_SETTING.search(untrusted_output):
+        return True
+    words = dict.fromkeys(re.findall(r"[\w./@+-]{3,255}", untrusted_output))
+    names = [word.rstrip(".") for word in words if re.search(r"[./_]", word)][:_MAX_NAMES]
+    return any(_is_denied(project.rules, project.prefix, name) for name in names)
+
+
+def _is_denied(rules: Rules, prefix: str, name: str) -> bool:
+    inside = name.removeprefix("/workspace/").removeprefix("./").strip("/")
+    return ".git" not in inside.split("/") and rules.denies(prefix + inside, False)
+
 
 OUTPUT_CHARS = 16_000
 LIST_CHARS = 2_800
@@ -24,13 +54,13 @@ LIST_CHARS = 2_800
 NOT_FOUND = 127
 
 
-class Withheld(Value):
+class WithheldPath(Value):
     path: str
     reason: str
     approval_id: Omissible[str] = None
 
 
-class Report(Value):
+class CommandReport(Value):
     """It is stored, so a field that is added needs a default."""
 
     status: Literal["exited", "running"]
@@ -42,16 +72,16 @@ class Report(Value):
     stderr: str
     truncated: bool
     dropped_bytes: int
-    changes: list[Changed] = Field(default_factory=list)
-    withheld: list[Withheld] = Field(default_factory=list)
+    changes: list[ChangedPath] = Field(default_factory=list)
+    withheld: list[WithheldPath] = Field(default_factory=list)
     change_id: str | None = None
     limit: str | None = None
     hint: str | None = None
 
 
-def unfinished(output: Output, duration_ms: int) -> Report:
+def report_running(output: CommandOutput, duration_ms: int) -> CommandReport:
     stdout, stderr = output.excerpts(OUTPUT_CHARS)
-    return Report(
+    return CommandReport(
         status="running",
         duration_ms=duration_ms,
         stdout=stdout.text,
@@ -61,18 +91,20 @@ def unfinished(output: Output, duration_ms: int) -> Report:
     )
 
 
-def report(request: Request, output: Output, finished: Finished) -> Report:
+def report_finished(
+    request: CommandRequest, output: CommandOutput, finished: CommandOutcome
+) -> CommandReport:
     stdout, stderr = output.excerpts(OUTPUT_CHARS)
     record, limit = finished.landing.record, finished.ending.limit
-    changes = changed(record.steps if record else ())
+    changes = list_changed_paths(record.steps if record else ())
     withheld = list(_withheld(finished.landing))
     hints = list(_hints(request, finished, f"{stdout.text}\n{stderr.text}"))
     if len(first(changes)) < len(changes) or len(first(withheld)) < len(withheld):
         hints.append(f"The lists are cut: {len(changes)} changes, {len(withheld)} withheld.")
-    return Report(
+    return CommandReport(
         status="exited",
         exit_code=finished.ending.exit_code,
-        timed_out=limit is Limit.TIME,
+        timed_out=limit is SandboxLimit.TIME,
         stopped=finished.ending.is_stopped,
         duration_ms=finished.duration_ms,
         stdout=stdout.text,
@@ -87,18 +119,18 @@ def report(request: Request, output: Output, finished: Finished) -> Report:
     )
 
 
-def _withheld(landing: Landing) -> Iterator[Withheld]:
+def _withheld(landing: AppliedChanges) -> Iterator[WithheldPath]:
     approval, referred = landing.referral.approval, landing.referral.paths
     # What no approval can write comes first, so that a list that is cut still shows it.
     for path in sorted(landing.withheld, key=lambda path: (path in referred, path)):
         approval_id = approval.approval_id if approval and path in referred else None
-        yield Withheld(path=path, reason=landing.withheld[path], approval_id=approval_id)
+        yield WithheldPath(path=path, reason=landing.withheld[path], approval_id=approval_id)
 
 
-_Item = TypeVar("_Item", bound=Changed | Withheld)
+_Listed = TypeVar("_Listed", bound=ChangedPath | WithheldPath)
 
 
-def first(items: list[_Item]) -> list[_Item]:
+def first(items: list[_Listed]) -> list[_Listed]:
     spent = 0
     for count, item in enumerate(items):
         if (spent := spent + replies.cost(item.path) + 60) > LIST_CHARS:
@@ -106,25 +138,27 @@ def first(items: list[_Item]) -> list[_Item]:
     return items
 
 
-def _hints(request: Request, finished: Finished, untrusted_output: str) -> Iterator[str]:
+def _hints(
+    request: CommandRequest, finished: CommandOutcome, untrusted_output: str
+) -> Iterator[str]:
     limit = finished.ending.limit
-    if limit is Limit.TIME:
+    if limit is SandboxLimit.TIME:
         yield f"It was killed after timeout_ms={request.timeout_ms}, which can be up to an hour."
     elif limit:
         value = getattr(request.workspace.policy.sandbox, limit)
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
-    if Reason.CONFLICT in finished.landing.withheld.values():
+    if WithholdReason.CONFLICT in finished.landing.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
     if (record := finished.landing.record) and record.note:
         yield record.note
-    if Reason.TOO_LARGE in finished.landing.withheld.values():
+    if WithholdReason.TOO_LARGE in finished.landing.withheld.values():
         yield "A change too large to undo is not written. Do it in parts, or have git ignore it."
     if finished.landing.git_hint:
         yield finished.landing.git_hint
     if hint := finished.landing.referral.hint:
         yield hint
     if finished.landing.keeps_output and any(
-        each.kind is Kind.MISSING and finished.survey.kind(each.path) is not Kind.MISSING
+        each.kind is FileKind.MISSING and finished.survey.kind(each.path) is not FileKind.MISSING
         for each in finished.landing.output
     ):
         yield (
@@ -140,7 +174,9 @@ def _hints(request: Request, finished: Finished, untrusted_output: str) -> Itera
         yield from _causes(request, finished, untrusted_output)
 
 
-def _causes(request: Request, finished: Finished, untrusted_output: str) -> Iterator[str]:
+def _causes(
+    request: CommandRequest, finished: CommandOutcome, untrusted_output: str
+) -> Iterator[str]:
     """Of a failure, where hitch knows something that the output does not say."""
     if finished.ending.exit_code == NOT_FOUND and len(request.argv[0].split()) > 1:
         yield 'Give each word apart: ["pytest","-q"], or ["bash","-c","..."] for a shell.'

@@ -7,21 +7,18 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from hitch import replies
-from hitch.audit.trail import Trail
-from hitch.containers.layers import SCRATCH
-from hitch.containers.scrap import scrap
-from hitch.errors import Code, HitchError
-from hitch.identity import Identity
-from hitch.sandbox.commands import Commands
-from hitch.sandbox.jobs.execution import Failure
-from hitch.sandbox.jobs.job import Job
-from hitch.sandbox.jobs.results import result
-from hitch.sandbox.process import Ending
-from hitch.sandbox.requests import Request
-from hitch.workspace.git.commit.draft import Draft
-from hitch.workspace.git.commit.export import export
-from hitch.workspace.git.commit.publish import Committed, publish
+from hitch.audit.log import AuditLog
+from hitch.common import replies
+from hitch.common.callers import Identity
+from hitch.common.errors import Code, HitchError
+from hitch.common.files import remove_tree
+from hitch.gate.commit.prepare import PreparedCommit, export_commit
+from hitch.gate.commit.publish import CommitResult, publish_commit
+from hitch.launcher.protocol import SCRATCH
+from hitch.sandbox.backend import ExitStatus
+from hitch.sandbox.commands import CommandService
+from hitch.sandbox.jobs.job import Job, JobFailure, job_result
+from hitch.sandbox.request import CommandRequest
 
 TIMEOUT_MS = 3_600_000
 # Of each stream's end, in the error of a command that failed.
@@ -31,7 +28,9 @@ _starting = threading.Lock()
 _jobs: WeakValueDictionary[Hashable, Job] = WeakValueDictionary()
 
 
-def start(commands: Commands, draft: Draft, argv: tuple[str, ...], identity: Identity) -> Job:
+def start_verification(
+    commands: CommandService, draft: PreparedCommit, argv: tuple[str, ...], identity: Identity
+) -> Job:
     """A call that is repeated while its command runs gets the same job."""
     project = draft.repository.project
     key = (project, draft.branch, draft.parent, draft.tree, draft.message, argv, identity)
@@ -42,27 +41,29 @@ def start(commands: Commands, draft: Draft, argv: tuple[str, ...], identity: Ide
         return job
 
 
-def outcome(job: Job) -> Committed:
+def verification_result(job: Job) -> CommitResult:
     """Of a job that has ended."""
-    ended = result(job)
+    ended = job_result(job)
     if "error" not in (sequel := ended.sequel or {}):
-        return Committed.model_validate(sequel | {"jobId": job.id})
-    failure = Failure.model_validate(sequel)
+        return CommitResult.model_validate(sequel | {"jobId": job.id})
+    failure = JobFailure.model_validate(sequel)
     streams = (replies.tail(text, OUTPUT_CHARS) for text in (ended.stdout, ended.stderr) if text)
     hints = (failure.hint, ended.hint, f"read_job with job_id={job.id} has the output.")
     message = "\n".join([failure.message, *streams])
     raise HitchError(failure.error, message, " ".join(filter(None, hints)))
 
 
-def _submitted(commands: Commands, draft: Draft, argv: tuple[str, ...], identity: Identity) -> Job:
+def _submitted(
+    commands: CommandService, draft: PreparedCommit, argv: tuple[str, ...], identity: Identity
+) -> Job:
     SCRATCH.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="verify-", dir=SCRATCH))
     try:
-        tree = export(draft, folder)
+        tree = export_commit(draft, folder)
     except BaseException:
-        scrap(folder)
+        remove_tree(folder)
         raise
-    request = Request(
+    request = CommandRequest(
         draft.workspace,
         draft.repository.project,
         argv,
@@ -71,11 +72,11 @@ def _submitted(commands: Commands, draft: Draft, argv: tuple[str, ...], identity
         identity=identity,
     )
     return commands.submit(
-        request, partial(_commit_if_passed, draft, commands.trail), partial(scrap, folder)
+        request, partial(_commit_if_passed, draft, commands.trail), partial(remove_tree, folder)
     )
 
 
-def _commit_if_passed(draft: Draft, trail: Trail, ending: Ending) -> Committed:
+def _commit_if_passed(draft: PreparedCommit, trail: AuditLog, ending: ExitStatus) -> CommitResult:
     if ending.exit_code != 0:
         how = "did not finish" if ending.exit_code is None else f"exited with {ending.exit_code}"
         raise HitchError(
@@ -84,4 +85,4 @@ def _commit_if_passed(draft: Draft, trail: Trail, ending: Ending) -> Committed:
             "It saw HEAD with only the named paths changed, and no ignored file. "
             "Mend the fault, or name the paths that are missing.",
         )
-    return publish(draft, trail)
+    return publish_commit(draft, trail)

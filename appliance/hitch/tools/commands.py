@@ -1,4 +1,9 @@
-"""Running commands, and following those that take long."""
+"""MERGED: write one docstring for this file.
+
+Running commands, and following those that take long.
+
+What has run.
+"""
 
 import asyncio
 import time
@@ -9,16 +14,17 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 from pydantic_core import PydanticCustomError
 
-from hitch.errors import Code, HitchError
+from hitch.common.callers import Scope
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
 from hitch.policy.schema import Tier
-from hitch.sandbox.jobs.job import Job
-from hitch.sandbox.jobs.joining import call_digest
-from hitch.sandbox.jobs.results import result
+from hitch.sandbox.jobs import history
+from hitch.sandbox.jobs.freshness import call_digest
+from hitch.sandbox.jobs.job import Job, job_result
 from hitch.sandbox.report import OUTPUT_CHARS
-from hitch.sandbox.requests import Request
-from hitch.scopes import Scope
-from hitch.tools.outcome import Reply
-from hitch.tools.tool import Arguments, Call, tool
+from hitch.sandbox.request import CommandRequest
+from hitch.tools.framework.tool import Arguments, Call, tool
+from hitch.tools.framework.tool_io import ToolReply
 
 DEFAULT_WAIT_MS = 20_000
 # A longer wait_ms is cut to this, which leaves time for the reply.
@@ -34,7 +40,7 @@ Input = Annotated[str, Field(max_length=1_000_000)]
 Wait = Annotated[int, Field(ge=0)]
 
 
-class RunCommand(Arguments):
+class RunCommandArguments(Arguments):
     command: list[Word] = Field(min_length=1, max_length=4096)
     cwd: str = "."
     stdin: Input | None = None
@@ -62,12 +68,12 @@ class JobArguments(Arguments):
     job_id: str = Field(max_length=64)
 
 
-class ReadJob(JobArguments):
+class ReadJobArguments(JobArguments):
     offset: int | None = Field(None, ge=0)
     wait_ms: Wait = DEFAULT_WAIT_MS
 
 
-class ControlJob(JobArguments):
+class ControlJobArguments(JobArguments):
     action: Literal["stop", "write", "close"]
     input: Input = ""
 
@@ -77,13 +83,13 @@ class ControlJob(JobArguments):
 
 
 @tool("Run a command", Scope.RUN, Tier.WRITE_EXEC, destructive=True)
-def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
+def run_command(call: Call, arguments: RunCommandArguments) -> Awaitable[ToolReply]:
     """Run an argv, such as ["pytest","-q"] or ["bash","-c","..."], in a fresh container with no
     network and no secrets. There, /workspace is the project around cwd; other tools take paths
     from the workspace's root. Files that it changes are then written to the workspace, but for
     git-ignored ones and those in `withheld`. After wait_ms it goes on as a job (see read_job) until
     timeout_ms. interactive keeps stdin open for control_job."""
-    request = Request(
+    request = CommandRequest(
         call.workspace,
         call.workspace.resolve(arguments.cwd),
         tuple(arguments.command),
@@ -95,48 +101,48 @@ def run_command(call: Call, arguments: RunCommand) -> Awaitable[Reply]:
     )
     commands = call.services.commands
     if call.caller.is_nested or not call.caller.is_remote:
-        return followed(call, commands.submit(request), arguments.wait_ms)
+        return wait_for_job(call, commands.submit(request), arguments.wait_ms)
     digest = call_digest(call.caller.id, request, arguments.interactive)
     job, joined = commands.submit_once(request, digest, call.services.workspaces)
-    return followed(call, job, arguments.wait_ms, joined=joined)
+    return wait_for_job(call, job, arguments.wait_ms, joined=joined)
 
 
 @tool("Read a job", Scope.EXECUTION)
-def read_job(call: Call, arguments: ReadJob) -> Awaitable[Reply]:
+def read_job(call: Call, arguments: ReadJobArguments) -> Awaitable[ToolReply]:
     """Wait up to wait_ms for a job to end, and give run_command's result. With offset (0, or the
     last nextOffset) the output is the page from there; without, its start and end."""
     job, offset = call.find_job(arguments.job_id), arguments.offset
-    return followed(call, job, arguments.wait_ms, offset)
+    return wait_for_job(call, job, arguments.wait_ms, offset)
 
 
 @tool("Stop or write to a job", Scope.RUN, Tier.WRITE_EXEC, destructive=True)
-def control_job(call: Call, arguments: ControlJob) -> Awaitable[Reply]:
+def control_job(call: Call, arguments: ControlJobArguments) -> Awaitable[ToolReply]:
     """stop kills a job and withholds its changes. write sends input to an interactive job's stdin
     (end a line with \\n) and gives the new output. close ends its stdin."""
     job = call.find_job(arguments.job_id)
     if arguments.action == "stop":
         call.services.commands.stop(job)
-        return followed(call, job, DEFAULT_WAIT_MS)
+        return wait_for_job(call, job, DEFAULT_WAIT_MS)
     offset = job.told
-    _feed(call, job, arguments)
-    return followed(call, job, INTERACTIVE_WAIT_MS, offset)
+    _write_stdin(call, job, arguments)
+    return wait_for_job(call, job, INTERACTIVE_WAIT_MS, offset)
 
 
-async def followed(
+async def wait_for_job(
     call: Call, job: Job, wait_ms: int, offset: int | None = None, joined: bool = False
-) -> Reply:
+) -> ToolReply:
     """The job's result, once it has ended or `wait_ms` have passed since the call came."""
     deadline = call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000
     if job.is_running and not call.is_still_granted():
         # The owner withdrew the workspace while this call was on its way to starting the job.
         await asyncio.to_thread(call.services.commands.stop, job)
-    await job.wait(deadline, (lambda: False) if offset is None else _has_news(job, offset))
+    await job.wait(deadline, (lambda: False) if offset is None else _has_new_output(job, offset))
     if job.is_running or offset is not None:
-        shown = await asyncio.to_thread(result, job, offset, joined)
+        shown = await asyncio.to_thread(job_result, job, offset, joined)
     else:
-        shown = result(job, joined=joined)
+        shown = job_result(job, joined=joined)
     release = partial(_release, call, job)
-    return Reply(shown, on_delivery=release if job.call and shown.status == "exited" else None)
+    return ToolReply(shown, on_delivery=release if job.call and shown.status == "exited" else None)
 
 
 def _release(call: Call, job: Job) -> None:
@@ -147,7 +153,7 @@ def _release(call: Call, job: Job) -> None:
     )
 
 
-def _has_news(job: Job, offset: int) -> Callable[[], bool]:
+def _has_new_output(job: Job, offset: int) -> Callable[[], bool]:
     """A full page is there, or a job that takes input has spoken and fallen silent."""
 
     def has_news() -> bool:
@@ -159,15 +165,51 @@ def _has_news(job: Job, offset: int) -> Callable[[], bool]:
     return has_news
 
 
-def _feed(call: Call, job: Job, arguments: ControlJob) -> None:
+def _write_stdin(call: Call, job: Job, arguments: ControlJobArguments) -> None:
     if arguments.action == "write" and not arguments.input:
         raise HitchError(Code.INVALID_ARGUMENTS, "write needs input.", "To end stdin, use close.")
     if arguments.input:
         if not job.is_running:
-            result(job)  # A job that was lost says so.
+            job_result(job)  # A job that was lost says so.
             raise HitchError(Code.INVALID_ARGUMENTS, "This job has ended.", "See read_job.")
         # Input can be a new command, so the job's own folder must still allow one.
         call.workspace.resolve(job.execution.cwd).require(Tier.WRITE_EXEC)
         job.controls.write(arguments.input)
     if arguments.action == "close":
         job.controls.close()
+
+
+class ExecutionSummaryArguments(Arguments):
+    limit: int = Field(5, ge=1, le=50)
+
+
+class ExecutionOutputArguments(Arguments):
+    action: Literal["list", "read"] = "list"
+    id: str | None = Field(None, max_length=64)
+    limit: int = Field(20, ge=1, le=50)
+
+
+@tool("Latest test run", Scope.EXECUTION)
+def test_status(call: Call, arguments: Arguments) -> Value:
+    """How the latest test command ended, and whether files changed since. Runs nothing."""
+    for run in call.latest_jobs(1, only_tests=True):
+        return history.describe_test_run(call.workspace, call.services.gate.journal, run)
+    return history.NoTestRun()
+
+
+@tool("Latest commands", Scope.EXECUTION)
+def execution_summary(call: Call, arguments: ExecutionSummaryArguments) -> Value:
+    """The latest commands, newest first, running jobs included."""
+    runs = call.latest_jobs(arguments.limit + 1)
+    return history.summarize(runs, arguments.limit)
+
+
+@tool("Recorded output", Scope.EXECUTION)
+def execution_output(call: Call, arguments: ExecutionOutputArguments) -> Value:
+    """List the recorded output of commands, or read the one with `id`."""
+    if arguments.id:
+        return history.read_output(call.find_job(arguments.id))
+    if arguments.action == "read":
+        raise HitchError(Code.INVALID_ARGUMENTS, "read needs an id.", 'action="list" gives them.')
+    runs = call.latest_jobs(arguments.limit + 1)
+    return history.list_outputs(runs, arguments.limit)

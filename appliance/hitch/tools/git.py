@@ -5,21 +5,21 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from hitch.errors import Code, HitchError
+from hitch.common.callers import Scope
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch.gate.commit.prepare import prepare_commit
+from hitch.gate.commit.publish import publish_commit
+from hitch.git import reports
+from hitch.git.diff import DiffMode
+from hitch.git.reports import NoRepository
+from hitch.git.repository import GitRepository, find_repository
 from hitch.policy.schema import Tier
 from hitch.sandbox import verification
 from hitch.sandbox.jobs.job import Job
-from hitch.scopes import Scope
-from hitch.tools.commands import DEFAULT_WAIT_MS, Wait, Word, followed
-from hitch.tools.outcome import Reply
-from hitch.tools.tool import Arguments, Call, tool
-from hitch.values import Value
-from hitch.workspace.git import reports
-from hitch.workspace.git.commit.draft import drafted
-from hitch.workspace.git.commit.publish import publish
-from hitch.workspace.git.diff import Mode
-from hitch.workspace.git.pages import NoRepository
-from hitch.workspace.git.repository import Repository, repository_of
+from hitch.tools.commands import DEFAULT_WAIT_MS, Wait, Word, wait_for_job
+from hitch.tools.framework.tool import Arguments, Call, tool
+from hitch.tools.framework.tool_io import ToolReply
 
 
 class GitArguments(Arguments):
@@ -27,17 +27,17 @@ class GitArguments(Arguments):
     offset: int = Field(0, ge=0, le=10**9)
 
 
-class DiffArguments(GitArguments):
-    mode: Mode = "unstaged"
+class GitDiffArguments(GitArguments):
+    mode: DiffMode = "unstaged"
     max_bytes: int = Field(65_536, ge=1024, le=262_144)
 
 
-class LogArguments(GitArguments):
+class GitLogArguments(GitArguments):
     ref: str | None = Field(None, max_length=255)
     limit: int = Field(20, ge=1, le=100)
 
 
-class CommitArguments(Arguments):
+class GitCommitArguments(Arguments):
     message: Annotated[str, StringConstraints(strip_whitespace=True)] = Field(
         min_length=1, max_length=10_000, pattern=r"^[^\x00]*$"
     )
@@ -54,35 +54,35 @@ class CommitArguments(Arguments):
 def git_status(call: Call, arguments: GitArguments) -> Value:
     """The branch, and the staged, unstaged, untracked and conflicted files of the repository
     that holds `path`."""
-    repository, _ = _located(call, arguments)
-    return reports.status_report(repository, arguments.offset) if repository else NoRepository()
+    repository, _ = _locate(call, arguments)
+    return reports.report_status(repository, arguments.offset) if repository else NoRepository()
 
 
 @tool("Git diff", Scope.GIT)
-def git_diff(call: Call, arguments: DiffArguments) -> Value:
+def git_diff(call: Call, arguments: GitDiffArguments) -> Value:
     """Uncommitted changes under `path`, as a paged diff. mode="head" shows them all: staged,
     unstaged and new files."""
-    repository, scope = _located(call, arguments)
+    repository, scope = _locate(call, arguments)
     if repository is None:
         return NoRepository()
     offset, max_bytes = arguments.offset, arguments.max_bytes
-    return reports.diff_report(repository, scope, arguments.mode, offset, max_bytes)
+    return reports.report_diff(repository, scope, arguments.mode, offset, max_bytes)
 
 
 @tool("Git log", Scope.GIT)
-def git_log(call: Call, arguments: LogArguments) -> Value:
+def git_log(call: Call, arguments: GitLogArguments) -> Value:
     """The latest commits that change `path`. With `ref` (an id, branch, tag or HEAD~2): that
     one commit and its paged diff."""
-    repository, scope = _located(call, arguments)
+    repository, scope = _locate(call, arguments)
     if repository is None:
         return NoRepository()
     if arguments.ref:
-        return reports.commit_report(repository, scope, arguments.ref, arguments.offset)
-    return reports.log_report(repository, scope, arguments.limit, arguments.offset)
+        return reports.report_commit(repository, scope, arguments.ref, arguments.offset)
+    return reports.report_log(repository, scope, arguments.limit, arguments.offset)
 
 
 @tool("Git commit", Scope.WRITE, Tier.WRITE, destructive=True)
-def git_commit(call: Call, arguments: CommitArguments) -> Value | Awaitable[Value | Reply]:
+def git_commit(call: Call, arguments: GitCommitArguments) -> Value | Awaitable[Value | ToolReply]:
     """Commit these files or folders as they are on disk, as the owner. Other staged work stays
     staged, and no hook runs. verify is an argv that must first pass in the sandbox, at the
     project's top, on exactly the tree to be committed. If it outlasts wait_ms, read_job later
@@ -94,24 +94,24 @@ def git_commit(call: Call, arguments: CommitArguments) -> Value | Awaitable[Valu
         call.workspace.top().require(Tier.WRITE_EXEC)
     # Git opens files by name, so no patch may put a symlink on the way to one meanwhile.
     with call.services.gate.exclusive():
-        draft = drafted(call.workspace, arguments.paths, arguments.message)
+        draft = prepare_commit(call.workspace, arguments.paths, arguments.message)
         call.services.visits.note(draft.repository.layout)
         if not arguments.verify:
-            return publish(draft, call.services.trail)
-    job = verification.start(
+            return publish_commit(draft, call.services.trail)
+    job = verification.start_verification(
         call.services.commands, draft, tuple(arguments.verify), call.caller.identity
     )
-    return _verified(call, job, arguments.wait_ms)
+    return _wait_for_verification(call, job, arguments.wait_ms)
 
 
-async def _verified(call: Call, job: Job, wait_ms: int) -> Value | Reply:
-    reply = await followed(call, job, wait_ms)
-    return reply if job.is_running else verification.outcome(job)
+async def _wait_for_verification(call: Call, job: Job, wait_ms: int) -> Value | ToolReply:
+    reply = await wait_for_job(call, job, wait_ms)
+    return reply if job.is_running else verification.verification_result(job)
 
 
-def _located(call: Call, arguments: GitArguments) -> tuple[Repository | None, str]:
+def _locate(call: Call, arguments: GitArguments) -> tuple[GitRepository | None, str]:
     """The repository that holds `path`, and `path` inside it."""
     # To git, a symlink is a file of its own.
     path = call.workspace.resolve(arguments.path, follow=False)
-    repository = repository_of(call.workspace, path)
+    repository = find_repository(call.workspace, path)
     return repository, repository.relative(path) if repository else "."

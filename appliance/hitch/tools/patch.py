@@ -6,21 +6,21 @@ from itertools import accumulate
 
 from pydantic import Field
 
-from hitch import replies
-from hitch.approvals import writes
-from hitch.handoff.folder import is_handoff
+from hitch.common import replies
+from hitch.common.callers import Scope
+from hitch.common.filetypes import MAX_ENCODING_CHARS
+from hitch.common.values import Omissible, Value
+from hitch.gate.approvals import writes
+from hitch.gate.history import ChangedPath, list_changed_paths
+from hitch.gate.patches import run_patch
+from hitch.gate.review import review_changes
+from hitch.gate.undo import undo_changeset
+from hitch.patch.report import PatchResult
+from hitch.patch.request import Edit, PatchRequest
 from hitch.policy.schema import Tier, Toolset
-from hitch.scopes import Scope
-from hitch.tools.tool import Arguments, Call, tool
-from hitch.values import Omissible, Value
-from hitch.workspace.changes.changeset import Change, Waiver
-from hitch.workspace.changes.history import Changed, changed
-from hitch.workspace.changes.review import review
-from hitch.workspace.changes.undo import undo
-from hitch.workspace.patch.apply import apply
-from hitch.workspace.patch.report import Result
-from hitch.workspace.patch.request import Edit, Request
-from hitch.workspace.text import MAX_ENCODING_CHARS
+from hitch.tools.framework.tool import Arguments, Call, tool
+from hitch.toolsets.handoff.folder import is_handoff
+from hitch.workspace.changeset import Change, Override
 
 
 class PatchArguments(Arguments):
@@ -34,64 +34,68 @@ class UndoArguments(Arguments):
     change_id: str = Field(max_length=64)
 
 
-class Undone(Value):
+class UndoReply(Value):
     undone: str
     # Of the undo itself. None when the files were already as before.
     change_id: str | None
-    changes: list[Changed]
+    changes: list[ChangedPath]
     total_changes: int
     note: Omissible[str] = None
 
 
 @tool("Apply a patch", Scope.WRITE, Tier.WRITE, destructive=True)
-def apply_patch(call: Call, arguments: PatchArguments) -> Result:
+def apply_patch(call: Call, arguments: PatchArguments) -> PatchResult:
     """Create, update, delete or move files, all or nothing. Give `patch` (a `*** Begin Patch`
     envelope or a unified diff) or `edits`, applied in order: create takes newText, update replaces
     the one exact occurrence of oldText (or each, with replaceAll) with newText, move takes newPath.
     expectedSha256 is from read_file. Paths start at the workspace's root. Line endings, encoding
     and mode are kept. Stale or ambiguous context is refused.
     """
-    request = Request(**{name: getattr(arguments, name) for name in Request.model_fields})
-    return apply(call.workspace, call.services.gate, request, partial(_refer, call, request))
+    request = PatchRequest(**{name: getattr(arguments, name) for name in PatchRequest.model_fields})
+    return run_patch(
+        call.workspace, call.services.gate, request, partial(_request_approval, call, request)
+    )
 
 
 @tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)
-def undo_change(call: Call, arguments: UndoArguments) -> Undone:
+def undo_change(call: Call, arguments: UndoArguments) -> UndoReply:
     """Take back a patch, a command's changes or an undo, by its changeId. If one of its files has
     changed since, nothing is touched."""
-    waived = _waiver(call, arguments.change_id)
-    record = undo(call.services.gate, call.workspace, arguments.change_id, waived)
-    changes = changed(record.steps if record else ())
-    return Undone(
+    waived = _undo_override(call, arguments.change_id)
+    record = undo_changeset(call.services.gate, call.workspace, arguments.change_id, waived)
+    changes = list_changed_paths(record.steps if record else ())
+    return UndoReply(
         undone=arguments.change_id,
         change_id=record.id if record else None,
-        changes=_fitting(changes),
+        changes=_fit_changes(changes),
         total_changes=len(changes),
         note=record.note if record else None,
     )
 
 
-def _refer(call: Call, request: Request, changes: Sequence[Change], summary: str) -> None:
+def _request_approval(
+    call: Call, request: PatchRequest, changes: Sequence[Change], summary: str
+) -> None:
     """The whole patch waits for the owner, unless a part of it can never be approved."""
-    verdict = writes.approvable(call.workspace, changes)
+    verdict = writes.review_approvable(call.workspace, changes)
     if verdict.refused:
         raise verdict.refused[0].error
-    refused = review(call.workspace, changes).refused
+    refused = review_changes(call.workspace, changes).refused
     protected = {str(each.change.path): "protected" for each in refused}
-    proposal = writes.propose(verdict.passed, summary, protected)
+    proposal = writes.propose_writes(verdict.passed, summary, protected)
     if not request.dry_run:
         approval = call.services.approvals.ask(call.asker("apply_patch"), proposal)
         why = f"{next(iter(protected))} is protected, so the whole patch waits for the owner."
         raise approval.refusal(f"{why} Nothing is written yet.")
 
 
-def _waiver(call: Call, change_id: str) -> Waiver:
+def _undo_override(call: Call, change_id: str) -> Override:
     """While the handoff tools may write their files, that may also be taken back."""
     record = call.services.gate.journal.find(change_id)
     is_own = record and Toolset.HANDOFF in call.workspace.policy.toolsets and is_handoff(record)
-    return Waiver.PROTECTION if is_own else Waiver.NONE
+    return Override.PROTECTION if is_own else Override.NONE
 
 
-def _fitting(changes: list[Changed]) -> list[Changed]:
+def _fit_changes(changes: list[ChangedPath]) -> list[ChangedPath]:
     spent = accumulate(replies.cost(change.path) + 30 for change in changes)
     return changes[: sum(total <= replies.CONTENT_CHARS // 4 for total in spent)]

@@ -1,17 +1,26 @@
-"""The checked path. Holding one means that policy has passed it and every folder above it."""
+"""MERGED: write one docstring for this file.
+
+The checked path. Holding one means that policy has passed it and every folder above it.
+
+From the text that a model wrote to a checked path.
+"""
 
 import errno
 import os
+import unicodedata
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO, Protocol
+from pathlib import PurePosixPath
+from typing import BinaryIO, NoReturn, Protocol
 
-from hitch.errors import Code, HitchError
-from hitch.policy import narrowing, source
+from hitch.common.errors import Code, HitchError
+from hitch.common.filenames import unescape_bytes
+from hitch.policy import folder_config, parsing
 from hitch.policy.rules import GIT_FOLDER_MARKS, Rules
 from hitch.policy.schema import Tier
-from hitch.workspace.root import FOLDER_FLAGS, Kind, Root, look, open_regular
+from hitch.workspace.root import FOLDER_FLAGS, FileKind, Root, open_regular, stat_entry
 
 MAX_DEPTH = 100
 MAX_NAME_BYTES = 255
@@ -36,7 +45,7 @@ class WorkspacePath:
     root: Root
     parts: tuple[str, ...]
     # What was there at the time of the check.
-    kind: Kind = field(compare=False)
+    kind: FileKind = field(compare=False)
     # For a folder, the rules inside it.
     rules: Rules = field(compare=False, repr=False)
     parent: "WorkspacePath | None" = field(compare=False, repr=False)
@@ -46,7 +55,7 @@ class WorkspacePath:
     def top(cls, root: Root, rules: Rules, content_check: ContentCheck) -> "WorkspacePath":
         with _explained("."):
             rules = rules_inside(root.descriptor, "", rules)
-        return cls(root, (), Kind.DIR, rules, None, content_check)
+        return cls(root, (), FileKind.DIR, rules, None, content_check)
 
     def __str__(self) -> str:
         return "/".join(self.parts) or "."
@@ -65,7 +74,7 @@ class WorkspacePath:
         """The absolute path, for a program such as git that cannot be given a descriptor."""
         return os.path.join(self.root.path, *self.parts)
 
-    def lineage(self) -> Iterator["WorkspacePath"]:
+    def ancestors(self) -> Iterator["WorkspacePath"]:
         """This path, then each folder above it up to the workspace's root."""
         path: WorkspacePath | None = self
         while path:
@@ -78,13 +87,13 @@ class WorkspacePath:
 
     def child(self, name: str, as_dir: bool = False) -> "WorkspacePath":
         """The entry `name`, not followed if it is a symlink. `as_dir` judges it as a folder."""
-        if self.kind is not Kind.DIR:
-            entry = self._judged(None, name, Kind.MISSING, as_dir)
+        if self.kind is not FileKind.DIR:
+            entry = self._judged(None, name, FileKind.MISSING, as_dir)
         else:
             with self.folder() as folder:
                 entry = self._judged(folder, name, None, as_dir)
         if not self._without_hidden([entry]):
-            raise denied(str(entry))
+            raise denied_error(str(entry))
         return entry
 
     def descend(self, relative: str) -> "WorkspacePath":
@@ -101,7 +110,7 @@ class WorkspacePath:
         with self.folder() as folder, os.scandir(folder) as entries:
             for entry in entries:
                 try:
-                    found.append(self._judged(folder, entry.name, Kind.of_entry(entry), False))
+                    found.append(self._judged(folder, entry.name, FileKind.of_entry(entry), False))
                 except HitchError as error:
                     if error.code is Code.POLICY_INVALID:
                         raise
@@ -109,14 +118,14 @@ class WorkspacePath:
 
     def has(self, name: str) -> bool:
         """Whether this folder has such an entry, permitted or not."""
-        return self.kind is Kind.DIR and self.root.look((*self.parts, name)) is not None
+        return self.kind is FileKind.DIR and self.root.look((*self.parts, name)) is not None
 
-    def expect(self, kind: Kind) -> "WorkspacePath":
+    def expect(self, kind: FileKind) -> "WorkspacePath":
         if self.kind is kind:
             return self
-        if self.kind is Kind.MISSING:
-            raise _not_found(str(self))
-        if kind is Kind.DIR:
+        if self.kind is FileKind.MISSING:
+            raise _not_found_error(str(self))
+        if kind is FileKind.DIR:
             raise HitchError(Code.NOT_A_DIRECTORY, f"{self} is not a folder.", "Use read_file.")
         raise HitchError(Code.NOT_A_FILE, f"{self} is not a regular file.", "Use list_directory.")
 
@@ -133,7 +142,7 @@ class WorkspacePath:
 
     def open(self) -> BinaryIO:
         with _explained(str(self)):
-            return self.root.open(self.expect(Kind.FILE).parts)
+            return self.root.open(self.expect(FileKind.FILE).parts)
 
     def stat(self) -> os.stat_result | None:
         with _explained(str(self)):
@@ -144,16 +153,16 @@ class WorkspacePath:
             return os.readlink(self.name, dir_fd=folder)
 
     def _judged(
-        self, folder: int | None, name: str, kind: Kind | None, as_dir: bool
+        self, folder: int | None, name: str, kind: FileKind | None, as_dir: bool
     ) -> "WorkspacePath":
         parts = (*self.parts, name)
         path = "/".join(parts)
         _check_shape(parts)
-        kind = kind or Kind.of(None if folder is None else look(folder, name))
+        kind = kind or FileKind.of(None if folder is None else stat_entry(folder, name))
         if is_denied(self.rules, path, kind, as_dir):
-            raise denied(path)
+            raise denied_error(path)
         rules = self.rules
-        if kind is Kind.DIR and folder is not None:
+        if kind is FileKind.DIR and folder is not None:
             # A folder that cannot be entered has no rules of its own, and nothing to read.
             with _explained(path), suppress(PermissionError):
                 rules = _entered(folder, name, path, rules)
@@ -172,48 +181,50 @@ def _entered(folder: int, name: str, path: str, rules: Rules) -> Rules:
     inner = os.open(name, FOLDER_FLAGS, dir_fd=folder)
     try:
         if is_denied_repository(inner, path, rules):
-            raise denied(path)
+            raise denied_error(path)
         return rules_inside(inner, f"{path}/", rules)
     finally:
         os.close(inner)
 
 
-def is_denied(rules: Rules, path: str, kind: Kind, as_dir: bool = False) -> bool:
+def is_denied(rules: Rules, path: str, kind: FileKind, as_dir: bool = False) -> bool:
     """The one judgement of an entry, shared by the tools and the sandbox's mask."""
-    if kind is Kind.LINK:
+    if kind is FileKind.LINK:
         return rules.denies(path, False) or rules.denies(path, True)
-    if as_dir and kind is not Kind.MISSING and rules.denies(path, kind is Kind.DIR):
+    if as_dir and kind is not FileKind.MISSING and rules.denies(path, kind is FileKind.DIR):
         return True
-    return rules.denies(path, as_dir or kind is Kind.DIR)
+    return rules.denies(path, as_dir or kind is FileKind.DIR)
 
 
-def needs_content_check(rules: Rules, path: str, kind: Kind) -> bool:
-    if kind is Kind.FILE:
+def needs_content_check(rules: Rules, path: str, kind: FileKind) -> bool:
+    if kind is FileKind.FILE:
         return rules.depends_on_content(path)
     # Git's index may hold a version of it, even where the folder has none.
     return rules.allows_as_committed(path)
 
 
 def is_denied_repository(folder: int, path: str, rules: Rules) -> bool:
-    return bool(look(folder, "HEAD")) and rules.denies_repository(path, _marks(folder))
+    return bool(stat_entry(folder, "HEAD")) and rules.denies_repository(path, _marks(folder))
 
 
 def rules_inside(folder: int, prefix: str, rules: Rules) -> Rules:
     """`rules`, narrowed by the folder's own files."""
-    config = narrowing_file(folder, prefix, narrowing.CONFIG)
-    return rules.narrowed(prefix, config, narrowing_file(folder, prefix, narrowing.IGNORE))
+    config = read_folder_config(folder, prefix, folder_config.CONFIG_FILE)
+    return rules.narrowed(
+        prefix, config, read_folder_config(folder, prefix, folder_config.DENY_FILE)
+    )
 
 
-def narrowing_file(folder: int, prefix: str, name: str) -> bytes | None:
-    if look(folder, name) is None:
+def read_folder_config(folder: int, prefix: str, name: str) -> bytes | None:
+    if stat_entry(folder, name) is None:
         return None
     try:
         with open_regular(folder, name) as stream:
-            return stream.read(source.MAX_FILE_BYTES + 1)
+            return stream.read(parsing.MAX_FILE_BYTES + 1)
     except OSError as error:
         # A symlink's target would be an ordinary file, which the model could edit.
         problem = "must not be a symlink" if error.errno == errno.ELOOP else error.strerror
-        raise source.invalid(prefix + name, None, f"cannot be read: {problem}") from error
+        raise parsing.policy_error(prefix + name, None, f"cannot be read: {problem}") from error
 
 
 class DeniedError(HitchError):
@@ -222,7 +233,7 @@ class DeniedError(HitchError):
     path: str
 
 
-def denied(path: str) -> DeniedError:
+def denied_error(path: str) -> DeniedError:
     error = DeniedError(
         Code.ACCESS_DENIED_SENSITIVE_FILE,
         f"{path} is denied by policy.",
@@ -233,7 +244,7 @@ def denied(path: str) -> DeniedError:
 
 
 def _marks(folder: int) -> list[str]:
-    return [name for name in GIT_FOLDER_MARKS if look(folder, name)]
+    return [name for name in GIT_FOLDER_MARKS if stat_entry(folder, name)]
 
 
 def _check_shape(parts: tuple[str, ...]) -> None:
@@ -248,7 +259,7 @@ def _check_shape(parts: tuple[str, ...]) -> None:
         )
 
 
-def _not_found(path: str) -> HitchError:
+def _not_found_error(path: str) -> HitchError:
     hint = "Paths start at the workspace's root. Find it with list_directory or search_workspace."
     return HitchError(Code.FILE_NOT_FOUND, f"{path} does not exist.", hint)
 
@@ -263,5 +274,99 @@ def _explained(path: str) -> Iterator[None]:
     except OSError as error:
         # It was removed, or replaced by something else, after the check.
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.EINVAL):
-            raise _not_found(path) from error
+            raise _not_found_error(path) from error
         raise
+
+
+MAX_PATH_CHARS = 4096
+MAX_LINKS = 40
+
+
+def resolve_path(top: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
+    """Follow `text` from the root. With `follow` off, a symlink at the very end is the result."""
+    if len(text) > MAX_PATH_CHARS or "\0" in text or not _is_encodable(text):
+        message = f"A path is text of at most {MAX_PATH_CHARS} characters, with no NUL."
+        raise HitchError(Code.INVALID_PATH, message, "Correct the path.")
+    # Policy must see a character as that character, not as surrogates that stand for its bytes.
+    text = os.fsdecode(os.fsencode(text))
+    tidy = _tidy(text)
+    # A name may really hold a backslash, or end in a space.
+    if tidy != text and (exact := walk_path(top, text, follow)).kind is not FileKind.MISSING:
+        return exact
+    if (unescaped := unescape_bytes(text)) != text:
+        path = walk_path(top, _tidy(unescaped), follow)
+        # In `src\xdata.py`, the backslash follows a folder, as on Windows.
+        if path.kind is not FileKind.MISSING or not _has_folder(top, tidy):
+            return path
+    return top if tidy == "/" else walk_path(top, tidy, follow)
+
+
+def walk_path(start: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
+    """Go from the folder `start` as the kernel would, judging every entry on the way."""
+    path, names = _setting_out(start, text, text)
+    links = 0
+    while names:
+        name = names.popleft()
+        if path.kind not in (FileKind.DIR, FileKind.MISSING):
+            path.expect(FileKind.DIR)
+        if name == "..":
+            path = path.parent or _outside(text)
+            continue
+        entry = _entry(path, name, as_dir=bool(names))
+        if entry.kind is not FileKind.LINK or not (names or follow):
+            path = entry
+            continue
+        if (links := links + 1) > MAX_LINKS:
+            raise HitchError(Code.INVALID_PATH, f"{text} is a symlink loop.", "Use another path.")
+        path, first = _setting_out(path, entry.link_target(), text)
+        names = first + names
+    return path
+
+
+def _tidy(text: str) -> str:
+    return text.strip().replace("\\", "/").removeprefix("workspace:/")
+
+
+def _has_folder(top: WorkspacePath, text: str) -> bool:
+    """Tells whether the folder that would hold `text` exists."""
+    try:
+        return walk_path(top, str(PurePosixPath(text).parent)).kind is FileKind.DIR
+    except HitchError:
+        return False
+
+
+def _setting_out(start: WorkspacePath, text: str, asked: str) -> tuple[WorkspacePath, deque[str]]:
+    path = PurePosixPath(text)
+    if not path.is_absolute():
+        return start, deque(path.parts)
+    *_, top = start.ancestors()
+    if not path.is_relative_to(top.location):
+        _outside(asked)
+    return top, deque(path.relative_to(top.location).parts)
+
+
+def _entry(folder: WorkspacePath, name: str, as_dir: bool) -> WorkspacePath:
+    """A model writes é as one character, where macOS may have stored two."""
+    entry = folder.child(name, as_dir)
+    if entry.kind is FileKind.MISSING and not name.isascii():
+        for spelling in (unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+            if len(os.fsencode(spelling)) <= MAX_NAME_BYTES and folder.has(spelling):
+                return folder.child(spelling, as_dir)
+    return entry
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _outside(text: str) -> NoReturn:
+    raise HitchError(
+        Code.PATH_OUTSIDE_WORKSPACE,
+        f"{text} leads out of the workspace.",
+        "Give a path relative to the workspace's root. list_workspaces shows the roots. "
+        "In a command's output, /workspace stands for its project.",
+    )

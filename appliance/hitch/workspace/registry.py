@@ -1,31 +1,33 @@
 """The registered workspaces, and choosing among them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from hitch.errors import Code, HitchError
-from hitch.policy import narrowing
+from hitch.common.errors import Code, HitchError
+from hitch.policy import folder_config
 from hitch.policy.patterns import fold
 from hitch.policy.rules import Rules
 from hitch.policy.schema import Policy, Tier
-from hitch.settings import Host, Registration, Settings
-from hitch.workspace.changes.steps import Step
-from hitch.workspace.git.settings_files import GitContentCheck
-from hitch.workspace.paths import WorkspacePath, narrowing_file
-from hitch.workspace.resolve import resolve
-from hitch.workspace.root import HostRoot, Kind
+from hitch.policy.settings import Host, Registration
+from hitch.workspace.changeset import JournalStep
+from hitch.workspace.paths import ContentCheck, WorkspacePath, read_folder_config, resolve_path
+from hitch.workspace.root import FileKind, HostRoot
 from hitch.workspace.write_history import IGNORE_FILE, MAX_IGNORE_BYTES, WriteHistory
 
 
 class Workspace:
-    """Its narrowing files are read at each use, so an edit to one counts from the next call."""
+    """One folder that hitch serves. `hitch.git.hidden_files.open_workspace` makes one.
+
+    Its `.c2c.json` and `.c2cignore` files are read at each use, so an edit counts at once.
+    """
 
     def __init__(
         self,
         registration: Registration,
         policy: Policy,
         host: Host,
-        history: WriteHistory | None = None,
+        history: WriteHistory,
+        content_check: ContentCheck,
     ) -> None:
         self.id = registration.id
         self.registration = registration
@@ -35,14 +37,14 @@ class Workspace:
         self._rules = Rules.at_root(
             policy, registration.root, host.home, host.private, host.installation
         )
-        self.history = history or WriteHistory()
-        self._content_check = GitContentCheck(registration, host, self.history)
+        self.history = history
+        self._content_check = content_check
 
     @property
     def name(self) -> str:
         try:
-            data = narrowing_file(self.root.descriptor, "", narrowing.CONFIG)
-            chosen = data and narrowing.config(narrowing.CONFIG, data).name
+            data = read_folder_config(self.root.descriptor, "", folder_config.CONFIG_FILE)
+            chosen = data and folder_config.parse_config(folder_config.CONFIG_FILE, data).name
         except HitchError:
             chosen = None  # Any use of the workspace reports what is wrong.
         return chosen or self.registration.folder_name
@@ -64,33 +66,30 @@ class Workspace:
         return WorkspacePath.top(self.root, self._rules, self._content_check)
 
     def resolve(self, text: str, follow: bool = True) -> WorkspacePath:
-        return resolve(self.top(), text, follow)
+        return resolve_path(self.top(), text, follow)
 
-    def again(self, path: WorkspacePath) -> WorkspacePath:
+    def recheck(self, path: WorkspacePath) -> WorkspacePath:
         """`path`, checked anew by the rules as they are now."""
         return self.top().descend(str(path)) if path.parts else self.top()
 
-    def remember_writes(self, steps: Sequence[Step]) -> None:
+    def remember_writes(self, steps: Sequence[JournalStep]) -> None:
         """Records what the rules about ignored files must know of a change, before it lands."""
         written = []
         for step in steps:
             location = os.path.join(self.root.path, *step.parts)
-            if step.before.kind is Kind.FILE and fold(step.parts[-1]) == IGNORE_FILE:
+            if step.before.kind is FileKind.FILE and fold(step.parts[-1]) == IGNORE_FILE:
                 with self.root.open(step.parts) as stream:
                     data = stream.read(MAX_IGNORE_BYTES + 1)
                 self.history.add_ignore_file(os.path.dirname(location), data)
-            if step.after.kind is Kind.FILE and self._rules.depends_on_content(step.path):
+            if step.after.kind is FileKind.FILE and self._rules.depends_on_content(step.path):
                 written.append((location, step.after.sha256))
         self.history.add_writes(written)
 
 
 class Workspaces:
-    def __init__(self, settings: Settings, history: WriteHistory | None = None) -> None:
-        self.history = history or WriteHistory()
-        self._all = [
-            Workspace(each, settings.policy, settings.host, self.history)
-            for each in settings.workspaces
-        ]
+    def __init__(self, workspaces: Iterable[Workspace], history: WriteHistory) -> None:
+        self._all = list(workspaces)
+        self.history = history
 
     def __iter__(self) -> Iterator[Workspace]:
         return iter(self._all)

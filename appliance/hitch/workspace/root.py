@@ -1,6 +1,12 @@
-"""A folder held open, and the only way down from it: one name at a time, through no symlink."""
+"""MERGED: write one docstring for this file.
+
+A folder held open, and the only way down from it: one name at a time, through no symlink.
+
+Lets the command line see that a container has the same folder as it has.
+"""
 
 import errno
+import hashlib
 import os
 import re
 import stat
@@ -15,7 +21,7 @@ FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MOUNTS = Path("/proc/self/mountinfo")
 
 
-class Kind(StrEnum):
+class FileKind(StrEnum):
     FILE = "file"
     DIR = "dir"
     LINK = "symlink"
@@ -23,13 +29,13 @@ class Kind(StrEnum):
     MISSING = "missing"
 
     @classmethod
-    def of(cls, status: os.stat_result | None) -> "Kind":
+    def of(cls, status: os.stat_result | None) -> "FileKind":
         if status is None:
             return cls.MISSING
         return _KINDS.get(stat.S_IFMT(status.st_mode), cls.SPECIAL)
 
     @classmethod
-    def of_entry(cls, entry: os.DirEntry[str]) -> "Kind":
+    def of_entry(cls, entry: os.DirEntry[str]) -> "FileKind":
         if entry.is_file(follow_symlinks=False):
             return cls.FILE
         if entry.is_dir(follow_symlinks=False):
@@ -37,10 +43,10 @@ class Kind(StrEnum):
         return cls.LINK if entry.is_symlink() else cls.SPECIAL
 
 
-_KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIR, stat.S_IFLNK: Kind.LINK}
+_KINDS = {stat.S_IFREG: FileKind.FILE, stat.S_IFDIR: FileKind.DIR, stat.S_IFLNK: FileKind.LINK}
 
 
-def look(folder: int, name: str) -> os.stat_result | None:
+def stat_entry(folder: int, name: str) -> os.stat_result | None:
     try:
         return os.stat(name, dir_fd=folder, follow_symlinks=False)
     except (FileNotFoundError, NotADirectoryError):
@@ -82,7 +88,7 @@ class Root:
     def look(self, parts: Sequence[str]) -> os.stat_result | None:
         try:
             with self.folder(parts[:-1]) as folder:
-                return look(folder, parts[-1] if parts else ".")
+                return stat_entry(folder, parts[-1] if parts else ".")
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -112,3 +118,9 @@ def _mount_source(path: str) -> bytes | None:
     escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
     mounts = [line.split(b" ") for line in _MOUNTS.read_bytes().splitlines()]
     return next((fields[3] for fields in reversed(mounts) if fields[4] == escaped), None)
+
+
+def folder_fingerprint(root: str) -> str:
+    """Made of what survives a shared-folder driver, which renumbers inodes and devices."""
+    names = b"\0".join(sorted(os.listdir(os.fsencode(root))))
+    return hashlib.sha256(b"%d\0%s" % (os.stat(root).st_mtime, names)).hexdigest()[:16]

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
-from hitch.database import Database
-from hitch.values import Value
+from hitch.common.database import Database
+from hitch.common.values import Value
 
 IGNORE_FILE = ".gitignore"
 MAX_IGNORE_BYTES = 256 * 1024

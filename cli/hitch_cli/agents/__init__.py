@@ -1,1 +1,1 @@
-"""Local coding agents, and hitch's place in their configuration."""
+"""MERGED: say what this package does."""

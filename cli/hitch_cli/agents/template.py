@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Self
 
-from hitch.errors import Code, HitchError
+from hitch.common.errors import Code, HitchError
 
 MAX_TEMPLATE_CHARS = 16_000
 # Linux takes 128 KiB in one argument.
@@ -36,7 +36,7 @@ _JOINER = re.compile(r"ssh|su|eval|watch|script|parallel")
 
 
 @dataclass(frozen=True)
-class Template:
+class CommandTemplate:
     words: tuple[str, ...]
     # The placeholders that stand for a model's words.
     texts: frozenset[str]
@@ -55,21 +55,27 @@ class Template:
         for word in words:
             if "{{" in _PLACEHOLDER.sub(lambda found: "" if found[1] in known else "{{", word):
                 listed = ", ".join(f"{{{{{name}}}}}" for name in known) or "none"
-                raise _refusal(f"has an unknown placeholder in {word!r}", f"It may have: {listed}.")
+                raise _invalid_command(
+                    f"has an unknown placeholder in {word!r}", f"It may have: {listed}."
+                )
         for word in (*_programs(words), *_scripts(words)):
-            if _named(word) & {*texts} or word.strip() in [f"{{{{{name}}}}}" for name in files]:
-                raise _refusal(f"would run a model's words as a program, in {word!r}", _AS_ARGUMENT)
+            if _placeholders_in(word) & {*texts} or word.strip() in [
+                f"{{{{{name}}}}}" for name in files
+            ]:
+                raise _invalid_command(
+                    f"would run a model's words as a program, in {word!r}", _AS_ARGUMENT
+                )
         return cls(words, frozenset(texts))
 
     @property
     def placeholders(self) -> frozenset[str]:
-        return frozenset(name for word in self.words for name in _named(word))
+        return frozenset(name for word in self.words for name in _placeholders_in(word))
 
     def fill(self, values: Mapping[str, str]) -> tuple[str, ...]:
-        for name in {name for script in _scripts(self.words) for name in _named(script)}:
+        for name in {name for script in _scripts(self.words) for name in _placeholders_in(script)}:
             if shlex.quote(values[name]) != values[name]:
                 problem = f"has {{{{{name}}}}} in a script, where {values[name]!r} needs quoting"
-                raise _refusal(problem, _AS_ARGUMENT)
+                raise _invalid_command(problem, _AS_ARGUMENT)
         return tuple(self._filled(word, values) for word in self.words)
 
     def _filled(self, word: str, values: Mapping[str, str]) -> str:
@@ -77,10 +83,10 @@ class Template:
         if _UNPASSABLE.search(filled) or len(os.fsencode(filled)) > MAX_WORD_BYTES:
             size = f"{MAX_WORD_BYTES // 1024} KiB"
             problem = f"cannot take a NUL, half a character or more than {size} in {word!r}"
-            raise _refusal(problem, "Pass the text as a file.")
+            raise _invalid_command(problem, "Pass the text as a file.")
         # With a space before it, a text is neither an option nor the name of a file to include.
         is_mistakable = filled.startswith(("-", "@")) and word.startswith("{{")
-        return f" {filled}" if is_mistakable and _named(word) & self.texts else filled
+        return f" {filled}" if is_mistakable and _placeholders_in(word) & self.texts else filled
 
 
 _AS_ARGUMENT = """Give the placeholder after the script, as in: sh -c 'agent "$1"' sh {{root}}"""
@@ -88,25 +94,27 @@ _AS_ARGUMENT = """Give the placeholder after the script, as in: sh -c 'agent "$1
 
 def _split(command: str) -> tuple[str, ...]:
     if len(command) > MAX_TEMPLATE_CHARS:
-        raise _refusal(f"is longer than {MAX_TEMPLATE_CHARS:,} characters", "Put it in a script.")
+        raise _invalid_command(
+            f"is longer than {MAX_TEMPLATE_CHARS:,} characters", "Put it in a script."
+        )
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise _refusal(f"cannot be split: {error}", "Check its quotes.") from error
+        raise _invalid_command(f"cannot be split: {error}", "Check its quotes.") from error
     if not words or not words[0]:
-        raise _refusal("is empty", "Name a program.")
+        raise _invalid_command("is empty", "Name a program.")
     for word in set(words) & {"|", "||", "&&", ">", ">>", "2>&1"}:
-        raise _refusal(
+        raise _invalid_command(
             f"has {word}, but no shell runs it", "Put it in a script, or in sh -c '...'."
         )
     return tuple(words)
 
 
-def _named(word: str) -> set[str]:
+def _placeholders_in(word: str) -> set[str]:
     return set(_PLACEHOLDER.findall(word))
 
 
-def _after(kind: re.Pattern[str], words: Sequence[str]) -> Iterator[Sequence[str]]:
+def _words_after(kind: re.Pattern[str], words: Sequence[str]) -> Iterator[Sequence[str]]:
     """The words that follow each program of that kind."""
     for at, word in enumerate(words):
         if kind.fullmatch(os.path.basename(word).lower().removesuffix(".exe")):
@@ -116,10 +124,10 @@ def _after(kind: re.Pattern[str], words: Sequence[str]) -> Iterator[Sequence[str
 def _programs(words: Sequence[str]) -> Iterator[str]:
     """The words that say what runs."""
     yield words[0]
-    for rest in _after(_WRAPPER, words):
+    for rest in _words_after(_WRAPPER, words):
         yield from [word for word in rest if not _WRAPPERS_OWN.fullmatch(word)][:1]
     # A later one may be only a name for $0, as in `sh -c SCRIPT sh TEXT`.
-    for rest in islice(_after(_INTERPRETER, words), 1):
+    for rest in islice(_words_after(_INTERPRETER, words), 1):
         for before, word in zip(("", *rest), rest, strict=False):
             yield word
             if not word.startswith(("-", "+")) and not _TAKES_A_VALUE.fullmatch(before):
@@ -131,7 +139,7 @@ def _scripts(words: Sequence[str]) -> Iterator[str]:
     for at, word in enumerate(words):
         if _JOINER.fullmatch(os.path.basename(word)) and word in _programs(words):
             yield from words[at + 1 :]
-    for rest in _after(_INTERPRETER, words):
+    for rest in _words_after(_INTERPRETER, words):
         for before, word in zip(("", *rest), rest, strict=False):
             if _INLINE.fullmatch(before):
                 yield word
@@ -140,5 +148,5 @@ def _scripts(words: Sequence[str]) -> Iterator[str]:
                 break
 
 
-def _refusal(problem: str, hint: str) -> HitchError:
+def _invalid_command(problem: str, hint: str) -> HitchError:
     return HitchError(Code.INVALID_ARGUMENTS, f"The command {problem}.", hint)

@@ -8,23 +8,22 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
-from hitch.audit.pages import Selection
-from hitch.audit.verification import saved_head, verify
-from hitch.auth.minting import DEFAULT_TTL
-from hitch.errors import Code, HitchError
+from hitch.audit.chain import parse_head, verify_chain
+from hitch.audit.store import AuditQuery
+from hitch.bridge.oauth.owner_tokens import DEFAULT_TTL
+from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
-from hitch.settings import OWNER_PORT
-from hitch_cli import sharing
-from hitch_cli.approvals.requests import Request
-from hitch_cli.audit import reading
-from hitch_cli.devbox.start import OWNER
-from hitch_cli.devbox.variables import Variables
-from hitch_cli.owner import Owner
+from hitch.policy.settings import ADMIN_PORT
+from hitch_cli.admin import audit_log, workspaces
+from hitch_cli.admin.approvals import ApprovalClient
+from hitch_cli.deploy.admin_api import AdminClient
+from hitch_cli.devbox.settings import DevboxVariables
+from hitch_cli.devbox.start import BRIDGE_INSTANCE
 
-_PATIENCE_SECONDS = 120
+_START_SECONDS = 120
 
 
-def _arguments() -> argparse.Namespace:
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="hitch", description="Each verb prints JSON.")
     verbs = parser.add_subparsers(dest="verb", required=True)
     verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
@@ -61,12 +60,12 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _answering() -> Owner:
+def _wait_for_bridge() -> AdminClient:
     """`docker compose up -d` returns while the bridge is still proving the isolation."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         try:
-            (owner := Owner(OWNER_PORT, OWNER.token())).status()
+            (owner := AdminClient(ADMIN_PORT, BRIDGE_INSTANCE.token())).status()
             return owner
         except HitchError:
             time.sleep(0.1)
@@ -74,7 +73,7 @@ def _answering() -> Owner:
     raise HitchError(Code.NOT_RUNNING, "The bridge does not answer.", hint)
 
 
-def _require_isolation(owner: Owner) -> None:
+def _require_isolation(owner: AdminClient) -> None:
     if not (isolation := owner.status().isolation).ok:
         failed = "; ".join(f"{c.name}: {c.detail}" for c in isolation.checks if not c.ok)
         raise HitchError(
@@ -84,17 +83,17 @@ def _require_isolation(owner: Owner) -> None:
         )
 
 
-def _audit(owner: Owner, asked: argparse.Namespace) -> Any:
-    pages = partial(reading.served, owner)
+def _audit(owner: AdminClient, asked: argparse.Namespace) -> Any:
+    pages = partial(audit_log.fetch_page, owner)
     if not asked.action:
-        return {"records": reading.latest(pages, Selection(), max(asked.n, 1))[0]}
-    saved = None if asked.head is None else saved_head(asked.head)
-    found = verify(reading.onward(pages, Selection()), saved)
+        return {"records": audit_log.read_latest(pages, AuditQuery(), max(asked.n, 1))[0]}
+    saved = None if asked.head is None else parse_head(asked.head)
+    found = verify_chain(audit_log.read_forward(pages, AuditQuery()), saved)
     return {"count": found.count, "first": found.first, "head": str(found.head)}
 
 
-def _approvals(owner: Owner, asked: argparse.Namespace) -> Any:
-    request = Request(owner, asked.id)
+def _approvals(owner: AdminClient, asked: argparse.Namespace) -> Any:
+    request = ApprovalClient(owner, asked.id)
     match asked.verb:
         case "approve":
             return request.approve(asked.digest)
@@ -103,13 +102,13 @@ def _approvals(owner: Owner, asked: argparse.Namespace) -> Any:
     return request.shown() if asked.id else owner.call("GET", "approvals")
 
 
-def _clients(owner: Owner, asked: argparse.Namespace) -> Any:
+def _clients(owner: AdminClient, asked: argparse.Namespace) -> Any:
     if asked.action:
-        return sharing.change(owner, asked.action, asked.client, asked.workspace)
+        return workspaces.change_sharing(owner, asked.action, asked.client, asked.workspace)
     return owner.call("GET", "clients")
 
 
-def _memory(owner: Owner, asked: argparse.Namespace) -> Any:
+def _memory(owner: AdminClient, asked: argparse.Namespace) -> Any:
     if Toolset.MEMORY not in owner.status().toolsets:
         hint = "Add `toolsets: [memory]` to the policy file."
         raise HitchError(Code.NOT_AVAILABLE, "The memory toolset is off.", hint)
@@ -120,7 +119,7 @@ def _memory(owner: Owner, asked: argparse.Namespace) -> Any:
 
 
 def _run(asked: argparse.Namespace) -> Any:
-    owner, variables = _answering(), Variables.from_environment()
+    owner, variables = _wait_for_bridge(), DevboxVariables.from_environment()
     local = variables.local
     addresses = {"mcpUrl": (variables.public or local).resource, "localUrl": local.resource}
     match asked.verb:
@@ -128,7 +127,7 @@ def _run(asked: argparse.Namespace) -> Any:
             _require_isolation(owner)
             return addresses | owner.pairing().model_dump()
         case "status":
-            way_in = owner.way_in(ask_tunnel=variables.has_tunnel).model_dump()
+            way_in = owner.connection_state(ask_tunnel=variables.has_tunnel).model_dump()
             return addresses | owner.status().model_dump() | way_in
         case "token":
             order = {"scope": asked.scope, "ttl": asked.ttl, "public": asked.public}
@@ -156,7 +155,7 @@ def _run(asked: argparse.Namespace) -> Any:
 
 def main() -> int:
     try:
-        answer = {"ok": True, **_run(_arguments())}
+        answer = {"ok": True, **_run(_parse_arguments())}
     except HitchError as error:
         failure = {"code": error.code, "message": error.message, "hint": error.hint}
         answer = {"ok": False, "error": failure}

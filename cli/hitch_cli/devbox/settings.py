@@ -1,17 +1,156 @@
-"""From the environment file to `Settings`, with the refusals of `hitch up`."""
+"""MERGED: write one docstring for this file.
+
+What the environment file says. Compose reads it, and hands the values over as they are.
+
+Where a file of the host's lies in the workspace, by the kernel's own table of mounts.
+
+Comparing paths would not do: Compose does not say where its file is, and a symlink or a second
+mount gives one folder several paths.
+
+The machine's ceiling, as it reaches the containers.
+
+Compose cannot mount a file that may be missing. So `check`, which has no network and ends at once,
+is shown the machine's /etc and copies the file to a volume that the services can only read.
+
+From the environment file to `Settings`, with the refusals of `hitch up`.
+"""
 
 import os
 import re
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path, PurePosixPath
+from typing import Self
 
-from hitch.errors import Code, HitchError
-from hitch.settings import Host, Registration, Settings, Tunnel
-from hitch_cli import roots
-from hitch_cli.devbox import team
-from hitch_cli.devbox.mounts import Mounts, Place
-from hitch_cli.devbox.variables import Variables, invalid
-from hitch_cli.policy import refusals
-from hitch_cli.policy.sources import Sources
+from hitch.bridge.oauth.addresses import BridgeAddress, parse_public_address
+from hitch.common.errors import Code, HitchError
+from hitch.policy import ceiling, parsing
+from hitch.policy.settings import Host, Registration, Settings, Tunnel
+from hitch_cli.deploy import policy_sources, roots
+from hitch_cli.deploy.policy_sources import PolicySources
+
+TUNNEL_PROFILE = "tunnel"
+
+
+@dataclass(frozen=True)
+class DevboxVariables:
+    """Each is `HITCH_` and its name in capitals."""
+
+    instance: str
+    workspace: str
+    port: str
+    hostname: str
+    profiles: str
+    home: str
+    git_name: str
+    git_email: str
+    engine_socket: str
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(*(os.environ[_variable_name(field.name)] for field in fields(cls)))
+
+    def environment(self) -> dict[str, str]:
+        return {_variable_name(field): value for field, value in vars(self).items()}
+
+    @property
+    def has_tunnel(self) -> bool:
+        return TUNNEL_PROFILE in map(str.strip, self.profiles.split(","))
+
+    @property
+    def local(self) -> BridgeAddress:
+        if not (self.port.isascii() and self.port.isdigit() and 0 < int(self.port) < 65536):
+            raise _invalid_env("HITCH_PORT is not a port", "Give one number, from 1 to 65535.")
+        return BridgeAddress(f"http://127.0.0.1:{int(self.port)}")
+
+    @property
+    def public(self) -> BridgeAddress | None:
+        if not (self.hostname or self.has_tunnel):
+            return None
+        try:
+            return parse_public_address(f"https://{self.hostname.removeprefix('https://')}")
+        except HitchError as error:
+            hint = "Give the public name, such as hitch.example.com. A tunnel needs one."
+            raise _invalid_env("HITCH_HOSTNAME is not a hostname", hint) from error
+
+
+def _invalid_env(problem: str, hint: str) -> HitchError:
+    return HitchError(Code.INVALID_ARGUMENTS, f"In .env, {problem}.", hint)
+
+
+def _variable_name(field: str) -> str:
+    return f"HITCH_{field.upper()}"
+
+
+@dataclass(frozen=True)
+class DevicePath:
+    """A path from the top of its own file system, which no mount or symlink changes."""
+
+    device: str
+    path: PurePosixPath
+
+    @property
+    def parent(self) -> "DevicePath":
+        return DevicePath(self.device, self.path.parent)
+
+    def holds(self, other: "DevicePath") -> bool:
+        return self.device == other.device and other.path.is_relative_to(self.path)
+
+
+@dataclass(frozen=True)
+class MountTable:
+    by_target: dict[PurePosixPath, DevicePath]
+
+    @classmethod
+    def of_process(cls) -> Self:
+        lines = Path("/proc/self/mountinfo").read_bytes().removesuffix(b"\n").split(b"\n")
+        rows = (line.split(b" ")[2:5] for line in lines)
+        return cls(
+            {
+                _decode_path(to): DevicePath(device.decode(), _decode_path(of))
+                for device, of, to in rows
+            }
+        )
+
+    def source(self, target: str) -> DevicePath:
+        return self.by_target[PurePosixPath(target)]
+
+    def showing(self, place: DevicePath, root: str) -> Iterator[str]:
+        """Each path in `root` that shows `place`, or else a part of it."""
+        for target, source in self.by_target.items():
+            if not target.is_relative_to(root):
+                continue
+            if source.holds(place):
+                yield str(target / place.path.relative_to(source.path))
+            elif place.holds(source):
+                yield str(target)
+
+
+def _decode_path(field: bytes) -> PurePosixPath:
+    """The kernel writes white space and backslashes in octal."""
+    plain = re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), field)
+    return PurePosixPath(os.fsdecode(plain))
+
+
+MACHINE_ETC = Path("/hitch/etc")
+# Where the machine has it, so that every message names the right file.
+TEAM_POLICY_COPY = ceiling.MACHINE_FILE
+
+
+def copy_team_policy() -> None:
+    original = MACHINE_ETC / ceiling.MACHINE_FILE.relative_to("/etc")
+    if not os.path.lexists(original.parent):
+        TEAM_POLICY_COPY.unlink(missing_ok=True)
+        return
+    # Empty is invalid: if the original cannot be read, no service starts under an older copy.
+    TEAM_POLICY_COPY.unlink(missing_ok=True)
+    TEAM_POLICY_COPY.touch()
+    TEAM_POLICY_COPY.write_bytes(parsing.read_policy_file(original))
+
+
+def _team_policy_files() -> list[Path]:
+    return [TEAM_POLICY_COPY] if TEAM_POLICY_COPY.exists() else []
+
 
 # Mounted only so that the kernel can say where the checkout is.
 LANDMARK = "/hitch/compose.yaml"
@@ -26,16 +165,16 @@ def sandbox_image(instance: str) -> str:
     return f"hitch-sandbox:{instance}"
 
 
-def settings(variables: Variables, mounts: Mounts) -> Settings:
-    root, given, public = _root(variables), sources(), variables.public
+def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
+    root, given, public = _workspace_root(variables), load_sources(), variables.public
     policy = given.policy
-    host = _host(variables, root, mounts)
+    host = _host_facts(variables, root, mounts)
     roots.check(root, policy, host)
-    roots.check_apart(root, variables.engine_socket)
+    roots.check_excludes_socket(root, variables.engine_socket)
     tunnel = Tunnel(kind="named", hostname=public.host) if public and variables.has_tunnel else None
     public_url = public.issuer if public and not tunnel else None
-    refusals.check_way_in(given, tunnel, public_url)
-    refusals.check_image(given, policy.sandbox)
+    policy_sources.check_public_access(given, tunnel, public_url)
+    policy_sources.check_image(given, policy.sandbox)
     return Settings(
         instance=variables.instance,
         local_url=variables.local.issuer,
@@ -48,17 +187,19 @@ def settings(variables: Variables, mounts: Mounts) -> Settings:
     )
 
 
-def _root(variables: Variables) -> str:
+def _workspace_root(variables: DevboxVariables) -> str:
     if not os.path.isabs(variables.workspace):
-        raise invalid("HITCH_WORKSPACE is not an absolute path", "Give what `realpath` prints.")
-    root = roots.resolved(variables.workspace)
+        raise _invalid_env(
+            "HITCH_WORKSPACE is not an absolute path", "Give what `realpath` prints."
+        )
+    root = roots.resolve(variables.workspace)
     if root == "/home":
-        raise invalid("HITCH_WORKSPACE holds every user's home", "Name a folder of projects.")
+        raise _invalid_env("HITCH_WORKSPACE holds every user's home", "Name a folder of projects.")
     return root
 
 
-def sources() -> Sources:
-    found = Sources.read(POLICY, Path("/nonexistent"), team.files())
+def load_sources() -> PolicySources:
+    found = PolicySources.read(POLICY, Path("/nonexistent"), _team_policy_files())
     if found.policy.sandbox.dockerfile or found.policy.sandbox.packages:
         raise HitchError(
             Code.POLICY_INVALID,
@@ -68,12 +209,12 @@ def sources() -> Sources:
     return found
 
 
-def _host(variables: Variables, root: str, mounts: Mounts) -> Host:
+def _host_facts(variables: DevboxVariables, root: str, mounts: MountTable) -> Host:
     checkout, policy = mounts.source(LANDMARK).parent, mounts.source(POLICY)
-    private = [Place(checkout.device, checkout.path / name) for name in _PRIVATE]
+    private = [DevicePath(checkout.device, checkout.path / name) for name in _PRIVATE]
     identity = {"user.name": variables.git_name, "user.email": variables.git_email}
     return Host(
-        home=_home(variables, root),
+        home=_home_folder(variables, root),
         private=tuple(path for place in private for path in mounts.showing(place, root)),
         # The next `docker compose up` builds and obeys whatever is written there.
         installation=(*mounts.showing(checkout, root), *mounts.showing(policy, root)),
@@ -81,11 +222,11 @@ def _host(variables: Variables, root: str, mounts: Mounts) -> Host:
     )
 
 
-def _home(variables: Variables, root: str) -> str | None:
+def _home_folder(variables: DevboxVariables, root: str) -> str | None:
     """Not Compose's own $HOME, which is root's under sudo."""
     if not variables.home:
         usual = _USUAL_HOME.match(root)
         return usual[0] if usual else None
     if not os.path.isabs(variables.home):
-        raise invalid("HITCH_HOME is not an absolute path", "Give what `realpath ~` prints.")
+        raise _invalid_env("HITCH_HOME is not an absolute path", "Give what `realpath ~` prints.")
     return os.path.normpath(variables.home)

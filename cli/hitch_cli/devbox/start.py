@@ -6,34 +6,32 @@ It runs at every start, so also when the engine brings the containers back witho
 import os
 import sys
 
-from hitch.containers.services import PYTHON
-from hitch.errors import HitchError
-from hitch.places import STATE
-from hitch.settings import VARIABLE
-from hitch_cli.devbox import team
-from hitch_cli.devbox.mounts import Mounts
-from hitch_cli.devbox.settings import settings, sources
-from hitch_cli.devbox.variables import Variables
-from hitch_cli.instance import Instance
-from hitch_cli.policy.wording import clamp_lines
-from hitch_cli.terminal import note
+from hitch.common.errors import HitchError
+from hitch.common.locations import STATE
+from hitch.launcher.containers.services import PYTHON
+from hitch.policy.settings import SETTINGS_VARIABLE
+from hitch_cli.admin.policy.summaries import clamp_lines
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.devbox import settings
+from hitch_cli.devbox.settings import DevboxVariables, MountTable, load_settings, load_sources
 
 CHECK = "check"
 # The owner's token never leaves the state volume: the owner's verbs run beside the bridge.
-OWNER = Instance(STATE)
+BRIDGE_INSTANCE = Instance(STATE)
 
 
 def main(role: str) -> None:
     if role == CHECK:
-        team.hand_over()
-    found = settings(Variables.from_environment(), Mounts.of_process())
+        settings.copy_team_policy()
+    found = load_settings(DevboxVariables.from_environment(), MountTable.of_process())
     if role == CHECK:
-        note(*clamp_lines(sources().clamps))
+        note(*clamp_lines(load_sources().clamps))
         return
     if role == "bridge":
-        with OWNER.lock():
-            found = found.model_copy(update={"owner_token_sha256": OWNER.token_sha256()})
-    environment = os.environ | {VARIABLE: found.model_dump_json(exclude_defaults=True)}
+        with BRIDGE_INSTANCE.lock():
+            found = found.model_copy(update={"owner_token_sha256": BRIDGE_INSTANCE.token_sha256()})
+    environment = os.environ | {SETTINGS_VARIABLE: found.model_dump_json(exclude_defaults=True)}
     os.execve(PYTHON[0], [*PYTHON, f"hitch.{role}"], environment)
 
 

@@ -8,9 +8,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from hitch_cli import locks
-from hitch_cli.browser import consent
-from hitch_cli.instance import Config, Instance
+from hitch_cli.agents.browser import preferences
+from hitch_cli.common import locks
+from hitch_cli.deploy.instance import Instance, InstanceConfig
 from support.appliance import eventually
 
 # Only ever compared with, never visited.
@@ -26,7 +26,7 @@ class Rig:
         for each in (self.home, self.browser, self.instance.folder):
             each.mkdir()
         self.configure()
-        consent.record(self.instance, consent.Consent(enabled=True))
+        preferences.save_consent(self.instance, preferences.BrowserConsent(enabled=True))
         script = Path(__file__).with_name("driver.py")
         self.command = shlex.join([sys.executable, "-IS", str(script), str(self.browser)])
         self.variables = {
@@ -41,7 +41,7 @@ class Rig:
     def configure(self, policy="extends: write-exec", *more_roots):
         (file := self.home / "policy.yaml").write_text(policy)
         roots = tuple(map(str, (self.root, *more_roots)))
-        self.instance.save(Config(roots=roots, policy=str(file)))
+        self.instance.save(InstanceConfig(roots=roots, policy=str(file)))
 
     def after(self, action, source):
         file = self.browser / f"{action}.py"
@@ -60,7 +60,7 @@ class Rig:
 
 
 def has_worker(state, run_id):
-    with locks.if_free(state / "gpt" / run_id / "lock") as lock:
+    with locks.try_hold(state / "gpt" / run_id / "lock") as lock:
         return lock is None
 
 

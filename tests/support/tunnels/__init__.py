@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.client import VERSION
-from unit.auth.rig import Caller
+from support.oauth import Caller
 
 DOCKERFILE = """
 FROM {base}

@@ -1,13 +1,100 @@
-"""What needs no token: files that hold no data, and the trade of a ticket for a session."""
+"""MERGED: write one docstring for this file.
 
+How a browser gets in without ever holding the owner's token, and how far.
+
+What needs no token: files that hold no data, and the trade of a ticket for a session.
+"""
+
+import time
 from pathlib import Path
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
-from hitch.bridge.console.access import Sessions
-from hitch.loopback import refusal
+from hitch.bridge.oauth.storage import Clock, hash_secret, new_secret
+from hitch.common.loopback import error_response
+
+TICKET_SECONDS = 2 * 60
+SESSION_SECONDS = 12 * 60 * 60
+# Of tickets, and again of sessions. One more ends the oldest.
+MAX_SECRETS = 16
+
+# All that a session opens. None runs a tool, makes a credential or writes a record of its own.
+SESSION_ROUTES = frozenset(
+    {
+        "GET /owner/pulse",
+        "GET /owner/status",
+        "GET /owner/connection",
+        "GET /owner/audit",
+        "GET /owner/approvals",
+        "GET /owner/approvals/{approval_id}",
+        "POST /owner/approvals/{approval_id}/approve",
+        "POST /owner/approvals/{approval_id}/reject",
+        "GET /owner/jobs",
+        "GET /owner/jobs/{job_id}",
+        "POST /owner/jobs/{job_id}/stop",
+        "GET /owner/flow/flows",
+        "GET /owner/flow/flows/{workspace_id}/{flow_id}",
+        "POST /owner/flow/flows/{workspace_id}/{flow_id}/cancel",
+        "GET /owner/changes",
+        "GET /owner/change",
+        "POST /owner/undo",
+        "GET /owner/clients",
+        "POST /owner/clients/revoke",
+        "POST /owner/pause",
+        "POST /owner/resume",
+        "GET /owner/todo",
+        "POST /owner/todo/clear",
+        "GET /owner/memory/memories",
+        "GET /owner/memory/memory",
+        "POST /owner/memory/delete",
+        "GET /owner/memory/lessons",
+        "POST /owner/memory/rollback",
+    }
+)
+
+
+class _ExpiringSecrets:
+    def __init__(self, prefix: str, seconds: int, clock: Clock) -> None:
+        self._prefix = prefix
+        self._seconds = seconds
+        self._clock = clock
+        self._expiries: dict[str, float] = {}
+
+    def issue(self) -> str:
+        secret = new_secret(self._prefix)
+        self._expiries[hash_secret(secret)] = self._clock() + self._seconds
+        if len(self._expiries) > MAX_SECRETS:
+            del self._expiries[next(iter(self._expiries))]
+        return secret
+
+    def is_live(self, secret: str) -> bool:
+        return self._clock() < self._expiries.get(hash_secret(secret), 0)
+
+    def spend(self, secret: str) -> bool:
+        return self._clock() < self._expiries.pop(hash_secret(secret), 0)
+
+
+class ConsoleSessions:
+    """Only for the listeners' event loop. They live in memory, so a restart ends them all."""
+
+    def __init__(self, clock: Clock = time.time) -> None:
+        self._tickets = _ExpiringSecrets("hitch_ticket_", TICKET_SECONDS, clock)
+        self._sessions = _ExpiringSecrets("hitch_console_", SESSION_SECONDS, clock)
+
+    def ticket(self) -> str:
+        return self._tickets.issue()
+
+    def begin(self, ticket: str) -> str | None:
+        return self._sessions.issue() if self._tickets.spend(ticket) else None
+
+    def end(self, session: str) -> None:
+        self._sessions.spend(session)
+
+    def opens(self, session: str, route: str) -> bool:
+        return route in SESSION_ROUTES and self._sessions.is_live(session)
+
 
 PAGE = Path(__file__).with_name("page")
 
@@ -40,29 +127,31 @@ _HEADERS = {
 }
 
 
-def bearer(request: Request) -> str:
+def read_bearer(request: Request) -> str:
     return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
-def site(sessions: Sessions) -> Router:
+def console_site(sessions: ConsoleSessions) -> Router:
     # A closed list, so that no path is ever built from a request.
     found = (file for file in PAGE.rglob("*") if file.suffix in _TYPES)
     files = {str(file.relative_to(PAGE)): file.read_bytes() for file in found}
-    files["views.js"] = _index(sorted(name for name in files if name.startswith("views/")))
+    files["views.js"] = _build_view_index(
+        sorted(name for name in files if name.startswith("views/"))
+    )
 
     async def file(request: Request) -> Response:
         name = request.path_params["name"] or "index.html"
         if name not in files:
-            return refusal(404, "not_found", "The console has no such file.")
+            return error_response(404, "not_found", "The console has no such file.")
         return Response(files[name], headers=_HEADERS, media_type=_TYPES[Path(name).suffix])
 
     async def begin(request: Request) -> Response:
-        if session := sessions.begin(bearer(request)):
+        if session := sessions.begin(read_bearer(request)):
             return JSONResponse({"session": session}, headers=_HEADERS)
-        return refusal(401, "invalid_ticket", "This link was used, or has expired.")
+        return error_response(401, "invalid_ticket", "This link was used, or has expired.")
 
     async def end(request: Request) -> Response:
-        sessions.end(bearer(request))
+        sessions.end(read_bearer(request))
         return JSONResponse({})
 
     return Router(
@@ -74,7 +163,7 @@ def site(sessions: Sessions) -> Router:
     )
 
 
-def _index(views: list[str]) -> bytes:
+def _build_view_index(views: list[str]) -> bytes:
     """A module that gathers every view, so that a new one is one new file."""
     lines = (f'export * as view{n} from "./{name}";\n' for n, name in enumerate(views))
     return "".join(lines).encode()

@@ -1,32 +1,76 @@
-"""Carries out one task after another in the browser's selected tab."""
+"""MERGED: write one docstring for this file.
 
+What a person does to a page.
+
+Carries out one task after another in the browser's selected tab.
+
+An empty browser, and the answer to each order.
+"""
+
+import asyncio
 import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from playwright.async_api import BrowserContext, Error, FloatRect, Page, Response, ViewportSize
+from playwright.async_api import (
+    Browser,
+    BrowserContext,
+    Error,
+    FloatRect,
+    Page,
+    Response,
+    ViewportSize,
+)
 
-from hitch.browser.preview import outline, steps
+from hitch.browser.preview import outline
+from hitch.browser.preview.events import PageProblems, PendingRequests, wait_for_port
 from hitch.browser.preview.messages import (
     MAX_PIXELS,
     MAX_PNG_BYTES,
-    Act,
-    Capture,
-    Find,
-    Look,
-    Navigate,
-    Seen,
-    Sight,
-    Tab,
-    Tabs,
-    Task,
-    clipped,
+    ActTask,
+    CaptureTask,
+    DriverRequest,
+    FindTask,
+    NavigateTask,
+    PreviewFailure,
+    PreviewPage,
+    PreviewResult,
+    PreviewStep,
+    PreviewTab,
+    PreviewTask,
+    SnapshotTask,
+    TabsTask,
+    clip_text,
 )
-from hitch.browser.preview.problems import Problems
-from hitch.browser.preview.refs import Refs
-from hitch.browser.preview.traffic import Traffic, listening
-from hitch.errors import Code, HitchError
+from hitch.browser.preview.outline import ElementRefs
+from hitch.common.errors import Code, HitchError
+
+PAUSE_MS = 1000
+
+
+async def _take_step(step: PreviewStep, page: Page, refs: ElementRefs) -> None:
+    element = None if step.ref is None else await refs.element(page, step.ref)
+    text, key = step.text or "", step.key or ""
+    match step.action:
+        case "click" if element:
+            await element.click(timeout=step.wait_ms)
+        case "hover" if element:
+            await element.hover(timeout=step.wait_ms)
+        case "type" if element:
+            await element.fill(text, timeout=step.wait_ms)
+        case "select" if element:
+            await element.select_option(text, timeout=step.wait_ms)
+        case "press" if element:
+            await element.press(key, timeout=step.wait_ms)
+        case "press":
+            await page.keyboard.press(key)
+        case "wait" if text:
+            shown = (element or page).get_by_text(text).filter(visible=True)
+            await shown.first.wait_for(timeout=step.wait_ms)
+        case "wait":
+            await asyncio.sleep((step.wait_ms or PAUSE_MS) / 1000)
+
 
 MAX_TABS = 8
 ACTION_SECONDS = 10
@@ -36,35 +80,39 @@ _ERROR_PAGE = "chrome-error:"
 _Facts = dict[str, Any]
 
 
-class Driver:
+class PreviewDriver:
     def __init__(self, context: BrowserContext) -> None:
         self._context = context
-        self._problems, self._traffic, self._refs = Problems(context), Traffic(context), Refs()
+        self._problems, self._traffic, self._refs = (
+            PageProblems(context),
+            PendingRequests(context),
+            ElementRefs(),
+        )
         self._selected: Page | None = None
         context.set_default_timeout(ACTION_SECONDS * 1000)
         context.set_default_navigation_timeout(LOAD_SECONDS * 1000)
         context.on("page", self._opened)
 
-    async def do(self, task: Task) -> Seen:
-        self._problems.accepts_dialogs = isinstance(task, Act) and task.accept_dialogs
+    async def do(self, task: PreviewTask) -> PreviewResult:
+        self._problems.accepts_dialogs = isinstance(task, ActTask) and task.accept_dialogs
         self._traffic.forget()
         with _explained():
             page = await self._page()
             match task:
-                case Navigate():
+                case NavigateTask():
                     facts = await self._navigate(page, task)
-                case Tabs():
+                case TabsTask():
                     facts = await self._tabs(task)
-                case Look():
+                case SnapshotTask():
                     facts = await self._look(page, task.offset)
-                case Find():
+                case FindTask():
                     facts = await self._find(page, task)
-                case Act():
+                case ActTask():
                     facts = await self._act(page, task)
-                case Capture():
+                case CaptureTask():
                     png = base64.b64encode(await self._capture(page, task)).decode()
-                    return Seen(sight=await self._sight({}), png_base64=png)
-            return Seen(sight=await self._sight(facts))
+                    return PreviewResult(sight=await self._sight({}), png_base64=png)
+            return PreviewResult(sight=await self._sight(facts))
 
     async def _opened(self, page: Page) -> None:
         page.on("domcontentloaded", self._refs.loaded)
@@ -78,30 +126,30 @@ class Driver:
             self._selected = pages[0] if pages else await self._context.new_page()
         return self._selected
 
-    async def _sight(self, facts: _Facts) -> Sight:
+    async def _sight(self, facts: _Facts) -> PreviewPage:
         page = await self._page()
         usual = {
-            "url": clipped(page.url, 1000),
-            "title": clipped(await page.title(), 200),
+            "url": clip_text(page.url, 1000),
+            "title": clip_text(await page.title(), 200),
             "tabs": self._listed() if len(self._context.pages) > 1 else None,
             "problems": self._problems.take() or None,
         }
-        return Sight.model_validate(usual | facts)
+        return PreviewPage.model_validate(usual | facts)
 
-    def _listed(self) -> tuple[Tab, ...]:
+    def _listed(self) -> tuple[PreviewTab, ...]:
         return tuple(
-            Tab(tab=number, url=clipped(page.url, 150), selected=page is self._selected)
+            PreviewTab(tab=number, url=clip_text(page.url, 150), selected=page is self._selected)
             for number, page in enumerate(self._context.pages[:MAX_TABS])
         )
 
-    async def _navigate(self, page: Page, task: Navigate) -> _Facts:
+    async def _navigate(self, page: Page, task: NavigateTask) -> _Facts:
         if task.size:
             await page.set_viewport_size(ViewportSize(width=task.size[0], height=task.size[1]))
         response = await (_reached(page, task.url) if task.url else page.reload())
         await self._traffic.settled()
         return await self._look(page) | {"http_status": response.status if response else None}
 
-    async def _tabs(self, task: Tabs) -> _Facts:
+    async def _tabs(self, task: TabsTask) -> _Facts:
         if task.select is None:
             return {"tabs": self._listed()}
         if task.select >= len(self._context.pages):
@@ -113,18 +161,18 @@ class Driver:
 
     async def _look(self, page: Page, offset: int = 0) -> _Facts:
         whole = self._refs.last_snapshot(page) if offset else await self._refs.snapshot(page)
-        part, following = outline.page(whole, offset)
+        part, following = outline.outline_page(whole, offset)
         return {"snapshot": part.encode(errors="replace").decode(), "next_offset": following}
 
-    async def _find(self, page: Page, task: Find) -> _Facts:
-        lines, count = outline.matches(await self._refs.nodes(page), task)
+    async def _find(self, page: Page, task: FindTask) -> _Facts:
+        lines, count = outline.find_matches(await self._refs.nodes(page), task)
         note = f"{count - len(lines)} more match. Narrow the query, or give a role."
         return {"matches": lines, "note": note if count > len(lines) else None}
 
-    async def _act(self, page: Page, task: Act) -> _Facts:
+    async def _act(self, page: Page, task: ActTask) -> _Facts:
         for done, step in enumerate(task.steps):
             with _explained(f"Step {done + 1} failed, after {done} were done. " if done else ""):
-                await steps.take(step, page, self._refs)
+                await _take_step(step, page, self._refs)
         await self._traffic.settled()
         page = await self._page()
         if self._refs.are_of(page) and not task.snapshot:
@@ -132,7 +180,7 @@ class Driver:
         await page.wait_for_load_state("domcontentloaded")
         return await self._look(page)
 
-    async def _capture(self, page: Page, task: Capture) -> bytes:
+    async def _capture(self, page: Page, task: CaptureTask) -> bytes:
         if task.ref is not None:
             png = await (await self._refs.element(page, task.ref)).screenshot()
         else:
@@ -145,7 +193,7 @@ class Driver:
 
 
 async def _reached(page: Page, url: str) -> Response | None:
-    await listening(url)
+    await wait_for_port(url)
     try:
         return await page.goto(url)
     except Error as error:
@@ -166,6 +214,30 @@ def _explained(lead: str = "") -> Iterator[None]:
         # Playwright's log says why it waited: an element is disabled, or another covers it.
         first, *log = (line.strip(" -") for line in error.message.splitlines() or [""])
         reasons = [line for line in log if "element is not" in line or "intercepts" in line]
-        message = clipped(" ".join([lead + first, *reasons[-1:]]), 1000)
+        message = clip_text(" ".join([lead + first, *reasons[-1:]]), 1000)
         hint = "Look at the page with browser_snapshot, and at its server with read_job."
         raise HitchError(Code.PAGE_FAILED, message, hint) from error
+
+
+# With only a loopback Chromium says that it is offline, and many apps then ask for nothing.
+_ONLINE = "Object.defineProperty(Navigator.prototype, 'onLine', {get: () => true})"
+
+
+async def open_driver(browser: Browser) -> PreviewDriver:
+    # A dev server's certificate is its own work, and there is nobody in between.
+    context = await browser.new_context(accept_downloads=False, ignore_https_errors=True)
+    await context.add_init_script(_ONLINE)
+    return PreviewDriver(context)
+
+
+async def handle_request(
+    driver: PreviewDriver, order: DriverRequest
+) -> PreviewResult | PreviewFailure:
+    try:
+        async with asyncio.timeout(order.seconds):
+            return await driver.do(order.task)
+    except HitchError as error:
+        return PreviewFailure.model_validate(vars(error), extra="ignore")
+    except TimeoutError:
+        hint = "Part of it may have been done. If the page hangs, close the session and start anew."
+        return PreviewFailure(code=Code.BUSY, message="The page did not answer in time.", hint=hint)

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from hitch import replies
-from hitch.errors import Code
-from hitch.values import Omissible, Value
+from hitch.common import replies
+from hitch.common.errors import Code
+from hitch.common.values import Omissible, Value
 
 MAX_STEPS = 8
 MAX_TEXT_CHARS = 20_000
@@ -18,7 +18,7 @@ MAX_PIXELS = 8000
 PAGE_CHARS = 14_000
 
 Ref = Annotated[str, Field(max_length=32)]
-Verb = Literal["click", "type", "press", "select", "hover", "wait"]
+StepAction = Literal["click", "type", "press", "select", "hover", "wait"]
 MatchMode = Literal["exact", "contains", "fuzzy"]
 
 _NEEDS = {
@@ -31,10 +31,10 @@ _NEEDS = {
 }
 
 
-class Step(BaseModel):
+class PreviewStep(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    action: Verb
+    action: StepAction
     ref: Ref | None = None
     text: str | None = Field(None, max_length=MAX_TEXT_CHARS)
     key: str | None = Field(None, max_length=64)
@@ -47,24 +47,24 @@ class Step(BaseModel):
         return self
 
 
-class Navigate(Value):
+class NavigateTask(Value):
     kind: Literal["navigate"] = "navigate"
     # None loads the present page again.
     url: str | None
     size: tuple[int, int] | None = None
 
 
-class Tabs(Value):
+class TabsTask(Value):
     kind: Literal["tabs"] = "tabs"
     select: int | None = None
 
 
-class Look(Value):
+class SnapshotTask(Value):
     kind: Literal["look"] = "look"
     offset: int = 0
 
 
-class Find(Value):
+class FindTask(Value):
     kind: Literal["find"] = "find"
     query: str
     role: str | None
@@ -72,34 +72,34 @@ class Find(Value):
     limit: int
 
 
-class Capture(Value):
+class CaptureTask(Value):
     kind: Literal["capture"] = "capture"
     ref: str | None
     full_page: bool
 
 
-class Act(Value):
+class ActTask(Value):
     kind: Literal["act"] = "act"
-    steps: tuple[Step, ...]
+    steps: tuple[PreviewStep, ...]
     accept_dialogs: bool
     snapshot: bool
 
 
-Task = Navigate | Tabs | Look | Find | Capture | Act
+PreviewTask = NavigateTask | TabsTask | SnapshotTask | FindTask | CaptureTask | ActTask
 
 
-class Order(Value):
-    task: Task = Field(discriminator="kind")
+class DriverRequest(Value):
+    task: PreviewTask = Field(discriminator="kind")
     seconds: float
 
 
-class Tab(Value):
+class PreviewTab(Value):
     tab: int
     url: str
     selected: bool
 
 
-class Sight(Value):
+class PreviewPage(Value):
     url: str
     title: str
     # Of a navigation's response.
@@ -107,18 +107,18 @@ class Sight(Value):
     snapshot: Omissible[str] = None
     next_offset: Omissible[int] = None
     matches: Omissible[tuple[str, ...]] = None
-    tabs: Omissible[tuple[Tab, ...]] = None
+    tabs: Omissible[tuple[PreviewTab, ...]] = None
     # Since the last reply.
     problems: Omissible[tuple[str, ...]] = None
     note: Omissible[str] = None
 
 
-class Seen(Value):
-    sight: Sight
+class PreviewResult(Value):
+    sight: PreviewPage
     png_base64: str | None = None
 
 
-class Failed(Value):
+class PreviewFailure(Value):
     code: Literal[
         Code.NOT_FOUND, Code.INVALID_ARGUMENTS, Code.TOO_LARGE, Code.BUSY, Code.PAGE_FAILED
     ]
@@ -126,7 +126,7 @@ class Failed(Value):
     hint: str = Field(max_length=500)
 
 
-def clipped(untrusted: str, budget: int) -> str:
+def clip_text(untrusted: str, budget: int) -> str:
     """A page's text, as far as it fits. A script can make half a surrogate pair, too."""
     text = replies.head(untrusted, budget)
     return text.encode(errors="replace").decode() + ("" if text == untrusted else "…")

@@ -1,13 +1,22 @@
-"""A page's accessibility tree as lines of text, and the refs by which its elements are named."""
+"""MERGED: write one docstring for this file.
+
+A page's accessibility tree as lines of text, and the refs by which its elements are named.
+
+Refs are `e<generation>.<n>`. A new snapshot or another page ends a generation.
+"""
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
-from hitch import replies
-from hitch.browser.preview.messages import PAGE_CHARS, Find, clipped
+from playwright.async_api import Error, Locator, Page
+
+from hitch.browser.preview.messages import PAGE_CHARS, FindTask, clip_text
+from hitch.common import replies
+from hitch.common.errors import Code, HitchError
 
 MAX_SNAPSHOT_CHARS = 1_000_000
 MATCH_CHARS = 300
@@ -17,7 +26,7 @@ _SHOWN_APART = {"role", "name", "text", "children", "ref", "baseURI"}
 
 
 @dataclass(frozen=True)
-class Node:
+class OutlineNode:
     depth: int
     role: str
     # What a person would call it by.
@@ -25,7 +34,7 @@ class Node:
     line: str
 
 
-def nodes(tree: list[Any], name_ref: Callable[[str], str]) -> Iterator[Node]:
+def flatten_tree(tree: list[Any], name_ref: Callable[[str], str]) -> Iterator[OutlineNode]:
     """`tree` is Playwright's. Whatever the page wrote is quoted, so it cannot pass for a ref."""
     stack = [(0, "", each) for each in reversed(tree)]
     while stack:
@@ -36,7 +45,9 @@ def nodes(tree: list[Any], name_ref: Callable[[str], str]) -> Iterator[Node]:
         if not is_wrapper:
             labels = tuple(found[key] for key in ("name", "text", "placeholder") if key in found)
             # Bare text, or an option, goes by the element around it.
-            yield Node(depth, found["role"], labels, _line(found, name_ref(ref) if ref else ""))
+            yield OutlineNode(
+                depth, found["role"], labels, _line(found, name_ref(ref) if ref else "")
+            )
         below = depth if is_wrapper else depth + 1
         stack += [(below, ref, each) for each in reversed(found.get("children", ()))]
 
@@ -55,14 +66,14 @@ def _quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def text(found: list[Node]) -> str:
+def render_outline(found: list[OutlineNode]) -> str:
     whole = "".join(f"{' ' * min(node.depth, _MAX_INDENT)}{node.line}\n" for node in found)
     if len(whole) > MAX_SNAPSHOT_CHARS:
         return f"{whole[:MAX_SNAPSHOT_CHARS]}\n[The rest is left out. browser_find searches it.]"
     return whole
 
 
-def page(snapshot: str, offset: int) -> tuple[str, int | None]:
+def outline_page(snapshot: str, offset: int) -> tuple[str, int | None]:
     """Whole lines, unless one alone is too long, and the offset of what follows."""
     part = replies.head(snapshot[offset:], PAGE_CHARS)
     if offset + len(part) >= len(snapshot):
@@ -71,21 +82,21 @@ def page(snapshot: str, offset: int) -> tuple[str, int | None]:
     return part, offset + len(part)
 
 
-def matches(found: list[Node], wanted: Find) -> tuple[tuple[str, ...], int]:
+def find_matches(found: list[OutlineNode], wanted: FindTask) -> tuple[tuple[str, ...], int]:
     """The best that fit in a reply, and how many there are in all."""
     role = (wanted.role or "").casefold()
     scored = [(_score(node, wanted), node) for node in found if role in ("", node.role)]
     best = [node for score, node in sorted(scored, key=lambda pair: -pair[0]) if score]
     lines, room = [], PAGE_CHARS
     for node in best[: wanted.limit]:
-        line = clipped(node.line, MATCH_CHARS)
+        line = clip_text(node.line, MATCH_CHARS)
         if (room := room - replies.cost(line) - 1) < 0:
             break
         lines.append(line)
     return tuple(lines), len(best)
 
 
-def _score(node: Node, wanted: Find) -> float:
+def _score(node: OutlineNode, wanted: FindTask) -> float:
     if not (query := _plain(wanted.query)):
         return 1
     labels = [_plain(label) for label in node.labels]
@@ -102,3 +113,55 @@ def _score(node: Node, wanted: Find) -> float:
 
 def _plain(label: str) -> str:
     return " ".join(label.casefold().split())
+
+
+_LOOK_AGAIN = "Take a new browser_snapshot, or use browser_find."
+
+
+class ElementRefs:
+    def __init__(self) -> None:
+        self._generation = 0
+        self._of: tuple[Page, str] | None = None
+        # Playwright's refs to ours. It uses its own again on the next page.
+        self._names: dict[str, str] = {}
+        self._snapshot: str | None = None
+
+    def are_of(self, page: Page) -> bool:
+        return self._of == (page, page.url)
+
+    def loaded(self, page: Page) -> None:
+        """A page has a new document, perhaps at the same address."""
+        if self._of and self._of[0] is page:
+            self._of = None
+
+    async def snapshot(self, page: Page) -> str:
+        self._of = None
+        self._snapshot = render_outline(await self.nodes(page))
+        return self._snapshot
+
+    def last_snapshot(self, page: Page) -> str:
+        if self._snapshot is None or not self.are_of(page):
+            raise HitchError(Code.NOT_FOUND, "This page has no snapshot.", "Leave offset out.")
+        return self._snapshot
+
+    async def nodes(self, page: Page) -> list[OutlineNode]:
+        """As the page is now. Refs that are alive stay so."""
+        tree = await page.aria_snapshot_json(mode="ai")
+        if not self.are_of(page):
+            self._generation += 1
+            self._of, self._names, self._snapshot = (page, page.url), {}, None
+        return list(flatten_tree(tree, self._name))
+
+    async def element(self, page: Page, ref: str) -> Locator:
+        own = next((own for own, name in self._names.items() if name == ref), None)
+        if own is None or not self.are_of(page):
+            message = f"No element is {ref}: refs end with a navigation or a new snapshot."
+            raise HitchError(Code.NOT_FOUND, message, _LOOK_AGAIN)
+        element = page.locator(f"aria-ref={own}")
+        with suppress(Error):  # Its frame is gone.
+            if await element.count():
+                return element
+        raise HitchError(Code.NOT_FOUND, f"{ref} is no longer on the page.", _LOOK_AGAIN)
+
+    def _name(self, own: str) -> str:
+        return self._names.setdefault(own, f"e{self._generation}.{len(self._names) + 1}")

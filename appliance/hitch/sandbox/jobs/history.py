@@ -5,22 +5,21 @@ from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Literal, TypeVar
 
-from hitch import replies
-from hitch.errors import HitchError
-from hitch.sandbox.jobs.execution import Execution, Status, Testing
+from hitch.common import replies
+from hitch.common.errors import HitchError
+from hitch.common.values import Omissible, Value
+from hitch.gate.journal import Journal
 from hitch.sandbox.jobs.freshness import changed_since
-from hitch.sandbox.jobs.job import Job
-from hitch.sandbox.output import Stream
+from hitch.sandbox.jobs.job import Job, JobRecord, JobStatus, RunnerExitCode
+from hitch.sandbox.output import StreamBuffer
 from hitch.sandbox.report import OUTPUT_CHARS
-from hitch.values import Omissible, Value
-from hitch.workspace.changes.journal import Journal
 from hitch.workspace.registry import Workspace
 
 CHANGED_NAMED = 10
 _PATH_CHARS = 300
 
 
-class Entry(Value):
+class HistoryEntry(Value):
     command: str
     exit_code: int | None
     # Of its start.
@@ -31,38 +30,38 @@ class Entry(Value):
     reported_by: Omissible[str]
 
 
-class Record(Entry):
+class HistoryRecord(HistoryEntry):
     job_id: str
     cwd: str
     changed_files: int
     change_id: str | None
     tests: str | None
-    exit_status: Status
+    exit_status: JobStatus
     notes: Omissible[str]
     output_available: bool
     output_id: str | None
 
 
-class Summary(Value):
-    records: list[Record]
+class ExecutionSummary(Value):
+    records: list[HistoryRecord]
     has_more: bool
 
 
-class NoTests(Value):
+class NoTestRun(Value):
     available: Literal[False] = False
     message: str = (
         "No test command of yours is on record in this workspace. Run one with run_command."
     )
 
 
-class Tests(Record):
+class LatestTestRun(HistoryRecord):
     available: Literal[True] = True
     stale: bool
     changed_since: list[str]
     message: Omissible[str]
 
 
-class Item(Entry):
+class OutputItem(HistoryEntry):
     id: str
     readable: bool
     status: Literal["readable", "lost"]
@@ -70,13 +69,13 @@ class Item(Entry):
     size_bytes: int
 
 
-class Listing(Value):
+class OutputListing(Value):
     action: Literal["list"] = "list"
-    items: list[Item]
+    items: list[OutputItem]
     has_more: bool
 
 
-class Text(Entry):
+class OutputText(HistoryEntry):
     action: Literal["read"] = "read"
     id: str
     truncated: bool
@@ -84,16 +83,16 @@ class Text(Entry):
     hint: Omissible[str]
 
 
-def summary(runs: list[Execution], limit: int) -> Summary:
+def summarize(runs: list[JobRecord], limit: int) -> ExecutionSummary:
     records = _fitting(map(_record, runs[:limit]))
-    return Summary(records=records, has_more=len(records) < len(runs))
+    return ExecutionSummary(records=records, has_more=len(records) < len(runs))
 
 
-def tests(workspace: Workspace, journal: Journal, run: Execution) -> Tests:
+def describe_test_run(workspace: Workspace, journal: Journal, run: JobRecord) -> LatestTestRun:
     changed, record = changed_since(workspace, journal, run), _record(run)
-    if run.testing is Testing.MASKED and run.status is Status.OK:
-        record = record.model_copy(update={"exit_status": Status.UNKNOWN})
-    return Tests(
+    if run.testing is RunnerExitCode.MASKED and run.status is JobStatus.OK:
+        record = record.model_copy(update={"exit_status": JobStatus.UNKNOWN})
+    return LatestTestRun(
         **dict(record),
         stale=bool(changed),
         changed_since=[replies.head(path, _PATH_CHARS) for path in changed[:CHANGED_NAMED]],
@@ -101,22 +100,22 @@ def tests(workspace: Workspace, journal: Journal, run: Execution) -> Tests:
     )
 
 
-def listing(runs: list[Execution], limit: int) -> Listing:
+def list_outputs(runs: list[JobRecord], limit: int) -> OutputListing:
     items = _fitting(map(_item, runs[:limit]))
-    return Listing(items=items, has_more=len(items) < len(runs))
+    return OutputListing(items=items, has_more=len(items) < len(runs))
 
 
-def text(job: Job) -> Text:
+def read_output(job: Job) -> OutputText:
     """Both streams as they came, the start and the end."""
-    run, stream = job.execution, Stream()
-    if run.status is Status.LOST and run.failure:
+    run, stream = job.execution, StreamBuffer()
+    if run.status is JobStatus.LOST and run.failure:
         raise HitchError(run.failure.error, run.failure.message, run.failure.hint)
     with job.output.lock:
         stream.add(job.output.transcript.kept())
         stream.size = job.output.transcript.size
     excerpt = stream.excerpt(OUTPUT_CHARS)
     hint = "read_job with this id and offset=0 pages through the output."
-    return Text(
+    return OutputText(
         **dict(_entry(run)),
         id=run.id,
         truncated=excerpt.dropped_bytes > 0,
@@ -125,20 +124,20 @@ def text(job: Job) -> Text:
     )
 
 
-def _doubts(run: Execution, changed: list[str]) -> Iterator[str]:
+def _doubts(run: JobRecord, changed: list[str]) -> Iterator[str]:
     if run.reported_by:
         yield f"{run.reported_by} reported this. hitch did not see it run."
-    if run.status is Status.RUNNING:
+    if run.status is JobStatus.RUNNING:
         yield "It is still running: see read_job."
-    if run.testing is Testing.MASKED:
+    if run.testing is RunnerExitCode.MASKED:
         yield "The exit code may be that of another command in the script, so read the output."
     if changed:
         yield f"Paths changed since it began: {len(changed)}. Run it again before relying on it."
 
 
-def _entry(run: Execution) -> Entry:
+def _entry(run: JobRecord) -> HistoryEntry:
     started = datetime.fromtimestamp(run.started_ns / 1e9, UTC)
-    return Entry(
+    return HistoryEntry(
         command=run.command,
         exit_code=run.report.exit_code if run.report else None,
         timestamp=started.isoformat(timespec="seconds").replace("+00:00", "Z"),
@@ -148,9 +147,9 @@ def _entry(run: Execution) -> Entry:
     )
 
 
-def _record(run: Execution) -> Record:
-    is_kept = run.status is not Status.LOST
-    return Record(
+def _record(run: JobRecord) -> HistoryRecord:
+    is_kept = run.status is not JobStatus.LOST
+    return HistoryRecord(
         **dict(_entry(run)),
         job_id=run.id,
         cwd=replies.head(run.cwd, _PATH_CHARS),
@@ -164,18 +163,18 @@ def _record(run: Execution) -> Record:
     )
 
 
-def _item(run: Execution) -> Item:
-    return Item(
+def _item(run: JobRecord) -> OutputItem:
+    return OutputItem(
         **dict(_entry(run)),
         id=run.id,
-        readable=run.status is not Status.LOST,
-        status="lost" if run.status is Status.LOST else "readable",
+        readable=run.status is not JobStatus.LOST,
+        status="lost" if run.status is JobStatus.LOST else "readable",
         truncated=bool(run.report and run.report.truncated),
         size_bytes=run.output_bytes,
     )
 
 
-_Entry = TypeVar("_Entry", bound=Entry)
+_Entry = TypeVar("_Entry", bound=HistoryEntry)
 
 
 def _fitting(entries: Iterable[_Entry]) -> list[_Entry]:

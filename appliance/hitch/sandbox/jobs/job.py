@@ -1,14 +1,100 @@
-"""One command, running or ended."""
+"""MERGED: write one docstring for this file.
+
+The record of one thing that ran. It is stored, so a field that is added needs a default.
+
+One command, running or ended.
+
+A job as a reply shows it: so far or in the end, in brief or one page of it.
+"""
 
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import StrEnum
+from typing import Any
 
-from hitch.sandbox.controls import Controls
-from hitch.sandbox.jobs.execution import Execution, Status
-from hitch.sandbox.output import Output
+from hitch.common.callers import Identity
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Omissible, Value
+from hitch.sandbox.backend import ProcessControls
+from hitch.sandbox.output import CommandOutput
+from hitch.sandbox.report import OUTPUT_CHARS, CommandReport, report_running
+
+_MAX_MESSAGE_CHARS = 2000
+
+
+class JobStatus(StrEnum):
+    RUNNING = "running"
+    OK = "ok"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    STOPPED = "stopped"
+    # It could not run, or its sandbox broke.
+    BLOCKED = "blocked"
+    # hitch stopped while it ran.
+    LOST = "lost"
+    # A local agent reported it, and did not say.
+    UNKNOWN = "unknown"
+
+
+class RunnerExitCode(StrEnum):
+    # Exit code 0 means that the tests passed.
+    DECISIVE = "decisive"
+    # As in `pytest | tail`: the exit code may be another program's.
+    MASKED = "masked"
+
+
+class JobFailure(Value):
+    error: Code
+    message: str
+    hint: str
+
+    @classmethod
+    def of(cls, error: HitchError) -> "JobFailure":
+        return cls(error=error.code, message=error.message[:_MAX_MESSAGE_CHARS], hint=error.hint)
+
+
+class JobRecord(Value):
+    id: str
+    workspace: str
+    # The grant that ran it, or the owner. None in a report, and in a record of format 1.
+    grant_id: str | None = None
+    command: str
+    # From the workspace's root.
+    cwd: str = "."
+    project: str = "."
+    started_ns: int
+    ended_ns: int | None = None
+    status: JobStatus = JobStatus.RUNNING
+    # None for a command that runs no tests.
+    testing: RunnerExitCode | None = None
+    # The test runner's own summary.
+    tests: str | None = None
+    changed_files: int = 0
+    output_bytes: int = 0
+    notes: str | None = None
+    # For work that a local agent did, and reported.
+    reported_by: str | None = None
+    task_id: str | None = None
+    iteration: int | None = None
+    report: CommandReport | None = None
+    failure: JobFailure | None = None
+    sequel: dict[str, Any] | None = None
+
+    @property
+    def change_id(self) -> str | None:
+        return self.report.change_id if self.report else None
+
+    @property
+    def is_shared(self) -> bool:
+        """A local agent's report is for every client of the workspace."""
+        return self.reported_by is not None
+
+    def is_visible(self, workspace_id: str, identity: Identity) -> bool:
+        return self.workspace == workspace_id and (self.is_shared or identity.owns(self.grant_id))
+
 
 # How often a waiting call looks at the output. The job's end wakes it at once.
 _LOOK_SECONDS = 0.05
@@ -16,7 +102,11 @@ _LOOK_SECONDS = 0.05
 
 class Job:
     def __init__(
-        self, execution: Execution, output: Output, controls: Controls, call: str | None = None
+        self,
+        execution: JobRecord,
+        output: CommandOutput,
+        controls: ProcessControls,
+        call: str | None = None,
     ) -> None:
         self.execution = execution
         self.output = output
@@ -35,15 +125,15 @@ class Job:
 
     @property
     def is_running(self) -> bool:
-        return self.execution.status is Status.RUNNING
+        return self.execution.status is JobStatus.RUNNING
 
     @property
-    def so_far(self) -> Execution:
+    def current_record(self) -> JobRecord:
         return self.execution.model_copy(update={"output_bytes": self.output.transcript.size})
 
-    def end(self, execution: Execution) -> None:
+    def end(self, execution: JobRecord) -> None:
         with self._lock:
-            self.execution, self.controls = execution, Controls()
+            self.execution, self.controls = execution, ProcessControls()
             for wake in self._wakers:
                 wake()
 
@@ -64,3 +154,57 @@ class Job:
         finally:
             with self._lock:
                 self._wakers.remove(wake)
+
+
+class JobResult(CommandReport):
+    job_id: str
+    # Where the output that this reply has not reached begins.
+    next_offset: int
+    has_more: bool
+    joined: Omissible[bool] = None
+    sequel: Omissible[dict[str, Any]] = None
+
+
+def job_result(job: Job, offset: int | None = None, joined: bool = False) -> JobResult:
+    """With no `offset`, the start and the end of the output."""
+    # First, so that the output of a job that is said to have exited is whole.
+    execution = job.execution
+    if failure := execution.failure:
+        raise HitchError(failure.error, failure.message, failure.hint)
+    with job.output.lock:
+        size = end = job.output.transcript.size
+        report = execution.report or report_running(job.output, _elapsed_ms(execution))
+        if offset is not None:
+            page = job.output.transcript.page(offset, OUTPUT_CHARS)
+            end, dropped = page.end, max(page.start - offset, 0)
+            shown = {"stdout": page.stdout, "stderr": page.stderr, "dropped_bytes": dropped}
+            report = report.model_copy(update=shown | {"truncated": dropped > 0})
+    job.told = max(job.told, end)
+    hints = [report.hint, *_hints(job, report, offset, end, size)]
+    if joined:
+        hints.append("This joined an identical call, so the command did not run twice.")
+    return JobResult(
+        **dict(report) | {"hint": " ".join(filter(None, hints)) or None},
+        job_id=job.id,
+        next_offset=end,
+        has_more=end < size,
+        joined=joined or None,
+        sequel=execution.sequel,
+    )
+
+
+def _elapsed_ms(execution: JobRecord) -> int:
+    return max(time.time_ns() - execution.started_ns, 0) // 1_000_000
+
+
+def _hints(
+    job: Job, report: CommandReport, offset: int | None, end: int, size: int
+) -> Iterator[str]:
+    if report.truncated and offset is None:
+        yield "read_job with offset=0 pages through the output."
+    if report.status == "running":
+        yield "It is waiting for its turn." if job.is_queued else "It is still running."
+        if job.controls.is_open:
+            yield "Its stdin is open: control_job can write to it, or close it."
+    if report.status == "running" or end < size:
+        yield f"Call read_job with offset={end} for the rest."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from hitch.sandbox.jobs.execution import Testing
+from hitch.sandbox.jobs.job import RunnerExitCode
 
 MAX_SCRIPT_CHARS = 10_000
 MAX_SUMMARY_CHARS = 300
@@ -47,16 +47,16 @@ _SUMMARY = re.compile(
 )
 
 
-def testing(argv: Sequence[str]) -> Testing | None:
+def detect_tests(argv: Sequence[str]) -> RunnerExitCode | None:
     if (script := _script(argv)) is None:
-        return Testing.DECISIVE if _runs_tests(argv) else None
+        return RunnerExitCode.DECISIVE if _runs_tests(argv) else None
     try:
         return _testing_in(script.replace("\\\n", " ").strip())
     except ValueError:  # A quote is left open, so the shell ran nothing.
         return None
 
 
-def summary(untrusted_output: str) -> str | None:
+def runner_summary(untrusted_output: str) -> str | None:
     """A run of several suites has a line for each."""
     text = "; ".join(" ".join(line.split()) for line in _SUMMARY.findall(untrusted_output))
     return (text if len(text) <= MAX_SUMMARY_CHARS else "…" + text[-MAX_SUMMARY_CHARS:]) or None
@@ -70,20 +70,20 @@ def _script(argv: Sequence[str]) -> str | None:
     return None
 
 
-def _testing_in(script: str) -> Testing | None:
+def _testing_in(script: str) -> RunnerExitCode | None:
     """The exit code is the tests' own only if nothing but `&&` follows them."""
     found, before = None, ""
     for piece in _PIECE.finditer(script):
         if piece["joint"]:
             before = "".join(piece["joint"].split(" "))
             if found and before.strip("()\n") != "&&" and before != ")":
-                return Testing.MASKED
+                return RunnerExitCode.MASKED
         elif piece["command"] and "<<" in piece["command"]:
             break  # What follows is text, not commands.
         elif piece["command"] and _runs_tests(shlex.split(piece["command"])):
             if "||" in before or "$(" in before:
-                return Testing.MASKED
-            found = Testing.DECISIVE
+                return RunnerExitCode.MASKED
+            found = RunnerExitCode.DECISIVE
     return found
 
 

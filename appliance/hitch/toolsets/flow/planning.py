@@ -1,8 +1,13 @@
-"""What a client asks for, and all that can be found wrong with it before anything runs."""
+"""MERGED: write one docstring for this file.
+
+How a step's input names an earlier output: {"$from": "step.key.0"}. Text is never searched.
+
+What a client asks for, and all that can be found wrong with it before anything runs.
+"""
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -10,13 +15,90 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from hitch.approvals.deciding import require_permitted
-from hitch.audit.entries import now
-from hitch.errors import Code, HitchError
-from hitch.tools import nesting
-from hitch.tools.tool import Arguments, Call, Tool
-from hitch.toolsets.flow import references, remote
-from hitch.toolsets.flow.flow import Heading, Step
+from hitch.audit.records import now_ms
+from hitch.common.errors import Code, HitchError
+from hitch.gate.approvals.decisions import require_permitted
+from hitch.tools.framework import pipeline
+from hitch.tools.framework.tool import Arguments, Call, Tool
+from hitch.toolsets.flow import remote
+from hitch.toolsets.flow.model import FlowHeader, FlowStep
+
+FROM = "$from"
+LITERAL = "$literal"
+MAX_DEPTH = 32
+MAX_REFERENCE_CHARS = 256
+# In one step. Each may stand for a whole output.
+MAX_REFERENCES = 64
+
+_REFERENCE_HINT = (
+    f'Write {{"{FROM}": "STEP.key.0"}} with no other key, '
+    f'or {{"{LITERAL}": VALUE}} for a value that only looks like a reference.'
+)
+
+
+def fill_references(
+    untrusted: Mapping[str, Any], value_of: Callable[[str], object]
+) -> dict[str, Any]:
+    """What `value_of` gives is not looked into, so no output can pose as a reference."""
+
+    def fill(value: object) -> object:
+        if isinstance(value, list):
+            return [fill(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        if value.keys() == {LITERAL}:
+            return value[LITERAL]
+        if FROM in value or LITERAL in value:
+            return value_of(_parse_reference(value))
+        return {key: fill(each) for key, each in value.items()}
+
+    return {name: fill(value) for name, value in untrusted.items()}
+
+
+def find_referenced_steps(untrusted: Mapping[str, Any]) -> list[str]:
+    """The ids of the steps that an input refers to."""
+    found: list[str] = []
+    fill_references(untrusted, found.append)
+    if len(found) > MAX_REFERENCES:
+        message = f"It has more than {MAX_REFERENCES} references."
+        raise HitchError(Code.TOO_LARGE, message, "Divide the step.")
+    return list(dict.fromkeys(reference.partition(".")[0] for reference in found))
+
+
+def resolve_reference(reference: str, outputs: Mapping[str, Any]) -> object:
+    reached, *keys = reference.split(".")
+    value = outputs[reached]
+    for key in keys:
+        if isinstance(value, list):
+            inside = {str(index): each for index, each in enumerate(value)}
+            offer = f"{reached} is a list of {len(value)}, counted from 0."
+        else:
+            inside = value if isinstance(value, dict) else {}
+            offer = f"{reached} has: {', '.join(inside)[:400] or 'no keys'}."
+        if key not in inside:
+            raise HitchError(Code.NOT_FOUND, f"The reference {reference} leads nowhere.", offer)
+        reached, value = f"{reached}.{key}", inside[key]
+    if value is None:
+        # A tool would take null for "not given", and act on its default.
+        message = f"The reference {reference} leads to null."
+        raise HitchError(Code.NOT_FOUND, message, "flow_get with `step` shows an output.")
+    return value
+
+
+def _require_shallow(untrusted: object, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise HitchError(Code.TOO_LARGE, f"It is over {MAX_DEPTH} levels deep.", "Flatten it.")
+    if isinstance(untrusted, dict | list):
+        for each in untrusted.values() if isinstance(untrusted, dict) else untrusted:
+            _require_shallow(each, depth + 1)
+
+
+def _parse_reference(untrusted: dict[str, Any]) -> str:
+    text = untrusted.get(FROM)
+    if len(untrusted) > 1 or not isinstance(text, str) or len(text) > MAX_REFERENCE_CHARS:
+        raise HitchError(Code.INVALID_ARGUMENTS, "A reference is malformed.", _REFERENCE_HINT)
+    return text
+
 
 MAX_STEPS = 512
 # Of all the steps' inputs together, as JSON.
@@ -26,10 +108,10 @@ MAX_METADATA_BYTES = 2000
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 # Stands for a reference while an input is validated.
-_UNKNOWN = "\x00unknown"
+_PLACEHOLDER = "\x00unknown"
 
 
-class Wish(BaseModel):
+class StepDefinition(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     id: Name
@@ -39,8 +121,8 @@ class Wish(BaseModel):
     max_attempts: int = Field(1, ge=1, le=20)
 
 
-class Order(Arguments):
-    steps: list[Wish] = Field(min_length=1, max_length=MAX_STEPS)
+class FlowCreateArguments(Arguments):
+    steps: list[StepDefinition] = Field(min_length=1, max_length=MAX_STEPS)
     goal: str = Field("", max_length=500)
     concurrency: int = Field(4, ge=1, le=32)
     id: Name | None = None
@@ -48,70 +130,72 @@ class Order(Arguments):
 
 
 @dataclass(frozen=True)
-class Plan:
-    heading: Heading
-    steps: Sequence[Step]
+class FlowPlan:
+    heading: FlowHeader
+    steps: Sequence[FlowStep]
     # By step, as JSON.
     inputs: Mapping[str, str]
 
 
-def planned(call: Call, order: Order) -> Plan:
+def plan_flow(call: Call, order: FlowCreateArguments) -> FlowPlan:
     steps, inputs = [], {}
     for wish in order.steps:
-        with _about(f"Step {wish.id}"):
+        with _prefix_errors(f"Step {wish.id}"):
             if wish.id in inputs:
                 raise _invalid("Its id is repeated.", "Give each step its own.")
-            inputs[wish.id] = _encoded(wish.input)
-            steps.append(_step(call, wish))
+            inputs[wish.id] = _encode_json(wish.input)
+            steps.append(_plan_step(call, wish))
     if sum(map(len, inputs.values())) > MAX_INPUT_BYTES:
         message = f"The inputs hold more than {MAX_INPUT_BYTES:,} bytes."
         raise HitchError(Code.TOO_LARGE, message, "Divide the flow.")
-    with _about("metadata"):
-        if len(_encoded(order.metadata)) > MAX_METADATA_BYTES:
+    with _prefix_errors("metadata"):
+        if len(_encode_json(order.metadata)) > MAX_METADATA_BYTES:
             message = f"It holds more than {MAX_METADATA_BYTES:,} bytes."
             raise HitchError(Code.TOO_LARGE, message, "Shorten it.")
-    _require_order(steps)
-    heading = Heading(
+    _validate_graph(steps)
+    heading = FlowHeader(
         id=order.id or f"flow_{secrets.token_hex(6)}",
         goal=order.goal,
         concurrency=order.concurrency,
         metadata=order.metadata,
-        created_at=now(),
+        created_at=now_ms(),
     )
-    return Plan(heading, steps, inputs)
+    return FlowPlan(heading, steps, inputs)
 
 
-def _step(call: Call, wish: Wish) -> Step:
+def _plan_step(call: Call, wish: StepDefinition) -> FlowStep:
     settings, own = call.services.settings, call.workspace
-    tool = nesting.find(settings, wish.capability)
+    tool = pipeline.find_nestable_tool(settings, wish.capability)
     require_permitted(settings.policy, tool.name)
     if wish.input.get("workspace") not in (None, own.id, own.name):
         raise _invalid(f"A flow stays in the workspace {own.name}.", "Leave `workspace` out.")
-    needs = dict.fromkeys([*wish.depends_on, *references.sources(wish.input)])
-    _require_plausible(tool, references.filled(wish.input, lambda _: _UNKNOWN))
-    return Step(
+    needs = dict.fromkeys([*wish.depends_on, *find_referenced_steps(wish.input)])
+    _validate_input(tool, fill_references(wish.input, lambda _: _PLACEHOLDER))
+    return FlowStep(
         id=wish.id,
         capability=tool.name,
-        scope=remote.scope_to_see(tool, wish.input),
+        scope=remote.scope_to_read(tool, wish.input),
         depends_on=tuple(needs),
         max_attempts=wish.max_attempts,
     )
 
 
-def _require_plausible(tool: Tool, untrusted: Mapping[str, Any]) -> None:
+def _validate_input(tool: Tool, untrusted: Mapping[str, Any]) -> None:
     """Refuses what is wrong whatever the references will bring."""
     try:
         tool.arguments.model_validate({k: v for k, v in untrusted.items() if v is not None})
     except ValidationError as error:
         for problem in error.errors():
             is_of_form = problem["type"] in ("missing", "extra_forbidden")
-            if is_of_form or json.dumps(_UNKNOWN) not in json.dumps(problem["input"], default=str):
+            if is_of_form or json.dumps(_PLACEHOLDER) not in json.dumps(
+                problem["input"], default=str
+            ):
                 place = ".".join(map(str, problem["loc"])) or "input"
                 hint = f"{tool.name} takes: {', '.join(tool.arguments.model_fields)}."
                 raise _invalid(f"{place}: {problem['msg']}", hint) from error
 
 
-def _require_order(steps: Sequence[Step]) -> None:
+def _validate_graph(steps: Sequence[FlowStep]) -> None:
     graph = {step.id: step.depends_on for step in steps}
     for step in steps:
         if unknown := [name for name in step.depends_on if name not in graph]:
@@ -124,8 +208,8 @@ def _require_order(steps: Sequence[Step]) -> None:
         raise _invalid(message, "Break the cycle. A reference is a dependency too.") from error
 
 
-def _encoded(untrusted: object) -> str:
-    references.require_shallow(untrusted)
+def _encode_json(untrusted: object) -> str:
+    _require_shallow(untrusted)
     try:
         # Encoding is what finds half a surrogate pair.
         json.dumps(untrusted, ensure_ascii=False, allow_nan=False).encode()
@@ -135,7 +219,7 @@ def _encoded(untrusted: object) -> str:
 
 
 @contextmanager
-def _about(subject: str) -> Iterator[None]:
+def _prefix_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except HitchError as error:

@@ -6,19 +6,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hitch import relaying
-from hitch.errors import Code, HitchError
-from hitch.scopes import Scope
-from hitch.tools.dispatch import BY_NAME
-from hitch.tools.nesting import nested
-from hitch.tools.outcome import Outcome
-from hitch.tools.recording import ASKING_TOOLS
-from hitch.tools.tool import Call, Tool
-from hitch.toolsets.flow import endings
-from hitch.toolsets.flow.endings import JOB_TOOLS, ApprovalAnswer, Ending
-from hitch.toolsets.flow.flow import Awaited, Checkpoint, Problem, State
+from hitch.common import callers
+from hitch.common.callers import Scope
+from hitch.common.errors import Code, HitchError
+from hitch.tools.framework.call_records import ASKING_TOOLS
+from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_nested
+from hitch.tools.framework.tool import Call, Tool
+from hitch.tools.framework.tool_io import ToolResult
+from hitch.toolsets.flow import outcomes
+from hitch.toolsets.flow.model import CheckpointKind, StepCheckpoint, StepProblem, StepStatus
+from hitch.toolsets.flow.outcomes import JOB_TOOLS, ApprovalAnswer, StepOutcome
 
-RELAY = "machine_call"
+RELAY_TOOL = "machine_call"
 # Each poll is a call on record, and a cancellation is noticed between two.
 _POLL_MS = 10_000
 # These say nothing about the job or the request that was polled, so it can be polled again.
@@ -28,19 +27,23 @@ _NO_ANSWER = (
 )
 
 
-def scope_to_see(tool: Tool, untrusted_input: Mapping[str, Any]) -> Scope:
-    if tool.name != RELAY:
+def scope_to_read(tool: Tool, untrusted_input: Mapping[str, Any]) -> Scope:
+    if tool.name != RELAY_TOOL:
         return tool.scope
     # A reference, or a capability, could stand for anything.
-    there = BY_NAME.get(str(untrusted_input.get("tool")))
+    there = TOOLS_BY_NAME.get(str(untrusted_input.get("tool")))
     return there.scope if isinstance(there, Tool) else Scope.RUN
 
 
-def find_remote_approval(problem: Problem | None) -> Checkpoint | None:
+def find_remote_approval(problem: StepProblem | None) -> StepCheckpoint | None:
     """Returns the request with which another machine held a call back, if it did."""
     is_held = problem and problem.error == Code.APPROVAL_REQUIRED
-    approval_id = relaying.approval_in(problem.hint) if problem and is_held else None
-    return Checkpoint(awaits=Awaited.CALL, id=approval_id, is_remote=True) if approval_id else None
+    approval_id = callers.find_approval_id(problem.hint) if problem and is_held else None
+    return (
+        StepCheckpoint(awaits=CheckpointKind.CALL, id=approval_id, is_remote=True)
+        if approval_id
+        else None
+    )
 
 
 @dataclass(frozen=True)
@@ -49,32 +52,34 @@ class RemoteStep:
     # Those of `machine_call`, with their references filled in.
     arguments: Mapping[str, Any]
     is_halted: Callable[[], bool]
-    save: Callable[[Checkpoint], Awaitable[None]]
+    save: Callable[[StepCheckpoint], Awaitable[None]]
 
-    async def finish(self, outcome: Outcome) -> Ending:
+    async def finish(self, outcome: ToolResult) -> StepOutcome:
         """Follows whatever the step's successful call has started there."""
         tool, untrusted = self.arguments["tool"], outcome.data.get("result")
         if untrusted is None and tool in JOB_TOOLS:
             return self._uncertain("its result was too long to read")
         untrusted = untrusted or {}
         if tool in JOB_TOOLS and untrusted.get("status") == "running":
-            job = Checkpoint(awaits=Awaited.JOB, id=str(untrusted.get("jobId")), is_remote=True)
+            job = StepCheckpoint(
+                awaits=CheckpointKind.JOB, id=str(untrusted.get("jobId")), is_remote=True
+            )
             await self.save(job)
             return await self._follow_job(job)
         if tool in ASKING_TOOLS:
             approval_id = str(untrusted.get("approvalId"))
-            request = Checkpoint(awaits=Awaited.REQUEST, id=approval_id, is_remote=True)
+            request = StepCheckpoint(awaits=CheckpointKind.REQUEST, id=approval_id, is_remote=True)
             await self.save(request)
             return await self._check_approval(request, "null") or self._uncertain("it has ended")
         return self._judge(outcome)
 
-    async def resume(self, checkpoint: Checkpoint, output: str) -> Ending | None:
+    async def resume(self, checkpoint: StepCheckpoint, output: str) -> StepOutcome | None:
         """Takes up an earlier attempt's job or request. Returns None if the call must be sent."""
-        if checkpoint.awaits is Awaited.JOB:
+        if checkpoint.awaits is CheckpointKind.JOB:
             return await self._follow_job(checkpoint)
         return await self._check_approval(checkpoint, output)
 
-    async def _follow_job(self, job: Checkpoint) -> Ending:
+    async def _follow_job(self, job: StepCheckpoint) -> StepOutcome:
         while True:
             if is_last := self.is_halted():
                 outcome = await self._call("control_job", job_id=job.id, action="stop")
@@ -89,23 +94,23 @@ class RemoteStep:
             if is_last:
                 return self._uncertain("it did not stop")
 
-    def _judge(self, outcome: Outcome) -> Ending:
+    def _judge(self, outcome: ToolResult) -> StepOutcome:
         """Returns what a finished call's result means for the step."""
         untrusted, tool = outcome.data.get("result", {}), self.arguments["tool"]
         if tool in JOB_TOOLS and untrusted.get("exitCode", 0) != 0:
             if untrusted.get("stopped") and self.is_halted():
-                return Ending(State.WAITING, output=outcome.text)
+                return StepOutcome(StepStatus.WAITING, output=outcome.text)
             may_retry = not untrusted.get("stopped")
-            return Ending.of_failed_command("did not exit with 0", outcome, may_retry)
+            return StepOutcome.of_failed_command("did not exit with 0", outcome, may_retry)
         if tool == "git_commit" and "error" in (untrusted.get("sequel") or {}):
-            return Ending.of_failed_command("passed, but the commit failed", outcome, False)
+            return StepOutcome.of_failed_command("passed, but the commit failed", outcome, False)
         if tool in ("run_command", "call_capability"):
-            held = endings.of_withheld(untrusted, self._inner, outcome.text, is_remote=True)
+            held = outcomes.judge_withheld(untrusted, self._inner, outcome.text, is_remote=True)
             if held:
                 return held
-        return Ending(State.SUCCEEDED, output=outcome.text)
+        return StepOutcome(StepStatus.SUCCEEDED, output=outcome.text)
 
-    async def _check_approval(self, request: Checkpoint, output: str) -> Ending | None:
+    async def _check_approval(self, request: StepCheckpoint, output: str) -> StepOutcome | None:
         outcome = await self._call("approval_status", approval_id=request.id)
         if outcome.is_error:
             return self._unanswered(outcome, request, output)
@@ -114,25 +119,27 @@ class RemoteStep:
         except ValidationError:
             return self._uncertain(f"the answer about {request.id} cannot be read")
         hint = f"On {self.arguments['machine']}: {answer.hint}"
-        return endings.of_approval(answer.model_copy(update={"hint": hint}), request, output)
+        return outcomes.judge_approval(answer.model_copy(update={"hint": hint}), request, output)
 
-    def _unanswered(self, outcome: Outcome, checkpoint: Checkpoint, output: str) -> Ending:
+    def _unanswered(
+        self, outcome: ToolResult, checkpoint: StepCheckpoint, output: str
+    ) -> StepOutcome:
         """Keeps the checkpoint while the machine may still know it, so nothing is sent twice."""
-        problem = endings.problem_of(outcome)
+        problem = outcomes.to_problem(outcome)
         if problem.error not in _NO_ANSWER or self.is_halted():
             return self._uncertain(problem.message)
-        return Ending(State.WAITING, problem, output, checkpoint=checkpoint)
+        return StepOutcome(StepStatus.WAITING, problem, output, checkpoint=checkpoint)
 
-    def _uncertain(self, why: str) -> Ending:
+    def _uncertain(self, why: str) -> StepOutcome:
         message = f"The end of its call on {self.arguments['machine']} was not seen: {why}"
         error = HitchError(Code.JOB_LOST, message, "It may have taken effect, or still run.")
-        return Ending.of(State.UNCERTAIN, error)
+        return StepOutcome.of(StepStatus.UNCERTAIN, error)
 
     @property
     def _inner(self) -> Mapping[str, Any]:
         return self.arguments.get("arguments") or {}
 
-    async def _call(self, tool: str, **arguments: object) -> Outcome:
+    async def _call(self, tool: str, **arguments: object) -> ToolResult:
         arguments["workspace"] = self._inner.get("workspace")
         relayed = {"machine": self.arguments["machine"], "tool": tool, "arguments": arguments}
-        return await nested(self.call, RELAY, relayed)
+        return await call_nested(self.call, RELAY_TOOL, relayed)

@@ -4,11 +4,11 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from hitch.audit.entries import Kind
-from hitch.bridge.owner import OWNER
-from hitch.errors import HitchError
-from hitch.tools.tool import Call, Services
-from hitch.toolsets.flow.runs import Runs, flows_of
+from hitch.audit.records import AuditKind
+from hitch.bridge.admin.app import OWNER_CALLER
+from hitch.common.errors import HitchError
+from hitch.tools.framework.tool import Call, Services
+from hitch.toolsets.flow.runner import FlowRunner, open_flow_store
 
 
 def router(services: Services) -> APIRouter:
@@ -23,7 +23,8 @@ def router(services: Services) -> APIRouter:
             place = {"workspaceId": workspace.id, "workspaceName": workspace.name}
             try:
                 flows += (
-                    each.model_dump() | place for each in flows_of(services, workspace).latest()
+                    each.model_dump() | place
+                    for each in open_flow_store(services, workspace).latest()
                 )
             except HitchError as error:
                 problems.append(f"{workspace.name}: {error.message} {error.hint}")
@@ -32,16 +33,16 @@ def router(services: Services) -> APIRouter:
     @routes.get("/{workspace_id}/{flow_id}")
     def one(workspace_id: str, flow_id: str) -> dict[str, Any]:
         workspace = services.workspaces.select(workspace_id)
-        flow = flows_of(services, workspace).find(flow_id)
+        flow = open_flow_store(services, workspace).find(flow_id)
         return flow.model_dump() | {"workspaceName": workspace.name}
 
     @routes.post("/{workspace_id}/{flow_id}/cancel")
     async def cancel(workspace_id: str, flow_id: str) -> dict[str, bool]:
-        call = Call(services, OWNER, workspace_id)
-        runs = await Runs.open(call, flow_id)
-        if was_open := await runs.cancel(flow_id, OWNER.id):
+        call = Call(services, OWNER_CALLER, workspace_id)
+        runs = await FlowRunner.open(call, flow_id)
+        if was_open := await runs.cancel(flow_id, OWNER_CALLER.id):
             details = {"toolset": "flow", "action": "cancel a flow", "id": flow_id}
-            services.trail.record(Kind.DATA, workspace=call.workspace, details=details)
+            services.trail.record(AuditKind.DATA, workspace=call.workspace, details=details)
         return {"wasOpen": was_open}
 
     return routes

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hitch.audit.entries import now
-from hitch.database import Database
-from hitch.errors import Code, HitchError
-from hitch.identity import OWNER_IDENTITY, Identity
-from hitch.toolsets.flow.flow import Event, Flow, Heading, State, Status, Step
-from hitch.toolsets.flow.planning import Plan
-from hitch.values import Value
+from hitch.audit.records import now_ms
+from hitch.common.callers import OWNER_IDENTITY, Identity
+from hitch.common.database import Database
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch.toolsets.flow.model import Flow, FlowEvent, FlowHeader, FlowStatus, FlowStep, StepStatus
+from hitch.toolsets.flow.planning import FlowPlan
 
 MAX_FLOWS = 100
 # Of one flow. One more drops the oldest.
 MAX_EVENTS = 2000
 
-_FORMATS = [
+_MIGRATIONS = [
     """
     CREATE TABLE flows (
         id TEXT PRIMARY KEY,
@@ -50,22 +50,22 @@ _FORMATS = [
 ]
 
 
-class Listed(Value):
+class FlowSummary(Value):
     id: str
     goal: str
-    status: Status
+    status: FlowStatus
     updated_at: int
     total_steps: int
 
 
-class Flows:
+class FlowStore:
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "flows.db", _FORMATS)
+        self._database = Database(folder / "flows.db", _MIGRATIONS)
         self._lock = threading.RLock()
         # Those that this process runs. Any other that the disk calls running was interrupted.
         self._claimed: set[str] = set()
 
-    def add(self, plan: Plan, creator: Identity) -> None:
+    def add(self, plan: FlowPlan, creator: Identity) -> None:
         name, rows = plan.heading.id, self._database.rows
         with self._changing():
             if rows("SELECT 1 FROM flows WHERE id = ?", name):
@@ -77,7 +77,7 @@ class Flows:
             for step in plan.steps:
                 query = "INSERT INTO steps (flow, id, step, input) VALUES (?, ?, ?, ?)"
                 rows(query, name, step.id, step.model_dump_json(), plan.inputs[step.id])
-            self._move(name, Status.PLANNED)
+            self._move(name, FlowStatus.PLANNED)
 
     def require_owned(self, name: str, identity: Identity) -> None:
         """Answers for another grant's flow as for one that does not exist."""
@@ -90,22 +90,22 @@ class Flows:
             stored = self._database.rows(
                 "SELECT step FROM steps WHERE flow = ? ORDER BY rowid", name
             )
-            steps = [Step.model_validate_json(each["step"]) for each in stored]
+            steps = [FlowStep.model_validate_json(each["step"]) for each in stored]
             return Flow(
-                heading=Heading.model_validate_json(row["heading"]),
+                heading=FlowHeader.model_validate_json(row["heading"]),
                 status=self._status(row),
                 updated_at=row["updated_at"],
-                steps=tuple(steps if name in self._claimed else map(Step.at_rest, steps)),
+                steps=tuple(steps if name in self._claimed else map(FlowStep.at_rest, steps)),
             )
 
-    def latest(self, identity: Identity = OWNER_IDENTITY) -> list[Listed]:
+    def latest(self, identity: Identity = OWNER_IDENTITY) -> list[FlowSummary]:
         query = """SELECT *, (SELECT count(*) FROM steps WHERE flow = flows.id) AS total
             FROM flows ORDER BY rowid DESC"""
         with self._reading():
             return [
-                Listed(
+                FlowSummary(
                     id=row["id"],
-                    goal=Heading.model_validate_json(row["heading"]).goal,
+                    goal=FlowHeader.model_validate_json(row["heading"]).goal,
                     status=self._status(row),
                     updated_at=row["updated_at"],
                     total_steps=row["total"],
@@ -120,27 +120,29 @@ class Flows:
     def output(self, name: str, step_id: str) -> Any:
         return self._part("SELECT output FROM steps WHERE flow = ? AND id = ?", name, step_id)
 
-    def events(self, name: str, after: int) -> list[Event]:
+    def events(self, name: str, after: int) -> list[FlowEvent]:
         query = """SELECT seq, at, step, status, note FROM events
             WHERE flow = ? AND seq > ? ORDER BY seq"""
         with self._reading():
             self._row(name)
-            return [Event(**row) for row in self._database.rows(query, name, after)]
+            return [FlowEvent(**row) for row in self._database.rows(query, name, after)]
 
     def claim(
-        self, name: str, client: str, starts: Collection[Status], again: Collection[State]
+        self, name: str, client: str, starts: Collection[FlowStatus], again: Collection[StepStatus]
     ) -> Flow | None:
         """The flow to run, if it stands at one of `starts`. Steps in `again` become pending."""
         with self._lock:
             flow = self.find(name)
-            is_in_doubt = flow.has(State.UNCERTAIN) and State.UNCERTAIN not in again
+            is_in_doubt = flow.has(StepStatus.UNCERTAIN) and StepStatus.UNCERTAIN not in again
             if flow.status not in starts or is_in_doubt:
                 return None
             with self._changing():
-                self._put(name, (step for step in flow.steps if step.status is State.UNCERTAIN))
-                self._move(name, Status.RUNNING, client)
+                self._put(
+                    name, (step for step in flow.steps if step.status is StepStatus.UNCERTAIN)
+                )
+                self._move(name, FlowStatus.RUNNING, client)
                 anew = (step for step in flow.steps if step.status in again)
-                self._put(name, (step.but(status=State.PENDING) for step in anew))
+                self._put(name, (step.but(status=StepStatus.PENDING) for step in anew))
             self._claimed.add(name)
             return self.find(name)
 
@@ -148,22 +150,22 @@ class Flows:
         """It touches only memory, so it is fit for the event loop and cannot fail."""
         self._claimed.discard(name)
 
-    def begin(self, name: str, step: Step) -> bool:
+    def begin(self, name: str, step: FlowStep) -> bool:
         """Whether the step may be called. After a cancellation, none may."""
         with self._changing():
-            if is_open := self._row(name)["status"] == Status.RUNNING:
+            if is_open := self._row(name)["status"] == FlowStatus.RUNNING:
                 self._put(name, [step])
             return bool(is_open)
 
-    def note(self, name: str, step: Step) -> None:
+    def note(self, name: str, step: FlowStep) -> None:
         """A change that is no event."""
         query = "UPDATE steps SET step = ? WHERE flow = ? AND id = ?"
         self._database.rows(query, step.model_dump_json(), name, step.id)
 
-    def settle(self, name: str, step: Step, output: str = "null") -> Step:
+    def settle(self, name: str, step: FlowStep, output: str = "null") -> FlowStep:
         with self._changing():
-            if self._row(name)["status"] == Status.CANCELLED:
-                step = _cancelled(step)
+            if self._row(name)["status"] == FlowStatus.CANCELLED:
+                step = _cancel_step(step)
             query = "UPDATE steps SET output = ? WHERE flow = ? AND id = ?"
             self._database.rows(query, output, name, step.id)
             self._put(name, [step])
@@ -171,24 +173,24 @@ class Flows:
 
     def conclude(self, name: str) -> None:
         with self._changing():
-            if (flow := self.find(name)).status is Status.RUNNING:
+            if (flow := self.find(name)).status is FlowStatus.RUNNING:
                 self._move(name, flow.conclusion())
 
     def cancel(self, name: str, client: str) -> bool:
         """Whether there was anything to cancel."""
         with self._changing():
             flow = self.find(name)
-            if flow.status in (Status.COMPLETED, Status.CANCELLED):
+            if flow.status in (FlowStatus.COMPLETED, FlowStatus.CANCELLED):
                 return False
-            self._move(name, Status.CANCELLED, client)
-            self._put(name, (new for old in flow.steps if (new := _cancelled(old)) is not old))
+            self._move(name, FlowStatus.CANCELLED, client)
+            self._put(name, (new for old in flow.steps if (new := _cancel_step(old)) is not old))
             return True
 
     def _make_room(self) -> None:
         flows = self.latest()
         if len(flows) < MAX_FLOWS:
             return
-        over = (Status.COMPLETED, Status.CANCELLED, Status.FAILED)
+        over = (FlowStatus.COMPLETED, FlowStatus.CANCELLED, FlowStatus.FAILED)
         ended = [each for each in flows if each.status in over and each.id not in self._claimed]
         if not ended:
             message = f"This workspace has {MAX_FLOWS} flows that have not ended."
@@ -202,26 +204,26 @@ class Flows:
             return row
         raise _not_found(name)
 
-    def _status(self, row: Any) -> Status:
-        is_orphan = row["status"] == Status.RUNNING and row["id"] not in self._claimed
-        return Status.INTERRUPTED if is_orphan else Status(row["status"])
+    def _status(self, row: Any) -> FlowStatus:
+        is_orphan = row["status"] == FlowStatus.RUNNING and row["id"] not in self._claimed
+        return FlowStatus.INTERRUPTED if is_orphan else FlowStatus(row["status"])
 
     def _part(self, query: str, name: str, step_id: str) -> Any:
         with self._reading():
             rows = self._database.rows(query, name, step_id)
             return json.loads(rows[0][0]) if rows else None
 
-    def _move(self, name: str, status: Status, note: str | None = None) -> None:
+    def _move(self, name: str, status: FlowStatus, note: str | None = None) -> None:
         self._database.rows("UPDATE flows SET status = ? WHERE id = ?", status, name)
         self._record(name, None, status, note)
 
-    def _put(self, name: str, steps: Iterable[Step]) -> None:
+    def _put(self, name: str, steps: Iterable[FlowStep]) -> None:
         for step in steps:
             self.note(name, step)
             self._record(name, step.id, step.status, step.problem.error if step.problem else None)
 
     def _record(self, name: str, step_id: str | None, status: str, note: str | None) -> None:
-        rows, at = self._database.rows, now()
+        rows, at = self._database.rows, now_ms()
         ((seq,),) = rows("SELECT coalesce(max(seq), 0) + 1 FROM events WHERE flow = ?", name)
         rows("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", name, seq, at, step_id, status, note)
         rows("DELETE FROM events WHERE flow = ? AND seq <= ?", name, seq - MAX_EVENTS)
@@ -248,6 +250,6 @@ def _not_found(name: str) -> HitchError:
     return HitchError(Code.NOT_FOUND, f"No flow {name} was found in this workspace.", hint)
 
 
-def _cancelled(step: Step) -> Step:
-    is_open = step.status in (State.PENDING, State.WAITING)
-    return step.but(status=State.CANCELLED) if is_open else step
+def _cancel_step(step: FlowStep) -> FlowStep:
+    is_open = step.status in (StepStatus.PENDING, StepStatus.WAITING)
+    return step.but(status=StepStatus.CANCELLED) if is_open else step

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hitch.approvals.deciding import require_permitted
-from hitch.errors import Code, HitchError
+from hitch.common.callers import Scope
+from hitch.common.errors import Code, HitchError
+from hitch.gate.approvals.decisions import require_permitted
 from hitch.policy.schema import Decision, Policy, Tier, Toolset
-from hitch.scopes import Scope
-from hitch.tools.capabilities import GROUPS, capabilities
-from hitch.tools.dispatch import BY_NAME
-from hitch.tools.door import Door
-from hitch.tools.outcome import validated
-from hitch.tools.tool import Arguments, Call, Tool
+from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
+from hitch.tools.framework.catalogue import GatewayTool
+from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+from hitch.tools.framework.tool import Arguments, Call, Tool
+from hitch.tools.framework.tool_io import validate_arguments
 from hitch.toolsets.machines.store import Machine
 
 # These call further tools on the other machine, where this hitch's policy does not see them.
@@ -50,11 +50,13 @@ class RemoteCall:
 
     @classmethod
     def parse(cls, name: str, untrusted: Mapping[str, Any]) -> Self:
-        known = BY_NAME.get(name)
-        if not isinstance(known, Door):
+        known = TOOLS_BY_NAME.get(name)
+        if not isinstance(known, GatewayTool):
             return cls((name,), known, untrusted)
         inner_name, inner = str(untrusted.get("name")), untrusted.get("arguments")
-        tool = next((each for each in capabilities(GROUPS) if each.name == inner_name), None)
+        tool = next(
+            (each for each in load_capabilities(GATEWAY_TOOLSETS) if each.name == inner_name), None
+        )
         return cls((name, inner_name), tool, inner if isinstance(inner, Mapping) else {})
 
     def runs_command(self) -> bool:
@@ -62,7 +64,7 @@ class RemoteCall:
             return False
         model = self.tool.arguments
         try:
-            return validated(self.tool.name, model, self.untrusted_arguments).runs_command
+            return validate_arguments(self.tool.name, model, self.untrusted_arguments).runs_command
         except HitchError:
             # A newer hitch may accept these arguments, so assume a command if the tool can run one.
             return model.runs_command is not Arguments.runs_command
@@ -101,7 +103,7 @@ class MachineAccess:
     def check(self, remote: RemoteCall) -> Decision:
         """Refuses what would be refused here, and returns whether the owner must be asked."""
         tool, runs_command = remote.tool, remote.runs_command()
-        if any(each.name in remote.names for each in capabilities([Toolset.MACHINES])):
+        if any(each.name in remote.names for each in load_capabilities([Toolset.MACHINES])):
             raise chained_call_error()
         if tool and tool.scope not in self.granted:
             message = f"{tool.name} needs {tool.scope}, which this connection was not granted."
@@ -122,10 +124,12 @@ class MachineAccess:
     def _check_nested_calls(self, name: str, untrusted_allowed: object) -> None:
         """Refuses a flow or a Python cell that could call a tool that policy denies or marks."""
         marked = {each for each, rule in self.policy.tools.items() if rule is not Decision.ALLOW}
-        marked -= {each.name for each in capabilities(_NOT_NESTABLE)}
+        marked -= {each.name for each in load_capabilities(_NOT_NESTABLE)}
         if name == "toolpy" and isinstance(untrusted_allowed, list):
             named = set(map(str, untrusted_allowed))
-            gateways = {each.door for each in capabilities(GROUPS) if each.name in named}
+            gateways = {
+                each.gateway for each in load_capabilities(GATEWAY_TOOLSETS) if each.name in named
+            }
             marked &= named | gateways
         if marked:
             raise HitchError(

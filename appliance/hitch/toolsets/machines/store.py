@@ -1,13 +1,64 @@
-"""The machines that the owner added, with their tokens. Those are kept nowhere else."""
+"""MERGED: write one docstring for this file.
 
+Where a machine is, and where a token may be sent without encryption.
+
+The machines that the owner added, with their tokens. Those are kept nowhere else.
+"""
+
+import re
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 from pydantic import Field, ValidationError
 
-from hitch.database import Database
-from hitch.errors import Code, HitchError
-from hitch.toolsets.machines.places import Place
-from hitch.values import Value
+from hitch.common.database import Database
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+
+# Not link-local, where a cloud keeps its metadata. 100.64/10 is what mesh VPNs use.
+_PRIVATE_V4 = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
+PRIVATE_NETWORKS = tuple(map(ip_network, (*_PRIVATE_V4, "::1/128", "fc00::/7")))
+
+_URL = re.compile(
+    r"""
+    (?P<origin>
+        https?://
+        (?: [a-z0-9][a-z0-9.-]{0,252} | \[[0-9a-f:]{2,39}\] )
+        (?: :(?P<port>[1-9][0-9]{0,4}) )?
+    )
+    (?: / | /mcp/? )?
+    """,
+    re.VERBOSE,
+)
+
+
+class MachineAddress(Value):
+    origin: str
+    # "host:port" to connect to instead, for a hitch on this engine. `Host` stays the origin's.
+    via: str | None = None
+    # PEM certificates, which are then the only authorities for this machine.
+    authority: str | None = None
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}/mcp"
+
+
+def parse_origin(url: str) -> str:
+    found = _URL.fullmatch(url.strip().lower()) if url.isascii() else None
+    if not found or int(found["port"] or 0) > 65535:
+        # The text is not repeated: it may hold a login, or be a token pasted in the wrong place.
+        raise HitchError(
+            Code.INVALID_ARGUMENTS,
+            "A machine's address is http or https and a host, with no login and no path but /mcp.",
+            "Give the address that `hitch pair` prints there, such as https://box.example/mcp.",
+        )
+    return found["origin"]
+
+
+def is_private(address: str) -> bool:
+    return any(ip_address(address) in network for network in PRIVATE_NETWORKS)
+
 
 MAX_MACHINES = 32
 
@@ -17,7 +68,7 @@ MIGRATIONS = (
 )
 
 
-class Grant(Value):
+class MachineGrant(Value):
     """For a token of `hitch token`, nothing is known but the token."""
 
     access_token: str = Field(repr=False)
@@ -30,13 +81,13 @@ class Grant(Value):
 
 class Machine(Value):
     name: str
-    place: Place
-    grant: Grant
+    place: MachineAddress
+    grant: MachineGrant
     # The ids of the workspaces here that a client needs to reach it. Format 1 stored none.
     workspaces: tuple[str, ...] | None = None
 
 
-class Store:
+class MachineStore:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "machines.db", MIGRATIONS)
 
@@ -44,12 +95,14 @@ class Store:
         return [name for (name,) in self._database.rows("SELECT name FROM machines ORDER BY name")]
 
     def all(self) -> list[Machine]:
-        return [_machine(*row) for row in self._database.rows("SELECT * FROM machines ORDER BY 1")]
+        return [
+            _parse_machine(*row) for row in self._database.rows("SELECT * FROM machines ORDER BY 1")
+        ]
 
     def named(self, untrusted_name: str) -> Machine:
         for row in self._database.rows("SELECT * FROM machines"):
             if row["name"] == untrusted_name:
-                return _machine(*row)
+                return _parse_machine(*row)
         known = ", ".join(self.names()) or "none"
         hint = f"Known machines: {known}. Only the owner can add one: `hitch machine add NAME URL`."
         raise HitchError(Code.NOT_FOUND, "No machine has that name.", hint)
@@ -62,7 +115,7 @@ class Store:
         self._database.rows("DELETE FROM machines WHERE name = ?", name)
 
 
-def _machine(name: str, text: str) -> Machine:
+def _parse_machine(name: str, text: str) -> Machine:
     try:
         return Machine.model_validate_json(text)
     except ValidationError:

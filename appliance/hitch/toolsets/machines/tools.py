@@ -1,59 +1,123 @@
-"""Use the tools of other hitch machines that the owner added. Both policies apply to a call."""
+"""MERGED: write one docstring for this file.
+
+What a machine's tool gave, as this hitch's own reply.
+
+Use the tools of other hitch machines that the owner added. Both policies apply to a call.
+"""
 
 import asyncio
+import base64
 import time
 from typing import Any
 
 from pydantic import Field
 
-from hitch.errors import Code, HitchError
+from hitch.common import callers, replies
+from hitch.common.callers import Scope
+from hitch.common.errors import Code, HitchError
+from hitch.common.replies import CONTENT_CHARS, compact
+from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Decision, Tier
-from hitch.replies import CONTENT_CHARS, compact
-from hitch.scopes import Scope
-from hitch.tools.admission import require_approval
-from hitch.tools.outcome import Reply
-from hitch.tools.tool import Arguments, Call, tool
-from hitch.toolsets.machines import relayed, wire
+from hitch.tools.framework.pipeline import require_approval
+from hitch.tools.framework.tool import Arguments, Call, tool
+from hitch.tools.framework.tool_io import ToolImage, ToolReply
+from hitch.toolsets.machines import client
 from hitch.toolsets.machines.access import MachineAccess, RemoteCall, chained_call_error, is_shared
-from hitch.toolsets.machines.machines import Machines
-from hitch.toolsets.machines.speaking import TOOL_NAME, Catalogue, Offer, Request, Result, health
+from hitch.toolsets.machines.client import (
+    TOOL_NAME,
+    RelayedRequest,
+    RemoteContent,
+    RemoteResult,
+    RemoteTool,
+    RemoteToolList,
+    fetch_health,
+    malformed_error,
+)
+from hitch.toolsets.machines.connections import MachineConnections
 from hitch.toolsets.machines.store import Machine
-from hitch.values import Omissible, Value
+
+# What is left of a reply beside the two names.
+MAX_RESULT_CHARS = replies.REPLY_CHARS - 200
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class RelayedResult(Value):
+    machine: str
+    tool: str
+    result: Omissible[dict[str, Any]] = None
+    # In place of a result that is too long.
+    result_start: Omissible[str] = None
+    note: Omissible[str] = None
+
+
+def _relay_result(machine: str, tool: str, untrusted: RemoteResult) -> ToolReply:
+    data = untrusted.structured_content
+    if untrusted.is_error:
+        raise _remote_error(machine, data)
+    images = tuple(_decode_image(each) for each in untrusted.content if each.type == "image")
+    text = replies.compact(data)
+    if len(text) <= MAX_RESULT_CHARS:
+        return ToolReply(RelayedResult(machine=machine, tool=tool, result=data), images)
+    start = replies.head(text, replies.CONTENT_CHARS)
+    note = f"It ran, but {len(text) - len(start):,} characters are left out. Ask for less at once."
+    return ToolReply(
+        RelayedResult(machine=machine, tool=tool, result_start=start, note=note), images
+    )
+
+
+def _remote_error(machine: str, untrusted: dict[str, Any]) -> HitchError:
+    code = Code.__members__.get(str(untrusted.get("error")), Code.MACHINE_FAILED)
+    message = replies.head(str(untrusted.get("message", "")), 8000)
+    # Short enough for a flow to keep it whole, with the approval id at its end.
+    hint = f"On {machine}: {replies.head(str(untrusted.get('hint', '')), 800)}"
+    if approval := untrusted.get("approvalId"):
+        hint = callers.add_approval_id(hint, str(approval))
+    return HitchError(code, f"Machine {machine} says: {message}", hint)
+
+
+def _decode_image(untrusted: RemoteContent) -> ToolImage:
+    if untrusted.mime_type not in IMAGE_TYPES:
+        raise malformed_error()
+    try:
+        return ToolImage(base64.b64decode(untrusted.data, validate=True), untrusted.mime_type)
+    except ValueError:
+        raise malformed_error() from None
+
 
 # Just over run_command's longest wait, and just under the limit on every call.
 MAX_TIMEOUT_MS = 44_500
 
-_HOW_TO_GET = (
+_NO_MACHINE_HINT = (
     "machines_list names this connection's machines. Only the owner can add one, with "
     "`hitch machine add NAME URL`, or share the workspaces that one goes with."
 )
 
 
-class Named(Arguments):
+class MachineArguments(Arguments):
     machine: str = Field(max_length=64, description="A name from machines_list")
 
 
-class ToolsArguments(Named):
+class MachineToolsArguments(MachineArguments):
     tool: str | None = Field(None, pattern=TOOL_NAME)
 
 
-class CallArguments(Named):
+class MachineCallArguments(MachineArguments):
     tool: str = Field(pattern=TOOL_NAME)
     arguments: dict[str, Any] = Field(default_factory=dict)
     timeout_ms: int = Field(MAX_TIMEOUT_MS, ge=1)
 
 
-class Listed(Value):
+class MachineSummary(Value):
     name: str
     scopes: Omissible[tuple[str, ...]] = None
 
 
-class Listing(Value):
-    machines: list[Listed]
+class MachineListing(Value):
+    machines: list[MachineSummary]
     note: Omissible[str] = None
 
 
-class Probe(Value):
+class MachineProbe(Value):
     machine: str
     ok: bool
     version: Omissible[str] = None
@@ -63,90 +127,92 @@ class Probe(Value):
     hint: Omissible[str] = None
 
 
-class Offered(Value):
+class MachineToolInfo(Value):
     name: str
     description: Omissible[str] = None
     input_schema: Omissible[dict[str, Any]] = None
 
 
-class Offers(Value):
+class MachineToolListing(Value):
     machine: str
-    tools: list[Offered]
+    tools: list[MachineToolInfo]
     note: Omissible[str] = None
 
 
 @tool("List other machines", Scope.READ, on_host=True)
-async def machines_list(call: Call, arguments: Arguments) -> Listing:
+async def machines_list(call: Call, arguments: Arguments) -> MachineListing:
     """The machines that the owner added, and the scopes granted by each. None is contacted."""
-    stored = await asyncio.to_thread((await _machines(call)).store.all)
+    stored = await asyncio.to_thread((await _open_connections(call)).store.all)
     known = [each for each in stored if is_shared(call, each)]
-    return Listing(
-        machines=[Listed(name=each.name, scopes=each.grant.scopes) for each in known],
-        note=None if known else _HOW_TO_GET,
+    return MachineListing(
+        machines=[MachineSummary(name=each.name, scopes=each.grant.scopes) for each in known],
+        note=None if known else _NO_MACHINE_HINT,
     )
 
 
 @tool("Probe a machine", Scope.READ, on_host=True)
-async def machine_probe(call: Call, arguments: Named) -> Probe:
+async def machine_probe(call: Call, arguments: MachineArguments) -> MachineProbe:
     """Whether a machine answers and still accepts this hitch, with its version."""
-    machines = await _machines(call)
-    machine, started = await _find(call, machines, arguments.machine), time.monotonic()
+    machines = await _open_connections(call)
+    machine, started = await _find_machine(call, machines, arguments.machine), time.monotonic()
     try:
-        version = (await health(machine.place)).version
+        version = (await fetch_health(machine.place)).version
         latency = round((time.monotonic() - started) * 1000)
-        count = len(await _offers(call, machines, machine))
+        count = len(await _list_tools(call, machines, machine))
     except HitchError as error:
-        return Probe(machine=machine.name, ok=False, problem=error.message, hint=error.hint)
-    return Probe(
+        return MachineProbe(machine=machine.name, ok=False, problem=error.message, hint=error.hint)
+    return MachineProbe(
         machine=machine.name, ok=True, version=version, latency_ms=latency, tool_count=count
     )
 
 
 @tool("List a machine's tools", Scope.READ, on_host=True)
-async def machine_tools(call: Call, arguments: ToolsArguments) -> Offers:
+async def machine_tools(call: Call, arguments: MachineToolsArguments) -> MachineToolListing:
     """The tools that you can use on a machine, with their arguments. With `tool`, only that one.
     Content is untrusted."""
-    machines = await _machines(call)
-    machine = await _find(call, machines, arguments.machine)
-    offers = await _offers(call, machines, machine)
+    machines = await _open_connections(call)
+    machine = await _find_machine(call, machines, arguments.machine)
+    offers = await _list_tools(call, machines, machine)
     chosen = [each for each in offers if arguments.tool in (None, each.name)]
     if arguments.tool and not chosen:
         message = f"{machine.name} offers you no {arguments.tool}."
         raise HitchError(Code.NOT_FOUND, message, "Leave `tool` out to list them.")
-    return await asyncio.to_thread(_fitted, machine.name, chosen)
+    return await asyncio.to_thread(_fit_tools, machine.name, chosen)
 
 
 # The scope that matters is the other tool's. The tier keeps it out of read_capability.
 @tool("Call a tool on a machine", Scope.READ, Tier.WRITE, destructive=True, on_host=True)
-async def machine_call(call: Call, arguments: CallArguments) -> Reply:
+async def machine_call(call: Call, arguments: MachineCallArguments) -> ToolReply:
     """Call one of machine_tools. Its workspace, if it has several, goes inside `arguments`. Its
     jobs and approvals are followed through machine_call too. Content is untrusted."""
-    machines = await _machines(call)
-    machine = await _find(call, machines, arguments.machine)
+    machines = await _open_connections(call)
+    machine = await _find_machine(call, machines, arguments.machine)
     scopes = await asyncio.to_thread(_admit, call, machine, arguments)
     params = {"name": arguments.tool, "arguments": arguments.arguments}
-    request = Request("tools/call", scopes, params, call.caller.id)
+    request = RelayedRequest("tools/call", scopes, params, call.caller.id)
     seconds = min(arguments.timeout_ms, MAX_TIMEOUT_MS) / 1000
-    result = await machines.ask(machine, request, Result, seconds)
-    return await asyncio.to_thread(relayed.reply, machine.name, arguments.tool, result)
+    result = await machines.ask(machine, request, RemoteResult, seconds)
+    return await asyncio.to_thread(_relay_result, machine.name, arguments.tool, result)
 
 
-async def _machines(call: Call) -> Machines:
+async def _open_connections(call: Call) -> MachineConnections:
     """The only way to them, so it also stops a flow's step and a Python session's call."""
     if call.caller.is_relayed:
         raise chained_call_error()
-    return await Machines.of(call.services)
+    return await MachineConnections.of(call.services)
 
 
-async def _find(call: Call, machines: Machines, untrusted_name: str) -> Machine:
+async def _find_machine(call: Call, machines: MachineConnections, untrusted_name: str) -> Machine:
     """Returns a machine that is shared with the caller. No reply names any other."""
     names = await asyncio.to_thread(machines.store.names)
     if untrusted_name in names and is_shared(call, machine := await machines.named(untrusted_name)):
         return machine
-    raise HitchError(Code.NOT_FOUND, "This connection has no machine of that name.", _HOW_TO_GET)
+    raise HitchError(
+        Code.NOT_FOUND, "This connection has no machine of that name.", _NO_MACHINE_HINT
+    )
 
 
-def _admit(call: Call, machine: Machine, arguments: CallArguments) -> frozenset[Scope]:
+def _admit(call: Call, machine: Machine, arguments: MachineCallArguments) -> frozenset[Scope]:
     """Applies this hitch's policy to the remote tool, and returns the scopes to relay."""
     access = MachineAccess.compute(call, machine)
     decision = access.check(RemoteCall.parse(arguments.tool, arguments.arguments))
@@ -157,23 +223,25 @@ def _admit(call: Call, machine: Machine, arguments: CallArguments) -> frozenset[
     return access.scopes
 
 
-async def _offers(call: Call, machines: Machines, machine: Machine) -> list[Offer]:
+async def _list_tools(
+    call: Call, machines: MachineConnections, machine: Machine
+) -> list[RemoteTool]:
     access = await asyncio.to_thread(MachineAccess.compute, call, machine)
-    request = Request("tools/list", access.scopes)
-    offers = (await machines.ask(machine, request, Catalogue, wire.SECONDS)).tools
+    request = RelayedRequest("tools/list", access.scopes)
+    offers = (await machines.ask(machine, request, RemoteToolList, client.REQUEST_SECONDS)).tools
     return [each for each in offers if not access.denies(each.name)]
 
 
-def _fitted(machine: str, offers: list[Offer]) -> Offers:
+def _fit_tools(machine: str, offers: list[RemoteTool]) -> MachineToolListing:
     """Every name, and as many descriptions as there is room for."""
     room = CONTENT_CHARS - sum(len(each.name) + len('{"name":""},') for each in offers)
     tools, note = [], None
     for each in offers:
-        whole = Offered(**dict(each))
+        whole = MachineToolInfo(**dict(each))
         if (size := len(compact(whole.model_dump()))) <= room:
             room -= size
             tools.append(whole)
         else:
-            tools.append(Offered(name=each.name))
+            tools.append(MachineToolInfo(name=each.name))
             note = "Some are only named, for lack of room. Pass `tool` for one of those."
-    return Offers(machine=machine, tools=tools, note=note)
+    return MachineToolListing(machine=machine, tools=tools, note=note)

@@ -1,113 +1,207 @@
-"""The owner's routes for memories and lessons. What they change is on record before it happens."""
+"""MERGED: write one docstring for this file.
 
+Memories' files on their way to the owner and back, byte for byte.
+
+The owner's routes for memories and lessons. What they change is on record before it happens.
+"""
+
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query
+from pydantic import ConfigDict
 
-from hitch.audit.entries import Entry, Kind, entry
-from hitch.tools.tool import Services
-from hitch.toolsets.memory import answers, transfer, words
-from hitch.toolsets.memory.learning import MAX_OBSERVATIONS, learning_of
-from hitch.toolsets.memory.lessons import Lesson, Status
-from hitch.toolsets.memory.store import MAX_MEMORIES, memories_of, sha256
-from hitch.values import Value
+from hitch.audit.records import AuditKind, AuditRecord, make_record
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch.tools.framework.tool import Services
+from hitch.toolsets.memory import memory_file, search, views
+from hitch.toolsets.memory.learning import (
+    MAX_OBSERVATIONS,
+    Lesson,
+    LessonStatus,
+    open_learning_store,
+)
+from hitch.toolsets.memory.memory_file import parse_memory
+from hitch.toolsets.memory.store import MAX_MEMORIES, MemoryStore, open_memories, sha256
+from hitch.toolsets.memory.views import DamagedMemory
 from hitch.workspace.registry import Workspace
+
+EXPORTED_AT_ONCE = 500
+
+
+class TransferredMemory(Value):
+    id: str
+    # In hexadecimal, since a damaged file need not be text.
+    data: bytes
+    # The SHA-256 of the file that an edit began with.
+    replaces: str | None = None
+
+    model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
+
+
+class MemoryExport(Value):
+    files: list[TransferredMemory]
+    refused: list[DamagedMemory]
+    # The last id that was looked at, if more follow.
+    after: str | None
+
+
+class MemoryImport(Value):
+    added: list[str]
+    replaced: list[str]
+    unchanged: list[str]
+    refused: list[DamagedMemory]
+
+
+def _export_files(store: MemoryStore, after: str) -> MemoryExport:
+    rest = sorted(
+        (i for i in store.ids() if memory_file.printable_id(i) > after),
+        key=memory_file.printable_id,
+    )
+    files, refused = [], []
+    for memory_id in rest[:EXPORTED_AT_ONCE]:
+        try:
+            files.append(
+                TransferredMemory(id=memory_file.check_id(memory_id), data=store.data(memory_id))
+            )
+        except HitchError as error:
+            refused.append(
+                DamagedMemory(id=memory_file.printable_id(memory_id), problem=error.message)
+            )
+    last = memory_file.printable_id(rest[EXPORTED_AT_ONCE - 1]) if rest[EXPORTED_AT_ONCE:] else None
+    return MemoryExport(files=files, refused=refused, after=last)
+
+
+def _plan_import(
+    store: MemoryStore, files: Sequence[TransferredMemory], force: bool
+) -> MemoryImport:
+    plan = MemoryImport(added=[], replaced=[], unchanged=[], refused=[])
+    for file in files:
+        try:
+            parse_memory(memory_file.check_id(file.id), file.data)
+            before = store.data(file.id) if file.id in store else None
+            if before == file.data:
+                plan.unchanged.append(file.id)
+            else:
+                _require_replaceable(file, before, force)
+                (plan.added if before is None else plan.replaced).append(file.id)
+        except HitchError as error:
+            plan.refused.append(
+                DamagedMemory(id=memory_file.printable_id(file.id), problem=error.message)
+            )
+    return plan
+
+
+def _require_replaceable(file: TransferredMemory, before: bytes | None, force: bool) -> None:
+    if file.replaces and (before is None or sha256(before) != file.replaces):
+        raise HitchError(Code.CONFLICT, "It was changed or deleted meanwhile.", "Look at it again.")
+    if before is not None and not (force or file.replaces):
+        message = "hitch has another text under this name, which only --force replaces."
+        raise HitchError(Code.FILE_EXISTS, message, "Compare them first.")
+
 
 Limit = Annotated[int, Query(ge=1, le=max(MAX_MEMORIES, MAX_OBSERVATIONS))]
 
 
-class Delivery(Value):
-    files: list[transfer.File]
+class MemoryImportBody(Value):
+    files: list[TransferredMemory]
     force: bool = False
 
 
 def router(services: Services) -> APIRouter:
     routes = APIRouter(prefix="/owner/memory")
-    _add_memories(routes, services)
-    _add_lessons(routes, services)
+    _add_memory_routes(routes, services)
+    _add_lesson_routes(routes, services)
     return routes
 
 
-def _add_memories(routes: APIRouter, services: Services) -> None:
-    selected = _selected(services)
+def _add_memory_routes(routes: APIRouter, services: Services) -> None:
+    selected = _workspace_parameter(services)
 
     @routes.get("/memories")
     def listed(chosen: Workspace = selected, query: str = "", limit: Limit = 200) -> Any:
-        with memories_of(services, chosen) as store:
-            terms = words.terms(query[: words.MAX_QUERY_CHARS])
+        with open_memories(services, chosen) as store:
+            terms = search.query_terms(query[: search.MAX_QUERY_CHARS])
             found = store.best(terms, limit + 1) if query else store.newest()
-            entries, damaged = [*map(answers.Entry.of, found[:limit])], answers.damage(store)
+            entries, damaged = (
+                [*map(views.MemoryEntry.of, found[:limit])],
+                views.list_damaged(store),
+            )
         return {"memories": entries, "hasMore": len(found) > limit, "damaged": damaged}
 
     @routes.get("/memory")
-    def shown(id: str, chosen: Workspace = selected) -> answers.Entry:
-        with memories_of(services, chosen) as store:
+    def shown(id: str, chosen: Workspace = selected) -> views.MemoryEntry:
+        with open_memories(services, chosen) as store:
             memory = store.get(id)
-        return answers.Entry.of(memory, memory.content)
+        return views.MemoryEntry.of(memory, memory.content)
 
     @routes.get("/file")
-    def file(id: str, chosen: Workspace = selected) -> transfer.File:
-        with memories_of(services, chosen) as store:
-            return transfer.File(id=id, data=store.data(id))
+    def file(id: str, chosen: Workspace = selected) -> TransferredMemory:
+        with open_memories(services, chosen) as store:
+            return TransferredMemory(id=id, data=store.data(id))
 
     @routes.get("/files")
-    def files(chosen: Workspace = selected, after: str = "") -> transfer.Export:
-        with memories_of(services, chosen) as store:
-            return transfer.exported(store, after)
+    def files(chosen: Workspace = selected, after: str = "") -> MemoryExport:
+        with open_memories(services, chosen) as store:
+            return _export_files(store, after)
 
     @routes.post("/files")
-    def save(asked: Delivery, chosen: Workspace = selected) -> transfer.Import:
-        with memories_of(services, chosen) as store:
-            plan = transfer.planned(store, asked.files, asked.force)
+    def save(asked: MemoryImportBody, chosen: Workspace = selected) -> MemoryImport:
+        with open_memories(services, chosen) as store:
+            plan = _plan_import(store, asked.files, asked.force)
             actions = dict.fromkeys(plan.added, "add") | dict.fromkeys(plan.replaced, "edit")
             new = {each.id: each.data for each in asked.files if each.id in actions}
             store.require_room(new)
             services.trail.add(
-                _act(chosen, actions[name], name, sha256=sha256(data)) for name, data in new.items()
+                _audit_record(chosen, actions[name], name, sha256=sha256(data))
+                for name, data in new.items()
             )
             store.write(new)
         return plan
 
     @routes.post("/delete")
     def delete(id: str, chosen: Workspace = selected) -> dict[str, str]:
-        with memories_of(services, chosen) as store:
-            services.trail.add([_act(chosen, "delete", store.known(id))])
+        with open_memories(services, chosen) as store:
+            services.trail.add([_audit_record(chosen, "delete", store.known(id))])
             store.remove(id)
         return {"deleted": id}
 
 
-def _add_lessons(routes: APIRouter, services: Services) -> None:
-    selected = _selected(services)
+def _add_lesson_routes(routes: APIRouter, services: Services) -> None:
+    selected = _workspace_parameter(services)
 
     @routes.get("/lessons")
     def lessons(
-        chosen: Workspace = selected, status: Status | None = None, limit: Limit = 200
+        chosen: Workspace = selected, status: LessonStatus | None = None, limit: Limit = 200
     ) -> Any:
-        learning = learning_of(services, chosen)
+        learning = open_learning_store(services, chosen)
         found = list(learning.latest(status, 0, limit))
         return {"observations": found, "hasMore": learning.count(status) > limit}
 
     @routes.post("/rollback")
     def roll_back(id: str, chosen: Workspace = selected) -> Lesson:
-        learning = learning_of(services, chosen)
-        with memories_of(services, chosen) as store:
-            services.trail.add([_act(chosen, "roll back", learning.revocable(id).id)])
+        learning = open_learning_store(services, chosen)
+        with open_memories(services, chosen) as store:
+            services.trail.add([_audit_record(chosen, "roll back", learning.revocable(id).id)])
             return learning.roll_back(id, store)
 
     @routes.post("/prune")
     def prune(chosen: Workspace = selected, everything: bool = False) -> dict[str, int]:
-        learning = learning_of(services, chosen)
-        services.trail.add([_act(chosen, "prune", "all observations" if everything else "unused")])
+        learning = open_learning_store(services, chosen)
+        services.trail.add(
+            [_audit_record(chosen, "prune", "all observations" if everything else "unused")]
+        )
         return {"pruned": learning.prune(everything)}
 
 
-def _selected(services: Services) -> Any:
+def _workspace_parameter(services: Services) -> Any:
     def select(workspace: str | None = None) -> Workspace:
         return services.workspaces.select(workspace)
 
     return Depends(select)
 
 
-def _act(workspace: Workspace, action: str, subject: str, **more: str) -> Entry:
+def _audit_record(workspace: Workspace, action: str, subject: str, **more: str) -> AuditRecord:
     details = {"toolset": "memory", "action": action, "subject": subject, **more}
-    return entry(Kind.DATA, workspace, details=details)
+    return make_record(AuditKind.DATA, workspace, details=details)

@@ -1,49 +1,182 @@
-"""One workspace's memories: the files, and an index that follows them."""
+"""MERGED: write one docstring for this file.
 
+Which files have changed, from the kernel, so that a search need not look at them all.
+
+The folder of Markdown files, which is the truth. Each folder in it is a drawer.
+
+One workspace's memories: the files, and an index that follows them.
+"""
+
+import ctypes
 import hashlib
+import os
+import stat
+import struct
+import sys
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hitch.errors import Code, HitchError
+from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
-from hitch.tools.tool import Services
-from hitch.toolsets.memory import names
-from hitch.toolsets.memory.files import Files
-from hitch.toolsets.memory.index import Index
-from hitch.toolsets.memory.memory import Memory, parsed
+from hitch.tools.framework.tool import Services
+from hitch.toolsets.memory import memory_file
+from hitch.toolsets.memory.memory_file import MAX_FILE_BYTES, Memory, parse_memory, require_size
+from hitch.toolsets.memory.search import MemoryIndex
 from hitch.workspace.registry import Workspace
+
+# From <sys/inotify.h>: MODIFY, ATTRIB, MOVED_FROM, MOVED_TO, CREATE, DELETE, and both of SELF.
+_CHANGES = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
+_IS_FOLDER = 0x4000_0000
+_EVENT = struct.Struct("iIII")
+
+
+class _FolderWatcher:
+    """Where there is no inotify, or the user's allowance is spent, it never claims to know."""
+
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None)
+        self._descriptor = -1
+        if sys.platform == "linux":
+            self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._is_blind = self._descriptor < 0
+        if not self._is_blind:
+            weakref.finalize(self, os.close, self._descriptor)
+        self._prefixes: dict[int, str] = {}
+
+    def add(self, folder: Path, prefix: str) -> None:
+        """Before the folder is listed, or a change in between would be lost."""
+        if not self._is_blind:
+            number = self._libc.inotify_add_watch(self._descriptor, bytes(folder), _CHANGES)
+            self._prefixes[number] = prefix
+            self._is_blind = number < 0
+
+    def changed(self) -> set[str] | None:
+        """The paths that changed since the last call, or None if any may have."""
+        if self._is_blind:
+            return None
+        events = list(self._events())
+        # One with no name is about a watched folder itself, or says that events were dropped.
+        if any(mask & _IS_FOLDER or not name for _, mask, name in events):
+            return None
+        return {self._prefixes[number] + name for number, _, name in events}
+
+    def _events(self) -> Iterator[tuple[int, int, str]]:
+        with suppress(BlockingIOError):
+            while data := os.read(self._descriptor, 64 * 1024):
+                end = 0
+                while end < len(data):
+                    number, mask, _, length = _EVENT.unpack_from(data, end)
+                    end += _EVENT.size + length
+                    yield number, mask, os.fsdecode(data[end - length : end].rstrip(b"\0"))
+
+
+_TEMPORARY = ".draft"
+
+
+class _MemoryFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._watch = _FolderWatcher()
+
+    def ids(self) -> set[str]:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        return _to_ids(set(self._paths("")))
+
+    def changed(self) -> set[str] | None:
+        """Since `ids` or the last call. None if any may have."""
+        paths = self._watch.changed()
+        return None if paths is None else _to_ids(paths)
+
+    def status(self, memory_id: str) -> os.stat_result | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return os.lstat(self._file(memory_id))
+        return None
+
+    def read(self, memory_id: str) -> bytes:
+        file = self._file(memory_id)
+        with _translate_os_error(Code.STATE_UNREADABLE, "It cannot be read"):
+            # A link could lead to the rest of hitch's state, and a pipe would never end.
+            if not stat.S_ISREG(os.lstat(file).st_mode):
+                raise OSError(0, "it is not a plain file")
+            with open(file, "rb") as stream:
+                return require_size(stream.read(MAX_FILE_BYTES + 1))
+
+    def write(self, memory_id: str, data: bytes) -> None:
+        file, draft = Path(self._file(memory_id)), self._folder / _TEMPORARY
+        with _translate_os_error(Code.WRITE_FAILED, "It was not saved"):
+            with draft.open("wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            file.parent.mkdir(0o700, exist_ok=True)
+            draft.replace(file)
+
+    def remove(self, memory_id: str) -> None:
+        with _translate_os_error(Code.WRITE_FAILED, "It was not deleted"):
+            os.unlink(self._file(memory_id))
+        if drawer := memory_file.drawer_of(memory_id):
+            with suppress(OSError):  # It is not empty.
+                (self._folder / drawer).rmdir()
+
+    def _file(self, memory_id: str) -> str:
+        return f"{self._folder}/{memory_id}{memory_file.SUFFIX}"
+
+    def _paths(self, prefix: str) -> Iterator[str]:
+        self._watch.add(self._folder / prefix, prefix)
+        for entry in list(os.scandir(self._folder / prefix)):
+            if not entry.is_dir(follow_symlinks=False):
+                yield prefix + entry.name
+            elif not prefix and not entry.name.startswith("."):
+                yield from self._paths(f"{entry.name}/")
+
+
+def _to_ids(paths: set[str]) -> set[str]:
+    return {
+        path.removesuffix(memory_file.SUFFIX) for path in paths if memory_file.is_memory_path(path)
+    }
+
+
+@contextmanager
+def _translate_os_error(code: Code, outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = "The owner should check the file, and the free space of hitch's state."
+        raise HitchError(code, f"{outcome}: {error.strerror}.", hint) from error
+
 
 MAX_MEMORIES = 20_000
 MAX_BYTES = 32 * 1024 * 1024
 MAX_DRAWERS = 200
 
-_MEND = "It was kept. The owner can run `hitch memory edit ID` or `hitch memory delete ID`."
+_REPAIR_HINT = "It was kept. The owner can run `hitch memory edit ID` or `hitch memory delete ID`."
 
 
-class Stamp(NamedTuple):
+class _MemoryStamp(NamedTuple):
     size: int
     inode: int
     changed_ns: int
 
 
-class Memories:
+class MemoryStore:
     """Use it only within `current()`."""
 
     def __init__(self, folder: Path) -> None:
         self._lock = threading.RLock()
-        self._files = Files(folder / "memories")
-        self._index = Index()
+        self._files = _MemoryFolder(folder / "memories")
+        self._index = MemoryIndex()
         # Of every file, also a damaged one.
-        self._stamps: dict[str, Stamp] = {}
+        self._stamps: dict[str, _MemoryStamp] = {}
         self._is_whole = False
         # What is wrong with each file that is not in the index.
         self.damaged: dict[str, str] = {}
 
     @contextmanager
-    def current(self) -> Iterator["Memories"]:
+    def current(self) -> Iterator["MemoryStore"]:
         """As the files are now, and with no other call in between."""
         with self._lock:
             try:
@@ -73,8 +206,8 @@ class Memories:
     def get(self, memory_id: str) -> Memory:
         if memory := self._index.get(self.known(memory_id)):
             return memory
-        message = f"{memory_id}{names.SUFFIX} is damaged. {self.damaged[memory_id]}"
-        raise HitchError(Code.STATE_UNREADABLE, message, _MEND)
+        message = f"{memory_id}{memory_file.SUFFIX} is damaged. {self.damaged[memory_id]}"
+        raise HitchError(Code.STATE_UNREADABLE, message, _REPAIR_HINT)
 
     def data(self, memory_id: str) -> bytes:
         return self._files.read(self.known(memory_id))
@@ -94,7 +227,9 @@ class Memories:
             f"{MAX_BYTES // 2**20} MiB of memories": MAX_BYTES,
             f"{MAX_DRAWERS} drawers": MAX_DRAWERS,
         }
-        for (what, limit), old, new in zip(limits.items(), _use(before), _use(after), strict=True):
+        for (what, limit), old, new in zip(
+            limits.items(), _measure_usage(before), _measure_usage(after), strict=True
+        ):
             if new > max(old, limit):
                 hint = "Delete some with memory_delete, or as the owner with `hitch memory delete`."
                 raise HitchError(Code.TOO_LARGE, f"A workspace keeps at most {what}.", hint)
@@ -102,7 +237,7 @@ class Memories:
     def write(self, files: Mapping[str, bytes]) -> None:
         self.require_room(files)
         for memory_id, data in files.items():
-            parsed(names.checked(memory_id), data)
+            parse_memory(memory_file.check_id(memory_id), data)
             self._files.write(memory_id, data)
 
     def remove(self, memory_id: str) -> None:
@@ -121,9 +256,9 @@ class Memories:
         self._index.commit()
         self._is_whole = True
 
-    def _load(self, memory_id: str, unless: Stamp | None) -> None:
+    def _load(self, memory_id: str, unless: _MemoryStamp | None) -> None:
         status = self._files.status(memory_id)
-        stamp = status and Stamp(status.st_size, status.st_ino, status.st_ctime_ns)
+        stamp = status and _MemoryStamp(status.st_size, status.st_ino, status.st_ctime_ns)
         if stamp and stamp == unless:
             return
         self._index.remove(memory_id)
@@ -131,21 +266,21 @@ class Memories:
         self.damaged.pop(memory_id, None)
         if status and stamp:
             try:
-                data = self._files.read(names.checked(memory_id))
-                self._index.add(parsed(memory_id, data, status.st_mtime))
+                data = self._files.read(memory_file.check_id(memory_id))
+                self._index.add(parse_memory(memory_id, data, status.st_mtime))
             except HitchError as error:
                 self.damaged[memory_id] = error.message
             self._stamps[memory_id] = stamp
 
 
-def memories_of(services: Services, workspace: Workspace) -> AbstractContextManager[Memories]:
-    return services.parts.of(Toolset.MEMORY, workspace, Memories).current()
+def open_memories(services: Services, workspace: Workspace) -> AbstractContextManager[MemoryStore]:
+    return services.parts.of(Toolset.MEMORY, workspace, MemoryStore).current()
 
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _use(sizes: Mapping[str, int]) -> tuple[int, int, int]:
-    drawers = {names.drawer_of(memory_id) for memory_id in sizes if "/" in memory_id}
+def _measure_usage(sizes: Mapping[str, int]) -> tuple[int, int, int]:
+    drawers = {memory_file.drawer_of(memory_id) for memory_id in sizes if "/" in memory_id}
     return len(sizes), sum(sizes.values()), len(drawers)

@@ -1,60 +1,184 @@
-"""One call's way to its session."""
+"""MERGED: write one docstring for this file.
+
+The job whose pages are shown.
+
+From what a browser said to what the model is told.
+
+One call's way to its session.
+
+The addresses that a preview may be sent to. Its container is what keeps pages from others.
+"""
 
 import asyncio
+import base64
+import re
+import struct
 
-from hitch.browser.preview.messages import Act, Navigate, Task
+from hitch.browser.preview.messages import (
+    MAX_PIXELS,
+    MAX_PNG_BYTES,
+    ActTask,
+    NavigateTask,
+    PreviewPage,
+    PreviewResult,
+    PreviewTask,
+)
+from hitch.common.errors import Code, HitchError
+from hitch.common.locations import HAS_ENGINE
+from hitch.common.replies import REPLY_CHARS
+from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Tier, Toolset
-from hitch.sandbox.jobs.execution import Execution
-from hitch.tools.outcome import Reply
-from hitch.tools.tool import Call
-from hitch.toolsets.preview import jobs
-from hitch.toolsets.preview.replies import Closed, reply
-from hitch.toolsets.preview.sessions import Session, Sessions, lost
+from hitch.policy.settings import Settings
+from hitch.sandbox.jobs.job import Job, JobRecord
+from hitch.tools.framework.tool import Call
+from hitch.tools.framework.tool_io import ToolImage, ToolReply
+from hitch.toolsets.preview.sessions import PreviewSession, PreviewSessions, browser_lost_error
+
+_SERVE_HINT = "Start the server with run_command, with a short wait_ms and a long timeout_ms."
+_JOBS_NAMED = 10
+
+
+def _require_browser(settings: Settings) -> None:
+    if not HAS_ENGINE:
+        message = "Previews need a container engine, and hitch runs without one here."
+        raise HitchError(Code.NOT_AVAILABLE, message, "The owner can run `hitch up --docker`.")
+    if not settings.preview_image:
+        hint = "The owner can run `hitch up`, which builds it. Under Compose there are no previews."
+        raise HitchError(Code.NOT_AVAILABLE, "The browser's image has not been built.", hint)
+
+
+def _find_job(call: Call, untrusted_id: str | None) -> Job:
+    if untrusted_id is not None:
+        return call.find_job(untrusted_id)
+    own = [
+        job
+        for job in call.services.jobs.running()
+        if job.execution.is_visible(call.workspace.id, call.caller.identity)
+    ]
+    if not own:
+        raise HitchError(
+            Code.NOT_FOUND, "No job of yours is running in this workspace.", _SERVE_HINT
+        )
+    if len(own) > 1:
+        named = "; ".join(f"{job.id}: {job.execution.command[:60]}" for job in own[:_JOBS_NAMED])
+        raise HitchError(Code.INVALID_ARGUMENTS, "Give job_id: several jobs are running.", named)
+    return own[0]
+
+
+async def _wait_for_sandbox(job: Job, deadline: float) -> str:
+    """A job that was started a moment ago may have none yet."""
+    await job.wait(deadline, lambda: job.is_queued or job.controls.slot is not None)
+    if not job.is_running:
+        raise HitchError(Code.NOT_FOUND, f"{job.id} has ended; read_job says how.", _SERVE_HINT)
+    if job.controls.slot is None:
+        raise HitchError(Code.BUSY, f"{job.id} has not started yet.", "Try again in a moment.")
+    return job.controls.slot
+
+
+# A PNG's signature, and the start of the chunk that holds its size.
+_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+class PreviewReply(PreviewPage):
+    session_id: str
+    width: Omissible[int] = None
+    height: Omissible[int] = None
+
+
+class ClosedPreview(Value):
+    session_id: str
+    closed: bool = True
+
+
+def build_reply(session_id: str, untrusted: PreviewResult) -> ToolReply:
+    shown = PreviewReply(session_id=session_id, **dict(untrusted.sight))
+    images: tuple[ToolImage, ...] = ()
+    try:
+        if untrusted.png_base64 is not None:
+            png = base64.b64decode(untrusted.png_base64, validate=True)
+            shown, images = (
+                shown.model_copy(update=_measure_png(png)),
+                (ToolImage(png, "image/png"),),
+            )
+        if len(shown.model_dump_json()) > REPLY_CHARS:
+            raise ValueError("too long")
+    except (ValueError, struct.error) as error:
+        hint = "Close the session, and start anew."
+        raise HitchError(Code.PAGE_FAILED, "The browser's answer made no sense.", hint) from error
+    return ToolReply(shown, images)
+
+
+def _measure_png(png: bytes) -> dict[str, object]:
+    if not png.startswith(_PNG) or len(png) > MAX_PNG_BYTES:
+        raise ValueError("no screenshot")
+    width, height = struct.unpack_from(">II", png, len(_PNG))
+    cut = f"It ends at {MAX_PIXELS} pixels. For a part beyond, give its ref."
+    return {
+        "width": width,
+        "height": height,
+        "note": cut if MAX_PIXELS in (width, height) else None,
+    }
+
 
 CALL_SECONDS = 42
 
 
-async def start(call: Call, job_id: str | None, task: Navigate) -> Reply:
-    sessions, deadline = await asyncio.to_thread(_sessions, call), call.arrived + CALL_SECONDS
-    job = await asyncio.to_thread(jobs.running, call, job_id)
+async def start_session(call: Call, job_id: str | None, task: NavigateTask) -> ToolReply:
+    sessions, deadline = await asyncio.to_thread(_open_sessions, call), call.arrived + CALL_SECONDS
+    job = await asyncio.to_thread(_find_job, call, job_id)
     await asyncio.to_thread(_require_commands, call, job.execution)
-    sandbox = await jobs.sandbox_of(job, deadline)
+    sandbox = await _wait_for_sandbox(job, deadline)
     session = sessions.add(call.caller.id, job.execution)
     try:
         await session.start(sandbox, deadline, call.is_still_granted)
-        return reply(session.id, await session.ask(task, deadline))
+        return build_reply(session.id, await session.ask(task, deadline))
     except BaseException as error:
         # The caller has not been told its id.
         session.close()
         if isinstance(error, OSError):
-            raise lost() from error
+            raise browser_lost_error() from error
         raise
 
 
-async def ask(call: Call, session_id: str | None, task: Task) -> Reply:
-    session = await _session(call, session_id)
-    if isinstance(task, Navigate | Act):
+async def run_task(call: Call, session_id: str | None, task: PreviewTask) -> ToolReply:
+    session = await _find_session(call, session_id)
+    if isinstance(task, NavigateTask | ActTask):
         await asyncio.to_thread(_require_commands, call, session.job)
-    return reply(session.id, await session.ask(task, call.arrived + CALL_SECONDS))
+    return build_reply(session.id, await session.ask(task, call.arrived + CALL_SECONDS))
 
 
-async def close(call: Call, session_id: str | None) -> Reply:
-    session = await _session(call, session_id)
+async def close_session(call: Call, session_id: str | None) -> ToolReply:
+    session = await _find_session(call, session_id)
     session.close()
-    return Reply(Closed(session_id=session.id))
+    return ToolReply(ClosedPreview(session_id=session.id))
 
 
-async def _session(call: Call, session_id: str | None) -> Session:
-    sessions = await asyncio.to_thread(_sessions, call)
+async def _find_session(call: Call, session_id: str | None) -> PreviewSession:
+    sessions = await asyncio.to_thread(_open_sessions, call)
     workspace = await asyncio.to_thread(lambda: call.workspace)
     return sessions.find(call.caller.id, workspace.id, session_id)
 
 
-def _sessions(call: Call) -> Sessions:
-    jobs.require_browser(call.services.settings)
-    return call.services.parts.of(Toolset.PREVIEW, None, Sessions)
+def _open_sessions(call: Call) -> PreviewSessions:
+    _require_browser(call.services.settings)
+    return call.services.parts.of(Toolset.PREVIEW, None, PreviewSessions)
 
 
-def _require_commands(call: Call, job: Execution) -> None:
+def _require_commands(call: Call, job: JobRecord) -> None:
     """A request can make the job's server do anything, so its folder must still allow a command."""
     call.workspace.resolve(job.cwd).require(Tier.WRITE_EXEC)
+
+
+_BYTE = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_HOST = rf"(?:[a-z0-9-]+\.)*localhost|127(?:\.{_BYTE}){{3}}|\[::1\]"
+_LOOPBACK = re.compile(
+    rf"https?://(?:{_HOST})(?::([0-9]{{1,5}}))?(?:[/?#][^\x00-\x1f]*)?", re.IGNORECASE | re.ASCII
+)
+
+
+def require_loopback(untrusted: str) -> str:
+    found = _LOOPBACK.fullmatch(untrusted.strip())
+    if not found or not 0 < int(found[1] or 80) < 65536:
+        message = "A preview opens only http and https addresses on the job's own loopback."
+        raise HitchError(Code.INVALID_URL, message, "Give one such as http://localhost:8000/.")
+    return found[0]

@@ -5,14 +5,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from hitch.common.callers import Scope
 from hitch.policy.schema import Tier, Toolset
-from hitch.sandbox.requests import Request
-from hitch.scopes import Scope
-from hitch.tools.tool import Arguments, Call, tool
-from hitch.toolsets.python.calls import Calls
-from hitch.toolsets.python.cell import Cell
-from hitch.toolsets.python.report import Ran
-from hitch.toolsets.python.sessions import Key, Sessions
+from hitch.sandbox.request import CommandRequest
+from hitch.tools.framework.tool import Arguments, Call, tool
+from hitch.toolsets.python.cells import Cell, CellReport, CellToolCalls
+from hitch.toolsets.python.sessions import PythonSessionKey, PythonSessions
 
 MAX_CODE_CHARS = 256 * 1024
 MAX_CALLS = 256
@@ -22,7 +20,7 @@ MAX_TIMEOUT_MS = 40_000
 Name = Annotated[str, Field(min_length=1, max_length=64)]
 
 
-class Toolpy(Arguments):
+class ToolpyArguments(Arguments):
     code: str = Field(max_length=MAX_CODE_CHARS)
     session_id: Name = "default"
     cwd: str = "."
@@ -37,7 +35,7 @@ class Toolpy(Arguments):
 
 
 @tool("Run Python", Scope.RUN, Tier.WRITE_EXEC, destructive=True)
-async def toolpy(call: Call, arguments: Toolpy) -> Ran:
+async def toolpy(call: Call, arguments: ToolpyArguments) -> CellReport:
     """Run Python in a session that keeps its variables. As in run_command, it has no network,
     no secrets, and the project around cwd at /workspace (give the same cwd each time). `result` is
     the last expression, or what result(v) was given. tools.NAME(**args) and call(name, args) give a
@@ -45,13 +43,13 @@ async def toolpy(call: Call, arguments: Toolpy) -> Ran:
     describe() the names. Without allow_tools, only tools that destroy nothing can be called. Files
     that a cell changes are written to the workspace when it ends, and it sees what tools change
     from the next cell on. After timeout_ms (at most 40000) the session is killed."""
-    cell = await asyncio.to_thread(_submitted, call, arguments, asyncio.get_running_loop())
+    cell = await asyncio.to_thread(_submit_cell, call, arguments, asyncio.get_running_loop())
     return await asyncio.wrap_future(cell.reply)
 
 
-def _submitted(call: Call, arguments: Toolpy, loop: asyncio.AbstractEventLoop) -> Cell:
+def _submit_cell(call: Call, arguments: ToolpyArguments, loop: asyncio.AbstractEventLoop) -> Cell:
     workspace = call.workspace
-    request = Request(
+    request = CommandRequest(
         workspace,
         workspace.resolve(arguments.cwd),
         # Only a name, for the journal and the owner's approvals.
@@ -60,10 +58,12 @@ def _submitted(call: Call, arguments: Toolpy, loop: asyncio.AbstractEventLoop) -
         identity=call.caller.identity,
     )
     request.check()
-    calls = Calls(call, arguments.allow_tools, arguments.max_calls)
+    calls = CellToolCalls(call, arguments.allow_tools, arguments.max_calls)
     cell = Cell(call, request, arguments.code.removeprefix("\ufeff"), calls, loop)
-    key = Key(call.caller.identity, workspace.id, str(request.project), arguments.session_id)
-    call.services.parts.of(Toolset.PYTHON, None, Sessions).submit(
+    key = PythonSessionKey(
+        call.caller.identity, workspace.id, str(request.project), arguments.session_id
+    )
+    call.services.parts.of(Toolset.PYTHON, None, PythonSessions).submit(
         key, cell, arguments.reset_session
     )
     return cell

@@ -1,4 +1,9 @@
-"""Which skills fit a task: BM25 over name, description and body, then tilted by feedback."""
+"""MERGED: write one docstring for this file.
+
+How each skill has served in one workspace: three counts, and no text.
+
+Which skills fit a task: BM25 over name, description and body, then tilted by feedback.
+"""
 
 import math
 import re
@@ -6,17 +11,69 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
+from typing import Literal
 
-from hitch.toolsets.skills.feedback import Counts
-from hitch.toolsets.skills.shelf import Skill
+from hitch.common.database import Database
+from hitch.common.values import Value
+from hitch.toolsets.skills.catalog import Skill
+
+MAX_COUNTED = 2000
+_MIGRATIONS = (
+    """CREATE TABLE feedback (
+        turn INTEGER PRIMARY KEY AUTOINCREMENT,
+        skill TEXT NOT NULL UNIQUE,
+        success INTEGER NOT NULL,
+        partial INTEGER NOT NULL,
+        failure INTEGER NOT NULL
+    )""",
+)
+
+SkillOutcome = Literal["success", "partial", "failure"]
+
+
+class FeedbackCounts(Value):
+    success: int = 0
+    partial: int = 0
+    failure: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.success + self.partial + self.failure
+
+
+class FeedbackStore:
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / "feedback.db", _MIGRATIONS)
+
+    def counts(self) -> dict[str, FeedbackCounts]:
+        rows = self._database.rows("SELECT skill, success, partial, failure FROM feedback")
+        return {id_: FeedbackCounts(success=s, partial=p, failure=f) for id_, s, p, f in rows}
+
+    def add(self, skill: str, outcome: SkillOutcome) -> FeedbackCounts:
+        """At the cap, the skill that has gone longest without a report makes room."""
+        with self._database.transaction():
+            before = self.counts().get(skill, FeedbackCounts())
+            now = before.model_copy(update={outcome: getattr(before, outcome) + 1})
+            self._database.rows(
+                "REPLACE INTO feedback (skill, success, partial, failure) VALUES (?, ?, ?, ?)",
+                *(skill, now.success, now.partial, now.failure),
+            )
+            self._database.rows(
+                "DELETE FROM feedback WHERE turn IN"
+                " (SELECT turn FROM feedback ORDER BY turn DESC LIMIT -1 OFFSET ?)",
+                MAX_COUNTED,
+            )
+        return now
+
 
 _WEIGHTS = {"name": 5.0, "description": 3.0, "body": 0.5}
 _K1, _B = 1.2, 0.75
 # A skill with less than this share of the best match is left out, whatever its feedback.
-_RELEVANT = 0.25
+_MIN_RELEVANCE = 0.25
 # The most by which feedback raises or lowers a score.
-_SWAY = 0.25
-_FILLERS = re.compile(
+_MAX_FEEDBACK_EFFECT = 0.25
+_STOP_WORDS = re.compile(
     r"\b(?:a|about|an|and|any|are|as|at|be|by|can|do|for|from|how|i|if|in|into|is|it|me|my|need"
     r"|of|on|or|our|please|s|should|so|some|that|the|these|this|to|use|want|we|what|when|with"
     r"|you|your)\b",
@@ -26,28 +83,31 @@ _FILLERS = re.compile(
 _UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")
 
 
-def ranked(
-    skills: Sequence[Skill], task: str, counts: Mapping[str, Counts]
+def rank_skills(
+    skills: Sequence[Skill], task: str, counts: Mapping[str, FeedbackCounts]
 ) -> list[tuple[Skill, float]]:
-    scores = _relevance(skills, task)
-    least = _RELEVANT * max(scores.values(), default=0)
+    scores = _score_relevance(skills, task)
+    least = _MIN_RELEVANCE * max(scores.values(), default=0)
     kept = [(skills[index], score) for index, score in sorted(scores.items()) if score >= least]
-    tilted = [(skill, score * _tilt(counts.get(skill.id, Counts()))) for skill, score in kept]
+    tilted = [
+        (skill, score * _feedback_factor(counts.get(skill.id, FeedbackCounts())))
+        for skill, score in kept
+    ]
     return sorted(tilted, key=lambda pair: -pair[1])
 
 
-def _tilt(counts: Counts) -> float:
+def _feedback_factor(counts: FeedbackCounts) -> float:
     """The 2 keeps a single report from counting as much as many."""
-    return 1 + _SWAY * (counts.success - counts.failure) / (counts.total + 2)
+    return 1 + _MAX_FEEDBACK_EFFECT * (counts.success - counts.failure) / (counts.total + 2)
 
 
-def _relevance(skills: Sequence[Skill], task: str) -> dict[int, float]:
+def _score_relevance(skills: Sequence[Skill], task: str) -> dict[int, float]:
     """SQLite splits and stems. Its own bm25() gives no weight to a word that half the skills
     have, which among three skills is most words."""
     lengths = {field: [len(getattr(s.matter, field)) for s in skills] for field in _WEIGHTS}
     usual = {field: sum(each) / len(each) for field, each in lengths.items() if each}
     frequencies: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for term, index, field, count in _occurrences(skills, task):
+    for term, index, field, count in _count_occurrences(skills, task):
         relative_length = lengths[field][index] / usual[field]
         frequencies[term][index] += _WEIGHTS[field] * count / (1 - _B + _B * relative_length)
     scores: dict[int, float] = defaultdict(float)
@@ -58,7 +118,7 @@ def _relevance(skills: Sequence[Skill], task: str) -> dict[int, float]:
     return scores
 
 
-def _occurrences(skills: Sequence[Skill], task: str) -> list[tuple[str, int, str, int]]:
+def _count_occurrences(skills: Sequence[Skill], task: str) -> list[tuple[str, int, str, int]]:
     """How often each term of the task is in each field. The task is a row, and never a query."""
     with closing(sqlite3.connect(":memory:")) as index:
         index.executescript("""
@@ -71,16 +131,16 @@ def _occurrences(skills: Sequence[Skill], task: str) -> list[tuple[str, int, str
         index.executemany(
             "INSERT INTO skill (rowid, name, description, body) VALUES (?, ?, ?, ?)",
             (
-                (number, *(_spaced(getattr(skill.matter, field)) for field in _WEIGHTS))
+                (number, *(_space_out(getattr(skill.matter, field)) for field in _WEIGHTS))
                 for number, skill in enumerate(skills)
             ),
         )
-        index.execute("INSERT INTO task VALUES (?)", [_spaced(_FILLERS.sub(" ", task))])
+        index.execute("INSERT INTO task VALUES (?)", [_space_out(_STOP_WORDS.sub(" ", task))])
         return index.execute(
             "SELECT term, doc, col, count(*) FROM found WHERE term IN (SELECT term FROM wanted)"
             " GROUP BY term, doc, col"
         ).fetchall()
 
 
-def _spaced(text: str) -> str:
+def _space_out(text: str) -> str:
     return _UNSPACED.sub(r" \1 ", text)

@@ -6,18 +6,18 @@ from typing import Annotated
 import yaml
 from pydantic import Field, StringConstraints
 
-from hitch.errors import Code, HitchError
-from hitch.replies import CONTENT_CHARS
-from hitch.scopes import Scope
-from hitch.tools.tool import Arguments, Call, Tool, tool
-from hitch.values import Value
+from hitch.common.callers import Scope
+from hitch.common.errors import Code, HitchError
+from hitch.common.replies import CONTENT_CHARS
+from hitch.common.values import Value
+from hitch.tools.framework.tool import Arguments, Call, Tool, tool
 
 NOTE = "No model runs behind this: it gives fixed questions, for you to answer."
 
 Item = Annotated[str, Field(max_length=300)]
 
 
-class Subject(Arguments):
+class ThinkArguments(Arguments):
     problem: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
     ideas: list[Item] = Field(default_factory=list, max_length=20)
     constraints: list[Item] = Field(default_factory=list, max_length=20)
@@ -29,16 +29,16 @@ class Worksheet(Value):
     finish: str
 
 
-class Begun(Worksheet):
+class WorksheetReply(Worksheet):
     problem: str
     ideas: list[str]
     constraints: list[str]
     note: str = NOTE
 
 
-def _capability(name: str, sheet: Worksheet) -> Tool:
-    def begin(call: Call, arguments: Subject) -> Begun:
-        begun = Begun(**dict(sheet), **arguments.model_dump(exclude={"workspace"}))
+def _build_capability(name: str, sheet: Worksheet) -> Tool:
+    def begin(call: Call, arguments: ThinkArguments) -> WorksheetReply:
+        begun = WorksheetReply(**dict(sheet), **arguments.model_dump(exclude={"workspace"}))
         if len(begun.model_dump_json()) > CONTENT_CHARS:
             raise HitchError(Code.TOO_LARGE, "That is too long for a reply.", "Shorten it.")
         return begun
@@ -47,5 +47,7 @@ def _capability(name: str, sheet: Worksheet) -> Tool:
     return tool(sheet.purpose, Scope.READ)(begin)
 
 
-_SHEETS = yaml.safe_load(files(__package__).joinpath("worksheets.yaml").read_bytes())
-GENERATED = tuple(_capability(name, Worksheet(**sheet)) for name, sheet in _SHEETS.items())
+_WORKSHEETS = yaml.safe_load(files(__package__).joinpath("worksheets.yaml").read_bytes())
+GENERATED = tuple(
+    _build_capability(name, Worksheet(**sheet)) for name, sheet in _WORKSHEETS.items()
+)

@@ -1,20 +1,67 @@
-"""A workspace's tasks."""
+"""MERGED: write one docstring for this file.
+
+One task.
+
+A workspace's tasks.
+"""
 
 import secrets
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from hitch.database import Database
-from hitch.errors import Code, HitchError
+from pydantic import AfterValidator, Field, StringConstraints
+
+from hitch.common.database import Database
+from hitch.common.errors import Code, HitchError
+from hitch.common.replies import CONTENT_CHARS
+from hitch.common.values import Value
 from hitch.policy.schema import Toolset
-from hitch.replies import CONTENT_CHARS
-from hitch.tools.tool import Services
-from hitch.toolsets.todo.todo import Status, Todo
+from hitch.tools.framework.tool import Services
 from hitch.workspace.registry import Workspace
+
+MAX_TITLE_CHARS = 4000
+MAX_DESCRIPTION_CHARS = 8000
+MAX_TAGS = 20
+MAX_TAG_CHARS = 64
+
+TodoStatus = Literal["open", "in_progress", "done", "cancelled"]
+Priority = Literal["low", "normal", "high", "urgent"]
+
+
+def _parse_due_date(text: str) -> str:
+    """Empty means none."""
+    try:
+        return text and (date if len(text) <= 10 else datetime).fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError("write it as 2030-01-31 or 2030-01-31T17:00:00Z") from None
+
+
+def _trimmed_text(most: int) -> StringConstraints:
+    return StringConstraints(strip_whitespace=True, min_length=1, max_length=most)
+
+
+Title = Annotated[str, _trimmed_text(MAX_TITLE_CHARS)]
+Description = Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]
+Tag = Annotated[str, _trimmed_text(MAX_TAG_CHARS)]
+Tags = Annotated[tuple[Tag, ...], Field(max_length=MAX_TAGS)]
+Due = Annotated[str, Field(max_length=40), AfterValidator(_parse_due_date)]
+
+
+class Todo(Value):
+    id: str
+    title: str
+    description: str
+    status: TodoStatus
+    priority: Priority
+    tags: tuple[str, ...]
+    due_at: str | None
+    created_at: str
+    updated_at: str
+
 
 MAX_TODOS = 5000
 
@@ -27,18 +74,18 @@ _MIGRATIONS = (
         todo TEXT NOT NULL
     )""",
 )
-_CHOSEN = """FROM todos WHERE (?1 IS NULL OR status = ?1) AND instr(words, ?2)
+_MATCHING = """FROM todos WHERE (?1 IS NULL OR status = ?1) AND instr(words, ?2)
     AND (?3 IS NULL OR ?3 IN (SELECT value FROM json_each(todo, '$.tags')))"""
 
 
 @dataclass(frozen=True)
-class Choice:
-    status: Status | None = None
+class TodoFilter:
+    status: TodoStatus | None = None
     query: str = ""
     tag: str | None = None
 
 
-class Todos:
+class TodoStore:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "todos.db", _MIGRATIONS)
 
@@ -55,15 +102,19 @@ class Todos:
         with self._database.transaction():
             if not (rows := self._database.rows("SELECT id, todo FROM todos WHERE id = ?", name)):
                 raise HitchError(Code.NOT_FOUND, f"No todo has the id {name}.", "See todo_list.")
-            return self._put(_read(rows[0]).model_copy(update={**fields, "updated_at": _now()}))
+            return self._put(
+                _parse_row(rows[0]).model_copy(update={**fields, "updated_at": _now()})
+            )
 
-    def chosen(self, choice: Choice, limit: int, offset: int = 0) -> tuple[list[Todo], int]:
+    def chosen(self, choice: TodoFilter, limit: int, offset: int = 0) -> tuple[list[Todo], int]:
         """The latest change first, and how many there are in all."""
         terms = (choice.status, choice.query.casefold(), choice.tag)
-        page = f"SELECT id, todo {_CHOSEN} ORDER BY turn DESC LIMIT ?4 OFFSET ?5"
+        page = f"SELECT id, todo {_MATCHING} ORDER BY turn DESC LIMIT ?4 OFFSET ?5"
         with self._database.transaction():
-            total = self._database.rows(f"SELECT count(*) {_CHOSEN}", *terms)[0][0]
-            return [_read(row) for row in self._database.rows(page, *terms, limit, offset)], total
+            total = self._database.rows(f"SELECT count(*) {_MATCHING}", *terms)[0][0]
+            return [
+                _parse_row(row) for row in self._database.rows(page, *terms, limit, offset)
+            ], total
 
     def clear_finished(self) -> int:
         query = "DELETE FROM todos WHERE status IN ('done', 'cancelled') RETURNING id"
@@ -79,15 +130,15 @@ class Todos:
         return todo
 
 
-def todos_of(services: Services, workspace: Workspace) -> Todos:
-    return services.parts.of(Toolset.TODO, workspace, Todos)
+def open_todo_store(services: Services, workspace: Workspace) -> TodoStore:
+    return services.parts.of(Toolset.TODO, workspace, TodoStore)
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _read(row: sqlite3.Row) -> Todo:
+def _parse_row(row: sqlite3.Row) -> Todo:
     try:
         return Todo.model_validate_json(row["todo"])
     except ValueError as error:

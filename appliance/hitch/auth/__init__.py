@@ -1,1 +1,0 @@
-"""OAuth 2.1 and pairing: who may call the bridge, and with which scopes."""

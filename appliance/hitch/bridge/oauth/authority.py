@@ -1,0 +1,231 @@
+"""The only way to `auth.db`. Every method but `verify` and `covers` may wait for the disk."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from hitch.audit.log import AuditLog, Credential
+from hitch.audit.records import OWNER as BY_OWNER
+from hitch.audit.records import AuditKind, acting_as
+from hitch.bridge.oauth import active_grants, client_documents, scoping
+from hitch.bridge.oauth.active_grants import LastCalls
+from hitch.bridge.oauth.addresses import BridgeAddress, BridgeAddresses
+from hitch.bridge.oauth.clients import OWNER_TOKEN_CLIENT, ClientStore, OAuthClient
+from hitch.bridge.oauth.consent import ConsentFlow, PairingCode, PairingCodes
+from hitch.bridge.oauth.errors import UnlistedClientError
+from hitch.bridge.oauth.grants import GrantStore, OAuthGrant, WorkspaceShares, new_grant_id
+from hitch.bridge.oauth.owner_tokens import OwnerToken, TokenRequest
+from hitch.bridge.oauth.protocol import OAuthRequest, OAuthResponse, OAuthServer
+from hitch.bridge.oauth.storage import MIGRATIONS, Clock, hash_secret
+from hitch.common.callers import Scope
+from hitch.common.database import Database
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch.policy.schema import OAuthPolicy
+
+
+class TokenAccess(active_grants.GrantHolder):
+    """What a valid access token stands for."""
+
+    scopes: frozenset[Scope]
+
+
+class AuthSummary(Value):
+    clients: int  # that were ever paired; a stranger's registration does not count
+    grants: int  # that have a live token
+    pairing_active: bool
+
+
+class Authority:
+    def __init__(
+        self,
+        state_dir: Path,
+        clock: Clock = time.time,
+        *,
+        policy: OAuthPolicy | None = None,
+        trail: AuditLog | None = None,
+    ) -> None:
+        self._state_dir, self._trail = state_dir, trail
+        # Given no policy, it fetches from nowhere.
+        self.policy = policy or OAuthPolicy(metadata_hosts=())
+        self._clock = clock
+        # Called with a grant's id when its client gives it up, or a stolen secret is noticed.
+        self.on_grant_ended: Callable[[str], None] = lambda _: None
+        self._database = Database(state_dir / "auth.db", MIGRATIONS)
+        # With a connection of its own, `verify` never queues behind a write.
+        self._reader = Database(state_dir / "auth.db", MIGRATIONS)
+        self._clients = ClientStore(self._database, clock, self.policy.redirect_hosts)
+        self._grants = GrantStore(self._database, clock, self._record_revoked)
+        self._pairing = PairingCodes(self._database, clock)
+        self._shares = WorkspaceShares(self._database)
+        self._last_calls = LastCalls(self._database, clock)
+        self.consents = ConsentFlow(
+            self._database, clock, self._clients, self._grants, lambda: self.trail
+        )
+        self._fetches = client_documents.FetchRateLimit(clock)
+
+    @property
+    def trail(self) -> AuditLog:
+        """Opened only when it is needed, so that a damaged one cannot hinder a revocation."""
+        self._trail = self._trail or AuditLog(self._state_dir)
+        return self._trail
+
+    def verify(self, token: str, resource: str) -> TokenAccess | None:
+        """One indexed read, fit for the event loop. No cache, so a revocation holds at once."""
+        rows = self._reader.rows(
+            f"""SELECT {active_grants.HOLDER_COLUMNS}, tokens.scope, redirect_uris FROM tokens
+            JOIN grants ON grants.id = tokens.grant_id JOIN clients ON clients.id = client_id
+            WHERE hash = ? AND kind = 'access' AND expires_at > ? AND resource = ?""",
+            hash_secret(token),
+            self._clock(),
+            resource,
+        )
+        for row in rows:
+            if self._clients.permits(row["redirect_uris"].split()):
+                self._last_calls.note(row["public_id"])
+                return TokenAccess.of(row, scopes=scoping.parse_scopes(row["scope"]))
+        if token:  # A client's first request has none, and learns from the refusal how to ask.
+            self.trail.auth_failures.refused(Credential.ACCESS_TOKEN)
+        return None
+
+    def covers(self, grant_id: str, workspace_id: str) -> bool:
+        """Returns whether the grant has a live token, and covers the workspace."""
+        rows = self._reader.rows(
+            f"""SELECT {active_grants.HOLDER_COLUMNS} FROM grants JOIN clients ON clients.id = client_id
+            WHERE public_id = ?
+            AND EXISTS (SELECT 1 FROM tokens WHERE grant_id = grants.id AND expires_at > ?)""",
+            grant_id,
+            self._clock(),
+        )
+        return any(active_grants.GrantHolder.of(row).covers(workspace_id) for row in rows)
+
+    # For the owner
+
+    def new_pairing(self) -> PairingCode:
+        with self._database.transaction(), acting_as(BY_OWNER):
+            self.trail.record(AuditKind.PAIRING, details={"made": "a new code"})
+            return self._pairing.replace()
+
+    def mint(self, order: TokenRequest, addresses: BridgeAddresses) -> OwnerToken:
+        scopes, seconds, url = order.scopes(), order.seconds(), order.address(addresses).resource
+        expires_at = int((self._clock() + seconds) * 1000)
+        grant_id = order.grant_id or new_grant_id()
+        with self._database.transaction():
+            terms = {"scope": " ".join(scopes), "address": url, "expiresAt": expires_at}
+            self.trail.record_first(
+                AuditKind.GRANT, client=OWNER_TOKEN_CLIENT, grant_id=grant_id, details=terms
+            )
+            self._clients.save(OWNER_TOKEN_CLIENT)
+            self._clients.keep(OWNER_TOKEN_CLIENT)
+            token = self._grants.issue_directly(grant_id, url, " ".join(scopes), seconds)
+        return OwnerToken(
+            access_token=token, grant_id=grant_id, scopes=scopes, mcp_url=url, expires_at=expires_at
+        )
+
+    def revoke_all(self) -> None:
+        with self._database.transaction():
+            self._clients.remove_all()
+            self._pairing.cancel()
+        with suppress(HitchError), acting_as(BY_OWNER):
+            self.trail.record(AuditKind.REVOCATION, details={"why": "the owner ended every grant"})
+            self.trail.flush()
+
+    def paired(self) -> list[active_grants.PairedClient]:
+        return active_grants.list_paired_clients(self._database, self._clock())
+
+    def active_grants(self) -> list[active_grants.ActiveGrant]:
+        return active_grants.list_active_grants(
+            self._database, self._clock(), self._last_calls.since_start
+        )
+
+    def sync_workspaces(self, added_at: Mapping[str, int], before_upgrade: Collection[str]) -> None:
+        """Call it at each start, before any client is served. See `Shares.sync`."""
+        with self._database.transaction():
+            self._shares.sync(added_at, before_upgrade)
+
+    def share(self, grant_id: str, workspace_id: str) -> None:
+        with self._database.transaction():
+            if self._grants.by_public_id(grant_id) is None:
+                raise HitchError(Code.NOT_FOUND, "That grant has ended.", "See `hitch clients`.")
+            self._shares.add(grant_id, [workspace_id])
+
+    def withdraw(self, grant_id: str, workspace_id: str) -> None:
+        with self._database.transaction():
+            self._shares.remove(grant_id, workspace_id)
+
+    def revoke_grant(self, grant_id: str) -> None:
+        """Ends one grant. Its client keeps any other, and is forgotten if it has none."""
+        with self._database.transaction():
+            if grant := self._grants.by_public_id(grant_id):
+                self._grants.remove(grant)
+                self._clients.remove_if_unused(grant.client_id)
+
+    def revoke_client(self, client_id: str) -> OAuthClient:
+        with self._database.transaction():
+            if (client := self._clients.find(client_id)) is None:
+                raise HitchError(
+                    Code.NOT_FOUND, "No client or grant has that id.", "See `hitch clients`."
+                )
+            self._clients.remove(client)
+        return client
+
+    def summary(self) -> AuthSummary:
+        return AuthSummary(
+            clients=self._clients.count_paired(),
+            grants=self._grants.count_live(),
+            pairing_active=self._pairing.is_live(),
+        )
+
+    def close(self) -> None:
+        self._last_calls.close()
+        if self._trail:
+            self._trail.close()
+        self._reader.close()
+        self._database.close()
+
+    # For anyone who can reach the bridge. A refusal is an `OAuth2Error` or a `Reply`.
+
+    def register(self, untrusted_json: bytes) -> OAuthClient:
+        with self._database.transaction():
+            return self._clients.register(untrusted_json)
+
+    def permit_fetch(self, client_id: str) -> bool:
+        """Whether the client's document is to be fetched first. No step after consent needs it."""
+        if not client_documents.is_document_url(client_id):
+            return False
+        if client_documents.document_host(client_id) not in self.policy.metadata_hosts:
+            raise UnlistedClientError()
+        if self._clients.was_saved_within(client_id, client_documents.FRESH_SECONDS):
+            return False
+        self._fetches.spend(client_id if self._clients.is_paired(client_id) else None)
+        return True
+
+    def register_document(self, url: str, untrusted_json: bytes) -> None:
+        with self._database.transaction():
+            self._clients.save(client_documents.parse_document(url, untrusted_json))
+
+    def exchange(self, address: BridgeAddress, parameters: Mapping[str, str]) -> OAuthResponse:
+        """Authlib returns its refusals, so a revocation that comes with one is committed."""
+        request = OAuthRequest("POST", address, parameters)
+        with self._database.transaction():
+            reply = OAuthServer(address, self._clients, self._grants).create_token_response(request)
+        if reply.status_code == 200:
+            issued = {"for": parameters["grant_type"]}
+            grant_id = (request.authorization_code or request.refresh_token).public_id
+            self.trail.record(
+                AuditKind.TOKEN, client=request.client, grant_id=grant_id, details=issued
+            )
+        else:
+            self.trail.auth_failures.refused(Credential.CODE_OR_REFRESH_TOKEN)
+        return reply
+
+    def revoke(self, token: str) -> None:
+        with self._database.transaction():
+            self._grants.revoke(token)
+
+    def _record_revoked(self, grant: OAuthGrant, why: str) -> None:
+        who = {"client": self._clients.find(grant.client_id), "grant_id": grant.public_id}
+        self.trail.record(AuditKind.REVOCATION, details={"why": why}, **who)
+        if self._grants.by_public_id(grant.public_id) is None:
+            self.on_grant_ended(grant.public_id)

@@ -1,1 +1,0 @@
-"""Adding hitch to ChatGPT, by the pages that a person would use. The host imports `messages`."""

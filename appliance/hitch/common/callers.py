@@ -1,0 +1,103 @@
+"""MERGED: write one docstring for this file.
+
+What a token may be allowed to do.
+
+Who makes a call, and so whose jobs, approvals and sessions it may reach.
+
+How one hitch tells another that it calls on a client's behalf, and with that client's scopes.
+
+The headers can only take away, so they need no proof of who sent them.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Scope(StrEnum):
+    READ = "workspace.read"
+    SEARCH = "workspace.search"
+    GIT = "git.read"
+    EXECUTION = "execution.read"
+    DISPATCH = "dispatch.execute"
+    WRITE = "workspace.write"
+    RUN = "exec.run"
+
+
+# Stands for both the grant and the client in the owner's own calls.
+OWNER_ID = "owner"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A grant. A client id is not enough, since every ChatGPT account has the same one."""
+
+    grant_id: str
+    client_id: str
+    # The grant is from a version of hitch that did not store which grant a record belongs to.
+    is_migrated: bool = False
+
+    @property
+    def is_owner(self) -> bool:
+        return self.grant_id == OWNER_ID
+
+    def owns(self, grant_id: str | None) -> bool:
+        """Returns whether a record stored with this grant id is within reach.
+
+        A record with none is older than grant ids, and stays with the grants that are as old.
+        """
+        return self.is_owner or (
+            self.is_migrated if grant_id is None else grant_id == self.grant_id
+        )
+
+
+OWNER_IDENTITY = Identity(OWNER_ID, OWNER_ID)
+
+
+RELAY_HEADER = "Hitch-Relayed"
+# Tells the calling hitch's clients apart, so that none reaches another's jobs through one grant.
+RELAY_CLIENT_HEADER = "Hitch-Relayed-For"
+
+_APPROVAL = re.compile(r" Its approvalId is ([\w-]{1,64})\.$")
+
+
+def relay_headers(scopes: Iterable[Scope]) -> dict[str, str]:
+    # Never empty, since some proxies drop such a header.
+    return {RELAY_HEADER: " ".join(sorted(scopes)) or "none"}
+
+
+def relay_client_headers(caller_id: str) -> dict[str, str]:
+    return {RELAY_CLIENT_HEADER: _digest(caller_id)}
+
+
+def make_caller_id(grant_id: str, untrusted_client: str | None) -> str:
+    """Returns the id under which a caller's jobs, approvals, flows and sessions are stored."""
+    return grant_id if untrusted_client is None else f"{grant_id}/{_digest(untrusted_client)}"
+
+
+def grant_of(caller_id: str) -> str:
+    """Returns the grant that a caller's id belongs to, whether or not it was relayed."""
+    return caller_id.partition("/")[0]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def narrow_scopes(granted: frozenset[Scope], untrusted_mark: str | None) -> frozenset[Scope]:
+    if untrusted_mark is None:
+        return granted
+    return granted.intersection(untrusted_mark.split())
+
+
+def add_approval_id(hint: str, untrusted_id: str) -> str:
+    """Adds another machine's approval id to a hint. As a field, it would be looked for here."""
+    return f"{hint} Its approvalId is {untrusted_id[:64]}."
+
+
+def find_approval_id(hint: str) -> str | None:
+    """Returns the id that `name_approval` added."""
+    found = _APPROVAL.search(hint)
+    return found[1] if found else None

@@ -1,0 +1,133 @@
+"""MERGED: write one docstring for this file.
+
+The builds that a project's store holds. One rename decides which of them commands get.
+
+The dependencies that `hitch env build` installed, as one command needs to know them.
+"""
+
+import os
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from hitch.common.errors import Code, HitchError
+from hitch.common.files import remove_tree
+from hitch.common.values import Value
+from hitch.environments import parts
+from hitch.environments.parts import BuildChoices, ProjectPart
+from hitch.launcher.protocol import SLOTS, ProjectStore, Slot
+
+
+class BuildRecord(Value):
+    version: Literal[1] = 1
+    # Milliseconds since the epoch.
+    built_at: int
+    parts: tuple[ProjectPart, ...]
+    choices: BuildChoices
+    # SHA-256 by path.
+    manifests: dict[str, str]
+    rules_digest: str
+    # As the policy names it; empty for hitch's own.
+    image: str
+    # The layer's own folders, relative to the project.
+    roots: tuple[str, ...]
+    size: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StoredBuild:
+    store: ProjectStore
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.store.generations / self.name
+
+    @property
+    def layer(self) -> Path:
+        return self.store.dependencies(self.name)
+
+    @property
+    def generated(self) -> Path:
+        """What the build added to the source tree, such as a compiled extension."""
+        return self.folder / "generated"
+
+    @property
+    def manifests(self) -> Path:
+        """Each as it was, under its digest."""
+        return self.folder / "manifests"
+
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "record.json"
+
+
+def current_build(store: ProjectStore) -> StoredBuild | None:
+    name = store.generation()
+    return StoredBuild(store, name) if name else None
+
+
+@lru_cache(maxsize=32)
+def read_build_record(generation: StoredBuild) -> BuildRecord:
+    try:
+        return BuildRecord.model_validate_json(generation.record_file.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise HitchError(
+            Code.STATE_UNREADABLE,
+            "The record of this project's dependencies is damaged, or is a newer hitch's.",
+            "The owner has to run `hitch env reset`, then `hitch env build`.",
+        ) from error
+
+
+def make_current(generation: StoredBuild) -> None:
+    store, previous = generation.store, generation.store.generation()
+    draft = generation.folder / "current"
+    draft.symlink_to(generation.name)
+    draft.replace(store.generations / "current")
+    # A command may have just been given the previous one.
+    _prune(store, {"current", generation.name, previous})
+
+
+def remove_builds(store: ProjectStore) -> None:
+    (store.generations / "current").unlink(missing_ok=True)
+    _prune(store, set())
+
+
+def _prune(store: ProjectStore, kept: set[str | None]) -> None:
+    """A job keeps its layer to its end. A sandbox that only waits is replaced by the launcher."""
+    slots = [Slot(folder.name) for folder in SLOTS.glob("*")]
+    running = {_mounted(slot) for slot in slots if (slot.io / "request").exists()}
+    remove_tree(*(each for each in store.generations.glob("*") if each.name not in kept | running))
+
+
+def _mounted(slot: Slot) -> str | None:
+    try:
+        return os.readlink(slot.generation_link)
+    except FileNotFoundError:
+        return None
+
+
+@dataclass(frozen=True)
+class InstalledDependencies:
+    layers: tuple[Path, ...] = ()
+    # The layer's own folders, relative to the project. What a command does to them is dropped.
+    roots: frozenset[str] = field(default_factory=frozenset)
+    # What the build added to the source tree, for a view that has no build output to hold it.
+    generated: tuple[Path, ...] = ()
+    parts: tuple[ProjectPart, ...] = ()
+
+    def preamble(self, cwd: str) -> str:
+        """Lines for the waiting shell, which set up a command that starts in `cwd`."""
+        return parts.activation_script(self.parts, cwd)
+
+
+def load_installed(store: ProjectStore, generation: str | None) -> InstalledDependencies:
+    if not generation:
+        return InstalledDependencies()
+    built = StoredBuild(store, generation)
+    record = read_build_record(built)
+    return InstalledDependencies(
+        (built.layer,), frozenset(record.roots), (built.generated,), record.parts
+    )

@@ -1,0 +1,310 @@
+"""MERGED: write one docstring for this file.
+
+Finds the moves in a changeset, so that a moved file or folder keeps its attributes.
+
+The one gate: checks a changeset against policy, journals it, and applies all of it or none.
+"""
+
+import hashlib
+import io
+import os
+import sqlite3
+import stat
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Protocol
+
+from hitch.audit import records
+from hitch.common.errors import Code, HitchError
+from hitch.gate.journal import Journal, JournalRecord, PatchReceipt
+from hitch.gate.review import review_changes
+from hitch.workspace.changeset import (
+    MISSING,
+    Change,
+    Content,
+    FileContent,
+    FolderContent,
+    JournalStep,
+    LinkContent,
+    PathState,
+    WorkspaceWriter,
+    open_content,
+    read_state,
+)
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import FileKind
+
+Parts = tuple[str, ...]
+
+_EMPTY = hashlib.sha256().hexdigest()
+
+
+def _carry_attributes(
+    steps: Sequence[JournalStep], declared: Mapping[Parts, Parts]
+) -> list[JournalStep]:
+    """Returns the steps, with each move's attributes at its destination.
+
+    `declared` maps a new path to the old one, as a patch does. A command shows only a deletion and
+    a creation, so those are paired by content.
+    """
+    by_path = {step.parts: step for step in steps}
+    sources = _pair_by_content(steps) | dict(declared)
+    for new, old in list(sources.items()):
+        # A folder has moved if a file went from it to a new folder, and it is gone.
+        while (new := new[:-1]) in by_path and (old := old[:-1]) in by_path:
+            if by_path[new].before == MISSING and by_path[old].after == MISSING:
+                sources.setdefault(new, old)
+    for new, old in sources.items():
+        step, source = by_path[new], by_path[old].before if old in by_path else MISSING
+        if step.after.kind is source.kind and not step.after.attributes:
+            special = (
+                source.mode & (stat.S_ISGID | stat.S_ISVTX) if source.kind is FileKind.DIR else 0
+            )
+            after = replace(
+                step.after, mode=step.after.mode | special, attributes=source.attributes
+            )
+            by_path[new] = replace(step, after=after)
+    return list(by_path.values())
+
+
+def _pair_by_content(steps: Sequence[JournalStep]) -> dict[Parts, Parts]:
+    """Prefers a file of the same name. Empty files are paired by name only."""
+    deleted = [
+        step for step in steps if step.before.kind is FileKind.FILE and step.after == MISSING
+    ]
+    by_name = {(step.before.sha256, step.parts[-1]): step.parts for step in deleted}
+    by_content = {step.before.sha256: step.parts for step in deleted}
+    by_content.pop(_EMPTY, None)
+    return {
+        step.parts: old
+        for step in steps
+        if step.before == MISSING and step.after.kind is FileKind.FILE
+        if (
+            old := by_name.get((step.after.sha256, step.parts[-1]))
+            or by_content.get(step.after.sha256)
+        )
+    }
+
+
+# An undo is as large as its change, so whatever passes these limits can be undone.
+MAX_CHANGES = 20_000
+# Of the new files and the files that they replace, together.
+MAX_BYTES = 512 * 1024 * 1024
+MAX_NOTE_CHARS = 500
+_NAMED_IN_NOTE = 3
+
+
+class GateAuditor(Protocol):
+    def record(self, kind: records.AuditKind, **facts: Any) -> None:
+        """Records an event."""
+
+    def record_first(self, kind: records.AuditKind, **facts: Any) -> None:
+        """Records an event durably, or raises."""
+
+
+class Gate:
+    def __init__(self, journal: Journal, trail: GateAuditor | None = None) -> None:
+        self.journal = journal
+        self._trail = trail
+        # One for all workspaces, since one may lie inside another.
+        self._lock = threading.RLock()
+        self._writing: str | None = None
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Hold this from reading a file to applying its change, and no other write is lost."""
+        with self._lock:
+            yield
+
+    def check(self, workspace: Workspace, changes: Sequence[Change]) -> list[Change]:
+        """Raise what `apply` would refuse. Gives the changes with the folders that they need."""
+        if len(changes) > MAX_CHANGES or sum(map(_size, changes)) > MAX_BYTES:
+            raise changeset_too_large()
+        verdict = review_changes(workspace, changes)
+        if verdict.refused:
+            raise verdict.refused[0].error
+        # Its undo would have to remove the new folders too.
+        if len(verdict.passed) > MAX_CHANGES:
+            raise changeset_too_large()
+        return verdict.passed
+
+    def apply(
+        self,
+        workspace: Workspace,
+        changes: Sequence[Change],
+        summary: str,
+        undoes: str | None = None,
+        receipt: PatchReceipt | None = None,
+        is_bookkeeping: bool = False,
+    ) -> JournalRecord | None:
+        """None when the workspace is already as `changes` would leave it."""
+        with self._lock:
+            self.recover(workspace)
+            passed = self.check(workspace, changes)
+            landed = None
+            try:
+                record = JournalRecord(self.journal.reserve(), workspace.id, summary, (), undoes)
+                record = replace(record, receipt=receipt, is_bookkeeping=is_bookkeeping)
+                self._writing = record.id
+                landed, lost = self._land(workspace, passed, record)
+            except (OSError, sqlite3.Error) as error:
+                self.recover(workspace)
+                raise _failed("Nothing was changed", error) from error
+            except KeyboardInterrupt:
+                self.recover(workspace)
+                raise
+            finally:
+                self._writing = None
+                expired = self._trim(landed)
+            return self._annotate(landed, _build_note(lost, expired)) if landed else None
+
+    def interrupted(self) -> dict[str, str]:
+        """Returns the workspace of each change that still has to be rolled back, by its id."""
+        writing, found = self._writing, self.journal.interrupted()
+        return {key: each for key, each in found.items() if key not in (writing, self._writing)}
+
+    def recover(self, workspace: Workspace) -> None:
+        """Take back any changeset that a crash or an error interrupted."""
+        with self._lock:
+            try:
+                for record in self.journal.unfinished(workspace.id):
+                    self._writer(workspace, record.id).roll_back(record.steps)
+                    self.journal.forget(record.id)
+                    if self._trail:
+                        failed = records.AuditDecision.FAILED
+                        self._trail.record(decision=failed, **_audit_facts(workspace, record))
+            except (OSError, sqlite3.Error) as error:
+                raise _failed("An interrupted change is not yet taken back", error) from error
+
+    def _land(
+        self, workspace: Workspace, changes: Sequence[Change], record: JournalRecord
+    ) -> tuple[JournalRecord | None, Mapping[str, list[str]]]:
+        """Returns the record with its steps, and the attributes that were lost, by path."""
+        change_id = record.id
+        moves = {
+            change.path.parts: change.moved_from.parts
+            for change in changes
+            if change.moved_from and change.moved_from != change.path
+        }
+        steps = _carry_attributes([self._step(change_id, change) for change in changes], moves)
+        steps = [step for step in steps if step.before != step.after]
+        if not steps:
+            return None, {}
+        record = replace(record, steps=steps)
+        if self._trail:
+            self._trail.record_first(**_audit_facts(workspace, record))
+        workspace.remember_writes(steps)
+        self.journal.begin(record)
+        writer = self._writer(workspace, change_id)
+        writer.carry_out(steps)
+        self.journal.finish(change_id)
+        return record, writer.lost
+
+    def _trim(self, landed: JournalRecord | None) -> list[str]:
+        """Frees room in the journal. A failure here must not fail a change that has landed."""
+        with suppress(OSError, sqlite3.Error):
+            if landed:
+                self.journal.compact(landed)
+            return self.journal.trim()
+        return []
+
+    def _annotate(self, record: JournalRecord, note: str) -> JournalRecord:
+        if note:
+            with suppress(sqlite3.Error):
+                self.journal.annotate(record.id, note)
+        return replace(record, note=note or None)
+
+    def _step(self, change_id: str, change: Change) -> JournalStep:
+        path = change.path
+        before = read_state(path.root, path.parts)
+        if before.kind is not path.kind or change.basis_sha256 not in (None, before.sha256):
+            message = f"{path} was changed by someone else meanwhile. Nothing was written."
+            raise HitchError(Code.CONFLICT, message, "Read it again, then repeat the change.")
+        if before.sha256:
+            content = open_content(path.root, path.parts, before.kind)
+            before = replace(before, sha256=self.journal.keep(change_id, content, MAX_BYTES))
+        after = replace(self._kept(change_id, change.after), attributes=change.attributes)
+        return JournalStep(path.parts, before, after)
+
+    def _kept(self, change_id: str, content: Content | None) -> PathState:
+        match content:
+            case FileContent():
+                sha256 = self.journal.keep(change_id, content.open(), content.size)
+                return PathState(FileKind.FILE, sha256, content.mode, content.mtime_ns)
+            case LinkContent():
+                target = os.fsencode(content.target)
+                sha256 = self.journal.keep(change_id, io.BytesIO(target), len(target))
+                return PathState(FileKind.LINK, sha256)
+            case FolderContent():
+                return PathState(FileKind.DIR, mode=content.mode)
+        return MISSING
+
+    def _writer(self, workspace: Workspace, change_id: str) -> WorkspaceWriter:
+        return WorkspaceWriter(workspace.root, change_id, self.journal.contents(change_id))
+
+
+def changeset_too_large() -> HitchError:
+    return HitchError(
+        Code.TOO_LARGE,
+        f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB: "
+        "a larger one could not be undone. Nothing was written.",
+        "Do it in parts, or have git ignore what is build output.",
+    )
+
+
+def _build_note(lost: Mapping[str, list[str]], expired: Sequence[str]) -> str:
+    sentences = []
+    if linked := [path for path, names in lost.items() if "hard links" in names]:
+        sentences.append(
+            f"A hard link was split at {_name_some(linked)}: its other names are unchanged."
+        )
+    for name in ("owner", "group", "extended attributes"):
+        if paths := [path for path, names in lost.items() if name in names]:
+            sentences.append(f"hitch could not keep the {name} of {_name_some(paths)}.")
+    if expired:
+        sentences.append(f"The journal is full: {_name_some(expired)} can no longer be undone.")
+    # A file's name need not be UTF-8.
+    return " ".join(sentences).encode(errors="backslashreplace").decode()[:MAX_NOTE_CHARS]
+
+
+def _name_some(names: Sequence[str]) -> str:
+    shown = [name if len(name) <= 60 else f"...{name[-57:]}" for name in names[:_NAMED_IN_NOTE]]
+    more = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")
+
+
+def _audit_facts(workspace: Workspace, record: JournalRecord) -> dict[str, Any]:
+    paths = [
+        {
+            "path": step.path,
+            "before": _describe_state(step.before),
+            "after": _describe_state(step.after),
+        }
+        for step in record.steps
+    ]
+    details = {"summary": record.summary, "count": len(paths), "paths": paths}
+    return {
+        "kind": records.AuditKind.UNDO if record.undoes else records.AuditKind.CHANGE,
+        "workspace": workspace,
+        "change_id": record.id,
+        "details": details | ({"undoes": record.undoes} if record.undoes else {}),
+    }
+
+
+def _describe_state(state: PathState) -> str:
+    return state.sha256 or state.kind
+
+
+def _size(change: Change) -> int:
+    status = change.path.stat() if change.path.kind is FileKind.FILE else None
+    return (change.after.size if isinstance(change.after, FileContent) else 0) + (
+        status.st_size if status else 0
+    )
+
+
+def _failed(outcome: str, error: Exception) -> HitchError:
+    cause = error.strerror if isinstance(error, OSError) else error
+    hint = "The owner should check free space and permissions. Then try again."
+    return HitchError(Code.WRITE_FAILED, f"{outcome}: {cause}.", hint)

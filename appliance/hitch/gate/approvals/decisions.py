@@ -1,0 +1,124 @@
+"""MERGED: write one docstring for this file.
+
+The owner's yes, under the policy of that moment.
+
+A call of a tool that policy marks `ask`.
+"""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hitch.common.errors import Code, HitchError
+from hitch.gate.apply import Gate
+from hitch.gate.approvals import writes
+from hitch.gate.approvals.proposals import (
+    Approval,
+    ApprovalStatus,
+    HeldBuild,
+    HeldCall,
+    HeldPush,
+    HeldWrites,
+    Proposal,
+    Requester,
+    show_in_full,
+)
+from hitch.gate.approvals.store import ApprovalStore, closed_error
+from hitch.policy.schema import Decision, Policy, Tier
+from hitch.workspace.registry import Workspaces
+
+
+def require_permitted(policy: Policy, tool: str) -> None:
+    if policy.decision(tool) is Decision.DENY:
+        hint = "Work without it. No approval can lift this."
+        raise HitchError(Code.POLICY_DENIED, f"Policy denies {tool}.", hint)
+
+
+def check_approvable(
+    approvals: ApprovalStore, approval: Approval, digest: str, policy: Policy
+) -> Proposal:
+    """What the owner was shown, if it can still be approved."""
+    proposal = approvals.proposal(approval)
+    if proposal is None or approval.status is not ApprovalStatus.WAITING:
+        raise closed_error(approval)
+    if digest != proposal.digest:
+        message = f"That digest is not of what {approval.approval_id} holds. Nothing was done."
+        raise HitchError(Code.CONFLICT, message, "Look at the request again.")
+    require_permitted(policy, approval.tool)
+    return proposal
+
+
+def execute_approval(
+    approvals: ApprovalStore,
+    approval: Approval,
+    proposal: Proposal,
+    gate: Gate,
+    workspaces: Workspaces,
+) -> None:
+    """The bridge's part. A call is left for its client to repeat, a build or push for the host."""
+    name, running = approval.approval_id, [ApprovalStatus.RUNNING]
+    status = (
+        ApprovalStatus.APPROVED
+        if isinstance(proposal.subject, HeldCall)
+        else ApprovalStatus.RUNNING
+    )
+    approvals.move(name, [ApprovalStatus.WAITING], status)
+    try:
+        match proposal.subject:
+            case HeldWrites() as held:
+                workspace = workspaces.select(approval.workspace_id)
+                summary = f"Approved: {approval.summary}"
+                record = writes.apply_approved_writes(
+                    gate, workspace, held, proposal.contents, summary
+                )
+                note, change_id = (record.note, record.id) if record else (None, None)
+                approvals.move(name, running, ApprovalStatus.DONE, note, change_id)
+            case HeldBuild(project=project):
+                workspaces.select(approval.workspace_id).resolve(project).require(Tier.WRITE_EXEC)
+            case HeldPush(project=project):
+                workspaces.select(approval.workspace_id).resolve(project).require(Tier.WRITE)
+    except HitchError as error:
+        note = f"{error.code}: {error.message}".encode(errors="replace").decode()
+        approvals.move(name, running, ApprovalStatus.FAILED, note)
+        raise
+
+
+def require_approved_call(
+    approvals: ApprovalStore, asker: Requester, arguments: Mapping[str, Any]
+) -> None:
+    """Spend the approval of this very call, or ask for one and refuse."""
+    approval = approvals.ask(asker, _propose_call(asker.tool, arguments))
+    if approval.status is not ApprovalStatus.APPROVED:
+        raise approval.refusal(f"Policy has the owner approve this call of {asker.tool}.")
+    approvals.move(approval.approval_id, [ApprovalStatus.APPROVED], ApprovalStatus.DONE)
+
+
+def _propose_call(tool: str, arguments: Mapping[str, Any]) -> Proposal:
+    sha256 = hashlib.sha256(json.dumps(arguments, sort_keys=True).encode()).hexdigest()
+    lines = show_in_full(
+        line for name, value in arguments.items() for line in _show_argument(name, value)
+    )
+    summary = f"{tool} {shlex.join(arguments.get('command', ()))}".strip()
+    return Proposal(HeldCall(arguments_sha256=sha256), summary, lines or ["No arguments."])
+
+
+def _show_argument(name: str, value: object) -> Iterator[str]:
+    """Each word of an argv has a line. Behind the margin, no text can pass for an argument."""
+    match value:
+        case None:
+            return
+        case dict():
+            for key, inner in value.items():
+                yield from _show_argument(f"{name}.{key}", inner)
+        case list():
+            for number, inner in enumerate(value):
+                yield from _show_argument(f"{name}[{number}]", inner)
+        case str() if "\n" in value:
+            yield f"{name}:"
+            yield from (f"  |{line}" for line in value.split("\n"))
+        case str() if value:
+            yield f"{name}: {value}"
+        case _:
+            yield f"{name}: {json.dumps(value)}"

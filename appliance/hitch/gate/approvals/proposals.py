@@ -1,0 +1,190 @@
+"""MERGED: write one docstring for this file.
+
+A request for the owner's approval: what is asked, and where it stands.
+
+What the owner reads before deciding: all of it, with nothing invisible.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hitch.common.callers import Identity
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch.workspace.changeset import JournalStep
+
+MAX_NOTE_CHARS = 500
+REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
+
+
+class ApprovalStatus(StrEnum):
+    WAITING = auto()
+    # A call that its client may now repeat, once.
+    APPROVED = auto()
+    RUNNING = auto()
+    DONE = auto()
+    FAILED = auto()
+    REJECTED = auto()
+    EXPIRED = auto()
+    # Its grant has ended, or has lost the workspace.
+    LAPSED = auto()
+
+
+class HeldWrites(Value):
+    kind: Literal["change"] = "change"
+    steps: tuple[JournalStep, ...]
+
+
+class HeldCall(Value):
+    kind: Literal["call"] = "call"
+    arguments_sha256: str
+
+
+class HeldBuild(Value):
+    kind: Literal["build"] = "build"
+    project: str
+
+
+class HeldPush(Value):
+    kind: Literal["push"] = "push"
+    project: str
+    remote: str = Field(pattern=REMOTE_NAME)
+    # In full, as `refs/heads/main`. It has the same name on the remote.
+    branch: str = Field(pattern="^refs/heads/[^:*]+$")
+    # An id, so that the refspec can neither force nor delete.
+    commit: str = Field(pattern="^[0-9a-f]{40,64}$")
+
+
+ApprovalSubject = Annotated[
+    HeldWrites | HeldCall | HeldBuild | HeldPush, Field(discriminator="kind")
+]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    subject: ApprovalSubject
+    summary: str
+    # All that the owner is shown. See `showing.whole`.
+    lines: Sequence[str]
+    # The bytes to be written, by their SHA-256.
+    contents: Mapping[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of what is shown and of what would be done, so that neither can change alone."""
+        both = json.dumps([self.subject.model_dump(), self.lines])
+        return hashlib.sha256(both.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Requester:
+    identity: Identity
+    tool: str
+    # Empty for a call that is about no one workspace.
+    workspace_id: str
+
+
+class Approval(Value):
+    approval_id: str
+    kind: str
+    status: ApprovalStatus
+    client_id: str
+    # None in a request that was stored in format 1.
+    grant_id: str | None = None
+    tool: str
+    workspace_id: str
+    summary: str
+    digest: str
+    # Milliseconds since the epoch.
+    created_at: int
+    expires_at: int
+    change_id: str | None = None
+    # The owner's reason, or why it failed. The model is told.
+    note: str | None = None
+
+    def is_from(self, identity: Identity) -> bool:
+        return self.client_id == identity.client_id and identity.owns(self.grant_id)
+
+    @property
+    def is_for_host(self) -> bool:
+        return self.kind in ("build", "push")
+
+    @property
+    def hint(self) -> str:
+        """What the model does next."""
+        if self.status is not ApprovalStatus.WAITING:
+            return _HINTS[self.status]
+        then = "hitch then carries it out: do not send it again."
+        if self.kind == "call":
+            then = "Once it is approved, repeat this very call: it goes through once."
+        return (
+            f"Ask the owner to run `hitch approve {self.approval_id}`. {then} "
+            "approval_status gives the outcome."
+        )
+
+    def refusal(self, why: str) -> HitchError:
+        """For the call that asked."""
+        if self.status is ApprovalStatus.REJECTED:
+            message = f"The owner has rejected this. {self.note or ''}".strip()
+            return HitchError(Code.APPROVAL_CLOSED, message, self.hint, self.approval_id)
+        return HitchError(Code.APPROVAL_REQUIRED, why, self.hint, self.approval_id)
+
+
+_HINTS = {
+    ApprovalStatus.APPROVED: "Repeat the very same call now. It goes through once.",
+    ApprovalStatus.RUNNING: "It is approved and under way. Call approval_status again.",
+    ApprovalStatus.DONE: "Nothing more is needed.",
+    ApprovalStatus.FAILED: "It was approved, but did not succeed. Put the cause right, then ask again.",
+    ApprovalStatus.REJECTED: "The owner has rejected it. Do not look for another way to do the same.",
+    ApprovalStatus.EXPIRED: "Its time ran out. Ask again if it is still needed.",
+    ApprovalStatus.LAPSED: "The connection that asked lost its access. Ask again if it is still needed.",
+}
+
+
+MAX_LINES = 5000
+MAX_CHARS = 500_000
+
+# Python calls these printable, though a screen shows nothing of them. The last opens our notation.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef\u27e8]"
+)
+
+
+def escape_invisible(text: str) -> str:
+    """One line, in which no two texts look alike for want of a glyph."""
+    body = text.rstrip(" \t")
+    shown = (
+        c if c == "\t" or (c.isprintable() and not _BLANK.match(c)) else _code(c) for c in body
+    )
+    return "".join([*shown, *map(_code, text[len(body) :])])
+
+
+def show_in_full(lines: Iterable[str]) -> list[str]:
+    """Nothing is ever cut: what is too long to be read cannot be approved."""
+    shown: list[str] = []
+    chars = 0
+    for line in lines:
+        chars += len(line)
+        if len(shown) == MAX_LINES or chars > MAX_CHARS:
+            raise request_too_large(f"{MAX_LINES:,} lines and {MAX_CHARS:,} characters")
+        # A diff's margin before an empty line is no trailing space.
+        shown.append(line if line == " " else escape_invisible(line))
+    return shown
+
+
+def request_too_large(limit: str) -> HitchError:
+    message = f"This needs the owner's approval, and one request may hold only {limit}."
+    return HitchError(Code.TOO_LARGE, message, "Ask for it in parts, or leave it to the owner.")
+
+
+def _code(character: str) -> str:
+    return f"\u27e8U+{ord(character):04X}\u27e9"

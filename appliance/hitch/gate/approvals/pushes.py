@@ -1,0 +1,65 @@
+"""What a push would send, and where. The bridge and the host each work it out."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from hitch.common.errors import Code, HitchError
+from hitch.gate.approvals.proposals import HeldPush, Proposal, request_too_large, show_in_full
+from hitch.git.private import PrivateGit, open_git
+from hitch.git.repository import GitRepository, find_repository
+from hitch.workspace.registry import Workspace
+
+MAX_COMMITS = 200
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+
+
+def require_repository(workspace: Workspace, path: str) -> GitRepository:
+    if repository := find_repository(workspace, workspace.resolve(path, follow=False)):
+        return repository
+    hint = "Give the path of a git repository."
+    raise HitchError(Code.PUSH_FAILED, f"{path} is in no git repository.", hint)
+
+
+def propose_push(repository: GitRepository, remote: str) -> Proposal:
+    """The branch that is checked out, as it is now."""
+    settings = dict(repository.settings())
+    url = settings.get(f"remote.{remote}.pushurl") or settings.get(f"remote.{remote}.url")
+    if not url:
+        names = (found[1] for key in settings if (found := re.fullmatch(r"remote\.(.+)\.url", key)))
+        hint = f"Its remotes: {', '.join(names) or 'none'}. Only the owner can add one."
+        raise HitchError(Code.PUSH_FAILED, f"The repository has no remote {remote}.", hint)
+    with open_git(repository) as git:
+        branch, commit = git.branch(), git.head()
+        if not (branch and commit and branch.startswith("refs/heads/")):
+            message = "HEAD is on no branch, or has no commit yet."
+            raise HitchError(Code.PUSH_FAILED, message, "git_status says which.")
+        push = HeldPush(
+            project=str(repository.project), remote=remote, branch=branch, commit=commit
+        )
+        lines = describe_push(git, push, [url])
+    return Proposal(push, f"Push {branch.removeprefix('refs/heads/')} to {remote}", lines)
+
+
+def describe_push(git: PrivateGit, push: HeldPush, urls: Sequence[str]) -> list[str]:
+    new = (push.commit, "--not", f"--remotes={push.remote}", "--")
+    count = int(git("rev-list", "--count", f"--max-count={MAX_COMMITS + 1}", *new))
+    if count > MAX_COMMITS:
+        raise request_too_large(f"{MAX_COMMITS} commits")
+    log = git("log", "--format=%H %an: %s", "--name-status", "--no-renames", "--cc", *new)
+    return show_in_full(
+        [
+            f"Project  {push.project}",
+            *(f"Remote   {push.remote}  {strip_credentials(url)}" for url in urls),
+            f"Branch   {push.branch}",
+            f"Commit   {push.commit}",
+            f"{count} commit(s) that {push.remote} did not have at the last fetch:",
+            *(f"  {line}" for line in os.fsdecode(log).split("\n") if line),
+        ]
+    )
+
+
+def strip_credentials(text: str) -> str:
+    """A token can be a URL's user name, its password or its query."""
+    return _CREDENTIALS.sub("", text)

@@ -1,0 +1,225 @@
+"""The requests, on disk. Each step from one status to the next happens once."""
+
+import json
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from hitch.audit.log import AuditLog
+from hitch.audit.records import NOBODY, AuditDecision, AuditKind, acting_as
+from hitch.common import replies
+from hitch.common.callers import OWNER_IDENTITY, Identity
+from hitch.common.database import Database
+from hitch.common.errors import Code, HitchError
+from hitch.gate.approvals.proposals import (
+    Approval,
+    ApprovalStatus,
+    ApprovalSubject,
+    Proposal,
+    Requester,
+    escape_invisible,
+)
+
+MAX_OPEN = 50
+MAX_OPEN_BYTES = 64 * 2**20
+KEPT_CLOSED = 200
+SUMMARY_CHARS = 200
+# How long each lasts. While a rejection does, the same request gets it for an answer.
+SECONDS = {
+    ApprovalStatus.WAITING: 24 * 3600,
+    ApprovalStatus.APPROVED: 15 * 60,
+    ApprovalStatus.RUNNING: 2 * 3600,
+    ApprovalStatus.REJECTED: 10 * 60,
+}
+
+_FORMATS = [
+    """
+    CREATE TABLE approvals (
+        approval_id TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        status TEXT NOT NULL,
+        client_id TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        workspace_id TEXT NOT NULL,
+        summary TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        created_at INTEGER NOT NULL,
+        expires_at INTEGER NOT NULL,
+        change_id TEXT,
+        note TEXT
+    );
+    -- The subject, the lines and each file, for as long as the request is open.
+    CREATE TABLE parts (
+        approval_id TEXT NOT NULL REFERENCES approvals ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (approval_id, name)
+    )
+    """,
+    "ALTER TABLE approvals ADD COLUMN grant_id TEXT",
+]
+_IS_OPEN = "status IN ('waiting', 'approved', 'running')"
+_SUBJECT: TypeAdapter[ApprovalSubject] = TypeAdapter(ApprovalSubject)
+
+log = logging.getLogger("hitch.approvals")
+
+
+class ApprovalStore:
+    def __init__(
+        self, state: Path, trail: AuditLog, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._trail = trail
+        self._database = Database(state / "approvals.db", _FORMATS)
+        self._clock = clock
+
+    def ask(self, asker: Requester, proposal: Proposal) -> Approval:
+        """A new request, or the same one if it is open or was just rejected."""
+        with self._step():
+            self._tidy()
+            same = self._select(
+                "tool = ? AND workspace_id = ? AND digest = ? AND expires_at > ?",
+                *(asker.tool, asker.workspace_id, proposal.digest, self._ms()),
+            )
+            for each in same:
+                if each.is_from(asker.identity):
+                    return each
+            approval = self._add(asker, proposal)
+        log.warning(
+            "Waiting for you: hitch approve %s  (%s)", approval.approval_id, approval.summary
+        )
+        return approval
+
+    def find(self, approval_id: str, identity: Identity = OWNER_IDENTITY) -> Approval:
+        """Another grant's request gets the same refusal as one that does not exist."""
+        self._expire()
+        for found in self._select("approval_id = ?", escape_invisible(approval_id)):
+            if identity.is_owner or found.is_from(identity):
+                return found
+        hint = f"Give an approvalId. The last {KEPT_CLOSED} that were closed are kept."
+        raise HitchError(Code.NOT_FOUND, f"No request {approval_id!r} is on record.", hint)
+
+    def latest(self, only_waiting: bool = True) -> list[Approval]:
+        self._expire()
+        return self._select("status = 'waiting' OR NOT ?", only_waiting)
+
+    def proposal(self, approval: Approval) -> Proposal | None:
+        """None once the request is closed."""
+        query = "SELECT name, data FROM parts WHERE approval_id = ?"
+        parts = {
+            row["name"]: row["data"] for row in self._database.rows(query, approval.approval_id)
+        }
+        if not parts:
+            return None
+        subject = _SUBJECT.validate_python(json.loads(parts.pop("subject")))
+        return Proposal(subject, approval.summary, json.loads(parts.pop("lines")), parts)
+
+    def move(
+        self,
+        approval_id: str,
+        old: Collection[ApprovalStatus],
+        new: ApprovalStatus,
+        note: str | None = None,
+        change_id: str | None = None,
+    ) -> Approval:
+        """Of two who try the same step at once, one is refused."""
+        with self._step():
+            if (approval := self.find(approval_id)).status not in old:
+                raise closed_error(approval)
+            self._database.rows(
+                "UPDATE approvals SET status = ?, expires_at = ?, note = ?, change_id = ?"
+                " WHERE approval_id = ?",
+                *(new, self._ms(SECONDS.get(new, 0)), note, change_id, approval_id),
+            )
+            self._tidy()
+            return self.find(approval_id)
+
+    def lapse(self, is_granted: Callable[[Approval], bool]) -> None:
+        """Closes each unspent request of a client's that is no longer granted."""
+        with self._step():
+            for each in self._select("status IN ('waiting', 'approved')"):
+                if not (each.is_from(OWNER_IDENTITY) or is_granted(each)):
+                    self._database.rows(
+                        "UPDATE approvals SET status = ?, expires_at = ? WHERE approval_id = ?",
+                        *(ApprovalStatus.LAPSED, self._ms(), each.approval_id),
+                    )
+                    self._record_unused(each, ApprovalStatus.LAPSED)
+            self._tidy()
+
+    def _step(self) -> AbstractContextManager[None]:
+        """Expiry comes first, or a step that is refused would take back what is on record."""
+        self._expire()
+        return self._database.transaction()
+
+    def _record_unused(self, approval: Approval, status: ApprovalStatus) -> None:
+        details = approval.model_dump(include={"approval_id", "summary", "client_id"})
+        facts = {"tool": approval.tool, "workspace_id": approval.workspace_id or None}
+        with acting_as(NOBODY):  # Whoever looked next did not do it.
+            details |= {"status": status}
+            self._trail.record(
+                AuditKind.APPROVAL, decision=AuditDecision.FAILED, details=details, **facts
+            )
+
+    def _add(self, asker: Requester, proposal: Proposal) -> Approval:
+        parts = {
+            "subject": json.dumps(proposal.subject.model_dump()).encode(),
+            "lines": json.dumps(proposal.lines).encode(),
+            **proposal.contents,
+        }
+        self._require_room(sum(map(len, parts.values())))
+        approval_id = f"apr_{secrets.token_hex(6)}"
+        self._database.rows(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)",
+            *(approval_id, proposal.subject.kind, ApprovalStatus.WAITING),
+            *(asker.identity.client_id, asker.tool, asker.workspace_id),
+            replies.head(escape_invisible(proposal.summary[: SUMMARY_CHARS + 1]), SUMMARY_CHARS),
+            *(proposal.digest, self._ms(), self._ms(SECONDS[ApprovalStatus.WAITING])),
+            asker.identity.grant_id,
+        )
+        for name, data in parts.items():
+            self._database.rows("INSERT INTO parts VALUES (?, ?, ?)", approval_id, name, data)
+        return self.find(approval_id)
+
+    def _require_room(self, size: int) -> None:
+        query = "SELECT count(DISTINCT approval_id), total(length(data)) FROM parts"
+        [(count, held)] = self._database.rows(query)
+        if count >= MAX_OPEN or held + size > MAX_OPEN_BYTES:
+            raise HitchError(
+                Code.BUSY,
+                f"This needs the owner's approval, but no more can wait: the limit is {MAX_OPEN} "
+                f"requests and {MAX_OPEN_BYTES // 2**20} MiB.",
+                "Ask the owner to go through `hitch approvals` first.",
+            )
+
+    def _expire(self) -> None:
+        query = f"UPDATE approvals SET status = ? WHERE {_IS_OPEN} AND expires_at <= ? RETURNING *"
+        for row in self._database.rows(query, ApprovalStatus.EXPIRED, self._ms()):
+            self._record_unused(_approval(row), ApprovalStatus.EXPIRED)
+
+    def _tidy(self) -> None:
+        self._expire()
+        ended = f"SELECT approval_id FROM approvals WHERE NOT {_IS_OPEN}"
+        self._database.rows(f"DELETE FROM parts WHERE approval_id IN ({ended})")
+        oldest = f"{ended} ORDER BY expires_at DESC, rowid DESC LIMIT -1 OFFSET {KEPT_CLOSED}"
+        self._database.rows(f"DELETE FROM approvals WHERE approval_id IN ({oldest})")
+
+    def _select(self, condition: str, *parameters: object) -> list[Approval]:
+        query = f"SELECT * FROM approvals WHERE {condition} ORDER BY rowid DESC"
+        return [_approval(row) for row in self._database.rows(query, *parameters)]
+
+    def _ms(self, seconds_on: int = 0) -> int:
+        return int((self._clock() + seconds_on) * 1000)
+
+
+def closed_error(approval: Approval) -> HitchError:
+    message = f"{approval.approval_id} is {approval.status}, so nothing was done."
+    return HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
+
+
+def _approval(row: sqlite3.Row) -> Approval:
+    return Approval.model_validate(dict(row))

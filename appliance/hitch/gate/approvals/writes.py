@@ -1,0 +1,176 @@
+"""Changes that wait for the owner: which may, how they are shown, and how they land."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import BinaryIO
+
+from hitch.common.errors import Code, HitchError
+from hitch.gate.apply import Gate
+from hitch.gate.approvals.proposals import HeldWrites, Proposal, request_too_large, show_in_full
+from hitch.gate.journal import JournalRecord
+from hitch.gate.review import RefusedChange, ReviewResult, review_changes
+from hitch.patch import diff
+from hitch.policy import folder_config
+from hitch.policy.patterns import fold
+from hitch.workspace.changeset import (
+    MISSING,
+    Change,
+    Content,
+    FileContent,
+    FolderContent,
+    JournalStep,
+    LinkContent,
+    Override,
+    PathState,
+    open_content,
+    read_state,
+)
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import FileKind
+
+MAX_PATHS = 500
+# Of the new files and the files that they replace, together.
+MAX_BYTES = 8 * 2**20
+
+_RULE_FILES = {fold(folder_config.CONFIG_FILE), fold(folder_config.DENY_FILE)}
+
+
+def review_approvable(workspace: Workspace, changes: Sequence[Change]) -> ReviewResult:
+    """An approval sets protection aside and nothing else: no denial, and no tier."""
+    waived, refused = [], []
+    for change in changes:
+        if _RULE_FILES.isdisjoint(map(fold, change.path.parts)):
+            waived.append(replace(change, waived=Override.PROTECTION))
+        else:
+            message = f"{change.path} sets the tier and what is denied. Only the owner edits it."
+            error = HitchError(Code.PROTECTED_PATH, message, "Tell the owner what you need.")
+            refused.append(RefusedChange(change, error))
+    verdict = review_changes(workspace, waived)
+    return ReviewResult(verdict.passed, refused + verdict.refused)
+
+
+def propose_writes(passed: Sequence[Change], summary: str, reasons: Mapping[str, str]) -> Proposal:
+    """`passed` is from `approvable`. `reasons` says, by path, why it waits."""
+    if len(passed) > MAX_PATHS:
+        raise request_too_large(f"{MAX_PATHS} paths")
+    contents = _HeldContents()
+    steps = [contents.step(each) for each in sorted(passed, key=lambda each: each.path.parts)]
+    lines = show_in_full(
+        line for step in steps for line in _show_step(step, contents.by_sha256, reasons)
+    )
+    new = {s.after.sha256: contents.by_sha256[s.after.sha256] for s in steps if s.after.sha256}
+    return Proposal(HeldWrites(steps=tuple(steps)), summary, lines, new)
+
+
+def apply_approved_writes(
+    gate: Gate,
+    workspace: Workspace,
+    writes: HeldWrites,
+    contents: Mapping[str, bytes],
+    summary: str,
+) -> JournalRecord | None:
+    with gate.exclusive():
+        gate.recover(workspace)
+        top = workspace.top()
+        changes = [
+            Change(
+                top.descend(step.path + "/" * (step.after.kind is FileKind.DIR)),
+                _content(step.after, contents),
+                step.before.sha256 or None,
+            )
+            for step in writes.steps
+        ]
+        # Policy first: a conflict would tell of the content of a file that is denied by now.
+        verdict = review_approvable(workspace, changes)
+        if verdict.refused:
+            raise verdict.refused[0].error
+        for step in writes.steps:
+            _require_unmoved(workspace, step)
+        return gate.apply(workspace, verdict.passed, summary)
+
+
+class _HeldContents:
+    """Each file is read once, so the bytes that are shown are the bytes that are kept."""
+
+    def __init__(self) -> None:
+        self.by_sha256: dict[str, bytes] = {}
+        self._room = MAX_BYTES
+
+    def step(self, change: Change) -> JournalStep:
+        path = change.path
+        before = read_state(path.root, path.parts)
+        if before.sha256:
+            old = open_content(path.root, path.parts, before.kind)
+            before = replace(before, sha256=self._keep(old))
+        if change.basis_sha256 not in (None, before.sha256):
+            raise _conflict(str(path))
+        return JournalStep(path.parts, before, self._state(change.after))
+
+    def _state(self, content: Content | None) -> PathState:
+        match content:
+            case FileContent():
+                return PathState(FileKind.FILE, self._keep(content.open()), content.mode)
+            case LinkContent():
+                return PathState(FileKind.LINK, self._keep(io.BytesIO(os.fsencode(content.target))))
+            case FolderContent():
+                return PathState(FileKind.DIR, mode=content.mode)
+        return MISSING
+
+    def _keep(self, stream: BinaryIO) -> str:
+        with stream:
+            data = stream.read(self._room + 1)
+        self._room -= len(data)
+        if self._room < 0:
+            raise request_too_large(f"{MAX_BYTES // 2**20} MiB, of old and new files together")
+        sha256 = hashlib.sha256(data).hexdigest()
+        self.by_sha256[sha256] = data
+        return sha256
+
+
+def _show_step(
+    step: JournalStep, contents: Mapping[str, bytes], reasons: Mapping[str, str]
+) -> Iterator[str]:
+    old, new = (contents.get(state.sha256, b"") for state in (step.before, step.after))
+    reason = f"  [{reasons[step.path]}]" if step.path in reasons else ""
+    yield f"--- {step.path}  ({_describe_state(step.before, old)})"
+    yield f"+++ {step.path}  ({_describe_state(step.after, new)}){reason}"
+    for line in diff.diff_hunks(_text(step.before, old), _text(step.after, new)):
+        yield from line.removesuffix("\n").split("\n")
+
+
+def _describe_state(state: PathState, data: bytes) -> str:
+    if state.kind is FileKind.LINK:
+        return f"symlink to {os.fsdecode(data)}"
+    plain = f"{state.kind} {state.mode:o}" if state.mode else state.kind.value
+    return f"{plain}, binary, {len(data):,} bytes, sha256 {state.sha256}" if 0 in data else plain
+
+
+def _text(state: PathState, data: bytes) -> str:
+    is_text = state.kind is FileKind.FILE and 0 not in data
+    return data.decode(errors="surrogateescape") if is_text else ""
+
+
+def _content(state: PathState, contents: Mapping[str, bytes]) -> Content | None:
+    match state.kind:
+        case FileKind.FILE:
+            return FileContent.holding(contents[state.sha256], state.mode)
+        case FileKind.LINK:
+            return LinkContent(os.fsdecode(contents[state.sha256]))
+    return FolderContent(state.mode) if state.kind is FileKind.DIR else None
+
+
+def _require_unmoved(workspace: Workspace, step: JournalStep) -> None:
+    now = read_state(workspace.root, step.parts)
+    # Another request may have made the same folder.
+    if now != step.before and not (now.kind is step.after.kind is FileKind.DIR):
+        raise _conflict(step.path)
+
+
+def _conflict(path: str) -> HitchError:
+    message = f"{path} has changed since this was asked for. Nothing was written."
+    return HitchError(
+        Code.CONFLICT, message, "The change has to be made anew, and asked for again."
+    )

@@ -1,0 +1,101 @@
+"""`index.lock`, by which git's processes take turns. Ours is marked, to be known after a crash."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from hitch.common.errors import Code, HitchError
+from hitch.git.repository import read_git_file
+
+# An editor's `git status` holds the lock for a moment, and often.
+WAIT_SECONDS = 3.0
+
+# Whoever holds the lock may keep two versions of the index beside it.
+NEW_INDEX, OLD_INDEX = "index.hitch-new", "index.hitch-old"
+
+_NAME = "index.lock"
+_MARK = b"hitch is committing. If it is not running, this file can be removed.\n"
+# Git makes its own locks writable. So the mode marks ours before anything is written in it.
+_MODE = 0o444
+# No living process keeps an unmarked lock, or the lock of a ref, for so long.
+_MOMENT_SECONDS = 0.5
+# From the note of a move to git's locks for it.
+_MOVE_SECONDS = 5
+_MAX_BYTES = 8192
+
+
+@contextmanager
+def lock_index(git_dir: Path) -> Iterator[BinaryIO]:
+    with _create_lock(git_dir / _NAME) as lock:
+        try:
+            # The kernel lets go of this when the process dies, which tells a stale lock from ours.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            lock.write(_MARK)
+            yield lock
+        finally:
+            _remove(git_dir / _NAME, lock)
+
+
+def note_ref_update(lock: BinaryIO, branch: str | None, commit: str) -> None:
+    """Git is about to take locks of its own for this, which a crash would leave as well."""
+    lock.write(os.fsencode(f"{commit} {branch or 'HEAD'}"))
+
+
+def clear_stale_lock(git_dir: Path, common_dir: Path) -> None:
+    """Only what a dead hitch left. The locks of the owner's git are never touched, however old."""
+    path = git_dir / _NAME
+    if not path.is_file():
+        return
+    with suppress(OSError), path.open("rb") as lock:
+        if not os.fstat(lock.fileno()).st_size:
+            _wait_until_old(path)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        text, status = lock.read(_MAX_BYTES), os.fstat(lock.fileno())
+        if text.startswith(_MARK) or not (text or status.st_mode & 0o222):
+            commit, _, branch = text.removeprefix(_MARK).partition(b" ")
+            if branch:
+                for ref in (git_dir / "HEAD", common_dir / os.fsdecode(branch)):
+                    _clear_ref_lock(Path(f"{ref}.lock"), commit, status.st_mtime)
+            _remove(path, lock)
+
+
+def _clear_ref_lock(path: Path, commit: bytes, noted_at: float) -> None:
+    """Ours was made just after the note, and names no other commit."""
+    with suppress(FileNotFoundError):
+        _wait_until_old(path)
+        is_timely = 0 <= path.lstat().st_mtime - noted_at <= _MOVE_SECONDS
+        if is_timely and read_git_file(path).strip() in (b"", commit):
+            path.unlink()
+
+
+def _wait_until_old(path: Path) -> None:
+    age = time.time() - path.lstat().st_mtime
+    time.sleep(min(max(_MOMENT_SECONDS - age, 0), _MOMENT_SECONDS))
+
+
+def _create_lock(path: Path) -> BinaryIO:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        with suppress(FileExistsError):
+            return open(path, "xb", buffering=0, opener=partial(os.open, mode=_MODE))
+        if time.monotonic() > deadline:
+            raise HitchError(
+                Code.BUSY,
+                "Another git process holds the index. Nothing was committed.",
+                f"Try again. If no git is running, the owner has to remove .git/{_NAME}.",
+            )
+        time.sleep(0.02)
+
+
+def _remove(path: Path, lock: BinaryIO) -> None:
+    """Unless someone has removed it already, and the one there now is another's."""
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(lock.fileno()), path.lstat()):
+            for name in (NEW_INDEX, OLD_INDEX):
+                path.with_name(name).unlink(missing_ok=True)
+            path.unlink()

@@ -1,0 +1,241 @@
+"""Every changeset, with the bytes before and after it, on record before it lands."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import sqlite3
+import time
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hitch.common.database import Database
+from hitch.workspace.changeset import FileAttributes, JournalStep, PathState
+from hitch.workspace.root import FileKind
+
+JOURNAL_FILE = "changes.db"
+KEPT_CHANGESETS = 500
+# Counted apart, so that they push no other change out.
+KEPT_BOOKKEEPING = 100
+KEPT_BYTES = 2 * 1024**3
+# No change up to this size is dropped for room: KEPT_CHANGESETS of them fit in KEPT_BYTES.
+SMALL_BYTES = 4 * 1024**2
+
+_FORMATS = [
+    """
+    CREATE TABLE changesets (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        workspace TEXT NOT NULL,
+        summary TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        landed INTEGER NOT NULL DEFAULT 0,
+        undoes TEXT,
+        request TEXT,
+        reply TEXT,
+        bytes INTEGER NOT NULL,
+        steps TEXT NOT NULL
+    )
+    """,
+    """
+    ALTER TABLE changesets ADD COLUMN bookkeeping INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE changesets ADD COLUMN expired INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE changesets ADD COLUMN note TEXT
+    """,
+]
+
+
+@dataclass(frozen=True)
+class PatchReceipt:
+    """By which a repeated call is known, and answered as the first one was."""
+
+    request_sha256: str
+    reply: str
+
+
+@dataclass(frozen=True)
+class JournalRecord:
+    id: str
+    workspace: str
+    summary: str
+    steps: Sequence[JournalStep]
+    undoes: str | None = None
+    created_at: float = 0
+    receipt: PatchReceipt | None = None
+    # hitch's own status files, which a plain `hitch undo` passes over.
+    is_bookkeeping: bool = False
+    # Its contents were dropped for room, so it is still listed but cannot be undone.
+    is_expired: bool = False
+    # What whoever asked for the change should know of it.
+    note: str | None = None
+
+
+class Journal:
+    def __init__(self, state: Path) -> None:
+        self._database = Database(state / JOURNAL_FILE, _FORMATS)
+        self._contents = state / "changes"
+        self._contents.mkdir(exist_ok=True)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def reserve(self) -> str:
+        change_id = f"chg_{secrets.token_hex(6)}"
+        self.contents(change_id).mkdir()
+        return change_id
+
+    def contents(self, change_id: str) -> Path:
+        """The folder that holds a changeset's files, each under its SHA-256."""
+        return self._contents / change_id
+
+    def keep(self, change_id: str, stream: BinaryIO, size: int) -> str:
+        """Copy at most `size` bytes: the source may be a file that is still growing."""
+        hasher, incoming = hashlib.sha256(), self.contents(change_id) / "incoming"
+        with stream, incoming.open("wb") as copy:
+            while size and (block := stream.read(min(size, 1024 * 1024))):
+                hasher.update(block)
+                size -= copy.write(block)
+            copy.flush()
+            os.fsync(copy.fileno())
+        incoming.rename(incoming.with_name(hasher.hexdigest()))
+        return hasher.hexdigest()
+
+    def begin(self, record: JournalRecord) -> None:
+        size = self._size(record.id)
+        self._database.rows(
+            "INSERT INTO changesets"
+            " (id, workspace, summary, created_at, undoes, bytes, steps, request, reply,"
+            " bookkeeping) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(record.id, record.workspace, record.summary, time.time(), record.undoes, size),
+            json.dumps([asdict(step) for step in record.steps]),
+            *(astuple(record.receipt) if record.receipt else (None, None)),
+            record.is_bookkeeping,
+        )
+
+    def finish(self, change_id: str) -> None:
+        self._database.rows("UPDATE changesets SET landed = 1 WHERE id = ?", change_id)
+
+    def annotate(self, change_id: str, note: str) -> None:
+        self._database.rows("UPDATE changesets SET note = ? WHERE id = ?", note, change_id)
+
+    def compact(self, record: JournalRecord) -> None:
+        """Drops a landed change's large new files: an undo needs only the old, and no diff fits.
+
+        A patch's are kept, because a repeated patch is recognised by them.
+        """
+        new = {step.after.sha256 for step in record.steps}
+        unneeded = new - {"", *(step.before.sha256 for step in record.steps)}
+        files = [self.contents(record.id) / sha256 for sha256 in unneeded]
+        large = [file for file in files if file.stat().st_size > SMALL_BYTES]
+        if large and not record.receipt:
+            for file in large:
+                file.unlink()
+            query = "UPDATE changesets SET bytes = ? WHERE id = ?"
+            self._database.rows(query, self._size(record.id), record.id)
+
+    def forget(self, change_id: str) -> None:
+        self._database.rows("DELETE FROM changesets WHERE id = ?", change_id)
+        shutil.rmtree(self.contents(change_id), ignore_errors=True)
+
+    def unfinished(self, workspace: str) -> list[JournalRecord]:
+        query = "SELECT * FROM changesets WHERE workspace = ? AND NOT landed ORDER BY number DESC"
+        return [_record(row) for row in self._database.rows(query, workspace)]
+
+    def interrupted(self) -> dict[str, str]:
+        """Returns the workspace of each changeset that began and has not landed, by its id."""
+        rows = self._database.rows("SELECT id, workspace FROM changesets WHERE NOT landed")
+        return {row["id"]: row["workspace"] for row in rows}
+
+    def find(self, change_id: str) -> JournalRecord | None:
+        rows = self._database.rows("SELECT * FROM changesets WHERE id = ? AND landed", change_id)
+        return _record(rows[0]) if rows else None
+
+    def latest(self, workspaces: Container[str]) -> Iterator[JournalRecord]:
+        """The newest first. Each is read only when it is reached."""
+        for row in self._database.rows("SELECT id, workspace FROM changesets ORDER BY number DESC"):
+            if row["workspace"] in workspaces and (record := self.find(row["id"])):
+                yield record
+
+    def answered(self, workspace: str, request_sha256: str) -> JournalRecord | None:
+        query = "SELECT id FROM changesets WHERE workspace = ? AND request = ? ORDER BY number DESC"
+        rows = self._database.rows(query, workspace, request_sha256)
+        return self.find(rows[0]["id"]) if rows else None
+
+    def undone(self) -> dict[str, str]:
+        """Each changeset that stands undone, with the one that did it. An undo can be undone."""
+        query = "SELECT id, undoes FROM changesets WHERE undoes NOT NULL AND landed"
+        found: dict[str, str] = {}
+        for row in self._database.rows(f"{query} ORDER BY number DESC"):
+            if row["id"] not in found:
+                found.setdefault(row["undoes"], row["id"])
+        return found
+
+    def trim(self) -> list[str]:
+        """Keeps the journal within its limits, and returns the changes that lost their undo."""
+        query = "SELECT id, bytes, landed, bookkeeping, expired FROM changesets"
+        rows = self._database.rows(f"{query} ORDER BY number DESC")
+        kept: list[sqlite3.Row] = []
+        for bookkeeping, limit in ((False, KEPT_CHANGESETS), (True, KEPT_BOOKKEEPING)):
+            landed = [row for row in rows if row["landed"] and row["bookkeeping"] == bookkeeping]
+            kept += landed[:limit]
+            for row in landed[limit:]:
+                self.forget(row["id"])
+        expired = self._make_room({row["id"]: row["bytes"] for row in kept}, rows)
+        # This also removes the contents of a changeset that never began.
+        needed = {row["id"] for row in rows if not row["expired"]} - set(expired)
+        for name in set(os.listdir(self._contents)) - needed:
+            shutil.rmtree(self.contents(name), ignore_errors=True)
+        undone = self.undone() if expired else {}
+        return [change_id for change_id in expired if change_id not in undone]
+
+    def _make_room(self, sizes: dict[str, int], newest_first: list[sqlite3.Row]) -> list[str]:
+        """Expires large changes: first those that are undone, then by size times age."""
+        excess = sum(sizes.values()) - KEPT_BYTES
+        if excess <= 0:
+            return []
+        undone, expired = self.undone(), []
+        candidates = [
+            (row["id"] in undone, row["bytes"] * age, row["id"])
+            for age, row in enumerate(newest_first)
+            if age and sizes.get(row["id"], 0) > SMALL_BYTES
+        ]
+        for *_, change_id in sorted(candidates, reverse=True):
+            if excess > 0:
+                query = "UPDATE changesets SET expired = 1, bytes = 0 WHERE id = ?"
+                self._database.rows(query, change_id)
+                excess -= sizes[change_id]
+                expired.append(change_id)
+        return expired
+
+    def _size(self, change_id: str) -> int:
+        return sum(file.stat().st_size for file in self.contents(change_id).iterdir())
+
+
+def _record(row: sqlite3.Row) -> JournalRecord:
+    steps = [
+        JournalStep(tuple(step["parts"]), _state(step["before"]), _state(step["after"]))
+        for step in json.loads(row["steps"])
+    ]
+    receipt = PatchReceipt(row["request"], row["reply"]) if row["request"] else None
+    return JournalRecord(
+        id=row["id"],
+        workspace=row["workspace"],
+        summary=row["summary"],
+        steps=steps,
+        undoes=row["undoes"],
+        created_at=row["created_at"],
+        receipt=receipt,
+        is_bookkeeping=bool(row["bookkeeping"]),
+        is_expired=bool(row["expired"]),
+        note=row["note"],
+    )
+
+
+def _state(stored: dict[str, Any]) -> PathState:
+    # Format 1 recorded no attributes.
+    attributes = FileAttributes(**stored["attributes"]) if stored.get("attributes") else None
+    kind = FileKind(stored["kind"])
+    return PathState(kind, stored["sha256"], stored["mode"], stored["mtime_ns"], attributes)

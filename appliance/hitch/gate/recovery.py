@@ -1,0 +1,71 @@
+"""MERGED: write one docstring for this file.
+
+Rolls back interrupted changes where no bridge runs.
+
+On an engine this runs in a container of its own, with the workspaces' roots as its arguments.
+
+Where hitch has committed, so that a start finds the locks that a crash left.
+"""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from hitch.audit.log import AuditLog
+from hitch.common.database import Database
+from hitch.common.errors import HitchError
+from hitch.common.locations import STATE
+from hitch.gate.apply import Gate
+from hitch.gate.commit.writer import clear_stale_lock
+from hitch.gate.journal import Journal
+from hitch.git.hidden_files import open_workspace
+from hitch.git.repository import GitLayout
+from hitch.policy.load import builtin_policy
+from hitch.policy.settings import Host, Registration
+
+
+def roll_back_roots(gate: Gate, roots: Iterable[str]) -> list[str]:
+    """Rolls back each workspace that it can, and returns why the others failed."""
+    problems = []
+    for root in roots:
+        try:
+            # A rollback asks no policy, so a faulty policy file must not stop it.
+            workspace = open_workspace(Registration(root=root), builtin_policy(), Host())
+            with closing(workspace.root):
+                gate.recover(workspace)
+        except (HitchError, OSError) as error:
+            problems.append(f"{root}: {error.message if isinstance(error, HitchError) else error}")
+    return problems
+
+
+def roll_back_state(state: Path, roots: Iterable[str]) -> list[str]:
+    """Does the same with the journal and the audit log of a stopped bridge."""
+    with closing(Journal(state)) as journal, closing(AuditLog(state)) as trail:
+        return roll_back_roots(Gate(journal, trail), roots)
+
+
+if __name__ == "__main__":
+    sys.exit(" ".join(roll_back_state(STATE, sys.argv[1:])) or None)
+
+
+_FORMATS = ["CREATE TABLE visits (git_dir BLOB PRIMARY KEY, common_dir BLOB NOT NULL)"]
+
+
+class CommitLocks:
+    def __init__(self, state: Path) -> None:
+        self._database = Database(state / "commits.db", _FORMATS)
+
+    def note(self, layout: GitLayout) -> None:
+        # With no note, a stale lock waits for the next commit.
+        with suppress(sqlite3.Error):
+            folders = bytes(layout.git_dir), bytes(layout.common_dir)
+            self._database.rows("INSERT OR IGNORE INTO visits VALUES (?, ?)", *folders)
+
+    def recover(self) -> None:
+        for row in self._database.rows("SELECT git_dir, common_dir FROM visits"):
+            clear_stale_lock(*(Path(os.fsdecode(folder)) for folder in row))
+        with suppress(sqlite3.Error):
+            self._database.rows("DELETE FROM visits")

@@ -1,0 +1,152 @@
+"""MERGED: write one docstring for this file.
+
+Git never opens a repository's own .git, whose config and hooks can name any program.
+
+It gets a private one that lasts for one call: a config that we write, and links to the data.
+
+Files that git stores through a program, as with LFS or git-crypt. That program is not run.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from hitch.git.process import join_records, run_git, split_records
+from hitch.git.repository import (
+    GitLayout,
+    GitRepository,
+    GitSetting,
+    read_git_file,
+    render_harmless_config,
+)
+
+# All that git sees of the real folder, beside HEAD and the excludes.
+COMMON_DATA = ("objects", "refs", "packed-refs", "reftable", "shallow", "info/attributes")
+WORK_TREE_DATA = ("index", "info/sparse-checkout")
+
+
+@dataclass(frozen=True)
+class PrivateGit:
+    folder: Path
+    work_tree: Path
+    # From the top of the work tree down to the folder where git runs.
+    prefix: str = ""
+    object_format: str = "sha1"
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
+        variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.work_tree)}
+        variables.update(self.variables)
+        return run_git(arguments, str(self.work_tree / self.prefix), variables, stdin, ok)
+
+    def given(self, **variables: str | Path) -> Self:
+        added = {name: str(value) for name, value in variables.items()}
+        return replace(self, variables={**self.variables, **added})
+
+    def with_real_refs(self, layout: GitLayout) -> Self:
+        """HEAD, its lock and the reflogs are the work tree's own, and not copies.
+
+        Config and hooks belong to the common folder, which is still the private one.
+        """
+        index = self.folder / "index"
+        return self.given(GIT_DIR=layout.git_dir, GIT_COMMON_DIR=self.folder, GIT_INDEX_FILE=index)
+
+    def branch(self) -> str | None:
+        """The full name of the ref that HEAD is on, which need not exist yet."""
+        return os.fsdecode(self("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))).rstrip("\n") or None
+
+    def head(self) -> str | None:
+        """None before the first commit. Its object may be lost, which is then an error to read."""
+        return self("rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)).decode().strip() or None
+
+    def commit_id(self, ref: str) -> str | None:
+        asked = f"{ref}^{{commit}}"
+        found = self("rev-parse", "--quiet", "--verify", "--end-of-options", asked, ok=(0, 1))
+        return found.decode().strip() or None
+
+    def empty_id(self, kind: str) -> str:
+        """The id of the empty "tree" or "blob"."""
+        return hashlib.new(self.object_format, f"{kind} 0\0".encode()).hexdigest()
+
+    def detach_index(self) -> None:
+        """Swap the link for a copy, which git may then write."""
+        index = self.folder / "index"
+        real = index.readlink()
+        index.unlink()
+        if real.exists():
+            # With its time, by which git knows the entries that it has to look at again.
+            shutil.copy2(real, index)
+
+
+def literal_pathspec(path: str) -> str:
+    """A pathspec in which no character is special."""
+    return f":(literal){path}"
+
+
+@contextmanager
+def open_git(repository: GitRepository) -> Iterator[PrivateGit]:
+    layout, settings = repository.layout, repository.settings()
+    with _private_folder(settings, read_excludes(repository)) as folder:
+        (folder / "HEAD").write_bytes(read_git_file(layout.git_dir / "HEAD"))
+        for name, target in _links(layout):
+            (folder / name).symlink_to(target)
+        object_format = dict(settings).get("extensions.objectformat", "sha1")
+        git = PrivateGit(folder, layout.work_tree, repository.prefix, object_format)
+        if attributes := repository.host.git_attributes:
+            (folder / "git").mkdir()
+            (folder / "git/attributes").write_bytes(os.fsencode(attributes))
+            git = git.given(XDG_CONFIG_HOME=folder)
+        # There, a linked worktree keeps HEAD in a table of its own, and the file is a dummy.
+        has_own_table = (
+            layout.git_dir != layout.common_dir and (layout.git_dir / "reftable").exists()
+        )
+        yield git.with_real_refs(layout) if has_own_table else git
+
+
+@contextmanager
+def open_empty_git(
+    work_tree: Path, settings: Iterable[GitSetting], patterns: bytes
+) -> Iterator[PrivateGit]:
+    """An empty repository, which is enough for questions about .gitignore files."""
+    with _private_folder(settings, patterns) as folder:
+        (folder / "HEAD").write_text("ref: refs/heads/main\n")
+        (folder / "objects").mkdir()
+        (folder / "refs").mkdir()
+        yield PrivateGit(folder, work_tree)
+
+
+def read_excludes(repository: GitRepository) -> bytes:
+    """The owner's patterns, then the repository's, which outrank them."""
+    own = read_git_file(repository.layout.common_dir / "info/exclude")
+    return os.fsencode(repository.host.git_excludes) + b"\n" + own
+
+
+@contextmanager
+def _private_folder(settings: Iterable[GitSetting], patterns: bytes) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="hitch-git-") as name:
+        folder = Path(name)
+        (folder / "config").write_bytes(os.fsencode(render_harmless_config(settings)))
+        (folder / "info").mkdir()
+        (folder / "info/exclude").write_bytes(patterns)
+        yield folder
+
+
+def _links(layout: GitLayout) -> Iterator[tuple[str, Path]]:
+    split_index = [name for name in os.listdir(layout.git_dir) if name.startswith("sharedindex.")]
+    yield from ((name, layout.common_dir / name) for name in COMMON_DATA)
+    yield from ((name, layout.git_dir / name) for name in (*WORK_TREE_DATA, *split_index))
+
+
+def find_filtered_files(git: PrivateGit, paths: Sequence[str]) -> set[str]:
+    """Those of `paths` whose bytes on disk cannot be compared with what git holds."""
+    if not paths:
+        return set()
+    answer = split_records(git("check-attr", "--stdin", "-z", "filter", stdin=join_records(paths)))
+    values = zip(answer[::3], answer[2::3], strict=True)
+    return {path for path, value in values if value not in ("unspecified", "unset")}

@@ -1,0 +1,278 @@
+"""MERGED: write one docstring for this file.
+
+Commits.
+
+Cutting an answer down to one reply, which says what it leaves out.
+
+What the git tools answer. Every path in a report has been screened, and starts at the root.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Self
+
+from hitch.common.errors import Code, HitchError
+from hitch.common.replies import CONTENT_CHARS, cost, head
+from hitch.common.values import Value
+from hitch.git.diff import DiffMode, GitDiff, diff_commits, diff_uncommitted
+from hitch.git.path_filter import GitPathFilter
+from hitch.git.private import PrivateGit, find_filtered_files, literal_pathspec, open_git
+from hitch.git.repository import GitRepository
+from hitch.git.status import StatusArea, StatusEntry, read_status
+
+MAX_LINE_CHARS = 300
+MAX_BODY_CHARS = 4000
+MAX_PARENTS = 16
+
+# A name or an id, then steps to an ancestor. No option, range, search or `REV:path` fits.
+_REF = re.compile(r"(?!.*\.\.)[\w@][\w@./+#=,-]*([~^][0-9]*)*")
+_FIELDS = ("%H", "%P", "%an", "%aI", "%s", "%b")
+
+
+class CommitSummary(Value):
+    id: str
+    author: str
+    date: str
+    subject: str
+
+
+class CommitDetails(CommitSummary):
+    body: str
+    parents: tuple[str, ...]
+
+
+def list_commits(git: PrivateGit, scope: str, limit: int, skip: int) -> list[CommitSummary]:
+    """From HEAD back, those that change something in `scope`."""
+    if git.commit_id("HEAD") is None:
+        return []
+    # With any path at all, git would pass over merges and empty commits.
+    paths = [literal_pathspec(scope)] if git.prefix or scope != "." else []
+    found = _log(git, f"--max-count={limit}", f"--skip={skip}", "HEAD", "--", *paths)
+    return [CommitSummary(id=c.id, author=c.author, date=c.date, subject=c.subject) for c in found]
+
+
+def read_commit(git: PrivateGit, ref: str) -> CommitDetails:
+    hint = "Give a branch, a tag, an id from git_log, or such as HEAD~2. A file goes in `path`."
+    if not _REF.fullmatch(ref):
+        raise HitchError(Code.INVALID_ARGUMENTS, f"{ref!r} is not the name of one commit.", hint)
+    # A blob or a tree has no path by which policy could judge it.
+    commit_id = git.commit_id(ref)
+    if commit_id is None:
+        raise HitchError(Code.GIT_FAILED, f"No commit is called {ref!r}.", hint)
+    return _log(git, "--max-count=1", commit_id, "--")[0]
+
+
+def _log(git: PrivateGit, *arguments: str) -> list[CommitDetails]:
+    output = git("log", "-z", f"--format={'%x00'.join(_FIELDS)}", *arguments)
+    fields = output.decode(errors="replace").split("\0")[:-1]
+    rows = (fields[start : start + len(_FIELDS)] for start in range(0, len(fields), len(_FIELDS)))
+    return [
+        CommitDetails(
+            id=commit_id,
+            author=_clip(author, MAX_LINE_CHARS),
+            date=date,
+            subject=_clip(subject, MAX_LINE_CHARS),
+            body=_clip(body.strip(), MAX_BODY_CHARS),
+            parents=tuple(parents.split()[:MAX_PARENTS]),
+        )
+        for commit_id, parents, author, date, subject, body in rows
+    ]
+
+
+def _clip(text: str, budget: int) -> str:
+    kept = head(text, budget)
+    return text if kept == text else f"{kept}…"
+
+
+_NAMING = re.compile(rb'(?m)^(diff --git |--- "?a/|\+\+\+ "?b/|rename |copy |Binary files ).*')
+
+
+class NoRepository(Value):
+    is_repo: bool = False
+    note: str = "No git repository is here. For one in a subfolder, give that folder as `path`."
+
+
+class GitPage(Value):
+    is_repo: bool = True
+    has_more: bool
+    next_offset: int | None
+    note: str | None
+
+    @classmethod
+    def of(cls, next_offset: int | None, withheld: int = 0, /, **fields: object) -> Self:
+        notes = []
+        if withheld:
+            notes.append(f"Policy withholds {withheld} changed file(s), names and content.")
+        if next_offset is not None:
+            notes.append(f"For the rest, call again with offset={next_offset}.")
+        paging = {"has_more": next_offset is not None, "next_offset": next_offset}
+        return cls.model_validate({**fields, **paging, "note": " ".join(notes) or None})
+
+
+class DiffPage(GitPage):
+    total_bytes: int
+    offset: int
+    returned_bytes: int
+    withheld: int
+    diff: str
+
+    @classmethod
+    def cut(
+        cls,
+        diff: GitDiff,
+        offset: int,
+        max_bytes: int,
+        budget: int = CONTENT_CHARS,
+        **fields: object,
+    ) -> Self:
+        lines = _cut_page(diff.patch, offset, max_bytes, budget)
+        end = offset + len(lines)
+        return cls.of(
+            end if end < len(diff.patch) else None,
+            diff.withheld,
+            total_bytes=len(diff.patch),
+            offset=offset,
+            returned_bytes=len(lines),
+            withheld=diff.withheld,
+            diff=_decode(lines),
+            **fields,
+        )
+
+
+def _count_fitting(items: Iterable[Value]) -> int:
+    """How many of the first items one reply can list."""
+    count = spent = 0
+    for item in items:
+        if (spent := spent + _json_size(item) + 1) > CONTENT_CHARS:
+            break
+        count += 1
+    return count
+
+
+def _json_size(item: Value) -> int:
+    return len(json.dumps(item.model_dump(), ensure_ascii=False))
+
+
+def _decode(patch: bytes) -> str:
+    """Escapes invalid bytes in file names. In content they show as U+FFFD, as in read_file."""
+    named = _NAMING.sub(lambda line: line[0].decode(errors="backslashreplace").encode(), patch)
+    return named.decode(errors="replace")
+
+
+def _cut_page(patch: bytes, offset: int, max_bytes: int, budget: int) -> bytes:
+    """Whole lines from `offset`, or the start of a line that is longer than a page."""
+    page = patch[offset : offset + min(max_bytes, budget)]
+    while (spent := cost(_decode(page))) > budget:
+        page = page[: len(page) * budget // spent]
+    if offset + len(page) >= len(patch):
+        return page
+    if b"\n" in page:
+        return page[: page.rindex(b"\n") + 1]
+    # Not in the middle of a UTF-8 character, whose later bytes are 10xxxxxx.
+    ends = range(len(page), len(page) - 4, -1)
+    return page[: next((end for end in ends if patch[offset + end] >> 6 != 0b10), len(page))]
+
+
+class StatusChange(Value):
+    path: str
+    change: str
+
+
+class StatusMove(StatusChange):
+    old_path: str
+
+
+class GitStatusReport(GitPage):
+    branch: str | None
+    upstream: str | None
+    ahead: int
+    behind: int
+    conflicted: list[str]
+    staged: list[StatusMove | StatusChange]
+    unstaged: list[StatusMove | StatusChange]
+    untracked: list[str]
+    withheld: int
+
+
+class GitDiffReport(DiffPage):
+    mode: DiffMode
+
+
+class GitLogReport(GitPage):
+    commits: list[CommitSummary]
+
+
+class GitCommitReport(DiffPage):
+    commit: CommitDetails
+
+
+def report_status(repository: GitRepository, offset: int) -> GitStatusReport:
+    project, screen = repository.project, GitPathFilter(repository.project)
+    with open_git(repository) as git:
+        status = read_status(git)
+        barred = {entry.path for entry in status.entries if not screen.permits(*entry.paths)}
+        entries = sorted((e for e in status.entries if e.path not in barred), key=lambda e: e.area)
+        opaque = find_filtered_files(
+            git, [entry.path for entry in entries if entry.is_edit_on_disk]
+        )
+    changes = [_change(entry, project.prefix, opaque) for entry in entries[offset:]]
+    end = offset + max(_count_fitting(changes), 1)
+    areas: dict[StatusArea, list[StatusChange]] = {area: [] for area in StatusArea}
+    for entry, change in zip(entries[offset:end], changes, strict=False):
+        areas[entry.area].append(change)
+    return GitStatusReport.of(
+        end if end < len(entries) else None,
+        len(barred),
+        branch=status.branch,
+        upstream=status.upstream,
+        ahead=status.ahead,
+        behind=status.behind,
+        conflicted=[change.path for change in areas[StatusArea.CONFLICTED]],
+        staged=areas[StatusArea.STAGED],
+        unstaged=areas[StatusArea.UNSTAGED],
+        untracked=[change.path for change in areas[StatusArea.UNTRACKED]],
+        withheld=len(barred),
+    )
+
+
+def report_diff(
+    repository: GitRepository, scope: str, mode: DiffMode, offset: int, max_bytes: int
+) -> GitDiffReport:
+    with open_git(repository) as git:
+        diff = diff_uncommitted(git, repository.project, scope, mode)
+    return GitDiffReport.cut(diff, offset, max_bytes, mode=mode)
+
+
+def report_log(repository: GitRepository, scope: str, limit: int, offset: int) -> GitLogReport:
+    with open_git(repository) as git:
+        # One more than is wanted, to learn whether there are more.
+        commits = list_commits(git, scope, limit + 1, offset)
+    count = _count_fitting(commits[:limit])
+    return GitLogReport.of(
+        offset + count if count < len(commits) else None, commits=commits[:count]
+    )
+
+
+def report_commit(repository: GitRepository, scope: str, ref: str, offset: int) -> GitCommitReport:
+    with open_git(repository) as git:
+        commit = read_commit(git, ref)
+        parent = commit.parents[0] if commit.parents else git.empty_id("tree")
+        diff = diff_commits(git, repository.project, scope, parent, commit.id)
+    # Its message would be about the folders beside the workspace.
+    if repository.prefix and not (diff.patch or diff.withheld):
+        message = f"{ref} changes nothing here, in the workspace's part of the repository."
+        raise HitchError(Code.GIT_FAILED, message, "Without `ref`, git_log lists those that do.")
+    budget = CONTENT_CHARS - _json_size(commit)
+    return GitCommitReport.cut(diff, offset, budget, budget, commit=commit)
+
+
+def _change(entry: StatusEntry, prefix: str, opaque: set[str]) -> StatusChange:
+    if entry.old_path:
+        return StatusMove(
+            path=prefix + entry.path, change=entry.change, old_path=prefix + entry.old_path
+        )
+    unsure = entry.is_edit_on_disk and entry.path in opaque
+    return StatusChange(
+        path=prefix + entry.path, change="possibly modified" if unsure else entry.change
+    )

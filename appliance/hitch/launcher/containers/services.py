@@ -1,0 +1,117 @@
+"""The containers that stay up: the bridge and the launcher."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hitch.common.locations import LAYERS_VOLUME, STATE_VOLUME
+from hitch.launcher.containers.spec import ContainerSpec, Mount
+from hitch.policy.settings import ADMIN_PORT, PUBLIC_PORT, SETTINGS_VARIABLE, Settings
+
+ENGINE_SOCKET = "/hitch/engine.sock"
+# Isolated mode: no module is ever imported from the current folder or the environment.
+PYTHON = ("/hitch/venv/bin/python", "-I", "-m")
+_BRIDGE_ONLY = {"owner_token_sha256": None, "public_url": None, "tunnel": None}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """How one instance sits on one engine."""
+
+    settings: Settings
+    image: str
+    # "uid:gid" of the invoking user; "0:0" on a rootless engine, where that is the same person.
+    user: str
+    engine_socket: str
+    engine_socket_group: str
+    public_port: int
+    owner_port: int
+    # The owner's supplementary groups, but for that of the engine's socket.
+    groups: tuple[str, ...] = ()
+
+
+def resource_name(instance: str, part: str) -> str:
+    return f"hitch-{instance}-{part}"
+
+
+def bridge_spec(deployment: Deployment) -> ContainerSpec:
+    settings = deployment.settings
+    return ContainerSpec(
+        instance=settings.instance,
+        role="bridge",
+        name=resource_name(settings.instance, "bridge"),
+        image=deployment.image,
+        command=(*PYTHON, "hitch.bridge"),
+        # What it writes into a workspace belongs to the owner.
+        user=deployment.user,
+        groups=deployment.groups,
+        # A network of its own, so that no unrelated container is its neighbour.
+        network=resource_name(settings.instance, "net"),
+        ports={PUBLIC_PORT: deployment.public_port, ADMIN_PORT: deployment.owner_port},
+        environment=_environment(settings),
+        # No engine socket: this is the part that strangers can reach.
+        mounts=(
+            Mount("volume", resource_name(settings.instance, "state"), str(STATE_VOLUME)),
+            Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
+            *_workspaces(settings, read_only=False),
+            *_repositories(settings),
+            *_read_only_mounts(settings),
+        ),
+        scratch={"/tmp": 512},
+        memory_mb=2048,
+        cpus=4,
+        processes=512,
+        is_service=True,
+    )
+
+
+def launcher_spec(deployment: Deployment) -> ContainerSpec:
+    settings = deployment.settings
+    return ContainerSpec(
+        instance=settings.instance,
+        role="launcher",
+        name=resource_name(settings.instance, "launcher"),
+        image=deployment.image,
+        command=(*PYTHON, "hitch.launcher"),
+        user=deployment.user,
+        groups=(deployment.engine_socket_group,),
+        # It holds the engine's socket, so its only door is a Unix socket in the layers volume.
+        network="none",
+        environment=_environment(settings.model_copy(update=_BRIDGE_ONLY)),
+        # No state volume, where the tokens are. It sees workspaces only to check a project's path.
+        mounts=(
+            Mount("bind", deployment.engine_socket, ENGINE_SOCKET),
+            Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
+            *_workspaces(settings, read_only=True),
+        ),
+        scratch={"/tmp": 16},
+        memory_mb=256,
+        cpus=2,
+        processes=512,
+        is_service=True,
+    )
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    return {
+        SETTINGS_VARIABLE: settings.model_dump_json(exclude_defaults=True),
+        "HOME": "/nonexistent",
+    }
+
+
+def _workspaces(settings: Settings, read_only: bool) -> Iterator[Mount]:
+    for workspace in settings.workspaces:
+        yield Mount("bind", workspace.root, workspace.root, read_only)
+
+
+def _repositories(settings: Settings) -> Iterator[Mount]:
+    """Git's own data for a workspace that does not hold it, and none of the files beside it."""
+    for folder in sorted({f for w in settings.workspaces for f in w.git_folders}):
+        yield Mount("bind", folder, folder)
+    for file in sorted({f for w in settings.workspaces for f in w.git_files}):
+        yield Mount("bind", file, file, read_only=True)
+
+
+def _read_only_mounts(settings: Settings) -> Iterator[Mount]:
+    for loan in settings.host.loans:
+        if loan.seen_at:
+            yield Mount("bind", loan.folder, loan.seen_at, read_only=True)

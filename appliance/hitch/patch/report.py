@@ -1,0 +1,145 @@
+"""What the caller is told of a patch, within one reply."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from hitch.common import replies
+from hitch.common.values import Value
+from hitch.patch import diff
+from hitch.patch.planning import PatchedFile, PlannedChange
+from hitch.patch.request import Action
+from hitch.workspace.paths import WorkspacePath
+
+DIFF_CHARS = 6000
+DIFF_COLUMNS = 300
+
+
+class AppliedFile(Value):
+    path: str
+    action: Action
+    bytes_written: int
+    new_path: str | None = Field(None, exclude_if=lambda path: path is None)
+
+
+class PatchResult(Value):
+    applied: list[AppliedFile]
+    change_id: str | None
+    dry_run: bool
+    diff: str
+    truncated: bool
+    note: str | None = Field(None, exclude_if=lambda note: not note)
+
+
+@dataclass(frozen=True)
+class _FileOutcome:
+    """For one file, which a move takes from `path` to `new_path`."""
+
+    path: WorkspacePath
+    new_path: WorkspacePath
+    before: PatchedFile | None
+    after: PatchedFile | None
+
+    @property
+    def applied(self) -> AppliedFile:
+        path, size = str(self.path), len(self.after.data) if self.after else 0
+        if self.new_path != self.path:
+            return AppliedFile(
+                path=path, action="move", bytes_written=size, new_path=str(self.new_path)
+            )
+        action: Action = "delete" if not self.after else "update" if self.before else "create"
+        return AppliedFile(path=path, action=action, bytes_written=size)
+
+
+def report_patch(drafts: Sequence[PlannedChange], dry_run: bool) -> PatchResult:
+    """It has no `change_id` yet."""
+    outcomes = list(_outcomes(drafts))
+    text, is_cut = _short_diff(outcomes)
+    applied = _fitting(outcomes, replies.CONTENT_CHARS - replies.cost(text))
+    unlisted = len(outcomes) - len(applied)
+    notes = {
+        "This patch changes nothing: the files are already as it would leave them.": not drafts,
+        "Dry run: nothing was written.": dry_run,
+        f"{unlisted} more files are part of it; git_status lists them.": unlisted,
+        "The diff is cut short; git_diff or read_file shows the rest.": is_cut,
+    }
+    return PatchResult(
+        applied=applied,
+        change_id=None,
+        dry_run=dry_run,
+        diff=text,
+        truncated=is_cut or bool(unlisted),
+        note=" ".join(note for note, holds in notes.items() if holds),
+    )
+
+
+def _outcomes(drafts: Sequence[PlannedChange]) -> Iterator[_FileOutcome]:
+    """A file that left one path and is new at another has moved."""
+    gone = {draft.path for draft in drafts if not draft.after}
+    moved = {
+        draft.after.origin.path: draft
+        for draft in drafts
+        if not draft.before and draft.after and draft.after.origin
+        if draft.after.origin.path in gone
+    }
+    arrived = {draft.path for draft in moved.values()}
+    for draft in drafts:
+        if draft.path not in arrived:
+            end = moved.get(draft.path, draft)
+            yield _FileOutcome(draft.path, end.path, draft.before, end.after)
+
+
+def _fitting(outcomes: Sequence[_FileOutcome], budget: int) -> list[AppliedFile]:
+    listed = []
+    for outcome in outcomes:
+        budget -= replies.cost(str(outcome.applied.model_dump()))
+        if budget < 0:
+            break
+        listed.append(outcome.applied)
+    return listed
+
+
+def _short_diff(outcomes: Sequence[_FileOutcome]) -> tuple[str, bool]:
+    """The diff, and whether any of it is left out."""
+    kept: list[str] = []
+    budget, is_cut = DIFF_CHARS, False
+    for line in (line for outcome in outcomes for line in _diff(outcome)):
+        if len(line) > DIFF_COLUMNS:
+            line, is_cut = f"{line[:DIFF_COLUMNS]}…\n", True
+        budget -= replies.cost(line)
+        if budget < 0:
+            return "".join(kept), True
+        kept.append(line)
+    return "".join(kept), is_cut
+
+
+def _diff(outcome: _FileOutcome) -> Iterator[str]:
+    before, after = outcome.before, outcome.after
+    yield f"diff --git a/{outcome.path} b/{outcome.new_path}\n"
+    yield from _modes(before, after)
+    if outcome.new_path != outcome.path:
+        yield from (f"rename from {outcome.path}\n", f"rename to {outcome.new_path}\n")
+    if (before.data if before else b"") == (after.data if after else b""):
+        return
+    old_name = f"a/{outcome.path}" if before else "/dev/null"
+    new_name = f"b/{outcome.new_path}" if after else "/dev/null"
+    # A file that was deleted and created again may have been in another encoding.
+    old = before.text(after.codec if after and after.origin else None) if before else ""
+    new = after.text(after.codec) if after else ""
+    if old is None or new is None:
+        yield f"Binary files {old_name} and {new_name} differ\n"
+    else:
+        yield from (f"--- {old_name}\n", f"+++ {new_name}\n")
+        yield from diff.diff_hunks(old, new)
+
+
+def _modes(before: PatchedFile | None, after: PatchedFile | None) -> list[str]:
+    old, new = (entry and _git_mode(entry) for entry in (before, after))
+    if not old or not new:
+        return [f"new file mode {new}\n" if new else f"deleted file mode {old}\n"]
+    return [] if old == new else [f"old mode {old}\n", f"new mode {new}\n"]
+
+
+def _git_mode(entry: PatchedFile) -> str:
+    return "120000" if entry.is_link else "100755" if entry.mode & 0o100 else "100644"

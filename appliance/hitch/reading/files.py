@@ -1,0 +1,206 @@
+"""MERGED: write one docstring for this file.
+
+A text file of any size, one page at a time.
+
+Images that a model can look at, known by their first bytes and never decoded here.
+"""
+
+import hashlib
+import io
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from hitch.common import replies
+from hitch.common.errors import Code, HitchError
+from hitch.common.filetypes import START_BYTES, encoding_of, image_type, is_binary, named_encoding
+from hitch.common.values import Omissible, Value
+from hitch.workspace.paths import WorkspacePath, resolve_path
+
+DEFAULT_LINES = 400
+MAX_LINES = 2000
+MAX_FILES = 20
+CHUNK_CHARS = 1 << 18
+# What a page's numbers, hash and note can take in a reply.
+FIELD_CHARS = 450
+
+
+class FilePage(Value):
+    path: str
+    size_bytes: int
+    sha256: str
+    total_lines: int
+    start_line: int
+    end_line: int
+    truncated: bool
+    remaining_lines: int
+    next_start_line: int | None
+    next_start_column: Omissible[int] = None
+    note: Omissible[str] = None
+    content: str
+
+
+class UnreadFile(Value):
+    path: str
+    error: Code
+    message: str
+    hint: str
+
+
+def read_page(
+    path: WorkspacePath,
+    start_line: int = 1,
+    end_line: int | None = None,
+    start_column: int = 1,
+    budget: int = replies.CONTENT_CHARS,
+    codec: str | None = None,
+) -> FilePage:
+    name = replies.head(str(path), budget // 2)
+    budget -= replies.cost(name)
+    with path.open() as stream:
+        start = expect_text(path, stream.read(START_BYTES), codec)
+        stream.seek(0)
+        # The hash comes first: if the file changes meanwhile, a patch that quotes it is refused.
+        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+        size = stream.tell()
+        encoding = named_encoding(start, codec)
+        stream.seek(len(encoding.bom))
+        text = io.TextIOWrapper(stream, encoding.codec, errors="replace", newline="")
+        chunks = iter(partial(text.read, CHUNK_CHARS), "")
+        window, total = _window(chunks, start_line, start_column, budget)
+    if not window and (start_line, start_column) != (1, 1):
+        message = f"{name} has {total} lines, and nothing at {start_line}:{start_column}."
+        raise HitchError(Code.INVALID_ARGUMENTS, message, "Start earlier in the file.")
+
+    lines = DEFAULT_LINES if end_line is None else min(end_line - start_line + 1, MAX_LINES)
+    content, is_cut = _fitted(window, lines, budget)
+    last = min(start_line + content.count("\n", 0, -1), total)
+    next_line = last if is_cut else last + 1 if last < total else None
+    next_column = start_column + len(content) if is_cut else None
+    return FilePage(
+        path=name,
+        size_bytes=size,
+        sha256=sha256,
+        total_lines=total,
+        start_line=start_line,
+        end_line=last,
+        truncated=next_line is not None,
+        remaining_lines=total - last,
+        next_start_line=next_line,
+        next_start_column=next_column,
+        note=_note(content, next_line, next_column, encoding.codec),
+        content=content,
+    )
+
+
+def read_pages(
+    top: WorkspacePath, asked: Sequence[str], budget: int
+) -> list[FilePage | UnreadFile]:
+    """The start of each file. Small ones are read first, and leave their share to the others."""
+    results: dict[str, FilePage | UnreadFile] = {}
+    waiting = sorted(dict.fromkeys(asked), key=partial(_size, top))
+    for done, text in enumerate(waiting):
+        results[text] = _page_or_reason(top, text, budget // (len(waiting) - done) - FIELD_CHARS)
+        budget -= replies.size(results[text])
+    return [results[text] for text in dict.fromkeys(asked)]
+
+
+def read_start(path: WorkspacePath, size: int) -> tuple[str, bool]:
+    """The text of the first `size` bytes, with \\n for each line end, and whether more follow."""
+    with path.open() as stream:
+        data = expect_text(path, stream.read(size + 1))
+    encoding = encoding_of(data)
+    start = io.BytesIO(data[len(encoding.bom) : size])
+    return io.TextIOWrapper(start, encoding.codec, errors="replace").read(), len(data) > size
+
+
+def expect_text(path: WorkspacePath, start: bytes, codec: str | None = None) -> bytes:
+    if is_binary(start, codec):
+        hint = (
+            "read_file shows text, and PNG, JPEG, GIF and WebP images. "
+            "UTF-16 with no byte order mark needs its `encoding`, such as utf-16-le."
+        )
+        raise HitchError(Code.BINARY_FILE, f"{path} is a binary file.", hint)
+    return start
+
+
+def _window(chunks: Iterable[str], line: int, column: int, size: int) -> tuple[str, int]:
+    """At least `size` characters from that place, if there are so many, and the count of lines."""
+    window, breaks, ending, to_skip = "", 0, "\n", column - 1
+    for chunk in chunks:
+        lines_ahead = max(line - 1 - breaks, 0)
+        breaks, ending = breaks + chunk.count("\n"), chunk[-1]
+        if breaks >= line - 1 and len(window) < size:
+            rest = chunk.split("\n", lines_ahead)[-1]
+            if "\n" in rest[:to_skip]:
+                size = 0  # The line ends before that column.
+            window += rest[to_skip : to_skip + size]
+            to_skip = max(to_skip - len(rest), 0)
+    return window, breaks + (ending != "\n")
+
+
+def _fitted(window: str, lines: int, budget: int) -> tuple[str, bool]:
+    """As many whole lines as fit, or else a part of the first; and whether it is a part."""
+    wanted = "".join(io.StringIO(window, newline="\n").readlines()[:lines])
+    content = replies.head(wanted, budget)
+    if content == wanted:
+        return content, False
+    whole_lines = content[: content.rfind("\n") + 1]
+    return whole_lines or content, not whole_lines
+
+
+def _note(content: str, next_line: int | None, next_column: int | None, codec: str) -> str | None:
+    notes = []
+    if next_line:
+        column = f", start_column={next_column}" if next_column else ""
+        notes.append(f"For more, call read_file with start_line={next_line}{column}.")
+    if "\ufffd" in content:
+        notes.append(f"\ufffd may stand for bytes that are not {codec.upper()}; give `encoding`.")
+    elif not codec.startswith("utf-") and _is_utf8(content.encode(codec, errors="replace")):
+        notes.append("These lines are valid UTF-8, so `encoding` is probably wrong for them.")
+    return " ".join(notes) or None
+
+
+def _is_utf8(data: bytes) -> bool:
+    return not data.isascii() and "\ufffd" not in data.decode(errors="replace")
+
+
+def _size(top: WorkspacePath, text: str) -> int:
+    try:
+        status = resolve_path(top, text).stat()
+    except HitchError:
+        return 0
+    return status.st_size if status else 0
+
+
+def _page_or_reason(top: WorkspacePath, text: str, budget: int) -> FilePage | UnreadFile:
+    try:
+        return read_page(resolve_path(top, text), budget=budget)
+    except HitchError as error:
+        path, message = replies.head(text, budget // 2), replies.head(error.message, budget // 2)
+        return UnreadFile(path=path, error=error.code, message=message, hint=error.hint)
+
+
+MAX_IMAGE_BYTES = 4 * 1024 * 1024
+
+
+class ImageInfo(Value):
+    path: str
+    size_bytes: int
+    sha256: str
+    mime_type: str
+
+
+def read_image(path: WorkspacePath) -> tuple[ImageInfo, bytes] | None:
+    """None when the file is something else."""
+    with path.open() as stream:
+        start = stream.read(START_BYTES)
+        kind = image_type(start)
+        if kind is None or not is_binary(start):
+            return None
+        data = start + stream.read(MAX_IMAGE_BYTES)
+    name = replies.head(str(path), replies.CONTENT_CHARS)
+    if len(data) > MAX_IMAGE_BYTES:
+        message = f"{name} is an image of more than {MAX_IMAGE_BYTES >> 20} MiB."
+        raise HitchError(Code.TOO_LARGE, message, "Read a smaller copy of it.")
+    sha256 = hashlib.sha256(data).hexdigest()
+    return ImageInfo(path=name, size_bytes=len(data), sha256=sha256, mime_type=kind), data

@@ -1,0 +1,322 @@
+"""MERGED: write one docstring for this file.
+
+The first step: the names of files that may match. rg walks by itself, so they are untrusted.
+
+rg obeys no ignore file here. It does not know what git tracks, and would hide source.
+
+The second step: the matching lines of files that `WorkspacePath` has opened.
+
+rg is given descriptors, not names, so no text comes from a file that policy has not passed.
+
+A whole search: candidates, judged by policy, then their hits up to the limit.
+"""
+
+import codecs
+import io
+import os
+import re
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import groupby, islice
+from typing import Literal, NamedTuple
+
+from hitch.common import replies
+from hitch.common.errors import HitchError
+from hitch.common.filetypes import START_BYTES, is_binary
+from hitch.common.values import Omissible, Value
+from hitch.reading.files import expect_text
+from hitch.reading.listing import Glob, NoiseFilter
+from hitch.reading.ripgrep import Ripgrep, SearchQuery, SearchUnfinished
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.root import FileKind
+
+# Most searches are over sooner than git could say what to skip.
+PATIENCE_SECONDS = 0.2
+# A batch is handed on when it is full or this old. Its files are all held open at once.
+BATCH_SECONDS = 0.2
+MAX_BATCH = 48
+MAX_SURVEYED = 500
+LARGE_FILE_BYTES = 10 * 1024 * 1024
+
+# --count rather than --files-with-matches, whose output has no line ends and so waits in a buffer.
+_WALK = ("--no-ignore", "--hidden", "--binary", "--count", "--null")
+_REPORT = re.compile(rb"\./([^\0]+)\0(\d+)\r?\n")
+
+
+def _find_candidates(
+    query: SearchQuery, noise: NoiseFilter, limit: int, deadline: float
+) -> Generator[list[str], None, None]:
+    """Batches of paths from `noise.start`. A path may come twice."""
+    usual = _usually_skipped(noise)
+    with closing(_CandidateWalk(query, noise.start, usual, limit, deadline)) as walk:
+        yield from walk.batches(time.monotonic() + PATIENCE_SECONDS)
+        if walk.is_done:
+            return
+        bulk = [_exactly(path) for path in _bulk(noise) if f"{_name(path)}/" not in usual]
+        if not bulk:
+            yield from walk.rest()
+            return
+    with closing(_CandidateWalk(query, noise.start, usual + bulk, limit, deadline)) as walk:
+        yield from walk.rest()
+
+
+class _CandidateWalk:
+    def __init__(
+        self,
+        query: SearchQuery,
+        folder: WorkspacePath,
+        skipped: Iterable[str],
+        limit: int,
+        deadline: float,
+    ) -> None:
+        globs = (f"--glob=!{each}" for each in skipped)
+        arguments = [*_WALK, f"--max-count={limit}", "--line-buffered", *globs, "./"]
+        self._rg = Ripgrep(query, arguments, deadline, folder.location)
+        self._deadline = deadline
+        self._pending = b""
+        # The matching lines that make a batch full. It grows whenever they were not enough.
+        self._enough = limit
+        self.is_done = False
+
+    def batches(self, until: float) -> Iterator[list[str]]:
+        names: list[str] = []
+        lines = 0
+        while not self.is_done and self._rg.is_ready_by(min(until, self._deadline)):
+            data = self._rg.read(1 << 14) or b""
+            self.is_done = not data
+            self._pending += data
+            while report := _REPORT.match(self._pending):
+                self._pending = self._pending[report.end() :]
+                names.append(os.fsdecode(report[1]))
+                lines += int(report[2])
+                if len(names) == MAX_BATCH or lines >= self._enough:
+                    # These may well fill the reply, and rg would take every core meanwhile.
+                    with self._rg.paused():
+                        yield names
+                    names, lines, self._enough = [], 0, self._enough + lines
+        yield names
+
+    def rest(self) -> Iterator[list[str]]:
+        while not self.is_done:
+            if time.monotonic() >= self._deadline:
+                raise SearchUnfinished("ran out of time")
+            yield from self.batches(time.monotonic() + BATCH_SECONDS)
+
+    def close(self) -> None:
+        self._rg.close()
+
+
+def _usually_skipped(noise: NoiseFilter) -> list[str]:
+    """Only a saving: whatever rg reports is judged afterwards."""
+    if noise.is_kept:
+        return [".git/"]
+    has_bytecode_rule = noise.start.rules.caches.decides("__pycache__", True)
+    return [".git/", "node_modules/", ".venv/", *(["__pycache__/"] if has_bytecode_rule else [])]
+
+
+def _bulk(noise: NoiseFilter) -> Iterator[str]:
+    """The folders and large files nearest the top that are noise or denied."""
+    level, room = [noise.start], MAX_SURVEYED
+    while level and room:
+        found = list(islice(((f, name) for f in level for name in _bulky_names(f)), room))
+        room -= len(found)
+        permitted = []
+        for folder, name in found:
+            with suppress(HitchError):
+                permitted.append(folder.child(name))
+        kept = noise.without(permitted)
+        for path in {folder.prefix + name for folder, name in found}.difference(map(str, kept)):
+            yield path.removeprefix(noise.start.prefix)
+        level = [path for path in kept if path.kind is FileKind.DIR]
+
+
+def _bulky_names(folder: WorkspacePath) -> list[str]:
+    try:
+        with folder.folder() as descriptor, os.scandir(descriptor) as entries:
+            # rg refuses a glob that is not UTF-8.
+            return [each.name for each in entries if each.name.isprintable() and _is_bulky(each)]
+    except (HitchError, OSError):
+        return []
+
+
+def _is_bulky(entry: os.DirEntry[str]) -> bool:
+    is_dir = entry.is_dir(follow_symlinks=False)
+    return is_dir or entry.stat(follow_symlinks=False).st_size > LARGE_FILE_BYTES
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _exactly(path: str) -> str:
+    return "/" + re.sub(r"[\\*?\[\]{} ]", r"[\g<0>]", path)
+
+
+LINE_CHARS = 500
+# Of a longer line, this much is shown ahead of the match.
+LEAD_BYTES = 150
+PIECE_BYTES = 1 << 16
+PATH_CHARS = 5000
+
+_FORMAT = ("--text", "--threads=1", "--with-filename", "--line-number", "--column", "--null")
+# A match has a column. A line of context has a dash instead.
+_HEADING = re.compile(rb"/dev/fd/(\d+)\0(\d+)(?:-|:(\d+):)")
+
+
+class SearchHit(Value):
+    path: str
+    line: int
+    text: str
+    # Of a line that was cut: the `start_column` at which read_file finds `text`.
+    column: Omissible[int] = None
+    before: Omissible[list[str]] = None
+    after: Omissible[list[str]] = None
+
+
+class _OutputLine(NamedTuple):
+    descriptor: int
+    number: int
+    is_match: bool
+    text: str
+    column: int | None
+
+
+def _find_hits(
+    query: SearchQuery, paths: Sequence[WorkspacePath], context: int, limit: int, deadline: float
+) -> Iterator[SearchHit]:
+    with ExitStack() as stack:
+        files = dict(_opened(paths, stack))
+        if not files:
+            return
+        options = [*_FORMAT, f"--max-count={limit}", f"--context={context}"]
+        arguments = [*options, *(f"/dev/fd/{descriptor}" for descriptor in files)]
+        rg = stack.enter_context(Ripgrep(query, arguments, deadline, descriptors=list(files)))
+        for descriptor, lines in groupby(_lines(io.BufferedReader(rg)), lambda x: x.descriptor):
+            name = replies.head(str(files[descriptor]), PATH_CHARS)
+            yield from _with_context(name, {line.number: line for line in lines}, context)
+
+
+def _opened(
+    paths: Sequence[WorkspacePath], stack: ExitStack
+) -> Iterator[tuple[int, WorkspacePath]]:
+    for path in paths:
+        with suppress(HitchError):  # It has gone, or is no longer a file.
+            descriptor = stack.enter_context(path.open()).fileno()
+            if not is_binary(os.pread(descriptor, START_BYTES, 0)):
+                yield descriptor, path
+
+
+def _with_context(path: str, lines: dict[int, _OutputLine], context: int) -> Iterator[SearchHit]:
+    def texts(first: int) -> list[str] | None:
+        return [lines[n].text for n in range(first, first + context) if n in lines] or None
+
+    for number, line in lines.items():
+        if line.is_match:
+            before, after = texts(number - context), texts(number + 1)
+            yield SearchHit(
+                path=path,
+                line=number,
+                text=line.text,
+                column=line.column,
+                before=before,
+                after=after,
+            )
+
+
+def _lines(output: io.BufferedReader) -> Iterator[_OutputLine]:
+    while piece := output.readline(PIECE_BYTES):
+        if heading := _HEADING.match(piece):  # Otherwise it is the rule between two groups.
+            text, column = _excerpt(output, piece[heading.end() :], int(heading[3] or 1) - 1)
+            yield _OutputLine(int(heading[1]), int(heading[2]), bool(heading[3]), text, column)
+
+
+def _excerpt(output: io.BufferedReader, piece: bytes, match_at: int) -> tuple[str, int | None]:
+    """The line that begins with `piece`; or its part around the match, and that part's column."""
+    if piece.endswith(b"\n") and len(whole := _text(piece)) <= LINE_CHARS:
+        return whole, None
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    to_skip, column, kept = max(match_at - LEAD_BYTES, 0), 1, ""
+    while piece:
+        column += len(decoder.decode(piece[:to_skip]))
+        kept = (kept + decoder.decode(piece[to_skip:]))[:LINE_CHARS]
+        to_skip = max(to_skip - len(piece), 0)
+        piece = b"" if piece.endswith(b"\n") else output.readline(PIECE_BYTES)
+    return kept.rstrip("\r\n"), column
+
+
+def _text(line: bytes) -> str:
+    return line.decode(errors="replace").rstrip("\r\n")
+
+
+MAX_SECONDS = 20
+# For the candidates that the walk had found when its time ran out.
+GRACE_SECONDS = 3
+
+
+class SearchResult(Value):
+    matches: list[SearchHit]
+    match_count: int
+    truncated: bool
+    engine: Literal["ripgrep"] = "ripgrep"
+    note: Omissible[str] = None
+
+
+def search(
+    query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
+) -> SearchResult:
+    """Search `noise.start`, a folder or a file."""
+    found: list[SearchHit] = []
+    try:
+        with closing(_all_hits(query, noise, glob, context, limit + 1)) as stream:
+            is_whole = _collect(stream, found, limit)
+        note = None if is_whole else "There are more. Narrow the query, path or glob."
+    except SearchUnfinished as reason:
+        note = f"The search {reason}, so there may be more. Narrow it with path."
+    found.sort(key=lambda hit: (hit.path, hit.line))
+    truncated = note is not None
+    if not found and not truncated and not noise.is_kept:
+        note = "Ignored files were left out. To search them, set include_ignored."
+    return SearchResult(matches=found, match_count=len(found), truncated=truncated, note=note)
+
+
+def _collect(stream: Iterable[SearchHit], found: list[SearchHit], limit: int) -> bool:
+    """Add to `found` what fits in a reply, and say whether that was all."""
+    budget = replies.CONTENT_CHARS
+    for hit in stream:
+        if not found and replies.size(hit) >= budget:
+            hit = hit.model_copy(update={"before": None, "after": None})
+        budget -= replies.size(hit) + 1
+        if len(found) == limit or budget < 0:
+            return False
+        found.append(hit)
+    return True
+
+
+def _all_hits(
+    query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
+) -> Generator[SearchHit, None, None]:
+    start, deadline = noise.start, time.monotonic() + MAX_SECONDS
+    if start.kind is not FileKind.DIR:
+        with start.open() as stream:
+            expect_text(start, stream.read(START_BYTES))
+        yield from _find_hits(query, [start], context, limit, deadline)
+        return
+    searched: set[WorkspacePath] = set()
+    with closing(_find_candidates(query, noise, limit, deadline)) as batches:
+        for untrusted in batches:
+            wanted = [name for name in untrusted if not glob or glob.includes(start.prefix + name)]
+            fresh = noise.without([p for p in _permitted(start, wanted) if p not in searched])
+            searched.update(fresh)
+            yield from _find_hits(query, fresh, context, limit, deadline + GRACE_SECONDS)
+
+
+def _permitted(start: WorkspacePath, untrusted: Iterable[str]) -> Iterator[WorkspacePath]:
+    """A refusal is dropped in silence, since it would say that a secret had matched."""
+    folders = {"": start}
+    for name in untrusted:
+        folder, _, file = name.rpartition("/")
+        with suppress(HitchError):
+            if folder not in folders:
+                folders[folder] = start.descend(f"{folder}/")
+            yield folders[folder].child(file).expect(FileKind.FILE)

@@ -1,1 +1,0 @@
-"""Keeps git in a command from losing work. It guards against accidents, and is no boundary."""

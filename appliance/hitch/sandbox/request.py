@@ -1,0 +1,103 @@
+"""A command as it is asked for, and the refusals that need no sandbox."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from hitch.common.callers import OWNER_IDENTITY, Identity
+from hitch.common.errors import Code, HitchError
+from hitch.gate.approvals.proposals import Requester
+from hitch.policy.patterns import path_below
+from hitch.policy.schema import Tier
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.projects import project_of
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import FileKind
+
+_NETWORK_CLIENTS = frozenset(
+    ["curl", "wget", "nc", "ncat", "netcat", "ssh", "scp", "sftp", "telnet", "ftp"]
+)
+_PRIVILEGE = frozenset({"sudo", "su", "doas"})
+_GIT_NETWORK = frozenset({"push", "fetch", "pull", "clone", "ls-remote"})
+_PROJECTS_NAMED = 30
+_ASK = "Ask the owner for what you need. For a push, use request_push."
+
+
+@dataclass(frozen=True)
+class CommandRequest:
+    workspace: Workspace
+    cwd: WorkspacePath
+    argv: tuple[str, ...]
+    stdin: str = ""
+    timeout_ms: int = 60_000
+    keep_changes: bool = True
+    # A folder of permitted files to show in place of the project's, without its build output.
+    # Nothing that the command changes is kept.
+    tree: Path | None = None
+    # Its stdin stays open for more.
+    interactive: bool = False
+    # Whose job it is, and in whose name the owner is asked about what is withheld.
+    identity: Identity = OWNER_IDENTITY
+
+    @property
+    def asker(self) -> Requester:
+        return Requester(self.identity, "run_command", self.workspace.id)
+
+    @cached_property
+    def project(self) -> WorkspacePath:
+        return project_of(self.cwd)
+
+    @property
+    def cwd_in_project(self) -> str:
+        return "/".join(self.cwd.parts[len(self.project.parts) :])
+
+    def check(self) -> None:
+        self.cwd.expect(FileKind.DIR).require(Tier.WRITE_EXEC)
+        _refuse_futile(self.argv)
+        if is_home(self.workspace, self.project):
+            found = ", ".join(_projects_in(self.project)) or "none was found"
+            raise HitchError(
+                Code.COMMAND_DENIED,
+                "A command sees its whole project, and a home directory is never one.",
+                f"Set cwd to a git repository: {found}.",
+            )
+
+
+def is_home(workspace: Workspace, project: WorkspacePath) -> bool:
+    home = workspace.host.home
+    return home is not None and path_below(home, project.location) is not None
+
+
+def _refuse_futile(argv: tuple[str, ...]) -> None:
+    """A courtesy that saves the model a confusing failure. The container is the boundary."""
+    program = PurePosixPath(argv[0]).name
+    if program in _NETWORK_CLIENTS or (program == "git" and _GIT_NETWORK & set(argv[1:2])):
+        message = f"{program} needs a network, and commands have none."
+        raise HitchError(Code.COMMAND_DENIED, message, _ASK)
+    if program in _PRIVILEGE:
+        message = f"{program} cannot work: a command can gain no privilege."
+        raise HitchError(Code.COMMAND_DENIED, message, "Run the command without it.")
+
+
+def _projects_in(top: WorkspacePath, depth: int = 3) -> list[str]:
+    found: list[str] = []
+    level = [top]
+    for _ in range(depth):
+        inside = [entry for folder in level[:200] for entry in _folders(folder)]
+        found += sorted(str(folder) for folder in inside if _is_repository(folder))
+        level = [folder for folder in inside if str(folder) not in found]
+    return found[:_PROJECTS_NAMED]
+
+
+def _folders(folder: WorkspacePath) -> list[WorkspacePath]:
+    try:
+        return [entry for entry in folder.children() if entry.kind is FileKind.DIR]
+    except HitchError:
+        return []
+
+
+def _is_repository(folder: WorkspacePath) -> bool:
+    try:
+        return folder.has(".git")
+    except PermissionError:
+        return False

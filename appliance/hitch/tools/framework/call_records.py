@@ -1,0 +1,101 @@
+"""A call, and the rules that it met, as the audit trail has them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from hitch.audit.log import AuditLog
+from hitch.audit.records import (
+    Actor,
+    AuditDecision,
+    AuditKind,
+    AuditRecord,
+    fingerprint,
+    make_record,
+    redact_arguments,
+)
+from hitch.common.errors import Code, HitchError
+from hitch.policy import folder_config
+from hitch.workspace.paths import read_folder_config
+from hitch.workspace.registry import Workspace, Workspaces
+
+# With any other code, the call was allowed and failed.
+_REFUSALS = frozenset(
+    {Code.INSUFFICIENT_SCOPE, Code.MODE_DISABLED, Code.POLICY_DENIED, Code.POLICY_INVALID}
+    | {Code.PAUSED, Code.NOT_AVAILABLE, Code.COMMAND_DENIED, Code.COMMIT_REFUSED}
+    | {Code.PATH_OUTSIDE_WORKSPACE, Code.ACCESS_DENIED_SENSITIVE_FILE, Code.PROTECTED_PATH}
+    | {Code.DISPATCH_UNVERIFIED, Code.DISPATCH_UNAUTHORIZED, Code.EXECUTOR_MISMATCH}
+    | {Code.APPROVAL_CLOSED}
+)
+# They succeed by asking the owner.
+ASKING_TOOLS = ("request_build", "request_push")
+_KEPT_RESULTS = ("jobId", "approvalId", "status", "exitCode", "withheld")
+
+
+def build_call_record(
+    trail: AuditLog,
+    workspaces: Workspaces,
+    who: Actor,
+    untrusted: Mapping[str, Any],
+    result: Mapping[str, Any],
+    duration_ms: int,
+    at: int,
+    outer_call: str | None,
+) -> AuditRecord:
+    """It hashes and reads files, so it is not for the event loop."""
+    workspace = None
+    with suppress(HitchError):
+        workspace = workspaces.select(str(untrusted.get("workspace") or ""))
+        record_folder_rules(trail, workspace)
+    details = {"arguments": redact_arguments(untrusted)}
+    details |= {key: result[key] for key in _KEPT_RESULTS if result.get(key) not in (None, [])}
+    if outer_call:
+        details["within"] = outer_call
+    if who.tool == "read_files" and (unread := _list_unread(result)):
+        details["unread"] = unread
+    error = result.get("error")
+    facts: dict[str, Any] = {
+        "decision": AuditDecision.ASKED if _has_asked(who, result) else _classify_error(error),
+        "error": error,
+        "change_id": result.get("changeId"),
+    }
+    facts |= {"at": at, "duration_ms": duration_ms, "details": details}
+    return make_record(AuditKind.CALL, workspace, **dict(who), **facts)
+
+
+def record_folder_rules(trail: AuditLog, workspace: Workspace) -> None:
+    """The narrowing files at the workspace's root."""
+    for name in (folder_config.CONFIG_FILE, folder_config.DENY_FILE):
+        trail.record_rules(name, _read_rules(workspace, name), workspace)
+
+
+def _read_rules(workspace: Workspace, name: str) -> dict[str, Any]:
+    data = None
+    try:
+        if (data := read_folder_config(workspace.root.descriptor, "", name)) is None:
+            return {}
+        if name == folder_config.DENY_FILE:
+            return {
+                "patterns": [each for each in folder_config.parse_deny_file(name, data) if each]
+            }
+        return folder_config.parse_config(name, data).model_dump(mode="json", exclude_unset=True)
+    except HitchError:
+        return {"invalid": fingerprint((data or b"").decode(errors="replace"))}
+
+
+def _list_unread(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """read_files succeeds even when it refuses some of its paths."""
+    files = result.get("files", ())
+    return [{"path": f.get("path"), "error": f["error"]} for f in files if f.get("error")]
+
+
+def _has_asked(who: Actor, result: Mapping[str, Any]) -> bool:
+    return who.tool in ASKING_TOOLS and result.get("status") == "waiting"
+
+
+def _classify_error(error: str | None) -> AuditDecision:
+    if error is None:
+        return AuditDecision.ALLOWED
+    if error == Code.APPROVAL_REQUIRED:
+        return AuditDecision.ASKED
+    return AuditDecision.REFUSED if error in _REFUSALS else AuditDecision.FAILED

@@ -1,0 +1,252 @@
+"""MERGED: write one docstring for this file.
+
+The workspaces that one grant covers.
+
+Where a toolset keeps what outlives a call: in hitch's state, never in a project.
+
+What a tool is: a typed function, and the facts that the catalogue and the checks need.
+"""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hitch.audit.log import AuditLog
+from hitch.common.callers import Identity, Scope
+from hitch.common.errors import Code, HitchError
+from hitch.gate.apply import Gate
+from hitch.gate.approvals.proposals import Requester
+from hitch.gate.approvals.store import ApprovalStore
+from hitch.gate.journal import Journal
+from hitch.gate.recovery import CommitLocks
+from hitch.git.hidden_files import open_workspaces
+from hitch.policy.schema import Tier, Toolset
+from hitch.policy.settings import Settings
+from hitch.sandbox.commands import CommandService
+from hitch.sandbox.jobs.job import Job, JobRecord
+from hitch.sandbox.jobs.store import JobRegistry, JobStore
+from hitch.tools.framework.pause import PauseSwitch
+from hitch.tools.framework.tool_io import ToolFunction
+from hitch.toolsets.dispatch.launch_queue import HasLeft, LaunchQueue
+from hitch.workspace.registry import Workspace, Workspaces
+from hitch.workspace.write_history import WriteHistory
+
+
+class GrantedWorkspaces(Workspaces):
+    """Lists and selects as if no other workspace were registered, so no reply can name one."""
+
+    def __init__(self, workspaces: Workspaces, ids: Collection[str]) -> None:
+        self.history = workspaces.history
+        self._all = [each for each in workspaces if each.id in ids]
+
+    def select(self, selector: str | None) -> Workspace:
+        if not self._all:
+            raise HitchError(
+                Code.UNKNOWN_WORKSPACE,
+                "No workspace is shared with this connection.",
+                "The owner can share one: `hitch clients grant CLIENT WORKSPACE`.",
+            )
+        return super().select(selector)
+
+
+_Part = TypeVar("_Part")
+
+
+class ToolsetState:
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "toolsets"
+        self._lock = threading.RLock()
+        self._open: dict[tuple[object, Path], Any] = {}
+
+    def damaged(self) -> dict[str, str]:
+        """What SQLite finds wrong, by file. Each is only read."""
+        found = {}
+        for file in sorted(self._folder.glob("*/*/*.db")):
+            try:
+                with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
+                    (found[str(file)],) = database.execute("PRAGMA quick_check(1)").fetchone()
+            except sqlite3.DatabaseError as error:
+                found[str(file)] = str(error)
+        return {file: verdict for file, verdict in found.items() if verdict != "ok"}
+
+    def of(
+        self, group: Toolset, workspace: Workspace | None, kind: Callable[[Path], _Part]
+    ) -> _Part:
+        """The one `kind(folder)` of this workspace, or with None of the whole instance.
+
+        It is opened at its first use, which blocks. If that fails, the next use tries again.
+        """
+        folder = self._folder / group / (workspace.id if workspace else "instance")
+        with self._lock:
+            if (kind, folder) not in self._open:
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._open[kind, folder] = kind(folder)
+            part: _Part = self._open[kind, folder]
+            return part
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    workspace: str | None = Field(None, max_length=4096, description="Name or id, if several")
+
+    @property
+    def runs_command(self) -> bool:
+        """Then what policy says of run_command holds for this call too."""
+        return False
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    workspaces: Workspaces
+    gate: Gate
+    jobs: JobRegistry
+    commands: CommandService
+    trail: AuditLog
+    pause: PauseSwitch
+    approvals: ApprovalStore
+    visits: CommitLocks
+    parts: ToolsetState
+    errands: LaunchQueue = field(default_factory=LaunchQueue)
+
+    @classmethod
+    def open(cls, settings: Settings, state: Path) -> Self:
+        trail = AuditLog(state)
+        workspaces, gate = (
+            open_workspaces(settings, WriteHistory.open(state)),
+            Gate(Journal(state), trail),
+        )
+        for workspace in workspaces:
+            # If this fails, the next write tries again and reports it.
+            with suppress(HitchError):
+                gate.recover(workspace)
+        visits = CommitLocks(state)
+        visits.recover()
+        jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, trail)
+        commands = CommandService(gate, approvals, jobs, trail, settings.policy.sandbox)
+        rest = (PauseSwitch(state), approvals, visits, ToolsetState(state))
+        return cls(settings, workspaces, gate, jobs, commands, trail, *rest)
+
+    def limited_to(self, caller: "Caller") -> Self:
+        """Returns these services with only the caller's workspaces. No tool is given any other."""
+        if caller.workspaces is None:
+            return self
+        return replace(self, workspaces=GrantedWorkspaces(self.workspaces, caller.workspaces))
+
+
+async def _never_leaves() -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Caller:
+    # The grant's id or the owner's. For a relayed call, see `relaying.caller_id`.
+    id: str
+    scopes: frozenset[Scope]
+    # A remote client gives up on a call after about a minute, and may then repeat it.
+    is_remote: bool = False
+    has_left: HasLeft = field(default=_never_leaves, compare=False)
+    name: str = ""
+    # hitch makes this call for the client, and never loses its reply. So it is no repetition.
+    is_nested: bool = False
+    # Another hitch makes this call for a client of its own. It goes no further than here.
+    is_relayed: bool = False
+    # The OAuth client that holds the grant. It is for the owner to read, and authorises nothing.
+    client_id: str = ""
+    # See `Identity`.
+    is_migrated: bool = False
+    # The ids of the workspaces that the grant covered when the request came. None covers all.
+    workspaces: frozenset[str] | None = None
+    # For work that outlives its request: whether the grant covers this workspace id now.
+    still_covers: Callable[[str], bool] = field(default=lambda _: True, compare=False)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.id, self.client_id or self.id, self.is_migrated)
+
+
+@dataclass(frozen=True)
+class Call:
+    services: Services
+    caller: Caller
+    selector: str | None
+    arrived: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return self.services.workspaces.select(self.selector)
+
+    def is_still_granted(self) -> bool:
+        """Returns whether the grant is live and covers this call's workspace: one indexed read."""
+        return self.caller.still_covers(self.workspace.id)
+
+    def find_job(self, untrusted_id: str) -> Job:
+        """Returns one of the caller's jobs in this call's workspace. It blocks."""
+        return self.services.jobs.find(self.workspace, untrusted_id, self.caller.identity)
+
+    def latest_jobs(self, limit: int, only_tests: bool = False) -> list[JobRecord]:
+        """Returns the caller's jobs in this call's workspace, the newest first. It blocks."""
+        return self.services.jobs.latest(self.workspace, limit, self.caller.identity, only_tests)
+
+    def asker(self, tool: str) -> Requester:
+        return Requester(self.caller.identity, tool, self.workspace.id)
+
+
+@dataclass(frozen=True)
+class ToolSwitch:
+    """What keeps a tool out of the catalogue until the owner wants it."""
+
+    is_on: Callable[[Settings], bool]
+    # What the owner runs to turn it on.
+    command: str
+
+    @classmethod
+    def of(cls, toolset: Toolset) -> Self:
+        command = f"hitch up --toolset {toolset}"
+        return cls(lambda settings: toolset in settings.policy.toolsets, command)
+
+
+@dataclass(frozen=True)
+class Tool(ToolFunction[Arguments]):
+    # (call, arguments) -> Value | Reply, or an awaitable of one. The model is told its docstring.
+    function: Callable[..., Any]
+    title: str
+    scope: Scope
+    tier: Tier
+    destructive: bool
+    switch: ToolSwitch | None = None
+    # It reaches beyond the workspaces, to the host or another machine, so it needs none chosen.
+    on_host: bool = False
+    # Set for a capability, as its toolset is loaded.
+    group: Toolset | None = None
+
+    @property
+    def gateway(self) -> str | None:
+        """The tool by which a client calls this one. What policy says of that holds here too."""
+        if self.group is None:
+            return None
+        return "read_capability" if self.tier is Tier.READONLY else "call_capability"
+
+    def is_on(self, settings: Settings) -> bool:
+        return self.switch is None or self.switch.is_on(settings)
+
+
+def tool(
+    title: str,
+    scope: Scope,
+    tier: Tier = Tier.READONLY,
+    destructive: bool = False,
+    switch: ToolSwitch | None = None,
+    on_host: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]:
+    """A plain function runs in a worker thread; a coroutine must not block."""
+    return lambda function: Tool(function, title, scope, tier, destructive, switch, on_host)

@@ -1,0 +1,24 @@
+"""The owner's routes by which the dispatcher fetches requests. Nothing ever calls the host."""
+
+from fastapi import APIRouter, Request
+
+from hitch.toolsets.dispatch import messages
+from hitch.toolsets.dispatch.launch_queue import LaunchQueue
+
+
+def router(errands: LaunchQueue) -> APIRouter:
+    routes = APIRouter(prefix="/owner/dispatch")
+
+    @routes.post("/next")
+    async def next_(request: Request) -> messages.DispatchRequest | None:
+        return await errands.take(request.is_disconnected)
+
+    @routes.post("/{name}/commit")
+    async def commit(name: str) -> bool:
+        return await errands.commit(name)
+
+    @routes.post("/{name}/verdict")
+    async def settle(name: str, verdict: messages.DispatchVerdict) -> None:
+        errands.settle(name, verdict)
+
+    return routes

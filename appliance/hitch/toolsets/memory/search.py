@@ -1,0 +1,114 @@
+"""MERGED: write one docstring for this file.
+
+Text as it is searched: without case or accents, and cut into words.
+
+The full-text index. It is never on disk, so it cannot be damaged or outlive a deleted text.
+"""
+
+import re
+import sqlite3
+import unicodedata
+from itertools import count
+
+from hitch.toolsets.memory.memory_file import Memory
+
+MAX_QUERY_CHARS = 500
+
+# Thai, Lao, Burmese, Khmer, kana, Han and Hangul, where no space says that a word has ended.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U0003ffff"
+)
+_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_RUN = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+
+
+def fold_text(text: str) -> str:
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", bare).casefold()
+
+
+def _space_out(text: str) -> str:
+    """For the index, where each character of an unspaced script is a word."""
+    return _CHARACTER.sub(r" \g<0> ", fold_text(text))
+
+
+def query_terms(untrusted_query: str) -> list[str]:
+    """Its words, and of an unspaced script each pair of characters. None holds any syntax."""
+    found: list[str] = []
+    for match in _RUN.finditer(fold_text(untrusted_query)):
+        run = match[0]
+        found += [run[at : at + 2] for at in range(max(len(run) - 1, 1))] if match[1] else [run]
+    return list(dict.fromkeys(found))
+
+
+# So many matches are scored in about a millisecond.
+MAX_SCORED = 1000
+
+_TABLE = "CREATE VIRTUAL TABLE words USING fts5(title, labels, body, content='', tokenize=porter)"
+_ADD = "INSERT INTO words (rowid, title, labels, body) VALUES (?, ?, ?, ?)"
+_REMOVE = "INSERT INTO words (words, rowid, title, labels, body) VALUES ('delete', ?, ?, ?, ?)"
+_BEST = (
+    "SELECT rowid, NULL FROM words WHERE words MATCH ? AND rowid > ?"
+    " ORDER BY bm25(words, 10, 4, 1), rowid DESC LIMIT ?"
+)
+_CUTOFF = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+
+
+class MemoryIndex:
+    """For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.execute(_TABLE)
+        self._numbers = count(1)
+        self._rows: dict[str, int] = {}
+        self._memories: dict[int, Memory] = {}
+
+    def get(self, memory_id: str) -> Memory | None:
+        return self._memories.get(self._rows.get(memory_id, 0))
+
+    def all(self) -> list[Memory]:
+        return list(self._memories.values())
+
+    def add(self, memory: Memory) -> None:
+        row = self._rows[memory.id] = next(self._numbers)
+        self._memories[row] = memory
+        self._database.execute(_ADD, (row, *_columns(memory)))
+
+    def remove(self, memory_id: str) -> None:
+        if row := self._rows.pop(memory_id, None):
+            self._database.execute(_REMOVE, (row, *_columns(self._memories.pop(row))))
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def best(self, terms: list[str], limit: int) -> list[Memory]:
+        """Of those that hold any of the terms."""
+        phrases = [f'"{_space_out(term)}"' for term in terms]
+        common = [phrase for phrase in phrases if self._is_common(phrase)]
+        telling = [phrase for phrase in phrases if phrase not in common]
+        rows = self._ranked(" OR ".join(telling), 0, limit) if telling else {}
+        # bm25 gives next to no weight to a word that most hold, and scoring them all is slow.
+        for place in ("title: ", ""):
+            if common and len(rows) < limit:
+                query = " OR ".join(place + phrase for phrase in common)
+                rows |= self._ranked(query, self._beyond(query, max(MAX_SCORED, limit)), limit)
+        return [self._memories[row] for row in rows][:limit]
+
+    def _is_common(self, phrase: str) -> bool:
+        return bool(self._beyond(phrase, max(len(self._rows) // 2, MAX_SCORED)))
+
+    def _ranked(self, query: str, after: int, limit: int) -> dict[int, None]:
+        return dict(self._database.execute(_BEST, (query, after, limit)))
+
+    def _beyond(self, query: str, matches: int) -> int:
+        """The row that comes before the last so many matches, or 0 if there are no more."""
+        found = self._database.execute(_CUTOFF, (query, matches)).fetchone()
+        return found[0] if found else 0
+
+
+def _columns(memory: Memory) -> tuple[str, ...]:
+    labels = " ".join((memory.chapter, *memory.tags))
+    return tuple(map(_space_out, (memory.title, labels, memory.content)))

@@ -1,0 +1,43 @@
+"""A watchdog in place of the quota that volumes lack."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from hitch.launcher.containers.spec import MB
+
+# Whoever is filling it, a command that may be is stopped before the disk is full.
+RESERVE_BYTES = 64 * MB
+
+
+class DiskWatch:
+    def __init__(self, folder: Path, limit_mb: int, bytes_before: int = 0) -> None:
+        self._folder = folder
+        self._limit = limit_mb * MB
+        self._bytes_before = bytes_before
+        self._free_at_start = shutil.disk_usage(folder).free
+        self._next_count = 0.0
+
+    def is_exceeded(self) -> bool:
+        free = shutil.disk_usage(self._folder).free
+        lost = self._free_at_start - free
+        if free < RESERVE_BYTES and lost > MB:
+            return True
+        # Asking the file system is free, and counting is not. But others write to it too.
+        return lost > self._limit and time.monotonic() >= self._next_count and self._count()
+
+    def _count(self) -> bool:
+        started = time.monotonic()
+        size = size_of(self._folder)
+        self._next_count = time.monotonic() + 4 * (time.monotonic() - started)
+        return size - self._bytes_before > self._limit
+
+
+def size_of(folder: Path) -> int:
+    """In bytes on disk. A tree that closes part of itself to the count is over any limit."""
+    du = subprocess.run(["du", "-sk", folder], capture_output=True, env={"PATH": "/usr/bin:/bin"})
+    if b"Permission denied" in du.stderr:
+        return sys.maxsize
+    return int(du.stdout.partition(b"\t")[0] or 0) * 1024

@@ -1,0 +1,68 @@
+"""Changing a tree in which a command has had its way: by descriptor, and through no symlink."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from hitch.common.files import remove_tree
+from hitch.workspace.root import FOLDER_FLAGS, FileKind, Root, stat_entry
+
+_MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.EINVAL, errno.ENXIO)
+
+
+@contextmanager
+def open_subfolder(folder: int, name: str) -> Iterator[int]:
+    inner = os.open(name, FOLDER_FLAGS, dir_fd=folder)
+    try:
+        yield inner
+    finally:
+        os.close(inner)
+
+
+def remove_entry(folder: int, name: str) -> None:
+    status = stat_entry(folder, name)
+    if status and stat.S_ISDIR(status.st_mode):
+        remove_tree(Path(f"/proc/{os.getpid()}/fd/{folder}", name))
+        if stat_entry(folder, name):
+            os.rmdir(name, dir_fd=folder)  # For the error that says why.
+    elif status:
+        os.unlink(name, dir_fd=folder)
+
+
+def make_folder(folder: int, name: str, mode: int) -> None:
+    """In place of anything else. One that is there keeps its entries."""
+    status = stat_entry(folder, name)
+    if not (status and stat.S_ISDIR(status.st_mode)):
+        remove_entry(folder, name)
+        os.mkdir(name, dir_fd=folder)
+    mode = mode & 0o777 | 0o700
+    if not status or status.st_mode != stat.S_IFDIR | mode:
+        os.chmod(name, mode, dir_fd=folder, follow_symlinks=False)
+
+
+@contextmanager
+def open_or_make_folder(root: Root, written: Root, parts: Sequence[str]) -> Iterator[int]:
+    """A folder of `root`, made with the modes that the command saw in `written`."""
+    if FileKind.of(root.look(parts)) is not FileKind.DIR:
+        status = written.look(parts)
+        with open_or_make_folder(root, written, parts[:-1]) as above:
+            make_folder(above, parts[-1], status.st_mode if status else 0o755)
+    with root.folder(parts) as folder:
+        yield folder
+
+
+@contextmanager
+def unless_moved() -> Iterator[None]:
+    """Passes over an entry that a running program has just removed, or swapped for another kind."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _MOVED:
+            raise
+
+
+def is_whiteout(status: os.stat_result) -> bool:
+    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0

@@ -1,1 +1,0 @@
-"""Search in two steps: rg names candidates, then searches those that policy has opened."""

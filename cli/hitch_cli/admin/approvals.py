@@ -1,0 +1,57 @@
+"""What waits for the owner, as the bridge tells it."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from hitch_cli.deploy.admin_api import AdminClient
+
+ApprovalJson = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ApprovalClient:
+    owner: AdminClient
+    id: str
+
+    def shown(self) -> ApprovalJson:
+        found: ApprovalJson = self.owner.call("GET", self._path)
+        return found
+
+    def approve(self, digest: str, on_host: bool = False) -> ApprovalJson:
+        return self._post("approve", digest=digest, onHost=on_host)
+
+    def reject(self, reason: str | None) -> ApprovalJson:
+        return self._post("reject", reason=reason)
+
+    def finish(self, problem: str | None) -> ApprovalJson:
+        return self._post("finish", problem=problem)
+
+    @property
+    def _path(self) -> str:
+        # Without an id, this would be the list's path.
+        return f"approvals/{quote(self.id.replace('/', '?') or '?', safe='', errors='replace')}"
+
+    def _post(self, action: str, **body: object) -> ApprovalJson:
+        done: ApprovalJson = self.owner.call("POST", f"{self._path}/{action}", json.dumps(body))
+        return done
+
+
+def format_summary(approval: ApprovalJson) -> str:
+    when = time.strftime("%b %d %H:%M", time.localtime(approval["createdAt"] / 1000))
+    parts = (approval["approvalId"], when, approval["status"], approval["workspaceName"])
+    return "  ".join(filter(None, [*parts, approval["summary"]]))
+
+
+def format_details(approval: ApprovalJson, lines: list[str]) -> Iterator[str]:
+    """The facts come last, where the owner's eye is when the question is put."""
+    # With the margin, no line of a file can pass for one of hitch's own.
+    yield from (f"| {each}" for each in lines)
+    yield ""
+    yield format_summary(approval)
+    yield f"Asked by {approval['clientName']}, with {approval['tool']}. {len(lines)} line(s) above."
+    if approval["note"]:
+        yield f"Note: {approval['note']}"

@@ -1,0 +1,215 @@
+"""MERGED: write one docstring for this file.
+
+A push on the host: of one commit, to one branch, with nothing of the repository's own run.
+
+Git is given the private folder that the bridge uses, which has no hooks and none of the
+repository's config. To that come the remote's address, and the owner's settings for transport.
+
+`hitch approve`: show, ask, and carry out on the host what the bridge cannot.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import termios
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from hitch.common.errors import Code, HitchError
+from hitch.common.programs import find_program
+from hitch.environments.status import EnvironmentTarget
+from hitch.gate.approvals import pushes
+from hitch.gate.approvals.proposals import ApprovalStatus, HeldBuild, HeldPush
+from hitch.git.hidden_files import open_workspaces
+from hitch.git.private import open_git
+from hitch.git.process import split_records
+from hitch.git.repository import GitRepository, GitSetting, render_config
+from hitch.workspace.registry import Workspace
+from hitch_cli.admin.approvals import ApprovalClient, ApprovalJson, format_details
+from hitch_cli.admin.environments import build
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy.stack import Stack
+
+MAX_PUSH_SECONDS = 600
+
+# Taken from the owner's and the machine's config, never from the repository's.
+_TRANSPORT = re.compile(r"(credential|http|ssh|safe)\..+|core\.(sshcommand|askpass|gitproxy)")
+_TRANSPORT_VARIABLE = re.compile(r"GIT_(SSH|SSL|ASKPASS|PROXY|HTTP|TERMINAL_PROMPT|EXEC_PATH).*")
+# Any other kind of address names a program to run.
+_PROTOCOLS = "file:ssh:https:http:git"
+_PLAIN_PUSH_FLAGS = ("--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+_NOT_A_PATH = re.compile(r"[^/]*:")
+
+
+@dataclass(frozen=True)
+class HostPush:
+    repository: GitRepository
+    push: HeldPush
+    # Read once, so that the addresses that are shown are those that are used.
+    urls: tuple[str, ...]
+    transport: tuple[GitSetting, ...]
+
+    @classmethod
+    def of(cls, workspace: Workspace, push: HeldPush) -> Self:
+        repository = pushes.require_repository(workspace, push.project)
+        found = _read_config(repository, "remote", "get-url", "--push", "--all", "--", push.remote)
+        top = repository.layout.work_tree
+        urls = tuple(
+            url if _NOT_A_PATH.match(url) else os.path.join(top, os.path.expanduser(url))
+            for url in os.fsdecode(found).removesuffix("\n").split("\n")
+        )
+        return cls(repository, push, urls, tuple(_transport_settings(repository)))
+
+    def lines(self) -> list[str]:
+        with open_git(self.repository) as git:
+            return pushes.describe_push(git, self.push, self.urls)
+
+    def run(self) -> None:
+        remote, refspec = self.push.remote, f"{self.push.commit}:{self.push.branch}"
+        settings = [*self.transport, *((f"remote.{remote}.url", url) for url in self.urls)]
+        with open_git(self.repository) as git:
+            (config := git.folder / "transport").write_bytes(os.fsencode(render_config(settings)))
+            variables = {
+                "GIT_DIR": str(git.folder),
+                "GIT_CONFIG_GLOBAL": str(config),
+                "GIT_CONFIG_NOSYSTEM": "1",
+                "GIT_ALLOW_PROTOCOL": _PROTOCOLS,
+                "GIT_NO_REPLACE_OBJECTS": "1",
+                **{k: v for k, v in os.environ.items() if _TRANSPORT_VARIABLE.fullmatch(k)},
+            }
+            arguments = ("push", "--porcelain", *_PLAIN_PUSH_FLAGS, "--", remote, refspec)
+            # Not in the work tree, where a relative name could find a file that a model wrote.
+            done = _run_git(arguments, str(git.folder), variables)
+        said = os.fsdecode(done.stderr + done.stdout)
+        note(*pushes.strip_credentials(said).splitlines())
+        if b"\t[rejected]" in done.stdout:
+            message = f"{remote} has commits on that branch that this one lacks."
+            hint = "Fetch, and merge or rebase. hitch never forces a push."
+            raise HitchError(Code.PUSH_FAILED, message, hint)
+        if done.returncode:
+            raise HitchError(
+                Code.PUSH_FAILED, f"The push to {remote} failed.", "Git says why above."
+            )
+
+
+def _transport_settings(repository: GitRepository) -> Iterator[GitSetting]:
+    """Asked in the repository, since `includeIf` can give it an account of its own."""
+    listed = split_records(_read_config(repository, "config", "--list", "--show-scope", "-z"))
+    for scope, entry in zip(listed[::2], listed[1::2], strict=True):
+        key, has_value, value = entry.partition("\n")
+        # Apple's git calls its own file, which names the keychain, "unknown".
+        if scope in ("system", "global", "unknown") and _TRANSPORT.fullmatch(key):
+            yield key, value if has_value else "true"
+
+
+def _read_config(repository: GitRepository, *arguments: str) -> bytes:
+    """Only for commands that read config, and so start no program."""
+    own = {k: v for k, v in os.environ.items() if re.fullmatch("GIT_CONFIG_(GLOBAL|.*SYSTEM)", k)}
+    done = _run_git(arguments, "/", own | {"GIT_DIR": str(repository.layout.git_dir)})
+    if done.returncode:
+        hint = f"Git says: {pushes.strip_credentials(os.fsdecode(done.stderr)).strip()}"
+        raise HitchError(Code.PUSH_FAILED, "The remote's settings cannot be read.", hint)
+    return done.stdout
+
+
+def _run_git(
+    arguments: tuple[str, ...], cwd: str, variables: Mapping[str, str]
+) -> "subprocess.CompletedProcess[bytes]":
+    """A password or a passphrase is still asked for, on the terminal itself."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        return subprocess.run(
+            [find_program("git"), *arguments],
+            cwd=cwd,
+            env={**inherited, **variables},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=MAX_PUSH_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as error:
+        message = f"Git was stopped after {MAX_PUSH_SECONDS} s."
+        raise HitchError(
+            Code.PUSH_FAILED, message, "Look at the remote before you repeat it."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _HostWork:
+    lines: list[str]
+    work: Callable[[], None] | None = None
+
+
+def approve(stack: Stack, approval_id: str, asks: bool) -> ApprovalJson:
+    request = ApprovalClient(stack.admin_client(), approval_id)
+    approval = request.shown()
+    if approval["status"] != ApprovalStatus.WAITING:
+        message = f"{approval_id} is {approval['status']}, so nothing was done."
+        raise HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
+    plan = _plan_host_work(stack, approval, asks)
+    note(*format_details(approval, plan.lines))
+    if asks:
+        _require_yes(approval_id)
+    approved = request.approve(approval["digest"], on_host=plan.work is not None)
+    if plan.work is None:
+        return approved
+    try:
+        plan.work()
+    except BaseException as error:
+        with suppress(HitchError):
+            ApprovalClient(stack.admin_client(), approval_id).finish(_failure_for_model(error))
+        raise
+    # Found anew, since a build may have restarted the bridge.
+    return ApprovalClient(stack.admin_client(), approval_id).finish(None)
+
+
+def _plan_host_work(stack: Stack, approval: ApprovalJson, asks: bool) -> _HostWork:
+    match approval["kind"]:
+        case "push":
+            workspace = open_workspaces(stack.running_settings()[0]).select(approval["workspaceId"])
+            pushing = HostPush.of(workspace, HeldPush.model_validate(approval["subject"]))
+            return _HostWork(pushing.lines(), pushing.run)
+        case "build":
+            stack.require_engine()
+            project = HeldBuild.model_validate(approval["subject"]).project
+            place = EnvironmentTarget(workspace=approval["workspaceId"], cwd=project)
+            return _HostWork(approval["lines"], partial(_build, stack, place, asks))
+    return _HostWork(approval["lines"])
+
+
+def _build(stack: Stack, place: EnvironmentTarget, asks: bool) -> None:
+    standing = build.fetch_status(stack, place).standing
+    place = place.model_copy(update={"choices": standing.built and standing.built.choices})
+    outcome = build.build_dependencies(stack, place, standing.parts, may_ask=asks)
+    note(
+        *(
+            build.format_built(outcome.built)
+            if outcome.built
+            else ["No manifest asks for anything."]
+        )
+    )
+
+
+def _require_yes(approval_id: str) -> None:
+    # What is shown where nobody looks has not been seen.
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        message = "There is no terminal to ask on, so nothing was approved."
+        raise HitchError(Code.APPROVAL_REQUIRED, message, "Run it in a terminal, or add --yes.")
+    # What was typed before the request was shown is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    print("Approve? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        hint = f"To tell the model no: `hitch reject {approval_id}`."
+        raise HitchError(Code.APPROVAL_REQUIRED, "It was not approved, and still waits.", hint)
+
+
+def _failure_for_model(error: BaseException) -> str:
+    """What a program on the host said may hold an address or a secret, so it is not passed on."""
+    if not isinstance(error, HitchError):
+        return "The owner stopped it."
+    told = error.message if error.code is Code.PUSH_FAILED else "The owner has the details."
+    return f"{error.code}: {told}"

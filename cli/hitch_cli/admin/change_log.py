@@ -1,0 +1,123 @@
+"""The bridge's journal and the host's as one list of changes, for `hitch changes` and `undo`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from hitch.common.errors import Code, HitchError
+from hitch.gate.history import ChangeHistory
+from hitch.gate.undo import find_last_undoable
+from hitch.policy.settings import Registration
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy import roots
+from hitch_cli.deploy.host_journal import HostJournal
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.recovery import read_bridge_journal
+from hitch_cli.deploy.stack import Stack
+
+_NO_BRIDGE = (Code.NOT_RUNNING, Code.ENGINE_UNAVAILABLE, Code.ENGINE_FORBIDDEN)
+
+
+@dataclass(frozen=True)
+class ChangeLog:
+    instance: Instance
+    # A workspace's root, or None for all of them.
+    root: str | None
+
+    def latest(self, limit: int) -> list[dict[str, Any]]:
+        own = []
+        if self._host.exists:
+            with self._host_service() as service:
+                own = service.latest(self._host_ids(), limit)
+        try:
+            query = urlencode({"limit": limit, **self._selector})
+            served = self._call("GET", f"changes?{query}")["changesets"]
+        except HitchError as error:
+            if error.code not in _NO_BRIDGE or not own:
+                raise
+            note("hitch is not running, so what patches and commands wrote is not listed.")
+            served = []
+        return sorted([*own, *served], key=lambda change: -change["createdAt"])[:limit]
+
+    def show(self, change_id: str) -> Any:
+        if self._is_on_host(change_id):
+            with self._host_service() as service:
+                return service.show(change_id)
+        return self._call("GET", f"change?{urlencode({'change_id': change_id})}")
+
+    def undo(self, change_id: str) -> Any:
+        if self._is_on_host(change_id):
+            with self._host_service() as service:
+                return service.undo(change_id)
+        return self._call("POST", "undo", {"changeId": change_id})
+
+    def undo_last(self) -> Any:
+        """Undoes the newer of the two journals' last changes."""
+        own = None
+        if self._host.exists:
+            with self._host.open() as gate:
+                own, _ = find_last_undoable(gate.journal, self._host_ids())
+        if own is None:
+            return self._call("POST", "undo", self._selector)
+        try:
+            return self._call("POST", "undo", {**self._selector, "newerThan": own.created_at})
+        except HitchError as error:
+            if error.code not in (Code.NOT_FOUND, *_NO_BRIDGE):
+                raise
+            if error.code in _NO_BRIDGE and self._may_have_newer(own.created_at):
+                hint = f"{error.hint} Without it, only `hitch undo {own.id}` ({own.summary}) works."
+                raise HitchError(error.code, error.message, hint) from error
+        return self.undo(own.id) | {"skipped": []}
+
+    def _may_have_newer(self, time: float) -> bool:
+        """Tells whether the bridge, which does not answer, may have made a later change."""
+        if not self.instance.token():
+            return False  # It has never run.
+        served = [self.root] if self.root else self.instance.config().roots
+        ids = {Registration(root=root).id for root in served}
+        try:
+            with read_bridge_journal(Stack.of(self.instance)) as journal:
+                last = find_last_undoable(journal, ids)[0] if journal else None
+        except HitchError:
+            return True
+        return last is not None and last.created_at > time
+
+    @property
+    def _host(self) -> HostJournal:
+        return HostJournal(self.instance)
+
+    @property
+    def _selector(self) -> dict[str, str]:
+        return {"workspace": self.root} if self.root else {}
+
+    def _host_ids(self) -> set[str]:
+        """A folder that was written to before its workspace was registered counts for that one."""
+        registered = self.instance.config().roots
+        return {
+            key
+            for key, root in self._host.roots().items()
+            if roots.is_present(root) and self.root in (None, roots.innermost(root, registered))
+        }
+
+    def _is_on_host(self, change_id: str) -> bool:
+        if not self._host.exists:
+            return False
+        with self._host.open() as gate:
+            return gate.journal.find(change_id) is not None
+
+    @contextmanager
+    def _host_service(self) -> Iterator[ChangeHistory]:
+        with self._host.open() as gate, self._host.workspaces() as workspaces:
+            yield ChangeHistory(gate, workspaces)
+
+    def _call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
+        text = None if body is None else json.dumps(body)
+        # An undo of the largest change can take minutes.
+        return (
+            Stack.of(self.instance)
+            .admin_client()
+            .call(method, path, text, 60 if body is None else None)
+        )

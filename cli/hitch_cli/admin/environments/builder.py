@@ -1,0 +1,219 @@
+"""MERGED: write one docstring for this file.
+
+What a build runs. The bridge only names the parts: the programs are chosen here.
+
+Running a build's steps in its container. Whatever they print is untrusted.
+"""
+
+import io
+import re
+import tarfile
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from docker.errors import APIError
+
+from hitch.common.errors import Code, HitchError
+from hitch.environments.builds import KEPT, disk_full
+from hitch.environments.parts import (
+    CACHES,
+    INSTALL_LOCATIONS,
+    TOOLS,
+    Language,
+    PackageManager,
+    ProjectPart,
+    tools_of,
+)
+from hitch.environments.status import MAX_NOTES
+from hitch.launcher.containers import builder
+from hitch.launcher.containers.builder import BuildFolder, builder_spec
+from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.services import resource_name
+from hitch_cli.admin.environments.indexes import CA_FILE, IndexAccess
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy.stack import Stack
+
+_SCRIPTS = Path(__file__).parent / "scripts"
+_PINS = {
+    "UV_PIN": "uv==0.13.15",
+    "POETRY_PIN": "poetry==2.5.3",
+    "NPM_PIN": "npm@10.9.11",
+    "OLD_NPM_PIN": "npm@8.19.4",
+}
+# Debian's packages. They would treble the time that the sandbox image takes to build.
+TOOLCHAINS = {Language.RUST: ("cargo", "rust-clippy", "rustfmt"), Language.GO: ("golang-go",)}
+
+
+@dataclass(frozen=True)
+class BuildStep:
+    # None for what comes before or after all the parts.
+    part: ProjectPart | None
+    argv: tuple[str, ...]
+    environment: Mapping[str, str] = field(repr=False)
+
+    @property
+    def folder(self) -> str:
+        return f"{VIEW}/{self.part.folder}" if self.part else VIEW
+
+
+def plan_steps(parts: Sequence[ProjectPart], access: IndexAccess) -> Iterator[BuildStep]:
+    own = {"TOOLS": f"{VIEW}/{TOOLS}"}
+    yield BuildStep(None, _script("begin"), own | {"NETRC": access.netrc, "NPMRC": access.npmrc})
+    places = {
+        name: place
+        for part in parts
+        for name, place in INSTALL_LOCATIONS[part.manager.language].items()
+    }
+    for number, part in enumerate(parts):
+        argv = (*_script(part.manager.language), part.manager, *part.requirements)
+        yield BuildStep(part, argv, {**access.environment, **places, **_variables(number, part)})
+    yield BuildStep(None, _script("end"), own | {"SECRETS": "\n".join(access.secrets)})
+
+
+def _script(name: str) -> tuple[str, ...]:
+    text = "".join((_SCRIPTS / f"{each}.sh").read_text() for each in ("common", name))
+    return ("/bin/sh", "-c", text, name)
+
+
+def _variables(number: int, part: ProjectPart) -> dict[str, str]:
+    return _PINS | {
+        "TOOLS": f"{VIEW}/{tools_of(number)}",
+        "CACHES": f"{VIEW}/{CACHES}",
+        "RELEASE": part.release,
+        "PREFERRED": part.preferred,
+        "REQUIRED": part.required,
+        "IS_PACKAGE": "yes" if part.is_package else "",
+        "EXTRAS": ",".join(part.extras),
+        "SELECTION": " ".join(_selection(part)),
+    }
+
+
+def _selection(part: ProjectPart) -> Iterator[str]:
+    is_poetry = part.manager is PackageManager.POETRY
+    yield from (f"--{'with' if is_poetry else 'group'}={name}" for name in part.groups)
+    if part.manager is not PackageManager.PIP:
+        yield from (f"--{'extras' if is_poetry else 'extra'}={name}" for name in part.extras)
+
+
+LINE_BYTES = 64 * 1024
+SHOWN_CHARS = 400
+LAST_LINES = 40
+# The engine needs a moment to see that process 1 has ended.
+_ENDING_SECONDS = 5
+_KILLED = 137
+_NO_ROOM = re.compile("No space left on device|ENOSPC|Disk quota exceeded", re.I)
+# npm says this of every file when it runs as uid 0, as it does on a rootless engine.
+_HARMLESS = "TAR_ENTRY_ERROR EPERM: operation not permitted, fchown"
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mGK]")
+
+
+class BuildContainer:
+    def __init__(self, stack: Stack, container: str, access: IndexAccess) -> None:
+        self._api = stack.api
+        self._container = container
+        self._access = access
+        self.notes: list[str] = []
+
+    def run(self, step: BuildStep) -> None:
+        where = f"{step.part}: " if step.part else ""
+        last: deque[str] = deque(maxlen=LAST_LINES)
+        problem = None
+        try:
+            started = self._start(step)
+            for line in self._lines(self._api.exec_start(started, stream=True)):
+                label, _, text = line.partition(": ")
+                if label == "hitch-note" and len(self.notes) < MAX_NOTES:
+                    self.notes.append(where + text)
+                elif label == "hitch-problem":
+                    problem = where + text
+                elif line.strip() and not line.endswith(_HARMLESS):
+                    last.append(line)
+                    note(f"  {line}")
+            code = self._api.exec_inspect(started)["ExitCode"]
+        except APIError as error:
+            if error.status_code not in (404, 409):
+                raise
+            code = _KILLED
+        if code != 0:
+            raise self._failure(step, code, problem, last)
+
+    def confirm_view(self, site: BuildFolder) -> None:
+        """The bridge can write to the volume, and the engine would follow a link out of it."""
+        started = self._start(BuildStep(None, ("cat", "/proc/self/mountinfo"), {}))
+        mounts = [line.split(" ") for line in self._api.exec_start(started).decode().splitlines()]
+        sources = [fields[3] for fields in mounts if fields[4:5] == [VIEW]]
+        if len(sources) != 1 or not sources[0].endswith(f"/{site.view_in_volume}"):
+            message = "The build's container was given another folder than the project's copy."
+            raise HitchError(Code.ISOLATION_FAILED, message, "Run `hitch restart`.")
+
+    def trust(self, ca_bundle: bytes) -> None:
+        """As a file, since a bundle is too long for a variable."""
+        archive, place = io.BytesIO(), PurePosixPath(CA_FILE)
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            entry = tarfile.TarInfo(place.name)
+            entry.size = len(ca_bundle)
+            tar.addfile(entry, io.BytesIO(ca_bundle))
+        self._api.put_archive(self._container, str(place.parent), archive.getvalue())
+
+    def _start(self, step: BuildStep) -> str:
+        made = self._api.exec_create(
+            self._container,
+            list(step.argv),
+            environment=dict(step.environment),
+            workdir=step.folder,
+        )
+        return str(made["Id"])
+
+    def _lines(self, chunks: Iterable[bytes]) -> Iterator[str]:
+        pending = b""
+        for chunk in chunks:
+            *lines, pending = re.split(rb"[\r\n]", pending + chunk)
+            pending = pending[:LINE_BYTES]
+            yield from map(self._shown, lines)
+        yield self._shown(pending)
+
+    def _shown(self, line: bytes) -> str:
+        return self._access.redact(_COLOURS.sub("", line.decode(errors="replace")))[:SHOWN_CHARS]
+
+    def _failure(
+        self, step: BuildStep, code: int, problem: str | None, last: deque[str]
+    ) -> HitchError:
+        ending = self._ending() if code == _KILLED else None
+        if ending == builder.OUT_OF_DISK or any(map(_NO_ROOM.search, last)):
+            return disk_full()
+        if ending == builder.OUT_OF_TIME:
+            problem = f"The build was stopped after {builder.MINUTES} minutes."
+        elif code == _KILLED:
+            problem = "The build was killed: hitch was stopped, or it outgrew sandbox.memory_mb."
+        said = " ".join(" ".join(last).split())[-2 * SHOWN_CHARS :]
+        failed = f"{step.part or 'The build'} failed. Its output ends: {said}"
+        has_folder = step.part and step.part.folder
+        skip = " `hitch env build --skip DIR` leaves a folder out." if has_folder else ""
+        return HitchError(Code.BUILD_FAILED, problem or failed, f"{KEPT}{skip}")
+
+    def _ending(self) -> int | None:
+        try:
+            return int(self._api.wait(self._container, _ENDING_SECONDS)["StatusCode"])
+        except OSError:
+            return None  # It still runs, or is gone.
+
+
+@contextmanager
+def start_builder(stack: Stack, site: BuildFolder, access: IndexAccess) -> Iterator[BuildContainer]:
+    """When this ends, nothing that the build started is running."""
+    settings, user = stack.running_settings()
+    volume = stack.api.inspect_volume(resource_name(settings.instance, "layers"))
+    spec = builder_spec(settings, user, Path(volume["Mountpoint"]), site)
+    container = stack.create(spec, {})
+    try:
+        stack.api.start(container)
+        running = BuildContainer(stack, container, access)
+        running.confirm_view(site)
+        if access.ca_bundle:
+            running.trust(access.ca_bundle)
+        yield running
+    finally:
+        stack.remove_builder()

@@ -1,0 +1,238 @@
+"""MERGED: write one docstring for this file.
+
+Adding to a YAML list by inserting text, so that every byte of the owner's stays.
+
+`hitch policy allow`: the entries that would reveal what is hidden at or below a path.
+"""
+
+import codecs
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hitch.common.errors import Code, HitchError
+from hitch.git.index import read_tracked_files
+from hitch.git.path_filter import GitPathFilter
+from hitch.git.repository import find_repository
+from hitch.policy import load, parsing
+from hitch.policy.parsing import PolicyDocument
+from hitch.policy.patterns import fold, literal_pattern, path_below
+from hitch.workspace.paths import DeniedError, WorkspacePath
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import FileKind
+from hitch.workspace.scanning import Scanner, join_path
+from hitch_cli.admin.policy import explain
+from hitch_cli.deploy.instance import Instance, InstanceConfig
+
+
+def with_list_item(file: str, data: bytes, keys: Sequence[str], value: str) -> bytes:
+    """Returns the file with `value` added to the list under `keys`, which is made if need be."""
+    before, text = PolicyDocument.of(file, data), data.decode("utf-8-sig")
+    if value in (before.get(*keys) or ()):
+        return data
+    item = json.dumps(value, ensure_ascii=False)
+    at, addition = _find_insertion(text, before.tree, keys, item)
+    if "\r\n" in text:
+        addition = addition.replace("\n", "\r\n")
+    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+    changed = mark + (text[:at] + addition + text[at:]).encode(errors="replace")
+    if not _parses_to(file, changed, _with_value(before.stated, keys, value)):
+        message = f"{file} is laid out in a way that hitch cannot add to safely."
+        hint = f"Add {item} to its {'.'.join(keys)} yourself."
+        raise HitchError(Code.POLICY_INVALID, message, hint)
+    return changed
+
+
+def _with_value(stated: Any, keys: Sequence[str], value: str) -> object:
+    if not keys:
+        return [*(stated or ()), value]
+    section = stated or {}
+    return section | {keys[0]: _with_value(section.get(keys[0]), keys[1:], value)}
+
+
+def _quote(key: str) -> str:
+    return key if key.isidentifier() else json.dumps(key, ensure_ascii=False)
+
+
+def _parses_to(file: str, data: bytes, meant: object) -> bool:
+    try:
+        return PolicyDocument.of(file, data).stated == meant
+    except HitchError:
+        return False
+
+
+def _find_insertion(text: str, node: yaml.Node, keys: Sequence[str], item: str) -> tuple[int, str]:
+    if isinstance(node, yaml.SequenceNode):
+        if not node.value:
+            return node.start_mark.index + 1, item
+        end = node.value[-1].end_mark.index
+        if node.flow_style:
+            return end, f", {item}"
+        return _line_end(text, end), _block_lines([], item, node.start_mark.column)
+    for key, value in node.value:
+        if key.value != keys[0]:
+            continue
+        if isinstance(value, yaml.ScalarNode):  # A key with nothing under it.
+            lines = _block_lines(keys[1:], item, key.start_mark.column + 2)
+            return _line_end(text, key.end_mark.index), lines
+        return _find_insertion(text, value, keys[1:], item)
+    if isinstance(node, yaml.MappingNode) and node.flow_style:
+        entry = ": {".join(map(_quote, keys)) + f": [{item}]" + "}" * (len(keys) - 1)
+        return node.start_mark.index + 1, entry + (", " if node.value else "")
+    return _line_end(text, _last_index(node)), _block_lines(keys, item, node.start_mark.column)
+
+
+def _last_index(node: yaml.Node) -> int:
+    """Of its own last character. A block's end mark lies past the comments that follow it."""
+    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        last = node.value[-1]
+        return _last_index(last[1] if isinstance(node, yaml.MappingNode) else last)
+    return int(node.end_mark.index) - 1
+
+
+def _line_end(text: str, index: int) -> int:
+    return len((text[:index] + text[index:].partition("\n")[0]).removesuffix("\r"))
+
+
+def _block_lines(keys: Sequence[str], item: str, column: int) -> str:
+    lines = [*(f"{_quote(key)}:" for key in keys), f"- {item}"]
+    return "".join(f"\n{' ' * (column + 2 * depth)}{line}" for depth, line in enumerate(lines))
+
+
+MAX_ALLOWED_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class HiddenPath:
+    # From the workspace's root, with a slash after a folder.
+    path: str
+    is_tracked: bool
+
+
+@dataclass(frozen=True)
+class AllowanceDraft:
+    file: Path
+    content: bytes
+    root: str
+    allowed: Sequence[HiddenPath]
+    # What an entry would not reveal, so that none was added.
+    still_hidden: Sequence[HiddenPath]
+
+
+def draft_allowance(
+    instance: Instance, config: InstanceConfig, text: str, everywhere: bool, only_tracked: bool
+) -> AllowanceDraft | None:
+    """Returns the owner's policy file as it would be, or None if nothing is hidden there."""
+    root, inside = explain.locate_path(config, text)
+    if not os.path.lexists(location := Path(root, inside)):
+        raise HitchError(Code.FILE_NOT_FOUND, f"{location} does not exist.", "Check the path.")
+    with explain.open_served_workspace(instance, config, root) as workspace:
+        found = _find_hidden(workspace, inside)
+        hidden = [each for each in found if each.is_tracked or not only_tracked]
+    if not hidden:
+        return None
+    if len(hidden) > MAX_ALLOWED_AT_ONCE:
+        message = f"{text} has {len(hidden)} hidden files, and the limit is {MAX_ALLOWED_AT_ONCE}."
+        hint = "Name a smaller folder, or write a pattern under paths.allow_in in your policy."
+        raise HitchError(Code.TOO_LARGE, message, hint)
+    file, data = _owner_policy_file(instance, config.policy or load.DEFAULT)
+    with tempfile.NamedTemporaryFile() as draft:
+        Path(draft.name).write_bytes(_with_entries(file, data, root, hidden, everywhere))
+        drafted = config.model_copy(update={"policy": draft.name})
+        with explain.open_served_workspace(instance, drafted, root) as workspace:
+            screen = GitPathFilter(workspace.top())
+            allowed = [each for each in hidden if screen.permits(each.path)]
+        if not allowed:
+            error = _still_denied_error(instance, drafted, Path(root, hidden[0].path))
+            raise HitchError(error.code, error.message.replace(draft.name, str(file)), error.hint)
+    content = _with_entries(file, data, root, allowed, everywhere)
+    return AllowanceDraft(file, content, root, allowed, [e for e in hidden if e not in allowed])
+
+
+def _find_hidden(workspace: Workspace, inside: str) -> list[HiddenPath]:
+    """Lists each hidden entry by itself, so that no secret that comes later is allowed with it."""
+    try:
+        path = workspace.resolve(inside)
+    except DeniedError as error:
+        # For a symlink, it is the target that is hidden.
+        asked = error.path if path_below(inside, error.path) is None else inside
+        return list(_describe(workspace, asked))
+    if path.kind is not FileKind.DIR:
+        return []
+    names = sorted(path.prefix + each for each in Scanner().survey(path).denied)
+    return [
+        entry
+        for name in names
+        if fold(os.path.basename(name)) != ".git"
+        for entry in _describe(workspace, name)
+    ]
+
+
+def _describe(workspace: Workspace, path: str) -> Iterator[HiddenPath]:
+    """Yields the entry itself or, for a folder with tracked files, each file in it."""
+    above = _nearest_permitted(workspace, path)
+    repository = find_repository(workspace, above)
+    index = read_tracked_files(repository) if repository else None
+    start = repository.project.prefix if repository else ""
+
+    def is_tracked(entry: str) -> bool:
+        return bool(index and index.holds(entry.removeprefix(start)))
+
+    location = Path(workspace.root.path, path)
+    if location.is_symlink() or not location.is_dir():
+        yield HiddenPath(path, is_tracked(path))
+    elif is_tracked(path):
+        for name in sorted(os.listdir(location)):
+            yield from _describe(workspace, join_path(path, name))
+    else:
+        yield HiddenPath(f"{path}/", False)
+
+
+def _nearest_permitted(workspace: Workspace, path: str) -> WorkspacePath:
+    folder = workspace.top()
+    for name in path.split("/")[:-1]:
+        try:
+            folder = folder.child(name, as_dir=True)
+        except DeniedError:
+            break
+    return folder
+
+
+def _with_entries(
+    file: Path, data: bytes, root: str, hidden: Sequence[HiddenPath], everywhere: bool
+) -> bytes:
+    for each in hidden:
+        if everywhere:
+            keys, item = ["paths", "allow"], literal_pattern(each.path)
+        elif each.is_tracked:
+            keys, item = ["paths", "allow_committed_in", root], each.path
+        else:
+            keys, item = ["paths", "allow_in", root], literal_pattern(each.path)
+        data = with_list_item(str(file), data, keys, item)
+    return data
+
+
+def _still_denied_error(instance: Instance, config: InstanceConfig, location: Path) -> HitchError:
+    after = explain.explain_path(instance, config, str(location))
+    hint = "An allowance lifts neither a team's rule nor a workspace's .c2cignore."
+    if after.subject != str(location):
+        hint = f"The way to it leads through {after.subject}, which has to be allowed first."
+    elif any("allow_committed_in" in rule.rule for rule in after.rules):
+        hint = "Restore the committed content, or list it under paths.allow_in in your policy."
+    message = f"{location} stays denied: {'; '.join(map(str, after.rules))}."
+    return HitchError(Code.ACCESS_DENIED_SENSITIVE_FILE, message, hint)
+
+
+def _owner_policy_file(instance: Instance, choice: str) -> tuple[Path, bytes]:
+    if choice not in load.BUILTIN:
+        return Path(choice), parsing.read_policy_file(Path(choice))
+    # An earlier one that was given up is neither revived nor overwritten.
+    files = (instance.folder / f"policy-{n}.yaml".replace("-1.", ".") for n in count(1))
+    return next(file for file in files if not file.exists()), f"extends: {choice}\n".encode()

@@ -1,0 +1,418 @@
+"""MERGED: write one docstring for this file.
+
+One conversation's tab in an outside driver. Nothing that the driver says is taken unchecked.
+
+The owner's own program in place of the browser's container.
+
+Its protocol cannot show a user's turn, a finished mark or a model, and cannot stop a reply. This
+class claims none of them.
+"""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from hitch.browser import addresses
+from hitch.browser.messages import (
+    ChatAnswer,
+    ChatFile,
+    ChatMessage,
+    ChatTurn,
+    ChatView,
+    PageCondition,
+    SentMessage,
+)
+from hitch.common import filetypes
+from hitch.common.errors import Code, HitchError
+from hitch_cli.agents.browser import preferences
+from hitch_cli.agents.browser.outside_protocol import (
+    DriverProbe,
+    DriverProgram,
+    DriverRefusedError,
+    DriverSession,
+    DriverSnapshot,
+    driver_failure,
+)
+from hitch_cli.agents.browser.outside_store import (
+    FOLDER,
+    OutsideChat,
+    OutsideMessage,
+    OutsideStore,
+    TurnStability,
+)
+from hitch_cli.common import locks
+from hitch_cli.deploy.instance import Instance
+
+# The protocol has no mark of a finished turn. One that shows again this often is taken for it.
+REPEATS = 3
+LOADING_POLLS = 10
+
+_Result = TypeVar("_Result")
+
+
+@dataclass
+class _OutsideTab:
+    """For use while the chat's lock is held."""
+
+    program: DriverProgram
+    state: OutsideStore
+    site: str
+    poll_seconds: float
+    chat: OutsideChat
+
+    def show(self) -> None:
+        """Makes sure that the tab is there, is hitch's own, and is on its conversation."""
+        known = self.chat.session
+        if known is None:
+            self._create()
+            return
+        try:
+            shown = self.program.ask("show", DriverSession, sessionId=known.session_id)
+        except DriverRefusedError:
+            if not self.chat.url and self.state.send(self.chat):
+                raise
+            self._create()
+            return
+        if (shown.session_id, shown.page_id) != (known.session_id, known.page_id):
+            raise driver_failure(
+                "showed another page than the one that it opened for this conversation"
+            )
+        self._accept(shown)
+
+    def require_driver(self) -> str:
+        probe = self.program.ask("probe", DriverProbe)
+        if not probe.ready:
+            raise driver_failure(f"is not ready: {(probe.reason or 'it gave no reason')[:1000]}")
+        if self.chat.driver not in (None, probe.driver):
+            raise driver_failure(
+                f"is {probe.driver}, and this conversation belongs to {self.chat.driver}"
+            )
+        return probe.driver
+
+    def ask(self, action: str, shape: type[_Result], **params: object) -> _Result:
+        assert self.chat.session, "`show` comes first"
+        return self.program.ask(action, shape, session=self.chat.session.model_dump(), **params)
+
+    def mark(self, state: str) -> None:
+        """For the driver's own display, so a failure costs nothing."""
+        if session := self.chat.session:
+            with suppress(HitchError):
+                self.program.ask("set_state", object, sessionId=session.session_id, state=state)
+
+    def last_turn(self) -> ChatTurn | None:
+        """ChatGPT's. When it is the finished reply to the latest message, that is recorded."""
+        snapshot = self.ask("snapshot", DriverSnapshot)
+        if snapshot.count < max(self.chat.count, 1):
+            return None
+        stillness = self._stillness(snapshot)
+        self.chat = self.state.save(self.chat, count=snapshot.count, stillness=stillness)
+        turn = ChatTurn(
+            id=f"{self.chat.id}-{snapshot.count}",
+            role="assistant",
+            text=snapshot.text,
+            images=snapshot.image_urls,
+            finished=stillness.repeats >= REPEATS
+            and bool(snapshot.text.strip() or snapshot.image_urls),
+        )
+        awaited = self.awaited()
+        if awaited and snapshot.count > awaited.baseline:
+            reply = turn if turn.finished else None
+            self.state.record(self.chat, awaited, is_confirmed=True, reply=reply)
+            if reply:
+                self.mark("completed")
+        return turn
+
+    def awaited(self) -> OutsideMessage | None:
+        latest = self.state.send(self.chat)
+        return latest if latest and not latest.reply else None
+
+    def close(self) -> None:
+        if session := self.chat.session:
+            # The address may have come since the last look, and it is the only way back.
+            with suppress(HitchError):
+                self._accept(self.program.ask("show", DriverSession, sessionId=session.session_id))
+            self.program.ask("close", object, sessionId=session.session_id)
+            self.chat = self.state.save(self.chat, session=None)
+
+    def _create(self) -> None:
+        if not self.chat.url and self.state.send(self.chat):
+            raise _chat_lost("The tab was closed before ChatGPT gave the conversation an address.")
+        driver = self.require_driver()
+        url = self.chat.url or f"{self.site}/"
+        created = self.program.ask("create", DriverSession, name=self.chat.name, url=url)
+        try:
+            self._check(created)
+            self.chat = self.chat.model_copy(update={"driver": driver, "session": created})
+            if self.chat.url:
+                self._await_history()
+        except HitchError:
+            with suppress(HitchError):
+                self.program.ask("close", object, sessionId=created.session_id)
+            raise
+        self._accept(created)
+
+    def _await_history(self) -> None:
+        """Counted while the page was loading, an old reply would later pass for a new one."""
+        least, before = self.chat.count if self.state.send(self.chat) else 1, None
+        for _ in range(LOADING_POLLS):
+            count = self.ask("snapshot", DriverSnapshot).count
+            if count == before and count >= least:
+                return
+            before = count
+            time.sleep(self.poll_seconds)
+        raise _chat_lost(f"{self.chat.url} does not show the conversation.")
+
+    def _accept(self, session: DriverSession) -> None:
+        self._check(session)
+        url = addresses.canonical_chat_url(session.url, self.site)
+        if self.chat.url not in (None, url):
+            # The tab is someone else's now. The next call opens another.
+            self.chat = self.state.save(self.chat, session=None)
+            raise _chat_lost(f"The tab has left {self.chat.url}.")
+        self.chat = self.state.save(self.chat, session=session, url=url)
+
+    def _check(self, session: DriverSession) -> None:
+        if not session.name.startswith(self.chat.name):
+            raise driver_failure("showed a session that is not this conversation's")
+        if not addresses.is_on(f"{session.url}/", self.site):
+            raise driver_failure(f"showed a page that is not on {self.site}; it may need a login")
+
+    def _stillness(self, snapshot: DriverSnapshot) -> TurnStability:
+        """Polls count only when they are apart, however many callers are looking."""
+        before, now = self.chat.stillness, time.time()
+        sha256 = hashlib.sha256(snapshot.model_dump_json().encode()).hexdigest()
+        if sha256 != before.sha256:
+            return TurnStability(sha256=sha256, counted_at=now)
+        if abs(now - before.counted_at) < self.poll_seconds:
+            return before
+        return TurnStability(sha256=sha256, repeats=before.repeats + 1, counted_at=now)
+
+
+def _chat_lost(message: str) -> HitchError:
+    return HitchError(Code.CHAT_LOST, message, "Try once more, then start a new conversation.")
+
+
+MAX_IMAGE_BYTES = 25 * 1024**2
+PROBE_SECONDS = 10
+
+
+class OutsideDriver:
+    name = "outside"
+
+    def __init__(self, command: str, instance: Instance) -> None:
+        self._command = command
+        self._instance = instance
+
+    def open(
+        self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
+    ) -> ChatView:
+        preferences.require_consent(self._instance)
+        address = (
+            addresses.require_chat_url(url, preferences.chatgpt_origin())
+            if url and not fresh
+            else None
+        )
+        self._state.bind(key, address, fresh)
+        return self.look(key, reload)
+
+    def bound(self, key: str) -> str | None:
+        preferences.require_consent(self._instance)
+        chat = self._state.chat(key)
+        return chat.url if chat else None
+
+    def newest(self) -> str | None:
+        raise _unsupported("read the sidebar")
+
+    def look(self, key: str, reload: bool = False) -> ChatView:
+        if reload:
+            raise _unsupported("load a conversation anew")
+        with self._tab(key) as tab:
+            tab.show()
+            turn = tab.last_turn()
+            return ChatView(
+                url=tab.chat.url, condition=_condition(tab), turns=(turn,) if turn else ()
+            )
+
+    def send(self, key: str, message: ChatMessage) -> SentMessage:
+        if message.model:
+            problem = "An outside driver cannot select a model, so nothing was sent."
+            raise HitchError(Code.MODEL_UNAVAILABLE, problem, "Leave `model` out.")
+        with self._tab(key) as tab:
+            tab.require_driver()
+            tab.show()
+            tab.last_turn()
+            if earlier := self._state.send(tab.chat, message.id):
+                if not earlier.is_confirmed:
+                    raise _maybe_sent("An earlier try was interrupted.")
+            else:
+                self._await_quiet(tab)
+                self._submit(tab, message)
+            return SentMessage(url=tab.chat.url)
+
+    def answer(self, key: str, message_id: str, seconds: float) -> ChatAnswer:
+        deadline = time.monotonic() + seconds
+        while True:
+            with self._tab(key) as tab:
+                if not self._send(tab, message_id).reply and self._until_poll(tab) <= 0:
+                    tab.show()
+                    tab.last_turn()
+                if reply := self._send(tab, message_id).reply:
+                    return ChatAnswer(url=tab.chat.url, reply=reply)
+            if (left := deadline - time.monotonic()) <= 0:
+                return ChatAnswer(url=tab.chat.url, condition=PageCondition.GENERATING)
+            time.sleep(min(left, max(self._until_poll(tab), 0) or tab.poll_seconds))
+
+    def stop(self, key: str) -> bool:
+        with self._tab(key) as tab:
+            tab.mark("needs_user")
+        return False
+
+    def image(self, key: str, url: str) -> ChatFile:
+        return self._picture(key, "save_image", url=url)
+
+    def screenshot(self, key: str) -> ChatFile:
+        return self._picture(key, "screenshot")
+
+    def close(self, key: str) -> None:
+        preferences.require_consent(self._instance)
+        if self._state.chat(key):
+            with self._tab(key) as tab:
+                tab.close()
+
+    def readiness(self) -> dict[str, object]:
+        try:
+            preferences.require_consent(self._instance)
+            program = replace(self._program, seconds=min(self._program.seconds, PROBE_SECONDS))
+            probe = program.ask("probe", DriverProbe)
+        except HitchError as error:
+            return {"ready": False, "driver": self.name, "reason": f"{error.message} {error.hint}"}
+        found = {"ready": probe.ready, "driver": self.name, "program": probe.driver}
+        return found if probe.ready else found | {"reason": (probe.reason or "")[:1000]}
+
+    def _await_quiet(self, tab: _OutsideTab) -> None:
+        """Replies carry no ids, so a late one would pass for the answer to the next message."""
+        for _ in range(REPEATS + 1):
+            if tab.awaited():
+                time.sleep(tab.poll_seconds)
+                tab.last_turn()
+        if tab.awaited():
+            message = "ChatGPT has not finished its reply to the last message. Nothing was sent."
+            raise HitchError(Code.BUSY, message, "Wait for it, or start a new conversation.")
+
+    def _submit(self, tab: _OutsideTab, message: ChatMessage) -> None:
+        # A page may read an upload as late as the submit.
+        with self._scratch(tab) as folder:
+            copies = [_copy_upload(each, folder / str(n)) for n, each in enumerate(message.files)]
+            tab.mark("working")
+            tab.ask("upload", object, files=copies)
+            send = self._state.record(
+                tab.chat, OutsideMessage(id=message.id, baseline=tab.chat.count)
+            )
+            try:
+                tab.ask("submit", object, prompt=message.text)
+            except HitchError as error:
+                raise _maybe_sent(error.message) from error
+        self._state.record(tab.chat, send, is_confirmed=True)
+
+    def _send(self, tab: _OutsideTab, message_id: str) -> OutsideMessage:
+        if send := self._state.send(tab.chat, message_id):
+            return send
+        message = "No such message was sent in this conversation."
+        raise HitchError(Code.NOT_FOUND, message, "Send it first.")
+
+    def _until_poll(self, tab: _OutsideTab) -> float:
+        since = abs(time.time() - tab.chat.stillness.counted_at)
+        return tab.poll_seconds - since
+
+    def _picture(self, key: str, action: str, **params: str) -> ChatFile:
+        with self._tab(key) as tab, self._scratch(tab) as folder:
+            tab.show()
+            # Only the file that hitch named is read, whatever path the driver answers with.
+            file = folder / "image.png"
+            tab.ask(action, object, outputPath=str(file), **params)
+            is_fit = file.is_file() and file.stat().st_size <= MAX_IMAGE_BYTES
+            data = file.read_bytes() if is_fit else b""
+        if not (mime_type := filetypes.image_type(data)):
+            raise driver_failure(
+                f"left no image of at most {MAX_IMAGE_BYTES >> 20} MiB after {action}"
+            )
+        return ChatFile(name=f"image.{mime_type.partition('/')[2]}", mime_type=mime_type, data=data)
+
+    @contextmanager
+    def _tab(self, key: str) -> Iterator[_OutsideTab]:
+        preferences.require_consent(self._instance)
+        self._state.bind(key, None, fresh=False)
+        while chat := self._state.chat(key):
+            with locks.hold(self._state.lock_file(chat.id)):
+                # Whoever held the lock may have changed the chat, or bound the key anew.
+                if (now := self._state.chat(key)) and now.id == chat.id:
+                    poll_seconds = _seconds_from_env("HITCH_BROWSER_DRIVER_POLL_MS", 2)
+                    yield _OutsideTab(
+                        self._program, self._state, preferences.chatgpt_origin(), poll_seconds, now
+                    )
+                    return
+
+    @contextmanager
+    def _scratch(self, tab: _OutsideTab) -> Iterator[Path]:
+        folder = self._folder / tab.chat.id
+        # A process that was killed leaves it behind.
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(mode=0o700)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @property
+    def _program(self) -> DriverProgram:
+        return DriverProgram(
+            self._command, self._folder, _seconds_from_env("HITCH_BROWSER_DRIVER_TIMEOUT_MS", 60)
+        )
+
+    @cached_property
+    def _state(self) -> OutsideStore:
+        return OutsideStore(self._folder)
+
+    @property
+    def _folder(self) -> Path:
+        folder = self._instance.folder / FOLDER
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+
+def _condition(tab: _OutsideTab) -> PageCondition:
+    return PageCondition.GENERATING if tab.awaited() else PageCondition.READY
+
+
+def _copy_upload(file: ChatFile, folder: Path) -> str:
+    """The driver never learns the original's path, whose bytes may have changed."""
+    folder.mkdir()
+    copy = folder / Path(file.name).name
+    copy.write_bytes(file.data)
+    return str(copy)
+
+
+def _maybe_sent(cause: str) -> HitchError:
+    message = f"{cause} The message may have reached ChatGPT, so it is not sent again."
+    hint = "Wait again in case a reply comes. If none does, start a new conversation."
+    return HitchError(Code.SEND_FAILED, message, hint)
+
+
+def _seconds_from_env(variable: str, default: float) -> float:
+    given = os.environ.get(variable, "").strip()
+    if given and not (given.isdecimal() and 0 < int(given) <= 3_600_000):
+        message = f"{variable} must be a number of milliseconds, from 1 to 3600000."
+        raise HitchError(Code.DRIVER_FAILED, message, "The owner has to correct it.")
+    return int(given) / 1000 if given else default
+
+
+def _unsupported(action: str) -> HitchError:
+    message = f"An outside driver cannot {action}."
+    return HitchError(Code.DRIVER_FAILED, message, "Unset HITCH_BROWSER_DRIVER.")

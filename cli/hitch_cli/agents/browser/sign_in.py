@@ -1,0 +1,70 @@
+"""MERGED: write one docstring for this file.
+
+Turning browser control on and off. Only the owner's own commands come here.
+
+The login window, from the owner's side.
+"""
+
+import os
+import sys
+import time
+import webbrowser
+from threading import Thread
+
+from typer import confirm
+
+from hitch.browser.messages import ChatView, PageCondition
+from hitch.common.errors import Code, HitchError
+from hitch_cli.agents.browser import container, preferences
+from hitch_cli.agents.browser.container import ContainerDriver
+from hitch_cli.agents.browser.preferences import BrowserConsent
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.stack import Stack
+
+
+def enable_browser(instance: Instance, yes: bool) -> None:
+    """Where it is on already, this only takes up the shell's proxy."""
+    preferences.require_browser_allowed(instance)
+    before = preferences.read_consent(instance)
+    after = BrowserConsent(
+        enabled=True, proxy=preferences.shell_proxy(preferences.chatgpt_origin())
+    )
+    if not before.enabled:
+        note(*preferences.NOTICE, "")
+        if not (yes or (sys.stdin.isatty() and confirm("Turn browser control on?", err=True))):
+            hint = "To turn it on, answer yes at a terminal, or add --yes."
+            raise HitchError(Code.BROWSER_DISABLED, "Browser control stays off.", hint)
+    preferences.save_consent(instance, after)
+    if before.enabled and before.proxy != after.proxy:
+        note("The proxy has changed, so the browser will start afresh.")
+        container.stop_browser(Stack.of(instance))
+
+
+def disable_browser(instance: Instance) -> None:
+    # First, so that it holds also if the engine does not answer.
+    preferences.save_consent(instance, BrowserConsent())
+    container.stop_browser(Stack.of(instance))
+
+
+def is_signed_in(look: ChatView) -> bool:
+    return look.condition not in (PageCondition.LOGIN, PageCondition.CHALLENGE)
+
+
+def open_on_desktop(url: str) -> None:
+    """Only on a desktop: elsewhere Python would start a browser for text, which cannot show it."""
+    named = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
+    if sys.platform == "darwin" or any(map(os.environ.get, named)):
+        # Some browsers' commands return only when they are closed.
+        opening = Thread(target=webbrowser.open, args=[url], daemon=True)
+        opening.start()
+        opening.join(3)
+
+
+def wait_for_login(client: ContainerDriver, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not is_signed_in(client.show_login()):
+        if (left := deadline - time.monotonic()) <= 0:
+            hint = "A window that is open still works. `hitch login` gives a new one."
+            raise HitchError(Code.NOT_LOGGED_IN, "Nobody has signed in yet.", hint)
+        time.sleep(min(left, 0.5))

@@ -1,0 +1,243 @@
+"""MERGED: write one docstring for this file.
+
+Each active run has a worker, which holds the run's lock for as long as it lives.
+
+From a finished reply to a run's result.
+
+One run, from its place in the queue to its result. A new worker takes up where one died.
+"""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hitch.browser.messages import ChatTurn, PageCondition
+from hitch.common.errors import Code, HitchError
+from hitch_cli.agents.browser import drivers
+from hitch_cli.agents.browser.drivers import BrowserDriver
+from hitch_cli.agents.consult.gpt import reviews
+from hitch_cli.agents.consult.gpt.store import (
+    ACTIVE,
+    GptProblem,
+    GptResult,
+    GptRun,
+    GptRunStatus,
+    GptStore,
+    sha256,
+    timestamp,
+)
+from hitch_cli.common import locks
+from hitch_cli.deploy.instance import Instance
+
+MAX_LAUNCHES = 5
+# The shell leaves at once. So the worker is no descendant of an agent, and does not end with it.
+_DETACHED = ("/bin/sh", "-c", '"$@" &', "sh")
+_WORKER = (sys.executable, "-P", "-m", "hitch_cli.agents.consult.gpt.worker")
+
+
+def start_missing_workers(store: GptStore, conversation_id: str) -> None:
+    """Starts a worker for each of the conversation's active runs that has none."""
+    for run in store.queue(conversation_id):
+        with locks.try_hold(store.folder(run.id) / "lock") as lock:
+            if lock is not None:
+                _start_worker(store, run.id, lock)
+
+
+def _start_worker(store: GptStore, run_id: str, lock: int) -> None:
+    folder, launches = store.folder(run_id), store.run(run_id).launches
+    if launches >= MAX_LAUNCHES:
+        message = f"Its worker ended {launches} times before the run did."
+        problem = GptProblem(code=Code.INTERNAL_ERROR, message=message, hint=f"See {folder}/log.")
+        store.change(run_id, ACTIVE, status=GptRunStatus.NEEDS_USER, problem=problem)
+    elif store.change(run_id, ACTIVE, launches=launches + 1):
+        with (folder / "log").open("w") as log:
+            subprocess.run(
+                [*_DETACHED, *_WORKER, store.instance.folder, run_id],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=store.instance.folder,
+                pass_fds=[lock],
+                start_new_session=True,
+                check=True,
+            )
+
+
+MAX_TEXT_CHARS = 60_000
+
+
+def _build_result(
+    store: GptStore, driver: BrowserDriver, run: GptRun, reply: ChatTurn
+) -> tuple[GptResult, GptProblem | None]:
+    """The text is kept, whatever else is wrong with it."""
+    data = reply.text.encode()
+    result = GptResult(turn_id=reply.id, text=reply.text[:MAX_TEXT_CHARS], sha256=sha256(data))
+    if result.text != reply.text:
+        (whole := store.folder(run.id) / "reply.md").write_bytes(data)
+        result = _add_notes(result, f"text is the first {MAX_TEXT_CHARS:,} characters of {whole}.")
+    # Imported late: they bring policy and git with them, and a chat's worker needs neither.
+    if run.kind == "consult":
+        from hitch_cli.agents.consult.gpt import attachments
+
+        try:
+            report = reviews.parse_review(reply.text)
+        except HitchError as error:
+            return result, GptProblem.of(error)
+        doubts = attachments.check_evidence(store.instance, Path(run.folder), run.manifest, report)
+        result = _add_notes(result, *doubts, report=report)
+    elif run.kind == "image":
+        from hitch_cli.agents.consult.gpt import images
+
+        artifacts, notes = images.collect_images(store, driver, run, reply)
+        result = _add_notes(result, *notes, artifacts=artifacts)
+    return result, None
+
+
+def _add_notes(result: GptResult, *notes: str, **changes: object) -> GptResult:
+    return result.model_copy(update=changes | {"notes": (*result.notes, *notes)})
+
+
+QUEUE_SECONDS = 0.1
+SLICE_SECONDS = 1.0
+# What a run gets whose time ran out while it had no worker, since its reply may well be there.
+LAST_CHANCE_SECONDS = 10
+# In a row, while it waits. A browser that was killed is back at the next try.
+MAX_FAILURES = 3
+
+_NEEDS_USER = {
+    PageCondition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT wants a login."),
+    PageCondition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge."),
+    PageCondition.RATE_LIMITED: (Code.RATE_LIMITED, "ChatGPT says that a limit was reached."),
+    PageCondition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool."),
+}
+# A person or time may mend these. After SEND_FAILED the message may even have gone.
+_RECOVERABLE = (*(code for code, _ in _NEEDS_USER.values()), Code.SEND_FAILED)
+_OUTAGES = (Code.BROWSER_LAUNCH_FAILED, Code.DRIVER_FAILED)
+_FINAL = (Code.REPLY_FAILED, Code.CHAT_LOST, Code.NOT_FOUND)
+
+
+class _RunCancelledError(Exception):
+    pass
+
+
+class GptWorker:
+    def __init__(self, store: GptStore, driver: BrowserDriver, run_id: str) -> None:
+        self._store = store
+        self._driver = driver
+        self._run = store.run(run_id)
+        self._key = self._run.conversation_id
+
+    def work(self) -> None:
+        with suppress(_RunCancelledError):
+            try:
+                self._await_turn()
+                if not self._run.sent:
+                    self._send()
+                result, problem = _build_result(self._store, self._driver, self._run, self._reply())
+                status = GptRunStatus.FAILED if problem else GptRunStatus.COMPLETED
+                self._change(
+                    status=status, result=result, problem=problem, completed_at=timestamp()
+                )
+            except HitchError as error:
+                self._give_up(error)
+
+    def _await_turn(self) -> None:
+        while (queue := self._store.queue(self._key)) and queue[0].id != self._run.id:
+            self._require_active()
+            start_missing_workers(self._store, self._key)
+            time.sleep(QUEUE_SECONDS)
+        deadline = time.time() + self._run.timeout_seconds
+        if self._run.deadline:
+            deadline = max(self._run.deadline, time.time() + LAST_CHANCE_SECONDS)
+        self._change(status=GptRunStatus.RUNNING, deadline=deadline)
+
+    def _send(self) -> None:
+        """Waits while the page is busy, as it is with the reply to a run that timed out."""
+        while True:
+            try:
+                # By its address, in case the browser has lost its profile and the key with it.
+                self._driver.open(self._key, self._store.address(self._key))
+                with self._store.floor(self._key):
+                    return self._speak()
+            except HitchError as error:
+                if error.code is not Code.BUSY or not self._left():
+                    raise
+            time.sleep(min(SLICE_SECONDS, self._left()))
+            self._require_active()
+
+    def _speak(self) -> None:
+        message, before = self._store.message(self._run.id), self._store.speaker(self._key)
+        self._change(started_at=self._run.started_at or timestamp())
+        assert message, "it is kept while its run is active and unsent"
+        self._store.set_speaker(self._key, self._run.id)
+        try:
+            sent = self._driver.send(self._key, message)
+        except HitchError as error:
+            if error.code is Code.BUSY:
+                self._store.set_speaker(self._key, before)
+            raise
+        # Also if it was cancelled meanwhile, so that the record says what went.
+        self._run = self._store.change(self._run.id, tuple(GptRunStatus), sent=sent) or self._run
+
+    def _reply(self) -> ChatTurn:
+        failures = 0
+        while True:
+            self._require_active()
+            try:
+                seconds = min(SLICE_SECONDS, self._left())
+                answer, failures = self._driver.answer(self._key, self._run.id, seconds), 0
+            except HitchError as error:
+                if error.code not in _OUTAGES or (failures := failures + 1) == MAX_FAILURES:
+                    raise
+                time.sleep(seconds)
+                continue
+            if (sent := self._run.sent) and answer.url not in (None, sent.url):
+                self._change(sent=sent.model_copy(update={"url": answer.url}))
+            if answer.reply:
+                return answer.reply
+            _require_unblocked(answer.condition)
+            if not self._left():
+                message = f"The reply was not finished within {self._run.timeout_seconds:g} s."
+                raise HitchError(Code.BUSY, message, "ChatGPT may still be working on it.")
+
+    def _give_up(self, error: HitchError) -> None:
+        """A reply that may yet be collected is never written off."""
+        may_have_gone = self._run.sent or (self._run.started_at and error.code in _OUTAGES)
+        if error.code not in _FINAL and (may_have_gone or error.code in _RECOVERABLE):
+            self._change(status=GptRunStatus.NEEDS_USER, problem=GptProblem.of(error))
+        else:
+            self._change(
+                status=GptRunStatus.FAILED, problem=GptProblem.of(error), completed_at=timestamp()
+            )
+
+    def _change(self, **changes: object) -> None:
+        changed: GptRun | None = self._store.change(self._run.id, ACTIVE, **changes)
+        if changed is None:
+            raise _RunCancelledError
+        self._run = changed
+
+    def _require_active(self) -> None:
+        if self._store.run(self._run.id).status not in ACTIVE:
+            raise _RunCancelledError
+
+    def _left(self) -> float:
+        return max(0.0, (self._run.deadline or 0) - time.time())
+
+
+def _require_unblocked(condition: PageCondition) -> None:
+    if condition.needs_person:
+        code, message = _NEEDS_USER[condition]
+        hint = "Tell the user, who can see the page with `hitch login`."
+        raise HitchError(code, message, hint)
+
+
+def main(state: str, run_id: str) -> None:
+    instance = Instance(Path(state))
+    with GptStore.of(instance) as store:
+        GptWorker(store, drivers.choose_driver(instance), run_id).work()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,251 @@
+"""MERGED: write one docstring for this file.
+
+Waiting for ChatGPT's reply, and handing it over once.
+
+A chat of the user's own, in which they may call for the agent.
+"""
+
+from typing import Literal
+
+from hitch.browser.messages import ChatAnswer, ChatTurn, ChatView, PageCondition
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Omissible, Value
+from hitch_cli.agents import c2c
+from hitch_cli.agents.c2c import MessageState
+from hitch_cli.agents.consult.calls import AgentCall
+from hitch_cli.agents.consult.tasks import protocol
+from hitch_cli.agents.consult.tasks.chats import ChatService, open_page
+from hitch_cli.agents.consult.tasks.store import StoredMessage, TaskChat
+from hitch_cli.agents.mentions import authorizes, is_from_user, last_exchange, parse_directive
+
+MAX_TEXT_CHARS = 100_000
+POLL_SECONDS = 0.5
+
+_NEEDS_OWNER = {
+    PageCondition.LOGIN: "ChatGPT asks for a login. The owner has to run `hitch login`.",
+    PageCondition.CHALLENGE: "ChatGPT shows a challenge. The owner answers it in `hitch login`.",
+    PageCondition.RATE_LIMITED: "ChatGPT's limit is reached. Later, ask again by sending ERROR.",
+    PageCondition.CONFIRMATION: "ChatGPT asks to call a tool. The owner answers in `hitch login`.",
+}
+_AGAIN = "Call hitch_wait_reply again. Never resend."
+_STALE = "The last reply was delivered, and nothing is newer. hitch_read_reply shows it again."
+
+
+class ReplyResult(Value):
+    status: Literal["replied", "generating", "timeout", "error"]
+    text: str = ""
+    is_control_message: bool = False
+    # As the reply has them.
+    state: MessageState | None = None
+    task_id: str | None = None
+    iteration: int | None = None
+    # Why the task did not go on from this reply.
+    mismatch: Omissible[str] = None
+    limit_reached: Omissible[bool] = None
+    condition: Omissible[PageCondition] = None
+    note: Omissible[str] = None
+    url: str | None = None
+
+
+def wait_for_reply(
+    call: AgentCall, task_id: str | None, seconds: float, expected: MessageState | None
+) -> ReplyResult:
+    desk, limit = ChatService.of(call), call.place.config.max_iterations
+    chat = desk.meant(task_id, is_for_reply=True)
+    # A send that is under way ends first.
+    with desk.memory.sending[chat.task.task_id if chat.task else None]:
+        chat = desk.store.chat(chat.key) or chat
+    sending, answer = _last_sent(chat), ChatAnswer()
+    with open_page(call, desk, chat):
+        for part in call.slices(seconds):
+            answer = _poll_reply(call, chat, sending, part)
+            chat = desk.bind(chat, answer.url)
+            call.require_wanted()
+            if answer.reply and (reading := _claim_reply(desk, chat, sending, answer.reply)):
+                return _add_advice(reading, expected, limit)
+            if answer.reply:
+                sending = _last_sent(desk.store.chat(chat.key) or chat)
+            elif answer.condition.needs_person:
+                break
+    return _no_reply_result(chat, answer.condition, _STALE if sending.delivered else _AGAIN)
+
+
+def read_reply(call: AgentCall, task_id: str | None) -> ReplyResult:
+    desk = ChatService.of(call)
+    chat = desk.meant(task_id, is_for_reply=True)
+    with open_page(call, desk, chat):
+        look = call.driver.look(chat.key)
+    chat, reply = desk.bind(chat, look.url), last_exchange(look.turns).reply
+    if reply is None:
+        is_writing = look.condition is PageCondition.READY and any(
+            not t.finished for t in look.turns
+        )
+        condition = PageCondition.GENERATING if is_writing else look.condition
+        return _no_reply_result(chat, condition, "There is no finished reply to the last message.")
+    note = "Call hitch_wait_reply to move the task on." if chat.awaits_reply else None
+    return _reply_result(chat, reply).model_copy(update={"note": note})
+
+
+def _last_sent(chat: TaskChat) -> StoredMessage:
+    if chat.last is None:
+        hint = "Send a message first. hitch_read_reply shows what is there."
+        raise HitchError(Code.NOT_FOUND, "Nothing was sent in this chat.", hint)
+    if not chat.last.is_sent:
+        message = f"The last {chat.last.state} is not known to have gone."
+        raise HitchError(Code.SEND_FAILED, message, "Send it again. It will not go twice.")
+    return chat.last
+
+
+def _poll_reply(
+    call: AgentCall, chat: TaskChat, sending: StoredMessage, seconds: float
+) -> ChatAnswer:
+    """After the first reply another may come, as when the owner answers BLOCKED in the chat."""
+    if not sending.delivered:
+        return call.driver.answer(chat.key, sending.id, seconds)
+    look = call.driver.look(chat.key)
+    reply = last_exchange(look.turns).reply
+    # A page that is still loading may end in an older turn.
+    is_later = any(turn.id in sending.delivered for turn in look.turns[:-1])
+    if reply is None or reply.id in sending.delivered or not is_later:
+        reply = None
+        call.cancelled.wait(min(seconds, POLL_SECONDS))
+    return ChatAnswer(url=look.url, condition=look.condition, reply=reply)
+
+
+def _claim_reply(
+    desk: ChatService, chat: TaskChat, sending: StoredMessage, reply: ChatTurn
+) -> ReplyResult | None:
+    """None if another call was first. It is stored before the agent sees it."""
+    with desk.store.transaction():
+        now = desk.store.chat(chat.key) or chat
+        last, task = now.last, now.task
+        if last is None or last.id != sending.id or reply.id in last.delivered:
+            return None
+        found, mismatch = c2c.find_message(reply.text), None
+        if task and last.state not in (MessageState.EXECUTING, MessageState.FOLLOW):
+            mismatch = protocol.explain_mismatch(task, found)
+            task = protocol.apply_reply(task, found) if found and not mismatch else task
+        last = last.model_copy(update={"delivered": (*last.delivered, reply.id)})
+        desk.store.save(now.but(last=last, task=task))
+    reading = _reply_result(now, reply)
+    if task and mismatch:
+        note = (
+            "Do not act on it. To ask again, send STATE: ERROR with "
+            f"ITERATION: {task.iteration} and a REASON."
+        )
+        return reading.model_copy(update={"mismatch": mismatch, "note": note})
+    return reading
+
+
+def _add_advice(reading: ReplyResult, expected: MessageState | None, limit: int) -> ReplyResult:
+    if reading.mismatch:
+        return reading
+    refusal = protocol.iteration_limit_error(reading.iteration or 0, limit)
+    if refusal and reading.state is MessageState.PLAN:
+        note = f"{refusal.message} Do not carry out this plan. {refusal.hint}"
+        return reading.model_copy(update={"limit_reached": True, "note": note})
+    if expected and reading.state is not expected:
+        # ChatGPT has finished, so waiting on would bring nothing.
+        note = f"ChatGPT answered {reading.state or 'in its own words'}, not {expected}."
+        return reading.model_copy(update={"note": note})
+    return reading
+
+
+def _reply_result(chat: TaskChat, reply: ChatTurn) -> ReplyResult:
+    found = c2c.find_message(reply.text)
+    is_cut = len(reply.text) > MAX_TEXT_CHARS
+    return ReplyResult(
+        status="replied",
+        text=reply.text[:MAX_TEXT_CHARS] + "\n[The rest was cut.]" * is_cut,
+        is_control_message=found is not None,
+        state=found.state if found else None,
+        task_id=found.task_id if found else None,
+        iteration=found.iteration if found else None,
+        url=chat.url,
+    )
+
+
+def _no_reply_result(chat: TaskChat, condition: PageCondition, note: str) -> ReplyResult:
+    if condition.needs_person:
+        return ReplyResult(
+            status="error", condition=condition, note=_NEEDS_OWNER[condition], url=chat.url
+        )
+    if condition is PageCondition.GENERATING:
+        return ReplyResult(status="generating", note=_AGAIN, url=chat.url)
+    return ReplyResult(status="timeout", note=note, url=chat.url)
+
+
+class MentionResult(Value):
+    authorized: bool
+    marker: str
+    # None unless the last user's turn is the user's own.
+    user_text: str | None
+    condition: Omissible[PageCondition] = None
+    note: Omissible[str] = None
+
+
+class DirectiveResult(MentionResult):
+    status: Literal["directive", "timeout", "error"]
+    reply_text: str | None = None
+    directive: str | None = None
+
+
+def check_mention(call: AgentCall) -> MentionResult:
+    desk = ChatService.of(call)
+    chat = desk.meant(None)
+    with open_page(call, desk, chat):
+        return _read_mention(call.driver.look(chat.key), call.place.config.dispatch_marker)
+
+
+def wait_for_directive(call: AgentCall, seconds: float) -> DirectiveResult:
+    desk, marker = ChatService.of(call), call.place.config.dispatch_marker
+    chat, look, was_taken = desk.meant(None), ChatView(), False
+    with open_page(call, desk, chat):
+        for part in call.slices(seconds):
+            look = call.driver.look(chat.key)
+            chat, exchange = desk.bind(chat, look.url), last_exchange(look.turns)
+            if look.condition.needs_person:
+                return DirectiveResult(status="error", **dict(_read_mention(look, marker)))
+            asked, reply = exchange.asked, exchange.reply
+            if (
+                asked
+                and reply
+                and authorizes(asked, marker)
+                and (work := parse_directive(reply.text))
+            ):
+                call.require_wanted()
+                if _claim_directive(desk, chat, asked.id, work):
+                    return DirectiveResult(
+                        status="directive",
+                        reply_text=reply.text[:MAX_TEXT_CHARS],
+                        directive=work[:MAX_TEXT_CHARS],
+                        **dict(_read_mention(look, marker)),
+                    )
+                was_taken = True
+            call.cancelled.wait(min(part, POLL_SECONDS))
+    note = f"Work needs the user's own {marker}, and then a DIRECTIVE from ChatGPT."
+    if was_taken:
+        note = f"The last directive was handed out. Another needs a new {marker} from the user."
+    return DirectiveResult(status="timeout", **dict(_read_mention(look, marker)) | {"note": note})
+
+
+def _claim_directive(desk: ChatService, chat: TaskChat, asking_turn: str, work: str) -> bool:
+    """By the user's turn, so that a reply which is regenerated does not run the work again."""
+    with desk.store.transaction():
+        if not desk.store.take_directive(f"{chat.url} {asking_turn}"):
+            return False
+        now = desk.store.chat(chat.key) or chat
+        task = now.task and protocol.assign_work(now.task, work)
+        desk.store.save(now.but(is_followed=True, task=task))
+    return True
+
+
+def _read_mention(look: ChatView, marker: str) -> MentionResult:
+    asked = last_exchange(look.turns).asked
+    return MentionResult(
+        authorized=asked is not None and authorizes(asked, marker),
+        marker=marker,
+        user_text=asked.text[:MAX_TEXT_CHARS] if asked and is_from_user(asked) else None,
+        condition=look.condition if look.condition.needs_person else None,
+        note=_NEEDS_OWNER.get(look.condition),
+    )

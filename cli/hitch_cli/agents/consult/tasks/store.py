@@ -1,0 +1,175 @@
+"""MERGED: write one docstring for this file.
+
+Where a task stands. It is stored, so a field that is added needs a default.
+
+Chats and their checkpoints, on disk. Every agent's process shares the one file.
+"""
+
+import secrets
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+
+from hitch.common.database import Database
+from hitch.common.values import Value
+from hitch_cli.agents.c2c import MessageState, TaskPhase, WaitingFor
+from hitch_cli.common import locks
+
+GOAL_CHARS = 500
+PROGRESS_CHARS = 800
+ISSUES_CHARS = 800
+STEP_CHARS = 400
+
+
+class TaskCheckpoint(Value):
+    task_id: str
+    iteration: int = Field(default=0, ge=0)
+    # None until the task has begun.
+    protocol_state: TaskPhase | None = None
+    waiting_for: WaitingFor = WaitingFor.NONE
+    original_goal: str = ""
+    completed_subtasks: str = ""
+    known_issues: str = ""
+    next_expected_step: str = ""
+    # When this iteration's work was given, in milliseconds since the epoch.
+    planned_at: int = 0
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the agent has this iteration still to report."""
+        return self.protocol_state in (
+            TaskPhase.PLAN_RECEIVED,
+            TaskPhase.EXECUTING,
+            TaskPhase.EXECUTED_LOCAL,
+        )
+
+    def but(self, **changes: Any) -> Self:
+        """Texts are cut to their limits. Progress keeps its end, which is the latest."""
+        new = self.model_copy(update=changes)
+        fitted = {
+            "original_goal": _single_line(new.original_goal)[:GOAL_CHARS],
+            "completed_subtasks": _single_line(new.completed_subtasks)[-PROGRESS_CHARS:],
+            "known_issues": _single_line(new.known_issues)[:ISSUES_CHARS],
+            "next_expected_step": _single_line(new.next_expected_step)[:STEP_CHARS],
+        }
+        return new.model_copy(update=fitted)
+
+
+def _single_line(text: str) -> str:
+    """On one line, so that nothing in it can pass for a header of a HANDOFF."""
+    return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
+
+
+KEPT_DAYS = 90
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE chats (
+        key TEXT PRIMARY KEY,
+        workspace TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        task TEXT,
+        url TEXT,
+        used_ns INTEGER NOT NULL,
+        chat TEXT NOT NULL,
+        UNIQUE (workspace, agent, task)
+    );
+    CREATE TABLE directives (turn TEXT PRIMARY KEY)
+    """
+]
+
+
+class StoredMessage(Value):
+    """A message, stored before it goes. However often it is given, the browser sends it once."""
+
+    id: str = Field(default_factory=lambda: f"c2c-{secrets.token_hex(12)}")
+    state: MessageState
+    iteration: int
+    sha256: str
+    is_sent: bool = False
+    # The turns after it that the agent has been given.
+    delivered: tuple[str, ...] = ()
+
+
+class TaskChat(Value):
+    """It is stored, so a field that is added needs a default."""
+
+    # The browser's name for it.
+    key: str = Field(default_factory=lambda: f"c2c-{secrets.token_hex(12)}")
+    workspace: str
+    agent: str
+    # The session that uses it, or did.
+    holder: str | None = None
+    url: str | None = None
+    title: str | None = None
+    has_booted: bool = False
+    # It is the user's own, and has had FOLLOW.
+    is_followed: bool = False
+    is_lost: bool = False
+    last: StoredMessage | None = None
+    task: TaskCheckpoint | None = None
+    used_ns: int = 0
+
+    @property
+    def is_blank(self) -> bool:
+        return self.url is None and not (self.last and self.last.is_sent)
+
+    @property
+    def awaits_reply(self) -> bool:
+        return self.last is not None and not self.last.delivered
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class TaskStore:
+    def __init__(self, state: Path) -> None:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Two processes that both found no file would both make its tables.
+        with locks.hold(state / "tasks.lock"):
+            self._database = Database(state / "tasks.db", _MIGRATIONS)
+        oldest = time.time_ns() - KEPT_DAYS * 86_400 * 10**9
+        self._database.rows("DELETE FROM chats WHERE used_ns < ?", oldest)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self._database.transaction()
+
+    def chat(self, key: str) -> TaskChat | None:
+        return next(iter(self._chats("key = ?", key)), None)
+
+    def of_task(self, workspace: str, agent: str, task_id: str) -> TaskChat | None:
+        found = self._chats("workspace = ? AND agent = ? AND task = ?", workspace, agent, task_id)
+        return next(iter(found), None)
+
+    def latest(self, workspace: str, agent: str | None) -> list[TaskChat]:
+        """With no `agent`, those of every one."""
+        return self._chats("workspace = ? AND agent = coalesce(?, agent)", workspace, agent)
+
+    def at(self, url: str) -> list[TaskChat]:
+        return self._chats("url = ?", url)
+
+    def save(self, chat: TaskChat) -> TaskChat:
+        chat = chat.but(used_ns=time.time_ns())
+        self._database.rows(
+            "INSERT INTO chats VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+            " ON CONFLICT (key) DO UPDATE SET task = ?4, url = ?5, used_ns = ?6, chat = ?7",
+            *(chat.key, chat.workspace, chat.agent, chat.task and chat.task.task_id),
+            *(chat.url, chat.used_ns, chat.model_dump_json()),
+        )
+        return chat
+
+    def forget(self, chat: TaskChat) -> None:
+        self._database.rows("DELETE FROM chats WHERE key = ?", chat.key)
+
+    def take_directive(self, turn: str) -> bool:
+        """True for the first to ask about this user's turn, in any process and for ever."""
+        query = "INSERT OR IGNORE INTO directives VALUES (?) RETURNING turn"
+        return bool(self._database.rows(query, turn))
+
+    def _chats(self, condition: str, *parameters: object) -> list[TaskChat]:
+        query = f"SELECT chat FROM chats WHERE {condition} ORDER BY used_ns DESC"
+        rows = self._database.rows(query, *parameters)
+        return [TaskChat.model_validate_json(row["chat"]) for row in rows]

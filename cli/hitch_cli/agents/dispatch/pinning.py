@@ -1,0 +1,264 @@
+"""MERGED: write one docstring for this file.
+
+The owner's acts: pinning a conversation, and releasing one.
+
+What a pinned conversation asks for. ChatGPT's reply gives only notes: never who, or where.
+
+The dispatcher's loop over a pinned conversation. With none, it asks the browser nothing.
+"""
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from hitch.browser import addresses
+from hitch.browser.messages import ChatMessage, ChatTurn
+from hitch.common.errors import Code, HitchError
+from hitch.policy.schema import Tier
+from hitch_cli.admin.workdir import AgentWorkdir
+from hitch_cli.agents import programs, runner
+from hitch_cli.agents.browser.drivers import BrowserDriver
+from hitch_cli.agents.c2c import PREFIX, MessageState
+from hitch_cli.agents.consult.tasks import protocol
+from hitch_cli.agents.dispatch import launching, permission, reports
+from hitch_cli.agents.dispatch.reports import tab_key
+from hitch_cli.agents.dispatch.runs import DispatchRunner, require_installed
+from hitch_cli.agents.dispatch.store import (
+    ClaimStore,
+    DispatchOrder,
+    PinnedChat,
+    PinStore,
+    RunClaim,
+)
+from hitch_cli.agents.mentions import (
+    ChatExchange,
+    has_mention,
+    is_from_user,
+    last_exchange,
+    parse_directive,
+)
+from hitch_cli.deploy.dispatcher_process import CLOSING_SECONDS, DispatcherProcess
+from hitch_cli.deploy.instance import Instance
+
+# For reports, which say nothing of a command's words.
+_CUSTOM = "custom"
+
+
+def choose_folder(instance: Instance, named: str | None) -> Path:
+    """Unless one is named: this one if it is served, else the workspace that a mention gets."""
+    config, here = instance.config(), Path(named or ".").expanduser().resolve()
+    if not here.is_dir():
+        raise HitchError(Code.NOT_FOUND, f"{here} is not a folder.", "See `hitch workspace list`.")
+    if named or not config.roots or any(map(here.is_relative_to, config.roots)):
+        return here
+    if len(config.roots) > 1 and config.dispatch_root not in config.roots:
+        message = f"hitch serves {len(config.roots)} workspaces."
+        raise HitchError(Code.AMBIGUOUS_WORKSPACE, message, "Choose one with -w DIR.")
+    return Path(permission.choose_workspace(config, ""))
+
+
+def choose_harness(named: str | None, command: str | None, folder: Path) -> str:
+    if command is not None:
+        if named:
+            message = "--command takes the place of --harness."
+            raise HitchError(Code.INVALID_ARGUMENTS, message, "Give one of them.")
+        runner.find_program(launching.custom_command(command, folder, "prompt"))
+        return _CUSTOM
+    agents = programs.find_agents([named]) if named else programs.all_agents()
+    agent = next((each for each in agents if each.program), agents[0])
+    require_installed(agent.name)
+    return agent.name
+
+
+def pin_conversation(instance: Instance, driver: BrowserDriver, wanted: PinnedChat) -> str:
+    """In place of any other, and only once ChatGPT has the rules. Gives the marker."""
+    permission.require_dispatch_on(instance.config())
+    place = AgentWorkdir.find(instance, Path(wanted.folder))
+    place.folder.require(Tier.WRITE)
+    marker = place.config.dispatch_marker
+    look = driver.open(tab_key(wanted.url), wanted.url, reload=True)
+    if look.condition.needs_person:
+        message = f"hitch could not read the conversation. The page shows: {look.condition}."
+        raise HitchError(Code.DISPATCH_UNVERIFIED, message, "See `hitch login`.")
+    earlier = tuple(turn.id for turn in look.turns if turn.role == "user")
+    if not earlier:
+        message = "The conversation shows no message."
+        raise HitchError(Code.DISPATCH_UNVERIFIED, message, "Run `hitch doctor --control-plane`.")
+    text = f"{PREFIX}\nSTATE: {MessageState.FOLLOW}\n\n{protocol.follow_rules(marker, place.workspace.id)}"
+    # So it is sent again only if the marker or the workspace is another.
+    rules = hashlib.sha256(text.encode()).hexdigest()
+    driver.send(
+        tab_key(wanted.url), ChatMessage(id=f"follow {wanted.conversation_id} {rules}", text=text)
+    )
+    PinStore(instance).save(wanted.model_copy(update={"earlier": earlier}))
+    return marker
+
+
+def unpin_conversation(instance: Instance) -> str | None:
+    """The address that was pinned, if it can be read."""
+    pins = PinStore(instance)
+    try:
+        pinned = pins.current()
+    except HitchError:
+        pinned = None
+    pins.clear()
+    return pinned.url if pinned else None
+
+
+def release_conversation(instance: Instance, url: str) -> tuple[bool, RunClaim | None]:
+    """Whether it was pinned, and the claim that it had. Returns once its agent has gone."""
+    # First, or a directive that is waiting would take the agent's place.
+    if was_pinned := PinStore(instance).of(addresses.chat_id(url)) is not None:
+        unpin_conversation(instance)
+    with closing(ClaimStore(instance)) as claims:
+        claim, deadline = claims.ask_to_stop(url), time.monotonic() + CLOSING_SECONDS
+        # A dispatcher that has gone took its agents along, and the next one frees their claims.
+        while claim and claims.active(url) and DispatcherProcess(instance).is_running():
+            if time.monotonic() > deadline:
+                message = f"{claim.agent} has been told to stop, and has not yet."
+                raise HitchError(Code.BUSY, message, "See `hitch dispatch status`.")
+            time.sleep(0.05)
+    return was_pinned, claim
+
+
+def _owners_exchange(turns: Sequence[ChatTurn]) -> ChatExchange:
+    """The owner's latest turn and its reply. A report that came since does not bury them."""
+    for at in reversed(range(len(turns))):
+        if is_from_user(turns[at]):
+            replies = takewhile(lambda turn: turn.role == "assistant", turns[at + 1 :])
+            return last_exchange([turns[at], *replies])
+    return ChatExchange()
+
+
+def _order_from_exchange(
+    instance: Instance, pin: PinnedChat, exchange: ChatExchange
+) -> DispatchOrder | None:
+    asked, reply = exchange.asked, exchange.reply
+    if not asked or not reply or not asked.id or asked.id in pin.earlier:
+        return None
+    if not (untrusted := parse_directive(reply.text)):
+        return None
+    place = _pinned_workdir(instance, pin)
+    if not has_mention(asked.text, place.config.dispatch_marker):
+        return None
+    pinned = place.workspace.registration.root
+    config = instance.config().model_copy(update={"dispatch_root": pinned})
+    root = permission.choose_workspace(config, asked.text)
+    folder = pin.folder if root == pinned else root
+    agent = _choose_agent(pin, asked.text)
+    return DispatchOrder(pin.url, asked.id, agent, folder, asked.text, untrusted, pin.command)
+
+
+def _choose_agent(pin: PinnedChat, words: str) -> str:
+    """A command may be there to confine the agent, so no mention gets round it."""
+    named = (agent.name for agent in programs.all_agents() if has_mention(words, f"@{agent.name}"))
+    return pin.harness if pin.command else next(named, pin.harness)
+
+
+def _pinned_workdir(instance: Instance, pin: PinnedChat) -> AgentWorkdir:
+    if os.path.realpath(pin.folder) != pin.folder or not os.path.isdir(pin.folder):
+        message = f"{pin.folder} has gone, or has become a link."
+        raise HitchError(Code.WORKSPACE_UNAVAILABLE, message, "Pin the conversation again.")
+    return AgentWorkdir.find(instance, Path(pin.folder))
+
+
+MAX_PAUSE_SECONDS = 900
+# Between two looks at the pin's file.
+_TICK_SECONDS = 0.2
+_BUSY = (Code.CONVERSATION_BUSY, Code.BUSY)
+# The code alone, since a message may name a path or quote a program.
+_REFUSED = f"""{PREFIX}
+STATE: {MessageState.BLOCKED}
+
+RESULT: No agent was started: {{code}}.
+
+NEEDS: Tell me so, and that `hitch logs` says why. hitch tries again until I write a new message."""
+
+log = logging.getLogger("hitch.dispatch")
+
+
+def watch_pinned(runs: DispatchRunner) -> None:
+    """Until the dispatcher closes."""
+    while not runs.closing.wait(_TICK_SECONDS):
+        if pin := _current_pin(runs):
+            log.info("Watching %s", pin.url)
+            PinWatcher(runs, pin).last()
+
+
+class PinWatcher:
+    def __init__(self, runs: DispatchRunner, pin: PinnedChat) -> None:
+        self._runs, self._pin = runs, pin
+        self._trouble: str | None = None
+        # Before the next round.
+        self.pause = pin.seconds
+
+    def last(self) -> None:
+        due = 0.0
+        while self._is_wanted():
+            if time.monotonic() >= due:
+                self.round()
+                due = time.monotonic() + self.pause
+            self._runs.closing.wait(_TICK_SECONDS)
+        if not self._runs.closing.is_set():
+            # An open page goes on talking to the site.
+            with suppress(HitchError):
+                self._runs.driver.close(tab_key(self._pin.url))
+
+    def round(self) -> None:
+        """Each one in a row that meets trouble doubles the pause."""
+        try:
+            trouble = self._read()
+        except HitchError as error:
+            trouble = f"{error.code}: {error.message} {error.hint}"
+        except Exception as error:
+            log.exception("A round failed")
+            trouble = type(error).__name__
+        if trouble and trouble != self._trouble:
+            log.warning("The pinned conversation has to wait. %s", trouble)
+        self._trouble = trouble
+        self.pause = min(self.pause * 2, MAX_PAUSE_SECONDS) if trouble else self._pin.seconds
+
+    def _read(self) -> str | None:
+        runs, pin = self._runs, self._pin
+        permission.require_dispatch_on(runs.instance.config())
+        look = runs.driver.open(tab_key(pin.url), pin.url, reload=True)
+        if look.condition.needs_person:
+            return f"The page shows: {look.condition}. See `hitch login`."
+        exchange = _owners_exchange(look.turns)
+        if not exchange.asked or runs.claims.is_used(pin.url, exchange.asked.id):
+            return None
+        try:
+            if order := _order_from_exchange(runs.instance, pin, exchange):
+                runs.start(order, self._require_wanted)
+        except HitchError as error:
+            # Nothing was used up, so the next round finds the same exchange.
+            if error.code not in _BUSY and self._is_wanted():
+                reports.audit_refusal(runs.instance, pin.url, error.code)
+                self._tell(exchange.asked.id, error.code)
+                raise
+        return None
+
+    def _tell(self, turn_id: str, code: Code) -> None:
+        """Once, by its id. The owner may be far from this machine's log."""
+        message = ChatMessage(id=f"refusal {turn_id} {code}", text=_REFUSED.format(code=code))
+        with suppress(HitchError):
+            self._runs.driver.send(tab_key(self._pin.url), message)
+
+    def _is_wanted(self) -> bool:
+        return not self._runs.closing.is_set() and _current_pin(self._runs) == self._pin
+
+    def _require_wanted(self) -> None:
+        if not self._is_wanted():
+            raise HitchError(Code.NOT_AVAILABLE, "It is no longer pinned.", "Pin it again.")
+
+
+def _current_pin(runs: DispatchRunner) -> PinnedChat | None:
+    """A damaged pin is none. `hitch dispatch status` says what is wrong with it."""
+    with suppress(HitchError, OSError):
+        return PinStore(runs.instance).current()
+    return None

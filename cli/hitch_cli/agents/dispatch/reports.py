@@ -1,0 +1,187 @@
+"""MERGED: write one docstring for this file.
+
+What is said of a run that has ended. The agent's output is not: it may hold any secret.
+
+A dispatched run, as the audit trail has it.
+
+Posting a run's report into its conversation: once, and only while ChatGPT is idle.
+"""
+
+import logging
+import time
+from dataclasses import dataclass
+from threading import Event
+from typing import Self
+
+from hitch.audit.records import AuditDecision, AuditKind, fingerprint
+from hitch.browser.addresses import chat_id
+from hitch.browser.messages import ChatMessage, PageCondition
+from hitch.common.errors import Code, HitchError
+from hitch.policy.settings import Registration
+from hitch.sandbox.jobs.agent_report import MAX_OUTPUT_BYTES, NOTES_CHARS, AgentReport
+from hitch_cli.agents.browser.drivers import BrowserDriver
+from hitch_cli.agents.c2c import MAX_MESSAGE_BYTES, PREFIX, MessageState, truncate_utf8
+from hitch_cli.agents.dispatch.store import DispatchOrder, RunClaim
+from hitch_cli.agents.runner import AgentExit
+from hitch_cli.common.terminal import one_line
+from hitch_cli.deploy import audit_spool
+from hitch_cli.deploy.instance import Instance
+
+_REVIEW = "Read the real change with git_status and git_diff, and tell me what you find."
+_NEEDS = "Tell me so. Only a new message of mine can start another run."
+
+
+@dataclass(frozen=True)
+class DispatchOutcome:
+    # Follows the agent's name.
+    words: str
+    is_ok: bool = False
+    exit_code: int | None = None
+
+    @classmethod
+    def of(cls, ended: AgentExit) -> Self:
+        if ended.timed_out:
+            return cls("was stopped at its time limit")
+        if ended.stopped:
+            return cls("was stopped by the owner")
+        code = ended.exit_code
+        if code < 0:
+            return cls("was ended by a signal")
+        return cls(f"failed with exit code {code}" if code else "finished", code == 0, code)
+
+
+FAILED = DispatchOutcome("could not be run (the owner can see why with `hitch logs`)")
+NEVER_STARTED = DispatchOutcome("was not started, because hitch's dispatcher ended unexpectedly")
+CUT_OFF = DispatchOutcome("was cut off, because hitch's dispatcher ended unexpectedly")
+
+
+def report_message(claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None) -> str:
+    """`changed` is None when it is not known."""
+    state, ending = MessageState.BLOCKED, f"NEEDS: {_NEEDS}"
+    if outcome.is_ok:
+        state, ending = MessageState.EXECUTED, f"INSTRUCTION: {_REVIEW}"
+    text = (
+        f"{PREFIX}\nSTATE: {state}\nTASK_ID: {claim.id}\nITERATION: 1\n\n"
+        f"RESULT: {claim.agent} {outcome.words}, in workspace {_workspace_id(claim)}.\n\n"
+        f"{ending}\n\nCHANGED_FILES: {_list_changes(changed)}"
+    )
+    return truncate_utf8(text, MAX_MESSAGE_BYTES)
+
+
+def agent_report(
+    claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None
+) -> AgentReport:
+    names = "".join(f"{one_line(name)}\n" for name in changed or ())
+    return AgentReport(
+        workspace=_workspace_id(claim),
+        agent=claim.agent,
+        task_id=claim.id,
+        iteration=1,
+        changed_files=len(changed or ()),
+        exit_status="ok" if outcome.is_ok else "failed" if outcome.exit_code else "blocked",
+        exit_code=outcome.exit_code,
+        notes=truncate_utf8(
+            f"{claim.agent} {outcome.words}. Changed: {_list_changes(changed)}", NOTES_CHARS
+        ),
+        command=f"dispatch {claim.agent}",
+        output=truncate_utf8(names and f"Changed while it ran:\n{names}", MAX_OUTPUT_BYTES),
+        unless_recorded_since=0,
+    )
+
+
+def _workspace_id(claim: RunClaim) -> str:
+    return Registration(root=claim.root).id
+
+
+def _list_changes(changed: list[str] | None) -> str:
+    """On one line, where no file's name can pass for a header."""
+    if not changed:
+        return "not known" if changed is None else "none"
+    return f"{len(changed)} ({', '.join(map(one_line, changed[:MAX_MESSAGE_BYTES]))})"
+
+
+def audit_start(instance: Instance, claim: RunClaim, order: DispatchOrder) -> None:
+    texts = {"words": fingerprint(order.words), "notes": fingerprint(order.untrusted)}
+    audit_spool.record(
+        instance,
+        AuditKind.DISPATCH,
+        details=_run_details(claim) | texts,
+        **_workspace_details(claim),
+    )
+
+
+def audit_end(
+    instance: Instance, claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None
+) -> None:
+    audit_spool.record(
+        instance,
+        AuditKind.DISPATCH,
+        decision=AuditDecision.ALLOWED if outcome.is_ok else AuditDecision.FAILED,
+        duration_ms=round((time.time() - claim.claimed_at) * 1000),
+        details=_run_details(claim) | {"outcome": outcome.words, "changed": changed},
+        **_workspace_details(claim),
+    )
+
+
+def audit_refusal(instance: Instance, url: str, code: Code) -> None:
+    """In a pinned conversation. Elsewhere, the refusal is in the record of the tool's call."""
+    details = {"conversation": url}
+    audit_spool.record(
+        instance, AuditKind.DISPATCH, decision=AuditDecision.REFUSED, error=code, details=details
+    )
+
+
+def _run_details(claim: RunClaim) -> dict[str, str]:
+    return {"runId": claim.id, "agent": claim.agent, "conversation": claim.url}
+
+
+def _workspace_details(claim: RunClaim) -> dict[str, str]:
+    place = Registration(root=claim.root)
+    return {"workspace_id": place.id, "workspace_name": place.folder_name}
+
+
+PATIENCE_SECONDS = 3600
+POLL_SECONDS = 0.5
+MAX_PAUSE_SECONDS = 300
+
+log = logging.getLogger("hitch.dispatch")
+
+
+def tab_key(url: str) -> str:
+    """The driver's key for a conversation."""
+    return f"dispatch {chat_id(url)}"
+
+
+def deliver_report(driver: BrowserDriver, claim: RunClaim, closing: Event) -> bool:
+    """False leaves the report to the next dispatcher."""
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 1
+    while time.monotonic() < deadline:
+        try:
+            if _try_send(driver, claim):
+                return True
+            _wait_until_idle(driver, claim, closing, deadline)
+        except HitchError as error:
+            log.info("%s is not reported yet: %s", claim.id, error.message)
+            if error.code is Code.CHAT_LOST:
+                break
+        if closing.wait(pause):
+            return False
+        pause = min(pause * 2, MAX_PAUSE_SECONDS)
+    log.warning("%s could not be reported. `hitch dispatch status` shows how it ended.", claim.id)
+    return True
+
+
+def _try_send(driver: BrowserDriver, claim: RunClaim) -> bool:
+    # Sent from a page that lacks the latest turns, it would start a branch of the conversation.
+    if driver.open(tab_key(claim.url), claim.url, reload=True).condition is not PageCondition.READY:
+        return False
+    driver.send(tab_key(claim.url), ChatMessage(id=f"report {claim.id}", text=claim.report or ""))
+    return True
+
+
+def _wait_until_idle(
+    driver: BrowserDriver, claim: RunClaim, closing: Event, deadline: float
+) -> None:
+    while time.monotonic() < deadline and not closing.wait(POLL_SECONDS):
+        if driver.look(tab_key(claim.url)).condition is not PageCondition.GENERATING:
+            return

@@ -1,0 +1,223 @@
+"""MERGED: write one docstring for this file.
+
+Which of the owner's messages have had their run, and how far each run has come.
+
+Only the dispatcher starts runs, and it holds a lock while it lives. So a run that is unfinished
+when a dispatcher starts has lost its own, and no pid has to be believed.
+
+The one conversation that the owner has pinned, and what they chose for it.
+"""
+
+import secrets
+import sqlite3
+import time
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from hitch.browser import addresses
+from hitch.browser.addresses import chat_id
+from hitch.common.database import Database
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch_cli.common import locks
+from hitch_cli.deploy.instance import Instance
+
+MAX_RUNS = 3
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE claims (
+        id TEXT PRIMARY KEY, conversation TEXT NOT NULL, turn_id TEXT NOT NULL, url TEXT NOT NULL,
+        agent TEXT NOT NULL, root TEXT NOT NULL, state TEXT NOT NULL, claimed_at REAL NOT NULL,
+        stop_wanted INTEGER NOT NULL DEFAULT 0, outcome TEXT, report TEXT,
+        UNIQUE (conversation, turn_id)
+    );
+    CREATE INDEX claims_by_state ON claims (state)
+    """
+]
+
+
+class ClaimState(StrEnum):
+    CLAIMED = auto()
+    STARTED = auto()
+    # Its report has yet to reach the conversation.
+    ENDED = auto()
+    REPORTED = auto()
+
+
+ACTIVE = (ClaimState.CLAIMED, ClaimState.STARTED)
+
+
+@dataclass(frozen=True)
+class DispatchOrder:
+    """What one message of the owner's asks for. Whoever makes one has checked that it is theirs."""
+
+    url: str
+    turn_id: str
+    agent: str
+    root: str
+    words: str
+    # What ChatGPT made of it.
+    untrusted: str = ""
+    # The owner's template, in the agent's place.
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class RunClaim:
+    """It holds none of the message's text."""
+
+    id: str
+    conversation: str
+    turn_id: str
+    url: str
+    agent: str
+    root: str
+    state: ClaimState
+    claimed_at: float
+    stop_wanted: bool
+    outcome: str | None
+    report: str | None
+
+
+def dispatch_folder(instance: Instance) -> Path:
+    instance.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (made := instance.folder / "dispatch").mkdir(mode=0o700, exist_ok=True)
+    return made
+
+
+class ClaimStore:
+    """For any thread or process. An address may be in any spelling."""
+
+    def __init__(self, instance: Instance) -> None:
+        with locks.hold(dispatch_folder(instance) / "claims.lock"):
+            self._database = Database(dispatch_folder(instance) / "claims.db", _MIGRATIONS)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def take(self, order: DispatchOrder) -> RunClaim:
+        """Uses the message up and claims its conversation: both, or neither."""
+        name = f"run_{secrets.token_hex(6)}"
+        with self._database.transaction():
+            self.require_unused(order.url, order.turn_id)
+            self._require_room(order.url)
+            (row,) = self._database.rows(
+                """INSERT INTO claims (id, conversation, turn_id, url, agent, root, state,
+                claimed_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+                *(name, chat_id(order.url), order.turn_id, order.url, order.agent, order.root),
+                *(ClaimState.CLAIMED, time.time()),
+            )
+        return _claim_from_row(row)
+
+    def give_back(self, claim: RunClaim) -> None:
+        """Only when it is certain that no agent was started."""
+        self._database.rows("DELETE FROM claims WHERE id = ?", claim.id)
+
+    def is_used(self, url: str, turn_id: str) -> bool:
+        query = "SELECT 1 FROM claims WHERE conversation = ? AND turn_id = ?"
+        return bool(self._database.rows(query, chat_id(url), turn_id))
+
+    def require_unused(self, url: str, turn_id: str) -> None:
+        if self.is_used(url, turn_id):
+            raise HitchError(
+                Code.DISPATCH_UNAUTHORIZED,
+                "The owner's latest message has had its run.",
+                "Wait for the report. Another run needs a new message from the owner.",
+            )
+
+    def active(self, url: str) -> RunClaim | None:
+        conversation = chat_id(url)
+        return next((c for c in self.having(*ACTIVE) if c.conversation == conversation), None)
+
+    def having(self, *states: ClaimState) -> list[RunClaim]:
+        query = f"SELECT * FROM claims WHERE state IN ({', '.join('?' * len(states))})"
+        return list(map(_claim_from_row, self._database.rows(query, *states)))
+
+    def latest(self, count: int) -> list[RunClaim]:
+        query = "SELECT * FROM claims ORDER BY rowid DESC LIMIT ?"
+        return list(map(_claim_from_row, self._database.rows(query, count)))
+
+    def ask_to_stop(self, url: str) -> RunClaim | None:
+        """The dispatcher then stops the conversation's agent, if it has one."""
+        if claim := self.active(url):
+            self._database.rows("UPDATE claims SET stop_wanted = 1 WHERE id = ?", claim.id)
+        return claim
+
+    def advance(self, claim: RunClaim, state: ClaimState) -> None:
+        self._database.rows("UPDATE claims SET state = ? WHERE id = ?", state, claim.id)
+
+    def end(self, claim: RunClaim, outcome: str, report: str) -> RunClaim:
+        """The report is stored before it is sent, so that a second try sends the same one."""
+        (row,) = self._database.rows(
+            "UPDATE claims SET state = ?, outcome = ?, report = ? WHERE id = ? RETURNING *",
+            *(ClaimState.ENDED, outcome, report, claim.id),
+        )
+        return _claim_from_row(row)
+
+    def _require_room(self, url: str) -> None:
+        if claim := self.active(url):
+            raise HitchError(
+                Code.CONVERSATION_BUSY,
+                f"{claim.agent} is still working for this conversation.",
+                "Wait for its report. The owner can then ask again.",
+            )
+        if len(self.having(*ACTIVE)) >= MAX_RUNS:
+            message = f"{MAX_RUNS} agents are working, which is the most at once."
+            raise HitchError(Code.BUSY, message, "The owner can ask again when one has reported.")
+
+
+def _claim_from_row(row: sqlite3.Row) -> RunClaim:
+    typed: dict[str, Any] = {
+        "state": ClaimState(row["state"]),
+        "stop_wanted": bool(row["stop_wanted"]),
+    }
+    return RunClaim(**dict(row) | typed)
+
+
+_PIN_FILE = "pin.json"
+
+
+class PinnedChat(Value):
+    version: Literal[1] = 1
+    # In its one spelling.
+    url: str
+    # Where the agent works, in a workspace.
+    folder: str
+    # For a message that names no agent.
+    harness: str
+    # A template that takes every agent's place.
+    command: str | None = None
+    # Between two readings.
+    seconds: int = Field(ge=1)
+    # The user's turns that were there already. They start nothing.
+    earlier: tuple[str, ...] = ()
+    # So that pinning it again is a change, which ends a long pause.
+    pinned_at: float = Field(default_factory=time.time)
+
+    @property
+    def conversation_id(self) -> str:
+        return addresses.chat_id(self.url)
+
+
+@dataclass(frozen=True)
+class PinStore:
+    instance: Instance
+
+    def current(self) -> PinnedChat | None:
+        hint = "Run `hitch dispatch stop`, and pin the conversation again."
+        return self.instance.read(_PIN_FILE, PinnedChat, hint)
+
+    def of(self, conversation_id: str) -> PinnedChat | None:
+        pin = self.current()
+        return pin if pin and pin.conversation_id == conversation_id else None
+
+    def save(self, pin: PinnedChat) -> None:
+        self.instance.write(_PIN_FILE, pin.model_dump_json(indent=2) + "\n")
+
+    def clear(self) -> None:
+        (self.instance.folder / _PIN_FILE).unlink(missing_ok=True)

@@ -1,0 +1,147 @@
+"""MERGED: write one docstring for this file.
+
+What the owner's command line asks for. Nothing in a plan or a workspace has a say in it.
+
+Showing the owner exactly what would run, and asking.
+"""
+
+import re
+import shlex
+import sys
+import termios
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+from hitch.common.errors import Code, HitchError
+from hitch.toolsets.handoff.folder import HandoffPlan
+from hitch_cli.agents.programs import AgentCommand, headless_command
+from hitch_cli.agents.template import CommandTemplate
+from hitch_cli.common.terminal import note
+
+CUSTOM = "custom"
+
+
+class IterationFile(StrEnum):
+    """The private files of one iteration. Each has a placeholder, such as {{plan_file}}."""
+
+    PLAN = "plan.md"
+    STATUS = "status.md"
+    DIFF = "diff.patch"
+    LOG = "agent.log"
+    TESTS = "tests.log"
+    REVIEW = "review.md"
+
+    @property
+    def placeholder(self) -> str:
+        return f"{self.name.lower()}_file"
+
+
+class HandoffRole(StrEnum):
+    AGENT = "agent"
+    TESTS = "tests"
+    REVIEWER = "reviewer"
+
+
+@dataclass(frozen=True)
+class HandoffOptions:
+    agent: str
+    model: str | None
+    # With none for the agent, it is one that hitch knows how to start.
+    templates: dict[HandoffRole, CommandTemplate]
+    seconds: float
+    asks: bool
+
+    @classmethod
+    def given(
+        cls,
+        agent: str | None,
+        model: str | None,
+        timeout_ms: int,
+        yes: bool,
+        commands: dict[HandoffRole, str | None],
+    ) -> Self:
+        templates = {
+            role: _parse_template(role, c) for role, c in commands.items() if c is not None
+        }
+        if HandoffRole.AGENT not in templates and agent in (None, CUSTOM):
+            raise _misuse("Nothing says what to run.", "Give --agent codex, opencode or pi.")
+        if not model and any("model" in each.placeholders for each in templates.values()):
+            raise _misuse("A command has {{model}}, and no model is given.", "Give --model.")
+        return cls(agent or CUSTOM, model, templates, timeout_ms / 1000, not yes)
+
+    def launches(
+        self, plan: HandoffPlan, root: Path, folder: Path
+    ) -> dict[HandoffRole, AgentCommand]:
+        """All that one iteration may start, whose private files are in `folder`."""
+        values = {file.placeholder: str(folder / file) for file in IterationFile}
+        values |= {"plan_text": plan.text, "model": self.model or "", "root": str(root)}
+        own = {
+            role: AgentCommand(each.fill(values), None, root)
+            for role, each in self.templates.items()
+        }
+        agent = own.get(HandoffRole.AGENT) or headless_command(
+            self.agent, root, plan.text, self.model
+        )
+        return {HandoffRole.AGENT: agent} | own
+
+
+def _parse_template(role: HandoffRole, command: str) -> CommandTemplate:
+    files = [
+        file.placeholder
+        for file in (IterationFile if role is HandoffRole.REVIEWER else [IterationFile.PLAN])
+    ]
+    return CommandTemplate.parse(command, names=["model", "root"], texts=["plan_text"], files=files)
+
+
+def _misuse(message: str, hint: str) -> HitchError:
+    return HitchError(Code.INVALID_ARGUMENTS, message, f"{hint} --command takes any other program.")
+
+
+# Python calls variation selectors printable, though a terminal shows nothing of them.
+_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+
+
+def require_terminal(orders: HandoffOptions) -> None:
+    """A plan that is shown where nobody looks has not been seen."""
+    if orders.asks and not (sys.stdin.isatty() and sys.stderr.isatty()):
+        message = "There is no terminal to ask on, so nothing was run."
+        hint = "Run it in a terminal. With --yes, whatever plan is there runs unseen."
+        raise HitchError(Code.DISPATCH_UNAUTHORIZED, message, hint)
+
+
+def show_plan(
+    plan: HandoffPlan, launches: Mapping[HandoffRole, AgentCommand], seconds: float
+) -> None:
+    lines = plan.text.removesuffix("\n").split("\n")
+    # With the margin, no line of the plan can pass for one of hitch's own.
+    note("", *(f"| {_escape_invisible(line)}" for line in lines), "")
+    note(f"Plan      {len(lines)} line(s), sha256 {plan.sha256[:12]}")
+    for role, launch in launches.items():
+        words = (word.replace(plan.text, "<the plan>") for word in launch.argv)
+        given = " < the plan" if launch.stdin else ""
+        note(f"{role.capitalize():<9} {shlex.join(words)}{given}")
+    folder = launches[HandoffRole.AGENT].cwd
+    note(f"Runs      in {folder}, as you, outside hitch's sandbox, for up to {seconds:g} s each")
+
+
+def ask_to_run(orders: HandoffOptions) -> bool:
+    if not orders.asks:
+        return True
+    require_terminal(orders)
+    # What was typed before this plan was shown is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _escape_invisible(line: str) -> str:
+    """An agent reads characters that the owner would not see."""
+    return "".join(
+        each
+        if each == "\t" or (each.isprintable() and not _SELECTOR.match(each))
+        else ascii(each)[1:-1]
+        for each in line
+    )

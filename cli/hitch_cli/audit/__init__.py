@@ -1,1 +1,0 @@
-"""The audit trail, as the host reads it and adds to it."""

@@ -1,0 +1,83 @@
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Typer
+
+from hitch.common.errors import Code, HitchError
+from hitch_cli.commands import Json
+from hitch_cli.common.terminal import answer, note
+
+if TYPE_CHECKING:
+    from hitch_cli.agents.install.registration import InstallStatus
+
+agents_app = Typer(help="Let Codex, OpenCode and zcode consult ChatGPT.")
+Names = Annotated[list[str] | None, Argument(metavar="[NAME]...", help="codex, opencode, zcode")]
+
+
+@agents_app.command()
+def install(names: Names = None, as_json: Json = False) -> None:
+    """Add hitch's MCP server and the @chatgpt skill to agents. Default: those that are found.
+
+    \b
+    Examples:
+      hitch agents install
+      hitch agents install codex
+    """
+    from hitch_cli.agents import programs
+    from hitch_cli.agents.install import registration
+    from hitch_cli.agents.install.registration import install_status
+
+    agents = programs.find_agents(names) if names else programs.installed_agents()
+    if not agents:
+        hint = "Install Codex, OpenCode or zcode, or name one: `hitch agents install codex`."
+        raise HitchError(Code.NOT_FOUND, "No agent was found on this machine.", hint)
+    standings = [install_status(agent, after=registration.register_hitch) for agent in agents]
+    _show(as_json, standings, "Start the agent anew, and write @chatgpt in a request.")
+
+
+@agents_app.command()
+def remove(names: Names = None, as_json: Json = False) -> None:
+    """Take back what was installed, and nothing else. Default: from every agent.
+
+    \b
+    Example:
+      hitch agents remove opencode
+    """
+    from hitch_cli.agents import programs
+    from hitch_cli.agents.install import registration
+    from hitch_cli.agents.install.registration import install_status
+
+    agents = programs.find_agents(names) if names else programs.all_agents()
+    _show(as_json, [install_status(agent, after=registration.unregister_hitch) for agent in agents])
+
+
+@agents_app.command("list")
+def list_(names: Names = None, as_json: Json = False) -> None:
+    """Show which agents are found, and whether they have hitch.
+
+    \b
+    Example:
+      hitch agents list
+    """
+    from hitch_cli.agents import programs
+    from hitch_cli.agents.install.registration import install_status
+
+    _show(
+        as_json,
+        [
+            install_status(agent)
+            for agent in (programs.find_agents(names) if names else programs.all_agents())
+        ],
+    )
+
+
+def _show(as_json: bool, standings: list["InstallStatus"], *closing: str) -> None:
+    from hitch_cli.agents.install.registration import error_lines
+
+    fields: dict[str, object] = {"agents": [each.model_dump() for each in standings]}
+    rows = [f"{each.name:<9} {each.summary}" for each in standings]
+    if not (errors := [each.error for each in standings if each.error]):
+        answer(as_json, fields, *rows, *closing)
+        return
+    answer(as_json, fields | {"ok": False, "error": errors[0].model_dump()}, *rows)
+    note(*(() if as_json else error_lines(standings)))
+    raise Exit(1)

@@ -1,0 +1,296 @@
+"""MERGED: write one docstring for this file."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
+
+from typer import BadParameter, Option, Typer
+
+from hitch.common.errors import Code, HitchError
+from hitch_cli.agents.c2c import TASK_ID, TaskPhase, WaitingFor
+from hitch_cli.commands import Json
+from hitch_cli.common.terminal import answer, note
+
+
+def _check_agent_name(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", name):
+        raise BadParameter("use up to 32 lower-case letters, digits, - and _.")
+    return name
+
+
+def _check_task_id(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(TASK_ID, name):
+        raise BadParameter("use up to 64 letters and digits, with . _ - between.")
+    return name
+
+
+Iteration = Annotated[int, Option(min=0, max=999_999, metavar="N")]
+Folder = Annotated[
+    Path,
+    Option(
+        "--workspace",
+        "-w",
+        metavar="DIR",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        help="A folder in a workspace.",
+    ),
+]
+Harness = Annotated[
+    str | None,
+    Option("--harness", "-H", metavar="NAME", callback=_check_agent_name, help="The agent's name."),
+]
+
+
+def control_plane(
+    workspace: Folder = Path(),
+    harness: Harness = None,
+    browser_idle_minutes: Annotated[
+        float | None,
+        Option(min=0.01, max=1440, metavar="N", help="Close the browser when idle for so long."),
+    ] = None,
+) -> None:
+    """Serve a local agent the tools that consult ChatGPT, on stdio.
+
+    An agent starts this by itself: `hitch agents install` registers it.
+
+    \b
+    Examples:
+      hitch control-plane --harness codex
+    """
+    import asyncio
+
+    from hitch_cli.agents.consult.calls import AgentSession
+    from hitch_cli.agents.consult.server import serve
+    from hitch_cli.deploy.instance import Instance
+
+    session = AgentSession(Instance.current(), workspace, harness or "agent", browser_idle_minutes)
+    asyncio.run(serve(session))
+
+
+_WORDS = ("ok", "failed", "blocked")
+
+
+def record(
+    task: Annotated[str, Option(metavar="ID", callback=_check_task_id, help="The TASK_ID.")],
+    iteration: Iteration,
+    workspace: Folder = Path(),
+    harness: Harness = None,
+    changed_files: Annotated[str, Option(metavar="N|A,B", help="A count, or names.")] = "",
+    tests: Annotated[str, Option(metavar="TEXT", help="How the tests went.")] = "",
+    exit_status: Annotated[
+        str | None, Option(metavar="STATUS", help="ok, failed, blocked, or an exit code.")
+    ] = None,
+    notes: Annotated[str, Option(metavar="TEXT", help="Up to 400 characters.")] = "",
+    command: Annotated[str, Option(metavar="TEXT", help="What was run.")] = "",
+    output: Annotated[str, Option(metavar="TEXT", help="What it printed.")] = "",
+    output_file: Annotated[
+        str | None, Option(metavar="FILE", help="The same, from a file in the workspace.")
+    ] = None,
+    exit_code: Annotated[int | None, Option(min=0, max=255, metavar="N")] = None,
+    as_json: Json = False,
+) -> None:
+    """Put a local agent's work on record, for ChatGPT's review.
+
+    ChatGPT sees it in test_status, execution_summary and execution_output, as the agent's word.
+
+    \b
+    Example:
+      hitch record --task fix-login --iteration 1 --command pytest --exit-code 0 --output-file log
+    """
+    from hitch.sandbox.jobs.agent_report import AgentReport
+    from hitch.tools.framework.tool_io import validate_arguments
+    from hitch_cli.admin.workdir import AgentWorkdir
+    from hitch_cli.agents.consult.tasks import send
+    from hitch_cli.deploy.instance import Instance
+
+    if output and output_file:
+        raise BadParameter("Give --output or --output-file, not both.")
+    status, code = _ending(exit_status, exit_code)
+    instance = Instance.current()
+    place = AgentWorkdir.find(instance, workspace)
+    send.require_output_fits(os.fsencode(output))
+    if output_file:
+        output = send.read_output_file(place, os.path.realpath(output_file))
+    texts = {"tests": tests, "notes": notes, "command": command, "output": output}
+    given = {
+        "workspace": place.workspace.id,
+        "project": str(place.project),
+        "agent": harness or "agent",
+        "task_id": task,
+        "iteration": iteration,
+        "changed_files": send.count_files(changed_files),
+        "exit_status": status,
+        "exit_code": code,
+    } | {name: text.encode(errors="replace").decode() for name, text in texts.items() if text}
+    record_id = send.submit_report(instance, validate_arguments("A record", AgentReport, given))
+    fields = {"id": record_id, "taskId": task, "iteration": iteration, "exitStatus": status}
+    answer(as_json, fields, f"Recorded iteration {iteration} of {task} as {record_id}.")
+
+
+def _ending(status: str | None, code: int | None) -> tuple[str, int | None]:
+    if status in _WORDS:
+        return status, code
+    if status is not None:
+        if status not in map(str, range(256)) or code not in (None, int(status)):
+            raise BadParameter("--exit-status takes ok, failed, blocked, or the exit code.")
+        code = int(status)
+    return "unknown" if code is None else "failed" if code else "ok", code
+
+
+if TYPE_CHECKING:
+    from hitch_cli.agents.consult.tasks.store import TaskChat, TaskStore
+
+session_app = Typer(help="Show, correct and clear the checkpoints of local agents' tasks.")
+
+Task = Annotated[
+    str | None, Option(metavar="ID", callback=_check_task_id, help="Default: the latest.")
+]
+Text = Annotated[str | None, Option(metavar="TEXT")]
+
+# A message's state names the phase that it leads to.
+_PHASES = {each.value: each for each in TaskPhase} | {
+    "PLAN": TaskPhase.PLAN_RECEIVED,
+    "EXECUTED": TaskPhase.EXECUTED_SENT,
+    "REVIEW": TaskPhase.EXECUTED_SENT,
+    "ERROR": TaskPhase.BLOCKED,
+}
+
+
+@session_app.command()
+def get(
+    workspace: Folder = Path(), harness: Harness = None, task: Task = None, as_json: Json = False
+) -> None:
+    """Show where a task stands, and its chat.
+
+    \b
+    Example:
+      hitch session get --task fix-login
+    """
+    _show(as_json, _TaskFinder.at(workspace, harness).chat(task))
+
+
+@session_app.command("set")
+def set_(
+    workspace: Folder = Path(),
+    harness: Harness = None,
+    task: Task = None,
+    url: Annotated[str | None, Option("--url", metavar="URL", help="The task's chat.")] = None,
+    title: Text = None,
+    iteration: Annotated[int | None, Option(min=0, max=999_999, metavar="N")] = None,
+    state: Annotated[
+        str | None,
+        Option("--protocol-state", "--state", metavar="STATE", help=", ".join(TaskPhase)),
+    ] = None,
+    waiting_for: WaitingFor | None = None,
+    goal: Text = None,
+    completed_subtasks: Text = None,
+    known_issues: Text = None,
+    next_step: Text = None,
+    clear_checkpoint: Annotated[
+        bool, Option("--clear-checkpoint", help="Start it afresh, and keep the chat.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Correct a checkpoint. hitch keeps them by itself, and what you leave out stays.
+
+    \b
+    Example:
+      hitch session set --task fix-login --known-issues "The token test is flaky"
+    """
+    from hitch.browser.addresses import require_chat_url
+    from hitch_cli.agents.browser.preferences import chatgpt_origin
+    from hitch_cli.agents.c2c import truncate_utf8
+    from hitch_cli.agents.consult.tasks.store import TaskChat, TaskCheckpoint
+
+    if state and state not in _PHASES:
+        raise BadParameter(f"--protocol-state takes {', '.join(TaskPhase)}.")
+    given = {
+        "iteration": iteration,
+        "protocol_state": _PHASES[state] if state else None,
+        "waiting_for": waiting_for,
+        "original_goal": goal,
+        "completed_subtasks": completed_subtasks,
+        "known_issues": known_issues,
+        "next_expected_step": next_step,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    url = require_chat_url(url, chatgpt_origin()) if url else None
+    tasks = _TaskFinder.at(workspace, harness)
+    with tasks.store.transaction():
+        chat = tasks.chat(task) or TaskChat(workspace=tasks.workspace, agent=harness or "agent")
+        name = chat.task.task_id if chat.task else task
+        if changes and not name:
+            raise BadParameter("There is no task yet. Name one with --task.")
+        if name and not chat.task:
+            note(f"There was no task {name}, so this starts one.")
+        if name:
+            kept = None if clear_checkpoint else chat.task
+            chat = chat.but(task=(kept or TaskCheckpoint(task_id=name)).but(**changes))
+        if clear_checkpoint:
+            chat = chat.but(last=None)
+        if url and url != chat.url:
+            has_booted = any(each.has_booted for each in tasks.store.at(url))
+            chat = chat.but(url=url, last=None, is_lost=False, has_booted=has_booted)
+        chat = tasks.store.save(chat.but(title=truncate_utf8(title, 200)) if title else chat)
+    _show(as_json, chat)
+
+
+@session_app.command()
+def clear(
+    workspace: Folder = Path(), harness: Harness = None, task: Task = None, as_json: Json = False
+) -> None:
+    """Forget a task, and which chat was its own. Nothing is deleted at ChatGPT.
+
+    \b
+    Example:
+      hitch session clear --task fix-login
+    """
+    tasks = _TaskFinder.at(workspace, harness)
+    if chat := tasks.chat(task):
+        tasks.store.forget(chat)
+    name = chat.task.task_id if chat and chat.task else None
+    line = f"Cleared {name or 'the latest chat'}." if chat else "There was nothing to clear."
+    answer(as_json, {"cleared": chat is not None, "task": name}, line)
+
+
+@dataclass(frozen=True)
+class _TaskFinder:
+    store: "TaskStore"
+    workspace: str
+    # None stands for every agent.
+    agent: str | None
+
+    @classmethod
+    def at(cls, folder: Path, agent: str | None) -> Self:
+        from hitch_cli.admin.workdir import AgentWorkdir
+        from hitch_cli.agents.consult.tasks.store import TaskStore
+        from hitch_cli.deploy.instance import Instance
+
+        instance = Instance.current()
+        workspace = AgentWorkdir.find(instance, folder).workspace.id
+        return cls(TaskStore(instance.folder), workspace, agent)
+
+    def chat(self, task: str | None) -> "TaskChat | None":
+        chats = self.store.latest(self.workspace, self.agent)
+        if task:
+            chats = [each for each in chats if each.task and each.task.task_id == task]
+            if len(chats) > 1:
+                message = f"{' and '.join(each.agent for each in chats)} each have a task {task}."
+                raise HitchError(Code.INVALID_ARGUMENTS, message, "Choose one with --harness.")
+        return next(iter(chats), None)
+
+
+def _show(as_json: bool, chat: "TaskChat | None") -> None:
+    from hitch_cli.agents.consult.tasks import chats
+
+    task = chats.TaskSummary.of(chat)
+    checkpoint = task.model_dump(mode="json") if task else None
+    conversation = {"url": chat.url, "title": chat.title} if chat else None
+    fields = {"task": task and task.task_id, "session": checkpoint, "conversation": conversation}
+    shown = (checkpoint or conversation or {}).items()
+    lines = [f"{name:<18} {value}" for name, value in shown if value and name != "plannedAt"]
+    answer(as_json, fields, *(lines or ["There is no such task."]))

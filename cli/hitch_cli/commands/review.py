@@ -1,0 +1,194 @@
+"""MERGED: write one docstring for this file."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from hitch_cli.commands import Json
+from hitch_cli.common.terminal import answer, note
+
+ApprovalId = Annotated[str, Argument(metavar="ID", show_default=False)]
+
+
+def approvals(
+    approval_id: Annotated[str | None, Argument(metavar="[ID]", show_default=False)] = None,
+    closed: Annotated[bool, Option("--all", help="Also those that wait no more.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List what waits for your approval, newest first, or show one request in full.
+
+    \b
+    Examples:
+      hitch approvals
+      hitch approvals apr_5c1e09a7b3d2
+    """
+    from hitch_cli.admin.approvals import ApprovalClient, format_details, format_summary
+    from hitch_cli.deploy.stack import Stack
+
+    owner = Stack.current().admin_client()
+    if approval_id is not None:
+        approval = ApprovalClient(owner, approval_id).shown()
+        answer(as_json, approval, *format_details(approval, approval["lines"]))
+        return
+    listed = owner.call("GET", f"approvals?closed={closed}")
+    answer(
+        as_json,
+        listed,
+        *([*map(format_summary, listed["approvals"])] or ["Nothing waits for you."]),
+    )
+
+
+def approve(
+    approval_id: ApprovalId,
+    yes: Annotated[bool, Option("--yes", "-y", help="Show it, but do not ask.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a request in full, ask, and carry it out.
+
+    An approval covers exactly what is shown, once. A build or a push runs here, on the host.
+
+    \b
+    Example:
+      hitch approve apr_5c1e09a7b3d2
+    """
+    from hitch_cli.admin import approving
+    from hitch_cli.deploy.stack import Stack
+
+    done = approving.approve(Stack.current(), approval_id, asks=not yes)
+    said = f"Done: {done['summary']}"
+    if done["changeId"]:
+        said = (
+            f"Written. `hitch undo {done['changeId']}` takes it back. {done['note'] or ''}".strip()
+        )
+    elif done["kind"] == "call":
+        said = f"Approved. {done['clientName']} may now make this call, once."
+    answer(as_json, done, said)
+
+
+def reject(
+    approval_id: ApprovalId,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="The model is told this.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Refuse a request, and drop what it holds.
+
+    \b
+    Example:
+      hitch reject apr_5c1e09a7b3d2 --reason "Leave the workflow as it is"
+    """
+    from hitch.gate.approvals.proposals import MAX_NOTE_CHARS
+    from hitch_cli.admin.approvals import ApprovalClient
+    from hitch_cli.deploy.stack import Stack
+
+    if reason and len(reason) > MAX_NOTE_CHARS:
+        raise BadParameter(f"--reason takes up to {MAX_NOTE_CHARS} characters.")
+    done = ApprovalClient(Stack.current().admin_client(), approval_id).reject(reason)
+    answer(as_json, done, f"Rejected {done['approvalId']}: {done['summary']}")
+
+
+if TYPE_CHECKING:
+    from hitch_cli.admin.change_log import ChangeLog
+    from hitch_cli.deploy.instance import Instance
+
+ChangeId = Annotated[str | None, Argument(metavar="[ID]", show_default=False)]
+Workspace = Annotated[
+    str | None,
+    Option(
+        "--workspace",
+        "-w",
+        metavar="W",
+        help="A name, id or folder. Default: the one here, else all.",
+    ),
+]
+
+
+def changes(
+    change_id: ChangeId = None,
+    workspace: Workspace = None,
+    limit: Annotated[int, Option("--limit", "-n", min=1, max=500, help="How many.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List what hitch wrote to your files, newest first, or show one change as a diff.
+
+    \b
+    Examples:
+      hitch changes
+      hitch changes chg_5c1e09a7b3d2
+    """
+    if change_id is not None:
+        change = _open_change_log(None).show(change_id)
+        answer(as_json, change, _line(change), *_note_lines(change), *change["diff"])
+        return
+    listed = _open_change_log(workspace).latest(limit)
+    answer(
+        as_json, {"changesets": listed}, *([*map(_line, listed)] or ["Nothing has been changed."])
+    )
+
+
+def _open_change_log(workspace: str | None) -> "ChangeLog":
+    from hitch_cli.admin.change_log import ChangeLog
+    from hitch_cli.deploy.instance import Instance
+
+    instance = Instance.current()
+    return ChangeLog(instance, workspace_selector(instance, workspace).get("workspace"))
+
+
+def _note_lines(result: dict[str, Any]) -> list[str]:
+    return [f"note: {result['note']}"] if "note" in result else []
+
+
+def written_lines(result: dict[str, Any]) -> Iterator[str]:
+    for change in result["changes"]:
+        yield f"  {change['action']} {change['path']}"
+    if more := result["totalChanges"] - len(result["changes"]):
+        yield f"  and {more} more"
+    yield from _note_lines(result)
+
+
+def workspace_selector(instance: "Instance", name: str | None) -> dict[str, str]:
+    from hitch_cli.admin import workspaces
+    from hitch_cli.deploy import roots
+
+    if name is not None:
+        return {
+            "workspace": workspaces.find_workspace(
+                name, workspaces.list_workspaces(instance)
+            ).root_path
+        }
+    root = roots.innermost(os.getcwd(), instance.config().roots)
+    return {"workspace": root} if root else {}
+
+
+def _line(change: dict[str, Any]) -> str:
+    when = time.strftime("%b %d %H:%M", time.localtime(change["createdAt"] / 1000))
+    count = change["totalChanges"]
+    state = f"{count} path{'s' * (count != 1)}" + ", bookkeeping" * change.get("bookkeeping", False)
+    if change["undoneBy"] or change.get("expired"):
+        state += ", undone" if change["undoneBy"] else ", can no longer be undone"
+    return (
+        f"{change['changeId']}  {when}  {change['workspaceName']}  ({state})  {change['summary']}"
+    )
+
+
+def undo(change_id: ChangeId = None, workspace: Workspace = None, as_json: Json = False) -> None:
+    """Take back a change: by default the last one that still stands.
+
+    If one of its files has changed since, nothing is touched. A handoff's status files are
+    taken back only by their id.
+
+    \b
+    Examples:
+      hitch undo
+      hitch undo chg_5c1e09a7b3d2
+    """
+    log = _open_change_log(workspace)
+    done = log.undo_last() if change_id is None else log.undo(change_id)
+    if skipped := done.get("skipped"):
+        note(f"Passed over what can no longer be undone: {', '.join(skipped)}.")
+    if done["alreadyUndone"]:
+        answer(as_json, done, f"{done['undone']} was undone already, by {done['changeId']}.")
+    else:
+        answer(as_json, done, f"Undid {done['undone']}: {done['summary']}", *written_lines(done))

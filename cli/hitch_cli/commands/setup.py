@@ -1,0 +1,114 @@
+"""MERGED: write one docstring for this file."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option, Typer
+
+from hitch.common.errors import Code
+from hitch_cli.commands import Json
+from hitch_cli.common.terminal import answer
+
+if TYPE_CHECKING:
+    from hitch_cli.doctor import DoctorFinding
+
+
+def doctor(
+    no_fix: Annotated[bool, Option("--no-fix", help="Only look. Repair nothing.")] = False,
+    control_plane: Annotated[
+        bool, Option("--control-plane", help="Check the browser, its login and its selectors.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check everything, prove the isolation anew, and repair what is safe to repair.
+
+    \b
+    Examples:
+      hitch doctor
+      hitch doctor --no-fix --json
+      hitch doctor --control-plane
+    """
+    from hitch_cli.deploy.instance import Instance
+    from hitch_cli.doctor import check_control_plane, run_checks, run_repairs
+
+    instance, repairs = Instance.current(), list[str]()
+    findings = list(check_control_plane(instance)) if control_plane else run_checks(instance)
+    if not no_fix and any(finding.repair for finding in findings):
+        repairs, findings = run_repairs(instance, findings)
+    checks = [
+        {"name": f.name, "ok": f.ok, "detail": f.detail, "fix": " ".join(f.fix) or None}
+        for f in findings
+    ]
+    fields: dict[str, object] = {"checks": checks, "repairs": repairs}
+    verdict = "Everything is in order."
+    if failed := [finding for finding in findings if not finding.ok]:
+        verdict = f"Not in order: {', '.join(dict.fromkeys(f.name for f in failed))}."
+        error = {"code": Code.CHECK_FAILED, "message": verdict, "hint": " ".join(failed[0].fix)}
+        fields |= {"ok": False, "error": error}
+    lines = (line for finding in findings for line in _lines(finding))
+    answer(as_json, fields, *(f"Repaired: {done}." for done in repairs), *lines, "", verdict)
+    raise Exit(1 if failed else 0)
+
+
+def _lines(finding: "DoctorFinding") -> Iterator[str]:
+    yield f"{'ok  ' if finding.ok else 'FAIL'}  {finding.name:<21} {finding.detail}"
+    yield from (f"{'':<28}{step}" for step in finding.fix)
+
+
+images_app = Typer(help="Build hitch's images.")
+
+
+@images_app.command()
+def build(
+    bootstrap: Annotated[
+        bool, Option("--bootstrap", help="Make the base with mmdebstrap, not from a registry.")
+    ] = False,
+    browser: Annotated[
+        bool, Option("--browser", help="Also the browser's, which is otherwise built at first use.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Build the images that are missing. `hitch up` does this too.
+
+    \b
+    Examples:
+      hitch images build
+      hitch images build --bootstrap --browser
+      HITCH_BASE_IMAGE=my-debian:13 hitch images build
+    """
+    from hitch_cli.deploy import engine
+    from hitch_cli.deploy.images import ensure_browser_image, ensure_images
+
+    api = engine.connect()
+    images = asdict(ensure_images(api, bootstrap))
+    if browser:
+        images["browser"] = ensure_browser_image(api)
+    answer(as_json, {"images": images}, *images.values())
+
+
+def compose(as_json: Json = False) -> None:
+    """Print a Compose file for the present configuration.
+
+    It describes the very containers that `hitch up` starts, with the tunnel, and holds no secret.
+
+    \b
+    Example:
+      hitch compose > hitch.yaml && docker compose -f hitch.yaml up -d
+    """
+    from hitch.launcher.containers.services import bridge_spec, launcher_spec
+    from hitch.launcher.containers.tunnel import tunnel_spec
+    from hitch_cli.deploy import compose as compose_file
+    from hitch_cli.deploy import planning
+    from hitch_cli.deploy.stack import Stack
+    from hitch_cli.deploy.tunnels import program
+
+    # A Compose file is for an engine, whatever this instance last ran as.
+    stack = Stack.current(no_docker=False)
+    with stack.instance.lock():
+        deployment = planning.plan_deployment(stack.api, stack.instance, stack.instance.config())
+    specs, settings = [bridge_spec(deployment), launcher_spec(deployment)], deployment.settings
+    if settings.tunnel:
+        specs.append(tunnel_spec(settings, deployment.user, program.tunnel_image(settings.tunnel)))
+    text = compose_file.render(specs)
+    answer(as_json, {"compose": text}, *text.splitlines())

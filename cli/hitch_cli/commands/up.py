@@ -1,0 +1,236 @@
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import BadParameter, Option, confirm
+
+from hitch.common.errors import Code, HitchError
+from hitch_cli.commands import Json
+from hitch_cli.common.terminal import answer, note, one_line, say
+
+if TYPE_CHECKING:
+    from hitch.environments.status import EnvironmentReport
+    from hitch_cli.deploy.admin_api import BridgeStatus
+    from hitch_cli.deploy.instance import Instance, InstanceConfig
+    from hitch_cli.deploy.stack import Stack
+
+
+def up(
+    folders: Annotated[
+        list[str] | None,
+        Option("--workspace", "-w", metavar="DIR", help="Add a folder. May be repeated."),
+    ] = None,
+    mode: Annotated[
+        Literal["readonly", "write", "write-exec"] | None,
+        Option(help="What the model may do. Remembered."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="A mode's name, strict, or a YAML file. Remembered."),
+    ] = None,
+    toolsets: Annotated[
+        list[str] | None,
+        Option(
+            "--toolset",
+            metavar="NAME",
+            help="More tools: handoff, context, skills, memory, todo, flow, python, preview, "
+            "think, machines, all or none. Remembered.",
+        ),
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="N", help="The port on loopback. Remembered.")
+    ] = None,
+    image: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The image that commands run in, or `default`. Remembered."),
+    ] = None,
+    tunnel: Annotated[
+        bool | None,
+        Option("--tunnel/--no-tunnel", help="Let ChatGPT in, or serve loopback only. Remembered."),
+    ] = None,
+    public_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="Your own proxy's address, in place of a tunnel. Remembered."),
+    ] = None,
+    no_docker: Annotated[
+        bool | None,
+        Option("--no-docker/--docker", help="Run as a process, with weaker isolation. Remembered."),
+    ] = None,
+    harnesses: Annotated[
+        list[str] | None,
+        Option("--harness", metavar="NAME", help="Add hitch to this agent. May be repeated."),
+    ] = None,
+    detach: Annotated[bool, Option("--detach", "-d", help="Return once it is running.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Start hitch, or bring it up to date.
+
+    Builds missing images, proves the isolation, opens the tunnel, and prints the address and a
+    pairing code. Then shows the logs until Ctrl+C, unless -d or --json is given.
+
+    \b
+    Examples:
+      hitch up -w ~/code/app
+      hitch up -w api -w web --mode readonly -d
+      hitch up --public-url https://hitch.example.com
+      hitch up --policy ~/hitch-policy.yaml --json
+    """
+    from hitch_cli.admin import workspaces
+    from hitch_cli.admin.environments import build
+    from hitch_cli.agents import programs
+    from hitch_cli.agents.install import offer
+    from hitch_cli.deploy import roots
+    from hitch_cli.deploy.stack import Stack
+    from hitch_cli.deploy.tunnels import lifecycle
+
+    added = [roots.resolve(folder) for folder in folders or ()]
+    chosen = programs.find_agents(harnesses or ())
+    stack = Stack.current(no_docker)
+    if tunnel:
+        lifecycle.require_engine(stack)
+    may_ask = not as_json and sys.stdin.isatty()
+    if not added and may_ask:
+        added = _offer_current_folder(stack.instance)
+    with stack.instance.lock():
+        before = stack.instance.config()
+        config = _with_options(before.with_roots(*added), mode, policy, port)
+        config = config if image is None else _with_image(config, image)
+        config = _with_toolsets(config, toolsets) if toolsets else config
+        config = lifecycle.with_options(config, tunnel, public_url)
+        if not any(map(roots.is_present, config.roots)):
+            raise _nothing_to_serve(config)
+        status = lifecycle.start(stack, config)
+        dependencies = build.fetch_statuses(stack, status)
+        offer.install_into(chosen)
+        _announce(stack, status, dependencies, as_json)
+    if (config.mode, config.policy) != (before.mode, before.policy):
+        _note_missing_scopes(stack, status)
+    workspaces.offer_new_workspaces(stack.instance, stack.admin_client(), as_json)
+    if may_ask:
+        build.offer_builds(stack, dependencies)
+        offer.offer_installation(stack.instance)
+    if not (detach or as_json):
+        _stay(stack)
+
+
+def _note_missing_scopes(stack: "Stack", status: "BridgeStatus") -> None:
+    """The consent page offers only what is on, so a client may lack what a new mode allows."""
+    from hitch.common.callers import Scope
+    from hitch_cli.admin import workspaces
+
+    modes = {workspace.chatgpt_mode for workspace in status.workspaces}
+    if "write-exec" in modes:
+        workspaces.note_missing_scope(stack.admin_client(), Scope.RUN)
+    elif "write" in modes:
+        workspaces.note_missing_scope(stack.admin_client(), Scope.WRITE)
+
+
+def _offer_current_folder(instance: "Instance") -> list[str]:
+    from hitch_cli.deploy import roots
+
+    here = roots.resolve(os.curdir)
+    if roots.innermost(here, instance.config().roots):
+        return []
+    return [here] if confirm(f"Let the model work in {one_line(here)}?", err=True) else []
+
+
+def _with_options(
+    config: "InstanceConfig", mode: str | None, policy: str | None, port: int | None
+) -> "InstanceConfig":
+    from hitch.policy.load import BUILTIN
+
+    chosen = config.model_dump()
+    if policy is not None:
+        file = os.path.realpath(os.path.expanduser(policy))
+        if policy not in BUILTIN and not os.path.isfile(file):
+            hint = f"Name a YAML file, or one of {', '.join(BUILTIN)}."
+            raise HitchError(Code.POLICY_INVALID, f"There is no policy {policy}.", hint)
+        # An earlier --mode must not widen the policy that is chosen now.
+        chosen |= {"policy": policy if policy in BUILTIN else file, "mode": None}
+    chosen |= {name: value for name, value in (("mode", mode), ("port", port)) if value}
+    return config.model_validate(chosen)
+
+
+def _with_image(config: "InstanceConfig", image: str) -> "InstanceConfig":
+    try:
+        return config.model_validate(
+            dict(config) | {"image": None if image == "default" else image}
+        )
+    except ValueError as error:
+        raise BadParameter(f"{image} is not the name of an image.") from error
+
+
+def _with_toolsets(config: "InstanceConfig", names: list[str]) -> "InstanceConfig":
+    from hitch.policy.schema import Toolset
+
+    if names != ["none"] and not set(names) <= {*Toolset, "all"}:
+        raise BadParameter(f"--toolset takes {', '.join(Toolset)} or all, or else none alone.")
+    chosen = tuple(each for each in Toolset if each in names or "all" in names)
+    return config.model_copy(update={"toolsets": chosen})
+
+
+def _nothing_to_serve(config: "InstanceConfig") -> HitchError:
+    gone = f" Registered, but gone: {', '.join(config.roots)}." if config.roots else ""
+    return HitchError(
+        Code.NO_WORKSPACE, f"There is no folder to serve.{gone}", "Name one: `hitch up -w DIR`."
+    )
+
+
+def _announce(
+    stack: "Stack",
+    status: "BridgeStatus",
+    dependencies: dict[str, "EnvironmentReport"],
+    as_json: bool,
+) -> None:
+    from hitch_cli.admin import report
+    from hitch_cli.admin.environments import build
+    from hitch_cli.admin.policy.summaries import clamp_lines, fetch_hidden, hidden_lines
+    from hitch_cli.agents.install import offer
+    from hitch_cli.deploy.policy_sources import PolicySources
+    from hitch_cli.deploy.tunnels.health import check_reachability
+
+    owner, now = stack.admin_client(), check_reachability(stack)
+    pairing, hidden = owner.pairing(), fetch_hidden(owner)
+    fields = report.status_fields(stack, status, now) | pairing.model_dump()
+    fields["dependencies"] = build.summary_fields(dependencies)
+    clamps = PolicySources.of(stack.instance.config()).clamps
+    fields["clamped"] = [clamp.model_dump(mode="json") for clamp in clamps]
+    fields["harnesses"] = offer.agent_fields()
+    answer(
+        as_json,
+        fields | {"hidden": [entry.model_dump() for entry in hidden]},
+        *(
+            "hitch is running.",
+            "",
+            *report.status_lines(stack, status, now),
+            report.pairing_line(pairing),
+        ),
+        *report.advice_lines(now),
+        "",
+        *clamp_lines(clamps),
+        *hidden_lines(status, hidden),
+        *build.format_summary(dependencies),
+    )
+
+
+def _stay(stack: "Stack") -> None:
+    from hitch_cli.commands.service import stopped_lines
+    from hitch_cli.deploy import logs
+    from hitch_cli.deploy.tunnels import lifecycle
+
+    try:
+        # Closing the terminal ends hitch as Ctrl+C does.
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(ending, signal.default_int_handler)
+        say("", "Logs follow. Ctrl+C stops hitch and keeps every grant.")
+        logs.follow(stack)
+    except KeyboardInterrupt:
+        with stack.instance.lock(quiet=True):
+            said = stopped_lines(lifecycle.stop(stack))
+    else:
+        # By another command, which has said what it kept.
+        said = ("hitch has stopped.",)
+    with suppress(OSError):
+        note("", *said)

@@ -1,0 +1,90 @@
+"""MERGED: write one docstring for this file.
+
+Reads one of the bridge's databases while it does not run.
+
+The bridge's write history, for the commands that read a workspace on a model's behalf.
+"""
+
+import secrets
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from docker.errors import NotFound
+
+from hitch.common.errors import HitchError
+from hitch.common.locations import STATE
+from hitch.workspace.write_history import HistorySnapshot, WriteHistory
+from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.process import BridgeProcess
+from hitch_cli.deploy.stack import Stack, state_container
+
+
+@contextmanager
+def open_stopped_state(stack: Stack, name: str) -> Iterator[Path | None]:
+    """Yields a state folder that has the SQLite file `name`, or None if the bridge has none."""
+    with tempfile.TemporaryDirectory() as copy:
+        state = BridgeProcess(stack.instance).folder.state
+        if stack.has_engine:
+            _copy_database(stack, name, state := Path(copy))
+        yield state if (state / name).exists() else None
+
+
+def _copy_database(stack: Stack, name: str, state: Path) -> None:
+    # The engine reads a volume only through a container. This one is never started, so any of
+    # hitch's images will do, and none has to be built.
+    images = stack.api.images(quiet=True, filters={"label": "dev.hitch.image=appliance"})
+    role = f"reader-{secrets.token_hex(4)}"
+    with state_container(stack, role, next(iter(images), None)) as container:
+        if container is None:
+            return
+        (state / name).parent.mkdir(exist_ok=True)
+        # After a crash, the newest records are in the second.
+        for file in (name, f"{name}-wal"):
+            with suppress(NotFound):
+                blocks, _ = stack.api.get_archive(container, str(STATE / file))
+                _unpack(blocks, state / file)
+
+
+def _unpack(blocks: Iterator[bytes], target: Path) -> None:
+    """Only content is taken from the archive: no name, mode or link."""
+    with tempfile.TemporaryFile() as packed:
+        packed.writelines(blocks)
+        packed.seek(0)
+        with tarfile.open(fileobj=packed) as archive:
+            member = archive.next()
+            if member and member.isfile() and (content := archive.extractfile(member)):
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+
+
+class BridgeHistory(WriteHistory):
+    """Fetches the history at its first use, since few calls meet a settings file."""
+
+    def __init__(self, instance: Instance) -> None:
+        super().__init__()
+        self._instance = instance
+
+    def earlier_ignore_files(self, folder: str) -> Sequence[str]:
+        # If it cannot be read, the model may have taken any file out of .gitignore.
+        return self._fetched.earlier_ignore_files(folder) if self._fetched else (self.UNKNOWN,)
+
+    def has_written(self, location: str, sha256: str) -> bool:
+        return self._fetched is not None and self._fetched.has_written(location, sha256)
+
+    @cached_property
+    def _fetched(self) -> WriteHistory | None:
+        if not self._instance.token():
+            return WriteHistory()  # No bridge has ever run.
+        with suppress(HitchError):
+            answer = Stack.of(self._instance).admin_client().call("GET", "write-history")
+            return WriteHistory(HistorySnapshot.model_validate(answer))
+        try:
+            with open_stopped_state(Stack.of(self._instance), "write-history.db") as state:
+                return WriteHistory(WriteHistory.open(state).take_snapshot() if state else None)
+        except HitchError:
+            return None

@@ -1,0 +1,183 @@
+"""MERGED: write one docstring for this file.
+
+Waits for the bridge, and believes it only when it has proved itself.
+
+Makes the engine run a deployment, and touches only what differs from it.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from docker import APIClient
+from docker.errors import APIError
+
+from hitch.common.errors import Code, HitchError
+from hitch.launcher.containers.services import Deployment, bridge_spec, launcher_spec
+from hitch.launcher.containers.spec import INSTANCE_LABEL, ContainerSpec
+from hitch.workspace.root import folder_fingerprint
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy import host, links, logs
+from hitch_cli.deploy.admin_api import BridgeStatus
+from hitch_cli.deploy.stack import STOP_SECONDS, ServiceContainer, Stack
+
+_START_SECONDS = 120
+_SHARE_FOLDER_HINT = (
+    "Share the folder with the engine (in Docker Desktop: Settings, Resources, File sharing). "
+    "Inside a container, mount it at the path that it has on the host."
+)
+_SEE_LOGS = "See `hitch logs`."
+
+
+def wait_until_ready(stack: Stack) -> BridgeStatus:
+    status = _wait_for_status(stack)
+    verify_bridge(status, stack.admin_client().status)
+    return status
+
+
+def verify_bridge(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> None:
+    _require_same_folders(status, ask_again)
+    _require_isolation(status)
+
+
+def require_usable(status: BridgeStatus) -> None:
+    for workspace in status.workspaces:
+        if workspace.problem:
+            raise HitchError(
+                Code.WORKSPACE_UNAVAILABLE,
+                f"{workspace.root_path}: {workspace.problem}",
+                "Put that right, then run the command again.",
+            )
+
+
+def _wait_for_status(stack: Stack) -> BridgeStatus:
+    restarts = {service.id: service.restarts for service in stack.services()}
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        for service in stack.services():
+            if not service.is_running or service.restarts != restarts.get(service.id):
+                raise _start_failure(stack, service)
+        try:
+            return stack.admin_client().status()
+        except HitchError as error:
+            if error.code != Code.NOT_RUNNING:
+                raise
+        time.sleep(0.05)
+    message = f"The bridge did not answer within {_START_SECONDS} seconds."
+    raise HitchError(Code.START_FAILED, message, _SEE_LOGS)
+
+
+def _start_failure(stack: Stack, service: ServiceContainer) -> HitchError:
+    lines = [line.text for line in logs.tail(stack, service, 2)]
+    said = {label: text for label, _, text in (line.partition(": ") for line in lines)}
+    stopped = f"The {service.role} stopped as it started: {lines[-1] if lines else 'no message'}"
+    return HitchError(Code.START_FAILED, said.get("hitch", stopped), said.get("hint", _SEE_LOGS))
+
+
+def _require_same_folders(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> None:
+    strangers = _mismatched_roots(status)
+    # A folder that changes between the two looks differs too, but not every time.
+    for _ in range(2):
+        strangers = strangers and strangers & _mismatched_roots(ask_again())
+    if strangers:
+        raise HitchError(
+            Code.INVALID_WORKSPACE,
+            f"The engine sees another folder at {min(strangers)} than you do.",
+            _SHARE_FOLDER_HINT,
+        )
+
+
+def _mismatched_roots(status: BridgeStatus) -> set[str]:
+    return {
+        workspace.root_path
+        for workspace in status.workspaces
+        # One that the bridge cannot open has a problem in place of a fingerprint.
+        if (workspace.fingerprint or not workspace.problem)
+        and workspace.fingerprint != folder_fingerprint(workspace.root_path)
+    }
+
+
+def _require_isolation(status: BridgeStatus) -> None:
+    # With no engine and no bubblewrap, the bridge offers no command and refuses any.
+    if status.isolation.kind == "none":
+        return
+    failed = [f"{c.name}: {c.detail}" for c in status.isolation.checks if not c.ok]
+    if failed or not status.isolation.ok:
+        raise HitchError(
+            Code.ISOLATION_FAILED,
+            f"Commands cannot be isolated on this engine. {'; '.join(failed)}",
+            "See `hitch logs`. hitch never runs a command without its sandbox.",
+        )
+
+
+DIGEST_LABEL = "dev.hitch.digest"
+_PORT_TAKEN = ("port is already allocated", "address already in use", "ports are not available")
+
+
+def converge_services(stack: Stack, deployment: Deployment) -> None:
+    bridge, launcher = bridge_spec(deployment), launcher_spec(deployment)
+    # The bridge holds sandboxes that die with the launcher, and proves the isolation only at start.
+    if not is_serving(stack.service("launcher"), launcher):
+        due = [bridge, launcher]
+    elif not is_serving(stack.service("bridge"), bridge):
+        due = [bridge]
+    else:
+        return
+    note(f"Starting the {' and the '.join(spec.role for spec in due)}")
+    create_volumes_and_network(stack.api, bridge)
+    try:
+        containers = [prepare_container(stack, spec) for spec in due]
+        links.rejoin(stack.api, bridge.instance)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(stack.api.start, containers))
+    except APIError as error:
+        if any(words in str(error).lower() for words in _PORT_TAKEN):
+            raise host.port_taken_error(deployment.public_port) from error
+        if "bind source path does not exist" in str(error):
+            message = f"The engine does not have your folder: {error.explanation}"
+            raise HitchError(Code.INVALID_WORKSPACE, message, _SHARE_FOLDER_HINT) from error
+        raise
+
+
+def spec_digest(spec: ContainerSpec) -> str:
+    """A mount holds on to a folder, not to its path, so a replaced folder is a change too."""
+    folders = [_inode(mount.source) for mount in spec.mounts if mount.kind == "bind"]
+    return hashlib.sha256(json.dumps([spec.engine_config(), folders]).encode()).hexdigest()
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        # The socket's path inside the engine's virtual machine.
+        return None
+    return found.st_dev, found.st_ino
+
+
+def is_serving(service: ServiceContainer | None, spec: ContainerSpec) -> bool:
+    return service is not None and service.is_running and _matches(service, spec)
+
+
+def _matches(service: ServiceContainer, spec: ContainerSpec) -> bool:
+    return service.labels.get(DIGEST_LABEL) == spec_digest(spec)
+
+
+def create_volumes_and_network(api: APIClient, spec: ContainerSpec) -> None:
+    labels = {INSTANCE_LABEL: spec.instance}
+    for mount in spec.mounts:
+        if mount.kind == "volume":
+            api.create_volume(mount.source, labels=labels)
+    if not api.networks(names=[spec.network]):
+        api.create_network(spec.network, driver="bridge", labels=labels)
+
+
+def prepare_container(stack: Stack, spec: ContainerSpec) -> str:
+    if service := stack.service(spec.role):
+        stack.api.stop(service.id, STOP_SECONDS)
+        if _matches(service, spec):
+            return service.id
+        stack.api.remove_container(service.id)
+    return stack.create(spec, {DIGEST_LABEL: spec_digest(spec)})

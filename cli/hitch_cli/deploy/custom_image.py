@@ -1,0 +1,104 @@
+"""The image that commands run in, where the owner wants more than hitch's own."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from docker import APIClient
+
+from hitch.common.errors import Code, HitchError
+from hitch.git.hidden_files import open_workspace
+from hitch.launcher.containers.spec import MB
+from hitch.policy.schema import Policy
+from hitch.policy.settings import Host, Registration
+from hitch.workspace.registry import Workspace
+from hitch.workspace.root import FileKind
+from hitch.workspace.scanning import Scanner
+from hitch_cli.deploy import images, roots
+from hitch_cli.deploy.build_network import BuildNetwork
+from hitch_cli.deploy.images import ImageRecipe
+from hitch_cli.deploy.instance import InstanceConfig
+
+MAX_CONTEXT_MB = 64
+_OWN_FOLDER = "Give it a small folder of its own, such as .devcontainer/."
+
+
+def resolve_image_policy(policy: Policy, config: InstanceConfig) -> Policy:
+    """With the image of `hitch up --image`, and a Dockerfile by its real path."""
+    sandbox = policy.sandbox
+    if config.image:
+        alone = {"image": config.image, "dockerfile": None, "packages": ()}
+        sandbox = sandbox.model_copy(update=alone)
+    elif sandbox.dockerfile:
+        file = Path(config.policy or "").parent / os.path.expanduser(sandbox.dockerfile)
+        sandbox = sandbox.model_copy(update={"dockerfile": os.path.realpath(file)})
+    return policy.model_copy(update={"sandbox": sandbox})
+
+
+def protected_folders(policy: Policy) -> tuple[str, ...]:
+    """`hitch up` builds this folder unasked, as root and with a network. No model may write it."""
+    file = policy.sandbox.dockerfile
+    return (os.path.dirname(file),) if file else ()
+
+
+def dockerfile_recipe(policy: Policy, host: Host, served: Sequence[str]) -> ImageRecipe | None:
+    """Its context is the Dockerfile's folder, less what is denied: commands will see the image."""
+    if not (file := policy.sandbox.dockerfile):
+        return None
+    folder, name = os.path.split(file)
+    if not os.path.isfile(file):
+        raise _invalid_dockerfile(
+            file, "there is no such file", "Its path starts at the policy's folder."
+        )
+    if any(roots.is_within(root, [folder]) for root in served):
+        raise _invalid_dockerfile(
+            file, "its folder is a whole workspace, which the model can write"
+        )
+    root = roots.innermost(folder, served) or folder
+    workspace = open_workspace(Registration(root=root), policy, host)
+    with closing(workspace.root):
+        files = list(_read_permitted_files(workspace, os.path.relpath(folder, root), file))
+    programs = frozenset(path for path, _, is_program in files if is_program)
+    return ImageRecipe("custom", name, {path: data for path, data, _ in files}, programs)
+
+
+def ensure_sandbox_image(
+    api: APIClient, default: str, policy: Policy, toolchains: Sequence[str], own: ImageRecipe | None
+) -> str:
+    if image := policy.sandbox.image:
+        return _require_image(api, image)
+    image, packages = default, sorted({*policy.sandbox.packages, *toolchains})
+    for wanted in filter(None, (images.packages_recipe(packages) if packages else None, own)):
+        below = images.image_id(api, image) or image
+        if not images.image_id(api, image := wanted.tag(below)):
+            # Without pip's settings: a `COPY .` would put an index's password into the image.
+            images.build_image(api, wanted, below, replace(BuildNetwork.of_host(), pip={}))
+    return image
+
+
+def _require_image(api: APIClient, name: str) -> str:
+    """By id, so that the image that passed the probe is the one in which commands run."""
+    if found := images.image_id(api, name) or images.pull_image(api, name):
+        return found
+    hint = "Check the name and `docker login`. `hitch up --image default` forgets an --image."
+    raise HitchError(Code.BUILD_FAILED, f"There is no image {name}, here or to be pulled.", hint)
+
+
+def _read_permitted_files(
+    workspace: Workspace, folder: str, file: str
+) -> Iterator[tuple[str, bytes, bool]]:
+    top, room = workspace.resolve(folder), MAX_CONTEXT_MB * MB
+    survey = Scanner().survey(top)
+    for path in survey.below(""):
+        if survey.kind(path) is FileKind.FILE:
+            with top.descend(path).open() as stream:
+                data, mode = stream.read(room + 1), os.fstat(stream.fileno()).st_mode
+            if (room := room - len(data)) < 0:
+                raise _invalid_dockerfile(file, f"its folder holds over {MAX_CONTEXT_MB} MiB")
+            yield path, data, bool(mode & 0o100)
+
+
+def _invalid_dockerfile(file: str, reason: str, hint: str = _OWN_FOLDER) -> HitchError:
+    return HitchError(Code.POLICY_INVALID, f"{file} cannot be sandbox.dockerfile: {reason}.", hint)

@@ -1,0 +1,176 @@
+"""MERGED: write one docstring for this file.
+
+Reaching the Docker engine, and what it takes to run containers on it as the owner.
+
+Whether an instance runs on an engine or as a process.
+"""
+
+import os
+import shutil
+import socket
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+from docker import APIClient
+from docker.context import ContextAPI
+from docker.errors import DockerException
+
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch_cli.deploy.instance import Instance
+
+USUAL_SOCKET = "/var/run/docker.sock"
+# What an engine leaves on a machine, also while it is stopped.
+PROGRAMS = ("docker", "dockerd")
+TRACES = (
+    *(USUAL_SOCKET, "/usr/bin/dockerd", "/usr/sbin/dockerd", "/snap/bin/docker"),
+    *("/Applications/Docker.app", "/mnt/wsl/docker-desktop", "~/.docker/contexts"),
+    *("~/.docker/desktop", "~/.local/share/docker", "~/.colima", "~/.orbstack"),
+)
+
+
+@dataclass(frozen=True)
+class EngineAccess:
+    """The owner and the engine's socket, as a container sees them."""
+
+    user: str
+    socket: str
+    socket_group: str
+    # The owner's supplementary groups, without which a shared folder cannot be written.
+    groups: tuple[str, ...] = ()
+
+
+def connect() -> APIClient:
+    path = socket_path()
+    _check_socket(path)
+    try:
+        return APIClient(f"unix://{path}", version="auto", timeout=120)
+    except DockerException as error:
+        raise _no_answer_error(path) from error
+
+
+def seems_installed() -> bool:
+    """Whether there may be an engine here. If so, one that does not answer is an error."""
+    return (
+        any(map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")))
+        or any(map(shutil.which, PROGRAMS))
+        or any(os.path.lexists(os.path.expanduser(trace)) for trace in TRACES)
+    )
+
+
+def socket_path() -> str:
+    """From DOCKER_HOST, else the current Docker context, as the `docker` command chooses."""
+    address = os.environ.get("DOCKER_HOST") or _context_address()
+    scheme, _, path = address.partition("://")
+    if scheme not in ("unix", "http+unix"):
+        raise HitchError(
+            Code.ENGINE_UNAVAILABLE,
+            "hitch needs an engine on this machine, behind a Unix socket, to share folders.",
+            "Unset DOCKER_HOST, or choose a local engine with `docker context use`.",
+        )
+    return "/" + path.lstrip("/")
+
+
+def inspect_access(api: APIClient) -> EngineAccess:
+    info, path = api.info(), socket_path()
+    is_rootless = "name=rootless" in (info.get("SecurityOptions") or ())
+    user = "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
+    if sys.platform == "darwin" or info.get("OperatingSystem") == "Docker Desktop":
+        # The engine is in a virtual machine, and mounts that machine's socket.
+        return EngineAccess(user, USUAL_SOCKET, "0")
+    if is_rootless:
+        # Its user namespace maps none of the owner's other groups.
+        return EngineAccess(user, os.path.realpath(path), "0")
+    socket_group = os.stat(path).st_gid
+    # Docker takes only ids below 2**31.
+    groups = sorted(g for g in {*os.getgroups()} - {os.getgid(), socket_group} if g < 2**31)
+    return EngineAccess(user, os.path.realpath(path), str(socket_group), tuple(map(str, groups)))
+
+
+def engine_required_error() -> HitchError:
+    return HitchError(
+        Code.ENGINE_UNAVAILABLE,
+        "This needs a Docker engine, and this instance runs without one.",
+        "Install Docker if need be, and run `hitch up --docker`.",
+    )
+
+
+def _context_address() -> str:
+    try:
+        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
+    except (DockerException, OSError, ValueError):
+        context = None
+    # Falling back to the usual socket would start containers on an engine nobody chose.
+    if context is None or not context.Host:
+        raise HitchError(
+            Code.ENGINE_UNAVAILABLE,
+            "The current Docker context cannot be read.",
+            "Choose one from `docker context ls` with `docker context use`, or set DOCKER_HOST.",
+        )
+    return str(context.Host)
+
+
+def _check_socket(path: str) -> None:
+    """The SDK buries the reason for a failed connection, and each reason has its own remedy."""
+    with socket.socket(socket.AF_UNIX) as door:
+        door.settimeout(5)
+        try:
+            door.connect(path)
+        except PermissionError as error:
+            raise HitchError(
+                Code.ENGINE_FORBIDDEN,
+                f"You may not use Docker's socket, {path}.",
+                "Run `sudo usermod -aG docker $USER`, then log out and in again.",
+            ) from error
+        except OSError as error:
+            raise _no_answer_error(path) from error
+
+
+def _no_answer_error(path: str) -> HitchError:
+    start = (
+        "Docker Desktop" if sys.platform == "darwin" else "it with `sudo systemctl start docker`"
+    )
+    return HitchError(
+        Code.ENGINE_UNAVAILABLE,
+        f"No Docker engine answers at {path}.",
+        f"Install Docker if need be, and start {start}. "
+        "`hitch up --no-docker` does without, with weaker isolation.",
+    )
+
+
+_CHOICE_FILE = "engine.json"
+
+
+class EngineChoice(Value):
+    version: Literal[1] = 1
+    no_docker: bool = False
+    # The engine may hold containers and grants of this instance, which `hitch off` has to reach.
+    has_used_engine: bool = False
+
+
+def load_choice(instance: Instance) -> EngineChoice:
+    file = instance.folder / _CHOICE_FILE
+    try:
+        return EngineChoice.model_validate_json(file.read_bytes())
+    except FileNotFoundError:
+        # A port is remembered only after a start, and a process would have left this file.
+        if instance.config().port:
+            return EngineChoice(has_used_engine=True)
+        return EngineChoice(no_docker=not seems_installed())
+    except ValueError as error:
+        raise HitchError(
+            Code.STATE_UNREADABLE,
+            f"{file} is damaged, or was written by a newer hitch.",
+            "Remove it, then run `hitch up --docker` or `hitch up --no-docker`.",
+        ) from error
+
+
+def save_choice(instance: Instance, no_docker: bool) -> None:
+    """Call it with the instance's lock held."""
+    has_used_engine = load_choice(instance).has_used_engine or not no_docker
+    new = instance.folder / f"{_CHOICE_FILE}.new"
+    new.write_text(
+        EngineChoice(no_docker=no_docker, has_used_engine=has_used_engine).model_dump_json()
+    )
+    new.replace(instance.folder / _CHOICE_FILE)

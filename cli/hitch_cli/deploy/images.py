@@ -1,0 +1,254 @@
+"""MERGED: write one docstring for this file.
+
+The image that the others are built on: pulled, or made from Debian's packages.
+
+What goes into each image, and the tag that follows from it.
+
+Builds the images that the engine does not have yet.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from docker import APIClient
+from docker.errors import APIError, ImageNotFound
+from requests import RequestException
+
+from hitch.common.errors import Code, HitchError
+from hitch.common.locations import BUNDLE, PACKAGE
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy.build_network import BuildNetwork
+
+BASE_VARIABLE = "HITCH_BASE_IMAGE"
+DEFAULT_BASE = "debian:trixie-slim"
+BOOTSTRAPPED_BASE = "hitch-base:trixie"
+_MMDEBSTRAP = ("mmdebstrap", "--variant=minbase", "--include=ca-certificates", "trixie", "-")
+
+
+def image_id(api: APIClient, name: str) -> str | None:
+    try:
+        return _inspect_id(api, name)
+    except ImageNotFound:
+        return None
+
+
+def ensure_base(api: APIClient) -> str:
+    chosen = os.environ.get(BASE_VARIABLE)
+    for name in [chosen] if chosen else [BOOTSTRAPPED_BASE, DEFAULT_BASE]:
+        if found := image_id(api, name):
+            return found
+    if found := pull_image(api, chosen or DEFAULT_BASE):
+        return found
+    note(f"Using {BOOTSTRAPPED_BASE} instead.")
+    return ensure_bootstrapped_base(api)
+
+
+def ensure_bootstrapped_base(api: APIClient) -> str:
+    if not image_id(api, BOOTSTRAPPED_BASE):
+        bootstrap_base(api, BOOTSTRAPPED_BASE)
+    return _inspect_id(api, BOOTSTRAPPED_BASE)
+
+
+def bootstrap_base(api: APIClient, name: str) -> None:
+    if not shutil.which(_MMDEBSTRAP[0]):
+        raise HitchError(
+            Code.BUILD_FAILED,
+            "Making a base image without a registry needs mmdebstrap, which is not installed.",
+            f"Run `sudo apt-get install mmdebstrap uidmap`, or set {BASE_VARIABLE} to a Debian 13 "
+            "image that this engine has or can pull.",
+        )
+    note(f"Making {name} from Debian's packages. This takes about a minute, once.")
+    with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
+        # A strict umask would otherwise close the image's folders to every user but root.
+        made = subprocess.run(_MMDEBSTRAP, stdin=subprocess.DEVNULL, stdout=archive, umask=0o022)
+        if made.returncode:
+            raise HitchError(
+                Code.BUILD_FAILED,
+                "mmdebstrap could not make a base image; its messages are above.",
+                "It needs Debian's archive and `debian-archive-keyring`. For a user who is not "
+                "root it also needs `uidmap` and a range in /etc/subuid.",
+            )
+        repository, _, tag = name.partition(":")
+        api.import_image_from_file(archive.name, repository, tag)
+
+
+def _inspect_id(api: APIClient, name: str) -> str:
+    return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
+
+
+def pull_image(api: APIClient, name: str) -> str | None:
+    note(f"Pulling {name}")
+    try:
+        problems = [e["error"] for e in api.pull(name, stream=True, decode=True) if "error" in e]
+    except (APIError, RequestException) as error:
+        problems = [getattr(error, "explanation", error)]
+    if not problems:
+        return image_id(api, name)
+    note(f"warning: {name} cannot be pulled: {problems[0]}")
+    return None
+
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    name: str
+    dockerfile: str
+    # By their paths in a checkout, which is the layout that the Dockerfiles expect.
+    files: Mapping[str, bytes]
+    programs: frozenset[str] = frozenset()
+    # The stage to stop at, if not the last.
+    target: str | None = None
+
+    def tag(self, base_id: str) -> str:
+        digest = hashlib.sha256(base_id.encode() + self.context()).hexdigest()
+        return f"hitch-{self.name}:{digest[:16]}"
+
+    def context(self, network: Mapping[str, bytes] | None = None) -> bytes:
+        """A tar file with fixed modes, owners and times: only names and contents count."""
+        extra = {f"build-network/{name}": data for name, data in (network or {}).items()}
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for name, data in sorted({**self.files, **extra}.items()):
+                entry = tarfile.TarInfo(name)
+                entry.size, entry.mode = len(data), 0o755 if name in self.programs else 0o644
+                tar.addfile(entry, io.BytesIO(data))
+        return archive.getvalue()
+
+
+def appliance_recipe() -> ImageRecipe:
+    files = {
+        name: (BUNDLE / name).read_bytes() for name in ("Dockerfile", "images/requirements.txt")
+    }
+    files |= _read_tree(BUNDLE / "policies", "policies") | _read_tree(PACKAGE, "appliance/hitch")
+    return ImageRecipe("appliance", "Dockerfile", files, target="appliance")
+
+
+def sandbox_recipe() -> ImageRecipe:
+    files = _read_tree(BUNDLE / "images/sandbox", "images/sandbox")
+    return ImageRecipe("sandbox", "images/sandbox/Dockerfile", files)
+
+
+def browser_recipe() -> ImageRecipe:
+    files = {"images/requirements.txt": (BUNDLE / "images/requirements.txt").read_bytes()}
+    files |= _read_tree(BUNDLE / "images/browser", "images/browser") | _read_tree(
+        PACKAGE, "appliance/hitch"
+    )
+    return ImageRecipe("browser", "images/browser/Dockerfile", files)
+
+
+def packages_recipe(names: Sequence[str]) -> ImageRecipe:
+    dockerfile = (BUNDLE / "images/packages/Dockerfile").read_bytes()
+    files = {"Dockerfile": dockerfile, "packages.txt": "\n".join([*names, ""]).encode()}
+    return ImageRecipe("packages", "Dockerfile", files)
+
+
+def _read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
+    names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return {
+        f"{prefix}/{name}": (folder / name).read_bytes()
+        for name in names
+        if not any(part == "__pycache__" or part.startswith(".") for part in name.parts)
+    }
+
+
+# The lines of a build's output that show it moving.
+_MILESTONES = ("Step ", "Fetched ", "Successfully installed")
+_HELD_CREDENTIALS = "dev.hitch.credentials=yes"
+
+
+@dataclass(frozen=True)
+class ImageTags:
+    appliance: str
+    sandbox: str
+
+
+def ensure_images(api: APIClient, bootstrap: bool = False) -> ImageTags:
+    base_id = ensure_bootstrapped_base(api) if bootstrap else ensure_base(api)
+    return ImageTags(
+        _ensure_image(api, appliance_recipe(), base_id),
+        _ensure_image(api, sandbox_recipe(), base_id),
+    )
+
+
+def ensure_browser_image(api: APIClient) -> str:
+    """Apart from the others, since it is large and many owners never need it."""
+    return _ensure_image(api, browser_recipe(), ensure_base(api))
+
+
+def ensure_preview_image(api: APIClient) -> str | None:
+    """The browser's image. Everything but previews works without it, so a failure stops nothing."""
+    try:
+        return ensure_browser_image(api)
+    except HitchError as error:
+        note(f"warning: previews are off until `hitch up` can build their image. {error.hint}")
+        return None
+
+
+def _ensure_image(api: APIClient, wanted: ImageRecipe, base_id: str) -> str:
+    tag = wanted.tag(base_id)
+    if not image_id(api, tag):
+        build_image(api, wanted, base_id, BuildNetwork.of_host())
+    return tag
+
+
+def build_image(api: APIClient, wanted: ImageRecipe, base_id: str, network: BuildNetwork) -> None:
+    tag = wanted.tag(base_id)
+    note(f"Building {tag}")
+    credentials = "yes" if network.has_credentials else "no"
+    try:
+        events = api.build(
+            fileobj=io.BytesIO(wanted.context(network.files())),
+            custom_context=True,
+            dockerfile=wanted.dockerfile,
+            target=wanted.target,
+            tag=tag,
+            buildargs={"BASE": base_id, "CREDENTIALS": credentials, **network.proxies},
+            network_mode=network.mode,
+            rm=True,
+            forcerm=True,
+            decode=True,
+        )
+        _follow_build(wanted.name, events)
+    finally:
+        if network.has_credentials:
+            _drop_stages_with_credentials(api)
+
+
+def _follow_build(name: str, events: Iterable[dict[str, Any]]) -> None:
+    recent: deque[str] = deque(maxlen=30)
+    for event in events:
+        if "error" in event:
+            note(*recent)
+            raise HitchError(
+                Code.BUILD_FAILED,
+                f"The {name} image could not be built; the end of its log is above.",
+                "A build needs Debian's archive and a Python index. Behind a proxy, set "
+                "HTTP_PROXY, HTTPS_PROXY, PIP_INDEX_URL or SSL_CERT_FILE as for pip.",
+            )
+        for line in _output_lines(event.get("stream", "")):
+            recent.append(line)
+            if line.startswith(_MILESTONES):
+                note(f"  {' '.join(line.split())[:96]}")
+
+
+def _output_lines(output: str) -> list[str]:
+    # The engine paints stderr red.
+    plain = output.replace("\x1b[91m", "").replace("\x1b[0m", "")
+    return [line for line in plain.splitlines() if line.strip()]
+
+
+def _drop_stages_with_credentials(api: APIClient) -> None:
+    """No image holds them, but the engine would keep the stage that did as a cache."""
+    # Only one prune runs at a time, and the next build's takes what this one leaves.
+    with suppress(APIError):
+        api.prune_images({"dangling": True, "label": _HELD_CREDENTIALS})  # type: ignore[no-untyped-call]

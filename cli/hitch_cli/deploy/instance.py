@@ -1,0 +1,150 @@
+"""One instance of hitch: a state folder with its configuration, its owner's token and a lock."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from platformdirs import user_state_path
+from pydantic import Field
+
+from hitch.common.errors import Code, HitchError
+from hitch.common.values import Value
+from hitch.policy.schema import IMAGE_NAME, Tier, Toolset
+from hitch.policy.settings import Registration, Tunnel
+from hitch_cli.common.terminal import note
+
+STATE_DIR_VARIABLE = "HITCH_STATE_DIR"
+
+_V = TypeVar("_V", bound=Value)
+
+
+class InstanceConfig(Value):
+    """What `hitch up` remembers."""
+
+    version: Literal[1] = 1
+    roots: tuple[str, ...] = ()
+    # When each root was added, in epoch milliseconds. By this the bridge tells a folder that was
+    # removed and added again from the one that it has shared. Older versions did not record it.
+    added_at: dict[str, int] = Field(default_factory=dict)
+    # Added roots that the owner has not yet been asked to share with the paired clients.
+    new_roots: tuple[str, ...] = ()
+    # The name of a built-in policy, or the real path of a file. None is the default policy.
+    policy: str | None = None
+    mode: Tier | None = None
+    port: int | None = Field(default=None, ge=1, le=65535)
+    # For commands, in place of the policy's.
+    image: str | None = Field(default=None, pattern=IMAGE_NAME)
+    # Debian packages that `hitch env build` added to the sandbox's image.
+    toolchains: tuple[str, ...] = ()
+    # Kept while it is not in use, so that `--tunnel` brings the same one back.
+    tunnel: Tunnel = Tunnel()
+    use_tunnel: bool = True
+    # The owner's own proxy, in place of a tunnel.
+    public_url: str | None = None
+    # Beside those that the policy turns on.
+    toolsets: tuple[Toolset, ...] = ()
+    dispatch: bool = False
+    # What HITCH_TEAM_POLICY named at the last start.
+    team_policy: str | None = None
+    # Where a dispatched agent works, unless the owner's message names another workspace.
+    dispatch_root: str | None = None
+
+    @property
+    def tunnel_in_use(self) -> Tunnel | None:
+        return self.tunnel if self.use_tunnel and not self.public_url else None
+
+    def with_roots(self, *roots: str) -> Self:
+        new = {root: time.time_ns() // 10**6 for root in roots if root not in self.roots}
+        update = {"roots": (*self.roots, *new), "added_at": self.added_at | new}
+        return self.model_copy(update=update | {"new_roots": (*self.new_roots, *new)})
+
+    def without_root(self, root: str) -> Self:
+        roots = tuple(each for each in self.roots if each != root)
+        added_at = {each: at for each, at in self.added_at.items() if each != root}
+        new_roots = tuple(each for each in self.new_roots if each != root)
+        update = {"roots": roots, "added_at": added_at, "new_roots": new_roots}
+        return self.model_copy(update=update)
+
+    def added_at_by_id(self) -> dict[str, int]:
+        return {Registration(root=root).id: self.added_at.get(root, 0) for root in self.roots}
+
+
+def default_folder() -> Path:
+    return user_state_path("hitch").resolve()
+
+
+@dataclass(frozen=True)
+class Instance:
+    folder: Path
+
+    @classmethod
+    def current(cls) -> Self:
+        named = os.environ.get(STATE_DIR_VARIABLE)
+        return cls(Path(named).expanduser().resolve() if named else default_folder())
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
+
+    def config(self) -> InstanceConfig:
+        # Starting afresh would quietly put the default policy in place of the owner's.
+        hint = "Repair it, or remove it and run `hitch up` with your options again."
+        return self.read("config.json", InstanceConfig, hint) or InstanceConfig()
+
+    def save(self, config: InstanceConfig) -> None:
+        self.write("config.json", config.model_dump_json(indent=2) + "\n")
+
+    def read(self, name: str, kind: type[_V], hint: str) -> _V | None:
+        """None if there is no such file. `hint` is for one that is damaged."""
+        file = self.folder / name
+        try:
+            return kind.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            message = f"{file} is damaged, or was written by a newer hitch."
+            raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
+
+    def token(self) -> str:
+        """Empty until `token_sha256` has made one."""
+        try:
+            return (self.folder / "owner-token").read_text().strip()
+        except FileNotFoundError:
+            return ""
+
+    def token_sha256(self) -> str:
+        """All that a container learns of the token. Call it with the lock held."""
+        if not self.token():
+            self.write("owner-token", secrets.token_urlsafe(32))
+        return hashlib.sha256(self.token().encode()).hexdigest()
+
+    @contextmanager
+    def lock(self, quiet: bool = False, name: str = "lock") -> Iterator[None]:
+        """Held while the configuration or the containers change. It dies with its process."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.folder / name).open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not quiet:
+                    note("Waiting for another hitch command to finish")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def write(self, name: str, text: str) -> None:
+        """Whole or not at all, and with mode 0600 from the first byte."""
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=self.folder, delete=False
+        ) as new:
+            new.write(text)
+            new.flush()
+            os.fsync(new.fileno())
+        os.replace(new.name, self.folder / name)

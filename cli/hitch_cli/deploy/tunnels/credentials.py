@@ -1,0 +1,212 @@
+"""MERGED: write one docstring for this file.
+
+A tunnel's token: from a hidden prompt or stdin, into a volume, and nowhere else.
+
+Makes a named tunnel and its DNS record from a login to Cloudflare, and keeps only its token.
+"""
+
+import base64
+import io
+import json
+import re
+import sys
+import tarfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from getpass import getpass
+
+import yaml
+from docker.errors import NotFound
+
+from hitch.common.errors import Code, HitchError
+from hitch.launcher.containers.services import resource_name
+from hitch.launcher.containers.spec import ROLE_LABEL
+from hitch.launcher.containers.tunnel import (
+    CREDENTIAL_FILES,
+    CREDENTIALS,
+    LOGIN_HOME,
+    LOGIN_STEP_ROLE,
+    credentials_volume,
+    login_step_spec,
+)
+from hitch.policy.settings import Tunnel
+from hitch_cli.common.terminal import note
+from hitch_cli.deploy import engine
+from hitch_cli.deploy.stack import Stack
+from hitch_cli.deploy.tunnels import program
+
+_MAX_TOKEN_CHARS = 8192
+_NGROK_TOKEN = re.compile(r"\w{20,200}", re.ASCII)
+_TOKEN_HINTS = {
+    "named": "It starts with eyJ, and is on the tunnel's page in Cloudflare's dashboard.",
+    "ngrok": "It is in ngrok's dashboard, under Your Authtoken.",
+}
+
+
+def ask_token(tunnel: Tunnel) -> str:
+    """Never an argument, which other users and the shell's history would see."""
+    is_typed = sys.stdin.isatty()
+    return parse_token(
+        tunnel, getpass("Token (not shown): ") if is_typed else sys.stdin.read(_MAX_TOKEN_CHARS)
+    )
+
+
+def parse_token(tunnel: Tunnel, text: str) -> str:
+    # Both dashboards offer the token as the last word of a command.
+    token = (text.split() or [""])[-1]
+    if _NGROK_TOKEN.fullmatch(token) if tunnel.kind == "ngrok" else _is_cloudflare_token(token):
+        return token
+    hint = f"{_TOKEN_HINTS[tunnel.kind]} Paste it at the prompt, or pipe it in."
+    raise HitchError(Code.INVALID_ARGUMENTS, "That is not a tunnel's token.", hint)
+
+
+def store_token(stack: Stack, tunnel: Tunnel, token: str) -> None:
+    text = _ngrok_configuration(token) if tunnel.kind == "ngrok" else token
+    # One secret to a volume: neither program is shown what was given for the other.
+    files = dict.fromkeys(CREDENTIAL_FILES.values(), b"")
+    files[CREDENTIAL_FILES[tunnel.kind]] = text.encode()
+    _fill_volume(stack, tunnel, credentials_volume(stack.instance.id), files)
+
+
+def _fill_volume(
+    stack: Stack, tunnel: Tunnel, volume: str, entries: Mapping[str, bytes | None]
+) -> None:
+    """Through a container that never starts. None stands for a folder."""
+    user, image = (
+        engine.inspect_access(stack.api).user,
+        program.ensure_tunnel_image(stack.api, tunnel),
+    )
+    holder = stack.create(login_step_spec(stack.instance.id, user, image, volume), {})
+    try:
+        stack.api.put_archive(holder, CREDENTIALS, _archive(entries, user))
+    finally:
+        stack.api.remove_container(holder, v=True, force=True)
+
+
+def _archive(entries: Mapping[str, bytes | None], user: str) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content in entries.items():
+            entry = tarfile.TarInfo(name)
+            entry.uid, entry.gid = map(int, user.split(":"))
+            if content is None:
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o700
+            else:
+                entry.size, entry.mode = len(content), 0o400
+            archive.addfile(entry, io.BytesIO(content or b""))
+    return packed.getvalue()
+
+
+def _ngrok_configuration(token: str) -> str:
+    agent = {
+        "authtoken": token,
+        # Its API asks for no login, and can open further tunnels.
+        "web_addr": False,
+        "remote_management": False,
+        "update_check": False,
+    }
+    return yaml.safe_dump({"version": 3, "agent": agent})
+
+
+def _is_cloudflare_token(token: str) -> bool:
+    """An account, a tunnel and a secret, as JSON in base64."""
+    try:
+        parts = json.loads(base64.b64decode(token, validate=True))
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(parts, dict) and {"a", "t", "s"} <= parts.keys()
+
+
+_MAX_OUTPUT_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class _CloudflaredResult:
+    failed: bool
+    stdout: str
+    stderr: str
+
+
+def provision_by_login(stack: Stack, tunnel: Tunnel) -> str:
+    """Gives the token. Call it with the instance's lock held."""
+    assert tunnel.hostname
+    # The hostname is in the name, so that a second login finds the tunnel that its record names.
+    name = f"hitch-{tunnel.hostname}"
+    with _login_volume(stack, tunnel) as volume:
+
+        def run(*arguments: str) -> _CloudflaredResult:
+            return _run_cloudflared(stack, tunnel, volume, arguments)
+
+        _require_success(run("login"), "The login did not finish", "Run the command again.")
+        created = run("create", name)
+        if "already exists" not in created.stderr:
+            _require_success(
+                created, "The tunnel could not be made", "Check the account's permissions."
+            )
+        # Without --overwrite-dns: a record that leads elsewhere is the owner's to remove.
+        routed = run("route", "dns", name, tunnel.hostname)
+        hint = "Choose a hostname that has no DNS record, in the domain that you logged in to."
+        _require_success(routed, f"{tunnel.hostname} could not be routed", hint)
+        # cloudflared takes a name outside the login's domain for a subdomain of it.
+        if f" {tunnel.hostname}." in routed.stderr:
+            message = f"Cloudflare made a record in another domain than {tunnel.hostname}'s."
+            raise HitchError(Code.TUNNEL_FAILED, message, f"Remove that record. {hint}")
+        fetched = run("token", name)
+        _require_success(fetched, "The tunnel's token could not be had", "Run the command again.")
+    return parse_token(tunnel, fetched.stdout)
+
+
+@contextmanager
+def _login_volume(stack: Stack, tunnel: Tunnel) -> Iterator[str]:
+    """A login's certificate can manage every tunnel of the account, so it is not kept."""
+    volume = resource_name(stack.instance.id, "tunnel-login")
+    _remove_login_volume(stack, volume)  # what a killed command left
+    try:
+        _fill_volume(stack, tunnel, volume, {LOGIN_HOME: None})
+        yield volume
+    finally:
+        _remove_login_volume(stack, volume)
+
+
+def _remove_login_volume(stack: Stack, volume: str) -> None:
+    holders = {"volume": volume, "label": f"{ROLE_LABEL}={LOGIN_STEP_ROLE}"}
+    for holder in stack.api.containers(all=True, filters=holders):
+        stack.api.remove_container(holder["Id"], v=True, force=True)
+    with suppress(NotFound):
+        stack.api.remove_volume(volume)
+
+
+def _run_cloudflared(
+    stack: Stack, tunnel: Tunnel, volume: str, arguments: tuple[str, ...]
+) -> _CloudflaredResult:
+    """Attached, since the container keeps no log: one of the steps prints the token."""
+    api = stack.api
+    spec = login_step_spec(
+        stack.instance.id,
+        engine.inspect_access(api).user,
+        program.tunnel_image(tunnel),
+        volume,
+        arguments,
+    )
+    errand, stdout, stderr = stack.create(spec, {}), b"", b""
+    chunks = api.attach(errand, stream=True, demux=True)
+    api.start(errand)
+    for out, err in chunks:
+        stdout, stderr = (
+            (stdout + (out or b""))[-_MAX_OUTPUT_BYTES:],
+            (stderr + (err or b""))[-_MAX_OUTPUT_BYTES:],
+        )
+        if arguments == ("login",):
+            # It prints the page to open, and waits.
+            note(*(out or err or b"").decode(errors="replace").splitlines())
+    failed = api.wait(errand)["StatusCode"] != 0
+    return _CloudflaredResult(
+        failed, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+    )
+
+
+def _require_success(outcome: _CloudflaredResult, what: str, hint: str) -> None:
+    if outcome.failed:
+        said = (outcome.stderr.strip().splitlines() or ["no message"])[-1]
+        raise HitchError(Code.TUNNEL_FAILED, f"{what}: {program.redact_tokens(said)}", hint)

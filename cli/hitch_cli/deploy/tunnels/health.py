@@ -1,0 +1,214 @@
+"""MERGED: write one docstring for this file.
+
+What the owner should do next.
+
+How the tunnel and the connection stand, and what to tell the owner about each.
+"""
+
+import re
+import time
+from typing import Literal
+
+from hitch.common.errors import HitchError
+from hitch.common.values import Value
+from hitch.launcher.containers.tunnel import ROLE
+from hitch.policy.settings import Tunnel
+from hitch_cli.deploy.admin_api import ConnectionReply, LastCallReply
+from hitch_cli.deploy.images import image_id
+from hitch_cli.deploy.stack import ServiceContainer, Stack
+from hitch_cli.deploy.tunnels import program
+
+PLUGINS_URL = "https://chatgpt.com/plugins"
+PLUGIN_NAME = "hitch"
+CONNECT_HEADING = "To connect ChatGPT, on the web:"
+INSTALL_STEP = "Install the plugin, and pick it in a chat with @."
+OTHER_OPTIONS = (
+    "Meanwhile hitch serves this machine. Other ways in: `hitch tunnel named`, "
+    "`hitch tunnel ngrok`, or your own proxy with `hitch up --public-url URL`."
+)
+_LOCAL_CLIENT = "Give the address to an MCP client here, and enter a pairing code on its page."
+_REFUSED = re.compile(r"token|unauthorized|authentication|ngrok\.yml", re.IGNORECASE)
+_RATE_LIMITED = re.compile(r"\b(?:429|1015)\b")
+
+
+def _local_advice(has_engine: bool) -> tuple[str, ...]:
+    tunnel = "`hitch up --tunnel`, or " if has_engine else ""
+    return _LOCAL_CLIENT, f"For ChatGPT, run {tunnel}`hitch up --public-url URL` behind a proxy."
+
+
+def _connect_advice(url: str, was_revoked: bool) -> tuple[str, ...]:
+    return CONNECT_HEADING, *number_steps(plugin_steps(url, delete_first=was_revoked))
+
+
+def _reconnect_advice(url: str, is_quick: bool) -> tuple[str, ...]:
+    lasting = "For an address that never changes, see `hitch tunnel named` or `hitch tunnel ngrok`."
+    return (
+        "The address has changed. To connect ChatGPT again, on the web:",
+        *number_steps(plugin_steps(url, delete_first=True)),
+        *([lasting] if is_quick else []),
+    )
+
+
+def plugin_steps(url: str, name: str = PLUGIN_NAME, delete_first: bool = False) -> tuple[str, ...]:
+    """The one source of the steps, in the words of OpenAI's guide."""
+    delete = f", and delete the old {name} plugin. Reconnecting it is not enough"
+    return (
+        f"Open {PLUGINS_URL}{delete if delete_first else ''}.",
+        'Press +, then "Add custom MCP server". If it is missing, turn on Developer mode.',
+        f'Enter the name "{name}" and the server URL {url}, and choose OAuth.',
+        'Select "I understand and want to continue", and press "Create as a plugin".',
+        "On hitch's page, enter the pairing code. `hitch pair` prints a new one.",
+        INSTALL_STEP,
+    )
+
+
+def number_steps(steps: tuple[str, ...]) -> list[str]:
+    return [f"  {number}. {step}" for number, step in enumerate(steps, start=1)]
+
+
+def repair_advice(tunnel: Tunnel, said: str) -> tuple[str, ...]:
+    again = "`hitch tunnel logs` has more, and `hitch tunnel restart` starts it afresh."
+    return _likeliest_fix(tunnel, said), again, OTHER_OPTIONS
+
+
+def _likeliest_fix(tunnel: Tunnel, said: str) -> str:
+    if tunnel.kind == "named" and _REFUSED.search(said):
+        return "Give the token again, with `hitch tunnel named HOSTNAME`."
+    if tunnel.kind == "ngrok":
+        if _REFUSED.search(said):
+            return "Give the authtoken again, with `hitch tunnel ngrok DOMAIN`."
+        return "Check that the domain is your account's, and that no other agent serves it."
+    if _RATE_LIMITED.search(said):
+        return "Cloudflare is refusing new quick tunnels from your network. Wait a few minutes."
+    if tunnel.transport != "http2":
+        return "Many networks drop QUIC. Try `hitch tunnel transport http2`."
+    return "The tunnel needs to dial out to TCP port 7844. If only UDP is open, try QUIC."
+
+
+class TunnelStatus(Value):
+    kind: Literal["quick", "named", "ngrok", "proxy", "none"]
+    # `unmanaged`: there is no tunnel of hitch's own to be up or down.
+    state: Literal["ready", "connecting", "restarting", "stopped", "unmanaged"]
+    message: str
+    advice: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.state in ("ready", "unmanaged")
+
+
+class ConnectionStatus(Value):
+    state: Literal["connected", "waiting", "changed", "unreachable", "local"]
+    message: str
+    advice: tuple[str, ...] = ()
+    last_call: LastCallReply | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.state not in ("changed", "unreachable")
+
+
+class Reachability(Value):
+    # The public `/mcp`, if there is one.
+    public_url: str | None
+    tunnel: TunnelStatus
+    connection: ConnectionStatus
+
+
+def check_reachability(stack: Stack) -> Reachability:
+    """From the running bridge, whoever started it; else from what is remembered."""
+    service = tunnel_container(stack)
+    try:
+        way_in = stack.admin_client().connection_state(
+            ask_tunnel=bool(service and service.is_running)
+        )
+    except HitchError as error:
+        return _without_bridge(stack, service, error)
+    tunnel = _tunnel_status(stack, way_in, service)
+    # The name of a quick tunnel that is not ready is one that it had, or may never have.
+    url = None if tunnel.kind == "quick" and not tunnel.ok else way_in.public_url
+    told = connection_status(tunnel, url, way_in.last_call, stack.has_engine)
+    return Reachability(public_url=url, tunnel=tunnel, connection=told)
+
+
+def tunnel_container(stack: Stack) -> ServiceContainer | None:
+    return stack.service(ROLE) if stack.has_engine else None
+
+
+def connection_status(
+    tunnel: TunnelStatus, url: str | None, last: LastCallReply | None, has_engine: bool = True
+) -> ConnectionStatus:
+    if tunnel.kind == "none":
+        message = "local only: ChatGPT cannot reach this machine"
+        return ConnectionStatus(state="local", message=message, advice=_local_advice(has_engine))
+    if url and last and last.url != url:
+        message = f"the address has changed, and ChatGPT still has {last.url}"
+        steps = _reconnect_advice(url, tunnel.kind == "quick")
+        return ConnectionStatus(state="changed", message=message, advice=steps, last_call=last)
+    if not (url and tunnel.ok):
+        message = "ChatGPT cannot reach hitch until the tunnel is ready"
+        return ConnectionStatus(state="unreachable", message=message, last_call=last)
+    if last is None or last.lapsed:
+        message = "waiting for the first authorised call"
+        steps = _connect_advice(url, was_revoked=last is not None)
+        return ConnectionStatus(state="waiting", message=message, advice=steps, last_call=last)
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(last.at / 1000))
+    message = f"connected: the last call came at {when}, from “{last.client_name}”"
+    return ConnectionStatus(state="connected", message=message, last_call=last)
+
+
+def _tunnel_status(
+    stack: Stack, way_in: ConnectionReply, service: ServiceContainer | None
+) -> TunnelStatus:
+    tunnel = way_in.tunnel
+    if tunnel is None:
+        return _unmanaged_status(way_in.public_url)
+    if service is None or service.state not in ("running", "restarting"):
+        return _stopped_status(stack, tunnel)
+    if service.is_running and (
+        program.ngrok_is_ready(stack, service) if tunnel.kind == "ngrok" else way_in.tunnel_ready
+    ):
+        return TunnelStatus(kind=tunnel.kind, state="ready", message="ready")
+    said = program.last_error_line(stack, service)
+    words = "not connected yet" if service.is_running else "it died, and will be restarted"
+    return TunnelStatus(
+        kind=tunnel.kind,
+        state="connecting" if service.is_running else "restarting",
+        message=f"{words}. It said: {said}" if said else words,
+        advice=repair_advice(tunnel, said),
+    )
+
+
+def _unmanaged_status(public_url: str | None) -> TunnelStatus:
+    if public_url:
+        return TunnelStatus(kind="proxy", state="unmanaged", message="your own, not watched")
+    return TunnelStatus(kind="none", state="unmanaged", message="as you chose")
+
+
+def _stopped_status(stack: Stack, tunnel: Tunnel) -> TunnelStatus:
+    message, steps = "not running", ("`hitch up` starts the tunnel.",)
+    if not image_id(stack.api, program.tunnel_image(tunnel)):
+        error = program.missing_image_error(tunnel)
+        return TunnelStatus(
+            kind=tunnel.kind,
+            state="stopped",
+            message=f"{message}. {error.message}",
+            advice=(error.hint, OTHER_OPTIONS),
+        )
+    return TunnelStatus(kind=tunnel.kind, state="stopped", message=message, advice=steps)
+
+
+def _without_bridge(
+    stack: Stack, service: ServiceContainer | None, why: HitchError
+) -> Reachability:
+    config = stack.instance.config()
+    chosen = config.tunnel_in_use if stack.has_engine else None
+    if chosen is None:
+        tunnel = _unmanaged_status(config.public_url)
+    elif service and service.is_running:
+        message = "open, which keeps its address, but nothing answers behind it"
+        tunnel = TunnelStatus(kind=chosen.kind, state="connecting", message=message)
+    else:
+        tunnel = TunnelStatus(kind=chosen.kind, state="stopped", message="not running")
+    told = ConnectionStatus(state="unreachable", message=why.message, advice=(why.hint,))
+    return Reachability(public_url=None, tunnel=tunnel, connection=told)

@@ -1,1 +1,0 @@
-"""The checks of `hitch doctor`. A check only looks, and may name a repair."""

@@ -1,1 +1,0 @@
-"""Building hitch's images."""

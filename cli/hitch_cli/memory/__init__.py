@@ -1,1 +1,0 @@
-"""The owner's side of the `memory` toolset."""

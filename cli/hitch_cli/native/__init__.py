@@ -1,1 +1,0 @@
-"""The command line's side of hitch with no engine."""

@@ -1,0 +1,229 @@
+"""What takes a hand on the browser itself, so Chromium runs on this machine."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+from playwright.async_api import Error
+
+from hitch.browser import tabs
+from hitch.browser.conversations import Conversations
+from hitch.browser.messages import ChatMessage, PageCondition
+from support.appliance import CHROMIUM, eventually
+from support.chatgpt import Address, Pause, Reply, StandIn
+from support.page import Chat, refused, unique
+
+
+class Local:
+    """Stands where the container's client does."""
+
+    def __init__(self, portal, site, profile, conversations):
+        self.portal, self.site, self.profile = portal, site, profile
+        self.conversations = conversations
+
+    def client(self):
+        return self
+
+    def __getattr__(self, method):
+        call = getattr(self.conversations, method)
+        return lambda *given, **named: self.portal.call(lambda: call(*given, **named))
+
+    def by_hand(self, chat, action):
+        async def act():
+            async with self.conversations.tab(chat.key) as page:
+                return await action(page)
+
+        return self.portal.call(act)
+
+    def process(self):
+        """Chromium's own lock ends in its pid."""
+        return int(os.readlink(self.profile / "chromium/SingletonLock").rpartition("-")[2])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _steady():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hitch.browser.chromium.EXECUTABLE", CHROMIUM)
+        yield
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    profile = tmp_path_factory.mktemp("profile")
+    (profile / "chromium").mkdir()
+    (profile / "chromium/SingletonLock").symlink_to("a-container-that-is-gone-7")
+    with StandIn() as site, start_blocking_portal() as portal:
+        opened = Conversations(profile, site.url, lambda: None, headless=True)
+        with portal.wrap_async_context_manager(opened):
+            yield Local(portal, site, profile, opened)
+
+
+@pytest.fixture
+def chat(local):
+    chat = Chat(local)
+    yield chat
+    chat.close()
+
+
+def test_it_has_no_debugging_port_no_disguise_and_no_downloads(local, chat):
+    async def download(page):
+        async with page.expect_download() as started:
+            await page.evaluate(
+                "Object.assign(document.createElement('a'), {href: '/', download: 'x'}).click()"
+            )
+        return await (await started.value).failure()
+
+    command = Path(f"/proc/{local.process()}/cmdline").read_text()
+    assert "--remote-debugging-pipe" in command
+    assert "--remote-debugging-port" not in command
+    assert "--user-agent" not in command
+    assert local.by_hand(chat, lambda page: page.evaluate("navigator.webdriver")) is True
+    assert local.by_hand(chat, download)
+
+
+def test_a_second_browser_does_not_take_the_profile(local, chat):
+    second = Conversations(local.profile, local.site.url, lambda: None, headless=True)
+    with refused("BROWSER_LAUNCH_FAILED", "Another browser"):
+        local.portal.call(second.__aenter__)
+    assert local.process()
+    assert chat.ask()
+
+
+def test_the_proxy_is_used(local, tmp_path):
+    # The stand-in is the proxy here. Nothing listens at the site's own address.
+    async def visit(site):
+        proxied = Conversations(tmp_path, site, lambda: None, local.site.url, headless=True)
+        async with proxied, proxied.tab("key") as page:
+            return await page.content()
+
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        assert local.portal.call(visit, f"http://127.0.0.1:{unused.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("mishap", ["closed", "crashed", "killed", "strayed"])
+def test_a_tab_comes_back_to_its_conversation(local, chat, mishap):
+    async def crash(page):
+        with suppress(Error):
+            await page.goto("chrome://crash")
+
+    async def kill(_):
+        os.kill(local.process(), signal.SIGKILL)
+
+    other = local.site.chat("another", "conversation")
+    actions = {"closed": lambda page: page.close(), "crashed": crash, "killed": kill}
+    url = chat.join()
+    local.by_hand(chat, actions.get(mishap, lambda page: page.goto(other)))
+    assert chat.ask("Back.").text == "Back."
+    assert (len(local.site.turns(url)), len(local.site.turns(other))) == (4, 2)
+
+
+def test_a_new_chat_does_not_take_the_address_that_a_person_went_to(local, chat):
+    other = local.site.chat("another", "conversation")
+    chat.say(Reply("Soon.", Pause(late := Event()), Address()))
+    local.by_hand(chat, lambda page: page.goto(other))
+    with refused("CHAT_LOST"):
+        chat.hear()
+    late.set()
+    assert chat.bound() is None
+
+
+def test_a_send_that_is_cut_off_after_its_click_is_not_repeated(local, chat):
+    chat.join(send_seconds=1)
+    message, clicked = chat.message(), Event()
+
+    async def watch(page):
+        page.on("request", lambda request: request.method == "POST" and clicked.set())
+
+    local.by_hand(chat, watch)
+    sending = local.portal.start_task_soon(local.conversations.send, chat.key, message)
+    assert clicked.wait(60)
+    sending.cancel()
+    with suppress(Exception):
+        chat.send(message)
+    (turn,) = eventually(lambda: local.site.received(message.text))
+    chat.close()
+    assert chat.send(message).turn_id == turn.id
+    assert chat.look().turns[2].by_hitch
+    assert len(local.site.received(message.text)) == 1
+
+
+def test_a_click_that_reached_the_site_is_not_repeated_though_the_page_stands_still(local, chat):
+    url = chat.join()
+    message = chat.message()
+    # The composer keeps its text while the server takes its time.
+    slow = """sent => addEventListener("submit", (event) => {
+        event.preventDefault(); event.stopPropagation();
+        const headers = {"Content-Type": "application/json"};
+        fetch("/page/send", {method: "POST", headers, body: JSON.stringify(sent)});
+    }, true)"""
+    sent = {"id": local.site.turns(url).id, "text": message.text, "delay": 2}
+    local.by_hand(chat, lambda page: page.evaluate(slow, sent | {"files": [], "model": None}))
+    posts = []
+
+    async def watch(page):
+        page.on("request", lambda request: request.method == "POST" and posts.append(request))
+
+    local.by_hand(chat, watch)
+    assert chat.send(message).turn_id
+    assert len(posts) == 1
+
+
+def test_an_attachment_that_a_person_left_does_not_go_along(local, chat):
+    left = {"name": "private.txt", "mimeType": "text/plain", "buffer": b"x"}
+    chat.join()
+    local.by_hand(chat, lambda page: page.set_input_files("input", [left, left]))
+    chat.say()
+    assert [turn.files for turn in local.site.received(chat.last.text)] == [()]
+
+
+def test_a_person_who_is_signing_in_is_not_interrupted(local, chat):
+    async def begin(page):
+        await page.click("[data-testid=login-button]")
+        await page.fill("[name=email]", "owner")
+
+    async def finish(page):
+        await page.fill("[name=password]", "secret")
+        async with page.expect_navigation():
+            await page.click("button")
+
+    with local.site.faulty(login=True):
+        assert chat.open().condition == local.show_login().condition == PageCondition.LOGIN
+        local.by_hand(chat, begin)
+        assert chat.open().condition == PageCondition.LOGIN
+        local.by_hand(chat, finish)
+        assert chat.ask()
+        eventually(lambda: local.show_login().condition == PageCondition.READY)
+
+
+def test_tabs_are_bounded_and_a_waiting_one_is_kept(local, monkeypatch):
+    def open_ones():
+        return {page.url for page in local.conversations.context.pages if "/c/" in page.url}
+
+    async def both_busy():
+        async with local.conversations.tab(first.key), local.conversations.tab(third.key):
+            await local.conversations.send(second.key, ChatMessage(id=unique(), text="No room"))
+
+    monkeypatch.setattr(tabs, "MAX_TABS", 2)
+    first, second, third = chats = [Chat(local) for _ in range(3)]
+    first.join(), second.join(), first.look(), third.join()
+    assert open_ones() == {first.bound(), third.bound()}
+    with refused("BUSY", "tabs"):
+        local.portal.call(both_busy)
+    assert second.ask()
+    for chat in chats:
+        chat.close()
+    assert not open_ones()
+
+
+def test_a_wait_holds_no_lock(local, chat):
+    chat.say(Reply("Half", Pause()))
+    waiting = local.portal.start_task_soon(local.conversations.answer, chat.key, chat.last.id, 600)
+    assert chat.stop()
+    with refused("REPLY_FAILED"):
+        waiting.result()

@@ -1,0 +1,119 @@
+"""An agent's start from an argv, and the end of all its processes."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hitch.common.errors import Code, HitchError
+from hitch_cli.agents import programs, runner
+from hitch_cli.common import locks
+from support.appliance import eventually
+from support.scripted import Act, Scripted
+
+PROMPT = '--auto $(touch x) `touch x`\n/share @.env "é" {{root}}'
+
+
+@pytest.fixture
+def codex(tmp_path, monkeypatch):
+    agent = Scripted(tmp_path / "bin", "codex")
+    monkeypatch.setenv("PATH", agent.path)
+    return agent
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(seconds=60, name="codex", **more):
+        return runner.run_agent(
+            programs.headless_command(name, tmp_path, PROMPT), seconds, tmp_path / "log", **more
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("name", programs.STARTABLE_AGENTS)
+def test_the_prompt_arrives_whole_and_is_no_flag(name, codex, run, tmp_path):
+    agent = Scripted(tmp_path / "bin", name).will(Act(says="done"))
+    ended = run(name=name)
+    (call,) = agent.calls
+    assert (ended.ok, ended.tail, call.cwd) == (True, "done", str(tmp_path))
+    assert PROMPT in call.prompt
+    assert not [word for word in call.argv if word.startswith("--auto")]
+    assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [("aider", "a", None), ("zcode", "a\0", None), ("zcode", "é" * 70_000, None),
+     ("zcode", "a", "glm"), ("codex", "a", "--oss")],
+    ids=["agent", "nul", "size", "no model", "flag"],
+)  # fmt: skip
+def test_what_cannot_be_passed_is_refused(given, tmp_path):
+    with pytest.raises(HitchError):
+        programs.headless_command(given[0], tmp_path, *given[1:])
+
+
+def test_a_failure_keeps_its_code_and_bounded_output(codex, run, tmp_path):
+    codex.will(Act(says="0123456789", times=1_000_000, exit=3))
+    ended = run()
+    assert (ended.exit_code, ended.ok, len(ended.tail)) == (3, False, runner.TAIL_BYTES)
+    assert 0 < (tmp_path / "log").stat().st_size - runner.MAX_LOG_BYTES < 100
+
+
+def test_the_agent_gets_its_own_keys_and_none_of_hitchs(codex, run):
+    run(env={"PATH": codex.path, "OPENAI_API_KEY": "its", "TUNNEL_TOKEN": "ours"})
+    assert {"OPENAI_API_KEY", "TUNNEL_TOKEN"} & set(codex.calls[0].env) == {"OPENAI_API_KEY"}
+
+
+def test_a_workspace_cannot_supply_the_agent(run, tmp_path, monkeypatch):
+    Scripted(tmp_path, "codex")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(HitchError) as refusal:
+        run(env={"PATH": ".:"})
+    assert refusal.value.code == Code.HARNESS_NOT_INSTALLED
+    assert run(env={"PATH": str(tmp_path)}).ok
+
+
+def test_nothing_outlives_an_agent_that_exits(codex, run):
+    codex.will(Act(forks=True))
+    assert run().ok
+    assert (len(codex.calls[0].pids), codex.calls[0].alive) == (3, [])
+
+
+def test_the_time_limit_ends_it(codex, run):
+    codex.will(Act(hangs=True))
+    ended = run(seconds=0.2)
+    assert (ended.timed_out, ended.stopped, ended.exit_code) == (True, False, 143)
+
+
+def test_a_stop_ends_even_processes_that_ignore_it(codex, run):
+    codex.will(Act(forks=True, stubborn=True, hangs=True))
+    stop = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        future = pool.submit(run, stop=stop)
+        (call,) = eventually(lambda: codex.calls)
+        assert len(call.alive) == 3
+        stop.set()
+    assert (future.result().stopped, future.result().exit_code, call.alive) == (True, 137, [])
+
+
+CALLER = """
+import pathlib
+from hitch_cli import locks
+from hitch_cli.agents import argv, running
+here = pathlib.Path.cwd()
+with locks.if_free(here / "lock") as lock:
+    running.run(argv.headless("codex", here, "go"), 60, here / "log", locks=[lock])
+"""
+
+
+def test_a_killed_caller_takes_them_along_before_its_lock_is_free(codex, tmp_path):
+    codex.will(Act(forks=True, hangs=True))
+    with subprocess.Popen([sys.executable, "-c", CALLER], cwd=tmp_path, env=os.environ) as caller:
+        (call,) = eventually(lambda: codex.calls)
+        caller.kill()
+    with locks.hold(tmp_path / "lock"):
+        assert call.alive == []

@@ -1,0 +1,159 @@
+"""Which parts a project has, by its manifests."""
+
+import json
+import subprocess
+
+import pytest
+
+from hitch.common.errors import Code, HitchError
+from hitch.environments import parts
+from hitch.environments.discovery import discover
+from hitch.environments.parts import BuildChoices, PackageManager, ProjectPart
+from hitch.environments.status import devcontainer_image
+from hitch.policy.load import builtin_policy
+from hitch.workspace.scanning import Scanner
+from support.local import Tools
+from support.trees import SECRET, repository, write
+
+NODE = '{"dependencies": {"a": "1"}}'
+PROJECT = "[project]\nname = 'a'\n"
+
+
+@pytest.fixture
+def root(tmp_path):
+    return repository(tmp_path / "app", {".gitignore": "dist/"})
+
+
+@pytest.fixture
+def needs(tmp_path, root):
+    workspace = Tools(tmp_path / "state", root).workspace
+
+    def find(files, **choices):
+        write(root, files)
+        return discover(workspace, Scanner().survey(workspace.top()), BuildChoices(**choices))
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"pyproject.toml": PROJECT, "uv.lock": ""}, ["uv"]),
+        ({"pyproject.toml": PROJECT, "poetry.lock": ""}, ["poetry"]),
+        ({"pyproject.toml": "[tool.ruff]", "package.json": "{}"}, []),
+        ({"pyproject.toml": "project = 1\ntool = []", "setup.py": ""}, ["pip"]),
+        ({"package.json": NODE, "go.mod": "", "Cargo.toml": ""}, ["cargo", "go", "npm"]),
+        ({"package.json": NODE, "web/package.json": NODE}, ["npm", "npm in web"]),
+        ({"package.json": '{"workspaces": ["*"]}', "web/package.json": NODE}, ["npm"]),
+        ({"Cargo.toml": "", "a/Cargo.toml": ""}, ["cargo"]),
+        ({"Cargo.toml": "", "a/Cargo.toml": "", "a/Cargo.lock": ""}, ["cargo", "cargo in a"]),
+        ({"pyproject.toml": "[tool.uv.workspace]", "a/pyproject.toml": PROJECT}, ["uv"]),
+        ({"dist/package.json": NODE, "docs/requirements.txt": "a", "tests/x/go.mod": ""}, []),
+        ({"a/.git/HEAD": "", "a/go.mod": "", ".next/package.json": NODE}, []),
+        ({"a/go.mod": "", ".c2cignore": "a/go.mod"}, []),
+    ],
+)
+def test_the_parts(needs, files, expected):
+    assert list(map(str, needs(files).parts)) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, ("pnpm", "8.15.9", "")),
+        ({"yarn.lock": "# A note\n__metadata:\n"}, ("yarn", "4.19.0", "")),
+        ({".nvmrc": "\ufeff# Ours\r\nv20.1.0\r\n"}, ("npm", "", "20.1.0")),
+        ({".nvmrc": "lts/Iron"}, ("npm", "", "20")),
+        ({".node-version": "lts/*"}, ("npm", "", "")),
+    ],
+)
+def test_the_versions_for_node(needs, files, expected):
+    (part,) = needs({"package.json": NODE} | files).parts
+    assert (part.manager, part.release, part.preferred) == expected
+
+
+@pytest.mark.parametrize(
+    ("poetry", "expected"),
+    [
+        ("^3.9", ">=3.9,==3.*"),
+        ("~3.11.2", ">=3.11.2,==3.11.*"),
+        (">= 3.8 <4", ">=3.8,<4"),
+        ("3.12.*", "==3.12.*"),
+        ("~2.7 || ^3.6", ""),
+    ],
+)
+def test_poetrys_range_of_pythons(needs, poetry, expected):
+    (part,) = needs({"pyproject.toml": f"[tool.poetry.dependencies]\npython = '{poetry}'"}).parts
+    assert part.required == expected
+
+
+def test_the_owner_adds_extras_and_skips_folders(needs):
+    extras = "optional-dependencies = { Tests = [], gpu = [], docs = [] }"
+    files = {"pyproject.toml": PROJECT + extras, "old/a/package.json": "broken"}
+    (part,) = needs(files, extras=["gpu"], skip=["old"]).parts
+    assert part.extras == ("Tests", "gpu")
+
+
+def test_every_file_that_decides_is_remembered_and_no_denied_one(needs, root):
+    write(root.parent, {"outside.txt": SECRET})
+    files = {
+        "requirements.txt": "-r a/b.txt\n-r .env\n-r ../outside.txt\n-r link.txt",
+        "a/b.txt": "--constraint=../c.txt\n-r ../requirements.txt",
+        "c.txt": "",
+        ".env": SECRET,
+        "package.json": '{"workspaces": ["examples/*"]}',
+        "examples/one/package.json": "{}",
+        ".npmrc": SECRET,
+    }
+    (root / "link.txt").symlink_to(".env")
+    assert set(needs(files).manifests) == set(files) - {".env", ".npmrc"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "problem"),
+    [
+        ("package.json", "[]", "it does not hold an object"),
+        ("package.json", "[" * 100_000, "recursion"),
+        ("package.json", json.dumps({"packageManager": "pnpm@git://x"}), "is not a version"),
+        ("package.json", NODE[:-1] + ', "engines": {"node": "1\\""}}', "is not a version"),
+        ("pyproject.toml", PROJECT + "requires-python = '--help'", "is not a version"),
+        ("pyproject.toml", "[project]\nname = ", "Invalid value"),
+        ("Cargo.toml", "a." * 300 + "a = 1", "over 200 dots"),
+        ("requirements.txt", "#" * 2**20 + "\n", "over 1 MiB"),
+    ],
+    ids=range(8),
+)
+def test_a_manifest_that_cannot_be_used_is_named(needs, name, text, problem):
+    with pytest.raises(HitchError, match=f"^a/{name} cannot be used: .*{problem}") as caught:
+        needs({f"a/{name}": text})
+    assert caught.value.code == Code.MANIFEST_INVALID
+
+
+def test_there_is_a_limit_to_the_parts(needs):
+    with pytest.raises(HitchError, match="24 is the most"):
+        needs({f"m{number}/go.mod": "" for number in range(25)})
+
+
+@pytest.mark.parametrize(
+    ("text", "image"),
+    [('{"image": "a/b:1", /* c */}', "a/b:1"), ('{"image": "a; b"}', None), ("[]", None)],
+)
+def test_a_devcontainers_image_is_only_ever_a_name(tmp_path, root, text, image):
+    top = Tools(tmp_path / "state", write(root, {".devcontainer.json": text})).workspace.top()
+    assert devcontainer_image(Scanner().survey(top)) == image
+
+
+def test_workspace_info_speaks_of_dependencies_only_where_commands_run(tmp_path, root):
+    write(root, {"package.json": "{"})
+    found = Tools(tmp_path / "state", root)("workspace_info")["sandbox"]
+    assert (found["dependencies"], "package.json" in found["hint"]) == ("invalid", True)
+    reader = Tools(tmp_path / "other", root, policy=builtin_policy("write"))
+    assert reader("workspace_info")["sandbox"] is None
+
+
+def test_a_folders_name_stays_text_in_the_shell(tmp_path):
+    folder = "a'b $(touch x) `touch x`"
+    lines = parts.activation_script([ProjectPart(folder=folder, manager=PackageManager.PIP)], "")
+    script = f'{lines}\nprintf %s "$VIRTUAL_ENV"'
+    done = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, list(tmp_path.iterdir())) == (f"/workspace/{folder}/.venv", [])

@@ -1,0 +1,208 @@
+"""What the engine is asked for, and what the launcher agrees to mount."""
+
+import json
+
+import pytest
+from pydantic import ValidationError
+
+from hitch.launcher import projects
+from hitch.launcher.containers.browser import browser_spec
+from hitch.launcher.containers.sandbox import io_mount, overlay_mount, preview_spec, sandbox_spec
+from hitch.launcher.containers.services import Deployment, bridge_spec, launcher_spec
+from hitch.launcher.containers.spec import INSTANCE_LABEL, MB
+from hitch.launcher.projects import LaunchRefused, MountableProjects
+from hitch.launcher.protocol import LeaseRequest
+from hitch.policy.load import builtin_policy
+from hitch.policy.settings import Registration, Settings
+from support.trees import SECRET, write
+
+SOCKET = "/dummy/docker.sock"
+TOKEN_HASH = "f00d" * 16
+SETTINGS = Settings(
+    instance="one",
+    local_url="http://127.0.0.1:1",
+    owner_token_sha256=TOKEN_HASH,
+    sandbox_image="sandbox",
+    workspaces=(Registration(root="/r/app", git_folders=("/r/.git",), git_files=("/r/.ignore",)),),
+    policy=builtin_policy("strict"),
+)
+each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox", "browser", "preview"])
+
+
+def config(role):
+    if role == "browser":
+        return browser_spec("one", "image", "1234:1234", "https://site", "beef").engine_config()
+    if role == "preview":
+        io = io_mount("io", "/io")
+        return preview_spec(SETTINGS, "image", "1234:1234", "job", io).engine_config()
+    if role == "sandbox":
+        view, io = overlay_mount(["/mask", "/project"], "/upper", "/work"), io_mount("io", "/io")
+        return sandbox_spec(SETTINGS, "1234:1234", view, io).engine_config()
+    deployment = Deployment(
+        settings=SETTINGS,
+        image="image",
+        user="1234:1234",
+        engine_socket=SOCKET,
+        engine_socket_group="999",
+        public_port=5000,
+        owner_port=5001,
+    )
+    return {"bridge": bridge_spec, "launcher": launcher_spec}[role](deployment).engine_config()
+
+
+def host(role):
+    return config(role)["HostConfig"]
+
+
+def read_only_by_source(role):
+    return {mount["Source"]: mount["ReadOnly"] for mount in host(role)["Mounts"]}
+
+
+@each_role
+def test_every_role_is_hardened(role):
+    given = host(role)
+    assert config(role)["User"] == "1234:1234"
+    assert given["ReadonlyRootfs"] is True
+    assert given["CapDrop"] == ["ALL"]
+    assert given["SecurityOpt"] == ["no-new-privileges"]
+    assert given["IpcMode"] == "private"
+    assert not {"Privileged", "CapAdd", "Devices", "Binds", "PidMode", "VolumesFrom"} & set(given)
+    assert all({"nosuid", "nodev"} <= set(each.split(",")) for each in given["Tmpfs"].values())
+
+
+def test_the_browser_has_its_profile_and_one_door_and_is_not_the_bridges_neighbour():
+    given = host("browser")
+    assert read_only_by_source("browser") == {"hitch-one-browser-profile": False}
+    assert given["NetworkMode"] == "hitch-one-browser-net" != host("bridge")["NetworkMode"]
+    assert given["PortBindings"] == {"8790/tcp": [{"HostIp": "127.0.0.1", "HostPort": "0"}]}
+    assert (given["Init"], given["RestartPolicy"]) == (True, {"Name": "no"})
+
+
+@each_role
+def test_every_role_is_limited(role):
+    given = host(role)
+    assert given["Memory"] == given["MemorySwap"] > 0
+    assert min(given["CpuQuota"], given["PidsLimit"]) > 0
+    assert {"Name": "core", "Soft": 0, "Hard": 0} in given["Ulimits"]
+    assert given["LogConfig"]["Type"] == "none" or given["LogConfig"]["Config"]["max-size"]
+    assert all("size=" in options for options in given["Tmpfs"].values())
+
+
+@each_role
+def test_everything_carries_the_instance(role):
+    volumes = [m["VolumeOptions"] for m in host(role)["Mounts"] if m["Type"] == "volume"]
+    assert {each["Labels"][INSTANCE_LABEL] for each in [config(role), *volumes]} == {"one"}
+
+
+def test_the_bridge_has_workspaces_and_state_and_no_engine():
+    assert read_only_by_source("bridge") == {
+        "hitch-one-state": False,
+        "hitch-one-layers": False,
+        "/r/app": False,
+        "/r/.git": False,
+        "/r/.ignore": True,
+    }
+    assert host("bridge")["GroupAdd"] == []
+
+
+def test_the_bridge_is_published_on_loopback_only():
+    assert host("bridge")["NetworkMode"] == "hitch-one-net"
+    assert list(host("bridge")["PortBindings"].values()) == [
+        [{"HostIp": "127.0.0.1", "HostPort": port}] for port in ("5000", "5001")
+    ]
+
+
+def test_the_launcher_has_the_engine_and_no_tokens():
+    mounts = read_only_by_source("launcher")
+    assert mounts == {SOCKET: False, "hitch-one-layers": False, "/r/app": True}
+    assert TOKEN_HASH not in json.dumps(config("launcher"))
+    assert TOKEN_HASH in json.dumps(config("bridge"))
+
+
+@pytest.mark.parametrize("role", ["launcher", "sandbox"])
+def test_no_network(role):
+    assert (host(role)["NetworkMode"], host(role)["PortBindings"]) == ("none", {})
+
+
+def test_a_sandbox_has_nothing_of_the_host(monkeypatch):
+    monkeypatch.setenv("LANG", SECRET)
+    monkeypatch.setenv("API_KEY", SECRET)
+    text = json.dumps(config("sandbox"))
+    assert [word for word in (SECRET, TOKEN_HASH, SOCKET, "/r/") if word in text] == []
+    assert read_only_by_source("sandbox") == {"": False, "io": True}
+    assert host("sandbox")["GroupAdd"] == []
+
+
+def test_a_sandbox_is_never_started_again():
+    assert host("sandbox")["RestartPolicy"] == {"Name": "no"}
+    assert host("bridge")["RestartPolicy"] == {"Name": "unless-stopped"}
+
+
+def test_a_sandbox_writes_only_its_upper_layer():
+    view = host("sandbox")["Mounts"][0]["VolumeOptions"]
+    options = set(view["DriverConfig"]["Options"]["o"].split(","))
+    assert {"lowerdir=/mask:/project", "upperdir=/upper", "nosuid", "nodev"} <= options
+    assert view["NoCopy"] is True
+
+
+def test_a_sandbox_takes_its_limits_from_policy():
+    given = host("sandbox")
+    assert (given["Memory"], given["PidsLimit"]) == (2048 * MB, 512)
+    assert given["CpuQuota"] == 2 * given["CpuPeriod"]
+    assert {"Name": "fsize", "Soft": 512 * MB, "Hard": 512 * MB} in given["Ulimits"]
+
+
+@pytest.fixture
+def inode(tmp_path, root, monkeypatch):
+    write(tmp_path, {"probe/x": "", "outside/deep/x": ""})
+    write(root, {"app/deep/file": ""})
+    (root / "in").symlink_to("app")
+    (root / "out").symlink_to("../outside")
+    monkeypatch.setattr(projects, "PROBE", tmp_path / "probe")
+    registered = Registration(root=str(root))
+    known = MountableProjects(SETTINGS.model_copy(update={"workspaces": (registered,)}))
+
+    def inode(parts, workspace=registered.id):
+        return known.find(LeaseRequest(workspace=workspace, project=parts)).inode()
+
+    return inode
+
+
+@pytest.mark.parametrize("parts", [(), ("app", "deep")])
+def test_a_real_folder_is_a_project(root, inode, parts):
+    assert inode(parts) == root.joinpath(*parts).stat().st_ino
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["in"],
+        ["out"],
+        ["out", "deep"],
+        ["..", "outside"],
+        ["../outside"],
+        ["."],
+        [""],
+        ["a\0"],
+        ["gone"],
+        ["app", "deep", "file"],
+    ],
+)
+def test_anything_else_is_refused(inode, parts):
+    with pytest.raises(LaunchRefused):
+        inode(parts)
+
+
+def test_an_unregistered_or_replaced_root_is_refused(tmp_path, root, inode):
+    with pytest.raises(LaunchRefused, match="registered"):
+        inode((), Registration(root=str(tmp_path / "outside")).id)
+    root.rename(tmp_path / "moved")
+    root.mkdir()
+    with pytest.raises(LaunchRefused, match="replaced"):
+        inode(())
+
+
+@pytest.mark.parametrize("key", ["image", "mounts", "privileged"])
+def test_a_request_can_choose_nothing_but_a_project(key):
+    with pytest.raises(ValidationError, match=key):
+        LeaseRequest.model_validate({"workspace": "w", "project": [], key: "x"})

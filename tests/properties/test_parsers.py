@@ -1,0 +1,244 @@
+"""Whatever one of our parsers is given, a result or a coded error comes out."""
+
+import io
+import json
+import os
+import stat
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from hitch.common.errors import HitchError
+from hitch.gate.review import review_changes
+from hitch.launcher import projects, server
+from hitch.policy.schema import View
+from hitch.reading.listing import Glob
+from hitch.sandbox.changes import classify_changes
+from hitch.views.file_changes import read_upper
+from hitch.workspace.root import Root
+from hitch.workspace.scanning import Scanner
+from hitch_cli.agents import c2c
+from hitch_cli.agents.consult.tasks.protocol import OutgoingMessage
+from hitch_cli.agents.install.config_file import AgentConfigFile
+from hitch_cli.agents.template import CommandTemplate
+from support.examples import examples
+from support.trees import snapshot, write
+
+ODD = [
+    "",
+    " ",
+    "\n",
+    "\r",
+    "\r\n",
+    "\t",
+    "\0",
+    "\\",
+    '"',
+    "\ufeff",
+    "\ud800",
+    "\udcff",
+    "\u2028",
+    "٣",
+]
+
+
+def pieces(*known):
+    return st.sampled_from([*known, *ODD]) | st.text(max_size=2)
+
+
+def soup(*known):
+    return st.lists(pieces(*known), max_size=12).map("".join)
+
+
+@st.composite
+def damaged(draw, samples, *known):
+    """A sound sample with a few parts replaced, which gets further into a parser than noise."""
+    text = draw(st.sampled_from(samples))
+    for _ in range(draw(st.integers(0, 3))):
+        at = draw(st.integers(0, len(text)))
+        text = text[:at] + draw(pieces(*known)) + text[at + draw(st.sampled_from([0, 1, 4, 12])) :]
+    return text
+
+
+FILES = {"a": "one\ntwo\nthree\n", "d/b": b"\xff\xfex\0\r\0\n\0", "e": "", "l": b"caf\xe9\none"}
+NAMES = ["a", "d", "d/b", "e", "l", "n", "a/n", ".", "..", "/", "/dev/null", ".env", "n" * 256]
+PATCHES = [
+    "*** Begin Patch\n*** Update File: a\n*** Move to: n\n@@ one\n-two\n+2\n*** End Patch\n",
+    "```\n*** Add File: n\n+\n*** Delete File: e\n*** Update File: d/b\n-x\n*** End Patch\n```",
+    "--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n@@ -3 +3 @@\n-three\n+3\n\\ No newline\n",
+    'diff --git "a/\\303" "b/\\303"\nnew file mode 100755\n--- /dev/null\n+++ "b/\\303"\n@@\n+x\n',
+    "diff --git a/l b/n\nrename from l\nrename to n\n--- a/l\n+++ b/n\n@@ -2 +2 @@\n-one\n+1\n",
+    "--- a\t2020-01-01\n+++ /dev/null\n@@ -1,3 +0,0 @@\n-one\n-two\n-three\n-- \n2.39\n",
+]
+MARKS = ["@@", "@@ -0,0 +1 @@\n", "\n+", "\n-", "\n ", "\n*** End of File\n", "\\000", "9" * 12]
+NAME = st.sampled_from(NAMES) | soup(*NAMES, "/")
+TEXT = st.sampled_from(["one", "x\n", "two\n"]) | soup("one", "x")
+EDIT = st.one_of(
+    st.fixed_dictionaries({"path": NAME, "action": st.just(action)} | fields, optional=optional)
+    for action, fields, optional in [
+        ("create", {"newText": TEXT}, {}),
+        ("update", {"oldText": TEXT, "newText": TEXT}, {"expectedSha256": TEXT}),
+        ("delete", {}, {"oldText": TEXT}),
+        ("move", {"newPath": NAME}, {"oldText": TEXT, "newText": TEXT}),
+    ]
+)
+
+
+@examples(150)
+@given(
+    st.fixed_dictionaries({"patch": damaged(PATCHES, *MARKS, *NAMES)})
+    | st.fixed_dictionaries({"edits": st.lists(EDIT, max_size=3)})
+)
+def test_patches(tools, emptied, arguments):
+    root = write(emptied(), FILES)
+    before = snapshot(root)
+    outcome = tools.outcome("apply_patch", **arguments)
+    assert outcome.data.get("error") not in ("INTERNAL_ERROR", "WRITE_FAILED"), outcome.text
+    if change_id := outcome.data.get("changeId"):
+        tools("undo_change", change_id=change_id)
+    assert snapshot(root) == before
+
+
+MESSAGES = [
+    "[C2C]\nSTATE: INIT\nTASK_ID: t1\nITERATION: 0\n\nGOAL:\nMend it\n",
+    "[C2C]\nSTATE: EXECUTED\nTASK_ID: t1\nITERATION: 2\nPROJECT_DIR: a\n\nRESULT:\nDone\n",
+    "Here:\n```\n**\\[C2C\\]** STATE: PLAN TASK\\_ID: t1 ITERATION: 1\n```",
+]
+
+
+@examples(150)
+@given(damaged(MESSAGES, "[C2C]", "\nSTATE:", "\nITERATION: ", "FOLLOW", "9" * 5000, "**", "²"))
+def test_c2c_messages(text):
+    if found := c2c.find_message(text):
+        assert found.state in (None, *c2c.MessageState)
+        assert (found.iteration or 0) < 10**6
+        assert len(found.task_id or "") <= 64
+    with suppress(HitchError):
+        sent = OutgoingMessage.read(text)
+        assert len(sent.text.encode()) <= c2c.MAX_MESSAGE_BYTES
+        assert OutgoingMessage.read(sent.text) == sent
+
+
+def _opaque(path):
+    path.mkdir()
+    os.setxattr(path, "user.overlay.opaque", b"y")
+
+
+MAKERS = {
+    "file": lambda path: path.write_text("new"),
+    "setuid": lambda path: (path.touch(), path.chmod(0o6077)),
+    "folder": lambda path: path.mkdir(),
+    "opaque": _opaque,
+    "whiteout": lambda path: os.mknod(path, stat.S_IFCHR, 0),
+    "pipe": os.mkfifo,
+} | {
+    f"link to {target}": lambda path, target=target: path.symlink_to(target)
+    for target in ("a", ".", "..", "/outside", ".env", "\udcff", "x/" * 2000)
+}
+ENTRY_NAMES = ["a", "d", "b", ".env", ".git", ".gitignore", ".c2cignore", "HEAD", "node_modules"]
+ENTRY_NAMES += ["\udcff", "a\nb", "a\\b", " ", "-x", ":(top)", "*", "C:", "~", "n" * 255]
+LAYER = st.recursive(
+    st.sampled_from(sorted(MAKERS)),
+    lambda inner: st.dictionaries(st.sampled_from(ENTRY_NAMES), inner, min_size=1, max_size=4),
+    max_leaves=8,
+)
+
+
+def make(path, entry):
+    if isinstance(entry, str):
+        return MAKERS[entry](path)
+    path.mkdir()
+    return [make(path / name, inner) for name, inner in entry.items()]
+
+
+@examples(40)
+@given(st.dictionaries(st.sampled_from(ENTRY_NAMES), LAYER, min_size=1, max_size=4))
+def test_upper_layers(tools, emptied, tmp_path_factory, layer):
+    root = write(emptied(), FILES | {".env": "kept", "d/.env": "kept"})
+    before, workspace = snapshot(root), tools.workspace
+    make(upper := tmp_path_factory.mktemp("layer") / "upper", layer)
+    with closing(Root(str(upper))) as opened:
+        effects = classify_changes(workspace, Scanner().survey(workspace.top()), read_upper(opened))
+        passed = review_changes(workspace, effects.changes).passed
+        record = tools.gate.apply(workspace, passed, "A command") if passed else None
+    for path, (mode, content) in snapshot(root).items():
+        assert stat.S_IFMT(mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+        assert not mode & 0o7000
+        assert ".git" not in path.split("/")
+        assert not path.endswith(".env") or content == b"kept"
+        assert not stat.S_ISLNK(mode) or os.path.realpath(root / path).startswith(str(root))
+    assert (root / ".env").exists()
+    assert (root / "d/.env").exists()
+    if record:
+        tools("undo_change", change_id=record.id)
+    assert snapshot(root) == before
+
+
+REQUESTS = ['{"workspace": "ID", "project": ["d"], "view": "copy"}']
+JSON = ["[", "]", "{", "}", ",", ":", "null", "NaN", "1e999", "9" * 5000, "\\u0000", "\\ud800"]
+
+
+@examples(150)
+@given(damaged(REQUESTS, *JSON, '"..",', '"out",', '"a/..",', '"",', "[" * 9000))
+def test_the_launchers_requests(tools, root, monkeypatch, text):
+    """The server's handler and its checks are real. Where the pool would be asked, this stops."""
+    if not (root / "d").exists():
+        (write(root, FILES) / "out").symlink_to("..")
+        monkeypatch.setattr(projects, "PROBE", root / "d")
+
+    def take(project):
+        project.inode()
+        assert os.path.realpath(project.path) in (str(root), str(root / "d"))
+        assert project.view in View
+        raise projects.LaunchRefused("granted")
+
+    connection = object.__new__(server._LauncherConnection)
+    found = projects.MountableProjects(tools.services.settings)
+    connection.server = SimpleNamespace(projects=found, pool=SimpleNamespace(take=take))
+    request = text.replace("ID", tools.workspace.id).encode(errors="surrogatepass")
+    connection.rfile, connection.wfile = io.BytesIO(request + b"\n"), io.BytesIO()
+    connection.handle()
+    problem = json.loads(connection.wfile.getvalue())["problem"]
+    assert problem == "granted" if text in REQUESTS else problem
+
+
+CONFIGS = [
+    '// a\n{"mcp": {"other": {"a": [1,]}, /* b */},\n"c": "//"}\n',
+    "{}",
+    '{\n"mcp": {\n}\n}',
+]
+
+
+@examples(100)
+@given(damaged(CONFIGS, *JSON, "//", "/*", "*/", '"mcp":{},', "\f", "\xa0"))
+def test_json_with_comments(tmp_path, text):
+    file = write(tmp_path, {"a.json": text.encode(errors="surrogatepass")}) / "a.json"
+    with suppress(HitchError):
+        config = AgentConfigFile.read(file, ("mcp", "hitch"))
+        if config.text.strip():
+            added = config.with_entry({"command": "hitch"})
+            assert added.entry == {"command": "hitch"}
+            assert added.without_entry(config.missing_levels).entry is None
+
+
+TEMPLATES = ["agent --in={{root}} {{text}}", """env A=1 sh -c 'agent "$1"' sh {{text}}"""]
+
+
+@examples(100)
+@example("agent \ud800")
+@given(damaged(TEMPLATES, "{{", "}}", "{{text}}", "{{root}}", "'", " -c ", " sh "))
+def test_command_templates(text):
+    with suppress(HitchError):
+        template = CommandTemplate.parse(text, ["root"], ["text"])
+        argv = template.fill({"root": "/app", "text": "two words"})
+        assert len(argv) == len(template.words)
+        assert "two words" not in argv[0]
+
+
+@examples(150)
+@given(soup("*", "**", "/", "{", "}", ",", "[", "]", "!", "-", "?", "a", "z", "^", "(?:"))
+def test_globs(text):
+    with suppress(HitchError):
+        assert Glob(text, "a/").includes("a/z") in (True, False)
