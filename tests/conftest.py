@@ -25,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for fixture in MARKERS.keys() & set(item.fixturenames):
             item.add_marker(MARKERS[fixture])
+    # The slow files start first, and the quick ones fill the gaps at the end.
+    items.sort(key=lambda item: "end_to_end" not in item.fixturenames)
 
 
 def pytest_configure(config):

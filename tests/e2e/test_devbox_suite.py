@@ -14,6 +14,7 @@ NOT_HERE = {
     "test_every_tool_works_in_oddly_named_workspaces_and_none_is_crossed": "a second `up`",
     "test_a_subfolder_of_a_linked_worktree": "`up` finds git's folders outside the workspace",
     "test_hitch_run_streams_and_ctrl_c_stops_the_job": "`hitch run`",
+    "test_git_loses_none_of_the_owners_work": "`hitch approve --yes`",
     "test_the_owner_exports_output_and_takes_it_back": "`hitch env export`",
     "test_the_owner_lists_changes_and_undoes_one_after_another": "the text of `hitch changes`",
     "test_owner_routes_need_the_owners_token_and_the_owners_port": "the published owner's port",
