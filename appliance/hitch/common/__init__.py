@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""Plumbing that every other package may use: errors, values, SQLite, files and reply budgets."""
