@@ -52,7 +52,9 @@ def test_a_bridge_imports_no_toolset_unasked():
     script = "import sys, hitch.bridge.wiring; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "hitch.tools.framework.catalogue" in loaded
-    assert [name for name in loaded if name.startswith("hitch.toolsets")] == []
+    toolsets = {name.split(".")[2] for name in loaded if name.startswith("hitch.toolsets.")}
+    # Their tools are in the catalogue itself, and say so when they are off.
+    assert toolsets == {"dispatch", "handoff"}
 
 
 def test_a_group_that_is_off_is_out_of_reach(opened):

@@ -20,6 +20,10 @@ def on(tmp_path, root):
     return Tools(tmp_path / "state", root, write(tmp_path / "other", {"a": ""}), dispatch=True)
 
 
+def queue_of(tools):
+    return tools.services.parts.shared(launch_queue.LaunchQueue)
+
+
 def calling(tools, **arguments):
     call = call_tool(tools.services, tools.caller, TOOL, {"task": "Notes"} | arguments)
     return asyncio.create_task(call)
@@ -41,7 +45,7 @@ def test_with_no_dispatcher_it_is_not_available_and_keeps_no_place(on, monkeypat
 
 def test_the_models_workspace_never_reaches_the_host(on):
     async def scene():
-        queue, call = on.services.errands, calling(on, workspace="other")
+        queue, call = queue_of(on), calling(on, workspace="other")
         request = await queue.take(on.caller.has_left)
         assert "other" not in request.model_dump_json()
         assert await queue.commit(request.id)
@@ -56,16 +60,16 @@ def test_a_request_that_was_answered_as_too_slow_cannot_start(on, monkeypatch):
 
     async def scene():
         call = calling(on)
-        request = await on.services.errands.take(on.caller.has_left)
+        request = await queue_of(on).take(on.caller.has_left)
         assert (await call).data["error"] == "DISPATCH_UNVERIFIED"
-        assert not await on.services.errands.commit(request.id)
+        assert not await queue_of(on).commit(request.id)
 
     asyncio.run(scene())
 
 
 def test_only_so_many_wait(on):
     async def scene():
-        queue, calls = on.services.errands, [calling(on) for _ in range(MAX_WAITING)]
+        queue, calls = queue_of(on), [calling(on) for _ in range(MAX_WAITING)]
         requests = [await queue.take(on.caller.has_left) for _ in calls]
         assert (await calling(on)).data["error"] == "BUSY"
         for request in requests:
@@ -77,10 +81,10 @@ def test_only_so_many_wait(on):
 
 def test_a_bridge_that_stops_ends_the_poll(on):
     async def scene():
-        poll = asyncio.create_task(on.services.errands.take(on.caller.has_left))
+        poll = asyncio.create_task(queue_of(on).take(on.caller.has_left))
         await asyncio.sleep(0)
         assert not poll.done()
-        on.services.errands.close()
+        queue_of(on).close()
         assert await asyncio.wait_for(poll, launch_queue.POLL_SECONDS / 2) is None
 
     asyncio.run(scene())

@@ -56,7 +56,8 @@ def _server_config(app: ASGIApp, interface: str, port: int) -> uvicorn.Config:
 
 async def _serve(listeners: list[_BridgeServer], services: Services) -> None:
     def stop() -> None:
-        services.errands.close()
+        for callback in services.on_shutdown:
+            callback()
         services.trail.is_ending = True
         for listener in listeners:
             listener.should_exit = True

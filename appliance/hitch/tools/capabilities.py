@@ -35,15 +35,20 @@ class LoadedToolset:
     capabilities: tuple[Tool, ...]
 
 
-def load_routes(name: Toolset) -> ModuleType | None:
-    """The file with the toolset's routes for the owner, if it has any."""
-    path = f"hitch.toolsets.{name}.routes"
-    return import_module(path) if find_spec(path) else None
+def import_tools(toolset: str) -> ModuleType:
+    return import_module(f"hitch.toolsets.{toolset}.tools")
+
+
+def import_routes(settings: Settings) -> list[ModuleType]:
+    """Imports the toolsets' admin routes. Each module has a function `router(services)`."""
+    # The dispatcher on the host may poll while dispatch is off, so its routes are always served.
+    paths = (f"hitch.toolsets.{name}.routes" for name in ("dispatch", *enabled_toolsets(settings)))
+    return [import_module(path) for path in paths if find_spec(path)]
 
 
 @cache
 def load_toolset(name: Toolset) -> LoadedToolset:
-    source = import_module(f"hitch.toolsets.{name}.tools")
+    source = import_tools(name)
     tools = [each for each in vars(source).values() if isinstance(each, Tool)]
     tools += getattr(source, "GENERATED", ())
     capabilities = tuple(replace(each, group=name, switch=ToolSwitch.of(name)) for each in tools)

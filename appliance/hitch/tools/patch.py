@@ -18,8 +18,8 @@ from hitch.gate.undo import undo_changeset
 from hitch.patch.report import PatchResult
 from hitch.patch.request import Edit, PatchRequest
 from hitch.policy.schema import Tier, Toolset
+from hitch.tools.capabilities import import_tools
 from hitch.tools.framework.tool import Arguments, Call, tool
-from hitch.toolsets.handoff.folder import is_handoff
 from hitch.workspace.changeset import Change, Override
 
 
@@ -92,7 +92,8 @@ def _request_approval(
 def _undo_override(call: Call, change_id: str) -> Override:
     """While the handoff tools may write their files, that may also be taken back."""
     record = call.services.gate.journal.find(change_id)
-    is_own = record and Toolset.HANDOFF in call.workspace.policy.toolsets and is_handoff(record)
+    is_on = Toolset.HANDOFF in call.workspace.policy.toolsets
+    is_own = record and is_on and import_tools(Toolset.HANDOFF).owns_change(record)
     return Override.PROTECTION if is_own else Override.NONE
 
 

@@ -44,7 +44,6 @@ from hitch.tools import capabilities
 from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.tools.framework.tool import Caller, Services, ToolsetState
 from hitch.tools.framework.tool_io import ToolResult, error_result
-from hitch.toolsets.dispatch import routes as owner_dispatch
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.root import folder_fingerprint
 
@@ -201,15 +200,13 @@ def create_admin_app(
     app.include_router(history.change_routes(services))
     app.include_router(environments.environment_routes(services))
     app.include_router(jobs.record_routes(services))
-    app.include_router(owner_dispatch.router(services.errands))
     app.include_router(_hidden_file_routes(services.workspaces))
     app.include_router(jobs.job_routes(services))
     app.include_router(clients.client_routes(services, authority))
     app.include_router(_pause_routes(services))
     app.include_router(_console_routes(services, sessions))
-    for group in capabilities.enabled_toolsets(settings):
-        if routes := capabilities.load_routes(group):
-            app.include_router(routes.router(services))
+    for module in capabilities.import_routes(settings):
+        app.include_router(module.router(services))
     # The one part that `require_token` does not stand before.
     app.mount("/console", console_site(sessions))
 

@@ -13,13 +13,17 @@ from typing import Any
 from pydantic import Field
 
 from hitch.common.errors import Code, HitchError
+from hitch.policy.schema import Toolset
 from hitch.policy.settings import Settings
 from hitch.tools import approvals, capabilities, commands, git, patch, reading, workspaces
-from hitch.tools.capabilities import GATEWAY_TOOLSETS, enabled_toolsets, load_capabilities
+from hitch.tools.capabilities import (
+    GATEWAY_TOOLSETS,
+    enabled_toolsets,
+    import_tools,
+    load_capabilities,
+)
 from hitch.tools.framework.tool import Arguments, Tool
 from hitch.tools.framework.tool_io import validate_arguments
-from hitch.toolsets.dispatch import tools
-from hitch.toolsets.handoff import tools as handoff
 
 TOOLS: tuple[Tool, ...] = tuple(
     each
@@ -29,10 +33,11 @@ TOOLS: tuple[Tool, ...] = tuple(
         git,
         patch,
         commands,
-        commands,
         approvals,
-        tools,
-        handoff,
+        # These toolsets' tools are called directly. They are loaded even when they are off, so
+        # that a call is told how the owner can turn them on.
+        import_tools("dispatch"),
+        import_tools(Toolset.HANDOFF),
         capabilities,
     )
     for each in vars(family).values()

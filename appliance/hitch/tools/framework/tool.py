@@ -10,7 +10,7 @@ What a tool is: a typed function, and the facts that the catalogue and the check
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -35,7 +35,6 @@ from hitch.sandbox.jobs.job import Job, JobRecord
 from hitch.sandbox.jobs.store import JobRegistry, JobStore
 from hitch.tools.framework.pause import PauseSwitch
 from hitch.tools.framework.tool_io import ToolFunction
-from hitch.toolsets.dispatch.launch_queue import HasLeft, LaunchQueue
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.write_history import WriteHistory
 
@@ -65,6 +64,12 @@ class ToolsetState:
         self._folder = state / "toolsets"
         self._lock = threading.RLock()
         self._open: dict[tuple[object, Path], Any] = {}
+        self._in_memory: dict[object, Any] = {}
+
+    def shared(self, kind: Callable[[], _Part]) -> _Part:
+        """Returns the bridge's one `kind()`, which has no folder. It never blocks."""
+        part: _Part = self._in_memory.get(kind) or self._in_memory.setdefault(kind, kind())
+        return part
 
     def damaged(self) -> dict[str, str]:
         """What SQLite finds wrong, by file. Each is only read."""
@@ -116,7 +121,8 @@ class Services:
     approvals: ApprovalStore
     visits: CommitLocks
     parts: ToolsetState
-    errands: LaunchQueue = field(default_factory=LaunchQueue)
+    # Called on the event loop when the bridge is told to stop, so that long polls can end.
+    on_shutdown: list[Callable[[], None]] = field(default_factory=list)
 
     @classmethod
     def open(cls, settings: Settings, state: Path) -> Self:
@@ -154,7 +160,7 @@ class Caller:
     scopes: frozenset[Scope]
     # A remote client gives up on a call after about a minute, and may then repeat it.
     is_remote: bool = False
-    has_left: HasLeft = field(default=_never_leaves, compare=False)
+    has_left: Callable[[], Awaitable[bool]] = field(default=_never_leaves, compare=False)
     name: str = ""
     # hitch makes this call for the client, and never loses its reply. So it is no repetition.
     is_nested: bool = False

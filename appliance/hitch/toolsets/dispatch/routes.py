@@ -2,23 +2,26 @@
 
 from fastapi import APIRouter, Request
 
+from hitch.tools.framework.tool import Services
 from hitch.toolsets.dispatch import messages
 from hitch.toolsets.dispatch.launch_queue import LaunchQueue
 
 
-def router(errands: LaunchQueue) -> APIRouter:
+def router(services: Services) -> APIRouter:
+    queue = services.parts.shared(LaunchQueue)
+    services.on_shutdown.append(queue.close)
     routes = APIRouter(prefix="/owner/dispatch")
 
     @routes.post("/next")
     async def next_(request: Request) -> messages.DispatchRequest | None:
-        return await errands.take(request.is_disconnected)
+        return await queue.take(request.is_disconnected)
 
     @routes.post("/{name}/commit")
     async def commit(name: str) -> bool:
-        return await errands.commit(name)
+        return await queue.commit(name)
 
     @routes.post("/{name}/verdict")
     async def settle(name: str, verdict: messages.DispatchVerdict) -> None:
-        errands.settle(name, verdict)
+        queue.settle(name, verdict)
 
     return routes

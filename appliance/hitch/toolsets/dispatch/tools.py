@@ -9,6 +9,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 from hitch.policy.schema import Tier
 from hitch.tools.framework.tool import Arguments, Call, ToolSwitch, tool
+from hitch.toolsets.dispatch.launch_queue import LaunchQueue
 from hitch.toolsets.dispatch.messages import MAX_TASK_CHARS, DispatchRefusal, DispatchRequest
 
 _ENABLED = ToolSwitch(lambda settings: settings.dispatch, "hitch dispatch enable")
@@ -42,7 +43,7 @@ async def dispatch_agent(call: Call, arguments: DispatchArguments) -> Value:
         workspace_ids=None if covered is None else tuple(covered),
         **arguments.model_dump(exclude={"workspace"}),
     )
-    verdict = await call.services.errands.ask(request, call.caller.has_left)
+    verdict = await call.services.parts.shared(LaunchQueue).ask(request, call.caller.has_left)
     if isinstance(verdict, DispatchRefusal):
         raise HitchError(verdict.code, verdict.message, verdict.hint)
     return verdict

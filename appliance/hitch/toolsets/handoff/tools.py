@@ -18,6 +18,7 @@ from hitch.common import replies
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
+from hitch.gate.journal import JournalRecord
 from hitch.policy.schema import Tier, Toolset
 from hitch.reading.files import FilePage, UnreadFile, read_pages
 from hitch.tools.framework.tool import Arguments, Call, ToolSwitch, tool
@@ -188,6 +189,11 @@ def export_pro_context(call: Call, arguments: ExportContextArguments) -> Exporte
     record = folder.write_handoff_files(gate, call.workspace, project, files, "Export context")
     path = str(folder.handoff_file(project, HandoffFile.CONTEXT))
     return ExportedContext(**dict(contents), path=path, change_id=record.id if record else None)
+
+
+def owns_change(record: JournalRecord) -> bool:
+    """Returns whether these tools made the change. `undo_change` finds this function by name."""
+    return folder.is_handoff(record)
 
 
 def _resolve_project(call: Call, arguments: HandoffArguments) -> WorkspacePath:
