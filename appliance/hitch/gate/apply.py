@@ -6,32 +6,26 @@ The one gate: checks a changeset against policy, journals it, and applies all of
 """
 
 import hashlib
-import io
-import os
 import sqlite3
 import stat
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from hitch.audit import records
 from hitch.common.errors import Code, HitchError
 from hitch.gate.journal import Journal, JournalRecord, PatchReceipt
 from hitch.gate.review import review_changes
+from hitch.gate.writer import WorkspaceWriter
 from hitch.workspace.changeset import (
     MISSING,
     Change,
-    Content,
     FileContent,
-    FolderContent,
     JournalStep,
-    LinkContent,
     PathState,
-    WorkspaceWriter,
-    open_content,
-    read_state,
+    build_step,
 )
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
@@ -198,7 +192,7 @@ class Gate:
         workspace.remember_writes(steps)
         self.journal.begin(record)
         writer = self._writer(workspace, change_id)
-        writer.carry_out(steps)
+        writer.write(steps)
         self.journal.finish(change_id)
         return record, writer.lost
 
@@ -217,29 +211,16 @@ class Gate:
         return replace(record, note=note or None)
 
     def _step(self, change_id: str, change: Change) -> JournalStep:
-        path = change.path
-        before = read_state(path.root, path.parts)
-        if before.kind is not path.kind or change.basis_sha256 not in (None, before.sha256):
+        """Saves both sides of a change in the journal, and refuses it if its path has changed."""
+
+        def store(stream: BinaryIO, size: int | None) -> str:
+            return self.journal.keep(change_id, stream, MAX_BYTES if size is None else size)
+
+        path, step = change.path, build_step(change, store)
+        if step.before.kind is not path.kind or not change.is_based_on(step.before):
             message = f"{path} was changed by someone else meanwhile. Nothing was written."
             raise HitchError(Code.CONFLICT, message, "Read it again, then repeat the change.")
-        if before.sha256:
-            content = open_content(path.root, path.parts, before.kind)
-            before = replace(before, sha256=self.journal.keep(change_id, content, MAX_BYTES))
-        after = replace(self._kept(change_id, change.after), attributes=change.attributes)
-        return JournalStep(path.parts, before, after)
-
-    def _kept(self, change_id: str, content: Content | None) -> PathState:
-        match content:
-            case FileContent():
-                sha256 = self.journal.keep(change_id, content.open(), content.size)
-                return PathState(FileKind.FILE, sha256, content.mode, content.mtime_ns)
-            case LinkContent():
-                target = os.fsencode(content.target)
-                sha256 = self.journal.keep(change_id, io.BytesIO(target), len(target))
-                return PathState(FileKind.LINK, sha256)
-            case FolderContent():
-                return PathState(FileKind.DIR, mode=content.mode)
-        return MISSING
+        return step
 
     def _writer(self, workspace: Workspace, change_id: str) -> WorkspaceWriter:
         return WorkspaceWriter(workspace.root, change_id, self.journal.contents(change_id))

@@ -17,7 +17,11 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.filenames import escape_bytes
 from hitch.common.filetypes import find_codec
 from hitch.gate.apply import Gate
+from hitch.gate.approvals.proposals import Requester
+from hitch.gate.approvals.store import ApprovalStore
+from hitch.gate.approvals.writes import hold_changes, propose_writes, review_approvable
 from hitch.gate.journal import Journal, JournalRecord, PatchReceipt
+from hitch.gate.review import review_changes
 from hitch.patch.planning import PatchPlan, PlannedChange
 from hitch.patch.report import PatchResult, report_patch
 from hitch.patch.request import PatchPart, PatchRequest, parse_request
@@ -73,6 +77,7 @@ _REPEATED = (
     "This very patch was applied a moment ago, and was not applied again. To make the same change "
     "twice, send it with other context."
 )
+_WAITS = "{} is protected, so the whole patch waits for the owner. Nothing is written yet."
 _WOULD_WAIT = "It touches a protected path, so it would wait for the owner's approval."
 
 # Takes a patch that touches a protected path, and its summary. It returns only from a dry run.
@@ -114,6 +119,68 @@ def run_patch(
     return result.model_copy(
         update={"change_id": record.id, "note": _join(result.note, record.note)}
     )
+
+
+def apply_or_hold_patch(
+    gate: Gate,
+    approvals: ApprovalStore,
+    requester: Requester,
+    workspace: Workspace,
+    request: PatchRequest,
+) -> PatchResult:
+    codec = find_codec(request.encoding) if request.encoding else None
+    parts = parse_request(request, PatchPlan(workspace.top(), codec).has_line)
+    with gate.exclusive():
+        # The patch must not be worked out from half of an interrupted change.
+        gate.recover(workspace)
+        first = None if request.dry_run else _find_original(workspace, gate.journal, request)
+        if first and first.receipt:
+            told = PatchResult.model_validate(json.loads(first.receipt.reply))
+            note = _join(_REPEATED, first.note)
+            return told.model_copy(update={"change_id": first.id, "note": note})
+        drafts = _plan_parts(PatchPlan(workspace.top(), codec), parts)
+        changes = [draft.change for draft in drafts]
+        # Made first, so that no failure can come after the files have changed.
+        result = report_patch(drafts, request.dry_run)
+        if not drafts:
+            return result
+        summary = _summary(drafts)
+        receipt = PatchReceipt(_hash_request(request), json.dumps(result.model_dump()))
+        try:
+            if request.dry_run:
+                gate.check(workspace, changes)
+                return result
+            record = gate.apply(workspace, changes, summary, receipt=receipt)
+        except HitchError as error:
+            if error.code is not Code.PROTECTED_PATH:
+                raise
+            passed, reasons = _review_protected(workspace, changes)
+            if not request.dry_run:
+                held = hold_changes(approvals, requester, workspace, changes, summary, reasons)
+                raise (
+                    held[0].refusal(_WAITS.format(next(iter(reasons)))) if held else error
+                ) from None
+            propose_writes(passed, summary, reasons)  # For its limits.
+            return result.model_copy(update={"note": f"{result.note} {_WOULD_WAIT}"})
+    if record is None:
+        return result
+    return result.model_copy(
+        update={"change_id": record.id, "note": _join(result.note, record.note)}
+    )
+
+
+def _review_protected(
+    workspace: Workspace, changes: Sequence[Change]
+) -> tuple[list[Change], dict[str, str]]:
+    """Returns the changes that would wait, and the reason for each protected path.
+
+    A patch waits as a whole, so it is refused if any part of it can never be approved.
+    """
+    approvable = review_approvable(workspace, changes)
+    if approvable.refused:
+        raise approvable.refused[0].error
+    refused = review_changes(workspace, changes).refused
+    return approvable.passed, {str(each.change.path): "protected" for each in refused}
 
 
 def _join(*notes: str | None) -> str:

@@ -26,6 +26,8 @@ from hitch.git.repository import GitLayout
 from hitch.policy.load import builtin_policy
 from hitch.policy.settings import Host, Registration
 
+_FORMATS = ["CREATE TABLE visits (git_dir BLOB PRIMARY KEY, common_dir BLOB NOT NULL)"]
+
 
 def roll_back_roots(gate: Gate, roots: Iterable[str]) -> list[str]:
     """Rolls back each workspace that it can, and returns why the others failed."""
@@ -47,11 +49,9 @@ def roll_back_state(state: Path, roots: Iterable[str]) -> list[str]:
         return roll_back_roots(Gate(journal, trail), roots)
 
 
-if __name__ == "__main__":
-    sys.exit(" ".join(roll_back_state(STATE, sys.argv[1:])) or None)
-
-
-_FORMATS = ["CREATE TABLE visits (git_dir BLOB PRIMARY KEY, common_dir BLOB NOT NULL)"]
+def clear_commit_lock(layout: GitLayout) -> None:
+    """Removes the locks that an interrupted commit of hitch's left in one repository."""
+    clear_stale_lock(layout.git_dir, layout.common_dir)
 
 
 class CommitLocks:
@@ -69,3 +69,7 @@ class CommitLocks:
             clear_stale_lock(*(Path(os.fsdecode(folder)) for folder in row))
         with suppress(sqlite3.Error):
             self._database.rows("DELETE FROM visits")
+
+
+if __name__ == "__main__":
+    sys.exit(" ".join(roll_back_state(STATE, sys.argv[1:])) or None)

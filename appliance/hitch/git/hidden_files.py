@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from hitch.common.errors import HitchError
-from hitch.git.index import TrackedFiles, read_tracked_files
+from hitch.git.index import TrackedFiles, matches_blob, read_tracked_files
 from hitch.git.private import open_git
 from hitch.git.repository import GitRepository, find_repository, read_git_file
 from hitch.policy.patterns import Patterns, translate
@@ -180,11 +180,7 @@ class GitContentCheck:
             return not folder.has(name)
         # Hashed here, because git would believe `--assume-unchanged`, which people set on
         # exactly the tracked files that they fill with real secrets.
-        algorithm = "sha1" if len(blob) == 40 else "sha256"
-        return self._was_written(folder, name, data) or any(
-            hashlib.new(algorithm, b"blob %d\0%s" % (len(each), each)).hexdigest() == blob
-            for each in (data, data.replace(b"\r\n", b"\n"))
-        )
+        return self._was_written(folder, name, data) or matches_blob(data, blob)
 
     def _was_written(self, folder: WorkspacePath, name: str, data: bytes) -> bool:
         return self.history.has_written(

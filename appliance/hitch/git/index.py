@@ -5,6 +5,7 @@ What a tree or the index holds. Paths are relative to the project, and not yet s
 What the index holds. Git is asked again only when the index has been rewritten.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -141,3 +142,12 @@ def read_tracked_files(repository: GitRepository) -> TrackedFiles:
 def _slot(project: str, stamp: tuple[int, ...]) -> list[TrackedFiles]:
     """The place for the answer about one version of one index."""
     return []
+
+
+def matches_blob(data: bytes, blob_id: str) -> bool:
+    """Returns whether `data` is that blob's content, which git may have stored with LF endings."""
+    algorithm = "sha1" if len(blob_id) == 40 else "sha256"
+    return any(
+        hashlib.new(algorithm, b"blob %d\0%s" % (len(each), each)).hexdigest() == blob_id
+        for each in (data, data.replace(b"\r\n", b"\n"))
+    )

@@ -16,12 +16,12 @@ from support.trees import git, repository, write
 CRASH = """
 import os, sys
 from pathlib import Path
-from hitch.workspace.git.commit import publish
+from hitch.gate.commit import writer
 from support.local import Tools
 
 step, when, root, state = sys.argv[1:]
-real = getattr(publish, step)
-setattr(publish, step, lambda *given: (when == "after" and real(*given), os._exit(9)))
+real = getattr(writer, step)
+setattr(writer, step, lambda *given: (when == "after" and real(*given), os._exit(9)))
 Tools(Path(state), root)("git_commit", message="Change", paths=["a"])
 """
 
@@ -81,13 +81,13 @@ def test_a_path_that_was_denied_meanwhile(tools, draft, root):
 
 def test_a_branch_that_moves_at_the_last_moment_is_not_overwritten(tools, draft, root, monkeypatch):
     theirs = git(root, "commit-tree", "-m", "Theirs", "HEAD^{tree}").strip()
-    move_head = publish._move_head
+    move_head = writer.move_head
 
     def overtaken(*given):
         git(root, "update-ref", "HEAD", theirs)
         move_head(*given)
 
-    monkeypatch.setattr(publish, "_move_head", overtaken)
+    monkeypatch.setattr(writer, "move_head", overtaken)
     assert refusal(tools, draft, root) == "CONFLICT"
     assert git(root, "rev-parse", "HEAD").strip() == theirs
 
@@ -112,7 +112,7 @@ def test_the_same_call_many_times_at_once(tools, draft, root):
 
 @pytest.mark.parametrize(
     ("step", "when", "status"),
-    [("_copy", "after", " M a\n"), ("_move_head", "before", "M  a\n"), ("_move_head", "after", "")],
+    [("_copy", "after", " M a\n"), ("move_head", "before", "M  a\n"), ("move_head", "after", "")],
 )
 def test_a_crash_leaves_a_state_that_git_could_have(
     tmp_path, tools, draft, root, step, when, status

@@ -142,10 +142,14 @@ _HINTS = {
     ApprovalStatus.APPROVED: "Repeat the very same call now. It goes through once.",
     ApprovalStatus.RUNNING: "It is approved and under way. Call approval_status again.",
     ApprovalStatus.DONE: "Nothing more is needed.",
-    ApprovalStatus.FAILED: "It was approved, but did not succeed. Put the cause right, then ask again.",
-    ApprovalStatus.REJECTED: "The owner has rejected it. Do not look for another way to do the same.",
+    ApprovalStatus.FAILED: "It was approved, but did not succeed. Fix the cause, then ask again.",
+    ApprovalStatus.REJECTED: (
+        "The owner has rejected it. Do not look for another way to do the same."
+    ),
     ApprovalStatus.EXPIRED: "Its time ran out. Ask again if it is still needed.",
-    ApprovalStatus.LAPSED: "The connection that asked lost its access. Ask again if it is still needed.",
+    ApprovalStatus.LAPSED: (
+        "The connection that asked lost its access. Ask again if it is still needed."
+    ),
 }
 
 

@@ -1,22 +1,29 @@
 """Changes that wait for the owner: which may, how they are shown, and how they land."""
 
 import hashlib
-import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import BinaryIO
 
 from hitch.common.errors import Code, HitchError
 from hitch.gate.apply import Gate
-from hitch.gate.approvals.proposals import HeldWrites, Proposal, request_too_large, show_in_full
+from hitch.gate.approvals.proposals import (
+    Approval,
+    HeldWrites,
+    Proposal,
+    Requester,
+    request_too_large,
+    show_in_full,
+)
+from hitch.gate.approvals.store import ApprovalStore
 from hitch.gate.journal import JournalRecord
 from hitch.gate.review import RefusedChange, ReviewResult, review_changes
 from hitch.patch import diff
 from hitch.policy import folder_config
 from hitch.policy.patterns import fold
 from hitch.workspace.changeset import (
-    MISSING,
     Change,
     Content,
     FileContent,
@@ -25,7 +32,7 @@ from hitch.workspace.changeset import (
     LinkContent,
     Override,
     PathState,
-    open_content,
+    build_step,
     read_state,
 )
 from hitch.workspace.registry import Workspace
@@ -36,6 +43,26 @@ MAX_PATHS = 500
 MAX_BYTES = 8 * 2**20
 
 _RULE_FILES = {fold(folder_config.CONFIG_FILE), fold(folder_config.DENY_FILE)}
+
+
+def hold_changes(
+    approvals: ApprovalStore,
+    requester: Requester,
+    workspace: Workspace,
+    changes: Sequence[Change],
+    summary: str,
+    reasons: Mapping[str, str],
+) -> tuple[Approval, frozenset[str]] | None:
+    """Asks the owner about those of `changes` that an approval could let through.
+
+    `reasons` says, by path, why each one waits. Returns the request and the paths in it, or None
+    if nothing is left to ask about but the folders above those paths.
+    """
+    passed = review_approvable(workspace, changes).passed
+    paths = frozenset(str(change.path) for change in passed)
+    if paths <= {str(folder) for path in reasons for folder in PurePosixPath(path).parents}:
+        return None
+    return approvals.ask(requester, propose_writes(passed, summary, reasons)), paths
 
 
 def review_approvable(workspace: Workspace, changes: Sequence[Change]) -> ReviewResult:
@@ -100,26 +127,13 @@ class _HeldContents:
         self._room = MAX_BYTES
 
     def step(self, change: Change) -> JournalStep:
-        path = change.path
-        before = read_state(path.root, path.parts)
-        if before.sha256:
-            old = open_content(path.root, path.parts, before.kind)
-            before = replace(before, sha256=self._keep(old))
-        if change.basis_sha256 not in (None, before.sha256):
-            raise _conflict(str(path))
-        return JournalStep(path.parts, before, self._state(change.after))
+        step = build_step(change, self._store)
+        if not change.is_based_on(step.before):
+            raise _conflict(step.path)
+        # Without the time, a command that is run again makes the same request.
+        return replace(step, after=replace(step.after, mtime_ns=None))
 
-    def _state(self, content: Content | None) -> PathState:
-        match content:
-            case FileContent():
-                return PathState(FileKind.FILE, self._keep(content.open()), content.mode)
-            case LinkContent():
-                return PathState(FileKind.LINK, self._keep(io.BytesIO(os.fsencode(content.target))))
-            case FolderContent():
-                return PathState(FileKind.DIR, mode=content.mode)
-        return MISSING
-
-    def _keep(self, stream: BinaryIO) -> str:
+    def _store(self, stream: BinaryIO, _size: int | None) -> str:
         with stream:
             data = stream.read(self._room + 1)
         self._room -= len(data)

@@ -1,7 +1,12 @@
-"""`index.lock`, by which git's processes take turns. Ours is marked, to be known after a crash."""
+"""The calls that lock and replace a repository's index, and move its branch.
+
+Only the gate may import this module. hitch marks its own `index.lock`, so that after a crash it can
+tell that lock from one that the owner's git holds.
+"""
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,13 +15,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hitch.common.errors import Code, HitchError
-from hitch.git.repository import read_git_file
+from hitch.git.private import PrivateGit
+from hitch.git.process import disk_full_error
+from hitch.git.reports import MAX_LINE_CHARS
+from hitch.git.repository import GitLayout, read_git_file
 
 # An editor's `git status` holds the lock for a moment, and often.
 WAIT_SECONDS = 3.0
 
 # Whoever holds the lock may keep two versions of the index beside it.
-NEW_INDEX, OLD_INDEX = "index.hitch-new", "index.hitch-old"
+_NEW_INDEX, _OLD_INDEX = "index.hitch-new", "index.hitch-old"
 
 _NAME = "index.lock"
 _MARK = b"hitch is committing. If it is not running, this file can be removed.\n"
@@ -96,6 +104,54 @@ def _remove(path: Path, lock: BinaryIO) -> None:
     """Unless someone has removed it already, and the one there now is another's."""
     with suppress(FileNotFoundError):
         if os.path.samestat(os.fstat(lock.fileno()), path.lstat()):
-            for name in (NEW_INDEX, OLD_INDEX):
+            for name in (_NEW_INDEX, _OLD_INDEX):
                 path.with_name(name).unlink(missing_ok=True)
             path.unlink()
+
+
+@contextmanager
+def replace_index(index: Path, updated: Path) -> Iterator[None]:
+    """Both versions are written first, so that going back needs no free space."""
+    new, old, existed = index.with_name(_NEW_INDEX), index.with_name(_OLD_INDEX), index.exists()
+    _copy(updated, new)
+    if existed:
+        _copy(index, old)
+    new.replace(index)
+    try:
+        yield
+    except HitchError:
+        if existed:
+            old.replace(index)
+        else:
+            index.unlink()
+        raise
+
+
+def move_head(
+    git: PrivateGit, layout: GitLayout, commit: str, parent: str | None, message: str
+) -> None:
+    git = git.with_real_refs(layout)
+    reason = "commit (hitch): " + message.splitlines()[0][:MAX_LINE_CHARS]
+    try:
+        # Only from the parent, which git checks while it holds the locks of HEAD and the branch.
+        git("update-ref", "--create-reflog", "-m", reason, "HEAD", commit, parent or "")
+    except HitchError as error:
+        if git.head() == commit:
+            return
+        # Git gives no reason when it cannot write a ref.
+        free = shutil.disk_usage(layout.common_dir).free
+        if error.code is Code.WRITE_FAILED or not free:
+            raise disk_full_error() from error
+        raise commit_conflict_error("The branch was moved or locked") from error
+
+
+def commit_conflict_error(what: str) -> HitchError:
+    hint = "Look at git_status and git_log, then call again."
+    return HitchError(Code.CONFLICT, f"{what} meanwhile. Nothing was committed.", hint)
+
+
+def _copy(source: Path, target: Path) -> None:
+    # With its time, by which git knows the entries that it has to look at again.
+    shutil.copy2(source, target)
+    with target.open("rb") as written:
+        os.fsync(written.fileno())
