@@ -1,4 +1,8 @@
-"""`python -m hitch.auth pair|revoke|token`: works on the state, with or without a bridge."""
+"""`python -m hitch.auth pair|revoke|token`: works on `auth.db`, with or without a bridge.
+
+Keep this module's name. `hitch off` runs it in the stopped bridge's image, which may be an older
+version than the CLI.
+"""
 
 import argparse
 import json
@@ -36,10 +40,10 @@ def main(argv: Sequence[str] | None = None, state_dir: Path = STATE) -> int:
 def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m hitch.auth")
     parser.set_defaults(json=True)
-    verbs = parser.add_subparsers(dest="verb", required=True)
-    verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
-    verbs.add_parser("revoke", help="end every connection, and forget every client")
-    token = verbs.add_parser("token", help="print a short-lived access token")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("pair", help="make a pairing code, and cancel the last one")
+    commands.add_parser("revoke", help="end every connection, and forget every client")
+    token = commands.add_parser("token", help="print a short-lived access token")
     token.add_argument("--scope", action="append", default=[], help="without it, read-only")
     token.add_argument("--ttl", default=DEFAULT_TTL, help=f"such as 15m; {MAX_TTL_HOURS}h at most")
     token.add_argument("--public", action="store_true", help="for the public address")
@@ -48,17 +52,17 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def _run(authority: Authority, arguments: argparse.Namespace) -> Value:
-    if arguments.verb == "pair":
+    if arguments.command == "pair":
         return authority.new_pairing()
-    if arguments.verb == "token":
-        order = TokenRequest(scope=arguments.scope, ttl=arguments.ttl, public=arguments.public)
-        return authority.mint(order, _read_addresses())
+    if arguments.command == "token":
+        request = TokenRequest(scope=arguments.scope, ttl=arguments.ttl, public=arguments.public)
+        return authority.mint(request, _read_addresses())
     authority.revoke_all()
     return authority.summary()
 
 
 def _read_addresses() -> BridgeAddresses:
-    """A quick tunnel's is not among them: only the running bridge knows it."""
+    """Returns the addresses in the settings. Only the running bridge knows a quick tunnel's."""
     if SETTINGS_VARIABLE not in os.environ:
         raise HitchError(
             Code.STATE_UNREADABLE,

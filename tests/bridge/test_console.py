@@ -12,24 +12,24 @@ ROUTE = "GET /owner/pulse"
 def test_a_ticket_and_a_session_each_run_out():
     now = 0
     sessions = ConsoleSessions(lambda: now)
-    prompt, late = sessions.ticket(), sessions.ticket()
+    prompt, late = sessions.issue_ticket(), sessions.issue_ticket()
     session = sessions.begin(prompt)
     now = TICKET_SECONDS
     assert sessions.begin(late) is None
-    assert sessions.opens(session, ROUTE)
+    assert sessions.allows(session, ROUTE)
     now = SESSION_SECONDS
-    assert not sessions.opens(session, ROUTE)
+    assert not sessions.allows(session, ROUTE)
 
 
 def test_a_session_cannot_prolong_itself():
     sessions = ConsoleSessions()
-    assert sessions.begin(sessions.begin(sessions.ticket())) is None
+    assert sessions.begin(sessions.begin(sessions.issue_ticket())) is None
 
 
 def test_one_session_too_many_ends_the_oldest():
     sessions = ConsoleSessions()
-    begun = [sessions.begin(sessions.ticket()) for _ in range(MAX_SECRETS + 1)]
-    assert [sessions.opens(each, ROUTE) for each in begun] == [False] + [True] * MAX_SECRETS
+    begun = [sessions.begin(sessions.issue_ticket()) for _ in range(MAX_SECRETS + 1)]
+    assert [sessions.allows(each, ROUTE) for each in begun] == [False] + [True] * MAX_SECRETS
 
 
 def test_a_pause_outlasts_a_restart_and_so_does_its_end(tmp_path):

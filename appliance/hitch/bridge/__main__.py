@@ -1,9 +1,10 @@
+"""The entry point of the bridge's container."""
+
 import sys
 
-from hitch.common import startup
 from hitch.common.errors import HitchError
 from hitch.common.locations import STATE
-from hitch.common.startup import lean_imports
+from hitch.common.startup import configure_logging, lean_imports
 from hitch.policy.settings import ADMIN_PORT, PUBLIC_PORT, Settings
 
 
@@ -11,7 +12,7 @@ def main() -> None:
     with lean_imports():
         from hitch.bridge.wiring import serve
 
-    startup.configure_logging()
+    configure_logging()
     # Every interface of the container. The engine publishes the ports on the host's loopback only.
     serve(Settings.from_environment(), STATE, "0.0.0.0", PUBLIC_PORT, ADMIN_PORT)
 

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Tracks the connection from outside: whether the tunnel is up, and when a client last used it.
 
-The last authorised call through a public address: the only proof that a client is connected.
-
-Asks cloudflared how it is. Never through the public name, which DNS may not know for minutes.
+An authorised call through the public address is the only proof that a client is connected.
 """
 
 import asyncio
@@ -11,8 +9,6 @@ import logging
 import re
 import sqlite3
 import time
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,9 +20,10 @@ from hitch.bridge.oauth.authority import TokenAccess
 from hitch.bridge.oauth.storage import Clock
 from hitch.common import callers
 from hitch.common.database import Database
+from hitch.common.local_http import request_local
 from hitch.common.values import Value
 
-# Calls through one address are written down no more often, so that they do not wait for the disk.
+# Calls through one address are stored at most this often, so that most do not wait for the disk.
 STORE_EVERY_SECONDS = 60
 
 MIGRATIONS = (
@@ -42,6 +39,12 @@ MIGRATIONS = (
 )
 
 log = logging.getLogger("hitch.bridge")
+
+POLL_SECONDS = 2
+ANSWER_SECONDS = 3
+ANSWER_BYTES = 4096
+# The name in cloudflared's answer becomes an OAuth issuer, so only a quick tunnel's is accepted.
+_QUICK_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.trycloudflare\.com")
 
 
 class LastSeen(Value):
@@ -67,7 +70,10 @@ class LastSeenStore:
         await asyncio.to_thread(self._store, self.last)
 
     def lapse(self) -> None:
-        """The address is kept: ChatGPT still has it, and its owner must hear if it changes."""
+        """Marks the connection as ended.
+
+        The address is kept: ChatGPT still has it, so the owner must be told if it changes.
+        """
         if self.last and not self.last.lapsed:
             self.last = self.last.model_copy(update={"lapsed": True})
             self._store(self.last)
@@ -75,43 +81,38 @@ class LastSeenStore:
     def close(self) -> None:
         self._database.close()
 
-    def _store(self, arrival: LastSeen) -> None:
-        row = (arrival.url, arrival.client_name, arrival.at, arrival.lapsed)
+    def _store(self, seen: LastSeen) -> None:
+        row = (seen.url, seen.client_name, seen.at, seen.lapsed)
         try:
             self._database.rows("INSERT OR REPLACE INTO arrival VALUES (1, ?, ?, ?, ?)", *row)
         except sqlite3.Error as error:
-            # A full disk must not cost a client its call.
+            # A full disk must not fail the client's call.
             log.warning("The connection's state could not be stored: %s", error)
 
 
 class RecordLastSeen:
-    """Stands behind the bearer check, so that a stranger's request is never taken for a client."""
+    """Middleware that notes clients' calls. Behind the bearer check, it sees only valid tokens."""
 
-    def __init__(self, app: ASGIApp, arrivals: LastSeenStore, addresses: BridgeAddresses) -> None:
+    def __init__(self, app: ASGIApp, last_seen: LastSeenStore, addresses: BridgeAddresses) -> None:
         self._app = app
-        self._arrivals = arrivals
+        self._last_seen = last_seen
         self._addresses = addresses
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         address = self._addresses.find(headers.get("host", ""))
         access: TokenAccess = scope["hitch.access"]
-        # The owner's own script, with a token from `hitch token`, says nothing about ChatGPT.
-        # Nor does another hitch.
+        # A call with the owner's own token, or from another hitch, does not show that ChatGPT is
+        # connected.
         is_other = access.is_owner_token or callers.RELAY_HEADER in headers
         if address and address == self._addresses.public and not is_other:
-            await self._arrivals.note(address, access.client_name)
+            await self._last_seen.note(address, access.client_name)
         await self._app(scope, receive, send)
 
 
-POLL_SECONDS = 2
-ANSWER_SECONDS = 3
-ANSWER_BYTES = 4096
-# Whatever answers can make the bridge an issuer, so it may name nothing but a quick tunnel.
-_QUICK_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.trycloudflare\.com")
-
-
 class CloudflaredMonitor:
+    """Polls cloudflared's metrics port, since DNS may not know the public name for minutes."""
+
     def __init__(
         self, metrics: tuple[str, int], is_quick: bool, addresses: BridgeAddresses
     ) -> None:
@@ -125,7 +126,7 @@ class CloudflaredMonitor:
         return self._get("/ready") is not None
 
     def follow(self) -> NoReturn:
-        """The engine may restart a quick tunnel at any time, and it comes back under a new name."""
+        """Keeps the public address current. A restarted quick tunnel gets a new name."""
         while True:
             self._adopt_name()
             time.sleep(POLL_SECONDS)
@@ -141,11 +142,12 @@ class CloudflaredMonitor:
         return True
 
     def _get(self, path: str) -> dict[str, Any] | None:
+        host, port = self._metrics
         try:
-            with closing(HTTPConnection(*self._metrics, timeout=ANSWER_SECONDS)) as connection:
-                connection.request("GET", path)
-                response = connection.getresponse()
-                untrusted = json.loads(response.read(ANSWER_BYTES))
-        except (OSError, HTTPException, ValueError, RecursionError):
+            status, body = request_local(
+                port, "GET", path, seconds=ANSWER_SECONDS, max_bytes=ANSWER_BYTES, host=host
+            )
+            untrusted = json.loads(body)
+        except (OSError, ValueError, RecursionError):
             return None
-        return untrusted if response.status == 200 and isinstance(untrusted, dict) else None
+        return untrusted if status == 200 and isinstance(untrusted, dict) else None

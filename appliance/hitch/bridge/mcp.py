@@ -1,10 +1,8 @@
-"""The tools, spoken as MCP."""
+"""The MCP server: answers `tools/list` and `tools/call` through the tools' pipeline."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
@@ -12,14 +10,14 @@ from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
 from hitch import __version__
+from hitch.bridge.oauth.authority import Authority, TokenAccess
+from hitch.common import callers
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.policy.settings import Settings
 from hitch.tools.capabilities import enabled_toolsets, load_capabilities
 from hitch.tools.framework.catalogue import GatewayTool
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, record_refusal
-from hitch.tools.framework.pipeline import call_tool as dispatch
-from hitch.tools.framework.pipeline import list_tools as offered
+from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool, list_tools, record_refusal
 from hitch.tools.framework.tool import Caller, Services, Tool
 from hitch.tools.framework.tool_io import input_schema, to_mcp_result
 
@@ -34,55 +32,76 @@ INSTRUCTIONS = (
 Context = ServerRequestContext[Any]
 
 
-def create_mcp_server(services: Services, caller_of: Callable[[Context], Caller]) -> Server[Any]:
-    described = {
-        name: _describe_tool(tool, services.settings) for name, tool in TOOLS_BY_NAME.items()
-    }
+def create_mcp_server(services: Services, authority: Authority) -> Server[Any]:
+    settings = services.settings
+    definitions = {name: _describe_tool(tool, settings) for name, tool in TOOLS_BY_NAME.items()}
 
-    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
-        tools = await asyncio.to_thread(offered, services, caller_of(context))
-        return types.ListToolsResult(tools=[described[tool.name] for tool in tools])
+    async def on_list_tools(context: Context, _: object) -> types.ListToolsResult:
+        tools = await asyncio.to_thread(list_tools, services, _identify_caller(authority, context))
+        return types.ListToolsResult(tools=[definitions[tool.name] for tool in tools])
 
-    async def call_tool(
+    async def on_call_tool(
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        caller = _identify_caller(authority, context)
         if call.name not in TOOLS_BY_NAME:
-            doors = {
-                each.name: each.gateway
-                for each in load_capabilities(enabled_toolsets(services.settings))
-            }
-            hint = f". It is a capability: use {doors[call.name]}." if call.name in doors else ""
-            unknown = HitchError(Code.NOT_FOUND, f"Unknown tool: {call.name[:128]}", hint)
-            record_refusal(services, caller_of(context), call.name, unknown)
-            raise MCPError(types.INVALID_PARAMS, unknown.message + hint)
-        tool = TOOLS_BY_NAME[call.name]
-        caller = replace(caller_of(context), has_left=partial(_has_left, context))
-        outcome = await dispatch(services, caller, tool, call.arguments or {})
-        if outcome.on_delivery and not await _has_left(context):
-            outcome.on_delivery()
-        return to_mcp_result(outcome)
+            _refuse_unknown_tool(services, caller, call.name)
+        result = await call_tool(services, caller, TOOLS_BY_NAME[call.name], call.arguments or {})
+        if result.on_delivery and not await caller.has_left():
+            result.on_delivery()
+        return to_mcp_result(result)
 
     return Server(
         "hitch",
         version=__version__,
         instructions=INSTRUCTIONS,
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
+        on_list_tools=on_list_tools,
+        on_call_tool=on_call_tool,
         get_tool_input_schema=lambda name: (
-            described[name].input_schema if name in described else None
+            definitions[name].input_schema if name in definitions else None
         ),
     )
 
 
+def _identify_caller(authority: Authority, context: Context) -> Caller:
+    """Builds the caller from the access token, which `BearerCheck` has verified."""
+    assert context.request is not None
+    access: TokenAccess = context.request.scope["hitch.access"]
+    headers = context.request.headers
+    relay = headers.get(callers.RELAY_HEADER)
+    return Caller(
+        callers.make_caller_id(access.grant_id, headers.get(callers.RELAY_CLIENT_HEADER)),
+        callers.narrow_scopes(access.scopes, relay),
+        is_remote=True,
+        has_left=partial(_has_left, context),
+        is_relayed=relay is not None,
+        name=access.client_name,
+        client_id=access.client_id,
+        is_migrated=access.is_migrated,
+        workspaces=access.workspace_ids,
+        still_covers=partial(authority.covers, access.grant_id),
+    )
+
+
 async def _has_left(context: Context) -> bool:
-    """A client that timed out has closed its connection."""
+    """Returns whether the client has closed its connection, as it does when it times out."""
     return context.request is not None and bool(await context.request.is_disconnected())
 
 
+def _refuse_unknown_tool(services: Services, caller: Caller, untrusted_name: str) -> NoReturn:
+    capabilities = load_capabilities(enabled_toolsets(services.settings))
+    gateway = next((each.gateway for each in capabilities if each.name == untrusted_name), None)
+    hint = f". It is a capability: use {gateway}." if gateway else ""
+    error = HitchError(Code.NOT_FOUND, f"Unknown tool: {untrusted_name[:128]}", hint)
+    record_refusal(services, caller, untrusted_name, error)
+    raise MCPError(types.INVALID_PARAMS, error.message + hint)
+
+
 def _describe_tool(tool: Tool | GatewayTool, settings: Settings) -> types.Tool:
+    """Returns the MCP definition. A gateway's hints cover every capability that it can reach."""
     if isinstance(tool, GatewayTool):
-        on = load_capabilities(enabled_toolsets(settings))
-        reached = [each for each in on if each.gateway == tool.name or not tool.reads_only]
+        enabled = load_capabilities(enabled_toolsets(settings))
+        reached = [each for each in enabled if each.gateway == tool.name or not tool.reads_only]
         reads_only = tool.reads_only
     else:
         reached, reads_only = [tool], tool.tier is Tier.READONLY

@@ -1,13 +1,7 @@
-"""MERGED: write one docstring for this file.
-
-Keeps web pages away from a listener, whether by DNS rebinding or by a cross-site request.
-
-The listener that ChatGPT reaches: MCP and OAuth, and nothing of the owner's.
-"""
+"""The application that clients reach: MCP, OAuth and a health check. It has no admin route."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
 from fastapi import FastAPI
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -18,46 +12,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch import __version__
 from hitch.bridge.connection import LastSeenStore, RecordLastSeen
-from hitch.bridge.mcp import Context, create_mcp_server
-from hitch.bridge.oauth import endpoints
+from hitch.bridge.mcp import create_mcp_server
 from hitch.bridge.oauth.addresses import BridgeAddresses
-from hitch.bridge.oauth.authority import Authority, TokenAccess
+from hitch.bridge.oauth.authority import Authority
 from hitch.bridge.oauth.consent_page import ConsentOffer, OfferedWorkspace
-from hitch.common import callers
+from hitch.bridge.oauth.endpoints import oauth_routes, require_bearer
 from hitch.common.loopback import error_response
 from hitch.policy.settings import Settings
-from hitch.tools.framework.tool import Caller, Services
+from hitch.tools.framework.tool import Services
 
-# ChatGPT calls from its servers, and may name its site as it does. No CORS header is ever sent,
-# so the site's pages can read nothing; the consent form and the owner's routes stay closed to it.
+# ChatGPT's servers may send this `Origin`, so the client paths accept it. No CORS header is ever
+# sent, so the site's pages can read nothing. The consent form and the admin API refuse it.
 CHATGPT = "https://chatgpt.com"
 CLIENT_PATHS = ("/mcp", "/oauth/register", "/oauth/token", "/oauth/revoke")
-
-
-class HostCheck:
-    def __init__(self, app: ASGIApp, addresses: BridgeAddresses) -> None:
-        self._app = app
-        self._addresses = addresses
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refused = None if scope["type"] == "lifespan" else self._refusal(scope)
-        await (refused or self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
-        address = self._addresses.find(headers.get("host", ""))
-        if address is None:
-            return error_response(421, "unknown_host", "Use the address that `hitch status` shows.")
-        origin = headers.get("origin")
-        if origin in (None, address.issuer) or (origin == CHATGPT and _is_for_clients(scope)):
-            return None
-        return error_response(403, "foreign_origin", "Pages of other sites may not call hitch.")
-
-
-def _is_for_clients(scope: Scope) -> bool:
-    path: str = scope["path"]
-    return path in CLIENT_PATHS or path.startswith("/.well-known/")
-
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 
@@ -66,14 +33,14 @@ def create_public_app(
     services: Services,
     authority: Authority,
     addresses: BridgeAddresses,
-    arrivals: LastSeenStore,
+    last_seen: LastSeenStore,
     settings: Settings,
 ) -> ASGIApp:
-    # Not by the request's `Host`: a proxy may rewrite that to loopback, or let a stranger do so.
+    # The settings decide this, not `Host`: a proxy may rewrite that to loopback, or let anyone.
     is_public = settings.public_url is not None or settings.tunnel is not None
     authority.on_grant_ended = services.commands.stop_jobs_of
     transport = StreamableHTTPSessionManager(
-        create_mcp_server(services, partial(_identify_caller, authority)),
+        create_mcp_server(services, authority),
         json_response=True,
         stateless=True,
         max_request_body_size=MAX_BODY_BYTES,
@@ -98,11 +65,9 @@ def create_public_app(
         )
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    endpoint = RecordLastSeen(transport.asgi_app, arrivals, addresses)
-    app.router.routes.append(
-        Route("/mcp", endpoints.require_bearer(endpoint, authority, addresses))
-    )
-    app.include_router(endpoints.oauth_routes(authority, addresses, offer))
+    endpoint = RecordLastSeen(transport.asgi_app, last_seen, addresses)
+    app.router.routes.append(Route("/mcp", require_bearer(endpoint, authority, addresses)))
+    app.include_router(oauth_routes(authority, addresses, offer))
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -111,20 +76,28 @@ def create_public_app(
     return HostCheck(app, addresses)
 
 
-def _identify_caller(authority: Authority, context: Context) -> Caller:
-    assert context.request is not None
-    access: TokenAccess = context.request.scope["hitch.access"]
-    mark = context.request.headers.get(callers.RELAY_HEADER)
-    return Caller(
-        callers.make_caller_id(
-            access.grant_id, context.request.headers.get(callers.RELAY_CLIENT_HEADER)
-        ),
-        callers.narrow_scopes(access.scopes, mark),
-        is_remote=True,
-        is_relayed=mark is not None,
-        name=access.client_name,
-        client_id=access.client_id,
-        is_migrated=access.is_migrated,
-        workspaces=access.workspace_ids,
-        still_covers=partial(authority.covers, access.grant_id),
-    )
+class HostCheck:
+    """Refuses an unknown `Host` (DNS rebinding) and a foreign `Origin` (a cross-site request)."""
+
+    def __init__(self, app: ASGIApp, addresses: BridgeAddresses) -> None:
+        self._app = app
+        self._addresses = addresses
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        error = None if scope["type"] == "lifespan" else self._check(scope)
+        await (error or self._app)(scope, receive, send)
+
+    def _check(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        address = self._addresses.find(headers.get("host", ""))
+        if address is None:
+            return error_response(421, "unknown_host", "Use the address that `hitch status` shows.")
+        origin = headers.get("origin")
+        if origin in (None, address.issuer) or (origin == CHATGPT and _is_client_path(scope)):
+            return None
+        return error_response(403, "foreign_origin", "Pages of other sites may not call hitch.")
+
+
+def _is_client_path(scope: Scope) -> bool:
+    path: str = scope["path"]
+    return path in CLIENT_PATHS or path.startswith("/.well-known/")

@@ -1,4 +1,4 @@
-"""Running the two listeners, in a container or as a process."""
+"""Opens the bridge's state, and serves the public application and the admin API."""
 
 import asyncio
 import logging
@@ -33,10 +33,72 @@ WARMED_WORKSPACES = 2
 log = logging.getLogger("hitch.bridge")
 
 
-class _BridgeServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # One handler stops both listeners.
+def serve(
+    settings: Settings, state: Path, interface: str, public_port: int, admin_port: int
+) -> None:
+    """Serves until SIGTERM, and then exits the process."""
+    # FastAPI causes this warning and silences it, but not for a model compiled at first use.
+    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
+    state.mkdir(0o700, exist_ok=True)
+    addresses = BridgeAddresses(settings.local_url, settings.fixed_url)
+    cloudflared = _watch_tunnel(settings, addresses)
+    services = Services.open(settings, state)
+    authority = Authority(state, policy=settings.policy.oauth, trail=services.trail)
+    sync_workspaces(services, authority)
+    _record_start(services)
+    services.commands.start()
+    for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
+        threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
+    last_seen = LastSeenStore(state)
+    public_app = create_public_app(services, authority, addresses, last_seen, settings)
+    admin_app = create_admin_app(services, authority, addresses, last_seen, cloudflared, settings)
+    public = _server_config(public_app, interface, public_port)
+    admin = _server_config(admin_app, interface, admin_port)
+    log.info("Serving %s", settings.local_url)
+    with asyncio.Runner(loop_factory=public.get_loop_factory()) as runner:
+        runner.run(_run_servers([_BridgeServer(public), _BridgeServer(admin)], services))
+        # Running commands are not waited for: their sandboxes go with this process.
+        with services.gate.exclusive():
+            services.trail.close()
+            os._exit(0)
+
+
+def sync_workspaces(services: Services, authority: Authority) -> None:
+    """Tells the authority which workspaces are registered, and which predate per-grant sharing."""
+    settings = services.settings
+    if (added_at := settings.added_at) is not None:
+        before_upgrade = {workspace_id for workspace_id, at in added_at.items() if at == 0}
+    else:
+        # A devbox has no configuration file, but its audit log has the last start's folders.
+        roots = [each.root for each in settings.workspaces]
+        last_roots = services.trail.last_rules("settings").get("workspaces", roots)
+        added_at = {each.id: 0 for each in settings.workspaces}
+        before_upgrade = {Registration(root=root).id for root in last_roots}
+    authority.sync_workspaces(added_at, before_upgrade)
+
+
+def _record_start(services: Services) -> None:
+    trail, settings = services.trail, services.settings
+    trail.record(AuditKind.START, details={"version": __version__})
+    trail.flush()
+    trail.record_rules("policy", settings.policy.model_dump(mode="json"))
+    exposure = settings.model_dump(mode="json", include={"public_url", "tunnel", "dispatch"})
+    trail.record_rules(
+        "settings", exposure | {"workspaces": [each.root for each in settings.workspaces]}
+    )
+    for workspace in services.workspaces:
+        record_folder_rules(trail, workspace)
+    trail.flush()
+
+
+def _watch_tunnel(settings: Settings, addresses: BridgeAddresses) -> CloudflaredMonitor | None:
+    if settings.tunnel is None or settings.tunnel.kind == "ngrok":
+        return None
+    is_quick = settings.tunnel.kind == "quick"
+    cloudflared = CloudflaredMonitor(metrics(settings.instance), is_quick, addresses)
+    if is_quick:
+        threading.Thread(target=cloudflared.follow, daemon=True).start()
+    return cloudflared
 
 
 def _server_config(app: ASGIApp, interface: str, port: int) -> uvicorn.Config:
@@ -54,82 +116,21 @@ def _server_config(app: ASGIApp, interface: str, port: int) -> uvicorn.Config:
     )
 
 
-async def _serve(listeners: list[_BridgeServer], services: Services) -> None:
+class _BridgeServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # One handler stops both servers.
+
+
+async def _run_servers(servers: list[_BridgeServer], services: Services) -> None:
     def stop() -> None:
         for callback in services.on_shutdown:
             callback()
         services.trail.is_ending = True
-        for listener in listeners:
-            listener.should_exit = True
+        for server in servers:
+            server.should_exit = True
 
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(TOOL_THREADS))
     loop.add_signal_handler(signal.SIGTERM, stop)
-    await asyncio.gather(*(listener.serve() for listener in listeners))
-
-
-def _watch_tunnel(settings: Settings, addresses: BridgeAddresses) -> CloudflaredMonitor | None:
-    if settings.tunnel is None or settings.tunnel.kind == "ngrok":
-        return None
-    is_quick = settings.tunnel.kind == "quick"
-    cloudflared = CloudflaredMonitor(metrics(settings.instance), is_quick, addresses)
-    if is_quick:
-        threading.Thread(target=cloudflared.follow, daemon=True).start()
-    return cloudflared
-
-
-def sync_workspaces(services: Services, authority: Authority) -> None:
-    """Tells the authority which workspaces are registered, and which predate per-grant sharing."""
-    settings = services.settings
-    if (added_at := settings.added_at) is not None:
-        before_upgrade = {workspace_id for workspace_id, at in added_at.items() if at == 0}
-    else:
-        # A devbox has no configuration file, but its audit trail has the last start's folders.
-        roots = [each.root for each in settings.workspaces]
-        last_roots = services.trail.last_rules("settings").get("workspaces", roots)
-        added_at = {each.id: 0 for each in settings.workspaces}
-        before_upgrade = {Registration(root=root).id for root in last_roots}
-    authority.sync_workspaces(added_at, before_upgrade)
-
-
-def _record_start(services: Services) -> None:
-    trail, settings = services.trail, services.settings
-    trail.record(AuditKind.START, details={"version": __version__})
-    trail.flush()
-    trail.record_rules("policy", settings.policy.model_dump(mode="json"))
-    reach = settings.model_dump(mode="json", include={"public_url", "tunnel", "dispatch"})
-    trail.record_rules(
-        "settings", reach | {"workspaces": [each.root for each in settings.workspaces]}
-    )
-    for workspace in services.workspaces:
-        record_folder_rules(trail, workspace)
-    trail.flush()
-
-
-def serve(
-    settings: Settings, state: Path, interface: str, public_port: int, owner_port: int
-) -> None:
-    # FastAPI silences this of its own making, but not for a model that is compiled at first use.
-    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
-    state.mkdir(0o700, exist_ok=True)
-    addresses = BridgeAddresses(settings.local_url, settings.fixed_url)
-    cloudflared = _watch_tunnel(settings, addresses)
-    services = Services.open(settings, state)
-    authority = Authority(state, policy=settings.policy.oauth, trail=services.trail)
-    sync_workspaces(services, authority)
-    _record_start(services)
-    services.commands.start()
-    for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
-        threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
-    arrivals = LastSeenStore(state)
-    for_clients = create_public_app(services, authority, addresses, arrivals, settings)
-    for_owner = create_admin_app(services, authority, addresses, arrivals, cloudflared, settings)
-    public = _server_config(for_clients, interface, public_port)
-    owner = _server_config(for_owner, interface, owner_port)
-    log.info("Serving %s", settings.local_url)
-    with asyncio.Runner(loop_factory=public.get_loop_factory()) as runner:
-        runner.run(_serve([_BridgeServer(public), _BridgeServer(owner)], services))
-        # Running commands are not waited for: their sandboxes go with this process.
-        with services.gate.exclusive():
-            services.trail.close()
-            os._exit(0)
+    await asyncio.gather(*(server.serve() for server in servers))

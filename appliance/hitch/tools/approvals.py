@@ -1,4 +1,4 @@
-"""Asking the owner for what only the host can do, and learning the answer."""
+"""Tools that ask the owner for a dependency build or a push, and that read the answer."""
 
 import asyncio
 import time
@@ -77,11 +77,8 @@ def request_build(call: Call, arguments: BuildArguments) -> ApprovalReply:
         "Changes to the manifests are shown before anything is installed.",
     ]
     summary = f"Install the dependencies of {project.name or call.workspace.name}"
-    return _ask_owner(
-        call,
-        "request_build",
-        Proposal(HeldBuild(project=str(project)), summary, show_in_full(lines)),
-    )
+    proposal = Proposal(HeldBuild(project=str(project)), summary, show_in_full(lines))
+    return _ask_owner(call, "request_build", proposal)
 
 
 @tool("Request a push", Scope.WRITE, Tier.WRITE)

@@ -1,10 +1,8 @@
-"""MERGED: write one docstring for this file.
+"""Loads the optional toolsets, and tells the model about them (`capability_registry`).
 
-The one place where the core meets the toolsets: by name, and only those that are asked for.
-
-Which tools a caller is told of. `admission` decides each call anew.
-
-Telling the model what is behind the door.
+This is the only place where the core imports a toolset, and it does so by name. Most toolsets'
+tools are *capabilities*: they stay out of the catalogue, so that it stays short, and are called
+through a gateway tool. Such a toolset is imported only if it is asked for.
 """
 
 from collections.abc import Iterable
@@ -25,7 +23,13 @@ from hitch.policy.settings import Settings
 from hitch.tools.framework.tool import Arguments, Call, Caller, Services, Tool, ToolSwitch, tool
 from hitch.tools.framework.tool_io import input_schema
 
+# The toolsets whose tools are capabilities.
 GATEWAY_TOOLSETS = tuple(each for each in Toolset if each is not Toolset.HANDOFF)
+
+
+_ANY_TOOLSET = ToolSwitch(
+    lambda settings: bool(enabled_toolsets(settings)), "hitch up --toolset NAME"
+)
 
 
 @dataclass(frozen=True)
@@ -33,55 +37,6 @@ class LoadedToolset:
     name: Toolset
     summary: str
     capabilities: tuple[Tool, ...]
-
-
-def import_tools(toolset: str) -> ModuleType:
-    return import_module(f"hitch.toolsets.{toolset}.tools")
-
-
-def import_routes(settings: Settings) -> list[ModuleType]:
-    """Imports the toolsets' admin routes. Each module has a function `router(services)`."""
-    # The dispatcher on the host may poll while dispatch is off, so its routes are always served.
-    paths = (f"hitch.toolsets.{name}.routes" for name in ("dispatch", *enabled_toolsets(settings)))
-    return [import_module(path) for path in paths if find_spec(path)]
-
-
-@cache
-def load_toolset(name: Toolset) -> LoadedToolset:
-    source = import_tools(name)
-    tools = [each for each in vars(source).values() if isinstance(each, Tool)]
-    tools += getattr(source, "GENERATED", ())
-    capabilities = tuple(replace(each, group=name, switch=ToolSwitch.of(name)) for each in tools)
-    return LoadedToolset(name, " ".join((source.__doc__ or "").split()), capabilities)
-
-
-def enabled_toolsets(settings: Settings) -> list[Toolset]:
-    return [name for name in GATEWAY_TOOLSETS if name in settings.policy.toolsets]
-
-
-def load_capabilities(names: Iterable[Toolset]) -> list[Tool]:
-    return [tool for name in names for tool in load_toolset(name).capabilities]
-
-
-def filter_usable(services: Services, caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
-    """Those that this caller can use in at least one workspace."""
-    tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
-    if services.commands.has_no_sandbox:
-        tiers = {tier.narrowed(Tier.WRITE) for tier in tiers}
-    decision = services.settings.policy.decision
-    return [
-        tool
-        for tool in tools
-        if tool.scope in caller.scopes
-        and tool.is_on(services.settings)
-        and Decision.DENY not in (decision(tool.name), decision(tool.gateway or tool.name))
-        and any(tier.allows(tool.tier) for tier in tiers)
-    ]
-
-
-_ANY_TOOLSET = ToolSwitch(
-    lambda settings: bool(enabled_toolsets(settings)), "hitch up --toolset NAME"
-)
 
 
 class RegistryArguments(Arguments):
@@ -123,9 +78,64 @@ def capability_registry(call: Call, arguments: RegistryArguments) -> CapabilityL
     )
 
 
-def _describe_capability(each: Tool, in_full: bool) -> CapabilityInfo:
-    brief = CapabilityInfo(name=each.name, group=str(each.group), call_with=str(each.gateway))
+def enabled_toolsets(settings: Settings) -> list[Toolset]:
+    """Returns the gateway toolsets that the owner has turned on."""
+    return [name for name in GATEWAY_TOOLSETS if name in settings.policy.toolsets]
+
+
+def load_capabilities(names: Iterable[Toolset]) -> list[Tool]:
+    return [tool for name in names for tool in load_toolset(name).capabilities]
+
+
+@cache
+def load_toolset(name: Toolset) -> LoadedToolset:
+    """Loads a toolset's capabilities. Its `tools` module's docstring is the model's summary."""
+    source = import_tools(name)
+    tools = [*find_tools(source), *getattr(source, "GENERATED", ())]
+    capabilities = tuple(replace(each, group=name, switch=ToolSwitch.of(name)) for each in tools)
+    return LoadedToolset(name, " ".join((source.__doc__ or "").split()), capabilities)
+
+
+def import_tools(toolset: str) -> ModuleType:
+    return import_module(f"hitch.toolsets.{toolset}.tools")
+
+
+def import_routes(settings: Settings) -> list[ModuleType]:
+    """Imports the toolsets' admin routes. Each module has a function `router(services)`."""
+    # The dispatcher on the host may poll while dispatch is off, so its routes are always served.
+    paths = (f"hitch.toolsets.{name}.routes" for name in ("dispatch", *enabled_toolsets(settings)))
+    return [import_module(path) for path in paths if find_spec(path)]
+
+
+def find_tools(module: ModuleType) -> list[Tool]:
+    """Returns the module's tools, in the order in which it defines them."""
+    return [each for each in vars(module).values() if isinstance(each, Tool)]
+
+
+def filter_usable(services: Services, caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
+    """Returns the tools that the caller can use in at least one workspace.
+
+    This decides only what is listed. The pipeline checks every call again.
+    """
+    tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
+    if services.commands.has_no_sandbox:
+        tiers = {tier.narrowed(Tier.WRITE) for tier in tiers}
+    decision = services.settings.policy.decision
+    return [
+        tool
+        for tool in tools
+        if tool.scope in caller.scopes
+        and tool.is_on(services.settings)
+        and Decision.DENY not in (decision(tool.name), decision(tool.gateway or tool.name))
+        and any(tier.allows(tool.tier) for tier in tiers)
+    ]
+
+
+def _describe_capability(capability: Tool, in_full: bool) -> CapabilityInfo:
+    brief = CapabilityInfo(
+        name=capability.name, group=str(capability.group), call_with=str(capability.gateway)
+    )
     if not in_full:
         return brief
-    more = {"description": each.description, "input_schema": input_schema(each.arguments)}
-    return brief.model_copy(update=more)
+    schema = input_schema(capability.arguments)
+    return brief.model_copy(update={"description": capability.description, "input_schema": schema})

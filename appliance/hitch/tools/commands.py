@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Tools that run a command in a sandbox, follow it as a job, and report on earlier ones.
 
-Running commands, and following those that take long.
-
-What has run.
+`run_command` hands a request to `hitch.sandbox.commands`, and waits for the job that it starts.
 """
 
 import asyncio
@@ -29,10 +27,11 @@ from hitch.tools.framework.tool_io import ToolReply
 DEFAULT_WAIT_MS = 20_000
 # A longer wait_ms is cut to this, which leaves time for the reply.
 MAX_WAIT_MS = 44_000
-# Whoever waits no longer than this, and gives no stdin, may mean to write to the job.
+# A call that waits no longer than this, and gives no stdin, keeps stdin open by default.
 INTERACTIVE_WAIT_MS = 2_000
-# A prompt's answer is taken to be whole after this much silence.
+# An interactive job's response to input counts as complete after this much silence.
 QUIET_SECONDS = 0.3
+# A delivered job is marked on disk after this delay, so that the reply goes out first.
 REPLY_FIRST_SECONDS = 0.01
 
 Word = Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*$")]
@@ -51,7 +50,7 @@ class RunCommandArguments(Arguments):
 
     @field_validator("command", mode="before")
     @classmethod
-    def _is_no_string(cls, given: object) -> object:
+    def _reject_string(cls, given: object) -> object:
         if isinstance(given, str):
             advice = 'write a list of words: ["pytest","-q"], or ["bash","-c","..."] for a shell'
             raise PydanticCustomError("argv", advice)
@@ -82,6 +81,16 @@ class ControlJobArguments(JobArguments):
         return bool(self.input)
 
 
+class ExecutionSummaryArguments(Arguments):
+    limit: int = Field(5, ge=1, le=50)
+
+
+class ExecutionOutputArguments(Arguments):
+    action: Literal["list", "read"] = "list"
+    id: str | None = Field(None, max_length=64)
+    limit: int = Field(20, ge=1, le=50)
+
+
 @tool("Run a command", Scope.RUN, Tier.WRITE_EXEC, destructive=True)
 def run_command(call: Call, arguments: RunCommandArguments) -> Awaitable[ToolReply]:
     """Run an argv, such as ["pytest","-q"] or ["bash","-c","..."], in a fresh container with no
@@ -102,6 +111,7 @@ def run_command(call: Call, arguments: RunCommandArguments) -> Awaitable[ToolRep
     commands = call.services.commands
     if call.caller.is_nested or not call.caller.is_remote:
         return wait_for_job(call, commands.submit(request), arguments.wait_ms)
+    # A remote client that times out repeats its call. The repeat joins the first call's job.
     digest = call_digest(call.caller.id, request, arguments.interactive)
     job, joined = commands.submit_once(request, digest, call.services.workspaces)
     return wait_for_job(call, job, arguments.wait_ms, joined=joined)
@@ -128,67 +138,6 @@ def control_job(call: Call, arguments: ControlJobArguments) -> Awaitable[ToolRep
     return wait_for_job(call, job, INTERACTIVE_WAIT_MS, offset)
 
 
-async def wait_for_job(
-    call: Call, job: Job, wait_ms: int, offset: int | None = None, joined: bool = False
-) -> ToolReply:
-    """The job's result, once it has ended or `wait_ms` have passed since the call came."""
-    deadline = call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000
-    if job.is_running and not call.is_still_granted():
-        # The owner withdrew the workspace while this call was on its way to starting the job.
-        await asyncio.to_thread(call.services.commands.stop, job)
-    await job.wait(deadline, (lambda: False) if offset is None else _has_new_output(job, offset))
-    if job.is_running or offset is not None:
-        shown = await asyncio.to_thread(job_result, job, offset, joined)
-    else:
-        shown = job_result(job, joined=joined)
-    release = partial(_release, call, job)
-    return ToolReply(shown, on_delivery=release if job.call and shown.status == "exited" else None)
-
-
-def _release(call: Call, job: Job) -> None:
-    """At once in memory, and on disk when the reply has gone."""
-    job.call, loop = None, asyncio.get_running_loop()
-    loop.call_later(
-        REPLY_FIRST_SECONDS, loop.run_in_executor, None, call.services.jobs.release, job
-    )
-
-
-def _has_new_output(job: Job, offset: int) -> Callable[[], bool]:
-    """A full page is there, or a job that takes input has spoken and fallen silent."""
-
-    def has_news() -> bool:
-        unread = job.output.transcript.size - offset
-        is_quiet = time.monotonic() - job.output.written_at > QUIET_SECONDS
-        is_answer = job.controls.is_open and job.output.written_at > job.controls.written_at
-        return unread >= OUTPUT_CHARS or (unread > 0 and is_answer and is_quiet)
-
-    return has_news
-
-
-def _write_stdin(call: Call, job: Job, arguments: ControlJobArguments) -> None:
-    if arguments.action == "write" and not arguments.input:
-        raise HitchError(Code.INVALID_ARGUMENTS, "write needs input.", "To end stdin, use close.")
-    if arguments.input:
-        if not job.is_running:
-            job_result(job)  # A job that was lost says so.
-            raise HitchError(Code.INVALID_ARGUMENTS, "This job has ended.", "See read_job.")
-        # Input can be a new command, so the job's own folder must still allow one.
-        call.workspace.resolve(job.execution.cwd).require(Tier.WRITE_EXEC)
-        job.controls.write(arguments.input)
-    if arguments.action == "close":
-        job.controls.close()
-
-
-class ExecutionSummaryArguments(Arguments):
-    limit: int = Field(5, ge=1, le=50)
-
-
-class ExecutionOutputArguments(Arguments):
-    action: Literal["list", "read"] = "list"
-    id: str | None = Field(None, max_length=64)
-    limit: int = Field(20, ge=1, le=50)
-
-
 @tool("Latest test run", Scope.EXECUTION)
 def test_status(call: Call, arguments: Arguments) -> Value:
     """How the latest test command ended, and whether files changed since. Runs nothing."""
@@ -213,3 +162,59 @@ def execution_output(call: Call, arguments: ExecutionOutputArguments) -> Value:
         raise HitchError(Code.INVALID_ARGUMENTS, "read needs an id.", 'action="list" gives them.')
     runs = call.latest_jobs(arguments.limit + 1)
     return history.list_outputs(runs, arguments.limit)
+
+
+async def wait_for_job(
+    call: Call, job: Job, wait_ms: int, offset: int | None = None, joined: bool = False
+) -> ToolReply:
+    """Returns the job's result once it ends, or `wait_ms` after the call arrived."""
+    deadline = call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000
+    if job.is_running and not call.is_still_granted():
+        # The owner withdrew the workspace after the checks, but before the job started.
+        await asyncio.to_thread(call.services.commands.stop, job)
+    await job.wait(deadline, (lambda: False) if offset is None else _has_new_output(job, offset))
+    if job.is_running or offset is not None:
+        result = await asyncio.to_thread(job_result, job, offset, joined)
+    else:
+        result = job_result(job, joined=joined)
+    release = partial(_release, call, job)
+    return ToolReply(
+        result, on_delivery=release if job.call and result.status == "exited" else None
+    )
+
+
+def _release(call: Call, job: Job) -> None:
+    """Marks the job's result as delivered, so that the same call starts a new job from now on.
+
+    The mark is made in memory at once, and on disk after the reply has been sent.
+    """
+    job.call, loop = None, asyncio.get_running_loop()
+    loop.call_later(
+        REPLY_FIRST_SECONDS, loop.run_in_executor, None, call.services.jobs.release, job
+    )
+
+
+def _has_new_output(job: Job, offset: int) -> Callable[[], bool]:
+    """Returns a test for a full page of output, or for a complete response to input."""
+
+    def is_ready() -> bool:
+        unread = job.output.transcript.size - offset
+        is_quiet = time.monotonic() - job.output.written_at > QUIET_SECONDS
+        is_answer = job.controls.is_open and job.output.written_at > job.controls.written_at
+        return unread >= OUTPUT_CHARS or (unread > 0 and is_answer and is_quiet)
+
+    return is_ready
+
+
+def _write_stdin(call: Call, job: Job, arguments: ControlJobArguments) -> None:
+    if arguments.action == "write" and not arguments.input:
+        raise HitchError(Code.INVALID_ARGUMENTS, "write needs input.", "To end stdin, use close.")
+    if arguments.input:
+        if not job.is_running:
+            job_result(job)  # Raises the reason, if the job was lost.
+            raise HitchError(Code.INVALID_ARGUMENTS, "This job has ended.", "See read_job.")
+        # Input can be a new command, so the job's own folder must still allow one.
+        call.workspace.resolve(job.execution.cwd).require(Tier.WRITE_EXEC)
+        job.controls.write(arguments.input)
+    if arguments.action == "close":
+        job.controls.close()

@@ -1,4 +1,4 @@
-"""Looking at git, and committing."""
+"""Tools that read a repository's status, diff and log, and that commit."""
 
 from collections.abc import Awaitable
 from typing import Annotated
@@ -94,12 +94,12 @@ def git_commit(call: Call, arguments: GitCommitArguments) -> Value | Awaitable[V
         call.workspace.top().require(Tier.WRITE_EXEC)
     # Git opens files by name, so no patch may put a symlink on the way to one meanwhile.
     with call.services.gate.exclusive():
-        draft = prepare_commit(call.workspace, arguments.paths, arguments.message)
-        call.services.visits.note(draft.repository.layout)
+        commit = prepare_commit(call.workspace, arguments.paths, arguments.message)
+        call.services.visits.note(commit.repository.layout)
         if not arguments.verify:
-            return publish_commit(draft, call.services.trail)
+            return publish_commit(commit, call.services.trail)
     job = verification.start_verification(
-        call.services.commands, draft, tuple(arguments.verify), call.caller.identity
+        call.services.commands, commit, tuple(arguments.verify), call.caller.identity
     )
     return _wait_for_verification(call, job, arguments.wait_ms)
 
@@ -110,7 +110,7 @@ async def _wait_for_verification(call: Call, job: Job, wait_ms: int) -> Value | 
 
 
 def _locate(call: Call, arguments: GitArguments) -> tuple[GitRepository | None, str]:
-    """The repository that holds `path`, and `path` inside it."""
+    """Returns the repository that holds `path`, and `path` relative to it."""
     # To git, a symlink is a file of its own.
     path = call.workspace.resolve(arguments.path, follow=False)
     repository = find_repository(call.workspace, path)

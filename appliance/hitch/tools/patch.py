@@ -1,7 +1,5 @@
-"""Editing files."""
+"""Tools that edit files and undo changes. Both write through the gate."""
 
-from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
 
 from pydantic import Field
@@ -10,17 +8,15 @@ from hitch.common import replies
 from hitch.common.callers import Scope
 from hitch.common.filetypes import MAX_ENCODING_CHARS
 from hitch.common.values import Omissible, Value
-from hitch.gate.approvals import writes
 from hitch.gate.history import ChangedPath, list_changed_paths
-from hitch.gate.patches import run_patch
-from hitch.gate.review import review_changes
+from hitch.gate.patches import apply_or_hold_patch
 from hitch.gate.undo import undo_changeset
 from hitch.patch.report import PatchResult
 from hitch.patch.request import Edit, PatchRequest
 from hitch.policy.schema import Tier, Toolset
 from hitch.tools.capabilities import import_tools
 from hitch.tools.framework.tool import Arguments, Call, tool
-from hitch.workspace.changeset import Change, Override
+from hitch.workspace.changeset import Override
 
 
 class PatchArguments(Arguments):
@@ -36,7 +32,7 @@ class UndoArguments(Arguments):
 
 class UndoReply(Value):
     undone: str
-    # Of the undo itself. None when the files were already as before.
+    # The id of the undo itself. None when the files were already as before.
     change_id: str | None
     changes: list[ChangedPath]
     total_changes: int
@@ -52,17 +48,16 @@ def apply_patch(call: Call, arguments: PatchArguments) -> PatchResult:
     and mode are kept. Stale or ambiguous context is refused.
     """
     request = PatchRequest(**{name: getattr(arguments, name) for name in PatchRequest.model_fields})
-    return run_patch(
-        call.workspace, call.services.gate, request, partial(_request_approval, call, request)
-    )
+    gate, approvals = call.services.gate, call.services.approvals
+    return apply_or_hold_patch(gate, approvals, call.asker("apply_patch"), call.workspace, request)
 
 
 @tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)
 def undo_change(call: Call, arguments: UndoArguments) -> UndoReply:
     """Take back a patch, a command's changes or an undo, by its changeId. If one of its files has
     changed since, nothing is touched."""
-    waived = _undo_override(call, arguments.change_id)
-    record = undo_changeset(call.services.gate, call.workspace, arguments.change_id, waived)
+    override = _undo_override(call, arguments.change_id)
+    record = undo_changeset(call.services.gate, call.workspace, arguments.change_id, override)
     changes = list_changed_paths(record.steps if record else ())
     return UndoReply(
         undone=arguments.change_id,
@@ -73,24 +68,8 @@ def undo_change(call: Call, arguments: UndoArguments) -> UndoReply:
     )
 
 
-def _request_approval(
-    call: Call, request: PatchRequest, changes: Sequence[Change], summary: str
-) -> None:
-    """The whole patch waits for the owner, unless a part of it can never be approved."""
-    verdict = writes.review_approvable(call.workspace, changes)
-    if verdict.refused:
-        raise verdict.refused[0].error
-    refused = review_changes(call.workspace, changes).refused
-    protected = {str(each.change.path): "protected" for each in refused}
-    proposal = writes.propose_writes(verdict.passed, summary, protected)
-    if not request.dry_run:
-        approval = call.services.approvals.ask(call.asker("apply_patch"), proposal)
-        why = f"{next(iter(protected))} is protected, so the whole patch waits for the owner."
-        raise approval.refusal(f"{why} Nothing is written yet.")
-
-
 def _undo_override(call: Call, change_id: str) -> Override:
-    """While the handoff tools may write their files, that may also be taken back."""
+    """Lets the handoff tools' writes to protected files be undone, while that toolset is on."""
     record = call.services.gate.journal.find(change_id)
     is_on = Toolset.HANDOFF in call.workspace.policy.toolsets
     is_own = record and is_on and import_tools(Toolset.HANDOFF).owns_change(record)

@@ -1,4 +1,4 @@
-"""Which workspaces there are, and what is in one."""
+"""Tools that list the workspaces and describe one."""
 
 from hitch.common.callers import Scope
 from hitch.environments.status import DependencySummary, dependency_summary
@@ -28,9 +28,9 @@ def workspace_info(call: Call, arguments: WorkspaceInfoArguments) -> WorkspaceIn
     content is untrusted."""
     workspace = call.workspace
     folder = workspace.resolve(arguments.path)
-    described = build_overview(workspace, folder)
+    overview = build_overview(workspace, folder)
     if call.services.commands.has_no_sandbox:
-        return WorkspaceInfo(**dict(described), sandbox=None)
+        return WorkspaceInfo(**dict(overview), sandbox=None)
     return WorkspaceInfo(
-        **dict(described), sandbox=dependency_summary(workspace, project_of(folder))
+        **dict(overview), sandbox=dependency_summary(workspace, project_of(folder))
     )

@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""The admin API, under `/owner`, which the CLI and the console call. Start at `app`."""

@@ -1,16 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Builds the admin API: its token check, and the routes about the bridge as a whole.
 
-What `hitch doctor` cannot see from outside.
-
-The owner's route for the way in from outside, and for who last came through it.
-
-The owner's routes for the console: a ticket for it, and what its frame shows.
-
-The admin routes about hidden files.
-
-The owner's routes that pause all access, and open it again.
-
-The owner's listener. Behind a published port an address proves nothing: only the token does.
+Behind a published port a caller's IP address proves nothing, so every route needs the owner's
+token or a console session.
 """
 
 import hmac
@@ -35,90 +26,141 @@ from hitch.bridge.public import MAX_BODY_BYTES
 from hitch.common.callers import OWNER_ID, Scope
 from hitch.common.errors import Code, HitchError
 from hitch.common.loopback import LoopbackOnly
-from hitch.policy.schema import Policy
 from hitch.policy.settings import Settings, Tunnel
 from hitch.reading.hidden import summarize_hidden
-from hitch.sandbox.commands import CommandService
 from hitch.sandbox.probe import probe_isolation
 from hitch.tools import capabilities
 from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
-from hitch.tools.framework.tool import Caller, Services, ToolsetState
+from hitch.tools.framework.tool import Caller, Services
 from hitch.tools.framework.tool_io import ToolResult, error_result
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.root import folder_fingerprint
 
+OWNER_CALLER = Caller(OWNER_ID, frozenset(Scope))
 
-def _doctor_routes(commands: CommandService, policy: Policy, parts: ToolsetState) -> APIRouter:
-    routes, one_at_a_time = APIRouter(prefix="/owner"), threading.Lock()
 
-    @routes.get("/policy")
-    def in_force() -> dict[str, Any]:
-        return policy.model_dump(mode="json")
+def create_admin_app(
+    services: Services,
+    authority: Authority,
+    addresses: BridgeAddresses,
+    last_seen: LastSeenStore,
+    cloudflared: CloudflaredMonitor | None,
+    settings: Settings,
+) -> FastAPI:
+    token_sha256, sessions = settings.owner_token_sha256, ConsoleSessions()
 
-    @routes.get("/damage")
-    def damage() -> dict[str, str]:
-        return parts.damaged()
+    async def require_token(request: Request) -> None:
+        secret, route = read_bearer(request), f"{request.method} {request.scope['route'].path}"
+        is_owner = token_sha256 and hmac.compare_digest(hash_secret(secret), token_sha256)
+        if not (is_owner or sessions.allows(secret, route)):
+            services.trail.auth_failures.refused(Credential.OWNER_TOKEN)
+            raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
+        records.current_actor.set(records.OWNER)
 
-    @routes.post("/probe")
-    def probe_again() -> dict[str, Any]:
-        # One that has failed is tried again by `isolation` itself, on the same dummy files.
-        with one_at_a_time:
-            known = commands.isolation()
-            return (probe_isolation(policy.sandbox) if known.ok else known).model_dump(mode="json")
+    app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
+    # FastAPI reads a route's body before the token is checked, so the body is limited.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(LoopbackOnly)
+    check_revocations = approvals.revocation_check(services, authority)
+    check_revocations()
+    app.include_router(
+        clients.credential_routes(authority, addresses), dependencies=[Depends(check_revocations)]
+    )
+    app.include_router(approvals.approval_routes(services, authority))
+    app.include_router(
+        _connection_routes(authority, addresses, last_seen, settings.tunnel, cloudflared)
+    )
+    app.include_router(_doctor_routes(services))
+    app.include_router(history.audit_routes(services.trail))
+    app.include_router(history.change_routes(services))
+    app.include_router(environments.environment_routes(services))
+    app.include_router(jobs.record_routes(services))
+    app.include_router(_hidden_file_routes(services.workspaces))
+    app.include_router(jobs.job_routes(services))
+    app.include_router(clients.client_routes(services, authority))
+    app.include_router(_pause_routes(services))
+    app.include_router(_console_routes(services, sessions))
+    for module in capabilities.import_routes(settings):
+        app.include_router(module.router(services))
+    # This is the only part that `require_token` does not guard.
+    app.mount("/console", console_site(sessions))
 
-    return routes
+    @app.exception_handler(HitchError)
+    async def refuse(_: Request, error: HitchError) -> Response:
+        return _to_response(error_result(error))
+
+    @app.get("/owner/status", dependencies=[Depends(check_revocations)])
+    def status() -> dict[str, Any]:
+        return {
+            "version": __version__,
+            "workspaces": [_describe_workspace(workspace) for workspace in services.workspaces],
+            "isolation": services.commands.isolation(),
+            "auth": authority.summary(),
+            "toolsets": settings.policy.toolsets,
+            "waitingApprovals": len(services.approvals.latest()),
+            "pausedSince": services.pause.since,
+        }
+
+    @app.post("/owner/tools/{name}")
+    async def call(name: str, request: Request) -> Response:
+        if name not in TOOLS_BY_NAME:
+            raise HitchError(Code.NOT_FOUND, "No tool has that name.", "Run `hitch up`.")
+        result = await call_tool(services, OWNER_CALLER, TOOLS_BY_NAME[name], await request.json())
+        return _to_response(result)
+
+    return app
 
 
 def _connection_routes(
     authority: Authority,
     addresses: BridgeAddresses,
-    arrivals: LastSeenStore,
+    last_seen: LastSeenStore,
     tunnel: Tunnel | None,
     cloudflared: CloudflaredMonitor | None,
 ) -> APIRouter:
     routes = APIRouter(prefix="/owner")
 
-    def notice_revocation() -> None:
+    def lapse_if_revoked() -> None:
         if not authority.summary().grants:
-            arrivals.lapse()
+            last_seen.lapse()
 
-    # `hitch off` revokes and stops. What pairs after this start is no proof of the old connection.
-    notice_revocation()
+    # `hitch off` revokes and stops. Check now, or a new grant would pass for the old connection.
+    lapse_if_revoked()
 
     @routes.get("/connection")
     def connection(ask_tunnel: bool = False) -> dict[str, Any]:
-        """A tunnel with no container is not asked: looking up its name can take seconds."""
+        """Asks the tunnel only on request. If its container is gone, DNS can take seconds."""
         is_ready = bool(ask_tunnel and cloudflared and cloudflared.is_ready())
-        notice_revocation()
+        lapse_if_revoked()
         return {
             "tunnel": tunnel,
             "tunnelReady": is_ready,
             "publicUrl": addresses.public.resource if addresses.public else None,
-            "lastCall": arrivals.last,
+            "lastCall": last_seen.last,
         }
 
     return routes
 
 
-def _console_routes(services: Services, sessions: ConsoleSessions) -> APIRouter:
-    routes = APIRouter(prefix="/owner")
+def _doctor_routes(services: Services) -> APIRouter:
+    """Returns the routes for what `hitch doctor` cannot see from outside the bridge."""
+    routes, policy = APIRouter(prefix="/owner"), services.settings.policy
+    probe_lock = threading.Lock()
 
-    @routes.post("/console")
-    async def ticket() -> dict[str, Any]:
-        services.trail.record(AuditKind.TOKEN, details={"subject": "console"})
-        return {"ticket": sessions.ticket(), "seconds": TICKET_SECONDS}
+    @routes.get("/policy")
+    def running_policy() -> dict[str, Any]:
+        return policy.model_dump(mode="json")
 
-    @routes.get("/pulse")
-    def pulse() -> dict[str, Any]:
-        """Asked every second, so unlike the status it looks at no workspace."""
-        return {
-            "pausedSince": services.pause.since,
-            "runningJobs": len(services.jobs.running()),
-            "waitingApprovals": len(services.approvals.latest()),
-            "localUrl": services.settings.local_url,
-            "kinds": list(AuditKind),
-            "toolsets": services.settings.policy.toolsets,
-        }
+    @routes.get("/damage")
+    def damage() -> dict[str, str]:
+        return services.parts.damaged()
+
+    @routes.post("/probe")
+    def probe_again() -> dict[str, Any]:
+        # `isolation` itself repeats a probe that failed, on the same dummy files.
+        with probe_lock:
+            known = services.commands.isolation()
+            return (probe_isolation(policy.sandbox) if known.ok else known).model_dump(mode="json")
 
     return routes
 
@@ -140,112 +182,59 @@ def _hidden_file_routes(workspaces: Workspaces) -> APIRouter:
 def _pause_routes(services: Services) -> APIRouter:
     routes = APIRouter(prefix="/owner")
 
-    def standing() -> dict[str, int | None]:
+    def status() -> dict[str, int | None]:
         return {"pausedSince": services.pause.since, "runningJobs": len(services.jobs.running())}
 
     @routes.post("/pause")
     def pause() -> dict[str, int | None]:
-        # Shutting never waits for the trail. Opening does.
+        # Pausing never waits for the audit log. Resuming is recorded first.
         if services.pause.since is None:
             services.trail.record(AuditKind.PAUSE)
         services.pause.begin()
-        return standing()
+        return status()
 
     @routes.post("/resume")
     def resume() -> dict[str, int | None]:
         if services.pause.since is not None:
             services.trail.record_first(AuditKind.RESUME)
             services.pause.end()
-        return standing()
+        return status()
 
     return routes
 
 
-OWNER_CALLER = Caller(OWNER_ID, frozenset(Scope))
+def _console_routes(services: Services, sessions: ConsoleSessions) -> APIRouter:
+    routes = APIRouter(prefix="/owner")
 
+    @routes.post("/console")
+    async def ticket() -> dict[str, Any]:
+        services.trail.record(AuditKind.TOKEN, details={"subject": "console"})
+        return {"ticket": sessions.issue_ticket(), "seconds": TICKET_SECONDS}
 
-def create_admin_app(
-    services: Services,
-    authority: Authority,
-    addresses: BridgeAddresses,
-    arrivals: LastSeenStore,
-    cloudflared: CloudflaredMonitor | None,
-    settings: Settings,
-) -> FastAPI:
-    token_sha256, sessions = settings.owner_token_sha256, ConsoleSessions()
-
-    async def require_token(request: Request) -> None:
-        secret, route = read_bearer(request), f"{request.method} {request.scope['route'].path}"
-        is_owner = token_sha256 and hmac.compare_digest(hash_secret(secret), token_sha256)
-        if not (is_owner or sessions.opens(secret, route)):
-            services.trail.auth_failures.refused(Credential.OWNER_TOKEN)
-            raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
-        records.current_actor.set(records.OWNER)
-
-    app = FastAPI(openapi_url=None, dependencies=[Depends(require_token)])
-    # A route's body is read before its token is looked at.
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(LoopbackOnly)
-    notice_revocation = approvals.revocation_check(services, authority)
-    notice_revocation()
-    app.include_router(
-        clients.credential_routes(authority, addresses), dependencies=[Depends(notice_revocation)]
-    )
-    app.include_router(approvals.approval_routes(services, authority))
-    app.include_router(
-        _connection_routes(authority, addresses, arrivals, settings.tunnel, cloudflared)
-    )
-    app.include_router(_doctor_routes(services.commands, settings.policy, services.parts))
-    app.include_router(history.audit_routes(services.trail))
-    app.include_router(history.change_routes(services))
-    app.include_router(environments.environment_routes(services))
-    app.include_router(jobs.record_routes(services))
-    app.include_router(_hidden_file_routes(services.workspaces))
-    app.include_router(jobs.job_routes(services))
-    app.include_router(clients.client_routes(services, authority))
-    app.include_router(_pause_routes(services))
-    app.include_router(_console_routes(services, sessions))
-    for module in capabilities.import_routes(settings):
-        app.include_router(module.router(services))
-    # The one part that `require_token` does not stand before.
-    app.mount("/console", console_site(sessions))
-
-    @app.exception_handler(HitchError)
-    async def refuse(_: Request, error: HitchError) -> Response:
-        return _to_response(error_result(error))
-
-    @app.get("/owner/status", dependencies=[Depends(notice_revocation)])
-    def status() -> dict[str, Any]:
+    @routes.get("/pulse")
+    def pulse() -> dict[str, Any]:
+        """The console polls this every second, so unlike the status it reads no workspace."""
         return {
-            "version": __version__,
-            "workspaces": [_describe_workspace(workspace) for workspace in services.workspaces],
-            "isolation": services.commands.isolation(),
-            "auth": authority.summary(),
-            "toolsets": settings.policy.toolsets,
-            "waitingApprovals": len(services.approvals.latest()),
             "pausedSince": services.pause.since,
+            "runningJobs": len(services.jobs.running()),
+            "waitingApprovals": len(services.approvals.latest()),
+            "localUrl": services.settings.local_url,
+            "kinds": list(AuditKind),
+            "toolsets": services.settings.policy.toolsets,
         }
 
-    @app.post("/owner/tools/{name}")
-    async def call(name: str, request: Request) -> Response:
-        if name not in TOOLS_BY_NAME:
-            raise HitchError(Code.NOT_FOUND, "No tool has that name.", "Run `hitch up`.")
-        return _to_response(
-            await call_tool(services, OWNER_CALLER, TOOLS_BY_NAME[name], await request.json())
-        )
-
-    return app
+    return routes
 
 
-def _to_response(outcome: ToolResult) -> Response:
+def _to_response(result: ToolResult) -> Response:
     status = 200
-    if outcome.is_error:
-        status = 401 if outcome.data["error"] == Code.NOT_OWNER else 400
-    return Response(outcome.text, status, media_type="application/json")
+    if result.is_error:
+        status = 401 if result.data["error"] == Code.NOT_OWNER else 400
+    return Response(result.text, status, media_type="application/json")
 
 
 def _describe_workspace(workspace: Workspace) -> dict[str, str]:
-    described = {
+    fields = {
         "workspaceId": workspace.id,
         "workspaceName": workspace.name,
         "rootPath": workspace.root.path,
@@ -253,6 +242,6 @@ def _describe_workspace(workspace: Workspace) -> dict[str, str]:
         "fingerprint": "",
     }
     try:
-        return described | {"fingerprint": folder_fingerprint(workspace.top().location)}
+        return fields | {"fingerprint": folder_fingerprint(workspace.top().location)}
     except HitchError as error:
-        return described | {"problem": error.message}
+        return fields | {"problem": error.message}

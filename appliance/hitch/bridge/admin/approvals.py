@@ -1,4 +1,4 @@
-"""The owner's routes for what waits: the list, one request in full, yes and no."""
+"""Admin routes that list, show, approve and reject approval requests."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,12 +18,12 @@ from hitch.gate.approvals import decisions
 from hitch.gate.approvals.proposals import MAX_NOTE_CHARS, Approval, ApprovalStatus
 from hitch.tools.framework.tool import Services
 
-# The project, remote, branch and commit.
+# The first lines of a push's proposal name the project, remote, branch and commit.
 PUSH_HEAD_LINES = 4
 
 
 class ApproveBody(Value):
-    # Of what the owner was shown.
+    # The hash of what the owner was shown.
     digest: str
     # The caller will carry out a build or a push, and then say how it ended.
     on_host: bool = False
@@ -40,8 +40,8 @@ class FinishBody(Value):
 
 def close_revoked_approvals(services: Services, authority: Authority) -> None:
     """Closes the requests whose grant has ended, or no longer covers their workspace."""
-    # Read inside the store's transaction, so that it is no older than any request in there.
-    live_grants = cache(authority.active_grants)
+    # Read inside the store's transaction, so that it is no older than any request in the store.
+    active_grants = cache(authority.active_grants)
 
     def is_granted(approval: Approval) -> bool:
         grant_id = approval.grant_id and callers.grant_of(approval.grant_id)
@@ -49,7 +49,7 @@ def close_revoked_approvals(services: Services, authority: Authority) -> None:
             approval.client_id == grant.client_id
             and grant.identity.owns(grant_id)
             and (not approval.workspace_id or grant.covers(approval.workspace_id))
-            for grant in live_grants()
+            for grant in active_grants()
         )
 
     services.approvals.lapse(is_granted)
@@ -65,9 +65,9 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
     checks = [Depends(revocation_check(services, authority))]
     routes = APIRouter(prefix="/owner/approvals", dependencies=checks)
 
-    def described(approval: Approval) -> dict[str, Any]:
-        places = {each.id: each for each in services.workspaces}
-        workspace = places.get(approval.workspace_id)
+    def describe(approval: Approval) -> dict[str, Any]:
+        workspaces = {each.id: each for each in services.workspaces}
+        workspace = workspaces.get(approval.workspace_id)
         names = {each.id: each.name for each in authority.paired()}
         return approval.model_dump() | {
             "clientName": names.get(approval.client_id, approval.client_id),
@@ -76,36 +76,36 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
             "command": f"hitch approve {approval.approval_id}",
         }
 
-    def facts(approval: Approval, **more: object) -> dict[str, Any]:
-        told = {"approval_id", "kind", "summary", "digest", "client_id", "note"}
-        places = (each for each in services.workspaces if each.id == approval.workspace_id)
-        details = approval.model_dump(include=told) | more
-        return {"workspace": next(places, None), "tool": approval.tool, "details": details}
+    def audit_fields(approval: Approval, **more: object) -> dict[str, Any]:
+        recorded = {"approval_id", "kind", "summary", "digest", "client_id", "note"}
+        workspaces = (each for each in services.workspaces if each.id == approval.workspace_id)
+        details = approval.model_dump(include=recorded) | more
+        return {"workspace": next(workspaces, None), "tool": approval.tool, "details": details}
 
     @routes.get("")
-    def listed(closed: bool = False) -> Response:
-        return escaped_json({"approvals": [*map(described, approvals.latest(not closed))]})
+    def list_approvals(closed: bool = False) -> Response:
+        return escaped_json({"approvals": [*map(describe, approvals.latest(not closed))]})
 
     @routes.get("/{approval_id}")
-    def shown(approval_id: str) -> Response:
+    def show(approval_id: str) -> Response:
         approval = approvals.find(approval_id)
         proposal = approvals.proposal(approval)
         lines, subject = (proposal.lines, proposal.subject.model_dump()) if proposal else ([], None)
-        return escaped_json(described(approval) | {"lines": lines, "subject": subject})
+        return escaped_json(describe(approval) | {"lines": lines, "subject": subject})
 
     @routes.post("/{approval_id}/approve")
-    def approve(approval_id: str, yes: ApproveBody) -> Response:
+    def approve(approval_id: str, body: ApproveBody) -> Response:
         approval = approvals.find(approval_id)
-        if approval.is_for_host and not yes.on_host:
+        if approval.is_for_host and not body.on_host:
             hint = f"Run `hitch approve {approval_id}` in a terminal there."
             raise HitchError(Code.NOT_AVAILABLE, f"A {approval.kind} runs on the host.", hint)
         proposal = decisions.check_approvable(
-            approvals, approval, yes.digest, services.settings.policy
+            approvals, approval, body.digest, services.settings.policy
         )
-        # A push leaves no changeset, so this record is all that says what went where.
+        # A push leaves no changeset, so only this record says what was pushed where.
         sent = {"shown": proposal.lines[:PUSH_HEAD_LINES]} if approval.kind == "push" else {}
         trail.record_first(
-            AuditKind.APPROVAL, decision=AuditDecision.APPROVED, **facts(approval, **sent)
+            AuditKind.APPROVAL, decision=AuditDecision.APPROVED, **audit_fields(approval, **sent)
         )
         try:
             decisions.execute_approval(
@@ -113,24 +113,24 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
             )
         except HitchError as error:
             failed = {"decision": AuditDecision.FAILED, "error": error.code}
-            trail.record(AuditKind.APPROVAL, **failed, **facts(approval))
+            trail.record(AuditKind.APPROVAL, **failed, **audit_fields(approval))
             raise
-        return escaped_json(described(approvals.find(approval_id)))
+        return escaped_json(describe(approvals.find(approval_id)))
 
     @routes.post("/{approval_id}/reject")
-    def reject(approval_id: str, no: RejectBody) -> Response:
-        unspent = [ApprovalStatus.WAITING, ApprovalStatus.APPROVED]
-        approval = approvals.move(approval_id, unspent, ApprovalStatus.REJECTED, no.reason)
-        trail.record(AuditKind.APPROVAL, decision=AuditDecision.REJECTED, **facts(approval))
-        return escaped_json(described(approval))
+    def reject(approval_id: str, body: RejectBody) -> Response:
+        rejectable = [ApprovalStatus.WAITING, ApprovalStatus.APPROVED]
+        approval = approvals.move(approval_id, rejectable, ApprovalStatus.REJECTED, body.reason)
+        trail.record(AuditKind.APPROVAL, decision=AuditDecision.REJECTED, **audit_fields(approval))
+        return escaped_json(describe(approval))
 
     @routes.post("/{approval_id}/finish")
-    def finish(approval_id: str, ending: FinishBody) -> Response:
-        status = ApprovalStatus.FAILED if ending.problem else ApprovalStatus.DONE
-        approval = approvals.move(approval_id, [ApprovalStatus.RUNNING], status, ending.problem)
+    def finish(approval_id: str, body: FinishBody) -> Response:
+        status = ApprovalStatus.FAILED if body.problem else ApprovalStatus.DONE
+        approval = approvals.move(approval_id, [ApprovalStatus.RUNNING], status, body.problem)
         kind = AuditKind.PUSH if approval.kind == "push" else AuditKind.APPROVAL
-        decision = AuditDecision.FAILED if ending.problem else AuditDecision.ALLOWED
-        trail.record(kind, decision=decision, **facts(approval))
-        return escaped_json(described(approval))
+        decision = AuditDecision.FAILED if body.problem else AuditDecision.ALLOWED
+        trail.record(kind, decision=decision, **audit_fields(approval))
+        return escaped_json(describe(approval))
 
     return routes

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The owner's routes for who may connect.
-
-The owner's routes for paired clients: the list, sharing a workspace, and revoking.
-"""
+"""Admin routes for access: pairing codes, tokens, sharing workspaces, and revoking."""
 
 from typing import Any
 
@@ -21,26 +16,11 @@ from hitch.common.values import Value
 from hitch.tools.framework.tool import Services
 from hitch.workspace.registry import Workspace
 
-
-def credential_routes(authority: Authority, addresses: BridgeAddresses) -> APIRouter:
-    routes = APIRouter(prefix="/owner")
-
-    @routes.post("/pairing")
-    def pairing() -> dict[str, Any]:
-        return authority.new_pairing().model_dump()
-
-    @routes.post("/token")
-    def token(order: TokenRequest) -> dict[str, Any]:
-        return authority.mint(order, addresses).model_dump()
-
-    return routes
-
-
 _SEE_CLIENTS = "See `hitch clients`."
 
 
 class RevokeBody(Value):
-    # A client's id or a grant's. In the body, since a client's may be a URL.
+    # A client's id or a grant's. It is not in the path, since a client's id may be a URL.
     client_id: str = Field(max_length=2048)
 
 
@@ -50,10 +30,24 @@ class ShareBody(Value):
     workspace: str = Field(min_length=1, max_length=4096)
 
 
+def credential_routes(authority: Authority, addresses: BridgeAddresses) -> APIRouter:
+    routes = APIRouter(prefix="/owner")
+
+    @routes.post("/pairing")
+    def pairing() -> dict[str, Any]:
+        return authority.new_pairing().model_dump()
+
+    @routes.post("/token")
+    def token(request: TokenRequest) -> dict[str, Any]:
+        return authority.mint(request, addresses).model_dump()
+
+    return routes
+
+
 def client_routes(services: Services, authority: Authority) -> APIRouter:
     routes, trail = APIRouter(prefix="/owner"), services.trail
 
-    def described(grant: ActiveGrant) -> dict[str, Any]:
+    def describe(grant: ActiveGrant) -> dict[str, Any]:
         covered = (each for each in services.workspaces if grant.covers(each.id))
         return grant.model_dump(exclude={"workspace_ids"}) | {
             "coversAll": grant.workspace_ids is None,
@@ -62,16 +56,16 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
 
     @routes.get("/clients")
     def clients() -> dict[str, Any]:
-        grants = [described(each) for each in authority.active_grants()]
+        grants = [describe(each) for each in authority.active_grants()]
         return {"clients": authority.paired(), "grants": grants}
 
     @routes.post("/clients/grant")
-    def share(asked: ShareBody) -> dict[str, Any]:
-        workspace = services.workspaces.select(asked.workspace)
-        grant, *others = _find_grants(authority, asked.client)
+    def share(body: ShareBody) -> dict[str, Any]:
+        workspace = services.workspaces.select(body.workspace)
+        grant, *others = _find_grants(authority, body.client)
         if others and not grant.is_owner_token:
-            # They may be different people's accounts.
-            message = f"{asked.client} has {len(others) + 1} grants."
+            # The grants may belong to different people's accounts.
+            message = f"{body.client} has {len(others) + 1} grants."
             ids = ", ".join(each.grant_id for each in (grant, *others))
             raise HitchError(Code.INVALID_ARGUMENTS, message, f"Name one: {ids}. {_SEE_CLIENTS}")
         if not grant.covers(workspace.id):
@@ -80,9 +74,9 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
         return _describe_change([grant], workspace)
 
     @routes.post("/clients/deny")
-    def withdraw(asked: ShareBody) -> dict[str, Any]:
-        workspace = services.workspaces.select(asked.workspace)
-        grants = _find_grants(authority, asked.client)
+    def withdraw(body: ShareBody) -> dict[str, Any]:
+        workspace = services.workspaces.select(body.workspace)
+        grants = _find_grants(authority, body.client)
         if any(grant.is_owner_token for grant in grants):
             message = "A token from `hitch token` or `hitch mcp` covers every workspace."
             raise HitchError(Code.INVALID_ARGUMENTS, message, "`hitch clients revoke` ends it.")
@@ -93,17 +87,17 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
         return _describe_change(grants, workspace)
 
     @routes.post("/clients/revoke")
-    def revoke(asked: RevokeBody) -> dict[str, str]:
-        grants = _with_id(authority.active_grants(), asked.client_id)
-        if grant := next((each for each in grants if each.grant_id == asked.client_id), None):
+    def revoke(body: RevokeBody) -> dict[str, str]:
+        grants = _with_id(authority.active_grants(), body.client_id)
+        if grant := next((each for each in grants if each.grant_id == body.client_id), None):
             authority.revoke_grant(grant.grant_id)
             name, details = grant.client_name, _audit_details(grant)
         else:
-            client = authority.revoke_client(asked.client_id)
+            client = authority.revoke_client(body.client_id)
             name, details = client.name, {"client": client.name, "id": client.id}
         trail.record(AuditKind.REVOCATION, details=details)
         _stop_work(services, authority, grants)
-        return {"revoked": asked.client_id, "name": name}
+        return {"revoked": body.client_id, "name": name}
 
     @routes.post("/revoke")
     def revoke_all() -> dict[str, Any]:
@@ -131,7 +125,7 @@ def _stop_work(
 
 
 def _find_grants(authority: Authority, name: str) -> list[ActiveGrant]:
-    """Returns the live grants that `name` stands for. An id wins, as a client picks its name."""
+    """Returns the active grants with that id, or else that name, which a client picks itself."""
     live = authority.active_grants()
     found = _with_id(live, name) or [
         each for each in live if each.client_name.casefold() == name.casefold()

@@ -1,4 +1,4 @@
-"""The owner's routes for a project's dependencies. No tool leads here."""
+"""Admin routes that show, build and reset a project's dependencies. No tool can reach them."""
 
 from fastapi import APIRouter
 
@@ -26,9 +26,9 @@ from hitch.workspace.root import FileKind
 def environment_routes(services: Services) -> APIRouter:
     routes, builds = APIRouter(prefix="/owner/environment"), DependencyBuilds(services.trail)
 
-    def found(place: EnvironmentTarget) -> tuple[Workspace, WorkspacePath]:
-        workspace = services.workspaces.select(place.workspace)
-        project = project_of(workspace.resolve(place.cwd).expect(FileKind.DIR))
+    def find_project(target: EnvironmentTarget) -> tuple[Workspace, WorkspacePath]:
+        workspace = services.workspaces.select(target.workspace)
+        project = project_of(workspace.resolve(target.cwd).expect(FileKind.DIR))
         project.require(Tier.WRITE_EXEC)
         if is_home(workspace, project):
             message = "A home directory is never a project."
@@ -36,18 +36,18 @@ def environment_routes(services: Services) -> APIRouter:
         return workspace, project
 
     @routes.post("/show")
-    def show(place: EnvironmentTarget) -> EnvironmentReport:
-        workspace, project = found(place)
-        survey, is_default = scan_project(project), not workspace.policy.sandbox.own_image
+    def show(target: EnvironmentTarget) -> EnvironmentReport:
+        workspace, project = find_project(target)
+        scan, is_default = scan_project(project), not workspace.policy.sandbox.own_image
         return EnvironmentReport(
             project=project.location,
-            standing=dependency_status(workspace, survey, place.choices),
-            devcontainer_image=devcontainer_image(survey) if is_default else None,
+            standing=dependency_status(workspace, scan, target.choices),
+            devcontainer_image=devcontainer_image(scan) if is_default else None,
         )
 
     @routes.post("/prepare")
-    def prepare(place: EnvironmentTarget) -> PreparedBuild:
-        return builds.prepare(*found(place), place.choices or BuildChoices())
+    def prepare(target: EnvironmentTarget) -> PreparedBuild:
+        return builds.prepare(*find_project(target), target.choices or BuildChoices())
 
     @routes.post("/finish")
     def finish(build: FinishBuildRequest) -> BuildRecord:
@@ -58,8 +58,8 @@ def environment_routes(services: Services) -> APIRouter:
         builds.abandon()
 
     @routes.post("/reset")
-    def reset(place: EnvironmentTarget) -> dict[str, str]:
-        _, project = found(place)
+    def reset(target: EnvironmentTarget) -> dict[str, str]:
+        _, project = find_project(target)
         builds.reset(project)
         return {"project": project.location}
 

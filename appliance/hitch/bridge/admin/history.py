@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The owner's routes for what was written: the list, one diff, undo and export.
-
-The owner's routes for the audit trail: reading it, and adding what happened on the host.
-"""
+"""Admin routes for what has happened: the gate's changes (list, diff, undo), and the audit log."""
 
 import asyncio
 import json
@@ -23,6 +18,10 @@ from hitch.gate.journal import KEPT_CHANGESETS
 from hitch.tools.framework.tool import Services
 from hitch.views.build_output import export_build_output
 
+MAX_EVENTS = 100
+MAX_WAIT_SECONDS = 30
+_POLL_SECONDS = 0.1
+
 
 class UndoBody(Value):
     workspace: str | None = None
@@ -36,19 +35,24 @@ class ExportBody(Value):
     path: str
 
 
+class FollowQuery(AuditQuery):
+    # With `after`: how many seconds to wait for a record beyond it.
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS)
+
+
 def change_routes(services: Services) -> APIRouter:
     routes, gate = APIRouter(prefix="/owner"), services.gate
-    service = ChangeHistory(gate, services.workspaces)
+    history = ChangeHistory(gate, services.workspaces)
 
-    def ids(selector: str | None) -> set[str]:
-        every = services.workspaces
-        return {each.id for each in ([every.select(selector)] if selector else every)}
+    def workspace_ids(selector: str | None) -> set[str]:
+        workspaces = services.workspaces
+        return {each.id for each in ([workspaces.select(selector)] if selector else workspaces)}
 
     @routes.get("/changes")
     def changes(
         workspace: str | None = None, limit: Annotated[int, Query(ge=1, le=KEPT_CHANGESETS)] = 20
     ) -> Response:
-        return escaped_json({"changesets": service.latest(ids(workspace), limit)})
+        return escaped_json({"changesets": history.latest(workspace_ids(workspace), limit)})
 
     @routes.get("/changes/interrupted")
     def interrupted() -> Response:
@@ -56,52 +60,37 @@ def change_routes(services: Services) -> APIRouter:
 
     @routes.get("/change")
     def change(change_id: str) -> Response:
-        return escaped_json(service.show(change_id))
+        return escaped_json(history.show(change_id))
 
     @routes.post("/undo")
-    def undo(asked: UndoBody) -> Response:
-        if asked.change_id is None:
-            return escaped_json(service.undo_last(ids(asked.workspace), asked.newer_than))
-        return escaped_json(service.undo(asked.change_id))
+    def undo(body: UndoBody) -> Response:
+        if body.change_id is None:
+            return escaped_json(history.undo_last(workspace_ids(body.workspace), body.newer_than))
+        return escaped_json(history.undo(body.change_id))
 
     @routes.post("/export")
-    def export_output(asked: ExportBody) -> Response:
-        workspace = services.workspaces.select(asked.workspace)
-        source = workspace.resolve(asked.path, follow=False)
+    def export_output(body: ExportBody) -> Response:
+        workspace = services.workspaces.select(body.workspace)
+        source = workspace.resolve(body.path, follow=False)
         return escaped_json(describe_write(export_build_output(gate, workspace, source)))
 
     return routes
 
 
-def escaped_json(data: dict[str, Any]) -> Response:
-    # Escaped, since a file name need not be UTF-8.
-    return Response(json.dumps(data), media_type="application/json")
-
-
-MAX_EVENTS = 100
-MAX_WAIT_SECONDS = 30
-_POLL_SECONDS = 0.1
-
-
-class FollowQuery(AuditQuery):
-    # With `after`: how many seconds to wait for a record beyond it.
-    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS)
-
-
 def audit_routes(trail: AuditLog) -> APIRouter:
     routes = APIRouter(prefix="/owner")
 
-    def page(asked: AuditQuery) -> Response:
-        return Response(json.dumps(dict(trail.page(asked))), media_type="application/json")
+    def read_page(query: AuditQuery) -> Response:
+        return escaped_json(dict(trail.page(query)))
 
     @routes.get("/audit")
-    async def read(asked: Annotated[FollowQuery, Query()]) -> Response:
-        deadline = time.monotonic() + asked.wait
-        while asked.after is not None and trail.last_seq <= asked.after:
+    async def read(query: Annotated[FollowQuery, Query()]) -> Response:
+        deadline = time.monotonic() + query.wait
+        while query.after is not None and trail.last_seq <= query.after:
             if trail.is_ending or time.monotonic() >= deadline:
                 break
             await asyncio.sleep(_POLL_SECONDS)
-        return await asyncio.to_thread(page, asked)
+        return await asyncio.to_thread(read_page, query)
 
     @routes.post("/audit")
     def add(events: Annotated[list[AuditRecord], Body(max_length=MAX_EVENTS)]) -> dict[str, int]:
@@ -111,8 +100,13 @@ def audit_routes(trail: AuditLog) -> APIRouter:
     return routes
 
 
+def escaped_json(data: dict[str, Any]) -> Response:
+    """Returns a JSON response in ASCII, since a file name need not be UTF-8."""
+    return Response(json.dumps(data), media_type="application/json")
+
+
 def _stamp_host_event(event: AuditRecord) -> AuditRecord:
-    """The host's word for when it happened stands beside the bridge's own time."""
+    """Gives an event from the host the bridge's time, and keeps the host's own in `hostAt`."""
     return event.model_copy(
         update={"at": now_ms(), "details": {"hostAt": event.at} | event.details}
     )

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The owner's routes for commands: the latest, the end of one's output, and stopping it.
-
-The owner's route by which a local agent's work enters the ledger, marked as its own word.
-"""
+"""Admin routes that list, show and stop jobs, and that store a local agent's report as a job."""
 
 import secrets
 import time
@@ -34,7 +29,7 @@ SHOWN_BYTES = 64 * 1024
 def job_routes(services: Services) -> APIRouter:
     routes, jobs = APIRouter(prefix="/owner/jobs"), services.jobs
 
-    def described(run: JobRecord) -> dict[str, Any]:
+    def describe(run: JobRecord) -> dict[str, Any]:
         return {
             "id": run.id,
             "workspaceName": services.workspaces.select(run.workspace).name,
@@ -52,7 +47,7 @@ def job_routes(services: Services) -> APIRouter:
 
     @routes.get("")
     def latest() -> Response:
-        """Every running job, then those that began last."""
+        """Lists every running job, then the latest ones that have ended."""
         runs = {
             run.id: run
             for each in services.workspaces
@@ -61,13 +56,13 @@ def job_routes(services: Services) -> APIRouter:
         running = [job.execution for job in reversed(jobs.running())]
         ended = [run for run in runs.values() if run.id not in {each.id for each in running}]
         ended.sort(key=lambda run: -run.started_ns)
-        return escaped_json({"jobs": [described(run) for run in (*running, *ended[:MAX_LISTED])]})
+        return escaped_json({"jobs": [describe(run) for run in (*running, *ended[:MAX_LISTED])]})
 
     @routes.get("/{job_id}")
-    def one(job_id: str) -> Response:
+    def show(job_id: str) -> Response:
         job = jobs.named(job_id)
-        # In this order, so that a job is never told as ended without its last words.
-        return escaped_json(described(job.execution) | _read_output_tail(job))
+        # The status is read first, so that a job is never shown as ended without its last output.
+        return escaped_json(describe(job.execution) | _read_output_tail(job))
 
     @routes.post("/{job_id}/stop")
     def stop(job_id: str) -> dict[str, bool]:
@@ -82,24 +77,19 @@ def job_routes(services: Services) -> APIRouter:
     return routes
 
 
-def _read_output_tail(job: Job) -> dict[str, Any]:
-    with job.output.lock:
-        size, end = job.output.transcript.size, job.output.transcript.end(SHOWN_BYTES)
-    return {"output": end.decode(errors="backslashreplace"), "earlierBytes": size - len(end)}
-
-
 def record_routes(services: Services) -> APIRouter:
+    """Returns the route for an agent's report. Its job is marked as not seen by hitch."""
     routes = APIRouter(prefix="/owner")
 
     @routes.post("/records")
-    def record(account: AgentReport) -> dict[str, str]:
-        workspace = services.workspaces.select(account.workspace)
-        if earlier := _find_earlier(services.jobs, workspace, account):
+    def record(report: AgentReport) -> dict[str, str]:
+        workspace = services.workspaces.select(report.workspace)
+        if earlier := _find_earlier(services.jobs, workspace, report):
             return {"id": earlier.id}
         output = CommandOutput()
-        output.add(StreamName.STDOUT, account.output.encode())
+        output.add(StreamName.STDOUT, report.output.encode())
         output.close()
-        job = Job(_to_job_record(workspace, account, output), output, ProcessControls())
+        job = Job(_to_job_record(workspace, report, output), output, ProcessControls())
         services.jobs.begin(job)
         services.jobs.end(job, job.execution)
         return {"id": job.id}
@@ -107,43 +97,48 @@ def record_routes(services: Services) -> APIRouter:
     return routes
 
 
-def _find_earlier(
-    jobs: JobRegistry, workspace: Workspace, account: AgentReport
-) -> JobRecord | None:
-    if (since := account.unless_recorded_since) is None:
+def _read_output_tail(job: Job) -> dict[str, Any]:
+    with job.output.lock:
+        size, end = job.output.transcript.size, job.output.transcript.end(SHOWN_BYTES)
+    return {"output": end.decode(errors="backslashreplace"), "earlierBytes": size - len(end)}
+
+
+def _find_earlier(jobs: JobRegistry, workspace: Workspace, report: AgentReport) -> JobRecord | None:
+    """Returns the job that already records this iteration of the task, if the report asks."""
+    if (since := report.unless_recorded_since) is None:
         return None
     same = (
         run
         for run in jobs.latest(workspace, KEPT_EXECUTIONS, OWNER_IDENTITY)
-        if (run.task_id, run.iteration) == (account.task_id, account.iteration)
+        if (run.task_id, run.iteration) == (report.task_id, report.iteration)
         and run.started_ns >= since * 1_000_000
     )
     return next(same, None)
 
 
-def _to_job_record(workspace: Workspace, account: AgentReport, output: CommandOutput) -> JobRecord:
-    project, now = str(workspace.resolve(account.project)), time.time_ns()
-    kind = detect_tests(["sh", "-c", account.command]) or (
-        RunnerExitCode.DECISIVE if account.tests else None
+def _to_job_record(workspace: Workspace, report: AgentReport, output: CommandOutput) -> JobRecord:
+    project, now = str(workspace.resolve(report.project)), time.time_ns()
+    kind = detect_tests(["sh", "-c", report.command]) or (
+        RunnerExitCode.DECISIVE if report.tests else None
     )
-    hint = f"{account.agent} reported this. hitch did not see it run."
-    ending = {"status": "exited", "exit_code": account.exit_code, "hint": hint}
+    hint = f"{report.agent} reported this. hitch did not see it run."
+    ending = {"status": "exited", "exit_code": report.exit_code, "hint": hint}
     return JobRecord(
         id=f"job_{secrets.token_hex(6)}",
         workspace=workspace.id,
-        command=replies.head(account.command, COMMAND_CHARS),
+        command=replies.head(report.command, COMMAND_CHARS),
         cwd=project,
         project=project,
         started_ns=now,
         ended_ns=now,
-        status=JobStatus(account.exit_status),
+        status=JobStatus(report.exit_status),
         testing=kind,
-        tests=account.tests or (runner_summary(account.output) if kind else None),
-        changed_files=account.changed_files,
+        tests=report.tests or (runner_summary(report.output) if kind else None),
+        changed_files=report.changed_files,
         output_bytes=output.transcript.size,
-        notes=account.notes,
-        reported_by=account.agent,
-        task_id=account.task_id,
-        iteration=account.iteration,
+        notes=report.notes,
+        reported_by=report.agent,
+        task_id=report.task_id,
+        iteration=report.iteration,
         report=report_running(output, 0).model_copy(update=ending),
     )

@@ -1,1 +1,1 @@
-"""The owner's page: its files, and the sessions that let it ask for data."""
+"""The console, the owner's web page. Its JavaScript is in `page/`, and calls the admin API."""

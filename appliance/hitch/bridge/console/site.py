@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Serves the console's files, and signs a browser in without giving it the owner's token.
 
-How a browser gets in without ever holding the owner's token, and how far.
-
-What needs no token: files that hold no data, and the trade of a ticket for a session.
+The CLI gets a single-use ticket from the admin API, and the page trades it for a session that
+opens only `SESSION_ROUTES`. The files hold no data, so they need no token.
 """
 
 import time
@@ -17,10 +16,10 @@ from hitch.common.loopback import error_response
 
 TICKET_SECONDS = 2 * 60
 SESSION_SECONDS = 12 * 60 * 60
-# Of tickets, and again of sessions. One more ends the oldest.
+# At most this many tickets, and this many sessions. A further one ends the oldest.
 MAX_SECRETS = 16
 
-# All that a session opens. None runs a tool, makes a credential or writes a record of its own.
+# All that a session may call. None runs a tool, makes a credential or adds an arbitrary record.
 SESSION_ROUTES = frozenset(
     {
         "GET /owner/pulse",
@@ -54,48 +53,6 @@ SESSION_ROUTES = frozenset(
     }
 )
 
-
-class _ExpiringSecrets:
-    def __init__(self, prefix: str, seconds: int, clock: Clock) -> None:
-        self._prefix = prefix
-        self._seconds = seconds
-        self._clock = clock
-        self._expiries: dict[str, float] = {}
-
-    def issue(self) -> str:
-        secret = new_secret(self._prefix)
-        self._expiries[hash_secret(secret)] = self._clock() + self._seconds
-        if len(self._expiries) > MAX_SECRETS:
-            del self._expiries[next(iter(self._expiries))]
-        return secret
-
-    def is_live(self, secret: str) -> bool:
-        return self._clock() < self._expiries.get(hash_secret(secret), 0)
-
-    def spend(self, secret: str) -> bool:
-        return self._clock() < self._expiries.pop(hash_secret(secret), 0)
-
-
-class ConsoleSessions:
-    """Only for the listeners' event loop. They live in memory, so a restart ends them all."""
-
-    def __init__(self, clock: Clock = time.time) -> None:
-        self._tickets = _ExpiringSecrets("hitch_ticket_", TICKET_SECONDS, clock)
-        self._sessions = _ExpiringSecrets("hitch_console_", SESSION_SECONDS, clock)
-
-    def ticket(self) -> str:
-        return self._tickets.issue()
-
-    def begin(self, ticket: str) -> str | None:
-        return self._sessions.issue() if self._tickets.spend(ticket) else None
-
-    def end(self, session: str) -> None:
-        self._sessions.spend(session)
-
-    def opens(self, session: str, route: str) -> bool:
-        return route in SESSION_ROUTES and self._sessions.is_live(session)
-
-
 PAGE = Path(__file__).with_name("page")
 
 _TYPES = {
@@ -127,12 +84,49 @@ _HEADERS = {
 }
 
 
-def read_bearer(request: Request) -> str:
-    return request.headers.get("authorization", "").removeprefix("Bearer ")
+class _ExpiringSecrets:
+    def __init__(self, prefix: str, seconds: int, clock: Clock) -> None:
+        self._prefix = prefix
+        self._seconds = seconds
+        self._clock = clock
+        self._expiries: dict[str, float] = {}
+
+    def issue(self) -> str:
+        secret = new_secret(self._prefix)
+        self._expiries[hash_secret(secret)] = self._clock() + self._seconds
+        if len(self._expiries) > MAX_SECRETS:
+            del self._expiries[next(iter(self._expiries))]
+        return secret
+
+    def is_live(self, secret: str) -> bool:
+        return self._clock() < self._expiries.get(hash_secret(secret), 0)
+
+    def spend(self, secret: str) -> bool:
+        return self._clock() < self._expiries.pop(hash_secret(secret), 0)
+
+
+class ConsoleSessions:
+    """Tickets and sessions, for the event loop only. They are in memory, so a restart ends them."""
+
+    def __init__(self, clock: Clock = time.time) -> None:
+        self._tickets = _ExpiringSecrets("hitch_ticket_", TICKET_SECONDS, clock)
+        self._sessions = _ExpiringSecrets("hitch_console_", SESSION_SECONDS, clock)
+
+    def issue_ticket(self) -> str:
+        return self._tickets.issue()
+
+    def begin(self, ticket: str) -> str | None:
+        return self._sessions.issue() if self._tickets.spend(ticket) else None
+
+    def end(self, session: str) -> None:
+        self._sessions.spend(session)
+
+    def allows(self, session: str, route: str) -> bool:
+        return route in SESSION_ROUTES and self._sessions.is_live(session)
 
 
 def console_site(sessions: ConsoleSessions) -> Router:
-    # A closed list, so that no path is ever built from a request.
+    # The files are read once, into a fixed list, so that no path is ever built from a request.
     found = (file for file in PAGE.rglob("*") if file.suffix in _TYPES)
     files = {str(file.relative_to(PAGE)): file.read_bytes() for file in found}
     files["views.js"] = _build_view_index(
@@ -163,7 +157,11 @@ def console_site(sessions: ConsoleSessions) -> Router:
     )
 
 
+def read_bearer(request: Request) -> str:
+    return request.headers.get("authorization", "").removeprefix("Bearer ")
+
+
 def _build_view_index(views: list[str]) -> bytes:
-    """A module that gathers every view, so that a new one is one new file."""
+    """Returns a JavaScript module that exports every view, so that a new view is one new file."""
     lines = (f'export * as view{n} from "./{name}";\n' for n, name in enumerate(views))
     return "".join(lines).encode()

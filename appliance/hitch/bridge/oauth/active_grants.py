@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The clients that the owner has paired, and the grants that each holds now.
-
-When each grant was last used.
-"""
+"""Lists the paired clients and their active grants, and tracks when each grant was last used."""
 
 import logging
 import sqlite3
@@ -21,10 +16,15 @@ from hitch.common.callers import Identity
 from hitch.common.database import Database
 from hitch.common.values import Value
 
-# The columns from which `Holder.of` reads, in a query that joins grants and clients.
+# The columns from which `GrantHolder.of` reads, in a query that joins grants and clients.
 HOLDER_COLUMNS = """public_id, client_id, clients.name, migrated, (
     SELECT group_concat(workspace_id, ' ') FROM shares WHERE shares.grant_id = public_id
 ) AS workspace_ids"""
+
+# A grant's calls are stored once in each period. The exact time is kept in memory.
+PERIOD_SECONDS = 60
+
+log = logging.getLogger("hitch.auth")
 
 
 class GrantHolder(Value):
@@ -39,15 +39,15 @@ class GrantHolder(Value):
 
     @classmethod
     def of(cls, row: sqlite3.Row, **more: object) -> Self:
-        is_minted = row["client_id"] == OWNER_TOKEN_CLIENT.id
+        is_owner_token = row["client_id"] == OWNER_TOKEN_CLIENT.id
         shared = frozenset((row["workspace_ids"] or "").split())
         return cls(
             grant_id=row["public_id"],
             client_id=row["client_id"],
             client_name=row["name"],
-            # The owner's tokens are short-lived, so a new one stands in for those from before.
-            is_migrated=is_minted or bool(row["migrated"]),
-            workspace_ids=None if is_minted else shared,
+            # The owner's tokens are short-lived, so a new one also owns the older ones' work.
+            is_migrated=is_owner_token or bool(row["migrated"]),
+            workspace_ids=None if is_owner_token else shared,
             **more,
         )
 
@@ -76,12 +76,12 @@ class ActiveGrant(GrantHolder):
 class PairedClient(Value):
     id: str
     name: str
-    # Where its codes may be sent. Unlike its name, this is not a mere claim.
+    # The hosts of its redirect URIs. Unlike its name, these cannot be faked.
     hosts: tuple[str, ...]
-    # Those that have a live token, and all that they permit.
+    # How many of its grants have a live token, and all the scopes of those.
     grants: int
     scopes: tuple[str, ...]
-    # Of its newest live token, in milliseconds since the epoch.
+    # When its newest live token was issued, in milliseconds since the epoch.
     issued_at: int | None
 
 
@@ -135,12 +135,6 @@ def _redirect_hosts(row: sqlite3.Row) -> tuple[str, ...]:
 
 def _milliseconds(seconds: float | None) -> int | None:
     return None if seconds is None else int(seconds * 1000)
-
-
-# A grant's calls are stored once in each period. The exact time is kept in memory.
-PERIOD_SECONDS = 60
-
-log = logging.getLogger("hitch.auth")
 
 
 class LastCalls:

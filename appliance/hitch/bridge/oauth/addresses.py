@@ -15,7 +15,7 @@ _PUBLIC = re.compile(
 
 @dataclass(frozen=True)
 class BridgeAddress:
-    """One origin. Each is an issuer of its own, and its tokens are worthless at any other."""
+    """One origin. Each is an issuer of its own, and its tokens are not valid at any other."""
 
     issuer: str
 
@@ -33,11 +33,11 @@ class BridgeAddress:
 
 
 def parse_public_address(url: str) -> BridgeAddress:
-    """In the one spelling that clients use, since they compare issuers byte for byte."""
+    """Returns the address in canonical form, since clients compare issuers byte for byte."""
     found = _PUBLIC.fullmatch(url.lower()) if url.isascii() else None
     port = int(found["port"] or 443) if found else 0
     if not found or port > 65535:
-        # The text is not repeated: it may hold a login, or be a token pasted in the wrong place.
+        # The error does not quote the URL, which may hold a login or be a token pasted by mistake.
         raise HitchError(
             Code.INVALID_ARGUMENTS,
             "The public address must be https and a hostname, with no path and no login.",
@@ -57,7 +57,7 @@ class BridgeAddresses:
         self.public = parse_public_address(public_url) if public_url else None
 
     def find(self, host: str) -> BridgeAddress | None:
-        """A `Host` header only selects an address. None of its text is ever sent back."""
+        """Returns the address that a `Host` header names. The header's text is never sent back."""
         public, host = self.public, host.lower()
         if public and host in (public.host, f"{public.host}:443"):
             return public

@@ -1,4 +1,7 @@
-"""The only way to `auth.db`. Every method but `verify` and `covers` may wait for the disk."""
+"""The authorization server's one entry point, and the only code that opens `auth.db`.
+
+Every method but `verify` and `covers` may wait for the disk.
+"""
 
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -8,8 +11,16 @@ from pathlib import Path
 from hitch.audit.log import AuditLog, Credential
 from hitch.audit.records import OWNER as BY_OWNER
 from hitch.audit.records import AuditKind, acting_as
-from hitch.bridge.oauth import active_grants, client_documents, scoping
-from hitch.bridge.oauth.active_grants import LastCalls
+from hitch.bridge.oauth import client_documents, scoping
+from hitch.bridge.oauth.active_grants import (
+    HOLDER_COLUMNS,
+    ActiveGrant,
+    GrantHolder,
+    LastCalls,
+    PairedClient,
+    list_active_grants,
+    list_paired_clients,
+)
 from hitch.bridge.oauth.addresses import BridgeAddress, BridgeAddresses
 from hitch.bridge.oauth.clients import OWNER_TOKEN_CLIENT, ClientStore, OAuthClient
 from hitch.bridge.oauth.consent import ConsentFlow, PairingCode, PairingCodes
@@ -25,14 +36,14 @@ from hitch.common.values import Value
 from hitch.policy.schema import OAuthPolicy
 
 
-class TokenAccess(active_grants.GrantHolder):
+class TokenAccess(GrantHolder):
     """What a valid access token stands for."""
 
     scopes: frozenset[Scope]
 
 
 class AuthSummary(Value):
-    clients: int  # that were ever paired; a stranger's registration does not count
+    clients: int  # that were ever paired; registering alone does not count
     grants: int  # that have a live token
     pairing_active: bool
 
@@ -47,10 +58,10 @@ class Authority:
         trail: AuditLog | None = None,
     ) -> None:
         self._state_dir, self._trail = state_dir, trail
-        # Given no policy, it fetches from nowhere.
+        # With no policy, no client's metadata document is fetched.
         self.policy = policy or OAuthPolicy(metadata_hosts=())
         self._clock = clock
-        # Called with a grant's id when its client gives it up, or a stolen secret is noticed.
+        # Called with a grant's id when its client revokes it, or a spent secret is replayed.
         self.on_grant_ended: Callable[[str], None] = lambda _: None
         self._database = Database(state_dir / "auth.db", MIGRATIONS)
         # With a connection of its own, `verify` never queues behind a write.
@@ -67,14 +78,18 @@ class Authority:
 
     @property
     def trail(self) -> AuditLog:
-        """Opened only when it is needed, so that a damaged one cannot hinder a revocation."""
+        """The audit log, opened at first use so that a damaged one cannot block a revocation."""
         self._trail = self._trail or AuditLog(self._state_dir)
         return self._trail
 
     def verify(self, token: str, resource: str) -> TokenAccess | None:
-        """One indexed read, fit for the event loop. No cache, so a revocation holds at once."""
+        """Returns what the token grants at this resource, or None.
+
+        It is one indexed read, so it may run on the event loop. Nothing is cached, so a revocation
+        takes effect at once.
+        """
         rows = self._reader.rows(
-            f"""SELECT {active_grants.HOLDER_COLUMNS}, tokens.scope, redirect_uris FROM tokens
+            f"""SELECT {HOLDER_COLUMNS}, tokens.scope, redirect_uris FROM tokens
             JOIN grants ON grants.id = tokens.grant_id JOIN clients ON clients.id = client_id
             WHERE hash = ? AND kind = 'access' AND expires_at > ? AND resource = ?""",
             hash_secret(token),
@@ -92,13 +107,13 @@ class Authority:
     def covers(self, grant_id: str, workspace_id: str) -> bool:
         """Returns whether the grant has a live token, and covers the workspace."""
         rows = self._reader.rows(
-            f"""SELECT {active_grants.HOLDER_COLUMNS} FROM grants JOIN clients ON clients.id = client_id
+            f"""SELECT {HOLDER_COLUMNS} FROM grants JOIN clients ON clients.id = client_id
             WHERE public_id = ?
             AND EXISTS (SELECT 1 FROM tokens WHERE grant_id = grants.id AND expires_at > ?)""",
             grant_id,
             self._clock(),
         )
-        return any(active_grants.GrantHolder.of(row).covers(workspace_id) for row in rows)
+        return any(GrantHolder.of(row).covers(workspace_id) for row in rows)
 
     # For the owner
 
@@ -107,18 +122,23 @@ class Authority:
             self.trail.record(AuditKind.PAIRING, details={"made": "a new code"})
             return self._pairing.replace()
 
-    def mint(self, order: TokenRequest, addresses: BridgeAddresses) -> OwnerToken:
-        scopes, seconds, url = order.scopes(), order.seconds(), order.address(addresses).resource
+    def mint(self, request: TokenRequest, addresses: BridgeAddresses) -> OwnerToken:
+        """Issues a token for the owner, as `hitch token` does. It is recorded before it exists."""
+        scopes, seconds, url = (
+            request.scopes(),
+            request.seconds(),
+            request.address(addresses).resource,
+        )
         expires_at = int((self._clock() + seconds) * 1000)
-        grant_id = order.grant_id or new_grant_id()
+        grant_id = request.grant_id or new_grant_id()
         with self._database.transaction():
-            terms = {"scope": " ".join(scopes), "address": url, "expiresAt": expires_at}
+            details = {"scope": " ".join(scopes), "address": url, "expiresAt": expires_at}
             self.trail.record_first(
-                AuditKind.GRANT, client=OWNER_TOKEN_CLIENT, grant_id=grant_id, details=terms
+                AuditKind.GRANT, client=OWNER_TOKEN_CLIENT, grant_id=grant_id, details=details
             )
             self._clients.save(OWNER_TOKEN_CLIENT)
-            self._clients.keep(OWNER_TOKEN_CLIENT)
-            token = self._grants.issue_directly(grant_id, url, " ".join(scopes), seconds)
+            self._clients.mark_paired(OWNER_TOKEN_CLIENT)
+            token = self._grants.issue_owner_token(grant_id, url, " ".join(scopes), seconds)
         return OwnerToken(
             access_token=token, grant_id=grant_id, scopes=scopes, mcp_url=url, expires_at=expires_at
         )
@@ -131,16 +151,14 @@ class Authority:
             self.trail.record(AuditKind.REVOCATION, details={"why": "the owner ended every grant"})
             self.trail.flush()
 
-    def paired(self) -> list[active_grants.PairedClient]:
-        return active_grants.list_paired_clients(self._database, self._clock())
+    def paired(self) -> list[PairedClient]:
+        return list_paired_clients(self._database, self._clock())
 
-    def active_grants(self) -> list[active_grants.ActiveGrant]:
-        return active_grants.list_active_grants(
-            self._database, self._clock(), self._last_calls.since_start
-        )
+    def active_grants(self) -> list[ActiveGrant]:
+        return list_active_grants(self._database, self._clock(), self._last_calls.since_start)
 
     def sync_workspaces(self, added_at: Mapping[str, int], before_upgrade: Collection[str]) -> None:
-        """Call it at each start, before any client is served. See `Shares.sync`."""
+        """Must run at each start, before any client is served. See `WorkspaceShares.sync`."""
         with self._database.transaction():
             self._shares.sync(added_at, before_upgrade)
 
@@ -184,21 +202,25 @@ class Authority:
         self._reader.close()
         self._database.close()
 
-    # For anyone who can reach the bridge. A refusal is an `OAuth2Error` or a `Reply`.
+    # For anyone who can reach the bridge. A refusal is an `OAuth2Error` or an `OAuthResponse`.
 
     def register(self, untrusted_json: bytes) -> OAuthClient:
         with self._database.transaction():
             return self._clients.register(untrusted_json)
 
     def permit_fetch(self, client_id: str) -> bool:
-        """Whether the client's document is to be fetched first. No step after consent needs it."""
+        """Returns whether the client's metadata document must be fetched now, or raises if it may
+        not.
+
+        No step after consent needs the document.
+        """
         if not client_documents.is_document_url(client_id):
             return False
         if client_documents.document_host(client_id) not in self.policy.metadata_hosts:
             raise UnlistedClientError()
         if self._clients.was_saved_within(client_id, client_documents.FRESH_SECONDS):
             return False
-        self._fetches.spend(client_id if self._clients.is_paired(client_id) else None)
+        self._fetches.count(client_id if self._clients.is_paired(client_id) else None)
         return True
 
     def register_document(self, url: str, untrusted_json: bytes) -> None:
@@ -206,11 +228,17 @@ class Authority:
             self._clients.save(client_documents.parse_document(url, untrusted_json))
 
     def exchange(self, address: BridgeAddress, parameters: Mapping[str, str]) -> OAuthResponse:
-        """Authlib returns its refusals, so a revocation that comes with one is committed."""
+        """Answers a token request.
+
+        Authlib returns a refusal instead of raising it, so a revocation that comes with one is
+        committed.
+        """
         request = OAuthRequest("POST", address, parameters)
         with self._database.transaction():
-            reply = OAuthServer(address, self._clients, self._grants).create_token_response(request)
-        if reply.status_code == 200:
+            response = OAuthServer(address, self._clients, self._grants).create_token_response(
+                request
+            )
+        if response.status_code == 200:
             issued = {"for": parameters["grant_type"]}
             grant_id = (request.authorization_code or request.refresh_token).public_id
             self.trail.record(
@@ -218,7 +246,7 @@ class Authority:
             )
         else:
             self.trail.auth_failures.refused(Credential.CODE_OR_REFRESH_TOKEN)
-        return reply
+        return response
 
     def revoke(self, token: str) -> None:
         with self._database.transaction():

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Fetches and checks client ID metadata documents, where a client's id is its document's URL.
 
-Client ID metadata documents: the client's id is a URL, which a stranger chooses.
-
-Fetching a client's metadata document: one bounded GET.
+An unauthenticated caller chooses that URL, so the fetch is limited in host, size, time and rate.
 """
 
 import asyncio
@@ -30,11 +28,21 @@ DOCUMENT_URL = re.compile(
     r"https://(?P<host>[a-z0-9.-]+(?::[0-9]{1,5})?)(?:/[\w~-][\w.~-]*)+", re.ASCII
 )
 
+MAX_DOCUMENT_BYTES = 5 * 1024
+FETCH_SECONDS = 5
+
+FETCH_HEADERS = {
+    "Accept": "application/json",
+    # Nothing is unpacked, so the limit on the bytes that arrive is the limit on memory.
+    "Accept-Encoding": "identity",
+    "User-Agent": f"hitch/{__version__}",
+}
+
 
 class ClientDocument(ClientMetadata):
-    """The singular `token_endpoint_auth_method` is not read.
+    """A metadata document. Its singular `token_endpoint_auth_method` is not read.
 
-    ChatGPT gives `private_key_jwt` there, yet uses whichever of this list the server offers.
+    ChatGPT gives `private_key_jwt` there, yet uses whichever method in the list the server offers.
     """
 
     client_id: str
@@ -42,13 +50,27 @@ class ClientDocument(ClientMetadata):
 
 
 def is_document_url(client_id: str) -> bool:
-    """No id that hitch makes has a colon."""
+    """Returns whether the id is meant as a URL. No id that hitch makes has a colon."""
     return ":" in client_id
 
 
 def document_host(client_id: str) -> str | None:
     found = DOCUMENT_URL.fullmatch(client_id) if len(client_id) <= MAX_URL_CHARS else None
     return found["host"] if found else None
+
+
+async def fetch_document(url: str, policy: OAuthPolicy) -> bytes:
+    """Fetches a URL that the caller has checked. No error quotes what the host or a proxy sent."""
+    try:
+        async with asyncio.timeout(FETCH_SECONDS):
+            # Making a client reads certificates from the disk.
+            http = await asyncio.to_thread(_make_http_client, policy)
+            async with http, http.stream("GET", url) as response:
+                return await _read_body(response)
+    except TimeoutError:
+        raise NoDocumentError(f"it did not arrive in {FETCH_SECONDS} seconds") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        raise NoDocumentError("no trusted connection could be made to its host") from error
 
 
 def parse_document(url: str, untrusted_json: bytes) -> OAuthClient:
@@ -64,50 +86,25 @@ def parse_document(url: str, untrusted_json: bytes) -> OAuthClient:
 
 
 class FetchRateLimit:
-    """Fetches in this minute of the clock, failed ones too. For one thread."""
+    """Limits the fetches in each minute of the clock, failed ones too. It is not thread-safe."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._minute = 0
-        self._spent: Counter[str | None] = Counter()
+        self._counts: Counter[str | None] = Counter()
 
-    def spend(self, paired_client: str | None) -> None:
-        """Strangers share one allowance, so they cannot use up that of a paired client."""
+    def count(self, paired_client: str | None) -> None:
+        """Counts a fetch. Unpaired clients share a limit, and cannot use up a paired one's."""
         minute = int(self._clock() // 60)
         if minute != self._minute:
-            self._minute, self._spent = minute, Counter()
-        if self._spent[paired_client] >= FETCHES_PER_MINUTE:
+            self._minute, self._counts = minute, Counter()
+        if self._counts[paired_client] >= FETCHES_PER_MINUTE:
             raise SlowDownError()
-        self._spent[paired_client] += 1
-
-
-MAX_DOCUMENT_BYTES = 5 * 1024
-FETCH_SECONDS = 5
-
-FETCH_HEADERS = {
-    "Accept": "application/json",
-    # Nothing is unpacked, so the limit on the bytes that arrive is the limit on memory.
-    "Accept-Encoding": "identity",
-    "User-Agent": f"hitch/{__version__}",
-}
-
-
-async def fetch_document(url: str, policy: OAuthPolicy) -> bytes:
-    """The caller has checked `url`. A refusal repeats nothing that the host or a proxy sent."""
-    try:
-        async with asyncio.timeout(FETCH_SECONDS):
-            # Making a client reads certificates from the disk.
-            web = await asyncio.to_thread(_make_http_client, policy)
-            async with web, web.stream("GET", url) as response:
-                return await _read_body(response)
-    except TimeoutError:
-        raise NoDocumentError(f"it did not arrive in {FETCH_SECONDS} seconds") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-        raise NoDocumentError("no trusted connection could be made to its host") from error
+        self._counts[paired_client] += 1
 
 
 def _make_http_client(policy: OAuthPolicy) -> httpx2.AsyncClient:
-    """With no proxy in the policy, `https_proxy` and `no_proxy` hold."""
+    """Returns a client. If the policy names no proxy, `https_proxy` and `no_proxy` apply."""
     return httpx2.AsyncClient(
         headers=FETCH_HEADERS,
         verify=_make_ssl_context(policy.metadata_ca),
@@ -119,11 +116,11 @@ def _make_http_client(policy: OAuthPolicy) -> httpx2.AsyncClient:
 
 
 @cache
-def _make_ssl_context(own_certificates: str | None) -> ssl.SSLContext:
-    """The system's authorities, or those that `SSL_CERT_FILE` names, and the policy's."""
+def _make_ssl_context(extra_certificates: str | None) -> ssl.SSLContext:
+    """Trusts the system's CAs, or those that `SSL_CERT_FILE` names, and also the policy's."""
     context = ssl.create_default_context()
-    if own_certificates:
-        context.load_verify_locations(cadata=own_certificates)
+    if extra_certificates:
+        context.load_verify_locations(cadata=extra_certificates)
     return context
 
 

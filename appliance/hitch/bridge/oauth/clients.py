@@ -1,4 +1,4 @@
-"""The clients that are known. Anyone may register (RFC 7591), so that alone is worth nothing."""
+"""Stores the OAuth clients. Anyone may register (RFC 7591), which by itself grants nothing."""
 
 import re
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ MAX_NAME_CHARS = 60
 MAX_REDIRECT_URIS = 8
 MAX_REDIRECT_URI_CHARS = 512
 
-# Counted over all callers, since their addresses prove nothing. A full table makes room instead
-# of refusing, and even in a flood a new client has a quarter of an hour in which to be paired.
+# Counted over all callers, since their IP addresses prove nothing. A full table drops its oldest
+# unpaired client, so even in a flood a new client has a quarter of an hour to be paired.
 REGISTRATIONS_PER_MINUTE = 60
 MAX_UNPAIRED_CLIENTS = 1000
 
@@ -71,7 +71,7 @@ OWNER_TOKEN_CLIENT = OAuthClient("hitch-token", "hitch token", ())
 
 
 class ClientMetadata(BaseModel):
-    """All that is read of a registration. The server chooses the rest, and its answer says so."""
+    """The fields that are read from a registration. The server chooses and returns the rest."""
 
     client_name: str | None = None
     redirect_uris: tuple[str, ...] = ()
@@ -86,7 +86,11 @@ class ClientStore:
         self._hosts = hosts
 
     def permits(self, redirect_uris: Sequence[str]) -> bool:
-        """Asked at each use, so a client from before the policy is shut out, yet not forgotten."""
+        """Returns whether the policy allows the hosts of these redirect URIs.
+
+        It is checked at each use, so a client that is older than the policy is refused, but not
+        forgotten.
+        """
         hosts = self._hosts
         return hosts is None or all(urlsplit(uri).hostname in hosts for uri in redirect_uris)
 
@@ -97,7 +101,7 @@ class ClientStore:
         return client
 
     def save(self, client: OAuthClient) -> None:
-        """One that is known already keeps its grants."""
+        """Adds or updates the client. A known one keeps its grants."""
         if not self.permits(client.redirect_uris):
             raise InvalidRedirectURIError("Policy (oauth.redirect_hosts) does not list this host.")
         self._database.rows(
@@ -125,8 +129,8 @@ class ClientStore:
     def is_paired(self, client_id: str) -> bool:
         return bool(self._database.rows("SELECT 1 FROM clients WHERE id = ? AND paired", client_id))
 
-    def keep(self, client: OAuthClient) -> None:
-        """ChatGPT registers once for a connection, and cannot recover if it is forgotten."""
+    def mark_paired(self, client: OAuthClient) -> None:
+        """Keeps the client for good. ChatGPT registers only once, and cannot recover if dropped."""
         self._database.rows("UPDATE clients SET paired = 1 WHERE id = ?", client.id)
 
     def count_paired(self) -> int:
@@ -134,7 +138,7 @@ class ClientStore:
         return int(self._database.rows(query, OWNER_TOKEN_CLIENT.id)[0][0])
 
     def remove(self, client: OAuthClient) -> None:
-        """Its grants and tokens go with it."""
+        """Removes the client with its grants and tokens."""
         self._database.rows("DELETE FROM clients WHERE id = ?", client.id)
 
     def remove_if_unused(self, client_id: str) -> None:
@@ -142,7 +146,7 @@ class ClientStore:
         self._database.rows(query, client_id)
 
     def remove_all(self) -> None:
-        """Their grants and tokens go with them."""
+        """Removes every client with its grants and tokens."""
         self._database.rows("DELETE FROM clients")
 
     def _check_rate(self) -> None:
@@ -162,16 +166,6 @@ class ClientStore:
         )
 
 
-def _parse_registration(untrusted_json: bytes) -> OAuthClient:
-    try:
-        metadata = ClientMetadata.model_validate_json(untrusted_json)
-    except ValidationError:
-        raise InvalidClientMetadataError(
-            "Send a JSON object with a list 'redirect_uris' and a string 'client_name'."
-        ) from None
-    return client_from_metadata(new_secret("c2c_client_"), metadata)
-
-
 def client_from_metadata(client_id: str, metadata: ClientMetadata) -> OAuthClient:
     uris = metadata.redirect_uris
     if not (1 <= len(uris) <= MAX_REDIRECT_URIS and all(map(_is_redirect_uri, uris))):
@@ -182,12 +176,22 @@ def client_from_metadata(client_id: str, metadata: ClientMetadata) -> OAuthClien
     return OAuthClient(client_id, _sanitize_name(metadata.client_name or ""), uris)
 
 
+def _parse_registration(untrusted_json: bytes) -> OAuthClient:
+    try:
+        metadata = ClientMetadata.model_validate_json(untrusted_json)
+    except ValidationError:
+        raise InvalidClientMetadataError(
+            "Send a JSON object with a list 'redirect_uris' and a string 'client_name'."
+        ) from None
+    return client_from_metadata(new_secret("c2c_client_"), metadata)
+
+
 def _is_redirect_uri(uri: str) -> bool:
     return len(uri) <= MAX_REDIRECT_URI_CHARS and REDIRECT_URI.fullmatch(uri) is not None
 
 
 def _sanitize_name(name: str) -> str:
-    """One short line, for a page, a log or a terminal. Controls are spelt out, as a warning."""
+    """Returns one short line for a page, log or terminal, with control characters escaped."""
     line = " ".join(name.split())
     visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:MAX_NAME_CHARS])
     return visible[:MAX_NAME_CHARS] or "Unnamed client"

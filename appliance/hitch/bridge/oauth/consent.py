@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The authorization request: asks for the owner's consent, and turns their answer into a grant.
 
-The pairing code: proof that the person at the consent page is the one at the terminal.
-
-The consent form's `request_id`. It carries the whole request, so a visitor costs no memory.
-
-The authorization request: the question that is put to the owner, and the owner's answer.
+The pairing code proves that the person at the consent page is the one at the terminal.
 """
 
 import base64
@@ -46,10 +42,16 @@ PAIRING_LIFETIME = 5 * 60
 CODE_LENGTH = 8
 MAX_TRIES = 5
 
-# A stranger could spoil every code with wrong tries, and so keep the owner from pairing. After
-# a few in a row comes a code of 79 bits, which needs no limit on tries and cannot be spoiled.
+# An attacker could use up every code with wrong tries, and so keep the owner from pairing. After
+# this many in a row, the next code has 79 bits, so it needs no limit on tries.
 MAX_EXHAUSTED_CODES = 3
 LONG_CODE_LENGTH = 16
+
+# A consent page can be sent for this long.
+FORM_LIFETIME = 10 * 60
+
+# For this long, a form that is sent again gets the same redirect.
+REPEAT_SECONDS = 30
 
 
 class PairingCode(Value):
@@ -61,97 +63,6 @@ class PairingResult(Enum):
     RIGHT = auto()
     WRONG = auto()
     NO_CODE = auto()
-
-
-class PairingCodes:
-    """At most one code is live, and it works once."""
-
-    def __init__(self, database: Database, clock: Clock) -> None:
-        self._database = database
-        self._clock = clock
-
-    def replace(self) -> PairingCode:
-        spoiled = self._spoiled_in_a_row()
-        length, tries = (
-            (CODE_LENGTH, MAX_TRIES) if spoiled < MAX_EXHAUSTED_CODES else (LONG_CODE_LENGTH, None)
-        )
-        code = "".join(secrets.choice(ALPHABET) for _ in range(length))
-        expires_at = self._clock() + PAIRING_LIFETIME
-        self._database.rows(
-            "REPLACE INTO pairing VALUES (1, ?, ?, ?, ?)",
-            hash_secret(code),
-            expires_at,
-            tries,
-            spoiled,
-        )
-        return PairingCode(
-            pairing_code="-".join(textwrap.wrap(code, 4)), expires_at=int(expires_at * 1000)
-        )
-
-    def attempt(self, typed: str) -> PairingResult:
-        expected = self._live_hash()
-        if expected is None:
-            return PairingResult.NO_CODE
-        if hmac.compare_digest(expected, hash_secret(re.sub(r"[\W_]", "", typed.upper()))):
-            self.cancel()
-            return PairingResult.RIGHT
-        self._database.rows("UPDATE pairing SET tries_left = tries_left - 1 WHERE tries_left > 0")
-        return PairingResult.WRONG if self.is_live() else PairingResult.NO_CODE
-
-    def cancel(self) -> None:
-        self._database.rows("DELETE FROM pairing")
-
-    def is_live(self) -> bool:
-        return self._live_hash() is not None
-
-    def tries_left(self) -> int | None:
-        """Returns None if there is no code, or if it has no limit."""
-        rows = self._database.rows("SELECT tries_left FROM pairing")
-        return rows[0]["tries_left"] if rows else None
-
-    def _live_hash(self) -> str | None:
-        rows = self._database.rows(
-            "SELECT code_hash FROM pairing WHERE expires_at > ? AND tries_left IS NOT 0",
-            self._clock(),
-        )
-        return rows[0]["code_hash"] if rows else None
-
-    def _spoiled_in_a_row(self) -> int:
-        rows = self._database.rows("SELECT spoiled_before + (tries_left IS 0) FROM pairing")
-        return rows[0][0] if rows else 0
-
-
-FORM_LIFETIME = 10 * 60
-
-
-class _RequestSigner:
-    """The key lives in memory: a restart only means that an open page must be loaded again."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._key = secrets.token_bytes(32)
-        self._clock = clock
-
-    def seal(self, parameters: Mapping[str, str]) -> str:
-        content = base64.urlsafe_b64encode(urlencode(parameters).encode()).decode()
-        # The nonce tells a page that is sent twice from two pages for the same request.
-        signed = f"{int(self._clock()) + FORM_LIFETIME}.{secrets.token_hex(8)}.{content}"
-        return f"{signed}.{self._signature(signed)}"
-
-    def open(self, ticket: str) -> dict[str, str] | None:
-        signed, _, signature = ticket.rpartition(".")
-        if not hmac.compare_digest(signature.encode(), self._signature(signed).encode()):
-            return None
-        expires_at, _, content = signed.split(".")
-        if int(expires_at) <= self._clock():
-            return None
-        return dict(parse_qsl(base64.urlsafe_b64decode(content).decode()))
-
-    def _signature(self, text: str) -> str:
-        return hmac.digest(self._key, text.encode(), "sha256").hex()
-
-
-# For this long, a form that is sent again gets the same redirect.
-REPEAT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -185,7 +96,10 @@ class _AcceptedForm:
 
 
 class ConsentFlow:
-    """Runs on one thread. A request with no redirect that can be trusted raises `OAuth2Error`."""
+    """Handles the consent page's requests, on one thread.
+
+    A request that has no trusted redirect URI raises `OAuth2Error`.
+    """
 
     def __init__(
         self,
@@ -201,7 +115,7 @@ class ConsentFlow:
         self._grants = grants
         self._trail = trail
         self._pairing = PairingCodes(database, clock)
-        self._tickets = _RequestSigner(clock)
+        self._signer = _RequestSigner(clock)
         self._accepted: _AcceptedForm | None = None
 
     def ask(
@@ -209,14 +123,14 @@ class ConsentFlow:
     ) -> ConsentPrompt | OAuthResponse:
         """Checks an authorization request. Nothing is stored."""
         flow = self._validate(address, parameters)
-        return flow if isinstance(flow, OAuthResponse) else self._question(flow)
+        return flow if isinstance(flow, OAuthResponse) else self._build_prompt(flow)
 
     def ask_again(self, address: BridgeAddress, request_id: str) -> ConsentPrompt | OAuthResponse:
-        return self.ask(address, self._open(request_id))
+        return self.ask(address, self._read_request(request_id))
 
     def decline(self, address: BridgeAddress, request_id: str) -> OAuthResponse:
-        """Returns the redirect with `access_denied`. Anyone may, so the pairing code stays live."""
-        flow = self._validate(address, self._open(request_id))
+        """Returns the redirect with `access_denied`. Anyone can, so the pairing code stays live."""
+        flow = self._validate(address, self._read_request(request_id))
         if isinstance(flow, OAuthResponse):
             return flow
         error = AccessDeniedError(description="The owner declined.")
@@ -225,11 +139,11 @@ class ConsentFlow:
     def answer(
         self, address: BridgeAddress, request_id: str, pairing_code: str, choice: ConsentChoice
     ) -> ConsentPrompt | OAuthResponse:
-        """Returns the redirect that carries a grant if the code is right, else the question."""
-        parameters = self._open(request_id)
+        """Returns the redirect that carries a grant if the code is right, else the prompt again."""
+        parameters = self._read_request(request_id)
         form_digest = hash_secret(ascii((address.issuer, request_id, pairing_code)))
         with self._database.transaction():
-            if redirect := self._repeat(form_digest):
+            if redirect := self._repeat_redirect(form_digest):
                 return redirect
             flow = self._validate(address, parameters)
             if isinstance(flow, OAuthResponse):
@@ -237,14 +151,17 @@ class ConsentFlow:
             verdict = self._pairing.attempt(pairing_code)
             if verdict is not PairingResult.RIGHT:
                 self._trail().auth_failures.refused(Credential.PAIRING_CODE)
-                return self._question(flow, verdict)
+                return self._build_prompt(flow, verdict)
             grant_id = new_grant_id()
-            redirect = self._grant(flow, grant_id, choice)
+            redirect = self._create_grant(flow, grant_id, choice)
         self._accepted = _AcceptedForm(form_digest, grant_id, redirect, self._clock())
         return redirect
 
-    def _repeat(self, form_digest: str) -> OAuthResponse | None:
-        """A double click sends the form twice, and the browser drops the first redirect."""
+    def _repeat_redirect(self, form_digest: str) -> OAuthResponse | None:
+        """Returns the last redirect if the same form is sent again.
+
+        A double click sends the form twice, and the browser drops the first redirect.
+        """
         last = self._accepted
         if not last or last.form_digest != form_digest or self._clock() > last.at + REPEAT_SECONDS:
             return None
@@ -252,17 +169,17 @@ class ConsentFlow:
             raise AlreadyConnectedError()
         return last.redirect
 
-    def _grant(self, flow: CodeFlow, grant_id: str, choice: ConsentChoice) -> OAuthResponse:
+    def _create_grant(self, flow: CodeFlow, grant_id: str, choice: ConsentChoice) -> OAuthResponse:
         request = flow.request
         assert request.scope
         declined = scoping.parse_scopes(request.scope) - choice.scopes
-        terms = {
+        details = {
             "scope": scoping.remove_scopes(request.scope, declined),
             "address": flow.server.address.resource,
             "redirect": flow.redirect_uri,
             "workspaces": sorted(choice.workspace_ids),
         }
-        self._record(request.client, grant_id, terms)
+        self._record(request.client, grant_id, details)
         flow.grant_id, flow.declined = grant_id, declined
         redirect = flow.server.create_authorization_response(
             request, grant_user=RESOURCE_OWNER, grant=flow
@@ -270,16 +187,16 @@ class ConsentFlow:
         WorkspaceShares(self._database).add(grant_id, choice.workspace_ids)
         return redirect
 
-    def _record(self, client: OAuthClient, grant_id: str, terms: Mapping[str, object]) -> None:
+    def _record(self, client: OAuthClient, grant_id: str, details: Mapping[str, object]) -> None:
         try:
             self._trail().record_first(
-                AuditKind.GRANT, client=client, grant_id=grant_id, details=terms
+                AuditKind.GRANT, client=client, grant_id=grant_id, details=details
             )
         except HitchError as error:
             raise AuditUnavailableError() from error
 
-    def _open(self, request_id: str) -> Mapping[str, str]:
-        parameters = self._tickets.open(request_id)
+    def _read_request(self, request_id: str) -> Mapping[str, str]:
+        parameters = self._signer.verify(request_id)
         if parameters is None:
             raise InvalidRequestError("This page has expired.")
         return parameters
@@ -298,12 +215,12 @@ class ConsentFlow:
         assert isinstance(flow, CodeFlow)
         return flow
 
-    def _question(self, flow: CodeFlow, verdict: PairingResult | None = None) -> ConsentPrompt:
+    def _build_prompt(self, flow: CodeFlow, verdict: PairingResult | None = None) -> ConsentPrompt:
         request = flow.request
         assert flow.redirect_uri
         assert request.scope
         return ConsentPrompt(
-            request_id=self._tickets.seal(request.form),
+            request_id=self._signer.sign(request.form),
             client_name=request.client.name,
             redirect_uri=flow.redirect_uri,
             scope=request.scope,
@@ -312,3 +229,92 @@ class ConsentFlow:
             verdict=verdict,
             publisher=client_documents.document_host(request.client.id),
         )
+
+
+class PairingCodes:
+    """At most one code is live, and it works once."""
+
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+
+    def replace(self) -> PairingCode:
+        exhausted = self._count_exhausted()
+        length, tries = (
+            (CODE_LENGTH, MAX_TRIES)
+            if exhausted < MAX_EXHAUSTED_CODES
+            else (LONG_CODE_LENGTH, None)
+        )
+        code = "".join(secrets.choice(ALPHABET) for _ in range(length))
+        expires_at = self._clock() + PAIRING_LIFETIME
+        self._database.rows(
+            "REPLACE INTO pairing VALUES (1, ?, ?, ?, ?)",
+            hash_secret(code),
+            expires_at,
+            tries,
+            exhausted,
+        )
+        return PairingCode(
+            pairing_code="-".join(textwrap.wrap(code, 4)), expires_at=int(expires_at * 1000)
+        )
+
+    def attempt(self, typed: str) -> PairingResult:
+        expected = self._live_hash()
+        if expected is None:
+            return PairingResult.NO_CODE
+        if hmac.compare_digest(expected, hash_secret(re.sub(r"[\W_]", "", typed.upper()))):
+            self.cancel()
+            return PairingResult.RIGHT
+        self._database.rows("UPDATE pairing SET tries_left = tries_left - 1 WHERE tries_left > 0")
+        return PairingResult.WRONG if self.is_live() else PairingResult.NO_CODE
+
+    def cancel(self) -> None:
+        self._database.rows("DELETE FROM pairing")
+
+    def is_live(self) -> bool:
+        return self._live_hash() is not None
+
+    def tries_left(self) -> int | None:
+        """Returns None if there is no code, or if it has no limit."""
+        rows = self._database.rows("SELECT tries_left FROM pairing")
+        return rows[0]["tries_left"] if rows else None
+
+    def _live_hash(self) -> str | None:
+        rows = self._database.rows(
+            "SELECT code_hash FROM pairing WHERE expires_at > ? AND tries_left IS NOT 0",
+            self._clock(),
+        )
+        return rows[0]["code_hash"] if rows else None
+
+    def _count_exhausted(self) -> int:
+        rows = self._database.rows("SELECT spoiled_before + (tries_left IS 0) FROM pairing")
+        return rows[0][0] if rows else 0
+
+
+class _RequestSigner:
+    """Signs a whole request into the form's `request_id`, so that a visitor costs no memory.
+
+    The key lives in memory. After a restart, an open page only has to be loaded again.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._key = secrets.token_bytes(32)
+        self._clock = clock
+
+    def sign(self, parameters: Mapping[str, str]) -> str:
+        content = base64.urlsafe_b64encode(urlencode(parameters).encode()).decode()
+        # The nonce tells a page that is sent twice from two pages for the same request.
+        signed = f"{int(self._clock()) + FORM_LIFETIME}.{secrets.token_hex(8)}.{content}"
+        return f"{signed}.{self._signature(signed)}"
+
+    def verify(self, request_id: str) -> dict[str, str] | None:
+        signed, _, signature = request_id.rpartition(".")
+        if not hmac.compare_digest(signature.encode(), self._signature(signed).encode()):
+            return None
+        expires_at, _, content = signed.split(".")
+        if int(expires_at) <= self._clock():
+            return None
+        return dict(parse_qsl(base64.urlsafe_b64decode(content).decode()))
+
+    def _signature(self, text: str) -> str:
+        return hmac.digest(self._key, text.encode(), "sha256").hex()

@@ -1,4 +1,4 @@
-"""The consent page: who asks, where access goes, and the workspaces and abilities to tick."""
+"""Renders the consent page, where the owner ticks workspaces and abilities, and reads its form."""
 
 import base64
 import hashlib
@@ -65,13 +65,13 @@ class ConsentOffer:
 
     workspaces: tuple[OfferedWorkspace, ...]
     toolsets: tuple[Toolset, ...] = ()
-    # Strangers can open the page. It then shows no path, and names only while the owner pairs.
+    # Anyone can open the page. It then shows no path, and names only while a pairing code is live.
     is_public: bool = False
     has_commands: bool = True
     has_dispatch: bool = False
 
     def abilities(self, asked: frozenset[Scope]) -> list[Ability]:
-        """Returns those that were asked for and that would work now in some workspace."""
+        """Returns the abilities that were asked for and would work now in some workspace."""
         tiers = {Tier.READONLY, *(each.tier for each in self.workspaces)}
         is_on = {Scope.RUN: self.has_commands, Scope.DISPATCH: self.has_dispatch}
         return [
@@ -154,13 +154,13 @@ def render_consent(
         problem=problem,
         renewable=scoping.is_renewable(question.scope),
     )
-    # Chromium holds the redirect that answers a form to `form-action` too.
+    # Chromium also applies `form-action` to the redirect that answers a form.
     form_action = f"'self' {callback.scheme}://{callback.netloc}"
     return HTMLResponse(html, PROBLEM_STATUS[problem], _security_headers(form_action))
 
 
 def render_error(error: OAuth2Error) -> HTMLResponse:
-    """For a request with no redirect that can be trusted."""
+    """Renders the error of a request that has no trusted redirect URI."""
     is_connected = isinstance(error, AlreadyConnectedError)
     html = PAGE.render(question=None, error=error, is_connected=is_connected)
     return HTMLResponse(html, error.status_code, _security_headers("'none'"))

@@ -4,7 +4,7 @@ from authlib.oauth2 import OAuth2Error
 
 
 class InvalidTargetError(OAuth2Error):
-    """RFC 8707."""
+    """The request names another resource (RFC 8707)."""
 
     error = "invalid_target"
     description = "The resource is not the one that this address serves."
@@ -45,5 +45,5 @@ class AlreadyConnectedError(OAuth2Error):
 
 class AuditUnavailableError(OAuth2Error):
     error = "temporarily_unavailable"
-    description = "Nothing was granted, since hitch's audit trail cannot be written."
+    description = "Nothing was granted, since hitch's audit log cannot be written."
     status_code = 503

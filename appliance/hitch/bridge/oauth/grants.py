@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Stores grants, their tokens, and the workspaces that each covers.
 
-A grant is one consent by the owner. It begins as a code, and lives as long as its tokens.
-
-Which workspaces each grant covers. Call every method inside a transaction.
+A grant is one consent by the owner. It begins as an authorization code, and lasts as long as its
+tokens.
 """
 
 import secrets
@@ -31,7 +30,7 @@ MAX_TOKENS_PER_GRANT = 500
 
 @dataclass(frozen=True)
 class OAuthGrant(AuthorizationCodeMixin, TokenMixin):
-    """Stands for both the code and the refresh token in Authlib's checks."""
+    """A grant. It stands for both the code and the refresh token in Authlib's checks."""
 
     id: int
     public_id: str
@@ -43,7 +42,7 @@ class OAuthGrant(AuthorizationCodeMixin, TokenMixin):
     redeemed: bool
     # The client asked for these, and the owner did not tick them.
     declined: frozenset[Scope]
-    # The code was sent to the client twice, so a second use of it is no sign of theft.
+    # The code was sent to the client twice, so a second use of it is not a sign of theft.
     code_repeated: bool
     code_challenge_method = "S256"
 
@@ -62,7 +61,11 @@ def new_grant_id() -> str:
 
 
 def new_refresh_token(predecessor: str | None) -> str:
-    """`FAMILY.SECRET`. The family gives away a spent token of any age, with none kept on disk."""
+    """Returns a token of the form `FAMILY.SECRET`.
+
+    All of a grant's refresh tokens share the family. So the replay of a spent token of any age is
+    detected, although none is kept on disk.
+    """
     family = _family(predecessor) if predecessor else new_secret("c2c_rt_")
     return new_secret(f"{family}.")
 
@@ -71,12 +74,12 @@ class GrantStore:
     def __init__(
         self, database: Database, clock: Clock, on_revoked: Callable[[OAuthGrant, str], None]
     ) -> None:
-        """`on_revoked` is told the grant, and why."""
+        """`on_revoked` is called with the grant and the reason."""
         self._database = database
         self._clock = clock
         self._on_revoked = on_revoked
 
-    def begin(
+    def create(
         self,
         public_id: str,
         code: str,
@@ -106,18 +109,18 @@ class GrantStore:
         )
 
     def by_public_id(self, public_id: str) -> OAuthGrant | None:
-        return self._one("SELECT * FROM grants WHERE public_id = ?", public_id)
+        return self._find("SELECT * FROM grants WHERE public_id = ?", public_id)
 
     def by_code(self, code: str) -> OAuthGrant | None:
-        """A redeemed code is found too, so that its replay can be noticed."""
-        return self._one(
+        """Returns the code's grant, even if it was redeemed, so that a replay is noticed."""
+        return self._find(
             "SELECT * FROM grants WHERE code_hash = ? AND (redeemed OR code_expires_at > ?)",
             hash_secret(code),
             self._clock(),
         )
 
     def by_refresh_token(self, token: str) -> OAuthGrant | None:
-        return self._one(
+        return self._find(
             """SELECT grants.* FROM tokens JOIN grants ON grants.id = grant_id
             WHERE hash = ? AND kind = 'refresh' AND expires_at > ?""",
             hash_secret(token),
@@ -134,9 +137,9 @@ class GrantStore:
 
     def issue(self, grant: OAuthGrant, scope: str, access: str, refresh: str | None) -> None:
         self._check_rate(grant)
-        self._add(grant, "access", access, scope, ACCESS_LIFETIME)
+        self._add_token(grant, "access", access, scope, ACCESS_LIFETIME)
         if refresh:
-            self._add(grant, "refresh", refresh, grant.scope, REFRESH_LIFETIME)
+            self._add_token(grant, "refresh", refresh, grant.scope, REFRESH_LIFETIME)
             self._database.rows(
                 "UPDATE grants SET family_hash = ? WHERE id = ?",
                 hash_secret(_family(refresh)),
@@ -145,13 +148,13 @@ class GrantStore:
         self._drop_oldest_tokens(grant)
         self._drop_expired()
 
-    def issue_directly(self, public_id: str, resource: str, scope: str, lifetime: int) -> str:
+    def issue_owner_token(self, public_id: str, resource: str, scope: str, lifetime: int) -> str:
         """Returns an access token for a grant of the owner's, which is made if it does not exist.
 
-        The grant's code is spent from the start, and told to no one.
+        The grant's code is redeemed from the start, and never given out.
         """
         if self.by_public_id(public_id) is None:
-            self.begin(
+            self.create(
                 public_id, new_secret("c2c_ac_"), OWNER_TOKEN_CLIENT, resource=resource, scope=scope
             )
         grant, access = self.by_public_id(public_id), new_secret("c2c_at_")
@@ -161,12 +164,12 @@ class GrantStore:
             raise HitchError(Code.INVALID_ARGUMENTS, message, "Leave grantId out.")
         self.redeem(grant)
         self._database.rows("UPDATE grants SET resource = ? WHERE id = ?", resource, grant.id)
-        self._add(grant, "access", access, scope, lifetime)
+        self._add_token(grant, "access", access, scope, lifetime)
         self._drop_expired()
         return access
 
     def retire(self, refresh_token: str) -> None:
-        """The window opens at the first use. Later ones do not extend it."""
+        """Lets a used token expire after `REUSE_WINDOW`. A later use does not extend that."""
         self._database.rows(
             "UPDATE tokens SET expires_at = min(expires_at, ?) WHERE hash = ?",
             self._clock() + REUSE_WINDOW,
@@ -176,21 +179,23 @@ class GrantStore:
     def remove(self, grant: OAuthGrant) -> None:
         self._database.rows("DELETE FROM grants WHERE id = ?", grant.id)
 
-    def end(self, grant: OAuthGrant) -> None:
+    def revoke_replayed_code(self, grant: OAuthGrant) -> None:
         self.remove(grant)
         self._on_revoked(grant, "its code was used twice")
 
-    def end_family(self, refresh_token: str, why: str = "a spent refresh token was used") -> None:
+    def revoke_family(
+        self, refresh_token: str, why: str = "a spent refresh token was used"
+    ) -> None:
         family = hash_secret(_family(refresh_token))
-        if grant := self._one("SELECT * FROM grants WHERE family_hash = ?", family):
+        if grant := self._find("SELECT * FROM grants WHERE family_hash = ?", family):
             self.remove(grant)
             self._on_revoked(grant, why)
 
     def revoke(self, token: str) -> None:
-        """An access token goes alone; a refresh token takes its grant along (RFC 7009)."""
-        self.end_family(token, "the client gave up its grant")
+        """Revokes an access token alone, or a refresh token with its grant (RFC 7009)."""
+        self.revoke_family(token, "the client gave up its grant")
         query = "SELECT grants.* FROM tokens JOIN grants ON grants.id = grant_id WHERE hash = ?"
-        if grant := self._one(query, hash_secret(token)):
+        if grant := self._find(query, hash_secret(token)):
             self._database.rows("DELETE FROM tokens WHERE hash = ?", hash_secret(token))
             self._on_revoked(grant, "the client gave up an access token")
 
@@ -200,17 +205,19 @@ class GrantStore:
         )
         return int(count)
 
-    def _one(self, query: str, *parameters: object) -> OAuthGrant | None:
+    def _find(self, query: str, *parameters: object) -> OAuthGrant | None:
         rows = self._database.rows(query, *parameters)
         return _grant_from_row(rows[0]) if rows else None
 
-    def _add(self, grant: OAuthGrant, kind: str, token: str, scope: str, lifetime: int) -> None:
+    def _add_token(
+        self, grant: OAuthGrant, kind: str, token: str, scope: str, lifetime: int
+    ) -> None:
         now = self._clock()
         row = (hash_secret(token), grant.id, kind, scope, now, now + lifetime)
         self._database.rows("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", *row)
 
     def _check_rate(self, grant: OAuthGrant) -> None:
-        """By grant, so that only a holder of its tokens can use up the allowance."""
+        """Limits refreshes for each grant, so that only its holder can use up the limit."""
         now = self._clock()
         [(recent,)] = self._database.rows(
             """SELECT count(*) FROM tokens
@@ -241,26 +248,9 @@ class GrantStore:
         )
 
 
-def _family(refresh_token: str) -> str:
-    return refresh_token.partition(".")[0]
-
-
-def _grant_from_row(row: sqlite3.Row) -> OAuthGrant:
-    return OAuthGrant(
-        id=row["id"],
-        public_id=row["public_id"],
-        client_id=row["client_id"],
-        resource=row["resource"],
-        scope=row["scope"],
-        redirect_uri=row["redirect_uri"],
-        code_challenge=row["code_challenge"],
-        redeemed=bool(row["redeemed"]),
-        declined=scoping.parse_scopes(row["declined_scope"]),
-        code_repeated=bool(row["code_repeated"]),
-    )
-
-
 class WorkspaceShares:
+    """Which workspaces each grant covers. Call every method inside a transaction."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -292,3 +282,22 @@ class WorkspaceShares:
         migrated = "UPDATE grants SET needs_shares = 0 WHERE needs_shares RETURNING public_id"
         for (grant_id,) in self._database.rows(migrated):
             self.add(grant_id, added_at.keys() & before_upgrade)
+
+
+def _family(refresh_token: str) -> str:
+    return refresh_token.partition(".")[0]
+
+
+def _grant_from_row(row: sqlite3.Row) -> OAuthGrant:
+    return OAuthGrant(
+        id=row["id"],
+        public_id=row["public_id"],
+        client_id=row["client_id"],
+        resource=row["resource"],
+        scope=row["scope"],
+        redirect_uri=row["redirect_uri"],
+        code_challenge=row["code_challenge"],
+        redeemed=bool(row["redeemed"]),
+        declined=scoping.parse_scopes(row["declined_scope"]),
+        code_repeated=bool(row["code_repeated"]),
+    )

@@ -1,4 +1,4 @@
-"""Tokens that the owner makes without a browser: what may be asked for, and what comes back."""
+"""The request for a token that the owner makes without a browser, and the token that results."""
 
 import re
 
@@ -13,20 +13,20 @@ READ_ONLY = (Scope.READ, Scope.SEARCH, Scope.GIT, Scope.EXECUTION)
 DEFAULT_TTL = "1h"
 MAX_TTL_HOURS = 24
 
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 class TokenRequest(Value):
-    """In the owner's own words, so that both commands accept and refuse the same."""
+    """The options as typed, so that `hitch token` and `python -m hitch.auth` parse them alike."""
 
     scope: tuple[str, ...] = ()
     ttl: str = DEFAULT_TTL
     public: bool = False
-    # Of an earlier token, whose jobs, sessions and approvals the new one takes over.
+    # The grant of an earlier token, whose jobs, sessions and approvals the new one takes over.
     grant_id: str | None = Field(None, pattern=r"^grant_[0-9a-f]{12}$")
 
     def scopes(self) -> tuple[Scope, ...]:
-        """A client's unknown scope is dropped. The owner's is a slip, and is refused."""
+        """Returns the scopes. Unlike a client's, an unknown one is refused as a typing mistake."""
         if not self.scope:
             return READ_ONLY
         words = re.split(r"[\s,]+", " ".join(self.scope).strip())
@@ -37,8 +37,8 @@ class TokenRequest(Value):
 
     def seconds(self) -> int:
         found = re.fullmatch(r"([0-9]{1,9})([smh]?)", self.ttl)
-        seconds = int(found[1]) * UNITS[found[2]] if found else 0
-        if not 0 < seconds <= MAX_TTL_HOURS * UNITS["h"]:
+        seconds = int(found[1]) * _SECONDS_PER_UNIT[found[2]] if found else 0
+        if not 0 < seconds <= MAX_TTL_HOURS * _SECONDS_PER_UNIT["h"]:
             raise HitchError(
                 Code.INVALID_ARGUMENTS,
                 f"A token cannot last {self.ttl!r}.",

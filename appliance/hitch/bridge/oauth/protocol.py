@@ -36,9 +36,9 @@ class OAuthRequest(rfc6749.OAuth2Request[OAuthClient, str]):
 
 
 class OAuthServer(rfc6749.AuthorizationServer[OAuthClient, str, OAuthResponse]):
-    """Made for one request, since the address, and so the issuer, can differ between requests."""
+    """The server for one request, since the address, and so the issuer, differs between them."""
 
-    # There is no login to wait for, and a client needs to hear what it got wrong.
+    # There is no login to wait for, and a client needs to know what it got wrong.
     defer_anonymous_errors = False
 
     def __init__(self, address: BridgeAddress, clients: ClientStore, grants: GrantStore) -> None:
@@ -54,7 +54,7 @@ class OAuthServer(rfc6749.AuthorizationServer[OAuthClient, str, OAuthResponse]):
     def check_resource(
         self, request: rfc6749.OAuth2Request, grant: OAuthGrant | None = None
     ) -> None:
-        """RFC 8707. Clients of early MCP versions name no resource, and get this address's."""
+        """Checks the resource (RFC 8707). Early MCP clients name none, and get this address's."""
         served = self.address.resource
         if request.form.get("resource", served) != served or (grant and grant.resource != served):
             raise InvalidTargetError()
@@ -96,8 +96,8 @@ class CodeFlow(rfc6749.AuthorizationCodeGrant[OAuthClient, str, OAuthGrant]):
     def save_authorization_code(self, code: str, request: rfc6749.OAuth2Request) -> None:
         assert request.scope
         assert self.redirect_uri
-        self.server.clients.keep(request.client)
-        self.server.grants.begin(
+        self.server.clients.mark_paired(request.client)
+        self.server.grants.create(
             self.grant_id,
             code,
             request.client,
@@ -121,7 +121,7 @@ class CodeFlow(rfc6749.AuthorizationCodeGrant[OAuthClient, str, OAuthGrant]):
         if grant.redeemed and grant.code_repeated:
             raise rfc6749.InvalidGrantError("The code was used before.")
         if grant.redeemed:
-            self.server.grants.end(grant)
+            self.server.grants.revoke_replayed_code(grant)
             raise rfc6749.InvalidGrantError("The code was used before. Its tokens are revoked.")
         return super().create_token_response()
 
@@ -158,8 +158,8 @@ class RefreshFlow(rfc6749.RefreshTokenGrant[OAuthClient, str, OAuthGrant]):
         self.server.grants.retire(self.request.form["refresh_token"])
 
     def revoke_refresh_token_tokens(self, refresh_token: str, client: OAuthClient) -> None:
-        """A dead token of a living family has had two holders, and either may be a thief."""
-        self.server.grants.end_family(refresh_token)
+        """Ends the grant when a spent token is replayed: one of its two holders may be a thief."""
+        self.server.grants.revoke_family(refresh_token)
 
     def authenticate_user(self, refresh_token: OAuthGrant) -> str:
         return RESOURCE_OWNER

@@ -1,4 +1,4 @@
-"""From the `scope` that a client asks for to the one that it may get."""
+"""Parses the OAuth `scope` parameter, and works out what a client may be granted."""
 
 from collections.abc import Collection
 
@@ -24,10 +24,10 @@ def remove_scopes(scope: str, dropped: Collection[Scope]) -> str:
 
 
 def grantable_scope(asked: str | None) -> str:
-    """Asking for nothing in particular, or for every permission, is asking for all.
+    """Returns the scope to offer. A request for none, or for every permission, gets them all.
 
-    Some clients only repeat the challenge's scope, where MCP says that `offline_access` should
-    not be. They would have to be paired again every hour.
+    That includes `offline_access`. Some clients only repeat the challenge's scope, where MCP says
+    that it should not be, and they would otherwise have to be paired again every hour.
     """
     if not asked or parse_scopes(asked) == frozenset(Scope):
         return " ".join(SUPPORTED)
@@ -35,7 +35,7 @@ def grantable_scope(asked: str | None) -> str:
 
 
 def drop_unknown_scopes(scope: str) -> str:
-    """Clients add `openid` and the like by habit, so those are dropped rather than refused."""
+    """Drops unknown scopes instead of refusing them: clients add `openid` and the like by habit."""
     if not parse_scopes(scope):
         raise InvalidScopeError()
     words = scope.split()

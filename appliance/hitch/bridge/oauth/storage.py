@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The schema of `auth.db`, and the functions that make and hash its secrets.
 
-The format of `auth.db`. Times are epoch seconds. No secret is stored, only its SHA-256.
-
-How secrets are made, and the only form in which they are stored.
+Times are epoch seconds. No secret is stored, only its SHA-256.
 """
 
 import hashlib
@@ -51,7 +49,7 @@ MIGRATIONS = (
     CREATE INDEX tokens_by_grant ON tokens (grant_id)
     """,
     # `public_id` identifies a grant outside this file: SQLite gives a deleted row's `id` out again.
-    # A code lasted 300 s in format 1. `Shares.sync` gives the migrated grants their workspaces.
+    # A code lasted 300 s in format 1. `WorkspaceShares.sync` gives migrated grants workspaces.
     """
     ALTER TABLE grants ADD COLUMN public_id TEXT;
     ALTER TABLE grants ADD COLUMN created_at REAL;
@@ -77,7 +75,7 @@ MIGRATIONS = (
 
 
 def new_secret(prefix: str) -> str:
-    """The prefix lets a secret scanner, or a person, tell what has leaked."""
+    """Returns a random secret. Its prefix lets a scanner, or a person, tell what has leaked."""
     return prefix + secrets.token_urlsafe(32)
 
 

@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""The types that a tool is written with, and the state that all calls share."""

@@ -1,4 +1,4 @@
-"""A call, and the rules that it met, as the audit trail has them."""
+"""Builds the audit record of a tool call, and records the folder rules that applied to it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,44 +27,44 @@ _REFUSALS = frozenset(
     | {Code.DISPATCH_UNVERIFIED, Code.DISPATCH_UNAUTHORIZED, Code.EXECUTOR_MISMATCH}
     | {Code.APPROVAL_CLOSED}
 )
-# They succeed by asking the owner.
+# These tools succeed by making an approval request.
 ASKING_TOOLS = ("request_build", "request_push")
-_KEPT_RESULTS = ("jobId", "approvalId", "status", "exitCode", "withheld")
+_RECORDED_FIELDS = ("jobId", "approvalId", "status", "exitCode", "withheld")
 
 
 def build_call_record(
     trail: AuditLog,
     workspaces: Workspaces,
-    who: Actor,
+    actor: Actor,
     untrusted: Mapping[str, Any],
     result: Mapping[str, Any],
     duration_ms: int,
     at: int,
     outer_call: str | None,
 ) -> AuditRecord:
-    """It hashes and reads files, so it is not for the event loop."""
+    """Returns the call's record. It hashes and reads files, so keep it off the event loop."""
     workspace = None
     with suppress(HitchError):
         workspace = workspaces.select(str(untrusted.get("workspace") or ""))
         record_folder_rules(trail, workspace)
     details = {"arguments": redact_arguments(untrusted)}
-    details |= {key: result[key] for key in _KEPT_RESULTS if result.get(key) not in (None, [])}
+    details |= {key: result[key] for key in _RECORDED_FIELDS if result.get(key) not in (None, [])}
     if outer_call:
         details["within"] = outer_call
-    if who.tool == "read_files" and (unread := _list_unread(result)):
+    if actor.tool == "read_files" and (unread := _list_unread(result)):
         details["unread"] = unread
     error = result.get("error")
-    facts: dict[str, Any] = {
-        "decision": AuditDecision.ASKED if _has_asked(who, result) else _classify_error(error),
+    fields: dict[str, Any] = {
+        "decision": AuditDecision.ASKED if _has_asked(actor, result) else _classify_error(error),
         "error": error,
         "change_id": result.get("changeId"),
     }
-    facts |= {"at": at, "duration_ms": duration_ms, "details": details}
-    return make_record(AuditKind.CALL, workspace, **dict(who), **facts)
+    fields |= {"at": at, "duration_ms": duration_ms, "details": details}
+    return make_record(AuditKind.CALL, workspace, **dict(actor), **fields)
 
 
 def record_folder_rules(trail: AuditLog, workspace: Workspace) -> None:
-    """The narrowing files at the workspace's root."""
+    """Records the `.c2c.json` and `.c2cignore` at the workspace's root, if they have changed."""
     for name in (folder_config.CONFIG_FILE, folder_config.DENY_FILE):
         trail.record_rules(name, _read_rules(workspace, name), workspace)
 
@@ -84,13 +84,13 @@ def _read_rules(workspace: Workspace, name: str) -> dict[str, Any]:
 
 
 def _list_unread(result: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """read_files succeeds even when it refuses some of its paths."""
+    """Returns the paths that `read_files` refused. The call itself still succeeds."""
     files = result.get("files", ())
     return [{"path": f.get("path"), "error": f["error"]} for f in files if f.get("error")]
 
 
-def _has_asked(who: Actor, result: Mapping[str, Any]) -> bool:
-    return who.tool in ASKING_TOOLS and result.get("status") == "waiting"
+def _has_asked(actor: Actor, result: Mapping[str, Any]) -> bool:
+    return actor.tool in ASKING_TOOLS and result.get("status") == "waiting"
 
 
 def _classify_error(error: str | None) -> AuditDecision:

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Lists every tool, and the two gateway tools through which capabilities are called.
 
-Every tool, in the order that clients list them.
-
-The door to the toolsets. It only finds a capability, which is then admitted like any tool.
+A gateway tool only looks a capability up. The pipeline then checks it like any other tool.
 """
 
 import difflib
@@ -25,24 +23,21 @@ from hitch.tools.capabilities import (
 from hitch.tools.framework.tool import Arguments, Tool
 from hitch.tools.framework.tool_io import validate_arguments
 
-TOOLS: tuple[Tool, ...] = tuple(
-    each
-    for family in (
-        workspaces,
-        reading,
-        git,
-        patch,
-        commands,
-        approvals,
-        # These toolsets' tools are called directly. They are loaded even when they are off, so
-        # that a call is told how the owner can turn them on.
-        import_tools("dispatch"),
-        import_tools(Toolset.HANDOFF),
-        capabilities,
-    )
-    for each in vars(family).values()
-    if isinstance(each, Tool)
+# In the order in which clients list their tools.
+_FAMILIES = (
+    workspaces,
+    reading,
+    git,
+    patch,
+    commands,
+    approvals,
+    # These two toolsets' tools are called directly. They are loaded even when they are off, so
+    # that a call is told how the owner can turn them on.
+    import_tools("dispatch"),
+    import_tools(Toolset.HANDOFF),
+    capabilities,
 )
+TOOLS = tuple(tool for family in _FAMILIES for tool in capabilities.find_tools(family))
 
 
 class GatewayArguments(Arguments):
@@ -61,20 +56,21 @@ class GatewayTool:
     def resolve_capability(
         self, settings: Settings, untrusted: Mapping[str, Any]
     ) -> tuple[Tool, dict[str, Any]]:
-        passage = validate_arguments(self.name, GatewayArguments, untrusted)
-        if any(tool.name == passage.name for tool in TOOLS):
-            message = f"{passage.name} is a tool of its own, and no capability."
+        """Returns the capability that a call names, and its arguments, not yet validated."""
+        request = validate_arguments(self.name, GatewayArguments, untrusted)
+        if any(tool.name == request.name for tool in TOOLS):
+            message = f"{request.name} is a tool of its own, and no capability."
             raise HitchError(Code.INVALID_ARGUMENTS, message, "Call it directly.")
-        tool = find_by_name(settings, passage.name, load_capabilities(enabled_toolsets(settings)))
-        # ChatGPT asks its user before a call that writes, and goes by the door's annotation.
+        tool = find_by_name(settings, request.name, load_capabilities(enabled_toolsets(settings)))
+        # ChatGPT asks its user before a call that writes, and trusts the gateway's annotation.
         if self.reads_only and tool.gateway != self.name:
             message = f"{tool.name} does more than read."
             raise HitchError(Code.INVALID_ARGUMENTS, message, f"Use {tool.gateway}.")
-        inner = passage.arguments.get("workspace")
-        if passage.workspace and inner and inner != passage.workspace:
+        inner = request.arguments.get("workspace")
+        if request.workspace and inner and inner != request.workspace:
             raise HitchError(Code.INVALID_ARGUMENTS, "Two workspaces are named.", "Name one.")
-        chosen = {"workspace": passage.workspace} if passage.workspace else {}
-        return tool, passage.arguments | chosen
+        chosen = {"workspace": request.workspace} if request.workspace else {}
+        return tool, request.arguments | chosen
 
 
 GATEWAY_TOOLS = (
@@ -94,14 +90,14 @@ GATEWAY_TOOLS = (
 
 
 def find_by_name(settings: Settings, untrusted_name: str, tools: Sequence[Tool]) -> Tool:
+    """Returns the tool with that name, or raises an error that suggests what was meant."""
     by_name = {tool.name: tool for tool in tools}
     if untrusted_name in by_name:
         return by_name[untrusted_name]
     near = difflib.get_close_matches(untrusted_name[:64], by_name, n=1, cutoff=0.75)
     hint = f"Did you mean {near[0]}?" if near else "capability_registry lists them."
-    if not near and (
-        off := [name for name in GATEWAY_TOOLSETS if name not in enabled_toolsets(settings)]
-    ):
+    enabled = enabled_toolsets(settings)
+    if not near and (off := [name for name in GATEWAY_TOOLSETS if name not in enabled]):
         hint += f" Only the owner can turn on {', '.join(off)}: `hitch up --toolset NAME`."
-    code = Code.NOT_FOUND if enabled_toolsets(settings) else Code.NOT_AVAILABLE
+    code = Code.NOT_FOUND if enabled else Code.NOT_AVAILABLE
     raise HitchError(code, f"No capability is called {untrusted_name[:64]}.", hint)

@@ -1,4 +1,4 @@
-"""The owner's switch that refuses every client's calls, and ends no grant."""
+"""The switch behind `hitch pause`: it refuses every client's calls, but revokes no grant."""
 
 import threading
 import time
@@ -19,13 +19,13 @@ class PauseSwitch:
         self.since: int | None = rows[0]["since"] if rows else None
 
     def check(self) -> None:
-        """For a remote caller. It reads only memory, so it is fit for the event loop."""
+        """Raises while paused. It reads only memory, so it may run on the event loop."""
         if self.since is not None:
             hint = "Do not try again. Tell the owner, who can go on with `hitch resume`."
             raise HitchError(Code.PAUSED, "The owner has paused all access.", hint)
 
     def begin(self) -> None:
-        """It holds before it is stored: a full disk cannot delay it."""
+        """Pauses access. This takes effect before it is stored, so a full disk cannot delay it."""
         with self._lock:
             self.since = self.since or int(time.time() * 1000)
             self._database.rows("INSERT OR REPLACE INTO pause VALUES (1, ?)", self.since)

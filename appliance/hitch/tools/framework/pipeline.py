@@ -1,10 +1,8 @@
-"""MERGED: write one docstring for this file.
+"""The one pipeline through which every tool call passes.
 
-Who may call what: pause, scope, switch, policy, arguments, tier and the owner's approval.
-
-The checks, the time limit, the record and the shape of errors: once, around every tool.
-
-A call that a capability makes for its caller: a flow's step, or a Python session's.
+`call_tool` adds the time limit, the shape of errors and the audit record. Inside it,
+`check_and_run` makes the checks and then runs the tool. Calls from MCP clients, the admin API,
+flows and Python sessions all come through here.
 """
 
 import asyncio
@@ -38,125 +36,53 @@ from hitch.tools.framework.tool_io import (
 )
 from hitch.workspace.registry import Workspace
 
-
-def list_tools(services: Services, caller: Caller) -> list[Tool | GatewayTool]:
-    """The catalogue. A door is in it when something behind it can be used."""
-    services = services.limited_to(caller)
-    behind = filter_usable(services, caller, load_capabilities(enabled_toolsets(services.settings)))
-    doors = (door for door in GATEWAY_TOOLS if any(tool.gateway == door.name for tool in behind))
-    return [*filter_usable(services, caller, TOOLS), *doors]
-
-
-async def check_and_run(
-    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
-) -> ToolReply:
-    if caller.is_remote:
-        services.pause.check()
-    if tool.scope not in caller.scopes:
-        message = f"This connection was not granted {tool.scope}."
-        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
-    if tool.switch and not tool.is_on(services.settings):
-        hint = f"Only the owner can turn it on: `{tool.switch.command}`."
-        raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
-    policy = services.settings.policy
-    require_permitted(policy, tool.name)
-    arguments = validate_arguments(tool.name, tool.arguments, untrusted)
-    decisions = {policy.decision(tool.name)}
-    for other in filter(None, (tool.gateway, "run_command" if arguments.runs_command else None)):
-        require_permitted(policy, other)
-        decisions.add(policy.decision(other))
-    call = Call(services, caller, arguments.workspace)
-
-    def run() -> Any:
-        if tool.tier is not Tier.READONLY:
-            (_find_writable_workspace(call) if tool.on_host else call.workspace).top().require(
-                tool.tier
-            )
-        if tool.tier is Tier.WRITE_EXEC:
-            services.commands.require_sandbox()
-        # Last, so that the owner is not asked about a call that would be refused anyway.
-        if Decision.ASK in decisions and not caller.identity.is_owner:
-            require_approval(call, tool, arguments)
-        return tool.function(call, arguments)
-
-    # For a coroutine function, the worker thread only makes the coroutine.
-    result = await asyncio.to_thread(run)
-    if inspect.isawaitable(result):
-        result = await result
-    return result if isinstance(result, ToolReply) else ToolReply(result)
-
-
-def require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:
-    asker = Requester(call.caller.identity, tool.name, "")
-    with suppress(HitchError):  # A tool that needs a workspace says so itself.
-        asker = call.asker(tool.name)
-    require_approved_call(call.services.approvals, asker, arguments.model_dump(mode="json"))
-
-
-def _find_writable_workspace(call: Call) -> Workspace:
-    """If even this one is readonly, the host need not be asked."""
-    writable = (each for each in call.services.workspaces if each.tier is not Tier.READONLY)
-    return next(writable, None) or call.workspace
-
-
 TOOLS_BY_NAME: dict[str, Tool | GatewayTool] = {tool.name: tool for tool in TOOLS}
-TOOLS_BY_NAME |= {door.name: door for door in GATEWAY_TOOLS}
+TOOLS_BY_NAME |= {gateway.name: gateway for gateway in GATEWAY_TOOLS}
 MAX_CALL_SECONDS = 44.8
 
 log = logging.getLogger("hitch.calls")
+
+# These toolsets call tools themselves. A nested call cannot reach them, so it is one level deep.
+_NESTING = (Toolset.FLOW, Toolset.PYTHON)
+
+
+def list_tools(services: Services, caller: Caller) -> list[Tool | GatewayTool]:
+    """Returns the tools that the caller can use, and the gateways to its usable capabilities."""
+    services = services.limited_to(caller)
+    enabled = load_capabilities(enabled_toolsets(services.settings))
+    needed = {each.gateway for each in filter_usable(services, caller, enabled)}
+    gateways = (each for each in GATEWAY_TOOLS if each.name in needed)
+    return [*filter_usable(services, caller, TOOLS), *gateways]
 
 
 async def call_tool(
     services: Services, caller: Caller, tool: Tool | GatewayTool, untrusted: Mapping[str, Any]
 ) -> ToolResult:
+    """Checks, runs and records one call. An error is returned as a result, and never raised."""
     services = services.limited_to(caller)
     if isinstance(tool, GatewayTool):
         try:
-            inner, untrusted = tool.resolve_capability(services.settings, untrusted)
+            capability, untrusted = tool.resolve_capability(services.settings, untrusted)
         except HitchError as error:
             return record_refusal(services, caller, tool.name, error)
-        tool = inner
-    started, who, outer = (
-        time.perf_counter(),
-        _new_actor(caller, tool.name),
-        current_actor.get().call_id,
-    )
-    # What is on record if the call is cancelled.
-    result: Mapping[str, Any] = {"error": Code.INTERRUPTED}
+        tool = capability
+    started, outer_call = time.perf_counter(), current_actor.get().call_id
+    actor = _new_actor(caller, tool.name)
+    # This is what is recorded if the call is cancelled.
+    recorded: Mapping[str, Any] = {"error": Code.INTERRUPTED}
     try:
-        with acting_as(who):
-            outcome = await _run_catching_errors(services, caller, tool, untrusted)
-        # A result may have an `error` of its own, such as a cell's traceback. That is no code.
-        result = outcome.data if outcome.is_error else outcome.data | {"error": None}
-        return outcome
+        with acting_as(actor):
+            result = await _run_catching_errors(services, caller, tool, untrusted)
+        # A success may have an `error` field, such as a cell's traceback. It is not an error code.
+        recorded = result.data if result.is_error else result.data | {"error": None}
+        return result
     finally:
-        spent = round((time.perf_counter() - started) * 1000)
-        log.info("%s %s %d ms", tool.name, result["error"] or "ok", spent)
-        facts = (who, untrusted, result, spent, now_ms(), outer)
+        duration_ms = round((time.perf_counter() - started) * 1000)
+        log.info("%s %s %d ms", tool.name, recorded["error"] or "ok", duration_ms)
+        fields = (actor, untrusted, recorded, duration_ms, now_ms(), outer_call)
         services.trail.defer(
-            partial(build_call_record, services.trail, services.workspaces, *facts)
+            partial(build_call_record, services.trail, services.workspaces, *fields)
         )
-
-
-def record_refusal(
-    services: Services, caller: Caller, untrusted_name: str, error: HitchError
-) -> ToolResult:
-    """Of a call that reached no tool."""
-    with acting_as(_new_actor(caller, untrusted_name)):
-        services.trail.record(AuditKind.CALL, decision=AuditDecision.REFUSED, error=error.code)
-    return error_result(error)
-
-
-def _new_actor(caller: Caller, tool: str) -> Actor:
-    name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
-    grant_id = None if caller.identity.is_owner else callers.grant_of(caller.id)
-    return Actor(
-        client_id=caller.identity.client_id,
-        client_name=name,
-        grant_id=grant_id,
-        tool=tool,
-        call_id=call_id,
-    )
 
 
 async def _run_catching_errors(
@@ -176,7 +102,7 @@ async def _run_catching_errors(
 async def _run_with_time_limit(
     services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
 ) -> ToolReply:
-    """An answer that says what is going on is better than a client that gives up."""
+    """Ends a remote call with an error that explains it, before the client would give up."""
     try:
         async with asyncio.timeout(MAX_CALL_SECONDS if caller.is_remote else None) as limit:
             return await check_and_run(services, caller, tool, untrusted)
@@ -189,13 +115,86 @@ async def _run_with_time_limit(
     raise HitchError(Code.BUSY, f"{tool.name} did not finish within 45 s.", hint)
 
 
-# These make calls themselves. Out of each other's reach, no call goes more than one deep.
-_NESTING = (Toolset.FLOW, Toolset.PYTHON)
+async def check_and_run(
+    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
+) -> ToolReply:
+    """Checks pause, scope, switch, policy, arguments, tier and approval, then runs the tool."""
+    if caller.is_remote:
+        services.pause.check()
+    if tool.scope not in caller.scopes:
+        message = f"This connection was not granted {tool.scope}."
+        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
+    if tool.switch and not tool.is_on(services.settings):
+        hint = f"Only the owner can turn it on: `{tool.switch.command}`."
+        raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
+    policy = services.settings.policy
+    require_permitted(policy, tool.name)
+    arguments = validate_arguments(tool.name, tool.arguments, untrusted)
+    decisions = {policy.decision(tool.name)}
+    # The policy for a gateway, and for run_command, also covers the calls that go through it.
+    for other in filter(None, (tool.gateway, "run_command" if arguments.runs_command else None)):
+        require_permitted(policy, other)
+        decisions.add(policy.decision(other))
+    call = Call(services, caller, arguments.workspace)
+
+    def finish_checks_and_run() -> Any:
+        """Runs in a worker thread, since these checks may wait for the disk."""
+        if tool.tier is not Tier.READONLY:
+            workspace = _find_writable_workspace(call) if tool.on_host else call.workspace
+            workspace.top().require(tool.tier)
+        if tool.tier is Tier.WRITE_EXEC:
+            services.commands.require_sandbox()
+        # This is last, so that the owner is not asked about a call that would be refused anyway.
+        if Decision.ASK in decisions and not caller.identity.is_owner:
+            require_approval(call, tool, arguments)
+        return tool.function(call, arguments)
+
+    # For a coroutine function, the worker thread only makes the coroutine.
+    reply = await asyncio.to_thread(finish_checks_and_run)
+    if inspect.isawaitable(reply):
+        reply = await reply
+    return reply if isinstance(reply, ToolReply) else ToolReply(reply)
+
+
+def require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:
+    """Returns if the owner has approved exactly this call. Otherwise asks them, and raises."""
+    requester = Requester(call.caller.identity, tool.name, "")
+    with suppress(HitchError):  # A tool that needs a workspace reports that itself.
+        requester = call.asker(tool.name)
+    require_approved_call(call.services.approvals, requester, arguments.model_dump(mode="json"))
+
+
+def record_refusal(
+    services: Services, caller: Caller, untrusted_name: str, error: HitchError
+) -> ToolResult:
+    """Records a call that was refused before it reached a tool, and returns its error."""
+    with acting_as(_new_actor(caller, untrusted_name)):
+        services.trail.record(AuditKind.CALL, decision=AuditDecision.REFUSED, error=error.code)
+    return error_result(error)
+
+
+async def call_nested(call: Call, untrusted_name: str, untrusted: Mapping[str, Any]) -> ToolResult:
+    """Calls a tool for a flow's step or a Python session, in the outer call's workspace.
+
+    It gets the same checks and the same audit record as a direct call.
+    """
+    # The outer request may have ended long ago, which is no reason to give up.
+    caller = replace(call.caller, has_left=Caller.has_left, is_nested=True)
+    services, selector = call.services, untrusted.get("workspace")
+    try:
+        tool = find_nestable_tool(services.settings, untrusted_name)
+        workspace_id = await asyncio.to_thread(_check_nested_workspace, call, selector)
+    except HitchError as error:
+        return record_refusal(services, caller, untrusted_name, error)
+    result = await call_tool(services, caller, tool, {**untrusted, "workspace": workspace_id})
+    if result.on_delivery:
+        result.on_delivery()
+    return result
 
 
 def list_nestable_tools(settings: Settings) -> list[Tool]:
-    groups = (name for name in enabled_toolsets(settings) if name not in _NESTING)
-    return [*(tool for tool in TOOLS if tool.is_on(settings)), *load_capabilities(groups)]
+    toolsets = (name for name in enabled_toolsets(settings) if name not in _NESTING)
+    return [*(tool for tool in TOOLS if tool.is_on(settings)), *load_capabilities(toolsets)]
 
 
 def find_nestable_tool(settings: Settings, untrusted_name: str) -> Tool:
@@ -204,27 +203,6 @@ def find_nestable_tool(settings: Settings, untrusted_name: str) -> Tool:
         message = f"{untrusted_name} cannot be called from a flow or a Python session."
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Call it yourself.")
     return find_by_name(settings, untrusted_name, list_nestable_tools(settings))
-
-
-async def call_nested(call: Call, untrusted_name: str, untrusted: Mapping[str, Any]) -> ToolResult:
-    """With the checks and the record of a direct call, and in the outer call's workspace."""
-    services, caller = call.services, _as_nested(call.caller)
-    try:
-        tool = find_nestable_tool(services.settings, untrusted_name)
-        workspace_id = await asyncio.to_thread(
-            _check_nested_workspace, call, untrusted.get("workspace")
-        )
-    except HitchError as error:
-        return record_refusal(services, caller, untrusted_name, error)
-    outcome = await call_tool(services, caller, tool, {**untrusted, "workspace": workspace_id})
-    if outcome.on_delivery:
-        outcome.on_delivery()
-    return outcome
-
-
-def _as_nested(caller: Caller) -> Caller:
-    """The request may be long over, and that is no reason to give up."""
-    return replace(caller, has_left=Caller.has_left, is_nested=True)
 
 
 def _check_nested_workspace(call: Call, untrusted_workspace: object) -> str:
@@ -236,3 +214,21 @@ def _check_nested_workspace(call: Call, untrusted_workspace: object) -> str:
         message = f"A call from here stays in the workspace {own.name}."
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Leave `workspace` out.")
     return own.id
+
+
+def _find_writable_workspace(call: Call) -> Workspace:
+    """Returns a writable workspace, if there is one. With none, a call may not reach the host."""
+    writable = (each for each in call.services.workspaces if each.tier is not Tier.READONLY)
+    return next(writable, None) or call.workspace
+
+
+def _new_actor(caller: Caller, tool: str) -> Actor:
+    name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
+    grant_id = None if caller.identity.is_owner else callers.grant_of(caller.id)
+    return Actor(
+        client_id=caller.identity.client_id,
+        client_name=name,
+        grant_id=grant_id,
+        tool=tool,
+        call_id=call_id,
+    )

@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Defines what a tool is (`@tool`), and what it is given (`Call`, `Caller`, `Services`).
 
-The workspaces that one grant covers.
-
-Where a toolset keeps what outlives a call: in hitch's state, never in a project.
-
-What a tool is: a typed function, and the facts that the catalogue and the checks need.
+A tool is a typed function, together with the facts that the catalogue and the checks need.
 """
 
 import sqlite3
@@ -38,9 +34,150 @@ from hitch.tools.framework.tool_io import ToolFunction
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.write_history import WriteHistory
 
+_State = TypeVar("_State")
 
-class GrantedWorkspaces(Workspaces):
-    """Lists and selects as if no other workspace were registered, so no reply can name one."""
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    workspace: str | None = Field(None, max_length=4096, description="Name or id, if several")
+
+    @property
+    def runs_command(self) -> bool:
+        """Whether the call runs a command, so that the policy for run_command applies too."""
+        return False
+
+
+@dataclass(frozen=True)
+class ToolSwitch:
+    """Keeps a tool out of the catalogue until the owner turns it on."""
+
+    is_on: Callable[[Settings], bool]
+    # What the owner runs to turn it on.
+    command: str
+
+    @classmethod
+    def of(cls, toolset: Toolset) -> Self:
+        command = f"hitch up --toolset {toolset}"
+        return cls(lambda settings: toolset in settings.policy.toolsets, command)
+
+
+@dataclass(frozen=True)
+class Tool(ToolFunction[Arguments]):
+    # (call, arguments) -> Value | ToolReply, or an awaitable of one. The model reads its docstring.
+    function: Callable[..., Any]
+    title: str
+    scope: Scope
+    tier: Tier
+    destructive: bool
+    switch: ToolSwitch | None = None
+    # It acts on the host or on another machine, so a call need not choose a workspace.
+    on_host: bool = False
+    # For a capability, its toolset. It is set when the toolset is loaded.
+    group: Toolset | None = None
+
+    @property
+    def gateway(self) -> str | None:
+        """The name of the gateway tool through which a capability is called, else None."""
+        if self.group is None:
+            return None
+        return "read_capability" if self.tier is Tier.READONLY else "call_capability"
+
+    def is_on(self, settings: Settings) -> bool:
+        return self.switch is None or self.switch.is_on(settings)
+
+
+def tool(
+    title: str,
+    scope: Scope,
+    tier: Tier = Tier.READONLY,
+    destructive: bool = False,
+    switch: ToolSwitch | None = None,
+    on_host: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Makes a function a tool. A plain function runs in a worker thread; a coroutine must not
+    block.
+    """
+    return lambda function: Tool(function, title, scope, tier, destructive, switch, on_host)
+
+
+async def _never_leaves() -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who makes a call, and what they were granted."""
+
+    # The grant's id, or the owner's. For a relayed call, see `callers.make_caller_id`.
+    id: str
+    scopes: frozenset[Scope]
+    # A remote client gives up on a call after about a minute, and may then repeat it.
+    is_remote: bool = False
+    # Whether the client has closed its connection.
+    has_left: Callable[[], Awaitable[bool]] = field(default=_never_leaves, compare=False)
+    name: str = ""
+    # A flow or a Python session makes this call. Its reply is never lost, so it is not a retry.
+    is_nested: bool = False
+    # Another hitch relays this call for one of its clients. It may not be relayed again.
+    is_relayed: bool = False
+    # The OAuth client that holds the grant. It is for the owner to read, and authorises nothing.
+    client_id: str = ""
+    # The grant is older than per-grant ownership. See `Identity`.
+    is_migrated: bool = False
+    # The ids of the workspaces that the grant covered when the request came. None covers all.
+    workspaces: frozenset[str] | None = None
+    # For work that outlives its request: whether the grant covers this workspace id now.
+    still_covers: Callable[[str], bool] = field(default=lambda _: True, compare=False)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.id, self.client_id or self.id, self.is_migrated)
+
+
+class ToolsetState:
+    """What toolsets keep between calls. It lives in hitch's state, never in a project."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "toolsets"
+        self._lock = threading.RLock()
+        self._open: dict[tuple[object, Path], Any] = {}
+        self._in_memory: dict[object, Any] = {}
+
+    def shared(self, kind: Callable[[], _State]) -> _State:
+        """Returns the bridge's one `kind()`, which has no folder. It never blocks."""
+        state: _State = self._in_memory.get(kind) or self._in_memory.setdefault(kind, kind())
+        return state
+
+    def damaged(self) -> dict[str, str]:
+        """Returns SQLite's complaint about each damaged database, by file. It writes nothing."""
+        found = {}
+        for file in sorted(self._folder.glob("*/*/*.db")):
+            try:
+                with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
+                    (found[str(file)],) = database.execute("PRAGMA quick_check(1)").fetchone()
+            except sqlite3.DatabaseError as error:
+                found[str(file)] = str(error)
+        return {file: verdict for file, verdict in found.items() if verdict != "ok"}
+
+    def of(
+        self, toolset: Toolset, workspace: Workspace | None, kind: Callable[[Path], _State]
+    ) -> _State:
+        """Returns the workspace's one `kind(folder)`, or with None, the whole instance's.
+
+        It is opened at its first use, which blocks. If that fails, the next use tries again.
+        """
+        folder = self._folder / toolset / (workspace.id if workspace else "instance")
+        with self._lock:
+            if (kind, folder) not in self._open:
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._open[kind, folder] = kind(folder)
+            state: _State = self._open[kind, folder]
+            return state
+
+
+class _GrantedWorkspaces(Workspaces):
+    """The workspaces that one grant covers. No other is listed or found, so no reply names one."""
 
     def __init__(self, workspaces: Workspaces, ids: Collection[str]) -> None:
         self.history = workspaces.history
@@ -56,61 +193,10 @@ class GrantedWorkspaces(Workspaces):
         return super().select(selector)
 
 
-_Part = TypeVar("_Part")
-
-
-class ToolsetState:
-    def __init__(self, state: Path) -> None:
-        self._folder = state / "toolsets"
-        self._lock = threading.RLock()
-        self._open: dict[tuple[object, Path], Any] = {}
-        self._in_memory: dict[object, Any] = {}
-
-    def shared(self, kind: Callable[[], _Part]) -> _Part:
-        """Returns the bridge's one `kind()`, which has no folder. It never blocks."""
-        part: _Part = self._in_memory.get(kind) or self._in_memory.setdefault(kind, kind())
-        return part
-
-    def damaged(self) -> dict[str, str]:
-        """What SQLite finds wrong, by file. Each is only read."""
-        found = {}
-        for file in sorted(self._folder.glob("*/*/*.db")):
-            try:
-                with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
-                    (found[str(file)],) = database.execute("PRAGMA quick_check(1)").fetchone()
-            except sqlite3.DatabaseError as error:
-                found[str(file)] = str(error)
-        return {file: verdict for file, verdict in found.items() if verdict != "ok"}
-
-    def of(
-        self, group: Toolset, workspace: Workspace | None, kind: Callable[[Path], _Part]
-    ) -> _Part:
-        """The one `kind(folder)` of this workspace, or with None of the whole instance.
-
-        It is opened at its first use, which blocks. If that fails, the next use tries again.
-        """
-        folder = self._folder / group / (workspace.id if workspace else "instance")
-        with self._lock:
-            if (kind, folder) not in self._open:
-                folder.mkdir(0o700, parents=True, exist_ok=True)
-                self._open[kind, folder] = kind(folder)
-            part: _Part = self._open[kind, folder]
-            return part
-
-
-class Arguments(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    workspace: str | None = Field(None, max_length=4096, description="Name or id, if several")
-
-    @property
-    def runs_command(self) -> bool:
-        """Then what policy says of run_command holds for this call too."""
-        return False
-
-
 @dataclass(frozen=True)
 class Services:
+    """The bridge's long-lived objects, which every tool and admin route works through."""
+
     settings: Settings
     workspaces: Workspaces
     gate: Gate
@@ -126,11 +212,10 @@ class Services:
 
     @classmethod
     def open(cls, settings: Settings, state: Path) -> Self:
+        """Opens the state, and recovers from the writes and commits that a crash interrupted."""
         trail = AuditLog(state)
-        workspaces, gate = (
-            open_workspaces(settings, WriteHistory.open(state)),
-            Gate(Journal(state), trail),
-        )
+        workspaces = open_workspaces(settings, WriteHistory.open(state))
+        gate = Gate(Journal(state), trail)
         for workspace in workspaces:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
@@ -139,51 +224,33 @@ class Services:
         visits.recover()
         jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, trail)
         commands = CommandService(gate, approvals, jobs, trail, settings.policy.sandbox)
-        rest = (PauseSwitch(state), approvals, visits, ToolsetState(state))
-        return cls(settings, workspaces, gate, jobs, commands, trail, *rest)
+        return cls(
+            settings=settings,
+            workspaces=workspaces,
+            gate=gate,
+            jobs=jobs,
+            commands=commands,
+            trail=trail,
+            pause=PauseSwitch(state),
+            approvals=approvals,
+            visits=visits,
+            parts=ToolsetState(state),
+        )
 
-    def limited_to(self, caller: "Caller") -> Self:
+    def limited_to(self, caller: Caller) -> Self:
         """Returns these services with only the caller's workspaces. No tool is given any other."""
         if caller.workspaces is None:
             return self
-        return replace(self, workspaces=GrantedWorkspaces(self.workspaces, caller.workspaces))
-
-
-async def _never_leaves() -> bool:
-    return False
-
-
-@dataclass(frozen=True)
-class Caller:
-    # The grant's id or the owner's. For a relayed call, see `relaying.caller_id`.
-    id: str
-    scopes: frozenset[Scope]
-    # A remote client gives up on a call after about a minute, and may then repeat it.
-    is_remote: bool = False
-    has_left: Callable[[], Awaitable[bool]] = field(default=_never_leaves, compare=False)
-    name: str = ""
-    # hitch makes this call for the client, and never loses its reply. So it is no repetition.
-    is_nested: bool = False
-    # Another hitch makes this call for a client of its own. It goes no further than here.
-    is_relayed: bool = False
-    # The OAuth client that holds the grant. It is for the owner to read, and authorises nothing.
-    client_id: str = ""
-    # See `Identity`.
-    is_migrated: bool = False
-    # The ids of the workspaces that the grant covered when the request came. None covers all.
-    workspaces: frozenset[str] | None = None
-    # For work that outlives its request: whether the grant covers this workspace id now.
-    still_covers: Callable[[str], bool] = field(default=lambda _: True, compare=False)
-
-    @property
-    def identity(self) -> Identity:
-        return Identity(self.id, self.client_id or self.id, self.is_migrated)
+        return replace(self, workspaces=_GrantedWorkspaces(self.workspaces, caller.workspaces))
 
 
 @dataclass(frozen=True)
 class Call:
+    """One call of a tool. It is the first argument of the tool's function."""
+
     services: Services
     caller: Caller
+    # The `workspace` argument: a name or an id.
     selector: str | None
     arrived: float = field(default_factory=time.monotonic)
 
@@ -205,54 +272,3 @@ class Call:
 
     def asker(self, tool: str) -> Requester:
         return Requester(self.caller.identity, tool, self.workspace.id)
-
-
-@dataclass(frozen=True)
-class ToolSwitch:
-    """What keeps a tool out of the catalogue until the owner wants it."""
-
-    is_on: Callable[[Settings], bool]
-    # What the owner runs to turn it on.
-    command: str
-
-    @classmethod
-    def of(cls, toolset: Toolset) -> Self:
-        command = f"hitch up --toolset {toolset}"
-        return cls(lambda settings: toolset in settings.policy.toolsets, command)
-
-
-@dataclass(frozen=True)
-class Tool(ToolFunction[Arguments]):
-    # (call, arguments) -> Value | Reply, or an awaitable of one. The model is told its docstring.
-    function: Callable[..., Any]
-    title: str
-    scope: Scope
-    tier: Tier
-    destructive: bool
-    switch: ToolSwitch | None = None
-    # It reaches beyond the workspaces, to the host or another machine, so it needs none chosen.
-    on_host: bool = False
-    # Set for a capability, as its toolset is loaded.
-    group: Toolset | None = None
-
-    @property
-    def gateway(self) -> str | None:
-        """The tool by which a client calls this one. What policy says of that holds here too."""
-        if self.group is None:
-            return None
-        return "read_capability" if self.tier is Tier.READONLY else "call_capability"
-
-    def is_on(self, settings: Settings) -> bool:
-        return self.switch is None or self.switch.is_on(settings)
-
-
-def tool(
-    title: str,
-    scope: Scope,
-    tier: Tier = Tier.READONLY,
-    destructive: bool = False,
-    switch: ToolSwitch | None = None,
-    on_host: bool = False,
-) -> Callable[[Callable[..., Any]], Tool]:
-    """A plain function runs in a worker thread; a coroutine must not block."""
-    return lambda function: Tool(function, title, scope, tier, destructive, switch, on_host)

@@ -1,12 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""A tool's input and output: its schema, the validation of its arguments, and its result.
 
-What a tool's function says of itself, for the bridge and the control plane alike.
-
-A tool's arguments as JSON Schema, as short as it can truthfully be: the model reads it all.
-
-What goes into a tool and what comes out of it, for the bridge and the control plane alike.
-
-An outcome, as MCP carries it.
+The bridge and the MCP server for local agents (`hitch_cli.agents.consult`) share this file.
 """
 
 import base64
@@ -15,20 +9,32 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_type_hints
 
-import mcp_types as types
 from pydantic import BaseModel, ValidationError
 
 from hitch.common import replies
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 
+if TYPE_CHECKING:
+    import mcp_types
+
+# The size limits among these are still enforced, with an error that names them.
+_OMITTED_KEYS = {"title", "maxLength", "minLength", "maxItems", "pattern", "$defs"}
+
+MAX_MESSAGE_CHARS = 8000
+# Counted over all the lists and objects of one call's arguments.
+MAX_VALUES = 20_000
+
 _Arguments = TypeVar("_Arguments")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class ToolFunction(Generic[_Arguments]):
+    """Reads a tool's name, description and argument model from its function."""
+
     function: Callable[..., Any]
 
     @property
@@ -45,13 +51,79 @@ class ToolFunction(Generic[_Arguments]):
         return model
 
 
-# Sizes are enforced all the same, with an error that names them.
-_OMITTED_KEYS = {"title", "maxLength", "minLength", "maxItems", "pattern", "$defs"}
+@dataclass(frozen=True)
+class ToolImage:
+    data: bytes
+    mime_type: str
+
+
+@dataclass(frozen=True)
+class ToolReply:
+    """What a tool returns instead of a bare `Value` when images or a callback go with it."""
+
+    value: Value
+    images: tuple[ToolImage, ...] = ()
+    # Called on the event loop just before the reply is sent, if the client is still there.
+    on_delivery: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """A reply or an error, encoded and ready to send."""
+
+    data: dict[str, Any]
+    text: str
+    is_error: bool
+    images: tuple[ToolImage, ...] = ()
+    on_delivery: Callable[[], None] | None = None
 
 
 def input_schema(arguments: type[BaseModel]) -> dict[str, Any]:
+    """Returns the arguments' JSON Schema, as short as it can be, since the model reads it all."""
     schema = arguments.model_json_schema()
     return _shorten(schema, schema.get("$defs", {}))
+
+
+def validate_arguments(tool: str, model: type[_Model], untrusted: Mapping[str, Any]) -> _Model:
+    _limit_values(untrusted)
+    # Models write null for "not given".
+    given = {name: value for name, value in untrusted.items() if value is not None}
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+            for problem in error.errors()[:5]
+        )
+        hint = f"{tool} takes: {_list_fields(model) or 'no arguments'}."
+        raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
+
+
+def success_result(reply: ToolReply) -> ToolResult:
+    return ToolResult(*_encode(reply.value.model_dump()), False, reply.images, reply.on_delivery)
+
+
+def error_result(error: HitchError) -> ToolResult:
+    message = error.message[:MAX_MESSAGE_CHARS]
+    data = {"error": error.code.value, "message": message, "hint": error.hint}
+    if error.approval_id:
+        data["approvalId"] = error.approval_id
+    return ToolResult(*_encode(data), True)
+
+
+def to_mcp_result(result: ToolResult) -> "mcp_types.CallToolResult":
+    # It is slow to import, and the CLI commands that validate arguments do not need it.
+    import mcp_types as types
+
+    images = (
+        types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.mime_type)
+        for image in result.images
+    )
+    return types.CallToolResult(
+        content=[types.TextContent(text=result.text), *images],
+        structured_content=result.data,
+        is_error=result.is_error,
+    )
 
 
 def _shorten(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
@@ -76,67 +148,8 @@ def _shorten(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, A
     }
 
 
-MAX_MESSAGE_CHARS = 8000
-# In all the lists and objects of one call's arguments.
-MAX_VALUES = 20_000
-
-_Model = TypeVar("_Model", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class ToolImage:
-    data: bytes
-    mime_type: str
-
-
-@dataclass(frozen=True)
-class ToolReply:
-    """A tool returns its `Value`, or this when there is more to go with it."""
-
-    value: Value
-    images: tuple[ToolImage, ...] = ()
-    # Called on the event loop just before the reply is sent, if the client is still there.
-    on_delivery: Callable[[], None] | None = None
-
-
-@dataclass(frozen=True)
-class ToolResult:
-    data: dict[str, Any]
-    text: str
-    is_error: bool
-    images: tuple[ToolImage, ...] = ()
-    on_delivery: Callable[[], None] | None = None
-
-
-def success_result(reply: ToolReply) -> ToolResult:
-    return ToolResult(*_encode(reply.value.model_dump()), False, reply.images, reply.on_delivery)
-
-
-def error_result(error: HitchError) -> ToolResult:
-    message = error.message[:MAX_MESSAGE_CHARS]
-    data = {"error": error.code.value, "message": message, "hint": error.hint}
-    if error.approval_id:
-        data["approvalId"] = error.approval_id
-    return ToolResult(*_encode(data), True)
-
-
-def validate_arguments(tool: str, model: type[_Model], untrusted: Mapping[str, Any]) -> _Model:
-    _limit_values(untrusted)
-    # Models write null for "not given".
-    given = {name: value for name, value in untrusted.items() if value is not None}
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
-            for problem in error.errors()[:5]
-        )
-        hint = f"{tool} takes: {_list_fields(model) or 'no arguments'}."
-        raise HitchError(Code.INVALID_ARGUMENTS, "; ".join(problems), hint) from error
-
-
 def _list_fields(model: type[BaseModel]) -> str:
-    """The names, and in a list of objects theirs."""
+    """Returns the argument names for a hint, with the fields of nested objects in brackets."""
     names = []
     for name, field in model.model_fields.items():
         kinds = [field.annotation]
@@ -148,7 +161,7 @@ def _list_fields(model: type[BaseModel]) -> str:
 
 
 def _limit_values(untrusted: Mapping[str, Any]) -> None:
-    """Validation describes each wrong value, and a few megabytes of them would fill the memory."""
+    """Refuses too many values. Validation describes each wrong one, which could fill the memory."""
     values: list[Any] = [untrusted]
     for value in values:
         if isinstance(value, Mapping | list):
@@ -162,15 +175,3 @@ def _encode(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
     # Half a surrogate pair, echoed from an argument, would make the whole reply unsendable.
     encoded = replies.compact(data).encode(errors="replace")
     return json.loads(encoded), encoded.decode()
-
-
-def to_mcp_result(outcome: ToolResult) -> types.CallToolResult:
-    images = (
-        types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.mime_type)
-        for image in outcome.images
-    )
-    return types.CallToolResult(
-        content=[types.TextContent(text=outcome.text), *images],
-        structured_content=outcome.data,
-        is_error=outcome.is_error,
-    )
