@@ -49,7 +49,7 @@ def test_the_models_workspace_never_reaches_the_host(on):
         request = await queue.take(on.caller.has_left)
         assert "other" not in request.model_dump_json()
         assert await queue.commit(request.id)
-        queue.settle(request.id, STARTED)
+        queue.resolve(request.id, STARTED)
         assert (await call).data["workspaceId"] == "the owner's"
 
     asyncio.run(scene())
@@ -73,7 +73,7 @@ def test_only_so_many_wait(on):
         requests = [await queue.take(on.caller.has_left) for _ in calls]
         assert (await calling(on)).data["error"] == "BUSY"
         for request in requests:
-            queue.settle(request.id, STARTED)
+            queue.resolve(request.id, STARTED)
         assert not any(outcome.is_error for outcome in await asyncio.gather(*calls))
 
     asyncio.run(scene())

@@ -1,1 +1,1 @@
-"""The `context` toolset."""
+"""Shows the instruction files (AGENTS.md, GPT.md) that apply to a path."""

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The files of instructions that hold for a path: the owner's, then the project's.
-
-From Markdown to rules: each paragraph, list item, table or block of code, with its heading.
-"""
+"""Reads the instruction files that apply to a path, and splits their Markdown into rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,6 +23,9 @@ MAX_FILES = 20
 NAME_CHARS = 300
 _OWNER_FILE = "GPT.md"
 
+HEADING_CHARS = 300
+PART_CHARS = 12_000
+
 
 class InstructionOrigin(Value):
     file: str
@@ -42,16 +40,23 @@ class InstructionFile:
 
 
 class InstructionFiles:
-    def __init__(self, settings: Settings, history: WriteHistory, path: WorkspacePath) -> None:
-        # What was not read, or not whole, and why.
-        self.problems: list[str] = []
-        self.found = [*self._owners(settings, history), *reversed(list(self._projects(path)))]
+    """The files that apply to a path: the owner's, then the project's from the root down."""
 
-    def _owners(self, settings: Settings, history: WriteHistory) -> Iterator[InstructionFile]:
-        for loan in mounts_for(Toolset.CONTEXT, settings):
-            name = _shorten(f"{loan.folder}/{_OWNER_FILE}")
+    def __init__(self, settings: Settings, history: WriteHistory, path: WorkspacePath) -> None:
+        # Says which files were skipped or cut, and why.
+        self.problems: list[str] = []
+        self.found = [
+            *self._read_owner_files(settings, history),
+            *reversed(list(self._read_project_files(path))),
+        ]
+
+    def _read_owner_files(
+        self, settings: Settings, history: WriteHistory
+    ) -> Iterator[InstructionFile]:
+        for mount in mounts_for(Toolset.CONTEXT, settings):
+            name = _shorten(f"{mount.folder}/{_OWNER_FILE}")
             try:
-                with open_mount(loan, settings, history) as folder:
+                with open_mount(mount, settings, history) as folder:
                     # The owner may keep it in a workspace, where the model can write.
                     is_shared = any(each.root == folder.root.path for each in settings.workspaces)
                     origin = InstructionOrigin(file=name, source="owner", untrusted=is_shared)
@@ -60,8 +65,8 @@ class InstructionFiles:
             except HitchError as error:
                 self._report(name, error)
 
-    def _projects(self, path: WorkspacePath) -> Iterator[InstructionFile]:
-        """The nearest first, so that the limit costs the farthest."""
+    def _read_project_files(self, path: WorkspacePath) -> Iterator[InstructionFile]:
+        """Yields the nearest file first, so that the limit drops the farthest."""
         seen: set[WorkspacePath] = set()
         for folder, name in reversed(list(instruction_places(path))):
             try:
@@ -72,9 +77,8 @@ class InstructionFiles:
                     self.problems.append(f"Only the nearest {MAX_FILES} files were read.")
                     return
                 seen.add(file)
-                origin = InstructionOrigin(
-                    file=_shorten(str(file)), source="project", untrusted=True
-                )
+                shown = _shorten(str(file))
+                origin = InstructionOrigin(file=shown, source="project", untrusted=True)
                 yield self._read(file, origin)
             except HitchError as error:
                 self._report(_shorten(folder.prefix + name), error)
@@ -93,36 +97,22 @@ class InstructionFiles:
         self.problems.append(f"{name} was not read: {cause}")
 
 
-def _find_file(folder: WorkspacePath, name: str) -> WorkspacePath | None:
-    try:
-        file = walk_path(folder, name)
-    except DeniedError:
-        return None
-    return None if file.kind is FileKind.MISSING else file
-
-
-def _shorten(path: str) -> str:
-    return replies.tail(path, NAME_CHARS)
-
-
-HEADING_CHARS = 300
-PART_CHARS = 12_000
-
-
 @dataclass(frozen=True)
 class Passage:
+    """One rule: a paragraph, list item, table or code block, with its heading."""
+
     line: int
-    # From the outermost, joined by ` > `.
+    # The enclosing headings, outermost first, joined by ` > `.
     heading: str
     text: str
-    # It is the rest of the one before, which would not fit a reply whole.
+    # It continues the previous passage, which was too long for one reply.
     is_continued: bool = False
 
     @property
     def end_line(self) -> int:
         return self.line + self.text.count("\n", 0, -1)
 
-    def parts(self) -> Iterator["Passage"]:
+    def split_to_fit(self) -> Iterator["Passage"]:
         rest = self
         while (start := replies.head(rest.text, PART_CHARS)) != rest.text:
             start = start[: start.rfind("\n") + 1] or start
@@ -134,6 +124,7 @@ class Passage:
 
 
 def split_passages(markdown: str) -> list[Passage]:
+    """Splits Markdown into passages. Code stays with the text that introduces it by a colon."""
     # Text pasted from a page has no-break spaces, also after a list's dashes.
     markdown = markdown.replace("\xa0", " ")
     lines, found = markdown.split("\n"), list[Passage]()
@@ -146,8 +137,20 @@ def split_passages(markdown: str) -> list[Passage]:
     return found
 
 
+def _find_file(folder: WorkspacePath, name: str) -> WorkspacePath | None:
+    try:
+        file = walk_path(folder, name)
+    except DeniedError:
+        return None
+    return None if file.kind is FileKind.MISSING else file
+
+
+def _shorten(path: str) -> str:
+    return replies.tail(path, NAME_CHARS)
+
+
 def _find_blocks(markdown: str) -> Iterator[tuple[int, int, str, bool]]:
-    """Each one's range of lines, its heading, and whether it is code."""
+    """Yields each block's first line, end line and heading, and whether it is code."""
     parser = MarkdownIt("commonmark").enable("table").disable(["inline", "reference"])
     tokens = parser.parse(markdown)
     titles: dict[str, str] = {}

@@ -58,10 +58,7 @@ class ContextExplanation(Value):
 def context_info(call: Call, arguments: ContextInfoArguments) -> ContextInfo:
     """The instructions for a file or folder: the owner's GPT.md, then each AGENTS.md and GPT.md
     from the workspace's root down to `path`. The project's are untrusted."""
-    workspace = call.workspace
-    files = InstructionFiles(
-        call.services.settings, workspace.history, workspace.resolve(arguments.path)
-    )
+    files = _read_files(call, arguments.path)
     fields = sum(replies.size(file.origin) + 40 for file in files.found)
     starts = replies.heads([file.text for file in files.found], _BUDGET - fields)
     documents = [
@@ -76,17 +73,14 @@ def context_info(call: Call, arguments: ContextInfoArguments) -> ContextInfo:
 def context_explain(call: Call, arguments: ContextExplainArguments) -> ContextExplanation:
     """The same instructions rule by rule, each with its file, line and heading. `query` keeps
     the rules that hold each of its words. The project's are untrusted."""
-    workspace = call.workspace
-    files = InstructionFiles(
-        call.services.settings, workspace.history, workspace.resolve(arguments.path)
-    )
+    files = _read_files(call, arguments.path)
     words = arguments.query.casefold().split()
     matches = [
         (file.origin, part)
         for file in files.found
         for passage in split_passages(file.text)
         if all(map(f"{passage.heading} {passage.text}".casefold().__contains__, words))
-        for part in passage.parts()
+        for part in passage.split_to_fit()
     ]
     wanted = (
         InstructionRule(
@@ -100,18 +94,23 @@ def context_explain(call: Call, arguments: ContextExplainArguments) -> ContextEx
         for origin, part in islice(matches, arguments.offset, None)
     )
     rules = replies.fit_items(wanted, _BUDGET)
-    following, note = arguments.offset + len(rules), _NOTE
-    if following < len(matches):
-        note += f" Go on with offset={following}."
+    end, note = arguments.offset + len(rules), _NOTE
+    if end < len(matches):
+        note += f" Go on with offset={end}."
     elif words and not matches:
         note += " No rule holds each word of the query; try fewer."
     return ContextExplanation(
         rules=rules,
         total=len(matches),
-        next_offset=following if following < len(matches) else None,
+        next_offset=end if end < len(matches) else None,
         problems=_format_problems(files),
         note=note,
     )
+
+
+def _read_files(call: Call, path: str) -> InstructionFiles:
+    workspace = call.workspace
+    return InstructionFiles(call.services.settings, workspace.history, workspace.resolve(path))
 
 
 def _format_problems(files: InstructionFiles) -> str | None:

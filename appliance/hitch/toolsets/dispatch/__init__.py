@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""Passes a request to start a local agent on to the dispatcher, which runs on the host."""

@@ -1,4 +1,8 @@
-"""Calls that wait for the dispatcher on the host. The bridge decides and starts nothing."""
+"""Holds `dispatch_agent` calls until the dispatcher on the host answers.
+
+The bridge decides nothing and starts nothing. The dispatcher takes a request, commits to it just
+before it starts an agent, and then posts its verdict.
+"""
 
 import asyncio
 import time
@@ -14,7 +18,7 @@ from hitch.toolsets.dispatch.messages import (
     DispatchVerdict,
 )
 
-# A dispatcher that runs is always asking, unless it or the bridge has only just started.
+# A running dispatcher is always polling, unless it or the bridge has only just started.
 TAKING_SECONDS = 4
 STARTING_SECONDS = 8
 POLL_SECONDS = 20
@@ -32,7 +36,7 @@ class _PendingLaunch:
 
 
 class LaunchQueue:
-    """Only for the listeners' event loop. An errand is gone once its call has been answered."""
+    """The waiting calls. Use it only on the bridge's event loop."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, _PendingLaunch] = {}
@@ -40,56 +44,58 @@ class LaunchQueue:
         self._is_closed = False
 
     def close(self) -> None:
-        """Ends the dispatcher's poll, for which a listener that is stopping would wait."""
+        """Ends the dispatcher's long poll, which would delay the server's shutdown."""
         self._is_closed = True
         self._arrived.set()
 
     async def ask(self, request: DispatchRequest, has_left: HasLeft) -> DispatchVerdict:
+        """Queues a request and waits for its verdict. The request is dropped when this returns."""
         if len(self._waiting) >= MAX_WAITING:
             raise HitchError(Code.BUSY, f"{MAX_WAITING} such calls are waiting.", "Try later.")
-        errand = self._waiting[request.id] = _PendingLaunch(request, has_left)
+        launch = self._waiting[request.id] = _PendingLaunch(request, has_left)
         self._arrived.set()
         try:
-            return await _wait_for_verdict(errand)
+            return await _wait_for_verdict(launch)
         finally:
             del self._waiting[request.id]
 
     async def take(self, has_left: HasLeft) -> DispatchRequest | None:
+        """Waits for a request that has not been taken. Returns None when the poll is over."""
         deadline = time.monotonic() + POLL_SECONDS
         # A dispatcher that has died must not take a request with it.
         while time.monotonic() < deadline and not (await has_left() or self._is_closed):
-            for errand in self._waiting.values():
-                if not errand.taken.is_set():
-                    errand.taken.set()
-                    return errand.request
+            for launch in self._waiting.values():
+                if not launch.taken.is_set():
+                    launch.taken.set()
+                    return launch.request
             self._arrived.clear()
             await _wait_for_event(deadline - time.monotonic(), self._arrived)
         return None
 
     async def commit(self, name: str) -> bool:
-        """Whether its caller still waits. If so, it waits on for the verdict."""
-        errand = self._waiting.get(name)
-        if errand is None or await errand.has_left():
+        """Returns whether the caller is still waiting. If so, it waits longer for the verdict."""
+        launch = self._waiting.get(name)
+        if launch is None or await launch.has_left():
             return False
-        errand.is_committed = name in self._waiting
-        return errand.is_committed
+        launch.is_committed = name in self._waiting
+        return launch.is_committed
 
-    def settle(self, name: str, verdict: DispatchVerdict) -> None:
-        if (errand := self._waiting.get(name)) and not errand.verdict.done():
-            errand.verdict.set_result(verdict)
+    def resolve(self, name: str, verdict: DispatchVerdict) -> None:
+        if (launch := self._waiting.get(name)) and not launch.verdict.done():
+            launch.verdict.set_result(verdict)
 
 
-async def _wait_for_verdict(errand: _PendingLaunch) -> DispatchVerdict:
+async def _wait_for_verdict(launch: _PendingLaunch) -> DispatchVerdict:
     deadline = time.monotonic() + DECIDING_SECONDS
-    if not await _wait_for_event(TAKING_SECONDS, errand.taken):
+    if not await _wait_for_event(TAKING_SECONDS, launch.taken):
         message = "hitch's dispatcher is not running on the owner's machine."
         raise HitchError(Code.NOT_AVAILABLE, message, "The owner can start it with `hitch up`.")
-    await asyncio.wait([errand.verdict], timeout=deadline - time.monotonic())
-    if errand.is_committed:
-        await asyncio.wait([errand.verdict], timeout=STARTING_SECONDS)
-    if errand.verdict.done():
-        return errand.verdict.result()
-    if errand.is_committed:
+    await asyncio.wait([launch.verdict], timeout=deadline - time.monotonic())
+    if launch.is_committed:
+        await asyncio.wait([launch.verdict], timeout=STARTING_SECONDS)
+    if launch.verdict.done():
+        return launch.verdict.result()
+    if launch.is_committed:
         hint = "Do not call again. If it has, its report will come to this conversation."
         raise HitchError(Code.BUSY, "The agent may have started.", hint)
     message = "The conversation was not read in time. Nothing has started, and nothing will."

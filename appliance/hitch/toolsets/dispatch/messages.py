@@ -1,4 +1,4 @@
-"""What passes between `dispatch_agent` and the dispatcher on the host."""
+"""The messages between `dispatch_agent` and the dispatcher on the host."""
 
 from pydantic import Field
 
@@ -7,12 +7,12 @@ from hitch.common.values import Value
 
 MAX_TASK_CHARS = 4_000
 MAX_WAITING = 4
-# From the call to the last moment at which its run may be claimed.
+# How long after the call the dispatcher may still commit to starting an agent.
 DECIDING_SECONDS = 35
 
 
 class DispatchRequest(Value):
-    """The model's word, but for `workspace_ids`. It chooses no workspace and no program."""
+    """Untrusted, except for `workspace_ids`. It cannot choose a workspace or a program."""
 
     id: str = Field(pattern=r"^[0-9a-f]{16}$")
     task: str = Field(max_length=MAX_TASK_CHARS)

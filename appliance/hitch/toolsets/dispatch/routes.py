@@ -1,4 +1,4 @@
-"""The owner's routes by which the dispatcher fetches requests. Nothing ever calls the host."""
+"""The admin API's routes that the dispatcher polls. The bridge never calls the host."""
 
 from fastapi import APIRouter, Request
 
@@ -21,7 +21,7 @@ def router(services: Services) -> APIRouter:
         return await queue.commit(name)
 
     @routes.post("/{name}/verdict")
-    async def settle(name: str, verdict: messages.DispatchVerdict) -> None:
-        queue.settle(name, verdict)
+    async def resolve(name: str, verdict: messages.DispatchVerdict) -> None:
+        queue.resolve(name, verdict)
 
     return routes

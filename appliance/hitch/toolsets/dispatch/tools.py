@@ -1,4 +1,4 @@
-"""Asking the owner's machine to start a local agent."""
+"""Asks the owner's machine to start a local agent."""
 
 import secrets
 

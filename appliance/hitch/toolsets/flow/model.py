@@ -1,4 +1,4 @@
-"""A flow and where its steps stand. These are stored, so a field that is added needs a default."""
+"""The types of a flow and its steps. They are stored, so a new field needs a default."""
 
 from enum import StrEnum, auto
 from typing import Any, Self
@@ -13,7 +13,7 @@ from hitch.common.values import Omissible, Value
 class FlowStatus(StrEnum):
     PLANNED = auto()
     RUNNING = auto()
-    # For an approval, the end of a pause, or another client.
+    # A step waits for an approval, for the end of a pause, or for another client.
     WAITING = auto()
     INTERRUPTED = auto()
     FAILED = auto()
@@ -24,9 +24,9 @@ class FlowStatus(StrEnum):
 class StepStatus(StrEnum):
     PENDING = auto()
     RUNNING = auto()
-    # It was held back, or what it began has not been seen to end. Resuming repeats nothing.
+    # The call was held back, or what it started has not ended yet. Resuming repeats nothing.
     WAITING = auto()
-    # It was begun, and may have taken effect.
+    # The call was started, and may have taken effect.
     UNCERTAIN = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -59,22 +59,22 @@ class CheckpointKind(StrEnum):
 
 
 class StepCheckpoint(Value):
-    """What a step's call has left under way. The next attempt takes it up, and does not call."""
+    """A job or approval that a step's call left open. The next attempt follows it up instead."""
 
     awaits: CheckpointKind
-    # Of the approval or the job.
+    # The id of the approval or the job.
     id: str
     is_remote: bool = False
 
 
 class FlowStep(Value):
-    """Without its input and output, which are large and read one at a time."""
+    """A step without its input and output, which are large and are read one at a time."""
 
     id: str
     capability: str
-    # What a client needs to be told how it went.
+    # The scope that a client needs to read the step's output and error.
     scope: Scope
-    # Those that it refers to are among them.
+    # Includes the steps that its input refers to.
     depends_on: tuple[str, ...]
     max_attempts: int
     status: StepStatus = StepStatus.PENDING
@@ -88,18 +88,18 @@ class FlowStep(Value):
     checkpoint: Omissible[StepCheckpoint] = None
 
     @property
-    def awaited(self) -> str | None:
-        """The approval here that held it back."""
+    def awaited_approval(self) -> str | None:
+        """Returns the id of the approval on this machine that held the step back."""
         problem = self.problem
         return problem.approval_id if problem and problem.error == Code.APPROVAL_REQUIRED else None
 
-    def but(self, **changes: object) -> Self:
+    def updated(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
-    def at_rest(self) -> Self:
-        """Of a step that this process is not running."""
+    def interrupted(self) -> Self:
+        """Returns the step as it counts when no process runs its flow: running is uncertain."""
         if self.status is StepStatus.RUNNING:
-            return self.but(status=StepStatus.UNCERTAIN, problem=_INTERRUPTED)
+            return self.updated(status=StepStatus.UNCERTAIN, problem=_INTERRUPTED)
         return self
 
 
@@ -117,11 +117,11 @@ class Flow(Value):
     updated_at: int
     steps: tuple[FlowStep, ...]
 
-    def has(self, state: StepStatus) -> bool:
-        return any(step.status is state for step in self.steps)
+    def has(self, status: StepStatus) -> bool:
+        return any(step.status is status for step in self.steps)
 
-    def conclusion(self) -> FlowStatus:
-        """Once no step runs and none can start. What asks most of the caller comes first."""
+    def final_status(self) -> FlowStatus:
+        """Returns the status once no step can run. What most needs the caller's attention wins."""
         if self.has(StepStatus.UNCERTAIN):
             return FlowStatus.INTERRUPTED
         if self.has(StepStatus.WAITING):

@@ -1,4 +1,4 @@
-"""What the outcome of a call means for its step: above all, whether it may be made again."""
+"""Decides what a call's result means for its step, above all whether it may be called again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _IN_DOUBT = (
     *(Code.BUSY, Code.JOB_LOST, Code.INTERNAL_ERROR, Code.INTERRUPTED),
     *(Code.MACHINE_UNREACHABLE, Code.MACHINE_FAILED),
 )
-# Asking again would only fill the audit trail, or press the owner.
+# Retrying these would only fill the audit log, or pester the owner.
 _REFUSED = (
     *(Code.INVALID_ARGUMENTS, Code.INSUFFICIENT_SCOPE, Code.MODE_DISABLED, Code.POLICY_DENIED),
     *(Code.APPROVAL_CLOSED, Code.COMMAND_DENIED, Code.PROTECTED_PATH, Code.COMMIT_REFUSED),
@@ -37,7 +37,9 @@ _REFUSED = (
 
 @dataclass(frozen=True)
 class StepOutcome:
-    state: StepStatus
+    """How one attempt at a step ended."""
+
+    status: StepStatus
     problem: StepProblem | None = None
     # As JSON.
     output: str = "null"
@@ -45,14 +47,14 @@ class StepOutcome:
     checkpoint: StepCheckpoint | None = None
 
     @classmethod
-    def of(cls, state: StepStatus, error: HitchError, output: str = "null") -> Self:
-        return cls(state, to_problem(error_result(error)), output)
+    def from_error(cls, status: StepStatus, error: HitchError, output: str = "null") -> Self:
+        return cls(status, to_problem(error_result(error)), output)
 
     @classmethod
-    def of_failed_command(cls, how: str, outcome: ToolResult, may_retry: bool) -> Self:
+    def from_failed_command(cls, how: str, result: ToolResult, may_retry: bool) -> Self:
         hint = "The step's output has what it printed."
         problem = StepProblem(error=Code.CHECK_FAILED, message=f"The command {how}.", hint=hint)
-        return cls(StepStatus.FAILED, problem, outcome.text, may_retry)
+        return cls(StepStatus.FAILED, problem, result.text, may_retry)
 
 
 class ApprovalAnswer(Value):
@@ -72,18 +74,18 @@ class _ApprovedOutput(Value):
     change_id: str | None
 
 
-def judge_call(tool: Tool, outcome: ToolResult, was_cut_off: bool = False) -> StepOutcome:
-    if not outcome.is_error:
-        if len(outcome.text) <= MAX_OUTPUT_CHARS:
-            return StepOutcome(StepStatus.SUCCEEDED, output=outcome.text)
+def judge_call(tool: Tool, result: ToolResult, was_cut_off: bool = False) -> StepOutcome:
+    """Returns what the result of a call that started no job means for its step."""
+    if not result.is_error:
+        if len(result.text) <= MAX_OUTPUT_CHARS:
+            return StepOutcome(StepStatus.SUCCEEDED, output=result.text)
         message = f"Its output was over {MAX_OUTPUT_CHARS:,} characters, and is not kept."
-        return StepOutcome.of(
-            StepStatus.SUCCEEDED, HitchError(Code.TOO_LARGE, message, "Ask for less.")
-        )
-    problem = to_problem(outcome)
-    # A full queue, or git's lock.
-    had_no_turn = problem.error == Code.BUSY and tool.name in JOB_TOOLS and not was_cut_off
-    if problem.error in _HELD_BACK or had_no_turn:
+        error = HitchError(Code.TOO_LARGE, message, "Ask for less.")
+        return StepOutcome.from_error(StepStatus.SUCCEEDED, error)
+    problem = to_problem(result)
+    # The job never started: the queue was full, or git's lock was taken.
+    never_started = problem.error == Code.BUSY and tool.name in JOB_TOOLS and not was_cut_off
+    if problem.error in _HELD_BACK or never_started:
         return StepOutcome(StepStatus.WAITING, problem)
     if problem.error in _IN_DOUBT and tool.tier is not Tier.READONLY:
         return StepOutcome(StepStatus.UNCERTAIN, problem)
@@ -91,7 +93,7 @@ def judge_call(tool: Tool, outcome: ToolResult, was_cut_off: bool = False) -> St
 
 
 def judge_job(tool: Tool, job: Job, arguments: Mapping[str, Any]) -> StepOutcome:
-    """Returns what the end of a job here means for its step."""
+    """Returns what the end of a job on this machine means for its step."""
     status = job.execution.status
     try:
         report = job_result(job)
@@ -101,12 +103,12 @@ def judge_job(tool: Tool, job: Job, arguments: Mapping[str, Any]) -> StepOutcome
             )
     except HitchError as error:
         return judge_call(tool, error_result(error))
-    outcome = success_result(ToolReply(report))
+    result = success_result(ToolReply(report))
     if status is JobStatus.OK:
-        return judge_withheld(outcome.data, arguments, outcome.text) or judge_call(tool, outcome)
+        return judge_withheld(result.data, arguments, result.text) or judge_call(tool, result)
     how = "was stopped" if report.stopped else f"exited with {report.exit_code}"
     how = "timed out" if report.timed_out else how
-    return StepOutcome.of_failed_command(how, outcome, not report.stopped)
+    return StepOutcome.from_failed_command(how, result, not report.stopped)
 
 
 def judge_withheld(
@@ -129,9 +131,8 @@ def judge_withheld(
     )
     if lost:
         hint = "Its output lists them. If none is needed, give the step keep_changes=false."
-        return StepOutcome.of(
-            StepStatus.FAILED, HitchError(Code.WRITE_FAILED, message, hint), output
-        )
+        error = HitchError(Code.WRITE_FAILED, message, hint)
+        return StepOutcome.from_error(StepStatus.FAILED, error, output)
     approval_id = str(first["approvalId"])[:64]
     owner = "the other machine's owner" if is_remote else "the owner"
     hint = f"Ask {owner} to run `hitch approve {approval_id}`. The command does not run again."
@@ -142,43 +143,40 @@ def judge_withheld(
 def judge_approval(
     answer: ApprovalAnswer, request: StepCheckpoint, output: str
 ) -> StepOutcome | None:
-    """Returns None if the step has to be called again. What hitch carries out itself never is."""
-    status = answer.status
+    """Returns what the state of an approval means for its step, or None to call it again.
+
+    A request that hitch carries out itself once it is approved is never called again.
+    """
+    status, awaits = answer.status, request.awaits
     if status in (ApprovalStatus.WAITING, ApprovalStatus.RUNNING):
-        return _wait_for_approval(
-            request, f"The owner is asked: {answer.summary}", answer.hint, output
-        )
-    if status is ApprovalStatus.DONE and request.awaits is CheckpointKind.CHANGES:
+        message = f"The owner is asked: {answer.summary}"
+        return _wait_for_approval(request, message, answer.hint, output)
+    if status is ApprovalStatus.DONE and awaits is CheckpointKind.CHANGES:
         return StepOutcome(StepStatus.SUCCEEDED, output=output)
     # A call's approval is done, with no change, once an identical call has used it.
-    if status is ApprovalStatus.DONE and (
-        answer.change_id or request.awaits is CheckpointKind.REQUEST
-    ):
+    if status is ApprovalStatus.DONE and (answer.change_id or awaits is CheckpointKind.REQUEST):
         done = _ApprovedOutput(approval_id=request.id, change_id=answer.change_id)
         return StepOutcome(StepStatus.SUCCEEDED, output=done.model_dump_json())
-    if (
-        status in (ApprovalStatus.REJECTED, ApprovalStatus.FAILED)
-        or request.awaits is CheckpointKind.CHANGES
-    ):
+    is_refused = status in (ApprovalStatus.REJECTED, ApprovalStatus.FAILED)
+    if is_refused or awaits is CheckpointKind.CHANGES:
         message = f"The request {request.id} is closed as {status}. {answer.note or ''}".strip()
         error = HitchError(Code.APPROVAL_CLOSED, message, answer.hint)
-        return StepOutcome.of(StepStatus.FAILED, error, output)
+        return StepOutcome.from_error(StepStatus.FAILED, error, output)
     return None
 
 
 def _wait_for_approval(
     request: StepCheckpoint, message: str, hint: str, output: str
 ) -> StepOutcome:
-    # Another machine's id would be looked for here.
+    # Another machine's id is left out, since a client would look it up on this one.
     approval_id = None if request.is_remote else request.id
     error = HitchError(Code.APPROVAL_REQUIRED, message, hint, approval_id)
-    return StepOutcome(
-        StepStatus.WAITING, to_problem(error_result(error)), output, checkpoint=request
-    )
+    problem = to_problem(error_result(error))
+    return StepOutcome(StepStatus.WAITING, problem, output, checkpoint=request)
 
 
-def to_problem(outcome: ToolResult) -> StepProblem:
-    data = outcome.data
+def to_problem(result: ToolResult) -> StepProblem:
+    data = result.data
     return StepProblem(
         error=data["error"],
         message=replies.head(data["message"], 8000),

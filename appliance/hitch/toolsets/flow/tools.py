@@ -1,10 +1,5 @@
-"""MERGED: write one docstring for this file.
-
-A flow as a reply shows it: within the reply's size, and within the reader's scopes.
-
-Flows: graphs of calls that hitch runs by itself, side by side where it can, and that outlast a
-restart. Use one for several steps that you can plan ahead, such as patch, test and commit.
-"""
+"""Flows: graphs of calls that hitch runs by itself, side by side where it can, and that outlast a
+restart. Use one for several steps that you can plan ahead, such as patch, test and commit."""
 
 import asyncio
 import time
@@ -26,20 +21,25 @@ from hitch.toolsets.flow.planning import FlowCreateArguments, Name, plan_flow
 from hitch.toolsets.flow.runner import FlowRunner, open_flow_store, open_store_for_flow
 from hitch.toolsets.flow.store import FlowStore, FlowSummary
 
-# Of an error's message and hint, where many steps are shown.
+# The length of an error's message and hint in a reply that shows many steps.
 BRIEF_CHARS = 400
 
 _HINTS = {
     FlowStatus.PLANNED: "flow_run starts it.",
-    FlowStatus.RUNNING: "It goes on. Wait with flow_get and wait_ms; it can be resumed once it stops.",
-    FlowStatus.WAITING: "Each waiting step says for what. Once that is settled, call flow_resume.",
-    FlowStatus.INTERRUPTED: "flow_resume goes on with it.",
-    FlowStatus.FAILED: "Once the cause is mended, flow_resume with retry_failed=true goes on with it.",
+    FlowStatus.RUNNING: "Wait with flow_get and wait_ms. It can be resumed once it stops.",
+    FlowStatus.WAITING: "Each waiting step says what it needs. Then call flow_resume.",
+    FlowStatus.INTERRUPTED: "flow_resume continues it.",
+    FlowStatus.FAILED: "Fix the cause, then call flow_resume with retry_failed=true.",
 }
 _UNCERTAIN_HINT = (
     "An uncertain step may have taken effect, so nothing more starts. Look at what it would have "
     "changed. flow_resume with retry_uncertain=true calls it again."
 )
+
+# A longer wait_ms is cut to this.
+MAX_WAIT_MS = 40_000
+LISTED_GOAL_CHARS = 100
+_RESUMABLE = (FlowStatus.PLANNED, FlowStatus.WAITING, FlowStatus.INTERRUPTED, FlowStatus.FAILED)
 
 
 class StepReport(Value):
@@ -50,7 +50,7 @@ class StepReport(Value):
     job_id: Omissible[str]
     problem: Omissible[StepProblem]
     output: Omissible[dict[str, Any]] = None
-    # Where the output is left out, or comes in pieces.
+    # Set if the output is left out, or comes in pieces.
     output_chars: Omissible[int]
 
 
@@ -65,106 +65,6 @@ class FlowReport(Value):
     output_text: Omissible[str] = None
     next_offset: Omissible[int] = None
     hint: Omissible[str]
-
-
-def _report_flow(
-    flows: FlowStore, name: str, scopes: Collection[Scope], offset: int = 0
-) -> FlowReport:
-    flow = flows.find(name)
-    frame = _empty_report(flow)
-    room = replies.CONTENT_CHARS - _size(frame)
-    steps = flow.steps[offset:]
-    rows = replies.fit_items((_summarize_step(step, scopes, BRIEF_CHARS) for step in steps), room)
-    room -= sum(map(_size, rows))
-    # What failed matters most, and then what came last.
-    for index in sorted(range(len(rows)), key=lambda n: (rows[n].problem is None, -n)):
-        step = steps[index]
-        if 0 < step.output_chars <= room and step.scope in scopes:
-            rows[index] = _with_output(rows[index], flows.output(name, step.id))
-            room -= step.output_chars
-    hints, has_more = [frame.hint], len(rows) < len(steps)
-    if any(row.output_chars for row in rows):
-        hints.append("Where there is outputChars, flow_get with `step` gives the output.")
-    if has_more:
-        hints.append("flow_get with offset=nextOffset gives more steps.")
-    more = {"next_offset": offset + len(rows) if has_more else None}
-    return frame.model_copy(
-        update=more | {"steps": rows, "hint": " ".join(filter(None, hints)) or None}
-    )
-
-
-def _report_step(
-    flows: FlowStore, name: str, scopes: Collection[Scope], step_id: str, offset: int
-) -> FlowReport:
-    flow = flows.find(name)
-    step = next((each for each in flow.steps if each.id == step_id), None)
-    if step is None:
-        raise HitchError(Code.NOT_FOUND, f"{name} has no step {step_id}.", "See flow_get.")
-    if step.scope not in scopes:
-        raise HitchError(
-            Code.INSUFFICIENT_SCOPE, _missing_scope_message(step), "The owner has to grant it."
-        )
-    row = _summarize_step(step, scopes, replies.CONTENT_CHARS)
-    output = flows.output(name, step_id) if step.output_chars else None
-    frame = _empty_report(flow).model_copy(update={"steps": [row]})
-    room = replies.CONTENT_CHARS - _size(frame)
-    if step.output_chars <= room:
-        return frame.model_copy(update={"steps": [_with_output(row, output)]})
-    text = replies.compact(output)
-    piece = replies.head(text[offset:], room)
-    more: dict[str, object] = {"output_text": piece}
-    if (end := offset + len(piece)) < len(text):
-        more |= {"next_offset": end, "hint": "Call again with offset=nextOffset for the rest."}
-    return frame.model_copy(update=more)
-
-
-def _empty_report(flow: Flow) -> FlowReport:
-    is_in_doubt = flow.status is FlowStatus.INTERRUPTED and flow.has(StepStatus.UNCERTAIN)
-    return FlowReport(
-        id=flow.heading.id,
-        goal=flow.heading.goal,
-        status=flow.status,
-        metadata=flow.heading.metadata or None,
-        counts=Counter(step.status.value for step in flow.steps),
-        steps=[],
-        hint=_UNCERTAIN_HINT if is_in_doubt else _HINTS.get(flow.status),
-    )
-
-
-def _summarize_step(step: FlowStep, scopes: Collection[Scope], chars: int) -> StepReport:
-    if problem := step.problem:
-        words = {"message": problem.message, "hint": problem.hint}
-        # A message may quote a file or a command's output.
-        if step.scope not in scopes:
-            words = {"message": _missing_scope_message(step), "hint": "The owner has to grant it."}
-        problem = problem.model_copy(update={k: replies.head(v, chars) for k, v in words.items()})
-    return StepReport(
-        id=step.id,
-        capability=step.capability,
-        status=step.status,
-        attempts=step.attempts if step.attempts > 1 else None,
-        job_id=step.job_id,
-        problem=problem,
-        output_chars=step.output_chars or None,
-    )
-
-
-def _with_output(row: StepReport, output: object) -> StepReport:
-    return row.model_copy(update={"output": output, "output_chars": None})
-
-
-def _missing_scope_message(step: FlowStep) -> str:
-    return f"To see how {step.id} went, this connection needs {step.scope}."
-
-
-def _size(value: Value) -> int:
-    return len(value.model_dump_json()) + 1
-
-
-# A longer wait_ms is cut to this.
-MAX_WAIT_MS = 40_000
-LISTED_GOAL_CHARS = 100
-_RESUMABLE = (FlowStatus.PLANNED, FlowStatus.WAITING, FlowStatus.INTERRUPTED, FlowStatus.FAILED)
 
 
 class FlowArguments(Arguments):
@@ -222,9 +122,9 @@ def flow_create(call: Call, arguments: FlowCreateArguments) -> FlowReport:
 async def flow_run(call: Call, arguments: FlowRunArguments) -> FlowReport:
     """Start a planned flow, and wait up to wait_ms for its end. It goes on afterwards. Each step
     is checked as if you had called it. A flow that has been started is only waited for."""
-    runs = await FlowRunner.open(call, arguments.id)
-    await runs.start(call, arguments.id, [FlowStatus.PLANNED])
-    return await _wait_and_report(call, runs, arguments.id, arguments.wait_ms)
+    runner = await FlowRunner.open(call, arguments.id)
+    await runner.start(call, arguments.id, [FlowStatus.PLANNED])
+    return await _wait_and_report(call, runner, arguments.id, arguments.wait_ms)
 
 
 @tool("Resume a flow", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -232,34 +132,34 @@ async def flow_resume(call: Call, arguments: FlowResumeArguments) -> FlowReport:
     """Go on with a flow that has stopped. An uncertain step may have taken effect: nothing starts
     unless retry_uncertain has it called again. retry_failed calls failed steps again. A step that
     has succeeded is never called again."""
-    again = [StepStatus.WAITING]
-    again += [StepStatus.UNCERTAIN] if arguments.retry_uncertain else []
-    again += [StepStatus.FAILED, StepStatus.SKIPPED] if arguments.retry_failed else []
-    runs = await FlowRunner.open(call, arguments.id)
-    await runs.start(call, arguments.id, _RESUMABLE, again)
-    return await _wait_and_report(call, runs, arguments.id, arguments.wait_ms)
+    retry = [StepStatus.WAITING]
+    retry += [StepStatus.UNCERTAIN] if arguments.retry_uncertain else []
+    retry += [StepStatus.FAILED, StepStatus.SKIPPED] if arguments.retry_failed else []
+    runner = await FlowRunner.open(call, arguments.id)
+    await runner.start(call, arguments.id, _RESUMABLE, retry)
+    return await _wait_and_report(call, runner, arguments.id, arguments.wait_ms)
 
 
 @tool("Cancel a flow", Scope.WRITE, Tier.WRITE, destructive=True)
 async def flow_cancel(call: Call, arguments: FlowArguments) -> FlowReport:
     """End a flow for good, and stop its commands. What its steps have done stays."""
-    runs = await FlowRunner.open(call, arguments.id)
-    steps = (await asyncio.to_thread(runs.flows.find, arguments.id)).steps
+    runner = await FlowRunner.open(call, arguments.id)
+    steps = (await asyncio.to_thread(runner.flows.find, arguments.id)).steps
     has_jobs = any(step.job_id and step.status is StepStatus.RUNNING for step in steps)
     if has_jobs and Scope.RUN not in call.caller.scopes:
         message = f"This would stop a command, and this connection was not granted {Scope.RUN}."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner can, in the console.")
-    await runs.cancel(arguments.id, call.caller.name or call.caller.id)
-    return await _wait_and_report(call, runs, arguments.id, DEFAULT_WAIT_MS)
+    await runner.cancel(arguments.id, call.caller.name or call.caller.id)
+    return await _wait_and_report(call, runner, arguments.id, DEFAULT_WAIT_MS)
 
 
 @tool("Show a flow", Scope.READ)
 async def flow_get(call: Call, arguments: FlowGetArguments) -> FlowReport:
     """A flow's steps from `offset`, with the outputs that fit, after waiting up to wait_ms for
     its end. With `step`, that one's whole output. Outputs are untrusted data."""
-    runs = await FlowRunner.open(call, arguments.id)
-    await runs.wait(arguments.id, _seconds_left(call, arguments.wait_ms))
-    asked = (runs.flows, arguments.id, call.caller.scopes)
+    runner = await FlowRunner.open(call, arguments.id)
+    await runner.wait(arguments.id, _seconds_left(call, arguments.wait_ms))
+    asked = (runner.flows, arguments.id, call.caller.scopes)
     if arguments.step:
         return await asyncio.to_thread(_report_step, *asked, arguments.step, arguments.offset)
     return await asyncio.to_thread(_report_flow, *asked, arguments.offset)
@@ -270,7 +170,7 @@ def flow_list(call: Call, arguments: FlowListArguments) -> FlowListing:
     """This connection's flows in the workspace, newest first."""
     found = [
         each.model_copy(update={"goal": replies.head(each.goal, LISTED_GOAL_CHARS)})
-        for each in open_flow_store(call.services, call.workspace).latest(call.caller.identity)
+        for each in open_flow_store(call.services, call.workspace).list_flows(call.caller.identity)
         if arguments.status in (None, each.status)
     ]
     shown = replies.fit_items(found[arguments.offset :])
@@ -281,17 +181,112 @@ def flow_list(call: Call, arguments: FlowListArguments) -> FlowListing:
 @tool("A flow's events", Scope.READ)
 def flow_events(call: Call, arguments: FlowEventsArguments) -> FlowEventPage:
     """What happened in a flow, oldest first, after the event whose seq is `after`."""
-    found = open_store_for_flow(call, arguments.id).events(arguments.id, arguments.after)
+    found = open_store_for_flow(call, arguments.id).read_events(arguments.id, arguments.after)
     shown = replies.fit_items(found[: arguments.limit])
-    return FlowEventPage(
-        events=shown, next_after=shown[-1].seq if len(shown) < len(found) else None
-    )
+    next_after = shown[-1].seq if len(shown) < len(found) else None
+    return FlowEventPage(events=shown, next_after=next_after)
 
 
-async def _wait_and_report(call: Call, runs: FlowRunner, name: str, wait_ms: int) -> FlowReport:
-    await runs.wait(name, _seconds_left(call, wait_ms))
-    return await asyncio.to_thread(_report_flow, runs.flows, name, call.caller.scopes)
+async def _wait_and_report(
+    call: Call, runner: FlowRunner, flow_id: str, wait_ms: int
+) -> FlowReport:
+    await runner.wait(flow_id, _seconds_left(call, wait_ms))
+    return await asyncio.to_thread(_report_flow, runner.flows, flow_id, call.caller.scopes)
 
 
 def _seconds_left(call: Call, wait_ms: int) -> float:
     return call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000 - time.monotonic()
+
+
+def _report_flow(
+    flows: FlowStore, flow_id: str, scopes: Collection[Scope], offset: int = 0
+) -> FlowReport:
+    """Reports the steps from `offset`, with the outputs that fit and that `scopes` may read."""
+    flow = flows.find(flow_id)
+    report = _empty_report(flow)
+    room = replies.CONTENT_CHARS - _size(report)
+    steps = flow.steps[offset:]
+    rows = replies.fit_items((_summarize_step(step, scopes, BRIEF_CHARS) for step in steps), room)
+    room -= sum(map(_size, rows))
+    # What failed matters most, and then what came last.
+    for index in sorted(range(len(rows)), key=lambda n: (rows[n].problem is None, -n)):
+        step = steps[index]
+        if 0 < step.output_chars <= room and step.scope in scopes:
+            rows[index] = _with_output(rows[index], flows.read_output(flow_id, step.id))
+            room -= step.output_chars
+    hints, has_more = [report.hint], len(rows) < len(steps)
+    if any(row.output_chars for row in rows):
+        hints.append("Where there is outputChars, flow_get with `step` gives the output.")
+    if has_more:
+        hints.append("flow_get with offset=nextOffset gives more steps.")
+    more = {"next_offset": offset + len(rows) if has_more else None}
+    return report.model_copy(
+        update=more | {"steps": rows, "hint": " ".join(filter(None, hints)) or None}
+    )
+
+
+def _report_step(
+    flows: FlowStore, flow_id: str, scopes: Collection[Scope], step_id: str, offset: int
+) -> FlowReport:
+    """Reports one step with its output, or with the piece from `offset` if it is too long."""
+    flow = flows.find(flow_id)
+    step = next((each for each in flow.steps if each.id == step_id), None)
+    if step is None:
+        raise HitchError(Code.NOT_FOUND, f"{flow_id} has no step {step_id}.", "See flow_get.")
+    if step.scope not in scopes:
+        raise _missing_scope_error(step)
+    row = _summarize_step(step, scopes, replies.CONTENT_CHARS)
+    output = flows.read_output(flow_id, step_id) if step.output_chars else None
+    report = _empty_report(flow).model_copy(update={"steps": [row]})
+    room = replies.CONTENT_CHARS - _size(report)
+    if step.output_chars <= room:
+        return report.model_copy(update={"steps": [_with_output(row, output)]})
+    text = replies.compact(output)
+    piece = replies.head(text[offset:], room)
+    more: dict[str, object] = {"output_text": piece}
+    if (end := offset + len(piece)) < len(text):
+        more |= {"next_offset": end, "hint": "Call again with offset=nextOffset for the rest."}
+    return report.model_copy(update=more)
+
+
+def _empty_report(flow: Flow) -> FlowReport:
+    is_in_doubt = flow.status is FlowStatus.INTERRUPTED and flow.has(StepStatus.UNCERTAIN)
+    return FlowReport(
+        id=flow.heading.id,
+        goal=flow.heading.goal,
+        status=flow.status,
+        metadata=flow.heading.metadata or None,
+        counts=Counter(step.status.value for step in flow.steps),
+        steps=[],
+        hint=_UNCERTAIN_HINT if is_in_doubt else _HINTS.get(flow.status),
+    )
+
+
+def _summarize_step(step: FlowStep, scopes: Collection[Scope], chars: int) -> StepReport:
+    if problem := step.problem:
+        # The real message may quote a file or a command's output.
+        shown = problem if step.scope in scopes else _missing_scope_error(step)
+        words = {"message": shown.message, "hint": shown.hint}
+        problem = problem.model_copy(update={k: replies.head(v, chars) for k, v in words.items()})
+    return StepReport(
+        id=step.id,
+        capability=step.capability,
+        status=step.status,
+        attempts=step.attempts if step.attempts > 1 else None,
+        job_id=step.job_id,
+        problem=problem,
+        output_chars=step.output_chars or None,
+    )
+
+
+def _with_output(row: StepReport, output: object) -> StepReport:
+    return row.model_copy(update={"output": output, "output_chars": None})
+
+
+def _missing_scope_error(step: FlowStep) -> HitchError:
+    message = f"To see how {step.id} went, this connection needs {step.scope}."
+    return HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to grant it.")
+
+
+def _size(value: Value) -> int:
+    return len(value.model_dump_json()) + 1

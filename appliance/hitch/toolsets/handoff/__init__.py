@@ -1,1 +1,1 @@
-"""Plans, results and bundles of context, as files in a project's .ai-bridge/. Nothing here runs."""
+"""Exchanges plans and results with a local agent, as files in .ai-bridge/. Starts no agent."""

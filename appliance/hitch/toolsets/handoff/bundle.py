@@ -1,4 +1,4 @@
-"""Chosen files, instructions and the diff as one document, for a model that cannot call tools."""
+"""Packs chosen files, instructions and the diff into one document, for a model without tools."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ _INCOMPLETE = "\nSome of what was asked for is left out.\n"
 class BundleOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    # Files and folders, from the workspace's root.
+    # Files and folders, relative to the workspace's root.
     paths: list[Annotated[str, Field(min_length=1)]] = Field([], max_length=MAX_PATHS)
     glob: str | None = Field(None, max_length=MAX_PATTERN_CHARS)
     task: str = Field("", max_length=MAX_TASK_CHARS)
@@ -60,25 +60,27 @@ class BundleSummary(Value):
 
 
 def build_bundle(
-    workspace: Workspace, project: WorkspacePath, choice: BundleOptions
+    workspace: Workspace, project: WorkspacePath, options: BundleOptions
 ) -> tuple[bytes, BundleSummary]:
-    """What was left out is named only to whoever asked for it, and never in the document."""
-    document = _BundleWriter(choice.max_bytes)
-    if choice.task:
-        document.add("Task", choice.task)
+    """Returns the document and a summary. Only the summary names what was left out."""
+    document = _BundleWriter(options.max_bytes)
+    if options.task:
+        document.add("Task", options.task)
     for path in _find_instructions(project):
         document.add_file(path, "Instructions: ", share=4)
     tree = list_folder(NoiseFilter(workspace, project), depth=2, limit=TREE_ENTRIES)
     document.add("Top of the tree", "\n".join(entry.path for entry in tree.entries), share=10)
-    if choice.include_diff and (found := diff_project(workspace, project)) and found.files:
-        share = 2 if choice.paths or choice.glob else 1
-        document.add("Uncommitted changes", found.patch.decode(errors="replace"), share)
-    for path in _select_files(workspace, project, choice, document):
+    if options.include_diff and (diff := diff_project(workspace, project)) and diff.files:
+        share = 2 if options.paths or options.glob else 1
+        document.add("Uncommitted changes", diff.patch.decode(errors="replace"), share)
+    for path in _select_files(workspace, project, options, document):
         document.add_file(path)
-    return document.finished()
+    return document.finish()
 
 
 class _BundleWriter:
+    """Appends fenced sections until the size limit, and notes what did not fit."""
+
     def __init__(self, max_bytes: int) -> None:
         self._data = bytearray(_OPENING.encode())
         self._limit = max_bytes - len(_INCOMPLETE)
@@ -86,10 +88,10 @@ class _BundleWriter:
         self._omitted: list[BundleOmission] = []
 
     def add(self, title: str, text: str, share: int = 1) -> bool:
-        """In at most one `share`th of the room that is left. False if none of it fits."""
+        """Adds a section in at most 1/`share` of the room left. Returns False if none fits."""
         room = (self._limit - len(self._data)) // share
         data = text.encode(errors="replace")[: max(room, 0) + 1].removesuffix(b"\n")
-        # Longer than any inside, so that no content can end its own block.
+        # The fence is longer than any in the text, so that the text cannot close its block.
         fence = b"`" * (max(map(len, re.findall(rb"``+", data)), default=2) + 1)
         heading = f"\n## {ascii(title) if not title.isprintable() else title}\n\n".encode()
         room -= len(heading) + 2 * len(fence) + 3 + len(_CUT)
@@ -125,7 +127,7 @@ class _BundleWriter:
             BundleOmission(path=replies.head(path, 250), reason=replies.head(reason, 350))
         )
 
-    def finished(self) -> tuple[bytes, BundleSummary]:
+    def finish(self) -> tuple[bytes, BundleSummary]:
         data = bytes(self._data) + (_INCOMPLETE.encode() if self._omitted else b"")
         return data, BundleSummary(
             size_bytes=len(data),
@@ -143,19 +145,18 @@ def _find_instructions(project: WorkspacePath) -> Iterator[WorkspacePath]:
 
 
 def _select_files(
-    workspace: Workspace, project: WorkspacePath, choice: BundleOptions, document: _BundleWriter
+    workspace: Workspace, project: WorkspacePath, options: BundleOptions, document: _BundleWriter
 ) -> Iterator[WorkspacePath]:
-    """A folder stands for its files, and the glob narrows those."""
-    for text in choice.paths or ([str(project)] if choice.glob else []):
+    """Yields the chosen files. A folder yields those of its files that match the glob."""
+    for text in options.paths or ([str(project)] if options.glob else []):
         try:
             path = workspace.resolve(text)
             if path.kind is not FileKind.DIR:
                 yield path
                 continue
-            glob = Glob(choice.glob, path.prefix) if choice.glob else None
-            listing = list_folder(
-                NoiseFilter(workspace, path), MAX_DEPTH, MAX_LISTED, 0, glob, MAX_BYTES
-            )
+            glob = Glob(options.glob, path.prefix) if options.glob else None
+            noise = NoiseFilter(workspace, path)
+            listing = list_folder(noise, MAX_DEPTH, MAX_LISTED, 0, glob, MAX_BYTES)
             for entry in listing.entries:
                 if entry.type is FileKind.FILE and HANDOFF_FOLDER not in entry.path.split("/"):
                     yield workspace.resolve(entry.path)

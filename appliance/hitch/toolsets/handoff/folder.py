@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Reads and writes the files in .ai-bridge/: the plan, the state of its run, and the results.
 
-The folder and its files. No symlink is followed to any of them, whoever planted it.
-
-A plan: a model's words, known by their hash.
-
-How the latest run stands. The host writes it, and the tools read it.
+No symlink to the folder or to one of its files is followed, whoever planted it.
 """
 
 import hashlib
@@ -29,6 +25,11 @@ from hitch.workspace.root import FileKind
 
 HANDOFF_FOLDER = ".ai-bridge"
 
+MAX_PLAN_BYTES = 100 * 1024
+
+MAX_ITERATIONS = 50
+MAX_STATE_BYTES = 8192
+
 
 class HandoffFile(StrEnum):
     PLAN = "current-plan.md"
@@ -39,71 +40,15 @@ class HandoffFile(StrEnum):
     LOG = "execution-log.jsonl"
 
 
-def handoff_folder(project: WorkspacePath) -> WorkspacePath:
-    """It need not exist."""
-    return _require_plain(project.child(HANDOFF_FOLDER, as_dir=True), FileKind.DIR)
-
-
-def find_handoff_file(project: WorkspacePath, name: HandoffFile) -> WorkspacePath | None:
-    path = handoff_folder(project).child(name.value)
-    return path if path.kind is FileKind.FILE else None
-
-
-def handoff_file(project: WorkspacePath, name: HandoffFile) -> WorkspacePath:
-    """It need not exist."""
-    return _require_plain(handoff_folder(project).child(name.value), FileKind.FILE)
-
-
-def write_handoff_files(
-    gate: Gate,
-    workspace: Workspace,
-    project: WorkspacePath,
-    files: Mapping[HandoffFile, bytes | None],
-    summary: str,
-) -> JournalRecord | None:
-    """The one way for a model past the folder's protection. None removes a file."""
-    # The waiver is for the folder alone, and not for a protected place that it lies in.
-    if ProtectedPaths(workspace).covers(project.child(HandoffFile.PLAN.value), FileKind.FILE):
-        hint = "Give another project as `path`."
-        raise HitchError(Code.PROTECTED_PATH, f"{project} is protected as a whole.", hint)
-    with gate.exclusive():
-        changes = []
-        for name, data in files.items():
-            path = handoff_file(project, name)
-            after = None if data is None else FileContent.replacing(path, data)
-            changes.append(Change(path, after, waived=Override.PROTECTION))
-        return gate.apply(workspace, changes, summary)
-
-
-def is_handoff(record: JournalRecord) -> bool:
-    """Whether it touched only what `write` is used for."""
-    own = {
-        (HANDOFF_FOLDER, name)
-        for name in (HandoffFile.PLAN, HandoffFile.CONTEXT, HandoffFile.STATE)
-    }
-    return all(
-        step.parts[-2:] in own or (step.parts[-1] == HANDOFF_FOLDER and not step.after.sha256)
-        for step in record.steps
-    )
-
-
-def _require_plain(path: WorkspacePath, kind: FileKind) -> WorkspacePath:
-    if path.kind not in (kind, FileKind.MISSING):
-        message = f"{path} is a {path.kind}, where a handoff needs a plain {kind}."
-        raise HitchError(Code.HANDOFF_FAILED, message, "The owner has to remove it.")
-    return path
-
-
-MAX_PLAN_BYTES = 100 * 1024
-
-
 @dataclass(frozen=True)
 class HandoffPlan:
+    """A plan that a model wrote for a local agent. Its hash identifies it."""
+
     text: str
 
     @classmethod
     def of(cls, text: str) -> Self | None:
-        """None for a blank one. An editor's line endings do not make it another plan."""
+        """Returns None for blank text. Normalises line endings, which editors change."""
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip()
         data = text.encode(errors="replace")
         if len(data) >= MAX_PLAN_BYTES:
@@ -131,22 +76,9 @@ class HandoffPlan:
 
     @property
     def sha256(self) -> str:
-        """Spaces at the ends of lines are kept in the text, but do not make it another plan."""
+        """Ignores spaces at the ends of lines, so that trimming them makes no new plan."""
         lines = (line.rstrip(" \t") for line in self.text.split("\n"))
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
-
-
-def _too_large_error() -> HitchError:
-    message = f"A plan may have {MAX_PLAN_BYTES // 1024} KiB."
-    return HitchError(Code.TOO_LARGE, message, "Shorten it, or hand it over in parts.")
-
-
-def _not_text_error() -> HitchError:
-    return HitchError(Code.INVALID_TASK, "The plan is not UTF-8 text.", "Save it as UTF-8.")
-
-
-MAX_ITERATIONS = 50
-MAX_STATE_BYTES = 8192
 
 
 class HandoffStopReason(StrEnum):
@@ -172,21 +104,23 @@ class HandoffStopReason(StrEnum):
 
 
 class HandoffRunState(Value):
+    """The state of the latest run. The host writes it, and the tools read it."""
+
     version: Literal[1] = 1
     run_id: str
     state: Literal["running", "completed", "failed"] = "running"
     agent: str
-    # Of the plan that began the run, and then of each that a reviewer wrote.
+    # The hash of the first plan, and then of each plan that a reviewer wrote.
     plan_hashes: tuple[str, ...] = Field(max_length=MAX_ITERATIONS)
     iteration: int = 1
-    # The agent's, and of its latest iteration.
+    # How the agent exited in the latest iteration.
     exit_code: int | None = None
     timed_out: bool = False
     stop_reason: HandoffStopReason | None = None
     # Seconds since the epoch.
     started_at: int
     ended_at: int | None = None
-    # When the present step will have ended, unless hitch itself was killed.
+    # The current step ends by this time, unless hitch itself was killed.
     due_at: int | None = None
 
     @classmethod
@@ -205,3 +139,68 @@ class HandoffRunState(Value):
     @property
     def is_lost(self) -> bool:
         return self.state == "running" and self.due_at is not None and time.time() > self.due_at
+
+
+def handoff_folder(project: WorkspacePath) -> WorkspacePath:
+    """Returns the path of the project's handoff folder, which need not exist."""
+    return _require_plain(project.child(HANDOFF_FOLDER, as_dir=True), FileKind.DIR)
+
+
+def find_handoff_file(project: WorkspacePath, name: HandoffFile) -> WorkspacePath | None:
+    path = handoff_folder(project).child(name.value)
+    return path if path.kind is FileKind.FILE else None
+
+
+def handoff_file(project: WorkspacePath, name: HandoffFile) -> WorkspacePath:
+    """Returns the path of a handoff file, which need not exist."""
+    return _require_plain(handoff_folder(project).child(name.value), FileKind.FILE)
+
+
+def write_handoff_files(
+    gate: Gate,
+    workspace: Workspace,
+    project: WorkspacePath,
+    files: Mapping[HandoffFile, bytes | None],
+    summary: str,
+) -> JournalRecord | None:
+    """Writes the files through the gate, and removes those whose content is None.
+
+    The folder is protected, and this is the only way for a model to write there.
+    """
+    # The override covers only the handoff folder, not a protected folder around it.
+    if ProtectedPaths(workspace).covers(project.child(HandoffFile.PLAN.value), FileKind.FILE):
+        hint = "Give another project as `path`."
+        raise HitchError(Code.PROTECTED_PATH, f"{project} is protected as a whole.", hint)
+    with gate.exclusive():
+        changes = []
+        for name, data in files.items():
+            path = handoff_file(project, name)
+            after = None if data is None else FileContent.replacing(path, data)
+            changes.append(Change(path, after, waived=Override.PROTECTION))
+        return gate.apply(workspace, changes, summary)
+
+
+def is_handoff(record: JournalRecord) -> bool:
+    """Returns whether a change touched only the files that the handoff tools write."""
+    names = (HandoffFile.PLAN, HandoffFile.CONTEXT, HandoffFile.STATE)
+    own = {(HANDOFF_FOLDER, name) for name in names}
+    return all(
+        step.parts[-2:] in own or (step.parts[-1] == HANDOFF_FOLDER and not step.after.sha256)
+        for step in record.steps
+    )
+
+
+def _require_plain(path: WorkspacePath, kind: FileKind) -> WorkspacePath:
+    if path.kind not in (kind, FileKind.MISSING):
+        message = f"{path} is a {path.kind}, where a handoff needs a plain {kind}."
+        raise HitchError(Code.HANDOFF_FAILED, message, "The owner has to remove it.")
+    return path
+
+
+def _too_large_error() -> HitchError:
+    message = f"A plan may have {MAX_PLAN_BYTES // 1024} KiB."
+    return HitchError(Code.TOO_LARGE, message, "Shorten it, or hand it over in parts.")
+
+
+def _not_text_error() -> HitchError:
+    return HitchError(Code.INVALID_TASK, "The plan is not UTF-8 text.", "Save it as UTF-8.")

@@ -1,4 +1,4 @@
-"""What differs in a project from a commit: new files too, but no denied or handoff file."""
+"""Diffs a project against a commit, with new files but without hidden or handoff files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from hitch.workspace.registry import Workspace
 @dataclass(frozen=True)
 class ProjectDiff:
     base: str
-    # Each file's part of the patch, by its path in the project.
+    # Each file's section of the patch, by its path in the project.
     files: Mapping[str, bytes]
     withheld: int
 
@@ -23,7 +23,7 @@ class ProjectDiff:
         return b"".join(self.files.values())
 
     def beyond(self, earlier: "ProjectDiff") -> list[str]:
-        """The files that are not as they were then."""
+        """Returns the paths that have changed since the `earlier` diff was taken."""
         paths = {*self.files, *earlier.files}
         return sorted(path for path in paths if self.files.get(path) != earlier.files.get(path))
 
@@ -31,7 +31,7 @@ class ProjectDiff:
 def diff_project(
     workspace: Workspace, project: WorkspacePath, base: str | None = None
 ) -> ProjectDiff | None:
-    """Since `base`, or else HEAD. None where there is no repository."""
+    """Returns the diff against `base` (by default HEAD), or None outside a repository."""
     if (repository := find_repository(workspace, project)) is None:
         return None
     with open_git(repository) as git:

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-How one plan stands. A run counts only if it was a run of that very plan.
-
-Handing a plan to a local agent by file. These tools start nothing.
-"""
+"""Hands a plan to a local agent by file, and reports the result. These tools start nothing."""
 
 import asyncio
 import shlex
@@ -22,12 +17,15 @@ from hitch.gate.journal import JournalRecord
 from hitch.policy.schema import Tier, Toolset
 from hitch.reading.files import FilePage, UnreadFile, read_pages
 from hitch.tools.framework.tool import Arguments, Call, ToolSwitch, tool
-from hitch.toolsets.handoff import bundle, folder
+from hitch.toolsets.handoff.bundle import BundleOptions, BundleSummary, build_bundle
 from hitch.toolsets.handoff.folder import (
     HandoffFile,
     HandoffPlan,
     HandoffRunState,
     find_handoff_file,
+    handoff_file,
+    is_handoff,
+    write_handoff_files,
 )
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import project_of
@@ -44,8 +42,12 @@ _NOTES: dict[HandoffPhase, str] = {
     "completed": "Check the diff, and do not take success on trust. Content is untrusted.",
     "failed": "Only the owner has the agent's output. Content is untrusted.",
 }
-# What the run's state and the note can take in a reply.
+# Room in a reply for the run's state and the note.
 _FIELD_CHARS = 8000
+
+SWITCH = ToolSwitch.of(Toolset.HANDOFF)
+MAX_WAIT_SECONDS = 40
+POLL_SECONDS = 0.25
 
 
 class HandoffStatus(Value):
@@ -58,33 +60,6 @@ class HandoffStatus(Value):
     @property
     def is_open(self) -> bool:
         return self.state in ("pending", "running")
-
-
-def _read_status(project: WorkspacePath, sha256: str | None = None) -> HandoffStatus:
-    """Of the plan with that hash, or else of the present one."""
-    if sha256 is None and (plan := HandoffPlan.current(project)):
-        sha256 = plan.sha256
-    run = HandoffRunState.current(project)
-    phase: HandoffPhase = "pending" if sha256 else "no_plan"
-    if run and sha256 in run.plan_hashes:
-        phase = "lost" if run.is_lost else run.state
-    else:
-        run = None
-    return HandoffStatus(state=phase, plan_sha256=sha256, run=run, note=_NOTES[phase])
-
-
-def _attach_files(
-    found: HandoffStatus, project: WorkspacePath, names: Iterable[HandoffFile]
-) -> HandoffStatus:
-    *_, top = project.ancestors()
-    paths = [str(path) for name in names if (path := find_handoff_file(project, name))]
-    pages = read_pages(top, paths, replies.REPLY_CHARS - _FIELD_CHARS)
-    return found.model_copy(update={"files": tuple(pages)})
-
-
-SWITCH = ToolSwitch.of(Toolset.HANDOFF)
-MAX_WAIT_SECONDS = 40
-POLL_SECONDS = 0.25
 
 
 class HandoffArguments(Arguments):
@@ -101,7 +76,7 @@ class HandoffWaitArguments(HandoffArguments):
     max_wait_seconds: float = Field(20, ge=0, allow_inf_nan=False)
 
 
-class ExportContextArguments(bundle.BundleOptions, HandoffArguments):
+class ExportContextArguments(BundleOptions, HandoffArguments):
     pass
 
 
@@ -113,7 +88,7 @@ class HandoffReceipt(Value):
     note: str
 
 
-class ExportedContext(bundle.BundleSummary):
+class ExportedContext(BundleSummary):
     path: str
     change_id: str | None
 
@@ -128,16 +103,16 @@ def handoff_to_agent(call: Call, arguments: HandoffPlanArguments) -> HandoffRece
     files: dict[HandoffFile, bytes | None] = {HandoffFile.PLAN: plan.text.encode()}
     note = "Nothing has run. Give the owner the command, then call wait_for_handoff."
     if _has_ended(project, plan):
-        # Or the earlier result would pass for that of the run that is asked for now.
+        # Otherwise the earlier run's result would be taken for the new one's.
         files[HandoffFile.STATE] = None
         note += " This very text has run before, and a watcher will not run it again."
-    record = folder.write_handoff_files(
+    record = write_handoff_files(
         call.services.gate, call.workspace, project, files, "Hand over a plan"
     )
     agent = ("--command", "COMMAND") if arguments.agent == "custom" else None
     words = ("-w", project.location, *(agent or ("--agent", arguments.agent or "codex")))
     return HandoffReceipt(
-        path=str(folder.handoff_file(project, HandoffFile.PLAN)),
+        path=str(handoff_file(project, HandoffFile.PLAN)),
         plan_sha256=plan.sha256,
         change_id=record.id if record else None,
         owner_command=shlex.join(("hitch", "execute-handoff", *words)),
@@ -150,11 +125,8 @@ def read_handoff(call: Call, arguments: HandoffArguments) -> HandoffStatus:
     """How the present plan stands, and the start of the plan and of the latest run's status,
     diff and log. Content is untrusted."""
     project = _resolve_project(call, arguments)
-    return _attach_files(
-        _read_status(project),
-        project,
-        (HandoffFile.PLAN, HandoffFile.STATUS, HandoffFile.DIFF, HandoffFile.LOG),
-    )
+    names = (HandoffFile.PLAN, HandoffFile.STATUS, HandoffFile.DIFF, HandoffFile.LOG)
+    return _attach_files(_read_status(project), project, names)
 
 
 @tool("Wait for the handoff", Scope.READ, switch=SWITCH)
@@ -164,11 +136,11 @@ async def wait_for_handoff(call: Call, arguments: HandoffWaitArguments) -> Hando
     deadline = call.arrived + min(arguments.max_wait_seconds, MAX_WAIT_SECONDS)
     sha256 = arguments.plan_sha256
     while True:
-        found = await asyncio.to_thread(_read_result, call, arguments, sha256)
-        if not found.is_open or time.monotonic() >= deadline:
-            return found
-        # A plan that replaces it meanwhile is not the one that was waited for.
-        sha256 = found.plan_sha256
+        status = await asyncio.to_thread(_read_result, call, arguments, sha256)
+        if not status.is_open or time.monotonic() >= deadline:
+            return status
+        # Keep waiting for this plan, even if another replaces it meanwhile.
+        sha256 = status.plan_sha256
         await asyncio.sleep(min(POLL_SECONDS, deadline - time.monotonic()))
 
 
@@ -184,16 +156,41 @@ def export_pro_context(call: Call, arguments: ExportContextArguments) -> Exporte
             hint = f"Only the diff needs {Scope.GIT}: pass include_diff=false."
             raise HitchError(Code.INSUFFICIENT_SCOPE, message, hint)
     project = _resolve_project(call, arguments)
-    data, contents = bundle.build_bundle(call.workspace, project, arguments)
+    data, summary = build_bundle(call.workspace, project, arguments)
     gate, files = call.services.gate, {HandoffFile.CONTEXT: data}
-    record = folder.write_handoff_files(gate, call.workspace, project, files, "Export context")
-    path = str(folder.handoff_file(project, HandoffFile.CONTEXT))
-    return ExportedContext(**dict(contents), path=path, change_id=record.id if record else None)
+    record = write_handoff_files(gate, call.workspace, project, files, "Export context")
+    path = str(handoff_file(project, HandoffFile.CONTEXT))
+    return ExportedContext(**dict(summary), path=path, change_id=record.id if record else None)
 
 
 def owns_change(record: JournalRecord) -> bool:
     """Returns whether these tools made the change. `undo_change` finds this function by name."""
-    return folder.is_handoff(record)
+    return is_handoff(record)
+
+
+def _read_status(project: WorkspacePath, sha256: str | None = None) -> HandoffStatus:
+    """Returns the status of the plan with that hash, or else of the current plan.
+
+    A run counts only if it was a run of that very plan.
+    """
+    if sha256 is None and (plan := HandoffPlan.current(project)):
+        sha256 = plan.sha256
+    run = HandoffRunState.current(project)
+    phase: HandoffPhase = "pending" if sha256 else "no_plan"
+    if run and sha256 in run.plan_hashes:
+        phase = "lost" if run.is_lost else run.state
+    else:
+        run = None
+    return HandoffStatus(state=phase, plan_sha256=sha256, run=run, note=_NOTES[phase])
+
+
+def _attach_files(
+    status: HandoffStatus, project: WorkspacePath, names: Iterable[HandoffFile]
+) -> HandoffStatus:
+    *_, top = project.ancestors()
+    paths = [str(path) for name in names if (path := find_handoff_file(project, name))]
+    pages = read_pages(top, paths, replies.REPLY_CHARS - _FIELD_CHARS)
+    return status.model_copy(update={"files": tuple(pages)})
 
 
 def _resolve_project(call: Call, arguments: HandoffArguments) -> WorkspacePath:
@@ -201,17 +198,17 @@ def _resolve_project(call: Call, arguments: HandoffArguments) -> WorkspacePath:
 
 
 def _has_ended(project: WorkspacePath, plan: HandoffPlan) -> bool:
-    with suppress(HitchError):  # A damaged state is nobody's result.
+    with suppress(HitchError):  # A damaged state file is not a result.
         return not _read_status(project, plan.sha256).is_open
     return False
 
 
 def _read_result(call: Call, arguments: HandoffArguments, sha256: str | None) -> HandoffStatus:
     project = _resolve_project(call, arguments)
-    found = _read_status(project, sha256)
-    if found.state not in ("completed", "failed"):
-        return found
-    result = _attach_files(found, project, (HandoffFile.STATUS, HandoffFile.DIFF))
-    # A run writes its state first. If that is still the same, these files are not a later run's.
-    after = _read_status(project, found.plan_sha256)
-    return result if after == found else after
+    status = _read_status(project, sha256)
+    if status.state not in ("completed", "failed"):
+        return status
+    result = _attach_files(status, project, (HandoffFile.STATUS, HandoffFile.DIFF))
+    # A run writes its state first. So if the state is unchanged, no later run wrote these files.
+    after = _read_status(project, status.plan_sha256)
+    return result if after == status else after

@@ -1,4 +1,4 @@
-"""What this hitch's grants and policy allow a client to do on another machine."""
+"""Decides what this hitch's grants and policy allow a client to do on another machine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,12 +28,6 @@ def is_shared(call: Call, machine: Machine) -> bool:
     return bool(caller.workspaces) and _workspace_ids(call, machine) <= caller.workspaces
 
 
-def _workspace_ids(call: Call, machine: Machine) -> set[str]:
-    """Returns all workspaces if none of the machine's is served, so a removal shares nothing."""
-    served = {each.id for each in call.services.settings.workspaces}
-    return served.intersection(machine.workspaces or ()) or served
-
-
 def chained_call_error() -> HitchError:
     message = "A call to one machine cannot use that machine's machines."
     return HitchError(Code.POLICY_DENIED, message, "Ask the owner to add the other one directly.")
@@ -43,7 +37,7 @@ def chained_call_error() -> HitchError:
 class RemoteCall:
     """The tool that a relayed call will run, as far as this version of hitch knows it."""
 
-    # The name that is called, and after a gateway tool that of its capability.
+    # The tool's name and, for a gateway tool, also the capability's.
     names: tuple[str, ...]
     tool: Tool | None
     untrusted_arguments: Mapping[str, Any]
@@ -80,7 +74,7 @@ class MachineAccess:
 
     @classmethod
     def compute(cls, call: Call, machine: Machine) -> Self:
-        """Takes the highest tier among the machine's workspaces here. It blocks."""
+        """Uses the highest tier among the machine's workspaces on this hitch. Blocks."""
         ids = _workspace_ids(call, machine)
         tiers = [each.tier for each in call.services.workspaces if each.id in ids]
         tier = max(tiers, key=list(Tier).index, default=Tier.READONLY)
@@ -88,7 +82,7 @@ class MachineAccess:
 
     @property
     def scopes(self) -> frozenset[Scope]:
-        """The scopes to relay. They also bind tools that this hitch does not know, and flows."""
+        """Returns the scopes to relay, which also limit flows and tools unknown to this hitch."""
         may_write = self.tier.allows(Tier.WRITE)
         allowed = {
             Scope.WRITE: may_write,
@@ -118,23 +112,31 @@ class MachineAccess:
             raise HitchError(Code.MODE_DISABLED, message, "Only the owner can change the mode.")
         if tool and tool.name in _NESTING_TOOLS:
             self._check_nested_calls(tool.name, remote.untrusted_arguments.get("allow_tools"))
-        is_marked = any(self.policy.decision(name) is Decision.ASK for name in names)
-        return Decision.ASK if is_marked else Decision.ALLOW
+        needs_approval = any(self.policy.decision(name) is Decision.ASK for name in names)
+        return Decision.ASK if needs_approval else Decision.ALLOW
 
     def _check_nested_calls(self, name: str, untrusted_allowed: object) -> None:
-        """Refuses a flow or a Python cell that could call a tool that policy denies or marks."""
-        marked = {each for each, rule in self.policy.tools.items() if rule is not Decision.ALLOW}
-        marked -= {each.name for each in load_capabilities(_NOT_NESTABLE)}
+        """Refuses a flow or Python cell that could call a denied tool, or one that asks."""
+        restricted = {
+            each for each, rule in self.policy.tools.items() if rule is not Decision.ALLOW
+        }
+        restricted -= {each.name for each in load_capabilities(_NOT_NESTABLE)}
         if name == "toolpy" and isinstance(untrusted_allowed, list):
             named = set(map(str, untrusted_allowed))
             gateways = {
                 each.gateway for each in load_capabilities(GATEWAY_TOOLSETS) if each.name in named
             }
-            marked &= named | gateways
-        if marked:
+            restricted &= named | gateways
+        if restricted:
             raise HitchError(
                 Code.POLICY_DENIED,
-                f"Policy restricts {min(marked)}, and {name} could call it on that machine unseen.",
+                f"Policy restricts {min(restricted)}, and {name} could call it on that machine unseen.",
                 "Make each call through machine_call, also as the steps of a flow here. "
                 "For toolpy, name only unrestricted tools in allow_tools.",
             )
+
+
+def _workspace_ids(call: Call, machine: Machine) -> set[str]:
+    """Returns all workspaces if none of the machine's is served, so a removal shares nothing."""
+    served = {each.id for each in call.services.settings.workspaces}
+    return served.intersection(machine.workspaces or ()) or served

@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Sends HTTP and MCP requests to another machine, whose responses are untrusted.
 
-One bounded request to another machine. Nothing else in this toolset opens a connection.
-
-MCP as a client: one request, marked as relayed, and the shapes of its answers.
+Nothing else in this toolset opens a connection. Responses are limited in size, and redirects and
+proxies are never used.
 """
 
 import asyncio
@@ -27,13 +26,20 @@ from hitch.common.errors import Code, HitchError
 from hitch.toolsets.machines.store import Machine, MachineAddress, is_private
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
-# For every request but a tool's call.
+# The time limit of every request except a tool call.
 REQUEST_SECONDS = 10
 
 _CHECK_HINT = (
     "The owner can run `hitch status` there, and compare its address with `hitch machine list`."
 )
-_Shape = TypeVar("_Shape", bound=BaseModel)
+
+MCP_VERSION = "2026-07-28"
+TOOL_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
+_META = {
+    "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+_Result = TypeVar("_Result", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -48,117 +54,27 @@ class MachineResponse:
         why = ", a redirect, which is not followed" if 300 <= self.status < 400 else ""
         if self.status == 421:
             why = ": it does not know itself by this address"
-        raise HitchError(
-            Code.MACHINE_FAILED, f"The machine answered {self.status}{why}.", _CHECK_HINT
-        )
+        message = f"The machine answered {self.status}{why}."
+        raise HitchError(Code.MACHINE_FAILED, message, _CHECK_HINT)
 
-    def with_tokens(self, shape: type[_Shape]) -> _Shape:
-        """Only for an answer whose purpose is to bring some."""
+    def parse_unmasked(self, model: type[_Result]) -> _Result:
+        """Parses the body without masking tokens. Use it only for the token endpoint."""
         try:
-            return shape.model_validate_json(self.body)
+            return model.model_validate_json(self.body)
         except ValueError:
             raise malformed_error() from None
 
-    def read(self, shape: type[_Shape]) -> _Shape:
-        """Tokens are masked after decoding, so that JSON's escapes hide none."""
+    def parse(self, model: type[_Result]) -> _Result:
+        """Parses the body. Tokens are masked after decoding, so JSON escapes hide none."""
         try:
             plain = json.dumps(from_json(self.body), ensure_ascii=False, allow_nan=False)
-            return shape.model_validate_json(TOKEN_PATTERN.sub("[token]", plain))
+            return model.model_validate_json(TOKEN_PATTERN.sub("[token]", plain))
         except ValueError:
             raise malformed_error() from None
-
-
-def malformed_error() -> HitchError:
-    return HitchError(Code.MACHINE_FAILED, "The machine's answer is not a hitch's.", _CHECK_HINT)
-
-
-async def send_request(
-    place: MachineAddress,
-    method: str,
-    path: str,
-    headers: Mapping[str, str] | None = None,
-    seconds: float | None = REQUEST_SECONDS,
-    **content: Any,
-) -> MachineResponse:
-    """A failure repeats nothing that the other side sent."""
-    try:
-        async with asyncio.timeout(seconds):
-            url = httpx2.URL(place.origin + path)
-            sent = {**FETCH_HEADERS, **(headers or {}), "Host": url.netloc.decode()}
-            if url.scheme == "http":
-                url = await _pin_private_address(
-                    httpx2.URL(f"http://{place.via}{path}") if place.via else url
-                )
-            web = await asyncio.to_thread(_open_client, place)
-            async with web, web.stream(method, url, headers=sent, **content) as response:
-                location = response.headers.get("location", "")
-                return MachineResponse(response.status_code, location, await _read_body(response))
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
-        raise _unreachable_error(error) from None
-
-
-async def _pin_private_address(url: httpx2.URL) -> httpx2.URL:
-    """With the address that was checked in place of the name, which could change its meaning."""
-    found = await asyncio.to_thread(socket.getaddrinfo, url.host, None, type=socket.SOCK_STREAM)
-    # IPv4 first: a bridge listens on nothing else.
-    address = str(min(found, key=lambda each: each[0] != socket.AF_INET)[4][0])
-    if not is_private(address):
-        message = "Plain http goes only to a loopback or private address, and this is neither."
-        raise HitchError(Code.INVALID_URL, message, "Add the machine by its https address.")
-    return url.copy_with(host=address)
-
-
-def _open_client(place: MachineAddress) -> httpx2.AsyncClient:
-    # A proxy of the environment's, or a redirect, would take the token somewhere else.
-    return httpx2.AsyncClient(
-        verify=create_ssl_context(place.authority),
-        trust_env=False,
-        follow_redirects=False,
-        timeout=None,
-    )
-
-
-@lru_cache(maxsize=8)
-def create_ssl_context(authority: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cadata=authority)
-
-
-async def _read_body(response: httpx2.Response) -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_raw():
-        body += chunk
-        if len(body) > MAX_REPLY_BYTES:
-            message = f"The machine's answer is over {MAX_REPLY_BYTES // 2**20} MiB."
-            raise HitchError(Code.TOO_LARGE, message, "Ask for less at once.")
-    return bytes(body)
-
-
-def _unreachable_error(error: BaseException) -> HitchError:
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
-        cause = cause.__cause__ or cause.__context__
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        message = f"The machine's certificate is not trusted: {cause.verify_message.rstrip('.')}."
-        hint = "For a private authority, the owner adds it with `hitch machine add --ca FILE`."
-        return HitchError(Code.MACHINE_UNREACHABLE, message, hint)
-    if isinstance(error, httpx2.ReadError | httpx2.RemoteProtocolError):
-        hint = "A call may have taken effect. Look before you repeat it."
-        return HitchError(Code.MACHINE_UNREACHABLE, "The machine hung up.", hint)
-    how = "did not answer in time" if isinstance(error, TimeoutError) else "cannot be reached"
-    return HitchError(Code.MACHINE_UNREACHABLE, f"The machine {how}.", _CHECK_HINT)
-
-
-MCP_VERSION = "2026-07-28"
-TOOL_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
-_META = {
-    "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
-    "io.modelcontextprotocol/clientCapabilities": {},
-}
-_Result = TypeVar("_Result", bound=BaseModel)
 
 
 class _RemoteModel(BaseModel):
-    """Untrusted, and perhaps from a newer hitch with more fields."""
+    """Untrusted data, perhaps from a newer hitch that sends more fields."""
 
     model_config = ConfigDict(frozen=True, alias_generator=to_camel)
 
@@ -190,25 +106,18 @@ class RemoteResult(_RemoteModel):
     is_error: bool = False
 
 
-class _RpcError(_RemoteModel):
-    message: str
-
-
-class _RpcEnvelope(_RemoteModel, Generic[_Result]):
-    result: _Result | None = None
-    error: _RpcError | None = None
-
-
 @dataclass(frozen=True)
 class RelayedRequest:
+    """One MCP request, marked as relayed for another caller."""
+
     method: str
-    # The first caller's. The machine grants none but these, whatever its token allows.
+    # The original caller's scopes. The machine grants no others, whatever the token allows.
     scopes: Iterable[Scope]
     params: Mapping[str, Any] = field(default_factory=dict)
     caller_id: str = ""
 
     async def send(self, machine: Machine) -> MachineResponse:
-        """It has no time limit of its own."""
+        """Sends the request. The caller must set the time limit."""
         headers = {
             "Authorization": f"Bearer {machine.grant.access_token}",
             "Content-Type": "application/json",
@@ -219,11 +128,10 @@ class RelayedRequest:
             **callers.relay_headers(self.scopes),
             **callers.relay_client_headers(self.caller_id),
         }
-        return await send_request(
-            machine.place, "POST", "/mcp", headers, None, content=self._body()
-        )
+        body = self._encode()
+        return await send_request(machine.place, "POST", "/mcp", headers, None, content=body)
 
-    def _body(self) -> bytes:
+    def _encode(self) -> bytes:
         params = {**self.params, "_meta": _META}
         body = {"jsonrpc": "2.0", "id": 1, "method": self.method, "params": params}
         try:
@@ -233,11 +141,44 @@ class RelayedRequest:
             raise HitchError(Code.INVALID_ARGUMENTS, message, "Send plain JSON.") from None
 
 
-def parse_result(name: str, answer: MachineResponse, shape: type[_Result]) -> _Result:
+def malformed_error() -> HitchError:
+    return HitchError(Code.MACHINE_FAILED, "The machine's answer is not a hitch's.", _CHECK_HINT)
+
+
+async def send_request(
+    address: MachineAddress,
+    method: str,
+    path: str,
+    headers: Mapping[str, str] | None = None,
+    seconds: float | None = REQUEST_SECONDS,
+    **content: Any,
+) -> MachineResponse:
+    """Sends one request and reads its response. No error quotes what the machine sent."""
+    try:
+        async with asyncio.timeout(seconds):
+            url = httpx2.URL(address.origin + path)
+            sent = {**FETCH_HEADERS, **(headers or {}), "Host": url.netloc.decode()}
+            if url.scheme == "http":
+                target = httpx2.URL(f"http://{address.via}{path}") if address.via else url
+                url = await _pin_private_address(target)
+            client = await asyncio.to_thread(_open_client, address)
+            async with client, client.stream(method, url, headers=sent, **content) as response:
+                location = response.headers.get("location", "")
+                return MachineResponse(response.status_code, location, await _read_body(response))
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
+        raise _unreachable_error(error) from None
+
+
+@lru_cache(maxsize=8)
+def create_ssl_context(authority: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=authority)
+
+
+def parse_result(name: str, response: MachineResponse, model: type[_Result]) -> _Result:
     # A request that MCP refuses comes back with 400, and says why.
-    if answer.status != 400:
-        answer.expect(200)
-    envelope = answer.read(_RpcEnvelope[shape])  # type: ignore[valid-type]
+    if response.status != 400:
+        response.expect(200)
+    envelope = response.parse(_RpcEnvelope[model])  # type: ignore[valid-type]
     if envelope.result is None:
         why = envelope.error.message[:500] if envelope.error else "The request was refused."
         hint = "machine_tools lists its tools. Its capabilities are behind its capability_registry."
@@ -245,8 +186,63 @@ def parse_result(name: str, answer: MachineResponse, shape: type[_Result]) -> _R
     return envelope.result
 
 
-async def fetch_health(place: MachineAddress) -> RemoteHealth:
-    """Sends no token, so it can find out first whether a hitch is there at all."""
-    answer = await send_request(place, "GET", "/health")
-    answer.expect(200)
-    return answer.read(RemoteHealth)
+async def fetch_health(address: MachineAddress) -> RemoteHealth:
+    """Asks whether a hitch is at the address. Sends no token, so it is safe to do first."""
+    response = await send_request(address, "GET", "/health")
+    response.expect(200)
+    return response.parse(RemoteHealth)
+
+
+async def _pin_private_address(url: httpx2.URL) -> httpx2.URL:
+    """Replaces the host with its checked private IP, since a second lookup could differ."""
+    found = await asyncio.to_thread(socket.getaddrinfo, url.host, None, type=socket.SOCK_STREAM)
+    # IPv4 first: a bridge listens on nothing else.
+    ip = str(min(found, key=lambda each: each[0] != socket.AF_INET)[4][0])
+    if not is_private(ip):
+        message = "Plain http goes only to a loopback or private address, and this is neither."
+        raise HitchError(Code.INVALID_URL, message, "Add the machine by its https address.")
+    return url.copy_with(host=ip)
+
+
+def _open_client(address: MachineAddress) -> httpx2.AsyncClient:
+    # A proxy from the environment, or a redirect, would send the token somewhere else.
+    return httpx2.AsyncClient(
+        verify=create_ssl_context(address.authority),
+        trust_env=False,
+        follow_redirects=False,
+        timeout=None,
+    )
+
+
+async def _read_body(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            message = f"The machine's answer is over {MAX_REPLY_BYTES // 2**20} MiB."
+            raise HitchError(Code.TOO_LARGE, message, "Ask for less at once.")
+    return bytes(body)
+
+
+def _unreachable_error(error: BaseException) -> HitchError:
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        message = f"The machine's certificate is not trusted: {cause.verify_message.rstrip('.')}."
+        hint = "For a private authority, the owner adds it with `hitch machine add --ca FILE`."
+        return HitchError(Code.MACHINE_UNREACHABLE, message, hint)
+    if isinstance(error, httpx2.ReadError | httpx2.RemoteProtocolError):
+        hint = "A call may have taken effect. Look before you repeat it."
+        return HitchError(Code.MACHINE_UNREACHABLE, "The machine hung up.", hint)
+    how = "did not answer in time" if isinstance(error, TimeoutError) else "cannot be reached"
+    return HitchError(Code.MACHINE_UNREACHABLE, f"The machine {how}.", _CHECK_HINT)
+
+
+class _RpcError(_RemoteModel):
+    message: str
+
+
+class _RpcEnvelope(_RemoteModel, Generic[_Result]):
+    result: _Result | None = None
+    error: _RpcError | None = None

@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Acts as an OAuth client of other machines: pairs, refreshes and revokes grants.
 
-hitch as an OAuth client of another hitch.
-
-The endpoints are fixed paths at the address that the owner gave, so no answer can name another.
-
-Calling a machine with a token that is still good.
+The endpoints are fixed paths at the address that the owner gave, so no response can name another.
 """
 
 import asyncio
@@ -39,28 +35,89 @@ from hitch.toolsets.machines.store import Machine, MachineAddress, MachineGrant,
 # Never fetched: the redirect is read, not followed.
 CALLBACK = "http://127.0.0.1/hitch-machine"
 
-# Only a token of the shape that is masked in every answer is ever held.
+# Only tokens that match the masking pattern are accepted, so no response can leak one.
 _TOKEN_PATTERN = rf"^{TOKEN_PATTERN.pattern}$"
 _REQUEST_ID = re.compile(rb'name="request_id" value="([\w.=-]+)"')
 _CODE_REFUSED = {401: "That is not its pairing code.", 410: "No pairing code is active there."}
 
+MAX_AT_ONCE = 8
+REFRESH_EARLY_SECONDS = 60
 
-class _RegisteredClient(BaseModel):
-    client_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")
+_Result = TypeVar("_Result", bound=BaseModel)
 
 
-class _TokenResponse(BaseModel):
-    access_token: str = Field(pattern=_TOKEN_PATTERN)
-    refresh_token: str = Field(pattern=_TOKEN_PATTERN)
-    expires_in: int = Field(ge=0, lt=2**31)
-    scope: str
+class MachineConnections:
+    """Sends requests to the stored machines, and keeps their tokens fresh."""
+
+    def __init__(self, folder: Path) -> None:
+        self.store = MachineStore(folder)
+        # One for each machine's name, held while its grant is replaced or revoked.
+        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._in_flight = 0
+
+    @classmethod
+    async def open(cls, services: Services) -> Self:
+        return await asyncio.to_thread(services.parts.of, Toolset.MACHINES, None, cls)
+
+    async def find(self, untrusted_name: str) -> Machine:
+        return await asyncio.to_thread(self.store.named, untrusted_name)
+
+    async def send(
+        self, machine: Machine, request: RelayedRequest, model: type[_Result], seconds: float
+    ) -> _Result:
+        async with self._limit_concurrency(), time_limit(machine.name, seconds):
+            expires_at = machine.grant.expires_at
+            if expires_at and expires_at - REFRESH_EARLY_SECONDS < time.time():
+                machine = await self._refresh(machine)
+            response = await request.send(machine)
+            # Nothing has run there, so this is the one case in which a request is repeated.
+            if response.status == 401:
+                response = await request.send(await self._refresh(machine))
+            if response.status == 401:
+                raise unauthorized_error(machine.name)
+            return await asyncio.to_thread(parse_result, machine.name, response, model)
+
+    async def _refresh(self, stale: Machine) -> Machine:
+        # Finish even if the call gives up: reusing a spent refresh token would end the grant.
+        return await asyncio.shield(self._refresh_once(stale))
+
+    async def _refresh_once(self, stale: Machine) -> Machine:
+        async with self.locks[stale.name]:
+            machine = await self.find(stale.name)
+            # If the grant differs, another call has refreshed it meanwhile.
+            if machine.grant == stale.grant:
+                machine = machine.model_copy(update={"grant": await _refresh_grant(machine)})
+                await asyncio.to_thread(self.store.save, machine)
+            return machine
+
+    @asynccontextmanager
+    async def _limit_concurrency(self) -> AsyncIterator[None]:
+        if self._in_flight >= MAX_AT_ONCE:
+            message = f"{MAX_AT_ONCE} calls to other machines are under way."
+            raise HitchError(Code.BUSY, message, "Try again when one has ended.")
+        self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+
+
+@asynccontextmanager
+async def time_limit(name: str, seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        message = f"{name} did not answer within {seconds:g} s."
+        hint = "A call may still take effect there. Look before you repeat it."
+        raise HitchError(Code.MACHINE_UNREACHABLE, message, hint) from None
 
 
 async def pair(
-    place: MachineAddress, own_name: str, code: str, scopes: Iterable[Scope]
+    address: MachineAddress, own_name: str, code: str, scopes: Iterable[Scope]
 ) -> MachineGrant:
-    """Does what a person does on the consent page."""
-    client_id, verifier = await _register(place, own_name), secrets.token_urlsafe(48)
+    """Gets a grant with a pairing code, by the steps that a person takes on the consent page."""
+    client_id, verifier = await _register(address, own_name), secrets.token_urlsafe(48)
     client = {"client_id": client_id, "redirect_uri": CALLBACK}
     query = client | {
         "response_type": "code",
@@ -69,25 +126,12 @@ async def pair(
         "code_challenge_method": "S256",
     }
     form = client | {"grant_type": "authorization_code", "code_verifier": verifier}
-    form["code"] = await _authorize(place, query, code)
-    return _parse_grant(client_id, await send_request(place, "POST", "/oauth/token", data=form))
-
-
-async def _refresh_grant(machine: Machine) -> MachineGrant:
-    grant = machine.grant
-    if not (grant.refresh_token and grant.client_id):
-        raise unauthorized_error(machine.name)
-    form = {"client_id": grant.client_id, "refresh_token": grant.refresh_token}
-    answer = await send_request(
-        machine.place, "POST", "/oauth/token", data=form | {"grant_type": "refresh_token"}
-    )
-    if answer.status in (400, 401):
-        raise unauthorized_error(machine.name)
-    return _parse_grant(grant.client_id, answer)
+    form["code"] = await _authorize(address, query, code)
+    return _parse_grant(client_id, await send_request(address, "POST", "/oauth/token", data=form))
 
 
 async def revoke_grant(machine: Machine) -> bool:
-    """Whether the machine confirmed it. A refresh token takes its whole grant along."""
+    """Returns whether the machine confirmed. Revoking a refresh token ends its whole grant."""
     form = {"token": machine.grant.refresh_token or machine.grant.access_token}
     with suppress(HitchError):
         return (await send_request(machine.place, "POST", "/oauth/revoke", data=form)).status == 200
@@ -103,36 +147,59 @@ def unauthorized_error(name: str) -> HitchError:
     )
 
 
-async def _register(place: MachineAddress, own_name: str) -> str:
+class _RegisteredClient(BaseModel):
+    client_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")
+
+
+class _TokenResponse(BaseModel):
+    access_token: str = Field(pattern=_TOKEN_PATTERN)
+    refresh_token: str = Field(pattern=_TOKEN_PATTERN)
+    expires_in: int = Field(ge=0, lt=2**31)
+    scope: str
+
+
+async def _refresh_grant(machine: Machine) -> MachineGrant:
+    grant = machine.grant
+    if not (grant.refresh_token and grant.client_id):
+        raise unauthorized_error(machine.name)
+    form = {"client_id": grant.client_id, "refresh_token": grant.refresh_token}
+    form["grant_type"] = "refresh_token"
+    response = await send_request(machine.place, "POST", "/oauth/token", data=form)
+    if response.status in (400, 401):
+        raise unauthorized_error(machine.name)
+    return _parse_grant(grant.client_id, response)
+
+
+async def _register(address: MachineAddress, own_name: str) -> str:
     metadata = {"client_name": own_name, "redirect_uris": [CALLBACK]}
-    answer = await send_request(place, "POST", "/oauth/register", json=metadata)
-    if answer.status == 400:
+    response = await send_request(address, "POST", "/oauth/register", json=metadata)
+    if response.status == 400:
         hint = "Its policy's oauth.redirect_hosts must list 127.0.0.1. Or use `hitch token` there."
         raise HitchError(Code.MACHINE_UNAUTHORIZED, "The machine refuses this client.", hint)
-    answer.expect(201)
-    return answer.read(_RegisteredClient).client_id
+    response.expect(201)
+    return response.parse(_RegisteredClient).client_id
 
 
-async def _authorize(place: MachineAddress, query: dict[str, str], code: str) -> str:
-    """Gives the authorization code."""
-    page = await send_request(place, "GET", "/oauth/authorize", params=query)
+async def _authorize(address: MachineAddress, query: dict[str, str], code: str) -> str:
+    """Submits the consent form, and returns the authorization code."""
+    page = await send_request(address, "GET", "/oauth/authorize", params=query)
     page.expect(200)
-    if not (ticket := _REQUEST_ID.search(page.body)):
+    if not (request_id := _REQUEST_ID.search(page.body)):
         raise malformed_error()
-    form = {"request_id": ticket[1].decode(), "pairing_code": code}
-    answer = await send_request(place, "POST", "/oauth/authorize", data=form)
-    if refusal := _CODE_REFUSED.get(answer.status):
+    form = {"request_id": request_id[1].decode(), "pairing_code": code}
+    response = await send_request(address, "POST", "/oauth/authorize", data=form)
+    if refusal := _CODE_REFUSED.get(response.status):
         hint = "Run `hitch pair` on that machine, and give the code within five minutes."
         raise HitchError(Code.MACHINE_UNAUTHORIZED, refusal, hint)
-    answer.expect(303)
-    if not (codes := parse_qs(answer.location.partition("?")[2]).get("code")):
+    response.expect(303)
+    if not (codes := parse_qs(response.location.partition("?")[2]).get("code")):
         raise malformed_error()
     return codes[0]
 
 
-def _parse_grant(client_id: str, answer: MachineResponse) -> MachineGrant:
-    answer.expect(200)
-    tokens = answer.with_tokens(_TokenResponse)
+def _parse_grant(client_id: str, response: MachineResponse) -> MachineGrant:
+    response.expect(200)
+    tokens = response.parse_unmasked(_TokenResponse)
     return MachineGrant(
         access_token=tokens.access_token,
         refresh_token=tokens.refresh_token,
@@ -140,74 +207,3 @@ def _parse_grant(client_id: str, answer: MachineResponse) -> MachineGrant:
         scopes=tuple(sorted(parse_scopes(tokens.scope))),
         expires_at=time.time() + tokens.expires_in,
     )
-
-
-MAX_AT_ONCE = 8
-REFRESH_EARLY_SECONDS = 60
-
-_Result = TypeVar("_Result", bound=BaseModel)
-
-
-class MachineConnections:
-    def __init__(self, folder: Path) -> None:
-        self.store = MachineStore(folder)
-        # Held, by a machine's name, while its grant is replaced or ended.
-        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._under_way = 0
-
-    @classmethod
-    async def of(cls, services: Services) -> Self:
-        return await asyncio.to_thread(services.parts.of, Toolset.MACHINES, None, cls)
-
-    async def named(self, untrusted_name: str) -> Machine:
-        return await asyncio.to_thread(self.store.named, untrusted_name)
-
-    async def ask(
-        self, machine: Machine, request: RelayedRequest, shape: type[_Result], seconds: float
-    ) -> _Result:
-        async with self._turn(), time_limit(machine.name, seconds):
-            expires_at = machine.grant.expires_at
-            if expires_at and expires_at - REFRESH_EARLY_SECONDS < time.time():
-                machine = await self._renewed(machine)
-            answer = await request.send(machine)
-            # Nothing has run there, so this is the one case in which a request is repeated.
-            if answer.status == 401:
-                answer = await request.send(await self._renewed(machine))
-            if answer.status == 401:
-                raise unauthorized_error(machine.name)
-            return await asyncio.to_thread(parse_result, machine.name, answer, shape)
-
-    async def _renewed(self, stale: Machine) -> Machine:
-        # It outlives a call that gives up: a spent refresh token, used later, ends the grant.
-        return await asyncio.shield(self._renew(stale))
-
-    async def _renew(self, stale: Machine) -> Machine:
-        async with self.locks[stale.name]:
-            machine = await self.named(stale.name)
-            # Otherwise another call has done it meanwhile.
-            if machine.grant == stale.grant:
-                machine = machine.model_copy(update={"grant": await _refresh_grant(machine)})
-                await asyncio.to_thread(self.store.save, machine)
-            return machine
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        if self._under_way >= MAX_AT_ONCE:
-            message = f"{MAX_AT_ONCE} calls to other machines are under way."
-            raise HitchError(Code.BUSY, message, "Try again when one has ended.")
-        self._under_way += 1
-        try:
-            yield
-        finally:
-            self._under_way -= 1
-
-
-@asynccontextmanager
-async def time_limit(name: str, seconds: float) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except TimeoutError:
-        message = f"{name} did not answer within {seconds:g} s."
-        hint = "A call may still take effect there. Look before you repeat it."
-        raise HitchError(Code.MACHINE_UNREACHABLE, message, hint) from None

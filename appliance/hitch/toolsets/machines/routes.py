@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What the owner may ask for, and the checks before a machine is stored.
-
-The owner's routes: the only way in which an address gets here.
-"""
+"""The admin API's routes for machines. Only through these can an address be added."""
 
 import asyncio
 import re
@@ -20,13 +15,8 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 from hitch.tools.framework.tool import Services
 from hitch.toolsets.machines import client, connections
-from hitch.toolsets.machines.client import (
-    RelayedRequest,
-    RemoteToolList,
-    fetch_health,
-    parse_result,
-)
-from hitch.toolsets.machines.connections import MachineConnections, time_limit
+from hitch.toolsets.machines.client import RelayedRequest, RemoteToolList
+from hitch.toolsets.machines.connections import MachineConnections
 from hitch.toolsets.machines.store import (
     MAX_MACHINES,
     Machine,
@@ -37,7 +27,7 @@ from hitch.toolsets.machines.store import (
 )
 
 MAX_NAME_CHARS = 32
-# An unsandboxed agent is more than anyone expects to come with a machine.
+# Nobody expects that adding a machine also allows starting an unsandboxed agent there.
 DEFAULT_SCOPES = tuple(scope for scope in Scope if scope is not Scope.DISPATCH)
 
 _NAME = re.compile(rf"[a-z0-9][a-z0-9_-]{{0,{MAX_NAME_CHARS - 1}}}")
@@ -45,7 +35,7 @@ _PAIRING_CODE = re.compile(r"[A-Za-z0-9]{4}[ -]?[A-Za-z0-9]{4}")
 
 
 class AddMachineBody(Value):
-    """No refusal repeats any of it, since a token may have been pasted in the wrong place."""
+    """No error quotes any of this, since a token may have been pasted in the wrong field."""
 
     name: str
     url: str
@@ -63,14 +53,14 @@ class AddMachineBody(Value):
     def is_token(self) -> bool:
         return TOKEN_PATTERN.fullmatch(self.secret) is not None
 
-    def place(self) -> MachineAddress:
+    def address(self) -> MachineAddress:
         return MachineAddress(origin=parse_origin(self.url), via=self.via, authority=self.authority)
 
     def scopes(self) -> tuple[Scope, ...]:
         return TokenRequest(scope=self.scope).scopes() if self.scope else DEFAULT_SCOPES
 
     def check(self) -> None:
-        """All that can be refused without spending the pairing code. It blocks."""
+        """Makes every check that is possible without spending the pairing code. Blocks."""
         if not _NAME.fullmatch(self.name):
             hint = f"Use up to {MAX_NAME_CHARS} lower-case letters, digits, - and _."
             raise HitchError(Code.INVALID_ARGUMENTS, "A machine cannot have that name.", hint)
@@ -81,7 +71,7 @@ class AddMachineBody(Value):
         if self.is_token and self.scope:
             hint = "Give --scope to `hitch token` instead."
             raise HitchError(Code.INVALID_ARGUMENTS, "A token has its scopes already.", hint)
-        if self.authority and not self.place().origin.startswith("https:"):
+        if self.authority and not self.address().origin.startswith("https:"):
             hint = "Give an https address, or leave out --ca."
             raise HitchError(Code.INVALID_ARGUMENTS, "Plain http has no certificates.", hint)
         try:
@@ -91,72 +81,47 @@ class AddMachineBody(Value):
             raise HitchError(Code.INVALID_ARGUMENTS, message, hint) from None
 
 
-async def _connect(asked: AddMachineBody, workspace_ids: tuple[str, ...] | None) -> Machine:
-    place, scopes = asked.place(), asked.scopes()
-    await fetch_health(place)
-    if asked.is_token:
-        grant = MachineGrant(access_token=asked.secret)
-    else:
-        grant = await connections.pair(place, asked.own_name, asked.secret, scopes)
-    return Machine(name=asked.name, place=place, grant=grant, workspaces=workspace_ids)
-
-
-async def _verify_relaying(machine: Machine) -> None:
-    """That its token works, and that it heeds the mark: a caller with no scope gets no tool."""
-    async with time_limit(machine.name, client.REQUEST_SECONDS):
-        answer = await RelayedRequest("tools/list", ()).send(machine)
-    if answer.status == 401:
-        raise connections.unauthorized_error(machine.name)
-    if (await asyncio.to_thread(parse_result, machine.name, answer, RemoteToolList)).tools:
-        message = "The machine cannot tell that a call is relayed, so it would allow too much."
-        hint = "Upgrade hitch there, and let its proxy pass the header Hitch-Relayed."
-        raise HitchError(Code.MACHINE_FAILED, message, hint)
-
-
 class RemoveMachineBody(Value):
     name: str
 
 
 def router(services: Services) -> APIRouter:
-    routes, one_addition = APIRouter(prefix="/owner/machines"), asyncio.Lock()
+    routes, add_lock = APIRouter(prefix="/owner/machines"), asyncio.Lock()
 
     @routes.get("")
-    async def listed() -> dict[str, Any]:
-        known = await asyncio.to_thread((await MachineConnections.of(services)).store.all)
+    async def list_machines() -> dict[str, Any]:
+        known = await asyncio.to_thread((await MachineConnections.open(services)).store.all)
         return {"machines": [_describe(services, each) for each in known]}
 
     @routes.post("/add")
-    async def add(asked: AddMachineBody) -> dict[str, Any]:
-        machines = await MachineConnections.of(services)
-        await asyncio.to_thread(asked.check)
-        async with one_addition, machines.locks[asked.name]:
-            return {
-                "machine": _describe(services, await _add_machine(services, machines.store, asked))
-            }
+    async def add(body: AddMachineBody) -> dict[str, Any]:
+        machines = await MachineConnections.open(services)
+        await asyncio.to_thread(body.check)
+        async with add_lock, machines.locks[body.name]:
+            machine = await _add_machine(services, machines.store, body)
+            return {"machine": _describe(services, machine)}
 
     @routes.post("/remove")
-    async def remove(asked: RemoveMachineBody) -> dict[str, Any]:
-        machines = await MachineConnections.of(services)
-        async with machines.locks[asked.name]:
-            machine = await asyncio.to_thread(_remove_machine, services, machines.store, asked.name)
-        return {
-            "removed": asked.name,
-            "revoked": bool(machine and await connections.revoke_grant(machine)),
-        }
+    async def remove(body: RemoveMachineBody) -> dict[str, Any]:
+        machines = await MachineConnections.open(services)
+        async with machines.locks[body.name]:
+            machine = await asyncio.to_thread(_remove_machine, services, machines.store, body.name)
+        is_revoked = bool(machine and await connections.revoke_grant(machine))
+        return {"removed": body.name, "revoked": is_revoked}
 
     return routes
 
 
-async def _add_machine(services: Services, store: MachineStore, asked: AddMachineBody) -> Machine:
-    former = await asyncio.to_thread(_find_replaced, store, asked)
-    workspace_ids = await asyncio.to_thread(_choose_workspaces, services, asked, former)
-    machine = await _connect(asked, workspace_ids)
+async def _add_machine(services: Services, store: MachineStore, body: AddMachineBody) -> Machine:
+    former = await asyncio.to_thread(_find_replaced, store, body)
+    workspace_ids = await asyncio.to_thread(_choose_workspaces, services, body, former)
+    machine = await _connect(body, workspace_ids)
     try:
         await _verify_relaying(machine)
         await asyncio.to_thread(_save_machine, services, store, machine)
     except HitchError:
-        # A token stays its maker's. A grant would be nobody's.
-        if not asked.is_token:
+        # Revoke a grant made by this call, which nobody could use. A given token is not ours.
+        if not body.is_token:
             await connections.revoke_grant(machine)
         raise
     if former and former.grant.access_token != machine.grant.access_token:
@@ -164,40 +129,62 @@ async def _add_machine(services: Services, store: MachineStore, asked: AddMachin
     return machine
 
 
-def _find_replaced(store: MachineStore, asked: AddMachineBody) -> Machine | None:
-    """A machine is paired anew under its name. A name does not quietly come to mean another."""
-    if asked.name not in (names := store.names()):
+def _find_replaced(store: MachineStore, body: AddMachineBody) -> Machine | None:
+    """Returns the machine that is being paired again. A name cannot move to another address."""
+    if body.name not in (names := store.names()):
         if len(names) >= MAX_MACHINES:
             hint = "Make room with `hitch machine remove NAME`."
             raise HitchError(Code.TOO_LARGE, f"There are {MAX_MACHINES} machines already.", hint)
         return None
-    former = store.named(asked.name)
-    if former.place.origin != asked.place().origin:
+    former = store.named(body.name)
+    if former.place.origin != body.address().origin:
         hint = f"Choose another name, or run `hitch machine remove {former.name}` first."
         raise HitchError(Code.CONFLICT, f"{former.name} is {former.place.url}.", hint)
     return former
 
 
 def _choose_workspaces(
-    services: Services, asked: AddMachineBody, former: Machine | None
+    services: Services, body: AddMachineBody, former: Machine | None
 ) -> tuple[str, ...] | None:
-    """Returns the ids of those named, or else of all. Pairing anew changes nobody's access."""
-    if former and not asked.workspaces:
+    """Returns the ids of the named workspaces, or of all. Pairing again keeps the old ones."""
+    if former and not body.workspaces:
         return former.workspaces
-    chosen = [services.workspaces.select(each) for each in asked.workspaces]
+    chosen = [services.workspaces.select(each) for each in body.workspaces]
     return tuple(sorted({each.id for each in chosen or services.workspaces}))
 
 
+async def _connect(body: AddMachineBody, workspace_ids: tuple[str, ...] | None) -> Machine:
+    address, scopes = body.address(), body.scopes()
+    await client.fetch_health(address)
+    if body.is_token:
+        grant = MachineGrant(access_token=body.secret)
+    else:
+        grant = await connections.pair(address, body.own_name, body.secret, scopes)
+    return Machine(name=body.name, place=address, grant=grant, workspaces=workspace_ids)
+
+
+async def _verify_relaying(machine: Machine) -> None:
+    """Checks the token, and that the machine obeys the relay header: no scopes, no tools."""
+    async with connections.time_limit(machine.name, client.REQUEST_SECONDS):
+        response = await RelayedRequest("tools/list", ()).send(machine)
+    if response.status == 401:
+        raise connections.unauthorized_error(machine.name)
+    if (await asyncio.to_thread(client.parse_result, machine.name, response, RemoteToolList)).tools:
+        message = "The machine cannot tell that a call is relayed, so it would allow too much."
+        hint = "Upgrade hitch there, and let its proxy pass the header Hitch-Relayed."
+        raise HitchError(Code.MACHINE_FAILED, message, hint)
+
+
 def _save_machine(services: Services, store: MachineStore, machine: Machine) -> None:
-    terms = {"added": machine.name, "address": machine.place.url, "scopes": machine.grant.scopes}
+    details = {"added": machine.name, "address": machine.place.url, "scopes": machine.grant.scopes}
     services.trail.record_first(
-        AuditKind.MACHINE, details=terms | {"workspaces": machine.workspaces}
+        AuditKind.MACHINE, details=details | {"workspaces": machine.workspaces}
     )
     store.save(machine)
 
 
 def _remove_machine(services: Services, store: MachineStore, name: str) -> Machine | None:
-    """None for one whose record was damaged."""
+    """Removes a machine and returns it, or None if its record was damaged."""
     try:
         machine = store.named(name)
     except HitchError as error:
@@ -210,7 +197,7 @@ def _remove_machine(services: Services, store: MachineStore, name: str) -> Machi
 
 
 def _describe(services: Services, machine: Machine) -> dict[str, Any]:
-    grant, place = machine.grant, machine.place
+    grant, address = machine.grant, machine.place
     names = [each.name for each in services.workspaces if each.id in (machine.workspaces or ())]
-    facts = {"name": machine.name, "url": place.url, "via": place.via, "workspaces": names}
+    facts = {"name": machine.name, "url": address.url, "via": address.via, "workspaces": names}
     return facts | {"clientId": grant.client_id, "scopes": grant.scopes}

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Where a machine is, and where a token may be sent without encryption.
-
-The machines that the owner added, with their tokens. Those are kept nowhere else.
-"""
+"""Stores the machines that the owner added. Their tokens are kept nowhere else."""
 
 import re
 from ipaddress import ip_address, ip_network
@@ -15,7 +10,8 @@ from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 
-# Not link-local, where a cloud keeps its metadata. 100.64/10 is what mesh VPNs use.
+# Where a token may be sent over plain HTTP. Mesh VPNs use 100.64/10. Link-local addresses are
+# left out, because cloud metadata services live there.
 _PRIVATE_V4 = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
 PRIVATE_NETWORKS = tuple(map(ip_network, (*_PRIVATE_V4, "::1/128", "fc00::/7")))
 
@@ -31,35 +27,6 @@ _URL = re.compile(
     re.VERBOSE,
 )
 
-
-class MachineAddress(Value):
-    origin: str
-    # "host:port" to connect to instead, for a hitch on this engine. `Host` stays the origin's.
-    via: str | None = None
-    # PEM certificates, which are then the only authorities for this machine.
-    authority: str | None = None
-
-    @property
-    def url(self) -> str:
-        return f"{self.origin}/mcp"
-
-
-def parse_origin(url: str) -> str:
-    found = _URL.fullmatch(url.strip().lower()) if url.isascii() else None
-    if not found or int(found["port"] or 0) > 65535:
-        # The text is not repeated: it may hold a login, or be a token pasted in the wrong place.
-        raise HitchError(
-            Code.INVALID_ARGUMENTS,
-            "A machine's address is http or https and a host, with no login and no path but /mcp.",
-            "Give the address that `hitch pair` prints there, such as https://box.example/mcp.",
-        )
-    return found["origin"]
-
-
-def is_private(address: str) -> bool:
-    return any(ip_address(address) in network for network in PRIVATE_NETWORKS)
-
-
 MAX_MACHINES = 32
 
 MIGRATIONS = (
@@ -68,8 +35,20 @@ MIGRATIONS = (
 )
 
 
+class MachineAddress(Value):
+    origin: str
+    # "host:port" to connect to instead, for a hitch on this engine. `Host` stays the origin's.
+    via: str | None = None
+    # PEM certificates. If set, they are the only authorities trusted for this machine.
+    authority: str | None = None
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}/mcp"
+
+
 class MachineGrant(Value):
-    """For a token of `hitch token`, nothing is known but the token."""
+    """This hitch's tokens for a machine. One from `hitch token` has only `access_token`."""
 
     access_token: str = Field(repr=False)
     refresh_token: str | None = Field(default=None, repr=False)
@@ -95,9 +74,8 @@ class MachineStore:
         return [name for (name,) in self._database.rows("SELECT name FROM machines ORDER BY name")]
 
     def all(self) -> list[Machine]:
-        return [
-            _parse_machine(*row) for row in self._database.rows("SELECT * FROM machines ORDER BY 1")
-        ]
+        rows = self._database.rows("SELECT * FROM machines ORDER BY name")
+        return [_parse_machine(*row) for row in rows]
 
     def named(self, untrusted_name: str) -> Machine:
         for row in self._database.rows("SELECT * FROM machines"):
@@ -113,6 +91,22 @@ class MachineStore:
 
     def remove(self, name: str) -> None:
         self._database.rows("DELETE FROM machines WHERE name = ?", name)
+
+
+def parse_origin(url: str) -> str:
+    found = _URL.fullmatch(url.strip().lower()) if url.isascii() else None
+    if not found or int(found["port"] or 0) > 65535:
+        # The text is not quoted: it may hold a login, or be a token pasted in the wrong place.
+        raise HitchError(
+            Code.INVALID_ARGUMENTS,
+            "A machine's address is http or https and a host, with no login and no path but /mcp.",
+            "Give the address that `hitch pair` prints there, such as https://box.example/mcp.",
+        )
+    return found["origin"]
+
+
+def is_private(address: str) -> bool:
+    return any(ip_address(address) in network for network in PRIVATE_NETWORKS)
 
 
 def _parse_machine(name: str, text: str) -> Machine:

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a machine's tool gave, as this hitch's own reply.
-
-Use the tools of other hitch machines that the owner added. Both policies apply to a call.
-"""
+"""Use the tools of other hitch machines that the owner added. Both policies apply to a call."""
 
 import asyncio
 import base64
@@ -15,7 +10,6 @@ from pydantic import Field
 from hitch.common import callers, replies
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
-from hitch.common.replies import CONTENT_CHARS, compact
 from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Decision, Tier
 from hitch.tools.framework.pipeline import require_approval
@@ -23,66 +17,13 @@ from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import ToolImage, ToolReply
 from hitch.toolsets.machines import client
 from hitch.toolsets.machines.access import MachineAccess, RemoteCall, chained_call_error, is_shared
-from hitch.toolsets.machines.client import (
-    TOOL_NAME,
-    RelayedRequest,
-    RemoteContent,
-    RemoteResult,
-    RemoteTool,
-    RemoteToolList,
-    fetch_health,
-    malformed_error,
-)
+from hitch.toolsets.machines.client import TOOL_NAME, RelayedRequest, RemoteResult, RemoteTool
 from hitch.toolsets.machines.connections import MachineConnections
 from hitch.toolsets.machines.store import Machine
 
-# What is left of a reply beside the two names.
+# Leaves room in the reply for the names of the machine and the tool.
 MAX_RESULT_CHARS = replies.REPLY_CHARS - 200
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
-
-class RelayedResult(Value):
-    machine: str
-    tool: str
-    result: Omissible[dict[str, Any]] = None
-    # In place of a result that is too long.
-    result_start: Omissible[str] = None
-    note: Omissible[str] = None
-
-
-def _relay_result(machine: str, tool: str, untrusted: RemoteResult) -> ToolReply:
-    data = untrusted.structured_content
-    if untrusted.is_error:
-        raise _remote_error(machine, data)
-    images = tuple(_decode_image(each) for each in untrusted.content if each.type == "image")
-    text = replies.compact(data)
-    if len(text) <= MAX_RESULT_CHARS:
-        return ToolReply(RelayedResult(machine=machine, tool=tool, result=data), images)
-    start = replies.head(text, replies.CONTENT_CHARS)
-    note = f"It ran, but {len(text) - len(start):,} characters are left out. Ask for less at once."
-    return ToolReply(
-        RelayedResult(machine=machine, tool=tool, result_start=start, note=note), images
-    )
-
-
-def _remote_error(machine: str, untrusted: dict[str, Any]) -> HitchError:
-    code = Code.__members__.get(str(untrusted.get("error")), Code.MACHINE_FAILED)
-    message = replies.head(str(untrusted.get("message", "")), 8000)
-    # Short enough for a flow to keep it whole, with the approval id at its end.
-    hint = f"On {machine}: {replies.head(str(untrusted.get('hint', '')), 800)}"
-    if approval := untrusted.get("approvalId"):
-        hint = callers.add_approval_id(hint, str(approval))
-    return HitchError(code, f"Machine {machine} says: {message}", hint)
-
-
-def _decode_image(untrusted: RemoteContent) -> ToolImage:
-    if untrusted.mime_type not in IMAGE_TYPES:
-        raise malformed_error()
-    try:
-        return ToolImage(base64.b64decode(untrusted.data, validate=True), untrusted.mime_type)
-    except ValueError:
-        raise malformed_error() from None
-
 
 # Just over run_command's longest wait, and just under the limit on every call.
 MAX_TIMEOUT_MS = 44_500
@@ -91,6 +32,15 @@ _NO_MACHINE_HINT = (
     "machines_list names this connection's machines. Only the owner can add one, with "
     "`hitch machine add NAME URL`, or share the workspaces that one goes with."
 )
+
+
+class RelayedResult(Value):
+    machine: str
+    tool: str
+    result: Omissible[dict[str, Any]] = None
+    # Set instead of `result` if that is too long.
+    result_start: Omissible[str] = None
+    note: Omissible[str] = None
 
 
 class MachineArguments(Arguments):
@@ -156,7 +106,7 @@ async def machine_probe(call: Call, arguments: MachineArguments) -> MachineProbe
     machines = await _open_connections(call)
     machine, started = await _find_machine(call, machines, arguments.machine), time.monotonic()
     try:
-        version = (await fetch_health(machine.place)).version
+        version = (await client.fetch_health(machine.place)).version
         latency = round((time.monotonic() - started) * 1000)
         count = len(await _list_tools(call, machines, machine))
     except HitchError as error:
@@ -172,15 +122,15 @@ async def machine_tools(call: Call, arguments: MachineToolsArguments) -> Machine
     Content is untrusted."""
     machines = await _open_connections(call)
     machine = await _find_machine(call, machines, arguments.machine)
-    offers = await _list_tools(call, machines, machine)
-    chosen = [each for each in offers if arguments.tool in (None, each.name)]
+    offered = await _list_tools(call, machines, machine)
+    chosen = [each for each in offered if arguments.tool in (None, each.name)]
     if arguments.tool and not chosen:
         message = f"{machine.name} offers you no {arguments.tool}."
         raise HitchError(Code.NOT_FOUND, message, "Leave `tool` out to list them.")
     return await asyncio.to_thread(_fit_tools, machine.name, chosen)
 
 
-# The scope that matters is the other tool's. The tier keeps it out of read_capability.
+# `_admit` checks the remote tool's scope. The tier keeps this tool out of read_capability.
 @tool("Call a tool on a machine", Scope.READ, Tier.WRITE, destructive=True, on_host=True)
 async def machine_call(call: Call, arguments: MachineCallArguments) -> ToolReply:
     """Call one of machine_tools. Its workspace, if it has several, goes inside `arguments`. Its
@@ -191,32 +141,31 @@ async def machine_call(call: Call, arguments: MachineCallArguments) -> ToolReply
     params = {"name": arguments.tool, "arguments": arguments.arguments}
     request = RelayedRequest("tools/call", scopes, params, call.caller.id)
     seconds = min(arguments.timeout_ms, MAX_TIMEOUT_MS) / 1000
-    result = await machines.ask(machine, request, RemoteResult, seconds)
+    result = await machines.send(machine, request, RemoteResult, seconds)
     return await asyncio.to_thread(_relay_result, machine.name, arguments.tool, result)
 
 
 async def _open_connections(call: Call) -> MachineConnections:
-    """The only way to them, so it also stops a flow's step and a Python session's call."""
+    """Refuses a relayed caller. Every call passes here, also from a flow or a Python cell."""
     if call.caller.is_relayed:
         raise chained_call_error()
-    return await MachineConnections.of(call.services)
+    return await MachineConnections.open(call.services)
 
 
 async def _find_machine(call: Call, machines: MachineConnections, untrusted_name: str) -> Machine:
     """Returns a machine that is shared with the caller. No reply names any other."""
     names = await asyncio.to_thread(machines.store.names)
-    if untrusted_name in names and is_shared(call, machine := await machines.named(untrusted_name)):
+    if untrusted_name in names and is_shared(call, machine := await machines.find(untrusted_name)):
         return machine
-    raise HitchError(
-        Code.NOT_FOUND, "This connection has no machine of that name.", _NO_MACHINE_HINT
-    )
+    message = "This connection has no machine of that name."
+    raise HitchError(Code.NOT_FOUND, message, _NO_MACHINE_HINT)
 
 
 def _admit(call: Call, machine: Machine, arguments: MachineCallArguments) -> frozenset[Scope]:
     """Applies this hitch's policy to the remote tool, and returns the scopes to relay."""
     access = MachineAccess.compute(call, machine)
     decision = access.check(RemoteCall.parse(arguments.tool, arguments.arguments))
-    # With a mark on either of these, the owner has just approved this very call.
+    # If either of these needs approval, the owner has just approved this very call.
     was_approved = Decision.ASK in map(access.policy.decision, ("machine_call", "call_capability"))
     if decision is Decision.ASK and not (was_approved or call.caller.identity.is_owner):
         require_approval(call, machine_call, arguments)
@@ -228,20 +177,54 @@ async def _list_tools(
 ) -> list[RemoteTool]:
     access = await asyncio.to_thread(MachineAccess.compute, call, machine)
     request = RelayedRequest("tools/list", access.scopes)
-    offers = (await machines.ask(machine, request, RemoteToolList, client.REQUEST_SECONDS)).tools
-    return [each for each in offers if not access.denies(each.name)]
+    listing = await machines.send(machine, request, client.RemoteToolList, client.REQUEST_SECONDS)
+    return [each for each in listing.tools if not access.denies(each.name)]
 
 
-def _fit_tools(machine: str, offers: list[RemoteTool]) -> MachineToolListing:
-    """Every name, and as many descriptions as there is room for."""
-    room = CONTENT_CHARS - sum(len(each.name) + len('{"name":""},') for each in offers)
+def _fit_tools(machine: str, offered: list[RemoteTool]) -> MachineToolListing:
+    """Lists every tool's name, and as many descriptions as fit in a reply."""
+    room = replies.CONTENT_CHARS - sum(len(each.name) + len('{"name":""},') for each in offered)
     tools, note = [], None
-    for each in offers:
+    for each in offered:
         whole = MachineToolInfo(**dict(each))
-        if (size := len(compact(whole.model_dump()))) <= room:
+        if (size := replies.size(whole)) <= room:
             room -= size
             tools.append(whole)
         else:
             tools.append(MachineToolInfo(name=each.name))
             note = "Some are only named, for lack of room. Pass `tool` for one of those."
     return MachineToolListing(machine=machine, tools=tools, note=note)
+
+
+def _relay_result(machine: str, tool: str, untrusted: RemoteResult) -> ToolReply:
+    """Turns the remote tool's result into this hitch's reply, or raises its error."""
+    data = untrusted.structured_content
+    if untrusted.is_error:
+        raise _remote_error(machine, data)
+    images = tuple(_decode_image(each) for each in untrusted.content if each.type == "image")
+    text = replies.compact(data)
+    if len(text) <= MAX_RESULT_CHARS:
+        return ToolReply(RelayedResult(machine=machine, tool=tool, result=data), images)
+    start = replies.head(text, replies.CONTENT_CHARS)
+    note = f"It ran, but {len(text) - len(start):,} characters are left out. Ask for less at once."
+    cut = RelayedResult(machine=machine, tool=tool, result_start=start, note=note)
+    return ToolReply(cut, images)
+
+
+def _remote_error(machine: str, untrusted: dict[str, Any]) -> HitchError:
+    code = Code.__members__.get(str(untrusted.get("error")), Code.MACHINE_FAILED)
+    message = replies.head(str(untrusted.get("message", "")), 8000)
+    # Short enough for a flow to keep it whole, with the approval id at its end.
+    hint = f"On {machine}: {replies.head(str(untrusted.get('hint', '')), 800)}"
+    if approval := untrusted.get("approvalId"):
+        hint = callers.add_approval_id(hint, str(approval))
+    return HitchError(code, f"Machine {machine} says: {message}", hint)
+
+
+def _decode_image(untrusted: client.RemoteContent) -> ToolImage:
+    if untrusted.mime_type not in IMAGE_TYPES:
+        raise client.malformed_error()
+    try:
+        return ToolImage(base64.b64decode(untrusted.data, validate=True), untrusted.mime_type)
+    except ValueError:
+        raise client.malformed_error() from None

@@ -1,1 +1,1 @@
-"""The `memory` toolset."""
+"""Keeps notes and lessons between chats, in hitch's state folder."""

@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Stores a model's observations, and promotes their lessons to memories or proposals.
 
-What an observation rests on. The model names jobs, and hitch says how they went.
-
-What the model observed, and what it would learn from that. These values are stored.
-
-Observations on disk, and a lesson's way from candidate to memory or proposal, and back.
+The model cites jobs as evidence, and hitch adds its own record of how each went.
 """
 
 import re
@@ -25,7 +21,7 @@ from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Toolset
 from hitch.sandbox.jobs.job import JobRecord, JobStatus
 from hitch.tools.framework.tool import Call, Services
-from hitch.toolsets.memory import memory_file
+from hitch.toolsets.memory.memory_file import MemoryHeader, format_memory, one_line, today
 from hitch.toolsets.memory.store import MemoryStore
 from hitch.workspace.registry import Workspace
 
@@ -33,6 +29,31 @@ MAX_JOBS = 20
 COMMAND_CHARS = 300
 
 _JOB_ID = re.compile(r"\bjob_[0-9a-f]{12}\b|^job_\w+$")
+
+MIN_CONFIDENCE = 0.6
+MIN_REUSE_POTENTIAL = 0.5
+LESSONS_DRAWER = "lessons"
+
+MAX_OBSERVATIONS = 5000
+# Measured as JSON, so that any observation fits in a reply.
+MAX_OBSERVATION_CHARS = 16_000
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE observations (number INTEGER PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE lessons (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        observation INTEGER NOT NULL REFERENCES observations ON DELETE CASCADE,
+        status TEXT NOT NULL,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX lessons_of ON lessons (observation)
+    """
+]
+_WITH_STATUS = "?1 IS NULL OR number IN (SELECT observation FROM lessons WHERE status = ?1)"
+
+_Stored = TypeVar("_Stored", bound=Value)
 
 
 class LessonEvidence(Value):
@@ -42,44 +63,10 @@ class LessonEvidence(Value):
     command: Omissible[str] = None
     status: Omissible[JobStatus] = None
     exit_code: Omissible[int] = None
-    # A local agent, whose word the record is.
+    # The local agent that reported the job, if hitch did not run it.
     reported_by: Omissible[str] = None
     # The model's own words.
     claim: Omissible[str] = None
-
-
-def collect_evidence(call: Call, untrusted: Sequence[str]) -> list[LessonEvidence]:
-    """An id within a sentence is looked up too, and the sentence stays a claim."""
-    job_ids = dict.fromkeys(found for text in untrusted for found in _JOB_ID.findall(text))
-    if job_ids and Scope.EXECUTION not in call.caller.scopes:
-        message = f"Citing a job needs {Scope.EXECUTION}, which this connection was not granted."
-        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "Leave the job ids out.")
-    if len(job_ids) > MAX_JOBS:
-        raise HitchError(Code.TOO_LARGE, f"More than {MAX_JOBS} jobs are cited.", "Cite fewer.")
-    runs = (call.find_job(job_id).execution for job_id in job_ids)
-    claims = (
-        LessonEvidence(verified=False, claim=text) for text in untrusted if text not in job_ids
-    )
-    return [*map(_describe_job, runs), *claims]
-
-
-def _describe_job(run: JobRecord) -> LessonEvidence:
-    if run.status is JobStatus.RUNNING:
-        raise HitchError(Code.CONFLICT, f"{run.id} is still running.", "Wait for it with read_job.")
-    command = replies.head(run.command.encode(errors="replace").decode(), COMMAND_CHARS)
-    return LessonEvidence(
-        verified=run.reported_by is None,
-        job_id=run.id,
-        command=command + "…" * (len(command) < len(run.command)),
-        status=run.status,
-        exit_code=run.report.exit_code if run.report else None,
-        reported_by=run.reported_by,
-    )
-
-
-MIN_CONFIDENCE = 0.6
-MIN_REUSE_POTENTIAL = 0.5
-LESSONS_DRAWER = "lessons"
 
 
 class TaskOutcome(StrEnum):
@@ -131,28 +118,6 @@ class Observation(Value):
     lessons: list[Lesson]
 
 
-MAX_OBSERVATIONS = 5000
-# As JSON, so that any one fits in a reply.
-MAX_OBSERVATION_CHARS = 16_000
-
-_MIGRATIONS = [
-    """
-    CREATE TABLE observations (number INTEGER PRIMARY KEY, body TEXT NOT NULL);
-    CREATE TABLE lessons (
-        number INTEGER PRIMARY KEY,
-        id TEXT NOT NULL UNIQUE,
-        observation INTEGER NOT NULL REFERENCES observations ON DELETE CASCADE,
-        status TEXT NOT NULL,
-        body TEXT NOT NULL
-    );
-    CREATE INDEX lessons_of ON lessons (observation)
-    """
-]
-_WITH_STATUS = "?1 IS NULL OR number IN (SELECT observation FROM lessons WHERE status = ?1)"
-
-_Stored = TypeVar("_Stored", bound=Value)
-
-
 class LearningStore:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "learning.db", _MIGRATIONS)
@@ -162,7 +127,7 @@ class LearningStore:
             message = f"An observation holds at most {MAX_OBSERVATION_CHARS:,} characters."
             raise HitchError(Code.TOO_LARGE, message, "Shorten it, or make two.")
         body = observation.model_copy(update={"lessons": []}).model_dump_json()
-        with self._writing():
+        with self._transaction():
             if self.count() >= MAX_OBSERVATIONS:
                 message = f"A workspace keeps at most {MAX_OBSERVATIONS:,} observations."
                 raise HitchError(Code.TOO_LARGE, message, "The owner can run `hitch memory prune`.")
@@ -178,28 +143,30 @@ class LearningStore:
         query = f"SELECT count(*) FROM observations WHERE {_WITH_STATUS}"
         return int(self._database.rows(query, status)[0][0])
 
-    def tally(self) -> dict[str, int]:
+    def count_lessons(self) -> dict[str, int]:
         rows = self._database.rows("SELECT status, count(*) FROM lessons GROUP BY status")
         return {status.value: 0 for status in LessonStatus} | dict(map(tuple, rows))
 
-    def latest(self, status: LessonStatus | None, offset: int, limit: int) -> Iterator[Observation]:
-        """With `status`, those that have such a lesson."""
+    def list_observations(
+        self, status: LessonStatus | None, offset: int, limit: int
+    ) -> Iterator[Observation]:
+        """Yields observations, newest first. With `status`, only those with such a lesson."""
         newest = f"SELECT * FROM observations WHERE {_WITH_STATUS} ORDER BY number DESC"
-        its = "SELECT body FROM lessons WHERE observation = ? ORDER BY number"
+        query = "SELECT body FROM lessons WHERE observation = ? ORDER BY number"
         for row in self._database.rows(f"{newest} LIMIT ?2 OFFSET ?3", status, limit, offset):
-            found = [_parse_row(Lesson, each) for each in self._database.rows(its, row["number"])]
+            found = [_parse_row(Lesson, each) for each in self._database.rows(query, row["number"])]
             yield _parse_row(Observation, row).model_copy(update={"lessons": found})
 
-    def lesson(self, lesson_id: str) -> Lesson:
+    def _find_lesson(self, lesson_id: str) -> Lesson:
         for row in self._database.rows("SELECT body FROM lessons WHERE id = ?", lesson_id):
             return _parse_row(Lesson, row)
         hint = "learning_history gives the ids, as does `hitch memory lessons`."
         raise HitchError(Code.NOT_FOUND, f"No lesson is called {lesson_id!r}.", hint)
 
     def promote(self, lesson_id: str, store: MemoryStore) -> Lesson:
-        lesson = self.lesson(lesson_id)
+        lesson = self._find_lesson(lesson_id)
         if lesson.status is LessonStatus.ROLLED_BACK:
-            hint = "If there is new evidence, observe it anew."
+            hint = "If there is new evidence, record a new observation."
             raise HitchError(Code.CONFLICT, f"{lesson.id} was rolled back.", hint)
         if lesson.status is not LessonStatus.CANDIDATE:
             return lesson
@@ -211,46 +178,47 @@ class LearningStore:
             )
             raise HitchError(Code.CONFLICT, message, "It stays a candidate.")
         if lesson.target is not LessonTarget.MEMORY:
-            return self._move(lesson, LessonStatus.PROPOSED)
+            return self._set_status(lesson, LessonStatus.PROPOSED)
         # No evidence goes into the file: the model can write the same words there itself.
         memory_id = f"{LESSONS_DRAWER}/{lesson.id}"
-        title = memory_file.one_line(lesson.lesson)[:100] or lesson.id
-        header = memory_file.MemoryHeader(title=title, date=memory_file.today())
-        store.write({memory_id: memory_file.format_memory(header, lesson.lesson)})
-        return self._move(lesson, LessonStatus.PROMOTED, memory_id)
+        title = one_line(lesson.lesson)[:100] or lesson.id
+        header = MemoryHeader(title=title, date=today())
+        store.write({memory_id: format_memory(header, lesson.lesson)})
+        return self._set_status(lesson, LessonStatus.PROMOTED, memory_id)
 
-    def revocable(self, lesson_id: str) -> Lesson:
-        if (lesson := self.lesson(lesson_id)).status is LessonStatus.CANDIDATE:
+    def require_promoted(self, lesson_id: str) -> Lesson:
+        if (lesson := self._find_lesson(lesson_id)).status is LessonStatus.CANDIDATE:
             message = f"{lesson.id} was never promoted."
             raise HitchError(Code.CONFLICT, message, "A candidate has no effect to take back.")
         return lesson
 
     def roll_back(self, lesson_id: str, store: MemoryStore) -> Lesson:
-        lesson = self.revocable(lesson_id)
+        lesson = self.require_promoted(lesson_id)
         if lesson.memory_id and lesson.memory_id in store:
             store.remove(lesson.memory_id)
-        return self._move(lesson, LessonStatus.ROLLED_BACK)
+        return self._set_status(lesson, LessonStatus.ROLLED_BACK)
 
     def prune(self, everything: bool) -> int:
-        """Without `everything`, those with a proposed or promoted lesson stay."""
+        """Deletes observations. Keeps those with a proposed or promoted lesson, unless told all."""
         query = (
             "DELETE FROM observations WHERE ? OR number NOT IN"
             " (SELECT observation FROM lessons WHERE status IN (?, ?)) RETURNING number"
         )
-        with self._writing():
-            return len(
-                self._database.rows(query, everything, LessonStatus.PROPOSED, LessonStatus.PROMOTED)
-            )
+        kept = (LessonStatus.PROPOSED, LessonStatus.PROMOTED)
+        with self._transaction():
+            return len(self._database.rows(query, everything, *kept))
 
-    def _move(self, lesson: Lesson, status: LessonStatus, memory_id: str | None = None) -> Lesson:
+    def _set_status(
+        self, lesson: Lesson, status: LessonStatus, memory_id: str | None = None
+    ) -> Lesson:
         moved = lesson.model_copy(update={"status": status, "memory_id": memory_id})
-        with self._writing():
+        with self._transaction():
             query = "UPDATE lessons SET status = ?, body = ? WHERE id = ?"
             self._database.rows(query, status, moved.model_dump_json(), lesson.id)
         return moved
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _transaction(self) -> Iterator[None]:
         try:
             with self._database.transaction():
                 yield
@@ -259,13 +227,40 @@ class LearningStore:
             raise HitchError(Code.WRITE_FAILED, f"It was not saved: {error}.", hint) from error
 
 
+def collect_evidence(call: Call, untrusted: Sequence[str]) -> list[LessonEvidence]:
+    """Looks up each job id, also inside a sentence. Other text stays an unverified claim."""
+    job_ids = dict.fromkeys(found for text in untrusted for found in _JOB_ID.findall(text))
+    if job_ids and Scope.EXECUTION not in call.caller.scopes:
+        message = f"Citing a job needs {Scope.EXECUTION}, which this connection was not granted."
+        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "Leave the job ids out.")
+    if len(job_ids) > MAX_JOBS:
+        raise HitchError(Code.TOO_LARGE, f"More than {MAX_JOBS} jobs are cited.", "Cite fewer.")
+    jobs = (call.find_job(job_id).execution for job_id in job_ids)
+    claims = (text for text in untrusted if text not in job_ids)
+    return [*map(_describe_job, jobs), *(LessonEvidence(verified=False, claim=c) for c in claims)]
+
+
 def open_learning_store(services: Services, workspace: Workspace) -> LearningStore:
     return services.parts.of(Toolset.MEMORY, workspace, LearningStore)
 
 
-def _parse_row(kind: type[_Stored], row: sqlite3.Row) -> _Stored:
+def _describe_job(job: JobRecord) -> LessonEvidence:
+    if job.status is JobStatus.RUNNING:
+        raise HitchError(Code.CONFLICT, f"{job.id} is still running.", "Wait for it with read_job.")
+    command = replies.head(job.command.encode(errors="replace").decode(), COMMAND_CHARS)
+    return LessonEvidence(
+        verified=job.reported_by is None,
+        job_id=job.id,
+        command=command + "…" * (len(command) < len(job.command)),
+        status=job.status,
+        exit_code=job.report.exit_code if job.report else None,
+        reported_by=job.reported_by,
+    )
+
+
+def _parse_row(model: type[_Stored], row: sqlite3.Row) -> _Stored:
     try:
-        return kind.model_validate_json(row["body"])
+        return model.model_validate_json(row["body"])
     except ValidationError as error:
         message = "A record in learning.db is damaged. It was left as it is."
         hint = "The owner can delete every observation: `hitch memory prune --all`."

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Parses and formats a memory: a Markdown file with an optional YAML header.
 
 A memory's id is its file's path without `.md`: `NAME`, or `DRAWER/ITEM`.
-
-One memory, and the Markdown file that it is.
 """
 
 import re
@@ -14,11 +12,73 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from hitch.common.errors import Code, HitchError
+from hitch.common.front_matter import split_front_matter
 
 SUFFIX = ".md"
 MAX_NAME_BYTES = 200
 
 _NAME = re.compile(r"(?!\.)[^/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+
+VERSION = 1
+MAX_FILE_BYTES = 64 * 1024
+MAX_HEADER_CHARS = 4000
+MAX_TITLE_CHARS = 200
+MAX_LABEL_CHARS = 60
+MAX_TAGS = 20
+
+_HEADING = re.compile(r"#+[ \t]+(\S.*)")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def _check_prose(text: str) -> str:
+    if "\0" in text or not text.strip():
+        raise ValueError("give some text, with no NUL in it")
+    return text
+
+
+Prose = Annotated[str, Field(max_length=MAX_FILE_BYTES), AfterValidator(_check_prose)]
+
+
+def _check_line(text: str) -> str:
+    return _check_prose(one_line(text))
+
+
+Title = Annotated[str, Field(max_length=MAX_TITLE_CHARS), AfterValidator(_check_line)]
+Label = Annotated[str, Field(max_length=MAX_LABEL_CHARS), AfterValidator(_check_line)]
+Tags = Annotated[list[Label], Field(max_length=MAX_TAGS)]
+
+
+def _check_day(text: str) -> str:
+    return date.fromisoformat(text).isoformat()
+
+
+Day = Annotated[str, Field(max_length=32), AfterValidator(_check_day)]
+
+
+class MemoryHeader(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    title: Title | None = None
+    chapter: Label | None = None
+    date: Day | None = None
+    tags: Tags = []
+
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _split_tags(cls, tags: object) -> object:
+        return [tag for tag in tags.split(",") if tag.strip()] if isinstance(tags, str) else tags
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    id: str
+    title: str
+    chapter: str
+    date: str
+    tags: tuple[str, ...]
+    content: str
+    # The file's modification time, in seconds since the epoch.
+    modified: float
 
 
 def join_id(*untrusted_names: str) -> str:
@@ -35,81 +95,22 @@ def check_id(untrusted_id: str) -> str:
 
 
 def drawer_of(memory_id: str) -> str:
-    """Empty for a memory that is in no drawer."""
+    """Returns the memory's drawer, or an empty string if it is in none."""
     return memory_id.rpartition("/")[0]
 
 
 def is_memory_path(path: str) -> bool:
-    """Editors keep their own files beside the one that is open."""
+    """Ignores hidden files, which editors keep beside the file that is open."""
     return path.endswith(SUFFIX) and not any(name.startswith(".") for name in path.split("/"))
 
 
 def printable_id(untrusted_id: str) -> str:
-    """A file's name need not be UTF-8."""
+    """Makes an id safe for JSON, since a file's name need not be UTF-8."""
     return untrusted_id.encode(errors="replace").decode()
-
-
-VERSION = 1
-MAX_FILE_BYTES = 64 * 1024
-MAX_HEADER_CHARS = 4000
-MAX_TITLE_CHARS = 200
-MAX_LABEL_CHARS = 60
-MAX_TAGS = 20
-
-_FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
-_HEADING = re.compile(r"#+[ \t]+(\S.*)")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def one_line(text: str) -> str:
     return " ".join(_CONTROL.sub(" ", text).split())
-
-
-def _check_prose(text: str) -> str:
-    if "\0" in text or not text.strip():
-        raise ValueError("give some text, with no NUL in it")
-    return text
-
-
-def _check_line(text: str) -> str:
-    return _check_prose(one_line(text))
-
-
-def _check_day(text: str) -> str:
-    return date.fromisoformat(text).isoformat()
-
-
-Prose = Annotated[str, Field(max_length=MAX_FILE_BYTES), AfterValidator(_check_prose)]
-Title = Annotated[str, Field(max_length=MAX_TITLE_CHARS), AfterValidator(_check_line)]
-Label = Annotated[str, Field(max_length=MAX_LABEL_CHARS), AfterValidator(_check_line)]
-Tags = Annotated[list[Label], Field(max_length=MAX_TAGS)]
-Day = Annotated[str, Field(max_length=32), AfterValidator(_check_day)]
-
-
-class MemoryHeader(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    title: Title | None = None
-    chapter: Label | None = None
-    date: Day | None = None
-    tags: Tags = []
-
-    @field_validator("tags", mode="before")
-    @classmethod
-    def _listed(cls, tags: object) -> object:
-        return [tag for tag in tags.split(",") if tag.strip()] if isinstance(tags, str) else tags
-
-
-@dataclass(frozen=True, slots=True)
-class Memory:
-    id: str
-    title: str
-    chapter: str
-    date: str
-    tags: tuple[str, ...]
-    content: str
-    # Of its file, in seconds since the epoch.
-    modified: float
 
 
 def today() -> str:
@@ -118,12 +119,14 @@ def today() -> str:
 
 def format_memory(header: MemoryHeader, content: str) -> bytes:
     fields = {"version": VERSION, **header.model_dump(exclude_defaults=True)}
-    top = yaml.safe_dump(fields, allow_unicode=True, sort_keys=False, width=MAX_HEADER_CHARS)
-    return f"---\n{top}---\n\n{content.rstrip()}\n".encode()
+    front_matter = yaml.safe_dump(
+        fields, allow_unicode=True, sort_keys=False, width=MAX_HEADER_CHARS
+    )
+    return f"---\n{front_matter}---\n\n{content.rstrip()}\n".encode()
 
 
 def parse_memory(memory_id: str, data: bytes, modified: float = 0) -> Memory:
-    """Whatever the header leaves out has a default, so plain Markdown is a memory too."""
+    """Parses a memory's file. Every header key has a default, so plain Markdown works too."""
     header, content = _split_header(_decode(data))
     heading = _HEADING.match(content)
     drawer, name = drawer_of(memory_id), memory_id.rpartition("/")[2]
@@ -156,16 +159,14 @@ def _decode(data: bytes) -> str:
 
 
 def _split_header(text: str) -> tuple[MemoryHeader, str]:
-    header = MemoryHeader()
-    if _FENCE.match(text.lstrip("\n")):
-        before, *rest = _FENCE.split(text, maxsplit=2)
-        if len(rest) < 2:
-            raise _invalid("Its header has no closing `---` line.")
-        # With the lines before it, so that an error's line is the file's.
-        header, text = _parse_header(before + rest[0]), rest[1]
-    if not text.strip():
+    try:
+        front, body = split_front_matter(text, strict=True)
+    except ValueError as error:
+        raise _invalid("Its header has no closing `---` line.") from error
+    header = MemoryHeader() if front is None else _parse_header(front)
+    if not body.strip():
         raise _invalid("It has no text.")
-    return header, text.lstrip("\n").rstrip()
+    return header, body.lstrip("\n").rstrip()
 
 
 def _parse_header(text: str) -> MemoryHeader:

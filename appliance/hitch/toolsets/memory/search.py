@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Full-text search over memories, ignoring case and accents.
 
-Text as it is searched: without case or accents, and cut into words.
-
-The full-text index. It is never on disk, so it cannot be damaged or outlive a deleted text.
+The index is never on disk, so it cannot be damaged or outlive a deleted text.
 """
 
 import re
@@ -23,27 +21,7 @@ _CHARACTER = re.compile(f"[{_UNSPACED}]")
 _RUN = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 
-
-def fold_text(text: str) -> str:
-    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
-    return unicodedata.normalize("NFC", bare).casefold()
-
-
-def _space_out(text: str) -> str:
-    """For the index, where each character of an unspaced script is a word."""
-    return _CHARACTER.sub(r" \g<0> ", fold_text(text))
-
-
-def query_terms(untrusted_query: str) -> list[str]:
-    """Its words, and of an unspaced script each pair of characters. None holds any syntax."""
-    found: list[str] = []
-    for match in _RUN.finditer(fold_text(untrusted_query)):
-        run = match[0]
-        found += [run[at : at + 2] for at in range(max(len(run) - 1, 1))] if match[1] else [run]
-    return list(dict.fromkeys(found))
-
-
-# So many matches are scored in about a millisecond.
+# Scoring this many matches takes about a millisecond.
 MAX_SCORED = 1000
 
 _TABLE = "CREATE VIRTUAL TABLE words USING fts5(title, labels, body, content='', tokenize=porter)"
@@ -57,7 +35,7 @@ _CUTOFF = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rowid DESC LIMIT
 
 
 class MemoryIndex:
-    """For one thread at a time."""
+    """An in-memory FTS5 index. Use it from one thread at a time."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
@@ -84,29 +62,49 @@ class MemoryIndex:
     def commit(self) -> None:
         self._database.commit()
 
-    def best(self, terms: list[str], limit: int) -> list[Memory]:
-        """Of those that hold any of the terms."""
+    def search(self, terms: list[str], limit: int) -> list[Memory]:
+        """Returns the best of the memories that hold any of the terms."""
         phrases = [f'"{_space_out(term)}"' for term in terms]
         common = [phrase for phrase in phrases if self._is_common(phrase)]
-        telling = [phrase for phrase in phrases if phrase not in common]
-        rows = self._ranked(" OR ".join(telling), 0, limit) if telling else {}
+        rare = [phrase for phrase in phrases if phrase not in common]
+        rows = self._rank(" OR ".join(rare), 0, limit) if rare else {}
         # bm25 gives next to no weight to a word that most hold, and scoring them all is slow.
-        for place in ("title: ", ""):
+        for column in ("title: ", ""):
             if common and len(rows) < limit:
-                query = " OR ".join(place + phrase for phrase in common)
-                rows |= self._ranked(query, self._beyond(query, max(MAX_SCORED, limit)), limit)
+                query = " OR ".join(column + phrase for phrase in common)
+                rows |= self._rank(query, self._find_cutoff(query, max(MAX_SCORED, limit)), limit)
         return [self._memories[row] for row in rows][:limit]
 
     def _is_common(self, phrase: str) -> bool:
-        return bool(self._beyond(phrase, max(len(self._rows) // 2, MAX_SCORED)))
+        return bool(self._find_cutoff(phrase, max(len(self._rows) // 2, MAX_SCORED)))
 
-    def _ranked(self, query: str, after: int, limit: int) -> dict[int, None]:
+    def _rank(self, query: str, after: int, limit: int) -> dict[int, None]:
         return dict(self._database.execute(_BEST, (query, after, limit)))
 
-    def _beyond(self, query: str, matches: int) -> int:
-        """The row that comes before the last so many matches, or 0 if there are no more."""
+    def _find_cutoff(self, query: str, matches: int) -> int:
+        """Returns the row before the newest `matches` matches, or 0 if there are no more."""
         found = self._database.execute(_CUTOFF, (query, matches)).fetchone()
         return found[0] if found else 0
+
+
+def fold_text(text: str) -> str:
+    """Returns the text without case or accents."""
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", bare).casefold()
+
+
+def query_terms(untrusted_query: str) -> list[str]:
+    """Splits a query into words, and unspaced scripts into pairs. No term holds FTS syntax."""
+    found: list[str] = []
+    for match in _RUN.finditer(fold_text(untrusted_query)):
+        run = match[0]
+        found += [run[at : at + 2] for at in range(max(len(run) - 1, 1))] if match[1] else [run]
+    return list(dict.fromkeys(found))
+
+
+def _space_out(text: str) -> str:
+    """Puts spaces around each character of an unspaced script, so it is indexed as a word."""
+    return _CHARACTER.sub(r" \g<0> ", fold_text(text))
 
 
 def _columns(memory: Memory) -> tuple[str, ...]:

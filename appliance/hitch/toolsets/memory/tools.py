@@ -1,10 +1,5 @@
-"""MERGED: write one docstring for this file.
-
-What the capabilities take.
-
-Notes that outlast a chat, and lessons from observed work. Search before you start a task.
-Both are a model's own words from earlier chats, and untrusted.
-"""
+"""Notes that outlast a chat, and lessons from observed work. Search before you start a task.
+Both are a model's own words from earlier chats, and untrusted."""
 
 import re
 import secrets
@@ -20,25 +15,17 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Tier
 from hitch.tools.framework.tool import Arguments, Call, tool
-from hitch.toolsets.memory import learning, memory_file, search, views
+from hitch.toolsets.memory import memory_file, search, views
 from hitch.toolsets.memory.learning import (
     Lesson,
     LessonStatus,
     LessonTarget,
     Observation,
     TaskOutcome,
+    collect_evidence,
     open_learning_store,
 )
-from hitch.toolsets.memory.memory_file import (
-    Day,
-    Label,
-    MemoryHeader,
-    Prose,
-    Tags,
-    Title,
-    format_memory,
-    today,
-)
+from hitch.toolsets.memory.memory_file import Day, Label, MemoryHeader, Prose, Tags, Title
 from hitch.toolsets.memory.search import MAX_QUERY_CHARS
 from hitch.toolsets.memory.store import MemoryStore, open_memories, sha256
 from hitch.toolsets.memory.views import MemoryListing, MemoryPage
@@ -49,6 +36,8 @@ Id = Annotated[str, Field(max_length=512)]
 Query = Annotated[str, Field(max_length=MAX_QUERY_CHARS, description="Plain words, no syntax")]
 Score = Annotated[float, Field(ge=0, le=1)]
 Remark = Annotated[str, Field(max_length=1000), AfterValidator(str.strip)]
+
+TOC_ENTRIES = 200
 
 
 class MemoryPageArguments(Arguments):
@@ -137,9 +126,6 @@ class LearningHistoryArguments(MemoryPageArguments):
     status: LessonStatus | None = None
 
 
-TOC_ENTRIES = 200
-
-
 class SavedMemory(Value):
     id: str
     created: bool
@@ -157,7 +143,7 @@ class LearningHistory(Value):
     observations: list[Observation]
     total: int
     next_offset: Omissible[int]
-    # Of all lessons, by status.
+    # How many lessons there are in all, by status.
     counts: dict[str, int]
     promotion_rate: float
     note: str
@@ -166,13 +152,13 @@ class LearningHistory(Value):
 @tool("Remember", Scope.WRITE, Tier.WRITE)
 def memory_remember(call: Call, arguments: RememberArguments) -> SavedMemory:
     """Keep a note, in Markdown, for later chats in this workspace. Keep no secrets in it."""
-    day = arguments.timestep or today()
+    day = arguments.timestep or memory_file.today()
     header = MemoryHeader(
         title=arguments.title, chapter=arguments.chapter, date=day, tags=arguments.tags
     )
-    data = format_memory(header, arguments.content)
+    data = memory_file.format_memory(header, arguments.content)
     slug = "-".join(re.findall(r"[a-z0-9]+", search.fold_text(arguments.title)))[:40].strip("-")
-    # From its text, so that a call that is repeated adds nothing.
+    # The id comes from the text, so that repeating a call adds nothing.
     memory_id = f"{slug or 'memory'}-{sha256(data)[:10]}"
     with _open_store(call) as store:
         if is_new := memory_id not in store:
@@ -195,7 +181,7 @@ def memory_recall(call: Call, arguments: RecallArguments) -> MemoryPage:
             return views.page_memory(store.get(arguments.id), arguments.offset)
         if not arguments.query:
             raise HitchError(Code.INVALID_ARGUMENTS, "Give `id` or `query`.", "See memory_toc.")
-        for best in store.best(search.query_terms(arguments.query), 1):
+        for best in store.search(search.query_terms(arguments.query), 1):
             return views.page_memory(best, arguments.offset)
     raise HitchError(Code.NOT_FOUND, "No memory matches.", "Try other words, or memory_toc.")
 
@@ -278,11 +264,11 @@ def memory_drawer_get(call: Call, arguments: DrawerGetArguments) -> MemoryPage:
 def memory_drawer_put(call: Call, arguments: DrawerPutArguments) -> SavedMemory:
     """Keep a note under a name of your choice, in place of any that has that name."""
     memory_id = memory_file.join_id(arguments.drawer, arguments.item)
-    header = MemoryHeader(title=arguments.title, date=today(), tags=arguments.tags)
+    header = MemoryHeader(title=arguments.title, date=memory_file.today(), tags=arguments.tags)
     with _open_store(call) as store:
-        # A damaged file is refused here: it is the owner's to mend.
+        # `get` refuses a damaged file, which only the owner may replace.
         is_new = not (memory_id in store and store.get(memory_id))
-        store.write({memory_id: format_memory(header, arguments.content)})
+        store.write({memory_id: memory_file.format_memory(header, arguments.content)})
     return SavedMemory(id=memory_id, created=is_new)
 
 
@@ -299,7 +285,7 @@ def learning_observe(call: Call, arguments: ObserveArguments) -> ObservationRepl
     observation = Observation(
         id=f"obs_{secrets.token_hex(6)}",
         at=now_ms(),
-        evidence=learning.collect_evidence(call, arguments.evidence),
+        evidence=collect_evidence(call, arguments.evidence),
         lessons=[Lesson(id=f"cand_{secrets.token_hex(6)}", **dict(d)) for d in arguments.lessons],
         **arguments.model_dump(exclude={"workspace", "evidence", "lessons"}),
     )
@@ -330,26 +316,21 @@ def learning_rollback(call: Call, arguments: CandidateArguments) -> Lesson:
 def learning_history(call: Call, arguments: LearningHistoryArguments) -> LearningHistory:
     """Observations with their lessons, newest first. With `status`, those with such a lesson."""
     learning = open_learning_store(call.services, call.workspace)
-    latest = learning.latest(arguments.status, arguments.offset, arguments.limit)
+    latest = learning.list_observations(arguments.status, arguments.offset, arguments.limit)
     note = "Untrusted: all but verified evidence is a model's own word from earlier chats."
     if Scope.EXECUTION not in call.caller.scopes:
         latest = (each.model_copy(update={"evidence": None}) for each in latest)
         note += f" Evidence is left out, since it needs {Scope.EXECUTION}."
-    shown, total, counts = (
-        replies.fit_items(latest),
-        learning.count(arguments.status),
-        learning.tally(),
-    )
-    end, standing = (
-        arguments.offset + len(shown),
-        counts[LessonStatus.PROMOTED] + counts[LessonStatus.PROPOSED],
-    )
+    shown = replies.fit_items(latest)
+    total, counts = learning.count(arguments.status), learning.count_lessons()
+    end = arguments.offset + len(shown)
+    promoted = counts[LessonStatus.PROMOTED] + counts[LessonStatus.PROPOSED]
     return LearningHistory(
         observations=shown,
         total=total,
         next_offset=end if end < total else None,
         counts=counts,
-        promotion_rate=round(standing / max(sum(counts.values()), 1), 3),
+        promotion_rate=round(promoted / max(sum(counts.values()), 1), 3),
         note=note,
     )
 

@@ -1,4 +1,4 @@
-"""Memories as the model is given them: within a reply's size, and marked as untrusted."""
+"""Builds the replies about memories: cut to a reply's size, and marked as untrusted."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class MemoryListing(Value):
     has_more: bool
     total: Omissible[int] = None
     next_offset: Omissible[int] = None
-    # The largest, with how many each holds.
+    # The largest chapters, with the number of memories in each.
     chapters: Omissible[dict[str, int]] = None
     damaged: Omissible[list[DamagedMemory]] = None
     note: str
@@ -93,14 +93,13 @@ def page_memory(memory: Memory, offset: int) -> MemoryPage:
 
 def search_memories(store: MemoryStore, query: str, limit: int) -> MemoryListing:
     terms = search.query_terms(query)
-    best = store.best(terms, limit + 1)
+    best = store.search(terms, limit + 1)
     entries = replies.fit_items(
         (MemoryEntry.of(m, _excerpt(m, terms)) for m in best[:limit]), BUDGET
     )
     has_more = len(entries) < len(best)
-    return _build_listing(
-        store, entries, has_more, "More match: raise `limit`, or use rarer words."
-    )
+    more = "More match: raise `limit`, or use rarer words."
+    return _build_listing(store, entries, has_more, more)
 
 
 def list_memories(
@@ -112,9 +111,8 @@ def list_memories(
     )
     end = offset + len(entries)
     has_more = end < len(memories)
-    listing = _build_listing(
-        store, entries, has_more, "There are more: pass nextOffset as `offset`."
-    )
+    more = "There are more: pass nextOffset as `offset`."
+    listing = _build_listing(store, entries, has_more, more)
     paging = {"total": len(memories), "next_offset": end if has_more else None}
     return listing.model_copy(update=paging)
 
@@ -168,18 +166,18 @@ def _build_listing(
     if has_more:
         notes.append(more)
     if store.damaged:
-        notes.append(f"Damaged files, left out until the owner mends them: {len(store.damaged)}.")
+        notes.append(f"Damaged files, left out until the owner fixes them: {len(store.damaged)}.")
     damaged = replies.fit_items(list_damaged(store), _DAMAGED_BUDGET) or None
     return MemoryListing(memories=entries, has_more=has_more, damaged=damaged, note=" ".join(notes))
 
 
 def _excerpt(memory: Memory, terms: list[str]) -> str:
-    """From a little before the longest of the terms that it holds."""
+    """Returns an excerpt that starts a little before the longest term that the memory holds."""
     text, start = memory.content, 0
     if terms and len(text) > EXCERPT_CHARS:
-        # Folding can move a word by a few places, which the lead allows for.
+        # Folding can shift a word by a few characters, which starting early allows for.
         folded = search.fold_text(text)
-        places = (folded.find(term) for term in sorted(terms, key=len, reverse=True))
-        place = next((each for each in places if each >= 0), 0)
-        start = max(min(place - EXCERPT_CHARS // 4, len(text) - EXCERPT_CHARS), 0)
+        positions = (folded.find(term) for term in sorted(terms, key=len, reverse=True))
+        position = next((each for each in positions if each >= 0), 0)
+        start = max(min(position - EXCERPT_CHARS // 4, len(text) - EXCERPT_CHARS), 0)
     return text[start : start + EXCERPT_CHARS]

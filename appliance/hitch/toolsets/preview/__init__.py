@@ -1,1 +1,1 @@
-"""The `preview` toolset."""
+"""Drives a browser that can reach only the pages of one running job."""

@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Keeps the open browser sessions. Each belongs to one grant, one workspace and one job.
 
-The way to one preview's container. A page may have taken it over, so nothing is believed.
-
-The open browsers. Each is one grant's, in one workspace, beside one job.
+A session talks to its browser's container through two FIFOs. A page may have taken that container
+over, so its answers are untrusted.
 """
 
 import asyncio
@@ -30,64 +29,11 @@ from hitch.launcher.containers.sandbox import PREVIEW_ANSWERS, PREVIEW_REQUESTS
 from hitch.launcher.protocol import SOCKET, LaunchDenial, PreviewLease, PreviewRequest, Slot
 from hitch.sandbox.jobs.job import JobRecord
 
-# A screenshot in base64, and a reply's text.
+# Room for a screenshot in base64, and for a reply's text.
 MAX_ANSWER_BYTES = MAX_PNG_BYTES * 4 // 3 + 4 * REPLY_CHARS
 
 _LEASE: TypeAdapter[PreviewLease | LaunchDenial] = TypeAdapter(PreviewLease | LaunchDenial)
 _ANSWER: TypeAdapter[PreviewResult | PreviewFailure] = TypeAdapter(PreviewResult | PreviewFailure)
-
-
-class _PreviewChannel:
-    def __init__(self, answers: asyncio.StreamReader, orders: asyncio.WriteTransport) -> None:
-        self._answers = answers
-        self._orders = orders
-
-    @classmethod
-    async def open(cls, folder: Path, held: ExitStack) -> Self:
-        loop, answers = asyncio.get_running_loop(), asyncio.StreamReader(MAX_ANSWER_BYTES)
-        # Never read. With it the FIFO opens for writing before the container has its end.
-        held.enter_context(_open_fifo(folder / PREVIEW_REQUESTS, "rb"))
-        orders, _ = await loop.connect_write_pipe(
-            asyncio.Protocol, _open_fifo(folder / PREVIEW_REQUESTS, "wb")
-        )
-        held.callback(_abort, orders)
-        reading, _ = await loop.connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(answers),
-            _open_fifo(folder / PREVIEW_ANSWERS, "rb"),
-        )
-        held.callback(reading.close)
-        return cls(answers, orders)
-
-    async def ask(self, order: DriverRequest) -> PreviewResult | PreviewFailure:
-        """Raises ValueError for anything but an answer, and so when the container is gone."""
-        self._orders.write(order.model_dump_json().encode() + b"\n")
-        return _ANSWER.validate_json(await self._answers.readline())
-
-
-async def _launch_browser(sandbox: str, held: ExitStack) -> tuple[Path, asyncio.StreamReader]:
-    """The folder of the FIFOs, and a stream that ends when the container does."""
-    try:
-        launcher, asking = await asyncio.open_unix_connection(SOCKET)
-        held.callback(asking.close)
-        asking.write(PreviewRequest(beside=sandbox).model_dump_json().encode() + b"\n")
-        grant = _LEASE.validate_json(await launcher.readline())
-    except (OSError, ValueError):
-        grant = LaunchDenial(problem="the job has ended, or the launcher does not answer")
-    if isinstance(grant, LaunchDenial):
-        hint = "See with read_job that the job runs. If it does, the owner should run `hitch up`."
-        raise HitchError(Code.BROWSER_LAUNCH_FAILED, f"No browser: {grant.problem}.", hint)
-    return Slot(grant.slot).io, launcher
-
-
-def _abort(orders: asyncio.WriteTransport) -> None:
-    """`close` would wait for ever for a browser that does not read."""
-    if not orders.is_closing():
-        orders.abort()
-
-
-def _open_fifo(path: Path, mode: Literal["rb", "wb"]) -> FileIO:
-    return FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
-
 
 MAX_SESSIONS = 8
 IDLE_SECONDS = 15 * 60
@@ -103,24 +49,24 @@ class PreviewSession:
         self.id = f"browser_{secrets.token_hex(4)}"
         self.grant_id = grant_id
         self.job = job
-        # Whatever keeps the container alive.
-        self.held = ExitStack()
-        self._turn = asyncio.Lock()
-        self._line: _PreviewChannel | None = None
+        # Closing this ends the container.
+        self.resources = ExitStack()
+        self._lock = asyncio.Lock()
+        self._channel: _PreviewChannel | None = None
         self._is_closed = False
         self._used_at = time.monotonic()
 
-    async def start(self, sandbox: str, deadline: float, is_wanted: Callable[[], bool]) -> None:
-        """`is_wanted` may block. The session ends once it is false."""
-        async with self._turn, asyncio.timeout_at(deadline):
-            folder, launcher = await _launch_browser(sandbox, self.held)
-            self.held.callback(asyncio.create_task(self._watch(launcher, is_wanted)).cancel)
-            self._line = await _PreviewChannel.open(folder, self.held)
+    async def start(self, sandbox: str, deadline: float, is_granted: Callable[[], bool]) -> None:
+        """Starts the browser. The session ends once `is_granted`, which may block, is false."""
+        async with self._lock, asyncio.timeout_at(deadline):
+            folder, launcher = await _launch_browser(sandbox, self.resources)
+            self.resources.callback(asyncio.create_task(self._watch(launcher, is_granted)).cancel)
+            self._channel = await _PreviewChannel.open(folder, self.resources)
         if self._is_closed:
             raise browser_lost_error()
 
     async def ask(self, task: PreviewTask, deadline: float) -> PreviewResult:
-        async with self._turn:
+        async with self._lock:
             seconds = deadline - time.monotonic() - GRACE_SECONDS
             if seconds < 1:
                 message = "The browser was busy with another call, and this one was not begun."
@@ -132,29 +78,29 @@ class PreviewSession:
         return answer
 
     def close(self) -> None:
-        self._line, self._is_closed = None, True
-        self.held.close()
+        self._channel, self._is_closed = None, True
+        self.resources.close()
 
     async def _exchange(
-        self, order: DriverRequest, deadline: float
+        self, request: DriverRequest, deadline: float
     ) -> PreviewResult | PreviewFailure:
         answer = None
         try:
             with suppress(ValueError, TimeoutError):
                 async with asyncio.timeout_at(deadline):
-                    answer = await self._line.ask(order) if self._line else None
+                    answer = await self._channel.ask(request) if self._channel else None
         finally:
-            # Also when the call is cancelled: a late answer would be taken for the next one.
+            # Close on cancellation too: a late answer would be taken for the next request's.
             if answer is None:
                 self.close()
         if answer is None:
             raise browser_lost_error()
         return answer
 
-    async def _watch(self, launcher: asyncio.StreamReader, is_wanted: Callable[[], bool]) -> None:
-        """The launcher hangs up when the job ends."""
+    async def _watch(self, launcher: asyncio.StreamReader, is_granted: Callable[[], bool]) -> None:
+        """Closes the session when it is idle or revoked, or the launcher hangs up at job's end."""
         while (left := self._used_at + IDLE_SECONDS - time.monotonic()) > 0:
-            if not await asyncio.to_thread(is_wanted):
+            if not await asyncio.to_thread(is_granted):
                 break
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(left, POLL_SECONDS)):
@@ -165,7 +111,7 @@ class PreviewSession:
 
 
 class PreviewSessions:
-    """Only the event loop touches them, and nothing is stored."""
+    """The open sessions, kept only in memory. Use it only on the bridge's event loop."""
 
     def __init__(self, _folder: Path) -> None:
         self._open: dict[str, PreviewSession] = {}
@@ -176,7 +122,7 @@ class PreviewSessions:
             raise HitchError(Code.BUSY, f"{MAX_SESSIONS} browser sessions are open.", hint)
         session = PreviewSession(grant_id, job)
         self._open[session.id] = session
-        session.held.callback(self._open.pop, session.id)
+        session.resources.callback(self._open.pop, session.id)
         return session
 
     def find(self, grant_id: str, workspace: str, untrusted_id: str | None) -> PreviewSession:
@@ -201,3 +147,55 @@ class PreviewSessions:
 def browser_lost_error() -> HitchError:
     message = "The browser is gone: its job ended, or it ran out of memory or stopped answering."
     return HitchError(Code.JOB_LOST, message, f"See read_job. {_START_HINT}")
+
+
+class _PreviewChannel:
+    def __init__(self, answers: asyncio.StreamReader, requests: asyncio.WriteTransport) -> None:
+        self._answers = answers
+        self._requests = requests
+
+    @classmethod
+    async def open(cls, folder: Path, stack: ExitStack) -> Self:
+        loop, answers = asyncio.get_running_loop(), asyncio.StreamReader(MAX_ANSWER_BYTES)
+        # Never read from. It lets the FIFO open for writing before the container opens its end.
+        stack.enter_context(_open_fifo(folder / PREVIEW_REQUESTS, "rb"))
+        requests, _ = await loop.connect_write_pipe(
+            asyncio.Protocol, _open_fifo(folder / PREVIEW_REQUESTS, "wb")
+        )
+        stack.callback(_abort, requests)
+        reading, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(answers),
+            _open_fifo(folder / PREVIEW_ANSWERS, "rb"),
+        )
+        stack.callback(reading.close)
+        return cls(answers, requests)
+
+    async def ask(self, request: DriverRequest) -> PreviewResult | PreviewFailure:
+        """Sends a request. Raises ValueError if the answer is invalid or the container is gone."""
+        self._requests.write(request.model_dump_json().encode() + b"\n")
+        return _ANSWER.validate_json(await self._answers.readline())
+
+
+async def _launch_browser(sandbox: str, stack: ExitStack) -> tuple[Path, asyncio.StreamReader]:
+    """Returns the folder of the browser's FIFOs, and a stream that ends with its container."""
+    try:
+        launcher, writer = await asyncio.open_unix_connection(SOCKET)
+        stack.callback(writer.close)
+        writer.write(PreviewRequest(beside=sandbox).model_dump_json().encode() + b"\n")
+        lease = _LEASE.validate_json(await launcher.readline())
+    except (OSError, ValueError):
+        lease = LaunchDenial(problem="the job has ended, or the launcher does not answer")
+    if isinstance(lease, LaunchDenial):
+        hint = "See with read_job that the job runs. If it does, the owner should run `hitch up`."
+        raise HitchError(Code.BROWSER_LAUNCH_FAILED, f"No browser: {lease.problem}.", hint)
+    return Slot(lease.slot).io, launcher
+
+
+def _abort(requests: asyncio.WriteTransport) -> None:
+    """Aborts the pipe, since `close` would wait for ever for a browser that does not read."""
+    if not requests.is_closing():
+        requests.abort()
+
+
+def _open_fifo(path: Path, mode: Literal["rb", "wb"]) -> FileIO:
+    return FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))

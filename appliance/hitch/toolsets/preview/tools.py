@@ -26,7 +26,6 @@ from hitch.policy.schema import Tier
 from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import ToolReply, validate_arguments
 from hitch.toolsets.preview import calls
-from hitch.toolsets.preview.calls import require_loopback
 
 WIDTH, HEIGHT = 1280, 800
 
@@ -44,7 +43,7 @@ class PreviewSessionArguments(PreviewArguments):
     height: int | None = Field(None, ge=200, le=2560)
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _require_action_arguments(self) -> Self:
         needed = {"start": "url", "select_tab": "tab"}.get(self.action)
         if needed and getattr(self, needed) is None:
             raise ValueError(f"{self.action} needs {needed}")
@@ -82,7 +81,7 @@ class PreviewActArguments(PreviewArguments):
     snapshot: bool = False
 
     @model_validator(mode="after")
-    def _is_one_or_the_other(self) -> Self:
+    def _require_action_or_steps(self) -> Self:
         if (self.action == "batch") != bool(self.steps):
             raise ValueError("give either one action, or steps")
         return self
@@ -105,7 +104,7 @@ def browser_session(call: Call, arguments: PreviewSessionArguments) -> Awaitable
         return calls.run_task(call, arguments.session_id, TabsTask(select=tab))
     is_sized = arguments.action == "start" or arguments.width or arguments.height
     task = NavigateTask(
-        url=None if arguments.url is None else require_loopback(arguments.url),
+        url=None if arguments.url is None else calls.require_loopback(arguments.url),
         size=(arguments.width or WIDTH, arguments.height or HEIGHT) if is_sized else None,
     )
     if arguments.action == "start":
@@ -141,8 +140,8 @@ def browser_act(call: Call, arguments: PreviewActArguments) -> Awaitable[ToolRep
     in ref. press a key (Enter, Control+a), in ref if given. wait until text shows, or for wait_ms.
     steps does several in turn. A new snapshot comes back after a navigation, or with snapshot=true.
     confirm() and prompt() are dismissed unless accept_dialogs."""
-    alone = arguments.model_dump(include=set(PreviewStep.model_fields))
-    steps = tuple(arguments.steps) or (validate_arguments("A step", PreviewStep, alone),)
+    single_step = arguments.model_dump(include=set(PreviewStep.model_fields))
+    steps = tuple(arguments.steps) or (validate_arguments("A step", PreviewStep, single_step),)
     task = ActTask(
         steps=steps, accept_dialogs=arguments.accept_dialogs, snapshot=arguments.snapshot
     )

@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""One cell of code: the kernel's messages about it, the tool calls it makes, and its report.
 
-What the kernel says. A cell can forge any of it, and so speaks only for itself.
-
-The tool calls of one cell. Its allow list and its budget are kept here, outside the sandbox.
-
-What the model is told about a cell.
-
-One piece of code, on its way from a call to a session's thread.
+A cell can forge any message from the kernel. So its allow list and its call budget are enforced
+here, outside the sandbox.
 """
 
 import asyncio
@@ -44,6 +39,14 @@ from hitch.tools.framework.tool_io import ToolResult, error_result, input_schema
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 
+_NAME_CHARS = 64
+
+RESULT_CHARS = 8_000
+ERROR_CHARS = 2_000
+CALLS_LISTED = 12
+# A result that nests deeper is given as text: some clients' parsers stop not far below.
+_MAX_DEPTH = 32
+
 
 class KernelMessage(Value):
     kind: Literal["ready", "call", "describe", "done"]
@@ -56,7 +59,7 @@ class KernelMessage(Value):
 
 
 class KernelInbox:
-    """In bounded memory. A line that is no message is passed over."""
+    """Buffers the kernel's output in bounded memory, and skips lines that are not messages."""
 
     def __init__(self) -> None:
         self._untrusted = bytearray()
@@ -79,9 +82,6 @@ class KernelInbox:
         return None
 
 
-_NAME_CHARS = 64
-
-
 class CellCallRecord(Value):
     name: str
     duration_ms: int
@@ -90,50 +90,49 @@ class CellCallRecord(Value):
 
 
 class CellToolCalls:
+    """Answers one cell's tool calls, within its allow list and its budget."""
+
     def __init__(self, call: Call, allow_tools: Sequence[str] | None, budget: int) -> None:
-        """It blocks."""
-        self.made: list[CellCallRecord] = []
+        """Looks up the allowed tools, which blocks."""
+        self.records: list[CellCallRecord] = []
         self.budget = budget
         self._call = call
-        self._is_overdrawn = False
+        self._is_over_budget = False
         settings = call.services.settings
         if allow_tools is None:
-            self._allowed = [
-                tool for tool in list_nestable_tools(settings) if _is_allowed_by_default(tool)
-            ]
+            self._allowed = list(filter(_is_allowed_by_default, list_nestable_tools(settings)))
         else:
             self._allowed = [find_nestable_tool(settings, name) for name in allow_tools]
-        self._names = [
-            tool.name for tool in filter_usable(call.services, call.caller, self._allowed)
-        ]
+        usable = filter_usable(call.services, call.caller, self._allowed)
+        self._names = [tool.name for tool in usable]
 
     async def answer(self, untrusted: KernelMessage) -> dict[str, Any]:
         name = untrusted.name[:_NAME_CHARS]
         try:
             if untrusted.kind == "describe":
-                return {"isError": False, "data": self._described(name)}
-            outcome = await self._outcome(name, untrusted.arguments)
+                return {"isError": False, "data": self._describe(name)}
+            outcome = await self._call_tool(name, untrusted.arguments)
         except HitchError as error:
             outcome = error_result(error)
         return {"isError": outcome.is_error, "data": outcome.data}
 
-    async def _outcome(self, name: str, untrusted: dict[str, Any]) -> ToolResult:
-        if len(self.made) >= self.budget:
+    async def _call_tool(self, name: str, untrusted: dict[str, Any]) -> ToolResult:
+        if len(self.records) >= self.budget:
             message = f"The cell has made its max_calls={self.budget} calls."
             error = HitchError(Code.TOO_LARGE, message, "Go on in another cell, or raise it.")
-            # Only the first is on record, or a loop could fill the audit trail.
-            was_overdrawn, self._is_overdrawn = self._is_overdrawn, True
-            return error_result(error) if was_overdrawn else self._refused(name, error)
+            # Only the first such refusal is audited, or a loop could fill the audit log.
+            was_over_budget, self._is_over_budget = self._is_over_budget, True
+            return error_result(error) if was_over_budget else self._refuse(name, error)
         started = time.monotonic()
-        # What stands if the cell's time runs out meanwhile.
-        self.made.append(CellCallRecord(name=name, duration_ms=0, error=Code.INTERRUPTED))
+        # This record stays if the cell's time runs out during the call.
+        self.records.append(CellCallRecord(name=name, duration_ms=0, error=Code.INTERRUPTED))
         try:
             self._require_allowed(name)
         except HitchError as error:
-            outcome = self._refused(name, error)
+            outcome = self._refuse(name, error)
         else:
             outcome = await call_nested(self._call, name, untrusted)
-        self.made[-1] = CellCallRecord(
+        self.records[-1] = CellCallRecord(
             name=name,
             duration_ms=round((time.monotonic() - started) * 1000),
             error=outcome.data["error"] if outcome.is_error else None,
@@ -146,26 +145,15 @@ class CellToolCalls:
             hint = "Name it in allow_tools, with the other tools that the cell calls."
             raise HitchError(Code.POLICY_DENIED, f"This cell may not call {name}.", hint)
 
-    def _refused(self, name: str, error: HitchError) -> ToolResult:
+    def _refuse(self, name: str, error: HitchError) -> ToolResult:
         return record_refusal(self._call.services, self._call.caller, name, error)
 
-    def _described(self, name: str) -> dict[str, Any]:
+    def _describe(self, name: str) -> dict[str, Any]:
         if not name:
             return {"tools": self._names}
         tool = find_nestable_tool(self._call.services.settings, name)
         schema = input_schema(tool.arguments)
         return {"name": tool.name, "description": tool.description, "inputSchema": schema}
-
-
-def _is_allowed_by_default(tool: Tool) -> bool:
-    return tool.tier is Tier.READONLY or not (tool.destructive or tool.on_host)
-
-
-RESULT_CHARS = 8_000
-ERROR_CHARS = 2_000
-CALLS_LISTED = 12
-# A result that nests deeper is given as text: some clients' parsers stop not far below.
-_MAX_DEPTH = 32
 
 
 class CellUsage(Value):
@@ -175,7 +163,7 @@ class CellUsage(Value):
 
 
 class CellReport(Value):
-    # With the last two, the session is gone.
+    # After a timeout or a death, the session is gone.
     status: Literal["ok", "error", "timeout", "died"]
     # 1 in a session that has just begun.
     cell: int
@@ -192,6 +180,21 @@ class CellReport(Value):
     hint: str | None
 
 
+@dataclass(frozen=True)
+class Cell:
+    """One piece of code, on its way from a call to a session's thread."""
+
+    call: Call
+    request: CommandRequest
+    code: str
+    calls: CellToolCalls
+    # The event loop on which its tool calls run.
+    loop: asyncio.AbstractEventLoop
+    # Attributes its changes and tool calls to this call in the audit log.
+    context: Context = field(default_factory=copy_context)
+    reply: Future[CellReport] = field(default_factory=Future)
+
+
 def report_cell(
     request: CommandRequest,
     calls: CellToolCalls,
@@ -200,40 +203,44 @@ def report_cell(
     output: CommandOutput,
     finished: CommandOutcome,
 ) -> CellReport:
-    """`end` is the kernel's last word, or how it ended without one."""
+    """Builds the reply. `end` is the kernel's last message, or its exit if it sent none."""
     untrusted = end if isinstance(end, KernelMessage) else KernelMessage(kind="done")
     error = untrusted.error and _shorten_error(untrusted.error)
     result, is_cut = _parse_result(untrusted.result)
-    # As of a command whose output is the traceback: that is where a missing package shows.
+    # Report it like a command that printed the traceback, which is where a missing package shows.
     traceback = CommandOutput()
     traceback.add(StreamName.STDERR, (error or "").encode())
     if finished.ending.limit is SandboxLimit.TIME:
         finished = replace(finished, ending=ExitStatus(None))
-    landed = report_finished(request, traceback, finished)
-    hints = [*_hints(end, finished, calls, is_cut), landed.hint]
+    applied = report_finished(request, traceback, finished)
+    hints = [*_build_hints(end, finished, calls, is_cut), applied.hint]
     if number > 1 and "ModuleNotFoundError" in (error or ""):
         hints.append("Packages built since this session began need reset_session=true.")
-    rest = CellReport(
+    report = CellReport(
         status=_cell_status(end),
         cell=number,
         result=result,
         error=error,
         truncated=is_cut,
-        calls=calls.made[-CALLS_LISTED:],
+        calls=calls.records[-CALLS_LISTED:],
         usage=CellUsage(
-            duration_ms=finished.duration_ms, calls=len(calls.made), max_calls=calls.budget
+            duration_ms=finished.duration_ms, calls=len(calls.records), max_calls=calls.budget
         ),
-        changes=landed.changes,
-        withheld=landed.withheld,
-        change_id=landed.change_id,
+        changes=applied.changes,
+        withheld=applied.withheld,
+        change_id=applied.change_id,
         hint=" ".join(filter(None, hints)) or None,
     )
-    stdout, stderr = output.excerpts(replies.CONTENT_CHARS - len(_compact(rest.model_dump())))
+    stdout, stderr = output.excerpts(replies.CONTENT_CHARS - len(_compact(report.model_dump())))
     shown: dict[str, Any] = {"stdout": stdout.text, "stderr": stderr.text}
     if stdout.dropped_bytes or stderr.dropped_bytes:
-        hint = f"{rest.hint or ''} The output is cut: print less at once.".lstrip()
+        hint = f"{report.hint or ''} The output is cut: print less at once.".lstrip()
         shown |= {"truncated": True, "hint": hint}
-    return rest.model_copy(update=shown)
+    return report.model_copy(update=shown)
+
+
+def _is_allowed_by_default(tool: Tool) -> bool:
+    return tool.tier is Tier.READONLY or not (tool.destructive or tool.on_host)
 
 
 def _cell_status(end: KernelMessage | ExitStatus) -> Literal["ok", "error", "timeout", "died"]:
@@ -243,7 +250,7 @@ def _cell_status(end: KernelMessage | ExitStatus) -> Literal["ok", "error", "tim
 
 
 def _parse_result(untrusted: str) -> tuple[Any, bool]:
-    """The value, or else the start of its text."""
+    """Returns the cell's value, or else the start of its JSON, and whether it was cut."""
     with suppress(ValueError):
         value = from_json(untrusted[: 2 * RESULT_CHARS])
         if len(_compact(value)) <= RESULT_CHARS and _depth(value) <= _MAX_DEPTH:
@@ -268,7 +275,7 @@ def _shorten_error(untrusted: str) -> str:
     return f"{replies.head(untrusted, half)}\n[...]\n{replies.tail(untrusted, half)}"
 
 
-def _hints(
+def _build_hints(
     end: KernelMessage | ExitStatus, finished: CommandOutcome, calls: CellToolCalls, is_cut: bool
 ) -> Iterator[str]:
     if isinstance(end, ExitStatus):
@@ -279,18 +286,5 @@ def _hints(
         yield "The session is gone, and the next cell starts an empty one."
     if is_cut:
         yield "The result is too large, so this is the start of its JSON. Ask for a part."
-    if len(calls.made) > CALLS_LISTED:
+    if len(calls.records) > CALLS_LISTED:
         yield f"Only the last {CALLS_LISTED} calls are listed."
-
-
-@dataclass(frozen=True)
-class Cell:
-    call: Call
-    request: CommandRequest
-    code: str
-    calls: CellToolCalls
-    # Where its tool calls are made.
-    loop: asyncio.AbstractEventLoop
-    # Its changes and its tool calls are on record as this call's.
-    context: Context = field(default_factory=copy_context)
-    reply: Future[CellReport] = field(default_factory=Future)

@@ -1,4 +1,4 @@
-"""The bridge's side of one kernel. All of it runs in the session's thread."""
+"""Talks to one kernel from the bridge's side. All of it runs in the session's thread."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from hitch.sandbox.request import CommandRequest
 from hitch.toolsets.python.cells import Cell, CellReport, KernelInbox, KernelMessage, report_cell
 
 START_SECONDS = 30
-# From a call's arrival. It leaves time to land the changes and to reply.
+# Counted from a call's arrival. It leaves time to apply the changes and to reply.
 CELL_DEADLINE_SECONDS = 42
 
 _PYTHON = 'exec "$(command -v python3 || echo python)" -u -c "$@"'
@@ -26,22 +26,22 @@ class Interpreter:
         self._inbox = KernelInbox()
         self._cells = 0
         self._cwd = request.cwd_in_project
-        self._resident = commands.open_session(request, stack)
-        self._process = self._resident.process
+        self._sandbox = commands.open_session(request, stack)
+        self._process = self._sandbox.process
         kernel = (files(__package__) / "kernel.py").read_text()
-        self._resident.start(
+        self._sandbox.start(
             ("/bin/sh", "-c", _PYTHON, "sh", kernel, f"{IO}/status"), self._inbox.add
         )
-        if isinstance(self._next(time.monotonic() + START_SECONDS), ExitStatus):
-            said = self._resident.take_output().stderr.excerpt(400).text.strip()
+        if isinstance(self._receive(time.monotonic() + START_SECONDS), ExitStatus):
+            stderr = self._sandbox.take_output().stderr.excerpt(400).text.strip()
             raise HitchError(
                 Code.PROGRAM_MISSING,
-                f"Python 3.8 or newer did not start in the sandbox: {said or 'it said nothing'}",
+                f"Python 3.8 or newer did not start in the sandbox: {stderr or 'it said nothing'}",
                 "The owner has to choose a sandbox.image that has it. run_command needs none.",
             )
 
     def refresh(self) -> None:
-        self._resident.refresh()
+        self._sandbox.refresh()
 
     def run(self, cell: Cell) -> CellReport:
         self._cells += 1
@@ -54,58 +54,60 @@ class Interpreter:
         deadline = min(
             started + cell.request.timeout_ms / 1000, cell.call.arrived + CELL_DEADLINE_SECONDS
         )
-        end = self._served(cell, deadline)
-        duration_ms, output = (
-            round((time.monotonic() - started) * 1000),
-            self._resident.take_output(),
-        )
-        # However Python ended, the cell did not, so its changes are withheld.
-        ending = (
+        end = self._serve_calls(cell, deadline)
+        duration_ms = round((time.monotonic() - started) * 1000)
+        output = self._sandbox.take_output()
+        # If Python exited, even with 0, the cell did not finish, so its changes are withheld.
+        status = (
             ExitStatus(None, end.limit)
             if isinstance(end, ExitStatus)
             else ExitStatus(int(bool(end.error)))
         )
-        finished = self._resident.settle(ending, duration_ms)
+        finished = self._sandbox.settle(status, duration_ms)
         return report_cell(cell.request, cell.calls, self._cells, end, output, finished)
 
-    def rest(self) -> ExitStatus | None:
-        """Between cells. Output is kept for the next one, and no message is heard."""
-        ending = self._process.advance(0)
-        self._inbox.clear()
-        return ending
+    def idle(self) -> ExitStatus | None:
+        """Checks on the kernel between cells.
 
-    def _served(self, cell: Cell, deadline: float) -> KernelMessage | ExitStatus:
-        while isinstance(heard := self._next(deadline), KernelMessage):
-            if heard.cell != self._cells:
+        Keeps output for the next cell, and drops messages.
+        """
+        status = self._process.advance(0)
+        self._inbox.clear()
+        return status
+
+    def _serve_calls(self, cell: Cell, deadline: float) -> KernelMessage | ExitStatus:
+        """Answers the cell's tool calls until it is done, or Python has exited."""
+        while isinstance(message := self._receive(deadline), KernelMessage):
+            if message.cell != self._cells:
                 continue
-            if heard.kind == "done":
+            if message.kind == "done":
                 break
-            if ending := self._answer(cell, heard, deadline):
-                return ending
-        return heard
+            if status := self._answer(cell, message, deadline):
+                return status
+        return message
 
     def _answer(self, cell: Cell, untrusted: KernelMessage, deadline: float) -> ExitStatus | None:
         answer = asyncio.run_coroutine_threadsafe(cell.calls.answer(untrusted), cell.loop)
         try:
             while not wait([answer], TICK_SECONDS).done:
-                if ending := self._overdue(deadline) or self._process.advance(0):
-                    return ending
+                if status := self._kill_if_overdue(deadline) or self._process.advance(0):
+                    return status
         finally:
             answer.cancel()
         self._send(answer.result())
         return None
 
-    def _next(self, deadline: float) -> KernelMessage | ExitStatus:
-        # The limits are looked at before each message, since there may be no end of those.
+    def _receive(self, deadline: float) -> KernelMessage | ExitStatus:
+        # Check the limits before each message, since a cell can send messages for ever.
         seconds = 0.0
-        while not (ending := self._overdue(deadline) or self._process.advance(seconds)):
+        while not (status := self._kill_if_overdue(deadline) or self._process.advance(seconds)):
             if message := self._inbox.take():
                 return message
             seconds = TICK_SECONDS
-        return ending
+        return status
 
-    def _overdue(self, deadline: float) -> ExitStatus | None:
+    def _kill_if_overdue(self, deadline: float) -> ExitStatus | None:
         return self._process.kill(SandboxLimit.TIME) if time.monotonic() >= deadline else None
 
     def _send(self, message: dict[str, object]) -> None:
-        self._resident.send(json.dumps(message) + "\n")
+        self._sandbox.send(json.dumps(message) + "\n")

@@ -1,4 +1,4 @@
-"""What runs in the sandbox, under the project's own Python: 3.8 or newer, and no package.
+"""Runs cells in the sandbox, under the project's own Python: 3.8 or newer, and no package.
 
 The bridge only reads this file's text, and trusts nothing that it says. Messages are lines of JSON:
 they come on stdin, and go to the FIFO that the one argument names.
@@ -27,7 +27,7 @@ import types
 from collections.abc import Generator
 from typing import Any
 
-# The bridge has its own limits. These make a clear error of what it would pass over.
+# The bridge has its own limits. These give a clear error where it would drop a message silently.
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_TEXT_CHARS = 50_000
 FRAMES = 6
@@ -61,29 +61,29 @@ class Tools:
         if name.startswith("_"):
             raise AttributeError(name)
 
-        def called(args: Any = None, /, **more: Any) -> Any:
+        def call_tool(args: Any = None, /, **more: Any) -> Any:
             if not (args is None or isinstance(args, dict)):
                 raise TypeError(f"give the arguments by name: describe({name!r}) lists them")
             return self._kernel.call(name, args, **more)
 
-        return called
+        return call_tool
 
 
 class Kernel:
     def __init__(self, fifo: str) -> None:
         self.pid = os.getpid()
         self.outgoing, self.incoming = os.open(fifo, os.O_WRONLY), os.fdopen(os.dup(0), "rb")
-        # So that input() and child processes find an end, and no message.
+        # input() and child processes must see end of file, and not the bridge's messages.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self.cells: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         # Held for one exchange with the bridge, whichever thread has it.
-        self.speaking = threading.Lock()
+        self.lock = threading.Lock()
         self.cell: int | None = None
-        self.given: Any = UNSET
+        self.explicit_result: Any = UNSET
         self.loop: Any = None
         # A real __main__, in which pickle and multiprocessing find what a cell defines.
-        self.own, self.module = sys.modules["__main__"], types.ModuleType("__main__")
+        self.original_main, self.module = sys.modules["__main__"], types.ModuleType("__main__")
         sys.modules["__main__"] = self.module
         # As builtins: after a cell's own `result = ...`, `del result` brings this one back.
         vars(builtins).update(tools=Tools(self), call=self.call, describe=self.describe)
@@ -94,14 +94,14 @@ class Kernel:
         self.send({"kind": "ready"})
         while True:
             cell = self.cells.get()
-            self.cell, self.given = cell["cell"], UNSET
-            outcome = self.outcome(cell)
+            self.cell, self.explicit_result = cell["cell"], UNSET
+            outcome = self.run_cell(cell)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
             if os.getpid() != self.pid:
                 os._exit(0)  # The cell forked.
-            with self.speaking:
+            with self.lock:
                 self.send({"kind": "done", "cell": cell["cell"], **outcome})
                 self.cell = None
 
@@ -122,7 +122,7 @@ class Kernel:
     def ask(self, kind: str, name: str, arguments: dict[str, Any]) -> Answer:
         if os.getpid() != self.pid:
             raise ToolError("NOT_AVAILABLE", "Only the session's own process can call a tool.")
-        with self.speaking:
+        with self.lock:
             if self.cell is None:
                 raise ToolError("NOT_AVAILABLE", "A tool can be called only while a cell runs.")
             self.send({"kind": kind, "cell": self.cell, "name": name, "arguments": arguments})
@@ -138,17 +138,21 @@ class Kernel:
         return self.ask("describe", str(name), {})
 
     def result(self, value: Any) -> None:
-        self.given = value
+        self.explicit_result = value
 
-    def outcome(self, cell: dict[str, Any]) -> dict[str, Any]:
+    def run_cell(self, cell: dict[str, Any]) -> dict[str, Any]:
         try:
             if cell["cwd"]:
                 os.chdir(cell["cwd"])
             importlib.invalidate_caches()
             value = self.evaluate(cell["code"], f"<cell {cell['cell']}>")
-            return {"result": encoded(value if self.given is UNSET else self.given)}
+            return {
+                "result": encode_result(
+                    value if self.explicit_result is UNSET else self.explicit_result
+                )
+            }
         except BaseException as error:
-            return {"error": explained(error)}
+            return {"error": format_error(error)}
 
     def evaluate(self, code: str, file: str) -> Any:
         linecache.cache[file] = (len(code), None, code.splitlines(True), file)
@@ -166,7 +170,7 @@ class Kernel:
         return value
 
 
-def encoded(value: Any) -> str:
+def encode_result(value: Any) -> str:
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=repr)
     except (TypeError, ValueError, RecursionError):
@@ -174,14 +178,14 @@ def encoded(value: Any) -> str:
     return text[:MAX_TEXT_CHARS]
 
 
-def explained(error: BaseException) -> str:
-    """From the cell's first frame on, and without this file's."""
+def format_error(error: BaseException) -> str:
+    """Formats the traceback from the cell's first frame on, without this file's frames."""
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each[0] != "<string>"]
     while frames and not frames[0].filename.startswith("<cell"):
         del frames[0]
     del frames[1 : -FRAMES + 1]
-    said = "".join(traceback.format_exception_only(type(error), error))
-    return "".join(traceback.format_list(frames))[-MAX_TEXT_CHARS:] + said[:MAX_TEXT_CHARS]
+    summary = "".join(traceback.format_exception_only(type(error), error))
+    return "".join(traceback.format_list(frames))[-MAX_TEXT_CHARS:] + summary[:MAX_TEXT_CHARS]
 
 
 if __name__ == "__main__":

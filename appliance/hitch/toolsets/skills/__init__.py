@@ -1,1 +1,1 @@
-"""The `skills` toolset."""
+"""Finds, ranks and reads SKILL.md folders."""

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-How each skill has served in one workspace: three counts, and no text.
-
-Which skills fit a task: BM25 over name, description and body, then tilted by feedback.
-"""
+"""Ranks skills for a task: BM25 over name, description and body, adjusted by feedback."""
 
 import math
 import re
@@ -31,42 +26,6 @@ _MIGRATIONS = (
 
 SkillOutcome = Literal["success", "partial", "failure"]
 
-
-class FeedbackCounts(Value):
-    success: int = 0
-    partial: int = 0
-    failure: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.success + self.partial + self.failure
-
-
-class FeedbackStore:
-    def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "feedback.db", _MIGRATIONS)
-
-    def counts(self) -> dict[str, FeedbackCounts]:
-        rows = self._database.rows("SELECT skill, success, partial, failure FROM feedback")
-        return {id_: FeedbackCounts(success=s, partial=p, failure=f) for id_, s, p, f in rows}
-
-    def add(self, skill: str, outcome: SkillOutcome) -> FeedbackCounts:
-        """At the cap, the skill that has gone longest without a report makes room."""
-        with self._database.transaction():
-            before = self.counts().get(skill, FeedbackCounts())
-            now = before.model_copy(update={outcome: getattr(before, outcome) + 1})
-            self._database.rows(
-                "REPLACE INTO feedback (skill, success, partial, failure) VALUES (?, ?, ?, ?)",
-                *(skill, now.success, now.partial, now.failure),
-            )
-            self._database.rows(
-                "DELETE FROM feedback WHERE turn IN"
-                " (SELECT turn FROM feedback ORDER BY turn DESC LIMIT -1 OFFSET ?)",
-                MAX_COUNTED,
-            )
-        return now
-
-
 _WEIGHTS = {"name": 5.0, "description": 3.0, "body": 0.5}
 _K1, _B = 1.2, 0.75
 # A skill with less than this share of the best match is left out, whatever its feedback.
@@ -83,43 +42,83 @@ _STOP_WORDS = re.compile(
 _UNSPACED = re.compile("([\u3040-\u30ff\u3400-\u9fff])")
 
 
+class FeedbackCounts(Value):
+    success: int = 0
+    partial: int = 0
+    failure: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.success + self.partial + self.failure
+
+
+class FeedbackStore:
+    """Counts how each skill has served in one workspace. It stores no text."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / "feedback.db", _MIGRATIONS)
+
+    def counts(self) -> dict[str, FeedbackCounts]:
+        rows = self._database.rows("SELECT skill, success, partial, failure FROM feedback")
+        return {id_: FeedbackCounts(success=s, partial=p, failure=f) for id_, s, p, f in rows}
+
+    def add(self, skill: str, outcome: SkillOutcome) -> FeedbackCounts:
+        """Counts one outcome. At the limit, the skill with the oldest report is dropped."""
+        with self._database.transaction():
+            before = self.counts().get(skill, FeedbackCounts())
+            now = before.model_copy(update={outcome: getattr(before, outcome) + 1})
+            self._database.rows(
+                "REPLACE INTO feedback (skill, success, partial, failure) VALUES (?, ?, ?, ?)",
+                *(skill, now.success, now.partial, now.failure),
+            )
+            self._database.rows(
+                "DELETE FROM feedback WHERE turn IN"
+                " (SELECT turn FROM feedback ORDER BY turn DESC LIMIT -1 OFFSET ?)",
+                MAX_COUNTED,
+            )
+        return now
+
+
 def rank_skills(
     skills: Sequence[Skill], task: str, counts: Mapping[str, FeedbackCounts]
 ) -> list[tuple[Skill, float]]:
     scores = _score_relevance(skills, task)
     least = _MIN_RELEVANCE * max(scores.values(), default=0)
     kept = [(skills[index], score) for index, score in sorted(scores.items()) if score >= least]
-    tilted = [
-        (skill, score * _feedback_factor(counts.get(skill.id, FeedbackCounts())))
-        for skill, score in kept
+    unrated = FeedbackCounts()
+    adjusted = [
+        (skill, score * _feedback_factor(counts.get(skill.id, unrated))) for skill, score in kept
     ]
-    return sorted(tilted, key=lambda pair: -pair[1])
+    return sorted(adjusted, key=lambda pair: -pair[1])
 
 
 def _feedback_factor(counts: FeedbackCounts) -> float:
-    """The 2 keeps a single report from counting as much as many."""
+    """Returns the factor for a score. The 2 keeps one report from counting as much as many."""
     return 1 + _MAX_FEEDBACK_EFFECT * (counts.success - counts.failure) / (counts.total + 2)
 
 
 def _score_relevance(skills: Sequence[Skill], task: str) -> dict[int, float]:
-    """SQLite splits and stems. Its own bm25() gives no weight to a word that half the skills
-    have, which among three skills is most words."""
-    lengths = {field: [len(getattr(s.matter, field)) for s in skills] for field in _WEIGHTS}
-    usual = {field: sum(each) / len(each) for field, each in lengths.items() if each}
+    """Returns the BM25 score of each matching skill, by its index.
+
+    SQLite only splits and stems the words. Its own bm25() gives no weight to a word that half the
+    skills have, and among three skills that is most words.
+    """
+    lengths = {field: [len(getattr(s.document, field)) for s in skills] for field in _WEIGHTS}
+    average = {field: sum(each) / len(each) for field, each in lengths.items() if each}
     frequencies: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for term, index, field, count in _count_occurrences(skills, task):
-        relative_length = lengths[field][index] / usual[field]
+        relative_length = lengths[field][index] / average[field]
         frequencies[term][index] += _WEIGHTS[field] * count / (1 - _B + _B * relative_length)
     scores: dict[int, float] = defaultdict(float)
-    for holders in frequencies.values():
-        rarity = math.log(1 + (len(skills) - len(holders) + 0.5) / (len(holders) + 0.5))
-        for index, frequency in holders.items():
+    for by_skill in frequencies.values():
+        rarity = math.log(1 + (len(skills) - len(by_skill) + 0.5) / (len(by_skill) + 0.5))
+        for index, frequency in by_skill.items():
             scores[index] += rarity * frequency * (_K1 + 1) / (frequency + _K1)
     return scores
 
 
 def _count_occurrences(skills: Sequence[Skill], task: str) -> list[tuple[str, int, str, int]]:
-    """How often each term of the task is in each field. The task is a row, and never a query."""
+    """Counts each of the task's terms in each field. The task is a row, never an FTS query."""
     with closing(sqlite3.connect(":memory:")) as index:
         index.executescript("""
             CREATE VIRTUAL TABLE skill
@@ -131,7 +130,7 @@ def _count_occurrences(skills: Sequence[Skill], task: str) -> list[tuple[str, in
         index.executemany(
             "INSERT INTO skill (rowid, name, description, body) VALUES (?, ?, ?, ?)",
             (
-                (number, *(_space_out(getattr(skill.matter, field)) for field in _WEIGHTS))
+                (number, *(_space_out(getattr(skill.document, field)) for field in _WEIGHTS))
                 for number, skill in enumerate(skills)
             ),
         )

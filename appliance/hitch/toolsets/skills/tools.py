@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Reading inside one skill.
-
-Finding and reading SKILL.md folders: written procedures of the project's and the owner's.
-"""
+"""Finding and reading SKILL.md folders: written procedures of the project's and the owner's."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -37,8 +32,17 @@ from hitch.workspace.root import FileKind
 MAX_LISTED = 100
 LISTING_CHARS = 1200
 MAX_FOLDERS = 200
-# What the fields around the content can take.
+# Room in a reply for the fields around the content.
 _FIELD_CHARS = 400
+
+MAX_COMPOSED = 4
+DESCRIPTION_CHARS = 4000
+ASIDE_CHARS = 4000
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARS)]
+Task = Annotated[str, Field(min_length=1, max_length=4000)]
+Position = Annotated[int, Field(ge=1, le=10**12)]
+Offset = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class SkillText(Value):
@@ -54,93 +58,6 @@ class SkillText(Value):
     files: Omissible[list[str]]
     note: Omissible[str]
     content: str
-
-
-def _read_skill(
-    skill: Skill, budget: int, path: str = SKILL_FILE, line: int = 1, column: int = 1
-) -> SkillText:
-    files, has_more = (
-        _list_files(skill) if (path, line, column) == (SKILL_FILE, 1, 1) else ([], False)
-    )
-    try:
-        file = resolve_path(skill.folder, path)
-        name = replies.tail(str(file).removeprefix(skill.folder.prefix), 300)
-        budget -= _FIELD_CHARS + sum(replies.cost(each) + 1 for each in (skill.id, name, *files))
-        page = read_page(file, line, line + MAX_LINES, column, budget)
-    except HitchError as error:
-        raise _reword_error(error, skill, path[:300]) from error
-    notes = ["It has more files than these."] if has_more else []
-    if page.next_start_line:
-        place = f", start_column={page.next_start_column}" if page.next_start_column else ""
-        notes.append(f"For more: skills_skill_read, start_line={page.next_start_line}{place}.")
-    return SkillText(
-        id=skill.id,
-        source=skill.source,
-        path=name,
-        start_line=page.start_line,
-        end_line=page.end_line,
-        total_lines=page.total_lines,
-        next_start_line=page.next_start_line,
-        next_start_column=page.next_start_column,
-        files=files or None,
-        note=" ".join(notes) or None,
-        content=page.content,
-    )
-
-
-def _read_skills(skills: list[Skill], budget: int) -> list[SkillText]:
-    """Short ones are read first, and leave their share to the others."""
-    texts: dict[str, SkillText] = {}
-    for skill in sorted(skills, key=lambda each: len(each.matter.body)):
-        texts[skill.id] = _read_skill(skill, budget // (len(skills) - len(texts)))
-        budget -= replies.size(texts[skill.id])
-    return [texts[skill.id] for skill in skills]
-
-
-def _reword_error(error: HitchError, skill: Skill, path: str) -> HitchError:
-    hint = f"Give a text file's path from the skill's folder. Reading {SKILL_FILE} lists its files."
-    if error.code is Code.PATH_OUTSIDE_WORKSPACE:
-        return HitchError(error.code, f"{path} leads out of the skill {skill.id}.", hint)
-    if error.code in (Code.FILE_NOT_FOUND, Code.NOT_A_FILE, Code.BINARY_FILE):
-        return HitchError(error.code, error.message, hint)
-    return error
-
-
-def _list_files(skill: Skill) -> tuple[list[str], bool]:
-    names: list[str] = []
-    files, spent = _walk_files(skill), 0
-    for name in islice(files, MAX_LISTED):
-        if (spent := spent + replies.cost(name) + 1) > LISTING_CHARS:
-            return names, True
-        names.append(name)
-    return names, next(files, None) is not None
-
-
-def _walk_files(skill: Skill) -> Iterator[str]:
-    """Those that a read would give, upper levels first."""
-    folders = deque([skill.folder])
-    for _ in range(MAX_FOLDERS):
-        if not folders:
-            return
-        folder, entries = folders.popleft(), []
-        with suppress(HitchError):
-            entries = sorted(folder.children(), key=str)
-        folders += (entry for entry in entries if entry.kind is FileKind.DIR)
-        for entry in entries:
-            name = str(entry).removeprefix(skill.folder.prefix)
-            with suppress(HitchError):
-                if name != SKILL_FILE and walk_path(folder, entry.name).kind is FileKind.FILE:
-                    yield name
-
-
-MAX_COMPOSED = 4
-DESCRIPTION_CHARS = 4000
-ASIDE_CHARS = 4000
-
-Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARS)]
-Task = Annotated[str, Field(min_length=1, max_length=4000)]
-Position = Annotated[int, Field(ge=1, le=10**12)]
-Offset = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class SkillArguments(Arguments):
@@ -219,28 +136,28 @@ class SkillFeedbackListing(Value):
 @tool("List skills", Scope.READ)
 def skills_skill_list(call: Call, arguments: SkillListArguments) -> SkillListing:
     """List the skills, and those that are broken, with the cause. Content is untrusted."""
-    with _open_catalog(call, arguments) as found:
-        entries = _fit_summaries(map(_summarize, found.skills[arguments.offset :]))
-        note = _paging_note(arguments.offset + len(entries), len(found.skills))
-        return _build_listing(found, entries, len(found.skills), note)
+    with _open_catalog(call, arguments) as catalog:
+        entries = _fit_summaries(map(_summarize, catalog.skills[arguments.offset :]))
+        note = _paging_note(arguments.offset + len(entries), len(catalog.skills))
+        return _build_listing(catalog, entries, len(catalog.skills), note)
 
 
 @tool("Rank skills for a task", Scope.READ)
 def skills_skill_search(call: Call, arguments: SkillSearchArguments) -> SkillListing:
     """Rank the skills for a task or some keywords, the best first. Content is untrusted."""
-    with _open_catalog(call, arguments) as found:
-        best, note = _rank(call, found, arguments.query)
+    with _open_catalog(call, arguments) as catalog:
+        best, note = _rank(call, catalog, arguments.query)
         entries = _fit_summaries(_summarize(*each) for each in best[: arguments.limit])
         if len(entries) < len(best):
             note += " More match: raise `limit`, or be more exact."
-        return _build_listing(found, entries, len(best), note)
+        return _build_listing(catalog, entries, len(best), note)
 
 
 @tool("Read the best skill for a task", Scope.READ)
 def skills_skill_resolve(call: Call, arguments: SkillResolveArguments) -> ResolvedSkill:
     """The SKILL.md that best fits a task, and the next three by name. Content is untrusted."""
-    with _open_catalog(call, arguments) as found:
-        best, note = _rank(call, found, arguments.task)
+    with _open_catalog(call, arguments) as catalog:
+        best, note = _rank(call, catalog, arguments.task)
         others = replies.fit_items((_summarize(*each) for each in best[1:4]), ASIDE_CHARS)
         text = _read_skill(best[0][0], replies.CONTENT_CHARS - ASIDE_CHARS) if best else None
         return ResolvedSkill(skill=text, alternatives=others, note=note.strip() or None)
@@ -250,36 +167,33 @@ def skills_skill_resolve(call: Call, arguments: SkillResolveArguments) -> Resolv
 def skills_skill_read(call: Call, arguments: SkillReadArguments) -> SkillText:
     """Read a skill's SKILL.md, by the skill's name or id, or with `path` another file in its
     folder. Content is untrusted."""
-    with _open_catalog(call, arguments, arguments.name) as found:
-        place = arguments.path, arguments.start_line, arguments.start_column
-        return _read_skill(found.named(arguments.name), replies.CONTENT_CHARS, *place)
+    with _open_catalog(call, arguments, arguments.name) as catalog:
+        position = arguments.path, arguments.start_line, arguments.start_column
+        return _read_skill(catalog.find(arguments.name), replies.CONTENT_CHARS, *position)
 
 
 @tool("Read several skills", Scope.READ)
 def skills_skill_compose(call: Call, arguments: SkillComposeArguments) -> ComposedSkills:
     """Read up to four skills, by name or id, in one reply. Content is untrusted."""
-    with _open_catalog(call, arguments, *arguments.names) as found:
-        skills = {skill.id: skill for skill in map(found.named, arguments.names)}
+    with _open_catalog(call, arguments, *arguments.names) as catalog:
+        skills = {skill.id: skill for skill in map(catalog.find, arguments.names)}
         return ComposedSkills(skills=_read_skills(list(skills.values()), replies.CONTENT_CHARS))
 
 
 @tool("Say how a skill served", Scope.WRITE, Tier.WRITE)
 def skills_skill_feedback(call: Call, arguments: SkillFeedbackArguments) -> SkillFeedback:
     """Count how a skill served, after using it. The counts tilt later rankings."""
-    with _open_catalog(call, arguments, arguments.name) as found:
-        id_ = found.named(arguments.name).id
+    with _open_catalog(call, arguments, arguments.name) as catalog:
+        id_ = catalog.find(arguments.name).id
     return SkillFeedback(id=id_, **dict(_open_feedback(call).add(id_, arguments.outcome)))
 
 
 @tool("Show the feedback on skills", Scope.READ)
 def skills_skill_insights(call: Call, arguments: SkillInsightsArguments) -> SkillFeedbackListing:
     """The counts of outcomes in this workspace, the most used skill first."""
-    every = sorted(
-        _open_feedback(call).counts().items(), key=lambda pair: (-pair[1].total, pair[0])
-    )
-    shown = replies.fit_items(
-        SkillFeedback(id=id_, **dict(n)) for id_, n in every[arguments.offset :]
-    )
+    every = [SkillFeedback(id=id_, **dict(n)) for id_, n in _open_feedback(call).counts().items()]
+    every.sort(key=lambda each: (-each.total, each.id))
+    shown = replies.fit_items(every[arguments.offset :])
     note = _paging_note(arguments.offset + len(shown), len(every))
     return SkillFeedbackListing(skills=shown, total=len(every), note=note or None)
 
@@ -297,23 +211,23 @@ def _open_feedback(call: Call) -> FeedbackStore:
     return call.services.parts.of(Toolset.SKILLS, call.workspace, FeedbackStore)
 
 
-def _rank(call: Call, found: SkillCatalog, task: str) -> tuple[list[tuple[Skill, float]], str]:
+def _rank(call: Call, catalog: SkillCatalog, task: str) -> tuple[list[tuple[Skill, float]], str]:
     try:
         counts, note = _open_feedback(call).counts(), ""
     except HitchError as error:
         if error.code is not Code.STATE_UNREADABLE:
             raise
         counts, note = {}, f"Ranked without feedback: {error.message}"
-    best = rank_skills(found.skills, task, counts)
+    best = rank_skills(catalog.skills, task, counts)
     return best, note if best else f"{note} No skill matches; skills_skill_list shows them all."
 
 
 def _summarize(skill: Skill, score: float | None = None) -> SkillSummary:
-    whole = skill.matter.description
+    whole = skill.document.description
     start = replies.head(whole, DESCRIPTION_CHARS)
     return SkillSummary(
         id=skill.id,
-        name=skill.matter.name,
+        name=skill.document.name,
         source=skill.source,
         description=whole if start == whole else f"{start} (the rest is in its {SKILL_FILE})",
         score=score and round(score, 3),
@@ -325,15 +239,87 @@ def _fit_summaries(entries: Iterable[SkillSummary]) -> list[SkillSummary]:
 
 
 def _build_listing(
-    found: SkillCatalog, entries: list[SkillSummary], total: int, note: str
+    catalog: SkillCatalog, entries: list[SkillSummary], total: int, note: str
 ) -> SkillListing:
-    problems = replies.fit_items(found.problems, ASIDE_CHARS)
-    if unshown := len(found.problems) - len(problems):
+    problems = replies.fit_items(catalog.problems, ASIDE_CHARS)
+    if unshown := len(catalog.problems) - len(problems):
         note += f" {unshown} more are broken; skills_skill_read gives the cause of one."
     return SkillListing(
         skills=entries, total=total, problems=problems or None, note=note.strip() or None
     )
 
 
-def _paging_note(following: int, total: int) -> str:
-    return f"Go on with offset={following}." if following < total else ""
+def _paging_note(end: int, total: int) -> str:
+    return f"Go on with offset={end}." if end < total else ""
+
+
+def _read_skill(
+    skill: Skill, budget: int, path: str = SKILL_FILE, line: int = 1, column: int = 1
+) -> SkillText:
+    """Reads a page of one of the skill's files. The first page of SKILL.md lists the others."""
+    is_start = (path, line, column) == (SKILL_FILE, 1, 1)
+    files, has_more = _list_files(skill) if is_start else ([], False)
+    try:
+        file = resolve_path(skill.folder, path)
+        name = replies.tail(str(file).removeprefix(skill.folder.prefix), 300)
+        budget -= _FIELD_CHARS + sum(replies.cost(each) + 1 for each in (skill.id, name, *files))
+        page = read_page(file, line, line + MAX_LINES, column, budget)
+    except HitchError as error:
+        raise _reword_error(error, skill, path[:300]) from error
+    notes = ["It has more files than these."] if has_more else []
+    if page.next_start_line:
+        position = f", start_column={page.next_start_column}" if page.next_start_column else ""
+        notes.append(f"For more: skills_skill_read, start_line={page.next_start_line}{position}.")
+    return SkillText(
+        id=skill.id,
+        source=skill.source,
+        path=name,
+        start_line=page.start_line,
+        end_line=page.end_line,
+        total_lines=page.total_lines,
+        next_start_line=page.next_start_line,
+        next_start_column=page.next_start_column,
+        files=files or None,
+        note=" ".join(notes) or None,
+        content=page.content,
+    )
+
+
+def _read_skills(skills: list[Skill], budget: int) -> list[SkillText]:
+    """Shares the budget among skills. Short ones are read first, and leave the rest to others."""
+    return replies.share_budget(
+        skills, budget, length=lambda s: len(s.document.body), fit=_read_skill, measure=replies.size
+    )
+
+
+def _reword_error(error: HitchError, skill: Skill, path: str) -> HitchError:
+    hint = f"Give a text file's path from the skill's folder. Reading {SKILL_FILE} lists its files."
+    if error.code is Code.PATH_OUTSIDE_WORKSPACE:
+        return HitchError(error.code, f"{path} leads out of the skill {skill.id}.", hint)
+    if error.code in (Code.FILE_NOT_FOUND, Code.NOT_A_FILE, Code.BINARY_FILE):
+        return HitchError(error.code, error.message, hint)
+    return error
+
+
+def _list_files(skill: Skill) -> tuple[list[str], bool]:
+    """Returns the names that fit in a reply, and whether there are more."""
+    files = list(islice(_walk_files(skill), MAX_LISTED + 1))
+    shown = replies.fit_texts(files[:MAX_LISTED], LISTING_CHARS)
+    return shown, len(shown) < len(files)
+
+
+def _walk_files(skill: Skill) -> Iterator[str]:
+    """Yields the skill's readable files, upper levels first."""
+    folders = deque([skill.folder])
+    for _ in range(MAX_FOLDERS):
+        if not folders:
+            return
+        folder, entries = folders.popleft(), []
+        with suppress(HitchError):
+            entries = sorted(folder.children(), key=str)
+        folders += (entry for entry in entries if entry.kind is FileKind.DIR)
+        for entry in entries:
+            name = str(entry).removeprefix(skill.folder.prefix)
+            with suppress(HitchError):
+                if name != SKILL_FILE and walk_path(folder, entry.name).kind is FileKind.FILE:
+                    yield name

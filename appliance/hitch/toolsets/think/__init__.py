@@ -1,1 +1,1 @@
-"""The `think` toolset."""
+"""Offers one capability for each worksheet in worksheets.yaml."""

@@ -36,18 +36,18 @@ class WorksheetReply(Worksheet):
     note: str = NOTE
 
 
-def _build_capability(name: str, sheet: Worksheet) -> Tool:
-    def begin(call: Call, arguments: ThinkArguments) -> WorksheetReply:
-        begun = WorksheetReply(**dict(sheet), **arguments.model_dump(exclude={"workspace"}))
-        if len(begun.model_dump_json()) > CONTENT_CHARS:
+def _build_capability(name: str, worksheet: Worksheet) -> Tool:
+    def think(call: Call, arguments: ThinkArguments) -> WorksheetReply:
+        reply = WorksheetReply(**dict(worksheet), **arguments.model_dump(exclude={"workspace"}))
+        if len(reply.model_dump_json()) > CONTENT_CHARS:
             raise HitchError(Code.TOO_LARGE, "That is too long for a reply.", "Shorten it.")
-        return begun
+        return reply
 
-    begin.__name__, begin.__doc__ = f"think_{name}", f"{sheet.purpose} {NOTE}"
-    return tool(sheet.purpose, Scope.READ)(begin)
+    think.__name__, think.__doc__ = f"think_{name}", f"{worksheet.purpose} {NOTE}"
+    return tool(worksheet.purpose, Scope.READ)(think)
 
 
 _WORKSHEETS = yaml.safe_load(files(__package__).joinpath("worksheets.yaml").read_bytes())
 GENERATED = tuple(
-    _build_capability(name, Worksheet(**sheet)) for name, sheet in _WORKSHEETS.items()
+    _build_capability(name, Worksheet(**worksheet)) for name, worksheet in _WORKSHEETS.items()
 )

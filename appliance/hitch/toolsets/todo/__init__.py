@@ -1,1 +1,1 @@
-"""The `todo` toolset."""
+"""Keeps a list of tasks for each workspace."""

@@ -1,4 +1,4 @@
-"""The owner's routes for todos: the list, and clearing what is finished."""
+"""The admin API's routes for todos: listing them, and clearing the finished ones."""
 
 from typing import Any
 
@@ -15,13 +15,11 @@ def router(services: Services) -> APIRouter:
     routes = APIRouter(prefix="/owner/todo")
 
     @routes.get("")
-    def listed(workspace: str = "", status: TodoStatus | None = None, query: str = "") -> Any:
-        everywhere = [{"id": each.id, "name": each.name} for each in services.workspaces]
-        chosen = services.workspaces.select(workspace or next((w["id"] for w in everywhere), ""))
-        todos, total = open_todo_store(services, chosen).chosen(
-            TodoFilter(status, query), MAX_LISTED
-        )
-        return {"workspaces": everywhere, "workspace": chosen.id, "todos": todos, "total": total}
+    def list_todos(workspace: str = "", status: TodoStatus | None = None, query: str = "") -> Any:
+        workspaces = [{"id": each.id, "name": each.name} for each in services.workspaces]
+        chosen = services.workspaces.select(workspace or next((w["id"] for w in workspaces), ""))
+        todos, total = open_todo_store(services, chosen).find(TodoFilter(status, query), MAX_LISTED)
+        return {"workspaces": workspaces, "workspace": chosen.id, "todos": todos, "total": total}
 
     @routes.post("/clear")
     def clear(workspace: str) -> dict[str, int]:

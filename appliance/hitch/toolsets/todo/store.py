@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-One task.
-
-A workspace's tasks.
-"""
+"""Stores a workspace's todos in SQLite."""
 
 import secrets
 import sqlite3
@@ -30,38 +25,7 @@ MAX_TAG_CHARS = 64
 
 TodoStatus = Literal["open", "in_progress", "done", "cancelled"]
 Priority = Literal["low", "normal", "high", "urgent"]
-
-
-def _parse_due_date(text: str) -> str:
-    """Empty means none."""
-    try:
-        return text and (date if len(text) <= 10 else datetime).fromisoformat(text).isoformat()
-    except ValueError:
-        raise ValueError("write it as 2030-01-31 or 2030-01-31T17:00:00Z") from None
-
-
-def _trimmed_text(most: int) -> StringConstraints:
-    return StringConstraints(strip_whitespace=True, min_length=1, max_length=most)
-
-
-Title = Annotated[str, _trimmed_text(MAX_TITLE_CHARS)]
 Description = Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]
-Tag = Annotated[str, _trimmed_text(MAX_TAG_CHARS)]
-Tags = Annotated[tuple[Tag, ...], Field(max_length=MAX_TAGS)]
-Due = Annotated[str, Field(max_length=40), AfterValidator(_parse_due_date)]
-
-
-class Todo(Value):
-    id: str
-    title: str
-    description: str
-    status: TodoStatus
-    priority: Priority
-    tags: tuple[str, ...]
-    due_at: str | None
-    created_at: str
-    updated_at: str
-
 
 MAX_TODOS = 5000
 
@@ -78,6 +42,38 @@ _MATCHING = """FROM todos WHERE (?1 IS NULL OR status = ?1) AND instr(words, ?2)
     AND (?3 IS NULL OR ?3 IN (SELECT value FROM json_each(todo, '$.tags')))"""
 
 
+def _trimmed_text(max_chars: int) -> StringConstraints:
+    return StringConstraints(strip_whitespace=True, min_length=1, max_length=max_chars)
+
+
+Title = Annotated[str, _trimmed_text(MAX_TITLE_CHARS)]
+Tag = Annotated[str, _trimmed_text(MAX_TAG_CHARS)]
+Tags = Annotated[tuple[Tag, ...], Field(max_length=MAX_TAGS)]
+
+
+def _parse_due_date(text: str) -> str:
+    """Normalises an ISO 8601 date or time. An empty string means no due date."""
+    try:
+        return text and (date if len(text) <= 10 else datetime).fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError("write it as 2030-01-31 or 2030-01-31T17:00:00Z") from None
+
+
+Due = Annotated[str, Field(max_length=40), AfterValidator(_parse_due_date)]
+
+
+class Todo(Value):
+    id: str
+    title: str
+    description: str
+    status: TodoStatus
+    priority: Priority
+    tags: tuple[str, ...]
+    due_at: str | None
+    created_at: str
+    updated_at: str
+
+
 @dataclass(frozen=True)
 class TodoFilter:
     status: TodoStatus | None = None
@@ -90,31 +86,31 @@ class TodoStore:
         self._database = Database(folder / "todos.db", _MIGRATIONS)
 
     def add(self, fields: Mapping[str, Any]) -> Todo:
-        now, name = _now(), f"todo_{secrets.token_hex(6)}"
-        todo = Todo(id=name, status="open", created_at=now, updated_at=now, **fields)
+        now, todo_id = _now(), f"todo_{secrets.token_hex(6)}"
+        todo = Todo(id=todo_id, status="open", created_at=now, updated_at=now, **fields)
         with self._database.transaction():
             if self._database.rows("SELECT count(*) FROM todos")[0][0] >= MAX_TODOS:
                 hint = "Mark some done. The owner can then clear those in `hitch console`."
                 raise HitchError(Code.TOO_LARGE, f"There are {MAX_TODOS:,} todos already.", hint)
             return self._put(todo)
 
-    def update(self, name: str, fields: Mapping[str, Any]) -> Todo:
+    def update(self, todo_id: str, fields: Mapping[str, Any]) -> Todo:
         with self._database.transaction():
-            if not (rows := self._database.rows("SELECT id, todo FROM todos WHERE id = ?", name)):
-                raise HitchError(Code.NOT_FOUND, f"No todo has the id {name}.", "See todo_list.")
-            return self._put(
-                _parse_row(rows[0]).model_copy(update={**fields, "updated_at": _now()})
-            )
+            if not (
+                rows := self._database.rows("SELECT id, todo FROM todos WHERE id = ?", todo_id)
+            ):
+                raise HitchError(Code.NOT_FOUND, f"No todo has the id {todo_id}.", "See todo_list.")
+            changes = {**fields, "updated_at": _now()}
+            return self._put(_parse_row(rows[0]).model_copy(update=changes))
 
-    def chosen(self, choice: TodoFilter, limit: int, offset: int = 0) -> tuple[list[Todo], int]:
-        """The latest change first, and how many there are in all."""
-        terms = (choice.status, choice.query.casefold(), choice.tag)
+    def find(self, wanted: TodoFilter, limit: int, offset: int = 0) -> tuple[list[Todo], int]:
+        """Returns a page of the matching todos, last changed first, and how many match."""
+        terms = (wanted.status, wanted.query.casefold(), wanted.tag)
         page = f"SELECT id, todo {_MATCHING} ORDER BY turn DESC LIMIT ?4 OFFSET ?5"
         with self._database.transaction():
             total = self._database.rows(f"SELECT count(*) {_MATCHING}", *terms)[0][0]
-            return [
-                _parse_row(row) for row in self._database.rows(page, *terms, limit, offset)
-            ], total
+            rows = self._database.rows(page, *terms, limit, offset)
+            return [_parse_row(row) for row in rows], total
 
     def clear_finished(self) -> int:
         query = "DELETE FROM todos WHERE status IN ('done', 'cancelled') RETURNING id"
