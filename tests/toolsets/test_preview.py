@@ -104,7 +104,7 @@ def test_what_policy_says_of_commands_holds_for_acting_only(tmp_path, root, deci
 
 
 def test_a_session_is_one_clients_in_one_workspace_and_there_are_only_so_many(tmp_path):
-    every = PreviewSessions(tmp_path)
+    every = PreviewSessions()
     own = every.add("me", JOB)
     assert every.find("me", "w", None) is every.find("me", "w", own.id) is own
     for client, workspace in (("you", "w"), ("me", "other")):
@@ -142,7 +142,7 @@ def scripted(tmp_path, monkeypatch):
             released.set()
 
         async with await asyncio.start_unix_server(launcher, sessions.SOCKET), asyncio.timeout(60):
-            opened = PreviewSessions(tmp_path).add("me", JOB)
+            opened = PreviewSessions().add("me", JOB)
             await opened.start(SLOT, time.monotonic() + 60, is_wanted)
             if said is not None:
                 await asyncio.to_thread((folder / PREVIEW_ANSWERS).write_bytes, said)

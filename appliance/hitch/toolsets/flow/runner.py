@@ -11,11 +11,9 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
-from hitch.audit import records
-from hitch.audit.records import now_ms
+from hitch.audit.records import now_ms, sanitize_name
 from hitch.common import replies
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
@@ -40,6 +38,8 @@ from hitch.workspace.registry import Workspace
 
 # How often a running job checks that its client still has the workspace.
 POLL_SECONDS = 1.0
+RETRY_SECONDS = 1.0
+MAX_RUNNING = 8
 
 _REVOKED = StepOutcome.from_error(
     StepStatus.WAITING,
@@ -49,10 +49,6 @@ _REVOKED = StepOutcome.from_error(
         "If the owner shares the workspace again, that connection can resume it.",
     ),
 )
-
-RETRY_SECONDS = 1.0
-
-MAX_RUNNING = 8
 
 log = logging.getLogger("hitch.flows")
 
@@ -69,9 +65,6 @@ class _ActiveFlow:
 class _ActiveFlows(dict[tuple[FlowStore, str], _ActiveFlow]):
     """The running flows of the whole instance. Use it only on the bridge's event loop."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-
 
 @dataclass(frozen=True)
 class FlowRunner:
@@ -84,11 +77,8 @@ class FlowRunner:
     async def open(cls, call: Call, flow_id: str) -> Self:
         """Returns the workspace's runner, provided that the flow is the caller's."""
 
-        def open_state() -> tuple[FlowStore, _ActiveFlows]:
-            active_flows = call.services.parts.of(Toolset.FLOW, None, _ActiveFlows)
-            return open_store_for_flow(call, flow_id), active_flows
-
-        return cls(*await asyncio.to_thread(open_state))
+        flows = await asyncio.to_thread(open_store_for_flow, call, flow_id)
+        return cls(flows, call.services.parts.shared(_ActiveFlows))
 
     async def start(
         self,
@@ -118,9 +108,7 @@ class FlowRunner:
 
     async def cancel(self, flow_id: str, client: str) -> bool:
         try:
-            return await asyncio.to_thread(
-                self.flows.cancel, flow_id, records.sanitize_name(client)
-            )
+            return await asyncio.to_thread(self.flows.cancel, flow_id, sanitize_name(client))
         finally:
             # Halt even if the disk is too full to store the cancellation.
             if active := self._active.get((self.flows, flow_id)):
@@ -134,11 +122,10 @@ class FlowRunner:
         from_statuses: Collection[FlowStatus],
         retry: Collection[StepStatus],
     ) -> None:
-        client = records.sanitize_name(call.caller.name or call.caller.id)
+        client = sanitize_name(call.caller.name or call.caller.id)
         try:
-            if flow := await asyncio.to_thread(
-                self.flows.claim, flow_id, client, from_statuses, retry
-            ):
+            flow = await asyncio.to_thread(self.flows.claim, flow_id, client, from_statuses, retry)
+            if flow:
                 active.decided.set()
                 await _FlowRun(call, self.flows, flow, active.halt).run()
         except Exception as error:

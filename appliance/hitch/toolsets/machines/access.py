@@ -116,7 +116,7 @@ class MachineAccess:
         return Decision.ASK if needs_approval else Decision.ALLOW
 
     def _check_nested_calls(self, name: str, untrusted_allowed: object) -> None:
-        """Refuses a flow or Python cell that could call a denied tool, or one that asks."""
+        """Refuses a flow or Python cell that could call a tool that is denied or needs approval."""
         restricted = {
             each for each, rule in self.policy.tools.items() if rule is not Decision.ALLOW
         }
@@ -128,9 +128,10 @@ class MachineAccess:
             }
             restricted &= named | gateways
         if restricted:
+            first = min(restricted)
             raise HitchError(
                 Code.POLICY_DENIED,
-                f"Policy restricts {min(restricted)}, and {name} could call it on that machine unseen.",
+                f"Policy restricts {first}, and {name} could call it on that machine unseen.",
                 "Make each call through machine_call, also as the steps of a flow here. "
                 "For toolpy, name only unrestricted tools in allow_tools.",
             )

@@ -32,7 +32,7 @@ class TransferredMemory(Value):
 
     id: str
     # In hexadecimal, since a damaged file need not be text.
-    read_file: bytes
+    data: bytes
     # The SHA-256 of the file that an edit began with.
     replaces: str | None = None
 
@@ -98,7 +98,7 @@ def _add_memory_routes(routes: APIRouter, services: Services) -> None:
         with open_memories(services, chosen) as store:
             plan = _plan_import(store, body.files, body.force)
             actions = dict.fromkeys(plan.added, "add") | dict.fromkeys(plan.replaced, "edit")
-            new = {each.id: each.read_file for each in body.files if each.id in actions}
+            new = {each.id: each.data for each in body.files if each.id in actions}
             store.require_room(new)
             services.trail.add(
                 _audit_record(chosen, actions[name], name, sha256=sha256(data))
@@ -175,9 +175,9 @@ def _plan_import(
     plan = MemoryImport(added=[], replaced=[], unchanged=[], refused=[])
     for file in files:
         try:
-            parse_memory(check_id(file.id), file.read_file)
+            parse_memory(check_id(file.id), file.data)
             before = store.read_file(file.id) if file.id in store else None
-            if before == file.read_file:
+            if before == file.data:
                 plan.unchanged.append(file.id)
             else:
                 _require_replaceable(file, before, force)

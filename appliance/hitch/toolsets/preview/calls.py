@@ -18,7 +18,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.locations import HAS_ENGINE
 from hitch.common.replies import REPLY_CHARS
 from hitch.common.values import Omissible, Value
-from hitch.policy.schema import Tier, Toolset
+from hitch.policy.schema import Tier
 from hitch.policy.settings import Settings
 from hitch.sandbox.jobs.job import Job, JobRecord
 from hitch.tools.framework.tool import Call
@@ -52,7 +52,7 @@ class ClosedPreview(Value):
 
 
 async def start_session(call: Call, job_id: str | None, task: NavigateTask) -> ToolReply:
-    sessions, deadline = await asyncio.to_thread(_open_sessions, call), call.arrived + CALL_SECONDS
+    sessions, deadline = _open_sessions(call), call.arrived + CALL_SECONDS
     job = await asyncio.to_thread(_find_job, call, job_id)
     await asyncio.to_thread(_require_commands, call, job.execution)
     sandbox = await _wait_for_sandbox(job, deadline)
@@ -156,14 +156,14 @@ def _measure_png(png: bytes) -> dict[str, object]:
 
 
 async def _find_session(call: Call, session_id: str | None) -> PreviewSession:
-    sessions = await asyncio.to_thread(_open_sessions, call)
+    sessions = _open_sessions(call)
     workspace = await asyncio.to_thread(lambda: call.workspace)
     return sessions.find(call.caller.id, workspace.id, session_id)
 
 
 def _open_sessions(call: Call) -> PreviewSessions:
     _require_browser(call.services.settings)
-    return call.services.parts.of(Toolset.PREVIEW, None, PreviewSessions)
+    return call.services.parts.shared(PreviewSessions)
 
 
 def _require_commands(call: Call, job: JobRecord) -> None:

@@ -113,7 +113,7 @@ class PreviewSession:
 class PreviewSessions:
     """The open sessions, kept only in memory. Use it only on the bridge's event loop."""
 
-    def __init__(self, _folder: Path) -> None:
+    def __init__(self) -> None:
         self._open: dict[str, PreviewSession] = {}
 
     def add(self, grant_id: str, job: JobRecord) -> PreviewSession:

@@ -32,7 +32,7 @@ _MIN_CELL_SECONDS = 10
 
 log = logging.getLogger("hitch.python")
 
-# Each holds a sandbox and a copy of its project. `sandbox.running` lowers this.
+# Each session holds a sandbox and a copy of its project. `sandbox.running` lowers this.
 MAX_SESSIONS = 4
 MAX_ENDINGS = 1000
 
@@ -74,9 +74,9 @@ class PythonSessions:
             elif (session := self._sessions.get(key)) and session.offer(cell):
                 return
             query = "DELETE FROM endings WHERE key IN (?, ?) RETURNING why"
-            reason = self._database.rows(query, key.digest, key.migrated_digest)
-            if reason and not is_reset:
-                raise _session_lost_error(reason[0]["why"])
+            rows = self._database.rows(query, key.digest, key.migrated_digest)
+            if rows and not is_reset:
+                raise _session_lost_error(rows[0]["why"])
             self._make_room(min(MAX_SESSIONS, cell.request.workspace.policy.sandbox.running))
             # Store this reason in advance, since a bridge that is killed writes nothing.
             self._save_reason(key, "hitch was restarted.")
@@ -200,8 +200,8 @@ class _PythonSession:
                 if isinstance(item := self._queue.get(timeout=TICK_SECONDS), Cell):
                     return
                 raise _session_ended_error(item)
-            if ending := interpreter.idle():
-                limit = f", at the limit sandbox.{ending.limit}" if ending.limit else ""
+            if status := interpreter.idle():
+                limit = f", at the limit sandbox.{status.limit}" if status.limit else ""
                 raise _session_ended_error(f"Python ended between two cells{limit}.")
             if (now := time.monotonic()) - checked_at >= CHECK_SECONDS:
                 checked_at = now
