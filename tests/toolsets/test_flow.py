@@ -1,4 +1,4 @@
-"""Flows of tools that need no sandbox. Those with commands are in test_flow_toolset.py."""
+"""Flows of tools that need no sandbox. Those with commands are in e2e/test_flow_toolset.py."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""One hitch calls another, both in this process. A stand-in plays the answers that none gives."""
+"""One hitch calls another, both in this process. A fake server gives the faulty answers."""
 
 import asyncio
 import json
@@ -105,7 +105,7 @@ def test_a_narrow_caller_gains_nothing(local, remote):
     assert remote.paths == []
     assert not local.outcome("read_file", path="a.txt").is_error
     assert "apply_patch" not in json.dumps(local.tools("machine_tools", machine="far"))
-    # What is behind its door only the remote knows, so it holds every call to the mark.
+    # Only the remote knows its capabilities, so it limits every call to the relayed scopes.
     marked = Connection(remote.url, local.grant.access_token)
     call = {"name": "apply_patch", "arguments": edits}
     assert (

@@ -219,6 +219,7 @@ def observe(tools, *evidence, **lesson):
 
 def ran(tools, is_over=True, **facts):
     known = {"id": JOB, "workspace": tools.workspace.id, "command": "pytest -q", "started_ns": 1}
+    known["grant_id"] = tools.caller.identity.grant_id
     job = Job(JobRecord(**known | facts), CommandOutput(), ProcessControls())
     tools.services.jobs.begin(job)
     if is_over:

@@ -169,7 +169,7 @@ def test_a_symlinked_skill_works_or_has_its_cause_named(owner, root):
         ("~/app/skills", "a symlink in the workspace"),
     ],
 )
-def test_some_folders_cannot_be_lent(owner, folder, cause):
+def test_some_folders_cannot_be_mounted(owner, folder, cause):
     app = put(owner.home, "app/x", "elsewhere/x") / "app"
     (owner.home / "link").symlink_to(".")
     (app / "skills").symlink_to("../elsewhere")
@@ -189,7 +189,7 @@ def test_a_missing_folder_is_named_and_hides_no_other(owner, root, capsys):
     assert ["is missing" in cause for cause in problems(tools).values()] == [True, True]
 
 
-def test_a_bridge_with_no_loans_says_so(owner, root):
+def test_a_bridge_with_no_mounts_says_so(owner, root):
     policy, facts = owner.planned(LENT)
     assert facts.loans == (
         ReadOnlyMount(toolset="skills", folder=facts.loans[0].folder, seen_at=None),
@@ -197,7 +197,7 @@ def test_a_bridge_with_no_loans_says_so(owner, root):
     assert "Compose" in problems(Tools(owner.folder / "s", root, policy=policy))["skills.folders"]
 
 
-def test_a_workspaces_denials_hold_in_a_folder_that_is_lent_from_it(owner):
+def test_a_workspaces_denials_hold_in_a_folder_that_is_mounted_from_it(owner):
     put(owner.home, ".claude/skills/a", ".claude/skills/b", ".other/c")
     (owner.home / ".claude/skills/c").symlink_to("../../.other/c")
     write(owner.home, {".claude/.c2cignore": "/skills/b/"})
