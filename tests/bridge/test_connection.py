@@ -98,26 +98,26 @@ def test_the_last_call_is_stored_once_a_minute_but_a_change_at_once(tmp_path):
         with closing(LastSeenStore(tmp_path)) as reopened:
             return reopened.last.url, reopened.last.at / 1000 - Clock.now, reopened.last.lapsed
 
-    with closing(LastSeenStore(tmp_path, clock)) as arrivals:
+    with closing(LastSeenStore(tmp_path, clock)) as last_seen:
 
         def after(seconds, address):
             clock.now += seconds
-            asyncio.run(arrivals.note(address, "ChatGPT"))
+            asyncio.run(last_seen.note(address, "ChatGPT"))
             return stored()
 
         assert after(0, ONE) == after(1, ONE) == (ONE.resource, 0, False)
         assert after(1, TWO) == (TWO.resource, 2, False)
-        arrivals.lapse()
+        last_seen.lapse()
         assert stored() == (TWO.resource, 2, True)
         assert after(1, TWO) == (TWO.resource, 3, False)
         assert after(STORE_EVERY_SECONDS, TWO) == (TWO.resource, 3 + STORE_EVERY_SECONDS, False)
 
 
 def test_a_call_goes_on_when_it_cannot_be_stored(tmp_path):
-    arrivals = LastSeenStore(tmp_path)
-    arrivals.close()
-    asyncio.run(arrivals.note(ONE, "ChatGPT"))
-    assert arrivals.last.url == ONE.resource
+    last_seen = LastSeenStore(tmp_path)
+    last_seen.close()
+    asyncio.run(last_seen.note(ONE, "ChatGPT"))
+    assert last_seen.last.url == ONE.resource
 
 
 def test_a_newer_record_is_refused(tmp_path):

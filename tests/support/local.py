@@ -39,12 +39,12 @@ class Tools:
         return self.services.workspaces.select(None)
 
     def outcome(self, name, /, **arguments):
-        """A capability is called through its door."""
+        """A capability is called through its gateway."""
         if name not in TOOLS_BY_NAME:
-            (door,) = (
+            (gateway,) = (
                 each.gateway for each in load_capabilities(GATEWAY_TOOLSETS) if each.name == name
             )
-            name, arguments = door, {"name": name, "arguments": arguments}
+            name, arguments = gateway, {"name": name, "arguments": arguments}
         outcome = asyncio.run(call_tool(self.services, self.caller, TOOLS_BY_NAME[name], arguments))
         assert len(outcome.text) <= REPLY_CHARS
         return outcome

@@ -1,4 +1,4 @@
-"""A capability is held to all that a direct call is."""
+"""A capability gets every check that a direct call gets."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from support.local import Tools, with_toolsets
 from support.trail import records
 from support.trees import write
 
-DOOR = {"capability_registry", "read_capability", "call_capability"}
+GATEWAY = {"capability_registry", "read_capability", "call_capability"}
 
 
 @pytest.fixture
@@ -42,8 +42,8 @@ def listed(tools, **arguments):
 
 
 def test_all_the_toolsets_add_three_tools(tools, opened):
-    assert catalogue(opened(*GATEWAY_TOOLSETS)) - catalogue(tools) == DOOR
-    assert catalogue(opened("handoff")).isdisjoint(DOOR)
+    assert catalogue(opened(*GATEWAY_TOOLSETS)) - catalogue(tools) == GATEWAY
+    assert catalogue(opened("handoff")).isdisjoint(GATEWAY)
     assert tools.error("todo_list")["error"] == "NOT_AVAILABLE"
     assert tools.error("capability_registry")["error"] == "NOT_AVAILABLE"
 
@@ -83,7 +83,7 @@ def test_no_two_tools_share_a_name():
     assert len(names) == len(set(names))
 
 
-def test_every_capability_needs_its_scope_and_its_door(opened):
+def test_every_capability_needs_its_scope_and_its_gateway(opened):
     none, every = opened(*GATEWAY_TOOLSETS, scopes=()), opened(*GATEWAY_TOOLSETS)
     for each in load_capabilities(GATEWAY_TOOLSETS):
         assert none.error(each.name)["error"] == "INSUFFICIENT_SCOPE"
@@ -92,7 +92,7 @@ def test_every_capability_needs_its_scope_and_its_door(opened):
             assert every.error("read_capability", name=each.name)["hint"] == "Use call_capability."
 
 
-def test_the_tier_holds_behind_the_door(root, opened):
+def test_the_tier_holds_behind_the_gateway(root, opened):
     tools = opened("todo")
     assert tools("todo_add", title="One")
     write(root, {".c2c.json": '{"chatgptMode": "readonly"}'})
@@ -102,7 +102,7 @@ def test_the_tier_holds_behind_the_door(root, opened):
 
 
 @pytest.mark.parametrize("marked", ["todo_add", "call_capability"])
-def test_policy_holds_for_the_capability_and_for_its_door(opened, marked):
+def test_policy_holds_for_the_capability_and_for_its_gateway(opened, marked):
     denied = opened("todo", tools={marked: Decision.DENY})
     assert denied.error("todo_add", title="One")["error"] == "POLICY_DENIED"
     assert "todo_add" not in listed(denied)

@@ -130,14 +130,19 @@ def test_a_remote_call_is_answered_in_time_and_the_owners_is_waited_for(tools, m
     assert (error["error"], "may still take effect" in error["hint"]) == ("BUSY", True)
 
 
-def test_a_name_that_is_not_utf_8_still_gives_a_reply(tools):
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [(os.fsdecode(b"caf\xe9"), r"caf\xe9"), ("caf\ud800", "caf?")],
+    ids=["file name", "half a surrogate pair"],
+)
+def test_a_name_that_is_not_utf_8_still_gives_a_reply(tools, given, sent):
     @tool("Name", Scope.READ)
     def name(call: Call, arguments: Arguments):
-        return Host(home=os.fsdecode(b"caf\xe9"))
+        return Host(home=given)
 
     outcome = called(tools, name)
     assert json.loads(outcome.text.encode()) == outcome.data
-    assert outcome.data["home"] == "caf?"
+    assert outcome.data["home"] == sent
 
 
 @each_tool

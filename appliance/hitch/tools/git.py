@@ -95,7 +95,7 @@ def git_commit(call: Call, arguments: GitCommitArguments) -> Value | Awaitable[V
     # Git opens files by name, so no patch may put a symlink on the way to one meanwhile.
     with call.services.gate.exclusive():
         commit = prepare_commit(call.workspace, arguments.paths, arguments.message)
-        call.services.visits.note(commit.repository.layout)
+        call.services.commit_locks.note(commit.repository.layout)
         if not arguments.verify:
             return publish_commit(commit, call.services.trail)
     job = verification.start_verification(

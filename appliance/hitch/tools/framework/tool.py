@@ -205,7 +205,7 @@ class Services:
     trail: AuditLog
     pause: PauseSwitch
     approvals: ApprovalStore
-    visits: CommitLocks
+    commit_locks: CommitLocks
     parts: ToolsetState
     # Called on the event loop when the bridge is told to stop, so that long polls can end.
     on_shutdown: list[Callable[[], None]] = field(default_factory=list)
@@ -220,8 +220,8 @@ class Services:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
                 gate.recover(workspace)
-        visits = CommitLocks(state)
-        visits.recover()
+        commit_locks = CommitLocks(state)
+        commit_locks.recover()
         jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, trail)
         commands = CommandService(gate, approvals, jobs, trail, settings.policy.sandbox)
         return cls(
@@ -233,7 +233,7 @@ class Services:
             trail=trail,
             pause=PauseSwitch(state),
             approvals=approvals,
-            visits=visits,
+            commit_locks=commit_locks,
             parts=ToolsetState(state),
         )
 

@@ -1,4 +1,4 @@
-"""What pairing, tokens and revocation leave in the audit trail."""
+"""What pairing, tokens and revocation leave in the audit log."""
 
 from contextlib import closing
 
@@ -47,7 +47,7 @@ def test_nothing_is_granted_off_the_record(caller, authority, tmp_path):
     assert "code" in redirected(caller.answer(pairing_code))
 
 
-def test_a_damaged_trail_does_not_hinder_revocation(tmp_path):
+def test_a_damaged_audit_log_does_not_hinder_revocation(tmp_path):
     (tmp_path / "audit").mkdir()
     (tmp_path / "audit/trail.db").write_text("This is no database. " * 20)
     with closing(Authority(tmp_path)) as authority:

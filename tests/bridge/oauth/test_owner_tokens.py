@@ -19,7 +19,7 @@ PUBLIC = "https://hitch.example"
 
 @pytest.fixture
 def mint(authority, url):
-    return lambda **order: authority.mint(TokenRequest(**order), BridgeAddresses(url, PUBLIC))
+    return lambda **options: authority.mint(TokenRequest(**options), BridgeAddresses(url, PUBLIC))
 
 
 def held(minted):
@@ -52,9 +52,9 @@ def test_it_lasts_as_long_as_asked(caller, mint, clock, ttl, seconds):
 def test_a_slip_mints_nothing(mint, authority):
     slips = [{"ttl": ttl} for ttl in ("0", "-1", "86401", "25h", "1d", "1.5h", "", "9" * 5000)]
     slips += [{"scope": [scope]} for scope in ("workspace.red", "offline_access", "")]
-    for order in slips:
+    for options in slips:
         with pytest.raises(HitchError) as raised:
-            mint(**order)
+            mint(**options)
         assert raised.value.code == Code.INVALID_ARGUMENTS
     assert authority.summary().grants == 0
 
