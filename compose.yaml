@@ -1,5 +1,5 @@
-# Generated from the specifications that `hitch up` uses. Do not edit it; renew it with
-#   python -m hitch_cli.deploy.compose > compose.yaml
+# Generated from the specifications that `hitch up` uses. Do not edit it; update it with
+#   python -m hitch_cli.devbox.compose_template > compose.yaml
 # Its variables come from .env; see .env.example and docs/devbox.md.
 name: hitch-${HITCH_INSTANCE:-devbox}
 services:

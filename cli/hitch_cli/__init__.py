@@ -1,1 +1,1 @@
-"""The `hitch` command."""
+"""The `hitch` command, which runs on the owner's machine."""

@@ -1,14 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The checks and repairs of `hitch doctor`.
 
-What a check gives.
-
-The checks of what local agents need. None rests on the bridge.
-
-The checks of a running hitch.
-
-The checks that need no running bridge.
-
-The checks in their order. What rests on something that failed is left out.
+A check only looks, and may name a repair. It is skipped if something that it depends on has failed.
 """
 
 import json
@@ -16,15 +8,14 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from http.client import HTTPConnection, HTTPException
 from typing import Self
 
 from hitch.browser import selectors
 from hitch.browser.messages import SelectorMatch
 from hitch.common.errors import HitchError
+from hitch.common.local_http import request_local
 from hitch.environments.status import DependencyState
 from hitch.launcher.containers.services import resource_name
 from hitch.policy.schema import Policy
@@ -35,7 +26,7 @@ from hitch_cli.agents.browser import drivers, preferences
 from hitch_cli.agents.browser.container import ContainerDriver
 from hitch_cli.agents.install.registration import install_status
 from hitch_cli.common.terminal import note
-from hitch_cli.deploy import custom_image, host, images, roots
+from hitch_cli.deploy import custom_image, host, images, roots, startup
 from hitch_cli.deploy.admin_api import BridgeStatus, IsolationReply
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.instance import Instance, InstanceConfig
@@ -43,10 +34,16 @@ from hitch_cli.deploy.stack import SERVICES, Stack
 from hitch_cli.deploy.tunnels import lifecycle
 from hitch_cli.deploy.tunnels.health import check_reachability
 
+_UP = ("Run `hitch up`.",)
+_RESTART = ("See `hitch logs`, then run `hitch restart`.",)
+
 
 @dataclass(frozen=True)
 class DoctorRepair:
-    """Only for what loses nothing, grants nothing and ends no job that could still finish."""
+    """An automatic repair.
+
+    It must lose nothing, grant nothing, and end no job that could finish.
+    """
 
     done: str
     act: Callable[[], object]
@@ -56,7 +53,7 @@ class DoctorRepair:
 class DoctorFinding:
     name: str
     detail: str
-    # What the owner has to do. A finding without one is in order.
+    # What the owner has to do. Empty if the check passed.
     fix: tuple[str, ...] = ()
     repair: DoctorRepair | None = None
 
@@ -67,256 +64,6 @@ class DoctorFinding:
     @property
     def ok(self) -> bool:
         return not self.fix
-
-
-def _check_selectors(instance: Instance) -> DoctorFinding:
-    try:
-        overridden = selectors.load_selectors(preferences.read_selectors(instance)).overridden
-    except HitchError as error:
-        return DoctorFinding.of("selectors", error)
-    own = f"yours for {', '.join(sorted(overridden))}" if overridden else "as hitch ships them"
-    return DoctorFinding("selectors", own)
-
-
-def _check_dispatcher(instance: Instance) -> DoctorFinding:
-    try:
-        preferences.require_consent(instance)
-    except HitchError as error:
-        return DoctorFinding.of("dispatch", error)
-    if (process := DispatcherProcess(instance)).is_running():
-        return DoctorFinding("dispatch", "on, and the dispatcher is running")
-    repair = DoctorRepair("started the dispatcher", process.align)
-    return DoctorFinding("dispatch", "The dispatcher is not running.", ("Run `hitch up`.",), repair)
-
-
-def check_control_plane(instance: Instance) -> Iterator[DoctorFinding]:
-    """Starts the browser, and sends nothing."""
-    yield from check_agents()
-    yield (file := _check_selectors(instance))
-    driver = drivers.choose_driver(instance)
-    if not isinstance(driver, ContainerDriver):
-        yield _outside_driver_finding(driver.readiness())
-    elif file.ok:
-        try:
-            resolved = driver.resolve()
-        except HitchError as error:
-            yield DoctorFinding.of("browser", error)
-        else:
-            yield DoctorFinding("browser", "running, and signed in")
-            yield from (_selector_finding(instance, each) for each in resolved)
-
-
-def check_agents() -> Iterator[DoctorFinding]:
-    """One that the owner has not registered hitch with is in order."""
-    for each in map(install_status, programs.installed_agents()):
-        name = f"agents.{each.name}"
-        if each.error:
-            yield DoctorFinding(name, each.error.message, (each.error.hint,))
-        elif "outdated" in (each.server, each.skill):
-            yield DoctorFinding(name, each.summary, (f"Run `hitch agents install {each.name}`.",))
-        else:
-            yield DoctorFinding(name, each.summary)
-
-
-def _outside_driver_finding(readiness: dict[str, object]) -> DoctorFinding:
-    if readiness["ready"]:
-        return DoctorFinding("browser", f"the outside driver {readiness['driver']}")
-    fix = ("Mend the outside driver, or unset HITCH_BROWSER_DRIVER.",)
-    return DoctorFinding("browser", str(readiness.get("reason")), fix)
-
-
-def _selector_finding(instance: Instance, found: SelectorMatch) -> DoctorFinding:
-    name, whose = found.name, " (yours)" if found.overridden else ""
-    if found.count:
-        return DoctorFinding(name, f"{found.count} found by {found.selector}{whose}")
-    if not found.required:
-        return DoctorFinding(name, f"not on this page, which need not show it{whose}")
-    fix = (f"Mend it in {instance.folder / selectors.FILE}: see docs/selectors.md.",)
-    return DoctorFinding(name, f"Nothing matches {found.selector}{whose}", fix)
-
-
-_UP = ("Run `hitch up`.",)
-_RESTART = ("See `hitch logs`, then run `hitch restart`.",)
-
-
-def _check_services(stack: Stack) -> DoctorFinding:
-    running = {each.role for each in stack.services() if each.is_running}
-    if not running:
-        # The owner may have meant it, and starting would let clients in again.
-        return DoctorFinding("services", "hitch is not running.", _UP)
-    if down := [role for role in SERVICES if role not in running]:
-        repair = DoctorRepair(f"started the {down[0]}", partial(_start, stack))
-        detail = f"The {down[0]} is not running, so the other checks are left out."
-        return DoctorFinding("services", detail, ("Run `hitch doctor`, or `hitch up`.",), repair)
-    return DoctorFinding("services", "the bridge and the launcher are running")
-
-
-def _check_policy(stack: Stack, on_disk: Policy) -> DoctorFinding:
-    in_force = Policy.model_validate(stack.admin_client().call("GET", "policy"))
-    if not stack.has_engine:
-        view = {"view": in_force.sandbox.view}
-        on_disk = on_disk.model_copy(update={"sandbox": on_disk.sandbox.model_copy(update=view)})
-    if in_force != on_disk:
-        return DoctorFinding("policy", "The policy has changed since hitch started.", _UP)
-    return DoctorFinding("policy", f"valid and in force, in {in_force.mode} mode")
-
-
-def _check_served_roots(
-    stack: Stack, status: BridgeStatus, registered: tuple[str, ...]
-) -> Iterator[DoctorFinding]:
-    served = {each.root_path: each for each in status.workspaces}
-    for root in registered:
-        if (workspace := served.get(root)) is None:
-            yield DoctorFinding("workspaces", f"{root} is not being served.", _UP)
-        elif workspace.problem:
-            fix = ("Put that right, then run `hitch up`.",)
-            yield DoctorFinding("workspaces", f"{root}: {workspace.problem}", fix)
-        elif workspace.fingerprint != folder_fingerprint(root) and _still_differs(stack, root):
-            yield DoctorFinding("workspaces", f"The bridge sees another folder at {root}.", _UP)
-
-
-def _check_oauth(stack: Stack, status: BridgeStatus) -> DoctorFinding:
-    port = stack.public_port() or 0
-    origin = f"http://127.0.0.1:{port}"
-    try:
-        refused, _ = _request(port, "POST", "/mcp")
-        _, resource = _request(port, "GET", "/.well-known/oauth-protected-resource/mcp")
-        _, server = _request(port, "GET", "/.well-known/oauth-authorization-server")
-        seen = (refused, json.loads(resource)["resource"], json.loads(server)["issuer"])
-    except (OSError, HTTPException, ValueError, KeyError):
-        return DoctorFinding("oauth", f"{origin} does not answer as the bridge does.", _RESTART)
-    if seen != (401, f"{origin}/mcp", origin):
-        return DoctorFinding("oauth", f"The challenge or the metadata is wrong: {seen}.", _RESTART)
-    return DoctorFinding("oauth", f"a call needs a token; {status.auth.grants} granted")
-
-
-def _check_isolation(stack: Stack) -> Iterator[DoctorFinding]:
-    found = IsolationReply.model_validate(stack.admin_client().call("POST", "probe"))
-    if found.kind == "none":
-        why = "; ".join(check.detail for check in found.checks if not check.ok)
-        fix = ("Install bubblewrap and run `hitch up`, or use an engine: `hitch up --docker`.",)
-        yield DoctorFinding("isolation", f"Commands are off. {why}", fix)
-        return
-    yield DoctorFinding(
-        "isolation", f"{found.kind}, {found.view} view", () if found.ok else _RESTART
-    )
-    for check in found.checks:
-        yield DoctorFinding(f"isolation.{check.name}", check.detail, () if check.ok else _RESTART)
-
-
-def _check_tunnel(stack: Stack) -> Iterator[DoctorFinding]:
-    now = check_reachability(stack)
-    tunnel, connection = now.tunnel, now.connection
-    fix = () if tunnel.ok else tunnel.advice or _UP
-    # Never one that is still trying: a new quick tunnel has a new address.
-    repair = DoctorRepair("started the tunnel", partial(lifecycle.ensure_tunnel, stack))
-    detail = f"{tunnel.kind}: {tunnel.message}"
-    yield DoctorFinding("tunnel", detail, fix, repair if tunnel.state == "stopped" else None)
-    fix = () if connection.ok else connection.advice or ("Mend the tunnel first.",)
-    yield DoctorFinding("connection", connection.message, fix)
-
-
-def _check_dependencies(stack: Stack, status: BridgeStatus) -> Iterator[DoctorFinding]:
-    for shown in build.fetch_statuses(stack, status).values():
-        found = shown.standing
-        detail = f"{shown.project}: {found.state}" + (f" ({found.reason})" if found.reason else "")
-        first = "Put that right, then run" if found.state is DependencyState.INVALID else "Run"
-        # Never a repair: install scripts get a network only on the owner's word.
-        fix = (f"{first} `hitch env build` there.",) if found.advice else ()
-        yield DoctorFinding("dependencies", detail, fix)
-
-
-def _check_toolsets(stack: Stack) -> Iterator[DoctorFinding]:
-    if not (damage := stack.admin_client().call("GET", "damage")):
-        yield DoctorFinding("toolsets", "their databases are sound")
-    bridge = resource_name(stack.instance.id, "bridge")
-    for file, problem in damage.items():
-        # Never a repair: what is left in it may be worth rescuing.
-        move = shlex.join([*("docker", "exec", bridge) * stack.has_engine, "mv", file, f"{file}~"])
-        fix = (f"To start that one store afresh, run `{move}`, then `hitch restart`.",)
-        yield DoctorFinding("toolsets", f"{file}: {problem}", fix)
-
-
-def _start(stack: Stack) -> None:
-    lifecycle.start(stack, stack.instance.config())
-
-
-def _still_differs(stack: Stack, root: str) -> bool:
-    """The folder may have been changing between the two looks."""
-    again = (each for each in stack.admin_client().status().workspaces if each.root_path == root)
-    return any(each.fingerprint != folder_fingerprint(root) for each in again)
-
-
-def _request(port: int, method: str, path: str) -> tuple[int, bytes]:
-    with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
-        connection.request(method, path)
-        response = connection.getresponse()
-        return response.status, response.read(64 * 1024)
-
-
-def _check_state(instance: Instance) -> DoctorFinding:
-    token = instance.folder / "owner-token"
-    if token.exists() and token.stat().st_mode & 0o077:
-        repair = DoctorRepair(
-            "closed the owner's token to other users", partial(token.chmod, 0o600)
-        )
-        return DoctorFinding(
-            "state", f"Others may read {token}.", ("Run `chmod 600` on it.",), repair
-        )
-    return DoctorFinding("state", str(instance.folder))
-
-
-def _check_engine(stack: Stack) -> DoctorFinding:
-    if stack.has_engine:
-        version = stack.api.version()
-        return DoctorFinding("engine", f"Docker {version['Version']}, API {version['ApiVersion']}")
-    if missing := [name for name in ("git", "rg") if not shutil.which(name)]:
-        detail = f"With no engine, the tools need {' and '.join(missing)} on this machine."
-        return DoctorFinding(
-            "engine", detail, ("Install git and ripgrep, then run `hitch restart`.",)
-        )
-    return DoctorFinding("engine", "none: hitch runs as a process")
-
-
-def _check_images(stack: Stack) -> DoctorFinding:
-    api, named = stack.api, os.environ.get(images.BASE_VARIABLE)
-    bases = (
-        images.image_id(api, name)
-        for name in (named, images.BOOTSTRAPPED_BASE, images.DEFAULT_BASE)
-        if name
-    )
-    below = next(filter(None, bases), None)
-    tags = (
-        [each.tag(below) for each in (images.appliance_recipe(), images.sandbox_recipe())]
-        if below
-        else []
-    )
-    found = [images.image_id(api, tag) for tag in tags]
-    if not (found and all(found)):
-        repair = DoctorRepair("built the images", partial(images.ensure_images, api))
-        fix = ("Run `hitch images build`.",)
-        return DoctorFinding("images", "The images of this version are not built.", fix, repair)
-    if any(each.is_running and each.image != found[0] for each in stack.services()):
-        fix = ("Run `hitch up`. It keeps every grant, and ends running jobs.",)
-        return DoctorFinding("images", "Another version of hitch is running.", fix)
-    return DoctorFinding("images", ", ".join(tags))
-
-
-def _check_registered_roots(
-    instance: Instance, config: InstanceConfig, policy: Policy
-) -> Iterator[DoctorFinding]:
-    if not config.roots:
-        yield DoctorFinding("workspaces", "No folder is registered.", ("Run `hitch up -w DIR`.",))
-    facts = host.describe(instance, config)
-    for root in config.roots:
-        if not roots.is_present(root):
-            fix = ("Bring it back, or forget it with `hitch workspace remove`.",)
-            yield DoctorFinding("workspaces", f"{root} is gone.", fix)
-            continue
-        try:
-            roots.check(root, policy, facts)
-        except HitchError as error:
-            yield DoctorFinding.of("workspaces", error)
 
 
 def run_checks(instance: Instance) -> list[DoctorFinding]:
@@ -340,7 +87,7 @@ def run_checks(instance: Instance) -> list[DoctorFinding]:
     if not services.ok:
         return findings
     try:
-        # What was found before the bridge stopped answering stays.
+        # The findings from before the bridge stopped answering are kept.
         findings.extend(_check_running(stack, config, policy, [f.name for f in findings]))
     except HitchError as error:
         findings.append(DoctorFinding.of("bridge", error))
@@ -350,7 +97,7 @@ def run_checks(instance: Instance) -> list[DoctorFinding]:
 def run_repairs(
     instance: Instance, findings: list[DoctorFinding]
 ) -> tuple[list[str], list[DoctorFinding]]:
-    """The repairs that worked, going by a new examination, and its findings."""
+    """Runs the repairs and checks again. Returns the repairs that worked, and the new findings."""
     repairs = {finding.name: finding.repair for finding in findings if finding.repair}
     with instance.lock():
         for each in repairs.values():
@@ -362,14 +109,113 @@ def run_repairs(
     return [repairs[f.name].done for f in after if f.ok and f.name in repairs], after
 
 
+def check_control_plane(instance: Instance) -> Iterator[DoctorFinding]:
+    """Checks what local agents need.
+
+    It starts the browser, but sends nothing and needs no bridge.
+    """
+    yield from check_agents()
+    yield (file := _check_selectors(instance))
+    driver = drivers.choose_driver(instance)
+    if not isinstance(driver, ContainerDriver):
+        yield _outside_driver_finding(driver.readiness())
+    elif file.ok:
+        try:
+            resolved = driver.resolve()
+        except HitchError as error:
+            yield DoctorFinding.of("browser", error)
+        else:
+            yield DoctorFinding("browser", "running, and signed in")
+            yield from (_selector_finding(instance, each) for each in resolved)
+
+
+def _check_state(instance: Instance) -> DoctorFinding:
+    token = instance.folder / "owner-token"
+    if token.exists() and token.stat().st_mode & 0o077:
+        repair = DoctorRepair(
+            "closed the owner's token to other users", partial(token.chmod, 0o600)
+        )
+        return DoctorFinding(
+            "state", f"Others may read {token}.", ("Run `chmod 600` on it.",), repair
+        )
+    return DoctorFinding("state", str(instance.folder))
+
+
+def _check_registered_roots(
+    instance: Instance, config: InstanceConfig, policy: Policy
+) -> Iterator[DoctorFinding]:
+    if not config.roots:
+        yield DoctorFinding("workspaces", "No folder is registered.", ("Run `hitch up -w DIR`.",))
+    facts = host.describe(instance, config)
+    for root in config.roots:
+        if not roots.is_present(root):
+            fix = ("Bring it back, or forget it with `hitch workspace remove`.",)
+            yield DoctorFinding("workspaces", f"{root} is gone.", fix)
+            continue
+        try:
+            roots.check(root, policy, facts)
+        except HitchError as error:
+            yield DoctorFinding.of("workspaces", error)
+
+
+def _check_engine(stack: Stack) -> DoctorFinding:
+    if stack.has_engine:
+        version = stack.api.version()
+        return DoctorFinding("engine", f"Docker {version['Version']}, API {version['ApiVersion']}")
+    if missing := [name for name in ("git", "rg") if not shutil.which(name)]:
+        detail = f"With no engine, the tools need {' and '.join(missing)} on this machine."
+        return DoctorFinding(
+            "engine", detail, ("Install git and ripgrep, then run `hitch restart`.",)
+        )
+    return DoctorFinding("engine", "none: hitch runs as a process")
+
+
+def _check_images(stack: Stack) -> DoctorFinding:
+    api, named = stack.api, os.environ.get(images.BASE_VARIABLE)
+    bases = (
+        images.image_id(api, name)
+        for name in (named, images.BOOTSTRAPPED_BASE, images.DEFAULT_BASE)
+        if name
+    )
+    base_id = next(filter(None, bases), None)
+    tags = (
+        [each.tag(base_id) for each in (images.appliance_recipe(), images.sandbox_recipe())]
+        if base_id
+        else []
+    )
+    found = [images.image_id(api, tag) for tag in tags]
+    if not (found and all(found)):
+        repair = DoctorRepair("built the images", partial(images.ensure_images, api))
+        fix = ("Run `hitch images build`.",)
+        return DoctorFinding("images", "The images of this version are not built.", fix, repair)
+    if any(each.is_running and each.image != found[0] for each in stack.services()):
+        fix = ("Run `hitch up`. It keeps every grant, and ends running jobs.",)
+        return DoctorFinding("images", "Another version of hitch is running.", fix)
+    return DoctorFinding("images", ", ".join(tags))
+
+
+def _check_services(stack: Stack) -> DoctorFinding:
+    running = {each.role for each in stack.services() if each.is_running}
+    if not running:
+        # No repair: the owner may have meant to stop, and a start would let clients in again.
+        return DoctorFinding("services", "hitch is not running.", _UP)
+    if down := [role for role in SERVICES if role not in running]:
+        repair = DoctorRepair(
+            f"started the {down[0]}", lambda: startup.start_all(stack, stack.instance.config())
+        )
+        detail = f"The {down[0]} is not running, so the other checks are left out."
+        return DoctorFinding("services", detail, ("Run `hitch doctor`, or `hitch up`.",), repair)
+    return DoctorFinding("services", "the bridge and the launcher are running")
+
+
 def _check_running(
-    stack: Stack, config: InstanceConfig, policy: Policy | None, named: list[str]
+    stack: Stack, config: InstanceConfig, policy: Policy | None, reported: list[str]
 ) -> Iterator[DoctorFinding]:
     status, present = stack.admin_client().status(), tuple(filter(roots.is_present, config.roots))
     if policy:
         yield _check_policy(stack, policy)
     yield from (faults := list(_check_served_roots(stack, status, present)))
-    if not faults and "workspaces" not in named:
+    if not faults and "workspaces" not in reported:
         yield DoctorFinding(
             "workspaces", ", ".join(each.workspace_name for each in status.workspaces)
         )
@@ -381,3 +227,148 @@ def _check_running(
     yield from _check_dependencies(stack, status)
     if status.toolsets:
         yield from _check_toolsets(stack)
+
+
+def _check_policy(stack: Stack, on_disk: Policy) -> DoctorFinding:
+    running_policy = Policy.model_validate(stack.admin_client().call("GET", "policy"))
+    if not stack.has_engine:
+        view = {"view": running_policy.sandbox.view}
+        on_disk = on_disk.model_copy(update={"sandbox": on_disk.sandbox.model_copy(update=view)})
+    if running_policy != on_disk:
+        return DoctorFinding("policy", "The policy has changed since hitch started.", _UP)
+    return DoctorFinding("policy", f"valid and in force, in {running_policy.mode} mode")
+
+
+def _check_served_roots(
+    stack: Stack, status: BridgeStatus, registered: tuple[str, ...]
+) -> Iterator[DoctorFinding]:
+    served = {each.root_path: each for each in status.workspaces}
+    for root in registered:
+        if (workspace := served.get(root)) is None:
+            yield DoctorFinding("workspaces", f"{root} is not being served.", _UP)
+        elif workspace.problem:
+            fix = ("Fix that, then run `hitch up`.",)
+            yield DoctorFinding("workspaces", f"{root}: {workspace.problem}", fix)
+        elif workspace.fingerprint != folder_fingerprint(root) and _still_differs(stack, root):
+            yield DoctorFinding("workspaces", f"The bridge sees another folder at {root}.", _UP)
+
+
+def _still_differs(stack: Stack, root: str) -> bool:
+    """Compares the fingerprints again, since the folder may have been changing."""
+    again = (each for each in stack.admin_client().status().workspaces if each.root_path == root)
+    return any(each.fingerprint != folder_fingerprint(root) for each in again)
+
+
+def _check_oauth(stack: Stack, status: BridgeStatus) -> DoctorFinding:
+    port = stack.public_port() or 0
+    origin = f"http://127.0.0.1:{port}"
+    try:
+        refused, _ = _request(port, "POST", "/mcp")
+        _, resource = _request(port, "GET", "/.well-known/oauth-protected-resource/mcp")
+        _, server = _request(port, "GET", "/.well-known/oauth-authorization-server")
+        seen = (refused, json.loads(resource)["resource"], json.loads(server)["issuer"])
+    except (OSError, ValueError, KeyError):
+        return DoctorFinding("oauth", f"{origin} does not answer as the bridge does.", _RESTART)
+    if seen != (401, f"{origin}/mcp", origin):
+        return DoctorFinding("oauth", f"The challenge or the metadata is wrong: {seen}.", _RESTART)
+    return DoctorFinding("oauth", f"a call needs a token; {status.auth.grants} granted")
+
+
+def _request(port: int, method: str, path: str) -> tuple[int, bytes]:
+    return request_local(port, method, path, seconds=5, max_bytes=64 * 1024)
+
+
+def _check_isolation(stack: Stack) -> Iterator[DoctorFinding]:
+    found = IsolationReply.model_validate(stack.admin_client().call("POST", "probe"))
+    if found.kind == "none":
+        why = "; ".join(check.detail for check in found.checks if not check.ok)
+        fix = ("Install bubblewrap and run `hitch up`, or use an engine: `hitch up --docker`.",)
+        yield DoctorFinding("isolation", f"Commands are off. {why}", fix)
+        return
+    yield DoctorFinding(
+        "isolation", f"{found.kind}, {found.view} view", () if found.ok else _RESTART
+    )
+    for check in found.checks:
+        yield DoctorFinding(f"isolation.{check.name}", check.detail, () if check.ok else _RESTART)
+
+
+def _check_tunnel(stack: Stack) -> Iterator[DoctorFinding]:
+    now = check_reachability(stack)
+    tunnel, connection = now.tunnel, now.connection
+    fix = () if tunnel.ok else tunnel.advice or _UP
+    # Only a stopped tunnel is repaired: a restarted quick tunnel gets a new address.
+    repair = DoctorRepair("started the tunnel", partial(lifecycle.ensure_tunnel, stack))
+    detail = f"{tunnel.kind}: {tunnel.message}"
+    yield DoctorFinding("tunnel", detail, fix, repair if tunnel.state == "stopped" else None)
+    fix = () if connection.ok else connection.advice or ("Fix the tunnel first.",)
+    yield DoctorFinding("connection", connection.message, fix)
+
+
+def _check_dispatcher(instance: Instance) -> DoctorFinding:
+    try:
+        preferences.require_consent(instance)
+    except HitchError as error:
+        return DoctorFinding.of("dispatch", error)
+    if (process := DispatcherProcess(instance)).is_running():
+        return DoctorFinding("dispatch", "on, and the dispatcher is running")
+    repair = DoctorRepair("started the dispatcher", process.align)
+    return DoctorFinding("dispatch", "The dispatcher is not running.", ("Run `hitch up`.",), repair)
+
+
+def _check_dependencies(stack: Stack, status: BridgeStatus) -> Iterator[DoctorFinding]:
+    for report in build.fetch_statuses(stack, status).values():
+        found = report.standing
+        detail = f"{report.project}: {found.state}" + (f" ({found.reason})" if found.reason else "")
+        first = "Fix that, then run" if found.state is DependencyState.INVALID else "Run"
+        # No repair: install scripts get a network only when the owner asks.
+        fix = (f"{first} `hitch env build` there.",) if found.advice else ()
+        yield DoctorFinding("dependencies", detail, fix)
+
+
+def _check_toolsets(stack: Stack) -> Iterator[DoctorFinding]:
+    if not (damage := stack.admin_client().call("GET", "damage")):
+        yield DoctorFinding("toolsets", "their databases are sound")
+    bridge = resource_name(stack.instance.id, "bridge")
+    for file, problem in damage.items():
+        # No repair: what is left in the database may be worth rescuing.
+        move = shlex.join([*("docker", "exec", bridge) * stack.has_engine, "mv", file, f"{file}~"])
+        fix = (f"To start with an empty database, run `{move}`, then `hitch restart`.",)
+        yield DoctorFinding("toolsets", f"{file}: {problem}", fix)
+
+
+def _check_selectors(instance: Instance) -> DoctorFinding:
+    try:
+        overridden = selectors.load_selectors(preferences.read_selectors(instance)).overridden
+    except HitchError as error:
+        return DoctorFinding.of("selectors", error)
+    own = f"yours for {', '.join(sorted(overridden))}" if overridden else "as hitch ships them"
+    return DoctorFinding("selectors", own)
+
+
+def check_agents() -> Iterator[DoctorFinding]:
+    """Checks each installed agent. One that hitch is not registered with passes."""
+    for each in map(install_status, programs.installed_agents()):
+        name = f"agents.{each.name}"
+        if each.error:
+            yield DoctorFinding(name, each.error.message, (each.error.hint,))
+        elif "outdated" in (each.server, each.skill):
+            yield DoctorFinding(name, each.summary, (f"Run `hitch agents install {each.name}`.",))
+        else:
+            yield DoctorFinding(name, each.summary)
+
+
+def _outside_driver_finding(readiness: dict[str, object]) -> DoctorFinding:
+    if readiness["ready"]:
+        return DoctorFinding("browser", f"the outside driver {readiness['driver']}")
+    fix = ("Fix the outside driver, or unset HITCH_BROWSER_DRIVER.",)
+    return DoctorFinding("browser", str(readiness.get("reason")), fix)
+
+
+def _selector_finding(instance: Instance, found: SelectorMatch) -> DoctorFinding:
+    name, whose = found.name, " (yours)" if found.overridden else ""
+    if found.count:
+        return DoctorFinding(name, f"{found.count} found by {found.selector}{whose}")
+    if not found.required:
+        return DoctorFinding(name, f"not on this page, which need not show it{whose}")
+    fix = (f"Fix it in {instance.folder / selectors.FILE}: see docs/dev/selectors.md.",)
+    return DoctorFinding(name, f"Nothing matches {found.selector}{whose}", fix)

@@ -1,4 +1,4 @@
-"""The entry point: the verbs, and the one place where a failure is reported."""
+"""The entry point: loads the requested command, runs it, and reports any failure."""
 
 import atexit
 import gc
@@ -13,7 +13,7 @@ import typer
 from hitch import __version__
 from hitch.common.errors import Code, HitchError
 from hitch_cli import commands
-from hitch_cli.common.terminal import escape_controls, note, say
+from hitch_cli.common.terminal import escape_controls, note_error, say
 
 HELP = """Let ChatGPT work on your repositories, with every command in a disposable container.
 
@@ -48,7 +48,7 @@ _COMMANDS = {
 }
 _MODULES = {command: module for module, names in _COMMANDS.items() for command in names}
 
-# Whatever follows the program's name is the program's own.
+# Options after the program's name belong to that program.
 _SETTINGS = {"run": {"allow_interspersed_args": False}}
 
 
@@ -72,8 +72,8 @@ def application(asked: str = "") -> typer.Typer:
 
 
 def main() -> int:
-    # Nearly all that a command allocates comes from its imports. Looking through that for
-    # garbage, on the way in and again on the way out, would only cost time.
+    # Nearly all that a command allocates comes from its imports, so garbage collection during
+    # start-up and at exit would only cost time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     arguments = sys.argv[1:]
@@ -85,16 +85,16 @@ def main() -> int:
     try:
         return _invoke(arguments)
     except BrokenPipeError:
-        # Or Python would complain as it flushes what is left.
+        # Otherwise Python reports a second error when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Exception, KeyboardInterrupt) as problem:
         as_json = "--json" in takewhile(lambda word: word != "--", arguments)
-        return _fail(_explained(problem), as_json)
+        return _report_failure(_as_hitch_error(problem), as_json)
 
 
 def _invoke(arguments: list[str]) -> int:
-    """Without Typer's own `main`, which would report some failures in its own way."""
+    """Runs the command without Typer's `main`, which reports some failures in its own format."""
     command = typer.main.get_group(application(arguments[0]))
     try:
         with command.make_context("hitch", arguments) as context:
@@ -104,7 +104,7 @@ def _invoke(arguments: list[str]) -> int:
     return 0
 
 
-def _explained(problem: BaseException) -> HitchError:
+def _as_hitch_error(problem: BaseException) -> HitchError:
     from docker.errors import DockerException
     from requests import RequestException
 
@@ -114,9 +114,9 @@ def _explained(problem: BaseException) -> HitchError:
         case KeyboardInterrupt() | EOFError() | typer.Abort():
             return HitchError(Code.INTERRUPTED, "Interrupted.", "`hitch status` shows what runs.")
         case typer.TyperException():
-            verb = getattr(getattr(problem, "ctx", None), "command_path", "hitch")
+            command = getattr(getattr(problem, "ctx", None), "command_path", "hitch")
             return HitchError(
-                Code.INVALID_ARGUMENTS, problem.format_message(), f"See `{verb} --help`."
+                Code.INVALID_ARGUMENTS, problem.format_message(), f"See `{command} --help`."
             )
         case DockerException() | RequestException():
             message = f"Docker failed: {getattr(problem, 'explanation', None) or problem}"
@@ -124,10 +124,10 @@ def _explained(problem: BaseException) -> HitchError:
         case OSError():
             hint = "Check that the path exists, that you may use it, and that its disk has room."
             return HitchError(Code.STATE_UNREADABLE, str(problem), hint)
-    return _fault(problem)
+    return _internal_error(problem)
 
 
-def _fault(problem: BaseException) -> HitchError:
+def _internal_error(problem: BaseException) -> HitchError:
     import traceback
 
     sys.stderr.write(escape_controls("".join(traceback.format_exception(problem))))
@@ -135,10 +135,10 @@ def _fault(problem: BaseException) -> HitchError:
     return HitchError(Code.INTERNAL_ERROR, message, "Please report it, with the trace above.")
 
 
-def _fail(error: HitchError, as_json: bool) -> int:
+def _report_failure(error: HitchError, as_json: bool) -> int:
     if as_json:
         details = {"code": error.code, "message": error.message, "hint": error.hint}
         print(json.dumps({"ok": False, "error": details}))
     else:
-        note(f"hitch: {error.message}", f"hint: {error.hint}")
+        note_error(error)
     return _EXIT_CODES.get(error.code, 1)

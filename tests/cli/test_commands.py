@@ -128,12 +128,20 @@ def test_every_command_in_a_hint_or_an_example_exists():
         assert {word for word in words if word.startswith("-")} <= {*options, "--help"}, line
 
 
-def test_a_verb_that_is_loaded_alone_is_whole():
-    def verbs(asked=""):
+def test_a_command_that_is_loaded_alone_is_whole():
+    def loaded(asked=""):
         commands = typer.main.get_group(application(asked)).commands
         return {name: set(getattr(each, "commands", ())) for name, each in commands.items()}
 
-    whole = verbs()
+    whole = loaded()
     for name, below in whole.items():
-        assert verbs(name) == {name: below}
-    assert verbs("statsu") == whole
+        assert loaded(name) == {name: below}
+    assert loaded("statsu") == whole
+
+
+def test_every_command_and_parameter_has_help():
+    pending = [typer.main.get_command(application())]
+    for command in pending:
+        pending += getattr(command, "commands", {}).values()
+        assert command.help, command.name
+        assert [each.name for each in command.params if not each.help] == [], command.name

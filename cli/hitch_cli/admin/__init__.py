@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""What the owner does with an instance: policy, approvals, audit, changes, sharing and builds."""

@@ -1,12 +1,12 @@
-"""What waits for the owner, as the bridge tells it."""
+"""Fetches, decides and formats the requests that wait for the owner's approval."""
 
 import json
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from hitch_cli.common.terminal import format_time
 from hitch_cli.deploy.admin_api import AdminClient
 
 ApprovalJson = dict[str, Any]
@@ -14,11 +14,13 @@ ApprovalJson = dict[str, Any]
 
 @dataclass(frozen=True)
 class ApprovalClient:
-    owner: AdminClient
+    """One approval request, through the admin API."""
+
+    admin: AdminClient
     id: str
 
-    def shown(self) -> ApprovalJson:
-        found: ApprovalJson = self.owner.call("GET", self._path)
+    def fetch(self) -> ApprovalJson:
+        found: ApprovalJson = self.admin.call("GET", self._path)
         return found
 
     def approve(self, digest: str, on_host: bool = False) -> ApprovalJson:
@@ -32,22 +34,22 @@ class ApprovalClient:
 
     @property
     def _path(self) -> str:
-        # Without an id, this would be the list's path.
+        # An empty id must not turn this into the path of the list.
         return f"approvals/{quote(self.id.replace('/', '?') or '?', safe='', errors='replace')}"
 
     def _post(self, action: str, **body: object) -> ApprovalJson:
-        done: ApprovalJson = self.owner.call("POST", f"{self._path}/{action}", json.dumps(body))
+        done: ApprovalJson = self.admin.call("POST", f"{self._path}/{action}", json.dumps(body))
         return done
 
 
 def format_summary(approval: ApprovalJson) -> str:
-    when = time.strftime("%b %d %H:%M", time.localtime(approval["createdAt"] / 1000))
+    when = format_time(approval["createdAt"], "%b %d %H:%M")
     parts = (approval["approvalId"], when, approval["status"], approval["workspaceName"])
     return "  ".join(filter(None, [*parts, approval["summary"]]))
 
 
 def format_details(approval: ApprovalJson, lines: list[str]) -> Iterator[str]:
-    """The facts come last, where the owner's eye is when the question is put."""
+    """Formats a request in full. The facts come last, so that they are next to the question."""
     # With the margin, no line of a file can pass for one of hitch's own.
     yield from (f"| {each}" for each in lines)
     yield ""

@@ -1,12 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A push on the host: of one commit, to one branch, with nothing of the repository's own run.
-
-Git is given the private folder that the bridge uses, which has no hooks and none of the
-repository's config. To that come the remote's address, and the owner's settings for transport.
-
-`hitch approve`: show, ask, and carry out on the host what the bridge cannot.
-"""
+"""`hitch approve`: shows a request, asks, and does on the host what the bridge cannot."""
 
 import os
 import re
@@ -46,7 +38,88 @@ _NOT_A_PATH = re.compile(r"[^/]*:")
 
 
 @dataclass(frozen=True)
+class _HostWork:
+    """What the owner is shown, and what runs on the host once it is approved."""
+
+    lines: list[str]
+    work: Callable[[], None] | None = None
+
+
+def approve(stack: Stack, approval_id: str, asks: bool) -> ApprovalJson:
+    """Approves a request, after a question if `asks`, and returns it in its final state."""
+    request = ApprovalClient(stack.admin_client(), approval_id)
+    approval = request.fetch()
+    if approval["status"] != ApprovalStatus.WAITING:
+        message = f"{approval_id} is {approval['status']}, so nothing was done."
+        raise HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
+    plan = _plan_host_work(stack, approval, asks)
+    note(*format_details(approval, plan.lines))
+    if asks:
+        _require_yes(approval_id)
+    approved = request.approve(approval["digest"], on_host=plan.work is not None)
+    if plan.work is None:
+        return approved
+    try:
+        plan.work()
+    except BaseException as error:
+        with suppress(HitchError):
+            ApprovalClient(stack.admin_client(), approval_id).finish(_failure_for_model(error))
+        raise
+    # A build may have restarted the bridge, so the admin API's port is looked up again.
+    return ApprovalClient(stack.admin_client(), approval_id).finish(None)
+
+
+def _plan_host_work(stack: Stack, approval: ApprovalJson, asks: bool) -> _HostWork:
+    match approval["kind"]:
+        case "push":
+            workspace = open_workspaces(stack.running_settings()[0]).select(approval["workspaceId"])
+            push = HostPush.of(workspace, HeldPush.model_validate(approval["subject"]))
+            return _HostWork(push.lines(), push.run)
+        case "build":
+            stack.require_engine()
+            project = HeldBuild.model_validate(approval["subject"]).project
+            target = EnvironmentTarget(workspace=approval["workspaceId"], cwd=project)
+            return _HostWork(approval["lines"], partial(_build, stack, target, asks))
+    return _HostWork(approval["lines"])
+
+
+def _require_yes(approval_id: str) -> None:
+    # The request is shown on stderr, so that has to be a terminal too.
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        message = "There is no terminal to ask on, so nothing was approved."
+        raise HitchError(Code.APPROVAL_REQUIRED, message, "Run it in a terminal, or add --yes.")
+    # Input from before the request was shown must not count as the answer.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    print("Approve? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        hint = f"To tell the model no: `hitch reject {approval_id}`."
+        raise HitchError(Code.APPROVAL_REQUIRED, "It was not approved, and still waits.", hint)
+
+
+def _build(stack: Stack, target: EnvironmentTarget, asks: bool) -> None:
+    status = build.fetch_status(stack, target).standing
+    target = target.model_copy(update={"choices": status.built and status.built.choices})
+    outcome = build.build_dependencies(stack, target, status.parts, may_ask=asks)
+    built = outcome.built
+    note(*(build.format_built(built) if built else ["No manifest asks for anything."]))
+
+
+def _failure_for_model(error: BaseException) -> str:
+    """Returns what the model is told. A host program's output could hold a secret, so not that."""
+    if not isinstance(error, HitchError):
+        return "The owner stopped it."
+    detail = error.message if error.code is Code.PUSH_FAILED else "The owner has the details."
+    return f"{error.code}: {detail}"
+
+
+@dataclass(frozen=True)
 class HostPush:
+    """Pushes one commit to one branch, and runs nothing that the repository configures.
+
+    Git gets the private git folder that the bridge uses, which has no hooks and none of the
+    repository's config. Only the remote's address and the owner's transport settings are added.
+    """
+
     repository: GitRepository
     push: HeldPush
     # Read once, so that the addresses that are shown are those that are used.
@@ -84,8 +157,8 @@ class HostPush:
             arguments = ("push", "--porcelain", *_PLAIN_PUSH_FLAGS, "--", remote, refspec)
             # Not in the work tree, where a relative name could find a file that a model wrote.
             done = _run_git(arguments, str(git.folder), variables)
-        said = os.fsdecode(done.stderr + done.stdout)
-        note(*pushes.strip_credentials(said).splitlines())
+        output = os.fsdecode(done.stderr + done.stdout)
+        note(*pushes.strip_credentials(output).splitlines())
         if b"\t[rejected]" in done.stdout:
             message = f"{remote} has commits on that branch that this one lacks."
             hint = "Fetch, and merge or rebase. hitch never forces a push."
@@ -97,7 +170,10 @@ class HostPush:
 
 
 def _transport_settings(repository: GitRepository) -> Iterator[GitSetting]:
-    """Asked in the repository, since `includeIf` can give it an account of its own."""
+    """Yields the owner's transport settings.
+
+    They are read inside the repository, since `includeIf` can give it an account of its own.
+    """
     listed = split_records(_read_config(repository, "config", "--list", "--show-scope", "-z"))
     for scope, entry in zip(listed[::2], listed[1::2], strict=True):
         key, has_value, value = entry.partition("\n")
@@ -107,7 +183,7 @@ def _transport_settings(repository: GitRepository) -> Iterator[GitSetting]:
 
 
 def _read_config(repository: GitRepository, *arguments: str) -> bytes:
-    """Only for commands that read config, and so start no program."""
+    """Runs git on the real repository. Only for commands that read config and start no program."""
     own = {k: v for k, v in os.environ.items() if re.fullmatch("GIT_CONFIG_(GLOBAL|.*SYSTEM)", k)}
     done = _run_git(arguments, "/", own | {"GIT_DIR": str(repository.layout.git_dir)})
     if done.returncode:
@@ -119,7 +195,7 @@ def _read_config(repository: GitRepository, *arguments: str) -> bytes:
 def _run_git(
     arguments: tuple[str, ...], cwd: str, variables: Mapping[str, str]
 ) -> "subprocess.CompletedProcess[bytes]":
-    """A password or a passphrase is still asked for, on the terminal itself."""
+    """Runs git without stdin. It can still ask for a password, on the terminal itself."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
         return subprocess.run(
@@ -136,80 +212,3 @@ def _run_git(
         raise HitchError(
             Code.PUSH_FAILED, message, "Look at the remote before you repeat it."
         ) from error
-
-
-@dataclass(frozen=True)
-class _HostWork:
-    lines: list[str]
-    work: Callable[[], None] | None = None
-
-
-def approve(stack: Stack, approval_id: str, asks: bool) -> ApprovalJson:
-    request = ApprovalClient(stack.admin_client(), approval_id)
-    approval = request.shown()
-    if approval["status"] != ApprovalStatus.WAITING:
-        message = f"{approval_id} is {approval['status']}, so nothing was done."
-        raise HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
-    plan = _plan_host_work(stack, approval, asks)
-    note(*format_details(approval, plan.lines))
-    if asks:
-        _require_yes(approval_id)
-    approved = request.approve(approval["digest"], on_host=plan.work is not None)
-    if plan.work is None:
-        return approved
-    try:
-        plan.work()
-    except BaseException as error:
-        with suppress(HitchError):
-            ApprovalClient(stack.admin_client(), approval_id).finish(_failure_for_model(error))
-        raise
-    # Found anew, since a build may have restarted the bridge.
-    return ApprovalClient(stack.admin_client(), approval_id).finish(None)
-
-
-def _plan_host_work(stack: Stack, approval: ApprovalJson, asks: bool) -> _HostWork:
-    match approval["kind"]:
-        case "push":
-            workspace = open_workspaces(stack.running_settings()[0]).select(approval["workspaceId"])
-            pushing = HostPush.of(workspace, HeldPush.model_validate(approval["subject"]))
-            return _HostWork(pushing.lines(), pushing.run)
-        case "build":
-            stack.require_engine()
-            project = HeldBuild.model_validate(approval["subject"]).project
-            place = EnvironmentTarget(workspace=approval["workspaceId"], cwd=project)
-            return _HostWork(approval["lines"], partial(_build, stack, place, asks))
-    return _HostWork(approval["lines"])
-
-
-def _build(stack: Stack, place: EnvironmentTarget, asks: bool) -> None:
-    standing = build.fetch_status(stack, place).standing
-    place = place.model_copy(update={"choices": standing.built and standing.built.choices})
-    outcome = build.build_dependencies(stack, place, standing.parts, may_ask=asks)
-    note(
-        *(
-            build.format_built(outcome.built)
-            if outcome.built
-            else ["No manifest asks for anything."]
-        )
-    )
-
-
-def _require_yes(approval_id: str) -> None:
-    # What is shown where nobody looks has not been seen.
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        message = "There is no terminal to ask on, so nothing was approved."
-        raise HitchError(Code.APPROVAL_REQUIRED, message, "Run it in a terminal, or add --yes.")
-    # What was typed before the request was shown is no answer to it.
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print("Approve? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        hint = f"To tell the model no: `hitch reject {approval_id}`."
-        raise HitchError(Code.APPROVAL_REQUIRED, "It was not approved, and still waits.", hint)
-
-
-def _failure_for_model(error: BaseException) -> str:
-    """What a program on the host said may hold an address or a secret, so it is not passed on."""
-    if not isinstance(error, HitchError):
-        return "The owner stopped it."
-    told = error.message if error.code is Code.PUSH_FAILED else "The owner has the details."
-    return f"{error.code}: {told}"

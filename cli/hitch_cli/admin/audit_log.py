@@ -1,11 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Going through a trail by pages, or through an exported file.
-
-Where the records are read from: the bridge, or else the state that it left.
-
-A record as one line for a person, and a time as a person gives it.
-"""
+"""Reads the audit log, from the bridge, its stopped state or an export, and formats records."""
 
 import json
 import re
@@ -20,39 +13,58 @@ from urllib.parse import urlencode
 
 from hitch.audit.store import FILE, FOLDER, MAX_PAGE, AuditPage, AuditQuery, AuditStore, parse_line
 from hitch.common.errors import Code, HitchError
-from hitch_cli.common.terminal import note
+from hitch_cli.common.terminal import format_time, note
 from hitch_cli.deploy import audit_spool
 from hitch_cli.deploy.admin_api import AdminClient
 from hitch_cli.deploy.bridge_state import open_stopped_state
 from hitch_cli.deploy.stack import Stack
 
-# Far more than a record can take.
+# Far longer than any record.
 MAX_LINE_CHARS = 1 << 20
 
 PageReader = Callable[[AuditQuery], AuditPage]
 RecordJson = dict[str, Any]
 
-
-def fetch_page(owner: AdminClient, asked: AuditQuery, wait: int = 0) -> AuditPage:
-    query = urlencode(asked.model_dump(exclude_none=True) | {"wait": wait})
-    return AuditPage.model_validate(owner.call("GET", f"audit?{query}"))
+SHOWN_CHARS = 200
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def read_latest(pages: PageReader, asked: AuditQuery, count: int) -> tuple[list[RecordJson], int]:
-    """The oldest first, and the sequence number from which to follow."""
-    page = pages(asked.model_copy(update={"limit": min(count, MAX_PAGE)}))
+@contextmanager
+def open_log(stack: Stack) -> Iterator[PageReader]:
+    """Yields a reader of the log's pages, whether or not the bridge is running."""
+    if waiting := audit_spool.deliver(stack.instance):
+        note(f"Not on record until hitch runs again: {waiting} events of this machine.")
+    if stack.public_port():
+        yield partial(fetch_page, stack.admin_client())
+        return
+    with open_stopped_state(stack, f"{FOLDER}/{FILE}") as state:
+        if state is None:
+            raise HitchError(Code.NOT_FOUND, "There is no audit log.", "`hitch up` starts one.")
+        with closing(AuditStore(state)) as store:
+            yield store.page
+
+
+def fetch_page(admin: AdminClient, query: AuditQuery, wait: int = 0) -> AuditPage:
+    parameters = urlencode(query.model_dump(exclude_none=True) | {"wait": wait})
+    return AuditPage.model_validate(admin.call("GET", f"audit?{parameters}"))
+
+
+def read_latest(pages: PageReader, query: AuditQuery, count: int) -> tuple[list[RecordJson], int]:
+    """Returns the last `count` records, oldest first, and the sequence number to follow from."""
+    page = pages(query.model_copy(update={"limit": min(count, MAX_PAGE)}))
     found, end = page.records, page.after
     while page.more and (left := count - len(found)):
-        page = pages(asked.model_copy(update={"limit": min(left, MAX_PAGE), "before": page.before}))
+        page = pages(query.model_copy(update={"limit": min(left, MAX_PAGE), "before": page.before}))
         found = page.records + found
     return found, end
 
 
 def read_forward(
-    pages: PageReader, asked: AuditQuery, after: int = 0, endless: bool = False
+    pages: PageReader, query: AuditQuery, after: int = 0, endless: bool = False
 ) -> Iterator[RecordJson]:
+    """Yields the records after a sequence number. With `endless`, it waits for new ones."""
     while True:
-        page = pages(asked.model_copy(update={"limit": MAX_PAGE, "after": after}))
+        page = pages(query.model_copy(update={"limit": MAX_PAGE, "after": after}))
         yield from page.records
         if not (page.more or endless):
             return
@@ -73,44 +85,26 @@ def read_export(file: Path) -> Iterator[RecordJson]:
         raise HitchError(Code.INVALID_ARGUMENTS, f"{file} is empty.", hint)
 
 
-@contextmanager
-def open_log(stack: Stack) -> Iterator[PageReader]:
-    if waiting := audit_spool.deliver(stack.instance):
-        note(f"Not on record until hitch runs again: {waiting} events of this machine.")
-    if stack.public_port():
-        yield partial(fetch_page, stack.admin_client())
-        return
-    with open_stopped_state(stack, f"{FOLDER}/{FILE}") as state:
-        if state is None:
-            raise HitchError(Code.NOT_FOUND, "There is no audit trail.", "`hitch up` starts one.")
-        with closing(AuditStore(state)) as store:
-            yield store.page
-
-
-SHOWN_CHARS = 200
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
 def format_record(record: Mapping[str, Any]) -> str:
-    """It may have been tampered with, so no field is relied on."""
-    at, spent = record.get("at"), record.get("durationMs")
+    """Formats a record as one line. It may have been tampered with, so no field is trusted."""
+    at, duration = record.get("at"), record.get("durationMs")
     is_time = isinstance(at, int) and 0 <= at < 2**45
     parts = (
         f"{record.get('seq', '?')!s:>6}",
-        time.strftime("%b %d %H:%M:%S", time.localtime(record["at"] / 1000)) if is_time else "?",
+        format_time(record["at"], "%b %d %H:%M:%S") if is_time else "?",
         f"{record.get('kind')!s:10}",
         f"{record.get('decision')!s:8}",
         *(_format_name(record.get(key)) for key in ("clientName", "workspaceName", "tool")),
         record.get("error"),
         record.get("changeId"),
-        None if spent is None else f"{spent} ms",
+        None if duration is None else f"{duration} ms",
         _format_details(record.get("details")),
     )
     return "  ".join(str(part) for part in parts if part)
 
 
 def parse_time(text: str) -> int:
-    """Milliseconds since the epoch."""
+    """Parses an age or an ISO time into milliseconds since the epoch."""
     try:
         if ago := re.fullmatch(r"([0-9]{1,6})([smhd])", text.strip()):
             seconds = time.time() - int(ago[1]) * _SECONDS[ago[2]]
@@ -123,7 +117,7 @@ def parse_time(text: str) -> int:
 
 
 def _format_name(untrusted: object) -> str:
-    """In quotes unless it is one plain word, or a name could pass for several columns."""
+    """Quotes a name unless it is one plain word, so that it cannot pass for several columns."""
     text = "-" if untrusted is None else str(untrusted)
     return text if re.fullmatch(r"[\w.-]+", text) else json.dumps(text, ensure_ascii=False)
 

@@ -1,4 +1,4 @@
-"""The bridge's journal and the host's as one list of changes, for `hitch changes` and `undo`."""
+"""Joins the bridge's journal and the host's into one list, for `hitch changes` and `hitch undo`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -30,8 +30,8 @@ class ChangeLog:
     def latest(self, limit: int) -> list[dict[str, Any]]:
         own = []
         if self._host.exists:
-            with self._host_service() as service:
-                own = service.latest(self._host_ids(), limit)
+            with self._host_history() as history:
+                own = history.latest(self._host_ids(), limit)
         try:
             query = urlencode({"limit": limit, **self._selector})
             served = self._call("GET", f"changes?{query}")["changesets"]
@@ -44,14 +44,14 @@ class ChangeLog:
 
     def show(self, change_id: str) -> Any:
         if self._is_on_host(change_id):
-            with self._host_service() as service:
-                return service.show(change_id)
+            with self._host_history() as history:
+                return history.show(change_id)
         return self._call("GET", f"change?{urlencode({'change_id': change_id})}")
 
     def undo(self, change_id: str) -> Any:
         if self._is_on_host(change_id):
-            with self._host_service() as service:
-                return service.undo(change_id)
+            with self._host_history() as history:
+                return history.undo(change_id)
         return self._call("POST", "undo", {"changeId": change_id})
 
     def undo_last(self) -> Any:
@@ -94,7 +94,10 @@ class ChangeLog:
         return {"workspace": self.root} if self.root else {}
 
     def _host_ids(self) -> set[str]:
-        """A folder that was written to before its workspace was registered counts for that one."""
+        """Returns the ids in the host's journal that belong to the selected workspace.
+
+        A folder that was written to before its workspace was registered counts for that workspace.
+        """
         registered = self.instance.config().roots
         return {
             key
@@ -109,15 +112,12 @@ class ChangeLog:
             return gate.journal.find(change_id) is not None
 
     @contextmanager
-    def _host_service(self) -> Iterator[ChangeHistory]:
+    def _host_history(self) -> Iterator[ChangeHistory]:
         with self._host.open() as gate, self._host.workspaces() as workspaces:
             yield ChangeHistory(gate, workspaces)
 
     def _call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
         text = None if body is None else json.dumps(body)
         # An undo of the largest change can take minutes.
-        return (
-            Stack.of(self.instance)
-            .admin_client()
-            .call(method, path, text, 60 if body is None else None)
-        )
+        timeout = 60 if body is None else None
+        return Stack.of(self.instance).admin_client().call(method, path, text, timeout)

@@ -1,4 +1,4 @@
-"""Starting a job, and polling it to its end. It never outlives a `hitch` that can still stop it."""
+"""Runs a job for `hitch run`, and polls it until it ends. If `hitch` fails, it stops the job."""
 
 import signal
 import threading
@@ -16,38 +16,41 @@ JobPage = dict[str, Any]
 
 
 def run_and_follow(
-    owner: AdminClient,
+    admin: AdminClient,
     arguments: Mapping[str, object],
     show: Callable[[JobPage], None] | None = None,
 ) -> JobPage:
-    """The final result. With `show`, the output goes there instead, page by page."""
+    """Returns the job's final result. With `show`, the output goes there instead, page by page."""
     with _catch_first_signal() as interrupted:
-        started = owner.tool("run_command", {**arguments, "wait_ms": 0, "interactive": False})
+        started = admin.tool("run_command", {**arguments, "wait_ms": 0, "interactive": False})
         job = {"workspace": arguments["workspace"], "job_id": started["jobId"]}
         offset = 0 if show else None
         try:
             while True:
                 if interrupted.is_set():
                     interrupted.clear()
-                    owner.tool("control_job", job | {"action": "stop"})
-                page: JobPage = owner.tool("read_job", job | {"offset": offset, "wait_ms": POLL_MS})
+                    admin.tool("control_job", job | {"action": "stop"})
+                page: JobPage = admin.tool("read_job", job | {"offset": offset, "wait_ms": POLL_MS})
                 if show:
                     show(page)
                     offset = page["nextOffset"]
                 if page["status"] == "exited" and not page["hasMore"]:
                     return page
         except BaseException:
-            # As when the reader of a pipe has gone.
+            # For example, the reader of a pipe has exited.
             with suppress(HitchError):
-                owner.tool("control_job", job | {"action": "stop"})
+                admin.tool("control_job", job | {"action": "stop"})
             raise
 
 
 @contextmanager
 def _catch_first_signal() -> Iterator[threading.Event]:
-    """The first signal is only noted, since the job's id may be yet to come. A second one acts."""
+    """Yields an event that the first signal sets. A second signal acts as usual.
+
+    The first cannot end the process, since the id of the job to stop may not have arrived yet.
+    """
     interrupted = threading.Event()
-    # One that is ignored, as under nohup, stays so.
+    # An ignored signal, as under nohup, stays ignored.
     before = {n: how for n in _SIGNALS if (how := signal.getsignal(n)) is not signal.SIG_IGN}
 
     def restore() -> None:

@@ -1,4 +1,4 @@
-"""The host's part in `hitch machine`: the secret, the authority's file, and the way there."""
+"""The host's part of `hitch machine`: reads the secret and the CA file, and links the networks."""
 
 import getpass
 import json
@@ -35,18 +35,21 @@ class MachinesClient:
     def current(cls) -> Self:
         stack = Stack.current()
         if Toolset.MACHINES not in (on := stack.admin_client().status().toolsets):
-            # The option replaces the remembered ones.
+            # `--toolset` replaces the remembered toolsets, so the hint repeats them.
             kept = (each for each in stack.instance.config().toolsets if each in on)
             options = " ".join(f"--toolset {each}" for each in (*kept, Toolset.MACHINES))
             hint = f"Turn it on with `hitch up {options}`."
             raise HitchError(Code.NOT_AVAILABLE, "The machines toolset is off.", hint)
         return cls(stack)
 
-    def listed(self) -> Any:
+    def fetch_all(self) -> Any:
         return self.stack.admin_client().call("GET", "machines")["machines"]
 
     def link_to(self, url: str) -> InstanceLink | None:
-        """In a container, loopback is the container's own."""
+        """Returns the network link that reaches `url`, or None if it needs none.
+
+        In a container, loopback is the container's own, so a local instance needs a link.
+        """
         address = urlsplit(parse_origin(url))
         if not (self.stack.has_engine and address.hostname in (*LOOPBACK_NAMES, "::1")):
             return None
@@ -68,30 +71,31 @@ class MachinesClient:
     def add(self, link: InstanceLink | None, **asked: object) -> Any:
         own_name = f"hitch {self.stack.instance.id} on {socket.gethostname()}"
         body = asked | {"via": link.via if link else None, "ownName": own_name}
-        with self._changing():
+        with self._pruning_links():
             if link:
                 link.make(self.stack.api)
             return self.stack.admin_client().call("POST", "machines/add", json.dumps(body), 120)
 
     def remove(self, name: str) -> Any:
-        with self._changing():
+        with self._pruning_links():
             return self.stack.admin_client().call(
                 "POST", "machines/remove", json.dumps({"name": name})
             )
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """However it ends, no link is left that no machine needs."""
+    def _pruning_links(self) -> Iterator[None]:
+        """Holds the instance's lock, and afterwards removes the links that no machine needs."""
         with self.stack.instance.lock():
             try:
                 yield
             finally:
                 if self.stack.has_engine:
-                    needed = [each["via"] for each in self.listed()]
+                    needed = [each["via"] for each in self.fetch_all()]
                     links.keep_only(self.stack.api, self.stack.instance.id, needed)
 
 
 def read_secret(code: str | None, variable: str | None) -> str:
+    """Returns the pairing code or token: from an option, a variable, a prompt or stdin."""
     if code is not None and variable is not None:
         message = "--code and --token-env exclude each other."
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Give one.")
@@ -113,7 +117,7 @@ def read_secret(code: str | None, variable: str | None) -> str:
 
 
 def read_ca_file(file: Path) -> str:
-    """Its certificates alone: a key in the same file stays where it is."""
+    """Returns only the certificates in a PEM file, so that a key in it is never sent."""
     with file.open("rb") as opened:
         data = opened.read(MAX_AUTHORITY_BYTES + 1)
     hint = "Give the authority's certificate as PEM text, in ASCII or UTF-8."

@@ -1,34 +1,36 @@
-"""How a running instance is described."""
+"""Formats the state of a running instance, for `hitch up`, `status` and `restart`."""
 
-import time
 from collections.abc import Iterator
 
 from hitch.policy import ceiling
+from hitch_cli.common.terminal import format_time
 from hitch_cli.deploy.admin_api import BridgeStatus, IsolationReply, PairingReply
 from hitch_cli.deploy.stack import Stack
 from hitch_cli.deploy.tunnels.health import Reachability
 
 
 def local_address(stack: Stack) -> str:
-    """On loopback, where it works whatever becomes of the tunnel."""
+    """Returns the MCP address on loopback, which works with or without a tunnel."""
     return f"http://127.0.0.1:{stack.public_port()}/mcp"
 
 
-def status_fields(stack: Stack, status: BridgeStatus, standing: Reachability) -> dict[str, object]:
+def status_fields(
+    stack: Stack, status: BridgeStatus, reachability: Reachability
+) -> dict[str, object]:
     url = local_address(stack)
-    owner = f"http://127.0.0.1:{stack.admin_client().port}"
-    urls = {"mcpUrl": standing.public_url or url, "localUrl": url, "ownerUrl": owner}
-    return urls | standing.model_dump() | status.model_dump(mode="json")
+    admin_url = f"http://127.0.0.1:{stack.admin_client().port}"
+    urls = {"mcpUrl": reachability.public_url or url, "localUrl": url, "ownerUrl": admin_url}
+    return urls | reachability.model_dump() | status.model_dump(mode="json")
 
 
-def status_lines(stack: Stack, status: BridgeStatus, standing: Reachability) -> Iterator[str]:
+def status_lines(stack: Stack, status: BridgeStatus, reachability: Reachability) -> Iterator[str]:
     if status.paused_since:
-        since = time.strftime("%b %d %H:%M", time.localtime(status.paused_since / 1000))
+        since = format_time(status.paused_since, "%b %d %H:%M")
         yield row("Paused", f"since {since}. Every call is refused until `hitch resume`.")
-    yield row("Address", standing.public_url or local_address(stack))
-    if standing.public_url:
+    yield row("Address", reachability.public_url or local_address(stack))
+    if reachability.public_url:
         yield row("Local", local_address(stack))
-    yield from connection_lines(standing)
+    yield from connection_lines(reachability)
     for workspace in status.workspaces:
         state = workspace.problem or workspace.chatgpt_mode
         yield row("Workspace", f"{workspace.workspace_name}  {workspace.root_path}  ({state})")
@@ -58,20 +60,20 @@ def _describe_isolation(isolation: IsolationReply) -> str:
     return f"{isolation.kind}, {isolation.view} view, {passed} checks passed"
 
 
-def connection_lines(standing: Reachability) -> Iterator[str]:
-    if standing.tunnel.kind != "none":
-        yield row("Tunnel", f"{standing.tunnel.kind}, {standing.tunnel.message}")
-    yield row("Connection", standing.connection.message)
+def connection_lines(reachability: Reachability) -> Iterator[str]:
+    if reachability.tunnel.kind != "none":
+        yield row("Tunnel", f"{reachability.tunnel.kind}, {reachability.tunnel.message}")
+    yield row("Connection", reachability.connection.message)
 
 
-def advice_lines(standing: Reachability) -> Iterator[str]:
-    for paragraph in (standing.tunnel.advice, standing.connection.advice):
+def advice_lines(reachability: Reachability) -> Iterator[str]:
+    for paragraph in (reachability.tunnel.advice, reachability.connection.advice):
         if paragraph:
             yield from ("", *paragraph)
 
 
 def pairing_line(pairing: PairingReply) -> str:
-    until = time.strftime("%H:%M", time.localtime(pairing.expires_at / 1000))
+    until = format_time(pairing.expires_at, "%H:%M")
     return row("Pairing code", f"{pairing.pairing_code}  (works once, until {until})")
 
 

@@ -1,4 +1,4 @@
-"""Where a local agent works: a registered workspace, and the folder inside it."""
+"""Opens the workspace and the folder that a program on the host works in."""
 
 import os
 import weakref
@@ -29,7 +29,7 @@ class AgentWorkdir:
 
     @classmethod
     def find(cls, instance: Instance, start: Path) -> Self:
-        """The innermost registered root that holds `start`, under the owner's policy of today."""
+        """Opens the innermost registered root that holds `start`, under the current policy."""
         config, start = instance.config(), start.resolve()
         holding = [root for root in config.roots if start.is_relative_to(root)]
         if not holding:
@@ -54,7 +54,7 @@ class AgentWorkdir:
             message = f"{registration.root} cannot be opened: {error.strerror}."
             hint = "See `hitch workspace list`."
             raise HitchError(Code.WORKSPACE_UNAVAILABLE, message, hint) from error
-        # Its paths may outlast the call that asked for it.
+        # The root is closed only when it is collected, since its paths may outlive this call.
         weakref.finalize(workspace.root, os.close, workspace.root.descriptor)
         return cls(workspace, workspace.resolve(str(start)))
 
@@ -64,7 +64,10 @@ class AgentWorkdir:
 
     @property
     def config(self) -> FolderConfig:
-        """Each key as the nearest .c2c.json gives it, up to ~/.c2c.json. Limits only narrow."""
+        """The settings of the nearest .c2c.json that has each key, up to ~/.c2c.json.
+
+        For a limit, the lowest value applies.
+        """
         files = [
             (each.prefix + folder_config.CONFIG_FILE, _read_config(each))
             for each in self.folder.ancestors()

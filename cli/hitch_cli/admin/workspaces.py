@@ -1,16 +1,10 @@
-"""MERGED: write one docstring for this file.
-
-The registered workspaces, and finding the one that the owner means.
-
-Sharing workspaces with paired clients, and the question that follows adding a workspace.
-"""
+"""Finds the workspace that the owner means, and shares workspaces with paired clients."""
 
 import json
 import os
 import shlex
 import sys
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import product
 from typing import Any
 
@@ -19,7 +13,7 @@ from typer import confirm
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.policy.settings import Registration
-from hitch_cli.common.terminal import note, one_line, say
+from hitch_cli.common.terminal import format_time, note, one_line, say
 from hitch_cli.deploy import roots
 from hitch_cli.deploy.admin_api import AdminClient, ServedWorkspace
 from hitch_cli.deploy.instance import Instance
@@ -27,7 +21,7 @@ from hitch_cli.deploy.stack import Stack
 
 
 def list_workspaces(instance: Instance) -> list[ServedWorkspace]:
-    """With the names and modes that the bridge gives them, if it is running."""
+    """Lists the registered workspaces, with the bridge's names and modes if it is running."""
     try:
         served = Stack.of(instance).admin_client().status().workspaces
     except HitchError:
@@ -36,22 +30,84 @@ def list_workspaces(instance: Instance) -> list[ServedWorkspace]:
     return [by_root.get(root) or _unserved_workspace(root) for root in instance.config().roots]
 
 
+def find_registered(instance: Instance, name: str) -> ServedWorkspace:
+    return find_workspace(name, list_workspaces(instance))
+
+
 def find_workspace(name: str, workspaces: Sequence[ServedWorkspace]) -> ServedWorkspace:
-    """By id, else by path, else by name."""
+    """Finds a workspace by id, else by path, else by name."""
     path = os.path.expanduser(name)
-    ways = (
+    candidates = (
         [w for w in workspaces if w.workspace_id == name],
         [w for w in workspaces if name and w.root_path == os.path.abspath(path)],
         [w for w in workspaces if name and w.root_path == os.path.realpath(path)],
         [w for w in workspaces if w.workspace_name.casefold() == name.casefold()],
     )
-    found = next((way for way in ways if way), [])
+    found = next((matches for matches in candidates if matches), [])
     if len(found) == 1:
         return found[0]
     hint = "Give a name, id or path from `hitch workspace list`."
     if found:
         raise HitchError(Code.AMBIGUOUS_WORKSPACE, f"Several workspaces are called {name}.", hint)
     raise HitchError(Code.UNKNOWN_WORKSPACE, f"{name} is not a registered workspace.", hint)
+
+
+def workspace_selector(instance: Instance, name: str | None) -> dict[str, str]:
+    """Returns the named workspace, or else the current folder's, as an admin API parameter."""
+    if name is not None:
+        return {"workspace": find_registered(instance, name).root_path}
+    root = roots.innermost(os.getcwd(), instance.config().roots)
+    return {"workspace": root} if root else {}
+
+
+def command_target(instance: Instance, name: str | None) -> dict[str, str]:
+    """Returns the workspace and the folder in it that `hitch run` and `hitch env` act on."""
+    here = os.getcwd()
+    if name is not None:
+        root: str | None = find_registered(instance, name).root_path
+    else:
+        root = roots.innermost(here, instance.config().roots)
+    if root is None:
+        # Even a single workspace is no default: `hitch run -- rm *` was meant for this folder.
+        raise HitchError(
+            Code.UNKNOWN_WORKSPACE,
+            f"{here} is not in a workspace.",
+            "Name one with -w, or add this folder with `hitch workspace add .`",
+        )
+    cwd = os.path.relpath(here, root) if roots.innermost(here, [root]) else os.curdir
+    return {"workspace": Registration(root=root).id, "cwd": cwd}
+
+
+def change_sharing(admin: AdminClient, action: str, client: str, workspace: str) -> Any:
+    """Shares the workspace if `action` is `grant`, and withdraws it if `action` is `deny`."""
+    body = json.dumps({"client": client, "workspace": workspace})
+    return admin.call("POST", f"clients/{action}", body)
+
+
+def offer_new_workspaces(instance: Instance, admin: AdminClient, as_json: bool) -> None:
+    """Asks whether to share each new workspace with each paired client, or prints how to."""
+    if not (new_roots := _take_new_roots(instance)):
+        return
+    served = {each.root_path: each.workspace_id for each in admin.status().workspaces}
+    grants = admin.call("GET", "clients")["grants"]
+    may_ask, tell = not as_json and sys.stdin.isatty(), note if as_json else say
+    for root, grant in product([root for root in new_roots if root in served], grants):
+        if any(each["workspaceId"] == served[root] for each in grant["workspaces"]):
+            continue
+        if may_ask and confirm(one_line(f"Share {root} with {_describe_grant(grant)}?"), err=True):
+            change_sharing(admin, "grant", grant["grantId"], served[root])
+        else:
+            command = f"hitch clients grant {grant['grantId']} {shlex.quote(root)}"
+            tell(f"Not shared with {_describe_grant(grant)}. To share it:", f"  {command}")
+
+
+def note_missing_scope(admin: AdminClient, scope: Scope) -> None:
+    """Names the clients that cannot use what was just turned on, as they were not granted it."""
+    for grant in admin.call("GET", "clients")["grants"]:
+        if not grant["coversAll"] and scope not in grant["scopes"]:
+            note(
+                f"{_describe_grant(grant)} was not granted {scope}. Connect it again to allow that."
+            )
 
 
 def _unserved_workspace(root: str) -> ServedWorkspace:
@@ -64,38 +120,6 @@ def _unserved_workspace(root: str) -> ServedWorkspace:
     )
 
 
-def change_sharing(owner: AdminClient, action: str, client: str, workspace: str) -> Any:
-    """Shares the workspace if `action` is `grant`, and withdraws it if `action` is `deny`."""
-    body = json.dumps({"client": client, "workspace": workspace})
-    return owner.call("POST", f"clients/{action}", body)
-
-
-def offer_new_workspaces(instance: Instance, owner: AdminClient, as_json: bool) -> None:
-    """Asks whether to share each new workspace with each paired client, or prints how to."""
-    if not (roots := _take_new_roots(instance)):
-        return
-    served = {each.root_path: each.workspace_id for each in owner.status().workspaces}
-    grants = owner.call("GET", "clients")["grants"]
-    may_ask, tell = not as_json and sys.stdin.isatty(), note if as_json else say
-    for root, grant in product([root for root in roots if root in served], grants):
-        if any(each["workspaceId"] == served[root] for each in grant["workspaces"]):
-            continue
-        if may_ask and confirm(one_line(f"Share {root} with {_describe_grant(grant)}?"), err=True):
-            change_sharing(owner, "grant", grant["grantId"], served[root])
-        else:
-            command = f"hitch clients grant {grant['grantId']} {shlex.quote(root)}"
-            tell(f"Not shared with {_describe_grant(grant)}. To share it:", f"  {command}")
-
-
-def note_missing_scope(owner: AdminClient, scope: Scope) -> None:
-    """Names the clients that cannot use what was just turned on, as they were not granted it."""
-    for grant in owner.call("GET", "clients")["grants"]:
-        if not grant["coversAll"] and scope not in grant["scopes"]:
-            note(
-                f"{_describe_grant(grant)} was not granted {scope}. Connect it again to allow that."
-            )
-
-
 def _take_new_roots(instance: Instance) -> tuple[str, ...]:
     with instance.lock(quiet=True):
         config = instance.config()
@@ -105,10 +129,6 @@ def _take_new_roots(instance: Instance) -> tuple[str, ...]:
 
 
 def _describe_grant(grant: dict[str, Any]) -> str:
-    """A name is only the client's claim, so the grant's id, host and date go with it."""
-    hosts, paired = ", ".join(grant["hosts"]), local_time(grant["createdAt"])
+    """Names a grant. The client chooses its own name, so the id, host and date are shown too."""
+    hosts, paired = ", ".join(grant["hosts"]), format_time(grant["createdAt"])
     return f"{grant['clientName']} ({grant['grantId']}, {hosts}, paired {paired})"
-
-
-def local_time(epoch_ms: int) -> str:
-    return f"{datetime.fromtimestamp(epoch_ms / 1000).astimezone():%Y-%m-%d %H:%M}"

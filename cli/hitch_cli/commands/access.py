@@ -1,21 +1,35 @@
-"""MERGED: write one docstring for this file."""
+"""Commands that control who may connect: pair, clients, token, pause, resume, console and mcp."""
 
 import json
 import sys
-import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option, Typer
 
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch_cli.commands import Json
-from hitch_cli.common.terminal import answer, note
+from hitch_cli.common.terminal import answer, format_time, note
+
+clients_app = Typer()
+
+Client = Annotated[str, Argument(metavar="CLIENT", help="A grant's id, or a client's id or name.")]
+SharedWorkspace = Annotated[
+    str, Argument(metavar="WORKSPACE", help="The workspace's name, id or folder.")
+]
+
+_SCOPE = (
+    "A scope for the token. Repeat it, or use commas. Without it, the token can only read. "
+    f"The scopes are {', '.join(Scope)}."
+)
 
 
 def pair(as_json: Json = False) -> None:
-    """Print a new pairing code.
+    """Print the address and a new pairing code.
+
+    Enter the code on hitch's consent page when you connect a client. It works once, and cancels the
+    previous code.
 
     \b
     Examples:
@@ -33,15 +47,9 @@ def pair(as_json: Json = False) -> None:
     answer(as_json, fields, report.row("Address", address), report.pairing_line(pairing))
 
 
-clients_app = Typer()
-
-Client = Annotated[str, Argument(metavar="CLIENT", help="A grant's id, or a client's id or name.")]
-SharedWorkspace = Annotated[str, Argument(metavar="WORKSPACE", help="A name, id or folder.")]
-
-
 @clients_app.callback(invoke_without_command=True)
 def clients(context: Context, as_json: Json = False) -> None:
-    """List the paired clients' grants, share a workspace with one, or revoke one.
+    """List the paired clients and what each may use, or change that.
 
     \b
     Examples:
@@ -68,8 +76,8 @@ def grant(
     Example:
       hitch clients grant ChatGPT web
     """
-    changed = _change("grant", client, workspace)
-    line = f"Shared {changed['workspaceName']} with {_names(changed)}."
+    changed = _change_sharing("grant", client, workspace)
+    line = f"Shared {changed['workspaceName']} with {_grant_names(changed)}."
     answer(as_json or context.obj, changed, line)
 
 
@@ -77,25 +85,29 @@ def grant(
 def deny(
     context: Context, client: Client, workspace: SharedWorkspace, as_json: Json = False
 ) -> None:
-    """Stop sharing a workspace with a client, and stop its work there.
+    """Stop sharing a workspace with a client, and stop its jobs there.
 
     \b
     Example:
       hitch clients deny ChatGPT web
     """
-    changed = _change("deny", client, workspace)
-    line = f"{changed['workspaceName']} is no longer shared with {_names(changed)}."
+    changed = _change_sharing("deny", client, workspace)
+    line = f"{changed['workspaceName']} is no longer shared with {_grant_names(changed)}."
     answer(as_json or context.obj, changed, line)
 
 
 @clients_app.command()
 def revoke(
-    context: Context, client_id: Annotated[str, Argument(metavar="ID")], as_json: Json = False
+    context: Context,
+    client_id: Annotated[
+        str,
+        Argument(metavar="ID", help="A grant's id, or a client's id, as `hitch clients` shows it."),
+    ],
+    as_json: Json = False,
 ) -> None:
-    """End one grant at once, or all of a client's, and stop their jobs.
+    """Revoke one grant, or all of a client's, and stop their jobs.
 
-    A grant's id ends that grant alone. A client that has none left is forgotten, and must be
-    added and paired anew.
+    A client that has no grant left is forgotten, and must be added and paired again.
 
     \b
     Example:
@@ -108,65 +120,25 @@ def revoke(
     answer(as_json or context.obj, revoked, f"Revoked {revoked['name']}.")
 
 
-def _change(action: str, client: str, workspace: str) -> Any:
-    from hitch_cli.admin import workspaces
-    from hitch_cli.deploy.stack import Stack
-
-    stack = Stack.current()
-    owner = stack.admin_client()
-    workspace_id = workspaces.find_workspace(
-        workspace, workspaces.list_workspaces(stack.instance)
-    ).workspace_id
-    return workspaces.change_sharing(owner, action, client, workspace_id)
-
-
-def _names(changed: dict[str, Any]) -> str:
-    return ", ".join(f"{each['clientName']} ({each['grantId']})" for each in changed["grants"])
-
-
-def _grant_lines(listed: dict[str, Any]) -> Iterator[str]:
-    """Yields a block for each live grant, and one for each client that has none."""
-    from hitch_cli.admin.report import row
-    from hitch_cli.admin.workspaces import local_time
-
-    if "grants" not in listed:
-        raise HitchError(
-            Code.NOT_AVAILABLE, "The running hitch is an older one.", "Run `hitch up`."
-        )
-    for each in listed["grants"]:
-        names = ", ".join(workspace["workspaceName"] for workspace in each["workspaces"])
-        rows = {
-            "Name": each["clientName"],
-            "Client": each["clientId"],
-            "Host": ", ".join(each["hosts"]),
-            "Paired": local_time(each["createdAt"]),
-            "Last call": local_time(each["lastCallAt"]) if each["lastCallAt"] else "none yet",
-            "Workspaces": "all" if each["coversAll"] else names or "none",
-            "Scopes": " ".join(each["scopes"]),
-        }
-        yield each["grantId"]
-        yield from (row(label, value) for label, value in rows.items() if value)
-    for each in listed["clients"]:
-        if not each["grants"]:
-            yield from (each["id"], row("Name", each["name"]), row("Grants", "none is live"))
-
-
-_SCOPE = f"Repeat it, or use commas. Without it, the token only reads. From: {', '.join(Scope)}."
-
-
 def token(
     scope: Annotated[list[str] | None, Option("--scope", metavar="SCOPE", help=_SCOPE)] = None,
     ttl: Annotated[
-        str, Option("--ttl", metavar="TIME", help="Such as 90s, 15m or 2h; 24h at most.")
+        str,
+        Option(
+            "--ttl",
+            metavar="TIME",
+            help="How long the token lasts, such as 90s, 15m or 2h. At most 24h.",
+        ),
     ] = "1h",
     public: Annotated[
-        bool, Option("--public", help="For the public address, instead of the loopback one.")
+        bool,
+        Option("--public", help="Make the token for the public address, not the loopback one."),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Print a short-lived access token, with no browser.
+    """Print a short-lived access token, for a script or a client that has no browser.
 
-    It works at one address, cannot be refreshed, and ends with `hitch off`.
+    It covers every workspace, works at one address, cannot be refreshed, and ends with `hitch off`.
 
     \b
     Examples:
@@ -175,13 +147,15 @@ def token(
     """
     from hitch_cli.deploy.stack import Stack
 
-    order = json.dumps({"scope": scope or [], "ttl": ttl, "public": public})
-    minted = Stack.current().admin_client().call("POST", "token", order)
+    request = json.dumps({"scope": scope or [], "ttl": ttl, "public": public})
+    minted = Stack.current().admin_client().call("POST", "token", request)
     answer(as_json, minted, minted["accessToken"])
 
 
 def pause(as_json: Json = False) -> None:
-    """Refuse every client's calls until `hitch resume`, also after a restart. Grants stay.
+    """Refuse every client's calls until `hitch resume`.
+
+    The pause lasts across restarts. Grants are kept, and running jobs go on.
 
     \b
     Example:
@@ -197,7 +171,7 @@ def pause(as_json: Json = False) -> None:
 
 
 def resume(as_json: Json = False) -> None:
-    """Take clients' calls again after `hitch pause`.
+    """Accept clients' calls again after `hitch pause`.
 
     \b
     Example:
@@ -209,10 +183,14 @@ def resume(as_json: Json = False) -> None:
 
 
 def console(
-    opens: Annotated[bool, Option("--open/--no-open", help="Open it in your browser.")] = True,
+    opens: Annotated[
+        bool, Option("--open/--no-open", help="Open the link in your browser, or only print it.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
-    """Open the page that shows what the model does, with approvals, undo and a pause switch.
+    """Open the web console, which shows what the model does.
+
+    You can also approve requests, undo changes and pause access there. The link works once.
 
     \b
     Examples:
@@ -222,10 +200,10 @@ def console(
     from hitch_cli.agents.browser.sign_in import open_on_desktop
     from hitch_cli.deploy.stack import Stack
 
-    owner = Stack.current().admin_client()
-    issued = owner.call("POST", "console")
+    admin = Stack.current().admin_client()
+    issued = admin.call("POST", "console")
     # A browser sends no fragment, so the ticket is in no request line.
-    url = f"http://127.0.0.1:{owner.port}/console/#ticket={issued['ticket']}"
+    url = f"http://127.0.0.1:{admin.port}/console/#ticket={issued['ticket']}"
     answer(as_json, {"url": url, "seconds": issued["seconds"]}, url)
     if not as_json:
         note(f"The link works once, within {issued['seconds'] // 60} minutes.")
@@ -233,51 +211,69 @@ def console(
             open_on_desktop(url)
 
 
-if TYPE_CHECKING:
-    from hitch_cli.admin.mcp_relay import RelayTarget
-
-
 def mcp(
     scope: Annotated[
         list[str] | None,
-        Option("--scope", metavar="SCOPE", help="Repeat it, or use commas. Default: every one."),
+        Option(
+            "--scope",
+            metavar="SCOPE",
+            help="A scope for the client. Repeat it, or use commas. Default: all.",
+        ),
     ] = None,
 ) -> None:
-    """Serve the same tools on stdio, for a local MCP client.
+    """Serve hitch's tools on stdio, for a local MCP client.
 
-    Calls go to the running hitch, under the same policy and through the same gate.
+    Calls go to the running hitch, with the same policy, sandbox and approvals as any other
+    client's.
 
     \b
     Examples:
       hitch mcp
       hitch mcp --scope workspace.read,workspace.search
     """
-    from hitch_cli.admin.mcp_relay import McpRelay
+    from hitch_cli.admin.mcp_relay import McpRelay, RelayTargetFinder
 
     names = [name for each in scope or () for name in each.replace(",", " ").split()]
     if scope and not (names and set(names) <= set(Scope)):
         raise BadParameter(f"--scope takes {', '.join(Scope)}.")
-    McpRelay(_RelayTargets(names or list(Scope)), sys.stdout.buffer).run(sys.stdin.buffer)
+    McpRelay(RelayTargetFinder(names or list(Scope)), sys.stdout.buffer).run(sys.stdin.buffer)
 
 
-class _RelayTargets:
-    def __init__(self, scopes: list[str]) -> None:
-        self._order: dict[str, object] = {"scope": scopes}
-        self._lock = threading.Lock()
-        self._token = ""
+def _change_sharing(action: str, client: str, workspace: str) -> Any:
+    from hitch_cli.admin import workspaces
+    from hitch_cli.deploy.stack import Stack
 
-    def __call__(self, was_refused: bool) -> "RelayTarget":
-        from hitch_cli.admin.mcp_relay import RelayTarget
-        from hitch_cli.deploy.stack import Stack
+    stack = Stack.current()
+    admin = stack.admin_client()
+    workspace_id = workspaces.find_registered(stack.instance, workspace).workspace_id
+    return workspaces.change_sharing(admin, action, client, workspace_id)
 
-        with self._lock:
-            # Anew each time: after a stop, a stranger could have taken a remembered port.
-            stack = Stack.current()
-            port = stack.public_port()
-            if was_refused or not self._token or port is None:
-                minted = stack.admin_client().call("POST", "token", json.dumps(self._order))
-                self._token = minted["accessToken"]
-                # The next token continues this grant, so the client keeps its jobs.
-                if grant_id := minted.get("grantId"):
-                    self._order["grantId"] = grant_id
-            return RelayTarget(port or stack.public_port() or 0, self._token)
+
+def _grant_names(changed: dict[str, Any]) -> str:
+    return ", ".join(f"{each['clientName']} ({each['grantId']})" for each in changed["grants"])
+
+
+def _grant_lines(listed: dict[str, Any]) -> Iterator[str]:
+    """Yields a block for each live grant, and one for each client that has none."""
+    from hitch_cli.admin.report import row
+
+    if "grants" not in listed:
+        raise HitchError(
+            Code.NOT_AVAILABLE, "The running hitch is an older one.", "Run `hitch up`."
+        )
+    for each in listed["grants"]:
+        names = ", ".join(workspace["workspaceName"] for workspace in each["workspaces"])
+        rows = {
+            "Name": each["clientName"],
+            "Client": each["clientId"],
+            "Host": ", ".join(each["hosts"]),
+            "Paired": format_time(each["createdAt"]),
+            "Last call": format_time(each["lastCallAt"]) if each["lastCallAt"] else "none yet",
+            "Workspaces": "all" if each["coversAll"] else names or "none",
+            "Scopes": " ".join(each["scopes"]),
+        }
+        yield each["grantId"]
+        yield from (row(label, value) for label, value in rows.items() if value)
+    for each in listed["clients"]:
+        if not each["grants"]:
+            yield from (each["id"], row("Name", each["name"]), row("Grants", "none is live"))

@@ -1,3 +1,5 @@
+"""`hitch agents`: registers hitch with local coding agents."""
+
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Typer
@@ -10,12 +12,16 @@ if TYPE_CHECKING:
     from hitch_cli.agents.install.registration import InstallStatus
 
 agents_app = Typer(help="Let Codex, OpenCode and zcode consult ChatGPT.")
-Names = Annotated[list[str] | None, Argument(metavar="[NAME]...", help="codex, opencode, zcode")]
+Names = Annotated[
+    list[str] | None, Argument(metavar="[NAME]...", help="The agents: codex, opencode or zcode.")
+]
 
 
 @agents_app.command()
 def install(names: Names = None, as_json: Json = False) -> None:
-    """Add hitch's MCP server and the @chatgpt skill to agents. Default: those that are found.
+    """Add hitch's MCP server and the @chatgpt skill to local agents.
+
+    With no name, it installs into every agent that is found on this machine.
 
     \b
     Examples:
@@ -30,13 +36,15 @@ def install(names: Names = None, as_json: Json = False) -> None:
     if not agents:
         hint = "Install Codex, OpenCode or zcode, or name one: `hitch agents install codex`."
         raise HitchError(Code.NOT_FOUND, "No agent was found on this machine.", hint)
-    standings = [install_status(agent, after=registration.register_hitch) for agent in agents]
-    _show(as_json, standings, "Start the agent anew, and write @chatgpt in a request.")
+    statuses = [install_status(agent, after=registration.register_hitch) for agent in agents]
+    _print_statuses(as_json, statuses, "Restart the agent, and write @chatgpt in a request.")
 
 
 @agents_app.command()
 def remove(names: Names = None, as_json: Json = False) -> None:
-    """Take back what was installed, and nothing else. Default: from every agent.
+    """Remove hitch's MCP server and skill from local agents.
+
+    Nothing else in their configuration changes. With no name, it removes them from every agent.
 
     \b
     Example:
@@ -47,12 +55,14 @@ def remove(names: Names = None, as_json: Json = False) -> None:
     from hitch_cli.agents.install.registration import install_status
 
     agents = programs.find_agents(names) if names else programs.all_agents()
-    _show(as_json, [install_status(agent, after=registration.unregister_hitch) for agent in agents])
+    _print_statuses(
+        as_json, [install_status(agent, after=registration.unregister_hitch) for agent in agents]
+    )
 
 
 @agents_app.command("list")
 def list_(names: Names = None, as_json: Json = False) -> None:
-    """Show which agents are found, and whether they have hitch.
+    """Show which agents are found, and whether hitch is installed in each.
 
     \b
     Example:
@@ -61,23 +71,18 @@ def list_(names: Names = None, as_json: Json = False) -> None:
     from hitch_cli.agents import programs
     from hitch_cli.agents.install.registration import install_status
 
-    _show(
-        as_json,
-        [
-            install_status(agent)
-            for agent in (programs.find_agents(names) if names else programs.all_agents())
-        ],
-    )
+    agents = programs.find_agents(names) if names else programs.all_agents()
+    _print_statuses(as_json, [install_status(agent) for agent in agents])
 
 
-def _show(as_json: bool, standings: list["InstallStatus"], *closing: str) -> None:
+def _print_statuses(as_json: bool, statuses: list["InstallStatus"], *closing: str) -> None:
     from hitch_cli.agents.install.registration import error_lines
 
-    fields: dict[str, object] = {"agents": [each.model_dump() for each in standings]}
-    rows = [f"{each.name:<9} {each.summary}" for each in standings]
-    if not (errors := [each.error for each in standings if each.error]):
+    fields: dict[str, object] = {"agents": [each.model_dump() for each in statuses]}
+    rows = [f"{each.name:<9} {each.summary}" for each in statuses]
+    if not (errors := [each.error for each in statuses if each.error]):
         answer(as_json, fields, *rows, *closing)
         return
     answer(as_json, fields | {"ok": False, "error": errors[0].model_dump()}, *rows)
-    note(*(() if as_json else error_lines(standings)))
+    note(*(() if as_json else error_lines(statuses)))
     raise Exit(1)

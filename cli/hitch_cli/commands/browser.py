@@ -1,4 +1,4 @@
-"""MERGED: write one docstring for this file."""
+"""Commands for the browser that hitch drives ChatGPT with: browser, login and connector-setup."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,14 +8,23 @@ from hitch.common.errors import Code, HitchError
 from hitch_cli.commands import Json
 from hitch_cli.common.terminal import answer, note
 
+if TYPE_CHECKING:
+    from hitch_cli.deploy.tunnels.health import Reachability
+
+
 browser_app = Typer(help="Turn browser control on or off, or sign out.")
 
 Yes = Annotated[bool, Option("--yes", help="Agree to the notice without being asked.")]
 
+NAME_CHARS = 50
+MAX_MINUTES = 60
+
 
 @browser_app.command()
 def enable(yes: Yes = False, as_json: Json = False) -> None:
-    """Let local agents use your ChatGPT account, after a notice. `hitch login` offers this too.
+    """Turn on browser control, which lets local agents use your ChatGPT account.
+
+    It shows a notice and asks first. `hitch login` offers this too.
 
     \b
     Examples:
@@ -59,15 +68,15 @@ def status(as_json: Json = False) -> None:
     from hitch_cli.deploy.stack import Stack
 
     stack = Stack.current()
-    given = preferences.read_consent(stack.instance)
+    consent = preferences.read_consent(stack.instance)
     allowed = host.load_policy(stack.instance.config()).browser.allowed
     running, has_profile = bool(container.running_browser(stack)), container.profile_exists(stack)
-    # Without its password.
-    proxy = given.proxy and given.proxy.partition("://")[2].rpartition("@")[2]
-    control = "on" if given.enabled else "off"
+    # The proxy is shown without its login.
+    proxy = consent.proxy and consent.proxy.partition("://")[2].rpartition("@")[2]
+    control = "on" if consent.enabled else "off"
     answer(
         as_json,
-        {"enabled": given.enabled and allowed, "allowed": allowed, "running": running}
+        {"enabled": consent.enabled and allowed, "allowed": allowed, "running": running}
         | {"hasProfile": has_profile, "proxy": proxy},
         f"Browser control is {control if allowed else 'forbidden by your policy'}.",
         report.row("Browser", "running" if running else "not running"),
@@ -96,13 +105,19 @@ def logout(as_json: Json = False) -> None:
 
 def login(
     timeout: Annotated[
-        float, Option(min=0, max=1440, metavar="MINUTES", help="How long to wait for you.")
+        float,
+        Option(min=0, max=1440, metavar="MINUTES", help="How long to wait for you to sign in."),
     ] = 5,
-    no_wait: Annotated[bool, Option("--no-wait", help="Give the address, and return.")] = False,
+    no_wait: Annotated[
+        bool, Option("--no-wait", help="Print the window's address, and do not wait.")
+    ] = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Show the browser's window, so that you can sign in to ChatGPT or answer a challenge.
+    """Sign in to ChatGPT in hitch's browser.
+
+    Shows the browser's window, in which you can also answer a challenge. It offers to turn on
+    browser control if that is off.
 
     \b
     Examples:
@@ -131,27 +146,28 @@ def login(
     answer(as_json, {"signedIn": signed_in, "url": url}, *lines)
 
 
-if TYPE_CHECKING:
-    from hitch_cli.deploy.tunnels.health import Reachability
-
-NAME_CHARS = 50
-MAX_MINUTES = 60
-
-
 def connector_setup(
-    manual: Annotated[bool, Option("--manual", help="Only print the steps.")] = False,
+    manual: Annotated[
+        bool, Option("--manual", help="Only print the steps, even with browser control on.")
+    ] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Change nothing. Show which targets are found.")
+        bool,
+        Option(
+            "--dry-run", help="Change nothing, and show which of the page's controls are found."
+        ),
     ] = False,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="The plugin's name. [default: hitch]")
     ] = None,
     timeout: Annotated[
-        float, Option("--timeout", metavar="MINUTES", help="For the browser's part.")
+        float,
+        Option("--timeout", metavar="MINUTES", help="How long the browser may take for the steps."),
     ] = 5,
     as_json: Json = False,
 ) -> None:
-    """Print the steps that add hitch to ChatGPT. With browser control on, carry them out.
+    """Add hitch to ChatGPT as a plugin.
+
+    Prints the steps. With browser control on, hitch's browser carries them out.
 
     \b
     Examples:
@@ -167,18 +183,18 @@ def connector_setup(
     from hitch_cli.deploy.tunnels.health import check_reachability
 
     title = health.PLUGIN_NAME if name is None else " ".join(name.split())
-    _check(title, timeout)
+    _check_setup_options(title, timeout)
     stack = Stack.current()
-    owner, now = stack.admin_client(), check_reachability(stack)
-    url = _address(now)
-    is_connected = now.connection.state == "connected"
+    admin, reachability = stack.admin_client(), check_reachability(stack)
+    url = _require_public_url(reachability)
+    is_connected = reachability.connection.state == "connected"
     why_not = "" if manual else connector.why_unavailable(stack.instance)
     if is_connected and name is None and not dry_run:
         why_not = "A client is connected already. For a second plugin, give --name."
     if why_not is None:
         note("Opening ChatGPT's settings in hitch's browser...")
         outcome = connector.set_up_connector(
-            ContainerDriver(stack.instance), owner, title, url, timeout * 60, dry_run
+            ContainerDriver(stack.instance), admin, title, url, timeout * 60, dry_run
         )
         lines = [*connector.outcome_lines(outcome, dry_run)]
     else:
@@ -186,18 +202,20 @@ def connector_setup(
     fields = connector.outcome_fields(outcome, dry_run) | {"connectorName": title, "mcpUrl": url}
     fields["automatic"] = why_not is None
     if outcome.problem or why_not is not None:
-        is_stale = now.connection.last_call is not None and not is_connected and name is None
+        is_stale = (
+            reachability.connection.last_call is not None and not is_connected and name is None
+        )
         delete_first = is_stale or connector.leaves_a_plugin(outcome)
         # The new code also ends the one that the browser was given.
-        pairing = None if dry_run else owner.pairing()
-        by_hand = connector.ManualSetup(title, url, pairing, delete_first)
-        fields["manualFallback"] = by_hand.fields()
-        lines += by_hand.lines()
+        pairing = None if dry_run else admin.pairing()
+        manual_setup = connector.ManualSetup(title, url, pairing, delete_first)
+        fields["manualFallback"] = manual_setup.fields()
+        lines += manual_setup.lines()
     answer(as_json, fields, *lines)
     raise Exit(1 if outcome.problem else 0)
 
 
-def _check(name: str, minutes: float) -> None:
+def _check_setup_options(name: str, minutes: float) -> None:
     if not (0 < len(name) <= NAME_CHARS and name.isprintable()):
         message = f"--name takes 1 to {NAME_CHARS} printable characters."
         raise HitchError(Code.INVALID_ARGUMENTS, message, 'Try --name "hitch laptop".')
@@ -206,10 +224,14 @@ def _check(name: str, minutes: float) -> None:
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Leave it out for 5.")
 
 
-def _address(now: "Reachability") -> str:
-    if now.public_url and now.tunnel.ok:
-        return now.public_url
-    # For a hitch that is only local, the last line is the one about ChatGPT.
-    hint = " ".join(now.connection.advice[-1:] if now.tunnel.ok else now.tunnel.advice[:1])
+def _require_public_url(reachability: "Reachability") -> str:
+    if reachability.public_url and reachability.tunnel.ok:
+        return reachability.public_url
+    # When hitch is only local, the last line of advice is the one about ChatGPT.
+    hint = " ".join(
+        reachability.connection.advice[-1:]
+        if reachability.tunnel.ok
+        else reachability.tunnel.advice[:1]
+    )
     message = "hitch has no public address that works, so ChatGPT cannot reach it."
     raise HitchError(Code.TUNNEL_FAILED, message, hint or "See `hitch status`.")

@@ -1,4 +1,4 @@
-"""MERGED: write one docstring for this file."""
+"""Commands for local agents that consult ChatGPT: control-plane, record and session."""
 
 import os
 import re
@@ -13,6 +13,36 @@ from hitch_cli.agents.c2c import TASK_ID, TaskPhase, WaitingFor
 from hitch_cli.commands import Json
 from hitch_cli.common.terminal import answer, note
 
+if TYPE_CHECKING:
+    from hitch_cli.agents.consult.tasks.store import TaskChat, TaskStore
+
+
+Iteration = Annotated[int, Option(min=0, max=999_999, metavar="N", help="The task's iteration.")]
+Folder = Annotated[
+    Path,
+    Option(
+        "--workspace",
+        "-w",
+        metavar="DIR",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        help="The project's folder, inside a workspace.",
+    ),
+]
+
+_EXIT_STATUSES = ("ok", "failed", "blocked")
+
+session_app = Typer(help="Show, correct and clear the checkpoints of local agents' tasks.")
+
+# A message's state names the phase that it leads to.
+_PHASES = {each.value: each for each in TaskPhase} | {
+    "PLAN": TaskPhase.PLAN_RECEIVED,
+    "EXECUTED": TaskPhase.EXECUTED_SENT,
+    "REVIEW": TaskPhase.EXECUTED_SENT,
+    "ERROR": TaskPhase.BLOCKED,
+}
+
 
 def _check_agent_name(name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", name):
@@ -26,22 +56,20 @@ def _check_task_id(name: str | None) -> str | None:
     return name
 
 
-Iteration = Annotated[int, Option(min=0, max=999_999, metavar="N")]
-Folder = Annotated[
-    Path,
-    Option(
-        "--workspace",
-        "-w",
-        metavar="DIR",
-        exists=True,
-        file_okay=False,
-        resolve_path=True,
-        help="A folder in a workspace.",
-    ),
-]
 Harness = Annotated[
     str | None,
-    Option("--harness", "-H", metavar="NAME", callback=_check_agent_name, help="The agent's name."),
+    Option(
+        "--harness",
+        "-H",
+        metavar="NAME",
+        callback=_check_agent_name,
+        help="The local agent's name, such as codex.",
+    ),
+]
+
+Task = Annotated[
+    str | None,
+    Option(metavar="ID", callback=_check_task_id, help="The task's id. Default: the latest task."),
 ]
 
 
@@ -50,12 +78,12 @@ def control_plane(
     harness: Harness = None,
     browser_idle_minutes: Annotated[
         float | None,
-        Option(min=0.01, max=1440, metavar="N", help="Close the browser when idle for so long."),
+        Option(min=0.01, max=1440, metavar="N", help="Close the browser after N idle minutes."),
     ] = None,
 ) -> None:
-    """Serve a local agent the tools that consult ChatGPT, on stdio.
+    """Serve the tools that let a local agent consult ChatGPT, on stdio.
 
-    An agent starts this by itself: `hitch agents install` registers it.
+    The agent starts this by itself, once `hitch agents install` has registered it.
 
     \b
     Examples:
@@ -71,31 +99,42 @@ def control_plane(
     asyncio.run(serve(session))
 
 
-_WORDS = ("ok", "failed", "blocked")
-
-
 def record(
-    task: Annotated[str, Option(metavar="ID", callback=_check_task_id, help="The TASK_ID.")],
+    task: Annotated[
+        str,
+        Option(
+            metavar="ID", callback=_check_task_id, help="The task's id, as in its TASK_ID line."
+        ),
+    ],
     iteration: Iteration,
     workspace: Folder = Path(),
     harness: Harness = None,
-    changed_files: Annotated[str, Option(metavar="N|A,B", help="A count, or names.")] = "",
+    changed_files: Annotated[
+        str, Option(metavar="N|A,B", help="The changed files: a count, or names with commas.")
+    ] = "",
     tests: Annotated[str, Option(metavar="TEXT", help="How the tests went.")] = "",
     exit_status: Annotated[
-        str | None, Option(metavar="STATUS", help="ok, failed, blocked, or an exit code.")
+        str | None,
+        Option(metavar="STATUS", help="The outcome: ok, failed, blocked, or an exit code."),
     ] = None,
-    notes: Annotated[str, Option(metavar="TEXT", help="Up to 400 characters.")] = "",
-    command: Annotated[str, Option(metavar="TEXT", help="What was run.")] = "",
-    output: Annotated[str, Option(metavar="TEXT", help="What it printed.")] = "",
+    notes: Annotated[
+        str, Option(metavar="TEXT", help="Notes for the review, up to 400 characters.")
+    ] = "",
+    command: Annotated[str, Option(metavar="TEXT", help="The command that was run.")] = "",
+    output: Annotated[str, Option(metavar="TEXT", help="The command's output.")] = "",
     output_file: Annotated[
-        str | None, Option(metavar="FILE", help="The same, from a file in the workspace.")
+        str | None,
+        Option(metavar="FILE", help="Read the command's output from this file in the workspace."),
     ] = None,
-    exit_code: Annotated[int | None, Option(min=0, max=255, metavar="N")] = None,
+    exit_code: Annotated[
+        int | None, Option(min=0, max=255, metavar="N", help="The command's exit code.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Put a local agent's work on record, for ChatGPT's review.
+    """Record a local agent's work, for ChatGPT to review.
 
-    ChatGPT sees it in test_status, execution_summary and execution_output, as the agent's word.
+    ChatGPT sees it in test_status, execution_summary and execution_output, marked as the agent's
+    own report.
 
     \b
     Example:
@@ -109,16 +148,16 @@ def record(
 
     if output and output_file:
         raise BadParameter("Give --output or --output-file, not both.")
-    status, code = _ending(exit_status, exit_code)
+    status, code = _parse_exit_status(exit_status, exit_code)
     instance = Instance.current()
-    place = AgentWorkdir.find(instance, workspace)
+    workdir = AgentWorkdir.find(instance, workspace)
     send.require_output_fits(os.fsencode(output))
     if output_file:
-        output = send.read_output_file(place, os.path.realpath(output_file))
+        output = send.read_output_file(workdir, os.path.realpath(output_file))
     texts = {"tests": tests, "notes": notes, "command": command, "output": output}
     given = {
-        "workspace": place.workspace.id,
-        "project": str(place.project),
+        "workspace": workdir.workspace.id,
+        "project": str(workdir.project),
         "agent": harness or "agent",
         "task_id": task,
         "iteration": iteration,
@@ -131,46 +170,17 @@ def record(
     answer(as_json, fields, f"Recorded iteration {iteration} of {task} as {record_id}.")
 
 
-def _ending(status: str | None, code: int | None) -> tuple[str, int | None]:
-    if status in _WORDS:
-        return status, code
-    if status is not None:
-        if status not in map(str, range(256)) or code not in (None, int(status)):
-            raise BadParameter("--exit-status takes ok, failed, blocked, or the exit code.")
-        code = int(status)
-    return "unknown" if code is None else "failed" if code else "ok", code
-
-
-if TYPE_CHECKING:
-    from hitch_cli.agents.consult.tasks.store import TaskChat, TaskStore
-
-session_app = Typer(help="Show, correct and clear the checkpoints of local agents' tasks.")
-
-Task = Annotated[
-    str | None, Option(metavar="ID", callback=_check_task_id, help="Default: the latest.")
-]
-Text = Annotated[str | None, Option(metavar="TEXT")]
-
-# A message's state names the phase that it leads to.
-_PHASES = {each.value: each for each in TaskPhase} | {
-    "PLAN": TaskPhase.PLAN_RECEIVED,
-    "EXECUTED": TaskPhase.EXECUTED_SENT,
-    "REVIEW": TaskPhase.EXECUTED_SENT,
-    "ERROR": TaskPhase.BLOCKED,
-}
-
-
 @session_app.command()
 def get(
     workspace: Folder = Path(), harness: Harness = None, task: Task = None, as_json: Json = False
 ) -> None:
-    """Show where a task stands, and its chat.
+    """Show a task's checkpoint and its chat.
 
     \b
     Example:
       hitch session get --task fix-login
     """
-    _show(as_json, _TaskFinder.at(workspace, harness).chat(task))
+    _print_task(as_json, _TaskFinder.at(workspace, harness).chat(task))
 
 
 @session_app.command("set")
@@ -178,24 +188,40 @@ def set_(
     workspace: Folder = Path(),
     harness: Harness = None,
     task: Task = None,
-    url: Annotated[str | None, Option("--url", metavar="URL", help="The task's chat.")] = None,
-    title: Text = None,
-    iteration: Annotated[int | None, Option(min=0, max=999_999, metavar="N")] = None,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="The address of the task's chat.")
+    ] = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help="The chat's title.")] = None,
+    iteration: Annotated[
+        int | None, Option(min=0, max=999_999, metavar="N", help="The task's iteration.")
+    ] = None,
     state: Annotated[
         str | None,
-        Option("--protocol-state", "--state", metavar="STATE", help=", ".join(TaskPhase)),
+        Option(
+            "--protocol-state",
+            "--state",
+            metavar="STATE",
+            help=f"The task's phase: {', '.join(TaskPhase)}.",
+        ),
     ] = None,
-    waiting_for: WaitingFor | None = None,
-    goal: Text = None,
-    completed_subtasks: Text = None,
-    known_issues: Text = None,
-    next_step: Text = None,
+    waiting_for: Annotated[WaitingFor | None, Option(help="What the task is waiting for.")] = None,
+    goal: Annotated[str | None, Option(metavar="TEXT", help="The task's original goal.")] = None,
+    completed_subtasks: Annotated[
+        str | None, Option(metavar="TEXT", help="What has been done so far.")
+    ] = None,
+    known_issues: Annotated[
+        str | None, Option(metavar="TEXT", help="The problems that are known.")
+    ] = None,
+    next_step: Annotated[str | None, Option(metavar="TEXT", help="The next expected step.")] = None,
     clear_checkpoint: Annotated[
-        bool, Option("--clear-checkpoint", help="Start it afresh, and keep the chat.")
+        bool, Option("--clear-checkpoint", help="Empty the checkpoint first, and keep the chat.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Correct a checkpoint. hitch keeps them by itself, and what you leave out stays.
+    """Correct a task's checkpoint.
+
+    You seldom need this, since hitch updates checkpoints by itself. Whatever you leave out stays as
+    it is.
 
     \b
     Example:
@@ -236,14 +262,14 @@ def set_(
             has_booted = any(each.has_booted for each in tasks.store.at(url))
             chat = chat.but(url=url, last=None, is_lost=False, has_booted=has_booted)
         chat = tasks.store.save(chat.but(title=truncate_utf8(title, 200)) if title else chat)
-    _show(as_json, chat)
+    _print_task(as_json, chat)
 
 
 @session_app.command()
 def clear(
     workspace: Folder = Path(), harness: Harness = None, task: Task = None, as_json: Json = False
 ) -> None:
-    """Forget a task, and which chat was its own. Nothing is deleted at ChatGPT.
+    """Forget a task and which chat it used. Nothing is deleted at ChatGPT.
 
     \b
     Example:
@@ -255,6 +281,16 @@ def clear(
     name = chat.task.task_id if chat and chat.task else None
     line = f"Cleared {name or 'the latest chat'}." if chat else "There was nothing to clear."
     answer(as_json, {"cleared": chat is not None, "task": name}, line)
+
+
+def _parse_exit_status(status: str | None, code: int | None) -> tuple[str, int | None]:
+    if status in _EXIT_STATUSES:
+        return status, code
+    if status is not None:
+        if status not in map(str, range(256)) or code not in (None, int(status)):
+            raise BadParameter("--exit-status takes ok, failed, blocked, or the exit code.")
+        code = int(status)
+    return "unknown" if code is None else "failed" if code else "ok", code
 
 
 @dataclass(frozen=True)
@@ -284,7 +320,7 @@ class _TaskFinder:
         return next(iter(chats), None)
 
 
-def _show(as_json: bool, chat: "TaskChat | None") -> None:
+def _print_task(as_json: bool, chat: "TaskChat | None") -> None:
     from hitch_cli.agents.consult.tasks import chats
 
     task = chats.TaskSummary.of(chat)

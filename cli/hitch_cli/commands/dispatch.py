@@ -1,4 +1,4 @@
-"""MERGED: write one docstring for this file."""
+"""`hitch dispatch`: lets the owner's message in ChatGPT start a local agent."""
 
 from enum import StrEnum, auto
 from typing import Annotated
@@ -12,19 +12,37 @@ from hitch_cli.common.terminal import answer
 
 dispatch_app = Typer(help="Let a message of yours in ChatGPT start an agent on this machine.")
 
+Url = Annotated[str, Argument(metavar="URL", help="The conversation's address.")]
+
+
+class LaunchStyleChoice(StrEnum):
+    HEADLESS = auto()
+    INTERACTIVE = auto()
+
+
+class WindowChoice(StrEnum):
+    TMUX = auto()
+    TERMINAL = auto()
+
 
 @dispatch_app.command()
 def enable(
     workspace: Annotated[
         str | None,
-        Option("--workspace", "-w", metavar="NAME|ID|DIR", help="For a message that names none."),
+        Option(
+            "--workspace",
+            "-w",
+            metavar="NAME|ID|DIR",
+            help="The workspace to use when your message names none.",
+        ),
     ] = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Let @codex, @opencode or @zcode in your own message start that agent, after a notice.
+    """Let @codex, @opencode or @zcode in your ChatGPT message start that agent.
 
-    The agent runs on this machine, outside the sandbox. It needs browser control.
+    The agent runs on this machine, outside the sandbox, so hitch shows a notice and asks first. It
+    needs browser control.
 
     \b
     Examples:
@@ -35,7 +53,9 @@ def enable(
     from hitch_cli.deploy.stack import Stack
 
     controls.enable_dispatch(Stack.current(), workspace, yes)
-    _show(as_json, "Refresh the connector in ChatGPT's settings, so that it sees dispatch_agent.")
+    _print_status(
+        as_json, "Refresh the connector in ChatGPT's settings, so that it sees dispatch_agent."
+    )
 
 
 @dispatch_app.command()
@@ -61,48 +81,33 @@ def status(as_json: Json = False) -> None:
     Example:
       hitch dispatch status --json | jq .runs
     """
-    _show(as_json)
-
-
-def _show(as_json: bool, *advice: str) -> None:
-    from hitch_cli.agents.dispatch.controls import dispatch_status
-    from hitch_cli.deploy.instance import Instance
-
-    now = dispatch_status(Instance.current())
-    answer(as_json, now.model_dump(mode="json"), *now.lines(), *advice)
-
-
-Url = Annotated[str, Argument(metavar="URL", help="The conversation's address.")]
-
-
-class LaunchStyleChoice(StrEnum):
-    HEADLESS = auto()
-    INTERACTIVE = auto()
-
-
-class WindowChoice(StrEnum):
-    TMUX = auto()
-    TERMINAL = auto()
+    _print_status(as_json)
 
 
 @dispatch_app.command()
 def watch(
     url: Url,
     workspace: Annotated[
-        str | None, Option("-w", "--workspace", metavar="DIR", help="Where the agent works.")
+        str | None,
+        Option("-w", "--workspace", metavar="DIR", help="The folder that the agent works in."),
     ] = None,
     harness: Annotated[
-        str | None, Option(metavar="NAME", help="The agent, unless your message names one.")
+        str | None,
+        Option(metavar="NAME", help="The agent to start, unless your message names one."),
     ] = None,
     command: Annotated[
-        str | None, Option(metavar="TEMPLATE", help="Your own program, with {{prompt}}, {{root}}.")
+        str | None,
+        Option(metavar="TEMPLATE", help="Your own command to start, with {{prompt}} and {{root}}."),
     ] = None,
     every: Annotated[
-        int, Option(metavar="SECONDS", min=1, max=900, help="The pause between two readings.")
+        int, Option(metavar="SECONDS", min=1, max=900, help="How often to read the conversation.")
     ] = 30,
     as_json: Json = False,
 ) -> None:
-    """Pin one conversation, in which your marker and ChatGPT's DIRECTIVE start an agent.
+    """Pin one conversation, and start an agent when you ask for it there.
+
+    This prints a marker, and hitch then reads the conversation regularly. An agent starts when you
+    write the marker and ChatGPT answers with a DIRECTIVE.
 
     \b
     Examples:
@@ -117,10 +122,8 @@ def watch(
     from hitch_cli.deploy.dispatcher_process import DispatcherProcess
     from hitch_cli.deploy.instance import Instance
 
-    instance, url = (
-        Instance.current(),
-        addresses.require_chat_url(url, preferences.chatgpt_origin()),
-    )
+    instance = Instance.current()
+    url = addresses.require_chat_url(url, preferences.chatgpt_origin())
     permission.require_dispatch_on(instance.config())
     folder = pinning.choose_folder(instance, workspace)
     agent = pinning.choose_harness(harness, command, folder)
@@ -138,7 +141,7 @@ def watch(
 
 @dispatch_app.command()
 def stop(as_json: Json = False) -> None:
-    """Unpin the conversation. An agent that is working goes on, and reports.
+    """Unpin the conversation. A running agent finishes, and still reports back.
 
     \b
     Example:
@@ -154,9 +157,9 @@ def stop(as_json: Json = False) -> None:
 
 @dispatch_app.command()
 def release(url: Url, as_json: Json = False) -> None:
-    """Stop a conversation's agent and free its claim. Unpin it, if it is pinned.
+    """Stop a conversation's agent, so that another can start for it.
 
-    What the agent has changed stays.
+    It also unpins the conversation. What the agent has changed stays.
 
     \b
     Example:
@@ -179,11 +182,15 @@ def release(url: Url, as_json: Json = False) -> None:
 
 @dispatch_app.command()
 def launch(
-    style: LaunchStyleChoice,
-    window: Annotated[WindowChoice | None, Option("--in", help="Where an interface opens.")] = None,
+    style: Annotated[
+        LaunchStyleChoice, Argument(help="Without a window, or in the agent's own interface.")
+    ],
+    window: Annotated[
+        WindowChoice | None, Option("--in", help="Where an interactive agent's window opens.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Choose whether agents run unseen, or in their own interface.
+    """Choose whether dispatched agents run in the background or in their own window.
 
     \b
     Examples:
@@ -205,3 +212,11 @@ def launch(
     }
     name = opener.name if opener else None
     answer(as_json, {"launchStyle": style, "window": name}, lines[name])
+
+
+def _print_status(as_json: bool, *advice: str) -> None:
+    from hitch_cli.agents.dispatch.controls import dispatch_status
+    from hitch_cli.deploy.instance import Instance
+
+    current = dispatch_status(Instance.current())
+    answer(as_json, current.model_dump(mode="json"), *current.lines(), *advice)

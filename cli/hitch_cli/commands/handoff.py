@@ -1,4 +1,4 @@
-"""MERGED: write one docstring for this file."""
+"""Commands that hand a plan to a local agent, and that export context for a model with no tools."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +13,18 @@ from hitch_cli.common.terminal import answer, note
 Project = Annotated[
     Path,
     Option(
-        "--workspace", "-w", metavar="DIR", show_default=False, help="The project, if not here."
+        "--workspace",
+        "-w",
+        metavar="DIR",
+        show_default=False,
+        help="The project's folder. Default: the current one.",
     ),
 ]
 Agent = Annotated[
-    Literal["codex", "opencode", "pi", "custom"] | None, Option(help="Who carries the plan out.")
+    Literal["codex", "opencode", "pi", "custom"] | None,
+    Option(help="The agent that carries out the plan."),
 ]
-Model = Annotated[str | None, Option(metavar="NAME", help="The agent's model.")]
+Model = Annotated[str | None, Option(metavar="NAME", help="The model that the agent should use.")]
 Command = Annotated[
     str | None,
     Option(
@@ -30,8 +35,15 @@ Command = Annotated[
 DryRun = Annotated[
     bool, Option("--dry-run", help="Show the plan and the command, and run nothing.")
 ]
-Timeout = Annotated[int, Option(min=1, max=86_400_000, metavar="N", help="For each program.")]
-Yes = Annotated[bool, Option("--yes", help="Do not ask. Whoever can write a plan can then run it.")]
+Timeout = Annotated[
+    int,
+    Option(
+        min=1, max=86_400_000, metavar="N", help="The time limit for each program, in milliseconds."
+    ),
+]
+Yes = Annotated[
+    bool, Option("--yes", help="Do not ask. Anyone who can write a plan can then run it.")
+]
 
 TIMEOUT_MS = 600_000
 
@@ -59,12 +71,14 @@ def execute_handoff(
     from hitch_cli.agents.handoff.options import HandoffOptions, HandoffRole
     from hitch_cli.agents.handoff.run import implement_once
 
-    orders = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
-    with execution.open_project(workspace, orders, dry_run) as site:
+    options = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
+    with execution.open_project(workspace, options, dry_run) as project:
         if dry_run:
-            execution.print_dry_run(site, orders, site.require_plan(), as_json)
+            execution.print_dry_run(project, options, project.require_plan(), as_json)
         else:
-            execution.print_result(execution.execute_plan(site, orders, implement_once), as_json)
+            execution.print_result(
+                execution.execute_plan(project, options, implement_once), as_json
+            )
 
 
 def watch_handoff(
@@ -74,13 +88,22 @@ def watch_handoff(
     command: Command = None,
     once: Annotated[bool, Option("--once", help="Run the plan if it is new, then end.")] = False,
     poll_interval_ms: Annotated[
-        int, Option(min=10, max=3_600_000, metavar="N", help="Between looks at the plan.")
+        int,
+        Option(
+            min=10, max=3_600_000, metavar="N", help="How often to check the plan, in milliseconds."
+        ),
     ] = 2000,
     debounce_ms: Annotated[
-        int, Option(min=0, max=3_600_000, metavar="N", help="How long a plan has to stay the same.")
+        int,
+        Option(
+            min=0,
+            max=3_600_000,
+            metavar="N",
+            help="How long a plan must stay unchanged to run, in milliseconds.",
+        ),
     ] = 500,
     state_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Where the started plans are remembered.")
+        Path | None, Option(metavar="FILE", help="The file that records which plans were started.")
     ] = None,
     dry_run: DryRun = False,
     timeout_ms: Timeout = TIMEOUT_MS,
@@ -100,17 +123,19 @@ def watch_handoff(
     from hitch_cli.agents.handoff.project import StartedPlans
     from hitch_cli.agents.handoff.watcher import PlanWatcher
 
-    orders = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
-    with execution.open_project(workspace, orders, dry_run) as site:
-        seen = StartedPlans(state_file.expanduser()) if state_file else StartedPlans.at(site)
-        watcher = PlanWatcher(site, orders, seen, poll_interval_ms / 1000, debounce_ms / 1000)
+    options = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
+    with execution.open_project(workspace, options, dry_run) as project:
+        started = StartedPlans(state_file.expanduser()) if state_file else StartedPlans.at(project)
+        watcher = PlanWatcher(
+            project, options, started, poll_interval_ms / 1000, debounce_ms / 1000
+        )
         if dry_run and (plan := watcher.waiting()):
-            execution.print_dry_run(site, orders, plan, as_json)
+            execution.print_dry_run(project, options, plan, as_json)
         elif once and not dry_run and (run := watcher.look()):
             execution.print_result(run, as_json, {"runs": [execution.result_fields(run)]})
         elif once or dry_run:
-            said = "There is no new plan. `hitch execute-handoff` runs an old one again."
-            answer(as_json, {"runs": []}, said)
+            message = "There is no new plan. `hitch execute-handoff` runs an old one again."
+            answer(as_json, {"runs": []}, message)
         else:
             runs = []
             with suppress(KeyboardInterrupt):
@@ -125,8 +150,8 @@ def loop_handoff(
         str,
         Option(
             metavar="TEMPLATE",
-            help="The reviewer. Also takes {{status_file}}, {{diff_file}}, {{log_file}}, "
-            "{{tests_file}} and {{review_file}}.",
+            help="The reviewer's command. It takes the placeholders of --command, and also "
+            "{{status_file}}, {{diff_file}}, {{log_file}}, {{tests_file}} and {{review_file}}.",
         ),
     ],
     workspace: Project = Path(),
@@ -134,24 +159,30 @@ def loop_handoff(
     model: Model = None,
     command: Command = None,
     run_tests: Annotated[
-        str | None, Option(metavar="TEMPLATE", help="Runs before each review, on this machine.")
+        str | None,
+        Option(
+            metavar="TEMPLATE", help="A test command to run on this machine before each review."
+        ),
     ] = None,
-    max_iters: Annotated[int, Option(min=1, max=50, metavar="N", help="Plans to run at most.")] = 3,
+    max_iters: Annotated[
+        int, Option(min=1, max=50, metavar="N", help="The most plans to run.")
+    ] = 3,
     stop_if_no_files_changed: Annotated[
         bool, Option("--stop-if-no-files-changed", help="Stop when the agent changes nothing.")
     ] = False,
     stop_if_same_diff: Annotated[
-        bool, Option("--stop-if-same-diff", help="Stop when a diff comes a second time.")
+        bool,
+        Option("--stop-if-same-diff", help="Stop when the agent produces the same diff again."),
     ] = False,
     dry_run: DryRun = False,
     timeout_ms: Timeout = TIMEOUT_MS,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Carry out the plan in .ai-bridge/, and have it reviewed, until it passes.
+    """Carry out the plan in .ai-bridge/ and have it reviewed, until it passes.
 
     The reviewer prints the line HITCH_REVIEW=PASS, or rewrites the plan and prints
-    HITCH_REVIEW=FAIL. Each plan is shown and asked about. Everything runs outside the sandbox.
+    HITCH_REVIEW=FAIL. hitch shows each plan and asks. Everything runs outside the sandbox.
 
     \b
     Example:
@@ -168,16 +199,16 @@ def loop_handoff(
         HandoffRole.TESTS: run_tests,
         HandoffRole.REVIEWER: review_command,
     }
-    orders = HandoffOptions.given(agent, model, timeout_ms, yes, commands)
+    options = HandoffOptions.given(agent, model, timeout_ms, yes, commands)
     loop = ReviewLoop(max_iters, stop_if_no_files_changed, stop_if_same_diff)
-    with execution.open_project(workspace, orders, dry_run) as site:
+    with execution.open_project(workspace, options, dry_run) as project:
         compares = stop_if_no_files_changed or stop_if_same_diff
-        if compares and not find_repository(site.workspace, site.project):
+        if compares and not find_repository(project.workspace, project.project):
             raise BadParameter("The --stop-if options compare diffs, so they need a repository.")
         if dry_run:
-            execution.print_dry_run(site, orders, site.require_plan(), as_json)
+            execution.print_dry_run(project, options, project.require_plan(), as_json)
         else:
-            execution.print_result(execution.execute_plan(site, orders, loop), as_json)
+            execution.print_result(execution.execute_plan(project, options, loop), as_json)
 
 
 def export_pro_context(
@@ -186,18 +217,23 @@ def export_pro_context(
     ] = None,
     workspace: Project = Path(),
     glob: Annotated[
-        str | None, Option(metavar="PATTERN", help="Narrows the folders, as in *.{ts,tsx}.")
+        str | None,
+        Option(
+            metavar="PATTERN", help="From folders, take only matching files, such as *.{ts,tsx}."
+        ),
     ] = None,
-    task: Annotated[str, Option(metavar="TEXT", help="What the model is to do.")] = "",
+    task: Annotated[
+        str, Option(metavar="TEXT", help="The task, which is written into the bundle.")
+    ] = "",
     diff: Annotated[bool, Option(help="Include the uncommitted changes.")] = True,
     max_bytes: Annotated[
-        int | None, Option(metavar="N", help="The bundle's size at most. 400000 by default.")
+        int | None, Option(metavar="N", help="The bundle's largest size in bytes. Default: 400000.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Bundle files and the diff, for a model that cannot call tools.
+    """Bundle files and the diff into one file, for a model that cannot call tools.
 
-    Writes .ai-bridge/pro-context.md. What policy denies stays out of it.
+    Writes .ai-bridge/pro-context.md. Files that the policy hides are left out.
 
     \b
     Examples:
@@ -210,18 +246,18 @@ def export_pro_context(
     from hitch_cli.agents.handoff.project import HandoffProject
     from hitch_cli.deploy.instance import Instance
 
-    site = HandoffProject.find(Instance.current(), workspace)
-    here = Path(site.place.folder.location)
+    project = HandoffProject.find(Instance.current(), workspace)
+    here = Path(project.place.folder.location)
     given = {"paths": [str(here / path) for path in paths or ()], "glob": glob, "task": task}
-    choice = validate_arguments(
+    bundle_options = validate_arguments(
         "A bundle", BundleOptions, given | {"include_diff": diff, "max_bytes": max_bytes}
     )
-    data, contents = build_bundle(site.workspace, site.project, choice)
+    data, contents = build_bundle(project.workspace, project.project, bundle_options)
     if paths and contents.omitted and not contents.files:
         message = f"Nothing that you named can be exported. {contents.omitted[0].reason}"
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Name files that the model may read.")
-    record = site.write_context(data)
-    file = site.location / HANDOFF_FOLDER / HandoffFile.CONTEXT
+    record = project.write_context(data)
+    file = project.location / HANDOFF_FOLDER / HandoffFile.CONTEXT
     more = contents.total_omitted - len(contents.omitted)
     answer(
         as_json,

@@ -1,28 +1,28 @@
+"""`hitch policy`: checks the policy, explains its decisions, and allows hidden files."""
+
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
-from hitch.common.errors import Code, HitchError
 from hitch_cli.commands import Json
 from hitch_cli.common.terminal import answer
-
-if TYPE_CHECKING:
-    from hitch_cli.deploy.stack import Stack
 
 policy_app = Typer(help="Check the policy, ask what it decides, and allow a hidden file.")
 
 
 @policy_app.command()
 def check(
-    file: Annotated[str | None, Argument(metavar="[FILE]")] = None,
-    team: Annotated[bool, Option("--team", help="FILE is a team's ceiling.")] = False,
+    file: Annotated[
+        str | None, Argument(metavar="[FILE]", help="A policy, a .c2c.json or a .c2cignore.")
+    ] = None,
+    team: Annotated[bool, Option("--team", help="Check FILE as a team policy.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Validate a file, or else all that `hitch up` would read. It needs no engine.
+    """Validate a policy file, or else every file that `hitch up` would read.
 
-    FILE is a policy, a .c2c.json or a .c2cignore.
+    It needs no engine and no running hitch.
 
     \b
     Examples:
@@ -41,8 +41,13 @@ def check(
 
 
 @policy_app.command()
-def explain(subject: Annotated[str, Argument(metavar="PATH|TOOL")], as_json: Json = False) -> None:
-    """Name the rule, the file and the line that decide about a path or a tool.
+def explain(
+    subject: Annotated[
+        str, Argument(metavar="PATH|TOOL", help="A path in a workspace, or a tool's name.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Show which rule, in which file and line, decides about a path or a tool.
 
     \b
     Examples:
@@ -60,20 +65,23 @@ def explain(subject: Annotated[str, Argument(metavar="PATH|TOOL")], as_json: Jso
 
 @policy_app.command()
 def allow(
-    path: Annotated[str | None, Argument(metavar="[PATH]")] = None,
+    path: Annotated[
+        str | None, Argument(metavar="[PATH]", help="The hidden file, or a folder with some.")
+    ] = None,
     everywhere: Annotated[
-        bool, Option("--everywhere", help="In every workspace, and with any content.")
+        bool,
+        Option("--everywhere", help="Allow the path in every workspace, whatever its content."),
     ] = False,
     tracked: Annotated[
-        bool, Option("--tracked", help="Take the committed files that are hidden.")
+        bool, Option("--tracked", help="Allow the hidden files that git tracks, in PATH or here.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Let the model and its commands see a hidden file, or the hidden files in a folder.
 
     It applies to that workspace only. A tracked file is allowed only while it has the committed
-    content. The entries go into your policy file, which is made if you have none. A running hitch
-    obeys at once.
+    content. The entries go into your policy file, which is created if you have none. If hitch is
+    running, they apply at once.
 
     \b
     Examples:
@@ -81,10 +89,8 @@ def allow(
       hitch policy allow --tracked
     """
     from hitch.policy.patterns import literal_pattern
-    from hitch_cli.admin.policy.allow import draft_allowance
+    from hitch_cli.admin.policy.allow import apply_allowance, draft_allowance
     from hitch_cli.admin.policy.summaries import allowance_lines
-    from hitch_cli.agents.install import receipts
-    from hitch_cli.deploy import startup
     from hitch_cli.deploy.instance import Instance
 
     if not (path or tracked):
@@ -96,11 +102,7 @@ def allow(
             what = "no tracked file there is" if tracked else "nothing there is"
             answer(as_json, {"changed": False}, f"{path}: {what} hidden, so nothing was changed.")
             return
-        running = _running()
-        receipts.replace_file(new.file, new.content)
-        instance.save(config := config.model_copy(update={"policy": str(new.file)}))
-        if running:
-            startup.start(running, config)
+        is_applied = apply_allowance(instance, config, new)
     fields = {
         "changed": True,
         "file": str(new.file),
@@ -108,19 +110,7 @@ def allow(
         "allowed": [each.path for each in new.allowed],
         "stillHidden": [each.path for each in new.still_hidden],
         "workspace": None if everywhere else new.root,
-        "applied": bool(running),
+        "applied": is_applied,
     }
-    when = "now" if running else "from the next `hitch up`"
+    when = "now" if is_applied else "from the next `hitch up`"
     answer(as_json, fields, *allowance_lines(new, everywhere), f"This is in force {when}.")
-
-
-def _running() -> "Stack | None":
-    from hitch_cli.deploy.stack import Stack
-
-    try:
-        stack = Stack.current()
-    except HitchError as error:
-        if error.code is Code.ENGINE_UNAVAILABLE:
-            return None
-        raise
-    return stack if stack.public_port() is not None else None

@@ -1,24 +1,47 @@
-"""MERGED: write one docstring for this file."""
+"""Commands for reviewing the model's work: approvals, approve, reject, changes and undo."""
 
-import os
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from hitch_cli.commands import Json
-from hitch_cli.common.terminal import answer, note
+from hitch_cli.common.terminal import answer, format_time, note
 
-ApprovalId = Annotated[str, Argument(metavar="ID", show_default=False)]
+if TYPE_CHECKING:
+    from hitch_cli.admin.change_log import ChangeLog
+
+
+ApprovalId = Annotated[
+    str,
+    Argument(metavar="ID", show_default=False, help="The request's id, from `hitch approvals`."),
+]
+
+ChangeId = Annotated[
+    str | None,
+    Argument(metavar="[ID]", show_default=False, help="A change's id, from `hitch changes`."),
+]
+WorkspaceFilter = Annotated[
+    str | None,
+    Option(
+        "--workspace",
+        "-w",
+        metavar="W",
+        help="The workspace's name, id or folder. Default: the one that you are in, else all.",
+    ),
+]
 
 
 def approvals(
-    approval_id: Annotated[str | None, Argument(metavar="[ID]", show_default=False)] = None,
-    closed: Annotated[bool, Option("--all", help="Also those that wait no more.")] = False,
+    approval_id: Annotated[
+        str | None, Argument(metavar="[ID]", show_default=False, help="A request to show in full.")
+    ] = None,
+    closed: Annotated[
+        bool, Option("--all", help="Also list the requests that are closed.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """List what waits for your approval, newest first, or show one request in full.
+    """List the requests that wait for your approval, newest first, or show one in full.
 
     \b
     Examples:
@@ -28,12 +51,12 @@ def approvals(
     from hitch_cli.admin.approvals import ApprovalClient, format_details, format_summary
     from hitch_cli.deploy.stack import Stack
 
-    owner = Stack.current().admin_client()
+    admin = Stack.current().admin_client()
     if approval_id is not None:
-        approval = ApprovalClient(owner, approval_id).shown()
+        approval = ApprovalClient(admin, approval_id).fetch()
         answer(as_json, approval, *format_details(approval, approval["lines"]))
         return
-    listed = owner.call("GET", f"approvals?closed={closed}")
+    listed = admin.call("GET", f"approvals?closed={closed}")
     answer(
         as_json,
         listed,
@@ -43,7 +66,7 @@ def approvals(
 
 def approve(
     approval_id: ApprovalId,
-    yes: Annotated[bool, Option("--yes", "-y", help="Show it, but do not ask.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Show the request, but do not ask.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show a request in full, ask, and carry it out.
@@ -58,22 +81,24 @@ def approve(
     from hitch_cli.deploy.stack import Stack
 
     done = approving.approve(Stack.current(), approval_id, asks=not yes)
-    said = f"Done: {done['summary']}"
+    message = f"Done: {done['summary']}"
     if done["changeId"]:
-        said = (
+        message = (
             f"Written. `hitch undo {done['changeId']}` takes it back. {done['note'] or ''}".strip()
         )
     elif done["kind"] == "call":
-        said = f"Approved. {done['clientName']} may now make this call, once."
-    answer(as_json, done, said)
+        message = f"Approved. {done['clientName']} may now make this call, once."
+    answer(as_json, done, message)
 
 
 def reject(
     approval_id: ApprovalId,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="The model is told this.")] = None,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", help="A reason, which the model is told.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Refuse a request, and drop what it holds.
+    """Refuse a request, and discard the change that it holds.
 
     \b
     Example:
@@ -89,26 +114,12 @@ def reject(
     answer(as_json, done, f"Rejected {done['approvalId']}: {done['summary']}")
 
 
-if TYPE_CHECKING:
-    from hitch_cli.admin.change_log import ChangeLog
-    from hitch_cli.deploy.instance import Instance
-
-ChangeId = Annotated[str | None, Argument(metavar="[ID]", show_default=False)]
-Workspace = Annotated[
-    str | None,
-    Option(
-        "--workspace",
-        "-w",
-        metavar="W",
-        help="A name, id or folder. Default: the one here, else all.",
-    ),
-]
-
-
 def changes(
     change_id: ChangeId = None,
-    workspace: Workspace = None,
-    limit: Annotated[int, Option("--limit", "-n", min=1, max=500, help="How many.")] = 20,
+    workspace: WorkspaceFilter = None,
+    limit: Annotated[
+        int, Option("--limit", "-n", min=1, max=500, help="How many changes to list.")
+    ] = 20,
     as_json: Json = False,
 ) -> None:
     """List what hitch wrote to your files, newest first, or show one change as a diff.
@@ -120,64 +131,23 @@ def changes(
     """
     if change_id is not None:
         change = _open_change_log(None).show(change_id)
-        answer(as_json, change, _line(change), *_note_lines(change), *change["diff"])
+        answer(as_json, change, _change_line(change), *_note_lines(change), *change["diff"])
         return
     listed = _open_change_log(workspace).latest(limit)
     answer(
-        as_json, {"changesets": listed}, *([*map(_line, listed)] or ["Nothing has been changed."])
+        as_json,
+        {"changesets": listed},
+        *([*map(_change_line, listed)] or ["Nothing has been changed."]),
     )
 
 
-def _open_change_log(workspace: str | None) -> "ChangeLog":
-    from hitch_cli.admin.change_log import ChangeLog
-    from hitch_cli.deploy.instance import Instance
+def undo(
+    change_id: ChangeId = None, workspace: WorkspaceFilter = None, as_json: Json = False
+) -> None:
+    """Undo a change: by default the last one that has not been undone.
 
-    instance = Instance.current()
-    return ChangeLog(instance, workspace_selector(instance, workspace).get("workspace"))
-
-
-def _note_lines(result: dict[str, Any]) -> list[str]:
-    return [f"note: {result['note']}"] if "note" in result else []
-
-
-def written_lines(result: dict[str, Any]) -> Iterator[str]:
-    for change in result["changes"]:
-        yield f"  {change['action']} {change['path']}"
-    if more := result["totalChanges"] - len(result["changes"]):
-        yield f"  and {more} more"
-    yield from _note_lines(result)
-
-
-def workspace_selector(instance: "Instance", name: str | None) -> dict[str, str]:
-    from hitch_cli.admin import workspaces
-    from hitch_cli.deploy import roots
-
-    if name is not None:
-        return {
-            "workspace": workspaces.find_workspace(
-                name, workspaces.list_workspaces(instance)
-            ).root_path
-        }
-    root = roots.innermost(os.getcwd(), instance.config().roots)
-    return {"workspace": root} if root else {}
-
-
-def _line(change: dict[str, Any]) -> str:
-    when = time.strftime("%b %d %H:%M", time.localtime(change["createdAt"] / 1000))
-    count = change["totalChanges"]
-    state = f"{count} path{'s' * (count != 1)}" + ", bookkeeping" * change.get("bookkeeping", False)
-    if change["undoneBy"] or change.get("expired"):
-        state += ", undone" if change["undoneBy"] else ", can no longer be undone"
-    return (
-        f"{change['changeId']}  {when}  {change['workspaceName']}  ({state})  {change['summary']}"
-    )
-
-
-def undo(change_id: ChangeId = None, workspace: Workspace = None, as_json: Json = False) -> None:
-    """Take back a change: by default the last one that still stands.
-
-    If one of its files has changed since, nothing is touched. A handoff's status files are
-    taken back only by their id.
+    If one of its files has changed since, nothing is touched. A handoff's status files are undone
+    only by their id.
 
     \b
     Examples:
@@ -192,3 +162,35 @@ def undo(change_id: ChangeId = None, workspace: Workspace = None, as_json: Json 
         answer(as_json, done, f"{done['undone']} was undone already, by {done['changeId']}.")
     else:
         answer(as_json, done, f"Undid {done['undone']}: {done['summary']}", *written_lines(done))
+
+
+def written_lines(result: dict[str, Any]) -> Iterator[str]:
+    for change in result["changes"]:
+        yield f"  {change['action']} {change['path']}"
+    if more := result["totalChanges"] - len(result["changes"]):
+        yield f"  and {more} more"
+    yield from _note_lines(result)
+
+
+def _open_change_log(workspace: str | None) -> "ChangeLog":
+    from hitch_cli.admin.change_log import ChangeLog
+    from hitch_cli.admin.workspaces import workspace_selector
+    from hitch_cli.deploy.instance import Instance
+
+    instance = Instance.current()
+    return ChangeLog(instance, workspace_selector(instance, workspace).get("workspace"))
+
+
+def _note_lines(result: dict[str, Any]) -> list[str]:
+    return [f"note: {result['note']}"] if "note" in result else []
+
+
+def _change_line(change: dict[str, Any]) -> str:
+    when = format_time(change["createdAt"], "%b %d %H:%M")
+    count = change["totalChanges"]
+    state = f"{count} path{'s' * (count != 1)}" + ", bookkeeping" * change.get("bookkeeping", False)
+    if change["undoneBy"] or change.get("expired"):
+        state += ", undone" if change["undoneBy"] else ", can no longer be undone"
+    return (
+        f"{change['changeId']}  {when}  {change['workspaceName']}  ({state})  {change['summary']}"
+    )

@@ -1,42 +1,41 @@
-import os
+"""`hitch run`: runs a command in a sandbox, and prints its output and its changes."""
+
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 from typer import Argument, BadParameter, Exit, Option
 
-from hitch.common.errors import Code, HitchError
-from hitch_cli.commands import Json
+from hitch_cli.commands import Json, Workspace
 from hitch_cli.common.terminal import answer, escape_controls, note
 
-if TYPE_CHECKING:
-    from hitch_cli.deploy.instance import Instance
-
-# As timeout(1) has it.
+# The exit code of timeout(1).
 TIMED_OUT = 124
-# As a shell has them.
+# The exit codes of a shell.
 INTERRUPTED = 130
 KILLED = 137
 
 
 def run(
-    command: Annotated[list[str], Argument(metavar="-- ARGV...")],
-    workspace: Annotated[
-        str | None,
-        Option(
-            "--workspace", "-w", metavar="W", help="A name, id or folder. Default: the one here."
-        ),
-    ] = None,
+    command: Annotated[
+        list[str], Argument(metavar="-- ARGV...", help="The program and its arguments.")
+    ],
+    workspace: Workspace = None,
     timeout: Annotated[
         int | None,
-        Option(min=1, max=3600, metavar="S", help="Seconds until it is killed. Default: 60."),
+        Option(
+            min=1, max=3600, metavar="S", help="Seconds until the command is killed. Default: 60."
+        ),
     ] = None,
-    stdin: Annotated[bool, Option("--stdin", help="Pass on what is piped in.")] = False,
+    stdin: Annotated[
+        bool, Option("--stdin", help="Pass hitch's standard input to the command.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run a command in a sandbox, exactly as the model would.
 
-    Its changes go through the same gate, and hitch exits with its code. Ctrl+C stops it.
+    Its changes to files are checked like the model's, and can be undone. hitch exits with the
+    command's exit code. Ctrl+C stops the command.
 
     \b
     Examples:
@@ -45,53 +44,27 @@ def run(
       echo 'print(6 * 7)' | hitch run --stdin -- python
     """
     from hitch_cli.admin.jobs import run_and_follow
+    from hitch_cli.admin.workspaces import command_target
     from hitch_cli.deploy.stack import Stack
 
     stack = Stack.current()
-    owner = stack.admin_client()
-    arguments: dict[str, object] = {"command": command, **place_of(stack.instance, workspace)}
+    admin = stack.admin_client()
+    arguments: dict[str, object] = {"command": command, **command_target(stack.instance, workspace)}
     if timeout:
         arguments["timeout_ms"] = timeout * 1000
     if stdin:
-        arguments["stdin"] = _piped()
+        arguments["stdin"] = _read_stdin()
     if as_json:
-        answer(as_json, result := run_and_follow(owner, arguments))
+        answer(as_json, result := run_and_follow(admin, arguments))
     else:
-        screen = _OutputPrinter()
-        result = run_and_follow(owner, arguments, screen.show)
-        screen.end_line()
-        note(*_remarks(result))
+        printer = _OutputPrinter()
+        result = run_and_follow(admin, arguments, printer.show)
+        printer.end_line()
+        note(*_summary_lines(result))
     raise Exit(_exit_code(result))
 
 
-def place_of(instance: "Instance", name: str | None) -> dict[str, str]:
-    from hitch.policy.settings import Registration
-    from hitch_cli.admin import workspaces
-    from hitch_cli.deploy import roots
-
-    here = os.getcwd()
-    if name is None:
-        root = _implied_root(here, instance.config().roots)
-    else:
-        root = workspaces.find_workspace(name, workspaces.list_workspaces(instance)).root_path
-    cwd = os.path.relpath(here, root) if roots.innermost(here, [root]) else os.curdir
-    return {"workspace": Registration(root=root).id, "cwd": cwd}
-
-
-def _implied_root(here: str, registered: tuple[str, ...]) -> str:
-    from hitch_cli.deploy import roots
-
-    if root := roots.innermost(here, registered):
-        return root
-    # Never the only workspace by default: `hitch run -- rm *` was meant for this folder.
-    raise HitchError(
-        Code.UNKNOWN_WORKSPACE,
-        f"{here} is not in a workspace.",
-        "Name one with -w, or add this folder with `hitch workspace add .`",
-    )
-
-
-def _piped() -> str:
+def _read_stdin() -> str:
     try:
         return sys.stdin.buffer.read().decode()
     except UnicodeDecodeError as error:
@@ -112,13 +85,13 @@ class _OutputPrinter:
                 self._unfinished = None if text.endswith("\n") else stream
 
     def end_line(self) -> None:
-        """What hitch says next starts on a line of its own."""
+        """Ends an unfinished line, so that hitch's next message starts on its own."""
         if self._unfinished and self._unfinished.isatty():
             print(file=self._unfinished, flush=True)
         self._unfinished = None
 
 
-def _remarks(result: dict[str, Any]) -> Iterator[str]:
+def _summary_lines(result: dict[str, Any]) -> Iterator[str]:
     if result["stopped"]:
         yield "hitch: the command was stopped"
     for change in result["changes"]:

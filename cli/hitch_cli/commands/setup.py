@@ -1,4 +1,4 @@
-"""MERGED: write one docstring for this file."""
+"""Commands that check and prepare the installation: doctor, images and compose."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,14 +14,23 @@ if TYPE_CHECKING:
     from hitch_cli.doctor import DoctorFinding
 
 
+images_app = Typer(help="Build hitch's images.")
+
+
 def doctor(
-    no_fix: Annotated[bool, Option("--no-fix", help="Only look. Repair nothing.")] = False,
+    no_fix: Annotated[bool, Option("--no-fix", help="Only check, and repair nothing.")] = False,
     control_plane: Annotated[
-        bool, Option("--control-plane", help="Check the browser, its login and its selectors.")
+        bool,
+        Option(
+            "--control-plane",
+            help="Instead, check the local agents, the browser, its login and selectors.",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check everything, prove the isolation anew, and repair what is safe to repair.
+    """Check the whole installation, and repair what is safe to repair.
+
+    It also tests the sandbox's isolation again. The exit code is 1 if a check still fails.
 
     \b
     Examples:
@@ -46,26 +55,19 @@ def doctor(
         verdict = f"Not in order: {', '.join(dict.fromkeys(f.name for f in failed))}."
         error = {"code": Code.CHECK_FAILED, "message": verdict, "hint": " ".join(failed[0].fix)}
         fields |= {"ok": False, "error": error}
-    lines = (line for finding in findings for line in _lines(finding))
+    lines = (line for finding in findings for line in _finding_lines(finding))
     answer(as_json, fields, *(f"Repaired: {done}." for done in repairs), *lines, "", verdict)
     raise Exit(1 if failed else 0)
-
-
-def _lines(finding: "DoctorFinding") -> Iterator[str]:
-    yield f"{'ok  ' if finding.ok else 'FAIL'}  {finding.name:<21} {finding.detail}"
-    yield from (f"{'':<28}{step}" for step in finding.fix)
-
-
-images_app = Typer(help="Build hitch's images.")
 
 
 @images_app.command()
 def build(
     bootstrap: Annotated[
-        bool, Option("--bootstrap", help="Make the base with mmdebstrap, not from a registry.")
+        bool,
+        Option("--bootstrap", help="Make the base image with mmdebstrap instead of pulling it."),
     ] = False,
     browser: Annotated[
-        bool, Option("--browser", help="Also the browser's, which is otherwise built at first use.")
+        bool, Option("--browser", help="Also build the browser's image now, not at first use.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -88,9 +90,9 @@ def build(
 
 
 def compose(as_json: Json = False) -> None:
-    """Print a Compose file for the present configuration.
+    """Print a Compose file for the current configuration.
 
-    It describes the very containers that `hitch up` starts, with the tunnel, and holds no secret.
+    It describes the same containers that `hitch up` starts, with the tunnel, and holds no secret.
 
     \b
     Example:
@@ -112,3 +114,8 @@ def compose(as_json: Json = False) -> None:
         specs.append(tunnel_spec(settings, deployment.user, program.tunnel_image(settings.tunnel)))
     text = compose_file.render(specs)
     answer(as_json, {"compose": text}, *text.splitlines())
+
+
+def _finding_lines(finding: "DoctorFinding") -> Iterator[str]:
+    yield f"{'ok  ' if finding.ok else 'FAIL'}  {finding.name:<21} {finding.detail}"
+    yield from (f"{'':<28}{step}" for step in finding.fix)

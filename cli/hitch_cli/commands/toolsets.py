@@ -1,4 +1,4 @@
-"""MERGED: write one docstring for this file."""
+"""The owner's commands for two optional toolsets: memory and machine."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,28 +6,38 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from hitch_cli.commands import Json
+from hitch_cli.commands import Json, Workspace
 from hitch_cli.common.terminal import answer
 
 if TYPE_CHECKING:
     from hitch_cli.admin.memories import MemoryClient
 
+
 memory_app = Typer(help="Read, edit and delete what the model remembers.")
 
-Id = Annotated[str, Argument(metavar="ID")]
-Folder = Annotated[Path, Argument(metavar="DIR")]
-Force = Annotated[bool, Option("--force", help="Replace what has the same name and another text.")]
-Limit = Annotated[int, Option("--limit", "-n", min=1, max=20_000, help="How many.")]
-Workspace = Annotated[
-    str | None,
-    Option("--workspace", "-w", metavar="W", help="A name, id or folder. Default: the one here."),
+Id = Annotated[str, Argument(metavar="ID", help="The memory's id, from `hitch memory list`.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A folder on this machine.")]
+Force = Annotated[
+    bool, Option("--force", help="Overwrite what has the same name but a different text.")
 ]
+Limit = Annotated[int, Option("--limit", "-n", min=1, max=20_000, help="How many to list.")]
 _MORE = "There are more: raise --limit."
+
+machine_app = Typer(help="List, add and remove the other hitch machines that the model may call.")
+
+Name = Annotated[str, Argument(metavar="NAME", help="Your name for the machine.")]
+_CODE = "The code from `hitch pair` on that machine. Default: a prompt, or stdin."
+_TOKEN = "A variable that holds a token from `hitch token` there, to use instead of pairing."
+_SCOPE = "A scope to ask for. Repeat it, or use commas. Default: all but dispatch.execute."
+_WORKSPACE = "Share it with the clients that have this workspace. Repeat it to require several."
+_CA = "A PEM file of the only certificate authorities to trust for this machine."
 
 
 @memory_app.command("list")
 def list_memories(
-    query: Annotated[str, Argument(metavar="[WORDS]", show_default=False)] = "",
+    query: Annotated[
+        str, Argument(metavar="[WORDS]", show_default=False, help="Words to search for.")
+    ] = "",
     limit: Limit = 50,
     workspace: Workspace = None,
     as_json: Json = False,
@@ -39,7 +49,7 @@ def list_memories(
       hitch memory list
       hitch memory list "flaky tests"
     """
-    found = _remote(workspace).get("memories", query=query, limit=limit)
+    found = _memory_client(workspace).get("memories", query=query, limit=limit)
     lines = [f"{each['date']}  {each['id']}  {each['title']}" for each in found["memories"]]
     lines += [f"damaged     {each['id']}  {each['problem']}" for each in found["damaged"]]
     answer(as_json, found, *(lines or ["No memories."]), *[_MORE] * found["hasMore"])
@@ -53,7 +63,7 @@ def show(memory_id: Id, workspace: Workspace = None, as_json: Json = False) -> N
     Example:
       hitch memory show howto/release
     """
-    text = _remote(workspace).read(memory_id).decode("utf-8-sig", errors="replace")
+    text = _memory_client(workspace).read(memory_id).decode("utf-8-sig", errors="replace")
     answer(as_json, {"id": memory_id, "text": text}, *text.splitlines())
 
 
@@ -67,7 +77,7 @@ def edit(memory_id: Id, workspace: Workspace = None, as_json: Json = False) -> N
     """
     from hitch_cli.admin import memories
 
-    changed = memories.edit_memory(_remote(workspace), memory_id, as_json)
+    changed = memories.edit_memory(_memory_client(workspace), memory_id, as_json)
     answer(as_json, {"id": memory_id, "changed": changed}, "Saved." if changed else "No change.")
 
 
@@ -79,7 +89,7 @@ def delete(memory_id: Id, workspace: Workspace = None, as_json: Json = False) ->
     Example:
       hitch memory delete howto/release
     """
-    answer(as_json, _remote(workspace).post("delete", id=memory_id), f"Deleted {memory_id}.")
+    answer(as_json, _memory_client(workspace).post("delete", id=memory_id), f"Deleted {memory_id}.")
 
 
 @memory_app.command()
@@ -88,7 +98,7 @@ def export(
 ) -> None:
     """Copy every memory to a folder, as Markdown files.
 
-    One whose name is protected or denied is left out. `hitch undo` takes an export back.
+    A memory whose file name is protected or denied is left out. `hitch undo` takes an export back.
 
     \b
     Example:
@@ -96,15 +106,17 @@ def export(
     """
     from hitch_cli.admin import memories
 
-    done = memories.export_memories(_remote(workspace), folder, force)
-    answer(as_json, done, _counted(done))
+    done = memories.export_memories(_memory_client(workspace), folder, force)
+    answer(as_json, done, _count_outcomes(done))
 
 
 @memory_app.command("import")
 def import_(
     folder: Folder, force: Force = False, workspace: Workspace = None, as_json: Json = False
 ) -> None:
-    """Add a folder's .md files as memories. Each folder in it is a drawer.
+    """Add a folder's .md files as memories.
+
+    Each subfolder becomes a drawer, the first part of a memory's id.
 
     \b
     Example:
@@ -112,8 +124,8 @@ def import_(
     """
     from hitch_cli.admin import memories
 
-    done = memories.import_memories(_remote(workspace), folder, force)
-    answer(as_json, done, _counted(done))
+    done = memories.import_memories(_memory_client(workspace), folder, force)
+    answer(as_json, done, _count_outcomes(done))
 
 
 @memory_app.command()
@@ -124,14 +136,16 @@ def lessons(limit: Limit = 50, workspace: Workspace = None, as_json: Json = Fals
     Example:
       hitch memory lessons
     """
-    found = _remote(workspace).get("lessons", limit=limit)
-    lines = [line for each in found["observations"] for line in _observation(each)]
+    found = _memory_client(workspace).get("lessons", limit=limit)
+    lines = [line for each in found["observations"] for line in _observation_lines(each)]
     answer(as_json, found, *(lines or ["No observations."]), *[_MORE] * found["hasMore"])
 
 
 @memory_app.command()
 def prune(
-    everything: Annotated[bool, Option("--all", help="Delete the other observations too.")] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Delete every observation, also those with a lesson.")
+    ] = False,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
@@ -141,37 +155,27 @@ def prune(
     Example:
       hitch memory prune
     """
-    done = _remote(workspace).post("prune", everything=everything)
+    done = _memory_client(workspace).post("prune", everything=everything)
     answer(as_json, done, f"Observations deleted: {done['pruned']}.")
 
 
-def _remote(workspace: str | None) -> "MemoryClient":
+def _memory_client(workspace: str | None) -> "MemoryClient":
     from hitch_cli.admin.memories import MemoryClient
 
     return MemoryClient.of(workspace)
 
 
-def _counted(done: dict[str, list[Any]]) -> str:
+def _count_outcomes(done: dict[str, list[Any]]) -> str:
     return ", ".join(f"{len(each)} {outcome}" for outcome, each in done.items()) + "."
 
 
-def _observation(observation: dict[str, Any]) -> Iterator[str]:
+def _observation_lines(observation: dict[str, Any]) -> Iterator[str]:
     yield f"{observation['id']}  {observation['outcome']}  {observation['task']}"
     for each in observation["evidence"]:
         mark = "ran in hitch" if each["verified"] else "unverified"
         yield f"  {mark}: " + each.get("claim", f"({each.get('status')}) {each.get('command')}")
     for each in observation["lessons"]:
         yield f"  {each['id']}  {each['status']} for {each['target']}: {each['lesson']}"
-
-
-machine_app = Typer(help="List, add and remove the other hitch machines that the model may call.")
-
-Name = Annotated[str, Argument(metavar="NAME")]
-_CODE = "From `hitch pair` on that machine. Without it, you are asked, or stdin is read."
-_TOKEN = "The variable that holds a token of its `hitch token`, in place of pairing."
-_SCOPE = "Repeat it, or use commas. Without it, every scope but dispatch.execute."
-_WORKSPACE = "Share it with the clients that have this workspace. Repeat it to require several."
-_CA = "PEM certificates: the only authorities to trust for this machine."
 
 
 @machine_app.command("list")
@@ -184,8 +188,8 @@ def list_machines(as_json: Json = False) -> None:
     """
     from hitch_cli.admin.machines import MachinesClient
 
-    listed = MachinesClient.current().listed()
-    lines = [line for each in listed for line in (each["name"], *_rows(each))]
+    listed = MachinesClient.current().fetch_all()
+    lines = [line for each in listed for line in (each["name"], *_machine_rows(each))]
     none = "No machines. Add one with `hitch machine add NAME URL`."
     answer(as_json, {"machines": listed}, *(lines or [none]))
 
@@ -193,7 +197,9 @@ def list_machines(as_json: Json = False) -> None:
 @machine_app.command()
 def add(
     name: Name,
-    url: Annotated[str, Argument(metavar="URL")],
+    url: Annotated[
+        str, Argument(metavar="URL", help="The address that `hitch pair` prints there.")
+    ],
     code: Annotated[str | None, Option("--code", metavar="CODE", help=_CODE)] = None,
     variable: Annotated[str | None, Option("--token-env", metavar="NAME", help=_TOKEN)] = None,
     scope: Annotated[list[str] | None, Option("--scope", metavar="SCOPE", help=_SCOPE)] = None,
@@ -205,9 +211,9 @@ def add(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Pair with another hitch, or pair anew with one that was added.
+    """Pair with another hitch, or pair again with one that was added.
 
-    A client that has all of the present workspaces, or those of -w, can then use that one,
+    A client that has all of the current workspaces, or those of -w, can then use that machine,
     within its own scopes and this hitch's policy.
 
     \b
@@ -223,7 +229,7 @@ def add(
     given = read_secret(code, variable)
     limits = {"scope": scope or [], "workspaces": workspaces or []}
     added = machines.add(link, name=name, url=url, secret=given, authority=trusted, **limits)
-    answer(as_json, added, f"Added {name}.", *_rows(added["machine"]))
+    answer(as_json, added, f"Added {name}.", *_machine_rows(added["machine"]))
 
 
 @machine_app.command()
@@ -243,7 +249,7 @@ def remove(name: Name, as_json: Json = False) -> None:
     answer(as_json, removed, f"Removed {name}. {outcome}")
 
 
-def _rows(machine: dict[str, Any]) -> list[str]:
+def _machine_rows(machine: dict[str, Any]) -> list[str]:
     from hitch_cli.admin.report import row
 
     client, needed = machine["clientId"], ", ".join(machine["workspaces"]) or "every workspace"

@@ -1,8 +1,10 @@
+"""`hitch tunnel`: chooses and inspects the tunnel."""
+
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from hitch_cli.commands import Json
+from hitch_cli.commands import Json, LineCount
 from hitch_cli.common.terminal import answer
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ tunnel_app = Typer(help="Choose and inspect the tunnel through which ChatGPT rea
 
 @tunnel_app.command()
 def status(as_json: Json = False) -> None:
-    """Show the tunnel and the connection. Changes nothing.
+    """Show the tunnel's state, and whether ChatGPT is connected. Changes nothing.
 
     \b
     Example:
@@ -22,7 +24,7 @@ def status(as_json: Json = False) -> None:
     """
     from hitch_cli.deploy.stack import Stack
 
-    _show(Stack.current(), as_json)
+    _print_status(Stack.current(), as_json)
 
 
 @tunnel_app.command()
@@ -38,14 +40,17 @@ def quick(as_json: Json = False) -> None:
     stack = lifecycle.engine_stack()
     with stack.instance.lock():
         config = lifecycle.with_tunnel(stack.instance.config(), kind="quick", hostname=None)
-        _choose(stack, lifecycle.with_options(config, True, None), as_json)
+        _apply_and_print(stack, lifecycle.with_options(config, True, None), as_json)
 
 
 @tunnel_app.command()
 def named(
-    hostname: Annotated[str, Argument(metavar="HOSTNAME")],
+    hostname: Annotated[
+        str, Argument(metavar="HOSTNAME", help="The public name, such as hitch.example.com.")
+    ],
     login: Annotated[
-        bool, Option("--login", help="Log in to Cloudflare, and make the tunnel and its record.")
+        bool,
+        Option("--login", help="Log in to Cloudflare, and create the tunnel and its DNS record."),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -63,7 +68,10 @@ def named(
 
 
 @tunnel_app.command()
-def ngrok(domain: Annotated[str, Argument(metavar="DOMAIN")], as_json: Json = False) -> None:
+def ngrok(
+    domain: Annotated[str, Argument(metavar="DOMAIN", help="Your ngrok account's static domain.")],
+    as_json: Json = False,
+) -> None:
     """Use ngrok, at your account's static domain. Asks for the authtoken, or reads it from stdin.
 
     \b
@@ -88,12 +96,15 @@ def none(as_json: Json = False) -> None:
     with stack.instance.lock():
         # First, so that it closes even if the bridge cannot be restarted.
         lifecycle.remove_tunnel(stack)
-        _choose(stack, lifecycle.with_options(stack.instance.config(), False, None), as_json)
+        _apply_and_print(
+            stack, lifecycle.with_options(stack.instance.config(), False, None), as_json
+        )
 
 
 @tunnel_app.command()
 def transport(
-    protocol: Annotated[Literal["http2", "quic", "auto"], Argument()], as_json: Json = False
+    protocol: Annotated[Literal["http2", "quic", "auto"], Argument(help="The protocol.")],
+    as_json: Json = False,
 ) -> None:
     """Choose how a Cloudflare tunnel dials out: http2 (TCP, the default), quic (UDP) or auto.
 
@@ -107,12 +118,14 @@ def transport(
 
     stack = lifecycle.engine_stack()
     with stack.instance.lock():
-        _choose(stack, lifecycle.with_tunnel(stack.instance.config(), transport=protocol), as_json)
+        _apply_and_print(
+            stack, lifecycle.with_tunnel(stack.instance.config(), transport=protocol), as_json
+        )
 
 
 @tunnel_app.command()
 def restart(as_json: Json = False) -> None:
-    """Start the tunnel afresh. A quick tunnel gets a new address.
+    """Restart the tunnel. A quick tunnel gets a new address.
 
     \b
     Example:
@@ -122,18 +135,15 @@ def restart(as_json: Json = False) -> None:
 
     stack = lifecycle.engine_stack()
     with stack.instance.lock():
-        stack.admin_client()  # refuses when hitch is not running
+        stack.admin_client()  # Raises if hitch is not running.
         lifecycle.remove_tunnel(stack)
         lifecycle.ensure_tunnel(stack)
-        _show(stack, as_json)
+        _print_status(stack, as_json)
 
 
 @tunnel_app.command()
-def logs(
-    count: Annotated[int, Option("--lines", "-n", min=0, metavar="N", help="How many.")] = 50,
-    as_json: Json = False,
-) -> None:
-    """Show what the tunnel's program has printed.
+def logs(count: LineCount = 50, as_json: Json = False) -> None:
+    """Show the log of cloudflared or ngrok, with tokens hidden.
 
     \b
     Example:
@@ -160,35 +170,39 @@ def _set_up(kind: str, hostname: str, by_login: bool, as_json: bool) -> None:
         credentials.store_token(
             stack, tunnel, token or credentials.provision_by_login(stack, tunnel)
         )
-        # A program reads its token only as it starts.
+        # The tunnel's program reads its token only when it starts.
         lifecycle.remove_tunnel(stack)
         route = f"In Cloudflare's dashboard, route the hostname to {origin(stack.instance.id)}"
         needs_route = kind == "named" and not by_login
-        _choose(
+        _apply_and_print(
             stack, lifecycle.with_options(config, True, None), as_json, *([route] * needs_route)
         )
 
 
-def _choose(stack: "Stack", config: "InstanceConfig", as_json: bool, *heading: str) -> None:
-    from hitch_cli.deploy.tunnels import lifecycle
+def _apply_and_print(
+    stack: "Stack", config: "InstanceConfig", as_json: bool, *heading: str
+) -> None:
+    from hitch_cli.deploy import startup
 
-    is_running = lifecycle.apply_config(stack, config)
-    _show(stack, as_json, *heading, *([] if is_running else ["Remembered for the next start."]))
+    is_running = startup.apply_tunnel_config(stack, config)
+    _print_status(
+        stack, as_json, *heading, *([] if is_running else ["Remembered for the next start."])
+    )
 
 
-def _show(stack: "Stack", as_json: bool, *heading: str) -> None:
+def _print_status(stack: "Stack", as_json: bool, *heading: str) -> None:
     from hitch.launcher.containers.tunnel import origin
     from hitch_cli.admin import report
     from hitch_cli.deploy.tunnels.health import check_reachability
 
-    now = check_reachability(stack)
-    fields = now.model_dump() | {"serviceUrl": origin(stack.instance.id)}
-    address = [report.row("Address", now.public_url)] if now.public_url else []
+    reachability = check_reachability(stack)
+    fields = reachability.model_dump() | {"serviceUrl": origin(stack.instance.id)}
+    address = [report.row("Address", reachability.public_url)] if reachability.public_url else []
     answer(
         as_json,
         fields,
         *heading,
         *address,
-        *report.connection_lines(now),
-        *report.advice_lines(now),
+        *report.connection_lines(reachability),
+        *report.advice_lines(reachability),
     )

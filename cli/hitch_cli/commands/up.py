@@ -1,3 +1,5 @@
+"""`hitch up`: applies its options to the configuration, starts hitch, and prints how to connect."""
+
 import os
 import signal
 import sys
@@ -20,27 +22,41 @@ if TYPE_CHECKING:
 def up(
     folders: Annotated[
         list[str] | None,
-        Option("--workspace", "-w", metavar="DIR", help="Add a folder. May be repeated."),
+        Option(
+            "--workspace",
+            "-w",
+            metavar="DIR",
+            help="Add a folder to serve. May be repeated. Remembered.",
+        ),
     ] = None,
     mode: Annotated[
         Literal["readonly", "write", "write-exec"] | None,
-        Option(help="What the model may do. Remembered."),
+        Option(help="What the model may do: read, also write, or also run commands. Remembered."),
     ] = None,
     policy: Annotated[
         str | None,
-        Option(metavar="NAME|FILE", help="A mode's name, strict, or a YAML file. Remembered."),
+        Option(
+            metavar="NAME|FILE",
+            help="A mode's name, strict, or a policy file. Replaces an earlier --mode. Remembered.",
+        ),
     ] = None,
     toolsets: Annotated[
         list[str] | None,
         Option(
             "--toolset",
             metavar="NAME",
-            help="More tools: handoff, context, skills, memory, todo, flow, python, preview, "
-            "think, machines, all or none. Remembered.",
+            help="Turn on more tools: handoff, context, skills, memory, todo, flow, python, "
+            "preview, think, machines, all or none. May be repeated. Remembered.",
         ),
     ] = None,
     port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="N", help="The port on loopback. Remembered.")
+        int | None,
+        Option(
+            min=1,
+            max=65535,
+            metavar="N",
+            help="The port on 127.0.0.1. Default: 48765 if it is free. Remembered.",
+        ),
     ] = None,
     image: Annotated[
         str | None,
@@ -48,27 +64,40 @@ def up(
     ] = None,
     tunnel: Annotated[
         bool | None,
-        Option("--tunnel/--no-tunnel", help="Let ChatGPT in, or serve loopback only. Remembered."),
+        Option(
+            "--tunnel/--no-tunnel",
+            help="Open a tunnel for ChatGPT, or serve this machine only. Remembered.",
+        ),
     ] = None,
     public_url: Annotated[
         str | None,
-        Option(metavar="URL", help="Your own proxy's address, in place of a tunnel. Remembered."),
+        Option(metavar="URL", help="Your own proxy's address, instead of a tunnel. Remembered."),
     ] = None,
     no_docker: Annotated[
         bool | None,
-        Option("--no-docker/--docker", help="Run as a process, with weaker isolation. Remembered."),
+        Option(
+            "--no-docker/--docker",
+            help="Run as a process, with weaker isolation, or in Docker. Remembered.",
+        ),
     ] = None,
     harnesses: Annotated[
         list[str] | None,
-        Option("--harness", metavar="NAME", help="Add hitch to this agent. May be repeated."),
+        Option(
+            "--harness",
+            metavar="NAME",
+            help="Add hitch to an agent: codex, opencode or zcode. May be repeated.",
+        ),
     ] = None,
-    detach: Annotated[bool, Option("--detach", "-d", help="Return once it is running.")] = False,
+    detach: Annotated[
+        bool, Option("--detach", "-d", help="Return once hitch is running, without the logs.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Start hitch, or bring it up to date.
+    """Start hitch, or apply new options to a running one.
 
-    Builds missing images, proves the isolation, opens the tunnel, and prints the address and a
-    pairing code. Then shows the logs until Ctrl+C, unless -d or --json is given.
+    Builds missing images, tests the sandbox's isolation, opens the tunnel, and prints the address
+    and a pairing code. Then it shows the logs until Ctrl+C, which stops hitch, unless -d or --json
+    is given. A remembered option also applies to later starts.
 
     \b
     Examples:
@@ -81,7 +110,7 @@ def up(
     from hitch_cli.admin.environments import build
     from hitch_cli.agents import programs
     from hitch_cli.agents.install import offer
-    from hitch_cli.deploy import roots
+    from hitch_cli.deploy import roots, startup
     from hitch_cli.deploy.stack import Stack
     from hitch_cli.deploy.tunnels import lifecycle
 
@@ -100,11 +129,11 @@ def up(
         config = _with_toolsets(config, toolsets) if toolsets else config
         config = lifecycle.with_options(config, tunnel, public_url)
         if not any(map(roots.is_present, config.roots)):
-            raise _nothing_to_serve(config)
-        status = lifecycle.start(stack, config)
+            raise _no_folder_error(config)
+        status = startup.start_all(stack, config)
         dependencies = build.fetch_statuses(stack, status)
         offer.install_into(chosen)
-        _announce(stack, status, dependencies, as_json)
+        _print_summary(stack, status, dependencies, as_json)
     if (config.mode, config.policy) != (before.mode, before.policy):
         _note_missing_scopes(stack, status)
     workspaces.offer_new_workspaces(stack.instance, stack.admin_client(), as_json)
@@ -112,11 +141,14 @@ def up(
         build.offer_builds(stack, dependencies)
         offer.offer_installation(stack.instance)
     if not (detach or as_json):
-        _stay(stack)
+        _follow_logs(stack)
 
 
 def _note_missing_scopes(stack: "Stack", status: "BridgeStatus") -> None:
-    """The consent page offers only what is on, so a client may lack what a new mode allows."""
+    """Names the clients that lack the scope for a new mode.
+
+    The consent page offers only what was on when they paired.
+    """
     from hitch.common.callers import Scope
     from hitch_cli.admin import workspaces
 
@@ -171,14 +203,14 @@ def _with_toolsets(config: "InstanceConfig", names: list[str]) -> "InstanceConfi
     return config.model_copy(update={"toolsets": chosen})
 
 
-def _nothing_to_serve(config: "InstanceConfig") -> HitchError:
+def _no_folder_error(config: "InstanceConfig") -> HitchError:
     gone = f" Registered, but gone: {', '.join(config.roots)}." if config.roots else ""
     return HitchError(
         Code.NO_WORKSPACE, f"There is no folder to serve.{gone}", "Name one: `hitch up -w DIR`."
     )
 
 
-def _announce(
+def _print_summary(
     stack: "Stack",
     status: "BridgeStatus",
     dependencies: dict[str, "EnvironmentReport"],
@@ -191,9 +223,9 @@ def _announce(
     from hitch_cli.deploy.policy_sources import PolicySources
     from hitch_cli.deploy.tunnels.health import check_reachability
 
-    owner, now = stack.admin_client(), check_reachability(stack)
-    pairing, hidden = owner.pairing(), fetch_hidden(owner)
-    fields = report.status_fields(stack, status, now) | pairing.model_dump()
+    admin, reachability = stack.admin_client(), check_reachability(stack)
+    pairing, hidden = admin.pairing(), fetch_hidden(admin)
+    fields = report.status_fields(stack, status, reachability) | pairing.model_dump()
     fields["dependencies"] = build.summary_fields(dependencies)
     clamps = PolicySources.of(stack.instance.config()).clamps
     fields["clamped"] = [clamp.model_dump(mode="json") for clamp in clamps]
@@ -201,13 +233,11 @@ def _announce(
     answer(
         as_json,
         fields | {"hidden": [entry.model_dump() for entry in hidden]},
-        *(
-            "hitch is running.",
-            "",
-            *report.status_lines(stack, status, now),
-            report.pairing_line(pairing),
-        ),
-        *report.advice_lines(now),
+        "hitch is running.",
+        "",
+        *report.status_lines(stack, status, reachability),
+        report.pairing_line(pairing),
+        *report.advice_lines(reachability),
         "",
         *clamp_lines(clamps),
         *hidden_lines(status, hidden),
@@ -215,22 +245,22 @@ def _announce(
     )
 
 
-def _stay(stack: "Stack") -> None:
+def _follow_logs(stack: "Stack") -> None:
+    """Prints the logs until hitch stops, and stops it at Ctrl+C."""
     from hitch_cli.commands.service import stopped_lines
-    from hitch_cli.deploy import logs
-    from hitch_cli.deploy.tunnels import lifecycle
+    from hitch_cli.deploy import logs, startup
 
     try:
         # Closing the terminal ends hitch as Ctrl+C does.
-        for ending in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(ending, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
         say("", "Logs follow. Ctrl+C stops hitch and keeps every grant.")
         logs.follow(stack)
     except KeyboardInterrupt:
         with stack.instance.lock(quiet=True):
-            said = stopped_lines(lifecycle.stop(stack))
+            lines = stopped_lines(startup.stop_all(stack))
     else:
-        # By another command, which has said what it kept.
-        said = ("hitch has stopped.",)
+        # Another command stopped it, and has said what it kept.
+        lines = ("hitch has stopped.",)
     with suppress(OSError):
-        note("", *said)
+        note("", *lines)

@@ -1,3 +1,5 @@
+"""`hitch workspace`: lists, adds and removes the folders that hitch serves."""
+
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,14 +22,18 @@ def list_(as_json: Json = False) -> None:
     Example:
       hitch workspace list
     """
-    _show(as_json)
+    _print_workspaces(as_json)
 
 
 @workspace_app.command()
-def add(folder: Annotated[str, Argument(metavar="DIR")], as_json: Json = False) -> None:
-    """Register a folder. A running hitch serves it at once.
+def add(
+    folder: Annotated[str, Argument(metavar="DIR", help="The folder to serve.")],
+    as_json: Json = False,
+) -> None:
+    """Register a folder as a workspace. A running hitch serves it at once.
 
-    A client that has paired gets it only if you say so: here, or with `hitch clients grant`.
+    A client that has already paired gets it only if you say so: when asked here, or with `hitch
+    clients grant`.
 
     \b
     Example:
@@ -45,7 +51,7 @@ def add(folder: Annotated[str, Argument(metavar="DIR")], as_json: Json = False) 
         else:
             roots.check(root, host.load_policy(config), host.describe(stack.instance, config))
             stack.instance.save(config)
-    _show(as_json, f"Added {root}.")
+    _print_workspaces(as_json, f"Added {root}.")
     if is_up:
         workspaces.offer_new_workspaces(stack.instance, stack.admin_client(), as_json)
     elif config.port and root in config.new_roots and not as_json:
@@ -54,8 +60,13 @@ def add(folder: Annotated[str, Argument(metavar="DIR")], as_json: Json = False) 
 
 
 @workspace_app.command()
-def remove(name: Annotated[str, Argument(metavar="NAME|ID|DIR")], as_json: Json = False) -> None:
-    """Stop serving a folder, and forget it. No client keeps it.
+def remove(
+    name: Annotated[
+        str, Argument(metavar="NAME|ID|DIR", help="The workspace's name, id or folder.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Stop serving a workspace, and forget it. Every client loses access to it.
 
     Its files are not touched, but a change that a crash left half written is rolled back first.
 
@@ -70,22 +81,22 @@ def remove(name: Annotated[str, Argument(metavar="NAME|ID|DIR")], as_json: Json 
 
     stack = Stack.current()
     with stack.instance.lock():
-        root = workspaces.find_workspace(name, workspaces.list_workspaces(stack.instance)).root_path
+        root = workspaces.find_registered(stack.instance, name).root_path
         was_up = _is_up(stack)
         stack.stop()
         roll_back_or_warn(stack)
-        # Saved first: if the restart fails, hitch stops sooner than serve this folder again.
+        # Saved first: if the restart fails, hitch stops rather than serve this folder again.
         stack.instance.save(stack.instance.config().without_root(root))
         if was_up:
             startup.resume(stack)
-    _show(as_json, f"Removed {root}.")
+    _print_workspaces(as_json, f"Removed {root}.")
 
 
 def _is_up(stack: "Stack") -> bool:
     return any(service.state not in ("created", "exited") for service in stack.services())
 
 
-def _show(as_json: bool, *heading: str) -> None:
+def _print_workspaces(as_json: bool, *heading: str) -> None:
     from hitch_cli.admin import workspaces
     from hitch_cli.deploy.instance import Instance
 

@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""Helpers that all of the CLI uses: terminal output and file locks."""

@@ -1,4 +1,4 @@
-"""Locks between processes and between threads. One dies with whatever holds it."""
+"""File locks between processes and between threads. A lock is released when its holder dies."""
 
 import fcntl
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ def hold(file: Path) -> Iterator[None]:
 
 @contextmanager
 def try_hold(file: Path) -> Iterator[int | None]:
-    """The lock's descriptor, or None. A child that inherits it holds the lock from then on."""
+    """Yields the lock's descriptor, or None if it is taken.
+
+    A child that inherits the descriptor holds the lock from then on.
+    """
     with file.open("a") as stream:
         try:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -27,7 +30,10 @@ def try_hold(file: Path) -> Iterator[int | None]:
 
 
 def is_held(file: Path) -> bool:
-    """Makes no file, and two that ask at once do not see each other."""
+    """Returns whether the lock is taken.
+
+    It creates no file, and two callers do not see each other.
+    """
     try:
         with file.open("rb") as stream:
             fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)

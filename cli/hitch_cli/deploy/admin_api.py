@@ -1,15 +1,14 @@
-"""Calls to the bridge's owner listener, and the shapes of its answers."""
+"""The client of the bridge's admin API, and the types of its replies."""
 
 import json
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
-from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 from pydantic import ConfigDict
 
 from hitch.common.errors import Code, HitchError
+from hitch.common.local_http import request_local
 from hitch.common.values import Value
 from hitch.policy.settings import Tunnel
 
@@ -69,7 +68,7 @@ class LastCallReply(AdminReply):
     client_name: str
     # Milliseconds since the epoch.
     at: int
-    # Its grant has ended since.
+    # True if the caller's grant has ended since.
     lapsed: bool
 
 
@@ -82,6 +81,8 @@ class ConnectionReply(AdminReply):
 
 @dataclass(frozen=True)
 class AdminClient:
+    """Calls the admin API on loopback with the owner's token."""
+
     port: int
     token: str = field(repr=False)
 
@@ -100,32 +101,30 @@ class AdminClient:
         self.call("POST", "revoke")
 
     def tool(self, name: str, arguments: Mapping[str, object]) -> Any:
-        # A command has a time limit of its own, and may first wait for its turn.
+        # No timeout: a command has its own time limit, and may first wait in the queue.
         return self.call("POST", f"tools/{name}", json.dumps(arguments), timeout=None)
 
     def environment(self, action: str, body: Value | None = None) -> Any:
-        # Copying a large project takes as long as it takes.
+        # No timeout: copying a large project can take very long.
         text = body.model_dump_json() if body else None
         return self.call("POST", f"environment/{action}", text, timeout=None)
 
     def call(
         self, method: str, path: str, body: str | None = None, timeout: int | None = 60
     ) -> Any:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        """Returns the JSON reply, or raises the error that the bridge reports."""
         try:
-            # http.client knows no proxies and follows no redirects, so the token goes only here.
-            with closing(HTTPConnection("127.0.0.1", self.port, timeout=timeout)) as connection:
-                connection.request(method, f"/owner/{path}", body, headers)
-                response = connection.getresponse()
-                content = response.read()
-        except (OSError, HTTPException) as error:
+            status, content = request_local(
+                self.port, method, f"/owner/{path}", body, seconds=timeout, token=self.token
+            )
+        except OSError as error:
             raise HitchError(
                 Code.NOT_RUNNING,
                 "The bridge does not answer.",
                 "See `hitch logs`, then run `hitch restart`.",
             ) from error
-        if response.status >= 300:
-            raise _error_from_reply(response.status, content)
+        if status >= 300:
+            raise _error_from_reply(status, content)
         return json.loads(content or b"{}")
 
 

@@ -1,4 +1,4 @@
-"""What happens on the host. It waits in the state folder until the bridge has put it on record."""
+"""Queues the host's audit events in the state folder until the bridge has recorded them."""
 
 import json
 from contextlib import closing, suppress
@@ -15,7 +15,7 @@ from hitch_cli.deploy.instance import Instance
 from hitch_cli.deploy.stack import Stack
 
 FILE = "audit-spool.db"
-# Older ones are only counted.
+# Older events are dropped, and the log records how many were lost.
 KEPT_EVENTS = 10_000
 BATCH = 50
 TIMEOUT_SECONDS = 5
@@ -30,7 +30,7 @@ _FORMATS = [
 
 
 def record(instance: Instance, kind: AuditKind, **facts: Any) -> None:
-    """On disk when this returns. `facts` are as for `entry`."""
+    """Stores an event durably, and tries to deliver it. `facts` are passed to `make_record`."""
     with acting_as(OWNER):
         event = json.dumps(chain.stored_fields(make_record(kind, **facts)))
     instance.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -41,7 +41,10 @@ def record(instance: Instance, kind: AuditKind, **facts: Any) -> None:
 
 
 def deliver(instance: Instance) -> int:
-    """Gives how many still wait. After a crash here, some may be on record twice."""
+    """Sends the queued events to the bridge, and returns how many still wait.
+
+    After a crash here, some events may be recorded twice.
+    """
     if not (instance.folder / FILE).exists():
         return 0
     with (
@@ -64,9 +67,8 @@ def _deliver_batch(instance: Instance, spool: Database) -> bool:
             kind=AuditKind.LOSS, decision=AuditDecision.FAILED, details={"count": lost}
         )
         events.insert(0, loss.model_dump_json())
-    Stack.of(instance).admin_client().call(
-        "POST", "audit", f"[{','.join(events)}]", TIMEOUT_SECONDS
-    )
+    admin = Stack.of(instance).admin_client()
+    admin.call("POST", "audit", f"[{','.join(events)}]", TIMEOUT_SECONDS)
     with spool.transaction():
         spool.rows("DELETE FROM events WHERE number <= ?", last)
         spool.rows("UPDATE delivered SET number = ?", last)

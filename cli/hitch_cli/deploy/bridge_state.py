@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Reads one of the bridge's databases while it does not run.
-
-The bridge's write history, for the commands that read a workspace on a model's behalf.
-"""
+"""Reads the bridge's databases from the host, also while the bridge is stopped."""
 
 import secrets
 import shutil
@@ -24,46 +19,11 @@ from hitch_cli.deploy.process import BridgeProcess
 from hitch_cli.deploy.stack import Stack, state_container
 
 
-@contextmanager
-def open_stopped_state(stack: Stack, name: str) -> Iterator[Path | None]:
-    """Yields a state folder that has the SQLite file `name`, or None if the bridge has none."""
-    with tempfile.TemporaryDirectory() as copy:
-        state = BridgeProcess(stack.instance).folder.state
-        if stack.has_engine:
-            _copy_database(stack, name, state := Path(copy))
-        yield state if (state / name).exists() else None
-
-
-def _copy_database(stack: Stack, name: str, state: Path) -> None:
-    # The engine reads a volume only through a container. This one is never started, so any of
-    # hitch's images will do, and none has to be built.
-    images = stack.api.images(quiet=True, filters={"label": "dev.hitch.image=appliance"})
-    role = f"reader-{secrets.token_hex(4)}"
-    with state_container(stack, role, next(iter(images), None)) as container:
-        if container is None:
-            return
-        (state / name).parent.mkdir(exist_ok=True)
-        # After a crash, the newest records are in the second.
-        for file in (name, f"{name}-wal"):
-            with suppress(NotFound):
-                blocks, _ = stack.api.get_archive(container, str(STATE / file))
-                _unpack(blocks, state / file)
-
-
-def _unpack(blocks: Iterator[bytes], target: Path) -> None:
-    """Only content is taken from the archive: no name, mode or link."""
-    with tempfile.TemporaryFile() as packed:
-        packed.writelines(blocks)
-        packed.seek(0)
-        with tarfile.open(fileobj=packed) as archive:
-            member = archive.next()
-            if member and member.isfile() and (content := archive.extractfile(member)):
-                with target.open("wb") as copy:
-                    shutil.copyfileobj(content, copy)
-
-
 class BridgeHistory(WriteHistory):
-    """Fetches the history at its first use, since few calls meet a settings file."""
+    """The bridge's write history, for commands that read a workspace on a model's behalf.
+
+    It is fetched at first use, since few calls meet a settings file.
+    """
 
     def __init__(self, instance: Instance) -> None:
         super().__init__()
@@ -88,3 +48,41 @@ class BridgeHistory(WriteHistory):
                 return WriteHistory(WriteHistory.open(state).take_snapshot() if state else None)
         except HitchError:
             return None
+
+
+@contextmanager
+def open_stopped_state(stack: Stack, name: str) -> Iterator[Path | None]:
+    """Yields a state folder that has the SQLite file `name`, or None if the bridge has none."""
+    with tempfile.TemporaryDirectory() as copy:
+        state = BridgeProcess(stack.instance).folder.state
+        if stack.has_engine:
+            _copy_database(stack, name, state := Path(copy))
+        yield state if (state / name).exists() else None
+
+
+def _copy_database(stack: Stack, name: str, state: Path) -> None:
+    # The engine reads a volume only through a container. This one is never started, so any of
+    # hitch's images will do, and none has to be built.
+    images = stack.api.images(quiet=True, filters={"label": "dev.hitch.image=appliance"})
+    role = f"reader-{secrets.token_hex(4)}"
+    with state_container(stack, role, next(iter(images), None)) as container:
+        if container is None:
+            return
+        (state / name).parent.mkdir(exist_ok=True)
+        # After a crash, the newest records are only in the write-ahead log.
+        for file in (name, f"{name}-wal"):
+            with suppress(NotFound):
+                blocks, _ = stack.api.get_archive(container, str(STATE / file))
+                _unpack(blocks, state / file)
+
+
+def _unpack(blocks: Iterator[bytes], target: Path) -> None:
+    """Copies the archive's one file to `target`. Its name, mode and any link are ignored."""
+    with tempfile.TemporaryFile() as packed:
+        packed.writelines(blocks)
+        packed.seek(0)
+        with tarfile.open(fileobj=packed) as archive:
+            member = archive.next()
+            if member and member.isfile() and (content := archive.extractfile(member)):
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)

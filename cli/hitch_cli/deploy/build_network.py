@@ -1,4 +1,4 @@
-"""How a build reaches the network: by the host's proxy, package index and CA bundle."""
+"""The host's proxy, package index and CA bundle, which a build needs to reach the network."""
 
 import configparser
 import os
@@ -24,7 +24,7 @@ class BuildNetwork:
     # pip's options, by their names in pip.conf.
     pip: Mapping[str, str]
     ca_bundle: bytes | None
-    # A proxy on loopback, a VPN's routes and the host's resolver all work there.
+    # On the host's network, a proxy on loopback, a VPN's routes and the resolver all work.
     mode: str = "host"
 
     @classmethod
@@ -37,7 +37,10 @@ class BuildNetwork:
         return any("@" in value for value in self.pip.values())
 
     def files(self) -> dict[str, bytes]:
-        """For a build stage that is left behind: they may hold an index's password."""
+        """Returns pip.conf and the CA bundle.
+
+        They may hold an index's password, so they go only into a build stage that is discarded.
+        """
         lines = ["[global]", *(f"{name} = {value}" for name, value in sorted(self.pip.items()))]
         files = {"pip.conf": "\n".join([*lines, ""]).encode()}
         return files | ({"ca.pem": self.ca_bundle} if self.ca_bundle else {})
@@ -67,7 +70,7 @@ def _pip_configuration(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _pip_files(environment: Mapping[str, str]) -> Iterator[Path]:
-    """In pip's own order: a later file overrides an earlier one."""
+    """Yields pip's configuration files in pip's order: a later one overrides an earlier one."""
     named = environment.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return
@@ -86,7 +89,7 @@ def _pip_files(environment: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _portable(pip: Mapping[str, str]) -> dict[str, str]:
-    """Without the host's folders, which a build cannot see."""
+    """Returns the options that work in a build, which cannot see the host's folders."""
     kept = {name: pip.get(name, "").split() for name in _OPTIONS}
     for name in _LOCATIONS:
         kept[name] = [u for u in pip.get(name, "").split() if u.startswith(("http:", "https:"))]

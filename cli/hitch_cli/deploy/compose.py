@@ -1,7 +1,4 @@
-"""The same containers as a Compose file.
-
-`python -m hitch_cli.deploy.compose > compose.yaml` renews the one at the top of the checkout.
-"""
+"""Translates container specifications into a Compose file."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,13 +7,7 @@ from typing import Any
 import yaml
 
 from hitch.launcher.containers.spec import INSTANCE_LABEL, ContainerSpec
-from hitch_cli.devbox import compose_template
 
-_HEADER = """\
-# Generated from the specifications that `hitch up` uses. Do not edit it; renew it with
-#   python -m hitch_cli.deploy.compose > compose.yaml
-# Its variables come from .env; see .env.example and docs/devbox.md.
-"""
 # The engine's names and Compose's, for the settings whose values are the same in both.
 _RENAMED_KEYS = {
     "Image": "image",
@@ -44,15 +35,6 @@ def render(specs: Sequence[ContainerSpec]) -> str:
     return dump_yaml(compose_project(specs), {"$": "$$"})
 
 
-def template() -> str:
-    project = compose_project(compose_template.specs())
-    for role, more in compose_template.additions().items():
-        project["services"].setdefault(role, {}).update(more)
-    # Its last words are the reason why `docker compose up` failed.
-    project["services"]["check"]["logging"] = project["services"]["bridge"]["logging"]
-    return _HEADER + dump_yaml(project, compose_template.PLACEHOLDERS)
-
-
 def compose_project(specs: Sequence[ContainerSpec]) -> dict[str, Any]:
     instance = specs[0].instance
     volumes = [mount.source for spec in specs for mount in spec.mounts if mount.kind == "volume"]
@@ -60,7 +42,7 @@ def compose_project(specs: Sequence[ContainerSpec]) -> dict[str, Any]:
 
     def declared(names: list[str]) -> dict[str, Any]:
         labels = {INSTANCE_LABEL: instance}
-        return {_key(name, instance): {"name": name, "labels": labels} for name in names}
+        return {_short_name(name, instance): {"name": name, "labels": labels} for name in names}
 
     return {
         "name": f"hitch-{instance}",
@@ -70,8 +52,8 @@ def compose_project(specs: Sequence[ContainerSpec]) -> dict[str, Any]:
     }
 
 
-def _key(name: str, instance: str) -> str:
-    """What the file calls a volume or a network."""
+def _short_name(name: str, instance: str) -> str:
+    """Returns a volume's or a network's key in the Compose file."""
     return name.removeprefix(f"hitch-{instance}-")
 
 
@@ -81,15 +63,15 @@ def compose_service(spec: ContainerSpec) -> dict[str, Any]:
     translated: dict[str, Any] = {"container_name": spec.name}
     translated |= {theirs: config.pop(ours) for ours, theirs in _RENAMED_KEYS.items()}
     translated |= _translate_nested(config, spec.instance)
-    # A setting that Compose was not told about would be hardening lost in silence.
+    # Dropping an unknown setting could silently weaken the container.
     if config:
         raise ValueError(f"no Compose form for {sorted(config)}")
     return {name: value for name, value in translated.items() if value != []}
 
 
 def _translate_nested(config: dict[str, Any], instance: str) -> dict[str, Any]:
-    """Takes what it translates out of `config`."""
-    network, logs = _key(config.pop("NetworkMode"), instance), config.pop("LogConfig")
+    """Translates the settings that have another shape in Compose, and pops them from `config`."""
+    network, logs = _short_name(config.pop("NetworkMode"), instance), config.pop("LogConfig")
     del config["ExposedPorts"]  # publishing a port exposes it
     return {
         **({"network_mode": network} if network == "none" else {"networks": [network]}),
@@ -112,17 +94,14 @@ def _volume(mount: dict[str, Any], instance: str) -> dict[str, Any]:
     volume = {key.lower(): mount[key] for key in ("Type", "Source", "Target")}
     volume["read_only"] = mount["ReadOnly"]
     if mount["Type"] == "volume":
-        return volume | {"source": _key(mount["Source"], instance)}
+        return volume | {"source": _short_name(mount["Source"], instance)}
     # A mistyped path must fail, not become an empty folder that belongs to root.
     return volume | {"bind": {"create_host_path": False}}
 
 
 def dump_yaml(project: dict[str, Any], replacements: Mapping[str, str]) -> str:
+    """Returns the project as YAML, after making the text replacements in it."""
     text = json.dumps(project)
     for old, new in replacements.items():
         text = text.replace(old, new)
     return yaml.safe_dump(json.loads(text), sort_keys=False, width=float("inf"))
-
-
-if __name__ == "__main__":
-    print(template(), end="")

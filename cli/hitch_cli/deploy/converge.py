@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Makes the engine run a deployment, and waits until the bridge has shown that it works.
 
-Waits for the bridge, and believes it only when it has proved itself.
-
-Makes the engine run a deployment, and touches only what differs from it.
+Only a container that differs from its specification is replaced.
 """
 
 import hashlib
@@ -31,14 +29,46 @@ _SHARE_FOLDER_HINT = (
 )
 _SEE_LOGS = "See `hitch logs`."
 
+DIGEST_LABEL = "dev.hitch.digest"
+_PORT_TAKEN = ("port is already allocated", "address already in use", "ports are not available")
+
+
+def converge_services(stack: Stack, deployment: Deployment) -> None:
+    """Starts the bridge and the launcher, unless they already run as `deployment` describes."""
+    bridge, launcher = bridge_spec(deployment), launcher_spec(deployment)
+    # A new launcher needs a new bridge: the bridge's sandboxes die with the launcher, and it checks
+    # the isolation only when it starts.
+    if not is_serving(stack.service("launcher"), launcher):
+        outdated = [bridge, launcher]
+    elif not is_serving(stack.service("bridge"), bridge):
+        outdated = [bridge]
+    else:
+        return
+    note(f"Starting the {' and the '.join(spec.role for spec in outdated)}")
+    create_volumes_and_network(stack.api, bridge)
+    try:
+        containers = [prepare_container(stack, spec) for spec in outdated]
+        links.rejoin(stack.api, bridge.instance)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(stack.api.start, containers))
+    except APIError as error:
+        if any(words in str(error).lower() for words in _PORT_TAKEN):
+            raise host.port_taken_error(deployment.public_port) from error
+        if "bind source path does not exist" in str(error):
+            message = f"The engine does not have your folder: {error.explanation}"
+            raise HitchError(Code.INVALID_WORKSPACE, message, _SHARE_FOLDER_HINT) from error
+        raise
+
 
 def wait_until_ready(stack: Stack) -> BridgeStatus:
+    """Waits for the bridge to answer, and verifies what it reports."""
     status = _wait_for_status(stack)
     verify_bridge(status, stack.admin_client().status)
     return status
 
 
 def verify_bridge(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> None:
+    """Raises unless the bridge sees the same folders as the host, and commands are isolated."""
     _require_same_folders(status, ask_again)
     _require_isolation(status)
 
@@ -49,8 +79,53 @@ def require_usable(status: BridgeStatus) -> None:
             raise HitchError(
                 Code.WORKSPACE_UNAVAILABLE,
                 f"{workspace.root_path}: {workspace.problem}",
-                "Put that right, then run the command again.",
+                "Fix that, then run the command again.",
             )
+
+
+def is_serving(service: ServiceContainer | None, spec: ContainerSpec) -> bool:
+    return service is not None and service.is_running and _matches(service, spec)
+
+
+def prepare_container(stack: Stack, spec: ContainerSpec) -> str:
+    """Returns a stopped container that matches `spec`: the existing one, or a new one."""
+    if service := stack.service(spec.role):
+        stack.api.stop(service.id, STOP_SECONDS)
+        if _matches(service, spec):
+            return service.id
+        stack.api.remove_container(service.id)
+    return stack.create(spec, {DIGEST_LABEL: spec_digest(spec)})
+
+
+def create_volumes_and_network(api: APIClient, spec: ContainerSpec) -> None:
+    labels = {INSTANCE_LABEL: spec.instance}
+    for mount in spec.mounts:
+        if mount.kind == "volume":
+            api.create_volume(mount.source, labels=labels)
+    if not api.networks(names=[spec.network]):
+        api.create_network(spec.network, driver="bridge", labels=labels)
+
+
+def spec_digest(spec: ContainerSpec) -> str:
+    """Hashes a specification and the identity of the folders that it mounts.
+
+    A mount follows a folder, not its path, so a replaced folder needs a new container.
+    """
+    folders = [_inode(mount.source) for mount in spec.mounts if mount.kind == "bind"]
+    return hashlib.sha256(json.dumps([spec.engine_config(), folders]).encode()).hexdigest()
+
+
+def _matches(service: ServiceContainer, spec: ContainerSpec) -> bool:
+    return service.labels.get(DIGEST_LABEL) == spec_digest(spec)
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        # The socket's path inside the engine's virtual machine.
+        return None
+    return found.st_dev, found.st_ino
 
 
 def _wait_for_status(stack: Stack) -> BridgeStatus:
@@ -71,21 +146,24 @@ def _wait_for_status(stack: Stack) -> BridgeStatus:
 
 
 def _start_failure(stack: Stack, service: ServiceContainer) -> HitchError:
+    """Builds the error from the last lines of the service's log."""
     lines = [line.text for line in logs.tail(stack, service, 2)]
-    said = {label: text for label, _, text in (line.partition(": ") for line in lines)}
+    reported = {label: text for label, _, text in (line.partition(": ") for line in lines)}
     stopped = f"The {service.role} stopped as it started: {lines[-1] if lines else 'no message'}"
-    return HitchError(Code.START_FAILED, said.get("hitch", stopped), said.get("hint", _SEE_LOGS))
+    return HitchError(
+        Code.START_FAILED, reported.get("hitch", stopped), reported.get("hint", _SEE_LOGS)
+    )
 
 
 def _require_same_folders(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> None:
-    strangers = _mismatched_roots(status)
-    # A folder that changes between the two looks differs too, but not every time.
+    mismatched = _mismatched_roots(status)
+    # A folder that is being edited can differ once, so ask again before failing.
     for _ in range(2):
-        strangers = strangers and strangers & _mismatched_roots(ask_again())
-    if strangers:
+        mismatched = mismatched and mismatched & _mismatched_roots(ask_again())
+    if mismatched:
         raise HitchError(
             Code.INVALID_WORKSPACE,
-            f"The engine sees another folder at {min(strangers)} than you do.",
+            f"The engine sees another folder at {min(mismatched)} than you do.",
             _SHARE_FOLDER_HINT,
         )
 
@@ -94,7 +172,7 @@ def _mismatched_roots(status: BridgeStatus) -> set[str]:
     return {
         workspace.root_path
         for workspace in status.workspaces
-        # One that the bridge cannot open has a problem in place of a fingerprint.
+        # A workspace that the bridge cannot open has a problem instead of a fingerprint.
         if (workspace.fingerprint or not workspace.problem)
         and workspace.fingerprint != folder_fingerprint(workspace.root_path)
     }
@@ -111,73 +189,3 @@ def _require_isolation(status: BridgeStatus) -> None:
             f"Commands cannot be isolated on this engine. {'; '.join(failed)}",
             "See `hitch logs`. hitch never runs a command without its sandbox.",
         )
-
-
-DIGEST_LABEL = "dev.hitch.digest"
-_PORT_TAKEN = ("port is already allocated", "address already in use", "ports are not available")
-
-
-def converge_services(stack: Stack, deployment: Deployment) -> None:
-    bridge, launcher = bridge_spec(deployment), launcher_spec(deployment)
-    # The bridge holds sandboxes that die with the launcher, and proves the isolation only at start.
-    if not is_serving(stack.service("launcher"), launcher):
-        due = [bridge, launcher]
-    elif not is_serving(stack.service("bridge"), bridge):
-        due = [bridge]
-    else:
-        return
-    note(f"Starting the {' and the '.join(spec.role for spec in due)}")
-    create_volumes_and_network(stack.api, bridge)
-    try:
-        containers = [prepare_container(stack, spec) for spec in due]
-        links.rejoin(stack.api, bridge.instance)
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(stack.api.start, containers))
-    except APIError as error:
-        if any(words in str(error).lower() for words in _PORT_TAKEN):
-            raise host.port_taken_error(deployment.public_port) from error
-        if "bind source path does not exist" in str(error):
-            message = f"The engine does not have your folder: {error.explanation}"
-            raise HitchError(Code.INVALID_WORKSPACE, message, _SHARE_FOLDER_HINT) from error
-        raise
-
-
-def spec_digest(spec: ContainerSpec) -> str:
-    """A mount holds on to a folder, not to its path, so a replaced folder is a change too."""
-    folders = [_inode(mount.source) for mount in spec.mounts if mount.kind == "bind"]
-    return hashlib.sha256(json.dumps([spec.engine_config(), folders]).encode()).hexdigest()
-
-
-def _inode(path: str) -> tuple[int, int] | None:
-    try:
-        found = os.stat(path)
-    except OSError:
-        # The socket's path inside the engine's virtual machine.
-        return None
-    return found.st_dev, found.st_ino
-
-
-def is_serving(service: ServiceContainer | None, spec: ContainerSpec) -> bool:
-    return service is not None and service.is_running and _matches(service, spec)
-
-
-def _matches(service: ServiceContainer, spec: ContainerSpec) -> bool:
-    return service.labels.get(DIGEST_LABEL) == spec_digest(spec)
-
-
-def create_volumes_and_network(api: APIClient, spec: ContainerSpec) -> None:
-    labels = {INSTANCE_LABEL: spec.instance}
-    for mount in spec.mounts:
-        if mount.kind == "volume":
-            api.create_volume(mount.source, labels=labels)
-    if not api.networks(names=[spec.network]):
-        api.create_network(spec.network, driver="bridge", labels=labels)
-
-
-def prepare_container(stack: Stack, spec: ContainerSpec) -> str:
-    if service := stack.service(spec.role):
-        stack.api.stop(service.id, STOP_SECONDS)
-        if _matches(service, spec):
-            return service.id
-        stack.api.remove_container(service.id)
-    return stack.create(spec, {DIGEST_LABEL: spec_digest(spec)})

@@ -1,4 +1,4 @@
-"""The image that commands run in, where the owner wants more than hitch's own."""
+"""The sandbox image, when the owner asks for more packages, a Dockerfile or another image."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -26,11 +26,11 @@ _OWN_FOLDER = "Give it a small folder of its own, such as .devcontainer/."
 
 
 def resolve_image_policy(policy: Policy, config: InstanceConfig) -> Policy:
-    """With the image of `hitch up --image`, and a Dockerfile by its real path."""
+    """Returns the policy with `hitch up --image` applied, and the Dockerfile's real path."""
     sandbox = policy.sandbox
     if config.image:
-        alone = {"image": config.image, "dockerfile": None, "packages": ()}
-        sandbox = sandbox.model_copy(update=alone)
+        overrides = {"image": config.image, "dockerfile": None, "packages": ()}
+        sandbox = sandbox.model_copy(update=overrides)
     elif sandbox.dockerfile:
         file = Path(config.policy or "").parent / os.path.expanduser(sandbox.dockerfile)
         sandbox = sandbox.model_copy(update={"dockerfile": os.path.realpath(file)})
@@ -38,13 +38,19 @@ def resolve_image_policy(policy: Policy, config: InstanceConfig) -> Policy:
 
 
 def protected_folders(policy: Policy) -> tuple[str, ...]:
-    """`hitch up` builds this folder unasked, as root and with a network. No model may write it."""
+    """Returns the Dockerfile's folder, which the model must not write.
+
+    `hitch up` builds it without asking, as root and with a network.
+    """
     file = policy.sandbox.dockerfile
     return (os.path.dirname(file),) if file else ()
 
 
 def dockerfile_recipe(policy: Policy, host: Host, served: Sequence[str]) -> ImageRecipe | None:
-    """Its context is the Dockerfile's folder, less what is denied: commands will see the image."""
+    """Returns the recipe for sandbox.dockerfile, if that is set.
+
+    The context is the Dockerfile's folder without its denied files, since commands see the image.
+    """
     if not (file := policy.sandbox.dockerfile):
         return None
     folder, name = os.path.split(file)
@@ -67,19 +73,20 @@ def dockerfile_recipe(policy: Policy, host: Host, served: Sequence[str]) -> Imag
 def ensure_sandbox_image(
     api: APIClient, default: str, policy: Policy, toolchains: Sequence[str], own: ImageRecipe | None
 ) -> str:
+    """Builds or pulls the image that commands run in, and returns its tag or id."""
     if image := policy.sandbox.image:
         return _require_image(api, image)
     image, packages = default, sorted({*policy.sandbox.packages, *toolchains})
     for wanted in filter(None, (images.packages_recipe(packages) if packages else None, own)):
-        below = images.image_id(api, image) or image
-        if not images.image_id(api, image := wanted.tag(below)):
+        parent_id = images.image_id(api, image) or image
+        if not images.image_id(api, image := wanted.tag(parent_id)):
             # Without pip's settings: a `COPY .` would put an index's password into the image.
-            images.build_image(api, wanted, below, replace(BuildNetwork.of_host(), pip={}))
+            images.build_image(api, wanted, parent_id, replace(BuildNetwork.of_host(), pip={}))
     return image
 
 
 def _require_image(api: APIClient, name: str) -> str:
-    """By id, so that the image that passed the probe is the one in which commands run."""
+    """Returns the image's id, so that commands run in the very image that passed the probe."""
     if found := images.image_id(api, name) or images.pull_image(api, name):
         return found
     hint = "Check the name and `docker login`. `hitch up --image default` forgets an --image."
@@ -89,13 +96,14 @@ def _require_image(api: APIClient, name: str) -> str:
 def _read_permitted_files(
     workspace: Workspace, folder: str, file: str
 ) -> Iterator[tuple[str, bytes, bool]]:
-    top, room = workspace.resolve(folder), MAX_CONTEXT_MB * MB
-    survey = Scanner().survey(top)
-    for path in survey.below(""):
-        if survey.kind(path) is FileKind.FILE:
+    """Yields each permitted file's path and content, and whether it is executable."""
+    top, remaining = workspace.resolve(folder), MAX_CONTEXT_MB * MB
+    scan = Scanner().survey(top)
+    for path in scan.below(""):
+        if scan.kind(path) is FileKind.FILE:
             with top.descend(path).open() as stream:
-                data, mode = stream.read(room + 1), os.fstat(stream.fileno()).st_mode
-            if (room := room - len(data)) < 0:
+                data, mode = stream.read(remaining + 1), os.fstat(stream.fileno()).st_mode
+            if (remaining := remaining - len(data)) < 0:
                 raise _invalid_dockerfile(file, f"its folder holds over {MAX_CONTEXT_MB} MiB")
             yield path, data, bool(mode & 0o100)
 

@@ -1,12 +1,12 @@
-"""Starting, finding and ending an instance's one dispatcher. A pid counts only beside its lock."""
+"""Starts, finds and stops the background process that runs dispatched agents.
+
+Its pid is trusted only while its lock is held, since a pid can be reused.
+"""
 
 import fcntl
 import os
-import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +15,10 @@ from hitch.common.errors import Code, HitchError
 from hitch_cli.common import locks
 from hitch_cli.deploy import host
 from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.process import stop_process, wait_until
 
 START_SECONDS = 60
-# For its agents to end, and for their reports.
+# The time that it gets to stop its agents and send their reports.
 CLOSING_SECONDS = 15
 
 _COMMAND = (sys.executable, "-P", "-m", "hitch_cli.agents.dispatch.dispatcher")
@@ -26,7 +27,7 @@ _PID = "dispatcher.pid"
 
 @dataclass(frozen=True)
 class DispatcherProcess:
-    """Start and stop it with the instance's lock held."""
+    """An instance's one dispatcher. Start and stop it with the instance's lock held."""
 
     instance: Instance
 
@@ -48,29 +49,35 @@ class DispatcherProcess:
         return None
 
     def announce(self) -> None:
-        """By the dispatcher itself, once it can be told to stop."""
+        """Writes the pid file. The dispatcher calls this once it can handle a stop signal."""
+        # Written in place: a new inode would not be the one that is locked.
+        self.lock.write_text(f"{os.getpid()} {_COMMAND[-1]}")
         self.instance.write(_PID, str(os.getpid()))
 
     def align(self) -> None:
-        """Has it run if dispatch is on, and only then. One that runs keeps its agents."""
+        """Starts or stops the dispatcher to match the configuration.
+
+        A running one keeps its agents.
+        """
         config = self.instance.config()
         if not (config.dispatch and host.load_policy(config).dispatch.allowed):
             self.stop()
-        elif not self.is_running():
+        elif not self._is_current():
+            self.stop()
             self._start()
 
     def stop(self) -> None:
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            if pid := self.pid():
-                with suppress(ProcessLookupError):
-                    os.kill(pid, ending)
-            if _wait_until(CLOSING_SECONDS + 2, lambda: not self.is_running()):
-                return
-        hint = f"End the process that holds {self.lock}."
-        raise HitchError(Code.BUSY, "The dispatcher does not stop.", hint)
+        stop_process("dispatcher", self.lock, self.pid, CLOSING_SECONDS + 2)
+
+    def _is_current(self) -> bool:
+        """Returns whether a dispatcher runs from this layout of the code.
+
+        One from before an upgrade starts its agents through modules that may have moved.
+        """
+        return self.is_running() and self.lock.read_text() == f"{self.pid()} {_COMMAND[-1]}"
 
     def _start(self) -> None:
-        # Before the lock is taken, or it would vouch for the last one's pid.
+        # Removed before the lock is taken, or the previous pid would look valid.
         (self.instance.folder / _PID).unlink(missing_ok=True)
         with self.lock.open("a") as lock, self.log.open("a") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -83,14 +90,7 @@ class DispatcherProcess:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-        _wait_until(START_SECONDS, lambda: bool(self.pid()) or not self.is_running())
+        wait_until(START_SECONDS, lambda: bool(self.pid()) or not self.is_running())
         if not self.pid():
             hint = "See `hitch logs`. `hitch dispatch disable` lets hitch start without it."
             raise HitchError(Code.START_FAILED, "The dispatcher did not start.", hint)
-
-
-def _wait_until(seconds: float, condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (has_come := condition()) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return has_come

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Reaching the Docker engine, and what it takes to run containers on it as the owner.
-
-Whether an instance runs on an engine or as a process.
-"""
+"""Connects to the Docker engine, and remembers whether an instance uses one at all."""
 
 import os
 import shutil
@@ -21,7 +16,7 @@ from hitch.common.values import Value
 from hitch_cli.deploy.instance import Instance
 
 USUAL_SOCKET = "/var/run/docker.sock"
-# What an engine leaves on a machine, also while it is stopped.
+# Signs of an installed engine, which are there even while it is stopped.
 PROGRAMS = ("docker", "dockerd")
 TRACES = (
     *(USUAL_SOCKET, "/usr/bin/dockerd", "/usr/sbin/dockerd", "/snap/bin/docker"),
@@ -29,16 +24,25 @@ TRACES = (
     *("~/.docker/desktop", "~/.local/share/docker", "~/.colima", "~/.orbstack"),
 )
 
+_CHOICE_FILE = "engine.json"
+
 
 @dataclass(frozen=True)
 class EngineAccess:
-    """The owner and the engine's socket, as a container sees them."""
+    """The owner's user and the engine's socket, as a container sees them."""
 
     user: str
     socket: str
     socket_group: str
     # The owner's supplementary groups, without which a shared folder cannot be written.
     groups: tuple[str, ...] = ()
+
+
+class EngineChoice(Value):
+    version: Literal[1] = 1
+    no_docker: bool = False
+    # The engine may hold containers and grants of this instance, which `hitch off` has to reach.
+    has_used_engine: bool = False
 
 
 def connect() -> APIClient:
@@ -50,17 +54,8 @@ def connect() -> APIClient:
         raise _no_answer_error(path) from error
 
 
-def seems_installed() -> bool:
-    """Whether there may be an engine here. If so, one that does not answer is an error."""
-    return (
-        any(map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")))
-        or any(map(shutil.which, PROGRAMS))
-        or any(os.path.lexists(os.path.expanduser(trace)) for trace in TRACES)
-    )
-
-
 def socket_path() -> str:
-    """From DOCKER_HOST, else the current Docker context, as the `docker` command chooses."""
+    """Returns the socket of DOCKER_HOST or else of the current context, as `docker` does."""
     address = os.environ.get("DOCKER_HOST") or _context_address()
     scheme, _, path = address.partition("://")
     if scheme not in ("unix", "http+unix"):
@@ -88,6 +83,32 @@ def inspect_access(api: APIClient) -> EngineAccess:
     return EngineAccess(user, os.path.realpath(path), str(socket_group), tuple(map(str, groups)))
 
 
+def seems_installed() -> bool:
+    """Returns whether an engine may be installed. If so, one that does not answer is an error."""
+    return (
+        any(map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")))
+        or any(map(shutil.which, PROGRAMS))
+        or any(os.path.lexists(os.path.expanduser(trace)) for trace in TRACES)
+    )
+
+
+def load_choice(instance: Instance) -> EngineChoice:
+    hint = "Remove it, then run `hitch up --docker` or `hitch up --no-docker`."
+    if choice := instance.read(_CHOICE_FILE, EngineChoice, hint):
+        return choice
+    # A port is saved only after a start, and a start without an engine would have left the file.
+    if instance.config().port:
+        return EngineChoice(has_used_engine=True)
+    return EngineChoice(no_docker=not seems_installed())
+
+
+def save_choice(instance: Instance, no_docker: bool) -> None:
+    """Saves whether the instance runs without an engine. Call it with the instance's lock held."""
+    has_used_engine = load_choice(instance).has_used_engine or not no_docker
+    choice = EngineChoice(no_docker=no_docker, has_used_engine=has_used_engine)
+    instance.write(_CHOICE_FILE, choice.model_dump_json())
+
+
 def engine_required_error() -> HitchError:
     return HitchError(
         Code.ENGINE_UNAVAILABLE,
@@ -112,11 +133,11 @@ def _context_address() -> str:
 
 
 def _check_socket(path: str) -> None:
-    """The SDK buries the reason for a failed connection, and each reason has its own remedy."""
-    with socket.socket(socket.AF_UNIX) as door:
-        door.settimeout(5)
+    """Connects once to learn why it fails: the SDK hides the reason, and each has its own fix."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(5)
         try:
-            door.connect(path)
+            probe.connect(path)
         except PermissionError as error:
             raise HitchError(
                 Code.ENGINE_FORBIDDEN,
@@ -135,42 +156,5 @@ def _no_answer_error(path: str) -> HitchError:
         Code.ENGINE_UNAVAILABLE,
         f"No Docker engine answers at {path}.",
         f"Install Docker if need be, and start {start}. "
-        "`hitch up --no-docker` does without, with weaker isolation.",
+        "`hitch up --no-docker` runs without it, with weaker isolation.",
     )
-
-
-_CHOICE_FILE = "engine.json"
-
-
-class EngineChoice(Value):
-    version: Literal[1] = 1
-    no_docker: bool = False
-    # The engine may hold containers and grants of this instance, which `hitch off` has to reach.
-    has_used_engine: bool = False
-
-
-def load_choice(instance: Instance) -> EngineChoice:
-    file = instance.folder / _CHOICE_FILE
-    try:
-        return EngineChoice.model_validate_json(file.read_bytes())
-    except FileNotFoundError:
-        # A port is remembered only after a start, and a process would have left this file.
-        if instance.config().port:
-            return EngineChoice(has_used_engine=True)
-        return EngineChoice(no_docker=not seems_installed())
-    except ValueError as error:
-        raise HitchError(
-            Code.STATE_UNREADABLE,
-            f"{file} is damaged, or was written by a newer hitch.",
-            "Remove it, then run `hitch up --docker` or `hitch up --no-docker`.",
-        ) from error
-
-
-def save_choice(instance: Instance, no_docker: bool) -> None:
-    """Call it with the instance's lock held."""
-    has_used_engine = load_choice(instance).has_used_engine or not no_docker
-    new = instance.folder / f"{_CHOICE_FILE}.new"
-    new.write_text(
-        EngineChoice(no_docker=no_docker, has_used_engine=has_used_engine).model_dump_json()
-    )
-    new.replace(instance.folder / _CHOICE_FILE)

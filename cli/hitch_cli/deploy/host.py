@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The facts about the owner's machine that the containers cannot see for themselves.
-
-The public port on loopback.
-"""
+"""What the containers cannot see of the owner's machine: paths, git settings and free ports."""
 
 import os
 import socket
@@ -22,19 +17,19 @@ from hitch.policy.settings import Host
 from hitch_cli.deploy.instance import Instance, InstanceConfig, default_folder
 from hitch_cli.deploy.policy_sources import PolicySources
 
-# A closed list: the rest of a git configuration can name programs and hold credentials.
-_GIT_KEYS = (
-    *COMMIT_KEYS,
-    *("gpg.format", "core.autocrlf", "core.eol", "core.hookspath"),
-)
+# An allow-list: the rest of a git configuration can name programs and hold credentials.
+_GIT_KEYS = (*COMMIT_KEYS, *("gpg.format", "core.autocrlf", "core.eol", "core.hookspath"))
+
+DEFAULT_PORT = 48765
 
 
 def load_policy(config: InstanceConfig) -> Policy:
-    """The owner's, under the team's ceilings. Read anew at each use."""
+    """Reads the owner's policy from disk, and applies the team's ceilings."""
     return PolicySources.of(config).policy
 
 
 def describe(instance: Instance, config: InstanceConfig) -> Host:
+    """Collects the facts about this machine that the bridge is started with."""
     home = Path.home().resolve()
     git = _read_git_config(home)
     return Host(
@@ -48,7 +43,36 @@ def describe(instance: Instance, config: InstanceConfig) -> Host:
     )
 
 
+def choose_port() -> int:
+    return DEFAULT_PORT if is_port_free(DEFAULT_PORT) else any_free_port()
+
+
+def is_port_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except PermissionError:
+        # A low port: the engine may bind what the owner may not, and will say if it cannot.
+        return True
+    except OSError:
+        return False
+    return True
+
+
+def any_free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def port_taken_error(port: int) -> HitchError:
+    return HitchError(
+        Code.PORT_TAKEN,
+        f"Port {port} is in use by another program.",
+        "Stop that program, or choose another port with `hitch up --port N`.",
+    )
+
+
 def _installation_paths(config: InstanceConfig) -> tuple[str, ...]:
+    """Returns hitch's own code and policy files, which the model must not write."""
     paths = [BUNDLE, PACKAGE, Path(__file__).parents[1], *ceiling.ceiling_files(config.team_policy)]
     if sys.prefix != sys.base_prefix:
         paths.append(Path(sys.prefix))
@@ -62,7 +86,7 @@ def _real_paths(*paths: Path) -> tuple[str, ...]:
 
 
 def _per_folder_git_config(config: InstanceConfig, usual: dict[str, str]) -> dict[str, str]:
-    """With `includeIf`, an owner has another address, or signs, in some folders only."""
+    """Returns the commit settings that `includeIf` changes in some roots: identity or signing."""
     if not any(key.startswith("includeif.") for key in usual):
         return {}
     return {
@@ -74,6 +98,7 @@ def _per_folder_git_config(config: InstanceConfig, usual: dict[str, str]) -> dic
 
 
 def _read_git_config(folder: Path) -> dict[str, str]:
+    """Returns git's system and global settings, as they apply in `folder`."""
     command = ("git", "config", "--list", "--show-scope", "-z")
     try:
         listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=10).stdout
@@ -95,34 +120,3 @@ def _read_git_patterns(home: Path, usual_name: str, named: str | None) -> str:
         return file.read_text(encoding="utf-8", errors="replace")
     except OSError:
         return ""
-
-
-DEFAULT_PORT = 48765
-
-
-def is_port_free(port: int) -> bool:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except PermissionError:
-        # A low port: the engine may bind what the owner may not, and will say if it cannot.
-        return True
-    except OSError:
-        return False
-    return True
-
-
-def any_free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
-def choose_port() -> int:
-    return DEFAULT_PORT if is_port_free(DEFAULT_PORT) else any_free_port()
-
-
-def port_taken_error(port: int) -> HitchError:
-    return HitchError(
-        Code.PORT_TAKEN,
-        f"Port {port} is in use by another program.",
-        "Stop that program, or choose another port with `hitch up --port N`.",
-    )

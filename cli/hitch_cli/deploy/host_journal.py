@@ -56,7 +56,7 @@ class HostJournal:
         is_bookkeeping: bool = False,
     ) -> JournalRecord | None:
         with self.open() as gate:
-            # The journal names a workspace by its id, from which its folder cannot be found.
+            # The journal stores only the workspace's id, so a link records its folder.
             if not (link := self.folder / "roots" / workspace.id).is_symlink():
                 link.symlink_to(workspace.root.path)
             record = gate.apply(workspace, changes, summary, is_bookkeeping=is_bookkeeping)
@@ -80,7 +80,7 @@ class HostJournal:
 
     @contextmanager
     def workspaces(self) -> Iterator[list[Workspace]]:
-        """Opens those of the folders that still exist, under today's policy."""
+        """Opens the folders that were written to and still exist, under the current policy."""
         config = self.instance.config()
         policy, facts = host.load_policy(config), host.describe(self.instance, config)
         with ExitStack() as cleanup:

@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Builds hitch's images.
 
-The image that the others are built on: pulled, or made from Debian's packages.
-
-What goes into each image, and the tag that follows from it.
-
-Builds the images that the engine does not have yet.
+A tag is a hash of the build context and the base image, so an image is built only when one of those
+has changed. The base is pulled, or else made from Debian's packages.
 """
 
 import hashlib
@@ -35,12 +32,101 @@ DEFAULT_BASE = "debian:trixie-slim"
 BOOTSTRAPPED_BASE = "hitch-base:trixie"
 _MMDEBSTRAP = ("mmdebstrap", "--variant=minbase", "--include=ca-certificates", "trixie", "-")
 
+# The lines of a build's output that are shown as progress.
+_MILESTONES = ("Step ", "Fetched ", "Successfully installed")
+_HELD_CREDENTIALS = "dev.hitch.credentials=yes"
 
-def image_id(api: APIClient, name: str) -> str | None:
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    name: str
+    dockerfile: str
+    # Keyed by their paths in a checkout, which is the layout that the Dockerfiles expect.
+    files: Mapping[str, bytes]
+    programs: frozenset[str] = frozenset()
+    # The stage to stop at, if not the last.
+    target: str | None = None
+
+    def tag(self, base_id: str) -> str:
+        digest = hashlib.sha256(base_id.encode() + self.context()).hexdigest()
+        return f"hitch-{self.name}:{digest[:16]}"
+
+    def context(self, network: Mapping[str, bytes] | None = None) -> bytes:
+        """Returns the context as a tar file.
+
+        Modes, owners and times are fixed, for a stable hash.
+        """
+        extra = {f"build-network/{name}": data for name, data in (network or {}).items()}
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for name, data in sorted({**self.files, **extra}.items()):
+                entry = tarfile.TarInfo(name)
+                entry.size, entry.mode = len(data), 0o755 if name in self.programs else 0o644
+                tar.addfile(entry, io.BytesIO(data))
+        return archive.getvalue()
+
+
+@dataclass(frozen=True)
+class ImageTags:
+    appliance: str
+    sandbox: str
+
+
+def ensure_images(api: APIClient, bootstrap: bool = False) -> ImageTags:
+    base_id = ensure_bootstrapped_base(api) if bootstrap else ensure_base(api)
+    return ImageTags(
+        _ensure_image(api, appliance_recipe(), base_id),
+        _ensure_image(api, sandbox_recipe(), base_id),
+    )
+
+
+def ensure_browser_image(api: APIClient) -> str:
+    """Builds the browser's image only on demand: it is large, and many owners never need it."""
+    return _ensure_image(api, browser_recipe(), ensure_base(api))
+
+
+def ensure_preview_image(api: APIClient) -> str | None:
+    """Returns the browser's image, or None after a warning: only previews need it."""
     try:
-        return _inspect_id(api, name)
-    except ImageNotFound:
+        return ensure_browser_image(api)
+    except HitchError as error:
+        note(f"warning: previews are off until `hitch up` can build their image. {error.hint}")
         return None
+
+
+def appliance_recipe() -> ImageRecipe:
+    files = {
+        name: (BUNDLE / name).read_bytes() for name in ("Dockerfile", "images/requirements.txt")
+    }
+    files |= _read_tree(BUNDLE / "policies", "policies") | _read_tree(PACKAGE, "appliance/hitch")
+    return ImageRecipe("appliance", "Dockerfile", files, target="appliance")
+
+
+def sandbox_recipe() -> ImageRecipe:
+    files = _read_tree(BUNDLE / "images/sandbox", "images/sandbox")
+    return ImageRecipe("sandbox", "images/sandbox/Dockerfile", files)
+
+
+def browser_recipe() -> ImageRecipe:
+    files = {"images/requirements.txt": (BUNDLE / "images/requirements.txt").read_bytes()}
+    files |= _read_tree(BUNDLE / "images/browser", "images/browser")
+    files |= _read_tree(PACKAGE, "appliance/hitch")
+    return ImageRecipe("browser", "images/browser/Dockerfile", files)
+
+
+def packages_recipe(names: Sequence[str]) -> ImageRecipe:
+    dockerfile = (BUNDLE / "images/packages/Dockerfile").read_bytes()
+    files = {"Dockerfile": dockerfile, "packages.txt": "\n".join([*names, ""]).encode()}
+    return ImageRecipe("packages", "Dockerfile", files)
+
+
+def _read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
+    names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return {
+        f"{prefix}/{name}": (folder / name).read_bytes()
+        for name in names
+        if not any(part == "__pycache__" or part.startswith(".") for part in name.parts)
+    }
 
 
 def ensure_base(api: APIClient) -> str:
@@ -83,10 +169,6 @@ def bootstrap_base(api: APIClient, name: str) -> None:
         api.import_image_from_file(archive.name, repository, tag)
 
 
-def _inspect_id(api: APIClient, name: str) -> str:
-    return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
-
-
 def pull_image(api: APIClient, name: str) -> str | None:
     note(f"Pulling {name}")
     try:
@@ -99,99 +181,15 @@ def pull_image(api: APIClient, name: str) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class ImageRecipe:
-    name: str
-    dockerfile: str
-    # By their paths in a checkout, which is the layout that the Dockerfiles expect.
-    files: Mapping[str, bytes]
-    programs: frozenset[str] = frozenset()
-    # The stage to stop at, if not the last.
-    target: str | None = None
-
-    def tag(self, base_id: str) -> str:
-        digest = hashlib.sha256(base_id.encode() + self.context()).hexdigest()
-        return f"hitch-{self.name}:{digest[:16]}"
-
-    def context(self, network: Mapping[str, bytes] | None = None) -> bytes:
-        """A tar file with fixed modes, owners and times: only names and contents count."""
-        extra = {f"build-network/{name}": data for name, data in (network or {}).items()}
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            for name, data in sorted({**self.files, **extra}.items()):
-                entry = tarfile.TarInfo(name)
-                entry.size, entry.mode = len(data), 0o755 if name in self.programs else 0o644
-                tar.addfile(entry, io.BytesIO(data))
-        return archive.getvalue()
-
-
-def appliance_recipe() -> ImageRecipe:
-    files = {
-        name: (BUNDLE / name).read_bytes() for name in ("Dockerfile", "images/requirements.txt")
-    }
-    files |= _read_tree(BUNDLE / "policies", "policies") | _read_tree(PACKAGE, "appliance/hitch")
-    return ImageRecipe("appliance", "Dockerfile", files, target="appliance")
-
-
-def sandbox_recipe() -> ImageRecipe:
-    files = _read_tree(BUNDLE / "images/sandbox", "images/sandbox")
-    return ImageRecipe("sandbox", "images/sandbox/Dockerfile", files)
-
-
-def browser_recipe() -> ImageRecipe:
-    files = {"images/requirements.txt": (BUNDLE / "images/requirements.txt").read_bytes()}
-    files |= _read_tree(BUNDLE / "images/browser", "images/browser") | _read_tree(
-        PACKAGE, "appliance/hitch"
-    )
-    return ImageRecipe("browser", "images/browser/Dockerfile", files)
-
-
-def packages_recipe(names: Sequence[str]) -> ImageRecipe:
-    dockerfile = (BUNDLE / "images/packages/Dockerfile").read_bytes()
-    files = {"Dockerfile": dockerfile, "packages.txt": "\n".join([*names, ""]).encode()}
-    return ImageRecipe("packages", "Dockerfile", files)
-
-
-def _read_tree(folder: Path, prefix: str) -> dict[str, bytes]:
-    names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-    return {
-        f"{prefix}/{name}": (folder / name).read_bytes()
-        for name in names
-        if not any(part == "__pycache__" or part.startswith(".") for part in name.parts)
-    }
-
-
-# The lines of a build's output that show it moving.
-_MILESTONES = ("Step ", "Fetched ", "Successfully installed")
-_HELD_CREDENTIALS = "dev.hitch.credentials=yes"
-
-
-@dataclass(frozen=True)
-class ImageTags:
-    appliance: str
-    sandbox: str
-
-
-def ensure_images(api: APIClient, bootstrap: bool = False) -> ImageTags:
-    base_id = ensure_bootstrapped_base(api) if bootstrap else ensure_base(api)
-    return ImageTags(
-        _ensure_image(api, appliance_recipe(), base_id),
-        _ensure_image(api, sandbox_recipe(), base_id),
-    )
-
-
-def ensure_browser_image(api: APIClient) -> str:
-    """Apart from the others, since it is large and many owners never need it."""
-    return _ensure_image(api, browser_recipe(), ensure_base(api))
-
-
-def ensure_preview_image(api: APIClient) -> str | None:
-    """The browser's image. Everything but previews works without it, so a failure stops nothing."""
+def image_id(api: APIClient, name: str) -> str | None:
     try:
-        return ensure_browser_image(api)
-    except HitchError as error:
-        note(f"warning: previews are off until `hitch up` can build their image. {error.hint}")
+        return _inspect_id(api, name)
+    except ImageNotFound:
         return None
+
+
+def _inspect_id(api: APIClient, name: str) -> str:
+    return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
 
 
 def _ensure_image(api: APIClient, wanted: ImageRecipe, base_id: str) -> str:
@@ -242,13 +240,13 @@ def _follow_build(name: str, events: Iterable[dict[str, Any]]) -> None:
 
 
 def _output_lines(output: str) -> list[str]:
-    # The engine paints stderr red.
+    # The engine colours stderr red.
     plain = output.replace("\x1b[91m", "").replace("\x1b[0m", "")
     return [line for line in plain.splitlines() if line.strip()]
 
 
 def _drop_stages_with_credentials(api: APIClient) -> None:
-    """No image holds them, but the engine would keep the stage that did as a cache."""
-    # Only one prune runs at a time, and the next build's takes what this one leaves.
+    """Removes the cached build stages that held credentials. No final image holds them."""
+    # This fails while another prune runs. The next build removes whatever is left.
     with suppress(APIError):
         api.prune_images({"dangling": True, "label": _HELD_CREDENTIALS})  # type: ignore[no-untyped-call]

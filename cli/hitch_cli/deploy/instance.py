@@ -1,10 +1,9 @@
-"""One instance of hitch: a state folder with its configuration, its owner's token and a lock."""
+"""An instance of hitch: a state folder with its configuration, the owner's token and a lock."""
 
 import fcntl
 import hashlib
 import os
 import secrets
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from platformdirs import user_state_path
 from pydantic import Field
 
 from hitch.common.errors import Code, HitchError
+from hitch.common.files import write_atomically
 from hitch.common.values import Value
 from hitch.policy.schema import IMAGE_NAME, Tier, Toolset
 from hitch.policy.settings import Registration, Tunnel
@@ -27,7 +27,7 @@ _V = TypeVar("_V", bound=Value)
 
 
 class InstanceConfig(Value):
-    """What `hitch up` remembers."""
+    """The options that `hitch up` remembers, stored as config.json."""
 
     version: Literal[1] = 1
     roots: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class InstanceConfig(Value):
     policy: str | None = None
     mode: Tier | None = None
     port: int | None = Field(default=None, ge=1, le=65535)
-    # For commands, in place of the policy's.
+    # The sandbox image of `--image`, which overrides the policy's.
     image: str | None = Field(default=None, pattern=IMAGE_NAME)
     # Debian packages that `hitch env build` added to the sandbox's image.
     toolchains: tuple[str, ...] = ()
@@ -49,7 +49,7 @@ class InstanceConfig(Value):
     use_tunnel: bool = True
     # The owner's own proxy, in place of a tunnel.
     public_url: str | None = None
-    # Beside those that the policy turns on.
+    # Added to the toolsets that the policy turns on.
     toolsets: tuple[Toolset, ...] = ()
     dispatch: bool = False
     # What HITCH_TEAM_POLICY named at the last start.
@@ -95,7 +95,7 @@ class Instance:
         return hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
 
     def config(self) -> InstanceConfig:
-        # Starting afresh would quietly put the default policy in place of the owner's.
+        # A damaged file is an error: ignoring it would silently restore the default policy.
         hint = "Repair it, or remove it and run `hitch up` with your options again."
         return self.read("config.json", InstanceConfig, hint) or InstanceConfig()
 
@@ -103,7 +103,10 @@ class Instance:
         self.write("config.json", config.model_dump_json(indent=2) + "\n")
 
     def read(self, name: str, kind: type[_V], hint: str) -> _V | None:
-        """None if there is no such file. `hint` is for one that is damaged."""
+        """Reads a JSON file of the state folder, or returns None.
+
+        `hint` is shown if it is damaged.
+        """
         file = self.folder / name
         try:
             return kind.model_validate_json(file.read_bytes())
@@ -114,21 +117,24 @@ class Instance:
             raise HitchError(Code.STATE_UNREADABLE, message, hint) from error
 
     def token(self) -> str:
-        """Empty until `token_sha256` has made one."""
+        """Returns the owner's token, or an empty string until `token_sha256` has created one."""
         try:
             return (self.folder / "owner-token").read_text().strip()
         except FileNotFoundError:
             return ""
 
     def token_sha256(self) -> str:
-        """All that a container learns of the token. Call it with the lock held."""
+        """Returns the token's hash, which is all that a container gets.
+
+        Creates the token if there is none, so call it with the lock held.
+        """
         if not self.token():
             self.write("owner-token", secrets.token_urlsafe(32))
         return hashlib.sha256(self.token().encode()).hexdigest()
 
     @contextmanager
     def lock(self, quiet: bool = False, name: str = "lock") -> Iterator[None]:
-        """Held while the configuration or the containers change. It dies with its process."""
+        """Takes the lock that guards changes to the configuration and the containers."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self.folder / name).open("a") as file:
             try:
@@ -140,11 +146,5 @@ class Instance:
             yield
 
     def write(self, name: str, text: str) -> None:
-        """Whole or not at all, and with mode 0600 from the first byte."""
-        with tempfile.NamedTemporaryFile(
-            "w", encoding="utf-8", dir=self.folder, delete=False
-        ) as new:
-            new.write(text)
-            new.flush()
-            os.fsync(new.fileno())
-        os.replace(new.name, self.folder / name)
+        """Writes a file of the state folder atomically, with mode 0600."""
+        write_atomically(self.folder / name, text)

@@ -1,7 +1,7 @@
-"""Networks by which one instance's bridge calls another's on the same engine.
+"""Private networks that let one instance's bridge call another's on the same engine.
 
-Each has those two members and no way out. The engine is their only record, so either instance
-finds them again when it makes a new bridge.
+Each has those two members and no route out. Only the engine records them, so either instance finds
+them again when it creates a new bridge.
 """
 
 from collections.abc import Collection
@@ -22,7 +22,7 @@ CALLED_LABEL = "dev.hitch.link.called"
 
 @dataclass(frozen=True)
 class InstanceLink:
-    # Instances' ids.
+    # Both are instance ids.
     caller: str
     called: str
 
@@ -38,7 +38,7 @@ class InstanceLink:
 
     @property
     def alias(self) -> str:
-        """While that bridge is down, the name must not be found anywhere else."""
+        """The called bridge's host name. It ends in .invalid, so it never resolves elsewhere."""
         return f"{self.called}.hitch.invalid"
 
     @property
@@ -62,7 +62,7 @@ class InstanceLink:
 
     def remove(self, api: APIClient) -> None:
         for instance in (self.caller, self.called):
-            # A stopped one too, which could not start again without its network.
+            # Also disconnect a stopped bridge, which could not start again with a missing network.
             with suppress(NotFound):
                 if self._has(api, bridge := resource_name(instance, "bridge")):
                     api.disconnect_container_from_network(bridge, self.network)
@@ -74,7 +74,7 @@ class InstanceLink:
 
 
 def instance_at_port(api: APIClient, port: int) -> str | None:
-    """The instance whose public listener has this port of the owner's loopback."""
+    """Returns the id of the instance whose bridge publishes this port on loopback."""
     for bridge in api.containers(filters={"label": f"{ROLE_LABEL}=bridge"}):
         published = {(each["PrivatePort"], each.get("PublicPort")) for each in bridge["Ports"]}
         if (PUBLIC_PORT, port) in published:
@@ -83,11 +83,13 @@ def instance_at_port(api: APIClient, port: int) -> str | None:
 
 
 def rejoin(api: APIClient, instance: str) -> None:
+    """Connects a newly created bridge to the instance's links."""
     for link in InstanceLink.of(api, instance):
         link.join(api, instance)
 
 
 def keep_only(api: APIClient, caller: str, vias: Collection[str | None]) -> None:
+    """Removes the caller's links whose addresses are not in `vias`."""
     for link in InstanceLink.of(api, caller):
         if link.caller == caller and link.via not in vias:
             link.remove(api)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The process's log, which is a file.
-
-The services' logs.
-"""
+"""Reads and follows the logs of the containers, the bridge's process and the dispatcher."""
 
 import os
 import re
@@ -25,39 +20,7 @@ from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.process import BridgeProcess
 from hitch_cli.deploy.stack import ServiceContainer, Stack
 
-
-def tail_process(process: BridgeProcess, count: int) -> list[str]:
-    return tail_file(process.folder.log, count)
-
-
-def tail_file(file: Path, count: int) -> list[str]:
-    with suppress(FileNotFoundError), file.open("rb") as log:
-        return [_decode_line(line) for line in deque(log, count)]
-    return []
-
-
-def _follow_process(process: BridgeProcess) -> Iterator[str]:
-    """New lines, until hitch stops. A process that replaces this one writes to the same file."""
-    with suppress(FileNotFoundError), process.folder.log.open("rb") as log:
-        log.seek(0, os.SEEK_END)
-        while _is_process_running(process):
-            if os.fstat(log.fileno()).st_size < log.tell():
-                log.seek(0)
-            yield from map(_decode_line, log.readlines())
-            time.sleep(0.2)
-
-
-def _is_process_running(process: BridgeProcess) -> bool:
-    # Under the lock, so that the gap in another command's restart does not look like a stop.
-    with process.instance.lock(quiet=True):
-        return process.is_running()
-
-
-def _decode_line(line: bytes) -> str:
-    return line.decode(errors="replace").rstrip("\n")
-
-
-# Of the dispatcher's, in one second.
+# How many of the dispatcher's lines `follow` can show in one second.
 _FOLLOWED_LINES = 200
 
 
@@ -72,14 +35,12 @@ class LogLine:
 
 
 def recent(stack: Stack, count: int) -> list[LogLine]:
+    """Returns the last `count` lines of all the logs, merged by time."""
     if not stack.has_engine:
         return _process_lines(stack, count)
     lines = (line for service in _logging_services(stack) for line in tail(stack, service, count))
-    return (
-        sorted([*lines, *_dispatcher_lines(stack, count)], key=attrgetter("time"))[-count:]
-        if count
-        else []
-    )
+    merged = sorted([*lines, *_dispatcher_lines(stack, count)], key=attrgetter("time"))
+    return merged[-count:] if count else []
 
 
 def tail(stack: Stack, service: ServiceContainer, count: int) -> list[LogLine]:
@@ -89,7 +50,7 @@ def tail(stack: Stack, service: ServiceContainer, count: int) -> list[LogLine]:
 
 
 def follow(stack: Stack) -> None:
-    """Prints new lines until hitch stops. A container's replacement is followed too."""
+    """Prints new lines until hitch stops. If a container is replaced, it follows the new one."""
     if not stack.has_engine:
         for text in _follow_process(BridgeProcess(stack.instance)):
             say(str(LogLine("", "bridge", text)))
@@ -108,24 +69,12 @@ def follow(stack: Stack) -> None:
         time.sleep(1)
 
 
+def tail_process(process: BridgeProcess, count: int) -> list[str]:
+    return _tail_file(process.folder.log, count)
+
+
 def _logging_services(stack: Stack) -> list[ServiceContainer]:
     return [*stack.services(), *filter(None, [stack.service(browser.ROLE)])]
-
-
-def _dispatcher_lines(stack: Stack, count: int) -> list[LogLine]:
-    lines, stamp = [], ""
-    for text in tail_file(DispatcherProcess(stack.instance).log, count):
-        # A line with no time, as in a traceback, stays behind the one before it.
-        if stamped := re.match(r"(\d{4}-\S+Z) (.*)", text):
-            stamp, text = stamped.groups()
-        lines.append(LogLine(stamp, "dispatch", text))
-    return lines
-
-
-def _process_lines(stack: Stack, count: int) -> list[LogLine]:
-    return [
-        LogLine("", "bridge", text) for text in tail_process(BridgeProcess(stack.instance), count)
-    ]
 
 
 def _running_services(stack: Stack) -> list[ServiceContainer]:
@@ -149,3 +98,46 @@ def _parse_lines(service: ServiceContainer, chunks: Iterable[bytes]) -> Iterator
         for line in filter(None, chunk.decode(errors="replace").split("\n")):
             stamp, _, text = line.partition(" ")
             yield LogLine(stamp, service.role, text)
+
+
+def _dispatcher_lines(stack: Stack, count: int) -> list[LogLine]:
+    lines, stamp = [], ""
+    for text in _tail_file(DispatcherProcess(stack.instance).log, count):
+        # A line with no timestamp, as in a traceback, takes that of the line before it.
+        if stamped := re.match(r"(\d{4}-\S+Z) (.*)", text):
+            stamp, text = stamped.groups()
+        lines.append(LogLine(stamp, "dispatch", text))
+    return lines
+
+
+def _process_lines(stack: Stack, count: int) -> list[LogLine]:
+    return [
+        LogLine("", "bridge", text) for text in tail_process(BridgeProcess(stack.instance), count)
+    ]
+
+
+def _tail_file(file: Path, count: int) -> list[str]:
+    with suppress(FileNotFoundError), file.open("rb") as log:
+        return [_decode_line(line) for line in deque(log, count)]
+    return []
+
+
+def _follow_process(process: BridgeProcess) -> Iterator[str]:
+    """Yields new lines until hitch stops. A restarted process writes to the same file."""
+    with suppress(FileNotFoundError), process.folder.log.open("rb") as log:
+        log.seek(0, os.SEEK_END)
+        while _is_process_running(process):
+            if os.fstat(log.fileno()).st_size < log.tell():
+                log.seek(0)
+            yield from map(_decode_line, log.readlines())
+            time.sleep(0.2)
+
+
+def _is_process_running(process: BridgeProcess) -> bool:
+    # Under the lock, so that the gap in another command's restart does not look like a stop.
+    with process.instance.lock(quiet=True):
+        return process.is_running()
+
+
+def _decode_line(line: bytes) -> str:
+    return line.decode(errors="replace").rstrip("\n")

@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Turns the owner's configuration into a plan: a `Deployment`, or a `ProcessPlan` with no engine.
 
-Which of the owner's folders, beside the workspaces, the bridge may read for a toolset.
-
-From what the owner configured to the `Deployment` that the containers are made from.
-
-From what the owner configured to what the process is started with.
+Planning also refuses whatever cannot be served, and decides which folders beside the workspaces the
+bridge may read for a toolset.
 """
 
 import hashlib
@@ -32,6 +29,134 @@ from hitch_cli.deploy.policy_sources import PolicySources
 
 _CONTEXT_FOLDER = "context"
 
+# The engine picks the admin API's port at each start, and `Stack.admin_client` looks it up.
+_ANY_PORT = 0
+
+# Needed for temporary files, and to fetch a client's metadata behind a company's CA.
+_INHERITED_VARIABLES = ("TMPDIR", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+@dataclass(frozen=True)
+class ProcessPlan:
+    settings: Settings
+    public_port: int
+    environment: dict[str, str]
+
+    def digest(self) -> str:
+        """Hashes what needs a restart: the settings, a replaced folder, an upgrade, a new bwrap."""
+        folders = [os.stat(each.root).st_ino for each in self.settings.workspaces]
+        source = sorted((str(file), file.stat().st_mtime_ns) for file in PACKAGE.rglob("*.py"))
+        program = shutil.which("bwrap", path=self.environment["PATH"])
+        facts = [self.settings.model_dump_json(), folders, source, program]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def plan_deployment(api: APIClient, instance: Instance, config: InstanceConfig) -> Deployment:
+    """Plans the containers, and builds their images.
+
+    Every check comes before the builds, which may take minutes.
+    """
+    sources, access = PolicySources.of(config), engine.inspect_access(api)
+    policy = custom_image.resolve_image_policy(sources.policy, config)
+    policy_sources.check_public_access(sources, config.tunnel_in_use, config.public_url)
+    policy_sources.check_image(sources, policy.sandbox)
+    policy_sources.check_runtime(sources, api.info().get("Runtimes") or ())
+    facts = host.describe(instance, config)
+    installation = facts.installation + custom_image.protected_folders(policy)
+    facts = facts.model_copy(update={"installation": installation})
+    facts = add_read_only_mounts(facts, instance, config, policy, access.socket)
+    workspaces = tuple(_check_workspaces(config, policy, facts, access.socket))
+    own_recipe = custom_image.dockerfile_recipe(policy, facts, [each.root for each in workspaces])
+    images = ensure_images(api)
+    port = config.port or host.choose_port()
+    settings = Settings(
+        instance=instance.id,
+        local_url=_local_url(port),
+        public_url=config.public_url,
+        tunnel=config.tunnel_in_use,
+        owner_token_sha256=instance.token_sha256(),
+        sandbox_image=custom_image.ensure_sandbox_image(
+            api, images.sandbox, policy, config.toolchains, own_recipe
+        ),
+        preview_image=ensure_preview_image(api) if Toolset.PREVIEW in policy.toolsets else None,
+        workspaces=workspaces,
+        added_at=config.added_at_by_id(),
+        policy=policy,
+        host=facts,
+        dispatch=config.dispatch and policy.dispatch.allowed,
+    )
+    return Deployment(
+        settings=settings,
+        image=images.appliance,
+        user=access.user,
+        engine_socket=access.socket,
+        engine_socket_group=access.socket_group,
+        public_port=port,
+        owner_port=_ANY_PORT,
+        groups=access.groups,
+    )
+
+
+def plan_process(instance: Instance, config: InstanceConfig) -> ProcessPlan:
+    policy = _process_policy(PolicySources.of(config), config)
+    facts = host.describe(instance, config)
+    facts = add_read_only_mounts(facts, instance, config, policy, engine_socket=None)
+    port = config.port or host.choose_port()
+    settings = Settings(
+        instance=instance.id,
+        local_url=_local_url(port),
+        public_url=config.public_url,
+        owner_token_sha256=instance.token_sha256(),
+        sandbox_image="",
+        workspaces=tuple(_check_workspaces(config, policy, facts, None)),
+        added_at=config.added_at_by_id(),
+        policy=policy,
+        host=facts,
+        dispatch=config.dispatch and policy.dispatch.allowed,
+    )
+    passed = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+    return ProcessPlan(
+        settings, port, passed | {"PATH": _safe_path(config), "HOME": "/nonexistent"}
+    )
+
+
+def _local_url(port: int | str) -> str:
+    return f"http://127.0.0.1:{port}"
+
+
+def _check_workspaces(
+    config: InstanceConfig, policy: Policy, facts: Host, engine_socket: str | None
+) -> Iterator[Registration]:
+    """Yields each registered root that still exists, and raises for one that cannot be served."""
+    for root in config.roots:
+        if not roots.is_present(root):
+            note(f"warning: skipping {root}, which is gone. `hitch workspace remove` forgets it.")
+            continue
+        roots.check(root, policy, facts)
+        if engine_socket:
+            roots.check_excludes_socket(root, engine_socket)
+        yield discover_registration(Path(root))
+
+
+def _process_policy(sources: PolicySources, config: InstanceConfig) -> Policy:
+    policy_sources.check_no_engine(sources)
+    policy_sources.check_public_access(sources, None, config.public_url)
+    policy = sources.policy
+    sandbox = custom_image.resolve_image_policy(policy, config).sandbox
+    if sandbox.own_image or sandbox.packages:
+        note("warning: with no engine, commands use this machine's programs, not your image.")
+    return policy.model_copy(update={"sandbox": sandbox.model_copy(update={"view": "copy"})})
+
+
+def _safe_path(config: InstanceConfig) -> str:
+    """Returns PATH without the folders that the model can write.
+
+    The bridge runs `git`, `rg` and `bwrap` outside any sandbox.
+    """
+    folders = (os.path.realpath(each) for each in os.get_exec_path() if os.path.isabs(each))
+    safe = [folder for folder in folders if not roots.is_within(folder, config.roots)]
+    return os.pathsep.join(safe) or os.defpath
+
 
 def add_read_only_mounts(
     host: Host,
@@ -40,11 +165,14 @@ def add_read_only_mounts(
     policy: Policy,
     engine_socket: str | None,
 ) -> Host:
-    """`host` with its loans. With no engine nothing is mounted, and each is read where it is."""
+    """Returns `host` with the folders that toolsets may read.
+
+    With no engine nothing is mounted, and each folder is read where it is.
+    """
     wanted = [(Toolset.SKILLS, folder) for folder in skill_folders(host, config, policy)]
     if Toolset.CONTEXT in policy.toolsets:
         wanted.append((Toolset.CONTEXT, _context_folder(host, instance, config, policy)))
-    loans = []
+    mounts = []
     for number, (toolset, folder) in enumerate(wanted):
         # A read-only mount does not stop a connection to a socket in it.
         if engine_socket and roots.is_within(engine_socket, [folder]):
@@ -53,8 +181,8 @@ def add_read_only_mounts(
             )
         place = str(READ_ONLY_MOUNTS / str(number)) if engine_socket else folder
         seen_at = place if os.path.isdir(folder) else None
-        loans.append(ReadOnlyMount(toolset=toolset, folder=folder, seen_at=seen_at))
-    return host.model_copy(update={"loans": tuple(loans)})
+        mounts.append(ReadOnlyMount(toolset=toolset, folder=folder, seen_at=seen_at))
+    return host.model_copy(update={"loans": tuple(mounts)})
 
 
 def skill_folders(host: Host, config: InstanceConfig, policy: Policy) -> list[str]:
@@ -63,7 +191,10 @@ def skill_folders(host: Host, config: InstanceConfig, policy: Policy) -> list[st
 
 
 def _context_folder(host: Host, instance: Instance, config: InstanceConfig, policy: Policy) -> str:
-    """For the owner's GPT.md. A mount of the file alone would miss an edit saved by rename."""
+    """Returns the folder for the owner's GPT.md, and creates it if need be.
+
+    The whole folder is mounted, since a mount of the file would miss an edit saved by rename.
+    """
     folder = instance.folder / _CONTEXT_FOLDER
     if os.path.lexists(folder) and not roots.is_present(str(folder)):
         return _check_mountable(str(folder), host, config, policy)
@@ -74,8 +205,9 @@ def _context_folder(host: Host, instance: Instance, config: InstanceConfig, poli
 
 
 def _check_mountable(named: str, host: Host, config: InstanceConfig, policy: Policy) -> str:
-    spelt = os.path.normpath(os.path.expanduser(named))
-    folder = os.path.realpath(spelt)
+    """Returns the folder's real path, or raises if the model must not see it."""
+    written = os.path.normpath(os.path.expanduser(named))
+    folder = os.path.realpath(written)
     if folder.encode(errors="replace").decode() != folder:
         raise _unmountable_error(named, "its path is not UTF-8")
     if folder in ("/", "/root") or _is_a_home(folder, host):
@@ -84,7 +216,7 @@ def _check_mountable(named: str, host: Host, config: InstanceConfig, policy: Pol
         raise _unmountable_error(named, "hitch keeps its own state there")
     if denied := roots.denied_folder(folder, policy_for_mount(policy), host.home):
         raise _unmountable_error(named, f"policy hides {denied}")
-    for step in (Path(spelt), *Path(spelt).parents):
+    for step in (Path(written), *Path(written).parents):
         # A checkout could otherwise choose what is mounted.
         root = roots.innermost(os.path.realpath(step.parent), config.roots)
         if root and step.is_symlink() and not roots.innermost(folder, [root]):
@@ -107,139 +239,3 @@ def _unmountable_error(folder: str, reason: str) -> HitchError:
         f"{folder} cannot be shown to the model: {reason}.",
         "Name a folder that holds nothing else, as in `skills: {folders: [~/.agents/skills]}`.",
     )
-
-
-# The engine picks the owner's port at each start, and `Stack.owner` asks it which.
-ANY_PORT = 0
-
-
-def plan_deployment(api: APIClient, instance: Instance, config: InstanceConfig) -> Deployment:
-    """Everything that can be refused is refused before the images, which may take minutes."""
-    sources, seat = PolicySources.of(config), engine.inspect_access(api)
-    policy = custom_image.resolve_image_policy(sources.policy, config)
-    policy_sources.check_public_access(sources, config.tunnel_in_use, config.public_url)
-    policy_sources.check_image(sources, policy.sandbox)
-    policy_sources.check_runtime(sources, api.info().get("Runtimes") or ())
-    facts = host.describe(instance, config)
-    facts = facts.model_copy(
-        update={"installation": facts.installation + custom_image.protected_folders(policy)}
-    )
-    facts = add_read_only_mounts(facts, instance, config, policy, seat.socket)
-    workspaces = tuple(_engine_workspaces(config, policy, facts, seat))
-    own_recipe = custom_image.dockerfile_recipe(policy, facts, [each.root for each in workspaces])
-    images = ensure_images(api)
-    port = config.port or host.choose_port()
-    settings = Settings(
-        instance=instance.id,
-        local_url=local_url(port),
-        public_url=config.public_url,
-        tunnel=config.tunnel_in_use,
-        owner_token_sha256=instance.token_sha256(),
-        sandbox_image=custom_image.ensure_sandbox_image(
-            api, images.sandbox, policy, config.toolchains, own_recipe
-        ),
-        preview_image=ensure_preview_image(api) if Toolset.PREVIEW in policy.toolsets else None,
-        workspaces=workspaces,
-        added_at=config.added_at_by_id(),
-        policy=policy,
-        host=facts,
-        dispatch=config.dispatch and policy.dispatch.allowed,
-    )
-    return Deployment(
-        settings=settings,
-        image=images.appliance,
-        user=seat.user,
-        engine_socket=seat.socket,
-        engine_socket_group=seat.socket_group,
-        public_port=port,
-        owner_port=ANY_PORT,
-        groups=seat.groups,
-    )
-
-
-def local_url(port: int | str) -> str:
-    return f"http://127.0.0.1:{port}"
-
-
-def _engine_workspaces(
-    config: InstanceConfig, policy: Policy, facts: Host, seat: engine.EngineAccess
-) -> Iterator[Registration]:
-    for root in config.roots:
-        if roots.is_present(root):
-            roots.check(root, policy, facts)
-            roots.check_excludes_socket(root, seat.socket)
-            yield discover_registration(Path(root))
-        else:
-            note(f"warning: skipping {root}, which is gone. `hitch workspace remove` forgets it.")
-
-
-# For temporary files, and for fetching a client's metadata behind a company's CA.
-_INHERITED_VARIABLES = ("TMPDIR", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-@dataclass(frozen=True)
-class ProcessPlan:
-    settings: Settings
-    public_port: int
-    environment: dict[str, str]
-
-    def digest(self) -> str:
-        """A replaced folder, an upgrade and a bubblewrap installed since are all changes too."""
-        folders = [os.stat(each.root).st_ino for each in self.settings.workspaces]
-        source = sorted((str(file), file.stat().st_mtime_ns) for file in PACKAGE.rglob("*.py"))
-        program = shutil.which("bwrap", path=self.environment["PATH"])
-        facts = [self.settings.model_dump_json(), folders, source, program]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-
-def plan_process(instance: Instance, config: InstanceConfig) -> ProcessPlan:
-    policy, facts = (
-        _process_policy(PolicySources.of(config), config),
-        host.describe(instance, config),
-    )
-    facts = add_read_only_mounts(facts, instance, config, policy, engine_socket=None)
-    port = config.port or host.choose_port()
-    settings = Settings(
-        instance=instance.id,
-        local_url=local_url(port),
-        public_url=config.public_url,
-        owner_token_sha256=instance.token_sha256(),
-        sandbox_image="",
-        workspaces=tuple(_process_workspaces(config, policy, facts)),
-        added_at=config.added_at_by_id(),
-        policy=policy,
-        host=facts,
-        dispatch=config.dispatch and policy.dispatch.allowed,
-    )
-    passed = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
-    return ProcessPlan(
-        settings, port, passed | {"PATH": _safe_path(config), "HOME": "/nonexistent"}
-    )
-
-
-def _process_policy(sources: PolicySources, config: InstanceConfig) -> Policy:
-    policy_sources.check_no_engine(sources)
-    policy_sources.check_public_access(sources, None, config.public_url)
-    policy = sources.policy
-    sandbox = custom_image.resolve_image_policy(policy, config).sandbox
-    if sandbox.own_image or sandbox.packages:
-        note("warning: with no engine, commands use this machine's programs, not your image.")
-    return policy.model_copy(update={"sandbox": sandbox.model_copy(update={"view": "copy"})})
-
-
-def _process_workspaces(
-    config: InstanceConfig, policy: Policy, facts: Host
-) -> Iterator[Registration]:
-    for root in config.roots:
-        if roots.is_present(root):
-            roots.check(root, policy, facts)
-            yield discover_registration(Path(root))
-        else:
-            note(f"warning: skipping {root}, which is gone. `hitch workspace remove` forgets it.")
-
-
-def _safe_path(config: InstanceConfig) -> str:
-    """Less what a model can write: the bridge runs `git`, `rg` and `bwrap` outside any sandbox."""
-    folders = (os.path.realpath(each) for each in os.get_exec_path() if os.path.isabs(each))
-    safe = [folder for folder in folders if not roots.is_within(folder, config.roots)]
-    return os.pathsep.join(safe) or os.defpath

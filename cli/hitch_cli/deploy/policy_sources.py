@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Reads all the files and flags that make up the policy, and refuses a start that breaks it.
 
-Everything that has a say in the policy, and what comes of it.
-
-What stops a start, because no lesser choice could be made for the owner.
+A ceiling lowers a setting where it can. The checks here are for choices that hitch cannot lower for
+the owner: the tunnel, the image, the runtime and running with no engine.
 """
 
 import difflib
@@ -20,11 +19,14 @@ from hitch.policy.schema import Policy, SandboxPolicy, Tier, Toolset
 from hitch.policy.settings import Tunnel
 from hitch_cli.deploy.instance import InstanceConfig
 
+_DEFAULT_IMAGE = "default"
+_QUICK_HOSTS = "*.trycloudflare.com"
+
 
 @dataclass(frozen=True)
 class PolicySources:
     # The built-in files, then the owner's if there is one.
-    sheets: Sequence[PolicyDocument]
+    documents: Sequence[PolicyDocument]
     mode: Tier | None
     home: Path
     ceilings: Sequence[Ceiling]
@@ -45,47 +47,24 @@ class PolicySources:
         mode: Tier | None = None,
         toolsets: Sequence[Toolset] = (),
     ) -> Self:
-        ceilings, sheets = [Ceiling.read(file) for file in team], load.read_documents(choice)
-        own = load.load_owner_policy(sheets, mode, home)
-        for sheet in (*sheets, *(each.sheet for each in ceilings)):
-            _check_tools(sheet)
-        # Flags first: the ceilings have the last word.
+        ceilings, documents = [Ceiling.read(file) for file in team], load.read_documents(choice)
+        own = load.load_owner_policy(documents, mode, home)
+        for document in (*documents, *(each.sheet for each in ceilings)):
+            _check_tools(document)
+        # The flags are applied first, so that the ceilings limit them too.
         own = own.model_copy(update={"toolsets": tuple(sorted({*own.toolsets, *toolsets}))})
-        return cls(sheets, mode, home, ceilings, *ceiling.apply_ceilings(own, ceilings))
+        return cls(documents, mode, home, ceilings, *ceiling.apply_ceilings(own, ceilings))
 
     def place(self, key: str) -> str:
-        """Every file and line that states `key`."""
-        sheets, location = (*self.sheets, *(each.sheet for each in self.ceilings)), key.split(".")
-        stating = (sheet for sheet in sheets if sheet.get(*location) is not None)
-        return " and ".join(f"{sheet.file}, line {sheet.line(location)}" for sheet in stating)
-
-
-def tool_names() -> list[str]:
-    # Slow to import, and most policies name no tool.
-    from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
-    from hitch.tools.framework.pipeline import TOOLS_BY_NAME
-
-    return [*TOOLS_BY_NAME, *(tool.name for tool in load_capabilities(GATEWAY_TOOLSETS))]
-
-
-def _is_core(name: str) -> bool:
-    """Which spares importing every toolset."""
-    from hitch.tools.framework.pipeline import TOOLS_BY_NAME
-
-    return name in TOOLS_BY_NAME
-
-
-def _check_tools(sheet: PolicyDocument) -> None:
-    """A misspelt `deny` would leave the tool allowed."""
-    for name in sheet.get("tools") or ():
-        if not _is_core(name) and name not in (names := tool_names()):
-            (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
-            problem = f"unknown tool {name!r}; did you mean {nearest!r}?"
-            raise sheet.invalid(["tools", name], problem)
-
-
-_DEFAULT_IMAGE = "default"
-_QUICK_HOSTS = "*.trycloudflare.com"
+        """Names every file and line that sets `key`."""
+        documents, location = (
+            (*self.documents, *(each.sheet for each in self.ceilings)),
+            key.split("."),
+        )
+        matching = (document for document in documents if document.get(*location) is not None)
+        return " and ".join(
+            f"{document.file}, line {document.line(location)}" for document in matching
+        )
 
 
 def check_public_access(
@@ -98,13 +77,13 @@ def check_public_access(
         kind, host = tunnel.kind, tunnel.hostname or _QUICK_HOSTS
     else:
         return
-    hint = "Choose a way in that it lists, or `hitch up --no-tunnel`."
+    hint = "Choose a tunnel or a proxy that it lists, or `hitch up --no-tunnel`."
     _require_listed(sources, "tunnels.kinds", kind, hint)
     _require_listed(sources, "tunnels.hosts", host, hint)
 
 
 def check_image(sources: PolicySources, sandbox: SandboxPolicy) -> None:
-    """`sandbox` is settled: it has the image of `--image`."""
+    """Refuses an image that the policy does not list. `sandbox` has `--image` applied already."""
     hint = "Name one that it lists, with `hitch up --image NAME` or as sandbox.image."
     if sandbox.dockerfile and sandbox.images is not None:
         raise _not_listed_error(sources, "sandbox.images", "sandbox.dockerfile", hint)
@@ -139,11 +118,38 @@ def check_no_engine(sources: PolicySources) -> None:
         )
 
 
-def check_running_policy(sources: PolicySources, in_force: Policy) -> None:
-    """For work that takes its limits from a bridge, which may be older than the ceiling."""
-    if ceiling.apply_ceilings(in_force, sources.ceilings)[0] != in_force:
+def check_running_policy(sources: PolicySources, running: Policy) -> None:
+    """Raises if a team's ceiling has become stricter than the running bridge's policy.
+
+    Call it before work on the host that takes its limits from the bridge.
+    """
+    if ceiling.apply_ceilings(running, sources.ceilings)[0] != running:
         message = "The team's policy has changed since hitch started."
         raise HitchError(Code.POLICY_INVALID, message, "Run `hitch up`, then try again.")
+
+
+def tool_names() -> list[str]:
+    # Slow to import, and most policies name no tool.
+    from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
+    from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+
+    return [*TOOLS_BY_NAME, *(tool.name for tool in load_capabilities(GATEWAY_TOOLSETS))]
+
+
+def _check_tools(document: PolicyDocument) -> None:
+    """Refuses an unknown tool name, since a misspelt `deny` would leave the tool allowed."""
+    for name in document.get("tools") or ():
+        if not _is_core_tool(name) and name not in (names := tool_names()):
+            (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
+            problem = f"unknown tool {name!r}; did you mean {nearest!r}?"
+            raise document.invalid(["tools", name], problem)
+
+
+def _is_core_tool(name: str) -> bool:
+    """Checks the core tools alone, which avoids importing every toolset."""
+    from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+
+    return name in TOOLS_BY_NAME
 
 
 def _require_listed(sources: PolicySources, key: str, name: str, hint: str) -> None:

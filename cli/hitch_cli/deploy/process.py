@@ -1,4 +1,7 @@
-"""An instance's process: starting it, finding it and ending it. A pid alone is never believed."""
+"""Starts, finds and stops the bridge when it runs as a process, with no engine.
+
+A pid is trusted only while the process's lock is held, since a pid can be reused.
+"""
 
 import fcntl
 import os
@@ -6,12 +9,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from hitch.common.errors import Code, HitchError
-from hitch.common.files import remove_tree
+from hitch.common.files import remove_tree, write_atomically
 from hitch.common.locations import FOLDER_VARIABLE
 from hitch.native.record import NativeFolder, NativeProcessRecord
 from hitch.policy.settings import Settings
@@ -49,11 +53,15 @@ class BridgeProcess:
             ) from error
 
     def running(self) -> NativeProcessRecord | None:
+        """Returns the process's record if it is alive."""
         record = self.record()
         return record if self.is_running() else None
 
     def owner_port(self) -> int | None:
-        """None unless the process that bound it is alive, since anyone may have it afterwards."""
+        """Returns the admin API's port while the process lives.
+
+        Later, anyone could have the port.
+        """
         with suppress(FileNotFoundError):
             port = int(self.folder.owner_port.read_text())
             return port if self.is_running() else None
@@ -62,10 +70,10 @@ class BridgeProcess:
     def start(
         self, settings: Settings, port: int, digest: str, environment: Mapping[str, str]
     ) -> None:
-        """Call it with the instance's lock held, and no process running."""
+        """Starts the process. Call it with the instance's lock held and no process running."""
         folder = self.folder
         folder.path.mkdir(0o700, exist_ok=True)
-        # Before the lock is taken, or it would vouch for the last process's pid and port.
+        # Removed before the lock is taken, or the previous pid and port would look valid.
         folder.record.unlink(missing_ok=True)
         folder.owner_port.unlink(missing_ok=True)
         with folder.lock.open("ab") as lock, folder.log.open("ab") as log:
@@ -81,31 +89,17 @@ class BridgeProcess:
                 start_new_session=True,
                 umask=0o022,
             )
-        text = NativeProcessRecord(
-            pid=child.pid, port=port, settings=settings, digest=digest
-        ).model_dump_json()
-        new = folder.record.with_suffix(".new")
-        new.write_bytes(text.encode())
-        new.replace(folder.record)
+        record = NativeProcessRecord(pid=child.pid, port=port, settings=settings, digest=digest)
+        write_atomically(folder.record, text := record.model_dump_json())
         assert child.stdin
-        with suppress(BrokenPipeError), child.stdin:  # Its log says why it has gone.
+        with suppress(BrokenPipeError), child.stdin:  # If it has exited, its log says why.
             child.stdin.write(text.encode())
 
     def stop(self) -> None:
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            if record := self.running():
-                with suppress(ProcessLookupError):
-                    os.kill(record.pid, ending)
-            deadline = time.monotonic() + STOP_SECONDS
-            while time.monotonic() < deadline:
-                if not self.is_running():
-                    return
-                time.sleep(0.02)
-        hint = f"End the process that holds {self.folder.lock}."
-        raise HitchError(Code.BUSY, "The bridge does not stop.", hint)
+        stop_process("bridge", self.folder.lock, self._pid, STOP_SECONDS)
 
     def remove(self, purge: bool) -> None:
-        """Stops it, and ends every grant that it gave."""
+        """Stops the process and revokes its grants. With `purge`, deletes all its state."""
         self.stop()
         if purge:
             remove_tree(self.folder.path)
@@ -118,3 +112,25 @@ class BridgeProcess:
             with closing(Authority(self.folder.state)) as authority:
                 authority.revoke_all()
         self.folder.record.unlink(missing_ok=True)
+
+    def _pid(self) -> int | None:
+        record = self.running()
+        return record.pid if record else None
+
+
+def stop_process(name: str, lock: Path, find_pid: Callable[[], int | None], seconds: float) -> None:
+    """Sends SIGTERM, then SIGKILL, and gives the process `seconds` after each to release `lock`."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if pid := find_pid():
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+        if wait_until(seconds, lambda: not locks.is_held(lock)):
+            return
+    raise HitchError(Code.BUSY, f"The {name} does not stop.", f"End the process that holds {lock}.")
+
+
+def wait_until(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return is_met

@@ -1,6 +1,6 @@
-"""Changes that a crash cut off: finding them, and rolling them back while no bridge runs.
+"""Finds the changes that a crash interrupted, and rolls them back while no bridge runs.
 
-An instance can have three journals: the engine's, that of its process, and the host's.
+An instance can have three journals: the container's, the process's and the host's.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +13,8 @@ from docker.errors import DockerException
 from hitch.common.database import DamagedDatabase
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
-from hitch.gate.commit.writer import clear_stale_lock
 from hitch.gate.journal import JOURNAL_FILE, Journal
-from hitch.gate.recovery import roll_back_roots, roll_back_state
+from hitch.gate.recovery import clear_commit_lock, roll_back_roots, roll_back_state
 from hitch.git.repository import find_layout, find_work_tree
 from hitch.launcher.containers.services import PYTHON
 from hitch.launcher.containers.spec import Mount
@@ -47,7 +46,7 @@ def find_interrupted(stack: Stack) -> list[InterruptedChange]:
     changes = _in_host_journal(HostJournal(stack.instance))
     try:
         answer = stack.admin_client().call("GET", "changes/interrupted", timeout=_ANSWER_SECONDS)
-        changes += _locate(answer["interrupted"], _registered(stack))
+        changes += _locate(answer["interrupted"], _registered_roots(stack))
     except HitchError as error:
         if error.code is Code.NOT_RUNNING:
             # Another command may be removing the instance at this moment.
@@ -61,29 +60,29 @@ def roll_back(stack: Stack) -> list[str]:
 
     Call it with the instance's lock held and the bridge stopped.
     """
-    owed: list[InterruptedChange] = []
+    interrupted: list[InterruptedChange] = []
     left: list[InterruptedChange] = []
     problems: list[str] = []
     for each in _stopped_bridges(stack):
         if changes := _in_bridge_journal(each):
             problems += _roll_back_bridge(each, _present_roots(changes))
-            owed, left = owed + changes, left + _in_bridge_journal(each)
+            interrupted, left = interrupted + changes, left + _in_bridge_journal(each)
     journal = HostJournal(stack.instance)
     if changes := _in_host_journal(journal):
         with journal.open() as gate:
             problems += roll_back_roots(gate, _present_roots(changes))
-        owed, left = owed + changes, left + _in_host_journal(journal)
+        interrupted, left = interrupted + changes, left + _in_host_journal(journal)
     _clear_git_locks(stack)
-    for change in owed:
+    for change in interrupted:
         if change not in left:
             note(f"Rolled back {change.change_id}, which was interrupted in {change.place}.")
     if left:
         raise _incomplete_rollback_error(left, problems)
-    return [change.change_id for change in owed]
+    return [change.change_id for change in interrupted]
 
 
 def roll_back_or_warn(stack: Stack) -> None:
-    """Does the same for a command that keeps the journal, so that a failure can wait."""
+    """Like `roll_back`, but only warns. Use it where the journal is kept for another attempt."""
     try:
         roll_back(stack)
     except HitchError as error:
@@ -103,18 +102,18 @@ def read_bridge_journal(stack: Stack) -> Iterator[Journal | None]:
 
 def _stopped_bridges(stack: Stack) -> list[Stack]:
     process = ProcessStack(stack.instance)
-    kinds: list[Stack | None] = [process]
-    # Where an engine that was used before does not answer, nothing can remove its journal either.
+    stacks: list[Stack | None] = [process]
+    # If the previous engine does not answer, its journal cannot be removed either, so skip it.
     with suppress(HitchError):
-        kinds.append(stack if stack.has_engine else process.previous_engine_stack())
-    return [kind for kind in kinds if kind and not kind.public_port()]
+        stacks.append(stack if stack.has_engine else process.previous_engine_stack())
+    return [each for each in stacks if each and not each.public_port()]
 
 
 def _in_bridge_journal(stack: Stack) -> list[InterruptedChange]:
     # Nothing can be rolled back from a damaged journal, and a purge has to get rid of it.
     with suppress(DamagedDatabase), read_bridge_journal(stack) as journal:
         if journal and (found := journal.interrupted()):
-            return _locate(found, _registered(stack))
+            return _locate(found, _registered_roots(stack))
     return []
 
 
@@ -125,8 +124,11 @@ def _in_host_journal(journal: HostJournal) -> list[InterruptedChange]:
     return []
 
 
-def _registered(stack: Stack) -> dict[str, str]:
-    """Only the owner's configuration says which folder may be mounted, never the bridge's data."""
+def _registered_roots(stack: Stack) -> dict[str, str]:
+    """Returns the roots by id, from the owner's configuration.
+
+    The bridge's data must never decide which folder is mounted.
+    """
     return {Registration(root=root).id: root for root in stack.instance.config().roots}
 
 
@@ -142,22 +144,25 @@ def _present_roots(changes: Sequence[InterruptedChange]) -> list[str]:
 
 
 def _roll_back_bridge(stack: Stack, folders: Sequence[str]) -> list[str]:
-    """Returns the reasons for any failure. The journal is obeyed only where the bridge ran."""
+    """Rolls back the bridge's journal, and returns the reasons for any failure.
+
+    The journal is untrusted, so it is replayed with the isolation that the bridge had.
+    """
     if not folders:
         return []
     if not stack.has_engine:
         return roll_back_state(BridgeProcess(stack.instance).folder.state, folders)
-    api, seat = stack.api, engine.inspect_access(stack.api)
+    api, access = stack.api, engine.inspect_access(stack.api)
     # The stopped bridge's image may be older than this program.
-    base = revoker_spec(stack.instance.id, images.ensure_images(api).appliance, seat.user)
+    base = revoker_spec(stack.instance.id, images.ensure_images(api).appliance, access.user)
     spec = replace(
         base,
         role="rollback",
         command=(*PYTHON, "hitch.gate.recovery", *folders),
-        groups=seat.groups,
+        groups=access.groups,
         mounts=(*base.mounts, *(Mount("bind", folder, folder) for folder in folders)),
         memory_mb=1024,
-        # For its log, which says why it failed.
+        # A service keeps its log, which says why it failed.
         is_service=True,
         is_on_demand=True,
     )
@@ -175,7 +180,7 @@ def _clear_git_locks(stack: Stack) -> None:
     with suppress(HitchError, OSError):
         for root in filter(roots.is_present, stack.instance.config().roots):
             if (tree := find_work_tree(Path(root))) and (layout := find_layout(tree)):
-                clear_stale_lock(layout.git_dir, layout.common_dir)
+                clear_commit_lock(layout)
 
 
 def _incomplete_rollback_error(
@@ -186,6 +191,6 @@ def _incomplete_rollback_error(
     return HitchError(
         Code.WRITE_FAILED,
         f"An interrupted change is half written, so its journal is kept: {named}. {why}",
-        "Put that right (`hitch workspace add DIR` registers it again), then run `hitch off`. "
-        "`hitch off --purge --force` gives the rollback up.",
+        "Fix that (`hitch workspace add DIR` registers it again), then run `hitch off`. "
+        "`hitch off --purge --force` abandons the rollback.",
     )

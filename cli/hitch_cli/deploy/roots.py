@@ -1,4 +1,4 @@
-"""Which folders can be workspaces."""
+"""Decides which folders can be workspaces."""
 
 import os
 from collections.abc import Iterable
@@ -15,12 +15,13 @@ _SYSTEM_TREES = (
     *("/bin", "/boot", "/dev", "/etc", "/hitch", "/lib", "/lib32", "/lib64", "/nonexistent"),
     *("/proc", "/run", "/sbin", "/sys", "/usr", "/var/lib/docker", "/var/run", "/private/etc"),
 )
-_FOR_SOURCE = ("/usr/src", "/usr/local/src", "/run/media")
+_ALLOWED_IN_SYSTEM_TREES = ("/usr/src", "/usr/local/src", "/run/media")
 _SYSTEM_FOLDERS = ("/", "/tmp", "/var", "/var/lib", "/var/tmp", "/private", "/private/tmp")
 _PICK_A_PROJECT = "Name a project's own folder, as in `hitch up -w ~/code/app`."
 
 
 def resolve(folder: str) -> str:
+    """Returns the real path of a folder that the owner typed."""
     root = os.path.realpath(os.path.expanduser(folder))
     # An empty name is an unset variable in a script, not a wish to share the current folder.
     if not folder or not os.path.isdir(root):
@@ -32,12 +33,15 @@ def resolve(folder: str) -> str:
 
 
 def is_present(root: str) -> bool:
-    """A symlink in its place leads to a folder that the owner never registered."""
+    """Returns whether the root still exists. A symlink in its place is an unregistered folder."""
     return os.path.isdir(root) and os.path.realpath(root) == root
 
 
 def check(root: str, policy: Policy, host: Host) -> None:
-    is_system_tree = is_within(root, _SYSTEM_TREES) and not is_within(root, _FOR_SOURCE)
+    """Raises if `root` cannot be a workspace."""
+    is_system_tree = is_within(root, _SYSTEM_TREES) and not is_within(
+        root, _ALLOWED_IN_SYSTEM_TREES
+    )
     if root in _SYSTEM_FOLDERS or is_system_tree:
         raise _invalid_root(root, "it would cover the containers' own system folders")
     if is_within(root, host.private):
@@ -55,17 +59,20 @@ def check_excludes_socket(root: str, engine_socket: str) -> None:
 
 
 def innermost(folder: str, roots: Iterable[str]) -> str | None:
-    """The innermost root that holds `folder`."""
+    """Returns the innermost of `roots` that holds `folder`."""
     return max((root for root in roots if Path(folder).is_relative_to(root)), key=len, default=None)
 
 
 def denied_folder(root: str, policy: Policy, home: str | None) -> Path | None:
-    """Rules apply below a root, so a root inside `.ssh` would never meet the rule about it."""
+    """Returns the first folder at or above `root` that the policy denies.
+
+    Rules apply only below a root, so a root inside `.ssh` would never meet the rule about it.
+    """
     top = home if home and is_within(root, [home]) else "/"
     rules = Rules.at_root(policy, top, home)
     inside = PurePosixPath(path_below(root, top) or "")
-    on_the_way = [folder for folder in (*reversed(inside.parents), inside) if folder.parts]
-    return next((Path(top, f) for f in on_the_way if rules.denies(str(f), True)), None)
+    ancestors = [folder for folder in (*reversed(inside.parents), inside) if folder.parts]
+    return next((Path(top, f) for f in ancestors if rules.denies(str(f), True)), None)
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:

@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Finds, stops and removes what an instance runs, and revokes its grants.
 
-What one instance has on the engine: finding it, stopping it and removing it.
-
-Ending every grant, whether or not the bridge is there to do it.
-
-An instance that runs as a process, behind the methods of one that runs on an engine.
+`Stack` is an instance on an engine. `ProcessStack` gives the same methods for an instance that runs
+as a process.
 """
 
 import os
@@ -41,7 +38,7 @@ STOP_SECONDS = 10
 
 @dataclass(frozen=True)
 class ServiceContainer:
-    """A container as it was when the engine was asked."""
+    """A snapshot of a container's state."""
 
     role: str
     id: str
@@ -74,12 +71,14 @@ class ServiceContainer:
 
 @dataclass(frozen=True)
 class Stack:
+    """An instance's containers, networks and volumes on the engine."""
+
     api: APIClient
     instance: Instance
 
     @staticmethod
     def current(no_docker: bool | None = None) -> "Stack":
-        """`no_docker` is what `hitch up` was told, if anything."""
+        """Returns the current instance's stack. `no_docker` overrides the remembered choice."""
         return Stack.of(Instance.current(), no_docker)
 
     @staticmethod
@@ -107,32 +106,35 @@ class Stack:
         return list(filter(None, map(self.service, SERVICES)))
 
     def previews(self) -> int:
-        return len(self.api.containers(filters=self._own(f"{ROLE_LABEL}=preview")))
+        return len(self.api.containers(filters=self._label_filter(f"{ROLE_LABEL}=preview")))
 
     def public_port(self) -> int | None:
-        """None unless the bridge is running."""
+        """Returns the bridge's port on loopback, or None if it is not running."""
         return self._port(PUBLIC_PORT)
 
     def admin_client(self) -> AdminClient:
-        # Never a remembered port: whoever had taken it since would be handed the token.
+        # The port is looked up each time: another program on an old port would get the token.
         if port := self._port(ADMIN_PORT):
             return AdminClient(port, self.instance.token())
         raise HitchError(Code.NOT_RUNNING, "hitch is not running.", "Start it with `hitch up`.")
 
     def running_settings(self) -> tuple[Settings, str]:
-        """The running bridge's settings and user, as the engine has them."""
+        """Returns the settings and the user that the running bridge was started with."""
         config = self.api.inspect_container(resource_name(self.instance.id, "bridge"))["Config"]
         variables = dict(entry.split("=", 1) for entry in config["Env"])
         return Settings.model_validate_json(variables[SETTINGS_VARIABLE]), config["User"]
 
     def create(self, spec: ContainerSpec, labels: dict[str, str]) -> str:
-        """The only way in which the command line makes a container: from a specification."""
+        """Creates a container. The CLI creates all of its containers here, from a specification."""
         config = spec.engine_config() | {"Labels": spec.labels | labels}
         made = self.api.create_container_from_config(config, spec.name)  # type: ignore[no-untyped-call]
         return str(made["Id"])
 
     def stop(self) -> None:
-        """The stopped containers stay, for their logs."""
+        """Stops the services and removes the sandboxes.
+
+        The services' containers stay for their logs.
+        """
         self.remove_builder()
         for service in self.services():
             self.api.stop(service.id, STOP_SECONDS)
@@ -145,14 +147,14 @@ class Stack:
         self._remove_containers(f"{ROLE_LABEL}={builder.ROLE}")
 
     def remove(self, volumes: bool) -> None:
-        """With it end the grants from any time in which the instance ran as a process."""
+        """Removes the containers, and also ends the grants from any time as a process."""
         self.remove_from_engine(volumes)
         BridgeProcess(self.instance).remove(purge=volumes)
 
     def remove_from_engine(self, volumes: bool) -> None:
         self.stop()
         self._remove_containers()
-        for network in self.api.networks(filters=self._own()):
+        for network in self.api.networks(filters=self._label_filter()):
             self.api.remove_network(network["Id"])
         if volumes:
             self._remove_volumes()
@@ -160,14 +162,14 @@ class Stack:
                 link.remove(self.api)
 
     def volumes(self, *labels: str) -> list[str]:
-        found = self.api.volumes(self._own(*labels))["Volumes"] or ()
+        found = self.api.volumes(self._label_filter(*labels))["Volumes"] or ()
         return [volume["Name"] for volume in found]
 
     def _port(self, inside: int) -> int | None:
         bridge = self.service("bridge")
         return bridge.ports.get(inside) if bridge and bridge.is_running else None
 
-    def _own(self, *labels: str) -> dict[str, Any]:
+    def _label_filter(self, *labels: str) -> dict[str, Any]:
         return {"label": [f"{INSTANCE_LABEL}={self.instance.id}", *labels]}
 
     def _remove_volumes(self, *labels: str) -> None:
@@ -176,72 +178,13 @@ class Stack:
                 self.api.remove_volume(volume)
 
     def _remove_containers(self, *labels: str) -> None:
-        for container in self.api.containers(all=True, filters=self._own(*labels)):
+        for container in self.api.containers(all=True, filters=self._label_filter(*labels)):
             try:
                 self.api.remove_container(container["Id"], v=True, force=True)
             except APIError as error:
-                # Gone already, or on its way.
+                # It is gone already, or is being removed.
                 if error.status_code not in (404, 409):
                     raise
-
-
-def revoke_and_stop(stack: Stack) -> None:
-    try:
-        stack.admin_client().revoke()
-    except HitchError:
-        stack.stop()
-        _revoke_without_bridge(stack)
-    else:
-        stack.stop()
-
-
-def revoker_spec(instance: str, image: str, user: str) -> ContainerSpec:
-    return ContainerSpec(
-        instance=instance,
-        role="revoker",
-        image=image,
-        command=(*PYTHON, "hitch.auth", "revoke"),
-        user=user,
-        # The grants and nothing else: no workspace, no socket, no network.
-        network="none",
-        mounts=(Mount("volume", resource_name(instance, "state"), str(STATE_VOLUME)),),
-        scratch={"/tmp": 16},
-        memory_mb=256,
-        cpus=1,
-        processes=32,
-    )
-
-
-@contextmanager
-def state_container(stack: Stack, role: str, image: str | None = None) -> Iterator[str | None]:
-    """A revoker that is not started yet. None if there is no state volume."""
-    api, instance = stack.api, stack.instance.id
-    if resource_name(instance, "state") not in stack.volumes():
-        yield None
-        return
-    # The stopped bridge's image knows this state, and needs no build.
-    bridge = stack.service("bridge")
-    image = bridge.image if bridge else image or images.ensure_images(api).appliance
-    spec = revoker_spec(instance, image, engine.inspect_access(api).user)
-    container = stack.create(replace(spec, role=role), {})
-    try:
-        yield container
-    finally:
-        api.remove_container(container, force=True)
-
-
-def _revoke_without_bridge(stack: Stack) -> None:
-    with state_container(stack, "revoker") as container:
-        if container is None:
-            return
-        stack.api.start(container)
-        failed = stack.api.wait(container, timeout=60)["StatusCode"]
-    if failed:
-        raise HitchError(
-            Code.STATE_UNREADABLE,
-            "hitch has stopped, but its grants could not be revoked.",
-            "`hitch off --purge` removes them, with the rest of the instance's volumes.",
-        )
 
 
 class _NoEngine:
@@ -250,6 +193,8 @@ class _NoEngine:
 
 
 class ProcessStack(Stack):
+    """An instance that runs as a process. Any use of `api` raises that an engine is needed."""
+
     def __init__(self, instance: Instance) -> None:
         super().__init__(cast(APIClient, _NoEngine()), instance)
 
@@ -262,7 +207,7 @@ class ProcessStack(Stack):
         return BridgeProcess(self.instance)
 
     def service(self, role: str) -> ServiceContainer | None:
-        """The one process is both the bridge and the launcher."""
+        """Describes the process as a container. It is both the bridge and the launcher."""
         if role not in ("bridge", "launcher") or not (record := self.process.record()):
             return None
         owner_port = self.process.owner_port()
@@ -290,28 +235,91 @@ class ProcessStack(Stack):
         self.leave_engine()
 
     def leave_engine(self) -> bool:
-        """Whether it is certain that none of the instance's containers runs, or will come back."""
+        """Removes the containers from an earlier run.
+
+        Returns False if the engine does not answer.
+        """
         with suppress(HitchError):
-            if former := self.previous_engine_stack():
-                former.remove_from_engine(volumes=False)
+            if previous := self.previous_engine_stack():
+                previous.remove_from_engine(volumes=False)
             return True
         return False
 
     def remove(self, volumes: bool) -> None:
         self.process.remove(purge=volumes)
         try:
-            former = self.previous_engine_stack()
+            previous = self.previous_engine_stack()
         except HitchError as error:
             message = "The process has stopped, and its grants have ended. Those from when this "
             message += f"instance ran on an engine have not. {error.message}"
             raise HitchError(error.code, message, f"{error.hint} Then repeat this.") from error
-        if former:
+        if previous:
             if not volumes:
-                revoke_and_stop(former)
-            former.remove_from_engine(volumes)
+                revoke_and_stop(previous)
+            previous.remove_from_engine(volumes)
 
     def previous_engine_stack(self) -> Stack | None:
-        """What the instance still has on an engine, unless that has been uninstalled."""
+        """Returns the instance's stack on the engine that it used before, if that is installed."""
         if engine.load_choice(self.instance).has_used_engine and engine.seems_installed():
             return Stack(engine.connect(), self.instance)
         return None
+
+
+def revoke_and_stop(stack: Stack) -> None:
+    """Revokes every grant and stops, whether or not the bridge answers."""
+    try:
+        stack.admin_client().revoke()
+    except HitchError:
+        stack.stop()
+        _revoke_without_bridge(stack)
+    else:
+        stack.stop()
+
+
+def _revoke_without_bridge(stack: Stack) -> None:
+    with state_container(stack, "revoker") as container:
+        if container is None:
+            return
+        stack.api.start(container)
+        failed = stack.api.wait(container, timeout=60)["StatusCode"]
+    if failed:
+        raise HitchError(
+            Code.STATE_UNREADABLE,
+            "hitch has stopped, but its grants could not be revoked.",
+            "`hitch off --purge` removes them, with the rest of the instance's volumes.",
+        )
+
+
+@contextmanager
+def state_container(stack: Stack, role: str, image: str | None = None) -> Iterator[str | None]:
+    """Yields an unstarted container with the state volume, or None if there is no such volume."""
+    api, instance = stack.api, stack.instance.id
+    if resource_name(instance, "state") not in stack.volumes():
+        yield None
+        return
+    # The stopped bridge's image knows this state, and needs no build.
+    bridge = stack.service("bridge")
+    image = bridge.image if bridge else image or images.ensure_images(api).appliance
+    spec = revoker_spec(instance, image, engine.inspect_access(api).user)
+    container = stack.create(replace(spec, role=role), {})
+    try:
+        yield container
+    finally:
+        api.remove_container(container, force=True)
+
+
+def revoker_spec(instance: str, image: str, user: str) -> ContainerSpec:
+    return ContainerSpec(
+        instance=instance,
+        role="revoker",
+        image=image,
+        command=(*PYTHON, "hitch.auth", "revoke"),
+        user=user,
+        # It gets the state volume and nothing else: no workspace, no socket, no network.
+        network="none",
+        mounts=(Mount("volume", resource_name(instance, "state"), str(STATE_VOLUME)),),
+        scratch={"/tmp": 16},
+        memory_mb=256,
+        cpus=1,
+        processes=32,
+    )

@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Starts and stops an instance. Call these functions with the instance's lock held.
 
-Going from an engine to a process, or back. The two never run side by side.
-
-Makes the process run a plan, and says what is weaker than on an engine.
-
-Putting a configuration in force. One that does not work is not remembered.
+A configuration is saved only once it works. An instance runs on an engine or as a process, never as
+both at once.
 """
 
 import shutil
@@ -19,26 +16,146 @@ from hitch.policy import ceiling
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import audit_spool, converge, engine, host, logs, planning
 from hitch_cli.deploy.admin_api import BridgeStatus
-from hitch_cli.deploy.converge import converge_services
+from hitch_cli.deploy.dispatcher_process import DispatcherProcess
+from hitch_cli.deploy.host_journal import HostJournal
 from hitch_cli.deploy.instance import InstanceConfig
-from hitch_cli.deploy.planning import ProcessPlan, plan_process
+from hitch_cli.deploy.planning import ProcessPlan
 from hitch_cli.deploy.process import BridgeProcess
-from hitch_cli.deploy.recovery import roll_back_or_warn
-from hitch_cli.deploy.stack import ProcessStack, Stack
+from hitch_cli.deploy.recovery import roll_back, roll_back_or_warn
+from hitch_cli.deploy.stack import ProcessStack, Stack, revoke_and_stop
+from hitch_cli.deploy.tunnels.lifecycle import ensure_tunnel, remove_tunnel, stop_tunnel
+
+_PORT_WAIT_SECONDS = 60
+
+
+def start_all(stack: Stack, config: InstanceConfig) -> BridgeStatus:
+    """Starts the bridge and the launcher, then the dispatcher and the tunnel if they are on."""
+    status = start(stack, config)
+    try:
+        DispatcherProcess(stack.instance).align()
+        ensure_tunnel(stack)
+    except KeyboardInterrupt:
+        stop_all(stack)
+        raise
+    return status
+
+
+def start(stack: Stack, config: InstanceConfig) -> BridgeStatus:
+    """Makes the bridge and the launcher run `config`, and saves it.
+
+    If that fails, the previous configuration is restored.
+    """
+    serving = _find_serving(stack)
+    own_port = serving.public_port() if serving else None
+    if config.port and config.port != own_port and not host.is_port_free(config.port):
+        raise host.port_taken_error(config.port)
+    planned, was_process = _plan(stack, config), engine.load_choice(stack.instance).no_docker
+    try:
+        try:
+            _apply(stack, planned)
+        except HitchError as error:
+            if error.code != Code.PORT_TAKEN or config.port:
+                raise
+            # Another instance chose the same free port a moment ago.
+            return start(stack, config.model_copy(update={"port": host.any_free_port()}))
+        status = converge.wait_until_ready(stack)
+        converge.require_usable(status)
+    except Exception:
+        _restore(stack, serving, was_process)
+        raise
+    except KeyboardInterrupt:
+        _restore(stack, None, was_process)
+        raise
+    resolved = {
+        "port": planned.public_port,
+        "team_policy": ceiling.extra_ceiling_file(config.team_policy),
+    }
+    stack.instance.save(config.model_copy(update=resolved))
+    audit_spool.deliver(stack.instance)
+    if isinstance(planned, ProcessPlan):
+        _warn_about_process(planned, status)
+    return status
+
+
+def resume(stack: Stack) -> None:
+    """Starts the saved configuration. If that fails, it stops everything."""
+    try:
+        _apply(stack, _plan(stack, stack.instance.config()))
+        converge.wait_until_ready(stack)
+    except BaseException:
+        stack.stop()
+        raise
+    audit_spool.deliver(stack.instance)
+
+
+def apply_tunnel_config(stack: Stack, config: InstanceConfig) -> bool:
+    """Saves `config`, applies it at once if hitch is running, and returns whether it is."""
+    if stack.public_port() is not None:
+        start_all(stack, config)
+        return True
+    if config.tunnel_in_use != stack.instance.config().tunnel_in_use:
+        remove_tunnel(stack)
+    stack.instance.save(config)
+    return False
+
+
+def stop_all(stack: Stack) -> bool:
+    """Stops what `start_all` started, and returns whether a quick tunnel was left open."""
+    DispatcherProcess(stack.instance).stop()
+    stack.stop()
+    roll_back_or_warn(stack)
+    return stop_tunnel(stack)
+
+
+def shut_down(stack: Stack, purge: bool, force: bool) -> list[str]:
+    """Revokes every grant and removes the containers. Returns the changes that it rolled back."""
+    # A purge removes the grants with their volume, and has to work when that is damaged.
+    if purge:
+        stack.stop()
+    else:
+        revoke_and_stop(stack)
+    rolled_back = []
+    try:
+        rolled_back = roll_back(stack)
+    except Exception:
+        if not (purge and force):
+            # The journal is kept for another attempt, but access still ends.
+            if purge:
+                revoke_and_stop(stack)
+            stack.remove(volumes=False)
+            raise
+    stack.remove(volumes=purge)
+    if purge:
+        HostJournal(stack.instance).remove()
+    return rolled_back
 
 
 def _find_serving(stack: Stack) -> Stack | None:
-    """Whichever kind serves this instance now."""
+    """Returns the stack that serves this instance now, on an engine or as a process."""
     process = ProcessStack(stack.instance)
-    kinds = [stack, process]
+    stacks = [stack, process]
     if not stack.has_engine:
         with suppress(HitchError):
-            kinds += filter(None, [process.previous_engine_stack()])
-    return next((kind for kind in kinds if kind.public_port()), None)
+            stacks += filter(None, [process.previous_engine_stack()])
+    return next((each for each in stacks if each.public_port()), None)
+
+
+def _plan(stack: Stack, config: InstanceConfig) -> Deployment | ProcessPlan:
+    if stack.has_engine:
+        return planning.plan_deployment(stack.api, stack.instance, config)
+    return planning.plan_process(stack.instance, config)
+
+
+def _apply(stack: Stack, planned: Deployment | ProcessPlan) -> None:
+    _take_over(stack)
+    if isinstance(planned, ProcessPlan):
+        _launch_process(BridgeProcess(stack.instance), planned)
+    else:
+        converge.converge_services(stack, planned)
 
 
 def _take_over(stack: Stack) -> None:
-    """Each kind keeps its own grants, until `hitch off` ends both."""
+    """Stops the other kind of stack. Each kind keeps its own grants until `hitch off`."""
     process = ProcessStack(stack.instance)
     if stack.has_engine:
         process.process.stop()
@@ -53,9 +170,6 @@ def _take_over(stack: Stack) -> None:
     engine.save_choice(stack.instance, no_docker=not stack.has_engine)
 
 
-_PORT_WAIT_SECONDS = 60
-
-
 def _launch_process(process: BridgeProcess, plan: ProcessPlan) -> None:
     running, digest = process.running(), plan.digest()
     if not (running and running.digest == digest):
@@ -66,7 +180,7 @@ def _launch_process(process: BridgeProcess, plan: ProcessPlan) -> None:
 
 
 def _wait_for_ports(process: BridgeProcess, public_port: int) -> None:
-    """Whatever else goes wrong, `readiness` says."""
+    """Waits until the process listens, and reports a taken port. `converge` reports the rest."""
     deadline = time.monotonic() + _PORT_WAIT_SECONDS
     while process.is_running():
         if process.owner_port() or time.monotonic() > deadline:
@@ -90,66 +204,8 @@ def _warn_about_process(plan: ProcessPlan, status: BridgeStatus) -> None:
         note(f"warning: with no engine, these limits are not enforced: {', '.join(gaps)}.")
 
 
-def start(stack: Stack, config: InstanceConfig) -> BridgeStatus:
-    """Call it with the instance's lock held."""
-    serving = _find_serving(stack)
-    own_port = serving.public_port() if serving else None
-    if config.port and config.port != own_port and not host.is_port_free(config.port):
-        raise host.port_taken_error(config.port)
-    planned, was_process = _plan(stack, config), engine.load_choice(stack.instance).no_docker
-    try:
-        try:
-            _apply(stack, planned)
-        except HitchError as error:
-            if error.code != Code.PORT_TAKEN or config.port:
-                raise
-            # Another instance chose the same free port a moment ago.
-            return start(stack, config.model_copy(update={"port": host.any_free_port()}))
-        status = converge.wait_until_ready(stack)
-        converge.require_usable(status)
-    except Exception:
-        _restore(stack, serving, was_process)
-        raise
-    except KeyboardInterrupt:
-        _restore(stack, None, was_process)
-        raise
-    settled = {
-        "port": planned.public_port,
-        "team_policy": ceiling.extra_ceiling_file(config.team_policy),
-    }
-    stack.instance.save(config.model_copy(update=settled))
-    audit_spool.deliver(stack.instance)
-    if isinstance(planned, ProcessPlan):
-        _warn_about_process(planned, status)
-    return status
-
-
-def resume(stack: Stack) -> None:
-    """Serves what is remembered, or nothing at all."""
-    try:
-        _apply(stack, _plan(stack, stack.instance.config()))
-        converge.wait_until_ready(stack)
-    except BaseException:
-        stack.stop()
-        raise
-    audit_spool.deliver(stack.instance)
-
-
-def _plan(stack: Stack, config: InstanceConfig) -> Deployment | ProcessPlan:
-    if stack.has_engine:
-        return planning.plan_deployment(stack.api, stack.instance, config)
-    return plan_process(stack.instance, config)
-
-
-def _apply(stack: Stack, planned: Deployment | ProcessPlan) -> None:
-    _take_over(stack)
-    if isinstance(planned, ProcessPlan):
-        _launch_process(BridgeProcess(stack.instance), planned)
-    else:
-        converge_services(stack, planned)
-
-
 def _restore(stack: Stack, serving: Stack | None, was_process: bool) -> None:
+    """Goes back to what was running before a failed start."""
     if serving is not stack:
         stack.stop()
         engine.save_choice(stack.instance, was_process)

@@ -1,1 +1,4 @@
-"""What `hitch up` does on the host, done in the containers of a server that has only Docker."""
+"""The entry point under Docker Compose, for a server that has only Docker.
+
+The containers do for themselves what `hitch up` otherwise does on the host.
+"""

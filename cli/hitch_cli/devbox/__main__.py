@@ -1,4 +1,4 @@
-"""`docker compose exec bridge hitch VERB`: the owner's verbs that need no engine."""
+"""`docker compose exec bridge hitch COMMAND`: the owner's commands that need no engine."""
 
 import argparse
 import json
@@ -24,57 +24,63 @@ _START_SECONDS = 120
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="hitch", description="Each verb prints JSON.")
-    verbs = parser.add_subparsers(dest="verb", required=True)
-    verbs.add_parser("pair", help="make a pairing code, and cancel the last one")
-    verbs.add_parser("status", help="show the address, the isolation and the grants")
-    token = verbs.add_parser("token", help="make a short-lived access token")
+    parser = argparse.ArgumentParser(prog="hitch", description="Each command prints JSON.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("pair", help="make a pairing code, and cancel the last one")
+    commands.add_parser("status", help="show the address, the isolation and the grants")
+    token = commands.add_parser("token", help="make a short-lived access token")
     token.add_argument("--scope", action="append", default=[])
     token.add_argument("--ttl", default=DEFAULT_TTL)
     token.add_argument("--public", action="store_true", help="for the public address")
-    clients = verbs.add_parser("clients", help="list the grants, or change what one covers")
+    clients = commands.add_parser("clients", help="list the grants, or change what one covers")
     actions = clients.add_subparsers(dest="action")
-    for action, does in {"grant": "share a workspace", "deny": "stop sharing one"}.items():
-        change = actions.add_parser(action, help=does)
+    for action, summary in {"grant": "share a workspace", "deny": "stop sharing one"}.items():
+        change = actions.add_parser(action, help=summary)
         change.add_argument("client", help="a grant's id, or a client's id or name")
         change.add_argument("workspace", help="a name, id or folder")
-    verbs.add_parser("revoke", help="end one grant or client, or all").add_argument("id", nargs="?")
-    verbs.add_parser("pause", help="refuse every client's calls, and keep the grants")
-    verbs.add_parser("resume", help="take calls again")
-    verbs.add_parser("changes", help="list changes, or show one").add_argument("id", nargs="?")
-    verbs.add_parser("undo", help="take back a change, or the last").add_argument("id", nargs="?")
-    audit = verbs.add_parser("audit", help="list the audit trail's last records, or verify it")
+    commands.add_parser("revoke", help="end one grant or client, or all").add_argument(
+        "id", nargs="?"
+    )
+    commands.add_parser("pause", help="refuse every client's calls, and keep the grants")
+    commands.add_parser("resume", help="take calls again")
+    commands.add_parser("changes", help="list changes, or show one").add_argument("id", nargs="?")
+    commands.add_parser("undo", help="take back a change, or the last").add_argument(
+        "id", nargs="?"
+    )
+    audit = commands.add_parser("audit", help="list the audit log's last records, or verify it")
     audit.add_argument("action", nargs="?", choices=["verify"])
     audit.add_argument("--head", metavar="SEQ:HASH", help="for verify: one that you saved")
     audit.add_argument("-n", type=int, default=50, help="how many to list")
-    verbs.add_parser("approvals", help="list what waits, or show one").add_argument("id", nargs="?")
-    approve = verbs.add_parser("approve", help="approve a change or a call")
+    commands.add_parser("approvals", help="list what waits, or show one").add_argument(
+        "id", nargs="?"
+    )
+    approve = commands.add_parser("approve", help="approve a change or a call")
     approve.add_argument("id")
     approve.add_argument("digest", help="as `hitch approvals ID` shows it")
-    reject = verbs.add_parser("reject", help="refuse a request")
+    reject = commands.add_parser("reject", help="refuse a request")
     reject.add_argument("id")
     reject.add_argument("--reason")
-    memory = verbs.add_parser("memory", help="list or search memories, or show or delete one")
+    memory = commands.add_parser("memory", help="list or search memories, or show or delete one")
     memory.add_argument("action", choices=["list", "show", "delete"])
     memory.add_argument("subject", nargs="?", default="", metavar="WORDS|ID")
     return parser.parse_args()
 
 
 def _wait_for_bridge() -> AdminClient:
-    """`docker compose up -d` returns while the bridge is still proving the isolation."""
+    """Waits for the bridge: `docker compose up -d` returns while it still checks the isolation."""
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         try:
-            (owner := AdminClient(ADMIN_PORT, BRIDGE_INSTANCE.token())).status()
-            return owner
+            (admin := AdminClient(ADMIN_PORT, BRIDGE_INSTANCE.token())).status()
+            return admin
         except HitchError:
             time.sleep(0.1)
     hint = "See `docker compose logs bridge`."
     raise HitchError(Code.NOT_RUNNING, "The bridge does not answer.", hint)
 
 
-def _require_isolation(owner: AdminClient) -> None:
-    if not (isolation := owner.status().isolation).ok:
+def _require_isolation(admin: AdminClient) -> None:
+    if not (isolation := admin.status().isolation).ok:
         failed = "; ".join(f"{c.name}: {c.detail}" for c in isolation.checks if not c.ok)
         raise HitchError(
             Code.ISOLATION_FAILED,
@@ -83,73 +89,75 @@ def _require_isolation(owner: AdminClient) -> None:
         )
 
 
-def _audit(owner: AdminClient, asked: argparse.Namespace) -> Any:
-    pages = partial(audit_log.fetch_page, owner)
-    if not asked.action:
-        return {"records": audit_log.read_latest(pages, AuditQuery(), max(asked.n, 1))[0]}
-    saved = None if asked.head is None else parse_head(asked.head)
+def _audit(admin: AdminClient, arguments: argparse.Namespace) -> Any:
+    pages = partial(audit_log.fetch_page, admin)
+    if not arguments.action:
+        return {"records": audit_log.read_latest(pages, AuditQuery(), max(arguments.n, 1))[0]}
+    saved = None if arguments.head is None else parse_head(arguments.head)
     found = verify_chain(audit_log.read_forward(pages, AuditQuery()), saved)
     return {"count": found.count, "first": found.first, "head": str(found.head)}
 
 
-def _approvals(owner: AdminClient, asked: argparse.Namespace) -> Any:
-    request = ApprovalClient(owner, asked.id)
-    match asked.verb:
+def _approvals(admin: AdminClient, arguments: argparse.Namespace) -> Any:
+    request = ApprovalClient(admin, arguments.id)
+    match arguments.command:
         case "approve":
-            return request.approve(asked.digest)
+            return request.approve(arguments.digest)
         case "reject":
-            return request.reject(asked.reason)
-    return request.shown() if asked.id else owner.call("GET", "approvals")
+            return request.reject(arguments.reason)
+    return request.fetch() if arguments.id else admin.call("GET", "approvals")
 
 
-def _clients(owner: AdminClient, asked: argparse.Namespace) -> Any:
-    if asked.action:
-        return workspaces.change_sharing(owner, asked.action, asked.client, asked.workspace)
-    return owner.call("GET", "clients")
+def _clients(admin: AdminClient, arguments: argparse.Namespace) -> Any:
+    if arguments.action:
+        return workspaces.change_sharing(
+            admin, arguments.action, arguments.client, arguments.workspace
+        )
+    return admin.call("GET", "clients")
 
 
-def _memory(owner: AdminClient, asked: argparse.Namespace) -> Any:
-    if Toolset.MEMORY not in owner.status().toolsets:
+def _memory(admin: AdminClient, arguments: argparse.Namespace) -> Any:
+    if Toolset.MEMORY not in admin.status().toolsets:
         hint = "Add `toolsets: [memory]` to the policy file."
         raise HitchError(Code.NOT_AVAILABLE, "The memory toolset is off.", hint)
-    if asked.action == "list":
-        return owner.call("GET", f"memory/memories?{urlencode({'query': asked.subject})}")
-    method, route = ("GET", "memory") if asked.action == "show" else ("POST", "delete")
-    return owner.call(method, f"memory/{route}?{urlencode({'id': asked.subject})}")
+    if arguments.action == "list":
+        return admin.call("GET", f"memory/memories?{urlencode({'query': arguments.subject})}")
+    method, route = ("GET", "memory") if arguments.action == "show" else ("POST", "delete")
+    return admin.call(method, f"memory/{route}?{urlencode({'id': arguments.subject})}")
 
 
-def _run(asked: argparse.Namespace) -> Any:
-    owner, variables = _wait_for_bridge(), DevboxVariables.from_environment()
+def _run(arguments: argparse.Namespace) -> Any:
+    admin, variables = _wait_for_bridge(), DevboxVariables.from_environment()
     local = variables.local
     addresses = {"mcpUrl": (variables.public or local).resource, "localUrl": local.resource}
-    match asked.verb:
+    match arguments.command:
         case "pair":
-            _require_isolation(owner)
-            return addresses | owner.pairing().model_dump()
+            _require_isolation(admin)
+            return addresses | admin.pairing().model_dump()
         case "status":
-            way_in = owner.connection_state(ask_tunnel=variables.has_tunnel).model_dump()
-            return addresses | owner.status().model_dump() | way_in
+            connection = admin.connection_state(ask_tunnel=variables.has_tunnel).model_dump()
+            return addresses | admin.status().model_dump() | connection
         case "token":
-            order = {"scope": asked.scope, "ttl": asked.ttl, "public": asked.public}
-            return owner.call("POST", "token", json.dumps(order))
+            request = {"scope": arguments.scope, "ttl": arguments.ttl, "public": arguments.public}
+            return admin.call("POST", "token", json.dumps(request))
         case "clients":
-            return _clients(owner, asked)
-        case "revoke" if asked.id is not None:
-            return owner.call("POST", "clients/revoke", json.dumps({"clientId": asked.id}))
+            return _clients(admin, arguments)
+        case "revoke" if arguments.id is not None:
+            return admin.call("POST", "clients/revoke", json.dumps({"clientId": arguments.id}))
         case "pause" | "resume":
-            return owner.call("POST", asked.verb)
+            return admin.call("POST", arguments.command)
         case "changes":
-            one = f"change?{urlencode({'change_id': asked.id})}"
-            return owner.call("GET", one if asked.id else "changes")
+            one = f"change?{urlencode({'change_id': arguments.id})}"
+            return admin.call("GET", one if arguments.id else "changes")
         case "audit":
-            return _audit(owner, asked)
+            return _audit(admin, arguments)
         case "approvals" | "approve" | "reject":
-            return _approvals(owner, asked)
+            return _approvals(admin, arguments)
         case "memory":
-            return _memory(owner, asked)
+            return _memory(admin, arguments)
         case "undo":
-            return owner.call("POST", "undo", json.dumps({"changeId": asked.id}))
-    owner.revoke()
+            return admin.call("POST", "undo", json.dumps({"changeId": arguments.id}))
+    admin.revoke()
     return {}
 
 

@@ -1,4 +1,7 @@
-"""The `compose.yaml` of the checkout: it builds the images, and takes the rest from `.env`."""
+"""Generates the checkout's compose.yaml, which builds the images and takes the rest from `.env`.
+
+To update it, run `python -m hitch_cli.devbox.compose_template > compose.yaml`.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -15,23 +18,24 @@ from hitch.launcher.containers.tunnel import CLOUDFLARED_IMAGE, tunnel_spec
 from hitch.policy.load import DEFAULT as DEFAULT_POLICY
 from hitch.policy.settings import PUBLIC_PORT, Registration, Settings, Tunnel
 from hitch_cli.deploy import host, images
+from hitch_cli.deploy.compose import compose_project, dump_yaml
 from hitch_cli.deploy.engine import USUAL_SOCKET
 from hitch_cli.deploy.tunnels import program
 from hitch_cli.devbox import settings, start
 from hitch_cli.devbox.settings import TUNNEL_PROFILE, DevboxVariables
 
-# A port is a number, and Compose has no variables in keys. These two stand in until the end.
-PORT, INSTANCE = 987654321, "<instance>"
-PLACEHOLDERS = {
-    str(PORT): f"${{HITCH_PORT:-{host.DEFAULT_PORT}}}",
-    INSTANCE: "${HITCH_INSTANCE:-devbox}",
+# Placeholders, replaced in the final text: a port must be a number, and a key has no variables.
+_PORT, _INSTANCE = 987654321, "<instance>"
+_PLACEHOLDERS = {
+    str(_PORT): f"${{HITCH_PORT:-{host.DEFAULT_PORT}}}",
+    _INSTANCE: "${HITCH_INSTANCE:-devbox}",
 }
 
 _USER = "${HITCH_USER:?your uid:gid}"
 _VARIABLES = DevboxVariables(
-    instance=INSTANCE,
+    instance=_INSTANCE,
     workspace="${HITCH_WORKSPACE:?the real path of the folder to serve}",
-    port=str(PORT),
+    port=str(_PORT),
     hostname="${HITCH_HOSTNAME:-}",
     profiles="${COMPOSE_PROFILES:-}",
     home="${HITCH_HOME:-}",
@@ -45,24 +49,39 @@ _FILES = (
 )
 _DEPLOYMENT = Deployment(
     settings=Settings(
-        instance=INSTANCE,
+        instance=_INSTANCE,
         local_url="",
         tunnel=Tunnel(kind="named"),
-        sandbox_image=settings.sandbox_image(INSTANCE),
+        sandbox_image=settings.sandbox_image(_INSTANCE),
         workspaces=(Registration(root=_VARIABLES.workspace),),
     ),
-    image=f"hitch-devbox:{INSTANCE}",
+    image=f"hitch-devbox:{_INSTANCE}",
     user=_USER,
     engine_socket=_VARIABLES.engine_socket,
     engine_socket_group="${HITCH_ENGINE_GID:?the group id of the socket of the engine}",
-    public_port=PORT,
+    public_port=_PORT,
     owner_port=0,
 )
 
+_HEADER = """\
+# Generated from the specifications that `hitch up` uses. Do not edit it; update it with
+#   python -m hitch_cli.devbox.compose_template > compose.yaml
+# Its variables come from .env; see .env.example and docs/devbox.md.
+"""
 
-def specs() -> list[ContainerSpec]:
-    # The owner's verbs run inside the bridge, so its second port is not published.
-    bridge = replace(bridge_spec(_DEPLOYMENT), ports={PUBLIC_PORT: PORT})
+
+def render_template() -> str:
+    project = compose_project(_specs())
+    for role, more in _compose_only_settings().items():
+        project["services"].setdefault(role, {}).update(more)
+    # `check` keeps its log, which says why `docker compose up` failed.
+    project["services"]["check"]["logging"] = project["services"]["bridge"]["logging"]
+    return _HEADER + dump_yaml(project, _PLACEHOLDERS)
+
+
+def _specs() -> list[ContainerSpec]:
+    # The owner's commands run inside the bridge, so the admin API's port is not published.
+    bridge = replace(bridge_spec(_DEPLOYMENT), ports={PUBLIC_PORT: _PORT})
     image = f"${{{program.IMAGE_VARIABLE}:-{CLOUDFLARED_IMAGE}}}"
     return [
         *map(_from_variables, (_check_spec(), bridge, launcher_spec(_DEPLOYMENT))),
@@ -70,8 +89,8 @@ def specs() -> list[ContainerSpec]:
     ]
 
 
-def additions() -> dict[str, dict[str, Any]]:
-    """What only Compose needs to know, by service."""
+def _compose_only_settings() -> dict[str, dict[str, Any]]:
+    """Returns the settings that only Compose needs, by service."""
     checked = {"depends_on": {start.CHECK: {"condition": "service_completed_successfully"}}}
     return {
         start.CHECK: _build_section("Dockerfile", target="devbox"),
@@ -87,9 +106,9 @@ def additions() -> dict[str, dict[str, Any]]:
 def _check_spec() -> ContainerSpec:
     """Makes `docker compose up` fail on a bad `.env`, where a service would restart for ever."""
     return ContainerSpec(
-        instance=INSTANCE,
+        instance=_INSTANCE,
         role=start.CHECK,
-        name=resource_name(INSTANCE, start.CHECK),
+        name=resource_name(_INSTANCE, start.CHECK),
         image=_DEPLOYMENT.image,
         command=(),
         user=_USER,
@@ -104,8 +123,11 @@ def _check_spec() -> ContainerSpec:
 
 
 def _from_variables(spec: ContainerSpec) -> ContainerSpec:
-    """All have the same variables, so Compose never replaces the launcher without the bridge."""
-    volume, is_service = resource_name(INSTANCE, "team"), spec.role != start.CHECK
+    """Makes a service work out its settings from the variables when it starts.
+
+    All get the same variables, so Compose never replaces the launcher without the bridge.
+    """
+    volume, is_service = resource_name(_INSTANCE, "team"), spec.role != start.CHECK
     ceiling = Mount("volume", volume, str(settings.TEAM_POLICY_COPY.parent), read_only=is_service)
     return replace(
         spec,
@@ -119,3 +141,7 @@ def _build_section(dockerfile: str, **more: str) -> dict[str, Any]:
     build = {"context": ".", "dockerfile": dockerfile, "network": "host", **more}
     arguments = {"BASE": f"${{{images.BASE_VARIABLE}:-{images.DEFAULT_BASE}}}"}
     return {"build": build | {"args": arguments}, "pull_policy": "build"}
+
+
+if __name__ == "__main__":
+    print(render_template(), end="")

@@ -1,19 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What the environment file says. Compose reads it, and hands the values over as they are.
-
-Where a file of the host's lies in the workspace, by the kernel's own table of mounts.
-
-Comparing paths would not do: Compose does not say where its file is, and a symlink or a second
-mount gives one folder several paths.
-
-The machine's ceiling, as it reaches the containers.
-
-Compose cannot mount a file that may be missing. So `check`, which has no network and ends at once,
-is shown the machine's /etc and copies the file to a volume that the services can only read.
-
-From the environment file to `Settings`, with the refusals of `hitch up`.
-"""
+"""Works out the bridge's `Settings` from the variables in `.env`, with the checks of `hitch up`."""
 
 import os
 import re
@@ -31,10 +16,22 @@ from hitch_cli.deploy.policy_sources import PolicySources
 
 TUNNEL_PROFILE = "tunnel"
 
+MACHINE_ETC = Path("/hitch/etc")
+# The same path as on the machine, so that every message names the right file.
+TEAM_POLICY_COPY = ceiling.MACHINE_FILE
+
+# Mounted only so that the kernel can say where the checkout is.
+LANDMARK = "/hitch/compose.yaml"
+POLICY = "/hitch/policy.yaml"
+TOKEN_FILE = "tunnel-token"
+# Files in the checkout that are hidden, since a file that is only protected can be read.
+_PRIVATE = (TOKEN_FILE, "build-network", ".env")
+_USUAL_HOME = re.compile(r"(/root|/home/[^/]+)(?=/|$)")
+
 
 @dataclass(frozen=True)
 class DevboxVariables:
-    """Each is `HITCH_` and its name in capitals."""
+    """The values that Compose passes on from `.env`. Each is `HITCH_` and its name in capitals."""
 
     instance: str
     workspace: str
@@ -74,14 +71,6 @@ class DevboxVariables:
             raise _invalid_env("HITCH_HOSTNAME is not a hostname", hint) from error
 
 
-def _invalid_env(problem: str, hint: str) -> HitchError:
-    return HitchError(Code.INVALID_ARGUMENTS, f"In .env, {problem}.", hint)
-
-
-def _variable_name(field: str) -> str:
-    return f"HITCH_{field.upper()}"
-
-
 @dataclass(frozen=True)
 class DevicePath:
     """A path from the top of its own file system, which no mount or symlink changes."""
@@ -99,6 +88,12 @@ class DevicePath:
 
 @dataclass(frozen=True)
 class MountTable:
+    """The kernel's table of mounts, which tells where a host file lies in the workspace.
+
+    Comparing paths would not do: Compose does not say where its file is, and a symlink or a second
+    mount gives one folder several paths.
+    """
+
     by_target: dict[PurePosixPath, DevicePath]
 
     @classmethod
@@ -115,8 +110,8 @@ class MountTable:
     def source(self, target: str) -> DevicePath:
         return self.by_target[PurePosixPath(target)]
 
-    def showing(self, place: DevicePath, root: str) -> Iterator[str]:
-        """Each path in `root` that shows `place`, or else a part of it."""
+    def paths_to(self, place: DevicePath, root: str) -> Iterator[str]:
+        """Yields each path in `root` that leads to `place`, or to a part of it."""
         for target, source in self.by_target.items():
             if not target.is_relative_to(root):
                 continue
@@ -126,55 +121,16 @@ class MountTable:
                 yield str(target)
 
 
-def _decode_path(field: bytes) -> PurePosixPath:
-    """The kernel writes white space and backslashes in octal."""
-    plain = re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), field)
-    return PurePosixPath(os.fsdecode(plain))
-
-
-MACHINE_ETC = Path("/hitch/etc")
-# Where the machine has it, so that every message names the right file.
-TEAM_POLICY_COPY = ceiling.MACHINE_FILE
-
-
-def copy_team_policy() -> None:
-    original = MACHINE_ETC / ceiling.MACHINE_FILE.relative_to("/etc")
-    if not os.path.lexists(original.parent):
-        TEAM_POLICY_COPY.unlink(missing_ok=True)
-        return
-    # Empty is invalid: if the original cannot be read, no service starts under an older copy.
-    TEAM_POLICY_COPY.unlink(missing_ok=True)
-    TEAM_POLICY_COPY.touch()
-    TEAM_POLICY_COPY.write_bytes(parsing.read_policy_file(original))
-
-
-def _team_policy_files() -> list[Path]:
-    return [TEAM_POLICY_COPY] if TEAM_POLICY_COPY.exists() else []
-
-
-# Mounted only so that the kernel can say where the checkout is.
-LANDMARK = "/hitch/compose.yaml"
-POLICY = "/hitch/policy.yaml"
-TOKEN_FILE = "tunnel-token"
-# In the checkout, where a protected file could still be read.
-_PRIVATE = (TOKEN_FILE, "build-network", ".env")
-_USUAL_HOME = re.compile(r"(/root|/home/[^/]+)(?=/|$)")
-
-
-def sandbox_image(instance: str) -> str:
-    return f"hitch-sandbox:{instance}"
-
-
 def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
-    root, given, public = _workspace_root(variables), load_sources(), variables.public
-    policy = given.policy
+    root, sources, public = _workspace_root(variables), load_sources(), variables.public
+    policy = sources.policy
     host = _host_facts(variables, root, mounts)
     roots.check(root, policy, host)
     roots.check_excludes_socket(root, variables.engine_socket)
     tunnel = Tunnel(kind="named", hostname=public.host) if public and variables.has_tunnel else None
     public_url = public.issuer if public and not tunnel else None
-    policy_sources.check_public_access(given, tunnel, public_url)
-    policy_sources.check_image(given, policy.sandbox)
+    policy_sources.check_public_access(sources, tunnel, public_url)
+    policy_sources.check_image(sources, policy.sandbox)
     return Settings(
         instance=variables.instance,
         local_url=variables.local.issuer,
@@ -185,17 +141,6 @@ def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
         policy=policy,
         host=host,
     )
-
-
-def _workspace_root(variables: DevboxVariables) -> str:
-    if not os.path.isabs(variables.workspace):
-        raise _invalid_env(
-            "HITCH_WORKSPACE is not an absolute path", "Give what `realpath` prints."
-        )
-    root = roots.resolve(variables.workspace)
-    if root == "/home":
-        raise _invalid_env("HITCH_WORKSPACE holds every user's home", "Name a folder of projects.")
-    return root
 
 
 def load_sources() -> PolicySources:
@@ -209,21 +154,70 @@ def load_sources() -> PolicySources:
     return found
 
 
+def copy_team_policy() -> None:
+    """Copies the machine's team policy to a volume that the services can only read.
+
+    Compose cannot mount a file that may be missing. So the `check` service, which has no network
+    and ends at once, gets the machine's /etc and calls this.
+    """
+    original = MACHINE_ETC / ceiling.MACHINE_FILE.relative_to("/etc")
+    if not os.path.lexists(original.parent):
+        TEAM_POLICY_COPY.unlink(missing_ok=True)
+        return
+    # An empty file is invalid, so if the original cannot be read, no service uses an older copy.
+    TEAM_POLICY_COPY.unlink(missing_ok=True)
+    TEAM_POLICY_COPY.touch()
+    TEAM_POLICY_COPY.write_bytes(parsing.read_policy_file(original))
+
+
+def sandbox_image(instance: str) -> str:
+    return f"hitch-sandbox:{instance}"
+
+
+def _invalid_env(problem: str, hint: str) -> HitchError:
+    return HitchError(Code.INVALID_ARGUMENTS, f"In .env, {problem}.", hint)
+
+
+def _variable_name(field: str) -> str:
+    return f"HITCH_{field.upper()}"
+
+
+def _decode_path(field: bytes) -> PurePosixPath:
+    """Decodes a path from mountinfo, where white space and backslashes are in octal."""
+    plain = re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), field)
+    return PurePosixPath(os.fsdecode(plain))
+
+
+def _team_policy_files() -> list[Path]:
+    return [TEAM_POLICY_COPY] if TEAM_POLICY_COPY.exists() else []
+
+
+def _workspace_root(variables: DevboxVariables) -> str:
+    if not os.path.isabs(variables.workspace):
+        raise _invalid_env(
+            "HITCH_WORKSPACE is not an absolute path", "Give what `realpath` prints."
+        )
+    root = roots.resolve(variables.workspace)
+    if root == "/home":
+        raise _invalid_env("HITCH_WORKSPACE holds every user's home", "Name a folder of projects.")
+    return root
+
+
 def _host_facts(variables: DevboxVariables, root: str, mounts: MountTable) -> Host:
     checkout, policy = mounts.source(LANDMARK).parent, mounts.source(POLICY)
     private = [DevicePath(checkout.device, checkout.path / name) for name in _PRIVATE]
     identity = {"user.name": variables.git_name, "user.email": variables.git_email}
     return Host(
         home=_home_folder(variables, root),
-        private=tuple(path for place in private for path in mounts.showing(place, root)),
+        private=tuple(path for place in private for path in mounts.paths_to(place, root)),
         # The next `docker compose up` builds and obeys whatever is written there.
-        installation=(*mounts.showing(checkout, root), *mounts.showing(policy, root)),
+        installation=(*mounts.paths_to(checkout, root), *mounts.paths_to(policy, root)),
         git_config={key: value for key, value in identity.items() if value},
     )
 
 
 def _home_folder(variables: DevboxVariables, root: str) -> str | None:
-    """Not Compose's own $HOME, which is root's under sudo."""
+    """Returns the owner's home. Compose's own $HOME will not do: under sudo it is root's."""
     if not variables.home:
         usual = _USUAL_HOME.match(root)
         return usual[0] if usual else None

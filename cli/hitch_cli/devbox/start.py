@@ -11,13 +11,13 @@ from hitch.common.locations import STATE
 from hitch.launcher.containers.services import PYTHON
 from hitch.policy.settings import SETTINGS_VARIABLE
 from hitch_cli.admin.policy.summaries import clamp_lines
-from hitch_cli.common.terminal import note
+from hitch_cli.common.terminal import note, note_error
 from hitch_cli.deploy.instance import Instance
 from hitch_cli.devbox import settings
 from hitch_cli.devbox.settings import DevboxVariables, MountTable, load_settings, load_sources
 
 CHECK = "check"
-# The owner's token never leaves the state volume: the owner's verbs run beside the bridge.
+# The owner's token never leaves the state volume, since the owner's commands run in the bridge.
 BRIDGE_INSTANCE = Instance(STATE)
 
 
@@ -39,5 +39,5 @@ if __name__ == "__main__":
     try:
         main(sys.argv[1])
     except HitchError as error:
-        note(f"hitch: {error.message}", f"hint: {error.hint}")
+        note_error(error)
         sys.exit(1)

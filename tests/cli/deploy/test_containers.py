@@ -10,6 +10,7 @@ from hitch.policy.settings import Registration, Settings
 from hitch_cli.deploy import compose
 from hitch_cli.deploy.converge import spec_digest
 from hitch_cli.deploy.stack import revoker_spec
+from hitch_cli.devbox.compose_template import render_template
 
 
 def deployment(root):
@@ -23,8 +24,8 @@ def deployment(root):
 
 
 def test_compose_yaml_has_not_drifted():
-    hint = "run: python -m hitch_cli.deploy.compose > compose.yaml"
-    assert (BUNDLE / "compose.yaml").read_text() == compose.template(), hint
+    hint = "run: python -m hitch_cli.devbox.compose_template > compose.yaml"
+    assert (BUNDLE / "compose.yaml").read_text() == render_template(), hint
 
 
 def test_a_dollar_in_a_path_is_no_variable_to_compose():

@@ -1,1 +1,1 @@
-"""Installing a project's dependencies: the one step that has both its source and a network."""
+"""Installs a project's dependencies: the only step that has both its source and a network."""

@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Runs a build's steps in its container.
 
-What a build runs. The bridge only names the parts: the programs are chosen here.
-
-Running a build's steps in its container. Whatever they print is untrusted.
+The bridge only names the project's parts: the programs that run are chosen here. Whatever they
+print is untrusted.
 """
 
 import io
@@ -43,8 +42,19 @@ _PINS = {
     "NPM_PIN": "npm@10.9.11",
     "OLD_NPM_PIN": "npm@8.19.4",
 }
-# Debian's packages. They would treble the time that the sandbox image takes to build.
+# Debian packages that are added on first need. They would treble the sandbox image's build time.
 TOOLCHAINS = {Language.RUST: ("cargo", "rust-clippy", "rustfmt"), Language.GO: ("golang-go",)}
+
+LINE_BYTES = 64 * 1024
+SHOWN_CHARS = 400
+LAST_LINES = 40
+# The engine needs a moment to see that process 1 has ended.
+_EXIT_SECONDS = 5
+_KILLED = 137
+_NO_ROOM = re.compile("No space left on device|ENOSPC|Disk quota exceeded", re.I)
+# npm says this of every file when it runs as uid 0, as it does on a rootless engine.
+_HARMLESS = "TAR_ENTRY_ERROR EPERM: operation not permitted, fchown"
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mGK]")
 
 
 @dataclass(frozen=True)
@@ -59,17 +69,131 @@ class BuildStep:
         return f"{VIEW}/{self.part.folder}" if self.part else VIEW
 
 
+class BuildContainer:
+    def __init__(self, stack: Stack, container: str, access: IndexAccess) -> None:
+        self._api = stack.api
+        self._container = container
+        self._access = access
+        self.notes: list[str] = []
+
+    def run(self, step: BuildStep) -> None:
+        where = f"{step.part}: " if step.part else ""
+        last: deque[str] = deque(maxlen=LAST_LINES)
+        problem = None
+        try:
+            started = self._start(step)
+            for line in self._split_lines(self._api.exec_start(started, stream=True)):
+                label, _, text = line.partition(": ")
+                if label == "hitch-note" and len(self.notes) < MAX_NOTES:
+                    self.notes.append(where + text)
+                elif label == "hitch-problem":
+                    problem = where + text
+                elif line.strip() and not line.endswith(_HARMLESS):
+                    last.append(line)
+                    note(f"  {line}")
+            code = self._api.exec_inspect(started)["ExitCode"]
+        except APIError as error:
+            if error.status_code not in (404, 409):
+                raise
+            code = _KILLED
+        if code != 0:
+            raise self._build_error(step, code, problem, last)
+
+    def confirm_view(self, folder: BuildFolder) -> None:
+        """Raises unless the project's copy is what is mounted.
+
+        The bridge can write to the volume, and the engine would follow a symlink out of it.
+        """
+        started = self._start(BuildStep(None, ("cat", "/proc/self/mountinfo"), {}))
+        mounts = [line.split(" ") for line in self._api.exec_start(started).decode().splitlines()]
+        sources = [fields[3] for fields in mounts if fields[4:5] == [VIEW]]
+        if len(sources) != 1 or not sources[0].endswith(f"/{folder.view_in_volume}"):
+            message = "The build's container was given another folder than the project's copy."
+            raise HitchError(Code.ISOLATION_FAILED, message, "Run `hitch restart`.")
+
+    def trust(self, ca_bundle: bytes) -> None:
+        """Copies the CA bundle into the container. It is too long for an environment variable."""
+        archive, place = io.BytesIO(), PurePosixPath(CA_FILE)
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            entry = tarfile.TarInfo(place.name)
+            entry.size = len(ca_bundle)
+            tar.addfile(entry, io.BytesIO(ca_bundle))
+        self._api.put_archive(self._container, str(place.parent), archive.getvalue())
+
+    def _start(self, step: BuildStep) -> str:
+        made = self._api.exec_create(
+            self._container,
+            list(step.argv),
+            environment=dict(step.environment),
+            workdir=step.folder,
+        )
+        return str(made["Id"])
+
+    def _split_lines(self, chunks: Iterable[bytes]) -> Iterator[str]:
+        pending = b""
+        for chunk in chunks:
+            *lines, pending = re.split(rb"[\r\n]", pending + chunk)
+            pending = pending[:LINE_BYTES]
+            yield from map(self._clean_line, lines)
+        yield self._clean_line(pending)
+
+    def _clean_line(self, line: bytes) -> str:
+        return self._access.redact(_COLOURS.sub("", line.decode(errors="replace")))[:SHOWN_CHARS]
+
+    def _build_error(
+        self, step: BuildStep, code: int, problem: str | None, last: deque[str]
+    ) -> HitchError:
+        exit_code = self._wait_for_exit_code() if code == _KILLED else None
+        if exit_code == builder.OUT_OF_DISK or any(map(_NO_ROOM.search, last)):
+            return disk_full()
+        if exit_code == builder.OUT_OF_TIME:
+            problem = f"The build was stopped after {builder.MINUTES} minutes."
+        elif code == _KILLED:
+            problem = "The build was killed: hitch was stopped, or it outgrew sandbox.memory_mb."
+        output = " ".join(" ".join(last).split())[-2 * SHOWN_CHARS :]
+        failed = f"{step.part or 'The build'} failed. Its output ends: {output}"
+        has_folder = step.part and step.part.folder
+        skip = " `hitch env build --skip DIR` leaves a folder out." if has_folder else ""
+        return HitchError(Code.BUILD_FAILED, problem or failed, f"{KEPT}{skip}")
+
+    def _wait_for_exit_code(self) -> int | None:
+        try:
+            return int(self._api.wait(self._container, _EXIT_SECONDS)["StatusCode"])
+        except OSError:
+            return None  # It still runs, or is gone.
+
+
+@contextmanager
+def start_builder(
+    stack: Stack, folder: BuildFolder, access: IndexAccess
+) -> Iterator[BuildContainer]:
+    """Yields a running build container, and afterwards removes it with all that it started."""
+    settings, user = stack.running_settings()
+    volume = stack.api.inspect_volume(resource_name(settings.instance, "layers"))
+    spec = builder_spec(settings, user, Path(volume["Mountpoint"]), folder)
+    container = stack.create(spec, {})
+    try:
+        stack.api.start(container)
+        started_container = BuildContainer(stack, container, access)
+        started_container.confirm_view(folder)
+        if access.ca_bundle:
+            started_container.trust(access.ca_bundle)
+        yield started_container
+    finally:
+        stack.remove_builder()
+
+
 def plan_steps(parts: Sequence[ProjectPart], access: IndexAccess) -> Iterator[BuildStep]:
     own = {"TOOLS": f"{VIEW}/{TOOLS}"}
     yield BuildStep(None, _script("begin"), own | {"NETRC": access.netrc, "NPMRC": access.npmrc})
-    places = {
+    locations = {
         name: place
         for part in parts
         for name, place in INSTALL_LOCATIONS[part.manager.language].items()
     }
     for number, part in enumerate(parts):
         argv = (*_script(part.manager.language), part.manager, *part.requirements)
-        yield BuildStep(part, argv, {**access.environment, **places, **_variables(number, part)})
+        yield BuildStep(part, argv, {**access.environment, **locations, **_variables(number, part)})
     yield BuildStep(None, _script("end"), own | {"SECRETS": "\n".join(access.secrets)})
 
 
@@ -96,124 +220,3 @@ def _selection(part: ProjectPart) -> Iterator[str]:
     yield from (f"--{'with' if is_poetry else 'group'}={name}" for name in part.groups)
     if part.manager is not PackageManager.PIP:
         yield from (f"--{'extras' if is_poetry else 'extra'}={name}" for name in part.extras)
-
-
-LINE_BYTES = 64 * 1024
-SHOWN_CHARS = 400
-LAST_LINES = 40
-# The engine needs a moment to see that process 1 has ended.
-_ENDING_SECONDS = 5
-_KILLED = 137
-_NO_ROOM = re.compile("No space left on device|ENOSPC|Disk quota exceeded", re.I)
-# npm says this of every file when it runs as uid 0, as it does on a rootless engine.
-_HARMLESS = "TAR_ENTRY_ERROR EPERM: operation not permitted, fchown"
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[mGK]")
-
-
-class BuildContainer:
-    def __init__(self, stack: Stack, container: str, access: IndexAccess) -> None:
-        self._api = stack.api
-        self._container = container
-        self._access = access
-        self.notes: list[str] = []
-
-    def run(self, step: BuildStep) -> None:
-        where = f"{step.part}: " if step.part else ""
-        last: deque[str] = deque(maxlen=LAST_LINES)
-        problem = None
-        try:
-            started = self._start(step)
-            for line in self._lines(self._api.exec_start(started, stream=True)):
-                label, _, text = line.partition(": ")
-                if label == "hitch-note" and len(self.notes) < MAX_NOTES:
-                    self.notes.append(where + text)
-                elif label == "hitch-problem":
-                    problem = where + text
-                elif line.strip() and not line.endswith(_HARMLESS):
-                    last.append(line)
-                    note(f"  {line}")
-            code = self._api.exec_inspect(started)["ExitCode"]
-        except APIError as error:
-            if error.status_code not in (404, 409):
-                raise
-            code = _KILLED
-        if code != 0:
-            raise self._failure(step, code, problem, last)
-
-    def confirm_view(self, site: BuildFolder) -> None:
-        """The bridge can write to the volume, and the engine would follow a link out of it."""
-        started = self._start(BuildStep(None, ("cat", "/proc/self/mountinfo"), {}))
-        mounts = [line.split(" ") for line in self._api.exec_start(started).decode().splitlines()]
-        sources = [fields[3] for fields in mounts if fields[4:5] == [VIEW]]
-        if len(sources) != 1 or not sources[0].endswith(f"/{site.view_in_volume}"):
-            message = "The build's container was given another folder than the project's copy."
-            raise HitchError(Code.ISOLATION_FAILED, message, "Run `hitch restart`.")
-
-    def trust(self, ca_bundle: bytes) -> None:
-        """As a file, since a bundle is too long for a variable."""
-        archive, place = io.BytesIO(), PurePosixPath(CA_FILE)
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            entry = tarfile.TarInfo(place.name)
-            entry.size = len(ca_bundle)
-            tar.addfile(entry, io.BytesIO(ca_bundle))
-        self._api.put_archive(self._container, str(place.parent), archive.getvalue())
-
-    def _start(self, step: BuildStep) -> str:
-        made = self._api.exec_create(
-            self._container,
-            list(step.argv),
-            environment=dict(step.environment),
-            workdir=step.folder,
-        )
-        return str(made["Id"])
-
-    def _lines(self, chunks: Iterable[bytes]) -> Iterator[str]:
-        pending = b""
-        for chunk in chunks:
-            *lines, pending = re.split(rb"[\r\n]", pending + chunk)
-            pending = pending[:LINE_BYTES]
-            yield from map(self._shown, lines)
-        yield self._shown(pending)
-
-    def _shown(self, line: bytes) -> str:
-        return self._access.redact(_COLOURS.sub("", line.decode(errors="replace")))[:SHOWN_CHARS]
-
-    def _failure(
-        self, step: BuildStep, code: int, problem: str | None, last: deque[str]
-    ) -> HitchError:
-        ending = self._ending() if code == _KILLED else None
-        if ending == builder.OUT_OF_DISK or any(map(_NO_ROOM.search, last)):
-            return disk_full()
-        if ending == builder.OUT_OF_TIME:
-            problem = f"The build was stopped after {builder.MINUTES} minutes."
-        elif code == _KILLED:
-            problem = "The build was killed: hitch was stopped, or it outgrew sandbox.memory_mb."
-        said = " ".join(" ".join(last).split())[-2 * SHOWN_CHARS :]
-        failed = f"{step.part or 'The build'} failed. Its output ends: {said}"
-        has_folder = step.part and step.part.folder
-        skip = " `hitch env build --skip DIR` leaves a folder out." if has_folder else ""
-        return HitchError(Code.BUILD_FAILED, problem or failed, f"{KEPT}{skip}")
-
-    def _ending(self) -> int | None:
-        try:
-            return int(self._api.wait(self._container, _ENDING_SECONDS)["StatusCode"])
-        except OSError:
-            return None  # It still runs, or is gone.
-
-
-@contextmanager
-def start_builder(stack: Stack, site: BuildFolder, access: IndexAccess) -> Iterator[BuildContainer]:
-    """When this ends, nothing that the build started is running."""
-    settings, user = stack.running_settings()
-    volume = stack.api.inspect_volume(resource_name(settings.instance, "layers"))
-    spec = builder_spec(settings, user, Path(volume["Mountpoint"]), site)
-    container = stack.create(spec, {})
-    try:
-        stack.api.start(container)
-        running = BuildContainer(stack, container, access)
-        running.confirm_view(site)
-        if access.ca_bundle:
-            running.trust(access.ca_bundle)
-        yield running
-    finally:
-        stack.remove_builder()

@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Collects the settings and logins that let a build reach the owner's package indexes.
 
-Logins for package indexes, taken out of their addresses: installers write addresses down.
-
-The owner's npm registries, in the two forms that npm, pnpm and Yarn read.
-
-How a build reaches the owner's package indexes. A closed list: no other setting gets in.
+Only the settings listed here get into a build.
 """
 
 import json
@@ -23,13 +19,39 @@ from urllib.parse import quote, unquote, urlsplit
 from hitch.common.errors import Code, HitchError
 from hitch_cli.deploy.build_network import BuildNetwork
 
-# A shorter secret turns up in ordinary files by chance. It is looked for beside its user's name.
+# A shorter secret could occur in a file by chance, so it is searched for with its user name.
 MIN_SECRET_CHARS = 12
 
 _ADDRESS = re.compile(r"https?://[^\s,|]+")
 
+_NPM_REGISTRY_KEY = re.compile(r"(?:@([\w.-]+):)?registry")
+
+CA_FILE = "/tmp/hitch-ca.pem"
+_CA_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+)
+_SETTING_VARIABLES = re.compile(
+    r"UV_(DEFAULT_INDEX|INDEX|(EXTRA_)?INDEX_URL|INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT)"
+    r"|UV_PYTHON_(INSTALL_MIRROR|DOWNLOADS|DOWNLOADS_JSON_URL)"
+    r"|(UV_INDEX|POETRY_HTTP_BASIC)_\w+_USERNAME|CARGO_REGISTRIES_\w+_INDEX"
+    r"|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE)"
+)
+# Not CARGO_REGISTRY_TOKEN or UV_PUBLISH_TOKEN, which publish.
+_PASSWORD_VARIABLES = re.compile(
+    r"(UV_INDEX|POETRY_HTTP_BASIC)_\w+_PASSWORD|CARGO_REGISTRIES_\w+_TOKEN"
+)
+# uv does not read pip's configuration.
+_UV_FOR_PIP = {
+    "index-url": "UV_INDEX_URL",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "trusted-host": "UV_INSECURE_HOST",
+}
+
 
 class IndexLogins:
+    """Logins for package indexes. They are moved out of URLs, since installers write URLs down."""
+
     def __init__(self, home: Path) -> None:
         self._by_host: dict[str, tuple[str, str]] = {}
         self._secrets: set[str] = set()
@@ -39,7 +61,7 @@ class IndexLogins:
 
     @property
     def netrc(self) -> str:
-        """Only for the indexes: the owner's own file has logins for much else."""
+        """A .netrc for the indexes alone. The owner's own file has logins for much else."""
         return "".join(
             f"machine {host} login {_netrc_quote(user)} password {_netrc_quote(password)}\n"
             for host, (user, password) in self._by_host.items()
@@ -47,17 +69,17 @@ class IndexLogins:
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        """Each in every spelling that a program may have written down, the longest first."""
+        """Each secret in every spelling that a program may have written down, longest first."""
         usable = (s for s in self._secrets if s.isprintable() and len(s) >= MIN_SECRET_CHARS // 2)
         return tuple(sorted(usable, key=len, reverse=True))
 
     def move_out(self, text: str) -> str:
-        """`text`, with the login of each address in it moved to `netrc`."""
-        return _ADDRESS.sub(lambda found: self._bare(found[0]), text)
+        """Returns `text` with the login of each URL in it moved to `netrc`."""
+        return _ADDRESS.sub(lambda found: self._strip_login(found[0]), text)
 
     def leave_in(self, address: str) -> str:
-        """For a program that takes a login nowhere else."""
-        if login := login_of(address):
+        """Notes the URL's login as a secret, but leaves it in for a program that needs it there."""
+        if login := _login_of(address):
             self.remember(*login)
         return address
 
@@ -68,48 +90,14 @@ class IndexLogins:
         if len(token) >= MIN_SECRET_CHARS:
             self._secrets.add(token)
 
-    def _bare(self, address: str) -> str:
-        host, login = urlsplit(address).hostname or "", login_of(address)
+    def _strip_login(self, address: str) -> str:
+        host, login = urlsplit(address).hostname or "", _login_of(address)
         if not login and host in self._known:
             login = self._known[host][0], self._known[host][2]
         if login:
             self._by_host[host] = login
             self.remember(*login)
-        return without_login(address)
-
-
-def login_of(address: str) -> tuple[str, str] | None:
-    parts = urlsplit(address)
-    if parts.username is None:
-        return None
-    return unquote(parts.username), unquote(parts.password or "")
-
-
-def without_login(address: str) -> str:
-    parts = urlsplit(address)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-
-
-def _basic_auth(user: str, password: str) -> str:
-    return b64encode(f"{user}:{password}".encode()).decode()
-
-
-def _spellings(user: str, password: str) -> Iterator[str]:
-    yield _basic_auth(user, password)
-    # With no password, the name is the token.
-    secret = password or user
-    for spelt in (secret, quote(secret, safe="")):
-        yield spelt if len(secret) >= MIN_SECRET_CHARS else f"{quote(user, safe='')}:{spelt}@"
-
-
-def _netrc_quote(word: str) -> str:
-    """Only where it has to be, as not every reader knows quotes."""
-    if re.fullmatch(r'[^\s"\\#]+', word):
-        return word
-    return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-_NPM_REGISTRY_KEY = re.compile(r"(?:@([\w.-]+):)?registry")
+        return _without_login(address)
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,7 +111,10 @@ class _NpmRegistry:
 
 @dataclass(frozen=True, repr=False)
 class NpmRegistries:
-    """Only those that the settings name. A token for any other is there to publish with."""
+    """The npm registries that the owner's settings name, for npm, pnpm and Yarn.
+
+    A token for any other registry is meant for publishing, and is left out.
+    """
 
     _all: tuple[_NpmRegistry, ...]
 
@@ -152,13 +143,12 @@ class NpmRegistries:
                     if each.login
                     else f"_authToken={each.token}"
                 )
-                lines.append(
-                    f"{_npmrc_key(each.address)}:{login}\n{_npmrc_key(each.address)}:always-auth=true\n"
-                )
+                key = _npmrc_key(each.address)
+                lines.append(f"{key}:{login}\n{key}:always-auth=true\n")
         return "".join(lines)
 
     def yarnrc(self, proxies: Mapping[str, str]) -> str:
-        """JSON is YAML too."""
+        """Returns a .yarnrc.yml. It is written as JSON, which is valid YAML."""
         plain = (urlsplit(each.address) for each in self._all if each.address.startswith("http:"))
         config: dict[str, Any] = {"unsafeHttpWhitelist": [each.hostname for each in plain]}
         for key, name in (("httpProxy", "http_proxy"), ("httpsProxy", "https_proxy")):
@@ -176,69 +166,15 @@ class NpmRegistries:
         return json.dumps(config)
 
 
-def _npm_settings(environment: Mapping[str, str], home: Path) -> dict[str, str]:
-    variables = {name.lower(): value for name, value in environment.items()}
-    file = Path(variables.get("npm_config_userconfig") or home / ".npmrc")
-    text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
-    text = re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), text)
-    pairs = (line.partition("=") for line in text.splitlines())
-    settings = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
-    if registry := variables.get("npm_config_registry"):
-        settings["registry"] = registry
-    return settings
-
-
-def _npm_registry(scope: str, address: str, settings: Mapping[str, str]) -> _NpmRegistry:
-    bare = without_login(address).rstrip("/") + "/"
-    # As npm does, take the login of the longest path that leads to the registry.
-    keys = (key.rpartition(":")[0] for key in settings if key.startswith("//"))
-    key = max(
-        (k for k in keys if _npmrc_key(bare).startswith(k.rstrip("/") + "/")), key=len, default=""
-    )
-    login = login_of(address)
-    if both := settings.get(f"{key}:_auth"):
-        user, _, password = b64decode(both).decode().partition(":")
-        login = user, password
-    elif coded := settings.get(f"{key}:_password"):
-        login = settings.get(f"{key}:username", ""), b64decode(coded).decode()
-    token = settings.get(f"{key}:_authToken")
-    return _NpmRegistry(scope, bare, token, None if token else login)
-
-
-def _npmrc_key(address: str) -> str:
-    return address.partition(":")[2]
-
-
-CA_FILE = "/tmp/hitch-ca.pem"
-_CA_VARIABLES = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
-    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
-)
-_SETTING_VARIABLES = re.compile(
-    r"UV_(DEFAULT_INDEX|INDEX|(EXTRA_)?INDEX_URL|INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT)"
-    r"|UV_PYTHON_(INSTALL_MIRROR|DOWNLOADS|DOWNLOADS_JSON_URL)"
-    r"|(UV_INDEX|POETRY_HTTP_BASIC)_\w+_USERNAME|CARGO_REGISTRIES_\w+_INDEX"
-    r"|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE)"
-)
-# Not CARGO_REGISTRY_TOKEN or UV_PUBLISH_TOKEN, which publish.
-_PASSWORD_VARIABLES = re.compile(
-    r"(UV_INDEX|POETRY_HTTP_BASIC)_\w+_PASSWORD|CARGO_REGISTRIES_\w+_TOKEN"
-)
-# uv does not read pip's configuration.
-_UV_FOR_PIP = {
-    "index-url": "UV_INDEX_URL",
-    "extra-index-url": "UV_EXTRA_INDEX_URL",
-    "trusted-host": "UV_INSECURE_HOST",
-}
-
-
 @dataclass(frozen=True, repr=False)
 class IndexAccess:
+    """The variables and files that a build gets, and the secrets in them."""
+
     environment: Mapping[str, str]
     netrc: str
     npmrc: str
     ca_bundle: bytes | None
-    # What neither the layer nor the terminal may be left with.
+    # These must appear neither in the installed files nor on the terminal.
     secrets: tuple[str, ...]
 
     @classmethod
@@ -294,7 +230,7 @@ def _inherited_variables(
 def _cargo_sources(
     environment: Mapping[str, str], home: Path, logins: IndexLogins
 ) -> Iterator[str]:
-    """The mirrors and registries of the owner's configuration, and none of its tokens."""
+    """Yields the mirrors and registries of the owner's Cargo configuration, but no token."""
     file = Path(environment.get("CARGO_HOME") or home / ".cargo", "config.toml")
     config = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
     for section, keys in (("source", ("replace-with", "registry")), ("registries", ("index",))):
@@ -302,3 +238,69 @@ def _cargo_sources(
             yield f"[{section}.{json.dumps(name)}]\n"
             for key in filter(entry.__contains__, keys):
                 yield f"{key} = {json.dumps(logins.move_out(entry[key]))}\n"
+
+
+def _login_of(address: str) -> tuple[str, str] | None:
+    parts = urlsplit(address)
+    if parts.username is None:
+        return None
+    return unquote(parts.username), unquote(parts.password or "")
+
+
+def _without_login(address: str) -> str:
+    parts = urlsplit(address)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _basic_auth(user: str, password: str) -> str:
+    return b64encode(f"{user}:{password}".encode()).decode()
+
+
+def _spellings(user: str, password: str) -> Iterator[str]:
+    yield _basic_auth(user, password)
+    # With no password, the name is the token.
+    secret = password or user
+    for spelling in (secret, quote(secret, safe="")):
+        yield spelling if len(secret) >= MIN_SECRET_CHARS else f"{quote(user, safe='')}:{spelling}@"
+
+
+def _netrc_quote(word: str) -> str:
+    """Quotes a word only if it has to, since not every .netrc parser knows quotes."""
+    if re.fullmatch(r'[^\s"\\#]+', word):
+        return word
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _npm_settings(environment: Mapping[str, str], home: Path) -> dict[str, str]:
+    variables = {name.lower(): value for name, value in environment.items()}
+    file = Path(variables.get("npm_config_userconfig") or home / ".npmrc")
+    text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
+    text = re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), text)
+    pairs = (line.partition("=") for line in text.splitlines())
+    settings = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
+    if registry := variables.get("npm_config_registry"):
+        settings["registry"] = registry
+    return settings
+
+
+def _npm_registry(scope: str, address: str, settings: Mapping[str, str]) -> _NpmRegistry:
+    plain_address = _without_login(address).rstrip("/") + "/"
+    # As npm does, take the login of the longest path that leads to the registry.
+    keys = (key.rpartition(":")[0] for key in settings if key.startswith("//"))
+    key = max(
+        (k for k in keys if _npmrc_key(plain_address).startswith(k.rstrip("/") + "/")),
+        key=len,
+        default="",
+    )
+    login = _login_of(address)
+    if both := settings.get(f"{key}:_auth"):
+        user, _, password = b64decode(both).decode().partition(":")
+        login = user, password
+    elif encoded := settings.get(f"{key}:_password"):
+        login = settings.get(f"{key}:username", ""), b64decode(encoded).decode()
+    token = settings.get(f"{key}:_authToken")
+    return _NpmRegistry(scope, plain_address, token, None if token else login)
+
+
+def _npmrc_key(address: str) -> str:
+    return address.partition(":")[2]

@@ -1,1 +1,1 @@
-"""The policy in force on this machine: where it comes from, what it refuses, and why."""
+"""The `hitch policy` commands: checking the policy, explaining it, and allowing hidden files."""

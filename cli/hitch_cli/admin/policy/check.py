@@ -1,4 +1,4 @@
-"""`hitch policy check`."""
+"""`hitch policy check`: validates one policy file, or all that `hitch up` would read."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -48,12 +48,12 @@ def check_instance(instance: Instance) -> PolicyCheckResult:
     )
     policy_sources.check_public_access(sources, config.tunnel_in_use, config.public_url)
     planning.skill_folders(facts, config, sources.policy)
-    files = [sources.sheets[-1].file, *(each.sheet.file for each in sources.ceilings)]
+    files = [sources.documents[-1].file, *(each.sheet.file for each in sources.ceilings)]
     for root in filter(roots.is_present, config.roots):
         roots.check(root, sources.policy, facts)
         workspace = open_workspace(Registration(root=root), sources.policy, facts)
         with closing(workspace.root):
-            # It reads every narrowing file on its way.
+            # A scan reads every .c2c.json and .c2cignore, and raises for an invalid one.
             Scanner().survey(workspace.top())
         files.append(f"the narrowing files in {root}")
     return PolicyCheckResult(files=files, clamped=sources.clamps)

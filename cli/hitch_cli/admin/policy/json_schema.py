@@ -1,6 +1,6 @@
-"""The JSON Schema of a policy file.
+"""Generates the JSON Schema of a policy file.
 
-`python -m hitch_cli.admin.policy.json_schema > policies/policy.schema.json` renews it.
+To update it, run `python -m hitch_cli.admin.policy.json_schema > policies/policy.schema.json`.
 """
 
 import json
@@ -13,7 +13,7 @@ from hitch_cli.deploy.policy_sources import tool_names
 def policy_json_schema() -> dict[str, Any]:
     schema = PolicyFile.model_json_schema()
     for section in (schema, *schema["$defs"].values()):
-        # Whatever a file leaves out is inherited, so nothing is required and no default is true.
+        # Whatever a file leaves out is inherited, so no key is required and no default applies.
         section.pop("required", None)
         for key in section.get("properties", {}).values():
             key.pop("default", None)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-How a ceiling's effect and a new allowance are shown.
-
-Asks the bridge what is hidden, and words the summary that `hitch up` prints.
-"""
+"""Formats what the team's policy has limited, what is hidden, and what was just allowed."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -15,12 +10,39 @@ from hitch_cli.deploy.admin_api import AdminClient, BridgeStatus
 if TYPE_CHECKING:
     from hitch_cli.admin.policy.allow import AllowanceDraft
 
+
 _VALUE_CHARS = 200
+
+_NAMES_SHOWN = 5
 
 
 def clamp_lines(clamps: Sequence[Clamp]) -> Iterator[str]:
     for clamp in clamps:
         yield f"Team policy: {clamp.key} {_describe_clamp(clamp)} ({clamp.file}, line {clamp.line})"
+
+
+def fetch_hidden(admin: AdminClient) -> list[HiddenFiles]:
+    return [HiddenFiles.model_validate(each) for each in admin.call("GET", "hidden")["workspaces"]]
+
+
+def hidden_lines(status: BridgeStatus, hidden: Sequence[HiddenFiles]) -> Iterator[str]:
+    names = {workspace.workspace_id: workspace.workspace_name for workspace in status.workspaces}
+    affected = [each for each in hidden if each.count or each.secrets_count or each.ignored_count]
+    for each in affected:
+        yield f"Hidden in {names[each.workspace_id]}, from the model and its commands:"
+        for label, paths, count in (
+            ("By name", each.secrets, each.secrets_count),
+            ("Settings", each.ignored, each.ignored_count),
+            ("Tracked", each.tracked, each.count),
+        ):
+            if count:
+                more = f" and {count - _NAMES_SHOWN} more" if count > _NAMES_SHOWN else ""
+                yield f"  {label:<13} {', '.join(paths[:_NAMES_SHOWN])}{more}"
+    if affected:
+        yield "If tests need one, run `hitch policy allow PATH`."
+        if any(each.count for each in affected):
+            yield "In a workspace's folder, `hitch policy allow --tracked` allows the tracked ones."
+        yield ""
 
 
 def allowance_lines(new: "AllowanceDraft", everywhere: bool) -> Iterator[str]:
@@ -47,30 +69,3 @@ def _format_value(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(value) or "empty"
     return str(value).lower() if isinstance(value, bool) else str(value)[:_VALUE_CHARS]
-
-
-_NAMES_SHOWN = 5
-
-
-def fetch_hidden(owner: AdminClient) -> list[HiddenFiles]:
-    return [HiddenFiles.model_validate(each) for each in owner.call("GET", "hidden")["workspaces"]]
-
-
-def hidden_lines(status: BridgeStatus, hidden: Sequence[HiddenFiles]) -> Iterator[str]:
-    names = {workspace.workspace_id: workspace.workspace_name for workspace in status.workspaces}
-    affected = [each for each in hidden if each.count or each.secrets_count or each.ignored_count]
-    for each in affected:
-        yield f"Hidden in {names[each.workspace_id]}, from the model and its commands:"
-        for label, paths, count in (
-            ("By name", each.secrets, each.secrets_count),
-            ("Settings", each.ignored, each.ignored_count),
-            ("Tracked", each.tracked, each.count),
-        ):
-            if count:
-                more = f" and {count - _NAMES_SHOWN} more" if count > _NAMES_SHOWN else ""
-                yield f"  {label:<13} {', '.join(paths[:_NAMES_SHOWN])}{more}"
-    if affected:
-        yield "If tests need one, run `hitch policy allow PATH`."
-        if any(each.count for each in affected):
-            yield "In a workspace's folder, `hitch policy allow --tracked` allows the tracked ones."
-        yield ""

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Gets a tunnel's token, and stores it in a volume and nowhere else.
 
-A tunnel's token: from a hidden prompt or stdin, into a volume, and nowhere else.
-
-Makes a named tunnel and its DNS record from a login to Cloudflare, and keeps only its token.
+The owner pastes the token, or logs in to Cloudflare and lets hitch create the tunnel.
 """
 
 import base64
@@ -43,9 +41,21 @@ _TOKEN_HINTS = {
     "ngrok": "It is in ngrok's dashboard, under Your Authtoken.",
 }
 
+_MAX_OUTPUT_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class _CloudflaredResult:
+    failed: bool
+    stdout: str
+    stderr: str
+
 
 def ask_token(tunnel: Tunnel) -> str:
-    """Never an argument, which other users and the shell's history would see."""
+    """Reads the token from a hidden prompt or stdin.
+
+    It is never an argument, which other users and the shell's history would see.
+    """
     is_typed = sys.stdin.isatty()
     return parse_token(
         tunnel, getpass("Token (not shown): ") if is_typed else sys.stdin.read(_MAX_TOKEN_CHARS)
@@ -63,20 +73,52 @@ def parse_token(tunnel: Tunnel, text: str) -> str:
 
 def store_token(stack: Stack, tunnel: Tunnel, token: str) -> None:
     text = _ngrok_configuration(token) if tunnel.kind == "ngrok" else token
-    # One secret to a volume: neither program is shown what was given for the other.
+    # The other program's file is emptied, so that neither program sees the other's token.
     files = dict.fromkeys(CREDENTIAL_FILES.values(), b"")
     files[CREDENTIAL_FILES[tunnel.kind]] = text.encode()
     _fill_volume(stack, tunnel, credentials_volume(stack.instance.id), files)
 
 
+def provision_by_login(stack: Stack, tunnel: Tunnel) -> str:
+    """Logs in to Cloudflare, creates a named tunnel and its DNS record, and returns the token.
+
+    Call it with the instance's lock held.
+    """
+    assert tunnel.hostname
+    # The hostname is in the name, so that a second login finds the tunnel that its record names.
+    name = f"hitch-{tunnel.hostname}"
+    with _login_volume(stack, tunnel) as volume:
+
+        def run(*arguments: str) -> _CloudflaredResult:
+            return _run_cloudflared(stack, tunnel, volume, arguments)
+
+        _require_success(run("login"), "The login did not finish", "Run the command again.")
+        created = run("create", name)
+        if "already exists" not in created.stderr:
+            _require_success(
+                created, "The tunnel could not be created", "Check the account's permissions."
+            )
+        # Without --overwrite-dns: a record that leads elsewhere is the owner's to remove.
+        routed = run("route", "dns", name, tunnel.hostname)
+        hint = "Choose a hostname that has no DNS record, in the domain that you logged in to."
+        _require_success(routed, f"{tunnel.hostname} could not be routed", hint)
+        # cloudflared takes a name outside the login's domain for a subdomain of it.
+        if f" {tunnel.hostname}." in routed.stderr:
+            message = f"Cloudflare made a record in another domain than {tunnel.hostname}'s."
+            raise HitchError(Code.TUNNEL_FAILED, message, f"Remove that record. {hint}")
+        fetched = run("token", name)
+        _require_success(
+            fetched, "The tunnel's token could not be fetched", "Run the command again."
+        )
+    return parse_token(tunnel, fetched.stdout)
+
+
 def _fill_volume(
     stack: Stack, tunnel: Tunnel, volume: str, entries: Mapping[str, bytes | None]
 ) -> None:
-    """Through a container that never starts. None stands for a folder."""
-    user, image = (
-        engine.inspect_access(stack.api).user,
-        program.ensure_tunnel_image(stack.api, tunnel),
-    )
+    """Writes files to a volume, through a container that never starts. None makes a folder."""
+    user = engine.inspect_access(stack.api).user
+    image = program.ensure_tunnel_image(stack.api, tunnel)
     holder = stack.create(login_step_spec(stack.instance.id, user, image, volume), {})
     try:
         stack.api.put_archive(holder, CREDENTIALS, _archive(entries, user))
@@ -110,7 +152,7 @@ def _ngrok_configuration(token: str) -> str:
 
 
 def _is_cloudflare_token(token: str) -> bool:
-    """An account, a tunnel and a secret, as JSON in base64."""
+    """Returns whether `token` is base64 of a JSON object with an account, a tunnel and a secret."""
     try:
         parts = json.loads(base64.b64decode(token, validate=True))
     except (ValueError, RecursionError):
@@ -118,50 +160,11 @@ def _is_cloudflare_token(token: str) -> bool:
     return isinstance(parts, dict) and {"a", "t", "s"} <= parts.keys()
 
 
-_MAX_OUTPUT_BYTES = 64 * 1024
-
-
-@dataclass(frozen=True)
-class _CloudflaredResult:
-    failed: bool
-    stdout: str
-    stderr: str
-
-
-def provision_by_login(stack: Stack, tunnel: Tunnel) -> str:
-    """Gives the token. Call it with the instance's lock held."""
-    assert tunnel.hostname
-    # The hostname is in the name, so that a second login finds the tunnel that its record names.
-    name = f"hitch-{tunnel.hostname}"
-    with _login_volume(stack, tunnel) as volume:
-
-        def run(*arguments: str) -> _CloudflaredResult:
-            return _run_cloudflared(stack, tunnel, volume, arguments)
-
-        _require_success(run("login"), "The login did not finish", "Run the command again.")
-        created = run("create", name)
-        if "already exists" not in created.stderr:
-            _require_success(
-                created, "The tunnel could not be made", "Check the account's permissions."
-            )
-        # Without --overwrite-dns: a record that leads elsewhere is the owner's to remove.
-        routed = run("route", "dns", name, tunnel.hostname)
-        hint = "Choose a hostname that has no DNS record, in the domain that you logged in to."
-        _require_success(routed, f"{tunnel.hostname} could not be routed", hint)
-        # cloudflared takes a name outside the login's domain for a subdomain of it.
-        if f" {tunnel.hostname}." in routed.stderr:
-            message = f"Cloudflare made a record in another domain than {tunnel.hostname}'s."
-            raise HitchError(Code.TUNNEL_FAILED, message, f"Remove that record. {hint}")
-        fetched = run("token", name)
-        _require_success(fetched, "The tunnel's token could not be had", "Run the command again.")
-    return parse_token(tunnel, fetched.stdout)
-
-
 @contextmanager
 def _login_volume(stack: Stack, tunnel: Tunnel) -> Iterator[str]:
-    """A login's certificate can manage every tunnel of the account, so it is not kept."""
+    """Yields a temporary volume for the login, whose certificate can manage every tunnel."""
     volume = resource_name(stack.instance.id, "tunnel-login")
-    _remove_login_volume(stack, volume)  # what a killed command left
+    _remove_login_volume(stack, volume)  # A killed command may have left one.
     try:
         _fill_volume(stack, tunnel, volume, {LOGIN_HOME: None})
         yield volume
@@ -180,7 +183,10 @@ def _remove_login_volume(stack: Stack, volume: str) -> None:
 def _run_cloudflared(
     stack: Stack, tunnel: Tunnel, volume: str, arguments: tuple[str, ...]
 ) -> _CloudflaredResult:
-    """Attached, since the container keeps no log: one of the steps prints the token."""
+    """Runs one cloudflared command, attached.
+
+    The container keeps no log, because one of the commands prints the token.
+    """
     api = stack.api
     spec = login_step_spec(
         stack.instance.id,
@@ -189,24 +195,22 @@ def _run_cloudflared(
         volume,
         arguments,
     )
-    errand, stdout, stderr = stack.create(spec, {}), b"", b""
-    chunks = api.attach(errand, stream=True, demux=True)
-    api.start(errand)
+    container, stdout, stderr = stack.create(spec, {}), b"", b""
+    chunks = api.attach(container, stream=True, demux=True)
+    api.start(container)
     for out, err in chunks:
-        stdout, stderr = (
-            (stdout + (out or b""))[-_MAX_OUTPUT_BYTES:],
-            (stderr + (err or b""))[-_MAX_OUTPUT_BYTES:],
-        )
+        stdout = (stdout + (out or b""))[-_MAX_OUTPUT_BYTES:]
+        stderr = (stderr + (err or b""))[-_MAX_OUTPUT_BYTES:]
         if arguments == ("login",):
             # It prints the page to open, and waits.
             note(*(out or err or b"").decode(errors="replace").splitlines())
-    failed = api.wait(errand)["StatusCode"] != 0
+    failed = api.wait(container)["StatusCode"] != 0
     return _CloudflaredResult(
         failed, stdout.decode(errors="replace"), stderr.decode(errors="replace")
     )
 
 
-def _require_success(outcome: _CloudflaredResult, what: str, hint: str) -> None:
-    if outcome.failed:
-        said = (outcome.stderr.strip().splitlines() or ["no message"])[-1]
-        raise HitchError(Code.TUNNEL_FAILED, f"{what}: {program.redact_tokens(said)}", hint)
+def _require_success(result: _CloudflaredResult, what: str, hint: str) -> None:
+    if result.failed:
+        last_line = (result.stderr.strip().splitlines() or ["no message"])[-1]
+        raise HitchError(Code.TUNNEL_FAILED, f"{what}: {program.redact_tokens(last_line)}", hint)

@@ -1,18 +1,13 @@
-"""MERGED: write one docstring for this file.
-
-What the owner should do next.
-
-How the tunnel and the connection stand, and what to tell the owner about each.
-"""
+"""Reports whether ChatGPT can reach hitch, and what the owner should do if not. Changes nothing."""
 
 import re
-import time
 from typing import Literal
 
 from hitch.common.errors import HitchError
 from hitch.common.values import Value
 from hitch.launcher.containers.tunnel import ROLE
 from hitch.policy.settings import Tunnel
+from hitch_cli.common.terminal import format_time
 from hitch_cli.deploy.admin_api import ConnectionReply, LastCallReply
 from hitch_cli.deploy.images import image_id
 from hitch_cli.deploy.stack import ServiceContainer, Stack
@@ -23,7 +18,7 @@ PLUGIN_NAME = "hitch"
 CONNECT_HEADING = "To connect ChatGPT, on the web:"
 INSTALL_STEP = "Install the plugin, and pick it in a chat with @."
 OTHER_OPTIONS = (
-    "Meanwhile hitch serves this machine. Other ways in: `hitch tunnel named`, "
+    "Meanwhile hitch serves this machine. Other ways to connect: `hitch tunnel named`, "
     "`hitch tunnel ngrok`, or your own proxy with `hitch up --public-url URL`."
 )
 _LOCAL_CLIENT = "Give the address to an MCP client here, and enter a pairing code on its page."
@@ -31,63 +26,9 @@ _REFUSED = re.compile(r"token|unauthorized|authentication|ngrok\.yml", re.IGNORE
 _RATE_LIMITED = re.compile(r"\b(?:429|1015)\b")
 
 
-def _local_advice(has_engine: bool) -> tuple[str, ...]:
-    tunnel = "`hitch up --tunnel`, or " if has_engine else ""
-    return _LOCAL_CLIENT, f"For ChatGPT, run {tunnel}`hitch up --public-url URL` behind a proxy."
-
-
-def _connect_advice(url: str, was_revoked: bool) -> tuple[str, ...]:
-    return CONNECT_HEADING, *number_steps(plugin_steps(url, delete_first=was_revoked))
-
-
-def _reconnect_advice(url: str, is_quick: bool) -> tuple[str, ...]:
-    lasting = "For an address that never changes, see `hitch tunnel named` or `hitch tunnel ngrok`."
-    return (
-        "The address has changed. To connect ChatGPT again, on the web:",
-        *number_steps(plugin_steps(url, delete_first=True)),
-        *([lasting] if is_quick else []),
-    )
-
-
-def plugin_steps(url: str, name: str = PLUGIN_NAME, delete_first: bool = False) -> tuple[str, ...]:
-    """The one source of the steps, in the words of OpenAI's guide."""
-    delete = f", and delete the old {name} plugin. Reconnecting it is not enough"
-    return (
-        f"Open {PLUGINS_URL}{delete if delete_first else ''}.",
-        'Press +, then "Add custom MCP server". If it is missing, turn on Developer mode.',
-        f'Enter the name "{name}" and the server URL {url}, and choose OAuth.',
-        'Select "I understand and want to continue", and press "Create as a plugin".',
-        "On hitch's page, enter the pairing code. `hitch pair` prints a new one.",
-        INSTALL_STEP,
-    )
-
-
-def number_steps(steps: tuple[str, ...]) -> list[str]:
-    return [f"  {number}. {step}" for number, step in enumerate(steps, start=1)]
-
-
-def repair_advice(tunnel: Tunnel, said: str) -> tuple[str, ...]:
-    again = "`hitch tunnel logs` has more, and `hitch tunnel restart` starts it afresh."
-    return _likeliest_fix(tunnel, said), again, OTHER_OPTIONS
-
-
-def _likeliest_fix(tunnel: Tunnel, said: str) -> str:
-    if tunnel.kind == "named" and _REFUSED.search(said):
-        return "Give the token again, with `hitch tunnel named HOSTNAME`."
-    if tunnel.kind == "ngrok":
-        if _REFUSED.search(said):
-            return "Give the authtoken again, with `hitch tunnel ngrok DOMAIN`."
-        return "Check that the domain is your account's, and that no other agent serves it."
-    if _RATE_LIMITED.search(said):
-        return "Cloudflare is refusing new quick tunnels from your network. Wait a few minutes."
-    if tunnel.transport != "http2":
-        return "Many networks drop QUIC. Try `hitch tunnel transport http2`."
-    return "The tunnel needs to dial out to TCP port 7844. If only UDP is open, try QUIC."
-
-
 class TunnelStatus(Value):
     kind: Literal["quick", "named", "ngrok", "proxy", "none"]
-    # `unmanaged`: there is no tunnel of hitch's own to be up or down.
+    # `unmanaged` means that hitch runs no tunnel.
     state: Literal["ready", "connecting", "restarting", "stopped", "unmanaged"]
     message: str
     advice: tuple[str, ...] = ()
@@ -109,26 +50,26 @@ class ConnectionStatus(Value):
 
 
 class Reachability(Value):
-    # The public `/mcp`, if there is one.
+    # The public URL of `/mcp`, if there is one.
     public_url: str | None
     tunnel: TunnelStatus
     connection: ConnectionStatus
 
 
 def check_reachability(stack: Stack) -> Reachability:
-    """From the running bridge, whoever started it; else from what is remembered."""
+    """Asks the running bridge, whoever started it, or else goes by the saved configuration."""
     service = tunnel_container(stack)
     try:
-        way_in = stack.admin_client().connection_state(
+        reply = stack.admin_client().connection_state(
             ask_tunnel=bool(service and service.is_running)
         )
     except HitchError as error:
         return _without_bridge(stack, service, error)
-    tunnel = _tunnel_status(stack, way_in, service)
-    # The name of a quick tunnel that is not ready is one that it had, or may never have.
-    url = None if tunnel.kind == "quick" and not tunnel.ok else way_in.public_url
-    told = connection_status(tunnel, url, way_in.last_call, stack.has_engine)
-    return Reachability(public_url=url, tunnel=tunnel, connection=told)
+    tunnel = _tunnel_status(stack, reply, service)
+    # A quick tunnel that is not ready reports an old address, or one that may never work.
+    url = None if tunnel.kind == "quick" and not tunnel.ok else reply.public_url
+    connection = connection_status(tunnel, url, reply.last_call, stack.has_engine)
+    return Reachability(public_url=url, tunnel=tunnel, connection=connection)
 
 
 def tunnel_container(stack: Stack) -> ServiceContainer | None:
@@ -152,30 +93,30 @@ def connection_status(
         message = "waiting for the first authorised call"
         steps = _connect_advice(url, was_revoked=last is not None)
         return ConnectionStatus(state="waiting", message=message, advice=steps, last_call=last)
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(last.at / 1000))
+    when = format_time(last.at)
     message = f"connected: the last call came at {when}, from “{last.client_name}”"
     return ConnectionStatus(state="connected", message=message, last_call=last)
 
 
 def _tunnel_status(
-    stack: Stack, way_in: ConnectionReply, service: ServiceContainer | None
+    stack: Stack, reply: ConnectionReply, service: ServiceContainer | None
 ) -> TunnelStatus:
-    tunnel = way_in.tunnel
+    tunnel = reply.tunnel
     if tunnel is None:
-        return _unmanaged_status(way_in.public_url)
+        return _unmanaged_status(reply.public_url)
     if service is None or service.state not in ("running", "restarting"):
         return _stopped_status(stack, tunnel)
     if service.is_running and (
-        program.ngrok_is_ready(stack, service) if tunnel.kind == "ngrok" else way_in.tunnel_ready
+        program.ngrok_is_ready(stack, service) if tunnel.kind == "ngrok" else reply.tunnel_ready
     ):
         return TunnelStatus(kind=tunnel.kind, state="ready", message="ready")
-    said = program.last_error_line(stack, service)
-    words = "not connected yet" if service.is_running else "it died, and will be restarted"
+    error_line = program.last_error_line(stack, service)
+    problem = "not connected yet" if service.is_running else "it died, and will be restarted"
     return TunnelStatus(
         kind=tunnel.kind,
         state="connecting" if service.is_running else "restarting",
-        message=f"{words}. It said: {said}" if said else words,
-        advice=repair_advice(tunnel, said),
+        message=f"{problem}. It said: {error_line}" if error_line else problem,
+        advice=repair_advice(tunnel, error_line),
     )
 
 
@@ -210,5 +151,59 @@ def _without_bridge(
         tunnel = TunnelStatus(kind=chosen.kind, state="connecting", message=message)
     else:
         tunnel = TunnelStatus(kind=chosen.kind, state="stopped", message="not running")
-    told = ConnectionStatus(state="unreachable", message=why.message, advice=(why.hint,))
-    return Reachability(public_url=None, tunnel=tunnel, connection=told)
+    connection = ConnectionStatus(state="unreachable", message=why.message, advice=(why.hint,))
+    return Reachability(public_url=None, tunnel=tunnel, connection=connection)
+
+
+def plugin_steps(url: str, name: str = PLUGIN_NAME, delete_first: bool = False) -> tuple[str, ...]:
+    """Returns the steps that add hitch to ChatGPT, in the words of OpenAI's guide."""
+    delete = f", and delete the old {name} plugin. Reconnecting it is not enough"
+    return (
+        f"Open {PLUGINS_URL}{delete if delete_first else ''}.",
+        'Press +, then "Add custom MCP server". If it is missing, turn on Developer mode.',
+        f'Enter the name "{name}" and the server URL {url}, and choose OAuth.',
+        'Select "I understand and want to continue", and press "Create as a plugin".',
+        "On hitch's page, enter the pairing code. `hitch pair` prints a new one.",
+        INSTALL_STEP,
+    )
+
+
+def number_steps(steps: tuple[str, ...]) -> list[str]:
+    return [f"  {number}. {step}" for number, step in enumerate(steps, start=1)]
+
+
+def _local_advice(has_engine: bool) -> tuple[str, ...]:
+    tunnel = "`hitch up --tunnel`, or " if has_engine else ""
+    return _LOCAL_CLIENT, f"For ChatGPT, run {tunnel}`hitch up --public-url URL` behind a proxy."
+
+
+def _connect_advice(url: str, was_revoked: bool) -> tuple[str, ...]:
+    return CONNECT_HEADING, *number_steps(plugin_steps(url, delete_first=was_revoked))
+
+
+def _reconnect_advice(url: str, is_quick: bool) -> tuple[str, ...]:
+    stable = "For an address that never changes, see `hitch tunnel named` or `hitch tunnel ngrok`."
+    return (
+        "The address has changed. To connect ChatGPT again, on the web:",
+        *number_steps(plugin_steps(url, delete_first=True)),
+        *([stable] if is_quick else []),
+    )
+
+
+def repair_advice(tunnel: Tunnel, error_line: str) -> tuple[str, ...]:
+    again = "`hitch tunnel logs` has more, and `hitch tunnel restart` starts it again."
+    return _likeliest_fix(tunnel, error_line), again, OTHER_OPTIONS
+
+
+def _likeliest_fix(tunnel: Tunnel, error_line: str) -> str:
+    if tunnel.kind == "named" and _REFUSED.search(error_line):
+        return "Give the token again, with `hitch tunnel named HOSTNAME`."
+    if tunnel.kind == "ngrok":
+        if _REFUSED.search(error_line):
+            return "Give the authtoken again, with `hitch tunnel ngrok DOMAIN`."
+        return "Check that the domain is your account's, and that no other agent serves it."
+    if _RATE_LIMITED.search(error_line):
+        return "Cloudflare is refusing new quick tunnels from your network. Wait a few minutes."
+    if tunnel.transport != "http2":
+        return "Many networks drop QUIC. Try `hitch tunnel transport http2`."
+    return "The tunnel needs to dial out to TCP port 7844. If only UDP is open, try QUIC."

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Starts and stops the tunnel, and applies the owner's choice of tunnel to the configuration.
 
-The tunnel's life, which is apart from the bridge's: a quick tunnel's address dies with it.
-
-Choosing the way in.
+The tunnel outlives restarts of the bridge, because a quick tunnel's address dies with it.
 """
 
 import time
@@ -16,46 +14,33 @@ from hitch.launcher.containers.spec import ContainerSpec
 from hitch.launcher.containers.tunnel import tunnel_spec
 from hitch.policy.settings import Tunnel
 from hitch_cli.common.terminal import note
-from hitch_cli.deploy import startup
-from hitch_cli.deploy.admin_api import BridgeStatus
 from hitch_cli.deploy.converge import DIGEST_LABEL, spec_digest
-from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.instance import InstanceConfig
-from hitch_cli.deploy.recovery import roll_back_or_warn
 from hitch_cli.deploy.stack import STOP_SECONDS, Stack
 from hitch_cli.deploy.tunnels import program
 from hitch_cli.deploy.tunnels.health import check_reachability, tunnel_container
 
 KIND_LABEL = "dev.hitch.tunnel"
 READY_SECONDS = 45
-# After this many deaths it is left to the engine, which goes on trying.
+# After this many crashes hitch stops waiting. The engine goes on restarting the tunnel.
 MAX_RESTARTS_AWAITED = 2
 
 
-def start(stack: Stack, config: InstanceConfig) -> BridgeStatus:
-    """hitch, its dispatcher and its tunnel. Call it with the instance's lock held."""
-    status = startup.start(stack, config)
-    try:
-        DispatcherProcess(stack.instance).align()
-        ensure_tunnel(stack)
-    except KeyboardInterrupt:
-        stop(stack)
-        raise
-    return status
-
-
 def ensure_tunnel(stack: Stack, patience: float = READY_SECONDS) -> None:
-    """A tunnel that cannot be had is no failure: hitch serves locally, and `standing` says why."""
+    """Starts a tunnel that is missing, stopped or outdated, and waits until it is ready.
+
+    Call it with the instance's lock held and the bridge running. A tunnel that Compose started
+    counts as outdated. A tunnel that fails is not an error: hitch still serves this machine, and
+    `check_reachability` says why.
+    """
     if not stack.has_engine:
         return
     settings, user = stack.running_settings()
     if settings.tunnel is None:
         remove_tunnel(stack)
         return
-    spec, found = (
-        tunnel_spec(settings, user, program.tunnel_image(settings.tunnel)),
-        tunnel_container(stack),
-    )
+    spec = tunnel_spec(settings, user, program.tunnel_image(settings.tunnel))
+    found = tunnel_container(stack)
     if not (found and found.is_running and found.labels.get(DIGEST_LABEL) == spec_digest(spec)):
         try:
             _replace_tunnel(stack, spec, settings.tunnel)
@@ -67,11 +52,11 @@ def ensure_tunnel(stack: Stack, patience: float = READY_SECONDS) -> None:
     _wait_for_tunnel(stack, patience)
 
 
-def stop(stack: Stack) -> bool:
-    """Stops hitch. True if a quick tunnel was left open, to keep its address."""
-    DispatcherProcess(stack.instance).stop()
-    stack.stop()
-    roll_back_or_warn(stack)
+def stop_tunnel(stack: Stack) -> bool:
+    """Stops the tunnel, unless it is a quick one, which would lose its address.
+
+    Returns whether it was left open.
+    """
     found = tunnel_container(stack)
     if found is None:
         return False
@@ -118,7 +103,7 @@ def parse_hostname(text: str) -> str:
 def with_options(
     config: InstanceConfig, tunnel: bool | None, public_url: str | None
 ) -> InstanceConfig:
-    """What `hitch up` was told. The tunnel that was set up is kept for a later `--tunnel`."""
+    """Applies `hitch up`'s options. A configured tunnel is kept for a later `--tunnel`."""
     if public_url is not None and tunnel:
         message = "--public-url is for your own proxy, in place of a tunnel."
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Leave out one of the two options.")
@@ -135,6 +120,7 @@ def with_tunnel(config: InstanceConfig, **changes: str | None) -> InstanceConfig
 
 
 def engine_stack() -> Stack:
+    """Returns the current stack, or raises if it has no engine to run a tunnel on."""
     stack = Stack.current()
     require_engine(stack)
     return stack
@@ -147,14 +133,3 @@ def require_engine(stack: Stack) -> None:
             "A tunnel runs in a container, and this instance has no engine.",
             "Run a tunnel or a proxy yourself, and name it with `hitch up --public-url URL`.",
         )
-
-
-def apply_config(stack: Stack, config: InstanceConfig) -> bool:
-    """At once if hitch is running, which the answer tells. Call it with the lock held."""
-    if stack.public_port() is not None:
-        start(stack, config)
-        return True
-    if config.tunnel_in_use != stack.instance.config().tunnel_in_use:
-        remove_tunnel(stack)
-    stack.instance.save(config)
-    return False
