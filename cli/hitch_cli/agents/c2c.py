@@ -1,8 +1,8 @@
-"""MERGED: write one docstring for this file.
+"""The text format of [C2C] messages, which a local agent and ChatGPT exchange.
 
-A [C2C] message as text: as an agent writes it, and as it comes back from a page.
-
-The stages of a task, and whom it waits for.
+A message is the line `[C2C]`, then headers such as `STATE: PLAN`, then named sections. ChatGPT's
+come back from the page as Markdown, so they are cleaned before they are parsed. `hitch --help`
+loads this module, so it imports only the standard library.
 """
 
 import re
@@ -28,7 +28,7 @@ _DECORATION = re.compile(
     r"[*`\u200b-\u200d\ufeff]|\\$|(?<!\w)__?(?=[A-Z\[])|(?<=[A-Z:\]])__?(?!\w)"
 )
 _JOINED = re.compile(rf"[ \t](?=(?:{_NAME}):)")
-# Of a reply, only so much is searched for its fields.
+# How much of a reply is searched for fields.
 _READ_CHARS = 20_000
 
 
@@ -45,9 +45,28 @@ class MessageState(StrEnum):
     FOLLOW = "FOLLOW"
 
 
+class TaskPhase(StrEnum):
+    """The stage that a task has reached."""
+
+    INIT = "INIT"
+    PLAN_RECEIVED = "PLAN_RECEIVED"
+    EXECUTING = "EXECUTING"
+    EXECUTED_LOCAL = "EXECUTED_LOCAL"
+    EXECUTED_SENT = "EXECUTED_SENT"
+    DONE = "DONE"
+    BLOCKED = "BLOCKED"
+
+
+class WaitingFor(StrEnum):
+    NONE = "none"
+    GPT_PLAN = "GPT_PLAN"
+    GPT_REVIEW = "GPT_REVIEW"
+    USER = "USER"
+
+
 @dataclass(frozen=True)
 class MessageFields:
-    """Headers and sections, in order. Nothing in them has been checked."""
+    """A message's headers and sections, in order and unchecked."""
 
     pairs: tuple[tuple[str, str], ...]
 
@@ -81,7 +100,7 @@ def parse_fields(text: str) -> MessageFields:
 
 
 def find_message(markdown: str) -> MessageFields | None:
-    """The message in a reply, which may follow some words of ChatGPT's own."""
+    """Finds the message in a reply. ChatGPT may have written some words before it."""
     text = strip_markdown(markdown)
     found = re.search(rf"^{re.escape(PREFIX)}", text, re.M)
     return parse_fields(text[found.end() :]) if found else None
@@ -96,37 +115,20 @@ def is_fence(line: str) -> bool:
 
 
 def strip_markdown(markdown: str) -> str:
-    """Without the fences, emphasis and escapes in which ChatGPT and its page dress a message."""
+    """Removes the fences, emphasis and escapes that ChatGPT and its page add to a message."""
     lines = markdown[:_READ_CHARS].splitlines()
     return "\n".join(_strip_line(line) for line in lines if not is_fence(line)).strip()
 
 
 def _strip_line(line: str) -> str:
     line = _DECORATION.sub("", _ESCAPE.sub(r"\1", line)).lstrip(" \t>#-")
-    # Markdown makes one line of several that no blank line parts.
+    # Markdown joins lines that have no blank line between them.
     return _JOINED.sub("\n", line) if line.startswith((PREFIX, *HEADERS)) else line
 
 
 def truncate_utf8(text: str, size: int) -> str:
-    """At most `size` bytes, and no part of a character."""
+    """Cuts `text` to at most `size` bytes of UTF-8, without splitting a character."""
     data = text.encode(errors="replace")
     if len(data) <= size:
         return data.decode()
     return data[: size - 3].decode(errors="ignore") + "…" if size >= 3 else ""
-
-
-class TaskPhase(StrEnum):
-    INIT = "INIT"
-    PLAN_RECEIVED = "PLAN_RECEIVED"
-    EXECUTING = "EXECUTING"
-    EXECUTED_LOCAL = "EXECUTED_LOCAL"
-    EXECUTED_SENT = "EXECUTED_SENT"
-    DONE = "DONE"
-    BLOCKED = "BLOCKED"
-
-
-class WaitingFor(StrEnum):
-    NONE = "none"
-    GPT_PLAN = "GPT_PLAN"
-    GPT_REVIEW = "GPT_REVIEW"
-    USER = "USER"

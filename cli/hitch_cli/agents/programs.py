@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The agents that hitch knows: where each is installed, and the command line that starts it.
 
-The agents that hitch knows, and where each one lives on this machine.
-
-How each agent is started. No flag here changes its sandbox, its approvals or what it trusts.
+No flag here changes an agent's sandbox, its approvals or what it trusts.
 """
 
 import os
@@ -13,14 +11,22 @@ from pathlib import Path
 
 from hitch.common.errors import Code, HitchError
 
+STARTABLE_AGENTS = ("codex", "opencode", "zcode", "pi")
+# Linux takes 128 KiB in one argument.
+MAX_ARGUMENT_BYTES = 120_000
+# Goes before a prompt, whose start could else be read as a flag, `/command` or `@file`.
+_PROMPT_PREFIX = "Your task follows.\n\n"
+
 
 @dataclass(frozen=True)
 class LocalAgent:
+    """An agent whose configuration hitch can edit."""
+
     # Also the name of its program.
     name: str
     title: str
     home: Path
-    # Under `home`. The agent reads them all, and the first one wins.
+    # Relative to `home`. The agent reads them all, and the first one wins.
     config_names: tuple[str, ...]
     # The keys that lead to its table of MCP servers.
     servers: tuple[str, ...]
@@ -38,11 +44,29 @@ class LocalAgent:
         return tuple(self.home / name for name in self.config_names)
 
 
+@dataclass(frozen=True)
+class AgentCommand:
+    """A command line that starts an agent. It is checked for what exec() would refuse."""
+
+    argv: tuple[str, ...]
+    # The text on its stdin. None means no input, or in a window the keyboard.
+    stdin: str | None
+    cwd: Path
+
+    def __post_init__(self) -> None:
+        if any("\0" in word for word in self.argv):
+            message = "A program's argument cannot hold a NUL character."
+            raise HitchError(Code.INVALID_TASK, message, "Take it out of the task.")
+        if any(len(word.encode(errors="replace")) > MAX_ARGUMENT_BYTES for word in self.argv):
+            message = f"A program's argument cannot be over {MAX_ARGUMENT_BYTES} bytes."
+            raise HitchError(Code.INVALID_TASK, message, "Shorten the task.")
+
+
 def all_agents() -> tuple[LocalAgent, ...]:
+    """Returns every known agent, installed or not."""
     codex = _folder_from_env("CODEX_HOME", "~/.codex")
-    opencode = _folder_from_env(
-        "OPENCODE_CONFIG_DIR", _folder_from_env("XDG_CONFIG_HOME", "~/.config") / "opencode"
-    )
+    config_home = _folder_from_env("XDG_CONFIG_HOME", "~/.config")
+    opencode = _folder_from_env("OPENCODE_CONFIG_DIR", config_home / "opencode")
     zcode = _folder_from_env("ZCODE_HOME", "~/.zcode")
     return (
         LocalAgent("codex", "Codex", codex, ("config.toml",), ("mcp_servers",)),
@@ -60,49 +84,24 @@ def find_agents(names: Iterable[str]) -> tuple[LocalAgent, ...]:
     try:
         return tuple(agents[name] for name in dict.fromkeys(map(str.lower, names)))
     except KeyError as error:
-        message, hint = f"hitch knows no agent {error.args[0]}.", f"Name {' or '.join(agents)}."
-        raise HitchError(Code.INVALID_ARGUMENTS, message, hint) from error
-
-
-def _folder_from_env(variable: str, usual: str | Path) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(os.environ.get(variable) or usual)))
-
-
-STARTABLE_AGENTS = ("codex", "opencode", "zcode", "pi")
-# Linux takes 128 KiB in one argument.
-MAX_ARGUMENT_BYTES = 120_000
-# In an argument, a prompt's start could pass for a flag, a verb, a `/command` or an `@file`.
-_PROMPT_PREFIX = "Your task follows.\n\n"
-
-
-@dataclass(frozen=True)
-class AgentCommand:
-    argv: tuple[str, ...]
-    # All that it can read there. None is nothing, or in a window the keyboard.
-    stdin: str | None
-    cwd: Path
-
-    def __post_init__(self) -> None:
-        if any("\0" in word for word in self.argv):
-            message = "A program's argument cannot hold a NUL character."
-            raise HitchError(Code.INVALID_TASK, message, "Take it out of the task.")
-        if any(len(word.encode(errors="replace")) > MAX_ARGUMENT_BYTES for word in self.argv):
-            message = f"A program's argument cannot be over {MAX_ARGUMENT_BYTES} bytes."
-            raise HitchError(Code.INVALID_TASK, message, "Shorten the task.")
+        raise _unknown_agent(error.args[0], agents) from error
 
 
 def headless_command(name: str, root: Path, prompt: str, model: str | None = None) -> AgentCommand:
-    """The prompt goes by stdin where the agent allows, since anyone can list arguments."""
-    chosen = _model_flags(model)
+    """Returns the command that runs an agent without its interface.
+
+    The prompt goes by stdin where the agent allows that, since any user can list arguments.
+    """
+    flags = _model_flags(model)
     match name:
         case "codex":
-            argv = (name, "exec", f"--cd={root}", "--skip-git-repo-check", *chosen, "-")
+            argv = (name, "exec", f"--cd={root}", "--skip-git-repo-check", *flags, "-")
             return AgentCommand(argv, prompt, root)
         case "opencode":
             # Only with `--command` would it attach `@path` words, or run a leading `/name`.
-            return AgentCommand((name, "run", f"--dir={root}", *chosen), prompt, root)
+            return AgentCommand((name, "run", f"--dir={root}", *flags), prompt, root)
         case "pi":
-            return AgentCommand((name, "--print", *chosen), _PROMPT_PREFIX + prompt, root)
+            return AgentCommand((name, "--print", *flags), _PROMPT_PREFIX + prompt, root)
         case "zcode":
             _refuse_model(name, model)
             return AgentCommand(
@@ -114,21 +113,25 @@ def headless_command(name: str, root: Path, prompt: str, model: str | None = Non
 def interactive_command(
     name: str, root: Path, prompt: str, model: str | None = None
 ) -> AgentCommand:
-    """The agent's own interface, already at work on the prompt."""
-    chosen, text = _model_flags(model), _PROMPT_PREFIX + prompt
+    """Returns the command that opens an agent's own interface, already working on the prompt."""
+    flags, text = _model_flags(model), _PROMPT_PREFIX + prompt
     match name:
         case "codex":
-            # In its shared server, the work would go on after the window had been closed.
-            return AgentCommand((name, "--no-daemon", f"--cd={root}", *chosen, text), None, root)
+            # With its shared daemon, the work would go on after the window was closed.
+            return AgentCommand((name, "--no-daemon", f"--cd={root}", *flags, text), None, root)
         case "opencode":
-            return AgentCommand((name, *chosen, f"--prompt={text}"), None, root)
+            return AgentCommand((name, *flags, f"--prompt={text}"), None, root)
         case "pi":
-            return AgentCommand((name, *chosen, text), None, root)
+            return AgentCommand((name, *flags, text), None, root)
         case "zcode":
             message = "hitch knows no way to open zcode's interface with a prompt."
             hint = "Run `hitch dispatch launch headless`, or name another agent."
             raise HitchError(Code.INTERACTIVE_LAUNCH_FAILED, message, hint)
     raise _unknown_agent(name)
+
+
+def _folder_from_env(variable: str, default: str | Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(os.environ.get(variable) or default)))
 
 
 def _model_flags(model: str | None) -> tuple[str, ...]:
@@ -144,6 +147,6 @@ def _refuse_model(name: str, model: str | None) -> None:
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Choose it in the agent's settings.")
 
 
-def _unknown_agent(name: str) -> HitchError:
+def _unknown_agent(name: str, known: Iterable[str] = STARTABLE_AGENTS) -> HitchError:
     message = f"hitch knows no agent {name}."
-    return HitchError(Code.INVALID_ARGUMENTS, message, f"Name {' or '.join(STARTABLE_AGENTS)}.")
+    return HitchError(Code.INVALID_ARGUMENTS, message, f"Name {' or '.join(known)}.")

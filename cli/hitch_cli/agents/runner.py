@@ -1,4 +1,4 @@
-"""Runs a program on the host: from an argv, for a limited time, and leaving no process behind."""
+"""Runs an agent on the host: without a shell, for a limited time, and leaving no process behind."""
 
 import os
 import re
@@ -29,11 +29,13 @@ _SECRET = re.compile(r"HITCH_\w*(TOKEN|SETTINGS)\w*|TUNNEL_TOKEN|NGROK_AUTHTOKEN
 
 @dataclass(frozen=True)
 class AgentExit:
-    # After a signal, 128 and its number.
+    """How an agent's run ended."""
+
+    # After a signal, 128 plus its number.
     exit_code: int
     timed_out: bool
     stopped: bool
-    # The end of stdout and stderr together, as it was printed: not redacted, and not inert.
+    # The end of stdout and stderr together. It is raw: neither redacted nor escaped.
     tail: str
 
     @property
@@ -42,71 +44,79 @@ class AgentExit:
 
 
 def run_agent(
-    launch: AgentCommand,
+    command: AgentCommand,
     seconds: float,
     log: Path,
     stop: threading.Event | None = None,
     env: Mapping[str, str] | None = None,
     locks: Sequence[int] = (),
 ) -> AgentExit:
-    """Returns when its last process has gone. Its output is added to `log`.
+    """Runs the command, appends its output to `log`, and returns when its last process has ended.
 
-    `env` stands in for this process's environment. The descriptors in `locks` stay open for as
-    long as any of the processes lives, even if the caller does not.
+    `env` replaces this process's environment. The descriptors in `locks` stay open for as long as
+    any of the agent's processes lives, even if the caller dies.
     """
-    variables = agent_environment(launch, env)
-    argv = (find_program(launch, variables), *launch.argv[1:])
+    variables = agent_environment(command, env)
+    argv = (find_program(command, variables), *command.argv[1:])
     deadline, timed_out, stopped = time.monotonic() + seconds, False, False
-    lifeline, held = os.pipe()
+    lifeline, write_end = os.pipe()
     with (
         open(lifeline, "rb"),
-        open(held, "wb") as hold,
-        _stdin_file(launch.stdin) as stdin,
+        open(write_end, "wb") as keep_alive,
+        _stdin_file(command.stdin) as stdin,
         open(log, "ab", buffering=0, opener=_open_private) as file,
     ):
         output = _CappedLog(file)
         with subprocess.Popen(
             (*_SUPERVISOR, str(lifeline), *argv),
-            cwd=launch.cwd,
+            cwd=command.cwd,
             env=variables,
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=(lifeline, *locks),
             start_new_session=True,
-        ) as kept:
+        ) as process:
             try:
-                for chunk in _read_output(kept):
+                for chunk in _read_output(process):
                     output.add(chunk)
-                    if not hold.closed and kept.returncode is None:
+                    if not keep_alive.closed and process.returncode is None:
                         stopped = stop is not None and stop.is_set()
                         timed_out = not stopped and time.monotonic() > deadline
                         if stopped or timed_out:
-                            hold.close()
+                            keep_alive.close()
             finally:
-                hold.close()
-                kept.wait()
-    return AgentExit(kept.returncode, timed_out, stopped, output.tail.decode(errors="replace"))
+                keep_alive.close()
+                process.wait()
+    return AgentExit(process.returncode, timed_out, stopped, output.tail.decode(errors="replace"))
 
 
-def agent_environment(launch: AgentCommand, env: Mapping[str, str] | None = None) -> dict[str, str]:
+def agent_environment(
+    command: AgentCommand, env: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Returns the environment for an agent, without hitch's own secrets."""
     given = os.environ if env is None else env
     kept = {name: value for name, value in given.items() if not _SECRET.fullmatch(name)}
-    # OpenCode believes PWD before its real folder.
-    return kept | {"PWD": str(launch.cwd)}
+    # OpenCode trusts PWD over its real working directory.
+    return kept | {"PWD": str(command.cwd)}
 
 
-def find_program(launch: AgentCommand, env: Mapping[str, str] = os.environ) -> str:
-    """Its full path. A relative folder on PATH would let the workspace supply the agent."""
-    name = launch.argv[0]
+def find_program(command: AgentCommand, env: Mapping[str, str] = os.environ) -> str:
+    """Returns the program's full path.
+
+    Relative entries on PATH are skipped, since they would let the workspace supply the agent.
+    """
+    name = command.argv[0]
     folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))
-    if found := shutil.which(launch.cwd / name if os.sep in name else name, path=folders):
+    if found := shutil.which(command.cwd / name if os.sep in name else name, path=folders):
         return str(found)
     hint = "Install it, or put its folder on PATH."
     raise HitchError(Code.HARNESS_NOT_INSTALLED, f"There is no program {name}.", hint)
 
 
 class _CappedLog:
+    """Writes the first MAX_LOG_BYTES of the output to a file, and keeps the tail in memory."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._room = file, MAX_LOG_BYTES
         self.tail = b""
@@ -120,17 +130,20 @@ class _CappedLog:
                 self._file.write(b"\n[The rest of the output is left out.]\n")
 
 
-def _read_output(kept: subprocess.Popen[bytes]) -> Iterator[bytes]:
-    """Empty in a pause. It does not wait for the pipe to close, which a stray could prevent."""
-    assert kept.stdout
+def _read_output(process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+    """Yields the output, or b"" while there is none, until the supervisor exits.
+
+    It does not wait for the pipe to close, which a stray process could prevent.
+    """
+    assert process.stdout
     with selectors.DefaultSelector() as selector:
-        selector.register(kept.stdout, selectors.EVENT_READ)
+        selector.register(process.stdout, selectors.EVENT_READ)
         is_last = False
         while not is_last:
-            is_last = kept.poll() is not None
+            is_last = process.poll() is not None
             if not selector.select(_POLL_SECONDS):
                 yield b""
-            elif chunk := os.read(kept.stdout.fileno(), 1 << 20):
+            elif chunk := os.read(process.stdout.fileno(), 1 << 20):
                 yield chunk
             else:
                 return
@@ -138,7 +151,7 @@ def _read_output(kept: subprocess.Popen[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def _stdin_file(text: str | None) -> Iterator[IO[bytes]]:
-    """A file with no name. A pipe would block on an agent that does not read it."""
+    """Yields an unnamed file holding `text`. A pipe would block if the agent never read it."""
     with tempfile.TemporaryFile() as file:
         file.write((text or "").encode(errors="replace"))
         file.seek(0)

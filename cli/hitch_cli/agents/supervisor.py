@@ -1,7 +1,8 @@
-"""Stands between hitch and an agent, so that the agent's processes end whatever becomes of hitch.
+"""Supervises an agent, so that all its processes end whatever happens to hitch.
 
-Run as `keeper.py LIFELINE PROGRAM ARGUMENT...`. LIFELINE is the descriptor of a pipe that nobody
-writes to. When it closes, or the agent exits, every process under the keeper is ended.
+Run as `supervisor.py LIFELINE PROGRAM ARGUMENT...`. LIFELINE is the descriptor of a pipe that
+nobody writes to. When it closes, or the agent exits, every descendant is killed. This file runs by
+its path in isolated mode, so it imports only the standard library.
 """
 
 import ctypes
@@ -22,14 +23,14 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
 def supervise(lifeline: int, argv: list[str]) -> int:
-    """The agent's exit code, as a shell would give it."""
+    """Runs the agent, and returns its exit code as a shell would give it."""
     if sys.platform == "linux":
-        # An orphan becomes this process's child, so a session of its own does not hide it.
+        # Orphans become this process's children, so calling setsid() does not hide one.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signals, bell = os.pipe()
-    os.set_blocking(bell, False)
-    signal.set_wakeup_fd(bell)
-    # In a window, Ctrl+C reaches the keeper too, but is meant for the agent.
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    # In a window, Ctrl+C reaches the supervisor too, but is meant for the agent.
     for number in (*_STOP_SIGNALS, signal.SIGCHLD, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
     try:
@@ -47,12 +48,13 @@ def supervise(lifeline: int, argv: list[str]) -> int:
 
 
 def _kill_process_tree(agent: subprocess.Popen[bytes]) -> None:
+    """Sends SIGTERM to every descendant, and SIGKILL after the grace period."""
     _signal_all(signal.SIGTERM, _descendants(agent.pid))
-    patience = time.monotonic() + GRACE_SECONDS
-    # It gives up in the end, since a process of another user's cannot be killed.
-    while (family := _descendants(agent.pid)) and time.monotonic() < patience + GRACE_SECONDS:
-        if time.monotonic() > patience:
-            _signal_all(signal.SIGKILL, family)
+    kill_at = time.monotonic() + GRACE_SECONDS
+    # The loop is bounded, since another user's process cannot be killed.
+    while (tree := _descendants(agent.pid)) and time.monotonic() < kill_at + GRACE_SECONDS:
+        if time.monotonic() > kill_at:
+            _signal_all(signal.SIGKILL, tree)
         time.sleep(0.03)
 
 
@@ -63,16 +65,16 @@ def _signal_all(number: int, pids: set[int]) -> None:
 
 
 def _descendants(agent: int) -> set[int]:
-    """The living descendants. Where orphans are not adopted, their group gives them away."""
+    """Returns the live descendants. Where orphans are not adopted, their group finds them."""
     living = [row for row in _list_processes() if not row[1].startswith("Z")]
-    family = {os.getpid()} | {int(pid) for pid, _, _, group in living if int(group) == agent}
-    while more := {int(pid) for pid, _, parent, _ in living if int(parent) in family} - family:
-        family |= more
-    return family - {os.getpid()}
+    tree = {os.getpid()} | {int(pid) for pid, _, _, group in living if int(group) == agent}
+    while more := {int(pid) for pid, _, parent, _ in living if int(parent) in tree} - tree:
+        tree |= more
+    return tree - {os.getpid()}
 
 
 def _list_processes() -> Iterator[list[str]]:
-    """Each one's id, state, parent and group."""
+    """Yields each process's id, state, parent and group."""
     if sys.platform == "linux":
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError):

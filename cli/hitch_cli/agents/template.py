@@ -1,7 +1,8 @@
-"""The owner's command with placeholders: split into an argv once, and then filled in one pass.
+"""Turns the owner's command template, with {{placeholders}}, into an argv.
 
-No shell is involved, and a value is never searched for placeholders. The checks catch a template
-that would itself run a model's words. What a program does with its arguments is its own affair.
+The template is split once and filled in one pass. No shell is involved, and a value is never
+searched for placeholders. The checks catch a template that would itself execute a model's text.
+They cannot know what a program does with its arguments.
 """
 
 import os
@@ -19,13 +20,13 @@ MAX_TEMPLATE_CHARS = 16_000
 MAX_WORD_BYTES = 120 * 1024
 
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
-# The surrogates in between stand for bytes of a name that is not UTF-8.
+# What exec() cannot take. The surrogates left out stand for bytes of a non-UTF-8 name.
 _UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 _INTERPRETER = re.compile(
     r"(r?ba|da|a|z|m?k|t?c|fi)?sh|nu|pwsh|powershell|cmd|osascript|g?awk"
     r"|(python|pypy|perl|ruby|php|lua)[\d.]*|node(js)?"
 )
-# The word after one of these is a script.
+# The argument after one of these options is a script.
 _INLINE = re.compile(r"-[a-z]*[ce]|-p|--?(command|eval|print)|/c", re.IGNORECASE)
 _TAKES_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--(rcfile|init-file)")
 # These start the program that is named after their own options.
@@ -33,12 +34,13 @@ _WRAPPER = re.compile(r"env|sudo|doas|nohup|nice|g?timeout|time|setsid|stdbuf|xa
 _WRAPPERS_OWN = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 # These join their arguments, and hand them to a shell.
 _JOINER = re.compile(r"ssh|su|eval|watch|script|parallel")
+_AS_ARGUMENT = """Give the placeholder after the script, as in: sh -c 'agent "$1"' sh {{root}}"""
 
 
 @dataclass(frozen=True)
 class CommandTemplate:
     words: tuple[str, ...]
-    # The placeholders that stand for a model's words.
+    # The placeholders that are filled with a model's text.
     texts: frozenset[str]
 
     @classmethod
@@ -49,7 +51,11 @@ class CommandTemplate:
         texts: Collection[str] = (),
         files: Collection[str] = (),
     ) -> Self:
-        """`names` stand for the owner's values, `texts` for a model's, `files` for files of it."""
+        """Splits and checks a template.
+
+        Placeholders in `names` hold the owner's values, those in `texts` a model's text, and those
+        in `files` the paths of files with a model's text.
+        """
         words = _split(command)
         known = sorted({*names, *texts, *files})
         for word in words:
@@ -72,24 +78,22 @@ class CommandTemplate:
         return frozenset(name for word in self.words for name in _placeholders_in(word))
 
     def fill(self, values: Mapping[str, str]) -> tuple[str, ...]:
+        """Returns the argv. A value inside a script is refused if it would need quoting."""
         for name in {name for script in _scripts(self.words) for name in _placeholders_in(script)}:
             if shlex.quote(values[name]) != values[name]:
                 problem = f"has {{{{{name}}}}} in a script, where {values[name]!r} needs quoting"
                 raise _invalid_command(problem, _AS_ARGUMENT)
-        return tuple(self._filled(word, values) for word in self.words)
+        return tuple(self._fill_word(word, values) for word in self.words)
 
-    def _filled(self, word: str, values: Mapping[str, str]) -> str:
+    def _fill_word(self, word: str, values: Mapping[str, str]) -> str:
         filled = _PLACEHOLDER.sub(lambda found: values[found[1]], word)
         if _UNPASSABLE.search(filled) or len(os.fsencode(filled)) > MAX_WORD_BYTES:
             size = f"{MAX_WORD_BYTES // 1024} KiB"
             problem = f"cannot take a NUL, half a character or more than {size} in {word!r}"
             raise _invalid_command(problem, "Pass the text as a file.")
-        # With a space before it, a text is neither an option nor the name of a file to include.
+        # A leading space keeps a model's text from being read as an option or an `@file`.
         is_mistakable = filled.startswith(("-", "@")) and word.startswith("{{")
         return f" {filled}" if is_mistakable and _placeholders_in(word) & self.texts else filled
-
-
-_AS_ARGUMENT = """Give the placeholder after the script, as in: sh -c 'agent "$1"' sh {{root}}"""
 
 
 def _split(command: str) -> tuple[str, ...]:
@@ -115,18 +119,18 @@ def _placeholders_in(word: str) -> set[str]:
 
 
 def _words_after(kind: re.Pattern[str], words: Sequence[str]) -> Iterator[Sequence[str]]:
-    """The words that follow each program of that kind."""
+    """Yields the arguments that follow each program of that kind."""
     for at, word in enumerate(words):
         if kind.fullmatch(os.path.basename(word).lower().removesuffix(".exe")):
             yield words[at + 1 :]
 
 
 def _programs(words: Sequence[str]) -> Iterator[str]:
-    """The words that say what runs."""
+    """Yields the arguments that choose what is executed."""
     yield words[0]
     for rest in _words_after(_WRAPPER, words):
         yield from [word for word in rest if not _WRAPPERS_OWN.fullmatch(word)][:1]
-    # A later one may be only a name for $0, as in `sh -c SCRIPT sh TEXT`.
+    # Only the first interpreter: a later one may be just $0, as in `sh -c SCRIPT sh TEXT`.
     for rest in islice(_words_after(_INTERPRETER, words), 1):
         for before, word in zip(("", *rest), rest, strict=False):
             yield word
@@ -135,7 +139,7 @@ def _programs(words: Sequence[str]) -> Iterator[str]:
 
 
 def _scripts(words: Sequence[str]) -> Iterator[str]:
-    """The words that an interpreter reads as code."""
+    """Yields the arguments that an interpreter reads as code."""
     for at, word in enumerate(words):
         if _JOINER.fullmatch(os.path.basename(word)) and word in _programs(words):
             yield from words[at + 1 :]
@@ -143,7 +147,7 @@ def _scripts(words: Sequence[str]) -> Iterator[str]:
         for before, word in zip(("", *rest), rest, strict=False):
             if _INLINE.fullmatch(before):
                 yield word
-            # What follows a script's file is that script's own.
+            # Arguments after a script file belong to that script.
             if not word.startswith(("-", "+")) and not before.startswith(("-", "+")):
                 break
 

@@ -1,1 +1,1 @@
-"""The owner's side of the browser: its container, and who may speak for it."""
+"""Drives ChatGPT's page from the host, through hitch's browser container or an outside driver."""

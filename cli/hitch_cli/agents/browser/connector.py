@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""`hitch connector-setup`: adds hitch to ChatGPT in the browser, and lists any steps left to do.
 
-Adding hitch to ChatGPT in hitch's own browser. The bridge, not the page, says if it worked.
-
-What `hitch connector-setup` prints: how far the browser came, and the steps left by hand.
+Success is judged by a new grant in the bridge, never by what the page says.
 """
 
 import os
@@ -23,60 +21,6 @@ from hitch_cli.deploy.tunnels import health
 DESCRIPTION = "Works on the repositories that I serve with hitch."
 GRANT_SECONDS = 30
 
-
-def why_unavailable(instance: Instance) -> str | None:
-    """Why hitch's browser cannot do it."""
-    if os.environ.get("HITCH_BROWSER_DRIVER"):
-        return "An outside driver cannot fill in the form."
-    try:
-        preferences.require_consent(instance)
-    except HitchError as error:
-        return error.message
-    return None
-
-
-def set_up_connector(
-    client: ContainerDriver, owner: AdminClient, name: str, url: str, seconds: float, dry_run: bool
-) -> SetupOutcome:
-    try:
-        # The first call may build an image, which would outlast a pairing code.
-        client.call("connector/ready", NoneType)
-        grants, deadline = owner.status().auth.grants, time.monotonic() + seconds
-        code = None if dry_run else owner.pairing().pairing_code
-        order = SetupRequest(
-            name=name, description=DESCRIPTION, mcp_url=url, pairing_code=code, seconds=seconds
-        )
-        # Asked twice, after a crash, it meets its own plugin's name and stops.
-        outcome = client.call("connector", SetupOutcome, seconds=seconds, order=order)
-    except HitchError as error:
-        problem = SetupProblem(code=Code.CONNECTOR_FAILED, message=error.message, hint=error.hint)
-        outcome = SetupOutcome(
-            steps=(SetupStep(id=SetupStepId.LOGIN, status="failed"),), problem=problem
-        )
-    if not (outcome.problem or dry_run):
-        outcome = _verify_grant(outcome, owner, grants, deadline)
-    rest = list(SetupStepId)[len(outcome.steps) :]
-    steps = (SetupStep(id=id, status="skipped" if outcome.problem else "planned") for id in rest)
-    return outcome.model_copy(update={"steps": (*outcome.steps, *steps)})
-
-
-def _verify_grant(
-    outcome: SetupOutcome, owner: AdminClient, grants_before: int, deadline: float
-) -> SetupOutcome:
-    end = min(time.monotonic() + GRANT_SECONDS, deadline)
-    while not (has_grown := owner.status().auth.grants > grants_before) and time.monotonic() < end:
-        time.sleep(0.25)
-    problem = SetupProblem(
-        code=Code.CONNECTOR_FAILED,
-        message="The pairing code was accepted, but ChatGPT never fetched its tokens.",
-        hint="`hitch logs` shows what reached the bridge.",
-    )
-    step = SetupStep(id=SetupStepId.VERIFY, status="done" if has_grown else "failed")
-    return SetupOutcome(
-        steps=(*outcome.steps, step), probe=outcome.probe, problem=None if has_grown else problem
-    )
-
-
 LABELS = {
     SetupStepId.LOGIN: "Be signed in to ChatGPT",
     SetupStepId.DEVELOPER_MODE: "Turn on Developer mode",
@@ -89,11 +33,67 @@ LABELS = {
 _OPTIONAL = ("any_switch", "developer_mode", "row")
 
 
+def why_unavailable(instance: Instance) -> str | None:
+    """Returns the reason why hitch's browser cannot do the setup, if there is one."""
+    if os.environ.get("HITCH_BROWSER_DRIVER"):
+        return "An outside driver cannot fill in the form."
+    try:
+        preferences.require_consent(instance)
+    except HitchError as error:
+        return error.message
+    return None
+
+
+def set_up_connector(
+    driver: ContainerDriver, admin: AdminClient, name: str, url: str, seconds: float, dry_run: bool
+) -> SetupOutcome:
+    """Runs the setup, and returns the status of every step."""
+    try:
+        # Before pairing: the first call may build an image, which takes longer than a code lasts.
+        driver.call("connector/ready", NoneType)
+        grants, deadline = admin.status().auth.grants, time.monotonic() + seconds
+        code = None if dry_run else admin.pairing().pairing_code
+        order = SetupRequest(
+            name=name, description=DESCRIPTION, mcp_url=url, pairing_code=code, seconds=seconds
+        )
+        # Safe to repeat after a crash: it finds its own plugin's name, and stops.
+        outcome = driver.call("connector", SetupOutcome, seconds=seconds, order=order)
+    except HitchError as error:
+        problem = SetupProblem(code=Code.CONNECTOR_FAILED, message=error.message, hint=error.hint)
+        outcome = SetupOutcome(
+            steps=(SetupStep(id=SetupStepId.LOGIN, status="failed"),), problem=problem
+        )
+    if not (outcome.problem or dry_run):
+        outcome = _verify_grant(outcome, admin, grants, deadline)
+    rest = list(SetupStepId)[len(outcome.steps) :]
+    steps = (SetupStep(id=id, status="skipped" if outcome.problem else "planned") for id in rest)
+    return outcome.model_copy(update={"steps": (*outcome.steps, *steps)})
+
+
+def _verify_grant(
+    outcome: SetupOutcome, admin: AdminClient, grants_before: int, deadline: float
+) -> SetupOutcome:
+    end = min(time.monotonic() + GRANT_SECONDS, deadline)
+    while not (has_grown := admin.status().auth.grants > grants_before) and time.monotonic() < end:
+        time.sleep(0.25)
+    problem = SetupProblem(
+        code=Code.CONNECTOR_FAILED,
+        message="The pairing code was accepted, but ChatGPT never fetched its tokens.",
+        hint="`hitch logs` shows what reached the bridge.",
+    )
+    step = SetupStep(id=SetupStepId.VERIFY, status="done" if has_grown else "failed")
+    return SetupOutcome(
+        steps=(*outcome.steps, step), probe=outcome.probe, problem=None if has_grown else problem
+    )
+
+
 @dataclass(frozen=True)
 class ManualSetup:
+    """The instructions for doing the setup by hand."""
+
     name: str
     url: str
-    # A dry run leaves the present code alone.
+    # None in a dry run, which must not replace the current pairing code.
     pairing: PairingReply | None
     delete_first: bool
 
@@ -120,6 +120,7 @@ class ManualSetup:
 
 
 def leaves_a_plugin(outcome: SetupOutcome) -> bool:
+    """Returns whether ChatGPT now has a plugin with that name, which a retry must delete first."""
     is_taken = outcome.problem and outcome.problem.code == Code.CONNECTOR_NAME_CONFLICT
     return bool(is_taken) or SetupStep(id=SetupStepId.CREATE, status="done") in outcome.steps
 
@@ -128,9 +129,8 @@ def outcome_fields(outcome: SetupOutcome, dry_run: bool) -> dict[str, object]:
     steps = [step.model_dump() | {"label": LABELS[step.id]} for step in outcome.steps]
     found: dict[str, object] = {"dryRun": dry_run, "steps": steps}
     if dry_run:
-        found |= outcome.model_dump(include={"probe"}) | {
-            "unresolved": _unresolved_targets(outcome)
-        }
+        found |= outcome.model_dump(include={"probe"})
+        found["unresolved"] = _unresolved_targets(outcome)
     if outcome.problem:
         found |= {"ok": False, "error": outcome.problem.model_dump()}
     return found

@@ -1,19 +1,15 @@
-"""MERGED: write one docstring for this file.
+"""The driver that uses hitch's own browser container, and that container's lifecycle.
 
-The browser's container on the engine: starting it when it is needed, and stopping it.
-
-One request to the browser's service. What comes back has been near pages, and is checked.
-
-The driver that is hitch's own container. A call starts it, and outlives it.
+The first call starts the container, which then outlives the caller.
 """
 
 import hashlib
 import hmac
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from http.client import HTTPConnection, HTTPException
+from functools import partial
 from types import NoneType
 from typing import Any, TypeVar, cast
 
@@ -34,6 +30,7 @@ from hitch.browser.messages import (
     WindowTicket,
 )
 from hitch.common.errors import Code, HitchError
+from hitch.common.local_http import request_local
 from hitch.common.values import Value
 from hitch.launcher.containers.browser import PORT, ROLE, browser_spec, profile_volume
 from hitch_cli.agents.browser import preferences
@@ -41,77 +38,23 @@ from hitch_cli.deploy import converge, engine, images, logs
 from hitch_cli.deploy.instance import Instance
 from hitch_cli.deploy.stack import STOP_SECONDS, ServiceContainer, Stack
 
-
-def browser_token(instance: Instance) -> str:
-    """Derived, so that a browser that has been broken into learns nothing that opens the bridge."""
-    if not instance.token():
-        with instance.lock(quiet=True):
-            instance.token_sha256()
-    return hmac.digest(instance.token().encode(), b"hitch browser 1", "sha256").hex()
-
-
-def running_browser(stack: Stack) -> ServiceContainer | None:
-    found = stack.service(ROLE)
-    return found if found and found.is_running else None
-
-
-def start_browser(stack: Stack, site: str) -> None:
-    """Starts it, in place of any that was made from another image or specification."""
-    api, instance = stack.api, stack.instance
-    # A lock of its own: a build takes minutes, and `hitch stop` must not wait for it.
-    with instance.lock(quiet=True, name="browser-image.lock"):
-        image = images.ensure_browser_image(api)
-    token_sha256 = hashlib.sha256(browser_token(instance).encode()).hexdigest()
-    spec = browser_spec(instance.id, image, engine.inspect_access(api).user, site, token_sha256)
-    with _container_lock(stack):
-        # Again, under the lock, so that nothing starts once `hitch browser disable` has returned.
-        preferences.require_consent(instance)
-        deadline = time.monotonic() + STOP_SECONDS
-        while not converge.is_serving(stack.service(ROLE), spec):
-            try:
-                converge.create_volumes_and_network(api, spec)
-                api.start(converge.prepare_container(stack, spec))
-                return
-            except APIError as error:
-                # The last one is on its way out, and still has the name.
-                if error.status_code not in (404, 409) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
-
-
-def stop_browser(stack: Stack) -> None:
-    """Gently, so that Chromium writes its cookies. The container stays, for its log."""
-    with _container_lock(stack):
-        if found := running_browser(stack):
-            stack.api.stop(found.id, STOP_SECONDS)
-
-
-def profile_exists(stack: Stack) -> bool:
-    return profile_volume(stack.instance.id) in stack.volumes()
-
-
-def remove_profile(stack: Stack) -> None:
-    with _container_lock(stack), suppress(NotFound):
-        if found := stack.service(ROLE):
-            stack.api.remove_container(found.id, force=True)
-        stack.api.remove_volume(profile_volume(stack.instance.id))
-
-
-def _container_lock(stack: Stack) -> AbstractContextManager[None]:
-    """Not the instance's own, which `hitch up` may hold for minutes."""
-    return stack.instance.lock(quiet=True, name=preferences.LOCK)
-
-
 T = TypeVar("T")
 _SEE_LOGS = "See `hitch logs`. After `hitch stop`, the next call starts it afresh."
 
+# Time for Chromium to start, and for a page to load or to take a message with its files.
+TIMEOUT_SECONDS = 300
+# Starts in one call. After that many, the call itself is probably what kills the browser.
+MAX_STARTS = 3
+
 
 class _ConnectionLostError(Exception):
-    """The service is not there yet, or went before it had answered."""
+    """The service is not listening yet, or died before it had answered."""
 
 
 @dataclass(frozen=True)
 class _BrowserClient:
+    """Sends requests to the container. Replies have been near web pages, so they are validated."""
+
     port: int
     token: str = field(repr=False)
 
@@ -133,30 +76,19 @@ class _BrowserClient:
         if len(body) > MAX_BODY_BYTES:
             message = f"The browser takes at most {MAX_BODY_BYTES // 2**20} MiB at once, encoded."
             raise HitchError(Code.INVALID_ARGUMENTS, message, "Attach less.")
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        send = partial(request_local, self.port, "POST", f"/{route}", body, token=self.token)
         try:
-            # http.client knows no proxies and follows no redirects, so the token goes only here.
-            with closing(HTTPConnection("127.0.0.1", self.port, timeout=seconds)) as connection:
-                connection.request("POST", f"/{route}", body, headers)
-                response = connection.getresponse()
-                content = response.read(MAX_BODY_BYTES)
+            return send(seconds=seconds, max_bytes=MAX_BODY_BYTES)
         except TimeoutError as error:
             message = f"The browser did not answer in {seconds:.0f} s."
             raise HitchError(Code.DRIVER_FAILED, message, _SEE_LOGS) from error
-        except (OSError, HTTPException) as error:
+        except OSError as error:
             raise _ConnectionLostError from error
-        if response.length and len(content) < MAX_BODY_BYTES:
-            raise _ConnectionLostError
-        return response.status, content
-
-
-# For Chromium to start, and for a page to load or take a message with its files.
-TIMEOUT_SECONDS = 300
-# In one call. Past that, the call itself is probably what ends the browser.
-MAX_STARTS = 3
 
 
 class ContainerDriver:
+    """A `BrowserDriver` that also offers the login window and the selector check."""
+
     name = "container"
 
     def __init__(
@@ -166,7 +98,7 @@ class ContainerDriver:
         self._idle_minutes = idle_minutes
         self._site = site
         self._stack: Stack | None = None
-        self._has_compared = False
+        self._is_spec_checked = False
 
     def open(
         self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
@@ -190,12 +122,12 @@ class ContainerDriver:
     def answer(self, key: str, message_id: str, seconds: float) -> ChatAnswer:
         deadline = time.monotonic() + seconds
 
-        def ask(line: _BrowserClient) -> ChatAnswer:
+        def ask(client: _BrowserClient) -> ChatAnswer:
             left = max(deadline - time.monotonic(), 0)
             body = {"key": key, "message_id": message_id, "wait": left}
-            return line.ask("answer", body, ChatAnswer, left + TIMEOUT_SECONDS)
+            return client.ask("answer", body, ChatAnswer, left + TIMEOUT_SECONDS)
 
-        return self._persist(ask)
+        return self._call_with_restart(ask)
 
     def stop(self, key: str) -> bool:
         return self.call("stop", bool, key=key)
@@ -226,34 +158,35 @@ class ContainerDriver:
         return self.call("login", ChatView)
 
     def window(self) -> tuple[str, int]:
-        """An address that shows the screen once, and the seconds for which it is good."""
+        """Returns a one-time URL that shows the screen, and the seconds for which it is valid."""
 
-        def ask(line: _BrowserClient) -> tuple[str, int]:
-            ticket = line.ask("ticket", {}, WindowTicket, TIMEOUT_SECONDS)
-            return f"http://127.0.0.1:{line.port}/window/{ticket.secret}/", ticket.seconds
+        def ask(client: _BrowserClient) -> tuple[str, int]:
+            ticket = client.ask("ticket", {}, WindowTicket, TIMEOUT_SECONDS)
+            return f"http://127.0.0.1:{client.port}/window/{ticket.secret}/", ticket.seconds
 
-        return self._persist(ask)
+        return self._call_with_restart(ask)
 
     def call(self, route: str, result: type[T], /, seconds: float = 0, **arguments: Any) -> T:
-        """Only for what may be asked twice. `seconds` is how long it may wait on purpose."""
-        patience = seconds + TIMEOUT_SECONDS
-        return self._persist(lambda line: line.ask(route, arguments, result, patience))
+        """Calls a route that is safe to repeat. `seconds` is how long it may wait on purpose."""
+        timeout = seconds + TIMEOUT_SECONDS
+        return self._call_with_restart(lambda client: client.ask(route, arguments, result, timeout))
 
-    def _persist(self, ask: Callable[[_BrowserClient], T]) -> T:
+    def _call_with_restart(self, ask: Callable[[_BrowserClient], T]) -> T:
+        """Runs `ask`, starting the container if needed, and again if the connection is lost."""
         starts, deadline = 0, 0.0
         while True:
             chosen = self._preferences()
             with self._engine() as stack:
-                # An old container is replaced at the first call only. Were it at each, two
-                # versions of hitch would take turns at ending each other's.
-                if not (self._has_compared and (found := running_browser(stack))):
+                # An outdated container is replaced at the first call only. Otherwise two versions
+                # of hitch would keep replacing each other's.
+                if not (self._is_spec_checked and (found := running_browser(stack))):
                     if (starts := starts + 1) > MAX_STARTS:
                         raise _launch_failure(stack)
                     start_browser(stack, self._site or preferences.chatgpt_origin())
-                    self._has_compared, deadline = True, 0
+                    self._is_spec_checked, deadline = True, 0
                     continue
             try:
-                return ask(self._line(found, chosen))
+                return ask(self._connect(found, chosen))
             except _ConnectionLostError:
                 deadline = deadline or time.monotonic() + TIMEOUT_SECONDS
                 if time.monotonic() > deadline:
@@ -266,7 +199,9 @@ class ContainerDriver:
             found = running_browser(stack)
         with suppress(_ConnectionLostError):
             if found:
-                return self._line(found, chosen).ask(route, {"key": key}, result, TIMEOUT_SECONDS)
+                return self._connect(found, chosen).ask(
+                    route, {"key": key}, result, TIMEOUT_SECONDS
+                )
         return None
 
     def _preferences(self) -> BrowserPreferences:
@@ -276,13 +211,13 @@ class ContainerDriver:
             idle_minutes=preferences.allowed_idle_minutes(self._idle_minutes),
         )
 
-    def _line(self, found: ServiceContainer, chosen: BrowserPreferences) -> _BrowserClient:
-        # Never a remembered port: whoever had taken it since would be handed the token.
+    def _connect(self, found: ServiceContainer, chosen: BrowserPreferences) -> _BrowserClient:
+        # The port is never cached: whoever had taken it since would be handed the token.
         if PORT not in found.ports:
             raise _ConnectionLostError
-        line = _BrowserClient(found.ports[PORT], browser_token(self._instance))
-        line.ask("prepare", chosen, NoneType, TIMEOUT_SECONDS)
-        return line
+        client = _BrowserClient(found.ports[PORT], browser_token(self._instance))
+        client.ask("prepare", chosen, NoneType, TIMEOUT_SECONDS)
+        return client
 
     @contextmanager
     def _engine(self) -> Iterator[Stack]:
@@ -295,6 +230,66 @@ class ContainerDriver:
             message = f"Docker failed: {getattr(error, 'explanation', None) or error}"
             hint = "Check `docker info`, then try again."
             raise HitchError(Code.ENGINE_FAILED, message, hint) from error
+
+
+def start_browser(stack: Stack, site: str) -> None:
+    """Starts the container, replacing any that has another image or specification."""
+    api, instance = stack.api, stack.instance
+    # A separate lock: a build takes minutes, and `hitch stop` must not wait for it.
+    with instance.lock(quiet=True, name="browser-image.lock"):
+        image = images.ensure_browser_image(api)
+    token_sha256 = hashlib.sha256(browser_token(instance).encode()).hexdigest()
+    spec = browser_spec(instance.id, image, engine.inspect_access(api).user, site, token_sha256)
+    with _container_lock(stack):
+        # Checked again under the lock, so that nothing starts after `hitch browser disable`.
+        preferences.require_consent(instance)
+        deadline = time.monotonic() + STOP_SECONDS
+        while not converge.is_serving(stack.service(ROLE), spec):
+            try:
+                converge.create_volumes_and_network(api, spec)
+                api.start(converge.prepare_container(stack, spec))
+                return
+            except APIError as error:
+                # The previous container is still being removed, and still has the name.
+                if error.status_code not in (404, 409) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+
+def stop_browser(stack: Stack) -> None:
+    """Stops the container gracefully, so that Chromium saves its cookies. Its log is kept."""
+    with _container_lock(stack):
+        if found := running_browser(stack):
+            stack.api.stop(found.id, STOP_SECONDS)
+
+
+def running_browser(stack: Stack) -> ServiceContainer | None:
+    found = stack.service(ROLE)
+    return found if found and found.is_running else None
+
+
+def browser_token(instance: Instance) -> str:
+    """Derives the browser's token, so that a compromised browser cannot reach the admin API."""
+    if not instance.token():
+        with instance.lock(quiet=True):
+            instance.token_sha256()
+    return hmac.digest(instance.token().encode(), b"hitch browser 1", "sha256").hex()
+
+
+def profile_exists(stack: Stack) -> bool:
+    return profile_volume(stack.instance.id) in stack.volumes()
+
+
+def remove_profile(stack: Stack) -> None:
+    with _container_lock(stack), suppress(NotFound):
+        if found := stack.service(ROLE):
+            stack.api.remove_container(found.id, force=True)
+        stack.api.remove_volume(profile_volume(stack.instance.id))
+
+
+def _container_lock(stack: Stack) -> AbstractContextManager[None]:
+    """Returns the browser's own lock, since `hitch up` may hold the instance's for minutes."""
+    return stack.instance.lock(quiet=True, name=preferences.LOCK)
 
 
 def _launch_failure(stack: Stack) -> HitchError:

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a local agent's tools need of a browser: hitch's own container, or an outside driver.
-
-Which driver an instance's agents use.
-"""
+"""The interface to a browser, and the choice between hitch's container and an outside driver."""
 
 import os
 from typing import Protocol
@@ -14,40 +9,41 @@ from hitch_cli.deploy.instance import Instance
 
 
 class BrowserDriver(Protocol):
-    """Each call blocks, and may come from any thread or process. Failures are `HitchError`s.
+    """Reads and writes ChatGPT conversations.
 
-    A key stays bound to its conversation across restarts. Keys that name one conversation share
-    its tab, and a tab that was closed is opened again when it is needed.
+    Each call blocks, may come from any thread or process, and fails with a `HitchError`. A key is
+    the caller's name for a conversation, and stays bound to it across restarts. Keys for one
+    conversation share its tab, and a closed tab is reopened when it is needed.
     """
 
-    # For receipts.
+    # Named in receipts.
     name: str
 
     def open(
         self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
     ) -> ChatView:
-        """Binds `key` to `url`. With neither that nor a binding, or if `fresh`, to a new chat."""
+        """Binds `key` to `url`, or to a new chat if `fresh` or if it has no URL or binding."""
 
     def bound(self, key: str) -> str | None:
-        """The address that `key` is bound to. Starts nothing, and gives None if it cannot tell."""
+        """Returns the URL bound to `key`, or None if it cannot tell. Starts nothing."""
 
     def look(self, key: str, reload: bool = False) -> ChatView:
-        """An open tab may not show what was typed elsewhere, unless `reload` loads it anew."""
+        """Reads the conversation. Without `reload`, it may miss what was typed elsewhere."""
 
     def newest(self) -> str | None:
-        """The address of the first conversation in the sidebar."""
+        """Returns the URL of the first conversation in the sidebar."""
 
     def send(self, key: str, message: ChatMessage) -> SentMessage:
-        """Returns once the page shows the turn."""
+        """Sends a message, at most once for each id, and returns when the page shows it."""
 
     def answer(self, key: str, message_id: str, seconds: float) -> ChatAnswer:
-        """Returns early when the reply is finished, or when a person is needed."""
+        """Waits up to `seconds` for the reply to finish, or for the page to need a person."""
 
     def stop(self, key: str) -> bool:
-        """Whether the page was seen not to be generating afterwards."""
+        """Stops the reply, and returns whether the page was seen to stop."""
 
     def image(self, key: str, url: str) -> ChatFile:
-        """One of a turn's images."""
+        """Fetches one of a turn's images."""
 
     def screenshot(self, key: str) -> ChatFile: ...
 
@@ -55,14 +51,18 @@ class BrowserDriver(Protocol):
         """Closes the tab. Nothing is deleted at ChatGPT."""
 
     def readiness(self) -> dict[str, object]:
-        """`ready`, `driver`, and a `reason` when it is not. Starts nothing."""
+        """Returns `ready`, `driver`, and a `reason` if it is not ready. Starts nothing."""
 
 
 def choose_driver(instance: Instance, idle_minutes: float | None = None) -> BrowserDriver:
-    """Starts nothing. Its calls fail with BROWSER_DISABLED until the owner has agreed."""
+    """Returns the driver, without starting it.
+
+    Its calls fail with BROWSER_DISABLED until the owner has agreed to browser control.
+    """
     if command := os.environ.get("HITCH_BROWSER_DRIVER", "").strip():
         return OutsideDriver(command, instance)
-    # Imported late: it brings Docker's client, which an outside driver's worker has no use for.
+    # Imported late: it loads Docker's client, which would slow the start of every agent's server,
+    # and which an outside driver does not need.
     from hitch_cli.agents.browser.container import ContainerDriver
 
     return ContainerDriver(instance, idle_minutes)

@@ -1,11 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""The driver that uses the owner's own program, named by HITCH_BROWSER_DRIVER, as the browser.
 
-One conversation's tab in an outside driver. Nothing that the driver says is taken unchecked.
-
-The owner's own program in place of the browser's container.
-
-Its protocol cannot show a user's turn, a finished mark or a model, and cannot stop a reply. This
-class claims none of them.
+Its protocol cannot show user turns, a finished marker or the model, and cannot stop a reply, so
+this driver claims none of those. Everything that the program reports is checked.
 """
 
 import hashlib
@@ -50,25 +46,27 @@ from hitch_cli.agents.browser.outside_store import (
 from hitch_cli.common import locks
 from hitch_cli.deploy.instance import Instance
 
-# The protocol has no mark of a finished turn. One that shows again this often is taken for it.
+# The protocol has no finished marker, so a turn is finished once it repeats this often.
 REPEATS = 3
 LOADING_POLLS = 10
 
 _Result = TypeVar("_Result")
+MAX_IMAGE_BYTES = 25 * 1024**2
+PROBE_SECONDS = 10
 
 
 @dataclass
 class _OutsideTab:
-    """For use while the chat's lock is held."""
+    """One conversation's tab. Use it only while the chat's lock is held."""
 
     program: DriverProgram
-    state: OutsideStore
+    store: OutsideStore
     site: str
     poll_seconds: float
     chat: OutsideChat
 
     def show(self) -> None:
-        """Makes sure that the tab is there, is hitch's own, and is on its conversation."""
+        """Makes sure that the tab exists, belongs to hitch, and shows its conversation."""
         known = self.chat.session
         if known is None:
             self._create()
@@ -76,7 +74,7 @@ class _OutsideTab:
         try:
             shown = self.program.ask("show", DriverSession, sessionId=known.session_id)
         except DriverRefusedError:
-            if not self.chat.url and self.state.send(self.chat):
+            if not self.chat.url and self.store.message(self.chat):
                 raise
             self._create()
             return
@@ -87,6 +85,7 @@ class _OutsideTab:
         self._accept(shown)
 
     def require_driver(self) -> str:
+        """Returns the program's name, if it is ready and is the one that opened this chat."""
         probe = self.program.ask("probe", DriverProbe)
         if not probe.ready:
             raise driver_failure(f"is not ready: {(probe.reason or 'it gave no reason')[:1000]}")
@@ -101,18 +100,18 @@ class _OutsideTab:
         return self.program.ask(action, shape, session=self.chat.session.model_dump(), **params)
 
     def mark(self, state: str) -> None:
-        """For the driver's own display, so a failure costs nothing."""
+        """Sets the status that the program displays. A failure does not matter."""
         if session := self.chat.session:
             with suppress(HitchError):
                 self.program.ask("set_state", object, sessionId=session.session_id, state=state)
 
     def last_turn(self) -> ChatTurn | None:
-        """ChatGPT's. When it is the finished reply to the latest message, that is recorded."""
+        """Reads ChatGPT's last turn, and stores it if it finishes the awaited reply."""
         snapshot = self.ask("snapshot", DriverSnapshot)
         if snapshot.count < max(self.chat.count, 1):
             return None
-        stillness = self._stillness(snapshot)
-        self.chat = self.state.save(self.chat, count=snapshot.count, stillness=stillness)
+        stillness = self._count_repeats(snapshot)
+        self.chat = self.store.save(self.chat, count=snapshot.count, stillness=stillness)
         turn = ChatTurn(
             id=f"{self.chat.id}-{snapshot.count}",
             role="assistant",
@@ -124,25 +123,26 @@ class _OutsideTab:
         awaited = self.awaited()
         if awaited and snapshot.count > awaited.baseline:
             reply = turn if turn.finished else None
-            self.state.record(self.chat, awaited, is_confirmed=True, reply=reply)
+            self.store.save_message(self.chat, awaited, is_confirmed=True, reply=reply)
             if reply:
                 self.mark("completed")
         return turn
 
     def awaited(self) -> OutsideMessage | None:
-        latest = self.state.send(self.chat)
+        """Returns the latest message, if it has no reply yet."""
+        latest = self.store.message(self.chat)
         return latest if latest and not latest.reply else None
 
     def close(self) -> None:
         if session := self.chat.session:
-            # The address may have come since the last look, and it is the only way back.
+            # The chat may have gained its URL since the last poll, and only that can reopen it.
             with suppress(HitchError):
                 self._accept(self.program.ask("show", DriverSession, sessionId=session.session_id))
             self.program.ask("close", object, sessionId=session.session_id)
-            self.chat = self.state.save(self.chat, session=None)
+            self.chat = self.store.save(self.chat, session=None)
 
     def _create(self) -> None:
-        if not self.chat.url and self.state.send(self.chat):
+        if not self.chat.url and self.store.message(self.chat):
             raise _chat_lost("The tab was closed before ChatGPT gave the conversation an address.")
         driver = self.require_driver()
         url = self.chat.url or f"{self.site}/"
@@ -159,8 +159,8 @@ class _OutsideTab:
         self._accept(created)
 
     def _await_history(self) -> None:
-        """Counted while the page was loading, an old reply would later pass for a new one."""
-        least, before = self.chat.count if self.state.send(self.chat) else 1, None
+        """Waits for old turns to load. Counted too early, one would later pass for a reply."""
+        least, before = self.chat.count if self.store.message(self.chat) else 1, None
         for _ in range(LOADING_POLLS):
             count = self.ask("snapshot", DriverSnapshot).count
             if count == before and count >= least:
@@ -174,9 +174,9 @@ class _OutsideTab:
         url = addresses.canonical_chat_url(session.url, self.site)
         if self.chat.url not in (None, url):
             # The tab is someone else's now. The next call opens another.
-            self.chat = self.state.save(self.chat, session=None)
+            self.chat = self.store.save(self.chat, session=None)
             raise _chat_lost(f"The tab has left {self.chat.url}.")
-        self.chat = self.state.save(self.chat, session=session, url=url)
+        self.chat = self.store.save(self.chat, session=session, url=url)
 
     def _check(self, session: DriverSession) -> None:
         if not session.name.startswith(self.chat.name):
@@ -184,8 +184,8 @@ class _OutsideTab:
         if not addresses.is_on(f"{session.url}/", self.site):
             raise driver_failure(f"showed a page that is not on {self.site}; it may need a login")
 
-    def _stillness(self, snapshot: DriverSnapshot) -> TurnStability:
-        """Polls count only when they are apart, however many callers are looking."""
+    def _count_repeats(self, snapshot: DriverSnapshot) -> TurnStability:
+        """Counts unchanged polls, but only one for each interval, however many callers poll."""
         before, now = self.chat.stillness, time.time()
         sha256 = hashlib.sha256(snapshot.model_dump_json().encode()).hexdigest()
         if sha256 != before.sha256:
@@ -195,15 +195,9 @@ class _OutsideTab:
         return TurnStability(sha256=sha256, repeats=before.repeats + 1, counted_at=now)
 
 
-def _chat_lost(message: str) -> HitchError:
-    return HitchError(Code.CHAT_LOST, message, "Try once more, then start a new conversation.")
-
-
-MAX_IMAGE_BYTES = 25 * 1024**2
-PROBE_SECONDS = 10
-
-
 class OutsideDriver:
+    """Implements `BrowserDriver`. Each call holds its conversation's lock."""
+
     name = "outside"
 
     def __init__(self, command: str, instance: Instance) -> None:
@@ -214,17 +208,15 @@ class OutsideDriver:
         self, key: str, url: str | None = None, fresh: bool = False, reload: bool = False
     ) -> ChatView:
         preferences.require_consent(self._instance)
-        address = (
-            addresses.require_chat_url(url, preferences.chatgpt_origin())
-            if url and not fresh
-            else None
-        )
-        self._state.bind(key, address, fresh)
+        address = None
+        if url and not fresh:
+            address = addresses.require_chat_url(url, preferences.chatgpt_origin())
+        self._store.bind(key, address, fresh)
         return self.look(key, reload)
 
     def bound(self, key: str) -> str | None:
         preferences.require_consent(self._instance)
-        chat = self._state.chat(key)
+        chat = self._store.chat(key)
         return chat.url if chat else None
 
     def newest(self) -> str | None:
@@ -236,9 +228,8 @@ class OutsideDriver:
         with self._tab(key) as tab:
             tab.show()
             turn = tab.last_turn()
-            return ChatView(
-                url=tab.chat.url, condition=_condition(tab), turns=(turn,) if turn else ()
-            )
+            condition = PageCondition.GENERATING if tab.awaited() else PageCondition.READY
+            return ChatView(url=tab.chat.url, condition=condition, turns=(turn,) if turn else ())
 
     def send(self, key: str, message: ChatMessage) -> SentMessage:
         if message.model:
@@ -248,7 +239,7 @@ class OutsideDriver:
             tab.require_driver()
             tab.show()
             tab.last_turn()
-            if earlier := self._state.send(tab.chat, message.id):
+            if earlier := self._store.message(tab.chat, message.id):
                 if not earlier.is_confirmed:
                     raise _maybe_sent("An earlier try was interrupted.")
             else:
@@ -260,10 +251,10 @@ class OutsideDriver:
         deadline = time.monotonic() + seconds
         while True:
             with self._tab(key) as tab:
-                if not self._send(tab, message_id).reply and self._until_poll(tab) <= 0:
+                if not self._require_message(tab, message_id).reply and self._until_poll(tab) <= 0:
                     tab.show()
                     tab.last_turn()
-                if reply := self._send(tab, message_id).reply:
+                if reply := self._require_message(tab, message_id).reply:
                     return ChatAnswer(url=tab.chat.url, reply=reply)
             if (left := deadline - time.monotonic()) <= 0:
                 return ChatAnswer(url=tab.chat.url, condition=PageCondition.GENERATING)
@@ -275,14 +266,14 @@ class OutsideDriver:
         return False
 
     def image(self, key: str, url: str) -> ChatFile:
-        return self._picture(key, "save_image", url=url)
+        return self._fetch_image(key, "save_image", url=url)
 
     def screenshot(self, key: str) -> ChatFile:
-        return self._picture(key, "screenshot")
+        return self._fetch_image(key, "screenshot")
 
     def close(self, key: str) -> None:
         preferences.require_consent(self._instance)
-        if self._state.chat(key):
+        if self._store.chat(key):
             with self._tab(key) as tab:
                 tab.close()
 
@@ -297,7 +288,7 @@ class OutsideDriver:
         return found if probe.ready else found | {"reason": (probe.reason or "")[:1000]}
 
     def _await_quiet(self, tab: _OutsideTab) -> None:
-        """Replies carry no ids, so a late one would pass for the answer to the next message."""
+        """Waits for the previous reply. Replies have no ids, so a late one would be mistaken."""
         for _ in range(REPEATS + 1):
             if tab.awaited():
                 time.sleep(tab.poll_seconds)
@@ -307,22 +298,22 @@ class OutsideDriver:
             raise HitchError(Code.BUSY, message, "Wait for it, or start a new conversation.")
 
     def _submit(self, tab: _OutsideTab, message: ChatMessage) -> None:
-        # A page may read an upload as late as the submit.
+        # The copies outlive the upload, since a page may read them as late as the submit.
         with self._scratch(tab) as folder:
             copies = [_copy_upload(each, folder / str(n)) for n, each in enumerate(message.files)]
             tab.mark("working")
             tab.ask("upload", object, files=copies)
-            send = self._state.record(
+            send = self._store.save_message(
                 tab.chat, OutsideMessage(id=message.id, baseline=tab.chat.count)
             )
             try:
                 tab.ask("submit", object, prompt=message.text)
             except HitchError as error:
                 raise _maybe_sent(error.message) from error
-        self._state.record(tab.chat, send, is_confirmed=True)
+        self._store.save_message(tab.chat, send, is_confirmed=True)
 
-    def _send(self, tab: _OutsideTab, message_id: str) -> OutsideMessage:
-        if send := self._state.send(tab.chat, message_id):
+    def _require_message(self, tab: _OutsideTab, message_id: str) -> OutsideMessage:
+        if send := self._store.message(tab.chat, message_id):
             return send
         message = "No such message was sent in this conversation."
         raise HitchError(Code.NOT_FOUND, message, "Send it first.")
@@ -331,7 +322,7 @@ class OutsideDriver:
         since = abs(time.time() - tab.chat.stillness.counted_at)
         return tab.poll_seconds - since
 
-    def _picture(self, key: str, action: str, **params: str) -> ChatFile:
+    def _fetch_image(self, key: str, action: str, **params: str) -> ChatFile:
         with self._tab(key) as tab, self._scratch(tab) as folder:
             tab.show()
             # Only the file that hitch named is read, whatever path the driver answers with.
@@ -348,21 +339,20 @@ class OutsideDriver:
     @contextmanager
     def _tab(self, key: str) -> Iterator[_OutsideTab]:
         preferences.require_consent(self._instance)
-        self._state.bind(key, None, fresh=False)
-        while chat := self._state.chat(key):
-            with locks.hold(self._state.lock_file(chat.id)):
-                # Whoever held the lock may have changed the chat, or bound the key anew.
-                if (now := self._state.chat(key)) and now.id == chat.id:
+        self._store.bind(key, None, fresh=False)
+        while chat := self._store.chat(key):
+            with locks.hold(self._store.lock_file(chat.id)):
+                # The previous holder of the lock may have changed the chat, or rebound the key.
+                if (now := self._store.chat(key)) and now.id == chat.id:
                     poll_seconds = _seconds_from_env("HITCH_BROWSER_DRIVER_POLL_MS", 2)
-                    yield _OutsideTab(
-                        self._program, self._state, preferences.chatgpt_origin(), poll_seconds, now
-                    )
+                    site = preferences.chatgpt_origin()
+                    yield _OutsideTab(self._program, self._store, site, poll_seconds, now)
                     return
 
     @contextmanager
     def _scratch(self, tab: _OutsideTab) -> Iterator[Path]:
         folder = self._folder / tab.chat.id
-        # A process that was killed leaves it behind.
+        # A killed process may have left it behind.
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(mode=0o700)
         try:
@@ -372,12 +362,11 @@ class OutsideDriver:
 
     @property
     def _program(self) -> DriverProgram:
-        return DriverProgram(
-            self._command, self._folder, _seconds_from_env("HITCH_BROWSER_DRIVER_TIMEOUT_MS", 60)
-        )
+        seconds = _seconds_from_env("HITCH_BROWSER_DRIVER_TIMEOUT_MS", 60)
+        return DriverProgram(self._command, self._folder, seconds)
 
     @cached_property
-    def _state(self) -> OutsideStore:
+    def _store(self) -> OutsideStore:
         return OutsideStore(self._folder)
 
     @property
@@ -387,12 +376,12 @@ class OutsideDriver:
         return folder
 
 
-def _condition(tab: _OutsideTab) -> PageCondition:
-    return PageCondition.GENERATING if tab.awaited() else PageCondition.READY
+def _chat_lost(message: str) -> HitchError:
+    return HitchError(Code.CHAT_LOST, message, "Try once more, then start a new conversation.")
 
 
 def _copy_upload(file: ChatFile, folder: Path) -> str:
-    """The driver never learns the original's path, whose bytes may have changed."""
+    """Writes a copy to upload. The original may have changed since it was checked."""
     folder.mkdir()
     copy = folder / Path(file.name).name
     copy.write_bytes(file.data)

@@ -1,4 +1,4 @@
-"""Driver protocol version 1: one process for each action, and one JSON object each way."""
+"""Version 1 of the outside driver's protocol: one process for each action, JSON in and out."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 
 
 class _DriverReply(Value):
-    # A driver may say more than the protocol asks.
+    # A driver may send fields that the protocol does not define.
     model_config = ConfigDict(extra="ignore")
 
 
@@ -50,32 +50,34 @@ class DriverSession(_DriverReply):
 
 
 class DriverSnapshot(_DriverReply):
-    # Of ChatGPT's turns. The rest is about the last of them.
+    # The number of ChatGPT's turns. The other fields describe the last one.
     count: int = Field(ge=0)
     text: str
     image_urls: tuple[str, ...] = ()
 
 
 class DriverRefusedError(HitchError):
-    """The driver ran and said no, as it does of a tab that is gone."""
+    """The driver ran and reported a failure, for example for a tab that is gone."""
 
 
 @dataclass(frozen=True)
 class DriverProgram:
     command: str
-    # hitch's own, so that a relative name cannot mean a file that a model wrote.
+    # The working directory. It is hitch's own, so that a relative path cannot name a file that a
+    # model wrote.
     folder: Path
     seconds: float
 
     def ask(self, action: str, shape: type[_Result], **params: object) -> _Result:
+        """Runs one action, and returns its result, validated as `shape`."""
         request = json.dumps({"version": 1, "action": action, "params": params}) + "\n"
         untrusted = self._run(action, request.encode())
         try:
             envelope = _DriverEnvelope.model_validate_json(untrusted)
             if not envelope.ok:
-                said = str(envelope.error)[:_QUOTED_CHARS]
+                detail = str(envelope.error)[:_QUOTED_CHARS]
                 raise DriverRefusedError(
-                    Code.DRIVER_FAILED, f"The driver refused {action}: {said}", _HINT
+                    Code.DRIVER_FAILED, f"The driver refused {action}: {detail}", _HINT
                 )
             return TypeAdapter(shape).validate_python(envelope.result)
         except ValidationError as error:
@@ -101,7 +103,7 @@ class DriverProgram:
             except (OSError, ValueError) as error:
                 raise driver_failure(f"cannot be started ({error})") from error
             try:
-                self._await(action, process, stdout, stderr)
+                self._wait(action, process, stdout, stderr)
             except BaseException:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -109,13 +111,13 @@ class DriverProgram:
                 raise
             if process.returncode:
                 stderr.seek(max(0, _size(stderr) - _QUOTED_CHARS))
-                said = stderr.read(_QUOTED_CHARS).decode(errors="replace").strip()
-                message = f"The driver ended {action} with status {process.returncode}: {said}"
+                detail = stderr.read(_QUOTED_CHARS).decode(errors="replace").strip()
+                message = f"The driver ended {action} with status {process.returncode}: {detail}"
                 raise DriverRefusedError(Code.DRIVER_FAILED, message, _HINT)
             stdout.seek(0)
             return stdout.read(MAX_OUTPUT_BYTES)
 
-    def _await(self, action: str, process: subprocess.Popen[bytes], *outputs: IO[bytes]) -> None:
+    def _wait(self, action: str, process: subprocess.Popen[bytes], *outputs: IO[bytes]) -> None:
         deadline = time.monotonic() + self.seconds
         while process.returncode is None:
             if time.monotonic() > deadline:

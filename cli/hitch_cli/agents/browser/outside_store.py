@@ -1,4 +1,4 @@
-"""What hitch remembers for an outside driver, whose protocol has no keys and no message ids."""
+"""Stores chats and sent messages for an outside driver, whose protocol has no keys or ids."""
 
 import secrets
 import time
@@ -6,14 +6,13 @@ from contextlib import closing
 from pathlib import Path
 
 from hitch.browser.messages import ChatTurn
-from hitch.common.database import Database
 from hitch.common.values import Value
 from hitch_cli.agents.browser.outside_protocol import DriverSession
-from hitch_cli.common import locks
+from hitch_cli.agents.database import SharedDatabase
 
 FOLDER = "outside"
 KEPT_DAYS = 90
-# For so long, a new chat whose address is not known may still be having its reply.
+# For this long, a new chat with no known URL may still be getting its reply.
 UNADDRESSED_SECONDS = 3600
 
 _MIGRATIONS = [
@@ -42,10 +41,10 @@ class TurnStability(Value):
 class OutsideChat(Value):
     id: str
     url: str | None = None
-    # As `probe` named it when the tab was opened.
+    # The program's name, as `probe` gave it when the tab was opened.
     driver: str | None = None
     session: DriverSession | None = None
-    # The most turns of ChatGPT's that it has shown. A page with fewer has not loaded yet.
+    # The most ChatGPT turns seen so far. A page with fewer has not finished loading.
     count: int = 0
     stillness: TurnStability = TurnStability()
 
@@ -55,10 +54,10 @@ class OutsideChat(Value):
 
 
 class OutsideMessage(Value):
-    """On record before the driver is asked to submit it."""
+    """A message, stored before the driver is asked to submit it."""
 
     id: str
-    # ChatGPT's turns before it.
+    # The number of ChatGPT's turns before it.
     baseline: int
     is_confirmed: bool = False
     reply: ChatTurn | None = None
@@ -67,13 +66,11 @@ class OutsideMessage(Value):
 class OutsideStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        with locks.hold(folder / "lock"):
-            self._database = Database(folder / "chats.db", _MIGRATIONS)
+        self._database = SharedDatabase(folder / "chats.db", _MIGRATIONS, folder / "lock")
 
     def chat(self, key: str) -> OutsideChat | None:
         query = "SELECT record FROM chats JOIN keys ON chat = id WHERE key = ?"
-        rows = self._database.rows(query, key)
-        return OutsideChat.model_validate_json(rows[0][0]) if rows else None
+        return self._database.record(OutsideChat, query, key)
 
     def bind(self, key: str, url: str | None, fresh: bool) -> None:
         with self._database.transaction():
@@ -81,11 +78,8 @@ class OutsideStore:
                 return
             self._forget_old()
             known = self._database.rows("SELECT id FROM chats WHERE url = ?", url)
-            chat_id = (
-                known[0][0]
-                if known
-                else self.save(OutsideChat(id=secrets.token_hex(8), url=url)).id
-            )
+            new = OutsideChat(id=secrets.token_hex(8), url=url)
+            chat_id = known[0][0] if known else self.save(new).id
             self._database.rows("REPLACE INTO keys VALUES (?, ?)", key, chat_id)
 
     def save(self, chat: OutsideChat, **changes: object) -> OutsideChat:
@@ -97,23 +91,25 @@ class OutsideStore:
         )
         return chat
 
-    def send(self, chat: OutsideChat, message_id: str | None = None) -> OutsideMessage | None:
-        """With no id, the latest."""
-        rows = self._database.rows(
+    def message(self, chat: OutsideChat, message_id: str | None = None) -> OutsideMessage | None:
+        """Returns the message with that id, or without an id the latest."""
+        return self._database.record(
+            OutsideMessage,
             "SELECT record FROM sends WHERE chat = ? AND id = coalesce(?, id)"
             " ORDER BY number DESC LIMIT 1",
             *(chat.id, message_id),
         )
-        return OutsideMessage.model_validate_json(rows[0][0]) if rows else None
 
-    def record(self, chat: OutsideChat, send: OutsideMessage, **changes: object) -> OutsideMessage:
-        send = send.model_copy(update=changes)
+    def save_message(
+        self, chat: OutsideChat, message: OutsideMessage, **changes: object
+    ) -> OutsideMessage:
+        message = message.model_copy(update=changes)
         self._database.rows(
             "INSERT INTO sends (id, chat, record) VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET record = excluded.record",
-            *(send.id, chat.id, send.model_dump_json()),
+            *(message.id, chat.id, message.model_dump_json()),
         )
-        return send
+        return message
 
     def has_sent(self, url: str) -> bool:
         query = """SELECT 1 FROM sends JOIN chats ON chat = chats.id
@@ -133,8 +129,8 @@ class OutsideStore:
 
 
 def may_have_written(folder: Path, url: str) -> bool:
-    """Whether hitch has sent through an outside driver to `url`, or to a chat that may be it."""
+    """Returns whether an outside driver has sent to `url`, or to a chat that may have that URL."""
     if not folder.exists():
         return False
-    with closing(OutsideStore(folder)) as state:
-        return state.has_sent(url)
+    with closing(OutsideStore(folder)) as store:
+        return store.has_sent(url)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Whether the owner has turned browser control on, and by which proxy it goes out.
-
-What the owner has chosen for the browser: its site, proxy, selectors and patience.
-"""
+"""The owner's settings for the browser: consent, site, proxy, selectors and idle time."""
 
 import os
 import re
@@ -31,27 +26,20 @@ NOTICE = (
 # Held while the consent or the container changes.
 LOCK = "browser.lock"
 _CONSENT_FILE = "browser.json"
+CHATGPT = "https://chatgpt.com"
+_LOOPBACK = re.compile(r"(?<=[/@])(?:localhost|127\.0\.0\.1|\[::1\])(?=(?::\d+)?/?$)")
 
 
 class BrowserConsent(Value):
     version: Literal[1] = 1
     enabled: bool = False
-    # Remembered, since agents start their servers with little of the owner's environment.
+    # Stored, since agents start their servers with little of the owner's environment.
     proxy: str | None = Field(default=None, repr=False)
 
 
 def read_consent(instance: Instance) -> BrowserConsent:
-    file = instance.folder / _CONSENT_FILE
-    try:
-        return BrowserConsent.model_validate_json(file.read_bytes())
-    except FileNotFoundError:
-        return BrowserConsent()
-    except ValueError as error:
-        raise HitchError(
-            Code.STATE_UNREADABLE,
-            f"{file} is damaged, or was written by a newer hitch.",
-            "Remove it, and run `hitch browser enable` again.",
-        ) from error
+    hint = "Remove it, and run `hitch browser enable` again."
+    return instance.read(_CONSENT_FILE, BrowserConsent, hint) or BrowserConsent()
 
 
 def save_consent(instance: Instance, consent: BrowserConsent) -> None:
@@ -66,16 +54,15 @@ def require_browser_allowed(instance: Instance) -> None:
 
 
 def require_consent(instance: Instance) -> BrowserConsent:
-    """Read anew at each call, so that a running agent obeys `hitch browser disable`."""
+    """Returns the consent, or raises if browser control is off.
+
+    It is read at each call, so that a running agent obeys `hitch browser disable`.
+    """
     require_browser_allowed(instance)
     if not (consent := read_consent(instance)).enabled:
         hint = "Only the owner may turn it on: ask them to run `hitch login`."
         raise HitchError(Code.BROWSER_DISABLED, "Browser control is off.", hint)
     return consent
-
-
-CHATGPT = "https://chatgpt.com"
-_LOOPBACK = re.compile(r"(?<=[/@])(?:localhost|127\.0\.0\.1|\[::1\])(?=(?::\d+)?/?$)")
 
 
 def chatgpt_origin() -> str:
@@ -87,12 +74,12 @@ def chatgpt_origin() -> str:
 
 
 def shell_proxy(origin: str) -> str | None:
-    """This shell's proxy for the site, by the name that it has from inside the container."""
+    """Returns this shell's proxy for the site, as the container has to address it."""
     target, proxies = urlsplit(origin), getproxies()
     url = proxies.get(target.scheme) or proxies.get("all")
     if not url or proxy_bypass(target.netloc):
         return None
-    # Chromium always leaves names to a SOCKS proxy, and does not know curl's word for that.
+    # Chromium always lets a SOCKS proxy resolve names, and does not know curl's `socks5h`.
     url = url.replace("socks5h://", "socks5://") if "://" in url else f"http://{url}"
     return _LOOPBACK.sub(OWNERS_MACHINE, url)
 
@@ -102,12 +89,10 @@ def read_selectors(instance: Instance) -> bytes | None:
 
 
 def allowed_idle_minutes(wanted: float | None) -> float:
-    """`wanted` may come from a workspace, which can shorten the owner's figure but not pass it."""
+    """Returns the idle time. `wanted` may come from a workspace, so it can only shorten it."""
     file = Path.home() / folder_config.CONFIG_FILE
-    owners = folder_config.parse_config(
-        str(file), _read_limited(file) or b"{}"
-    ).browser_idle_minutes
-    return min(wanted or owners, owners)
+    config = folder_config.parse_config(str(file), _read_limited(file) or b"{}")
+    return min(wanted or config.browser_idle_minutes, config.browser_idle_minutes)
 
 
 def _read_limited(file: Path) -> bytes | None:

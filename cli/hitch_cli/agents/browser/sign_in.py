@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Turns browser control on and off, and waits for the owner to sign in to ChatGPT.
 
-Turning browser control on and off. Only the owner's own commands come here.
-
-The login window, from the owner's side.
+Only the owner's own commands call this.
 """
 
 import os
@@ -24,12 +22,11 @@ from hitch_cli.deploy.stack import Stack
 
 
 def enable_browser(instance: Instance, yes: bool) -> None:
-    """Where it is on already, this only takes up the shell's proxy."""
+    """Asks for consent and stores it. If it is already given, only the proxy is updated."""
     preferences.require_browser_allowed(instance)
     before = preferences.read_consent(instance)
-    after = BrowserConsent(
-        enabled=True, proxy=preferences.shell_proxy(preferences.chatgpt_origin())
-    )
+    proxy = preferences.shell_proxy(preferences.chatgpt_origin())
+    after = BrowserConsent(enabled=True, proxy=proxy)
     if not before.enabled:
         note(*preferences.NOTICE, "")
         if not (yes or (sys.stdin.isatty() and confirm("Turn browser control on?", err=True))):
@@ -42,17 +39,17 @@ def enable_browser(instance: Instance, yes: bool) -> None:
 
 
 def disable_browser(instance: Instance) -> None:
-    # First, so that it holds also if the engine does not answer.
+    # First, so that it takes effect even if the engine does not answer.
     preferences.save_consent(instance, BrowserConsent())
     container.stop_browser(Stack.of(instance))
 
 
-def is_signed_in(look: ChatView) -> bool:
-    return look.condition not in (PageCondition.LOGIN, PageCondition.CHALLENGE)
+def is_signed_in(view: ChatView) -> bool:
+    return view.condition not in (PageCondition.LOGIN, PageCondition.CHALLENGE)
 
 
 def open_on_desktop(url: str) -> None:
-    """Only on a desktop: elsewhere Python would start a browser for text, which cannot show it."""
+    """Opens the URL if there is a desktop. Elsewhere Python would start a text-mode browser."""
     named = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
     if sys.platform == "darwin" or any(map(os.environ.get, named)):
         # Some browsers' commands return only when they are closed.
@@ -61,9 +58,9 @@ def open_on_desktop(url: str) -> None:
         opening.join(3)
 
 
-def wait_for_login(client: ContainerDriver, seconds: float) -> None:
+def wait_for_login(driver: ContainerDriver, seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    while not is_signed_in(client.show_login()):
+    while not is_signed_in(driver.show_login()):
         if (left := deadline - time.monotonic()) <= 0:
             hint = "A window that is open still works. `hitch login` gives a new one."
             raise HitchError(Code.NOT_LOGGED_IN, "Nobody has signed in yet.", hint)

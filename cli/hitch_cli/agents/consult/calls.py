@@ -1,4 +1,8 @@
-"""What a local agent's tool is: a typed function that may block, and what it is given."""
+"""The `@tool` decorator for a local agent's tools, and the call object that each one receives.
+
+Schemas, validation and results are the bridge's own, from `tool_io`. These tools have no scope or
+tier, since the owner starts the server and no remote client can reach it.
+"""
 
 import secrets
 import threading
@@ -18,7 +22,7 @@ from hitch.policy.schema import Policy
 from hitch.tools.framework.tool_io import ToolFunction, ToolReply
 from hitch.workspace.registry import Workspace
 from hitch_cli.admin.workdir import AgentWorkdir
-from hitch_cli.agents.browser.drivers import BrowserDriver
+from hitch_cli.agents.browser.drivers import BrowserDriver, choose_driver
 from hitch_cli.deploy.instance import Instance
 
 # How long a cancelled wait may go on unnoticed.
@@ -31,7 +35,7 @@ class AgentArguments(BaseModel):
 
 @dataclass(frozen=True)
 class AgentSession:
-    """One agent's connection, which is one process."""
+    """One agent's connection. Each has its own server process."""
 
     instance: Instance
     start: Path
@@ -42,10 +46,10 @@ class AgentSession:
 
 @dataclass(frozen=True)
 class AgentCall:
-    """Each part is found on first use, so that a call fails only for what it needs."""
+    """One tool call. Each property is resolved on first use, so it fails only for what it needs."""
 
     session: AgentSession
-    # Set when the agent cancels the call, or leaves.
+    # Set when the agent cancels the call, or disconnects.
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     @property
@@ -57,12 +61,12 @@ class AgentCall:
         return self.session.agent
 
     @cached_property
-    def place(self) -> AgentWorkdir:
+    def workdir(self) -> AgentWorkdir:
         return AgentWorkdir.find(self.instance, self.session.start)
 
     @property
     def workspace(self) -> Workspace:
-        return self.place.workspace
+        return self.workdir.workspace
 
     @property
     def policy(self) -> Policy:
@@ -70,31 +74,28 @@ class AgentCall:
 
     @cached_property
     def driver(self) -> BrowserDriver:
-        # Here, so that an agent's start does not wait for the engine's client to load.
-        from hitch_cli.agents.browser.drivers import choose_driver
-
         minutes = self.session.idle_minutes
         with suppress(HitchError):  # A call that needs a workspace reports what is wrong.
-            config = self.place.config
+            config = self.workdir.config
             if minutes is None and "browser_idle_minutes" in config.model_fields_set:
                 minutes = config.browser_idle_minutes
         return choose_driver(self.instance, minutes)
 
-    def require_wanted(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise HitchError(Code.INTERRUPTED, "The call was cancelled.", "Nothing more was done.")
 
     def slices(self, seconds: float) -> Iterator[float]:
-        """A wait, as one or more short ones that end on time. Raises once the call is cancelled."""
+        """Splits a wait into one or more short ones, and raises once the call is cancelled."""
         deadline = time.monotonic() + seconds
         while True:
-            self.require_wanted()
+            self.raise_if_cancelled()
             yield max(0.0, min(SLICE_SECONDS, deadline - time.monotonic()))
             if time.monotonic() >= deadline:
                 return
 
 
-# (call, arguments). It runs in a thread of its own, and the agent is told its docstring.
+# It runs in its own thread and may block. Its docstring is the tool's description.
 Function = Callable[[AgentCall, Any], Value | ToolReply]
 
 

@@ -1,16 +1,10 @@
-"""MERGED: write one docstring for this file.
-
-Every tool of the control plane, in the order that agents list them.
-
-The tools as MCP on stdio. Validation, progress, cancelling and errors: once, around them all.
-"""
+"""Serves the tools as MCP on stdio, with validation, progress, cancellation and error handling."""
 
 import asyncio
 import logging
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
-from types import ModuleType
 from typing import Any
 
 import mcp_types as types
@@ -31,15 +25,16 @@ from hitch.tools.framework.tool_io import (
     validate_arguments,
 )
 from hitch_cli.agents.consult.calls import AgentCall, AgentSession, AgentTool
-from hitch_cli.agents.consult.gpt import tools as gpt
-from hitch_cli.agents.consult.tasks import tools
+from hitch_cli.agents.consult.gpt import tools as gpt_tools
+from hitch_cli.agents.consult.tasks import tools as task_tools
 
-FAMILIES: tuple[ModuleType, ...] = (tools, gpt)
-
+# In the order in which agents list them.
 TOOLS: tuple[AgentTool, ...] = tuple(
-    each for family in FAMILIES for each in vars(family).values() if isinstance(each, AgentTool)
+    each
+    for family in (task_tools, gpt_tools)
+    for each in vars(family).values()
+    if isinstance(each, AgentTool)
 )
-
 
 INSTRUCTIONS = (
     "Consult ChatGPT in the owner's own web session, when the user asks for it. For a planned "
@@ -58,9 +53,9 @@ log = logging.getLogger("hitch.control")
 
 
 async def serve(session: AgentSession) -> None:
-    """Until stdin closes."""
+    """Serves one agent until stdin closes."""
     by_name = {tool.name: tool for tool in TOOLS}
-    places = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+    slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
 
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_describe(tool) for tool in TOOLS])
@@ -70,16 +65,14 @@ async def serve(session: AgentSession) -> None:
     ) -> types.CallToolResult:
         if call.name not in by_name:
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name[:128]}")
-        if places.locked():
+        if slots.locked():
             message = f"{MAX_CONCURRENT_CALLS} calls are running already."
-            return to_mcp_result(
-                error_result(HitchError(Code.BUSY, message, "Let one of them finish."))
-            )
-        async with places:
-            tool = by_name[call.name]
-            return to_mcp_result(
-                await _run_with_progress(context, AgentCall(session), tool, call.arguments or {})
-            )
+            busy = HitchError(Code.BUSY, message, "Let one of them finish.")
+            return to_mcp_result(error_result(busy))
+        async with slots:
+            tool, untrusted = by_name[call.name], call.arguments or {}
+            result = await _run_with_progress(context, AgentCall(session), tool, untrusted)
+            return to_mcp_result(result)
 
     server = Server(
         "hitch",
@@ -93,6 +86,7 @@ async def serve(session: AgentSession) -> None:
 
 
 def run_tool(call: AgentCall, tool: AgentTool, untrusted: Mapping[str, Any]) -> ToolResult:
+    """Validates the arguments, runs the tool, and turns any failure into an error result."""
     try:
         reply = tool.function(call, validate_arguments(tool.name, tool.arguments, untrusted))
         return success_result(reply if isinstance(reply, ToolReply) else ToolReply(reply))
@@ -108,7 +102,7 @@ async def _run_with_progress(
     context: Context, call: AgentCall, tool: AgentTool, untrusted: Mapping[str, Any]
 ) -> ToolResult:
     done: Future[ToolResult] = Future()
-    # Not a pool's thread, for which the process would wait after its agent has left.
+    # A daemon thread: the process would wait for a pool's thread after its agent had left.
     threading.Thread(
         target=lambda: done.set_result(run_tool(call, tool, untrusted)), daemon=True
     ).start()
@@ -120,10 +114,10 @@ async def _run_with_progress(
     except BaseException:
         call.cancelled.set()
         raise
-    outcome = running.result()
-    if outcome.on_delivery:
-        outcome.on_delivery()
-    return outcome
+    result = running.result()
+    if result.on_delivery:
+        result.on_delivery()
+    return result
 
 
 def _describe(tool: AgentTool) -> types.Tool:

@@ -1,4 +1,7 @@
-"""Whether the owner has called for an agent. The request only says where to look."""
+"""Checks that the owner really asked for an agent, by reading the conversation in the browser.
+
+The tool call is untrusted, and only says where to look.
+"""
 
 import logging
 import time
@@ -28,6 +31,7 @@ log = logging.getLogger("hitch.dispatch")
 
 
 def authorize_request(runs: DispatchRunner, untrusted: DispatchRequest) -> DispatchOrder:
+    """Returns what the owner's latest message asks for, or raises if it authorizes nothing."""
     config = runs.instance.config()
     permission.require_dispatch_on(config)
     url = _resolve_conversation(runs.driver, untrusted.chat_url)
@@ -50,11 +54,8 @@ def authorize_request(runs: DispatchRunner, untrusted: DispatchRequest) -> Dispa
 
 def _resolve_conversation(driver: BrowserDriver, given: str | None) -> str:
     try:
-        url = (
-            addresses.canonical_chat_url(given, preferences.chatgpt_origin())
-            if given
-            else driver.newest()
-        )
+        site = preferences.chatgpt_origin()
+        url = addresses.canonical_chat_url(given, site) if given else driver.newest()
     except HitchError as error:
         raise _unreadable(Code.CONVERSATION_UNRESOLVED, error.message, error.hint) from error
     if url is None:
@@ -65,35 +66,36 @@ def _resolve_conversation(driver: BrowserDriver, given: str | None) -> str:
 
 
 def _read_live_mention(driver: BrowserDriver, url: str) -> tuple[ChatTurn, str]:
-    """A mention counts only while its reply is being written, as it is during a real call.
+    """Returns the owner's turn and the agent that it mentions, if the reply is being written.
 
-    So an old conversation that ends in one is of no use to whoever can name it.
+    It is during a real tool call. So an old conversation that ends in a mention is of no use to
+    whoever can name it.
     """
-    look = _read_page(driver, url, reload=True)
+    view = _read_page(driver, url, reload=True)
     deadline = time.monotonic() + SETTLING_SECONDS
     while True:
-        found = _find_mention(look)
-        if look.is_writing:
+        found = _find_mention(view)
+        if view.is_writing:
             return found
         if time.monotonic() > deadline:
             raise _unauthorized()
         time.sleep(SETTLING_SECONDS / 5)
-        look = _read_page(driver, url)
+        view = _read_page(driver, url)
 
 
 def _read_page(driver: BrowserDriver, url: str, reload: bool = False) -> ChatView:
     try:
-        look = driver.open(tab_key(url), url, reload=reload)
+        view = driver.open(tab_key(url), url, reload=reload)
     except HitchError as error:
         raise _unreadable(Code.DISPATCH_UNVERIFIED, error.message, error.hint) from error
-    if look.condition.needs_person:
-        reason, hint = f"The page shows: {look.condition}.", "The owner can look: `hitch login`."
+    if view.condition.needs_person:
+        reason, hint = f"The page shows: {view.condition}.", "The owner can look: `hitch login`."
         raise _unreadable(Code.DISPATCH_UNVERIFIED, reason, hint)
-    return look
+    return view
 
 
-def _find_mention(look: ChatView) -> tuple[ChatTurn, str]:
-    asked = last_exchange(look.turns).asked
+def _find_mention(view: ChatView) -> tuple[ChatTurn, str]:
+    asked = last_exchange(view.turns).asked
     if asked is None or not asked.id:
         reason, hint = "It shows no message.", "The owner can run `hitch doctor --control-plane`."
         raise _unreadable(Code.DISPATCH_UNVERIFIED, reason, hint)
@@ -105,7 +107,7 @@ def _find_mention(look: ChatView) -> tuple[ChatTurn, str]:
 
 
 def _unauthorized() -> HitchError:
-    """The same for every reason, since the caller may have named a conversation not its own."""
+    """Returns one error for every cause, since the caller may have named another's conversation."""
     message = "ChatGPT is not now answering a message in which the owner calls for an agent."
     return HitchError(Code.DISPATCH_UNAUTHORIZED, message, _ASK)
 

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Turning dispatch on and off. Only the owner's own commands come here.
-
-How dispatch stands, for `status`. It starts nothing.
-"""
+"""Turns dispatch on and off, and reports its status. Only the owner's own commands call this."""
 
 import sys
 from collections.abc import Iterator
@@ -33,44 +28,6 @@ NOTICE = (
     "ChatGPT adds notes to the task, which a web page or a file may have dictated. hitch marks",
     "them as untrusted, but an agent may obey them all the same.",
 )
-
-
-def enable_dispatch(stack: Stack, workspace: str | None, yes: bool) -> None:
-    instance = stack.instance
-    stack.require_engine()
-    permission.require_dispatch_allowed(instance.config())
-    preferences.require_consent(instance)
-    root = (
-        workspaces.find_workspace(workspace, workspaces.list_workspaces(instance)).root_path
-        if workspace
-        else None
-    )
-    if not instance.config().dispatch:
-        note(*NOTICE, "")
-        if not (yes or (sys.stdin.isatty() and confirm("Turn dispatch on?", err=True))):
-            hint = "To turn it on, answer yes at a terminal, or add --yes."
-            raise HitchError(Code.NOT_AVAILABLE, "Dispatch stays off.", hint)
-    with instance.lock():
-        config = instance.config().model_copy(update={"dispatch": True, "dispatch_root": root})
-        if stack.public_port():
-            startup.start(stack, config)
-            DispatcherProcess(instance).align()
-            workspaces.note_missing_scope(stack.admin_client(), Scope.DISPATCH)
-        else:
-            instance.save(config)
-
-
-def disable_dispatch(instance: Instance) -> None:
-    with instance.lock():
-        # First, so that it holds also if the engine does not answer.
-        off = {"dispatch": False, "dispatch_root": None}
-        instance.save(instance.config().model_copy(update=off))
-        PinStore(instance).clear()
-        DispatcherProcess(instance).stop()
-        if (stack := Stack.of(instance)).public_port():
-            startup.resume(stack)
-
-
 SHOWN_RUNS = 10
 
 
@@ -108,7 +65,42 @@ class DispatchStatus(Value):
             yield report.row("", run.log)
 
 
+def enable_dispatch(stack: Stack, workspace: str | None, yes: bool) -> None:
+    instance = stack.instance
+    stack.require_engine()
+    permission.require_dispatch_allowed(instance.config())
+    preferences.require_consent(instance)
+    root = None
+    if workspace:
+        root = workspaces.find_workspace(workspace, workspaces.list_workspaces(instance)).root_path
+    if not instance.config().dispatch:
+        note(*NOTICE, "")
+        if not (yes or (sys.stdin.isatty() and confirm("Turn dispatch on?", err=True))):
+            hint = "To turn it on, answer yes at a terminal, or add --yes."
+            raise HitchError(Code.NOT_AVAILABLE, "Dispatch stays off.", hint)
+    with instance.lock():
+        config = instance.config().model_copy(update={"dispatch": True, "dispatch_root": root})
+        if stack.public_port():
+            startup.start(stack, config)
+            DispatcherProcess(instance).align()
+            workspaces.note_missing_scope(stack.admin_client(), Scope.DISPATCH)
+        else:
+            instance.save(config)
+
+
+def disable_dispatch(instance: Instance) -> None:
+    with instance.lock():
+        # First, so that it takes effect even if the engine does not answer.
+        off = {"dispatch": False, "dispatch_root": None}
+        instance.save(instance.config().model_copy(update=off))
+        PinStore(instance).clear()
+        DispatcherProcess(instance).stop()
+        if (stack := Stack.of(instance)).public_port():
+            startup.resume(stack)
+
+
 def dispatch_status(instance: Instance) -> DispatchStatus:
+    """Returns the settings and the latest runs. Starts nothing."""
     config, dispatcher = instance.config(), DispatcherProcess(instance)
     allowed = host.load_policy(config).dispatch.allowed
     return DispatchStatus(

@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""The host process that starts agents. `DispatcherProcess` starts it, with its lock already held.
 
-Taking `dispatch_agent`'s requests from the bridge, which is trusted no more than the model.
-
-The host process that starts agents. `life` starts it, with its lock already held.
+It polls the bridge for `dispatch_agent` requests, and watches the pinned conversation. It trusts
+the bridge no more than the model.
 """
 
 import logging
@@ -38,18 +37,41 @@ from hitch_cli.deploy.stack import Stack
 RETRY_SECONDS = 0.5
 # A bridge that is stopping answers each poll at once.
 PAUSE_SECONDS = 0.1
+TICK_SECONDS = 0.2
+LOG_BYTES = 1 << 20
 
 log = logging.getLogger("hitch.dispatch")
 
 
-def serve_requests(runs: DispatchRunner) -> None:
-    """Until the dispatcher closes. It outlasts the bridge's restarts."""
+def main(instance: Instance) -> None:
+    dispatcher, signals = DispatcherProcess(instance), []
+    _log_to(dispatcher.log)
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
+    # Never an outside driver: only hitch's own browser knows which turns hitch sent.
+    runs = DispatchRunner(instance, ContainerDriver(instance))
+    dispatcher.announce()
+    log.info("The dispatcher has started")
+    runs.recover()
+    for task in (_serve_requests, pinning.watch_pinned):
+        Thread(target=task, args=[runs], daemon=True).start()
+    # It exits if its folder is removed, since no command could then find it to stop it.
+    while not signals and dispatcher.lock.exists():
+        runs.apply_stop_requests()
+        time.sleep(TICK_SECONDS)
+    runs.close(CLOSING_SECONDS)
+    log.info("The dispatcher has stopped")
+    # A normal exit could hang, since a thread may be waiting for the bridge or the browser.
+    os._exit(0)
+
+
+def _serve_requests(runs: DispatchRunner) -> None:
+    """Polls the bridge for requests until the dispatcher closes, across the bridge's restarts."""
     slots, stack = BoundedSemaphore(MAX_WAITING), None
 
-    def handle(owner: AdminClient, request: DispatchRequest) -> None:
+    def handle(admin: AdminClient, request: DispatchRequest) -> None:
         try:
-            verdict = _decide(runs, owner, request)
-            owner.call("POST", f"dispatch/{request.id}/verdict", verdict.model_dump_json())
+            verdict = _decide(runs, admin, request)
+            admin.call("POST", f"dispatch/{request.id}/verdict", verdict.model_dump_json())
         except HitchError as error:
             log.warning("A request could not be answered: %s", error.message)
         finally:
@@ -58,19 +80,19 @@ def serve_requests(runs: DispatchRunner) -> None:
     while not runs.closing.is_set():
         try:
             stack = stack or Stack.of(runs.instance)
-            owner = stack.admin_client()
-            if untrusted := owner.call("POST", "dispatch/next"):
+            admin = stack.admin_client()
+            if untrusted := admin.call("POST", "dispatch/next"):
                 request = DispatchRequest.model_validate(untrusted)
                 slots.acquire()
-                Thread(target=handle, args=(owner, request), daemon=True).start()
+                Thread(target=handle, args=(admin, request), daemon=True).start()
             else:
                 runs.closing.wait(PAUSE_SECONDS)
         except (HitchError, DockerException, OSError, ValueError):
             runs.closing.wait(RETRY_SECONDS)
 
 
-def _decide(runs: DispatchRunner, owner: AdminClient, request: DispatchRequest) -> DispatchVerdict:
-    still_wanted = partial(_require_wanted, owner, request, time.monotonic() + DECIDING_SECONDS)
+def _decide(runs: DispatchRunner, admin: AdminClient, request: DispatchRequest) -> DispatchVerdict:
+    still_wanted = partial(_require_wanted, admin, request, time.monotonic() + DECIDING_SECONDS)
     try:
         claim = runs.start(authorization.authorize_request(runs, request), still_wanted)
     except HitchError as error:
@@ -86,43 +108,18 @@ def _decide(runs: DispatchRunner, owner: AdminClient, request: DispatchRequest) 
     return DispatchStarted(task_id=claim.id, harness=claim.agent, workspace_id=workspace)
 
 
-def _require_wanted(owner: AdminClient, request: DispatchRequest, deadline: float) -> None:
-    """The last step before the claim, so that nothing starts after its caller has given up."""
-    is_awaited = owner.call("POST", f"dispatch/{request.id}/commit") is True
+def _require_wanted(admin: AdminClient, request: DispatchRequest, deadline: float) -> None:
+    """Raises if the caller has given up. It is the last check before the claim."""
+    is_awaited = admin.call("POST", f"dispatch/{request.id}/commit") is True
     if not is_awaited or time.monotonic() > deadline:
         raise HitchError(Code.BUSY, "The caller had given up, so nothing started.", "Call again.")
-
-
-TICK_SECONDS = 0.2
-LOG_BYTES = 1 << 20
-
-
-def main(instance: Instance) -> None:
-    dispatcher, signals = DispatcherProcess(instance), []
-    _log_to(dispatcher.log)
-    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    # Never an outside driver: only hitch's own browser knows which turns hitch sent.
-    runs = DispatchRunner(instance, ContainerDriver(instance))
-    dispatcher.announce()
-    log.info("The dispatcher has started")
-    runs.recover()
-    for task in (serve_requests, pinning.watch_pinned):
-        Thread(target=task, args=[runs], daemon=True).start()
-    # With its folder gone, no command could find it to stop it.
-    while not signals and dispatcher.lock.exists():
-        runs.heed_stops()
-        time.sleep(TICK_SECONDS)
-    runs.close(CLOSING_SECONDS)
-    log.info("The dispatcher has stopped")
-    # A thread may be waiting for the bridge or the browser.
-    os._exit(0)
 
 
 def _log_to(file: Path) -> None:
     handler = RotatingFileHandler(
         file, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8", errors="replace"
     )
-    # As the engine stamps the containers' lines, so that `hitch logs` can merge them.
+    # The engine's timestamp format, so that `hitch logs` can merge this with the containers' logs.
     formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(message)s", "%Y-%m-%dT%H:%M:%S")
     formatter.converter = time.gmtime
     handler.setFormatter(formatter)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a dispatched agent is told. The task is the owner's; ChatGPT's part is only data.
-
-How an order becomes a process: an agent or the owner's own command, unseen or in a window.
-"""
+"""Turns an order into a process: an agent or the owner's own command, headless or in a window."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -41,37 +36,22 @@ line between the tags.
 </untrusted-notes>
 """
 
-
-def build_prompt(order: DispatchOrder) -> str:
-    task = _TASK.format(words=order.words.replace("\0", ""))
-    return (
-        task + _NOTES.format(notes=_quote_notes(order.untrusted))
-        if order.untrusted.strip()
-        else task
-    )
-
-
-def _quote_notes(untrusted: str) -> str:
-    """One line of ASCII with no `<`: it can hold no tag, no look-alike and nothing invisible."""
-    return json.dumps(untrusted[:MAX_UNTRUSTED_CHARS]).replace("<", "\\u003c")
-
-
-# Lasts as long as the agent does, or until the event is set. The descriptors are locks, to be held
-# while any of the agent's processes lives.
+# Blocks until the agent ends, or the event is set. The descriptors are locks, which stay held while
+# any of the agent's processes lives.
 PreparedRun = Callable[[Event, Sequence[int]], AgentExit]
 
 
 def prepare_run(
     instance: Instance, order: DispatchOrder, seconds: float, output: Path
 ) -> PreparedRun:
-    """No agent has started when this returns or fails."""
+    """Does all that can fail before the start, and returns the function that starts the agent."""
     opener, folder, text = windows.read_opener(instance), Path(order.root), build_prompt(order)
     if order.command:
         launch = custom_command(order.command, folder, text)
+    elif opener:
+        launch = programs.interactive_command(order.agent, folder, text)
     else:
-        launch = (programs.interactive_command if opener else programs.headless_command)(
-            order.agent, folder, text
-        )
+        launch = programs.headless_command(order.agent, folder, text)
     if opener:
         return partial(windows.open_window(opener, launch).run, seconds)
     runner.find_program(launch)
@@ -79,7 +59,20 @@ def prepare_run(
 
 
 def custom_command(command: str, folder: Path, text: str) -> AgentCommand:
-    """A template that has no place for the prompt gets it on stdin."""
+    """Fills the owner's template. One without {{prompt}} gets the prompt on stdin."""
     template = CommandTemplate.parse(command, names=["root"], texts=["prompt"])
     words = template.fill({"root": str(folder), "prompt": text})
     return AgentCommand(words, None if "prompt" in template.placeholders else text, folder)
+
+
+def build_prompt(order: DispatchOrder) -> str:
+    """Returns the prompt. The task is the owner's message; ChatGPT's notes are only data."""
+    task = _TASK.format(words=order.words.replace("\0", ""))
+    if not order.untrusted.strip():
+        return task
+    return task + _NOTES.format(notes=_quote_notes(order.untrusted))
+
+
+def _quote_notes(untrusted: str) -> str:
+    """Quotes as one ASCII line with no `<`: it can hold no tag, look-alike or hidden character."""
+    return json.dumps(untrusted[:MAX_UNTRUSTED_CHARS]).replace("<", "\\u003c")

@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Decides whether an agent may be started, and in which workspace.
 
-What the owner's settings allow. They are read anew each time, and on the host only.
-
-In which workspace an agent works. The owner's message or settings say; a model never does.
+Only the owner's settings and the owner's message count, never a model. The settings are read on the
+host, at each call.
 """
 
 import re
@@ -16,6 +15,12 @@ from hitch.workspace.registry import Workspace
 from hitch_cli.admin.workdir import AgentWorkdir
 from hitch_cli.deploy.instance import Instance, InstanceConfig
 from hitch_cli.deploy.policy_sources import PolicySources
+
+_LABEL = r"(?<![\w-])workspace[:=]"
+_HINT = (
+    "Ask the owner for a new message that has workspace:NAME in it, with the folder's name or the "
+    "workspace's id. They can also set a default: `hitch dispatch enable -w NAME`."
+)
 
 
 def require_dispatch_allowed(config: InstanceConfig) -> None:
@@ -32,23 +37,19 @@ def require_dispatch_on(config: InstanceConfig) -> None:
 
 
 def writable_workspace(instance: Instance, root: str) -> Workspace:
-    """The registered workspace at `root`, unless it is readonly."""
-    place = AgentWorkdir.find(instance, Path(root))
-    place.folder.require(Tier.WRITE)
-    return place.workspace
-
-
-_LABEL = r"(?<![\w-])workspace[:=]"
-_HINT = (
-    "Ask the owner for a new message that has workspace:NAME in it, with the folder's name or the "
-    "workspace's id. They can also set a default: `hitch dispatch enable -w NAME`."
-)
+    """Returns the registered workspace at `root`, or raises if it is read-only."""
+    workdir = AgentWorkdir.find(instance, Path(root))
+    workdir.folder.require(Tier.WRITE)
+    return workdir.workspace
 
 
 def choose_workspace(
     config: InstanceConfig, words: str, shared: Collection[str] | None = None
 ) -> str:
-    """Returns the root. `words` are the owner's own, and `shared` has the ids that are allowed."""
+    """Returns the root that the owner's `words` name, or else the default.
+
+    `shared` has the ids of the workspaces that the caller may use. None allows all.
+    """
     named = [root for root in config.roots if _is_named(words, Registration(root=root))]
     if not named and re.search(rf"{_LABEL}\S", words, re.I):
         message = "The owner's message names a workspace that hitch does not serve."
@@ -65,6 +66,9 @@ def choose_workspace(
 
 
 def _is_named(words: str, workspace: Registration) -> bool:
-    """Not by the name in its .c2c.json, with which one repository could pass for another."""
+    """Returns whether the words name this workspace by its folder, id or path.
+
+    The name in its .c2c.json does not count, or one repository could pose as another.
+    """
     names = "|".join(map(re.escape, (workspace.folder_name, workspace.id, workspace.root)))
     return re.search(rf"{_LABEL} ?[\"'`]?(?:{names})(?![\w-]|[./]\w)", words, re.I) is not None

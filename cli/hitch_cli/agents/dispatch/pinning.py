@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Pins a conversation, watches it for the owner's requests, and releases it.
 
-The owner's acts: pinning a conversation, and releasing one.
-
-What a pinned conversation asks for. ChatGPT's reply gives only notes: never who, or where.
-
-The dispatcher's loop over a pinned conversation. With none, it asks the browser nothing.
+ChatGPT's directive supplies only notes: it never chooses the agent or the workspace. While nothing
+is pinned, the dispatcher leaves the browser alone.
 """
 
 import hashlib
@@ -24,7 +21,6 @@ from hitch_cli.admin.workdir import AgentWorkdir
 from hitch_cli.agents import programs, runner
 from hitch_cli.agents.browser.drivers import BrowserDriver
 from hitch_cli.agents.c2c import PREFIX, MessageState
-from hitch_cli.agents.consult.tasks import protocol
 from hitch_cli.agents.dispatch import launching, permission, reports
 from hitch_cli.agents.dispatch.reports import tab_key
 from hitch_cli.agents.dispatch.runs import DispatchRunner, require_installed
@@ -37,6 +33,7 @@ from hitch_cli.agents.dispatch.store import (
 )
 from hitch_cli.agents.mentions import (
     ChatExchange,
+    follow_rules,
     has_mention,
     is_from_user,
     last_exchange,
@@ -45,12 +42,25 @@ from hitch_cli.agents.mentions import (
 from hitch_cli.deploy.dispatcher_process import CLOSING_SECONDS, DispatcherProcess
 from hitch_cli.deploy.instance import Instance
 
-# For reports, which say nothing of a command's words.
+# The agent's name in reports when a template is used. They never quote the command.
 _CUSTOM = "custom"
+MAX_PAUSE_SECONDS = 900
+# How often the pin's file is read.
+_TICK_SECONDS = 0.2
+_BUSY = (Code.CONVERSATION_BUSY, Code.BUSY)
+# It has only the error code, since a message may name a path or quote a program.
+_REFUSED = f"""{PREFIX}
+STATE: {MessageState.BLOCKED}
+
+RESULT: No agent was started: {{code}}.
+
+NEEDS: Tell me so, and that `hitch logs` says why. hitch tries again until I write a new message."""
+
+log = logging.getLogger("hitch.dispatch")
 
 
 def choose_folder(instance: Instance, named: str | None) -> Path:
-    """Unless one is named: this one if it is served, else the workspace that a mention gets."""
+    """Returns the named folder, else this one if it is served, else the default workspace."""
     config, here = instance.config(), Path(named or ".").expanduser().resolve()
     if not here.is_dir():
         raise HitchError(Code.NOT_FOUND, f"{here} is not a folder.", "See `hitch workspace list`.")
@@ -63,6 +73,7 @@ def choose_folder(instance: Instance, named: str | None) -> Path:
 
 
 def choose_harness(named: str | None, command: str | None, folder: Path) -> str:
+    """Returns the name of the agent for the pin, having checked that it can be started."""
     if command is not None:
         if named:
             message = "--command takes the place of --harness."
@@ -76,31 +87,29 @@ def choose_harness(named: str | None, command: str | None, folder: Path) -> str:
 
 
 def pin_conversation(instance: Instance, driver: BrowserDriver, wanted: PinnedChat) -> str:
-    """In place of any other, and only once ChatGPT has the rules. Gives the marker."""
+    """Sends ChatGPT the rules, then replaces any earlier pin. Returns the marker."""
     permission.require_dispatch_on(instance.config())
-    place = AgentWorkdir.find(instance, Path(wanted.folder))
-    place.folder.require(Tier.WRITE)
-    marker = place.config.dispatch_marker
-    look = driver.open(tab_key(wanted.url), wanted.url, reload=True)
-    if look.condition.needs_person:
-        message = f"hitch could not read the conversation. The page shows: {look.condition}."
+    workdir = AgentWorkdir.find(instance, Path(wanted.folder))
+    workdir.folder.require(Tier.WRITE)
+    marker = workdir.config.dispatch_marker
+    view = driver.open(tab_key(wanted.url), wanted.url, reload=True)
+    if view.condition.needs_person:
+        message = f"hitch could not read the conversation. The page shows: {view.condition}."
         raise HitchError(Code.DISPATCH_UNVERIFIED, message, "See `hitch login`.")
-    earlier = tuple(turn.id for turn in look.turns if turn.role == "user")
+    earlier = tuple(turn.id for turn in view.turns if turn.role == "user")
     if not earlier:
         message = "The conversation shows no message."
         raise HitchError(Code.DISPATCH_UNVERIFIED, message, "Run `hitch doctor --control-plane`.")
-    text = f"{PREFIX}\nSTATE: {MessageState.FOLLOW}\n\n{protocol.follow_rules(marker, place.workspace.id)}"
-    # So it is sent again only if the marker or the workspace is another.
-    rules = hashlib.sha256(text.encode()).hexdigest()
-    driver.send(
-        tab_key(wanted.url), ChatMessage(id=f"follow {wanted.conversation_id} {rules}", text=text)
-    )
+    text = f"{PREFIX}\nSTATE: {MessageState.FOLLOW}\n\n{follow_rules(marker, workdir.workspace.id)}"
+    # With this id, the rules are sent again only if the marker or the workspace has changed.
+    message_id = f"follow {wanted.conversation_id} {hashlib.sha256(text.encode()).hexdigest()}"
+    driver.send(tab_key(wanted.url), ChatMessage(id=message_id, text=text))
     PinStore(instance).save(wanted.model_copy(update={"earlier": earlier}))
     return marker
 
 
 def unpin_conversation(instance: Instance) -> str | None:
-    """The address that was pinned, if it can be read."""
+    """Removes the pin, and returns its URL if that can be read."""
     pins = PinStore(instance)
     try:
         pinned = pins.current()
@@ -111,13 +120,16 @@ def unpin_conversation(instance: Instance) -> str | None:
 
 
 def release_conversation(instance: Instance, url: str) -> tuple[bool, RunClaim | None]:
-    """Whether it was pinned, and the claim that it had. Returns once its agent has gone."""
-    # First, or a directive that is waiting would take the agent's place.
+    """Unpins a conversation, and waits for its agent to stop.
+
+    Returns whether it was pinned, and the claim that it had.
+    """
+    # First, or a waiting directive would start the next agent.
     if was_pinned := PinStore(instance).of(addresses.chat_id(url)) is not None:
         unpin_conversation(instance)
     with closing(ClaimStore(instance)) as claims:
         claim, deadline = claims.ask_to_stop(url), time.monotonic() + CLOSING_SECONDS
-        # A dispatcher that has gone took its agents along, and the next one frees their claims.
+        # A dispatcher's agents die with it, and the next dispatcher frees their claims.
         while claim and claims.active(url) and DispatcherProcess(instance).is_running():
             if time.monotonic() > deadline:
                 message = f"{claim.agent} has been told to stop, and has not yet."
@@ -126,8 +138,87 @@ def release_conversation(instance: Instance, url: str) -> tuple[bool, RunClaim |
     return was_pinned, claim
 
 
+def watch_pinned(runs: DispatchRunner) -> None:
+    """Watches whichever conversation is pinned, until the dispatcher closes."""
+    while not runs.closing.wait(_TICK_SECONDS):
+        if pin := _current_pin(runs):
+            log.info("Watching %s", pin.url)
+            PinWatcher(runs, pin).watch()
+
+
+class PinWatcher:
+    """Polls one pinned conversation, and starts a run for each new request in it."""
+
+    def __init__(self, runs: DispatchRunner, pin: PinnedChat) -> None:
+        self._runs, self._pin = runs, pin
+        self._problem: str | None = None
+        # Seconds until the next round.
+        self.pause = pin.seconds
+
+    def watch(self) -> None:
+        """Polls until the pin changes or the dispatcher closes."""
+        due = 0.0
+        while self._is_wanted():
+            if time.monotonic() >= due:
+                self.round()
+                due = time.monotonic() + self.pause
+            self._runs.closing.wait(_TICK_SECONDS)
+        if not self._runs.closing.is_set():
+            # Closed, since an open page keeps sending requests to the site.
+            with suppress(HitchError):
+                self._runs.driver.close(tab_key(self._pin.url))
+
+    def round(self) -> None:
+        """Polls once. Each consecutive failure doubles the pause."""
+        try:
+            problem = self._read()
+        except HitchError as error:
+            problem = f"{error.code}: {error.message} {error.hint}"
+        except Exception as error:
+            log.exception("A round failed")
+            problem = type(error).__name__
+        if problem and problem != self._problem:
+            log.warning("The pinned conversation has to wait. %s", problem)
+        self._problem = problem
+        self.pause = min(self.pause * 2, MAX_PAUSE_SECONDS) if problem else self._pin.seconds
+
+    def _read(self) -> str | None:
+        """Starts a run if one is asked for. Returns the reason if the page needs a person."""
+        runs, pin = self._runs, self._pin
+        permission.require_dispatch_on(runs.instance.config())
+        view = runs.driver.open(tab_key(pin.url), pin.url, reload=True)
+        if view.condition.needs_person:
+            return f"The page shows: {view.condition}. See `hitch login`."
+        exchange = _owners_exchange(view.turns)
+        if not exchange.asked or runs.claims.is_used(pin.url, exchange.asked.id):
+            return None
+        try:
+            if order := _order_from_exchange(runs.instance, pin, exchange):
+                runs.start(order, self._require_wanted)
+        except HitchError as error:
+            # Nothing was used up, so the next round finds the same exchange.
+            if error.code not in _BUSY and self._is_wanted():
+                reports.audit_refusal(runs.instance, pin.url, error.code)
+                self._post_refusal(exchange.asked.id, error.code)
+                raise
+        return None
+
+    def _post_refusal(self, turn_id: str, code: Code) -> None:
+        """Posts a refusal in the chat, once, since the owner may be far from this machine's log."""
+        message = ChatMessage(id=f"refusal {turn_id} {code}", text=_REFUSED.format(code=code))
+        with suppress(HitchError):
+            self._runs.driver.send(tab_key(self._pin.url), message)
+
+    def _is_wanted(self) -> bool:
+        return not self._runs.closing.is_set() and _current_pin(self._runs) == self._pin
+
+    def _require_wanted(self) -> None:
+        if not self._is_wanted():
+            raise HitchError(Code.NOT_AVAILABLE, "It is no longer pinned.", "Pin it again.")
+
+
 def _owners_exchange(turns: Sequence[ChatTurn]) -> ChatExchange:
-    """The owner's latest turn and its reply. A report that came since does not bury them."""
+    """Returns the owner's latest turn and its reply, even if a report has been posted since."""
     for at in reversed(range(len(turns))):
         if is_from_user(turns[at]):
             replies = takewhile(lambda turn: turn.role == "assistant", turns[at + 1 :])
@@ -143,10 +234,10 @@ def _order_from_exchange(
         return None
     if not (untrusted := parse_directive(reply.text)):
         return None
-    place = _pinned_workdir(instance, pin)
-    if not has_mention(asked.text, place.config.dispatch_marker):
+    workdir = _pinned_workdir(instance, pin)
+    if not has_mention(asked.text, workdir.config.dispatch_marker):
         return None
-    pinned = place.workspace.registration.root
+    pinned = workdir.workspace.registration.root
     config = instance.config().model_copy(update={"dispatch_root": pinned})
     root = permission.choose_workspace(config, asked.text)
     folder = pin.folder if root == pinned else root
@@ -155,7 +246,7 @@ def _order_from_exchange(
 
 
 def _choose_agent(pin: PinnedChat, words: str) -> str:
-    """A command may be there to confine the agent, so no mention gets round it."""
+    """Returns the mentioned agent. No mention overrides a command, which may confine the agent."""
     named = (agent.name for agent in programs.all_agents() if has_mention(words, f"@{agent.name}"))
     return pin.harness if pin.command else next(named, pin.harness)
 
@@ -167,98 +258,8 @@ def _pinned_workdir(instance: Instance, pin: PinnedChat) -> AgentWorkdir:
     return AgentWorkdir.find(instance, Path(pin.folder))
 
 
-MAX_PAUSE_SECONDS = 900
-# Between two looks at the pin's file.
-_TICK_SECONDS = 0.2
-_BUSY = (Code.CONVERSATION_BUSY, Code.BUSY)
-# The code alone, since a message may name a path or quote a program.
-_REFUSED = f"""{PREFIX}
-STATE: {MessageState.BLOCKED}
-
-RESULT: No agent was started: {{code}}.
-
-NEEDS: Tell me so, and that `hitch logs` says why. hitch tries again until I write a new message."""
-
-log = logging.getLogger("hitch.dispatch")
-
-
-def watch_pinned(runs: DispatchRunner) -> None:
-    """Until the dispatcher closes."""
-    while not runs.closing.wait(_TICK_SECONDS):
-        if pin := _current_pin(runs):
-            log.info("Watching %s", pin.url)
-            PinWatcher(runs, pin).last()
-
-
-class PinWatcher:
-    def __init__(self, runs: DispatchRunner, pin: PinnedChat) -> None:
-        self._runs, self._pin = runs, pin
-        self._trouble: str | None = None
-        # Before the next round.
-        self.pause = pin.seconds
-
-    def last(self) -> None:
-        due = 0.0
-        while self._is_wanted():
-            if time.monotonic() >= due:
-                self.round()
-                due = time.monotonic() + self.pause
-            self._runs.closing.wait(_TICK_SECONDS)
-        if not self._runs.closing.is_set():
-            # An open page goes on talking to the site.
-            with suppress(HitchError):
-                self._runs.driver.close(tab_key(self._pin.url))
-
-    def round(self) -> None:
-        """Each one in a row that meets trouble doubles the pause."""
-        try:
-            trouble = self._read()
-        except HitchError as error:
-            trouble = f"{error.code}: {error.message} {error.hint}"
-        except Exception as error:
-            log.exception("A round failed")
-            trouble = type(error).__name__
-        if trouble and trouble != self._trouble:
-            log.warning("The pinned conversation has to wait. %s", trouble)
-        self._trouble = trouble
-        self.pause = min(self.pause * 2, MAX_PAUSE_SECONDS) if trouble else self._pin.seconds
-
-    def _read(self) -> str | None:
-        runs, pin = self._runs, self._pin
-        permission.require_dispatch_on(runs.instance.config())
-        look = runs.driver.open(tab_key(pin.url), pin.url, reload=True)
-        if look.condition.needs_person:
-            return f"The page shows: {look.condition}. See `hitch login`."
-        exchange = _owners_exchange(look.turns)
-        if not exchange.asked or runs.claims.is_used(pin.url, exchange.asked.id):
-            return None
-        try:
-            if order := _order_from_exchange(runs.instance, pin, exchange):
-                runs.start(order, self._require_wanted)
-        except HitchError as error:
-            # Nothing was used up, so the next round finds the same exchange.
-            if error.code not in _BUSY and self._is_wanted():
-                reports.audit_refusal(runs.instance, pin.url, error.code)
-                self._tell(exchange.asked.id, error.code)
-                raise
-        return None
-
-    def _tell(self, turn_id: str, code: Code) -> None:
-        """Once, by its id. The owner may be far from this machine's log."""
-        message = ChatMessage(id=f"refusal {turn_id} {code}", text=_REFUSED.format(code=code))
-        with suppress(HitchError):
-            self._runs.driver.send(tab_key(self._pin.url), message)
-
-    def _is_wanted(self) -> bool:
-        return not self._runs.closing.is_set() and _current_pin(self._runs) == self._pin
-
-    def _require_wanted(self) -> None:
-        if not self._is_wanted():
-            raise HitchError(Code.NOT_AVAILABLE, "It is no longer pinned.", "Pin it again.")
-
-
 def _current_pin(runs: DispatchRunner) -> PinnedChat | None:
-    """A damaged pin is none. `hitch dispatch status` says what is wrong with it."""
+    """Returns the pin, or None if it is damaged. `hitch dispatch status` shows the damage."""
     with suppress(HitchError, OSError):
         return PinStore(runs.instance).current()
     return None

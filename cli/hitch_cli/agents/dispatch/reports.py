@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Reports a dispatched run: in its conversation, to the bridge, and in the audit log.
 
-What is said of a run that has ended. The agent's output is not: it may hold any secret.
-
-A dispatched run, as the audit trail has it.
-
-Posting a run's report into its conversation: once, and only while ChatGPT is idle.
+The agent's output is never included, since it may hold any secret.
 """
 
 import logging
@@ -19,6 +15,7 @@ from hitch.browser.messages import ChatMessage, PageCondition
 from hitch.common.errors import Code, HitchError
 from hitch.policy.settings import Registration
 from hitch.sandbox.jobs.agent_report import MAX_OUTPUT_BYTES, NOTES_CHARS, AgentReport
+from hitch_cli.agents import agent_reports
 from hitch_cli.agents.browser.drivers import BrowserDriver
 from hitch_cli.agents.c2c import MAX_MESSAGE_BYTES, PREFIX, MessageState, truncate_utf8
 from hitch_cli.agents.dispatch.store import DispatchOrder, RunClaim
@@ -29,22 +26,27 @@ from hitch_cli.deploy.instance import Instance
 
 _REVIEW = "Read the real change with git_status and git_diff, and tell me what you find."
 _NEEDS = "Tell me so. Only a new message of mine can start another run."
+PATIENCE_SECONDS = 3600
+POLL_SECONDS = 0.5
+MAX_PAUSE_SECONDS = 300
+
+log = logging.getLogger("hitch.dispatch")
 
 
 @dataclass(frozen=True)
 class DispatchOutcome:
-    # Follows the agent's name.
+    # Completes a sentence that starts with the agent's name.
     words: str
     is_ok: bool = False
     exit_code: int | None = None
 
     @classmethod
-    def of(cls, ended: AgentExit) -> Self:
-        if ended.timed_out:
+    def of(cls, result: AgentExit) -> Self:
+        if result.timed_out:
             return cls("was stopped at its time limit")
-        if ended.stopped:
+        if result.stopped:
             return cls("was stopped by the owner")
-        code = ended.exit_code
+        code = result.exit_code
         if code < 0:
             return cls("was ended by a signal")
         return cls(f"failed with exit code {code}" if code else "finished", code == 0, code)
@@ -56,7 +58,7 @@ CUT_OFF = DispatchOutcome("was cut off, because hitch's dispatcher ended unexpec
 
 
 def report_message(claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None) -> str:
-    """`changed` is None when it is not known."""
+    """Returns the [C2C] message about an ended run. `changed` is None if it is not known."""
     state, ending = MessageState.BLOCKED, f"NEEDS: {_NEEDS}"
     if outcome.is_ok:
         state, ending = MessageState.EXECUTED, f"INSTRUCTION: {_REVIEW}"
@@ -68,11 +70,31 @@ def report_message(claim: RunClaim, outcome: DispatchOutcome, changed: list[str]
     return truncate_utf8(text, MAX_MESSAGE_BYTES)
 
 
-def agent_report(
-    claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None
-) -> AgentReport:
+def deliver_report(driver: BrowserDriver, claim: RunClaim, closing: Event) -> bool:
+    """Posts the report once, while ChatGPT is idle. False leaves it to the next dispatcher."""
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 1
+    while time.monotonic() < deadline:
+        try:
+            if _try_send(driver, claim):
+                return True
+            _wait_until_idle(driver, claim, closing, deadline)
+        except HitchError as error:
+            log.info("%s is not reported yet: %s", claim.id, error.message)
+            if error.code is Code.CHAT_LOST:
+                break
+        if closing.wait(pause):
+            return False
+        pause = min(pause * 2, MAX_PAUSE_SECONDS)
+    log.warning("%s could not be reported. `hitch dispatch status` shows how it ended.", claim.id)
+    return True
+
+
+def submit_run(
+    instance: Instance, claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None
+) -> None:
+    """Stores the run in the bridge, for ChatGPT's execution tools."""
     names = "".join(f"{one_line(name)}\n" for name in changed or ())
-    return AgentReport(
+    report = AgentReport(
         workspace=_workspace_id(claim),
         agent=claim.agent,
         task_id=claim.id,
@@ -87,17 +109,7 @@ def agent_report(
         output=truncate_utf8(names and f"Changed while it ran:\n{names}", MAX_OUTPUT_BYTES),
         unless_recorded_since=0,
     )
-
-
-def _workspace_id(claim: RunClaim) -> str:
-    return Registration(root=claim.root).id
-
-
-def _list_changes(changed: list[str] | None) -> str:
-    """On one line, where no file's name can pass for a header."""
-    if not changed:
-        return "not known" if changed is None else "none"
-    return f"{len(changed)} ({', '.join(map(one_line, changed[:MAX_MESSAGE_BYTES]))})"
+    agent_reports.submit_report(instance, report)
 
 
 def audit_start(instance: Instance, claim: RunClaim, order: DispatchOrder) -> None:
@@ -124,55 +136,20 @@ def audit_end(
 
 
 def audit_refusal(instance: Instance, url: str, code: Code) -> None:
-    """In a pinned conversation. Elsewhere, the refusal is in the record of the tool's call."""
+    """Records a refusal in a pinned conversation. A tool call's refusal has its own record."""
     details = {"conversation": url}
     audit_spool.record(
         instance, AuditKind.DISPATCH, decision=AuditDecision.REFUSED, error=code, details=details
     )
 
 
-def _run_details(claim: RunClaim) -> dict[str, str]:
-    return {"runId": claim.id, "agent": claim.agent, "conversation": claim.url}
-
-
-def _workspace_details(claim: RunClaim) -> dict[str, str]:
-    place = Registration(root=claim.root)
-    return {"workspace_id": place.id, "workspace_name": place.folder_name}
-
-
-PATIENCE_SECONDS = 3600
-POLL_SECONDS = 0.5
-MAX_PAUSE_SECONDS = 300
-
-log = logging.getLogger("hitch.dispatch")
-
-
 def tab_key(url: str) -> str:
-    """The driver's key for a conversation."""
+    """Returns the driver's key for a conversation."""
     return f"dispatch {chat_id(url)}"
 
 
-def deliver_report(driver: BrowserDriver, claim: RunClaim, closing: Event) -> bool:
-    """False leaves the report to the next dispatcher."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 1
-    while time.monotonic() < deadline:
-        try:
-            if _try_send(driver, claim):
-                return True
-            _wait_until_idle(driver, claim, closing, deadline)
-        except HitchError as error:
-            log.info("%s is not reported yet: %s", claim.id, error.message)
-            if error.code is Code.CHAT_LOST:
-                break
-        if closing.wait(pause):
-            return False
-        pause = min(pause * 2, MAX_PAUSE_SECONDS)
-    log.warning("%s could not be reported. `hitch dispatch status` shows how it ended.", claim.id)
-    return True
-
-
 def _try_send(driver: BrowserDriver, claim: RunClaim) -> bool:
-    # Sent from a page that lacks the latest turns, it would start a branch of the conversation.
+    # Reloaded first: a message from a stale page would start a branch of the conversation.
     if driver.open(tab_key(claim.url), claim.url, reload=True).condition is not PageCondition.READY:
         return False
     driver.send(tab_key(claim.url), ChatMessage(id=f"report {claim.id}", text=claim.report or ""))
@@ -185,3 +162,23 @@ def _wait_until_idle(
     while time.monotonic() < deadline and not closing.wait(POLL_SECONDS):
         if driver.look(tab_key(claim.url)).condition is not PageCondition.GENERATING:
             return
+
+
+def _workspace_id(claim: RunClaim) -> str:
+    return Registration(root=claim.root).id
+
+
+def _list_changes(changed: list[str] | None) -> str:
+    """Lists the files on one line, where no name can pass for a header."""
+    if not changed:
+        return "not known" if changed is None else "none"
+    return f"{len(changed)} ({', '.join(map(one_line, changed[:MAX_MESSAGE_BYTES]))})"
+
+
+def _run_details(claim: RunClaim) -> dict[str, str]:
+    return {"runId": claim.id, "agent": claim.agent, "conversation": claim.url}
+
+
+def _workspace_details(claim: RunClaim) -> dict[str, str]:
+    registration = Registration(root=claim.root)
+    return {"workspace_id": registration.id, "workspace_name": registration.folder_name}

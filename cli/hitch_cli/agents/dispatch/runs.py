@@ -1,14 +1,9 @@
-"""MERGED: write one docstring for this file.
-
-Which files changed while an agent ran. None that policy denies or git ignores.
-
-A run's life: claimed, started, recorded and reported. Only the dispatcher has a `Runs`.
-"""
+"""Takes a dispatched run through its lifecycle: claimed, started, recorded and reported."""
 
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,7 +19,6 @@ from hitch.workspace.scanning import Scanner
 from hitch_cli.agents import programs
 from hitch_cli.agents.browser import outside_store
 from hitch_cli.agents.browser.drivers import BrowserDriver
-from hitch_cli.agents.consult.tasks import send
 from hitch_cli.agents.dispatch import launching, permission, reports, store
 from hitch_cli.agents.dispatch.launching import MAX_WORDS_CHARS
 from hitch_cli.agents.dispatch.reports import DispatchOutcome
@@ -32,30 +26,7 @@ from hitch_cli.agents.dispatch.store import ACTIVE, ClaimState, ClaimStore, Disp
 from hitch_cli.common import locks
 from hitch_cli.deploy.instance import Instance
 
-Stamps = dict[str, tuple[int, int, int]]
-
-
-def _stamp_files(workspace: Workspace) -> Stamps:
-    return dict(_iter_stamps(workspace))
-
-
-def _changed_since(workspace: Workspace, before: Stamps) -> list[str]:
-    after, screen = _stamp_files(workspace), GitPathFilter(workspace.top())
-    differing = {path for path, _ in before.items() ^ after.items()}
-    # Screened again: a file that has been denied meanwhile would look like a deleted one.
-    permitted = set(filter(screen.permits, differing))
-    return sorted(permitted - find_ignored(workspace, workspace.top(), permitted))
-
-
-def _iter_stamps(workspace: Workspace) -> Iterator[tuple[str, tuple[int, int, int]]]:
-    survey = Scanner().survey(workspace.top())
-    for path in survey.below(""):
-        if survey.kind(path) is not FileKind.DIR:
-            with suppress(OSError):
-                status = os.stat(path, dir_fd=workspace.root.descriptor, follow_symlinks=False)
-                yield path, (status.st_ino, status.st_size, status.st_ctime_ns)
-
-
+_Stamps = dict[str, tuple[int, int, int]]
 KEPT_LOGS = 50
 
 _T = TypeVar("_T")
@@ -63,6 +34,8 @@ log = logging.getLogger("hitch.dispatch")
 
 
 class DispatchRunner:
+    """Runs each agent in a thread of its own. Only the dispatcher has one."""
+
     def __init__(self, instance: Instance, driver: BrowserDriver) -> None:
         self.instance = instance
         self.driver = driver
@@ -74,7 +47,7 @@ class DispatchRunner:
     def start(
         self, order: DispatchOrder, require_wanted: Callable[[], None] = lambda: None
     ) -> RunClaim:
-        """Returns at once. A refusal leaves the owner's message unused."""
+        """Claims the message and starts its run, without waiting. A refusal leaves it unused."""
         permission.require_dispatch_on(self.instance.config())
         workspace = permission.writable_workspace(self.instance, order.root)
         require_task_fits(order.words)
@@ -96,23 +69,23 @@ class DispatchRunner:
         return claim
 
     def recover(self) -> None:
-        """Reports what the last dispatcher left. Nothing is run a second time."""
+        """Reports the runs that the previous dispatcher left. None is run a second time."""
         for claim in self.claims.having(ClaimState.ENDED):
             self._spawn(partial(self._report, claim))
         for claim in self.claims.having(*ACTIVE):
-            self._spawn(partial(self._bury, claim))
+            self._spawn(partial(self._end_abandoned, claim))
 
-    def heed_stops(self) -> None:
+    def apply_stop_requests(self) -> None:
         for claim in self.claims.having(*ACTIVE) if self._stops else ():
             if (stop := self._stops.get(claim.id)) and (claim.stop_wanted or self.closing.is_set()):
                 stop.set()
 
     def close(self, seconds: float) -> None:
-        """Stops every agent. A report that cannot go in that time waits for the next start."""
+        """Stops every agent. A report not sent within `seconds` waits for the next start."""
         self.closing.set()
         deadline = time.monotonic() + seconds
         while self._threads and time.monotonic() < deadline:
-            self.heed_stops()
+            self.apply_stop_requests()
             time.sleep(0.05)
 
     def _spawn(self, task: Callable[[], None]) -> None:
@@ -143,17 +116,16 @@ class DispatchRunner:
             outcome = reports.FAILED
         finally:
             del self._stops[claim.id]
-        changed = (
-            None if before is None else _log_failure(partial(_changed_since, workspace, before))
-        )
+        changed = None
+        if before is not None:
+            changed = _log_failure(partial(_changed_since, workspace, before))
         self._report(self._end(claim, outcome, changed))
 
-    def _bury(self, claim: RunClaim) -> None:
+    def _end_abandoned(self, claim: RunClaim) -> None:
         # Its conversation stays claimed until the agent's last process has gone.
         with locks.hold(self._lock(claim)):
-            outcome = (
-                reports.CUT_OFF if claim.state is ClaimState.STARTED else reports.NEVER_STARTED
-            )
+            has_started = claim.state is ClaimState.STARTED
+        outcome = reports.CUT_OFF if has_started else reports.NEVER_STARTED
         self._report(self._end(claim, outcome, None))
 
     def _lock(self, claim: RunClaim) -> Path:
@@ -164,13 +136,10 @@ class DispatchRunner:
     ) -> RunClaim:
         log.info("%s: %s %s", claim.id, claim.agent, outcome.words)
         self._lock(claim).unlink(missing_ok=True)
-        _log_failure(
-            lambda: send.submit_report(self.instance, reports.agent_report(claim, outcome, changed))
-        )
+        _log_failure(partial(reports.submit_run, self.instance, claim, outcome, changed))
         _log_failure(partial(reports.audit_end, self.instance, claim, outcome, changed))
-        return self.claims.end(
-            claim, outcome.words, reports.report_message(claim, outcome, changed)
-        )
+        message = reports.report_message(claim, outcome, changed)
+        return self.claims.end(claim, outcome.words, message)
 
     def _report(self, claim: RunClaim) -> None:
         if reports.deliver_report(self.driver, claim, self.closing):
@@ -182,7 +151,10 @@ def output_file(instance: Instance, claim: RunClaim) -> Path:
 
 
 def require_task_fits(words: str) -> None:
-    """Half of a task may mean its opposite. The page's own cut comes much later than this one."""
+    """Refuses a long message, since half a task may mean its opposite.
+
+    The browser cuts a turn only at a much greater length, so a cut one never passes.
+    """
     if len(words) > MAX_WORDS_CHARS:
         message = f"The owner's message has more than {MAX_WORDS_CHARS:,} characters."
         raise HitchError(Code.DISPATCH_UNVERIFIED, message, "Ask the owner for a shorter one.")
@@ -206,17 +178,34 @@ def _require_known_senders(instance: Instance, url: str) -> None:
         )
 
 
+def _stamp_files(workspace: Workspace) -> _Stamps:
+    """Returns each file's inode, size and ctime."""
+    stamps = {}
+    scan = Scanner().survey(workspace.top())
+    for path in scan.below(""):
+        if scan.kind(path) is not FileKind.DIR:
+            with suppress(OSError):
+                status = os.stat(path, dir_fd=workspace.root.descriptor, follow_symlinks=False)
+                stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+    return stamps
+
+
+def _changed_since(workspace: Workspace, before: _Stamps) -> list[str]:
+    """Returns the files that changed, except those that policy denies or git ignores."""
+    after, path_filter = _stamp_files(workspace), GitPathFilter(workspace.top())
+    differing = {path for path, _ in before.items() ^ after.items()}
+    # Filtered again: a file that was denied meanwhile would look like a deleted one.
+    permitted = set(filter(path_filter.permits, differing))
+    return sorted(permitted - find_ignored(workspace, workspace.top(), permitted))
+
+
 def _drop_old_logs(folder: Path) -> None:
-    for old in sorted(folder.glob("run_*.log"), key=_modified)[:-KEPT_LOGS]:
+    for old in sorted(folder.glob("run_*.log"), key=os.path.getmtime)[:-KEPT_LOGS]:
         old.unlink(missing_ok=True)
 
 
-def _modified(file: Path) -> float:
-    return file.stat().st_mtime
-
-
 def _log_failure(step: Callable[[], _T]) -> _T | None:
-    """For a step whose failure must not keep a conversation claimed, or its run unreported."""
+    """Runs a step whose failure must not leave a conversation claimed, or a run unreported."""
     try:
         return step()
     except HitchError as error:

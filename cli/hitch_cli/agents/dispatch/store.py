@@ -1,11 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Stores which of the owner's messages have had their run, and which conversation is pinned.
 
-Which of the owner's messages have had their run, and how far each run has come.
-
-Only the dispatcher starts runs, and it holds a lock while it lives. So a run that is unfinished
-when a dispatcher starts has lost its own, and no pid has to be believed.
-
-The one conversation that the owner has pinned, and what they chose for it.
+Only the dispatcher starts runs, and it holds a lock while it lives. So any run that is unfinished
+when a dispatcher starts was abandoned, and no pid has to be trusted.
 """
 
 import secrets
@@ -18,12 +14,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from hitch.browser import addresses
 from hitch.browser.addresses import chat_id
-from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
-from hitch_cli.common import locks
+from hitch_cli.agents.database import SharedDatabase
 from hitch_cli.deploy.instance import Instance
 
 MAX_RUNS = 3
@@ -39,6 +33,7 @@ _MIGRATIONS = [
     CREATE INDEX claims_by_state ON claims (state)
     """
 ]
+_PIN_FILE = "pin.json"
 
 
 class ClaimState(StrEnum):
@@ -54,22 +49,22 @@ ACTIVE = (ClaimState.CLAIMED, ClaimState.STARTED)
 
 @dataclass(frozen=True)
 class DispatchOrder:
-    """What one message of the owner's asks for. Whoever makes one has checked that it is theirs."""
+    """What one message asks for. Whoever creates one has checked that the owner wrote it."""
 
     url: str
     turn_id: str
     agent: str
     root: str
     words: str
-    # What ChatGPT made of it.
+    # ChatGPT's notes.
     untrusted: str = ""
-    # The owner's template, in the agent's place.
+    # The owner's template, to run instead of the agent.
     command: str | None = None
 
 
 @dataclass(frozen=True)
 class RunClaim:
-    """It holds none of the message's text."""
+    """The stored record of one run. It holds none of the message's text."""
 
     id: str
     conversation: str
@@ -84,24 +79,18 @@ class RunClaim:
     report: str | None
 
 
-def dispatch_folder(instance: Instance) -> Path:
-    instance.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (made := instance.folder / "dispatch").mkdir(mode=0o700, exist_ok=True)
-    return made
-
-
 class ClaimStore:
-    """For any thread or process. An address may be in any spelling."""
+    """The claims. It is safe across threads and processes, and takes a URL in any form."""
 
     def __init__(self, instance: Instance) -> None:
-        with locks.hold(dispatch_folder(instance) / "claims.lock"):
-            self._database = Database(dispatch_folder(instance) / "claims.db", _MIGRATIONS)
+        folder = dispatch_folder(instance)
+        self._database = SharedDatabase(folder / "claims.db", _MIGRATIONS, folder / "claims.lock")
 
     def close(self) -> None:
         self._database.close()
 
     def take(self, order: DispatchOrder) -> RunClaim:
-        """Uses the message up and claims its conversation: both, or neither."""
+        """Marks the message as used and claims its conversation, atomically."""
         name = f"run_{secrets.token_hex(6)}"
         with self._database.transaction():
             self.require_unused(order.url, order.turn_id)
@@ -115,7 +104,7 @@ class ClaimStore:
         return _claim_from_row(row)
 
     def give_back(self, claim: RunClaim) -> None:
-        """Only when it is certain that no agent was started."""
+        """Deletes a claim. Call it only when it is certain that no agent was started."""
         self._database.rows("DELETE FROM claims WHERE id = ?", claim.id)
 
     def is_used(self, url: str, turn_id: str) -> bool:
@@ -143,7 +132,7 @@ class ClaimStore:
         return list(map(_claim_from_row, self._database.rows(query, count)))
 
     def ask_to_stop(self, url: str) -> RunClaim | None:
-        """The dispatcher then stops the conversation's agent, if it has one."""
+        """Asks the dispatcher to stop the conversation's agent, and returns its claim if any."""
         if claim := self.active(url):
             self._database.rows("UPDATE claims SET stop_wanted = 1 WHERE id = ?", claim.id)
         return claim
@@ -152,7 +141,7 @@ class ClaimStore:
         self._database.rows("UPDATE claims SET state = ? WHERE id = ?", state, claim.id)
 
     def end(self, claim: RunClaim, outcome: str, report: str) -> RunClaim:
-        """The report is stored before it is sent, so that a second try sends the same one."""
+        """Ends a run and stores its report before it is sent, so that a retry sends the same."""
         (row,) = self._database.rows(
             "UPDATE claims SET state = ?, outcome = ?, report = ? WHERE id = ? RETURNING *",
             *(ClaimState.ENDED, outcome, report, claim.id),
@@ -171,37 +160,28 @@ class ClaimStore:
             raise HitchError(Code.BUSY, message, "The owner can ask again when one has reported.")
 
 
-def _claim_from_row(row: sqlite3.Row) -> RunClaim:
-    typed: dict[str, Any] = {
-        "state": ClaimState(row["state"]),
-        "stop_wanted": bool(row["stop_wanted"]),
-    }
-    return RunClaim(**dict(row) | typed)
-
-
-_PIN_FILE = "pin.json"
-
-
 class PinnedChat(Value):
+    """The one conversation that the owner has pinned, and their choices for it."""
+
     version: Literal[1] = 1
-    # In its one spelling.
+    # In canonical form.
     url: str
     # Where the agent works, in a workspace.
     folder: str
-    # For a message that names no agent.
+    # The agent for a message that names none.
     harness: str
-    # A template that takes every agent's place.
+    # A template to run instead of any agent.
     command: str | None = None
-    # Between two readings.
+    # The polling interval.
     seconds: int = Field(ge=1)
-    # The user's turns that were there already. They start nothing.
+    # The user turns from before the pin. They start nothing.
     earlier: tuple[str, ...] = ()
-    # So that pinning it again is a change, which ends a long pause.
+    # Makes pinning it again a change, which ends a long back-off.
     pinned_at: float = Field(default_factory=time.time)
 
     @property
     def conversation_id(self) -> str:
-        return addresses.chat_id(self.url)
+        return chat_id(self.url)
 
 
 @dataclass(frozen=True)
@@ -221,3 +201,15 @@ class PinStore:
 
     def clear(self) -> None:
         (self.instance.folder / _PIN_FILE).unlink(missing_ok=True)
+
+
+def dispatch_folder(instance: Instance) -> Path:
+    instance.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (made := instance.folder / "dispatch").mkdir(mode=0o700, exist_ok=True)
+    return made
+
+
+def _claim_from_row(row: sqlite3.Row) -> RunClaim:
+    fields: dict[str, Any] = dict(row)
+    fields.update(state=ClaimState(row["state"]), stop_wanted=bool(row["stop_wanted"]))
+    return RunClaim(**fields)

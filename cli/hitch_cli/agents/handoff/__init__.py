@@ -1,1 +1,1 @@
-"""Carrying out, on the host and on the owner's word, a plan that lies in .ai-bridge/."""
+"""Runs a plan from a project's .ai-bridge/ folder on the host, when the owner says so."""

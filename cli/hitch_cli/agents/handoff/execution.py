@@ -1,4 +1,4 @@
-"""What the three verbs share: the checks before a run, and the answer after it."""
+"""The steps that `execute-handoff`, `watch-handoff` and `loop-handoff` share."""
 
 import json
 import signal
@@ -10,8 +10,7 @@ from typer import Exit
 
 from hitch.common.errors import Code, HitchError
 from hitch.toolsets.handoff.folder import HANDOFF_FOLDER, HandoffPlan, HandoffStopReason
-from hitch_cli.agents.handoff import options
-from hitch_cli.agents.handoff.options import HandoffOptions
+from hitch_cli.agents.handoff.options import HandoffOptions, require_terminal
 from hitch_cli.agents.handoff.project import HandoffProject
 from hitch_cli.agents.handoff.run import REASONS, HandoffRun
 from hitch_cli.common.terminal import answer, say
@@ -19,43 +18,47 @@ from hitch_cli.deploy.instance import Instance
 
 
 @contextmanager
-def open_project(folder: Path, orders: HandoffOptions, is_dry: bool) -> Iterator[HandoffProject]:
-    site = HandoffProject.find(Instance.current(), folder)
-    site.require_allowed()
+def open_project(folder: Path, options: HandoffOptions, is_dry: bool) -> Iterator[HandoffProject]:
+    """Finds the project, checks that a run is allowed, and treats termination as Ctrl+C."""
+    project = HandoffProject.find(Instance.current(), folder)
+    project.require_allowed()
     if not is_dry:
-        options.require_terminal(orders)
-    # Closing the terminal ends a run as Ctrl+C does, and leaves the same account of it.
-    endings = (signal.SIGTERM, signal.SIGHUP)
-    before = {each: signal.getsignal(each) for each in endings}
+        require_terminal(options)
+    # Closing the terminal then leaves the same status files as Ctrl+C does.
+    signals = (signal.SIGTERM, signal.SIGHUP)
+    before = {each: signal.getsignal(each) for each in signals}
     for each, handler in before.items():
         if handler is signal.SIG_DFL:
             signal.signal(each, signal.default_int_handler)
     try:
-        yield site
+        yield project
     finally:
         for each, handler in before.items():
             signal.signal(each, handler)
 
 
 def print_dry_run(
-    site: HandoffProject, orders: HandoffOptions, plan: HandoffPlan, as_json: bool
+    project: HandoffProject, options: HandoffOptions, plan: HandoffPlan, as_json: bool
 ) -> None:
-    launches = HandoffRun(site, orders, plan).show(plan)
-    commands = {role: launch.argv for role, launch in launches.items()}
-    fields = {"dryRun": True, "plan": plan.text, "planSha256": plan.sha256, "commands": commands}
+    commands = HandoffRun(project, options, plan).show(plan)
+    argvs = {role: command.argv for role, command in commands.items()}
+    fields = {"dryRun": True, "plan": plan.text, "planSha256": plan.sha256, "commands": argvs}
     answer(as_json, fields, "A dry run: nothing was started.")
 
 
 def execute_plan(
-    site: HandoffProject, orders: HandoffOptions, course: Callable[[HandoffRun], HandoffStopReason]
+    project: HandoffProject,
+    options: HandoffOptions,
+    strategy: Callable[[HandoffRun], HandoffStopReason],
 ) -> HandoffRun:
-    with site.turn() as lock:
+    """Locks the workspace, asks the owner, and runs the current plan with `strategy`."""
+    with project.try_lock() as lock:
         if lock is None:
             message = "Another handoff is running in this workspace."
             raise HitchError(Code.BUSY, message, "Wait for it, or end it with Ctrl+C there.")
-        run = HandoffRun(site, orders, site.require_plan(), lock)
-        if run.is_agreed(run.plan):
-            run.carry_out(course)
+        run = HandoffRun(project, options, project.require_plan(), lock)
+        if run.confirm(run.plan):
+            run.execute(strategy)
         return run
 
 
@@ -73,29 +76,24 @@ def result_fields(run: HandoffRun) -> dict[str, object]:
 def result_lines(run: HandoffRun) -> tuple[str, ...]:
     if (stop := run.state.stop_reason) is None:
         return ("Declined: nothing was run.",)
+    folder = run.project.location / HANDOFF_FOLDER
     return (
         f"Stopped after {run.state.iteration} iteration(s) ({stop}): {REASONS[stop]}",
-        f"{len(run.changed)} file(s) changed. Status and diff: {run.site.location / HANDOFF_FOLDER}",
+        f"{len(run.changed)} file(s) changed. Status and diff: {folder}",
         f"Output, for you alone: {run.home}",
     )
 
 
 def print_result(run: HandoffRun, as_json: bool, more: Mapping[str, object] | None = None) -> None:
-    """Unlike other failures, this one has a result to give as well."""
-    stop, told = (
-        run.state.stop_reason or HandoffStopReason.DECLINED,
-        {**result_fields(run), **(more or {})},
-    )
+    """Prints how a run ended. A failure has a result as well as an error, and exits with 1."""
+    stop = run.state.stop_reason or HandoffStopReason.DECLINED
+    fields, lines = {**result_fields(run), **(more or {})}, result_lines(run)
     if stop.is_success:
-        answer(as_json, told, *result_lines(run))
+        answer(as_json, fields, *lines)
         return
     if as_json:
-        error = {
-            "code": Code.HANDOFF_FAILED,
-            "message": REASONS[stop],
-            "hint": result_lines(run)[-1],
-        }
-        print(json.dumps({"ok": False, "error": error, **told}), flush=True)
+        error = {"code": Code.HANDOFF_FAILED, "message": REASONS[stop], "hint": lines[-1]}
+        print(json.dumps({"ok": False, "error": error, **fields}), flush=True)
     else:
-        say(*result_lines(run))
+        say(*lines)
     raise Exit(1)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A reviewer's verdict, told apart from one that it only quotes.
-
-Implement, test, review, and again with the reviewer's plan, until there is a reason to stop.
-"""
+"""Repeats implement, test and review, with the reviewer's new plan, until it has to stop."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +14,7 @@ from hitch_cli.common.terminal import note
 
 _MARKER = r"((?:HITCH|CODEXPRO)_REVIEW=(?:PASS|FAIL))"
 _VERDICT_LINE = re.compile(rf"[\s*`]*{_MARKER}[\s*`]*")
-# Wider: quoting may drop a diff's sign, or a list's.
+# Matches more, since a quotation may drop a diff's sign or a list's bullet.
 _QUOTABLE = re.compile(rf"\W*{_MARKER}\W*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -27,23 +22,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 class ReviewVerdict(StrEnum):
     PASS = "PASS"
     FAIL = "FAIL"
-    # A pass, in words that stand in what was under review.
+    # A PASS that also appears in the material under review, so it may be a quotation.
     QUOTED = "QUOTED"
-
-
-def parse_verdict(output: str, reviewed: Iterable[str]) -> ReviewVerdict | None:
-    """It is a line of its own, and any FAIL outweighs a PASS."""
-    said = _markers(_VERDICT_LINE, output)
-    if any(marker.endswith(ReviewVerdict.FAIL) for marker in said):
-        return ReviewVerdict.FAIL
-    if said.difference(*(_markers(_QUOTABLE, text) for text in reviewed)):
-        return ReviewVerdict.PASS
-    return ReviewVerdict.QUOTED if said else None
-
-
-def _markers(pattern: re.Pattern[str], text: str) -> set[str]:
-    lines = _COLOUR.sub("", text).replace("\ufeff", "").splitlines()
-    return {found[1] for line in lines if (found := pattern.fullmatch(line))}
 
 
 @dataclass(frozen=True)
@@ -63,7 +43,7 @@ class ReviewLoop:
                 return HandoffStopReason.NO_NEW_PLAN
             note("The reviewer failed it, and wrote this plan:")
             run.pause()
-            if not run.is_agreed(outcome, run.state.iteration + 1):
+            if not run.confirm(outcome, run.state.iteration + 1):
                 return HandoffStopReason.DECLINED
 
     def _implement(self, run: HandoffRun) -> HandoffStopReason | None:
@@ -77,39 +57,33 @@ class ReviewLoop:
 
 
 def _run_tests(run: HandoffRun) -> HandoffStopReason | None:
-    """Tests that end in failure are the reviewer's matter."""
-    is_stuck = HandoffRole.TESTS in run.orders.templates and run.step(HandoffRole.TESTS).timed_out
+    """Runs the tests. Only a timeout stops the loop; failures are for the reviewer to judge."""
+    is_stuck = HandoffRole.TESTS in run.options.templates and run.step(HandoffRole.TESTS).timed_out
     return HandoffStopReason.TESTS_FAILED if is_stuck else None
 
 
 def _run_review(run: HandoffRun) -> HandoffStopReason | HandoffPlan:
-    """After a FAIL, the plan as it is then."""
-    # The agent knows the folder. What it left there must not pass for the reviewer's.
-    run.lay_out_plan()
+    """Runs the reviewer. Returns why to stop, or after a FAIL the next plan."""
+    # The agent can write to this folder. What it left must not pass for the reviewer's.
+    run.write_plan()
     for name in (IterationFile.REVIEW, REVIEWER_LOG):
         (run.folder / name).write_bytes(b"")
-    shared = run.site.plan()
+    shared = run.project.plan()
     reviewed = [
         *(plan.text for plan in (run.plan, shared) if plan),
         *(each.patch.decode(errors="replace") for each in run.diffs[-1:]),
         *(PurePath(path).name for each in run.diffs[-1:] for path in each.files),
         *(_read_log(run.folder / file) for file in (IterationFile.LOG, IterationFile.TESTS)),
     ]
-    if not (ended := run.step(HandoffRole.REVIEWER)).ok:
+    if not (result := run.step(HandoffRole.REVIEWER)).ok:
         return HandoffStopReason.REVIEWER_FAILED
-    said = (
-        _read_log(run.folder / REVIEWER_LOG),
-        ended.tail,
-        _read_log(run.folder / IterationFile.REVIEW),
-    )
-    match parse_verdict("\n".join(said), reviewed):
+    log, review = _read_log(run.folder / REVIEWER_LOG), _read_log(run.folder / IterationFile.REVIEW)
+    match parse_verdict("\n".join((log, result.tail, review)), reviewed):
         case ReviewVerdict.PASS:
             tests = run.steps.get(HandoffRole.TESTS)
-            return (
-                HandoffStopReason.TESTS_FAILED
-                if tests and not tests.ok
-                else HandoffStopReason.PASSED
-            )
+            if tests and not tests.ok:
+                return HandoffStopReason.TESTS_FAILED
+            return HandoffStopReason.PASSED
         case ReviewVerdict.FAIL:
             return _revised_plan(run, shared)
         case ReviewVerdict.QUOTED:
@@ -118,13 +92,31 @@ def _run_review(run: HandoffRun) -> HandoffStopReason | HandoffPlan:
 
 
 def _revised_plan(run: HandoffRun, shared: HandoffPlan | None) -> HandoffPlan:
-    """A private plan stays private, since a reviewer may paste raw output into it."""
+    """Returns the plan that the reviewer rewrote, or else the current one.
+
+    A private plan is not published, since a reviewer may paste raw output into it.
+    """
     with (run.folder / IterationFile.PLAN).open("rb") as stream:
         private = HandoffPlan.read(stream)
     if private and private != run.plan:
         return private
-    now = run.site.plan()
+    now = run.project.plan()
     return now if now and now != shared else run.plan
+
+
+def parse_verdict(output: str, reviewed: Iterable[str]) -> ReviewVerdict | None:
+    """Finds the verdict, which must be on a line of its own. Any FAIL outweighs a PASS."""
+    found = _markers(_VERDICT_LINE, output)
+    if any(marker.endswith(ReviewVerdict.FAIL) for marker in found):
+        return ReviewVerdict.FAIL
+    if found.difference(*(_markers(_QUOTABLE, text) for text in reviewed)):
+        return ReviewVerdict.PASS
+    return ReviewVerdict.QUOTED if found else None
+
+
+def _markers(pattern: re.Pattern[str], text: str) -> set[str]:
+    lines = _COLOUR.sub("", text).replace("\ufeff", "").splitlines()
+    return {found[1] for line in lines if (found := pattern.fullmatch(line))}
 
 
 def _read_log(file: Path) -> str:

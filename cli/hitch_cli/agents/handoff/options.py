@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The owner's options for a handoff, and the prompt that shows exactly what would run.
 
-What the owner's command line asks for. Nothing in a plan or a workspace has a say in it.
-
-Showing the owner exactly what would run, and asking.
+The options come only from the command line. Nothing in a plan or a workspace affects them.
 """
 
 import re
@@ -22,6 +20,9 @@ from hitch_cli.agents.template import CommandTemplate
 from hitch_cli.common.terminal import note
 
 CUSTOM = "custom"
+
+# Python calls variation selectors printable, though a terminal shows nothing of them.
+_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
 
 class IterationFile(StrEnum):
@@ -49,7 +50,7 @@ class HandoffRole(StrEnum):
 class HandoffOptions:
     agent: str
     model: str | None
-    # With none for the agent, it is one that hitch knows how to start.
+    # Without a template for the agent, it is one that hitch knows how to start.
     templates: dict[HandoffRole, CommandTemplate]
     seconds: float
     asks: bool
@@ -72,10 +73,10 @@ class HandoffOptions:
             raise _misuse("A command has {{model}}, and no model is given.", "Give --model.")
         return cls(agent or CUSTOM, model, templates, timeout_ms / 1000, not yes)
 
-    def launches(
+    def commands(
         self, plan: HandoffPlan, root: Path, folder: Path
     ) -> dict[HandoffRole, AgentCommand]:
-        """All that one iteration may start, whose private files are in `folder`."""
+        """Returns all that one iteration may start. Its private files are in `folder`."""
         values = {file.placeholder: str(folder / file) for file in IterationFile}
         values |= {"plan_text": plan.text, "model": self.model or "", "root": str(root)}
         own = {
@@ -88,11 +89,42 @@ class HandoffOptions:
         return {HandoffRole.AGENT: agent} | own
 
 
+def require_terminal(options: HandoffOptions) -> None:
+    """Raises if the owner has to be asked and there is no terminal to show the plan on."""
+    if options.asks and not (sys.stdin.isatty() and sys.stderr.isatty()):
+        message = "There is no terminal to ask on, so nothing was run."
+        hint = "Run it in a terminal. With --yes, whatever plan is there runs unseen."
+        raise HitchError(Code.DISPATCH_UNAUTHORIZED, message, hint)
+
+
+def show_plan(
+    plan: HandoffPlan, commands: Mapping[HandoffRole, AgentCommand], seconds: float
+) -> None:
+    lines = plan.text.removesuffix("\n").split("\n")
+    # With the margin, no line of the plan can pass for one of hitch's own.
+    note("", *(f"| {_escape_invisible(line)}" for line in lines), "")
+    note(f"Plan      {len(lines)} line(s), sha256 {plan.sha256[:12]}")
+    for role, command in commands.items():
+        words = (word.replace(plan.text, "<the plan>") for word in command.argv)
+        given = " < the plan" if command.stdin else ""
+        note(f"{role.capitalize():<9} {shlex.join(words)}{given}")
+    folder = commands[HandoffRole.AGENT].cwd
+    note(f"Runs      in {folder}, as you, outside hitch's sandbox, for up to {seconds:g} s each")
+
+
+def ask_to_run(options: HandoffOptions) -> bool:
+    if not options.asks:
+        return True
+    require_terminal(options)
+    # Input typed before this plan was shown is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def _parse_template(role: HandoffRole, command: str) -> CommandTemplate:
-    files = [
-        file.placeholder
-        for file in (IterationFile if role is HandoffRole.REVIEWER else [IterationFile.PLAN])
-    ]
+    offered = IterationFile if role is HandoffRole.REVIEWER else [IterationFile.PLAN]
+    files = [file.placeholder for file in offered]
     return CommandTemplate.parse(command, names=["model", "root"], texts=["plan_text"], files=files)
 
 
@@ -100,45 +132,8 @@ def _misuse(message: str, hint: str) -> HitchError:
     return HitchError(Code.INVALID_ARGUMENTS, message, f"{hint} --command takes any other program.")
 
 
-# Python calls variation selectors printable, though a terminal shows nothing of them.
-_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-
-
-def require_terminal(orders: HandoffOptions) -> None:
-    """A plan that is shown where nobody looks has not been seen."""
-    if orders.asks and not (sys.stdin.isatty() and sys.stderr.isatty()):
-        message = "There is no terminal to ask on, so nothing was run."
-        hint = "Run it in a terminal. With --yes, whatever plan is there runs unseen."
-        raise HitchError(Code.DISPATCH_UNAUTHORIZED, message, hint)
-
-
-def show_plan(
-    plan: HandoffPlan, launches: Mapping[HandoffRole, AgentCommand], seconds: float
-) -> None:
-    lines = plan.text.removesuffix("\n").split("\n")
-    # With the margin, no line of the plan can pass for one of hitch's own.
-    note("", *(f"| {_escape_invisible(line)}" for line in lines), "")
-    note(f"Plan      {len(lines)} line(s), sha256 {plan.sha256[:12]}")
-    for role, launch in launches.items():
-        words = (word.replace(plan.text, "<the plan>") for word in launch.argv)
-        given = " < the plan" if launch.stdin else ""
-        note(f"{role.capitalize():<9} {shlex.join(words)}{given}")
-    folder = launches[HandoffRole.AGENT].cwd
-    note(f"Runs      in {folder}, as you, outside hitch's sandbox, for up to {seconds:g} s each")
-
-
-def ask_to_run(orders: HandoffOptions) -> bool:
-    if not orders.asks:
-        return True
-    require_terminal(orders)
-    # What was typed before this plan was shown is no answer to it.
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
 def _escape_invisible(line: str) -> str:
-    """An agent reads characters that the owner would not see."""
+    """Escapes the characters that an agent would read but the owner would not see."""
     return "".join(
         each
         if each == "\t" or (each.isprintable() and not _SELECTOR.match(each))

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Where a handoff happens: a project, the files that a model can read, and those that it cannot.
-
-The plans that have been started, so that a watcher starts none twice.
-"""
+"""The project of a handoff, with the files that a model can read and those that it cannot."""
 
 import hashlib
 import os
@@ -17,6 +12,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from hitch.common.errors import Code, HitchError
+from hitch.common.files import write_atomically
 from hitch.common.values import Value
 from hitch.gate.journal import JournalRecord
 from hitch.git.repository import find_work_tree
@@ -38,6 +34,7 @@ from hitch_cli.deploy.instance import Instance
 
 KEPT_RUNS = 50
 KEPT_LOG_BYTES = 256 * 1024
+KEPT_PLANS = 10_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class HandoffProject:
 
     @classmethod
     def find(cls, instance: Instance, folder: Path) -> Self:
-        """A folder that hitch does not serve is under the owner's policy all the same."""
+        """Finds the project. The owner's policy applies even if hitch does not serve the folder."""
         start, config = Path(roots.resolve(str(folder))), instance.config()
         root = roots.innermost(str(start), config.roots)
         if root is None:
@@ -55,8 +52,8 @@ class HandoffProject:
             roots.check(root, host.load_policy(config), host.describe(instance, config))
         return cls(instance, AgentWorkdir.inside(instance, root, start))
 
-    def anew(self) -> Self:
-        """Under the owner's policy as it is now."""
+    def reopen(self) -> Self:
+        """Returns the same project under the owner's current policy."""
         return self.find(self.instance, self.location)
 
     @property
@@ -73,7 +70,7 @@ class HandoffProject:
 
     @property
     def private(self) -> Path:
-        """In hitch's state, which no model can read or write."""
+        """The folder in hitch's state, which no model can read or write."""
         self.instance.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder = self.instance.folder / "handoff" / self.workspace.id
         (folder / "runs").mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -95,13 +92,13 @@ class HandoffProject:
             raise HitchError(Code.NOT_AVAILABLE, "Policy lets no local agent be started.", hint)
 
     @contextmanager
-    def turn(self) -> Iterator[int | None]:
-        """The workspace's lock, or None while another run has it."""
+    def try_lock(self) -> Iterator[int | None]:
+        """Yields the workspace's lock, or None while another run has it."""
         with locks.try_hold(self.private / "lock") as lock:
             yield lock
 
     def next_run(self) -> Path:
-        """Not made yet."""
+        """Returns the path for a new run's folder, without creating it."""
         return self.private / "runs" / f"{time.time_ns() // 10**6}-{secrets.token_hex(2)}"
 
     def forget_old_runs(self) -> None:
@@ -135,12 +132,9 @@ class HandoffProject:
         return b"\n".join([*earlier.splitlines(), line.encode(), b""])
 
     def _change(self, name: HandoffFile, data: bytes) -> Change:
-        """This is the owner's own act, so only a denial stops it. A link there is replaced."""
+        """Builds a write. It is the owner's own, so only a denial stops it. It replaces a link."""
         path = handoff_folder(self.project).child(name.value)
         return Change(path, FileContent.replacing(path, data), waived=Override.ALL)
-
-
-KEPT_PLANS = 10_000
 
 
 class _StartedPlansFile(Value):
@@ -150,22 +144,24 @@ class _StartedPlansFile(Value):
 
 @dataclass(frozen=True)
 class StartedPlans:
+    """The plans that have been started, so that a watcher starts none twice."""
+
     file: Path
 
     @classmethod
-    def at(cls, site: HandoffProject) -> Self:
-        project = hashlib.sha256(os.fsencode(site.location)).hexdigest()[:12]
-        return cls(site.private / f"started-{project}.json")
+    def at(cls, project: HandoffProject) -> Self:
+        digest = hashlib.sha256(os.fsencode(project.location)).hexdigest()[:12]
+        return cls(project.private / f"started-{digest}.json")
 
     def __contains__(self, plan: HandoffPlan) -> bool:
         return plan.sha256 in self._started()
 
     def add(self, plan: HandoffPlan) -> None:
-        """Call it with the workspace's lock held."""
+        """Records a plan. Call it with the workspace's lock held."""
         started = tuple(dict.fromkeys((*self._started(), plan.sha256)))[-KEPT_PLANS:]
         self.file.parent.mkdir(parents=True, exist_ok=True)
         stored = _StartedPlansFile(version=1, started=started)
-        Instance(self.file.parent).write(self.file.name, stored.model_dump_json())
+        write_atomically(self.file, stored.model_dump_json())
 
     def _started(self) -> tuple[str, ...]:
         try:

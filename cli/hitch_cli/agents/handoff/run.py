@@ -1,11 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""One handoff run: a plan, or a loop's series of plans, and the status files that it leaves.
 
-What a model is told of a run: only what hitch saw for itself.
-
-No program's output is in it, nor the owner's command. Either can hold any secret of the host, in
-any encoding, and no filter would find them all.
-
-One run: a plan, or a loop's series of them, and what is left behind for the model and owner.
+A model is told only what hitch observed itself: no program's output, and not the owner's command.
+Either can hold any secret of the host, in any encoding, and no filter would find them all.
 """
 
 import json
@@ -25,10 +21,14 @@ from hitch.toolsets.handoff.folder import (
     HandoffStopReason,
 )
 from hitch.toolsets.handoff.project_diff import ProjectDiff, diff_project
-from hitch_cli.agents import runner
-from hitch_cli.agents.consult.tasks import send
-from hitch_cli.agents.handoff import options
-from hitch_cli.agents.handoff.options import HandoffOptions, HandoffRole, IterationFile
+from hitch_cli.agents import agent_reports, runner
+from hitch_cli.agents.handoff.options import (
+    HandoffOptions,
+    HandoffRole,
+    IterationFile,
+    ask_to_run,
+    show_plan,
+)
 from hitch_cli.agents.handoff.project import HandoffProject, StartedPlans
 from hitch_cli.agents.programs import AgentCommand
 from hitch_cli.agents.runner import AgentExit
@@ -54,78 +54,7 @@ REASONS = {
     HandoffStopReason.ERROR: "hitch could not go on. The owner's terminal says why.",
 }
 
-
-def _describe_exit(ended: AgentExit) -> str:
-    return "ran out of time" if ended.timed_out else f"exited with {ended.exit_code}"
-
-
-def _render_status(
-    state: HandoffRunState,
-    steps: Mapping[HandoffRole, AgentExit],
-    found: ProjectDiff | None,
-    changed: Sequence[str],
-) -> bytes:
-    lines = [
-        f"# Handoff: {state.state}",
-        "",
-        f"- Plan: sha256 {state.plan_hashes[0]}",
-        f"- Agent: {state.agent}, iteration {state.iteration}",
-        *(f"- The {role} {_describe_exit(ended)}." for role, ended in steps.items()),
-    ]
-    if state.stop_reason:
-        lines.append(f"- Stopped ({state.stop_reason}): {REASONS[state.stop_reason]}")
-    if steps or state.stop_reason:
-        lines += _describe_changes(found, changed)
-    lines += ["", "What the programs printed is kept for the owner alone.", ""]
-    return "\n".join(lines).encode(errors="replace")
-
-
-def _render_patch(found: ProjectDiff | None) -> bytes:
-    """Whole files only, so that it still applies."""
-    kept = bytearray()
-    for section in found.files.values() if found else ():
-        if len(kept) + len(section) <= MAX_DIFF_BYTES:
-            kept += section
-    return bytes(kept)
-
-
-def _report_step(
-    site: HandoffProject, state: HandoffRunState, role: HandoffRole, ended: AgentExit, changed: int
-) -> None:
-    """For the execution tools, if a bridge is up."""
-    if not site.instance.token():
-        return
-    account = AgentReport(
-        workspace=site.workspace.id,
-        project=str(site.project),
-        agent=state.agent,
-        task_id=f"handoff-{state.plan_hashes[0][:12]}",
-        iteration=state.iteration,
-        changed_files=changed,
-        tests=f"The owner's tests {_describe_exit(ended)}." if role is HandoffRole.TESTS else None,
-        exit_status="ok" if ended.ok else "failed",
-        exit_code=ended.exit_code,
-        notes=f"The {role} {_describe_exit(ended)}. See read_handoff.",
-        command=f"handoff {role}",
-    )
-    with suppress(HitchError, OSError):
-        send.submit_report(site.instance, account)
-
-
-def _describe_changes(found: ProjectDiff | None, changed: Sequence[str]) -> Iterator[str]:
-    if found is None:
-        yield "- There is no diff: this is no git repository, or git could not make one."
-        return
-    yield f"- The diff is from {found.base[:12]}, with what was uncommitted before the run."
-    if found.withheld:
-        yield f"- Policy withholds {found.withheld} changed file(s), names and content."
-    if len(found.patch) > MAX_DIFF_BYTES:
-        yield "- Some files are left out of the diff for size. git_diff has them."
-    yield f"- Files that this run changed: {len(changed)}"
-    yield from (f"  - {json.dumps(path, ensure_ascii=False)}" for path in changed[:MAX_NAMED])
-
-
-# For a process tree to end, and for git.
+# Extra time for a process tree to end, and for git.
 GRACE_SECONDS = 120
 SHOWN_LINES = 20
 REVIEWER_LOG = "reviewer.log"
@@ -138,20 +67,20 @@ _LOGS = {
 
 
 class HandoffRun:
-    """`lock` is the workspace's. A dry run needs none."""
+    """One run. `lock` is the workspace's lock, which a dry run does not need."""
 
     def __init__(
         self,
-        site: HandoffProject,
-        orders: HandoffOptions,
+        project: HandoffProject,
+        options: HandoffOptions,
         plan: HandoffPlan,
         lock: int | None = None,
     ) -> None:
-        self.site, self.orders, self.plan = site, orders, plan
-        self.home = site.next_run()
+        self.project, self.options, self.plan = project, options, plan
+        self.home = project.next_run()
         self.state = HandoffRunState(
             run_id=self.home.name,
-            agent=orders.agent,
+            agent=options.agent,
             plan_hashes=(plan.sha256,),
             started_at=int(time.time()),
         )
@@ -159,9 +88,9 @@ class HandoffRun:
         # Before the run, and then after each of the agent's turns.
         self.diffs: list[ProjectDiff] = []
         self._is_diff_whole = True
-        self._seconds = min(orders.seconds, site.workspace.policy.dispatch.minutes * 60)
+        self._seconds = min(options.seconds, project.workspace.policy.dispatch.minutes * 60)
         self._locks = () if lock is None else (lock,)
-        self._launches: dict[HandoffRole, AgentCommand] = {}
+        self._commands: dict[HandoffRole, AgentCommand] = {}
 
     @property
     def folder(self) -> Path:
@@ -172,92 +101,93 @@ class HandoffRun:
         return self.diffs[-1].beyond(self.diffs[0]) if self.diffs else []
 
     def show(self, plan: HandoffPlan, iteration: int = 1) -> dict[HandoffRole, AgentCommand]:
-        self.site.require_allowed()
-        launches = self.orders.launches(plan, self.site.location, self.home / str(iteration))
-        options.show_plan(plan, launches, self._seconds)
-        return launches
+        self.project.require_allowed()
+        commands = self.options.commands(plan, self.project.location, self.home / str(iteration))
+        show_plan(plan, commands, self._seconds)
+        return commands
 
-    def is_agreed(self, plan: HandoffPlan, iteration: int = 1) -> bool:
-        """From here on, the plan is the one in memory, whatever becomes of its file."""
-        launches = self.show(plan, iteration)
-        for role, launch in launches.items():
+    def confirm(self, plan: HandoffPlan, iteration: int = 1) -> bool:
+        """Shows a plan and asks the owner. After a yes, changes to its file no longer matter."""
+        commands = self.show(plan, iteration)
+        for role, command in commands.items():
             # The agent may yet write a script that is named by its path.
-            if role is HandoffRole.AGENT or "/" not in launch.argv[0]:
-                runner.find_program(launch)
-        if not options.ask_to_run(self.orders):
+            if role is HandoffRole.AGENT or "/" not in command.argv[0]:
+                runner.find_program(command)
+        if not ask_to_run(self.options):
             return False
-        self.plan, self._launches, self.steps = plan, launches, {}
+        self.plan, self._commands, self.steps = plan, commands, {}
         hashes = tuple(dict.fromkeys((*self.state.plan_hashes, plan.sha256)))
         self._update(iteration=iteration, plan_hashes=hashes)
         return True
 
-    def carry_out(self, course: Callable[["HandoffRun"], HandoffStopReason]) -> None:
-        """However it ends, the state says so."""
+    def execute(self, strategy: Callable[["HandoffRun"], HandoffStopReason]) -> None:
+        """Runs `strategy`, and records the stop reason however it ends."""
         stop = HandoffStopReason.ERROR
         try:
-            self._look()
-            stop = course(self)
+            self._take_diff()
+            stop = strategy(self)
         except KeyboardInterrupt:
             stop = HandoffStopReason.INTERRUPTED
             with suppress(HitchError):
-                self._look()
+                self._take_diff()
             raise
         finally:
             self._end(stop)
 
     def implement(self) -> AgentExit:
-        StartedPlans.at(self.site).add(self.plan)
+        StartedPlans.at(self.project).add(self.plan)
         self.folder.mkdir(parents=True)
-        self.site.forget_old_runs()
+        self.project.forget_old_runs()
         for file in IterationFile:
             (self.folder / file).touch(0o600)
-        self.lay_out_plan()
+        self.write_plan()
         return self.step(HandoffRole.AGENT)
 
-    def lay_out_plan(self) -> None:
+    def write_plan(self) -> None:
         (self.folder / IterationFile.PLAN).write_bytes(self.plan.text.encode())
 
     def step(self, role: HandoffRole) -> AgentExit:
+        """Runs one role's command, and publishes the status before and after it."""
         log = self.folder / _LOGS[role]
         self._update(due_at=int(time.time() + self._seconds) + GRACE_SECONDS)
         # The state first, so that nobody takes the files that follow for an earlier run's.
         files = self._state_file() | self._findings() | self._log(f"{role}_started")
-        self.site.publish(files, f"Handoff: the {role} started")
+        self.project.publish(files, f"Handoff: the {role} started")
         note(f"Running the {role}. Its output goes to {log}")
-        argv = self._launches[role].argv
-        # An argument may be the plan itself.
+        argv = self._commands[role].argv
+        # Arguments are only fingerprinted, since one may be the plan itself.
         self._audit({"role": role, "program": argv[0], "arguments": fingerprint(argv[1:])})
-        ended = runner.run_agent(self._launches[role], self._seconds, log, locks=self._locks)
-        self.steps[role] = ended
-        note(*(f"| {line}" for line in ended.tail.splitlines()[-SHOWN_LINES:]))
-        note(f"The {role} {_describe_exit(ended)}.")
-        files = self._log(f"{role}_ended", exitCode=ended.exit_code, timedOut=ended.timed_out)
-        self.site.publish(files, f"Handoff: the {role} ended")
+        result = runner.run_agent(self._commands[role], self._seconds, log, locks=self._locks)
+        self.steps[role] = result
+        note(*(f"| {line}" for line in result.tail.splitlines()[-SHOWN_LINES:]))
+        note(f"The {role} {_describe_exit(result)}.")
+        files = self._log(f"{role}_ended", exitCode=result.exit_code, timedOut=result.timed_out)
+        self.project.publish(files, f"Handoff: the {role} ended")
         if role is HandoffRole.AGENT:
-            self._update(exit_code=ended.exit_code, timed_out=ended.timed_out)
-            self._look()
+            self._update(exit_code=result.exit_code, timed_out=result.timed_out)
+            self._take_diff()
         if role is not HandoffRole.REVIEWER:
             changed = len(self.changed) if role is HandoffRole.AGENT else 0
-            _report_step(self.site, self.state, role, ended, changed)
-        return ended
+            _report_step(self.project, self.state, role, result, changed)
+        return result
 
     def pause(self) -> None:
-        """The owner may take any time to answer."""
+        """Clears the deadline, since the owner may take any time to answer."""
         self._update(due_at=None)
-        self.site.publish(self._state_file(), "Handoff: waiting for the owner")
+        self.project.publish(self._state_file(), "Handoff: waiting for the owner")
 
-    def _look(self) -> None:
-        # From where the run began, so that what the agent has committed shows too.
+    def _take_diff(self) -> None:
+        # Diffed from the run's first commit, so that what the agent has committed shows too.
         base = self.diffs[0].base if self.diffs else None
         self._is_diff_whole = False
-        # Under today's rules: more may have become hidden while the agent ran.
-        site = self.site.anew()
-        if found := diff_project(site.workspace, site.project, base):
-            self.diffs = [*(self.diffs or self._before(found)), found]
+        # Under the current policy, since more may have become hidden while the agent ran.
+        project = self.project.reopen()
+        if found := diff_project(project.workspace, project.project, base):
+            self.diffs = [*(self.diffs or self._baseline(found)), found]
         self._is_diff_whole = True
 
-    def _before(self, first: ProjectDiff) -> list[ProjectDiff]:
-        """If the agent has made the repository, everything in it is new."""
+    def _baseline(self, first: ProjectDiff) -> list[ProjectDiff]:
+        """Returns an empty diff if the agent created the repository, where everything is new."""
         return [ProjectDiff(first.base, {}, 0)] if self.steps else []
 
     def _end(self, stop: HandoffStopReason) -> None:
@@ -270,9 +200,9 @@ class HandoffRun:
                 duration_ms=round((time.time() - self.state.started_at) * 1000),
             )
             files = self._findings() | self._log("ended", stopReason=stop) | self._state_file()
-            self.site.publish(files, f"Handoff: {state}")
+            self.project.publish(files, f"Handoff: {state}")
         except BaseException:
-            self.site.publish(self._state_file(), f"Handoff: {state}")
+            self.project.publish(self._state_file(), f"Handoff: {state}")
             raise
 
     def _findings(self) -> dict[HandoffFile, bytes]:
@@ -291,14 +221,18 @@ class HandoffRun:
         run = {"runId": self.state.run_id, "iteration": self.state.iteration}
         head = {"version": 1, "at": int(time.time()), "event": event}
         line = json.dumps(head | run | {"planSha256": self.plan.sha256} | facts)
-        return {HandoffFile.LOG: self.site.log_with(line)}
+        return {HandoffFile.LOG: self.project.log_with(line)}
 
     def _audit(self, details: dict[str, Any], **facts: Any) -> None:
         run = {"runId": self.state.run_id, "agent": self.state.agent}
         details = run | {"plan": fingerprint(self.plan.text)} | details
-        site = self.site
+        project = self.project
         audit_spool.record(
-            site.instance, AuditKind.HANDOFF, workspace=site.workspace, details=details, **facts
+            project.instance,
+            AuditKind.HANDOFF,
+            workspace=project.workspace,
+            details=details,
+            **facts,
         )
 
     def _update(self, **fields: object) -> None:
@@ -307,3 +241,77 @@ class HandoffRun:
 
 def implement_once(run: HandoffRun) -> HandoffStopReason:
     return HandoffStopReason.FINISHED if run.implement().ok else HandoffStopReason.AGENT_FAILED
+
+
+def _describe_exit(result: AgentExit) -> str:
+    return "ran out of time" if result.timed_out else f"exited with {result.exit_code}"
+
+
+def _render_status(
+    state: HandoffRunState,
+    steps: Mapping[HandoffRole, AgentExit],
+    found: ProjectDiff | None,
+    changed: Sequence[str],
+) -> bytes:
+    lines = [
+        f"# Handoff: {state.state}",
+        "",
+        f"- Plan: sha256 {state.plan_hashes[0]}",
+        f"- Agent: {state.agent}, iteration {state.iteration}",
+        *(f"- The {role} {_describe_exit(result)}." for role, result in steps.items()),
+    ]
+    if state.stop_reason:
+        lines.append(f"- Stopped ({state.stop_reason}): {REASONS[state.stop_reason]}")
+    if steps or state.stop_reason:
+        lines += _describe_changes(found, changed)
+    lines += ["", "What the programs printed is kept for the owner alone.", ""]
+    return "\n".join(lines).encode(errors="replace")
+
+
+def _render_patch(found: ProjectDiff | None) -> bytes:
+    """Returns the diff within its size limit, in whole files, so that it still applies."""
+    kept = bytearray()
+    for section in found.files.values() if found else ():
+        if len(kept) + len(section) <= MAX_DIFF_BYTES:
+            kept += section
+    return bytes(kept)
+
+
+def _report_step(
+    project: HandoffProject,
+    state: HandoffRunState,
+    role: HandoffRole,
+    result: AgentExit,
+    changed: int,
+) -> None:
+    """Stores a step in the bridge, if one is running, for ChatGPT's execution tools."""
+    if not project.instance.token():
+        return
+    report = AgentReport(
+        workspace=project.workspace.id,
+        project=str(project.project),
+        agent=state.agent,
+        task_id=f"handoff-{state.plan_hashes[0][:12]}",
+        iteration=state.iteration,
+        changed_files=changed,
+        tests=f"The owner's tests {_describe_exit(result)}." if role is HandoffRole.TESTS else None,
+        exit_status="ok" if result.ok else "failed",
+        exit_code=result.exit_code,
+        notes=f"The {role} {_describe_exit(result)}. See read_handoff.",
+        command=f"handoff {role}",
+    )
+    with suppress(HitchError, OSError):
+        agent_reports.submit_report(project.instance, report)
+
+
+def _describe_changes(found: ProjectDiff | None, changed: Sequence[str]) -> Iterator[str]:
+    if found is None:
+        yield "- There is no diff: this is no git repository, or git could not make one."
+        return
+    yield f"- The diff is from {found.base[:12]}, with what was uncommitted before the run."
+    if found.withheld:
+        yield f"- Policy withholds {found.withheld} changed file(s), names and content."
+    if len(found.patch) > MAX_DIFF_BYTES:
+        yield "- Some files are left out of the diff for size. git_diff has them."
+    yield f"- Files that this run changed: {len(changed)}"
+    yield from (f"  - {json.dumps(path, ensure_ascii=False)}" for path in changed[:MAX_NAMED])

@@ -1,4 +1,4 @@
-"""Waiting for plans, and running each text once."""
+"""Waits for new plans, and runs each one once."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,23 +11,24 @@ from hitch_cli.agents.handoff.project import HandoffProject, StartedPlans
 from hitch_cli.agents.handoff.run import HandoffRun, implement_once
 from hitch_cli.common.terminal import note
 
-# Faults of one plan, which the next may not have.
+# Errors about one plan, which the next may not have.
 _PLAN_ERRORS = (Code.TOO_LARGE, Code.INVALID_TASK, Code.HANDOFF_FAILED, Code.FILE_NOT_FOUND)
 
 
 @dataclass
 class PlanWatcher:
-    site: HandoffProject
-    orders: HandoffOptions
+    project: HandoffProject
+    options: HandoffOptions
     seen: StartedPlans
     poll_seconds: float
     debounce_seconds: float
     # Until a restart, the owner is not asked about these again.
-    _passed_over: set[HandoffPlan] = field(default_factory=set)
-    _complaint: str = ""
+    _offered: set[HandoffPlan] = field(default_factory=set)
+    _last_error: str = ""
 
     def runs(self, sleep: Callable[[float], None] = time.sleep) -> Iterator[HandoffRun]:
-        note(f"Watching {self.site.location} for plans. Ctrl+C ends it.")
+        """Yields each run, until the owner interrupts."""
+        note(f"Watching {self.project.location} for plans. Ctrl+C ends it.")
         while True:
             try:
                 if run := self.look(sleep):
@@ -35,15 +36,15 @@ class PlanWatcher:
             except HitchError as error:
                 if error.code not in _PLAN_ERRORS:
                     raise
-                if error.message != self._complaint:
+                if error.message != self._last_error:
                     note(f"{error.message} {error.hint}")
-                self._complaint = error.message
+                self._last_error = error.message
             sleep(self.poll_seconds)
 
     def look(self, sleep: Callable[[float], None] = time.sleep) -> HandoffRun | None:
-        """The run that has been carried out or declined, if there was a new plan."""
+        """Runs the next new plan, if there is one, and returns the run, even if it was declined."""
         while plan := self.waiting(sleep):
-            with self.site.turn() as lock:
+            with self.project.try_lock() as lock:
                 # Whoever had the lock until now may have run this very plan.
                 if lock is not None and plan not in self.seen:
                     return self._run(plan, lock)
@@ -51,21 +52,21 @@ class PlanWatcher:
         return None
 
     def waiting(self, sleep: Callable[[float], None] = time.sleep) -> HandoffPlan | None:
-        """A new plan, once its file has stopped changing."""
-        plan, before = self.site.plan(), None
-        while plan and plan not in self._passed_over and plan not in self.seen:
+        """Returns a new plan, once its file has stopped changing."""
+        plan, before = self.project.plan(), None
+        while plan and plan not in self._offered and plan not in self.seen:
             if plan == before:
                 return plan
             sleep(self.debounce_seconds)
-            plan, before = self.site.plan(), plan
+            plan, before = self.project.plan(), plan
         return None
 
     def _run(self, plan: HandoffPlan, lock: int) -> HandoffRun:
-        self._passed_over.add(plan)
-        self._complaint = ""
-        run = HandoffRun(self.site.anew(), self.orders, plan, lock)
-        if run.is_agreed(plan):
-            # Before it starts: after a crash, a plan is rather not run than run twice.
+        self._offered.add(plan)
+        self._last_error = ""
+        run = HandoffRun(self.project.reopen(), self.options, plan, lock)
+        if run.confirm(plan):
+            # Recorded first: after a crash, not running a plan is better than running it twice.
             self.seen.add(plan)
-            run.carry_out(implement_once)
+            run.execute(implement_once)
         return run

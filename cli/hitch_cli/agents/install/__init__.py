@@ -1,1 +1,1 @@
-"""Local coding agents, and hitch's place in their configuration."""
+"""Adds hitch's MCP server and skill to a local agent, and removes them again."""

@@ -1,4 +1,7 @@
-"""What `hitch up` does about agents. It reads no configuration unless it is to install."""
+"""Offers, during `hitch up`, to add hitch to the agents that are installed.
+
+It reads no agent's configuration, and loads no editor for it, unless it is going to install.
+"""
 
 import os
 from collections.abc import Iterable
@@ -29,16 +32,16 @@ def agent_fields() -> list[dict[str, object]]:
 
 
 def install_into(agents: Iterable[LocalAgent]) -> None:
-    """A failure is only a warning: hitch itself is up, and stays so."""
+    """Registers hitch with each agent. A failure is only a warning, since hitch itself is up."""
     for agent in agents:
         from hitch_cli.agents.install import registration
-        from hitch_cli.agents.install.registration import error_lines, install_status
 
-        now = install_status(agent, after=registration.register_hitch)
-        note(f"{agent.title}: {now.summary}", *error_lines([now]))
+        status = registration.install_status(agent, after=registration.register_hitch)
+        note(f"{agent.title}: {status.summary}", *registration.error_lines([status]))
 
 
 def offer_installation(instance: Instance) -> None:
+    """Asks about each agent that lacks hitch, and remembers a no."""
     file = instance.folder / _FILE
     try:
         declined = DeclinedAgents.model_validate_json(file.read_bytes()).declined
@@ -54,9 +57,7 @@ def offer_installation(instance: Instance) -> None:
             install_into([agent])
         else:
             declined = (*declined, agent.name)
-            receipts.replace_file(
-                file, DeclinedAgents(declined=declined).model_dump_json().encode()
-            )
+            instance.write(_FILE, DeclinedAgents(declined=declined).model_dump_json())
             note(f"hitch will not ask again. `hitch agents install {agent.name}` adds it.")
 
 

@@ -1,71 +1,36 @@
-"""MERGED: write one docstring for this file.
+"""Records what hitch added to an agent, so that it removes that and nothing else.
 
-Writing among another program's files.
-
-What hitch added to an agent, so that it takes back that and nothing else.
-
-It lies in the agent's home: every instance of hitch shares that, and it outlives a state folder.
-
-The `@chatgpt` skill, in an agent's own folder of skills.
+The receipt is kept in the agent's home folder, which all instances of hitch share and which
+outlives a state folder. It also tells hitch's copy of the `@chatgpt` skill from the owner's.
 """
 
 import hashlib
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from hitch.common.errors import Code, HitchError
+from hitch.common.files import write_atomically
 from hitch.common.values import Value
 from hitch_cli.agents.programs import LocalAgent
 
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Whole or not at all. A link stays a link, mode and owner stay, and a new file is private."""
-    target = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(prefix=".hitch-", dir=target.parent) as folder:
-        with (new := Path(folder, target.name)).open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        new.chmod(0o600)
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, new)
-            with suppress(PermissionError):  # Only root may give a file away.
-                os.chown(new, target.stat().st_uid, target.stat().st_gid)
-        new.replace(target)
-
-
-def missing_paths(*paths: Path) -> set[Path]:
-    """Those of the paths, and of the folders above them, that do not exist."""
-    return {each for path in paths for each in (path, *path.parents) if not each.exists()}
-
-
-def remove_empty(paths: Iterable[Path]) -> None:
-    for path in sorted(paths, reverse=True):
-        with suppress(OSError):  # It is gone, or holds something of the owner's by now.
-            if path.is_dir():
-                path.rmdir()
-            elif not path.stat().st_size:
-                path.resolve().unlink()
-
-
-# Of a server or a skill. `outdated`: installing again would change it. `theirs`: not hitch's.
+# Of the server entry or the skill. `outdated`: installing again would change it. `theirs`: hitch
+# did not write it.
 InstallState = Literal["absent", "current", "outdated", "theirs"]
+SKILL_SOURCE = Path(__file__).with_name("SKILL.md")
 
 
 class InstallReceipt(Value):
     version: Literal[1] = 1
-    # Files and folders that did not exist.
+    # The files and folders that hitch created.
     made: frozenset[Path] = frozenset()
-    # How many of the tables above the entry did not exist.
+    # How many of the tables above the entry hitch created.
     made_levels: int = 0
-    # What was put in a blank JSON file, for the entry to go into.
+    # The text that hitch put in a blank JSON file, to hold the entry.
     seed: str = ""
-    # Of the skill as hitch wrote it. A skill with another digest is the owner's.
+    # The digest of the skill as hitch wrote it. A skill with another digest is the owner's.
     skill_sha256: str | None = None
 
 
@@ -91,9 +56,6 @@ def write_receipt(agent: LocalAgent, receipt: InstallReceipt) -> None:
         replace_file(receipt_path(agent), receipt.model_dump_json(indent=2).encode() + b"\n")
 
 
-SKILL_SOURCE = Path(__file__).with_name("SKILL.md")
-
-
 def skill_path(agent: LocalAgent) -> Path:
     return agent.home / "skills/chatgpt/SKILL.md"
 
@@ -109,3 +71,22 @@ def skill_state(agent: LocalAgent, receipt: InstallReceipt) -> InstallState:
 
 def file_sha256(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Writes one of an agent's files atomically. A symlink, its mode and its owner are kept."""
+    write_atomically(Path(os.path.realpath(path)), content, keep_access=True)
+
+
+def missing_paths(*paths: Path) -> set[Path]:
+    """Returns those of the paths, and of their parents, that do not exist."""
+    return {each for path in paths for each in (path, *path.parents) if not each.exists()}
+
+
+def remove_empty(paths: Iterable[Path]) -> None:
+    for path in sorted(paths, reverse=True):
+        with suppress(OSError):  # It is gone, or holds something of the owner's by now.
+            if path.is_dir():
+                path.rmdir()
+            elif not path.stat().st_size:
+                path.resolve().unlink()

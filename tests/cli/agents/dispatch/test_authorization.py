@@ -9,9 +9,8 @@ from hitch.browser.messages import PageCondition
 from hitch.common.errors import HitchError
 from hitch.policy.settings import Registration
 from hitch.toolsets.dispatch.messages import DispatchRequest
-from hitch_cli.agents import c2c
+from hitch_cli.agents import agent_reports, c2c
 from hitch_cli.agents.browser import outside_store, preferences
-from hitch_cli.agents.consult.tasks import send
 from hitch_cli.agents.dispatch import authorization, permission, reports, store
 from hitch_cli.agents.dispatch.launching import MAX_WORDS_CHARS, build_prompt
 from hitch_cli.agents.dispatch.runs import DispatchRunner
@@ -87,7 +86,7 @@ def world(tmp_path, root, monkeypatch):
     monkeypatch.setattr(authorization, "SETTLING_SECONDS", 0)
     monkeypatch.setattr(reports, "POLL_SECONDS", 0.01)
     # There is no bridge to take it.
-    monkeypatch.setattr(send, "submit_report", lambda instance, account: "")
+    monkeypatch.setattr(agent_reports, "submit_report", lambda instance, account: "")
     yield made
     made.runs.close(30)
 
@@ -147,7 +146,7 @@ def test_a_turn_of_an_outside_driver_cannot_be_told_from_the_owners(world):
     (folder := world.instance.folder / outside_store.FOLDER).mkdir()
     state = outside_store.OutsideStore(folder)
     state.bind("key", url, False)
-    state.record(state.chat("key"), outside_store.OutsideMessage(id="one", baseline=0))
+    state.save_message(state.chat("key"), outside_store.OutsideMessage(id="one", baseline=0))
     assert world.refusal(url) == "DISPATCH_UNVERIFIED"
     assert world.call(other).url == other
 
@@ -165,7 +164,7 @@ def test_a_message_runs_once_across_restarts_and_spellings(world):
     assert len(world.reports()) == 1
     world.restart()
     looks = world.page.looks
-    world.runs.heed_stops()
+    world.runs.apply_stop_requests()
     assert (len(world.reports()), len(world.codex.calls), world.page.looks) == (1, 1, looks)
     world.call(world.asked(url=url))
     assert len(world.reports()) == 2

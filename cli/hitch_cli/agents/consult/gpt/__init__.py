@@ -1,1 +1,1 @@
-"""The gpt_* tools: one question, review or image at a time, as runs that outlive their caller."""
+"""The gpt_* tools. Each question, review or image is a run, which outlives its caller."""

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Reads the files to attach to a message, and checks the lines that a review cites.
 
-Files for a message: checked by policy and read once. Those bytes are hashed, and are sent.
-
-Whether a review's evidence points at lines that exist.
+Each file is checked against the policy and read once, so the bytes that are hashed are those sent.
 """
 
 import mimetypes
@@ -28,28 +26,30 @@ from hitch_cli.deploy.instance import Instance
 MAX_FILES = 20
 MAX_BYTES = 5 * 1024**2
 
+# In a larger file, any line number is accepted.
+MAX_COUNTED_BYTES = 5 * 1024**2
+
 
 def read_attachments(
-    place: AgentWorkdir, registered: Sequence[str], names: Sequence[str]
+    workdir: AgentWorkdir, registered: Sequence[str], names: Sequence[str]
 ) -> tuple[AttachmentManifest, tuple[ChatFile, ...]]:
-    """`registered` is every workspace's root."""
-    root = place.workspace.root.path
+    """Returns the manifest and the files. `registered` has the root of every workspace."""
+    root = workdir.workspace.root.path
     files: dict[str, ChatFile] = {}
     with ExitStack() as opened:
-        finder = _AttachmentResolver(place, registered, opened)
-        for path in map(finder.find, names):
+        resolver = _AttachmentResolver(workdir, registered, opened)
+        for path in map(resolver.find, names):
             if path.location not in files:
                 room = MAX_BYTES - sum(len(each.data) for each in files.values())
-                files[path.location] = _read_file(
-                    path, room, [each.name for each in files.values()]
-                )
+                taken = [each.name for each in files.values()]
+                files[path.location] = _read_file(path, room, taken)
     attached = tuple(
         GptAttachment(
             path=one_line(location),
             relative_path=one_line(location.removeprefix(f"{root}/")),
             uploaded_as=file.name,
             size=len(file.data),
-            lines=count_lines(file.data),
+            lines=_count_lines(file.data),
             sha256=sha256(file.data),
         )
         for location, file in files.items()
@@ -64,38 +64,52 @@ def read_attachments(
     return manifest, tuple(files.values())
 
 
-def count_lines(data: bytes) -> int:
-    return len(data.splitlines())
+def check_evidence(
+    instance: Instance, folder: Path, manifest: AttachmentManifest, report: CodeReview
+) -> Iterator[str]:
+    """Yields a note for each finding that does not cite real lines of a real file."""
+    try:
+        workdir = AgentWorkdir.find(instance, folder)
+    except HitchError as error:
+        yield f"The evidence was not checked: {error.message}"
+        return
+    for number, finding in enumerate(report.findings):
+        if problem := _evidence_problem(workdir, manifest, finding.evidence):
+            yield f"findings[{number}] {problem}."
 
 
 class _AttachmentResolver:
-    def __init__(self, place: AgentWorkdir, registered: Sequence[str], opened: ExitStack) -> None:
-        self._place = place
+    """Resolves a name inside the workspace, or in a folder that `browser.attach_from` allows."""
+
+    def __init__(self, workdir: AgentWorkdir, registered: Sequence[str], opened: ExitStack) -> None:
+        self._workdir = workdir
         self._registered = registered
         self._opened = opened
 
     def find(self, name: str) -> WorkspacePath:
         name = os.path.expanduser(name)
         try:
-            path = walk_path(self._place.folder, name)
+            path = walk_path(self._workdir.folder, name)
         except HitchError as error:
             if error.code is not Code.PATH_OUTSIDE_WORKSPACE:
                 raise
-            path = self._beyond(os.path.normpath(os.path.join(self._place.folder.location, name)))
-        # Patterns start at a root, so a file is judged from each root that holds it.
+            path = self._find_outside(
+                os.path.normpath(os.path.join(self._workdir.folder.location, name))
+            )
+        # Patterns are relative to a root, so a file is checked from each root that holds it.
         for root in self._registered:
             if root != path.root.path and PurePosixPath(path.location).is_relative_to(root):
-                walk_path(self._top(root), path.location)
+                walk_path(self._open_root(root), path.location)
         return path
 
-    def _beyond(self, location: str) -> WorkspacePath:
-        for given in self._place.workspace.policy.browser.attach_from:
+    def _find_outside(self, location: str) -> WorkspacePath:
+        for given in self._workdir.workspace.policy.browser.attach_from:
             spelled = os.path.normpath(os.path.expanduser(given))
             real = os.path.realpath(spelled)
             if (root := roots.innermost(location, (spelled, real))) and os.path.isdir(real):
                 self._require_permitted(real)
                 try:
-                    return walk_path(self._top(real), os.path.relpath(location, root))
+                    return walk_path(self._open_root(real), os.path.relpath(location, root))
                 except HitchError as error:
                     if error.code is not Code.PATH_OUTSIDE_WORKSPACE:
                         raise
@@ -106,13 +120,13 @@ class _AttachmentResolver:
         )
 
     def _require_permitted(self, folder: str) -> None:
-        """Rules apply below a root, so `~/.ssh` as a root would never meet the rule about it."""
-        policy, host = self._place.workspace.policy, self._place.workspace.host
+        """Checks the folder itself: as a root, `~/.ssh` would never meet the rule about it."""
+        policy, host = self._workdir.workspace.policy, self._workdir.workspace.host
         if roots.is_within(folder, host.private) or roots.denied_folder(folder, policy, host.home):
             raise denied_error(folder)
 
-    def _top(self, root: str) -> WorkspacePath:
-        own = self._place.workspace
+    def _open_root(self, root: str) -> WorkspacePath:
+        own = self._workdir.workspace
         try:
             other = open_workspace(Registration(root=root), own.policy, own.host, own.history)
         except OSError as error:
@@ -133,7 +147,7 @@ def _read_file(path: WorkspacePath, room: int, taken: Container[str]) -> ChatFil
     if len(data) > room:
         message = f"With {path}, the attachments come to more than {MAX_BYTES >> 20} MiB."
         raise HitchError(Code.TOO_LARGE, message, "Attach fewer or smaller files.")
-    # ChatGPT is told only names, and two packages may each have an __init__.py.
+    # Names are made unique: ChatGPT sees no paths, and two packages may each have an __init__.py.
     plain = one_line(path.name)
     name = next(n for number in count(1) if (n := _numbered(plain, number)) not in taken)
     mime_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
@@ -144,29 +158,12 @@ def _numbered(name: str, number: int) -> str:
     return name if number == 1 else f"{number}-{name}"
 
 
-# In a larger file, any line is believed.
-MAX_COUNTED_BYTES = 5 * 1024**2
-
-
-def check_evidence(
-    instance: Instance, folder: Path, manifest: AttachmentManifest, report: CodeReview
-) -> Iterator[str]:
-    try:
-        place = AgentWorkdir.find(instance, folder)
-    except HitchError as error:
-        yield f"The evidence was not checked: {error.message}"
-        return
-    for number, finding in enumerate(report.findings):
-        if doubt := _evidence_problem(place, manifest, finding.evidence):
-            yield f"findings[{number}] {doubt}."
-
-
 def _evidence_problem(
-    place: AgentWorkdir, manifest: AttachmentManifest, evidence: ReviewEvidence | None
+    workdir: AgentWorkdir, manifest: AttachmentManifest, evidence: ReviewEvidence | None
 ) -> str | None:
     if evidence is None:
         return "gives no evidence"
-    lines = _cited_line_count(place, manifest, evidence.file)
+    lines = _cited_line_count(workdir, manifest, evidence.file)
     if lines is None:
         return f"cites {evidence.file!r}, which is neither attached nor a file of the workspace"
     cited = [line for line in (evidence.line_start, evidence.line_end) if line is not None]
@@ -175,13 +172,19 @@ def _evidence_problem(
     return None
 
 
-def _cited_line_count(place: AgentWorkdir, manifest: AttachmentManifest, name: str) -> float | None:
-    """An attachment counts as it was uploaded. A denied file is as absent as a missing one."""
+def _cited_line_count(
+    workdir: AgentWorkdir, manifest: AttachmentManifest, name: str
+) -> float | None:
+    """Counts a file's lines, as uploaded if it was attached. A denied file counts as missing."""
     for attached in manifest.files:
         if name in (attached.relative_path, attached.path):
             return attached.lines
-    for start in (place.workspace.top(), place.project):
+    for start in (workdir.workspace.top(), workdir.project):
         with suppress(HitchError), walk_path(start, name).open() as stream:
             data = stream.read(MAX_COUNTED_BYTES + 1)
-            return count_lines(data) if len(data) <= MAX_COUNTED_BYTES else float("inf")
+            return _count_lines(data) if len(data) <= MAX_COUNTED_BYTES else float("inf")
     return next((each.lines for each in manifest.files if each.uploaded_as == name), None)
+
+
+def _count_lines(data: bytes) -> int:
+    return len(data.splitlines())

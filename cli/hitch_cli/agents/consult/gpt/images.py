@@ -1,4 +1,4 @@
-"""A reply's images: fetched through the page, kept with the run, and copied where asked."""
+"""Fetches a reply's images through the page, keeps them with the run, and copies them if asked."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,17 +19,17 @@ MAX_IMAGES = 4
 MAX_BYTES = 25 * 1024**2
 
 
-def check_output_dir(place: AgentWorkdir, output_dir: str, run_id: str) -> None:
-    """Refuses a folder before ChatGPT is put to work."""
-    change = _image_change(place, output_dir, f"{run_id}-1.png", b"")
-    for refusal in review_changes(place.workspace, [change]).refused:
+def check_output_dir(workdir: AgentWorkdir, output_dir: str, run_id: str) -> None:
+    """Refuses a folder that could not be written, before anything is sent to ChatGPT."""
+    change = _image_change(workdir, output_dir, f"{run_id}-1.png", b"")
+    for refusal in review_changes(workdir.workspace, [change]).refused:
         raise refusal.error
 
 
 def collect_images(
     store: GptStore, driver: BrowserDriver, run: GptRun, reply: messages.ChatTurn
 ) -> tuple[tuple[ImageArtifact, ...], list[str]]:
-    """The artifacts, and notes on whatever went wrong."""
+    """Returns the saved images, and notes on whatever went wrong."""
     stem, key = store.folder(run.id) / run.id, run.conversation_id
     urls = list(dict.fromkeys(reply.images))
     kept, notes = [], []
@@ -46,7 +46,7 @@ def collect_images(
             notes.append("No image could be fetched, so this is a screenshot of the page.")
         except HitchError as error:
             notes.append(f"There is neither an image nor a screenshot: {error.message}")
-    # A screenshot shows the owner's sidebar, and was not what the workspace was to get.
+    # A screenshot is never copied: it shows the owner's sidebar, and is not what was asked for.
     elif run.output_dir:
         try:
             kept = _copy_to_workspace(store, run, run.output_dir, kept)
@@ -56,7 +56,7 @@ def collect_images(
 
 
 def _save_image(stem: str, untrusted: bytes, is_screenshot: bool = False) -> ImageArtifact:
-    """The bytes decide the file's type, and the page has no say in its name."""
+    """Saves an image. Its bytes decide its type, and the page has no say in its name."""
     mime_type = filetypes.image_type(untrusted)
     if not mime_type or len(untrusted) > MAX_BYTES:
         message = f"It is not a PNG, JPEG, GIF or WebP of at most {MAX_BYTES >> 20} MiB."
@@ -75,23 +75,23 @@ def _save_image(stem: str, untrusted: bytes, is_screenshot: bool = False) -> Ima
 def _copy_to_workspace(
     store: GptStore, run: GptRun, output_dir: str, kept: Sequence[ImageArtifact]
 ) -> list[ImageArtifact]:
-    """Through the gate, under the policy as it is now."""
-    place = AgentWorkdir.find(store.instance, Path(run.folder))
+    """Writes the images through the gate, under the current policy."""
+    workdir = AgentWorkdir.find(store.instance, Path(run.folder))
     files = [Path(each.path) for each in kept]
-    changes = [_image_change(place, output_dir, file.name, file.read_bytes()) for file in files]
-    HostJournal(store.instance).write(place.workspace, changes, f"gpt_image {run.id}")
-    places = [{"path": change.path.location} for change in changes]
-    return [each.model_copy(update=moved) for each, moved in zip(kept, places, strict=True)]
+    changes = [_image_change(workdir, output_dir, file.name, file.read_bytes()) for file in files]
+    HostJournal(store.instance).write(workdir.workspace, changes, f"gpt_image {run.id}")
+    paths = [{"path": change.path.location} for change in changes]
+    return [each.model_copy(update=moved) for each, moved in zip(kept, paths, strict=True)]
 
 
-def _image_change(place: AgentWorkdir, output_dir: str, name: str, data: bytes) -> Change:
+def _image_change(workdir: AgentWorkdir, output_dir: str, name: str, data: bytes) -> Change:
     try:
-        path = walk_path(place.folder, f"{output_dir}/{name}", follow=False)
+        path = walk_path(workdir.folder, f"{output_dir}/{name}", follow=False)
     except HitchError as error:
         if error.code is not Code.PATH_OUTSIDE_WORKSPACE:
             raise
         hint = "Name a folder inside it, or leave output_dir out and copy the files."
         raise HitchError(error.code, f"{output_dir} is outside the workspace.", hint) from error
-    # Anything there but these very bytes, left by a worker that then died, is a conflict.
+    # An existing file is a conflict, unless it has these very bytes, from a worker that died.
     basis = None if path.kind is FileKind.MISSING else sha256(data)
     return Change(path, FileContent.holding(data), basis)

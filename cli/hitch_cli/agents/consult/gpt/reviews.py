@@ -1,4 +1,4 @@
-"""A structured review: how it is asked for, and how it is found in a reply."""
+"""Asks for a structured code review, and finds it in the reply."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 
 MAX_FINDINGS = 200
-# Each try may read the rest of the reply.
+# Bounded, since each try may parse the rest of the reply.
 _MAX_TRIES = 500
 
 _REQUEST = """\
@@ -53,14 +53,14 @@ class CodeReview(_ReviewPart):
 
 
 def review_prompt(question: str, paths: Mapping[str, str]) -> str:
-    """`paths` gives each upload's name the path by which it is to be cited."""
+    """Returns the prompt. `paths` maps each upload's name to the path by which to cite it."""
     listed = json.dumps(paths, ensure_ascii=False)
     attached = f"\nCite each attachment by its path: {listed}" if paths else ""
     return f"{question}\n\n{_REQUEST}{attached}"
 
 
 def parse_review(untrusted: str) -> CodeReview:
-    """The one review in a reply, whatever fences and prose are round it."""
+    """Returns the one review in a reply, whatever fences and prose surround it."""
     reviews, problem = set(), "it holds no JSON object with a verdict"
     for candidate in _json_objects(untrusted):
         if "verdict" in candidate:
@@ -72,7 +72,7 @@ def parse_review(untrusted: str) -> CodeReview:
     if len(reviews) == 1:
         return reviews.pop()
     if reviews:
-        # One of them may be quoted from a file that would like to be approved.
+        # One of them may be quoted from a file that is trying to get approved.
         problem = "it holds several reviews that differ"
     hint = "Read the reply itself, or ask again in the same conversation."
     raise HitchError(Code.INVALID_REVIEW, f"The reply is not a valid review: {problem}.", hint)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What is known of a conversation and of each run in it.
-
-Conversations and runs, shared by every agent's server and every worker.
-"""
+"""Stores conversations and runs, in one database that all agents' servers and workers share."""
 
 import hashlib
 import shutil
@@ -16,20 +11,51 @@ from pathlib import Path
 from typing import Literal, Self
 
 from hitch.browser.messages import ChatMessage, SentMessage
-from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 from hitch_cli.agents.consult.gpt.reviews import CodeReview
+from hitch_cli.agents.database import SharedDatabase
 from hitch_cli.common import locks
 from hitch_cli.deploy.instance import Instance
 
 GptRunKind = Literal["chat", "consult", "image"]
 
+# Each active run has a process.
+MAX_ACTIVE = 16
+MAX_ACTIVE_IN_CONVERSATION = 8
+KEPT_RUNS = 200
+KEPT_DAYS = 30
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE conversations (
+        id TEXT PRIMARY KEY,
+        -- The run whose message was the last to go, and so the one that the page is answering.
+        speaker TEXT,
+        record TEXT NOT NULL
+    );
+    CREATE TABLE runs (
+        id TEXT PRIMARY KEY,
+        conversation TEXT NOT NULL REFERENCES conversations,
+        place INTEGER NOT NULL,
+        is_active INTEGER NOT NULL,
+        changed REAL NOT NULL,
+        record TEXT NOT NULL
+    );
+    -- A prompt and its attachments' bytes, until they have gone.
+    CREATE TABLE messages (
+        run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        record TEXT NOT NULL
+    )
+    """
+]
+_LAST_PLACE = "(SELECT coalesce(max(place), 0) + 1 FROM runs)"
+
 
 class GptRunStatus(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
-    # Nothing is watching it, and it can be taken up again.
+    # It has no worker, and can be resumed.
     NEEDS_USER = "needs_user"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -43,14 +69,14 @@ UNFINISHED = (*ACTIVE, GptRunStatus.NEEDS_USER)
 class GptConversation(Value):
     id: str
     workspace: str
-    # Only the driver that began it knows what was sent.
+    # Only the driver that began the conversation knows what was sent.
     driver: str
     closed_at: str | None = None
 
 
 class GptAttachment(Value):
     path: str
-    # From the workspace's root. For a file outside it, `path` again.
+    # Relative to the workspace's root. For a file outside it, the same as `path`.
     relative_path: str
     uploaded_as: str
     size: int
@@ -84,7 +110,7 @@ class GptProblem(Value):
 
 
 class GptResult(Value):
-    """A finished reply, and what was made of it."""
+    """A finished reply, and what hitch extracted from it."""
 
     turn_id: str
     text: str
@@ -95,6 +121,8 @@ class GptResult(Value):
 
 
 class GptRun(Value):
+    """One message to ChatGPT, and its progress."""
+
     # Also the message's id, by which the driver sends it only once.
     id: str
     conversation_id: str
@@ -110,54 +138,14 @@ class GptRun(Value):
     # Workers started since it was last queued.
     launches: int = 0
     deadline: float | None = None
-    # Set before the driver is given the message, so until then nothing can have been sent.
+    # Set before the driver gets the message, so while it is None nothing has been sent.
     started_at: str | None = None
     sent: SentMessage | None = None
     completed_at: str | None = None
     result: GptResult | None = None
     problem: GptProblem | None = None
-    # After a cancel: whether the page was seen not to be generating.
+    # After a cancel: whether the page was seen to stop.
     stopped: bool | None = None
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-# Each has a process.
-MAX_ACTIVE = 16
-MAX_ACTIVE_IN_CONVERSATION = 8
-KEPT_RUNS = 200
-KEPT_DAYS = 30
-
-_MIGRATIONS = [
-    """
-    CREATE TABLE conversations (
-        id TEXT PRIMARY KEY,
-        -- The run whose message was the last to go, and so the one that the page is answering.
-        speaker TEXT,
-        record TEXT NOT NULL
-    );
-    CREATE TABLE runs (
-        id TEXT PRIMARY KEY,
-        conversation TEXT NOT NULL REFERENCES conversations,
-        place INTEGER NOT NULL,
-        is_active INTEGER NOT NULL,
-        changed REAL NOT NULL,
-        record TEXT NOT NULL
-    );
-    -- A prompt and its attachments' bytes, until they have gone.
-    CREATE TABLE messages (
-        run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-        record TEXT NOT NULL
-    )
-    """
-]
-_LAST_PLACE = "(SELECT coalesce(max(place), 0) + 1 FROM runs)"
 
 
 class GptStore:
@@ -165,8 +153,8 @@ class GptStore:
         self.instance = instance
         self._folder = instance.folder / "gpt"
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        with locks.hold(self._folder / "lock"):
-            self._database = Database(self._folder / "runs.db", _MIGRATIONS)
+        lock = self._folder / "lock"
+        self._database = SharedDatabase(self._folder / "runs.db", _MIGRATIONS, lock)
 
     @classmethod
     @contextmanager
@@ -178,17 +166,16 @@ class GptStore:
     def folder(self, run_id: str) -> Path:
         return self._folder / run_id
 
-    def floor(self, conversation_id: str) -> AbstractContextManager[None]:
-        """Held to send or to stop, so that a stop cannot miss its message or hit the next."""
+    def send_lock(self, conversation_id: str) -> AbstractContextManager[None]:
+        """Locks out other sends and stops, so that a stop hits its own message and no other."""
         return locks.hold(self._folder / f"{conversation_id}.lock")
 
     def conversation(self, conversation_id: str) -> GptConversation | None:
-        rows = self._database.rows("SELECT record FROM conversations WHERE id = ?", conversation_id)
-        return GptConversation.model_validate_json(rows[0][0]) if rows else None
+        query = "SELECT record FROM conversations WHERE id = ?"
+        return self._database.record(GptConversation, query, conversation_id)
 
     def find(self, run_id: str) -> GptRun | None:
-        rows = self._database.rows("SELECT record FROM runs WHERE id = ?", run_id)
-        return GptRun.model_validate_json(rows[0][0]) if rows else None
+        return self._database.record(GptRun, "SELECT record FROM runs WHERE id = ?", run_id)
 
     def run(self, run_id: str) -> GptRun:
         if run := self.find(run_id):
@@ -196,29 +183,30 @@ class GptStore:
         raise not_found("run")
 
     def queue(self, conversation_id: str | None = None) -> list[GptRun]:
-        """The active runs, first to last."""
-        rows = self._database.rows(
+        """Returns the active runs, in order."""
+        return self._database.records(
+            GptRun,
             "SELECT record FROM runs WHERE is_active AND conversation = coalesce(?, conversation)"
             " ORDER BY place",
             conversation_id,
         )
-        return [GptRun.model_validate_json(row[0]) for row in rows]
 
     def message(self, run_id: str) -> ChatMessage | None:
-        rows = self._database.rows("SELECT record FROM messages WHERE run = ?", run_id)
-        return ChatMessage.model_validate_json(rows[0][0]) if rows else None
+        query = "SELECT record FROM messages WHERE run = ?"
+        return self._database.record(ChatMessage, query, run_id)
 
     def address(self, conversation_id: str) -> str | None:
         query = "SELECT max(json_extract(record, '$.sent.url')) FROM runs WHERE conversation = ?"
         url: str | None = self._database.rows(query, conversation_id)[0][0]
         return url
 
-    def speaker(self, conversation_id: str) -> str | None:
+    def last_sender(self, conversation_id: str) -> str | None:
+        """Returns the run that sent last, which is the one that the page is answering."""
         query = "SELECT speaker FROM conversations WHERE id = ?"
-        speaker: str | None = self._database.rows(query, conversation_id)[0][0]
-        return speaker
+        run_id: str | None = self._database.rows(query, conversation_id)[0][0]
+        return run_id
 
-    def set_speaker(self, conversation_id: str, run_id: str | None) -> None:
+    def set_last_sender(self, conversation_id: str, run_id: str | None) -> None:
         query = "UPDATE conversations SET speaker = ? WHERE id = ?"
         self._database.rows(query, run_id, conversation_id)
 
@@ -228,7 +216,7 @@ class GptStore:
                 "INSERT OR IGNORE INTO conversations VALUES (?, NULL, ?)",
                 *(conversation.id, conversation.model_dump_json()),
             )
-            self._admit(run)
+            self._require_room(run)
             self._database.rows(
                 f"INSERT INTO runs VALUES (?, ?, {_LAST_PLACE}, 1, ?, ?)",
                 *(run.id, conversation.id, time.time(), run.model_dump_json()),
@@ -241,16 +229,17 @@ class GptStore:
     def change(
         self, run_id: str, when: Container[GptRunStatus], **changes: object
     ) -> GptRun | None:
-        """None, and no change, if its status is another by now."""
+        """Updates a run if its status is in `when`. Otherwise returns None."""
         with self._database.transaction():
             run = self.run(run_id)
             return self._save(run.model_copy(update=changes)) if run.status in when else None
 
     def requeue(self, run_id: str, seconds: float) -> None:
+        """Puts a run that needed the user at the end of the queue."""
         with self._database.transaction():
             run = self.run(run_id)
             if run.status is GptRunStatus.NEEDS_USER:
-                self._admit(run)
+                self._require_room(run)
                 fresh = {"launches": 0, "deadline": None, "problem": None}
                 changes = fresh | {"status": GptRunStatus.QUEUED, "timeout_seconds": seconds}
                 self._save(run.model_copy(update=changes))
@@ -261,9 +250,8 @@ class GptStore:
             if active := self.queue(conversation.id):
                 message = f"It has runs that are not over: {', '.join(run.id for run in active)}."
                 raise HitchError(Code.BUSY, message, "Wait for them, or use gpt_run_cancel.")
-            closed = conversation.model_copy(
-                update={"closed_at": conversation.closed_at or timestamp()}
-            )
+            closed_at = conversation.closed_at or timestamp()
+            closed = conversation.model_copy(update={"closed_at": closed_at})
             query = "UPDATE conversations SET record = ? WHERE id = ?"
             self._database.rows(query, closed.model_dump_json(), closed.id)
             return closed
@@ -277,7 +265,8 @@ class GptStore:
             self._database.rows("DELETE FROM messages WHERE run = ?", run.id)
         return run
 
-    def _admit(self, run: GptRun) -> None:
+    def _require_room(self, run: GptRun) -> None:
+        """Raises if the conversation is closed, or the queue is full."""
         conversation = self.conversation(run.conversation_id)
         if conversation is None or conversation.closed_at:
             message = f"{run.conversation_id} is closed."
@@ -303,6 +292,14 @@ class GptStore:
             "DELETE FROM conversations WHERE id NOT IN (SELECT conversation FROM runs) RETURNING id"
         ):
             (self._folder / f"{row['id']}.lock").unlink(missing_ok=True)
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def not_found(what: str) -> HitchError:

@@ -8,8 +8,8 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 from hitch.tools.framework.tool_io import ToolReply
 from hitch_cli.agents.consult.calls import AgentArguments, AgentCall, tool
-from hitch_cli.agents.consult.gpt import attachments, service
-from hitch_cli.agents.consult.gpt.service import GptRequest, GptService
+from hitch_cli.agents.consult.gpt import attachments
+from hitch_cli.agents.consult.gpt.service import GptRequest, GptRunReport, GptService, summarize_run
 from hitch_cli.agents.consult.gpt.store import GptRunKind, GptRunStatus
 
 MAX_PROMPT_CHARS = 50_000
@@ -22,8 +22,8 @@ Id = Annotated[str, Field(min_length=1, max_length=100)]
 FileName = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]+$")]
 Timeout = Annotated[int, Field(ge=100, le=3_600_000)]
 
-# Arguments by which a model might expect to widen its own reach.
-_OWNERS_CHOICES = {
+# Arguments with which a model might try to widen its own access, and the hint for each.
+_REFUSED_ARGUMENTS = {
     "workspace_root": "The owner can add folders with `browser.attach_from` in their policy.",
     "allow_outside_workspace": "The owner can add folders with `browser.attach_from`.",
     "allow_sensitive_files": "The owner can allow a file with `paths.allow` in their policy.",
@@ -44,8 +44,8 @@ class AskArguments(AgentArguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _widens_nothing(cls, given: dict[str, Any]) -> dict[str, Any]:
-        for name, hint in _OWNERS_CHOICES.items():
+    def _refuse_widening(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name, hint in _REFUSED_ARGUMENTS.items():
             if name in given:
                 message = f"There is no {name}: no argument widens what may be read or written."
                 raise HitchError(Code.INVALID_ARGUMENTS, message, hint)
@@ -83,10 +83,10 @@ class ClosedConversation(Value):
 
 
 class BrowserDiagnosis(Value):
-    # The driver's own account of itself.
+    # The other fields come from the driver's `readiness`.
     model_config = ConfigDict(extra="allow")
 
-    active_runs: tuple[service.GptRunReport, ...]
+    active_runs: tuple[GptRunReport, ...]
 
 
 @tool("Ask ChatGPT")
@@ -115,33 +115,33 @@ def gpt_run(call: AgentCall, arguments: GptRunArguments) -> ToolReply | Value:
     """A run's status, its result as it is now, or its result after a wait. Runs outlive the agent
     that began them. wait takes up a needs_user run where it stopped, and sends nothing twice."""
     seconds = arguments.timeout_ms / 1000
-    with GptService.of(call) as desk:
-        run = desk.run(arguments.run_id)
-        desk.revive(run.conversation_id)
+    with GptService.of(call) as service:
+        run = service.run(arguments.run_id)
+        service.start_workers(run.conversation_id)
         if arguments.action == "status":
-            return service.summarize_run(run)
+            return summarize_run(run)
         if run.status is GptRunStatus.NEEDS_USER and (arguments.action == "wait" or run.sent):
             seconds = seconds if arguments.action == "wait" else min(seconds, COLLECT_SECONDS)
-            desk.resume(run, seconds)
-            run = desk.wait(run, seconds + GRACE_SECONDS)
+            service.resume(run, seconds)
+            run = service.wait(run, seconds + GRACE_SECONDS)
         elif arguments.action == "wait":
-            run = desk.wait(run, seconds)
-        return desk.report(run)
+            run = service.wait(run, seconds)
+        return service.report(run)
 
 
 @tool("Cancel a run", destructive=True, idempotent=True)
 def gpt_run_cancel(call: AgentCall, arguments: RunIdArguments) -> Value:
     """Cancel a run and stop ChatGPT's reply to it. `stopped` says whether the page was seen to
     stop. A finished run is left as it is."""
-    with GptService.of(call) as desk:
-        return service.summarize_run(desk.cancel(desk.run(arguments.run_id)))
+    with GptService.of(call) as service:
+        return summarize_run(service.cancel(service.run(arguments.run_id)))
 
 
 @tool("Close a conversation", idempotent=True)
 def gpt_conversation_close(call: AgentCall, arguments: ConversationArguments) -> Value:
     """Close a conversation's tab, and refuse further turns in it. Nothing is deleted at ChatGPT."""
-    with GptService.of(call) as desk:
-        closed = desk.close(desk.conversation(arguments.conversation_id))
+    with GptService.of(call) as service:
+        closed = service.close(service.conversation(arguments.conversation_id))
     return ClosedConversation(conversation_id=closed.id, closed_at=closed.closed_at)
 
 
@@ -149,8 +149,8 @@ def gpt_conversation_close(call: AgentCall, arguments: ConversationArguments) ->
 def gpt_diagnose(call: AgentCall, arguments: AgentArguments) -> Value:
     """Whether ChatGPT can be asked and if not why, and this workspace's active runs. Starts no
     browser."""
-    with GptService.of(call) as desk:
-        active = tuple(map(service.summarize_run, desk.active()))
+    with GptService.of(call) as service:
+        active = tuple(map(summarize_run, service.active()))
     return BrowserDiagnosis.model_validate(call.driver.readiness() | {"activeRuns": active})
 
 
@@ -158,17 +158,19 @@ def _ask(
     call: AgentCall,
     kind: GptRunKind,
     text: str,
-    asking: AskArguments,
+    arguments: AskArguments,
     output_dir: str | None = None,
 ) -> ToolReply:
-    seconds = asking.timeout_ms / 1000
+    seconds = arguments.timeout_ms / 1000
     request = GptRequest(
-        kind, text, asking.conversation_id, asking.files, asking.model, seconds, output_dir
+        kind, text, arguments.conversation_id, arguments.files, arguments.model, seconds, output_dir
     )
-    with GptService.of(call) as desk:
-        run = desk.wait(desk.submit(request), seconds + GRACE_SECONDS if asking.wait else 0)
+    with GptService.of(call) as service:
+        run = service.wait(
+            service.submit(request), seconds + GRACE_SECONDS if arguments.wait else 0
+        )
         if run.status is GptRunStatus.FAILED and run.problem:
             kept = " gpt_run with action=result gives its text." if run.result else ""
             hint = f"{run.problem.hint} This was {run.id}, in {run.conversation_id}.{kept}"
             raise HitchError(run.problem.code, run.problem.message, hint)
-        return desk.report(run)
+        return service.report(run)

@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""The process that takes one run from the queue to its result.
 
-Each active run has a worker, which holds the run's lock for as long as it lives.
-
-From a finished reply to a run's result.
-
-One run, from its place in the queue to its result. A new worker takes up where one died.
+Each active run has a worker, which holds the run's lock for as long as it lives. If a worker dies,
+the next caller starts another, which resumes from the stored state.
 """
 
 import subprocess
@@ -32,9 +29,27 @@ from hitch_cli.common import locks
 from hitch_cli.deploy.instance import Instance
 
 MAX_LAUNCHES = 5
-# The shell leaves at once. So the worker is no descendant of an agent, and does not end with it.
+# The shell exits at once, so the worker is not the agent's descendant and survives it.
 _DETACHED = ("/bin/sh", "-c", '"$@" &', "sh")
 _WORKER = (sys.executable, "-P", "-m", "hitch_cli.agents.consult.gpt.worker")
+MAX_TEXT_CHARS = 60_000
+QUEUE_SECONDS = 0.1
+SLICE_SECONDS = 1.0
+# Extra time for a run that expired while it had no worker, since its reply may be there.
+LAST_CHANCE_SECONDS = 10
+# Consecutive failures while waiting. A browser that was killed is back at the next try.
+MAX_FAILURES = 3
+
+_NEEDS_USER = {
+    PageCondition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT wants a login."),
+    PageCondition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge."),
+    PageCondition.RATE_LIMITED: (Code.RATE_LIMITED, "ChatGPT says that a limit was reached."),
+    PageCondition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool."),
+}
+# A person or time may fix these. After SEND_FAILED the message may even have been sent.
+_RECOVERABLE = (*(code for code, _ in _NEEDS_USER.values()), Code.SEND_FAILED)
+_OUTAGES = (Code.BROWSER_LAUNCH_FAILED, Code.DRIVER_FAILED)
+_FINAL = (Code.REPLY_FAILED, Code.CHAT_LOST, Code.NOT_FOUND)
 
 
 def start_missing_workers(store: GptStore, conversation_id: str) -> None:
@@ -65,59 +80,6 @@ def _start_worker(store: GptStore, run_id: str, lock: int) -> None:
             )
 
 
-MAX_TEXT_CHARS = 60_000
-
-
-def _build_result(
-    store: GptStore, driver: BrowserDriver, run: GptRun, reply: ChatTurn
-) -> tuple[GptResult, GptProblem | None]:
-    """The text is kept, whatever else is wrong with it."""
-    data = reply.text.encode()
-    result = GptResult(turn_id=reply.id, text=reply.text[:MAX_TEXT_CHARS], sha256=sha256(data))
-    if result.text != reply.text:
-        (whole := store.folder(run.id) / "reply.md").write_bytes(data)
-        result = _add_notes(result, f"text is the first {MAX_TEXT_CHARS:,} characters of {whole}.")
-    # Imported late: they bring policy and git with them, and a chat's worker needs neither.
-    if run.kind == "consult":
-        from hitch_cli.agents.consult.gpt import attachments
-
-        try:
-            report = reviews.parse_review(reply.text)
-        except HitchError as error:
-            return result, GptProblem.of(error)
-        doubts = attachments.check_evidence(store.instance, Path(run.folder), run.manifest, report)
-        result = _add_notes(result, *doubts, report=report)
-    elif run.kind == "image":
-        from hitch_cli.agents.consult.gpt import images
-
-        artifacts, notes = images.collect_images(store, driver, run, reply)
-        result = _add_notes(result, *notes, artifacts=artifacts)
-    return result, None
-
-
-def _add_notes(result: GptResult, *notes: str, **changes: object) -> GptResult:
-    return result.model_copy(update=changes | {"notes": (*result.notes, *notes)})
-
-
-QUEUE_SECONDS = 0.1
-SLICE_SECONDS = 1.0
-# What a run gets whose time ran out while it had no worker, since its reply may well be there.
-LAST_CHANCE_SECONDS = 10
-# In a row, while it waits. A browser that was killed is back at the next try.
-MAX_FAILURES = 3
-
-_NEEDS_USER = {
-    PageCondition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT wants a login."),
-    PageCondition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge."),
-    PageCondition.RATE_LIMITED: (Code.RATE_LIMITED, "ChatGPT says that a limit was reached."),
-    PageCondition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool."),
-}
-# A person or time may mend these. After SEND_FAILED the message may even have gone.
-_RECOVERABLE = (*(code for code, _ in _NEEDS_USER.values()), Code.SEND_FAILED)
-_OUTAGES = (Code.BROWSER_LAUNCH_FAILED, Code.DRIVER_FAILED)
-_FINAL = (Code.REPLY_FAILED, Code.CHAT_LOST, Code.NOT_FOUND)
-
-
 class _RunCancelledError(Exception):
     pass
 
@@ -135,11 +97,10 @@ class GptWorker:
                 self._await_turn()
                 if not self._run.sent:
                     self._send()
-                result, problem = _build_result(self._store, self._driver, self._run, self._reply())
-                status = GptRunStatus.FAILED if problem else GptRunStatus.COMPLETED
-                self._change(
-                    status=status, result=result, problem=problem, completed_at=timestamp()
+                result, problem = _build_result(
+                    self._store, self._driver, self._run, self._await_reply()
                 )
+                self._finish(result, problem)
             except HitchError as error:
                 self._give_up(error)
 
@@ -154,39 +115,39 @@ class GptWorker:
         self._change(status=GptRunStatus.RUNNING, deadline=deadline)
 
     def _send(self) -> None:
-        """Waits while the page is busy, as it is with the reply to a run that timed out."""
+        """Sends the message. It waits while the page is busy, as after a run that timed out."""
         while True:
             try:
-                # By its address, in case the browser has lost its profile and the key with it.
+                # Opened by URL, in case the browser has lost its profile and with it the key.
                 self._driver.open(self._key, self._store.address(self._key))
-                with self._store.floor(self._key):
-                    return self._speak()
+                with self._store.send_lock(self._key):
+                    return self._send_locked()
             except HitchError as error:
-                if error.code is not Code.BUSY or not self._left():
+                if error.code is not Code.BUSY or not self._seconds_left():
                     raise
-            time.sleep(min(SLICE_SECONDS, self._left()))
+            time.sleep(min(SLICE_SECONDS, self._seconds_left()))
             self._require_active()
 
-    def _speak(self) -> None:
-        message, before = self._store.message(self._run.id), self._store.speaker(self._key)
+    def _send_locked(self) -> None:
+        message, before = self._store.message(self._run.id), self._store.last_sender(self._key)
         self._change(started_at=self._run.started_at or timestamp())
         assert message, "it is kept while its run is active and unsent"
-        self._store.set_speaker(self._key, self._run.id)
+        self._store.set_last_sender(self._key, self._run.id)
         try:
             sent = self._driver.send(self._key, message)
         except HitchError as error:
             if error.code is Code.BUSY:
-                self._store.set_speaker(self._key, before)
+                self._store.set_last_sender(self._key, before)
             raise
-        # Also if it was cancelled meanwhile, so that the record says what went.
+        # Stored even if the run was cancelled meanwhile, so that the record says what was sent.
         self._run = self._store.change(self._run.id, tuple(GptRunStatus), sent=sent) or self._run
 
-    def _reply(self) -> ChatTurn:
+    def _await_reply(self) -> ChatTurn:
         failures = 0
         while True:
             self._require_active()
             try:
-                seconds = min(SLICE_SECONDS, self._left())
+                seconds = min(SLICE_SECONDS, self._seconds_left())
                 answer, failures = self._driver.answer(self._key, self._run.id, seconds), 0
             except HitchError as error:
                 if error.code not in _OUTAGES or (failures := failures + 1) == MAX_FAILURES:
@@ -198,21 +159,24 @@ class GptWorker:
             if answer.reply:
                 return answer.reply
             _require_unblocked(answer.condition)
-            if not self._left():
+            if not self._seconds_left():
                 message = f"The reply was not finished within {self._run.timeout_seconds:g} s."
                 raise HitchError(Code.BUSY, message, "ChatGPT may still be working on it.")
 
     def _give_up(self, error: HitchError) -> None:
-        """A reply that may yet be collected is never written off."""
+        """Fails the run, or leaves it resumable if its reply may yet be collected."""
         may_have_gone = self._run.sent or (self._run.started_at and error.code in _OUTAGES)
         if error.code not in _FINAL and (may_have_gone or error.code in _RECOVERABLE):
             self._change(status=GptRunStatus.NEEDS_USER, problem=GptProblem.of(error))
         else:
-            self._change(
-                status=GptRunStatus.FAILED, problem=GptProblem.of(error), completed_at=timestamp()
-            )
+            self._finish(self._run.result, GptProblem.of(error))
+
+    def _finish(self, result: GptResult | None, problem: GptProblem | None) -> None:
+        status = GptRunStatus.FAILED if problem else GptRunStatus.COMPLETED
+        self._change(status=status, result=result, problem=problem, completed_at=timestamp())
 
     def _change(self, **changes: object) -> None:
+        """Updates the run, or raises if it is no longer active."""
         changed: GptRun | None = self._store.change(self._run.id, ACTIVE, **changes)
         if changed is None:
             raise _RunCancelledError
@@ -222,7 +186,7 @@ class GptWorker:
         if self._store.run(self._run.id).status not in ACTIVE:
             raise _RunCancelledError
 
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
         return max(0.0, (self._run.deadline or 0) - time.time())
 
 
@@ -231,6 +195,39 @@ def _require_unblocked(condition: PageCondition) -> None:
         code, message = _NEEDS_USER[condition]
         hint = "Tell the user, who can see the page with `hitch login`."
         raise HitchError(code, message, hint)
+
+
+def _build_result(
+    store: GptStore, driver: BrowserDriver, run: GptRun, reply: ChatTurn
+) -> tuple[GptResult, GptProblem | None]:
+    """Builds the result of a finished reply. Its text is kept even if the review is invalid."""
+    data = reply.text.encode()
+    result = GptResult(turn_id=reply.id, text=reply.text[:MAX_TEXT_CHARS], sha256=sha256(data))
+    if result.text != reply.text:
+        (whole := store.folder(run.id) / "reply.md").write_bytes(data)
+        result = _add_notes(result, f"text is the first {MAX_TEXT_CHARS:,} characters of {whole}.")
+    # Imported late: they load policy and git, and a chat's worker needs neither.
+    if run.kind == "consult":
+        from hitch_cli.agents.consult.gpt import attachments
+
+        try:
+            report = reviews.parse_review(reply.text)
+        except HitchError as error:
+            return result, GptProblem.of(error)
+        problems = attachments.check_evidence(
+            store.instance, Path(run.folder), run.manifest, report
+        )
+        result = _add_notes(result, *problems, report=report)
+    elif run.kind == "image":
+        from hitch_cli.agents.consult.gpt import images
+
+        artifacts, notes = images.collect_images(store, driver, run, reply)
+        result = _add_notes(result, *notes, artifacts=artifacts)
+    return result, None
+
+
+def _add_notes(result: GptResult, *notes: str, **changes: object) -> GptResult:
+    return result.model_copy(update=changes | {"notes": (*result.notes, *notes)})
 
 
 def main(state: str, run_id: str) -> None:

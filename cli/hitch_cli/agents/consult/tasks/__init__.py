@@ -1,1 +1,1 @@
-"""The [C2C] protocol: ChatGPT plans and reviews, and a local agent does the work."""
+"""The hitch_* tools. ChatGPT plans and reviews a task, and a local agent does the work."""

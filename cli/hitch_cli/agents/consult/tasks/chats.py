@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Finds, opens and describes the chat that a tool call refers to.
 
-Which sessions are alive. A lock dies with its process, where a pid could be reused.
-
-Which chat a call means. A chat is one session's for as long as that session lives.
-
-Binding a chat, and having the browser show it.
-
-Chats and tasks, as an agent or the owner is shown them.
+A chat belongs to one session for as long as that session lives. After that, another session of the
+same agent may take it over.
 """
 
 import fcntl
@@ -26,12 +21,23 @@ from hitch_cli.agents.consult.calls import AgentCall, AgentSession
 from hitch_cli.agents.consult.tasks.store import TaskChat, TaskCheckpoint, TaskStore
 from hitch_cli.common import locks
 
+# These replace the browser's hints, which do not say how to go on with a task.
+_HINTS = {
+    Code.CHAT_LOST: "Call hitch_send_handoff: it resumes the task in a new chat.",
+    Code.SEND_FAILED: "Send it again: it will not go twice. If that fails too, call "
+    "hitch_open_chat with task_id and fresh, and then hitch_send_handoff.",
+    Code.REPLY_FAILED: "To ask again, send ERROR with the task's ITERATION and a new REASON.",
+}
+MAX_LISTED_TASKS = 20
+
 
 class LiveSessions:
+    """Tracks live sessions by file locks. A lock dies with its process; a pid could be reused."""
+
     def __init__(self, folder: Path, session: str) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder = folder
-        # The lock is taken before the file has its name, so that it is never swept away.
+        # The file is locked before it gets its name, so that no other process removes it as stale.
         new = folder / f".{session}"
         self._own = new.open("w")
         fcntl.flock(self._own, fcntl.LOCK_EX)
@@ -46,12 +52,12 @@ class LiveSessions:
 
 @dataclass
 class _SessionState:
-    """What lasts from one call of a session to the next."""
+    """What a session keeps in memory between calls."""
 
     store: TaskStore
     presence: LiveSessions
-    # By task, so that a repeat waits for the send that it repeats.
-    sending: defaultdict[str | None, threading.Lock] = field(
+    # One lock for each task, so that a repeated send waits for the first.
+    send_locks: defaultdict[str | None, threading.Lock] = field(
         default_factory=lambda: defaultdict(threading.Lock)
     )
     # The chat that hitch_open_chat opened last. The next task to need a chat takes it.
@@ -64,26 +70,27 @@ _session_states_lock = threading.Lock()
 
 @dataclass(frozen=True)
 class ChatService:
+    """The chats of one agent in one workspace, as one session sees them."""
+
     session: AgentSession
     workspace: str
-    memory: _SessionState
+    state: _SessionState
 
     @classmethod
     def of(cls, call: AgentCall) -> Self:
         session, workspace, state = call.session, call.workspace.id, call.instance.folder
         with _session_states_lock:
             if session not in _session_states:
-                _session_states[session] = _SessionState(
-                    TaskStore(state), LiveSessions(state / "agents", session.id)
-                )
+                store, live = TaskStore(state), LiveSessions(state / "agents", session.id)
+                _session_states[session] = _SessionState(store, live)
         return cls(session, workspace, _session_states[session])
 
     @property
     def store(self) -> TaskStore:
-        return self.memory.store
+        return self.state.store
 
-    def blank(self, task: TaskCheckpoint | None = None) -> TaskChat:
-        """Not yet saved."""
+    def new_chat(self, task: TaskCheckpoint | None = None) -> TaskChat:
+        """Returns a new chat, not yet saved."""
         session = self.session
         return TaskChat(workspace=self.workspace, agent=session.agent, holder=session.id, task=task)
 
@@ -91,21 +98,21 @@ class ChatService:
         return self.store.of_task(self.workspace, self.session.agent, task_id)
 
     def opened(self) -> TaskChat | None:
-        """The chat that the agent opened for a task to come."""
-        chat = self.store.chat(self.memory.opened) if self.memory.opened else None
+        """Returns the chat that the agent opened last, if no task has taken it."""
+        chat = self.store.chat(self.state.opened) if self.state.opened else None
         return chat if chat and not chat.task else None
 
     def current(self) -> TaskChat | None:
-        """This session's last chat. After a restart, the agent's last, if that is beyond doubt."""
+        """Returns this session's last chat, or after a restart the agent's, if unambiguous."""
         chats = self.store.latest(self.workspace, self.session.agent)
         if own := self._own(chats):
             return own[0]
-        if not chats or self.is_anothers(chats[0]):
+        if not chats or self.is_held_by_other(chats[0]):
             return None
         return None if any(chat.awaits_reply for chat in chats[1:]) else chats[0]
 
-    def meant(self, task_id: str | None, is_for_reply: bool = False) -> TaskChat:
-        """The task's chat or the current one, which from now on is this session's."""
+    def select(self, task_id: str | None, is_for_reply: bool = False) -> TaskChat:
+        """Claims and returns the task's chat, or without a task the current one."""
         with self.store.transaction():
             chat = self.of_task(task_id) if task_id else self.current()
             if chat is None:
@@ -114,11 +121,11 @@ class ChatService:
                 raise HitchError(Code.NOT_FOUND, what, hint)
             if is_for_reply and not task_id:
                 self._require_only(chat)
-            return self.store.save(self.held(chat))
+            return self.store.save(self.claim(chat))
 
-    def held(self, chat: TaskChat) -> TaskChat:
-        """To be saved in the transaction that read it."""
-        if self.is_anothers(chat):
+    def claim(self, chat: TaskChat) -> TaskChat:
+        """Returns the chat as this session's. Save it in the transaction that read it."""
+        if self.is_held_by_other(chat):
             raise HitchError(
                 Code.BUSY,
                 f"Another running session of {chat.agent} has this task.",
@@ -126,18 +133,18 @@ class ChatService:
             )
         return chat.but(holder=self.session.id)
 
-    def is_anothers(self, chat: TaskChat) -> bool:
+    def is_held_by_other(self, chat: TaskChat) -> bool:
         if chat.holder is None or chat.holder == self.session.id:
             return False
-        return self.memory.presence.is_alive(chat.holder)
+        return self.state.presence.is_alive(chat.holder)
 
-    def moved(self, old: TaskChat, new: TaskChat) -> TaskChat:
-        """`new`, with the task that was `old`'s. Call it in a transaction."""
-        self.store.save(self.held(old).but(task=None, last=None))
+    def move_task(self, old: TaskChat, new: TaskChat) -> TaskChat:
+        """Moves the task from `old` to `new`, and returns that. Call it in a transaction."""
+        self.store.save(self.claim(old).but(task=None, last=None))
         return self.store.save(new.but(task=old.task, title=old.title))
 
     def update(self, chat: TaskChat, change: Callable[[TaskChat], TaskChat]) -> TaskChat:
-        """Changes the chat as it is now: a call beside this one may have changed it too."""
+        """Applies `change` to the stored chat, which a concurrent call may have changed."""
         with self.store.transaction():
             now = self.store.chat(chat.key)
             if now is None:
@@ -146,83 +153,19 @@ class ChatService:
             return self.store.save(change(now))
 
     def bind(self, chat: TaskChat, url: str | None) -> TaskChat:
-        """A new chat's address comes late, and is kept as soon as it is seen."""
+        """Stores the chat's URL as soon as it is seen. A new chat gets one only later."""
         return self.update(chat, lambda now: now.but(url=url)) if url and url != chat.url else chat
 
     def _own(self, chats: list[TaskChat]) -> list[TaskChat]:
         return [chat for chat in chats if chat.holder == self.session.id]
 
     def _require_only(self, chat: TaskChat) -> None:
-        """One process may serve several of an agent's conversations at once."""
+        """Raises if another task awaits a reply too. One session may serve several at once."""
         own = self._own(self.store.latest(self.workspace, self.session.agent))
         others = [e.task.task_id for e in own if e.task and e.awaits_reply and e.key != chat.key]
         if others:
             message = f"More than one task could be meant: {others[0]} awaits a reply too."
             raise HitchError(Code.INVALID_ARGUMENTS, message, "Pass task_id.")
-
-
-# The browser knows nothing of tasks, so its own hints name no way on for one.
-_HINTS = {
-    Code.CHAT_LOST: "Call hitch_send_handoff: it resumes the task in a new chat.",
-    Code.SEND_FAILED: "Send it again: it will not go twice. If that fails too, call "
-    "hitch_open_chat with task_id and fresh, and then hitch_send_handoff.",
-    Code.REPLY_FAILED: "To ask again, send ERROR with the task's ITERATION and a new REASON.",
-}
-
-
-def open_chat(call: AgentCall, url: str | None, task_id: str | None, fresh: bool) -> TaskChat:
-    desk = ChatService.of(call)
-    with desk.store.transaction():
-        known = desk.of_task(task_id) if task_id else desk.current()
-        if known and (task_id or not (url or fresh)):
-            known = desk.store.save(desk.held(known))
-    if known and not (url or fresh):
-        with open_page(call, desk, known):
-            chat = known
-    else:
-        # Opened first: an address that is refused leaves the task where it was.
-        chat = desk.blank()
-        chat = _attach_task(
-            desk, chat.but(url=call.driver.open(chat.key, url, not url).url), task_id
-        )
-    desk.memory.opened = chat.key
-    return desk.bind(chat, call.driver.bound(chat.key))
-
-
-@contextmanager
-def open_page(call: AgentCall, desk: ChatService, chat: TaskChat) -> Iterator[None]:
-    """Around every use of a chat's page."""
-    try:
-        call.driver.open(chat.key, chat.url)
-        yield
-    except HitchError as error:
-        if error.code is Code.CHAT_LOST:
-            desk.update(chat, lambda now: now.but(is_lost=True))
-        if chat.task and error.code in _HINTS:
-            raise HitchError(error.code, error.message, _HINTS[error.code]) from error
-        raise
-
-
-def _attach_task(desk: ChatService, new: TaskChat, task_id: str | None) -> TaskChat:
-    with desk.store.transaction():
-        same = desk.store.at(new.url) if new.url else []
-        new = new.but(
-            has_booted=any(each.has_booted for each in same),
-            is_followed=any(each.is_followed for each in same),
-        )
-        if not task_id:
-            # Its own task's chat, named by address, is still that task's.
-            own = (each for each in same if each.holder == new.holder)
-            return desk.store.save(next(own, new))
-        known = desk.of_task(task_id)
-        if known is None:
-            return desk.store.save(new.but(task=TaskCheckpoint(task_id=task_id)))
-        if new.url and known.url == new.url:
-            return desk.store.save(desk.held(known).but(is_lost=False))
-        return desk.moved(known, new)
-
-
-MAX_LISTED_TASKS = 20
 
 
 class TaskSummary(TaskCheckpoint):
@@ -251,21 +194,54 @@ class ChatInfo(Value):
     task_chat_url: str | None
     session: SessionSummary
     task: TaskSummary | None
-    # Those that this session could take up, the latest first.
+    # The tasks that this session could resume, the latest first.
     unfinished_tasks: list[str]
     max_iterations: int
 
 
+def open_chat(call: AgentCall, url: str | None, task_id: str | None, fresh: bool) -> TaskChat:
+    """Opens the chat at `url`, the task's, or a new one, and makes it the current chat."""
+    service = ChatService.of(call)
+    with service.store.transaction():
+        known = service.of_task(task_id) if task_id else service.current()
+        if known and (task_id or not (url or fresh)):
+            known = service.store.save(service.claim(known))
+    if known and not (url or fresh):
+        with open_page(call, service, known):
+            chat = known
+    else:
+        # Opened first, so that a refused URL leaves the task where it was.
+        chat = service.new_chat()
+        view = call.driver.open(chat.key, url, fresh=not url)
+        chat = _attach_task(service, chat.but(url=view.url), task_id)
+    service.state.opened = chat.key
+    return service.bind(chat, call.driver.bound(chat.key))
+
+
+@contextmanager
+def open_page(call: AgentCall, service: ChatService, chat: TaskChat) -> Iterator[None]:
+    """Opens a chat's page, and adapts the browser's errors. Wrap every use of a page in it."""
+    try:
+        call.driver.open(chat.key, chat.url)
+        yield
+    except HitchError as error:
+        if error.code is Code.CHAT_LOST:
+            service.update(chat, lambda now: now.but(is_lost=True))
+        if chat.task and error.code in _HINTS:
+            raise HitchError(error.code, error.message, _HINTS[error.code]) from error
+        raise
+
+
 def chat_info(call: AgentCall, task_id: str | None) -> ChatInfo:
-    desk, workspace = ChatService.of(call), call.workspace
-    current = desk.current()
-    chat = desk.of_task(task_id) if task_id else current
+    service, workspace = ChatService.of(call), call.workspace
+    current = service.current()
+    chat = service.of_task(task_id) if task_id else current
     unfinished = [
         each.task.task_id
-        for each in desk.store.latest(workspace.id, call.agent)
+        for each in service.store.latest(workspace.id, call.agent)
         if each.task
         and each.task.protocol_state is not TaskPhase.DONE
-        and not desk.is_anothers(each)
+        and not service.is_held_by_other(each)
     ]
     return ChatInfo(
         chat_url=current.url if current else None,
@@ -275,9 +251,28 @@ def chat_info(call: AgentCall, task_id: str | None) -> ChatInfo:
             harness=call.agent,
             workspace_id=workspace.id,
             workspace_name=workspace.name,
-            project=str(call.place.project),
+            project=str(call.workdir.project),
         ),
         task=TaskSummary.of(chat),
         unfinished_tasks=unfinished[:MAX_LISTED_TASKS],
-        max_iterations=call.place.config.max_iterations,
+        max_iterations=call.workdir.config.max_iterations,
     )
+
+
+def _attach_task(service: ChatService, new: TaskChat, task_id: str | None) -> TaskChat:
+    with service.store.transaction():
+        same = service.store.at(new.url) if new.url else []
+        new = new.but(
+            has_booted=any(each.has_booted for each in same),
+            is_followed=any(each.is_followed for each in same),
+        )
+        if not task_id:
+            # A chat that this session already has stays with its task.
+            own = (each for each in same if each.holder == new.holder)
+            return service.store.save(next(own, new))
+        known = service.of_task(task_id)
+        if known is None:
+            return service.store.save(new.but(task=TaskCheckpoint(task_id=task_id)))
+        if new.url and known.url == new.url:
+            return service.store.save(service.claim(known).but(is_lost=False))
+        return service.move_task(known, new)

@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""The rules of a [C2C] task: which message may come when, and how it changes the checkpoint.
 
-What an agent may send, when, and what that does to its task.
-
-Whether a reply is the one that a task waits for, and what it does to the task.
-
-What hitch itself says to ChatGPT: the boot prompt, the rules of FOLLOW, and a HANDOFF.
+The agent sends INIT, ChatGPT answers PLAN, the agent sends EXECUTED, and so on until DONE or
+BLOCKED. The texts that hitch itself adds, the boot prompt and HANDOFF, are here too.
 """
 
 import json
@@ -30,179 +27,13 @@ AGENTS_STATES = (
     *(MessageState.INIT, MessageState.EXECUTING, MessageState.EXECUTED),
     *(MessageState.ERROR, MessageState.HANDOFF, MessageState.FOLLOW),
 )
-_LAYOUT = rf"Write it as: {PREFIX}\nSTATE: INIT\nTASK_ID: fix-login\nITERATION: 0\n\nGOAL:\n..."
-
-
-@dataclass(frozen=True)
-class OutgoingMessage:
-    text: str
-    state: MessageState
-    # Only FOLLOW may be without these.
-    task_id: str | None
-    iteration: int
-    fields: MessageFields
-
-    @classmethod
-    def read(cls, untrusted: str) -> Self:
-        whole = untrusted.encode(errors="replace").decode("utf-8-sig").strip()
-        text = "\n".join(line.rstrip() for line in whole.splitlines())
-        if (size := len(text.encode())) > MAX_MESSAGE_BYTES:
-            hint = "Shorten it. ChatGPT reads code, diffs and recorded output by itself."
-            raise _invalid_message(
-                f"The message has {size} bytes, and may have {MAX_MESSAGE_BYTES}.", hint
-            )
-        if "\0" in text:
-            raise _invalid_message("The message has a NUL character.")
-        if text.partition("\n")[0] != PREFIX:
-            raise _invalid_message(f"The first line has to be {PREFIX}.")
-        found = c2c.parse_fields(text)
-        if twice := [name for name in HEADERS if found.names.count(name) > 1]:
-            raise _invalid_message(f"{twice[0]} is given twice.")
-        if found.state is None or found.state not in AGENTS_STATES:
-            fault = f"{found.state} is ChatGPT's to send." if found.state else "STATE is not known."
-            raise _invalid_message(fault, f"An agent sends {', '.join(AGENTS_STATES)}.")
-        is_note = found.state is MessageState.FOLLOW
-        if found.task_id is None and not (is_note and "TASK_ID" not in found.names):
-            raise _invalid_message(
-                "TASK_ID has to be up to 64 letters and digits, with . _ - between."
-            )
-        if found.iteration is None and not is_note:
-            raise _invalid_message("ITERATION has to be a whole number.")
-        if found.state is MessageState.INIT and not found.section("GOAL"):
-            raise _invalid_message("INIT needs a GOAL.")
-        return cls(text, found.state, found.task_id, found.iteration or 0, found)
-
-
-def require_in_sequence(task: TaskCheckpoint, message: OutgoingMessage, is_followed: bool) -> None:
-    """`is_followed`: the chat is the user's own, where work begins with no INIT."""
-    name, phase = f"Task {task.task_id}", task.protocol_state
-    if phase is TaskPhase.DONE:
-        raise _invalid_message(f"{name} is DONE.", "Begin another, with a new TASK_ID.")
-    if message.state is MessageState.INIT and phase:
-        hint = "Go on with it (hitch_chat_info says where it stands), or choose a new TASK_ID."
-        raise _invalid_message(f"{name} has had its INIT.", hint)
-    if message.state not in (MessageState.INIT, MessageState.HANDOFF) and not (
-        phase or is_followed
-    ):
-        raise _invalid_message(f"{name} has not begun.", "Check the TASK_ID, or send INIT.")
-    due = 0 if message.state is MessageState.INIT else task.iteration
-    if message.state in (MessageState.EXECUTING, MessageState.EXECUTED) and not task.has_work:
-        if phase not in (None, TaskPhase.BLOCKED):
-            hint = "Call hitch_wait_reply. If its reply is no PLAN, send ERROR and ask for one."
-            raise _invalid_message(f"{name} has no new PLAN to carry out.", hint)
-        due += 1
-    if message.iteration != due:
-        hint = f"Send this {message.state} with ITERATION: {due}."
-        raise _invalid_message(f"{name} is not at iteration {message.iteration}.", hint)
-
-
-def iteration_limit_error(iteration: int, limit: int) -> HitchError | None:
-    if iteration <= limit:
-        return None
-    return HitchError(
-        Code.ITERATION_LIMIT,
-        f"Iteration {iteration} is beyond maxIterations, which is {limit}.",
-        "Stop, and tell the user. To go on, the owner raises maxIterations in the project's "
-        ".c2c.json, and in any above it or in ~/.c2c.json that sets it. It counts at once.",
-    )
-
-
-def apply_before_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskCheckpoint:
-    """What a HANDOFF has to know even if the message never arrives."""
-    if message.state is MessageState.INIT:
-        return task.but(original_goal=message.fields.section("GOAL"))
-    if (
-        message.state is MessageState.EXECUTED
-        and task.protocol_state is not TaskPhase.EXECUTED_LOCAL
-    ):
-        result = f"({message.iteration}) {message.fields.section('RESULT') or 'carried out'}"
-        return task.but(
-            iteration=message.iteration,
-            protocol_state=TaskPhase.EXECUTED_LOCAL,
-            completed_subtasks=f"{task.completed_subtasks} {result}",
-            known_issues=message.fields.section("KNOWN_ISSUES") or task.known_issues,
-            next_expected_step="",
-        )
-    if message.state is MessageState.ERROR:
-        return task.but(known_issues=message.fields.section("REASON") or task.known_issues)
-    return task
-
-
-def apply_after_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskCheckpoint:
-    match message.state, task.protocol_state:
-        case MessageState.FOLLOW, _:
-            return task
-        case MessageState.EXECUTING, _:
-            return task.but(
-                iteration=message.iteration,
-                protocol_state=TaskPhase.EXECUTING,
-                waiting_for=WaitingFor.NONE,
-            )
-        case _, TaskPhase.EXECUTED_LOCAL | TaskPhase.EXECUTED_SENT:
-            return task.but(
-                protocol_state=TaskPhase.EXECUTED_SENT, waiting_for=WaitingFor.GPT_REVIEW
-            )
-    return task.but(
-        protocol_state=task.protocol_state or TaskPhase.INIT, waiting_for=WaitingFor.GPT_PLAN
-    )
-
-
-def _invalid_message(message: str, hint: str = _LAYOUT) -> HitchError:
-    return HitchError(Code.INVALID_MESSAGE, message, hint)
-
-
 CHATGPTS_STATES = (
-    MessageState.PLAN,
-    MessageState.REVIEW,
-    MessageState.DONE,
-    MessageState.BLOCKED,
-    MessageState.ERROR,
+    *(MessageState.PLAN, MessageState.REVIEW, MessageState.DONE),
+    *(MessageState.BLOCKED, MessageState.ERROR),
 )
-
-
-def explain_mismatch(task: TaskCheckpoint, reply: MessageFields | None) -> str | None:
-    """Why the task cannot go on from this reply."""
-    if reply is None:
-        return "The reply is not a [C2C] message."
-    if reply.state not in CHATGPTS_STATES:
-        return "The reply has no STATE that ChatGPT may send."
-    if reply.task_id != task.task_id:
-        return f"The reply is for task {reply.task_id or '(none)'}, not {task.task_id}."
-    if task.protocol_state is TaskPhase.DONE:
-        return "The task was DONE already."
-    # A verdict may count the iteration that it judges, or the one that it would have begun.
-    due = (task.iteration + 1, *(() if reply.state is MessageState.PLAN else (task.iteration,)))
-    if reply.iteration not in due:
-        return f"The reply is for iteration {reply.iteration}, not {due[-1]}."
-    return None
-
-
-def apply_reply(task: TaskCheckpoint, reply: MessageFields) -> TaskCheckpoint:
-    match reply.state:
-        case MessageState.PLAN:
-            return assign_work(task, reply.section("ACTIONS") or reply.section("GOAL"))
-        case MessageState.DONE:
-            phase, waiting, issues, step = TaskPhase.DONE, WaitingFor.NONE, "", ""
-        case MessageState.BLOCKED | MessageState.ERROR:
-            phase, waiting = TaskPhase.BLOCKED, WaitingFor.USER
-            issues, step = reply.section("REASON"), reply.section("NEEDS")
-        case _:
-            return task
-    return task.but(
-        protocol_state=phase, waiting_for=waiting, known_issues=issues, next_expected_step=step
-    )
-
-
-def assign_work(task: TaskCheckpoint, work: str) -> TaskCheckpoint:
-    return task.but(
-        iteration=task.iteration + 1,
-        protocol_state=TaskPhase.PLAN_RECEIVED,
-        waiting_for=WaitingFor.NONE,
-        original_goal=task.original_goal or work,
-        next_expected_step=work,
-        planned_at=time.time_ns() // 1_000_000,
-    )
-
+# The messages with which a chat can begin.
+OPENING_STATES = (MessageState.INIT, MessageState.HANDOFF)
+_LAYOUT = rf"Write it as: {PREFIX}\nSTATE: INIT\nTASK_ID: fix-login\nITERATION: 0\n\nGOAL:\n..."
 
 _BOOT = """How this chat works (from hitch, once)
 
@@ -230,22 +61,174 @@ After EXECUTED, trust no claim of success. Read the real change with git_status 
 the tests with test_status and execution_output. A record with reportedBy is only the agent's word.
 After HANDOFF, read the code again and go on from there. To EXECUTING, answer only "Noted"."""
 
-_FOLLOW = """How this chat works (from hitch, once)
 
-A coding agent on my machine now reads this chat. Talk with me as before. Only when I write \
-{marker} and ask for work, look at the code through the hitch connector (workspace="{id}"), and \
-answer in one code block whose first line is [C2C] and whose second starts with DIRECTIVE: and \
-gives the work, with no STATE line. When the agent reports EXECUTED, read the real diff before \
-you judge it, and answer in the same form as its report, with STATE: DONE or BLOCKED."""
+@dataclass(frozen=True)
+class OutgoingMessage:
+    """A well-formed message from an agent."""
+
+    text: str
+    state: MessageState
+    # Only FOLLOW may be without these.
+    task_id: str | None
+    iteration: int
+    fields: MessageFields
+
+    @classmethod
+    def read(cls, untrusted: str) -> Self:
+        whole = untrusted.encode(errors="replace").decode("utf-8-sig").strip()
+        text = "\n".join(line.rstrip() for line in whole.splitlines())
+        if (size := len(text.encode())) > MAX_MESSAGE_BYTES:
+            hint = "Shorten it. ChatGPT reads code, diffs and recorded output by itself."
+            raise _invalid_message(
+                f"The message has {size} bytes, and may have {MAX_MESSAGE_BYTES}.", hint
+            )
+        if "\0" in text:
+            raise _invalid_message("The message has a NUL character.")
+        if text.partition("\n")[0] != PREFIX:
+            raise _invalid_message(f"The first line has to be {PREFIX}.")
+        found = c2c.parse_fields(text)
+        if twice := [name for name in HEADERS if found.names.count(name) > 1]:
+            raise _invalid_message(f"{twice[0]} is given twice.")
+        if found.state is None or found.state not in AGENTS_STATES:
+            fault = f"{found.state} is ChatGPT's to send." if found.state else "STATE is not known."
+            raise _invalid_message(fault, f"An agent sends {', '.join(AGENTS_STATES)}.")
+        is_follow = found.state is MessageState.FOLLOW
+        if found.task_id is None and not (is_follow and "TASK_ID" not in found.names):
+            raise _invalid_message(
+                "TASK_ID has to be up to 64 letters and digits, with . _ - between."
+            )
+        if found.iteration is None and not is_follow:
+            raise _invalid_message("ITERATION has to be a whole number.")
+        if found.state is MessageState.INIT and not found.section("GOAL"):
+            raise _invalid_message("INIT needs a GOAL.")
+        return cls(text, found.state, found.task_id, found.iteration or 0, found)
 
 
-def follow_rules(marker: str, workspace_id: str) -> str:
-    return _FOLLOW.format(
-        marker=json.dumps(truncate_utf8(marker, 100), ensure_ascii=False), id=workspace_id
+def require_in_sequence(task: TaskCheckpoint, message: OutgoingMessage, is_followed: bool) -> None:
+    """Raises unless the task can take this message now.
+
+    `is_followed` means that the chat is the user's own, where work begins without INIT.
+    """
+    name, phase = f"Task {task.task_id}", task.protocol_state
+    if phase is TaskPhase.DONE:
+        raise _invalid_message(f"{name} is DONE.", "Begin another, with a new TASK_ID.")
+    if message.state is MessageState.INIT and phase:
+        hint = "Go on with it (hitch_chat_info says where it stands), or choose a new TASK_ID."
+        raise _invalid_message(f"{name} has had its INIT.", hint)
+    if message.state not in OPENING_STATES and not (phase or is_followed):
+        raise _invalid_message(f"{name} has not begun.", "Check the TASK_ID, or send INIT.")
+    due = 0 if message.state is MessageState.INIT else task.iteration
+    if message.state in (MessageState.EXECUTING, MessageState.EXECUTED) and not task.has_work:
+        if phase not in (None, TaskPhase.BLOCKED):
+            hint = "Call hitch_wait_reply. If its reply is no PLAN, send ERROR and ask for one."
+            raise _invalid_message(f"{name} has no new PLAN to carry out.", hint)
+        due += 1
+    if message.iteration != due:
+        hint = f"Send this {message.state} with ITERATION: {due}."
+        raise _invalid_message(f"{name} is not at iteration {message.iteration}.", hint)
+
+
+def iteration_limit_error(iteration: int, limit: int) -> HitchError | None:
+    if iteration <= limit:
+        return None
+    return HitchError(
+        Code.ITERATION_LIMIT,
+        f"Iteration {iteration} is beyond maxIterations, which is {limit}.",
+        "Stop, and tell the user. To go on, the owner raises maxIterations in the project's "
+        ".c2c.json, and in any above it or in ~/.c2c.json that sets it. It counts at once.",
+    )
+
+
+def apply_before_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskCheckpoint:
+    """Records what a later HANDOFF has to know, even if this message never arrives."""
+    if message.state is MessageState.INIT:
+        return task.but(original_goal=message.fields.section("GOAL"))
+    is_recorded = task.protocol_state is TaskPhase.EXECUTED_LOCAL
+    if message.state is MessageState.EXECUTED and not is_recorded:
+        result = f"({message.iteration}) {message.fields.section('RESULT') or 'carried out'}"
+        return task.but(
+            iteration=message.iteration,
+            protocol_state=TaskPhase.EXECUTED_LOCAL,
+            completed_subtasks=f"{task.completed_subtasks} {result}",
+            known_issues=message.fields.section("KNOWN_ISSUES") or task.known_issues,
+            next_expected_step="",
+        )
+    if message.state is MessageState.ERROR:
+        return task.but(known_issues=message.fields.section("REASON") or task.known_issues)
+    return task
+
+
+def apply_after_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskCheckpoint:
+    """Moves the task on, once the page shows the message."""
+    match message.state, task.protocol_state:
+        case MessageState.FOLLOW, _:
+            return task
+        case MessageState.EXECUTING, _:
+            return task.but(
+                iteration=message.iteration,
+                protocol_state=TaskPhase.EXECUTING,
+                waiting_for=WaitingFor.NONE,
+            )
+        case _, TaskPhase.EXECUTED_LOCAL | TaskPhase.EXECUTED_SENT:
+            return task.but(
+                protocol_state=TaskPhase.EXECUTED_SENT, waiting_for=WaitingFor.GPT_REVIEW
+            )
+    return task.but(
+        protocol_state=task.protocol_state or TaskPhase.INIT, waiting_for=WaitingFor.GPT_PLAN
+    )
+
+
+def _invalid_message(message: str, hint: str = _LAYOUT) -> HitchError:
+    return HitchError(Code.INVALID_MESSAGE, message, hint)
+
+
+def explain_mismatch(task: TaskCheckpoint, reply: MessageFields | None) -> str | None:
+    """Returns why the task cannot go on from this reply, or None if it can."""
+    if reply is None:
+        return "The reply is not a [C2C] message."
+    if reply.state not in CHATGPTS_STATES:
+        return "The reply has no STATE that ChatGPT may send."
+    if reply.task_id != task.task_id:
+        return f"The reply is for task {reply.task_id or '(none)'}, not {task.task_id}."
+    if task.protocol_state is TaskPhase.DONE:
+        return "The task was DONE already."
+    # A verdict may carry the iteration that it judges, or the next one.
+    due = (task.iteration + 1, *(() if reply.state is MessageState.PLAN else (task.iteration,)))
+    if reply.iteration not in due:
+        return f"The reply is for iteration {reply.iteration}, not {due[-1]}."
+    return None
+
+
+def apply_reply(task: TaskCheckpoint, reply: MessageFields) -> TaskCheckpoint:
+    match reply.state:
+        case MessageState.PLAN:
+            return assign_work(task, reply.section("ACTIONS") or reply.section("GOAL"))
+        case MessageState.DONE:
+            phase, waiting, issues, step = TaskPhase.DONE, WaitingFor.NONE, "", ""
+        case MessageState.BLOCKED | MessageState.ERROR:
+            phase, waiting = TaskPhase.BLOCKED, WaitingFor.USER
+            issues, step = reply.section("REASON"), reply.section("NEEDS")
+        case _:
+            return task
+    return task.but(
+        protocol_state=phase, waiting_for=waiting, known_issues=issues, next_expected_step=step
+    )
+
+
+def assign_work(task: TaskCheckpoint, work: str) -> TaskCheckpoint:
+    """Begins the next iteration, for a PLAN or a DIRECTIVE."""
+    return task.but(
+        iteration=task.iteration + 1,
+        protocol_state=TaskPhase.PLAN_RECEIVED,
+        waiting_for=WaitingFor.NONE,
+        original_goal=task.original_goal or work,
+        next_expected_step=work,
+        planned_at=time.time_ns() // 1_000_000,
     )
 
 
 def boot_prompt(agent: str, name: str, workspace_id: str, project: str) -> str:
+    """Returns the instructions that go with the first message in a chat."""
     # Quoted, since a repository chooses its own name and those of its folders.
     name, project = (
         json.dumps(truncate_utf8(text, 300), ensure_ascii=False) for text in (name, project)
@@ -254,7 +237,7 @@ def boot_prompt(agent: str, name: str, workspace_id: str, project: str) -> str:
 
 
 def handoff_message(task: TaskCheckpoint) -> str:
-    """Within the size of any other message. The longest sections give way first."""
+    """Summarises a task for a new chat. To fit one message, the longest sections are cut first."""
     head = f"{PREFIX}\nSTATE: HANDOFF\nTASK_ID: {task.task_id}\nITERATION: {task.iteration}"
     sections = {
         "ORIGINAL_GOAL": task.original_goal,
@@ -264,14 +247,14 @@ def handoff_message(task: TaskCheckpoint) -> str:
         "NEXT_EXPECTED_STEP": task.next_expected_step,
     }
     texts = {name: text or "none" for name, text in sections.items()}
-    # On the name's own line, where a text that starts with "STATE:" is no header.
+    # Each text is on its name's line, where one that starts with "STATE:" is no header.
     room = MAX_MESSAGE_BYTES - len(head) - sum(len(f"\n\n{name}: ") for name in texts)
     for done, name in enumerate(sorted(texts, key=lambda name: len(texts[name].encode()))):
         share = room // (len(texts) - done)
-        is_latest_last = name == "PROGRESS"
+        keeps_end = name == "PROGRESS"
         texts[name] = (
             truncate_utf8(texts[name][::-1], share)[::-1]
-            if is_latest_last
+            if keeps_end
             else truncate_utf8(texts[name], share)
         )
         room -= len(texts[name].encode())

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Waiting for ChatGPT's reply, and handing it over once.
-
-A chat of the user's own, in which they may call for the agent.
-"""
+"""Waits for ChatGPT's reply, or for a directive in the user's own chat, and delivers it once."""
 
 from typing import Literal
 
@@ -35,7 +30,7 @@ class ReplyResult(Value):
     status: Literal["replied", "generating", "timeout", "error"]
     text: str = ""
     is_control_message: bool = False
-    # As the reply has them.
+    # The reply's own headers.
     state: MessageState | None = None
     task_id: str | None = None
     iteration: int | None = None
@@ -47,43 +42,96 @@ class ReplyResult(Value):
     url: str | None = None
 
 
+class MentionResult(Value):
+    authorized: bool
+    marker: str
+    # None unless the user typed the last user turn.
+    user_text: str | None
+    condition: Omissible[PageCondition] = None
+    note: Omissible[str] = None
+
+
+class DirectiveResult(MentionResult):
+    status: Literal["directive", "timeout", "error"]
+    reply_text: str | None = None
+    directive: str | None = None
+
+
 def wait_for_reply(
     call: AgentCall, task_id: str | None, seconds: float, expected: MessageState | None
 ) -> ReplyResult:
-    desk, limit = ChatService.of(call), call.place.config.max_iterations
-    chat = desk.meant(task_id, is_for_reply=True)
-    # A send that is under way ends first.
-    with desk.memory.sending[chat.task.task_id if chat.task else None]:
-        chat = desk.store.chat(chat.key) or chat
-    sending, answer = _last_sent(chat), ChatAnswer()
-    with open_page(call, desk, chat):
+    """Waits for a finished reply that the agent has not had yet, and moves the task on."""
+    service, limit = ChatService.of(call), call.workdir.config.max_iterations
+    chat = service.select(task_id, is_for_reply=True)
+    # Waits for a send that is in progress.
+    with service.state.send_locks[chat.task.task_id if chat.task else None]:
+        chat = service.store.chat(chat.key) or chat
+    sent, answer = _last_sent(chat), ChatAnswer()
+    with open_page(call, service, chat):
         for part in call.slices(seconds):
-            answer = _poll_reply(call, chat, sending, part)
-            chat = desk.bind(chat, answer.url)
-            call.require_wanted()
-            if answer.reply and (reading := _claim_reply(desk, chat, sending, answer.reply)):
-                return _add_advice(reading, expected, limit)
+            answer = _poll_reply(call, chat, sent, part)
+            chat = service.bind(chat, answer.url)
+            call.raise_if_cancelled()
+            if answer.reply and (result := _claim_reply(service, chat, sent, answer.reply)):
+                return _add_advice(result, expected, limit)
             if answer.reply:
-                sending = _last_sent(desk.store.chat(chat.key) or chat)
+                sent = _last_sent(service.store.chat(chat.key) or chat)
             elif answer.condition.needs_person:
                 break
-    return _no_reply_result(chat, answer.condition, _STALE if sending.delivered else _AGAIN)
+    return _no_reply_result(chat, answer.condition, _STALE if sent.delivered else _AGAIN)
 
 
 def read_reply(call: AgentCall, task_id: str | None) -> ReplyResult:
-    desk = ChatService.of(call)
-    chat = desk.meant(task_id, is_for_reply=True)
-    with open_page(call, desk, chat):
-        look = call.driver.look(chat.key)
-    chat, reply = desk.bind(chat, look.url), last_exchange(look.turns).reply
+    """Returns the last finished reply, without changing the task."""
+    service = ChatService.of(call)
+    chat = service.select(task_id, is_for_reply=True)
+    with open_page(call, service, chat):
+        view = call.driver.look(chat.key)
+    chat, reply = service.bind(chat, view.url), last_exchange(view.turns).reply
     if reply is None:
-        is_writing = look.condition is PageCondition.READY and any(
-            not t.finished for t in look.turns
-        )
-        condition = PageCondition.GENERATING if is_writing else look.condition
+        is_unfinished = any(not turn.finished for turn in view.turns)
+        is_writing = view.condition is PageCondition.READY and is_unfinished
+        condition = PageCondition.GENERATING if is_writing else view.condition
         return _no_reply_result(chat, condition, "There is no finished reply to the last message.")
     note = "Call hitch_wait_reply to move the task on." if chat.awaits_reply else None
     return _reply_result(chat, reply).model_copy(update={"note": note})
+
+
+def check_mention(call: AgentCall) -> MentionResult:
+    """Returns whether the user's last turn in the current chat mentions the marker."""
+    service = ChatService.of(call)
+    chat = service.select(None)
+    with open_page(call, service, chat):
+        return _read_mention(call.driver.look(chat.key), call.workdir.config.dispatch_marker)
+
+
+def wait_for_directive(call: AgentCall, seconds: float) -> DirectiveResult:
+    """Waits until the user mentions the marker and ChatGPT answers with a DIRECTIVE."""
+    service, marker = ChatService.of(call), call.workdir.config.dispatch_marker
+    chat, view, was_taken = service.select(None), ChatView(), False
+    with open_page(call, service, chat):
+        for part in call.slices(seconds):
+            view = call.driver.look(chat.key)
+            chat, exchange = service.bind(chat, view.url), last_exchange(view.turns)
+            if view.condition.needs_person:
+                return DirectiveResult(status="error", **dict(_read_mention(view, marker)))
+            asked, reply = exchange.asked, exchange.reply
+            work = parse_directive(reply.text) if reply else None
+            if asked and reply and work and authorizes(asked, marker):
+                call.raise_if_cancelled()
+                if _claim_directive(service, chat, asked.id, work):
+                    return DirectiveResult(
+                        status="directive",
+                        reply_text=reply.text[:MAX_TEXT_CHARS],
+                        directive=work[:MAX_TEXT_CHARS],
+                        **dict(_read_mention(view, marker)),
+                    )
+                was_taken = True
+            call.cancelled.wait(min(part, POLL_SECONDS))
+    note = f"Work needs the user's own {marker}, and then a DIRECTIVE from ChatGPT."
+    if was_taken:
+        note = f"The last directive was handed out. Another needs a new {marker} from the user."
+    return DirectiveResult(status="timeout", **dict(_read_mention(view, marker)) | {"note": note})
 
 
 def _last_sent(chat: TaskChat) -> StoredMessage:
@@ -96,59 +144,57 @@ def _last_sent(chat: TaskChat) -> StoredMessage:
     return chat.last
 
 
-def _poll_reply(
-    call: AgentCall, chat: TaskChat, sending: StoredMessage, seconds: float
-) -> ChatAnswer:
-    """After the first reply another may come, as when the owner answers BLOCKED in the chat."""
-    if not sending.delivered:
-        return call.driver.answer(chat.key, sending.id, seconds)
-    look = call.driver.look(chat.key)
-    reply = last_exchange(look.turns).reply
+def _poll_reply(call: AgentCall, chat: TaskChat, sent: StoredMessage, seconds: float) -> ChatAnswer:
+    """Polls for a new reply. A second can come, as when the owner answers BLOCKED in the chat."""
+    if not sent.delivered:
+        return call.driver.answer(chat.key, sent.id, seconds)
+    view = call.driver.look(chat.key)
+    reply = last_exchange(view.turns).reply
     # A page that is still loading may end in an older turn.
-    is_later = any(turn.id in sending.delivered for turn in look.turns[:-1])
-    if reply is None or reply.id in sending.delivered or not is_later:
+    is_later = any(turn.id in sent.delivered for turn in view.turns[:-1])
+    if reply is None or reply.id in sent.delivered or not is_later:
         reply = None
         call.cancelled.wait(min(seconds, POLL_SECONDS))
-    return ChatAnswer(url=look.url, condition=look.condition, reply=reply)
+    return ChatAnswer(url=view.url, condition=view.condition, reply=reply)
 
 
 def _claim_reply(
-    desk: ChatService, chat: TaskChat, sending: StoredMessage, reply: ChatTurn
+    service: ChatService, chat: TaskChat, sent: StoredMessage, reply: ChatTurn
 ) -> ReplyResult | None:
-    """None if another call was first. It is stored before the agent sees it."""
-    with desk.store.transaction():
-        now = desk.store.chat(chat.key) or chat
+    """Stores the reply as delivered, and returns it. Returns None if another call was first."""
+    with service.store.transaction():
+        now = service.store.chat(chat.key) or chat
         last, task = now.last, now.task
-        if last is None or last.id != sending.id or reply.id in last.delivered:
+        if last is None or last.id != sent.id or reply.id in last.delivered:
             return None
         found, mismatch = c2c.find_message(reply.text), None
         if task and last.state not in (MessageState.EXECUTING, MessageState.FOLLOW):
             mismatch = protocol.explain_mismatch(task, found)
             task = protocol.apply_reply(task, found) if found and not mismatch else task
         last = last.model_copy(update={"delivered": (*last.delivered, reply.id)})
-        desk.store.save(now.but(last=last, task=task))
-    reading = _reply_result(now, reply)
+        service.store.save(now.but(last=last, task=task))
+    result = _reply_result(now, reply)
     if task and mismatch:
         note = (
             "Do not act on it. To ask again, send STATE: ERROR with "
             f"ITERATION: {task.iteration} and a REASON."
         )
-        return reading.model_copy(update={"mismatch": mismatch, "note": note})
-    return reading
+        return result.model_copy(update={"mismatch": mismatch, "note": note})
+    return result
 
 
-def _add_advice(reading: ReplyResult, expected: MessageState | None, limit: int) -> ReplyResult:
-    if reading.mismatch:
-        return reading
-    refusal = protocol.iteration_limit_error(reading.iteration or 0, limit)
-    if refusal and reading.state is MessageState.PLAN:
+def _add_advice(result: ReplyResult, expected: MessageState | None, limit: int) -> ReplyResult:
+    if result.mismatch:
+        return result
+    refusal = protocol.iteration_limit_error(result.iteration or 0, limit)
+    if refusal and result.state is MessageState.PLAN:
         note = f"{refusal.message} Do not carry out this plan. {refusal.hint}"
-        return reading.model_copy(update={"limit_reached": True, "note": note})
-    if expected and reading.state is not expected:
+        return result.model_copy(update={"limit_reached": True, "note": note})
+    if expected and result.state is not expected:
         # ChatGPT has finished, so waiting on would bring nothing.
-        note = f"ChatGPT answered {reading.state or 'in its own words'}, not {expected}."
-        return reading.model_copy(update={"note": note})
-    return reading
+        note = f"ChatGPT answered {result.state or 'in its own words'}, not {expected}."
+        return result.model_copy(update={"note": note})
+    return result
 
 
 def _reply_result(chat: TaskChat, reply: ChatTurn) -> ReplyResult:
@@ -175,77 +221,23 @@ def _no_reply_result(chat: TaskChat, condition: PageCondition, note: str) -> Rep
     return ReplyResult(status="timeout", note=note, url=chat.url)
 
 
-class MentionResult(Value):
-    authorized: bool
-    marker: str
-    # None unless the last user's turn is the user's own.
-    user_text: str | None
-    condition: Omissible[PageCondition] = None
-    note: Omissible[str] = None
-
-
-class DirectiveResult(MentionResult):
-    status: Literal["directive", "timeout", "error"]
-    reply_text: str | None = None
-    directive: str | None = None
-
-
-def check_mention(call: AgentCall) -> MentionResult:
-    desk = ChatService.of(call)
-    chat = desk.meant(None)
-    with open_page(call, desk, chat):
-        return _read_mention(call.driver.look(chat.key), call.place.config.dispatch_marker)
-
-
-def wait_for_directive(call: AgentCall, seconds: float) -> DirectiveResult:
-    desk, marker = ChatService.of(call), call.place.config.dispatch_marker
-    chat, look, was_taken = desk.meant(None), ChatView(), False
-    with open_page(call, desk, chat):
-        for part in call.slices(seconds):
-            look = call.driver.look(chat.key)
-            chat, exchange = desk.bind(chat, look.url), last_exchange(look.turns)
-            if look.condition.needs_person:
-                return DirectiveResult(status="error", **dict(_read_mention(look, marker)))
-            asked, reply = exchange.asked, exchange.reply
-            if (
-                asked
-                and reply
-                and authorizes(asked, marker)
-                and (work := parse_directive(reply.text))
-            ):
-                call.require_wanted()
-                if _claim_directive(desk, chat, asked.id, work):
-                    return DirectiveResult(
-                        status="directive",
-                        reply_text=reply.text[:MAX_TEXT_CHARS],
-                        directive=work[:MAX_TEXT_CHARS],
-                        **dict(_read_mention(look, marker)),
-                    )
-                was_taken = True
-            call.cancelled.wait(min(part, POLL_SECONDS))
-    note = f"Work needs the user's own {marker}, and then a DIRECTIVE from ChatGPT."
-    if was_taken:
-        note = f"The last directive was handed out. Another needs a new {marker} from the user."
-    return DirectiveResult(status="timeout", **dict(_read_mention(look, marker)) | {"note": note})
-
-
-def _claim_directive(desk: ChatService, chat: TaskChat, asking_turn: str, work: str) -> bool:
-    """By the user's turn, so that a reply which is regenerated does not run the work again."""
-    with desk.store.transaction():
-        if not desk.store.take_directive(f"{chat.url} {asking_turn}"):
+def _claim_directive(service: ChatService, chat: TaskChat, asking_turn: str, work: str) -> bool:
+    """Claims a directive by the user's turn, so that a regenerated reply does not run it again."""
+    with service.store.transaction():
+        if not service.store.take_directive(f"{chat.url} {asking_turn}"):
             return False
-        now = desk.store.chat(chat.key) or chat
+        now = service.store.chat(chat.key) or chat
         task = now.task and protocol.assign_work(now.task, work)
-        desk.store.save(now.but(is_followed=True, task=task))
+        service.store.save(now.but(is_followed=True, task=task))
     return True
 
 
-def _read_mention(look: ChatView, marker: str) -> MentionResult:
-    asked = last_exchange(look.turns).asked
+def _read_mention(view: ChatView, marker: str) -> MentionResult:
+    asked = last_exchange(view.turns).asked
     return MentionResult(
         authorized=asked is not None and authorizes(asked, marker),
         marker=marker,
         user_text=asked.text[:MAX_TEXT_CHARS] if asked and is_from_user(asked) else None,
-        condition=look.condition if look.condition.needs_person else None,
-        note=_NEEDS_OWNER.get(look.condition),
+        condition=view.condition if view.condition.needs_person else None,
+        note=_NEEDS_OWNER.get(view.condition),
     )

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Stores chats and their tasks' checkpoints, in one database that all agents' processes share.
 
-Where a task stands. It is stored, so a field that is added needs a default.
-
-Chats and their checkpoints, on disk. Every agent's process shares the one file.
+The models here are stored as JSON, so a new field needs a default.
 """
 
 import secrets
@@ -13,56 +11,14 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from hitch.common.database import Database
 from hitch.common.values import Value
 from hitch_cli.agents.c2c import MessageState, TaskPhase, WaitingFor
-from hitch_cli.common import locks
+from hitch_cli.agents.database import SharedDatabase
 
 GOAL_CHARS = 500
 PROGRESS_CHARS = 800
 ISSUES_CHARS = 800
 STEP_CHARS = 400
-
-
-class TaskCheckpoint(Value):
-    task_id: str
-    iteration: int = Field(default=0, ge=0)
-    # None until the task has begun.
-    protocol_state: TaskPhase | None = None
-    waiting_for: WaitingFor = WaitingFor.NONE
-    original_goal: str = ""
-    completed_subtasks: str = ""
-    known_issues: str = ""
-    next_expected_step: str = ""
-    # When this iteration's work was given, in milliseconds since the epoch.
-    planned_at: int = 0
-
-    @property
-    def has_work(self) -> bool:
-        """Whether the agent has this iteration still to report."""
-        return self.protocol_state in (
-            TaskPhase.PLAN_RECEIVED,
-            TaskPhase.EXECUTING,
-            TaskPhase.EXECUTED_LOCAL,
-        )
-
-    def but(self, **changes: Any) -> Self:
-        """Texts are cut to their limits. Progress keeps its end, which is the latest."""
-        new = self.model_copy(update=changes)
-        fitted = {
-            "original_goal": _single_line(new.original_goal)[:GOAL_CHARS],
-            "completed_subtasks": _single_line(new.completed_subtasks)[-PROGRESS_CHARS:],
-            "known_issues": _single_line(new.known_issues)[:ISSUES_CHARS],
-            "next_expected_step": _single_line(new.next_expected_step)[:STEP_CHARS],
-        }
-        return new.model_copy(update=fitted)
-
-
-def _single_line(text: str) -> str:
-    """On one line, so that nothing in it can pass for a header of a HANDOFF."""
-    return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
-
-
 KEPT_DAYS = 90
 
 _MIGRATIONS = [
@@ -82,22 +38,55 @@ _MIGRATIONS = [
 ]
 
 
+class TaskCheckpoint(Value):
+    """A task's progress: enough to resume it in a new chat."""
+
+    task_id: str
+    iteration: int = Field(default=0, ge=0)
+    # None until the task has begun.
+    protocol_state: TaskPhase | None = None
+    waiting_for: WaitingFor = WaitingFor.NONE
+    original_goal: str = ""
+    completed_subtasks: str = ""
+    known_issues: str = ""
+    next_expected_step: str = ""
+    # When this iteration's work was given, in milliseconds since the epoch.
+    planned_at: int = 0
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the agent has this iteration still to report."""
+        working = (TaskPhase.PLAN_RECEIVED, TaskPhase.EXECUTING, TaskPhase.EXECUTED_LOCAL)
+        return self.protocol_state in working
+
+    def but(self, **changes: Any) -> Self:
+        """Returns a changed copy, with texts cut to their limits. Progress keeps its end."""
+        new = self.model_copy(update=changes)
+        fitted = {
+            "original_goal": _single_line(new.original_goal)[:GOAL_CHARS],
+            "completed_subtasks": _single_line(new.completed_subtasks)[-PROGRESS_CHARS:],
+            "known_issues": _single_line(new.known_issues)[:ISSUES_CHARS],
+            "next_expected_step": _single_line(new.next_expected_step)[:STEP_CHARS],
+        }
+        return new.model_copy(update=fitted)
+
+
 class StoredMessage(Value):
-    """A message, stored before it goes. However often it is given, the browser sends it once."""
+    """A message, stored before it is sent. The browser sends each id only once."""
 
     id: str = Field(default_factory=lambda: f"c2c-{secrets.token_hex(12)}")
     state: MessageState
     iteration: int
     sha256: str
     is_sent: bool = False
-    # The turns after it that the agent has been given.
+    # The ids of the replies that the agent has been given.
     delivered: tuple[str, ...] = ()
 
 
 class TaskChat(Value):
-    """It is stored, so a field that is added needs a default."""
+    """A ChatGPT conversation, and the task that it holds."""
 
-    # The browser's name for it.
+    # The driver's key for it.
     key: str = Field(default_factory=lambda: f"c2c-{secrets.token_hex(12)}")
     workspace: str
     agent: str
@@ -106,7 +95,7 @@ class TaskChat(Value):
     url: str | None = None
     title: str | None = None
     has_booted: bool = False
-    # It is the user's own, and has had FOLLOW.
+    # It is the user's own chat, and has been sent FOLLOW.
     is_followed: bool = False
     is_lost: bool = False
     last: StoredMessage | None = None
@@ -122,15 +111,14 @@ class TaskChat(Value):
         return self.last is not None and not self.last.delivered
 
     def but(self, **changes: Any) -> Self:
+        """Returns a changed copy."""
         return self.model_copy(update=changes)
 
 
 class TaskStore:
     def __init__(self, state: Path) -> None:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Two processes that both found no file would both make its tables.
-        with locks.hold(state / "tasks.lock"):
-            self._database = Database(state / "tasks.db", _MIGRATIONS)
+        self._database = SharedDatabase(state / "tasks.db", _MIGRATIONS, state / "tasks.lock")
         oldest = time.time_ns() - KEPT_DAYS * 86_400 * 10**9
         self._database.rows("DELETE FROM chats WHERE used_ns < ?", oldest)
 
@@ -145,7 +133,7 @@ class TaskStore:
         return next(iter(found), None)
 
     def latest(self, workspace: str, agent: str | None) -> list[TaskChat]:
-        """With no `agent`, those of every one."""
+        """Returns an agent's chats, or with None every agent's, the latest first."""
         return self._chats("workspace = ? AND agent = coalesce(?, agent)", workspace, agent)
 
     def at(self, url: str) -> list[TaskChat]:
@@ -165,11 +153,15 @@ class TaskStore:
         self._database.rows("DELETE FROM chats WHERE key = ?", chat.key)
 
     def take_directive(self, turn: str) -> bool:
-        """True for the first to ask about this user's turn, in any process and for ever."""
+        """Returns True only to the first caller for this user turn, in any process."""
         query = "INSERT OR IGNORE INTO directives VALUES (?) RETURNING turn"
         return bool(self._database.rows(query, turn))
 
     def _chats(self, condition: str, *parameters: object) -> list[TaskChat]:
         query = f"SELECT chat FROM chats WHERE {condition} ORDER BY used_ns DESC"
-        rows = self._database.rows(query, *parameters)
-        return [TaskChat.model_validate_json(row["chat"]) for row in rows]
+        return self._database.records(TaskChat, query, *parameters)
+
+
+def _single_line(text: str) -> str:
+    """Joins a text into one line, so that no part of it can pass for a header in a HANDOFF."""
+    return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())

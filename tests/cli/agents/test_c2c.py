@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from hitch.browser.messages import ChatTurn
 from hitch.common.errors import HitchError
-from hitch_cli.agents import c2c
-from hitch_cli.agents.consult.tasks import protocol, send
+from hitch_cli.agents import agent_reports, c2c
+from hitch_cli.agents.consult.tasks import protocol
 from hitch_cli.agents.consult.tasks.protocol import OutgoingMessage
 from hitch_cli.agents.consult.tasks.store import TaskCheckpoint
 from hitch_cli.agents.mentions import authorizes, has_mention, parse_directive
@@ -125,4 +125,4 @@ def test_a_directive(reply, work):
 
 def test_changed_files_are_a_count_or_names():
     texts = ("", "none", "4", "3 files", "a.py, b.py", "- a.py\r\n- 2.py\r\n")
-    assert [send.count_files(text) for text in texts] == [0, 0, 4, 3, 2, 2]
+    assert [agent_reports.count_files(text) for text in texts] == [0, 0, 4, 3, 2, 2]

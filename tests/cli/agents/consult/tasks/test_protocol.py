@@ -252,8 +252,8 @@ def test_an_output_file_is_one_that_chatgpt_could_read(world, file, code):
 
 def test_a_killed_sessions_hold_ends_with_it(world, tmp_path):
     script = (
-        "import pathlib, sys; from hitch_cli.agents.consult.tasks.chats import Presence\n"
-        "own = Presence(pathlib.Path(sys.argv[1]), 'other'); print(flush=True); input()"
+        "import pathlib, sys; from hitch_cli.agents.consult.tasks.chats import LiveSessions\n"
+        "own = LiveSessions(pathlib.Path(sys.argv[1]), 'other'); print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script, tmp_path / "alive"], **pipes) as other:

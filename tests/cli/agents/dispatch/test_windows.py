@@ -11,6 +11,8 @@ from hitch_cli.agents.dispatch import windows
 from support.appliance import eventually
 from support.scripted import Act, Scripted
 
+pytestmark = pytest.mark.usefixtures("home")
+
 
 @pytest.fixture
 def codex(tmp_path, monkeypatch):

@@ -14,6 +14,8 @@ from hitch_cli.common import locks
 from support.appliance import eventually
 from support.scripted import Act, Scripted
 
+pytestmark = pytest.mark.usefixtures("home")
+
 PROMPT = '--auto $(touch x) `touch x`\n/share @.env "é" {{root}}'
 
 
@@ -102,11 +104,12 @@ def test_a_stop_ends_even_processes_that_ignore_it(codex, run):
 
 CALLER = """
 import pathlib
-from hitch_cli import locks
-from hitch_cli.agents import argv, running
+from hitch_cli.common import locks
+from hitch_cli.agents import programs, runner
 here = pathlib.Path.cwd()
-with locks.if_free(here / "lock") as lock:
-    running.run(argv.headless("codex", here, "go"), 60, here / "log", locks=[lock])
+with locks.try_hold(here / "lock") as lock:
+    command = programs.headless_command("codex", here, "go")
+    runner.run_agent(command, 60, here / "log", locks=[lock])
 """
 
 
