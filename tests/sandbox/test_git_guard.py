@@ -50,29 +50,27 @@ class Shell:
         for folder in (top, view):
             folder.mkdir(parents=True)
         log.touch()
-        survey = Scanner().survey(workspace.top())
-        link_filtered_repository(workspace, survey, self.folder / "cache", top / ".git")
+        scan = Scanner().survey(workspace.top())
+        link_filtered_repository(workspace, scan, self.folder / "cache", top / ".git")
         self.monkeypatch.setattr(git_trace, "VIEW", str(view))
         environment = {"PATH": os.environ["PATH"], "HOME": str(slot), "GIT_TRACE2_EVENT": str(log)}
         with closing(Root(str(view))) as written:
-            copy = CopyView(written, survey, [top])
+            copy = CopyView(written, scan, [top])
             subprocess.run(["bash", "-c", script], cwd=view, env=environment)
-            (heard := GitTrace()).add(log.read_bytes())
-            effects = copy.effects()
-            outcome = inspect_git(top / ".git", effects, heard.take())
+            (trace := GitTrace()).add(log.read_bytes())
+            found = copy.read_changes()
+            outcome = inspect_git(top / ".git", found, trace.take())
             request = CommandRequest(workspace, workspace.top(), ("bash", "-c", script))
-            approvals, untrusted = (
-                self.tools.services.approvals,
-                list(filter_changes(effects, set())),
+            approvals = self.tools.services.approvals
+            untrusted = list(filter_changes(found, set()))
+            applied = apply_changes(
+                self.tools.gate, approvals, request, scan, untrusted, outcome, None
             )
-            landing = apply_changes(
-                self.tools.gate, approvals, request, survey, untrusted, outcome, None
-            )
-        withheld = {path for path, reason in landing.withheld.items() if reason == "git"}
-        steps = landing.record.steps if landing.record else ()
+        withheld = {path for path, reason in applied.withheld.items() if reason == "git"}
+        steps = applied.record.steps if applied.record else ()
         changes = {each.path: each.action for each in list_changed_paths(steps)}
         return Ran(
-            changes, withheld, withheld & landing.referral.paths, landing.git_hint, landing.withheld
+            changes, withheld, withheld & applied.approval_paths, applied.git_hint, applied.withheld
         )
 
 
@@ -337,14 +335,14 @@ def test_over_a_limit_it_fails_closed(sh, monkeypatch, module, limit, script):
     "noise", [b'{"event":"start","sid\n', b"x" * (git_trace.MAX_LINE_BYTES + 1)]
 )
 def test_a_garbled_trace_counts_as_the_worst(noise):
-    (heard := GitTrace()).add(noise)
-    assert heard.take().discards
-    assert not heard.take().ran
+    (trace := GitTrace()).add(noise)
+    assert trace.take().discards
+    assert not trace.take().ran
 
 
 def test_a_command_without_git_has_no_repository_read(sh, monkeypatch):
-    monkeypatch.delattr("hitch.sandbox.git_guard.read_stand_in")
-    monkeypatch.delattr("hitch.sandbox.git_guard.UncommittedWork")
+    monkeypatch.delattr("hitch.sandbox.git_guard._read_sent_refs")
+    monkeypatch.delattr("hitch.sandbox.git_guard._UncommittedWork")
     assert sh("rm edited").changes == {"edited": "delete"}
 
 

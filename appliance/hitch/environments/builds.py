@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""The bridge's two steps in a dependency build.
 
-How the manifests changed since the last build. A model may have written any line of it.
-
-Taking what a build made out of its copy of the project. All of it is untrusted.
-
-The bridge's two ends of a build: a copy of the project before it, and a generation after it.
+`prepare` makes a copy of the permitted files. The command line then runs the installers on it, in a
+container. `finish` extracts what they made, all of which is untrusted, and makes it current.
 """
 
 import errno
@@ -50,102 +47,19 @@ MAX_LINES = 200
 LINE_CHARS = 300
 DIFF_SECONDS = 10
 
+_INSTALLED = (".venv", "node_modules")
+# These are of no use to a command, and a new lock file would only clutter its `git status`.
+_NOT_KEPT = frozenset({".git", "__pycache__", "uv.lock", "poetry.lock", "package-lock.json"})
+
+KEPT = "What was installed before is still in place."
+
 
 class ManifestDiff(Value):
     path: str
     action: Literal["create", "update", "delete"]
-    # Of a unified diff, for one file.
+    # The lines of a unified diff. A model may have written any of them.
     lines: tuple[str, ...]
     omitted_lines: int
-
-
-def diff_manifests(last: StoredBuild, needs: ProjectNeeds) -> Iterator[ManifestDiff]:
-    before, after = read_build_record(last).manifests, needs.digests
-    for path in sorted({path for path, _ in before.items() ^ after.items()}):
-        old = last.manifests / before[path] if path in before else Path(os.devnull)
-        lines = _diff(old, needs.manifests.get(path, b""))
-        yield ManifestDiff(
-            path=path,
-            action="create" if path not in before else "update" if path in after else "delete",
-            lines=tuple(_clipped(line) for line in lines[:MAX_LINES]),
-            omitted_lines=max(0, len(lines) - MAX_LINES),
-        )
-
-
-def _diff(old: Path, new: bytes) -> list[str]:
-    """difflib can take hours over two lock files, and cannot be stopped."""
-    command = ["diff", "--text", "-U2", str(old), "-"]
-    try:
-        done = subprocess.run(command, input=new, capture_output=True, timeout=DIFF_SECONDS)
-    except subprocess.TimeoutExpired:
-        return [f"(not compared within {DIFF_SECONDS} seconds)"]
-    return done.stdout.decode(errors="replace").replace("\r\n", "\n").split("\n")[2:-1]
-
-
-def _clipped(line: str) -> str:
-    more = len(line) - LINE_CHARS
-    return f"{line[:LINE_CHARS]} ({more} more characters)" if more > 0 else line
-
-
-_INSTALLED = (".venv", "node_modules")
-# Of no use to a command. A new lock file would only stand in its `git status`.
-_LITTER = frozenset({".git", "__pycache__", "uv.lock", "poetry.lock", "package-lock.json"})
-
-
-def move_installed(built: Root, survey: Scan, layer: Path) -> list[str]:
-    """Gives the folders that were moved into `layer`."""
-    places = (join_path(folder, name) for folder in survey.folders for name in _INSTALLED)
-    roots = [p for p in (TOOLS, *places) if FileKind.of(built.look(p.split("/"))) is FileKind.DIR]
-    roots = [path for path in roots if path.isprintable() and not path.startswith(f"{TOOLS}/")]
-    layer.mkdir(parents=True)
-    with closing(Root(str(layer))) as target:
-        for path in roots:
-            *above, name = path.split("/")
-            _make_folders(target, built, above)
-            with built.folder(above) as source, target.folder(above) as folder:
-                os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
-    return sorted(roots)
-
-
-def find_added_files(survey: Scan, untrusted: Sequence[FileChange]) -> Iterator[FileChange]:
-    """What is new in the source tree and permitted there. No file of the project's is replaced."""
-    permitted, hidden = {"": survey.project}, survey.hidden
-    for effect in filter_changes(untrusted, {TOOLS}):
-        folder, _, name = effect.path.rpartition("/")
-        is_dir, was = effect.kind is FileKind.DIR, survey.kind(effect.path)
-        is_new = was is FileKind.MISSING and effect.kind not in (FileKind.MISSING, FileKind.SPECIAL)
-        if folder not in permitted or name in _LITTER or effect.path in hidden:
-            continue
-        try:
-            path = permitted[folder].child(name, as_dir=is_dir)
-        except HitchError:
-            continue
-        if is_dir and (is_new or was is FileKind.DIR):
-            permitted[effect.path] = path
-        if is_new:
-            yield effect
-
-
-def link_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
-    layer.mkdir()
-    with closing(Root(str(layer))) as target:
-        for effect in added:
-            if effect.kind is FileKind.FILE:
-                *above, name = effect.path.split("/")
-                _make_folders(target, built, above)
-                with built.folder(above) as source, target.folder(above) as folder:
-                    os.link(name, name, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
-
-
-def _make_folders(target: Root, built: Root, parts: Sequence[str]) -> None:
-    """The topmost layer that has a folder lends the view its mode."""
-    for depth, name in enumerate(parts):
-        status = built.look(parts[: depth + 1])
-        with target.folder(parts[:depth]) as folder:
-            make_folder(folder, name, status.st_mode if status else 0o755)
-
-
-KEPT = "What was installed before is still in place."
 
 
 class PreparedBuild(Value):
@@ -158,69 +72,69 @@ class PreparedBuild(Value):
 
 @dataclass(frozen=True)
 class _PendingBuild:
-    site: BuildFolder
+    folder: BuildFolder
     workspace: Workspace
-    survey: Scan
+    scan: Scan
     copy: CopyView
     needs: ProjectNeeds
     choices: BuildChoices
     began: int = field(default_factory=records.now_ms)
 
-    def facts(self, stage: str) -> dict[str, Any]:
-        manifests, project = self.needs.digests, str(self.survey.project)
+    def audit_fields(self, stage: str) -> dict[str, Any]:
+        manifests, project = self.needs.digests, str(self.scan.project)
         details = {"stage": stage, "project": project, "manifests": manifests}
         spent = records.now_ms() - self.began
         return {"workspace": self.workspace, "duration_ms": spent, "details": details}
 
 
 class DependencyBuilds:
-    """One at a time. Preparing another discards one whose owner never came back."""
+    """Holds one build at a time. Preparing another discards one that was never finished."""
 
-    def __init__(self, trail: AuditLog) -> None:
-        self._trail = trail
+    def __init__(self, audit_log: AuditLog) -> None:
+        self._audit_log = audit_log
         self._lock = threading.Lock()
         self._pending: _PendingBuild | None = None
 
     def prepare(
         self, workspace: Workspace, project: WorkspacePath, choices: BuildChoices
     ) -> PreparedBuild:
-        with self._lock, _on_disk():
+        with self._lock, _explain_disk_errors():
             self._discard()
-            site = BuildFolder(secrets.token_hex(8))
+            folder = BuildFolder(secrets.token_hex(8))
             try:
-                build = self._pending = _staged(site, workspace, project, choices)
+                build = self._pending = _copy_project(folder, workspace, project, choices)
             except BaseException:
-                remove_tree(site.folder)
+                remove_tree(folder.path)
                 raise
-            self._trail.record_first(records.AuditKind.BUILD, **build.facts("prepared"))
+            self._audit_log.record_first(records.AuditKind.BUILD, **build.audit_fields("prepared"))
             last = installed.current_build(ProjectStore(project.location))
             return PreparedBuild(
-                name=site.name,
+                name=folder.name,
                 parts=build.needs.parts,
                 manifests=tuple(sorted(build.needs.manifests)),
-                differences=tuple(diff_manifests(last, build.needs)) if last else None,
+                differences=tuple(_diff_manifests(last, build.needs)) if last else None,
             )
 
     def finish(self, name: str, notes: Sequence[str]) -> BuildRecord:
-        """Call it only when the build's container is gone."""
-        with self._lock, _on_disk():
-            if not (build := self._pending) or build.site.name != name:
+        """Stores the build and makes it current. Call it only when its container is gone."""
+        with self._lock, _explain_disk_errors():
+            if not (build := self._pending) or build.folder.name != name:
                 message = "hitch restarted while the dependencies were being installed."
                 raise HitchError(Code.BUILD_FAILED, message, f"{KEPT} Try again.")
-            generation = StoredBuild(ProjectStore(build.survey.project.location), name)
+            stored = StoredBuild(ProjectStore(build.scan.project.location), name)
             try:
-                return _publish(build, generation, notes)
+                return _store_build(build, stored, notes)
             finally:
                 self._discard()
-                if generation.store.generation() != name:
-                    remove_tree(generation.folder)
+                if stored.store.generation() != name:
+                    remove_tree(stored.folder)
 
     def abandon(self) -> None:
         with self._lock:
             self._discard()
 
     def reset(self, project: WorkspacePath) -> None:
-        with self._lock, _on_disk():
+        with self._lock, _explain_disk_errors():
             installed.remove_builds(store := ProjectStore(project.location))
             build_output_layer(store).clear()
 
@@ -229,15 +143,15 @@ class DependencyBuilds:
         if build:
             self._record_end(build)
             build.copy.written.close()
-            remove_tree(build.site.folder)
+            remove_tree(build.folder.path)
 
     def _record_end(self, build: _PendingBuild) -> None:
-        if ProjectStore(build.survey.project.location).generation() == build.site.name:
-            self._trail.record(records.AuditKind.BUILD, **build.facts("installed"))
+        if ProjectStore(build.scan.project.location).generation() == build.folder.name:
+            self._audit_log.record(records.AuditKind.BUILD, **build.audit_fields("installed"))
         else:
             failed = records.AuditDecision.FAILED
-            self._trail.record(
-                records.AuditKind.BUILD, decision=failed, **build.facts("not installed")
+            self._audit_log.record(
+                records.AuditKind.BUILD, decision=failed, **build.audit_fields("not installed")
             )
 
 
@@ -247,7 +161,8 @@ def disk_full() -> HitchError:
 
 
 @contextmanager
-def _on_disk() -> Iterator[None]:
+def _explain_disk_errors() -> Iterator[None]:
+    """Turns an `OSError` into the error that the owner is shown."""
     try:
         yield
     except OSError as error:
@@ -257,66 +172,150 @@ def _on_disk() -> Iterator[None]:
         raise HitchError(Code.BUILD_FAILED, message, KEPT) from error
 
 
-def _staged(
-    site: BuildFolder, workspace: Workspace, project: WorkspacePath, choices: BuildChoices
+def _copy_project(
+    folder: BuildFolder, workspace: Workspace, project: WorkspacePath, choices: BuildChoices
 ) -> _PendingBuild:
-    """The same files that a command would see, with neither dependencies nor build output."""
-    survey, top = Scanner().survey(project), site.folder / "top"
-    for folder in (site.view, top):
-        folder.mkdir(parents=True)
-    if shutil.disk_usage(site.folder).free < RESERVE_BYTES:
+    """Copies the files that a command would see, without dependencies or build output."""
+    scan, top = Scanner().survey(project), folder.path / "top"
+    for each in (folder.view, top):
+        each.mkdir(parents=True)
+    if shutil.disk_usage(folder.path).free < RESERVE_BYTES:
         raise disk_full()
-    link_filtered_repository(workspace, survey, ProjectStore(project.location).git, top / ".git")
-    view = Root(str(site.view))
+    link_filtered_repository(workspace, scan, ProjectStore(project.location).git, top / ".git")
+    view = Root(str(folder.view))
     try:
-        copy = CopyView(view, survey, [top])
+        copy = CopyView(view, scan, [top])
         # Whatever the project has under these names must not pass for what was installed.
         for name in (TOOLS, CACHES):
             remove_entry(view.descriptor, name)
         policy = workspace.policy.model_copy(update={"paths": Paths(), "team_paths": ()})
-        alone = open_workspace(Registration(root=view.path), policy, Host())
-        with closing(alone.root):
-            needs = discover(workspace, survey, choices, alone.top())
+        copied = open_workspace(Registration(root=view.path), policy, Host())
+        with closing(copied.root):
+            needs = discover(workspace, scan, choices, copied.top())
     except BaseException:
         view.close()
         raise
-    return _PendingBuild(site, workspace, survey, copy, needs, choices)
+    return _PendingBuild(folder, workspace, scan, copy, needs, choices)
 
 
-def _publish(build: _PendingBuild, generation: StoredBuild, notes: Sequence[str]) -> BuildRecord:
-    survey, built, limits = build.survey, build.copy.written, build.workspace.policy.sandbox
-    roots = move_installed(built, survey, generation.layer)
-    untrusted = build.copy.effects()
-    added = list(find_added_files(survey, untrusted))
-    link_files(built, added, generation.generated)
-    if (size := size_of(generation.folder)) > limits.disk_mb * MB:
+def _diff_manifests(last: StoredBuild, needs: ProjectNeeds) -> Iterator[ManifestDiff]:
+    """Yields how each manifest has changed since the last build."""
+    before, after = read_build_record(last).manifests, needs.digests
+    for path in sorted({path for path, _ in before.items() ^ after.items()}):
+        old = last.manifests / before[path] if path in before else Path(os.devnull)
+        lines = _diff(old, needs.manifests.get(path, b""))
+        yield ManifestDiff(
+            path=path,
+            action="create" if path not in before else "update" if path in after else "delete",
+            lines=tuple(_clip_line(line) for line in lines[:MAX_LINES]),
+            omitted_lines=max(0, len(lines) - MAX_LINES),
+        )
+
+
+def _diff(old: Path, new: bytes) -> list[str]:
+    """Runs `diff`, since difflib can take hours over two lock files and cannot be stopped."""
+    command = ["diff", "--text", "-U2", str(old), "-"]
+    try:
+        done = subprocess.run(command, input=new, capture_output=True, timeout=DIFF_SECONDS)
+    except subprocess.TimeoutExpired:
+        return [f"(not compared within {DIFF_SECONDS} seconds)"]
+    return done.stdout.decode(errors="replace").replace("\r\n", "\n").split("\n")[2:-1]
+
+
+def _clip_line(line: str) -> str:
+    more = len(line) - LINE_CHARS
+    return f"{line[:LINE_CHARS]} ({more} more characters)" if more > 0 else line
+
+
+def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]) -> BuildRecord:
+    scan, built, limits = build.scan, build.copy.written, build.workspace.policy.sandbox
+    roots = _move_installed(built, scan, stored.layer)
+    untrusted = build.copy.read_changes()
+    added = list(_find_added_files(scan, untrusted))
+    _link_files(built, added, stored.generated)
+    if (size := size_of(stored.folder)) > limits.disk_mb * MB:
         message = f"The dependencies take more than sandbox.disk_mb={limits.disk_mb}."
         raise HitchError(Code.TOO_LARGE, message, f"{KEPT} Raise the limit in your policy.")
-    generation.manifests.mkdir()
+    stored.manifests.mkdir()
     for path, digest in (digests := build.needs.digests).items():
-        (generation.manifests / digest).write_bytes(build.needs.manifests[path])
-    rewritten = (e.path for e in untrusted if e.kind is FileKind.FILE and _differs(build, e.path))
+        (stored.manifests / digest).write_bytes(build.needs.manifests[path])
+    rewritten = (
+        e.path for e in untrusted if e.kind is FileKind.FILE and _was_rewritten(build, e.path)
+    )
     record = BuildRecord(
         built_at=round(time.time() * 1000),
         parts=build.needs.parts,
         choices=build.choices,
         manifests=digests,
-        rules_digest=survey.rules_digest,
+        rules_digest=scan.rules_digest,
         image=limits.own_image,
         roots=tuple(roots),
         size=size,
         notes=(*notes, *(f"The installer updated its copy of {p}, not yours." for p in rewritten)),
     )
-    generation.record_file.write_text(record.model_dump_json())
-    # As build output, so that a command can make it again and the host's own file overtakes it.
-    with (output := build_output_layer(generation.store)).held():
-        output.reconcile(survey)
-        output.keep(survey, built, [], added)
-    installed.make_current(generation)
+    stored.record_file.write_text(record.model_dump_json())
+    # Added files are build output, so that a command or the host's own file can replace them.
+    with (output := build_output_layer(stored.store)).lock():
+        output.reconcile(scan)
+        output.keep(scan, built, [], added)
+    installed.make_current(stored)
     return record
 
 
-def _differs(build: _PendingBuild, path: str) -> bool:
+def _move_installed(built: Root, scan: Scan, layer: Path) -> list[str]:
+    """Moves the installed folders into `layer`, and returns their paths."""
+    places = (join_path(folder, name) for folder in scan.folders for name in _INSTALLED)
+    roots = [p for p in (TOOLS, *places) if FileKind.of(built.look(p.split("/"))) is FileKind.DIR]
+    roots = [path for path in roots if path.isprintable() and not path.startswith(f"{TOOLS}/")]
+    layer.mkdir(parents=True)
+    with closing(Root(str(layer))) as target:
+        for path in roots:
+            *above, name = path.split("/")
+            _make_folders(target, built, above)
+            with built.folder(above) as source, target.folder(above) as folder:
+                os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
+    return sorted(roots)
+
+
+def _find_added_files(scan: Scan, untrusted: Sequence[FileChange]) -> Iterator[FileChange]:
+    """Yields what is new in the source tree and permitted there. No project file is replaced."""
+    permitted, hidden = {"": scan.project}, scan.hidden
+    for change in filter_changes(untrusted, {TOOLS}):
+        folder, _, name = change.path.rpartition("/")
+        is_dir, was = change.kind is FileKind.DIR, scan.kind(change.path)
+        is_new = was is FileKind.MISSING and change.kind not in (FileKind.MISSING, FileKind.SPECIAL)
+        if folder not in permitted or name in _NOT_KEPT or change.path in hidden:
+            continue
+        try:
+            path = permitted[folder].child(name, as_dir=is_dir)
+        except HitchError:
+            continue
+        if is_dir and (is_new or was is FileKind.DIR):
+            permitted[change.path] = path
+        if is_new:
+            yield change
+
+
+def _link_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
+    layer.mkdir()
+    with closing(Root(str(layer))) as target:
+        for change in added:
+            if change.kind is FileKind.FILE:
+                *above, name = change.path.split("/")
+                _make_folders(target, built, above)
+                with built.folder(above) as source, target.folder(above) as folder:
+                    os.link(name, name, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
+
+
+def _make_folders(target: Root, built: Root, parts: Sequence[str]) -> None:
+    """Makes folders with their modes in `built`, since a view shows its topmost layer's modes."""
+    for depth, name in enumerate(parts):
+        status = built.look(parts[: depth + 1])
+        with target.folder(parts[:depth]) as folder:
+            make_folder(folder, name, status.st_mode if status else 0o755)
+
+
+def _was_rewritten(build: _PendingBuild, path: str) -> bool:
     if (before := build.needs.manifests.get(path)) is None:
         return False
     with build.copy.written.open(path.split("/")) as stream:

@@ -1,12 +1,11 @@
-"""Finding the parts of a project, among the files that a command could see."""
+"""Finds the parts of a project, among the files that a command could see."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from hitch.common.errors import Code, HitchError
-from hitch.environments import cargo, go, node, python
+from hitch.environments.ecosystems import ECOSYSTEMS, Ecosystem
 from hitch.environments.manifests import SKIP_HINT, ManifestFolder, ManifestReader
 from hitch.environments.parts import MAX_PARTS, BuildChoices, ProjectPart
 from hitch.git.ignore import find_ignored
@@ -16,24 +15,12 @@ from hitch.workspace.scanning import Scan, join_path
 
 MAX_DEPTH = 4
 # Manifests in these are samples, or someone else's, unless a workspace above counts them in.
-_ASIDE = frozenset(
+_SKIPPED_FOLDERS = frozenset(
     {"bench", "benches", "benchmark", "benchmarks", "demo", "demos", "doc", "docs", "example"}
     | {"examples", "fixtures", "__fixtures__", "fuzz", "sample", "samples", "template"}
     | {"templates", "test", "tests", "__tests__", "testdata", "third_party", "third-party"}
     | {"vendor", "vendored", "_vendor", "requirements"}
 )
-
-
-class _Ecosystem(Protocol):
-    @property
-    def LOCKS(self) -> tuple[str, ...]: ...
-    def is_manifest(self, name: str) -> bool: ...
-    def has_members(self, folder: ManifestFolder) -> bool: ...
-    def read(self, folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | None: ...
-
-
-# Python comes last: building a package may take Cargo's crates or Node's tools.
-_ECOSYSTEMS: tuple[_Ecosystem, ...] = (cargo, go, node, python)
 
 
 @dataclass(frozen=True)
@@ -48,46 +35,46 @@ class ProjectNeeds:
 
 
 def discover(
-    workspace: Workspace, survey: Scan, choices: BuildChoices, copy: WorkspacePath | None = None
+    workspace: Workspace, scan: Scan, choices: BuildChoices, copy: WorkspacePath | None = None
 ) -> ProjectNeeds:
-    """With `copy`, contents are read there, so that they are the very ones that a build uses."""
-    shelf = ManifestReader(survey, copy or survey.project)
-    folders = [ManifestFolder(shelf, path) for path in _searched(survey, choices)]
+    """Returns the parts. With `copy`, manifests are read there, so they are those a build uses."""
+    reader = ManifestReader(scan, copy or scan.project)
+    folders = [ManifestFolder(reader, path) for path in _list_folders(scan, choices)]
     found = [
         (ecosystem, folder, join_path(folder.path, name))
-        for ecosystem in _ECOSYSTEMS
+        for ecosystem in ECOSYSTEMS
         for folder in folders
         if (name := min(filter(ecosystem.is_manifest, folder.names), default=None))
     ]
-    output = find_ignored(workspace, survey.project, [file for _, f, file in found if f.path])
+    ignored = find_ignored(workspace, scan.project, [file for _, f, file in found if f.path])
     parts: list[ProjectPart] = []
-    wholes: set[tuple[_Ecosystem, str]] = set()
+    with_members: set[tuple[Ecosystem, str]] = set()
     for ecosystem, folder, file in found:
-        if file in output:
+        if file in ignored:
             continue
-        is_inside = any((ecosystem, above.path) in wholes for above in folder.upwards())
-        if is_inside and not folder.has(*ecosystem.LOCKS):
-            shelf.read(file)
-        elif _ASIDE.isdisjoint(folder.path.split("/")) and (
+        is_inside = any((ecosystem, above.path) in with_members for above in folder.upwards())
+        if is_inside and not folder.has(*ecosystem.lock_files):
+            reader.read(file)
+        elif _SKIPPED_FOLDERS.isdisjoint(folder.path.split("/")) and (
             part := ecosystem.read(folder, choices)
         ):
             parts.append(part)
             if ecosystem.has_members(folder):
-                wholes.add((ecosystem, folder.path))
+                with_members.add((ecosystem, folder.path))
     if len(parts) > MAX_PARTS:
         message = f"{len(parts)} folders have dependencies of their own; {MAX_PARTS} is the most."
         raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)
-    return ProjectNeeds(tuple(parts), shelf.manifests if parts else {})
+    return ProjectNeeds(tuple(parts), reader.manifests if parts else {})
 
 
-def _searched(survey: Scan, choices: BuildChoices) -> Iterator[str]:
-    """Each folder before those inside it."""
+def _list_folders(scan: Scan, choices: BuildChoices) -> Iterator[str]:
+    """Yields the folders to search, each before those inside it."""
     kept = {""}
     yield ""
-    for path in sorted(path for path in survey.folders if path and path.count("/") < MAX_DEPTH):
+    for path in sorted(path for path in scan.folders if path and path.count("/") < MAX_DEPTH):
         above, _, name = path.rpartition("/")
         # A repository inside this one is a project of its own.
-        is_apart = path in choices.skip or f"{path}/.git" in survey.denied
+        is_apart = path in choices.skip or f"{path}/.git" in scan.denied
         # The folder goes into PATH, and into JSON.
         is_plain = name.isprintable() and ":" not in name and not name.startswith(".")
         if above in kept and is_plain and not is_apart:

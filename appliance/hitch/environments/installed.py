@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The builds that a project's store holds. One rename decides which of them commands get.
-
-The dependencies that `hitch env build` installed, as one command needs to know them.
-"""
+"""Stores a project's dependency builds. One rename decides which of them commands get."""
 
 import os
 from dataclasses import dataclass, field
@@ -30,7 +25,7 @@ class BuildRecord(Value):
     rules_digest: str
     # As the policy names it; empty for hitch's own.
     image: str
-    # The layer's own folders, relative to the project.
+    # The installed folders, relative to the project.
     roots: tuple[str, ...]
     size: int
     notes: tuple[str, ...]
@@ -56,7 +51,7 @@ class StoredBuild:
 
     @property
     def manifests(self) -> Path:
-        """Each as it was, under its digest."""
+        """The manifests as they were at the build, each under its digest."""
         return self.folder / "manifests"
 
     @property
@@ -70,9 +65,9 @@ def current_build(store: ProjectStore) -> StoredBuild | None:
 
 
 @lru_cache(maxsize=32)
-def read_build_record(generation: StoredBuild) -> BuildRecord:
+def read_build_record(build: StoredBuild) -> BuildRecord:
     try:
-        return BuildRecord.model_validate_json(generation.record_file.read_bytes())
+        return BuildRecord.model_validate_json(build.record_file.read_bytes())
     except (FileNotFoundError, ValueError) as error:
         raise HitchError(
             Code.STATE_UNREADABLE,
@@ -81,13 +76,13 @@ def read_build_record(generation: StoredBuild) -> BuildRecord:
         ) from error
 
 
-def make_current(generation: StoredBuild) -> None:
-    store, previous = generation.store, generation.store.generation()
-    draft = generation.folder / "current"
-    draft.symlink_to(generation.name)
-    draft.replace(store.generations / "current")
+def make_current(build: StoredBuild) -> None:
+    store, previous = build.store, build.store.generation()
+    link = build.folder / "current"
+    link.symlink_to(build.name)
+    link.replace(store.generations / "current")
     # A command may have just been given the previous one.
-    _prune(store, {"current", generation.name, previous})
+    _prune(store, {"current", build.name, previous})
 
 
 def remove_builds(store: ProjectStore) -> None:
@@ -96,13 +91,16 @@ def remove_builds(store: ProjectStore) -> None:
 
 
 def _prune(store: ProjectStore, kept: set[str | None]) -> None:
-    """A job keeps its layer to its end. A sandbox that only waits is replaced by the launcher."""
+    """Removes the builds that are neither in `kept` nor in use by a running job.
+
+    A sandbox that only waits does not count, since the launcher replaces it.
+    """
     slots = [Slot(folder.name) for folder in SLOTS.glob("*")]
-    running = {_mounted(slot) for slot in slots if (slot.io / "request").exists()}
+    running = {_read_mounted_build(slot) for slot in slots if (slot.io / "request").exists()}
     remove_tree(*(each for each in store.generations.glob("*") if each.name not in kept | running))
 
 
-def _mounted(slot: Slot) -> str | None:
+def _read_mounted_build(slot: Slot) -> str | None:
     try:
         return os.readlink(slot.generation_link)
     except FileNotFoundError:
@@ -111,22 +109,24 @@ def _mounted(slot: Slot) -> str | None:
 
 @dataclass(frozen=True)
 class InstalledDependencies:
+    """What one command needs to know about the build that its sandbox has."""
+
     layers: tuple[Path, ...] = ()
-    # The layer's own folders, relative to the project. What a command does to them is dropped.
+    # The installed folders, relative to the project. A command's changes to them are dropped.
     roots: frozenset[str] = field(default_factory=frozenset)
     # What the build added to the source tree, for a view that has no build output to hold it.
     generated: tuple[Path, ...] = ()
     parts: tuple[ProjectPart, ...] = ()
 
-    def preamble(self, cwd: str) -> str:
-        """Lines for the waiting shell, which set up a command that starts in `cwd`."""
+    def activation_script(self, cwd: str) -> str:
+        """Returns the shell line that sets up a command which starts in `cwd`."""
         return parts.activation_script(self.parts, cwd)
 
 
-def load_installed(store: ProjectStore, generation: str | None) -> InstalledDependencies:
-    if not generation:
+def load_installed(store: ProjectStore, name: str | None) -> InstalledDependencies:
+    if not name:
         return InstalledDependencies()
-    built = StoredBuild(store, generation)
+    built = StoredBuild(store, name)
     record = read_build_record(built)
     return InstalledDependencies(
         (built.layer,), frozenset(record.roots), (built.generated,), record.parts

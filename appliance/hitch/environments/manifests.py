@@ -1,4 +1,4 @@
-"""Reading manifests. Whatever is read is remembered, since a change to it makes the layer stale."""
+"""Reads manifests, and remembers each one, since a change to it makes the dependencies stale."""
 
 import json
 import re
@@ -26,14 +26,14 @@ SKIP_HINT = "Leave a folder out with `hitch env build --skip DIR`."
 
 @dataclass
 class ManifestReader:
-    survey: Scan
+    scan: Scan
     # The project, or a copy of it.
     top: WorkspacePath
     manifests: dict[str, bytes] = field(default_factory=dict)
-    _room: int = MAX_TOTAL_MB * MB
+    _bytes_left: int = MAX_TOTAL_MB * MB
 
     def read(self, path: str) -> bytes | None:
-        """None for a file that a command would not find either."""
+        """Returns None for a file that a command would not find either."""
         try:
             file = paths.walk_path(self.top, path)
             if file.parts[: len(self.top.parts)] != self.top.parts:
@@ -42,11 +42,11 @@ class ManifestReader:
             if name in self.manifests:
                 return self.manifests[name]
             with file.expect(FileKind.FILE).open() as stream:
-                data = stream.read(self._room + 1)
+                data = stream.read(self._bytes_left + 1)
         except HitchError:
             return None
-        self._room -= len(data)
-        if self._room < 0 or len(self.manifests) == MAX_MANIFESTS:
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0 or len(self.manifests) == MAX_MANIFESTS:
             message = f"There are over {MAX_MANIFESTS:,} manifests, or over {MAX_TOTAL_MB} MiB."
             raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)
         self.manifests[name] = data
@@ -55,56 +55,57 @@ class ManifestReader:
 
 @dataclass(frozen=True)
 class ManifestFolder:
-    shelf: ManifestReader
+    reader: ManifestReader
     path: str
 
     @property
     def names(self) -> Collection[str]:
-        return self.shelf.survey.folders.get(self.path, {})
+        return self.reader.scan.folders.get(self.path, {})
 
     def has(self, *names: str) -> bool:
         return any(name in self.names for name in names)
 
     def child(self, name: str) -> "ManifestFolder":
-        return ManifestFolder(self.shelf, join_path(self.path, name))
+        return ManifestFolder(self.reader, join_path(self.path, name))
 
     def upwards(self) -> list["ManifestFolder"]:
-        """This one first, the project's last."""
+        """Returns this folder and those above it, up to the project's."""
         above = (
-            ManifestFolder(self.shelf, self.path.rpartition("/")[0]).upwards() if self.path else []
+            ManifestFolder(self.reader, self.path.rpartition("/")[0]).upwards() if self.path else []
         )
         return [self, *above]
 
     def watch(self, *names: str) -> None:
+        """Remembers files that affect the build, but are not parsed."""
         for name in names:
             if name in self.names:
-                self.shelf.read(join_path(self.path, name))
+                self.reader.read(join_path(self.path, name))
 
     def start(self, name: str) -> str:
-        """Enough of a lock file, however large, to tell its format."""
-        return _decoded((self.shelf.read(join_path(self.path, name)) or b"")[:1024])
+        """Returns enough of a lock file, however large, to tell its format."""
+        return _decode((self.reader.read(join_path(self.path, name)) or b"")[:1024])
 
     def text(self, name: str) -> str:
-        data = self.shelf.read(join_path(self.path, name)) or b""
+        data = self.reader.read(join_path(self.path, name)) or b""
         if len(data) > MAX_PARSED_MB * MB:
             raise self.invalid(name, f"it is over {MAX_PARSED_MB} MiB")
-        return _decoded(data)
+        return _decode(data)
 
     def json(self, name: str) -> dict[str, Any]:
-        return self._parsed(name, json.loads)
+        return self._parse(name, json.loads)
 
     def toml(self, name: str) -> dict[str, Any]:
-        return self._parsed(name, _toml)
+        return self._parse(name, _parse_toml)
 
     def version(self, name: str, value: object) -> str:
-        """`value`, which the file `name` gives as a version or a range of them."""
+        """Returns `value` from the file `name`, if it is a version or a range of them."""
         text = " ".join(value.split()) if isinstance(value, str) else value
         if not isinstance(text, str) or not re.fullmatch(VERSION, text):
             raise self.invalid(name, f"{ascii(value)[:60]} is not a version")
         return text
 
     def first_word(self, name: str) -> str:
-        """Of a file such as `.python-version`."""
+        """Returns the first word of a file such as `.python-version`."""
         words = re.sub(r"#.*", "", self.text(name)).split()
         return words[0] if words else ""
 
@@ -112,7 +113,7 @@ class ManifestFolder:
         message = f"{join_path(self.path, name)} cannot be used: {problem}."
         return HitchError(Code.MANIFEST_INVALID, message, f"Correct it. {SKIP_HINT}")
 
-    def _parsed(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    def _parse(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         if name not in self.names:
             return {}
         try:
@@ -125,18 +126,18 @@ class ManifestFolder:
 
 
 def table(value: Any, *keys: str) -> dict[str, Any]:
-    """Empty if it is absent or of another shape. The package manager says what is wrong."""
+    """Returns a nested table, or an empty one. The package manager reports a wrong shape."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
-def _decoded(data: bytes) -> str:
+def _decode(data: bytes) -> str:
     encoding = encoding_of(data)
     return data.removeprefix(encoding.bom).decode(encoding.codec, errors="replace")
 
 
-def _toml(text: str) -> Any:
+def _parse_toml(text: str) -> Any:
     # tomllib's memory grows with the square of the length of a dotted key.
     if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
         raise ValueError(f"a line has over {MAX_DOTS} dots")

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""A project's parts, and the variables by which a command finds what was installed for them.
 
-A part: one folder of a project, and what one package manager installs there.
-
-The environment in which a command finds what was installed.
+A part is one folder of a project, with what one package manager installs there.
 """
 
 import shlex
@@ -19,10 +17,10 @@ from hitch.workspace.scanning import join_path
 MAX_PARTS = 24
 # At the top of the layer, for what has no place of its own: interpreters, tools, download caches.
 TOOLS = ".hitch-env"
-# Build output, for compilers that would otherwise keep their cache in a sandbox's passing home.
+# Build output, for compilers that would otherwise keep their cache in a sandbox's temporary home.
 CACHES = ".hitch-cache"
 
-# Neither can pass for an option, an address or a path.
+# Neither pattern can be taken for an option, an address or a path.
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 VERSION = r"^([A-Za-z0-9<>=!~^*][A-Za-z0-9<>=!~^*|,.+ -]{0,99})?$"
 ExtraName = Annotated[str, Field(pattern=NAME)]
@@ -57,7 +55,7 @@ class PackageManager(StrEnum):
 
 
 class ProjectPart(Value):
-    # Relative to the project, whose own is "".
+    # Relative to the project, and empty for its top folder.
     folder: str
     manager: PackageManager
     # The manager's own version, where the project decides it.
@@ -65,7 +63,7 @@ class ProjectPart(Value):
     # The interpreter that the project prefers, and the range outside which it cannot work.
     preferred: Version = ""
     required: Version = ""
-    # Python's.
+    # The rest is only for Python.
     is_package: bool = False
     extras: tuple[ExtraName, ...] = ()
     groups: tuple[ExtraName, ...] = ()
@@ -76,7 +74,7 @@ class ProjectPart(Value):
 
 
 class BuildChoices(Value):
-    """The owner's, kept from one build to the next."""
+    """The owner's options, which are kept from one build to the next."""
 
     # Folders to leave out, with all below them.
     skip: tuple[str, ...] = Field((), max_length=100)
@@ -85,14 +83,14 @@ class BuildChoices(Value):
 
 
 def tools_of(number: int) -> str:
-    """Where the programs of a project's `number`th part go, relative to the project."""
+    """Returns the folder for the programs of a project's `number`th part."""
     return f"{TOOLS}/{number}"
 
 
 # Node, unlike Python, does not look by itself where an image's own packages are.
-IMAGE_PACKAGES = 'export NODE_PATH="${NODE_PATH:-/usr/local/lib/node_modules}"'
+_IMAGE_PACKAGES = 'export NODE_PATH="${NODE_PATH:-/usr/local/lib/node_modules}"'
 
-# The same for a build and for a command, so that each finds what the other means.
+# A build and a command get the same values, so that the command finds what the build installed.
 INSTALL_LOCATIONS = {
     Language.PYTHON: {"UV_PYTHON_INSTALL_DIR": f"{VIEW}/{TOOLS}/python"},
     # With Yarn's own linker, only a program that Yarn starts would find a package.
@@ -100,7 +98,7 @@ INSTALL_LOCATIONS = {
     Language.RUST: {"CARGO_HOME": f"{VIEW}/{TOOLS}/cargo"},
     Language.GO: {"GOMODCACHE": f"{VIEW}/{TOOLS}/go", "GOTOOLCHAIN": "auto"},
 }
-# Nothing tries to install, and what needs a network says so at once.
+# With these, no tool tries to install, and one that needs a network fails at once.
 _OFFLINE = {
     Language.PYTHON: {"UV_NO_SYNC": "1", "UV_OFFLINE": "1", "PIP_RETRIES": "0"},
     Language.NODE: {
@@ -116,24 +114,27 @@ _OFFLINE = {
 
 
 def activation_script(parts: Sequence[ProjectPart], cwd: str) -> str:
+    """Returns the shell line that sets up a command which starts in `cwd`."""
     variables: dict[str, str] = {}
     programs: list[str] = []
-    for number, part in _nearest(parts, cwd):
+    for number, part in _find_nearest_parts(parts, cwd):
         language, place = part.manager.language, f"{VIEW}/{join_path(part.folder, '')}".rstrip("/")
         variables |= INSTALL_LOCATIONS[language] | _OFFLINE[language]
         if language is Language.PYTHON:
-            # Or uv would insist on a `.python-version` that was not to be had.
+            # Without UV_PYTHON, uv would insist on a `.python-version` that was not available.
             variables |= dict.fromkeys(("VIRTUAL_ENV", "UV_PYTHON"), f"{place}/.venv")
             programs += [f"{place}/.venv/bin", f"{VIEW}/{tools_of(number)}/bin"]
         elif language is Language.NODE:
             programs += [f"{VIEW}/{tools_of(number)}/bin", f"{place}/node_modules/.bin"]
     words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     path = "".join(shlex.quote(f"{folder}:") for folder in programs)
-    return f'{IMAGE_PACKAGES} {" ".join(words)} PATH={path}"$PATH"'
+    return f'{_IMAGE_PACKAGES} {" ".join(words)} PATH={path}"$PATH"'
 
 
-def _nearest(parts: Sequence[ProjectPart], cwd: str) -> Iterator[tuple[int, ProjectPart]]:
-    """For each language, the innermost part around `cwd`; with none around it, the first."""
+def _find_nearest_parts(
+    parts: Sequence[ProjectPart], cwd: str
+) -> Iterator[tuple[int, ProjectPart]]:
+    """Yields, for each language, the innermost part around `cwd`, or else its first part."""
     for language in Language:
         own = [each for each in enumerate(parts) if each[1].manager.language is language]
         around = [each for each in own if f"{cwd}/".startswith(join_path(each[1].folder, ""))]

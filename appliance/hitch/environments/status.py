@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Whether what is installed is what the project needs now.
-
-What the command line and the bridge say to each other about dependencies.
-"""
+"""Tells whether what is installed is what the project needs now. The admin API's types follow."""
 
 import re
 from collections.abc import Iterator
@@ -35,7 +30,7 @@ NAME_CHARS = 80
 DEVCONTAINER_CHARS = 16_000
 
 _ASK = "ask the owner to run `hitch env build`, with request_build"
-_ONLY_THE_SYSTEM = (
+_NO_ENGINE_HINT = (
     "hitch runs without an engine here, so commands have only the programs and libraries of the "
     "owner's system, and cannot install. The owner can install what is missing system-wide."
 )
@@ -44,6 +39,8 @@ _NOT_FOUND = re.compile(
     r"|offline mode|--offline|network was disabled|disabled by GOPROXY=off"
     r"|no required module provides|No matching distribution"
 )
+
+MAX_NOTES = 50
 
 
 class DependencyState(StrEnum):
@@ -65,9 +62,9 @@ class DependencyStatus(Value):
 
     @property
     def advice(self) -> str | None:
-        """For a model."""
+        """What a model should do about this state, if anything."""
         if not HAS_ENGINE:
-            return None if self.state is DependencyState.NONE else _ONLY_THE_SYSTEM
+            return None if self.state is DependencyState.NONE else _NO_ENGINE_HINT
         match self.state:
             case DependencyState.MISSING:
                 return f"This project's dependencies are not installed: {_ASK}."
@@ -87,13 +84,13 @@ class DependencySummary(Value):
 
 
 def dependency_status(
-    workspace: Workspace, survey: Scan, choices: BuildChoices | None = None
+    workspace: Workspace, scan: Scan, choices: BuildChoices | None = None
 ) -> DependencyStatus:
     built = None
     try:
-        generation = current_build(ProjectStore(survey.project.location))
-        built = read_build_record(generation) if generation else None
-        needs = discover(workspace, survey, choices or (built.choices if built else BuildChoices()))
+        build = current_build(ProjectStore(scan.project.location))
+        built = read_build_record(build) if build else None
+        needs = discover(workspace, scan, choices or (built.choices if built else BuildChoices()))
     except HitchError as error:
         return DependencyStatus(state=DependencyState.INVALID, reason=error.message, built=built)
     if not built:
@@ -101,13 +98,13 @@ def dependency_status(
             state=DependencyState.MISSING if needs.parts else DependencyState.NONE,
             parts=needs.parts,
         )
-    reason = next(_reasons(workspace, survey, needs, built), None)
+    reason = next(_list_stale_reasons(workspace, scan, needs, built), None)
     state = DependencyState.STALE if reason else DependencyState.READY
     return DependencyStatus(state=state, parts=needs.parts, reason=reason, built=built)
 
 
 def dependency_summary(workspace: Workspace, project: WorkspacePath) -> DependencySummary | None:
-    """None where no command can run."""
+    """Returns None where no command can run."""
     if project.rules.tier is not Tier.WRITE_EXEC or is_home(workspace, project):
         return None
     try:
@@ -120,14 +117,14 @@ def dependency_summary(workspace: Workspace, project: WorkspacePath) -> Dependen
 
 
 def failure_hint(
-    workspace: Workspace, survey: Scan, lacks_program: bool, untrusted_output: str
+    workspace: Workspace, scan: Scan, lacks_program: bool, untrusted_output: str
 ) -> str | None:
-    """For a command that failed, given the part of its output that the model sees."""
-    if advice := dependency_status(workspace, survey).advice:
+    """Returns a hint for a failed command, given the part of its output that the model sees."""
+    if advice := dependency_status(workspace, scan).advice:
         return replies.head(advice, 10 * NAME_CHARS)
     if lacks_program or _NOT_FOUND.search(untrusted_output):
         if not HAS_ENGINE:
-            return _ONLY_THE_SYSTEM
+            return _NO_ENGINE_HINT
         return (
             f"Commands cannot install. If a package is missing, declare it and {_ASK}. "
             "That also brings back files that installing generates."
@@ -135,9 +132,9 @@ def failure_hint(
     return None
 
 
-def devcontainer_image(survey: Scan) -> str | None:
-    """Only ever offered: a file in a workspace does not choose the image."""
-    top = ManifestFolder(ManifestReader(survey, survey.project), "")
+def devcontainer_image(scan: Scan) -> str | None:
+    """Returns the image that a devcontainer names, as an offer. Only the owner chooses one."""
+    top = ManifestFolder(ManifestReader(scan, scan.project), "")
     for name in (".devcontainer/devcontainer.json", ".devcontainer.json"):
         with suppress(HitchError, ValueError, RecursionError, AttributeError):
             image = json5.loads(top.text(name)[:DEVCONTAINER_CHARS]).get("image")
@@ -147,16 +144,17 @@ def devcontainer_image(survey: Scan) -> str | None:
 
 
 def scan_project(project: WorkspacePath) -> Scan:
-    return _surveyor(project).survey(project)
+    """Scans a project. It remembers the last scan, and lists only the folders that have changed."""
+    return _get_scanner(project).survey(project)
 
 
 @lru_cache(maxsize=8)
-def _surveyor(project: WorkspacePath) -> Scanner:
+def _get_scanner(project: WorkspacePath) -> Scanner:
     return Scanner()
 
 
-def _reasons(
-    workspace: Workspace, survey: Scan, needs: ProjectNeeds, built: BuildRecord
+def _list_stale_reasons(
+    workspace: Workspace, scan: Scan, needs: ProjectNeeds, built: BuildRecord
 ) -> Iterator[str]:
     changed = sorted({path for path, _ in needs.digests.items() ^ built.manifests.items()})
     if changed:
@@ -166,11 +164,8 @@ def _reasons(
     if built.image != workspace.policy.sandbox.own_image:
         yield "the sandbox's image changed"
     # An install script may have copied a file that is denied by now.
-    if have_rules_changed(built.rules_digest, survey):
+    if have_rules_changed(built.rules_digest, scan):
         yield "the rules about hidden files changed"
-
-
-MAX_NOTES = 50
 
 
 class EnvironmentTarget(Value):

@@ -1,4 +1,4 @@
-"""The launcher's own check of what it is asked to mount."""
+"""Checks each folder that the launcher is asked to mount, since it does not trust the bridge."""
 
 import os
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class MountedProject:
         return os.path.join(self.root.path, *self.parts)
 
     def inode(self) -> int:
-        """Of the real folder under a registered root, reached through no symlink."""
+        """Returns the inode of the real folder under a registered root, following no symlink."""
         if not self.root.is_in_place():
             raise LaunchRefused(f"{self.root.path} was moved or replaced after hitch started")
         try:

@@ -1,4 +1,4 @@
-"""The layers volume, where the launcher and the bridge meet, and what they say to each other."""
+"""What the bridge and the launcher say to each other, and the layout of their shared volume."""
 
 import hashlib
 import os
@@ -42,24 +42,24 @@ class LeaseRequest(Value):
 
 
 class Lease(Value):
-    """One sandbox, the bridge's for as long as the connection stays open."""
+    """One sandbox, which the bridge holds for as long as the connection stays open."""
 
     slot: HexName
     project_inode: int
-    # Of the dependencies that it was started with.
+    # The name of the dependency build that it was started with.
     generation: HexName | None
     # Its folder in `COPIES`, in the copy view.
     copy_name: HexName | None
 
 
 class PreviewRequest(Value):
-    """A browser on the loopback of a sandbox that is leased now. Nothing else can be chosen."""
+    """Asks for a browser on the loopback of a leased sandbox. Nothing else can be chosen."""
 
     beside: HexName
 
 
 class PreviewLease(Value):
-    """It lasts until the connection closes, or that sandbox's lease ends."""
+    """A browser, which lasts until the connection closes or that sandbox's lease ends."""
 
     slot: HexName
 
@@ -84,7 +84,7 @@ class Slot:
 
     @property
     def top(self) -> Path:
-        """Above the mask, for the stand-in `.git`. In the mask it would merge with the real."""
+        """The layer for the filtered `.git`. Inside the mask, it would merge with the real one."""
         return self.folder / "top"
 
     @property
@@ -98,7 +98,7 @@ class Slot:
 
     @property
     def generation_link(self) -> Path:
-        """Names the dependencies that it has mounted, so that they are not removed under a job."""
+        """Names the dependency build in use, so that it is not removed under a job."""
         return self.folder / "generation"
 
     @property
@@ -132,6 +132,7 @@ class ProjectStore:
         return self.folder / "dependencies"
 
     def generation(self) -> str | None:
+        """Returns the name of the current dependency build, if there is one."""
         try:
             name = os.readlink(self.generations / "current")
         except FileNotFoundError:
@@ -139,7 +140,7 @@ class ProjectStore:
         return name if re.fullmatch(_NAME, name) else None
 
     def dependencies(self, generation: str) -> Path:
-        """The layer: what was installed, each folder at its place in the project."""
+        """Returns a build's layer, which has each installed folder at its place in the project."""
         return self.generations / generation / "layer"
 
 

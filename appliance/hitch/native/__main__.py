@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Runs the bridge and the launcher in one process. Only the command line starts it.
 
-Two things that an engine does for a container: telling its port, and bounding its log.
-
-The bridge and the launcher in one process. Only the command line starts it.
+It also does two things that an engine does for a container: it publishes its port, and it bounds
+its log.
 """
 
 import os
@@ -17,7 +16,7 @@ from threading import Thread
 
 from hitch.common import startup
 from hitch.common.errors import HitchError
-from hitch.common.files import remove_tree
+from hitch.common.files import remove_tree, write_atomically
 from hitch.common.locations import LAYERS, STATE
 from hitch.common.startup import lean_imports
 from hitch.launcher.backends.bubblewrap import BubblewrapBackend
@@ -30,22 +29,49 @@ from hitch.native.record import NativeFolder, NativeProcessRecord
 from hitch.policy.settings import Settings
 
 MAX_LOG_BYTES = 10 * MB
-LOG_LOOK_SECONDS = 5
+LOG_CHECK_SECONDS = 5
+
+ANY_PORT = 0
 
 
-def publish_admin_port(folder: NativeFolder, public_port: int) -> None:
-    """The kernel picks it. A port chosen beforehand could be taken, and be handed the token."""
+def main() -> None:
+    with lean_imports():
+        from hitch.bridge.wiring import serve
+
+    startup.configure_logging()
+    folder = NativeFolder(LAYERS.parent)
+    # The record is sent only once it is on disk, so `hitch stop` can find whatever serves.
+    record = NativeProcessRecord.model_validate_json(sys.stdin.buffer.read())
+    Thread(target=_make_launcher(record.settings).serve_forever, daemon=True).start()
+    Thread(target=_publish_admin_port, args=(folder, record.port), daemon=True).start()
+    Thread(target=_rotate_log, args=(folder,), daemon=True).start()
+    serve(record.settings, STATE, "127.0.0.1", record.port, ANY_PORT)
+
+
+def _make_launcher(settings: Settings) -> LauncherServer:
+    LAYERS.mkdir(0o700, exist_ok=True)
+    os.chdir(LAYERS)
+    PROBE.mkdir(exist_ok=True)
+    SOCKET.unlink(missing_ok=True)
+    remove_tree(SLOTS, COPIES)
+    backend = BubblewrapBackend(settings)
+    return LauncherServer(MountableProjects(settings), backend, SandboxPool(backend, size=0))
+
+
+def _publish_admin_port(folder: NativeFolder, public_port: int) -> None:
+    """Writes the port that the kernel picked to a file.
+
+    A port chosen beforehand could be taken by another program, which would be handed the token.
+    """
     while public_port not in (ports := set(_listening_ports())) or len(ports) != 2:
         time.sleep(0.02)
     (owner_port,) = ports - {public_port}
-    new = folder.owner_port.with_suffix(".new")
-    new.write_text(str(owner_port))
-    new.replace(folder.owner_port)
+    write_atomically(folder.owner_port, str(owner_port))
 
 
-def rotate_log(folder: NativeFolder) -> None:
+def _rotate_log(folder: NativeFolder) -> None:
     while True:
-        time.sleep(LOG_LOOK_SECONDS)
+        time.sleep(LOG_CHECK_SECONDS)
         with suppress(OSError):
             if folder.log.stat().st_size > MAX_LOG_BYTES:
                 shutil.copy(folder.log, folder.log.with_suffix(".1"))
@@ -53,7 +79,7 @@ def rotate_log(folder: NativeFolder) -> None:
 
 
 def _listening_ports() -> Iterator[int]:
-    """Those of this process's own TCP sockets that have no peer."""
+    """Yields the ports of this process's own TCP sockets that have no peer."""
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):  # It has been closed since.
             if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
@@ -71,33 +97,6 @@ def _has_peer(own: socket.socket) -> bool:
     except OSError:
         return False
     return True
-
-
-ANY_PORT = 0
-
-
-def main() -> None:
-    with lean_imports():
-        from hitch.bridge.wiring import serve
-
-    startup.configure_logging()
-    folder = NativeFolder(LAYERS.parent)
-    # It comes once it is on disk, so nothing serves that `hitch stop` could not find.
-    record = NativeProcessRecord.model_validate_json(sys.stdin.buffer.read())
-    Thread(target=_launcher(record.settings).serve_forever, daemon=True).start()
-    Thread(target=publish_admin_port, args=(folder, record.port), daemon=True).start()
-    Thread(target=rotate_log, args=(folder,), daemon=True).start()
-    serve(record.settings, STATE, "127.0.0.1", record.port, ANY_PORT)
-
-
-def _launcher(settings: Settings) -> LauncherServer:
-    LAYERS.mkdir(0o700, exist_ok=True)
-    os.chdir(LAYERS)
-    PROBE.mkdir(exist_ok=True)
-    SOCKET.unlink(missing_ok=True)
-    remove_tree(SLOTS, COPIES)
-    sandboxes = BubblewrapBackend(settings)
-    return LauncherServer(MountableProjects(settings), sandboxes, SandboxPool(sandboxes, size=0))
 
 
 try:

@@ -1,4 +1,4 @@
-"""The folder in which the command line and the process meet."""
+"""The files through which the command line finds and controls the engine-less process."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,13 @@ from hitch.policy.settings import Settings
 
 
 class NativeProcessRecord(Value):
-    """Of the last process that was started. It may have ended: only the lock tells."""
+    """Describes the last process that was started. Only the lock tells whether it still runs."""
 
     version: Literal[1] = 1
     pid: int
     port: int
     settings: Settings
-    # Of all that it was started from, so that `hitch up` knows whether to replace it.
+    # A digest of all that it was started from, so that `hitch up` knows whether to replace it.
     digest: str
 
 

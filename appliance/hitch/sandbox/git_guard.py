@@ -1,20 +1,16 @@
-"""MERGED: write one docstring for this file.
+"""Keeps git in a command from losing the owner's work. It guards against accidents, not attacks.
 
-Reads the refs of a command's repository as data. Git is never run on what a command wrote.
+A command's repository is thrown away, but its files are written back. So changes are withheld, for
+the reason `git`, by three rules:
 
-Tells the owner's uncommitted work from what hitch wrote, by HEAD and the journal.
-
-Decides which of a command's changes are withheld for the reason `git`, and says why.
-
-A command's repository is thrown away, but its files are written back. So:
-
-1. If its files go with a state of the repository that is lost, nothing is written.
+1. If the files belong to a state of the repository that is lost, nothing is written.
 2. If a file is deleted or emptied, and git may have taken it for absent from the repository,
    nothing is written. That is so after it has read another commit, since those are empty here.
 3. If git could have discarded work, a change to the owner's uncommitted work waits for the owner.
+
+The refs are read as data. Git is never run on what a command wrote.
 """
 
-import hashlib
 import os
 import re
 import stat
@@ -29,13 +25,12 @@ from typing import BinaryIO
 
 from hitch.common.errors import HitchError
 from hitch.gate.journal import Journal
-from hitch.git.index import TreeEntry, list_tree
+from hitch.git.index import TreeEntry, list_tree, matches_blob
 from hitch.git.private import open_git
 from hitch.git.repository import find_repository
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.request import CommandRequest
-from hitch.views.file_changes import FileChange
-from hitch.views.view import folders_above
+from hitch.views.file_changes import FileChange, folders_above, is_in_repository
 from hitch.workspace.changeset import (
     MISSING,
     Change,
@@ -49,90 +44,16 @@ from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
-# Of HEAD, packed-refs and the loose refs together.
+# These limit HEAD, packed-refs and the loose refs together.
 MAX_FILES = 1000
 MAX_BYTES = 8 * 2**20
 
 # The last three hold what `--autostash` has put aside.
-STASHES = ("refs/stash", "MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+_STASHES = ("refs/stash", "MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
 
 _BRANCHES = "refs/heads/"
 _TOP_FILES = ("HEAD", "packed-refs")
 _ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-
-
-class UnreadableRefs(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class SandboxRefs:
-    # The id of the commit that is checked out. None on a branch that has no commit.
-    head: str | None
-    ids: Mapping[str, str]
-
-    @property
-    def branch_tips(self) -> set[str]:
-        return {target for name, target in self.ids.items() if name.startswith(_BRANCHES)}
-
-    @property
-    def has_stash(self) -> bool:
-        return not self.ids.keys().isdisjoint(STASHES)
-
-
-def read_ref_files(folder: Path) -> dict[str, bytes]:
-    """Returns the files that hold the refs of a stand-in as hitch made it, which are all packed."""
-    files = {}
-    for name in _TOP_FILES:
-        with suppress(FileNotFoundError):
-            files[name] = (folder / name).read_bytes()
-    return files
-
-
-def apply_ref_changes(
-    before: Mapping[str, bytes], untrusted: Sequence[FileChange]
-) -> dict[str, bytes]:
-    """Returns the files that hold refs after a command's effects on `.git`."""
-    files, room = dict(before), MAX_BYTES
-    for effect in untrusted:
-        name = effect.path.removeprefix(".git/")
-        if effect.path == ".git":
-            if effect.kind is not FileKind.DIR or effect.is_emptied:
-                files.clear()
-        elif name in _TOP_FILES or name in STASHES or name.startswith(_BRANCHES):
-            files.pop(name, None)
-            if isinstance(effect.content, FileContent):
-                files[name] = _read(effect.content, room + 1)
-                room -= len(files[name])
-            elif effect.kind in (FileKind.LINK, FileKind.SPECIAL):
-                raise UnreadableRefs
-            if room < 0 or len(files) > MAX_FILES:
-                raise UnreadableRefs
-    return files
-
-
-def parse_refs(untrusted: Mapping[str, bytes]) -> SandboxRefs:
-    texts = {name: os.fsdecode(data).strip() for name, data in untrusted.items()}
-    head, packed = texts.pop("HEAD", ""), texts.pop("packed-refs", "")
-    rows = (line.partition(" ") for line in packed.split("\n") if line[:1] not in ("", "#", "^"))
-    # A loose ref outranks a packed one.
-    ids = {name: target for target, _, name in rows} | texts
-    if not all(map(_ID.fullmatch, ids.values())):
-        raise UnreadableRefs
-    if head.startswith(f"ref: {_BRANCHES}"):
-        return SandboxRefs(ids.get(head.removeprefix("ref: ")), ids)
-    if not _ID.fullmatch(head):
-        raise UnreadableRefs
-    return SandboxRefs(head, ids)
-
-
-def _read(file: FileContent, limit: int) -> bytes:
-    try:
-        with file.open() as stream:
-            return stream.read(limit)
-    except OSError as error:
-        raise UnreadableRefs from error
-
 
 # A larger file is not compared with HEAD, and counts as uncommitted.
 MAX_COMPARED_BYTES = 32 * 2**20
@@ -140,104 +61,6 @@ MAX_COMPARED_BYTES = 32 * 2**20
 MAX_MOVES = 50
 
 _Opener = Callable[[], BinaryIO]
-
-
-class UncommittedWork:
-    """Whatever cannot be shown to be committed, or to be hitch's, counts as the owner's."""
-
-    def __init__(self, workspace: Workspace, project: WorkspacePath, journal: Journal) -> None:
-        self._journal = journal
-        self._head = _HeadTree(workspace, project)
-        # The newest first. A changeset's age is its index here.
-        self._records = list(journal.latest({workspace.id}))
-        self._steps: dict[str, list[tuple[int, JournalStep]]] = defaultdict(list)
-        for age, record in enumerate(self._records):
-            for step in record.steps:
-                self._steps[step.path].append((age, step))
-        self._deleted: dict[int, set[str]] = {}
-
-    def is_owners(self, path: WorkspacePath) -> bool:
-        """Returns False if `path` is as in HEAD, or only hitch has changed it since it was."""
-        now = read_state(path.root, path.parts)
-        opener = partial(open_content, path.root, path.parts, now.kind)
-        return self._was_owners(str(path), now, opener, age=-1, moves=0)
-
-    def _was_owners(
-        self, path: str, state: PathState, opener: _Opener, age: int, moves: int
-    ) -> bool:
-        """Walks back through the changesets older than `age`, to the state that each replaced."""
-        older = (each for each in self._steps[path] if each[0] > age)
-        for step_age, step in older:
-            if self._head.holds(path, state, opener):
-                return False
-            if step.after != state:
-                break
-            if self._may_be_moved_work(step, step_age, moves):
-                return True
-            state, opener = step.before, partial(self._open_replaced, step, step_age)
-        return not self._head.holds(path, state, opener) if state.sha256 else self._head.has(path)
-
-    def _may_be_moved_work(self, step: JournalStep, age: int, moves: int) -> bool:
-        """A file that was made while one of the owner's was deleted may be that file, edited."""
-        if not step.after.sha256:
-            return False
-        if moves >= MAX_MOVES:
-            return True
-        if age not in self._deleted:
-            deletions = (each for each in self._records[age].steps if each.after == MISSING)
-            self._deleted[age] = {
-                each.before.sha256
-                for each in deletions
-                if each.before.sha256
-                and self._was_owners(
-                    each.path, each.before, partial(self._open_replaced, each, age), age, moves + 1
-                )
-            }
-        deleted = self._deleted[age]
-        return bool(deleted) and (step.before == MISSING or step.after.sha256 in deleted)
-
-    def _open_replaced(self, step: JournalStep, age: int) -> BinaryIO:
-        return (self._journal.contents(self._records[age].id) / step.before.sha256).open("rb")
-
-
-class _HeadTree:
-    """The files of the owner's HEAD, by path from the workspace's root."""
-
-    def __init__(self, workspace: Workspace, project: WorkspacePath) -> None:
-        self._entries: dict[str, TreeEntry] = {}
-        self._format, self._tracks_modes = "sha1", True
-        # Of a repository that cannot be read, nothing is known to be committed.
-        with suppress(HitchError, OSError):
-            if repository := find_repository(workspace, project):
-                with open_git(repository) as git:
-                    entries = list_tree(git, git.head())
-                self._entries = {project.prefix + entry.path: entry for entry in entries}
-                self._format = git.object_format
-                self._tracks_modes = dict(repository.settings()).get("core.filemode") != "false"
-
-    def has(self, path: str) -> bool:
-        return path in self._entries and not self._entries[path].is_submodule
-
-    def holds(self, path: str, state: PathState, opener: _Opener) -> bool:
-        entry = self._entries.get(path)
-        if not (entry and state.sha256) or stat.S_ISLNK(entry.mode) != (
-            state.kind is FileKind.LINK
-        ):
-            return False
-        if self._tracks_modes and (entry.mode ^ state.mode) & stat.S_IXUSR:
-            return False
-        try:
-            with opener() as stream:
-                data = stream.read(MAX_COMPARED_BYTES + 1)
-        except OSError:
-            return False
-        # Git may store a text file with other line endings than it checks out.
-        forms = (data, data.replace(b"\r\n", b"\n")) if len(data) <= MAX_COMPARED_BYTES else ()
-        return entry.id in map(self._blob_id, forms)
-
-    def _blob_id(self, data: bytes) -> str:
-        return hashlib.new(self._format, b"blob %d\0" % len(data) + data).hexdigest()
-
 
 _EMPTY_HISTORY = (
     "In a command, commits before HEAD are empty and other branches are missing. "
@@ -300,13 +123,13 @@ class GitOutcome:
             return self.false_absence
         return self.lost_state
 
-    def needing_approval(
+    def find_held(
         self, request: CommandRequest, journal: Journal, changes: Sequence[Change]
     ) -> list[Change]:
         """Returns those of `changes` that wait by rule 3, with the changes to their folders."""
         if not (self.discards and changes):
             return []
-        work = UncommittedWork(request.workspace, request.project, journal)
+        work = _UncommittedWork(request.workspace, request.project, journal)
         paths = {str(change.path) for change in changes if work.is_owners(change.path)}
         folders = set(folders_above(paths))
         return [
@@ -318,27 +141,26 @@ class GitOutcome:
         ]
 
 
-def is_in_repository(effect: FileChange) -> bool:
-    return effect.path == ".git" or effect.path.startswith(".git/")
+def inspect_git(repository: Path, untrusted: Sequence[FileChange], use: GitUse) -> GitOutcome:
+    """Judges what a command did with git. If it did not use git, no file is read.
 
-
-def inspect_git(stand_in: Path, untrusted: Sequence[FileChange], use: GitUse) -> GitOutcome:
-    """`stand_in` is the repository as the command got it. Without git, no file is read."""
-    effects = list(filter(is_in_repository, untrusted))
-    if not (effects or use.ran):
+    `repository` is the filtered repository as the command got it.
+    """
+    changes = list(filter(is_in_repository, untrusted))
+    if not (changes or use.ran):
         return GitOutcome()
-    written = {effect.path.removeprefix(".git/") for effect in effects if effect.content}
-    if files := read_ref_files(stand_in):
+    written = {change.path.removeprefix(".git/") for change in changes if change.content}
+    if files := _read_sent_refs(repository):
         try:
-            before, after = parse_refs(files), parse_refs(apply_ref_changes(files, effects))
-        except UnreadableRefs:
+            before, after = _parse_refs(files), _parse_refs(_apply_ref_changes(files, changes))
+        except _UnreadableRefs:
             return GitOutcome(GitHint.UNREADABLE)
         if after.head != before.head or after.branch_tips - {before.head}:
             return GitOutcome(GitHint.COMMIT if use.tried_commit else GitHint.MOVED)
     else:
         # A project generator may run `git init` and commit. That moves nothing of the owner's.
-        before = after = SandboxRefs(None, {})
-    if after.has_stash or not written.isdisjoint(STASHES):
+        before = after = _SandboxRefs(None, {})
+    if after.has_stash or not written.isdisjoint(_STASHES):
         return GitOutcome(GitHint.STASH)
     if "info/sparse-checkout" in written:
         return GitOutcome(GitHint.SPARSE)
@@ -362,3 +184,169 @@ def inspect_git(stand_in: Path, untrusted: Sequence[FileChange], use: GitUse) ->
 def _deletes_or_empties(change: Change) -> bool:
     is_empty = isinstance(change.after, FileContent) and not change.after.size
     return change.path.kind in (FileKind.FILE, FileKind.LINK) and (change.after is None or is_empty)
+
+
+class _UnreadableRefs(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _SandboxRefs:
+    # The id of the commit that is checked out. None on a branch that has no commit.
+    head: str | None
+    ids: Mapping[str, str]
+
+    @property
+    def branch_tips(self) -> set[str]:
+        return {target for name, target in self.ids.items() if name.startswith(_BRANCHES)}
+
+    @property
+    def has_stash(self) -> bool:
+        return not self.ids.keys().isdisjoint(_STASHES)
+
+
+def _read_sent_refs(folder: Path) -> dict[str, bytes]:
+    """Returns the ref files of a filtered repository as hitch made it. All its refs are packed."""
+    files = {}
+    for name in _TOP_FILES:
+        with suppress(FileNotFoundError):
+            files[name] = (folder / name).read_bytes()
+    return files
+
+
+def _apply_ref_changes(
+    before: Mapping[str, bytes], untrusted: Sequence[FileChange]
+) -> dict[str, bytes]:
+    """Returns the files that hold refs after a command's changes on `.git`."""
+    files, room = dict(before), MAX_BYTES
+    for change in untrusted:
+        name = change.path.removeprefix(".git/")
+        if change.path == ".git":
+            if change.kind is not FileKind.DIR or change.is_emptied:
+                files.clear()
+        elif name in _TOP_FILES or name in _STASHES or name.startswith(_BRANCHES):
+            files.pop(name, None)
+            if isinstance(change.content, FileContent):
+                files[name] = _read_ref_file(change.content, room + 1)
+                room -= len(files[name])
+            elif change.kind in (FileKind.LINK, FileKind.SPECIAL):
+                raise _UnreadableRefs
+            if room < 0 or len(files) > MAX_FILES:
+                raise _UnreadableRefs
+    return files
+
+
+def _parse_refs(untrusted: Mapping[str, bytes]) -> _SandboxRefs:
+    texts = {name: os.fsdecode(data).strip() for name, data in untrusted.items()}
+    head, packed = texts.pop("HEAD", ""), texts.pop("packed-refs", "")
+    rows = (line.partition(" ") for line in packed.split("\n") if line[:1] not in ("", "#", "^"))
+    # A loose ref outranks a packed one.
+    ids = {name: target for target, _, name in rows} | texts
+    if not all(map(_ID.fullmatch, ids.values())):
+        raise _UnreadableRefs
+    if head.startswith(f"ref: {_BRANCHES}"):
+        return _SandboxRefs(ids.get(head.removeprefix("ref: ")), ids)
+    if not _ID.fullmatch(head):
+        raise _UnreadableRefs
+    return _SandboxRefs(head, ids)
+
+
+def _read_ref_file(file: FileContent, limit: int) -> bytes:
+    try:
+        with file.open() as stream:
+            return stream.read(limit)
+    except OSError as error:
+        raise _UnreadableRefs from error
+
+
+class _UncommittedWork:
+    """Tells the owner's uncommitted work from what hitch wrote, by HEAD and the journal.
+
+    Whatever cannot be shown to be committed, or to be hitch's, counts as the owner's.
+    """
+
+    def __init__(self, workspace: Workspace, project: WorkspacePath, journal: Journal) -> None:
+        self._journal = journal
+        self._head = _HeadTree(workspace, project)
+        # The newest first. A changeset's age is its index here.
+        self._records = list(journal.latest({workspace.id}))
+        self._steps: dict[str, list[tuple[int, JournalStep]]] = defaultdict(list)
+        for age, record in enumerate(self._records):
+            for step in record.steps:
+                self._steps[step.path].append((age, step))
+        self._deleted: dict[int, set[str]] = {}
+
+    def is_owners(self, path: WorkspacePath) -> bool:
+        """Returns False if `path` is as in HEAD, or only hitch has changed it since it was."""
+        now = read_state(path.root, path.parts)
+        opener = partial(open_content, path.root, path.parts, now.kind)
+        return self._was_owners(str(path), now, opener, age=-1, moves=0)
+
+    def _was_owners(
+        self, path: str, state: PathState, opener: _Opener, age: int, moves: int
+    ) -> bool:
+        """Walks back through the changesets older than `age`, to the state that each replaced."""
+        older = (each for each in self._steps[path] if each[0] > age)
+        for step_age, step in older:
+            if self._head.holds(path, state, opener):
+                return False
+            if step.after != state:
+                break
+            if self._may_be_moved_work(step, step_age, moves):
+                return True
+            state, opener = step.before, partial(self._open_replaced, step, step_age)
+        return not self._head.holds(path, state, opener) if state.sha256 else self._head.has(path)
+
+    def _may_be_moved_work(self, step: JournalStep, age: int, moves: int) -> bool:
+        """A file that was made while one of the owner's was deleted may be that file, edited."""
+        if not step.after.sha256:
+            return False
+        if moves >= MAX_MOVES:
+            return True
+        if age not in self._deleted:
+            deletions = (each for each in self._records[age].steps if each.after == MISSING)
+            self._deleted[age] = {
+                each.before.sha256
+                for each in deletions
+                if each.before.sha256
+                and self._was_owners(
+                    each.path, each.before, partial(self._open_replaced, each, age), age, moves + 1
+                )
+            }
+        deleted = self._deleted[age]
+        return bool(deleted) and (step.before == MISSING or step.after.sha256 in deleted)
+
+    def _open_replaced(self, step: JournalStep, age: int) -> BinaryIO:
+        return (self._journal.contents(self._records[age].id) / step.before.sha256).open("rb")
+
+
+class _HeadTree:
+    """The files of the owner's HEAD, by path from the workspace's root."""
+
+    def __init__(self, workspace: Workspace, project: WorkspacePath) -> None:
+        self._entries: dict[str, TreeEntry] = {}
+        self._tracks_modes = True
+        # If the repository cannot be read, nothing is known to be committed.
+        with suppress(HitchError, OSError):
+            if repository := find_repository(workspace, project):
+                with open_git(repository) as git:
+                    entries = list_tree(git, git.head())
+                self._entries = {project.prefix + entry.path: entry for entry in entries}
+                self._tracks_modes = dict(repository.settings()).get("core.filemode") != "false"
+
+    def has(self, path: str) -> bool:
+        return path in self._entries and not self._entries[path].is_submodule
+
+    def holds(self, path: str, state: PathState, opener: _Opener) -> bool:
+        entry = self._entries.get(path)
+        is_link = state.kind is FileKind.LINK
+        if not (entry and state.sha256) or stat.S_ISLNK(entry.mode) != is_link:
+            return False
+        if self._tracks_modes and (entry.mode ^ state.mode) & stat.S_IXUSR:
+            return False
+        try:
+            with opener() as stream:
+                data = stream.read(MAX_COMPARED_BYTES + 1)
+        except OSError:
+            return False
+        return len(data) <= MAX_COMPARED_BYTES and matches_blob(data, entry.id)

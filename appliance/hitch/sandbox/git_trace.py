@@ -60,7 +60,7 @@ class GitUse:
     ran: bool = False
     # It ran a command that can overwrite or delete uncommitted work.
     discards: bool = False
-    # It asked for the files of a commit other than HEAD, which a stand-in does not have.
+    # It asked for the files of a commit other than HEAD, which a filtered repository lacks.
     reads_history: bool = False
     tried_commit: bool = False
     # A checkout or a switch failed, as it does for a branch that only the owner has.

@@ -8,22 +8,21 @@ from pathlib import Path
 from typing import Literal
 
 from hitch.common.errors import HitchError
-from hitch.common.locations import HAS_ENGINE
 from hitch.common.values import Omissible, Value
 from hitch.gate.apply import Gate
 from hitch.gate.journal import Journal
 from hitch.git.hidden_files import open_workspace
 from hitch.launcher.containers.spec import MB
-from hitch.launcher.protocol import PROBE
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy, View
 from hitch.policy.settings import Host, Registration
-from hitch.sandbox.backend import ProcessControls
+from hitch.sandbox.backend import ProcessControls, SandboxBackend
+from hitch.sandbox.local import LocalBackend  # TEMPORARY
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
-from hitch.sandbox.run import run_in_sandbox
+from hitch.sandbox.run import CommandRunner
 
-# Only what a shell can do by itself, as an image need have nothing else.
+# It uses only the shell's built-in commands, since an image need have nothing else.
 _SCRIPT = """
 read -r text <plain; echo "plain=$text"
 [ -e .env ] && echo secret=seen || echo secret=absent
@@ -61,29 +60,31 @@ class IsolationReport(Value):
         return next((detail.removeprefix("No sandbox: ") for detail in failed), None)
 
 
-def probe_isolation(limits: SandboxPolicy) -> IsolationReport:
-    """Of the first view that passes, or else of the first that was tried."""
-    if not HAS_ENGINE:
-        return _without_engine(_probe(limits, View.COPY))
-    first, *others = list(View) if limits.view == "auto" else [View(limits.view)]
-    if (found := _probe(limits, first)).ok:
-        return found
-    return next((other for view in others if (other := _probe(limits, view)).ok), found)
+def probe_isolation(
+    limits: SandboxPolicy,
+    backend: SandboxBackend = LocalBackend(),  # noqa: B008 TEMPORARY
+) -> IsolationReport:
+    """Returns the report on the first view that passes, or else on the first that was tried."""
+    first, *others = backend.list_views(limits)
+    if not (report := _probe_view(backend, limits, first)).ok:
+        later = (_probe_view(backend, limits, view) for view in others)
+        report = next((each for each in later if each.ok), report)
+    return _describe_bubblewrap(report) if backend.kind == "bubblewrap" else report
 
 
-def _without_engine(found: IsolationReport) -> IsolationReport:
-    if not found.ok:
-        return found.model_copy(update={"kind": "none"})
+def _describe_bubblewrap(report: IsolationReport) -> IsolationReport:
+    if not report.ok:
+        return report.model_copy(update={"kind": "none"})
     gaps = ["cpus", "memory_mb (only for each process)"]
     if os.getuid() == 0:
         gaps.append("processes (the kernel exempts root)")
-    return found.model_copy(update={"kind": "bubblewrap", "not_enforced": tuple(gaps)})
+    return report.model_copy(update={"kind": "bubblewrap", "not_enforced": tuple(gaps)})
 
 
-def _probe(limits: SandboxPolicy, view: View) -> IsolationReport:
+def _probe_view(backend: SandboxBackend, limits: SandboxPolicy, view: View) -> IsolationReport:
     only = limits.model_copy(update={"view": view.value})
     try:
-        checks = tuple(_checks(_observe(only, view), limits))
+        checks = tuple(_judge(backend, _run_script(backend, only, view), limits))
     except HitchError as error:
         checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
     return IsolationReport(
@@ -91,37 +92,39 @@ def _probe(limits: SandboxPolicy, view: View) -> IsolationReport:
     )
 
 
-def _observe(limits: SandboxPolicy, view: View) -> dict[str, str]:
-    PROBE.mkdir(parents=True, exist_ok=True)
-    for old in PROBE.iterdir():
+def _run_script(backend: SandboxBackend, limits: SandboxPolicy, view: View) -> dict[str, str]:
+    """Runs the script as an ordinary command, and returns the `key=value` lines that it printed."""
+    folder, output = backend.probe_folder, CommandOutput()
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.iterdir():
         old.unlink()
-    (PROBE / "plain").write_text("readable\n")
-    (PROBE / ".env").write_text("DUMMY=1\n")
+    (folder / "plain").write_text("readable\n")
+    (folder / ".env").write_text("DUMMY=1\n")
     policy = builtin_policy().model_copy(update={"sandbox": limits})
-    workspace, output = (
-        open_workspace(Registration(root=str(PROBE)), policy, Host()),
-        CommandOutput(),
-    )
+    workspace = open_workspace(Registration(root=str(folder)), policy, Host())
     with closing(workspace.root), tempfile.TemporaryDirectory() as state:
         request = CommandRequest(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
-        run_in_sandbox(Gate(Journal(Path(state))), None, request, output, ProcessControls(), view)
+        runner = CommandRunner(backend, Gate(Journal(Path(state))), approvals=None)
+        runner.run(request, view, output, ProcessControls())
     lines = output.stdout.excerpt(16_000).text.splitlines()
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 
 
-def _checks(seen: dict[str, str], limits: SandboxPolicy) -> Iterator[IsolationCheck]:
+def _judge(
+    backend: SandboxBackend, seen: dict[str, str], limits: SandboxPolicy
+) -> Iterator[IsolationCheck]:
     def check(name: str, promise: str, **expected: object) -> IsolationCheck:
         wrong = [f"{k} is {seen.get(k)}" for k, v in expected.items() if seen.get(k) != str(v)]
         detail = f"Not so that {promise}: {', '.join(wrong)}" if wrong else promise
         return IsolationCheck(name=name, ok=not wrong, detail=detail)
 
-    seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(PROBE))))
+    seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(backend.probe_folder))))
     yield check("secrets", "a denied file is absent", plain="readable", secret="absent")
     yield check("gate", "a change lands and a protected one does not", landed="made")
     yield check("network", "there is no route out", routes=0)
     yield check("privileges", "there is no privilege", CapEff="0" * 16, NoNewPrivs=1, root="ro")
     yield check("ownership", "commands run as the owner", Uid=os.getuid())
-    if not HAS_ENGINE:
+    if backend.kind == "bubblewrap":
         yield check("kernel", "its settings and calls are guarded", kernel="closed", Seccomp=2)
         yield check("limits", "a file's size is limited", file=limits.file_mb * MB)
         return

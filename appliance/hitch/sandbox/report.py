@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Whether a failure looks like the want of a file that policy hides.
-
-What the model is told about a command.
-"""
+"""Words the reply about a command: its output, its changes, and hints on what to do next."""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +19,12 @@ from hitch.sandbox.run import CommandOutcome
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
 
+OUTPUT_CHARS = 16_000
+LIST_CHARS = 2_800
+
+# The shell's exit code for a program that it cannot find.
+_NOT_FOUND = 127
+_OUTPUT_FIELDS = {"duration_ms", "stdout", "stderr", "truncated", "dropped_bytes"}
 _MAX_NAMES = 500
 _MISSING_FILE = re.compile(
     r"no such file|ENOENT|file ?not ?found|(?:could not|cannot|can't) (?:open|load)", re.I
@@ -34,26 +35,6 @@ _MISSING_SETTING = re.compile(
 )
 
 
-def suggests_hidden_file(project: WorkspacePath, untrusted_output: str) -> bool:
-    """Names are held against the rules and not the files, so it confirms no guess at a name."""
-    if _MISSING_FILE.search(untrusted_output) or _MISSING_SETTING.search(untrusted_output):
-        return True
-    words = dict.fromkeys(re.findall(r"[\w./@+-]{3,255}", untrusted_output))
-    names = [word.rstrip(".") for word in words if re.search(r"[./_]", word)][:_MAX_NAMES]
-    return any(_is_denied(project.rules, project.prefix, name) for name in names)
-
-
-def _is_denied(rules: Rules, prefix: str, name: str) -> bool:
-    inside = name.removeprefix("/workspace/").removeprefix("./").strip("/")
-    return ".git" not in inside.split("/") and rules.denies(prefix + inside, False)
-
-
-OUTPUT_CHARS = 16_000
-LIST_CHARS = 2_800
-# The shell's exit code for a program that it cannot find.
-NOT_FOUND = 127
-
-
 class WithheldPath(Value):
     path: str
     reason: str
@@ -61,7 +42,7 @@ class WithheldPath(Value):
 
 
 class CommandReport(Value):
-    """It is stored, so a field that is added needs a default."""
+    """Stored with the job's record, so a field that is added needs a default."""
 
     status: Literal["exited", "running"]
     exit_code: int | None = None
@@ -79,6 +60,9 @@ class CommandReport(Value):
     hint: str | None = None
 
 
+_Listed = TypeVar("_Listed", bound=ChangedPath | WithheldPath)
+
+
 def report_running(output: CommandOutput, duration_ms: int) -> CommandReport:
     stdout, stderr = output.excerpts(OUTPUT_CHARS)
     return CommandReport(
@@ -91,46 +75,45 @@ def report_running(output: CommandOutput, duration_ms: int) -> CommandReport:
     )
 
 
+def report_never_started() -> CommandReport:
+    stopped = {"status": "exited", "stopped": True, "hint": "It was stopped before it started."}
+    return report_running(CommandOutput(), 0).model_copy(update=stopped)
+
+
 def report_finished(
-    request: CommandRequest, output: CommandOutput, finished: CommandOutcome
+    request: CommandRequest, output: CommandOutput, outcome: CommandOutcome
 ) -> CommandReport:
-    stdout, stderr = output.excerpts(OUTPUT_CHARS)
-    record, limit = finished.landing.record, finished.ending.limit
+    report = report_running(output, outcome.duration_ms)
+    record, ending = outcome.changes.record, outcome.ending
     changes = list_changed_paths(record.steps if record else ())
-    withheld = list(_withheld(finished.landing))
-    hints = list(_hints(request, finished, f"{stdout.text}\n{stderr.text}"))
-    if len(first(changes)) < len(changes) or len(first(withheld)) < len(withheld):
+    withheld = list(_list_withheld(outcome.changes))
+    hints = list(_list_hints(request, outcome, f"{report.stdout}\n{report.stderr}"))
+    if len(_fit_list(changes)) < len(changes) or len(_fit_list(withheld)) < len(withheld):
         hints.append(f"The lists are cut: {len(changes)} changes, {len(withheld)} withheld.")
     return CommandReport(
+        **report.model_dump(include=_OUTPUT_FIELDS, by_alias=False),
         status="exited",
-        exit_code=finished.ending.exit_code,
-        timed_out=limit is SandboxLimit.TIME,
-        stopped=finished.ending.is_stopped,
-        duration_ms=finished.duration_ms,
-        stdout=stdout.text,
-        stderr=stderr.text,
-        truncated=bool(stdout.dropped_bytes or stderr.dropped_bytes),
-        dropped_bytes=stdout.dropped_bytes + stderr.dropped_bytes,
-        changes=first(changes),
-        withheld=first(withheld),
+        exit_code=ending.exit_code,
+        timed_out=ending.limit is SandboxLimit.TIME,
+        stopped=ending.is_stopped,
+        changes=_fit_list(changes),
+        withheld=_fit_list(withheld),
         change_id=record.id if record else None,
-        limit=limit,
+        limit=ending.limit,
         hint=" ".join(hints) or None,
     )
 
 
-def _withheld(landing: AppliedChanges) -> Iterator[WithheldPath]:
-    approval, referred = landing.referral.approval, landing.referral.paths
+def _list_withheld(applied: AppliedChanges) -> Iterator[WithheldPath]:
+    approval, asked = applied.approval, applied.approval_paths
     # What no approval can write comes first, so that a list that is cut still shows it.
-    for path in sorted(landing.withheld, key=lambda path: (path in referred, path)):
-        approval_id = approval.approval_id if approval and path in referred else None
-        yield WithheldPath(path=path, reason=landing.withheld[path], approval_id=approval_id)
+    for path in sorted(applied.withheld, key=lambda path: (path in asked, path)):
+        approval_id = approval.approval_id if approval and path in asked else None
+        yield WithheldPath(path=path, reason=applied.withheld[path], approval_id=approval_id)
 
 
-_Listed = TypeVar("_Listed", bound=ChangedPath | WithheldPath)
-
-
-def first(items: list[_Listed]) -> list[_Listed]:
+def _fit_list(items: list[_Listed]) -> list[_Listed]:
+    """Returns as many of the first items as fit in `LIST_CHARS`."""
     spent = 0
     for count, item in enumerate(items):
         if (spent := spent + replies.cost(item.path) + 60) > LIST_CHARS:
@@ -138,52 +121,69 @@ def first(items: list[_Listed]) -> list[_Listed]:
     return items
 
 
-def _hints(
-    request: CommandRequest, finished: CommandOutcome, untrusted_output: str
+def _list_hints(
+    request: CommandRequest, outcome: CommandOutcome, untrusted_output: str
 ) -> Iterator[str]:
-    limit = finished.ending.limit
+    limit = outcome.ending.limit
     if limit is SandboxLimit.TIME:
         yield f"It was killed after timeout_ms={request.timeout_ms}, which can be up to an hour."
     elif limit:
         value = getattr(request.workspace.policy.sandbox, limit)
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
-    if WithholdReason.CONFLICT in finished.landing.withheld.values():
+    if WithholdReason.CONFLICT in outcome.changes.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
-    if (record := finished.landing.record) and record.note:
+    if (record := outcome.changes.record) and record.note:
         yield record.note
-    if WithholdReason.TOO_LARGE in finished.landing.withheld.values():
+    if WithholdReason.TOO_LARGE in outcome.changes.withheld.values():
         yield "A change too large to undo is not written. Do it in parts, or have git ignore it."
-    if finished.landing.git_hint:
-        yield finished.landing.git_hint
-    if hint := finished.landing.referral.hint:
+    if outcome.changes.git_hint:
+        yield outcome.changes.git_hint
+    if hint := outcome.changes.approval_hint:
         yield hint
-    if finished.landing.keeps_output and any(
-        each.kind is FileKind.MISSING and finished.survey.kind(each.path) is not FileKind.MISSING
-        for each in finished.landing.output
+    if outcome.changes.keeps_output and any(
+        each.kind is FileKind.MISSING and outcome.scan.kind(each.path) is not FileKind.MISSING
+        for each in outcome.changes.output
     ):
         yield (
             "It removed ignored files of the owner's. They stay on the owner's machine, but later "
             "commands do not see them until the owner changes them or runs `hitch env reset`."
         )
-    if finished.is_output_lost:
+    if outcome.is_output_lost:
         yield "Build output outgrew sandbox.disk_mb or the disk, so the next build starts afresh."
-    wrote_in_git = any("/.git/" in f"/{path}" for path in finished.landing.withheld)
-    if wrote_in_git and not finished.landing.git_hint:
-        yield "A command's repository is a stand-in, and changes to it are lost. Use git_commit."
-    if finished.ending.exit_code:
-        yield from _causes(request, finished, untrusted_output)
+    wrote_in_git = any("/.git/" in f"/{path}" for path in outcome.changes.withheld)
+    if wrote_in_git and not outcome.changes.git_hint:
+        yield "A command's repository is a copy, and changes to it are lost. Use git_commit."
+    if outcome.ending.exit_code:
+        yield from _list_causes(request, outcome, untrusted_output)
 
 
-def _causes(
-    request: CommandRequest, finished: CommandOutcome, untrusted_output: str
+def _list_causes(
+    request: CommandRequest, outcome: CommandOutcome, untrusted_output: str
 ) -> Iterator[str]:
-    """Of a failure, where hitch knows something that the output does not say."""
-    if finished.ending.exit_code == NOT_FOUND and len(request.argv[0].split()) > 1:
+    """Yields likely causes of a failure that hitch knows of and the output does not show."""
+    if outcome.ending.exit_code == _NOT_FOUND and len(request.argv[0].split()) > 1:
         yield 'Give each word apart: ["pytest","-q"], or ["bash","-c","..."] for a shell.'
         return
-    is_unknown = finished.ending.exit_code == NOT_FOUND
-    if hint := failure_hint(request.workspace, finished.survey, is_unknown, untrusted_output):
+    is_unknown = outcome.ending.exit_code == _NOT_FOUND
+    if hint := failure_hint(request.workspace, outcome.scan, is_unknown, untrusted_output):
         yield hint
-    hidden = [path for path in finished.survey.denied if not f"/{path}".endswith("/.git")]
-    if hidden and suggests_hidden_file(finished.survey.project, untrusted_output):
+    hidden = [path for path in outcome.scan.denied if not f"/{path}".endswith("/.git")]
+    if hidden and suggests_hidden_file(outcome.scan.project, untrusted_output):
         yield f"Policy hides {len(hidden)} of this project's files from commands."
+
+
+def suggests_hidden_file(project: WorkspacePath, untrusted_output: str) -> bool:
+    """Returns whether a failure's output looks as if a hidden file was needed.
+
+    Names are matched against the rules and not the files, so this confirms no guess at a name.
+    """
+    if _MISSING_FILE.search(untrusted_output) or _MISSING_SETTING.search(untrusted_output):
+        return True
+    words = dict.fromkeys(re.findall(r"[\w./@+-]{3,255}", untrusted_output))
+    names = [word.rstrip(".") for word in words if re.search(r"[./_]", word)][:_MAX_NAMES]
+    return any(_is_denied(project.rules, project.prefix, name) for name in names)
+
+
+def _is_denied(rules: Rules, prefix: str, name: str) -> bool:
+    inside = name.removeprefix("/workspace/").removeprefix("./").strip("/")
+    return ".git" not in inside.split("/") and rules.denies(prefix + inside, False)

@@ -1,4 +1,4 @@
-"""A command as it is asked for, and the refusals that need no sandbox."""
+"""A request to run a command, and the refusals that need no sandbox."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ _NETWORK_CLIENTS = frozenset(
 _PRIVILEGE = frozenset({"sudo", "su", "doas"})
 _GIT_NETWORK = frozenset({"push", "fetch", "pull", "clone", "ls-remote"})
 _PROJECTS_NAMED = 30
-_ASK = "Ask the owner for what you need. For a push, use request_push."
+_NO_NETWORK_HINT = "Ask the owner for what you need. For a push, use request_push."
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,15 @@ class CommandRequest:
     # A folder of permitted files to show in place of the project's, without its build output.
     # Nothing that the command changes is kept.
     tree: Path | None = None
-    # Its stdin stays open for more.
+    # Whether stdin stays open for more input.
     interactive: bool = False
     # Whose job it is, and in whose name the owner is asked about what is withheld.
     identity: Identity = OWNER_IDENTITY
+    # Shown with the job's record.
+    notes: str | None = None
 
     @property
-    def asker(self) -> Requester:
+    def requester(self) -> Requester:
         return Requester(self.identity, "run_command", self.workspace.id)
 
     @cached_property
@@ -52,10 +54,11 @@ class CommandRequest:
         return "/".join(self.cwd.parts[len(self.project.parts) :])
 
     def check(self) -> None:
+        """Raises unless policy lets a command run in this folder, and the command could work."""
         self.cwd.expect(FileKind.DIR).require(Tier.WRITE_EXEC)
-        _refuse_futile(self.argv)
+        _refuse_hopeless(self.argv)
         if is_home(self.workspace, self.project):
-            found = ", ".join(_projects_in(self.project)) or "none was found"
+            found = ", ".join(_find_repositories(self.project)) or "none was found"
             raise HitchError(
                 Code.COMMAND_DENIED,
                 "A command sees its whole project, and a home directory is never one.",
@@ -68,28 +71,28 @@ def is_home(workspace: Workspace, project: WorkspacePath) -> bool:
     return home is not None and path_below(home, project.location) is not None
 
 
-def _refuse_futile(argv: tuple[str, ...]) -> None:
-    """A courtesy that saves the model a confusing failure. The container is the boundary."""
+def _refuse_hopeless(argv: tuple[str, ...]) -> None:
+    """Saves the model a confusing failure. This is no boundary: the sandbox is."""
     program = PurePosixPath(argv[0]).name
     if program in _NETWORK_CLIENTS or (program == "git" and _GIT_NETWORK & set(argv[1:2])):
         message = f"{program} needs a network, and commands have none."
-        raise HitchError(Code.COMMAND_DENIED, message, _ASK)
+        raise HitchError(Code.COMMAND_DENIED, message, _NO_NETWORK_HINT)
     if program in _PRIVILEGE:
         message = f"{program} cannot work: a command can gain no privilege."
         raise HitchError(Code.COMMAND_DENIED, message, "Run the command without it.")
 
 
-def _projects_in(top: WorkspacePath, depth: int = 3) -> list[str]:
+def _find_repositories(top: WorkspacePath, depth: int = 3) -> list[str]:
     found: list[str] = []
     level = [top]
     for _ in range(depth):
-        inside = [entry for folder in level[:200] for entry in _folders(folder)]
+        inside = [entry for folder in level[:200] for entry in _list_folders(folder)]
         found += sorted(str(folder) for folder in inside if _is_repository(folder))
         level = [folder for folder in inside if str(folder) not in found]
     return found[:_PROJECTS_NAMED]
 
 
-def _folders(folder: WorkspacePath) -> list[WorkspacePath]:
+def _list_folders(folder: WorkspacePath) -> list[WorkspacePath]:
     try:
         return [entry for entry in folder.children() if entry.kind is FileKind.DIR]
     except HitchError:

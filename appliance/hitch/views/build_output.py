@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The layer that keeps a project's build output from one command to the next, off the host.
 
-The layer that keeps a project's build output from one command to the next, off the host.
-
-Bringing build output to the host, through the gate, because the owner asked for it.
+The owner can export a part of it to the host, through the gate.
 """
 
 import os
@@ -16,13 +14,14 @@ from typing import Literal
 from pydantic import ValidationError
 
 from hitch.common.errors import Code, HitchError
+from hitch.common.files import write_atomically
 from hitch.common.values import Value
 from hitch.gate.apply import Gate
 from hitch.gate.journal import JournalRecord
 from hitch.launcher.containers.spec import MB
 from hitch.launcher.protocol import ProjectStore
 from hitch.views.disk import size_of
-from hitch.views.file_changes import FileChange, read_change, read_upper
+from hitch.views.file_changes import FileChange, folders_above, read_change, read_upper
 from hitch.views.rule_changes import have_rules_changed
 from hitch.views.tree import make_folder, open_or_make_folder, open_subfolder, remove_entry
 from hitch.workspace.changeset import Change, FileContent, FolderContent, Override
@@ -37,9 +36,9 @@ class _OutputIndex(Value):
     version: Literal[1] = 1
     # Output can hold a copy of any file that was permitted, so it goes when the rules change.
     rules_digest: str = ""
-    # Its folders that the host has too. When the host's goes, so does ours.
+    # The layer's folders that the host has too. Each is removed when the host's is.
     shared: frozenset[bytes] = frozenset()
-    # An upper bound.
+    # An upper bound on the layer's bytes.
     size: int = 0
 
     model_config = Value.model_config | {"ser_json_bytes": "hex", "val_json_bytes": "hex"}
@@ -61,52 +60,52 @@ class BuildOutputLayer:
             self._index = _OutputIndex()  # It matches no rules, so the layer starts afresh.
 
     @contextmanager
-    def held(self) -> Iterator[Root]:
+    def lock(self) -> Iterator[Root]:
         with self._lock:
             self._folder.mkdir(parents=True, exist_ok=True)
             with closing(Root(str(self._folder))) as root:
                 yield root
 
     def clear(self) -> None:
-        """The folder itself stays, as waiting sandboxes have it mounted."""
-        with self.held() as root:
+        """Empties the layer. The folder itself stays, since waiting sandboxes have it mounted."""
+        with self.lock() as root:
             for name in os.listdir(root.descriptor):
                 remove_entry(root.descriptor, name)
             self._save(shared=frozenset(), size=0)
 
-    def reconcile(self, survey: Scan) -> None:
-        """Drop what the rules or the host's own files have overtaken."""
-        with self.held() as root:
-            if have_rules_changed(self._index.rules_digest, survey):
+    def reconcile(self, scan: Scan) -> None:
+        """Drops the output that newer rules, or newer files on the host, have made obsolete."""
+        with self.lock() as root:
+            if have_rules_changed(self._index.rules_digest, scan):
                 self.clear()
-            self._save(rules_digest=survey.rules_digest)
+            self._save(rules_digest=scan.rules_digest)
             shared: set[bytes] = set()
-            self._reconcile(survey, "", root.descriptor, shared)
+            self._reconcile(scan, "", root.descriptor, shared)
             self._save(shared=frozenset(shared))
 
     def keep(
         self,
-        survey: Scan,
+        scan: Scan,
         written: Root,
         untrusted: Sequence[FileChange],
         output: Sequence[FileChange],
     ) -> None:
-        """Move `output` in from `written`. Whatever any effect replaced goes."""
-        with self.held() as root:
-            if self._index.rules_digest != survey.rules_digest:
+        """Moves `output` in from `written`, and removes whatever any change has replaced."""
+        with self.lock() as root:
+            if self._index.rules_digest != scan.rules_digest:
                 return
             sizes = (e.content.size + 4096 for e in output if isinstance(e.content, FileContent))
-            made = {os.fsencode(folder) for e in output for folder in _above(e.path)}
-            shared = {folder for folder in made if os.fsdecode(folder) in survey.folders}
+            made = folders_above(each.path for each in output)
+            shared = {os.fsencode(folder) for folder in made if folder in scan.folders}
             self._save(shared=self._index.shared | shared, size=self._index.size + sum(sizes))
-            for effect in untrusted:
-                if effect.kind is not FileKind.DIR or effect.is_emptied:
-                    _discard(root, effect.path)
-            for effect in output:
-                _add(root, survey, written, effect)
+            for change in untrusted:
+                if change.kind is not FileKind.DIR or change.is_emptied:
+                    _discard(root, change.path)
+            for change in output:
+                _add(root, scan, written, change)
 
     def trim(self, limit_mb: int) -> bool:
-        """Empty a layer that has outgrown its limit. True if it had."""
+        """Empties a layer that has outgrown its limit, and returns whether it had."""
         with self._lock:
             if self._index.size > limit_mb * MB:
                 self._save(size=size_of(self._folder))
@@ -114,19 +113,19 @@ class BuildOutputLayer:
                 self.clear()
             return is_over
 
-    def _reconcile(self, survey: Scan, path: str, folder: int, shared: set[bytes]) -> None:
-        project = survey.project
+    def _reconcile(self, scan: Scan, path: str, folder: int, shared: set[bytes]) -> None:
+        project = scan.project
         with os.scandir(folder) as entries:
             ours = {entry.name: FileKind.of_entry(entry) for entry in entries}
         for name, kind in ours.items():
             inner = join_path(path, name)
-            theirs = survey.kind(inner)
+            theirs = scan.kind(inner)
             if kind is theirs is FileKind.DIR:
                 shared.add(os.fsencode(inner))
                 # A cache checks itself against its source, and may be large.
                 if not project.rules.caches.decides(project.prefix + inner, True):
                     with open_subfolder(folder, name) as below:
-                        self._reconcile(survey, inner, below, shared)
+                        self._reconcile(scan, inner, below, shared)
             elif theirs is FileKind.MISSING:
                 if kind is FileKind.SPECIAL or os.fsencode(inner) in self._index.shared:
                     remove_entry(folder, name)
@@ -136,9 +135,7 @@ class BuildOutputLayer:
     def _save(self, **changes: object) -> None:
         index = self._index.model_copy(update=changes)
         if index != self._index:
-            draft = self._file.with_suffix(".new")
-            draft.write_text(index.model_dump_json())
-            draft.replace(self._file)
+            write_atomically(self._file, index.model_dump_json(), sync=False)
             self._index = index
 
 
@@ -147,31 +144,26 @@ def _is_newer(theirs: os.stat_result | None, folder: int, name: str) -> bool:
     return bool(theirs and ours and theirs.st_ctime_ns >= ours.st_ctime_ns)
 
 
-def _above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
-
-
 def _discard(root: Root, path: str) -> None:
     *above, name = path.split("/")
     with suppress(FileNotFoundError, NotADirectoryError), root.folder(above) as folder:
         remove_entry(folder, name)
 
 
-def _add(root: Root, survey: Scan, written: Root, effect: FileChange) -> None:
-    *above, name = effect.path.split("/")
-    if effect.kind is FileKind.MISSING:
+def _add(root: Root, scan: Scan, written: Root, change: FileChange) -> None:
+    *above, name = change.path.split("/")
+    if change.kind is FileKind.MISSING:
         # The host's own ignored file stays, but later commands do not see it. Nothing need be
         # hidden in a folder that the command removed.
         is_in_folder = FileKind.of(written.look(above)) is FileKind.DIR
-        if survey.kind(effect.path) is not FileKind.MISSING and is_in_folder:
+        if scan.kind(change.path) is not FileKind.MISSING and is_in_folder:
             with open_or_make_folder(root, written, above) as folder:
                 remove_entry(folder, name)
                 os.mknod(name, stat.S_IFCHR, 0, dir_fd=folder)
         return
     with open_or_make_folder(root, written, above) as folder:
-        if isinstance(effect.content, FolderContent):
-            make_folder(folder, name, effect.content.mode)
+        if isinstance(change.content, FolderContent):
+            make_folder(folder, name, change.content.mode)
         else:
             with written.folder(above) as source:
                 os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
@@ -181,13 +173,15 @@ def export_build_output(
     gate: Gate, workspace: Workspace, source: WorkspacePath
 ) -> JournalRecord | None:
     project = project_of(source)
-    with build_output_layer(ProjectStore(project.location)).held() as layer, gate.exclusive():
+    with build_output_layer(ProjectStore(project.location)).lock() as layer, gate.exclusive():
         changes = [
             Change(
-                _place(project, effect), effect.content, waived=Override.TIER | Override.INSTALLED
+                _resolve_in_project(project, change),
+                change.content,
+                waived=Override.TIER | Override.INSTALLED,
             )
-            for effect in _found(layer, source.parts[len(project.parts) :])
-            if effect.content
+            for change in _read_output(layer, source.parts[len(project.parts) :])
+            if change.content
         ]
         if not changes:
             message = f"No command has left build output at {source}."
@@ -196,7 +190,7 @@ def export_build_output(
         return gate.apply(workspace, changes, f"Export {source}"[:200])
 
 
-def _found(layer: Root, parts: tuple[str, ...]) -> Iterator[FileChange]:
+def _read_output(layer: Root, parts: tuple[str, ...]) -> Iterator[FileChange]:
     kind, path = FileKind.of(layer.look(parts)), "/".join(parts)
     if parts and kind is not FileKind.MISSING:
         with layer.folder(parts[:-1]) as folder:
@@ -205,5 +199,5 @@ def _found(layer: Root, parts: tuple[str, ...]) -> Iterator[FileChange]:
         yield from read_upper(layer, path)
 
 
-def _place(project: WorkspacePath, effect: FileChange) -> WorkspacePath:
-    return project.descend(effect.path + "/" * (effect.kind is FileKind.DIR))
+def _resolve_in_project(project: WorkspacePath, change: FileChange) -> WorkspacePath:
+    return project.descend(change.path + "/" * (change.kind is FileKind.DIR))

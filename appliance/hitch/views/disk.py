@@ -1,4 +1,4 @@
-"""A watchdog in place of the quota that volumes lack."""
+"""Limits a command's disk use by watching it, since volumes have no quota."""
 
 import shutil
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hitch.launcher.containers.spec import MB
 
-# Whoever is filling it, a command that may be is stopped before the disk is full.
+# With less free space than this, any command that may be filling the disk is stopped.
 RESERVE_BYTES = 64 * MB
 
 
@@ -25,7 +25,7 @@ class DiskWatch:
         lost = self._free_at_start - free
         if free < RESERVE_BYTES and lost > MB:
             return True
-        # Asking the file system is free, and counting is not. But others write to it too.
+        # Free space is cheap to ask for, but others use it too. So it only says when to count.
         return lost > self._limit and time.monotonic() >= self._next_count and self._count()
 
     def _count(self) -> bool:
@@ -36,7 +36,7 @@ class DiskWatch:
 
 
 def size_of(folder: Path) -> int:
-    """In bytes on disk. A tree that closes part of itself to the count is over any limit."""
+    """Returns a tree's bytes on disk. A tree with an unreadable part counts as over any limit."""
     du = subprocess.run(["du", "-sk", folder], capture_output=True, env={"PATH": "/usr/bin:/bin"})
     if b"Permission denied" in du.stderr:
         return sys.maxsize

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a command did to its view. All of it is untrusted, and may still be changing.
-
-Effects on the layers that hitch put in a view itself. None of them is ever kept.
-"""
+"""What a command changed in its view. All of it is untrusted, and may still be changing."""
 
 import os
 import re
@@ -20,45 +15,79 @@ from hitch.workspace.scanning import join_path
 
 MAX_FILE_CHANGES = 500_000
 
+_DEPENDENCIES = frozenset({".venv", "node_modules"})
+# What ordinary git commands write, which `sandbox/git_guard.py` judges. Any other write in .git,
+# such as to its config or hooks, is reported as withheld.
+_GIT_BOOKKEEPING = re.compile(
+    r"\.git(/([A-Z_]+|index|packed-refs|objects|refs|logs|rebase-\w+|sequencer)(/.*)?)?", re.DOTALL
+)
+
 
 @dataclass(frozen=True)
 class FileChange:
     # Relative to the project.
     path: str
-    # MISSING for a removal, of a folder with all in it too.
+    # MISSING for a removal. For a folder, that covers everything in it.
     kind: FileKind
     content: Content | None = None
-    # Of a folder: it was removed and made again, so nothing that was in it is left.
+    # The folder was removed and made again, so nothing that was in it is left.
     is_emptied: bool = False
 
 
+def filter_changes(
+    untrusted: Iterable[FileChange], installed_roots: Set[str]
+) -> Iterator[FileChange]:
+    """Drops changes to what hitch put in the view itself: dependencies, and git's own files."""
+    dropped: set[str] = set()
+    for change in untrusted:
+        folder, _, name = change.path.rpartition("/")
+        is_dependency = name in _DEPENDENCIES and change.kind is not FileKind.FILE
+        if is_dependency or folder in dropped or change.path in installed_roots:
+            dropped.add(change.path)
+        elif not _GIT_BOOKKEEPING.fullmatch(change.path):
+            yield change
+
+
+def is_in_repository(change: FileChange) -> bool:
+    return change.path == ".git" or change.path.startswith(".git/")
+
+
+def folders_above(paths: Iterable[str]) -> list[str]:
+    """Returns every folder that holds one of `paths`, each before those inside it."""
+    found: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return sorted(found)
+
+
 def read_upper(upper: Root, folder: str = "") -> list[FileChange]:
-    """An overlay's upper layer, each folder before its entries."""
+    """Returns the changes in an overlay's upper layer, each folder before its entries."""
     return collect_changes(_walk(upper, folder))
 
 
 def collect_changes(found: Iterable[FileChange]) -> list[FileChange]:
-    effects = []
-    for effect in found:
-        effects.append(effect)
-        if len(effects) > MAX_FILE_CHANGES:
+    changes = []
+    for change in found:
+        changes.append(change)
+        if len(changes) > MAX_FILE_CHANGES:
             message = f"The command made more than {MAX_FILE_CHANGES:,} files."
             raise HitchError(Code.TOO_LARGE, message, "Write throwaway files under /tmp.")
-    return effects
+    return changes
 
 
 def _walk(upper: Root, path: str) -> Iterator[FileChange]:
     parts = path.split("/") if path else []
     with upper.folder(parts) as folder:
         found = [read_change(upper, folder, join_path(path, name)) for name in os.listdir(folder)]
-    for effect in found:
-        yield effect
-        if effect.kind is FileKind.DIR and len(parts) < MAX_DEPTH:
-            yield from _walk(upper, effect.path)
+    for change in found:
+        yield change
+        if change.kind is FileKind.DIR and len(parts) < MAX_DEPTH:
+            yield from _walk(upper, change.path)
 
 
 def read_change(layer: Root, folder: int, path: str) -> FileChange:
-    """`folder` is the open folder of `layer` that holds `path`."""
+    """Describes one entry. `folder` is the open folder of `layer` that holds `path`."""
     name = path.rpartition("/")[2]
     status = stat_entry(folder, name)
     if status is None or (stat.S_ISCHR(status.st_mode) and status.st_rdev == 0):
@@ -85,24 +114,3 @@ def _is_opaque(folder: int, name: str) -> bool:
         return os.getxattr(place, "user.overlay.opaque", follow_symlinks=False) == b"y"
     except OSError:
         return False
-
-
-_DEPENDENCIES = frozenset({".venv", "node_modules"})
-# What ordinary git commands write, which `git/guard.py` has judged. Any other write in .git, such
-# as to its config or hooks, is reported as one that did not land.
-_GIT_UPKEEP = re.compile(
-    r"\.git(/([A-Z_]+|index|packed-refs|objects|refs|logs|rebase-\w+|sequencer)(/.*)?)?", re.DOTALL
-)
-
-
-def filter_changes(
-    untrusted: Iterable[FileChange], installed_roots: Set[str]
-) -> Iterator[FileChange]:
-    dropped: set[str] = set()
-    for effect in untrusted:
-        folder, _, name = effect.path.rpartition("/")
-        is_dependency = name in _DEPENDENCIES and effect.kind is not FileKind.FILE
-        if is_dependency or folder in dropped or effect.path in installed_roots:
-            dropped.add(effect.path)
-        elif not _GIT_UPKEEP.fullmatch(effect.path):
-            yield effect

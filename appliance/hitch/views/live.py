@@ -1,7 +1,7 @@
-"""A copy whose program goes on running, and can swap any entry for another at any moment.
+"""The copy view for a process that keeps running, and can swap any entry for another at any moment.
 
-So nothing is judged where it lies: it is first captured, in a folder that the sandbox cannot reach.
-And every step is by descriptor and through no symlink. That rules out `tree.remove` and
+So no change is judged in place: it is first captured, in a folder that the sandbox cannot reach.
+Every step is by descriptor and follows no symlink. That rules out `tree.remove_entry` and
 `tree.make_folder` in the copy itself, since they may hand a path to `chmod -R`.
 """
 
@@ -25,8 +25,8 @@ from hitch.views.copy import (
     await_next_tick,
     copy_entry,
     find_changes,
+    open_layers,
     stamp,
-    top_level,
 )
 from hitch.views.file_changes import FileChange, read_change
 from hitch.views.tree import open_or_make_folder, open_subfolder, unless_moved
@@ -38,66 +38,66 @@ from hitch.workspace.scanning import Scan, join_path
 
 class LiveCopyView:
     def __init__(self, fresh: CopyView) -> None:
-        """Before the program starts."""
+        """Takes over a fresh copy. It must be called before the process starts."""
         self._copy = fresh.written
         self._manifest = {path: dict(entries) for path, entries in fresh.manifest.items()}
         for path, entries in self._manifest.items():
             for name, copied in entries.items():
                 if copied and not copied.source:
                     with self._copy.folder(path.split("/") if path else ()) as folder:
-                        entries[name] = replace(copied, content=_content(folder, name))
+                        entries[name] = replace(copied, content=_fingerprint(folder, name))
 
-    def effects(self) -> list[FileChange]:
+    def read_changes(self) -> list[FileChange]:
         return find_changes(self._copy, self._manifest)
 
     def capture(
         self, untrusted: Sequence[FileChange], into: Root, limit_mb: int
     ) -> Iterator[FileChange]:
-        """The same effects, with contents that hold still. One that has moved on is left out."""
+        """Yields the changes with their contents copied to `into`, skipping any that has moved."""
         settled_ns, size = await_next_tick(into.descriptor), 0
-        for effect in untrusted:
+        for change in untrusted:
             with unless_moved():
-                yield self._captured(effect, into, settled_ns)
-            # By length, not by blocks: the copy of a sparse file is not sparse.
-            size += status.st_size if (status := into.look(effect.path.split("/"))) else 0
+                yield self._capture_entry(change, into, settled_ns)
+            # This counts length, not blocks: the copy of a sparse file is not sparse.
+            size += status.st_size if (status := into.look(change.path.split("/"))) else 0
             if size > limit_mb * MB:
                 message = f"The changes are over sandbox.disk_mb={limit_mb}, and none was kept."
                 raise HitchError(Code.TOO_LARGE, message, "Write less at once.")
 
-    def refresh(self, survey: Scan, layers: Sequence[Path], drafts: Root) -> None:
-        """Where the layers differ from what was last copied or captured, they win.
+    def refresh(self, scan: Scan, layers: Sequence[Path], staging: Root) -> None:
+        """Copies in each file in which the layers differ from what was last copied or captured.
 
         That takes back what was withheld. Any other file is left alone, as it may be open.
         """
         manifest: CopyManifest = {}
-        self._drafts = drafts.descriptor
-        with top_level(survey, layers) as level:
+        self._staging = staging.descriptor
+        with open_layers(scan, layers) as level:
             self._refresh(level, self._copy.descriptor, self._manifest[""], manifest)
         self._manifest = manifest
         await_next_tick(self._copy.descriptor)
 
-    def _captured(self, effect: FileChange, into: Root, settled_ns: int) -> FileChange:
-        *above, name = parts = effect.path.split("/")
-        if effect.kind is FileKind.DIR:
+    def _capture_entry(self, change: FileChange, into: Root, settled_ns: int) -> FileChange:
+        *above, name = parts = change.path.split("/")
+        if change.kind is FileKind.DIR:
             with open_or_make_folder(into, self._copy, parts):
                 self._entries(parts)
-            return effect
+            return change
         with open_or_make_folder(into, self._copy, above) as target:
-            if effect.kind is FileKind.MISSING:
+            if change.kind is FileKind.MISSING:
                 self._entries(above).pop(name, None)
-            elif effect.kind is FileKind.SPECIAL:
+            elif change.kind is FileKind.SPECIAL:
                 self._entries(above)[name] = CopiedFile(None, None)
             else:
                 with self._copy.folder(above) as source:
                     status = os.lstat(name, dir_fd=source)
                     copy_entry(source, target, name, status)
-                effect = read_change(into, target, effect.path)
+                change = read_change(into, target, change.path)
                 ours = stamp(status) if status.st_ctime_ns <= settled_ns else None
-                self._entries(above)[name] = CopiedFile(None, ours, _content(target, name))
-        return effect
+                self._entries(above)[name] = CopiedFile(None, ours, _fingerprint(target, name))
+        return change
 
     def _entries(self, parts: Sequence[str]) -> dict[str, CopiedFile | None]:
-        """Of a folder, which is from now on known as one."""
+        """Returns a folder's entries in the manifest, and records that it is a folder."""
         path = ""
         for name in parts:
             siblings, path = self._manifest[path], join_path(path, name)
@@ -119,8 +119,8 @@ class LiveCopyView:
             try:
                 if not stat.S_ISDIR(source.status.st_mode):
                     theirs = level.stamp(source)
-                    new[name] = _refreshed(
-                        self._drafts, target, name, source, theirs, old.get(name)
+                    new[name] = _refresh_file(
+                        self._staging, target, name, source, theirs, old.get(name)
                     )
                     continue
                 if FileKind.of(stat_entry(target, name)) is not FileKind.DIR:
@@ -138,8 +138,8 @@ def _is_folder(entries: Mapping[str, CopiedFile | None], name: str) -> bool:
     return name in entries and entries[name] is None
 
 
-def _refreshed(
-    drafts: int,
+def _refresh_file(
+    staging: int,
     target: int,
     name: str,
     source: LayerEntry,
@@ -148,18 +148,18 @@ def _refreshed(
 ) -> CopiedFile:
     if old and theirs and old.source == theirs:
         return old
-    content = _content(source.folder, name)
+    content = _fingerprint(source.folder, name)
     if old and old.content == content:
         return replace(old, source=theirs)
-    # In one step, or the program could take the name between the old file and the new.
-    copy_entry(source.folder, drafts, name, source.status)
+    # It is replaced in one step, or the process could take the name in between.
+    copy_entry(source.folder, staging, name, source.status)
     if FileKind.of(stat_entry(target, name)) is FileKind.DIR:
         _discard(target, name)
-    os.rename(name, name, src_dir_fd=drafts, dst_dir_fd=target)
+    os.rename(name, name, src_dir_fd=staging, dst_dir_fd=target)
     return CopiedFile(theirs, stamp(os.lstat(name, dir_fd=target)), content)
 
 
-def _content(folder: int, name: str) -> str:
+def _fingerprint(folder: int, name: str) -> str:
     mode = os.lstat(name, dir_fd=folder).st_mode
     if stat.S_ISLNK(mode):
         return f"-> {os.readlink(name, dir_fd=folder)}"

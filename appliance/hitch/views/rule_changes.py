@@ -1,4 +1,4 @@
-"""Whether the rules about hidden files have changed since a layer was made.
+"""Tells whether the rules about hidden files have changed since a layer was made.
 
 Build output and dependencies may hold a copy of any file that was permitted at the time, so each
 stores a digest of the rules.
@@ -21,20 +21,20 @@ _FIRST_DENY_LIST = """
 """
 
 
-def have_rules_changed(stored_digest: str, survey: Scan) -> bool:
-    return stored_digest != survey.rules_digest and not _is_only_upgraded(stored_digest, survey)
+def have_rules_changed(stored_digest: str, scan: Scan) -> bool:
+    return stored_digest != scan.rules_digest and not _is_only_upgraded(stored_digest, scan)
 
 
-def _is_only_upgraded(stored_digest: str, survey: Scan) -> bool:
+def _is_only_upgraded(stored_digest: str, scan: Scan) -> bool:
     """Returns whether just the built-in lists have grown, and they hide no more in this project."""
-    rules, built_in = survey.project.rules, builtin_policy().paths.deny
+    rules, built_in = scan.project.rules, builtin_policy().paths.deny
     deny = compile_patterns((*_FIRST_DENY_LIST.split(), *rules.deny.texts[len(built_in) :]))
-    denials = survey.denials - {rules.deny.digest, rules.deny_if_ignored.digest} | {deny.digest}
-    if replace(survey, denials=denials).rules_digest != stored_digest or survey.hidden_for_content:
+    denials = scan.denials - {rules.deny.digest, rules.deny_if_ignored.digest} | {deny.digest}
+    if replace(scan, denials=denials).rules_digest != stored_digest or scan.hidden_for_content:
         return False
     before = replace(rules, deny=deny)
     return all(
-        before.denies_name(survey.project.prefix + path, is_dir=False)
-        or before.denies_name(survey.project.prefix + path, is_dir=True)
-        for path in survey.denied
+        before.denies_name(scan.project.prefix + path, is_dir=False)
+        or before.denies_name(scan.project.prefix + path, is_dir=True)
+        for path in scan.denied
     )

@@ -1,4 +1,4 @@
-"""Changing a tree in which a command has had its way: by descriptor, and through no symlink."""
+"""Changes a tree that a command could write to. Every step is by descriptor, through no symlink."""
 
 import errno
 import os
@@ -27,13 +27,13 @@ def remove_entry(folder: int, name: str) -> None:
     if status and stat.S_ISDIR(status.st_mode):
         remove_tree(Path(f"/proc/{os.getpid()}/fd/{folder}", name))
         if stat_entry(folder, name):
-            os.rmdir(name, dir_fd=folder)  # For the error that says why.
+            os.rmdir(name, dir_fd=folder)  # This raises the error that says why.
     elif status:
         os.unlink(name, dir_fd=folder)
 
 
 def make_folder(folder: int, name: str, mode: int) -> None:
-    """In place of anything else. One that is there keeps its entries."""
+    """Makes a folder in place of anything else. One that is there keeps its entries."""
     status = stat_entry(folder, name)
     if not (status and stat.S_ISDIR(status.st_mode)):
         remove_entry(folder, name)
@@ -45,7 +45,7 @@ def make_folder(folder: int, name: str, mode: int) -> None:
 
 @contextmanager
 def open_or_make_folder(root: Root, written: Root, parts: Sequence[str]) -> Iterator[int]:
-    """A folder of `root`, made with the modes that the command saw in `written`."""
+    """Opens a folder of `root`. Missing ones are made with their modes in `written`."""
     if FileKind.of(root.look(parts)) is not FileKind.DIR:
         status = written.look(parts)
         with open_or_make_folder(root, written, parts[:-1]) as above:
@@ -56,13 +56,9 @@ def open_or_make_folder(root: Root, written: Root, parts: Sequence[str]) -> Iter
 
 @contextmanager
 def unless_moved() -> Iterator[None]:
-    """Passes over an entry that a running program has just removed, or swapped for another kind."""
+    """Skips an entry that a running process has just removed, or swapped for another kind."""
     try:
         yield
     except OSError as error:
         if error.errno not in _MOVED:
             raise
-
-
-def is_whiteout(status: os.stat_result) -> bool:
-    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0

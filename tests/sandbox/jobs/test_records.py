@@ -1,4 +1,4 @@
-"""A job's course and its record, with no sandbox: each job here is stopped while it waits."""
+"""A job's lifecycle and its record, with no sandbox: each job here is stopped while it waits."""
 
 import asyncio
 import os
@@ -23,9 +23,9 @@ from support.trees import write
 
 @pytest.fixture
 def tools(tmp_path, root):
-    """With every turn taken, so that a job waits."""
+    """With every worker taken, so that a job waits."""
     tools = Tools(tmp_path / "state", root)
-    tools.services.commands._turns._running.update(map(str, range(8)))
+    tools.services.commands._queue._running.update(map(str, range(8)))
     return tools
 
 
@@ -43,16 +43,16 @@ def recorded(tools, *argv, output=b""):
     return job
 
 
-def stopped(tools, sequel):
+def stopped(tools, on_finish):
     cleaned = []
-    job = tools.services.commands.submit(request(tools), sequel, lambda: cleaned.append(1))
+    job = tools.services.commands.submit(request(tools), on_finish, lambda: cleaned.append(1))
     assert not cleaned
     outcome = tools.outcome("control_job", job_id=job.id, action="stop")
     assert cleaned == [1]
     return outcome.data
 
 
-def test_a_sequels_value_or_error_is_in_the_result_and_clean_up_always_comes(tools):
+def test_on_finishs_value_or_error_is_in_the_result_and_clean_up_always_comes(tools):
     def refuse(ending):
         raise HitchError(Code.VERIFY_FAILED, "No.", "Mend it.")
 

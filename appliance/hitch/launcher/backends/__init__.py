@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""The ways to start a sandbox: a container engine, or bubblewrap."""

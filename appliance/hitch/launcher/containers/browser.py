@@ -28,10 +28,10 @@ def browser_spec(
         user=user,
         # Chromium takes a profile that was last used under another name for one that is in use.
         hostname="hitch-browser",
-        # Not the bridge's: a page must not be its neighbour, nor the bridge the browser's.
+        # A network of its own, so that a page and the bridge cannot reach each other.
         network=resource_name(instance, "browser-net"),
         hosts={OWNERS_MACHINE: "host-gateway"},
-        # One door, on a port that the engine picks. Playwright drives Chromium through a pipe,
+        # One port, whose number the engine picks. Playwright drives Chromium through a pipe,
         # and the screen is shown through a socket pair, so neither has a port.
         ports={PORT: 0},
         # Only a hash of the token. A proxy's address may hold a password, so it comes by HTTP.

@@ -13,7 +13,7 @@ from hitch.policy.settings import Settings
 ROLE = "builder"
 MINUTES = 60
 RESERVE_KB = 64 * 1024
-# How process 1 says why it ended, and with it every other process.
+# The exit codes by which process 1 says why it ended the build.
 OUT_OF_TIME = 124
 OUT_OF_DISK = 28
 
@@ -38,12 +38,12 @@ class BuildFolder:
     name: str
 
     @property
-    def folder(self) -> Path:
+    def path(self) -> Path:
         return SCRATCH / f"build-{self.name}"
 
     @property
     def view(self) -> Path:
-        return self.folder / "view"
+        return self.path / "view"
 
     @property
     def view_in_volume(self) -> Path:
@@ -51,7 +51,7 @@ class BuildFolder:
 
 
 def builder_spec(
-    settings: Settings, user: str, volume_on_engine: Path, site: BuildFolder
+    settings: Settings, user: str, volume_on_engine: Path, folder: BuildFolder
 ) -> ContainerSpec:
     limits = settings.policy.sandbox
     return ContainerSpec(
@@ -67,7 +67,7 @@ def builder_spec(
         environment={"HOME": HOME, "USER": "sandbox", "LANG": "C.UTF-8", "NO_COLOR": "1"},
         mounts=(
             # A copy of the permitted files. Neither the project nor any other layer is here.
-            copy_mount(str(volume_on_engine / site.view_in_volume)),
+            copy_mount(str(volume_on_engine / folder.view_in_volume)),
             # Downloads are too large for memory. They go with the container: no cache is shared.
             Mount("volume", "", "/tmp"),
         ),

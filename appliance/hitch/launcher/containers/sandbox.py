@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The container in which one command runs, and the preview browser that can run beside it.
 
-The container in which one command runs.
-
-The browser that shows one job's pages. They are hostile, so it holds nothing worth taking.
+The pages that a preview shows are hostile, so its container holds nothing worth taking.
 """
 
 from hitch.launcher.containers.services import PYTHON
@@ -43,6 +41,16 @@ exec 4>&- 5>&- 6>&- 7>&-
 read -r _ <&3
 """
 
+# The FIFOs that drive a preview. A port would be open to the job, and so would an abstract socket.
+PREVIEW_REQUESTS, PREVIEW_ANSWERS = "orders", "answers"
+PREVIEW_MEMORY_MB = 1536
+
+# The shell stays as process 1, and reaps what Chromium leaves behind.
+_PREVIEW_SCRIPT = (
+    f"{' '.join(PYTHON)} hitch.browser.preview"
+    f" <{IO}/{PREVIEW_REQUESTS} >{IO}/{PREVIEW_ANSWERS}; exit"
+)
+
 
 def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> ContainerSpec:
     limits = settings.policy.sandbox
@@ -70,7 +78,7 @@ def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> Conta
 
 
 def overlay_mount(lower: list[str], upper: str, work: str) -> Mount:
-    """The lower layers, topmost first, are never written: every change goes to `upper`."""
+    """Returns an overlay. `lower`, topmost first, is never written: changes go to `upper`."""
     # With userxattr the marks of a replaced folder can be read without a capability, and a changed
     # file is always copied whole.
     options = f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work},userxattr,index=off"
@@ -79,26 +87,18 @@ def overlay_mount(lower: list[str], upper: str, work: str) -> Mount:
 
 
 def copy_mount(folder: str) -> Mount:
-    """For an engine that refuses `overlay`: a folder that holds only what is permitted."""
-    return Mount("volume", "", VIEW, driver_options=_bind(folder))
+    """Returns a folder that holds only what is permitted, for an engine that refuses overlays."""
+    return Mount("volume", "", VIEW, driver_options=_bind_options(folder))
 
 
 def io_mount(volume: str, folder: str) -> Mount:
-    """The request and the FIFOs. Only a volume that has a name can be read-only."""
-    return Mount("volume", volume, IO, read_only=True, driver_options=_bind(folder))
+    """Returns the mount of the request and the FIFOs. Only a named volume can be read-only."""
+    return Mount("volume", volume, IO, read_only=True, driver_options=_bind_options(folder))
 
 
-def _bind(folder: str) -> dict[str, str]:
-    """Of a folder in the layers volume. Unlike a bind mount's, this path is the engine's own."""
+def _bind_options(folder: str) -> dict[str, str]:
+    """Returns the options that bind a folder of the layers volume, by the engine's own path."""
     return {"type": "none", "device": folder, "o": "bind"}
-
-
-# The FIFOs by which it is driven. A port would be open to the job, and so would an abstract socket.
-PREVIEW_REQUESTS, PREVIEW_ANSWERS = "orders", "answers"
-PREVIEW_MEMORY_MB = 1536
-
-# The shell stays as process 1, and reaps what Chromium leaves behind.
-_DRIVER = f"{' '.join(PYTHON)} hitch.browser.preview <{IO}/{PREVIEW_REQUESTS} >{IO}/{PREVIEW_ANSWERS}; exit"
 
 
 def preview_spec(
@@ -109,7 +109,7 @@ def preview_spec(
         instance=settings.instance,
         role="preview",
         image=image,
-        command=("/bin/sh", "-c", _DRIVER),
+        command=("/bin/sh", "-c", _PREVIEW_SCRIPT),
         user=user,
         # The job's loopback, which is all the network that the job has. Not its files or processes.
         network=f"container:{sandbox}",

@@ -15,7 +15,7 @@ _BRIDGE_ONLY = {"owner_token_sha256": None, "public_url": None, "tunnel": None}
 
 @dataclass(frozen=True)
 class Deployment:
-    """How one instance sits on one engine."""
+    """The settings of one instance on one engine."""
 
     settings: Settings
     image: str
@@ -25,7 +25,7 @@ class Deployment:
     engine_socket_group: str
     public_port: int
     owner_port: int
-    # The owner's supplementary groups, but for that of the engine's socket.
+    # The owner's supplementary groups, except that of the engine's socket.
     groups: tuple[str, ...] = ()
 
 
@@ -48,12 +48,12 @@ def bridge_spec(deployment: Deployment) -> ContainerSpec:
         network=resource_name(settings.instance, "net"),
         ports={PUBLIC_PORT: deployment.public_port, ADMIN_PORT: deployment.owner_port},
         environment=_environment(settings),
-        # No engine socket: this is the part that strangers can reach.
+        # No engine socket: this is the part that the internet can reach.
         mounts=(
             Mount("volume", resource_name(settings.instance, "state"), str(STATE_VOLUME)),
             Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
-            *_workspaces(settings, read_only=False),
-            *_repositories(settings),
+            *_workspace_mounts(settings, read_only=False),
+            *_repository_mounts(settings),
             *_read_only_mounts(settings),
         ),
         scratch={"/tmp": 512},
@@ -74,14 +74,14 @@ def launcher_spec(deployment: Deployment) -> ContainerSpec:
         command=(*PYTHON, "hitch.launcher"),
         user=deployment.user,
         groups=(deployment.engine_socket_group,),
-        # It holds the engine's socket, so its only door is a Unix socket in the layers volume.
+        # It holds the engine's socket, so it is reached only by a Unix socket in the layers volume.
         network="none",
         environment=_environment(settings.model_copy(update=_BRIDGE_ONLY)),
         # No state volume, where the tokens are. It sees workspaces only to check a project's path.
         mounts=(
             Mount("bind", deployment.engine_socket, ENGINE_SOCKET),
             Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
-            *_workspaces(settings, read_only=True),
+            *_workspace_mounts(settings, read_only=True),
         ),
         scratch={"/tmp": 16},
         memory_mb=256,
@@ -98,13 +98,13 @@ def _environment(settings: Settings) -> dict[str, str]:
     }
 
 
-def _workspaces(settings: Settings, read_only: bool) -> Iterator[Mount]:
+def _workspace_mounts(settings: Settings, read_only: bool) -> Iterator[Mount]:
     for workspace in settings.workspaces:
         yield Mount("bind", workspace.root, workspace.root, read_only)
 
 
-def _repositories(settings: Settings) -> Iterator[Mount]:
-    """Git's own data for a workspace that does not hold it, and none of the files beside it."""
+def _repository_mounts(settings: Settings) -> Iterator[Mount]:
+    """Mounts git's own data where it lies outside a workspace, but no file beside it."""
     for folder in sorted({f for w in settings.workspaces for f in w.git_folders}):
         yield Mount("bind", folder, folder)
     for file in sorted({f for w in settings.workspaces for f in w.git_files}):
@@ -112,6 +112,6 @@ def _repositories(settings: Settings) -> Iterator[Mount]:
 
 
 def _read_only_mounts(settings: Settings) -> Iterator[Mount]:
-    for loan in settings.host.loans:
-        if loan.seen_at:
-            yield Mount("bind", loan.folder, loan.seen_at, read_only=True)
+    for mount in settings.host.loans:
+        if mount.seen_at:
+            yield Mount("bind", mount.folder, mount.seen_at, read_only=True)

@@ -58,11 +58,11 @@ class ContainerSpec:
         return {INSTANCE_LABEL: self.instance, ROLE_LABEL: self.role}
 
     def create(self, engine: Any) -> str:
-        """`engine` is the docker SDK's `APIClient`. Gives the container's id."""
+        """Creates the container and returns its id. `engine` is the docker SDK's `APIClient`."""
         return str(engine.create_container_from_config(self.engine_config(), self.name)["Id"])
 
     def engine_config(self) -> dict[str, Any]:
-        """The body of the engine's create request, for `create_container_from_config`."""
+        """Returns the body of the engine's create request."""
         return {
             "Image": self.image,
             # Replaces whatever the image would start, and its health check.
@@ -114,7 +114,7 @@ class ContainerSpec:
             "Mounts": [self._mount_config(mount) for mount in self.mounts],
             "LogConfig": logs if self.is_service else {"Type": "none", "Config": {}},
             "RestartPolicy": {"Name": "unless-stopped" if comes_back else "no"},
-            # A service starts helpers. In a sandbox, the waiting shell has to be process 1.
+            # A service has children to reap. In a sandbox, the waiting shell must be process 1.
             "Init": self.is_service,
         }
 

@@ -22,7 +22,7 @@ def default_image(tunnel: Tunnel) -> str:
 
 
 def origin(instance: str) -> str:
-    """The public listener, as the tunnel reaches it. A name outlives the bridge's container."""
+    """Returns the bridge's URL for the tunnel. Its name outlives the bridge's container."""
     return f"http://{resource_name(instance, 'bridge')}:{PUBLIC_PORT}"
 
 
@@ -38,7 +38,7 @@ def credentials_volume(instance: str) -> str:
 def tunnel_spec(
     settings: Settings, user: str, image: str | None = None, token_file: str | None = None
 ) -> ContainerSpec:
-    """For `settings.tunnel`. `token_file`, on the engine's machine, replaces the volume."""
+    """Specifies `settings.tunnel`. `token_file`, on the engine's machine, replaces the volume."""
     instance, tunnel = settings.instance, settings.tunnel
     assert tunnel
     return ContainerSpec(
@@ -50,7 +50,7 @@ def tunnel_spec(
         if tunnel.kind == "ngrok"
         else _cloudflared(instance, tunnel),
         user=user,
-        # The bridge's. Nothing is published: the program dials out.
+        # The bridge's network. Nothing is published: the program dials out.
         network=resource_name(instance, "net"),
         # Nothing of `Settings`: a new workspace must not replace a tunnel, and so its address.
         environment={"HOME": "/tmp"},
@@ -68,7 +68,7 @@ def tunnel_spec(
 def login_step_spec(
     instance: str, user: str, image: str, volume: str, arguments: tuple[str, ...] = ()
 ) -> ContainerSpec:
-    """One step of a login to Cloudflare. With no arguments it only holds the volume."""
+    """Specifies one step of a login to Cloudflare. With no arguments it only holds the volume."""
     return ContainerSpec(
         instance=instance,
         role=LOGIN_STEP_ROLE,

@@ -1,1 +1,1 @@
-"""Every command is a job: it can outlast the call that started it, and leaves a record."""
+"""Every command is a job: it can outlast the call that started it, and it leaves a record."""

@@ -1,4 +1,4 @@
-"""What a local agent says that it did. hitch saw none of it."""
+"""A local agent's own report of what it did. hitch saw none of it run."""
 
 from typing import Literal
 

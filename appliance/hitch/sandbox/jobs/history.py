@@ -1,4 +1,4 @@
-"""What ran in a workspace, as the model is told. Nothing here runs anything."""
+"""Describes past jobs to the model: the summary, the last test run, and stored output."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -22,11 +22,11 @@ _PATH_CHARS = 300
 class HistoryEntry(Value):
     command: str
     exit_code: int | None
-    # Of its start.
+    # When it started.
     timestamp: str
     task_id: str | None
     iteration: int | None
-    # The local agent whose word this is. Absent from what hitch ran itself.
+    # The local agent that reported this. Absent if hitch ran it.
     reported_by: Omissible[str]
 
 
@@ -84,29 +84,29 @@ class OutputText(HistoryEntry):
 
 
 def summarize(runs: list[JobRecord], limit: int) -> ExecutionSummary:
-    records = _fitting(map(_record, runs[:limit]))
+    records = _fit_entries(map(_make_record, runs[:limit]))
     return ExecutionSummary(records=records, has_more=len(records) < len(runs))
 
 
 def describe_test_run(workspace: Workspace, journal: Journal, run: JobRecord) -> LatestTestRun:
-    changed, record = changed_since(workspace, journal, run), _record(run)
+    changed, record = changed_since(workspace, journal, run), _make_record(run)
     if run.testing is RunnerExitCode.MASKED and run.status is JobStatus.OK:
         record = record.model_copy(update={"exit_status": JobStatus.UNKNOWN})
     return LatestTestRun(
         **dict(record),
         stale=bool(changed),
         changed_since=[replies.head(path, _PATH_CHARS) for path in changed[:CHANGED_NAMED]],
-        message=" ".join(_doubts(run, changed)) or None,
+        message=" ".join(_list_caveats(run, changed)) or None,
     )
 
 
 def list_outputs(runs: list[JobRecord], limit: int) -> OutputListing:
-    items = _fitting(map(_item, runs[:limit]))
+    items = _fit_entries(map(_make_item, runs[:limit]))
     return OutputListing(items=items, has_more=len(items) < len(runs))
 
 
 def read_output(job: Job) -> OutputText:
-    """Both streams as they came, the start and the end."""
+    """Returns the start and the end of a job's output, with both streams interleaved."""
     run, stream = job.execution, StreamBuffer()
     if run.status is JobStatus.LOST and run.failure:
         raise HitchError(run.failure.error, run.failure.message, run.failure.hint)
@@ -116,7 +116,7 @@ def read_output(job: Job) -> OutputText:
     excerpt = stream.excerpt(OUTPUT_CHARS)
     hint = "read_job with this id and offset=0 pages through the output."
     return OutputText(
-        **dict(_entry(run)),
+        **dict(_make_entry(run)),
         id=run.id,
         truncated=excerpt.dropped_bytes > 0,
         text=excerpt.text,
@@ -124,7 +124,7 @@ def read_output(job: Job) -> OutputText:
     )
 
 
-def _doubts(run: JobRecord, changed: list[str]) -> Iterator[str]:
+def _list_caveats(run: JobRecord, changed: list[str]) -> Iterator[str]:
     if run.reported_by:
         yield f"{run.reported_by} reported this. hitch did not see it run."
     if run.status is JobStatus.RUNNING:
@@ -135,7 +135,7 @@ def _doubts(run: JobRecord, changed: list[str]) -> Iterator[str]:
         yield f"Paths changed since it began: {len(changed)}. Run it again before relying on it."
 
 
-def _entry(run: JobRecord) -> HistoryEntry:
+def _make_entry(run: JobRecord) -> HistoryEntry:
     started = datetime.fromtimestamp(run.started_ns / 1e9, UTC)
     return HistoryEntry(
         command=run.command,
@@ -147,10 +147,10 @@ def _entry(run: JobRecord) -> HistoryEntry:
     )
 
 
-def _record(run: JobRecord) -> HistoryRecord:
+def _make_record(run: JobRecord) -> HistoryRecord:
     is_kept = run.status is not JobStatus.LOST
     return HistoryRecord(
-        **dict(_entry(run)),
+        **dict(_make_entry(run)),
         job_id=run.id,
         cwd=replies.head(run.cwd, _PATH_CHARS),
         changed_files=run.changed_files,
@@ -163,9 +163,9 @@ def _record(run: JobRecord) -> HistoryRecord:
     )
 
 
-def _item(run: JobRecord) -> OutputItem:
+def _make_item(run: JobRecord) -> OutputItem:
     return OutputItem(
-        **dict(_entry(run)),
+        **dict(_make_entry(run)),
         id=run.id,
         readable=run.status is not JobStatus.LOST,
         status="lost" if run.status is JobStatus.LOST else "readable",
@@ -177,7 +177,7 @@ def _item(run: JobRecord) -> OutputItem:
 _Entry = TypeVar("_Entry", bound=HistoryEntry)
 
 
-def _fitting(entries: Iterable[_Entry]) -> list[_Entry]:
+def _fit_entries(entries: Iterable[_Entry]) -> list[_Entry]:
     every = list(entries)
     spent = accumulate(replies.cost(str(entry.model_dump())) for entry in every)
     return every[: sum(total <= replies.CONTENT_CHARS for total in spent)]

@@ -1,11 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The record of one thing that ran. It is stored, so a field that is added needs a default.
-
-One command, running or ended.
-
-A job as a reply shows it: so far or in the end, in brief or one page of it.
-"""
+"""A job in its three forms: the stored record, the live object, and the result in a reply."""
 
 import asyncio
 import threading
@@ -24,6 +17,9 @@ from hitch.sandbox.report import OUTPUT_CHARS, CommandReport, report_running
 
 _MAX_MESSAGE_CHARS = 2000
 
+# How often a waiting call checks the output. The job's end wakes it at once.
+_POLL_SECONDS = 0.05
+
 
 class JobStatus(StrEnum):
     RUNNING = "running"
@@ -35,11 +31,13 @@ class JobStatus(StrEnum):
     BLOCKED = "blocked"
     # hitch stopped while it ran.
     LOST = "lost"
-    # A local agent reported it, and did not say.
+    # A local agent reported it without a status.
     UNKNOWN = "unknown"
 
 
 class RunnerExitCode(StrEnum):
+    """Whether a test command's exit code is that of the test runner."""
+
     # Exit code 0 means that the tests passed.
     DECISIVE = "decisive"
     # As in `pytest | tail`: the exit code may be another program's.
@@ -57,9 +55,11 @@ class JobFailure(Value):
 
 
 class JobRecord(Value):
+    """One thing that ran. It is stored, so a field that is added needs a default."""
+
     id: str
     workspace: str
-    # The grant that ran it, or the owner. None in a report, and in a record of format 1.
+    # The grant that ran it, or the owner. None in an agent's report, and in a record of format 1.
     grant_id: str | None = None
     command: str
     # From the workspace's root.
@@ -81,6 +81,7 @@ class JobRecord(Value):
     iteration: int | None = None
     report: CommandReport | None = None
     failure: JobFailure | None = None
+    # What the job's `on_finish` step returned or raised.
     sequel: dict[str, Any] | None = None
 
     @property
@@ -96,11 +97,9 @@ class JobRecord(Value):
         return self.workspace == workspace_id and (self.is_shared or identity.owns(self.grant_id))
 
 
-# How often a waiting call looks at the output. The job's end wakes it at once.
-_LOOK_SECONDS = 0.05
-
-
 class Job:
+    """A command that is queued, running or ended, with its output and its controls."""
+
     def __init__(
         self,
         execution: JobRecord,
@@ -115,9 +114,13 @@ class Job:
         self.call = call
         self.is_queued = self.is_running
         # The furthest offset that a reply has reached.
-        self.told = 0
+        self.sent_offset = 0
         self._lock = threading.Lock()
         self._wakers: set[Callable[[], object]] = set()
+
+    @property
+    def told(self) -> int:  # TEMPORARY
+        return self.sent_offset
 
     @property
     def id(self) -> str:
@@ -138,7 +141,7 @@ class Job:
                 wake()
 
     async def wait(self, deadline: float, is_enough: Callable[[], bool] = lambda: False) -> None:
-        """Until the job ends, `is_enough`, or the monotonic clock reaches `deadline`."""
+        """Waits until the job ends, `is_enough`, or the monotonic clock reaches `deadline`."""
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -149,7 +152,7 @@ class Job:
         try:
             while self.is_running and not is_enough() and (left := deadline - time.monotonic()) > 0:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(left, _LOOK_SECONDS)):
+                    async with asyncio.timeout(min(left, _POLL_SECONDS)):
                         await ended.wait()
         finally:
             with self._lock:
@@ -166,8 +169,8 @@ class JobResult(CommandReport):
 
 
 def job_result(job: Job, offset: int | None = None, joined: bool = False) -> JobResult:
-    """With no `offset`, the start and the end of the output."""
-    # First, so that the output of a job that is said to have exited is whole.
+    """Returns the job with one page of its output; with no `offset`, with the start and end."""
+    # The record is read first, so that a job that is reported as exited has all its output.
     execution = job.execution
     if failure := execution.failure:
         raise HitchError(failure.error, failure.message, failure.hint)
@@ -179,8 +182,8 @@ def job_result(job: Job, offset: int | None = None, joined: bool = False) -> Job
             end, dropped = page.end, max(page.start - offset, 0)
             shown = {"stdout": page.stdout, "stderr": page.stderr, "dropped_bytes": dropped}
             report = report.model_copy(update=shown | {"truncated": dropped > 0})
-    job.told = max(job.told, end)
-    hints = [report.hint, *_hints(job, report, offset, end, size)]
+    job.sent_offset = max(job.sent_offset, end)
+    hints = [report.hint, *_list_hints(job, report, offset, end, size)]
     if joined:
         hints.append("This joined an identical call, so the command did not run twice.")
     return JobResult(
@@ -197,7 +200,7 @@ def _elapsed_ms(execution: JobRecord) -> int:
     return max(time.time_ns() - execution.started_ns, 0) // 1_000_000
 
 
-def _hints(
+def _list_hints(
     job: Job, report: CommandReport, offset: int | None, end: int, size: int
 ) -> Iterator[str]:
     if report.truncated and offset is None:

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Executions and their output, on disk.
-
-Every job that can be asked about: the running ones in memory, and the rest in the ledger.
-"""
+"""Finds jobs: the running and recent ones in memory, and the rest in SQLite."""
 
 import json
 import logging
@@ -24,7 +19,7 @@ from hitch.workspace.registry import Workspace
 
 KEPT_EXECUTIONS = 500
 KEPT_BYTES = 256 * 1024 * 1024
-# Weighing the table takes as long as a small command does.
+# The table is trimmed only after this many jobs, since measuring it takes as long as a command.
 TRIM_EVERY = 20
 
 _FORMATS = [
@@ -50,8 +45,127 @@ _FORMATS = [
     """,
 ]
 
+# Ended jobs that stay in memory: for paging, and for when the disk is too full to record them.
+RECENT_JOBS = 8
+
+_LOST = JobFailure(
+    error=Code.JOB_LOST,
+    message="hitch stopped while this job ran. The command was killed, and its output is gone.",
+    hint="Its changes were written only if it had just ended. Check git_status, then run it again.",
+)
+
+log = logging.getLogger("hitch.jobs")
+
+
+class JobRegistry:
+    def __init__(self, store: "JobStore") -> None:
+        self._store = store
+        self._lock = threading.RLock()
+        self._running: dict[str, Job] = {}
+        self._recent: OrderedDict[str, Job] = OrderedDict()
+
+    def begin(self, job: Job) -> None:
+        """Records a job before it starts, so that a restart knows what it lost."""
+        with self._lock, _log_storage_errors():
+            self._running[job.id] = job
+            self._store.save(job.execution, job.output.transcript, job.call)
+
+    def end(self, job: Job, execution: JobRecord) -> None:
+        with self._lock:
+            number = 0
+            with _log_storage_errors():
+                number = self._store.save(execution, job.output.transcript, job.call)
+            self._remember(self._running.pop(job.id))
+            job.end(execution)
+            if number % TRIM_EVERY == 0:
+                with _log_storage_errors():
+                    self._store.trim(self._running)
+
+    def release(self, job: Job) -> None:
+        """Marks the result as delivered, so that the same call runs anew from now on."""
+        with self._lock, _log_storage_errors():
+            job.call = self._recent.get(job.id, job).call = None
+            self._store.release(job.id)
+
+    def find_undelivered(self, call: str) -> Job | None:
+        with self._lock:
+            for job in (*self._running.values(), *self._recent.values()):
+                if job.call == call:
+                    return job
+            job_id = self._store.find_undelivered(call)
+            found = self._find(job_id) if job_id else None
+            return found if found and found.call == call else None
+
+    def find(self, workspace: Workspace, job_id: str, identity: Identity) -> Job:
+        """Returns the caller's job. Another grant's gets the same refusal as an unknown id."""
+        job = self._find(job_id)
+        if job is None or not job.execution.is_visible(workspace.id, identity):
+            message = f"The workspace {workspace.name} has no job {job_id!r} of yours."
+            raise HitchError(Code.NOT_FOUND, message, "execution_summary lists your latest jobs.")
+        return job
+
+    def named(self, job_id: str) -> Job:
+        """Returns any job, in whichever workspace it ran. Only the owner may ask."""
+        if (job := self._find(job_id)) is None:
+            raise HitchError(Code.NOT_FOUND, "No job has that id.", "Only the latest are kept.")
+        return job
+
+    def running(self) -> list[Job]:
+        """Returns the running and queued jobs, the oldest first."""
+        with self._lock:
+            return list(self._running.values())
+
+    def latest(
+        self, workspace: Workspace, limit: int, identity: Identity, only_tests: bool = False
+    ) -> list[JobRecord]:
+        """Returns the records that `identity` may see, the newest first."""
+        with self._lock:
+            stored = map(
+                _mark_if_lost, self._store.latest(workspace.id, limit, identity, only_tests)
+            )
+            held = [job.current_record for job in (self._running | self._recent).values()]
+        found = {
+            run.id: run
+            for run in (*stored, *held)
+            if run.is_visible(workspace.id, identity) and (run.testing or not only_tests)
+        }
+        return sorted(found.values(), key=lambda run: -run.started_ns)[:limit]
+
+    def _find(self, job_id: str) -> Job | None:
+        with self._lock:
+            job = self._running.get(job_id) or self._recent.get(job_id)
+            if job is None and (stored := self._store.load(job_id)):
+                execution, transcript, call = stored
+                job = Job(
+                    _mark_if_lost(execution), CommandOutput(transcript), ProcessControls(), call
+                )
+                self._remember(job)
+            return job
+
+    def _remember(self, job: Job) -> None:
+        self._recent[job.id] = job
+        if len(self._recent) > RECENT_JOBS:
+            self._recent.popitem(last=False)
+
+
+def _mark_if_lost(stored: JobRecord) -> JobRecord:
+    """Returns the stored record of a job that is not running here. If it was, it is lost."""
+    lost = {"status": JobStatus.LOST, "failure": _LOST}
+    return stored.model_copy(update=lost) if stored.status is JobStatus.RUNNING else stored
+
+
+@contextmanager
+def _log_storage_errors() -> Iterator[None]:
+    """Logs a failure to store a record. The command's changes are written, so it has not failed."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        log.warning("A job is not on record: %s", error)
+
 
 class JobStore:
+    """The records of jobs and their output, on disk."""
+
     def __init__(self, state: Path) -> None:
         self._database = Database(state / "executions.db", _FORMATS)
         # No command waits for the disk. A power cut can lose the newest rows, but not the file.
@@ -60,7 +174,7 @@ class JobStore:
     def save(
         self, execution: JobRecord, transcript: OutputTranscript, call: str | None = None
     ) -> int:
-        """Gives its number in the order of starting."""
+        """Inserts or updates a record, and returns its number in the order of starting."""
         (row,) = self._database.rows(
             "INSERT INTO executions"
             " (id, workspace, is_test, call, output_size, execution, output, sources,"
@@ -79,8 +193,8 @@ class JobStore:
     def release(self, job_id: str) -> None:
         self._database.rows("UPDATE executions SET call = NULL WHERE id = ?", job_id)
 
-    def awaited(self, call: str) -> str | None:
-        """The id of the newest job that this call started, and whose result it never got."""
+    def find_undelivered(self, call: str) -> str | None:
+        """Returns the id of the newest job that `call` started, if its result never arrived."""
         query = "SELECT id FROM executions WHERE call = ? ORDER BY number DESC LIMIT 1"
         return next((row["id"] for row in self._database.rows(query, call)), None)
 
@@ -89,13 +203,13 @@ class JobStore:
             transcript = OutputTranscript.restored(
                 row["output_size"], row["output"], row["sources"]
             )
-            return _execution(row), transcript, row["call"]
+            return _parse_record(row), transcript, row["call"]
         return None
 
     def latest(
         self, workspace: str, limit: int, identity: Identity, only_tests: bool
     ) -> list[JobRecord]:
-        """Filters as `Execution.is_visible` does, so that others' jobs do not use up `limit`."""
+        """Filters as `JobRecord.is_visible` does, so that others' jobs do not use up `limit`."""
         rows = self._database.rows(
             "SELECT execution FROM executions WHERE workspace = ? AND is_test >= ?"
             " AND (? OR is_shared OR grant_id = ? OR (grant_id IS NULL AND ?))"
@@ -103,7 +217,7 @@ class JobStore:
             *(workspace, only_tests),
             *(identity.is_owner, identity.grant_id, identity.is_migrated, limit),
         )
-        return [_execution(row) for row in rows]
+        return [_parse_record(row) for row in rows]
 
     def trim(self, running: Collection[str]) -> None:
         rows = self._database.rows(
@@ -118,118 +232,5 @@ class JobStore:
                     self._database.rows("DELETE FROM executions WHERE id = ?", row["id"])
 
 
-def _execution(row: sqlite3.Row) -> JobRecord:
+def _parse_record(row: sqlite3.Row) -> JobRecord:
     return JobRecord.model_validate(json.loads(row["execution"]))
-
-
-# Ended jobs that stay in memory: for paging, and for when the disk is too full to record them.
-RECENT_JOBS = 8
-
-_LOST = JobFailure(
-    error=Code.JOB_LOST,
-    message="hitch stopped while this job ran. The command was killed, and its output is gone.",
-    hint="Its changes were written only if it had just ended. Check git_status, then run it again.",
-)
-
-log = logging.getLogger("hitch.jobs")
-
-
-class JobRegistry:
-    def __init__(self, ledger: JobStore) -> None:
-        self._ledger = ledger
-        self._lock = threading.RLock()
-        self._running: dict[str, Job] = {}
-        self._recent: OrderedDict[str, Job] = OrderedDict()
-
-    def begin(self, job: Job) -> None:
-        """On record before it starts, so that a restart knows what it lost."""
-        with self._lock, _recording():
-            self._running[job.id] = job
-            self._ledger.save(job.execution, job.output.transcript, job.call)
-
-    def end(self, job: Job, execution: JobRecord) -> None:
-        with self._lock:
-            number = 0
-            with _recording():
-                number = self._ledger.save(execution, job.output.transcript, job.call)
-            self._remember(self._running.pop(job.id))
-            job.end(execution)
-            if number % TRIM_EVERY == 0:
-                with _recording():
-                    self._ledger.trim(self._running)
-
-    def release(self, job: Job) -> None:
-        """From now on, the call that started `job` runs anew."""
-        with self._lock, _recording():
-            job.call = self._recent.get(job.id, job).call = None
-            self._ledger.release(job.id)
-
-    def awaited(self, call: str) -> Job | None:
-        with self._lock:
-            for job in (*self._running.values(), *self._recent.values()):
-                if job.call == call:
-                    return job
-            found = self._find(job_id) if (job_id := self._ledger.awaited(call)) else None
-            return found if found and found.call == call else None
-
-    def find(self, workspace: Workspace, job_id: str, identity: Identity) -> Job:
-        """Another grant's job gets the same refusal as one that does not exist."""
-        job = self._find(job_id)
-        if job is None or not job.execution.is_visible(workspace.id, identity):
-            message = f"The workspace {workspace.name} has no job {job_id!r} of yours."
-            raise HitchError(Code.NOT_FOUND, message, "execution_summary lists your latest jobs.")
-        return job
-
-    def named(self, job_id: str) -> Job:
-        """For the owner, in whichever workspace it ran."""
-        if (job := self._find(job_id)) is None:
-            raise HitchError(Code.NOT_FOUND, "No job has that id.", "Only the latest are kept.")
-        return job
-
-    def running(self) -> list[Job]:
-        """The oldest first, with those that wait for their turn."""
-        with self._lock:
-            return list(self._running.values())
-
-    def latest(
-        self, workspace: Workspace, limit: int, identity: Identity, only_tests: bool = False
-    ) -> list[JobRecord]:
-        """The newest first."""
-        with self._lock:
-            stored = map(_at_rest, self._ledger.latest(workspace.id, limit, identity, only_tests))
-            held = [job.current_record for job in (self._running | self._recent).values()]
-        found = {
-            run.id: run
-            for run in (*stored, *held)
-            if run.is_visible(workspace.id, identity) and (run.testing or not only_tests)
-        }
-        return sorted(found.values(), key=lambda run: -run.started_ns)[:limit]
-
-    def _find(self, job_id: str) -> Job | None:
-        with self._lock:
-            job = self._running.get(job_id) or self._recent.get(job_id)
-            if job is None and (stored := self._ledger.load(job_id)):
-                execution, transcript, call = stored
-                job = Job(_at_rest(execution), CommandOutput(transcript), ProcessControls(), call)
-                self._remember(job)
-            return job
-
-    def _remember(self, job: Job) -> None:
-        self._recent[job.id] = job
-        if len(self._recent) > RECENT_JOBS:
-            self._recent.popitem(last=False)
-
-
-def _at_rest(stored: JobRecord) -> JobRecord:
-    """Of an execution that this process is not running."""
-    lost = {"status": JobStatus.LOST, "failure": _LOST}
-    return stored.model_copy(update=lost) if stored.status is JobStatus.RUNNING else stored
-
-
-@contextmanager
-def _recording() -> Iterator[None]:
-    """A command whose changes have landed has not failed because its record cannot be written."""
-    try:
-        yield
-    except sqlite3.Error as error:
-        log.warning("A job is not on record: %s", error)

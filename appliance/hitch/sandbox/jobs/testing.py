@@ -1,4 +1,4 @@
-"""Which commands run tests, and what their runner said. In doubt, a command runs none."""
+"""Recognises test commands and their runners' summaries. In doubt, a command runs no tests."""
 
 import re
 import shlex
@@ -13,9 +13,9 @@ MAX_SUMMARY_CHARS = 300
 _MAX_WORDS = 40
 
 _SHELL = re.compile(r"(?:ba|da|z)?sh")
-# Of a script: a comment, what joins two commands, or one command. The `&` of `2>&1` joins nothing.
+# Matches a comment, an operator between commands, or one command. The `&` of `2>&1` is no operator.
 _PIECE = re.compile(
-    r"\s*#.*|(?P<joint> *(?:\$\(|[;&|()\n])(?:\$\(|[;&|()\s])*)"
+    r"\s*#.*|(?P<operator> *(?:\$\(|[;&|()\n])(?:\$\(|[;&|()\s])*)"
     r"""|(?P<command>(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[<>]&|&>|(?!\$\(| #)[^;&|()\n])+)"""
 )
 # What may stand before a runner: assignments, and programs that run another, with their options.
@@ -48,21 +48,22 @@ _SUMMARY = re.compile(
 
 
 def detect_tests(argv: Sequence[str]) -> RunnerExitCode | None:
-    if (script := _script(argv)) is None:
+    """Returns what the exit code says about tests, or None if the command runs none."""
+    if (script := _find_shell_script(argv)) is None:
         return RunnerExitCode.DECISIVE if _runs_tests(argv) else None
     try:
-        return _testing_in(script.replace("\\\n", " ").strip())
+        return _detect_in_script(script.replace("\\\n", " ").strip())
     except ValueError:  # A quote is left open, so the shell ran nothing.
         return None
 
 
 def runner_summary(untrusted_output: str) -> str | None:
-    """A run of several suites has a line for each."""
+    """Returns the runner's own summary lines, one for each suite that ran."""
     text = "; ".join(" ".join(line.split()) for line in _SUMMARY.findall(untrusted_output))
     return (text if len(text) <= MAX_SUMMARY_CHARS else "…" + text[-MAX_SUMMARY_CHARS:]) or None
 
 
-def _script(argv: Sequence[str]) -> str | None:
+def _find_shell_script(argv: Sequence[str]) -> str | None:
     if _SHELL.fullmatch(PurePosixPath(argv[0]).name):
         for option, word in pairwise(argv[1:_MAX_WORDS]):
             if re.fullmatch(r"-[a-z]*c", option):
@@ -70,12 +71,12 @@ def _script(argv: Sequence[str]) -> str | None:
     return None
 
 
-def _testing_in(script: str) -> RunnerExitCode | None:
-    """The exit code is the tests' own only if nothing but `&&` follows them."""
+def _detect_in_script(script: str) -> RunnerExitCode | None:
+    """Judges a script. Its exit code is the tests' only if nothing but `&&` follows them."""
     found, before = None, ""
     for piece in _PIECE.finditer(script):
-        if piece["joint"]:
-            before = "".join(piece["joint"].split(" "))
+        if piece["operator"]:
+            before = "".join(piece["operator"].split(" "))
             if found and before.strip("()\n") != "&&" and before != ")":
                 return RunnerExitCode.MASKED
         elif piece["command"] and "<<" in piece["command"]:

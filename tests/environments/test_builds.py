@@ -1,0 +1,146 @@
+"""The guards around a dependency build. The test plays the installer, on the build's own copy."""
+
+import os
+from dataclasses import dataclass
+
+import pytest
+
+from hitch.common.errors import Code, HitchError
+from hitch.environments import builds, installed
+from hitch.environments.builds import DependencyBuilds
+from hitch.environments.installed import current_build
+from hitch.environments.parts import TOOLS, BuildChoices
+from hitch.environments.status import dependency_status, scan_project
+from hitch.launcher import protocol
+from hitch.launcher.containers import builder
+from hitch.launcher.containers.builder import BuildFolder
+from hitch.launcher.protocol import ProjectStore, Slot
+from support.local import Tools
+from support.trees import SECRET, repository, snapshot, write
+
+
+@dataclass
+class Project:
+    tools: Tools
+    builds: DependencyBuilds
+
+    @property
+    def store(self):
+        return ProjectStore(self.tools.workspace.top().location)
+
+    def prepare(self):
+        workspace = self.tools.workspace
+        self.prepared = self.builds.prepare(workspace, workspace.top(), BuildChoices())
+        return BuildFolder(self.prepared.name).view
+
+    def finish(self):
+        return self.builds.finish(self.prepared.name, [])
+
+    def build(self, files=None):
+        write(self.prepare(), files or {"node_modules/a/index.js": "a"})
+        self.finish()
+        return current_build(self.store)
+
+    def status(self):
+        workspace = self.tools.workspace
+        return dependency_status(workspace, scan_project(workspace.top()))
+
+
+@pytest.fixture
+def project(tmp_path, root, monkeypatch):
+    monkeypatch.setattr(protocol, "STORES", tmp_path / "stores")
+    monkeypatch.setattr(builder, "SCRATCH", tmp_path / "scratch")
+    for module in (protocol, installed):
+        monkeypatch.setattr(module, "SLOTS", tmp_path / "slots")
+    repository(root, {"package.json": '{"dependencies": {"a": "1"}}', "src/main.js": "main"})
+    tools = Tools(tmp_path / "state", write(root, {".env": SECRET}))
+    project = Project(tools, DependencyBuilds(tools.services.commands.audit_log))
+    yield project
+    project.builds.abandon()
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+
+
+def test_an_installer_sees_no_secret_and_nothing_that_poses_as_installed(project, root):
+    write(root, {f"{TOOLS}/0/bin/node": "planted"})
+    seen = files_in(project.prepare())
+    assert {name for name in seen if not name.startswith(".git/")} == {
+        "package.json",
+        "src/main.js",
+    }
+
+
+def test_only_new_permitted_files_are_kept_and_none_reaches_the_host(project, root):
+    before = snapshot(root)
+    harmful = ["src/main.js", ".env", "src/new.pem", ".ssh/notes", "package-lock.json"]
+    view = write(project.prepare(), dict.fromkeys([*harmful, "src/addon.node"], "x"))
+    os.mkfifo(view / "pipe")
+    project.finish()
+    assert files_in(current_build(project.store).generated) == {"src/addon.node"}
+    assert files_in(project.store.output) == {"src/addon.node"}
+    assert snapshot(root) == before
+
+
+def test_a_link_in_place_of_an_installed_folder_is_not_taken(project, tmp_path):
+    outside = write(tmp_path / "outside", {"file": "x"})
+    (project.prepare() / "node_modules").symlink_to(outside)
+    assert project.finish().roots == ()
+    assert (outside / "file").exists()
+
+
+def test_the_record_has_the_manifests_as_they_were_before_the_installer_ran(project):
+    write(project.prepare(), {"package.json": "{}"})
+    assert "updated its copy of package.json" in project.finish().notes[0]
+    assert project.status().state == "ready"
+
+
+def test_the_owner_is_shown_how_a_manifest_changed(project, root):
+    project.build()
+    write(root, {"package.json": '{"dependencies": {"b": "1"}}'})
+    assert project.status().reason == "package.json changed"
+    project.prepare()
+    (difference,) = project.prepared.differences
+    assert '+{"dependencies": {"b": "1"}}' in difference.lines
+
+
+def test_a_build_is_stale_once_a_file_that_it_saw_is_hidden(project, root):
+    project.build()
+    write(root, {".c2cignore": "src/\n"})
+    assert project.status().reason == "the rules about hidden files changed"
+
+
+def test_a_build_that_is_too_large_leaves_the_last_one(project, monkeypatch):
+    last = project.build()
+    monkeypatch.setattr(builds, "size_of", lambda folder: 2**60)
+    with pytest.raises(HitchError) as caught:
+        project.build()
+    assert caught.value.code is Code.TOO_LARGE
+    assert {each.name for each in project.store.generations.iterdir()} == {"current", last.name}
+
+
+def test_no_build_starts_on_a_full_disk(project, monkeypatch, tmp_path):
+    monkeypatch.setattr(builds, "RESERVE_BYTES", 2**60)
+    with pytest.raises(HitchError) as caught:
+        project.prepare()
+    assert caught.value.code is Code.DISK_FULL
+    assert list((tmp_path / "scratch").iterdir()) == []
+
+
+def test_only_the_build_that_was_prepared_last_can_be_finished(project):
+    view, name = project.prepare(), project.prepared.name
+    project.prepare()
+    assert not view.exists()
+    with pytest.raises(HitchError, match="restarted"):
+        project.builds.finish(name, [])
+    assert current_build(project.store) is None
+
+
+def test_an_old_build_stays_only_while_a_job_uses_it(project):
+    used, unused = project.build(), project.build()
+    slot = Slot("0" * 16)
+    write(slot.io, {"request": ""})
+    slot.generation_link.symlink_to(used.name)
+    previous, _ = project.build(), project.build()
+    assert [each.folder.exists() for each in (used, unused, previous)] == [True, False, True]

@@ -1,0 +1,158 @@
+"""A sandbox back end that keeps its files in memory, and so shares no disk with the bridge.
+
+Its programs are Python functions. Each gets the `FakeProcess`, changes `process.files`, and returns
+an exit code. One that returns None keeps running, and is called again on each `advance`.
+"""
+
+import io
+import os
+import time
+from contextlib import contextmanager
+from functools import partial
+
+from hitch.launcher.containers.spec import MB
+from hitch.policy.schema import View
+from hitch.sandbox.backend import ExitStatus, SandboxChanges, SandboxLimit, sandbox_unavailable
+from hitch.sandbox.git_trace import GitUse
+from hitch.sandbox.output import StreamName
+from hitch.views.file_changes import FileChange, folders_above
+from hitch.workspace.changeset import FileContent, FolderContent
+from hitch.workspace.root import FileKind
+
+
+class FakeBackend:
+    kind = "container"
+
+    def __init__(self, folder):
+        self.scratch_folder, self.probe_folder = folder / "scratch", folder / "probe"
+        self.programs = {"/bin/sh": answer_probe}
+        self.build_output = {}
+        # Every sandbox that was opened, the probe's too.
+        self.sandboxes = []
+
+    def start(self):
+        pass
+
+    def list_views(self, limits):
+        return [View.COPY]
+
+    def warm(self, spec):
+        pass
+
+    @contextmanager
+    def open(self, spec):
+        self.sandboxes.append(sandbox := FakeSandbox(self, spec))
+        try:
+            yield sandbox
+        finally:
+            sandbox.is_removed = True
+
+
+class FakeSandbox:
+    def __init__(self, backend, spec):
+        self.backend, self.spec = backend, spec
+        self.is_lost = self.is_removed = False
+        self.files = {}
+        self.send_changes(spec.scan())
+
+    def start(self, process):
+        return FakeProcess(self, process)
+
+    def send_changes(self, scan):
+        self.scan = scan
+        if tree := self.spec.tree:
+            files = (file for file in tree.rglob("*") if file.is_file())
+            self._sent = {str(file.relative_to(tree)): file.read_bytes() for file in files}
+        else:
+            self._sent = read_permitted(scan) | self.backend.build_output
+        self.files = dict(self._sent)
+
+    @contextmanager
+    def read_changes(self):
+        written = {path: data for path, data in self.files.items() if self._sent.get(path) != data}
+        changes = [
+            *(FileChange(p, FileKind.DIR, FolderContent(0o755)) for p in folders_above(written)),
+            *(FileChange(p, FileKind.FILE, as_content(data)) for p, data in written.items()),
+            *(FileChange(p, FileKind.MISSING) for p in self._sent.keys() - self.files.keys()),
+        ]
+        no_repository = self.backend.scratch_folder / "no-repository"
+        yield SandboxChanges(changes, GitUse(), no_repository, frozenset())
+
+    def check_alive(self):
+        if self.is_lost:
+            raise sandbox_unavailable("the fake sandbox was lost")
+
+    def keep_build_output(self, changes, output):
+        for change in changes:
+            self.backend.build_output.pop(change.path, None)
+        files = (each.path for each in output if each.kind is FileKind.FILE)
+        self.backend.build_output |= {path: self.files[path] for path in files}
+        return True
+
+
+class FakeProcess:
+    def __init__(self, sandbox, spec):
+        self.sandbox, self.spec, self.output = sandbox, spec, spec.output
+        self.stdin = bytearray()
+        self._program = sandbox.backend.programs.get(spec.argv[0], lambda process: 127)
+        self._deadline = time.monotonic() + spec.timeout_seconds
+
+    @property
+    def files(self):
+        return self.sandbox.files
+
+    def print(self, text):
+        self.output.add(StreamName.STDOUT, f"{text}\n".encode())
+
+    def advance(self, seconds):
+        self.send_input()
+        exit_code = self._program(self)
+        if self.spec.controls.is_stopped:
+            return self.kill(None)
+        if exit_code is not None:
+            return ExitStatus(exit_code)
+        time.sleep(min(seconds, 0.005))
+        return self.kill(SandboxLimit.TIME) if time.monotonic() >= self._deadline else None
+
+    def send_input(self):
+        self.spec.controls.send_unread(lambda data: self.stdin.extend(data) or len(data))
+
+    def read_output(self):
+        pass
+
+    def kill(self, limit):
+        return ExitStatus(None, limit)
+
+
+def answer_probe(process, **wrong):
+    """Prints what the probe's script prints in a sound container, except for `wrong`."""
+    limits = process.sandbox.spec.workspace.policy.sandbox
+    facts = {
+        "plain": process.files["plain"].decode().strip(),
+        "secret": "seen" if ".env" in process.files else "absent",
+        "routes": 0,
+        "CapEff": "0" * 16,
+        "NoNewPrivs": 1,
+        "root": "ro",
+        "Uid": os.getuid(),
+        "memory": limits.memory_mb * MB,
+        "processes": limits.processes,
+    }
+    for key, value in (facts | wrong).items():
+        process.print(f"{key}={value}")
+    process.files.update({"made": b"made\n", ".mcp.json": b"{}\n"})
+    return 0
+
+
+def read_permitted(scan):
+    files = {}
+    for folder, names in scan.folders.items():
+        for path in (f"{folder}/{name}".lstrip("/") for name in names):
+            if scan.kind(path) is FileKind.FILE:
+                with scan.project.descend(path).open() as stream:
+                    files[path] = stream.read()
+    return files
+
+
+def as_content(data):
+    return FileContent(partial(io.BytesIO, data), len(data), 0o644, time.time_ns())
