@@ -70,7 +70,7 @@ class Bridge:
 
 
 def queueing(tools):
-    tools.services.commands._turns._running.update(map(str, range(8)))
+    tools.services.commands._queue._running.update(map(str, range(8)))
     return tools
 
 

@@ -133,7 +133,7 @@ def control_job(call: Call, arguments: ControlJobArguments) -> Awaitable[ToolRep
     if arguments.action == "stop":
         call.services.commands.stop(job)
         return wait_for_job(call, job, DEFAULT_WAIT_MS)
-    offset = job.told
+    offset = job.sent_offset
     _write_stdin(call, job, arguments)
     return wait_for_job(call, job, INTERACTIVE_WAIT_MS, offset)
 

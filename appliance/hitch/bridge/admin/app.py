@@ -28,7 +28,6 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.loopback import LoopbackOnly
 from hitch.policy.settings import Settings, Tunnel
 from hitch.reading.hidden import summarize_hidden
-from hitch.sandbox.probe import probe_isolation
 from hitch.tools import capabilities
 from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.tools.framework.tool import Caller, Services
@@ -160,7 +159,7 @@ def _doctor_routes(services: Services) -> APIRouter:
         # `isolation` itself repeats a probe that failed, on the same dummy files.
         with probe_lock:
             known = services.commands.isolation()
-            return (probe_isolation(policy.sandbox) if known.ok else known).model_dump(mode="json")
+            return (services.commands.probe() if known.ok else known).model_dump(mode="json")
 
     return routes
 

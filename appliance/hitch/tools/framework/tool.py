@@ -29,6 +29,7 @@ from hitch.policy.settings import Settings
 from hitch.sandbox.commands import CommandService
 from hitch.sandbox.jobs.job import Job, JobRecord
 from hitch.sandbox.jobs.store import JobRegistry, JobStore
+from hitch.sandbox.local import LocalBackend
 from hitch.tools.framework.pause import PauseSwitch
 from hitch.tools.framework.tool_io import ToolFunction
 from hitch.workspace.registry import Workspace, Workspaces
@@ -223,7 +224,9 @@ class Services:
         commit_locks = CommitLocks(state)
         commit_locks.recover()
         jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, trail)
-        commands = CommandService(gate, approvals, jobs, trail, settings.policy.sandbox)
+        commands = CommandService(
+            gate, approvals, jobs, trail, settings.policy.sandbox, LocalBackend()
+        )
         return cls(
             settings=settings,
             workspaces=workspaces,
