@@ -143,7 +143,7 @@ def record(
     from hitch.sandbox.jobs.agent_report import AgentReport
     from hitch.tools.framework.tool_io import validate_arguments
     from hitch_cli.admin.workdir import AgentWorkdir
-    from hitch_cli.agents.consult.tasks import send
+    from hitch_cli.agents import agent_reports
     from hitch_cli.deploy.instance import Instance
 
     if output and output_file:
@@ -151,9 +151,9 @@ def record(
     status, code = _parse_exit_status(exit_status, exit_code)
     instance = Instance.current()
     workdir = AgentWorkdir.find(instance, workspace)
-    send.require_output_fits(os.fsencode(output))
+    agent_reports.require_output_fits(os.fsencode(output))
     if output_file:
-        output = send.read_output_file(workdir, os.path.realpath(output_file))
+        output = agent_reports.read_output_file(workdir, os.path.realpath(output_file))
     texts = {"tests": tests, "notes": notes, "command": command, "output": output}
     given = {
         "workspace": workdir.workspace.id,
@@ -161,11 +161,13 @@ def record(
         "agent": harness or "agent",
         "task_id": task,
         "iteration": iteration,
-        "changed_files": send.count_files(changed_files),
+        "changed_files": agent_reports.count_files(changed_files),
         "exit_status": status,
         "exit_code": code,
     } | {name: text.encode(errors="replace").decode() for name, text in texts.items() if text}
-    record_id = send.submit_report(instance, validate_arguments("A record", AgentReport, given))
+    record_id = agent_reports.submit_report(
+        instance, validate_arguments("A record", AgentReport, given)
+    )
     fields = {"id": record_id, "taskId": task, "iteration": iteration, "exitStatus": status}
     answer(as_json, fields, f"Recorded iteration {iteration} of {task} as {record_id}.")
 
