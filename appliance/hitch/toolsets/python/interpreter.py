@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from importlib.resources import files
 
 from hitch.common.errors import Code, HitchError
-from hitch.launcher.containers.sandbox import IO, VIEW
-from hitch.sandbox.backend import TICK_SECONDS, ExitStatus, SandboxLimit
+from hitch.launcher.containers.sandbox import VIEW
+from hitch.sandbox.backend import MESSAGE_FILE, TICK_SECONDS, ExitStatus, SandboxLimit
 from hitch.sandbox.commands import CommandService
 from hitch.sandbox.request import CommandRequest
 from hitch.toolsets.python.cells import Cell, CellReport, KernelInbox, KernelMessage, report_cell
@@ -27,11 +27,8 @@ class Interpreter:
         self._cells = 0
         self._cwd = request.cwd_in_project
         self._sandbox = commands.open_session(request, stack)
-        self._process = self._sandbox.process
         kernel = (files(__package__) / "kernel.py").read_text()
-        self._sandbox.start(
-            ("/bin/sh", "-c", _PYTHON, "sh", kernel, f"{IO}/status"), self._inbox.add
-        )
+        self._sandbox.start(("/bin/sh", "-c", _PYTHON, "sh", kernel, MESSAGE_FILE), self._inbox.add)
         if isinstance(self._receive(time.monotonic() + START_SECONDS), ExitStatus):
             stderr = self._sandbox.take_output().stderr.excerpt(400).text.strip()
             raise HitchError(
@@ -63,7 +60,7 @@ class Interpreter:
             if isinstance(end, ExitStatus)
             else ExitStatus(int(bool(end.error)))
         )
-        finished = self._sandbox.settle(status, duration_ms)
+        finished = self._sandbox.apply_changes(status, duration_ms)
         return report_cell(cell.request, cell.calls, self._cells, end, output, finished)
 
     def idle(self) -> ExitStatus | None:
@@ -71,7 +68,7 @@ class Interpreter:
 
         Keeps output for the next cell, and drops messages.
         """
-        status = self._process.advance(0)
+        status = self._sandbox.advance(0)
         self._inbox.clear()
         return status
 
@@ -90,7 +87,7 @@ class Interpreter:
         answer = asyncio.run_coroutine_threadsafe(cell.calls.answer(untrusted), cell.loop)
         try:
             while not wait([answer], TICK_SECONDS).done:
-                if status := self._kill_if_overdue(deadline) or self._process.advance(0):
+                if status := self._kill_if_overdue(deadline) or self._sandbox.advance(0):
                     return status
         finally:
             answer.cancel()
@@ -100,14 +97,14 @@ class Interpreter:
     def _receive(self, deadline: float) -> KernelMessage | ExitStatus:
         # Check the limits before each message, since a cell can send messages for ever.
         seconds = 0.0
-        while not (status := self._kill_if_overdue(deadline) or self._process.advance(seconds)):
+        while not (status := self._kill_if_overdue(deadline) or self._sandbox.advance(seconds)):
             if message := self._inbox.take():
                 return message
             seconds = TICK_SECONDS
         return status
 
     def _kill_if_overdue(self, deadline: float) -> ExitStatus | None:
-        return self._process.kill(SandboxLimit.TIME) if time.monotonic() >= deadline else None
+        return self._sandbox.kill(SandboxLimit.TIME) if time.monotonic() >= deadline else None
 
     def _send(self, message: dict[str, object]) -> None:
         self._sandbox.send(json.dumps(message) + "\n")

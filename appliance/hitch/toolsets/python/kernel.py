@@ -146,11 +146,9 @@ class Kernel:
                 os.chdir(cell["cwd"])
             importlib.invalidate_caches()
             value = self.evaluate(cell["code"], f"<cell {cell['cell']}>")
-            return {
-                "result": encode_result(
-                    value if self.explicit_result is UNSET else self.explicit_result
-                )
-            }
+            if self.explicit_result is not UNSET:
+                value = self.explicit_result
+            return {"result": encode_result(value)}
         except BaseException as error:
             return {"error": format_error(error)}
 
