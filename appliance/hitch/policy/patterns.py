@@ -1,4 +1,4 @@
-"""The one matcher: .gitignore syntax, blind to case and to Unicode normal form."""
+"""Matches paths against lists of .gitignore patterns, ignoring case and Unicode normal form."""
 
 import hashlib
 import re
@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+from hitch.policy.gitignore import ANY_CHARACTER, ANY_FOLDER, FILE_OR_FOLDER, to_regex
 
 MAX_PATTERN_CHARS = 1024
 MAX_WILDCARDS = 4
@@ -17,14 +17,9 @@ MAX_ALTERNATIVES = 64
 # The innermost `{a,b}` that has not been escaped.
 BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
 
-_ANY_FOLDER = "^(?:.+/)?"
-_INNER_FOLDERS = "(?:/.+)?"
-# A `*`, and what stands between it and the next one in the same name.
-_UP_TO_NEXT_STAR = re.compile(r"\[\^/\]\*((?:\[\^/\]|[^/])*?)(?=\[\^/\]\*)")
-
 
 def fold(text: str) -> str:
-    """The spelling under which macOS and Windows would find the same file."""
+    """Returns the spelling under which macOS and Windows would find the same file."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
@@ -39,12 +34,12 @@ def path_below(path: str, folder: str) -> str | None:
 
 
 def literal_pattern(path: str) -> str:
-    """A pattern for exactly this path."""
+    """Returns a pattern for exactly this path."""
     return "/" + re.sub(r"([\\*?\[{ ])", r"\\\1", path)
 
 
 def at_any_depth(pattern: str) -> str:
-    """`pattern` at any depth, so that it does not matter which folder is the workspace."""
+    """Makes `pattern` match at any depth, so that the choice of workspace does not matter."""
     sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
     if "/" in body.rstrip().removesuffix("/") and not body.startswith(("#", "**/")):
         pattern = f"{sign}**/{body.removeprefix('/')}"
@@ -52,100 +47,16 @@ def at_any_depth(pattern: str) -> str:
     return pattern
 
 
-class _PatternRule(NamedTuple):
-    # For the entries that a pattern names, and not for what lies below them.
-    regex: str
-    includes: bool
-    # What every match has, by which most entries are told apart without the regex: its extension,
-    # or its whole name if that has no dot; and a run of characters somewhere in its path.
-    extension: str | None
-    fragment: str
-
-
-def translate(pattern: str) -> list[_PatternRule]:
-    """Returns a rule for each reading of `pattern`.
-
-    Raises ValueError, with the reason, for text that is no pattern.
-    """
-    if pattern.startswith("#") or not pattern.strip():
-        return []
-    if len(pattern) > MAX_PATTERN_CHARS:
-        raise _too_complex()
-    readings = expand_braces(pattern)
-    if not all(map(_to_rule, readings)):
-        raise ValueError(f"{pattern!r} can match nothing")
-    # One pair of braces may also be part of a file's name.
-    if len(readings) > 1 and "*" not in pattern and pattern.count("{") == 1:
-        readings.append(pattern)
-    # Git reads `app/[id]/` as a character class, but web frameworks name folders so.
-    readings += [re.sub(r"(?<!\\)\[", r"\\[", each) for each in readings]
-    return [rule for each in dict.fromkeys(readings) if (rule := _to_rule(each))]
-
-
-def expand_braces(pattern: str, limit: int = MAX_ALTERNATIVES) -> list[str]:
-    done, pending = [], [pattern]
-    while pending:
-        if found := BRACES.search(text := pending.pop()):
-            choices = (choice.strip() for choice in re.split(r"(?<!\\),", found[1]))
-            pending += [text[: found.start()] + each + text[found.end() :] for each in choices]
-        else:
-            done.append(text)
-        if len(done) + len(pending) > limit:
-            raise ValueError(f"braces may give {limit} alternatives")
-    return done
-
-
-def _too_complex() -> ValueError:
-    return ValueError(
-        f"a pattern may have {MAX_PATTERN_CHARS} characters and {MAX_WILDCARDS} wildcards"
-    )
-
-
-@lru_cache(maxsize=4096)
-def _to_rule(pattern: str) -> _PatternRule | None:
-    if len(re.findall(r"(?<!\\)\*+", pattern)) > MAX_WILDCARDS:
-        raise _too_complex()
-    text = fold(pattern if pattern.endswith("\\ ") else pattern.rstrip())
-    # For a pattern that ends in a bare wildcard, pathspec gives only a prefix to search for.
-    text = re.sub(r"(^!?|/)\*\*(/?)$", r"\1**/?*\2", text)
-    text = re.sub(r"(^!?|/)\*(/?)$", r"\1?*\2", text)
-    regex, include = GitIgnoreSpecPattern.pattern_to_regex(text)
-    if regex is None or include is None:
-        return None
-    regex = _without_retries(regex.replace("(?P<ps_d>/)", "/"))
-    if "[" in text:
-        try:
-            re.compile(regex)
-        except re.error:
-            return None  # Such as the range in `[z-a]`.
-    # A class or an escape is taken for a wildcard, which only lets more entries reach the regex.
-    plain = re.sub(r"\[.*\]|\\.", "*", text.removeprefix("!").strip("/"), flags=re.S)
-    extension = re.split(r"[./]", plain)[-1]
-    fragment = max(re.split(r"[*?/]", plain), key=len)
-    return _PatternRule(
-        regex, include, None if re.search(r"[*?]", extension) else extension, fragment
-    )
-
-
-def _without_retries(regex: str) -> str:
-    """The first place that fits what lies between two wildcards is as good as any later one.
-
-    To try them all takes the path's length to the power of the wildcards, and stops every thread.
-    """
-    first, *rest = _UP_TO_NEXT_STAR.sub(r"(?>[^/]*?\1)", regex).split(_INNER_FOLDERS)
-    between = "".join(f"(?>(?:/.+?)??{names}(?=/))" for names in rest[:-1])
-    return _INNER_FOLDERS.join([first + between, *rest[-1:]])
-
-
 class Patterns:
-    """An ordered list in which the last pattern to match an entry decides."""
+    """Holds an ordered list, in which the last pattern to match an entry decides."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.texts = tuple(patterns)
         rules = [rule for pattern in self.texts for rule in translate(pattern)]
+        # This is stored, so the same list must always give the same digest.
         self.digest = hashlib.sha256(ascii([rule[:2] for rule in rules]).encode()).hexdigest()
         self._includes = [rule.includes for rule in rules]
-        # Every entry of every walk is matched, so it meets only the rules that could match it.
+        # Every entry of every scan is matched, so rules are grouped, and most groups are skipped.
         self._by_extension: dict[str, _RuleGroup] = {}
         self._by_fragment: dict[str, _RuleGroup] = {}
         for position, rule in enumerate(rules):
@@ -155,7 +66,7 @@ class Patterns:
 
     @lru_cache(maxsize=32_768)  # noqa: B019 - the lists in use are few, and cached themselves
     def decides(self, path: str, is_dir: bool) -> bool | None:
-        """True or False by the last pattern to match this very entry; None when none does."""
+        """Judges this entry alone, by the last pattern to match: False for a `!`, None for none."""
         path = fold(path)
         name = path[path.rfind("/") + 1 :]
         groups = [group for fragment, group in self._by_fragment.items() if fragment in path]
@@ -167,11 +78,11 @@ class Patterns:
         return self._includes[last] if last >= 0 else None
 
     def covers(self, path: str, is_dir: bool = False) -> bool:
-        """Whether the entry, or a folder above it, is matched."""
+        """Returns whether the entry, or a folder above it, is matched."""
         return any(self._decisions(path, is_dir))
 
     def grants(self, path: str, is_dir: bool) -> bool:
-        """As `covers`, but a `!` on the entry or above it holds: in doubt, nothing is granted."""
+        """Is like `covers`, but a `!` on the entry or above it wins: doubt grants nothing."""
         return set(self._decisions(path, is_dir)) - {None} == {True}
 
     def _decisions(self, path: str, is_dir: bool) -> Iterator[bool | None]:
@@ -180,8 +91,13 @@ class Patterns:
         yield self.decides(path, is_dir)
 
 
+@lru_cache(maxsize=256)
+def compile_patterns(patterns: tuple[str, ...]) -> Patterns:
+    return Patterns(patterns)
+
+
 class _RuleGroup:
-    """Some rules of a list, combined into one expression for names and one for paths."""
+    """Combines some rules of a list into one expression for names and one for paths."""
 
     def __init__(self) -> None:
         # By their position in the list.
@@ -192,8 +108,8 @@ class _RuleGroup:
         names, paths = [], []
         for position, regex in reversed(self.regexes.items()):
             # The empty group at the end of an alternative says which one matched.
-            if _is_about_names(regex):
-                names.append(f"{regex.removeprefix(_ANY_FOLDER)}(?P<_{position}>)")
+            if _matches_name_only(regex):
+                names.append(f"{regex.removeprefix(ANY_FOLDER)}(?P<_{position}>)")
             else:
                 paths.append(f"{regex}(?P<_{position}>)")
         return _any_of(names), _any_of(paths)
@@ -207,14 +123,76 @@ class _RuleGroup:
         return max(int(str(match.lastgroup)[1:]) for match in (by_name, by_path) if match)
 
 
-@lru_cache(maxsize=256)
-def compile_patterns(patterns: tuple[str, ...]) -> Patterns:
-    return Patterns(patterns)
+class _PatternRule(NamedTuple):
+    # Matches the entries that a pattern names, and not what lies below them.
+    regex: str
+    includes: bool
+    # These rule out most entries without the regex. Every match has this extension (or this whole
+    # name, if it has no dot), and has this text somewhere in its path.
+    extension: str | None
+    fragment: str
 
 
-def _is_about_names(regex: str) -> bool:
-    rest = regex.removeprefix(_ANY_FOLDER).removesuffix("(?:/|$)").removesuffix("/")
-    return regex.startswith(_ANY_FOLDER) and "/" not in rest.replace("[^/]", "")
+def translate(pattern: str) -> list[_PatternRule]:
+    """Returns a rule for each reading of `pattern`.
+
+    Raises ValueError, with the reason, for text that is no pattern.
+    """
+    if pattern.startswith("#") or not pattern.strip():
+        return []
+    if len(pattern) > MAX_PATTERN_CHARS:
+        raise _complexity_error()
+    readings = expand_braces(pattern)
+    if not all(map(_to_rule, readings)):
+        raise ValueError(f"{pattern!r} can match nothing")
+    # One pair of braces may also be part of a file's name.
+    if len(readings) > 1 and "*" not in pattern and pattern.count("{") == 1:
+        readings.append(pattern)
+    # Git reads `app/[id]/` as a character class, but web frameworks name folders so.
+    readings += [re.sub(r"(?<!\\)\[", r"\\[", each) for each in readings]
+    return [rule for each in dict.fromkeys(readings) if (rule := _to_rule(each))]
+
+
+def expand_braces(pattern: str, limit: int = MAX_ALTERNATIVES) -> list[str]:
+    """Returns each pattern that the `{a,b}` groups stand for."""
+    done, pending = [], [pattern]
+    while pending:
+        if found := BRACES.search(text := pending.pop()):
+            choices = (choice.strip() for choice in re.split(r"(?<!\\),", found[1]))
+            pending += [text[: found.start()] + each + text[found.end() :] for each in choices]
+        else:
+            done.append(text)
+        if len(done) + len(pending) > limit:
+            raise ValueError(f"braces may give {limit} alternatives")
+    return done
+
+
+def _complexity_error() -> ValueError:
+    return ValueError(
+        f"a pattern may have {MAX_PATTERN_CHARS} characters and {MAX_WILDCARDS} wildcards"
+    )
+
+
+@lru_cache(maxsize=4096)
+def _to_rule(pattern: str) -> _PatternRule | None:
+    if len(re.findall(r"(?<!\\)\*+", pattern)) > MAX_WILDCARDS:
+        raise _complexity_error()
+    text = fold(pattern if pattern.endswith("\\ ") else pattern.rstrip())
+    if (regex := to_regex(text)) is None:
+        return None
+    # A class or an escape is taken for a wildcard, which only lets more entries reach the regex.
+    plain = re.sub(r"\[.*\]|\\.", "*", text.removeprefix("!").strip("/"), flags=re.S)
+    extension = re.split(r"[./]", plain)[-1]
+    fragment = max(re.split(r"[*?/]", plain), key=len)
+    include = not text.startswith("!")
+    return _PatternRule(
+        regex, include, None if re.search(r"[*?]", extension) else extension, fragment
+    )
+
+
+def _matches_name_only(regex: str) -> bool:
+    rest = regex.removeprefix(ANY_FOLDER).removesuffix(FILE_OR_FOLDER).removesuffix("/")
+    return regex.startswith(ANY_FOLDER) and "/" not in rest.replace(ANY_CHARACTER, "")
 
 
 def _any_of(regexes: Iterable[str]) -> re.Pattern[str]:
