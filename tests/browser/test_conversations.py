@@ -14,7 +14,7 @@ from playwright.async_api import Error
 from hitch.browser import tabs
 from hitch.browser.conversations import Conversations
 from hitch.browser.messages import ChatMessage, PageCondition
-from support.appliance import CHROMIUM, eventually
+from support.appliance import eventually
 from support.chatgpt import Address, Pause, Reply, StandIn
 from support.page import Chat, refused, unique
 
@@ -46,9 +46,9 @@ class Local:
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _steady():
+def _local_chromium(chromium_path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hitch.browser.chromium.EXECUTABLE", CHROMIUM)
+        patch.setattr("hitch.browser.chromium.EXECUTABLE", chromium_path)
         yield
 
 
@@ -121,6 +121,21 @@ def test_a_tab_comes_back_to_its_conversation(local, chat, mishap):
     local.by_hand(chat, actions.get(mishap, lambda page: page.goto(other)))
     assert chat.ask("Back.").text == "Back."
     assert (len(local.site.turns(url)), len(local.site.turns(other))) == (4, 2)
+
+
+def test_a_challenge_that_is_slow_to_show_is_not_taken_for_a_missing_composer(local, chat):
+    late = 1000 * (tabs.REDRAW_SECONDS + 2)
+    body = f"<script>setTimeout(() => (document.title = 'Just a moment...'), {late})</script>"
+
+    async def reload_into_challenge(page):
+        await page.route(
+            page.url, lambda route: route.fulfill(body=body, content_type="text/html"), times=1
+        )
+        await page.reload()
+
+    chat.join()
+    local.by_hand(chat, reload_into_challenge)
+    assert chat.look().condition == PageCondition.CHALLENGE
 
 
 def test_a_new_chat_does_not_take_the_address_that_a_person_went_to(local, chat):

@@ -25,7 +25,7 @@ from hitch.browser.preview.messages import (
 )
 from hitch.toolsets.preview.calls import build_reply
 from support import shop
-from support.appliance import CHROMIUM, eventually
+from support.appliance import eventually
 
 
 class Preview:
@@ -61,11 +61,11 @@ def act(*steps, accept_dialogs=False, snapshot=False):
 
 
 @pytest.fixture(scope="module")
-def stage():
+def stage(chromium_path):
     with asyncio.Runner() as runner, shop.server() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         playwright = runner.run(async_playwright().start())
-        browser = runner.run(playwright.chromium.launch(executable_path=CHROMIUM))
+        browser = runner.run(playwright.chromium.launch(executable_path=chromium_path))
         yield runner, browser, f"http://127.0.0.1:{server.server_port}"
         runner.run(browser.close())
         runner.run(playwright.stop())

@@ -49,5 +49,5 @@ def test_a_bad_file_is_refused_with_its_line(saved, problem):
 
 
 def test_the_manual_describes_every_key_of_a_chat():
-    manual = (Path(__file__).parents[2] / "docs/selectors.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/dev/selectors.md").read_text()
     assert set(load_selectors(None).chat) <= set(re.findall(r"`(\w+)`", manual))

@@ -1,4 +1,4 @@
-"""The process in the browser's container."""
+"""Starts the display and serves the browser's routes until the container is idle or stopped."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ class _BrowserServer(uvicorn.Server):
         yield  # Chromium has to be closed first, or it loses its newest cookies.
 
     def hang_up(self) -> None:
-        """With no answer, so that each caller asks the next container instead."""
+        """Drops every connection unanswered, so that each caller tries the next container."""
         for server in self.servers if self.started else ():
             server.close()
         for connection in list(self.server_state.connections):
@@ -33,10 +33,10 @@ class _BrowserServer(uvicorn.Server):
 
 
 async def _serve() -> None:
-    stage, stopped = BrowserLifecycle(PROFILE, os.environ[SITE_VARIABLE]), asyncio.Event()
+    lifecycle, stopped = BrowserLifecycle(PROFILE, os.environ[SITE_VARIABLE]), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
     config = uvicorn.Config(
-        create_app(stage, os.environ[TOKEN_VARIABLE]),
+        create_app(lifecycle, os.environ[TOKEN_VARIABLE]),
         host="0.0.0.0",
         port=PORT,
         lifespan="off",
@@ -46,8 +46,8 @@ async def _serve() -> None:
         proxy_headers=False,
         server_header=False,
     )
-    listener, chromium = _BrowserServer(config), asyncio.create_task(stage.run())
-    others = map(asyncio.create_task, (listener.serve(), stage.until_idle(), stopped.wait()))
+    listener, chromium = _BrowserServer(config), asyncio.create_task(lifecycle.run())
+    others = map(asyncio.create_task, (listener.serve(), lifecycle.until_idle(), stopped.wait()))
     await asyncio.wait([chromium, *others], return_when=asyncio.FIRST_COMPLETED)
     listener.hang_up()
     chromium.cancel()

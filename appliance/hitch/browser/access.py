@@ -1,4 +1,4 @@
-"""Who may use the service: a caller with the token, or a viewer with a ticket."""
+"""Lets only two kinds of client use the browser: one with the token, and a viewer with a ticket."""
 
 import hashlib
 import hmac
@@ -20,7 +20,10 @@ _SPENT = "This address has been used, or is too old. Run `hitch login` for a new
 
 
 class WindowTickets:
-    """Each shows the window once. Not a cookie, which every port of 127.0.0.1 would be sent."""
+    """Issues tickets that each show the login window once.
+
+    A cookie would not do, since every port of 127.0.0.1 would receive it.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -41,7 +44,7 @@ class WindowTickets:
 
 
 class BrowserAuth:
-    """Around the whole application: no route can forget it, and no stranger's body is read."""
+    """Wraps the whole application, so no route can forget it and no refused body is read."""
 
     def __init__(self, app: ASGIApp, token_sha256: str, tickets: WindowTickets) -> None:
         self._app = app
@@ -49,10 +52,10 @@ class BrowserAuth:
         self._tickets = tickets
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        check = self._viewer if scope["path"].startswith(WINDOW) else self._caller
+        check = self._check_ticket if scope["path"].startswith(WINDOW) else self._check_token
         await (check(scope) or self._app)(scope, receive, send)
 
-    def _viewer(self, scope: Scope) -> Response | None:
+    def _check_ticket(self, scope: Scope) -> Response | None:
         secret = scope["path"].removeprefix(WINDOW).partition("/")[0]
         if not self._tickets.is_valid(secret):
             return PlainTextResponse(_SPENT, 403)
@@ -61,7 +64,7 @@ class BrowserAuth:
             self._tickets.spend(secret)
         return None
 
-    def _caller(self, scope: Scope) -> Response | None:
+    def _check_token(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         given = _digest(headers.get("authorization", "").removeprefix("Bearer "))
         if not hmac.compare_digest(given, self._token_sha256):

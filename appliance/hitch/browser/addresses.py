@@ -1,4 +1,4 @@
-"""A conversation's address: where hitch may go, and which addresses name one conversation."""
+"""Checks a conversation's URL, and gives each conversation one canonical spelling."""
 
 import re
 
@@ -10,7 +10,7 @@ _PATH = r"(?:/g/[\w-]{1,200})?/c/(?P<id>[\w-]{1,100})/?(?:[?#]\S*)?"
 
 
 def require_chat_url(url: str, site: str) -> str:
-    """The one spelling of an address that names a conversation on `site`."""
+    """Returns the canonical URL of a conversation on `site`, and raises for any other."""
     if address := canonical_chat_url(url, site):
         return address
     raise HitchError(
@@ -21,7 +21,7 @@ def require_chat_url(url: str, site: str) -> str:
 
 
 def canonical_chat_url(url: str, site: str) -> str | None:
-    """As `conversation`, with None for any other address.
+    """Returns the canonical URL of a conversation on `site`, or None for any other.
 
     It is built from the site and the id, so nothing else that a caller wrote reaches the browser.
     """
@@ -33,7 +33,7 @@ def canonical_chat_url(url: str, site: str) -> str | None:
 
 
 def chat_id(url: str) -> str:
-    """The conversation's id, from an address that `conversation` accepts."""
+    """Returns the conversation's id, from a URL that `require_chat_url` accepts."""
     return require_chat_url(url, "/".join(url.strip().split("/")[:3])).rpartition("/")[2]
 
 

@@ -1,4 +1,4 @@
-"""The one Chromium on the profile: started again when it has gone and a page is needed."""
+"""Runs the profile's one Chromium, and starts it again if it has gone when a page is needed."""
 
 import asyncio
 import fcntl
@@ -51,7 +51,7 @@ class Chromium:
         await self._held.aclose()
 
     async def _launch(self) -> BrowserContext:
-        folder = await asyncio.to_thread(self._claim)
+        folder = await asyncio.to_thread(self._lock_profile)
         playwright = await self._held.enter_async_context(async_playwright())
         try:
             # Playwright speaks over a pipe, so there is no debugging port. Nothing here hides
@@ -61,7 +61,7 @@ class Chromium:
                 executable_path=EXECUTABLE,
                 headless=self._headless,
                 # Chromium ignores the proxy variables.
-                proxy=_settings(self._proxy) if self._proxy else None,
+                proxy=_proxy_settings(self._proxy) if self._proxy else None,
                 accept_downloads=False,
                 no_viewport=True,
                 args=[
@@ -82,7 +82,7 @@ class Chromium:
         context.set_default_timeout(ACTION_SECONDS * 1000)
         return context
 
-    def _claim(self) -> Path:
+    def _lock_profile(self) -> Path:
         folder = self._profile / "chromium"
         folder.mkdir(mode=0o700, exist_ok=True)
         lock = self._held.enter_context((self._profile / "chromium.lock").open("w"))
@@ -100,7 +100,7 @@ class Chromium:
         return folder
 
 
-def _settings(proxy: str) -> ProxySettings:
+def _proxy_settings(proxy: str) -> ProxySettings:
     parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
     settings = ProxySettings(server=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
     if parts.username:

@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Adds hitch to ChatGPT through the settings pages that a person would use.
 
-ChatGPT's settings in one tab. A target is used only if exactly one thing on show matches it.
-
-hitch's own consent page: the only place where the pairing code goes.
-
-The form that creates a plugin.
-
-The steps, in order. It clicks nothing that removes anything, and calls no API of ChatGPT's.
+It clicks nothing that removes anything, and calls no API of ChatGPT's. The pairing code goes only
+into hitch's own consent page.
 """
 
 import asyncio
@@ -33,12 +28,29 @@ from hitch.browser.selectors import FILE, Selectors
 from hitch.common.errors import Code, HitchError
 
 LOAD_SECONDS = 45
-# For a page to be drawn, and for the rest of it once a part is there.
+# How long a page may take to be drawn, and the rest of it once a part is there.
 PAGE_SECONDS = 20
 PART_SECONDS = 3
 
+# One step inside the field's own document. Keystrokes would go to whatever the tab showed next.
+_SUBMIT = "(field, code) => { field.value = code; field.form.requestSubmit(); }"
+_CALLBACK = "field => field.ownerDocument.querySelector('#callback').textContent"
+
+FORM_PATH = "/plugins#settings/Connectors?create-connector=true&redirectAfter=%2Fplugins"
+FORM_TARGETS = ("name", "description", "url", "auth", "trust", "create")
+# ChatGPT first asks the server about itself.
+ANSWER_SECONDS = 45
+
+SECURITY = "/#settings/Security"
+LIST = "/#settings/Connectors"
+CONSENT_SECONDS = 60
+RETURN_SECONDS = 30
+_NEEDS_HUMAN = (Code.CONNECTOR_NEEDS_HUMAN, Code.CONNECTOR_NAME_CONFLICT)
+
 
 class SettingsPage:
+    """Drives ChatGPT's settings. A target is used only if exactly one visible thing matches."""
+
     def __init__(self, page: Page, site: str, selectors: Selectors, seconds: float) -> None:
         self.page = page
         self.site = site
@@ -47,15 +59,15 @@ class SettingsPage:
         self._deadline = time.monotonic() + seconds
 
     def polls(self, seconds: float) -> AsyncIterator[float]:
-        """At least one, and no more after the whole set-up's time is over."""
+        """Polls at least once, and no more after the whole set-up's time is over."""
         return poll(min(seconds, self._deadline - time.monotonic()))
 
     async def visit(self, path: str, marker: str, seconds: float = PAGE_SECONDS) -> bool:
-        """Whether the target `marker` came to show."""
+        """Opens `path`, and returns whether the target `marker` appeared."""
         url = self.site + path
         await self.page.goto(url, wait_until="domcontentloaded", timeout=LOAD_SECONDS * 1000)
         async for _ in self.polls(seconds):
-            await self._require_no_wall()
+            await self._require_signed_in()
             if await self.count(marker):
                 return True
         return False
@@ -64,7 +76,7 @@ class SettingsPage:
         return (within or self.page).locator(self._selectors.connector[target]).filter(visible=True)
 
     async def count(self, target: str, seconds: float = 0, within: Locator | None = None) -> int:
-        """Waits so long for the first."""
+        """Counts the target's matches, after waiting up to `seconds` for the first."""
         async for _ in self.polls(seconds):
             if count := await self._count(target, within):
                 break
@@ -73,13 +85,13 @@ class SettingsPage:
 
     async def one(self, target: str, within: Locator | None = None) -> Locator:
         if await self.count(target, PART_SECONDS, within) != 1:
-            raise self.changed(target)
+            raise self.selector_error(target)
         return self.all(target, within)
 
-    def changed(self, target: str) -> HitchError:
+    def selector_error(self, target: str) -> HitchError:
         count = self.probe[target].count if target in self.probe else 0
         found = f"{count} things" if count > 1 else "nothing"
-        return _unusable(f"The ChatGPT page has {found} for the selector connector.{target}.")
+        return _selector_error(f"The ChatGPT page has {found} for the selector connector.{target}.")
 
     async def _count(self, target: str, within: Locator | None) -> int:
         # Another site's page, on the way to hitch's own, has none of ChatGPT's targets.
@@ -91,37 +103,212 @@ class SettingsPage:
             if "context was destroyed" in error.message:
                 return 0
             if "selector" in error.message:
-                raise _unusable(f"The selector connector.{target} cannot be read.") from error
+                raise _selector_error(f"The selector connector.{target} cannot be read.") from error
             raise
 
-    async def _require_no_wall(self) -> None:
-        chat, wall = self._selectors.chat, None
+    async def _require_signed_in(self) -> None:
+        chat, obstacle = self._selectors.chat, None
         # A page that is replaced meanwhile is looked at again.
         with suppress(PlaywrightError):
             title, url = await self.page.title(), self.page.url
             if title.startswith("Just a moment") or await self._shows(chat["challenge"]):
-                wall = "ChatGPT shows a challenge, which only a person may answer."
+                obstacle = "ChatGPT shows a challenge, which only a person may answer."
             elif "/auth/" in url or not is_on(url, self.site) or await self._shows(chat["login"]):
-                wall = "hitch's browser is not signed in to ChatGPT."
-        if wall:
-            raise HitchError(Code.CONNECTOR_NEEDS_HUMAN, wall, "Run `hitch login`, and try again.")
+                obstacle = "hitch's browser is not signed in to ChatGPT."
+        if obstacle:
+            raise HitchError(
+                Code.CONNECTOR_NEEDS_HUMAN, obstacle, "Run `hitch login`, and try again."
+            )
 
     async def _shows(self, selector: str) -> bool:
         return bool(await self.page.locator(selector).filter(visible=True).count())
 
 
-def _unusable(message: str) -> HitchError:
-    hint = f"You can mend it in {FILE}: see docs/selectors.md."
-    return HitchError(Code.CONNECTOR_DOM_CHANGED, message, hint)
+class ConnectorSetup:
+    """Takes the steps of the set-up in order, and stops at the first problem."""
+
+    def __init__(self, settings: SettingsPage, request: SetupRequest) -> None:
+        self._settings = settings
+        self._request = request
+        self._is_dry = request.pairing_code is None
+        self._form_is_locked = False
+        # The tab, and the windows that it opens.
+        self.pages = [settings.page]
+        settings.page.on("popup", lambda popup: self.pages.append(popup))
+
+    async def run(self) -> SetupOutcome:
+        steps: list[SetupStep] = []
+        actions = (self._login, self._developer_mode, self._delete, self._create, self._authorize)
+        try:
+            # A wait that knows what it is waiting for ends first, and says so.
+            async with asyncio.timeout(self._request.seconds + PART_SECONDS):
+                for action in actions:
+                    steps.append(await action())
+        except (HitchError, PlaywrightError, TimeoutError) as error:
+            problem, reached = _describe_problem(error), list(SetupStepId)[len(steps)]
+            is_human = problem.code in _NEEDS_HUMAN
+            steps.append(SetupStep(id=reached, status="needs-human" if is_human else "failed"))
+            return SetupOutcome(steps=tuple(steps), probe=self._settings.probe, problem=problem)
+        return SetupOutcome(steps=tuple(steps), probe=self._settings.probe)
+
+    async def _login(self) -> SetupStep:
+        await self._open(SECURITY)
+        return SetupStep(id=SetupStepId.LOGIN, status="done")
+
+    async def _developer_mode(self) -> SetupStep:
+        settings, id = self._settings, SetupStepId.DEVELOPER_MODE
+        # The other switches only show that the page is drawn. The first is Lockdown mode.
+        await settings.count("any_switch", PART_SECONDS)
+        if not await settings.count("developer_mode"):
+            return SetupStep(id=id, status="skipped", detail="ChatGPT shows no such setting")
+        switch = await settings.one("developer_mode")
+        if await switch.get_attribute("aria-checked") == "true":
+            return SetupStep(id=id, status="skipped", detail="it is on")
+        if self._is_dry:
+            self._form_is_locked = True
+            return SetupStep(id=id, status="planned", detail="it is off")
+        await switch.click()
+        async for _ in settings.polls(PART_SECONDS):
+            if await switch.get_attribute("aria-checked") == "true":
+                return SetupStep(id=id, status="done", detail="it was off, and stays on")
+        # No selector could tell that dialog's button from the others in the security settings.
+        raise HitchError(
+            Code.CONNECTOR_NEEDS_HUMAN,
+            "Developer mode did not turn on. ChatGPT may want it confirmed.",
+            "Turn it on yourself, in ChatGPT's settings under Security.",
+        )
+
+    async def _delete(self) -> SetupStep:
+        await self._open(LIST)
+        await self._settings.count("row", PART_SECONDS)
+        if await self._own_row():
+            raise _name_taken_error(self._request.name)
+        return SetupStep(
+            id=SetupStepId.DELETE, status="skipped", detail="no plugin of that name is listed"
+        )
+
+    async def _create(self) -> SetupStep:
+        if self._form_is_locked:
+            return SetupStep(
+                id=SetupStepId.CREATE, status="planned", detail="its form needs Developer mode"
+            )
+        await _open_form(self._settings)
+        if self._is_dry:
+            return SetupStep(id=SetupStepId.CREATE, status="planned")
+        await _submit_form(self._settings, self._request)
+        return SetupStep(id=SetupStepId.CREATE, status="done")
+
+    async def _authorize(self) -> SetupStep:
+        if self._request.pairing_code is None:
+            return SetupStep(id=SetupStepId.AUTHORIZE, status="planned")
+        settings = self._settings
+        if not await self._sign_in(PART_SECONDS):
+            await self._connect()
+            if not await self._sign_in(PAGE_SECONDS):
+                raise settings.selector_error("sign_in")
+        async for _ in settings.polls(CONSENT_SECONDS):
+            if found := await _find_consent_page(self.pages):
+                await _enter_pairing_code(
+                    *found, self._request.pairing_code, self._request.mcp_url, settings.site
+                )
+                await self._let_return(found[0])
+                return SetupStep(id=SetupStepId.AUTHORIZE, status="done")
+        raise HitchError(
+            Code.CONNECTOR_NEEDS_HUMAN,
+            "The plugin was created, but ChatGPT did not lead to hitch's page.",
+            "A tunnel may show a warning page first. Use your own browser.",
+        )
+
+    async def _sign_in(self, seconds: float) -> bool:
+        """Returns whether ChatGPT is on its way to hitch's page, by itself or after a click."""
+        settings = self._settings
+        async for _ in settings.polls(seconds):
+            if len(self.pages) > 1 or not is_on(settings.page.url, settings.site):
+                return True
+            if await settings.count("sign_in"):
+                await (await settings.one("sign_in")).click()
+                return True
+        return False
+
+    async def _connect(self) -> None:
+        settings = self._settings
+        await self._open(LIST)
+        async for _ in settings.polls(PAGE_SECONDS):
+            if row := await self._own_row():
+                break
+        if not row:
+            raise settings.selector_error("row_title" if await settings.count("row") else "row")
+        await settings.all("row_title", row).click()
+        async for _ in settings.polls(PAGE_SECONDS):
+            # While the list shows, a button outside this row is another plugin's.
+            within = row if await settings.all("row").count() else settings.all("settings")
+            if await settings.count("connect", within=within):
+                break
+        await (await settings.one("connect", within)).click()
+
+    async def _let_return(self, page: Page) -> None:
+        """Waits for the page that the consent leads back to, where ChatGPT takes its tokens."""
+        async for _ in self._settings.polls(RETURN_SECONDS):
+            if page.is_closed() or (
+                is_on(page.url, self._settings.site) and "code=" not in page.url
+            ):
+                return
+
+    async def _open(self, path: str) -> None:
+        if not await self._settings.visit(path, "settings"):
+            raise self._settings.selector_error("settings")
+
+    async def _own_row(self) -> Locator | None:
+        """Finds the plugin by its whole title, in any case and spacing: "hitch 2" is another."""
+        words = r"\s+".join(map(re.escape, self._request.name.split()))
+        title = self._settings.all("row_title").filter(
+            has_text=re.compile(rf"^\s*{words}\s*$", re.I)
+        )
+        row = self._settings.all("row").filter(has=title)
+        return row if await row.count() else None
 
 
-# One step inside the field's own document. Keystrokes would go to whatever the tab showed next.
-_SUBMIT = "(field, code) => { field.value = code; field.form.requestSubmit(); }"
-_CALLBACK = "field => field.ownerDocument.querySelector('#callback').textContent"
+async def _open_form(settings: SettingsPage, seconds: float = PAGE_SECONDS) -> None:
+    """Opens the form and looks for every target first, so that none is found missing half way."""
+    if not await settings.visit(FORM_PATH, "form", seconds):
+        raise settings.selector_error("form")
+    async for _ in settings.polls(PART_SECONDS):
+        if not (
+            unusable := [target for target in FORM_TARGETS if await settings.count(target) != 1]
+        ):
+            return
+    raise settings.selector_error(unusable[0])
+
+
+async def _submit_form(settings: SettingsPage, request: SetupRequest) -> None:
+    await settings.all("name").fill(request.name)
+    await settings.all("description").fill(request.description)
+    await settings.all("url").fill(request.mcp_url)
+    await settings.all("auth").select_option("OAUTH")
+    await settings.all("trust").check()
+    statuses = set()
+
+    def note_status(response: Response) -> None:
+        # The form stays silent about a name that a removed plugin still holds.
+        if response.request.method == "POST" and "/connectors" in response.url:
+            statuses.add(response.status)
+
+    settings.page.on("response", note_status)
+    await settings.all("create").click()
+    async for _ in settings.polls(ANSWER_SECONDS):
+        if 409 in statuses:
+            raise _name_taken_error(request.name)
+        if 429 in statuses:
+            raise _form_error("ChatGPT is limiting how often plugins are created.")
+        if said := await settings.all("form_error").all_inner_texts():
+            raise _form_error(f"ChatGPT refused the plugin: {said[0][:200]!r}.")
+        if not await settings.all("form").count():
+            return
+    raise _form_error("ChatGPT did not answer the form.")
 
 
 async def _find_consent_page(pages: Iterable[Page]) -> tuple[Page, ElementHandle] | None:
-    """A page that asks for a pairing code, whoever it belongs to, and its field."""
+    """Returns a page that asks for a pairing code, whoever it belongs to, and its field."""
     for page in pages:
         # It may be closed, or between two addresses.
         with suppress(PlaywrightError):
@@ -137,10 +324,10 @@ async def _enter_pairing_code(
     # if this address is hitch's, the field is either hitch's too or can no longer be filled.
     own = mcp_url.removesuffix("/mcp") + "/oauth/authorize"
     if page.url.partition("?")[0] != own:
-        raise _withheld(f"The page that asks for it is at {urlsplit(page.url).hostname}")
+        raise _code_withheld_error(f"The page that asks for it is at {urlsplit(page.url).hostname}")
     # Anyone can make a link to the true page, for a client of their own.
     if (callback := await field.evaluate(_CALLBACK)) != urlsplit(site).netloc:
-        raise _withheld(f"Access would go to {callback}, which is not ChatGPT")
+        raise _code_withheld_error(f"Access would go to {callback}, which is not ChatGPT")
     async with page.expect_response(own) as answered:
         await field.evaluate(_SUBMIT, code)
     if (status := (await answered.value).status) not in (302, 303):
@@ -151,52 +338,14 @@ async def _enter_pairing_code(
         )
 
 
-def _withheld(why: str) -> HitchError:
+def _selector_error(message: str) -> HitchError:
+    hint = f"You can mend it in {FILE}: see docs/dev/selectors.md."
+    return HitchError(Code.CONNECTOR_DOM_CHANGED, message, hint)
+
+
+def _code_withheld_error(why: str) -> HitchError:
     hint = "Check the plugin's address in ChatGPT."
     return HitchError(Code.CONNECTOR_FAILED, f"The pairing code was not entered. {why}.", hint)
-
-
-FORM_PATH = "/plugins#settings/Connectors?create-connector=true&redirectAfter=%2Fplugins"
-FORM_TARGETS = ("name", "description", "url", "auth", "trust", "create")
-# ChatGPT first asks the server about itself.
-ANSWER_SECONDS = 45
-
-
-async def _open_form(screen: SettingsPage, seconds: float = PAGE_SECONDS) -> None:
-    """Opens it and looks for every target, so that none is found missing half way."""
-    if not await screen.visit(FORM_PATH, "form", seconds):
-        raise screen.changed("form")
-    async for _ in screen.polls(PART_SECONDS):
-        if not (unusable := [target for target in FORM_TARGETS if await screen.count(target) != 1]):
-            return
-    raise screen.changed(unusable[0])
-
-
-async def _submit_form(screen: SettingsPage, order: SetupRequest) -> None:
-    await screen.all("name").fill(order.name)
-    await screen.all("description").fill(order.description)
-    await screen.all("url").fill(order.mcp_url)
-    await screen.all("auth").select_option("OAUTH")
-    await screen.all("trust").check()
-    statuses = set()
-
-    def overhear(response: Response) -> None:
-        # The form stays silent about a name that a removed plugin still holds.
-        if response.request.method == "POST" and "/connectors" in response.url:
-            statuses.add(response.status)
-
-    screen.page.on("response", overhear)
-    await screen.all("create").click()
-    async for _ in screen.polls(ANSWER_SECONDS):
-        if 409 in statuses:
-            raise _name_taken_error(order.name)
-        if 429 in statuses:
-            raise _failed("ChatGPT is limiting how often plugins are created.")
-        if said := await screen.all("form_error").all_inner_texts():
-            raise _failed(f"ChatGPT refused the plugin: {said[0][:200]!r}.")
-        if not await screen.all("form").count():
-            return
-    raise _failed("ChatGPT did not answer the form.")
 
 
 def _name_taken_error(name: str) -> HitchError:
@@ -207,157 +356,12 @@ def _name_taken_error(name: str) -> HitchError:
     )
 
 
-def _failed(message: str) -> HitchError:
+def _form_error(message: str) -> HitchError:
     hint = "Check the address with `hitch doctor`, and try again in a few minutes."
     return HitchError(Code.CONNECTOR_FAILED, message, hint)
 
 
-SECURITY = "/#settings/Security"
-LIST = "/#settings/Connectors"
-CONSENT_SECONDS = 60
-RETURN_SECONDS = 30
-_NEEDS_HUMAN = (Code.CONNECTOR_NEEDS_HUMAN, Code.CONNECTOR_NAME_CONFLICT)
-
-
-class ConnectorSetup:
-    def __init__(self, screen: SettingsPage, order: SetupRequest) -> None:
-        self._screen = screen
-        self._order = order
-        self._is_dry = order.pairing_code is None
-        self._form_is_locked = False
-        # The tab, and the windows that it opens.
-        self.pages = [screen.page]
-        screen.page.on("popup", lambda popup: self.pages.append(popup))
-
-    async def run(self) -> SetupOutcome:
-        steps: list[SetupStep] = []
-        actions = (self._login, self._developer_mode, self._delete, self._create, self._authorize)
-        try:
-            # A wait that knows what it is waiting for ends first, and says so.
-            async with asyncio.timeout(self._order.seconds + PART_SECONDS):
-                for action in actions:
-                    steps.append(await action())
-        except (HitchError, PlaywrightError, TimeoutError) as error:
-            problem, reached = _problem(error), list(SetupStepId)[len(steps)]
-            is_human = problem.code in _NEEDS_HUMAN
-            steps.append(SetupStep(id=reached, status="needs-human" if is_human else "failed"))
-            return SetupOutcome(steps=tuple(steps), probe=self._screen.probe, problem=problem)
-        return SetupOutcome(steps=tuple(steps), probe=self._screen.probe)
-
-    async def _login(self) -> SetupStep:
-        await self._open(SECURITY)
-        return SetupStep(id=SetupStepId.LOGIN, status="done")
-
-    async def _developer_mode(self) -> SetupStep:
-        screen, id = self._screen, SetupStepId.DEVELOPER_MODE
-        # The other switches only show that the page is drawn. The first is Lockdown mode.
-        await screen.count("any_switch", PART_SECONDS)
-        if not await screen.count("developer_mode"):
-            return SetupStep(id=id, status="skipped", detail="ChatGPT shows no such setting")
-        switch = await screen.one("developer_mode")
-        if await switch.get_attribute("aria-checked") == "true":
-            return SetupStep(id=id, status="skipped", detail="it is on")
-        if self._is_dry:
-            self._form_is_locked = True
-            return SetupStep(id=id, status="planned", detail="it is off")
-        await switch.click()
-        async for _ in screen.polls(PART_SECONDS):
-            if await switch.get_attribute("aria-checked") == "true":
-                return SetupStep(id=id, status="done", detail="it was off, and stays on")
-        # No selector could tell that dialog's button from the others in the security settings.
-        raise HitchError(
-            Code.CONNECTOR_NEEDS_HUMAN,
-            "Developer mode did not turn on. ChatGPT may want it confirmed.",
-            "Turn it on yourself, in ChatGPT's settings under Security.",
-        )
-
-    async def _delete(self) -> SetupStep:
-        await self._open(LIST)
-        await self._screen.count("row", PART_SECONDS)
-        if await self._own_row():
-            raise _name_taken_error(self._order.name)
-        return SetupStep(
-            id=SetupStepId.DELETE, status="skipped", detail="no plugin of that name is listed"
-        )
-
-    async def _create(self) -> SetupStep:
-        if self._form_is_locked:
-            return SetupStep(
-                id=SetupStepId.CREATE, status="planned", detail="its form needs Developer mode"
-            )
-        await _open_form(self._screen)
-        if self._is_dry:
-            return SetupStep(id=SetupStepId.CREATE, status="planned")
-        await _submit_form(self._screen, self._order)
-        return SetupStep(id=SetupStepId.CREATE, status="done")
-
-    async def _authorize(self) -> SetupStep:
-        if self._order.pairing_code is None:
-            return SetupStep(id=SetupStepId.AUTHORIZE, status="planned")
-        screen = self._screen
-        if not await self._sign_in(PART_SECONDS):
-            await self._connect()
-            if not await self._sign_in(PAGE_SECONDS):
-                raise screen.changed("sign_in")
-        async for _ in screen.polls(CONSENT_SECONDS):
-            if found := await _find_consent_page(self.pages):
-                await _enter_pairing_code(
-                    *found, self._order.pairing_code, self._order.mcp_url, screen.site
-                )
-                await self._let_return(found[0])
-                return SetupStep(id=SetupStepId.AUTHORIZE, status="done")
-        raise HitchError(
-            Code.CONNECTOR_NEEDS_HUMAN,
-            "The plugin was created, but ChatGPT did not lead to hitch's page.",
-            "A tunnel may show a warning page first. Use your own browser.",
-        )
-
-    async def _sign_in(self, seconds: float) -> bool:
-        """Whether ChatGPT is on its way to hitch's page, by itself or after a click."""
-        screen = self._screen
-        async for _ in screen.polls(seconds):
-            if len(self.pages) > 1 or not is_on(screen.page.url, screen.site):
-                return True
-            if await screen.count("sign_in"):
-                await (await screen.one("sign_in")).click()
-                return True
-        return False
-
-    async def _connect(self) -> None:
-        screen = self._screen
-        await self._open(LIST)
-        async for _ in screen.polls(PAGE_SECONDS):
-            if row := await self._own_row():
-                break
-        if not row:
-            raise screen.changed("row_title" if await screen.count("row") else "row")
-        await screen.all("row_title", row).click()
-        async for _ in screen.polls(PAGE_SECONDS):
-            # While the list shows, a button outside this row is another plugin's.
-            within = row if await screen.all("row").count() else screen.all("settings")
-            if await screen.count("connect", within=within):
-                break
-        await (await screen.one("connect", within)).click()
-
-    async def _let_return(self, page: Page) -> None:
-        """ChatGPT takes its tokens from the page that the consent leads back to."""
-        async for _ in self._screen.polls(RETURN_SECONDS):
-            if page.is_closed() or (is_on(page.url, self._screen.site) and "code=" not in page.url):
-                return
-
-    async def _open(self, path: str) -> None:
-        if not await self._screen.visit(path, "settings"):
-            raise self._screen.changed("settings")
-
-    async def _own_row(self) -> Locator | None:
-        """By its whole title, whatever the case and spacing: "hitch 2" is another plugin."""
-        words = r"\s+".join(map(re.escape, self._order.name.split()))
-        title = self._screen.all("row_title").filter(has_text=re.compile(rf"^\s*{words}\s*$", re.I))
-        row = self._screen.all("row").filter(has=title)
-        return row if await row.count() else None
-
-
-def _problem(error: Exception) -> SetupProblem:
+def _describe_problem(error: Exception) -> SetupProblem:
     if isinstance(error, HitchError):
         return SetupProblem(code=error.code, message=error.message, hint=error.hint)
     if isinstance(error, TimeoutError):

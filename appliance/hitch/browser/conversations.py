@@ -1,4 +1,4 @@
-"""Every conversation that hitch holds with ChatGPT, in one browser on one profile."""
+"""Holds all of hitch's conversations with ChatGPT, in one browser on one profile."""
 
 import asyncio
 import time
@@ -33,14 +33,14 @@ _T = TypeVar("_T")
 
 # What an empty chat has to show.
 _REQUIRED = ("composer", "form", "upload")
-# No caller's key is empty.
-_NOBODY = ""
-_ASKING_SECONDS = 5
+# The key of the tabs that hitch opens for itself. No caller's key is empty.
+_OWN_KEY = ""
+_REFOCUS_SECONDS = 5
 _LISTING_SECONDS = 10
 
 
 class Conversations:
-    """`overrides` gives the owner's selectors file, and is asked at each call."""
+    """Offers one method for each route. `overrides` gives the owner's selectors at each call."""
 
     def __init__(
         self,
@@ -55,14 +55,14 @@ class Conversations:
         self._overrides = overrides
         self._selectors = load_selectors(None)
         self._chromium = Chromium(profile, proxy, headless)
-        self._shown = 0.0
+        self._login_shown_at = 0.0
         self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
         await asyncio.to_thread(self._profile.mkdir, mode=0o700, parents=True, exist_ok=True)
-        self._ledger = await asyncio.to_thread(ChatStore, self._profile / "conversations.db")
-        self._tabs = TabPool(self._ledger, self._new_tab)
-        self._persons = self._new_tab(_NOBODY, None)
+        self._store = await asyncio.to_thread(ChatStore, self._profile / "conversations.db")
+        self._tabs = TabPool(self._store, self._new_tab)
+        self._login_tab = self._new_tab(_OWN_KEY, None)
         try:
             await self._chromium.start()
         except BaseException:
@@ -76,11 +76,11 @@ class Conversations:
                 await asyncio.wait_for(self._tabs.close_all(), 5)
         finally:
             await self._chromium.close()
-            self._ledger.close()
+            self._store.close()
 
     @property
     def context(self) -> BrowserContext:
-        """For pages that are no conversation. Whoever opens one closes it."""
+        """Returns the context for pages that are no conversation. Whoever opens one closes it."""
         return self._chromium.context
 
     def selectors(self) -> Selectors:
@@ -93,45 +93,45 @@ class Conversations:
             await self._tabs.rebind(key, None)
         address = addresses.require_chat_url(url, self.site) if url and not fresh else None
         async with self._lease(key, address) as tab:
-            look = await _in_turn(tab, partial(self._look, retry=True, reload=reload))
+            look = await _run_locked(tab, partial(self._look, retry=True, reload=reload))
         # Only now, so that a wrong address does not cost the key its conversation.
         if address:
             await self._tabs.rebind(key, address)
         return look
 
     async def bound(self, key: str) -> str | None:
-        return await asyncio.to_thread(self._ledger.bound, key)
+        return await asyncio.to_thread(self._store.bound, key)
 
     async def look(self, key: str, reload: bool = False) -> ChatView:
         async with self._lease(key) as tab:
-            return await _in_turn(tab, partial(self._look, reload=reload))
+            return await _run_locked(tab, partial(self._look, reload=reload))
 
     async def newest(self) -> str | None:
-        """The first conversation in the sidebar of a page that has just loaded."""
+        """Returns the first conversation in the sidebar of a page that has just loaded."""
 
         async def find(tab: ChatTab) -> str | None:
-            tab.spoil()
+            tab.require_reload()
             await tab.visit()
             async for _ in poll(_LISTING_SECONDS):
-                if obstacle := (await tab.see()).obstacle:
+                if obstacle := (await tab.wait_until_drawn()).obstacle:
                     raise sending.condition_error(obstacle)
                 if untrusted := await dom.run_script(tab.page, "newest", css=tab.css()):
                     return addresses.canonical_chat_url(str(untrusted), self.site)
             return None
 
-        async with self._lease(_NOBODY) as tab:
-            return await _in_turn(tab, find)
+        async with self._lease(_OWN_KEY) as tab:
+            return await _run_locked(tab, find)
 
     async def send(self, key: str, message: ChatMessage) -> SentMessage:
         message = sending.check_message(message)
         # One id may be given twice at once, under keys that have different tabs.
-        sole = self._sending.setdefault(message.id, asyncio.Lock())
-        async with sole, self._lease(key) as tab:
-            return await _in_turn(tab, partial(sending.send, message=message))
+        message_lock = self._sending.setdefault(message.id, asyncio.Lock())
+        async with message_lock, self._lease(key) as tab:
+            return await _run_locked(tab, partial(sending.send, message=message))
 
     async def answer(self, key: str, message_id: str, seconds: float) -> ChatAnswer:
         async def check(tab: ChatTab) -> ChatAnswer:
-            record = await asyncio.to_thread(self._ledger.sent, message_id)
+            record = await asyncio.to_thread(self._store.sent, message_id)
             if record is None:
                 raise HitchError(Code.NOT_FOUND, "That message was not sent.", "Send it first.")
             await tab.visit()
@@ -139,7 +139,7 @@ class Conversations:
 
         async with self._lease(key) as tab:
             async for _ in poll(seconds):
-                answer = await _in_turn(tab, check)
+                answer = await _run_locked(tab, check)
                 if answer.reply or answer.condition.needs_person:
                     break
         return answer
@@ -154,7 +154,7 @@ class Conversations:
         async def take(tab: ChatTab) -> bytes:
             # A page that is not as expected is the one most worth a picture.
             with suppress(HitchError):
-                await tab.see()
+                await tab.wait_until_drawn()
             return await tab.page.screenshot()
 
         data = await self._on_page(key, take)
@@ -164,19 +164,19 @@ class Conversations:
         await self._tabs.close(key)
 
     async def resolve(self) -> tuple[SelectorMatch, ...]:
-        """The chat's selectors, on the conversation that was used last or else on a new chat."""
+        """Counts each selector's matches, in the last conversation used or else in a new chat."""
 
         async def count(tab: ChatTab) -> dict[str, int]:
             await tab.visit(retry=True)
             with suppress(HitchError):
-                await tab.see()
+                await tab.wait_until_drawn()
             if tab.condition in (PageCondition.LOGIN, PageCondition.CHALLENGE):
                 raise sending.condition_error(tab.condition)
             return dict(await dom.run_script(tab.page, "count", css=tab.css()))
 
         latest = self._tabs.latest()
-        async with self._lease(_NOBODY, latest.url if latest else None) as tab:
-            counts = await _in_turn(tab, count)
+        async with self._lease(_OWN_KEY, latest.url if latest else None) as tab:
+            counts = await _run_locked(tab, count)
         return tuple(
             SelectorMatch(
                 name=f"chat.{name}",
@@ -193,34 +193,34 @@ class Conversations:
 
         async def show(tab: ChatTab) -> ChatView:
             if not tab.is_open or not tab.page.url.startswith("http"):
-                tab.spoil()
+                tab.require_reload()
                 await tab.visit()
-            # A page that has yet to be drawn shows no wall either.
+            # A page that has yet to be drawn shows no login or challenge either.
             async for _ in poll(RENDER_SECONDS):
-                sight = await tab.glance()
-                if sight.obstacle or sight.lacking != "composer":
+                snapshot = await tab.snapshot_now()
+                if snapshot.obstacle or snapshot.lacking != "composer":
                     break
             # Whoever asks again and again is waiting for a person who is already there.
-            if time.monotonic() > self._shown + _ASKING_SECONDS:
-                wanted = None if sight.obstacle else self._tabs.awaiting_person()
+            if time.monotonic() > self._login_shown_at + _REFOCUS_SECONDS:
+                wanted = None if snapshot.obstacle else self._tabs.awaiting_person()
                 await (wanted or tab).page.bring_to_front()
-            self._shown = time.monotonic()
-            return ChatView(condition=sight.obstacle or PageCondition.READY)
+            self._login_shown_at = time.monotonic()
+            return ChatView(condition=snapshot.obstacle or PageCondition.READY)
 
         await self._read_selectors()
-        return await _in_turn(self._persons, show)
+        return await _run_locked(self._login_tab, show)
 
     @asynccontextmanager
     async def tab(self, key: str) -> AsyncIterator[Page]:
         async with self._lease(key) as tab:
-            await _in_turn(tab, ChatTab.visit)
+            await _run_locked(tab, ChatTab.visit)
             async with tab.lock:
-                with _explained():
+                with _translate_errors():
                     yield tab.page
 
     def _new_tab(self, key: str, url: str | None) -> ChatTab:
         return ChatTab(
-            key, url, self.site, self._chromium, self._ledger, lambda: self._selectors.chat
+            key, url, self.site, self._chromium, self._store, lambda: self._selectors.chat
         )
 
     async def _read_selectors(self) -> None:
@@ -238,45 +238,48 @@ class Conversations:
             return await action(tab)
 
         async with self._lease(key) as tab:
-            return await _in_turn(tab, visit)
+            return await _run_locked(tab, visit)
 
     async def _look(self, tab: ChatTab, retry: bool = False, reload: bool = False) -> ChatView:
         if reload:
-            tab.spoil()
+            tab.require_reload()
         await tab.visit(retry)
-        sight = await tab.see(written=True)
-        ours = await asyncio.to_thread(self._ledger.by_hitch, tab.url, sight.asked)
+        snapshot = await tab.wait_until_drawn(written=True)
+        ours = await asyncio.to_thread(self._store.by_hitch, tab.url, snapshot.asked)
         turns = tuple(
             ChatTurn(
                 id=turn.id,
                 role=turn.role,
                 text=turn.text,
                 images=replying.own_images(turn.images, self.site),
-                finished=sight.is_finished(turn),
+                finished=snapshot.is_finished(turn),
                 by_hitch=turn.id in ours,
             )
-            for turn in sight.turns
+            for turn in snapshot.turns
         )
         return ChatView(
-            url=tab.url, condition=tab.condition, turns=turns, is_writing=sight.stoppable
+            url=tab.url, condition=tab.condition, turns=turns, is_writing=snapshot.stoppable
         )
 
 
-async def _in_turn(tab: ChatTab, action: Callable[[ChatTab], Awaitable[_T]]) -> _T:
-    """Acts alone on the tab, and once more if the page died. The ledger makes that safe."""
+async def _run_locked(tab: ChatTab, action: Callable[[ChatTab], Awaitable[_T]]) -> _T:
+    """Runs `action` under the tab's lock, and once more if the page died.
+
+    That is safe, since the store keeps a message from being sent twice.
+    """
     async with tab.lock:
-        with _explained():
+        with _translate_errors():
             try:
                 return await action(tab)
             except Error:
                 if tab.is_open:
-                    tab.spoil()
+                    tab.require_reload()
                     raise
             return await action(tab)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:

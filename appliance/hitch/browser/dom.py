@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Runs the scripts in scripts/ inside a page, and takes snapshots of what a chat page shows.
 
-Bounded waits.
-
-Runs the functions in scripts/ inside a page. They leave nothing behind there.
-
-What a chat page shows at one moment. All of it is the page's word, and untrusted.
+The scripts leave nothing behind in the page. All that they return is untrusted.
 """
 
 import asyncio
@@ -22,38 +18,14 @@ from hitch.policy import parsing
 
 POLL_SECONDS = 0.1
 
-
-async def poll(seconds: float) -> AsyncIterator[float]:
-    """Yields the time gone by: at once, then ever less often, and a last time at the end."""
-    start, pause = time.monotonic(), POLL_SECONDS / 8
-    yield 0
-    while (left := start + seconds - time.monotonic()) > 0:
-        await asyncio.sleep(min(pause, left))
-        pause = min(pause * 2, POLL_SECONDS)
-        yield time.monotonic() - start
-
-
 SCRIPT_SECONDS = 30
 
 _LIBRARY = "\n".join(script.read_text() for script in (files(__package__) / "scripts").iterdir())
 
-
-async def run_script(page: Page, function: str, **arguments: object) -> Any:
-    """The arguments travel as data, so neither a message nor a selector can become code."""
-    try:
-        async with asyncio.timeout(SCRIPT_SECONDS):
-            return await page.evaluate(
-                f"(given) => {{ {_LIBRARY}\nreturn {function}(given); }}", arguments
-            )
-    except TimeoutError as error:
-        await page.close()
-        raise Error("The page stopped responding.") from error
-
-
 MAX_TURNS = 50
 MAX_CHARS = 500_000
 
-# Where there are several, the first is what a person has to deal with first.
+# When a page shows several, the earliest here is the one that a person must deal with first.
 _OBSTACLES = {
     "challenge": PageCondition.CHALLENGE,
     "login": PageCondition.LOGIN,
@@ -63,7 +35,7 @@ _OBSTACLES = {
 
 
 class ShownTurn(Value):
-    """A turn."""
+    """Describes one turn as the page shows it."""
 
     id: str
     role: Literal["user", "assistant"]
@@ -77,7 +49,11 @@ class ShownTurn(Value):
 
 
 class PageSnapshot(Value):
+    """Describes a chat page at one moment."""
+
     url: str
+    # When the document began to load. It changes whenever the page is loaded again.
+    document: float | None = None
     signs: frozenset[str] = frozenset()
     turns: tuple[ShownTurn, ...] = ()
     stoppable: bool = False
@@ -90,6 +66,7 @@ class PageSnapshot(Value):
 
     @property
     def asked(self) -> list[ShownTurn]:
+        """Returns the user's turns."""
         return [turn for turn in self.turns if turn.role == "user"]
 
     def is_finished(self, turn: ShownTurn) -> bool:
@@ -102,10 +79,32 @@ class PageSnapshot(Value):
 async def take_snapshot(
     page: Page, css: Mapping[str, str], written: Sequence[str] | bool = ()
 ) -> PageSnapshot:
-    """`written` names the replies whose text is wanted, or is True for all."""
+    """Reads the page. `written` names the replies whose text is wanted, or is True for all."""
     untrusted = await run_script(
-        page, "see", css=css, maxTurns=MAX_TURNS, maxChars=MAX_CHARS, written=written or []
+        page, "snapshot", css=css, maxTurns=MAX_TURNS, maxChars=MAX_CHARS, written=written or []
     )
     if name := untrusted.get("malformed"):
         raise parsing.policy_error(selectors.FILE, None, f"chat.{name} is not a CSS selector")
     return PageSnapshot.model_validate(untrusted)
+
+
+async def run_script(page: Page, function: str, **arguments: object) -> Any:
+    """Calls a function of the scripts. Arguments travel as data, so none can become code."""
+    try:
+        async with asyncio.timeout(SCRIPT_SECONDS):
+            return await page.evaluate(
+                f"(given) => {{ {_LIBRARY}\nreturn {function}(given); }}", arguments
+            )
+    except TimeoutError as error:
+        await page.close()
+        raise Error("The page stopped responding.") from error
+
+
+async def poll(seconds: float) -> AsyncIterator[float]:
+    """Yields the seconds gone by: at once, then ever less often, and a last time at the end."""
+    start, pause = time.monotonic(), POLL_SECONDS / 8
+    yield 0
+    while (left := start + seconds - time.monotonic()) > 0:
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * 2, POLL_SECONDS)
+        yield time.monotonic() - start

@@ -1,11 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What the browser's container is asked, and what it answers. A page's text is untrusted.
-
-What passes between the owner's machine and the service, beside `messages`.
-
-What the browser is asked to set up, and how far it came.
-"""
+"""Defines the requests and answers of the browser's container. A page's text is untrusted."""
 
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -18,11 +11,14 @@ from hitch.common.values import Value
 # The caller's own name for a conversation, which it has before ChatGPT gives it an address.
 ChatKey = Annotated[str, Field(min_length=1, max_length=300)]
 
+# The limit in either direction, as JSON. A file's bytes grow by a third in it.
+MAX_BODY_BYTES = 48 * 1024 * 1024
+
 
 class PageCondition(StrEnum):
     READY = "ready"
     GENERATING = "generating"
-    # From here on, only a person or time can help.
+    # In the rest, only a person or time can help.
     LOGIN = "login"
     CHALLENGE = "challenge"
     RATE_LIMITED = "rate_limited"
@@ -47,9 +43,9 @@ class ChatTurn(Value):
 
 
 class ChatView(Value):
-    """One conversation, at one moment."""
+    """Describes one conversation at one moment."""
 
-    # In its one spelling. None until ChatGPT has given it one.
+    # The canonical URL. None until ChatGPT has given it one.
     url: str | None = None
     condition: PageCondition = PageCondition.READY
     # The latest ones, oldest first. The last user's turn is always among them.
@@ -83,7 +79,7 @@ class SentMessage(Value):
 
 
 class ChatAnswer(Value):
-    """What has followed one message."""
+    """Describes what has followed one message."""
 
     url: str | None = None
     condition: PageCondition = PageCondition.READY
@@ -92,7 +88,7 @@ class ChatAnswer(Value):
 
 
 class SelectorMatch(Value):
-    """One selector, on the page as it is now."""
+    """Says what one selector matches on the page as it is now."""
 
     name: str
     selector: str
@@ -102,19 +98,15 @@ class SelectorMatch(Value):
     overridden: bool = False
 
 
-# In either direction, as JSON. A file's bytes grow by a third in it.
-MAX_BODY_BYTES = 48 * 1024 * 1024
-
-
 class BrowserPreferences(Value):
-    """Sent ahead of every call, so that nothing of the owner's has to be mounted."""
+    """Comes ahead of every call, so that nothing of the owner's has to be mounted."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     idle_minutes: float = Field(gt=0)
     # The owner's selectors.yaml.
     selectors: bytes | None = None
-    # Counts when Chromium starts. It may hold a password.
+    # Read when Chromium starts. It may hold a password.
     proxy: str | None = Field(default=None, repr=False)
 
 
@@ -141,6 +133,8 @@ class SetupStepId(StrEnum):
 
 
 class SetupRequest(Value):
+    """Asks the browser to add hitch to ChatGPT."""
+
     name: str
     description: str
     mcp_url: str
@@ -167,7 +161,7 @@ class SetupProblem(Value):
 
 
 class SetupOutcome(Value):
-    # Those that were reached. With a problem, the last is the one that had it.
+    # The steps that were reached. With a problem, the last is the one that had it.
     steps: tuple[SetupStep, ...] = ()
     # Each target that was looked for.
     probe: dict[str, SelectorProbe] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The selectors that hitch ships, and the owner's in place of some of them."""
+"""Loads the selectors that hitch ships, and the owner's overrides of them."""
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping
@@ -29,7 +29,7 @@ def load_selectors(override: bytes | None) -> Selectors:
     sections = yaml.safe_load(files(__package__).joinpath(FILE).read_bytes())
     del sections["version"]
     overridden = set()
-    for section, name, selector in _own(
+    for section, name, selector in _parse_overrides(
         parsing.decode_policy_file(FILE, override or b""), sections
     ):
         sections[section][name] = selector
@@ -41,23 +41,25 @@ def missing_selector_error(name: str) -> HitchError:
     return HitchError(
         Code.CHATGPT_DOM_CHANGED,
         f"The ChatGPT page has nothing for the selector chat.{name}.",
-        f"Run `hitch doctor --control-plane`, and mend it in {FILE}: see docs/selectors.md.",
+        f"Run `hitch doctor --control-plane`, and mend it in {FILE}: see docs/dev/selectors.md.",
     )
 
 
-def _own(text: str, known: Mapping[str, Collection[str]]) -> Iterator[tuple[str, str, str]]:
-    for section, body in _entries(_tree(text), "", [*known, "version"], known):
+def _parse_overrides(
+    text: str, known: Mapping[str, Collection[str]]
+) -> Iterator[tuple[str, str, str]]:
+    for section, body in _checked_entries(_parse_yaml(text), "", [*known, "version"], known):
         if section == "version":
             if body.value != VERSION:
-                raise _invalid(body, f"this hitch reads only version {VERSION}")
+                raise _invalid_error(body, f"this hitch reads only version {VERSION}")
             continue
-        for name, node in _entries(body, f"{section}.", known[section], known):
+        for name, node in _checked_entries(body, f"{section}.", known[section], known):
             if not isinstance(node, yaml.ScalarNode) or not node.value.strip():
-                raise _invalid(node, f"{section}.{name} has no selector ({_QUOTES})")
+                raise _invalid_error(node, f"{section}.{name} has no selector ({_QUOTES})")
             yield section, name, node.value.strip()
 
 
-def _tree(text: str) -> yaml.Node | None:
+def _parse_yaml(text: str) -> yaml.Node | None:
     try:
         tree: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -69,7 +71,7 @@ def _tree(text: str) -> yaml.Node | None:
     return tree
 
 
-def _entries(
+def _checked_entries(
     node: yaml.Node | None,
     prefix: str,
     names: Collection[str],
@@ -78,19 +80,19 @@ def _entries(
     if node is None or node.value == "":
         return
     if not isinstance(node, yaml.MappingNode):
-        raise _invalid(node, f"expected keys, such as `{next(iter(names))}:`")
+        raise _invalid_error(node, f"expected keys, such as `{next(iter(names))}:`")
     seen = set()
     for key, value in node.value:
         name = key.value if isinstance(key, yaml.ScalarNode) else "?"
         if name not in names:
             everything = [*known, "version", *(f"{s}.{n}" for s in known for n in known[s])]
             (nearest,) = difflib.get_close_matches(prefix + name, everything, n=1, cutoff=0)
-            raise _invalid(key, f"unknown key {prefix + name!r}; did you mean {nearest!r}?")
+            raise _invalid_error(key, f"unknown key {prefix + name!r}; did you mean {nearest!r}?")
         if name in seen:
-            raise _invalid(key, f"{prefix + name!r} is given twice")
+            raise _invalid_error(key, f"{prefix + name!r} is given twice")
         seen.add(name)
         yield name, value
 
 
-def _invalid(node: yaml.Node, problem: str) -> HitchError:
+def _invalid_error(node: yaml.Node, problem: str) -> HitchError:
     return parsing.policy_error(FILE, node.start_mark.line + 1, problem)

@@ -1,5 +1,5 @@
 # How hitch finds things on ChatGPT's pages. To mend one, put that key alone into selectors.yaml in
-# the state folder: see docs/selectors.md.
+# the state folder: see docs/dev/selectors.md.
 version: 1
 
 # Plain CSS. Commas separate alternatives.

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The composer: puts exactly one message into it, with its files and its model.
-
-Sends a message at most once, and calls it sent only when its turn shows.
-"""
+"""Sends a message at most once, and reports it as sent only when its turn shows."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +16,30 @@ from hitch.browser.tabs import ChatTab
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 
-# For the page to react to something that was done to it.
+# How long the page may take to react to something that was done to it.
 REACTION_SECONDS = 3
 UPLOAD_SECONDS = 120
+
+MAX_CHARS = 400_000
+MAX_FILES = 20
+MAX_FILE_BYTES = 48 << 20
+CLICKS = 3
+# How long a click has to stay without any effect to count as ignored.
+IGNORED_SECONDS = 1.5
+SHOW_SECONDS = 20
+
+_SIGN_IN = "Ask the owner to run `hitch login`."
+_CONDITION_ERRORS = {
+    PageCondition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT asks for a login", _SIGN_IN),
+    PageCondition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge for a person", _SIGN_IN),
+    PageCondition.RATE_LIMITED: (
+        Code.RATE_LIMITED,
+        "ChatGPT says a limit is reached",
+        "Try later.",
+    ),
+    PageCondition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool", _SIGN_IN),
+    PageCondition.GENERATING: (Code.BUSY, "ChatGPT is still replying", "Wait for it, or stop it."),
+}
 
 
 class ComposerState(Value):
@@ -36,15 +52,13 @@ class ComposerState(Value):
     model: str | None
 
 
-def _unsent_error(reason: str, hint: str = "Look at the page with `hitch login`.") -> HitchError:
-    return HitchError(Code.SEND_FAILED, f"Nothing was sent: {reason}.", hint)
-
-
 class Composer:
+    """Puts exactly one message into ChatGPT's input box, with its files and its model."""
+
     def __init__(self, page: Page, css: Mapping[str, str]) -> None:
         self._page = page
         self._css = css
-        self._editor = self._shown(page, "composer").first
+        self._editor = self._visible(page, "composer").first
         self._form = page.locator(css["form"]).filter(has=self._editor).last
 
     async def draft(self) -> ComposerState:
@@ -60,36 +74,36 @@ class Composer:
         for _ in range(draft.attachments):
             chip = self._form.locator(self._css["attachment"]).first
             # The button may show only under the pointer.
-            remove = await self._await(
+            remove = await self._wait_for(
                 chip.locator(self._css["attachment_remove"]), "attachment_remove"
             )
             await remove.dispatch_event("click")
 
     async def choose(self, model: str) -> None:
-        if is_model((await self.draft()).model, model):
+        if _is_model((await self.draft()).model, model):
             return
-        picker = await self._await(self._shown(self._page, "model_picker"), "model_picker")
+        picker = await self._wait_for(self._visible(self._page, "model_picker"), "model_picker")
         await picker.click()
-        options = self._shown(self._page, "model_option")
-        await self._await(options, "model_option")
+        options = self._visible(self._page, "model_option")
+        await self._wait_for(options, "model_option")
         # Under its name, an option may have a description.
         names = [text.strip().partition("\n")[0][:100] for text in await options.all_inner_texts()]
-        index = next((i for i, name in enumerate(names) if is_model(name, model)), None)
+        index = next((i for i, name in enumerate(names) if _is_model(name, model)), None)
         if index is None or not await options.nth(index).is_enabled():
             await self._page.keyboard.press("Escape")
             raise _model_unavailable_error(model, f"The picker lists: {', '.join(names[:20])}.")
         await options.nth(index).click()
         async for _ in poll(REACTION_SECONDS):
-            if is_model(shown := (await self.draft()).model, model):
+            if _is_model(shown := (await self.draft()).model, model):
                 return
         raise _model_unavailable_error(model, f"It was chosen, but the picker shows {shown!r}.")
 
     async def attach(self, files: Sequence[ChatFile]) -> None:
-        field = await self._await(self._form.locator(self._css["upload"]), "upload")
+        field = await self._wait_for(self._form.locator(self._css["upload"]), "upload")
         await field.set_input_files(
             [FilePayload(name=f.name, mimeType=f.mime_type, buffer=f.data) for f in files]
         )
-        await self._await(self._form.locator(self._css["attachment"]), "attachment")
+        await self._wait_for(self._form.locator(self._css["attachment"]), "attachment")
         async for waited in poll(UPLOAD_SECONDS):
             draft = await self.draft()
             is_short = draft.attachments < len(files)
@@ -117,62 +131,20 @@ class Composer:
 
     async def press(self, name: str) -> None:
         """Clicks the form's button where it stands. One that has just gone is not waited for."""
-        await self._shown(self._form, name).evaluate_all("(found) => found[0]?.click()")
+        await self._visible(self._form, name).evaluate_all("(found) => found[0]?.click()")
 
-    def _shown(self, root: Page | Locator, name: str) -> Locator:
+    def _visible(self, root: Page | Locator, name: str) -> Locator:
         return root.locator(self._css[name]).filter(visible=True)
 
-    async def _await(self, found: Locator, name: str) -> Locator:
+    async def _wait_for(self, found: Locator, name: str) -> Locator:
         async for _ in poll(REACTION_SECONDS):
             if await found.count():
                 return found.first
         raise missing_selector_error(name)
 
 
-def is_model(shown: str | None, wanted: str) -> bool:
-    def folded(name: str) -> str:
-        return " ".join(name.casefold().split()).removeprefix("chatgpt ")
-
-    return shown is not None and folded(shown) == folded(wanted)
-
-
-def _model_unavailable_error(model: str, reason: str) -> HitchError:
-    return HitchError(
-        Code.MODEL_UNAVAILABLE,
-        f"Nothing was sent: the model {model[:100]!r} could not be selected. {reason}",
-        "Name a model as the picker does, or name none.",
-    )
-
-
-MAX_CHARS = 400_000
-MAX_FILES = 20
-MAX_FILE_BYTES = 48 << 20
-CLICKS = 3
-# How long a click has to stay without any effect to count as ignored.
-IGNORED_SECONDS = 1.5
-SHOW_SECONDS = 20
-
-_SIGN_IN = "Ask the owner to run `hitch login`."
-_REFUSALS = {
-    PageCondition.LOGIN: (Code.NOT_LOGGED_IN, "ChatGPT asks for a login", _SIGN_IN),
-    PageCondition.CHALLENGE: (Code.CHALLENGE, "ChatGPT shows a challenge for a person", _SIGN_IN),
-    PageCondition.RATE_LIMITED: (
-        Code.RATE_LIMITED,
-        "ChatGPT says a limit is reached",
-        "Try later.",
-    ),
-    PageCondition.CONFIRMATION: (Code.BUSY, "ChatGPT asks whether it may call a tool", _SIGN_IN),
-    PageCondition.GENERATING: (Code.BUSY, "ChatGPT is still replying", "Wait for it, or stop it."),
-}
-
-
-def condition_error(condition: PageCondition) -> HitchError:
-    code, reason, hint = _REFUSALS[condition]
-    return HitchError(code, f"{reason}.", hint)
-
-
 def check_message(message: ChatMessage) -> ChatMessage:
-    """The message as a composer can hold it."""
+    """Checks the limits, and returns the message as the composer can hold it."""
     text = message.text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
     if not text.strip() or "\0" in text:
         problem = "The message is blank, or has a NUL character."
@@ -189,7 +161,7 @@ def check_message(message: ChatMessage) -> ChatMessage:
 
 
 async def send(tab: ChatTab, message: ChatMessage) -> SentMessage:
-    record = await asyncio.to_thread(tab.ledger.sent, message.id)
+    record = await asyncio.to_thread(tab.store.sent, message.id)
     if record is None:
         record = await _submit(tab, message)
     elif record.digest != digest(message.text):
@@ -197,10 +169,15 @@ async def send(tab: ChatTab, message: ChatMessage) -> SentMessage:
         raise HitchError(Code.INVALID_ARGUMENTS, problem, "Give each message its own id.")
     elif not record.turn_id:
         await tab.visit()
-        record = await _confirmed(tab, record, await tab.see())
+        record = await _confirm_if_shown(tab, record, await tab.wait_until_drawn())
     if not record.turn_id:
         raise condition_error(tab.condition) if tab.latest.obstacle else unconfirmed_error()
     return SentMessage(url=record.url or tab.url, turn_id=record.turn_id, model=record.model)
+
+
+def condition_error(condition: PageCondition) -> HitchError:
+    code, reason, hint = _CONDITION_ERRORS[condition]
+    return HitchError(code, f"{reason}.", hint)
 
 
 def unconfirmed_error() -> HitchError:
@@ -213,24 +190,24 @@ def unconfirmed_error() -> HitchError:
 
 async def _submit(tab: ChatTab, message: ChatMessage) -> SendRecord:
     await tab.visit(retry=True)
-    preceding = await _vacancy(tab)
+    preceding = await _require_ready(tab)
     record = SendRecord(
         message.id, digest(message.text), likeness(message.text), tab.url, preceding
     )
     composer = Composer(tab.page, tab.css())
     # Known from here on as hitch's text, even if it is a person who sends the draft.
-    await asyncio.to_thread(tab.ledger.record, record)
+    await asyncio.to_thread(tab.store.record, record)
     try:
         draft = await _compose(composer, message)
         for _ in range(CLICKS):
-            if await _vacancy(tab) != preceding:
+            if await _require_ready(tab) != preceding:
                 raise _unsent_error(
                     "someone else wrote in the conversation meanwhile", "Read it first."
                 )
             record = replace(record, url=tab.url, model=draft.model)
             if outcome := await _click(tab, composer, replace(record, clicked=True), draft):
                 return outcome
-            await asyncio.to_thread(tab.ledger.record, record)
+            await asyncio.to_thread(tab.store.record, record)
             tab.unaddressed.pop(record.id, None)
         raise _unsent_error(f"the page ignored {CLICKS} clicks on Send")
     except HitchError:
@@ -238,16 +215,16 @@ async def _submit(tab: ChatTab, message: ChatMessage) -> SendRecord:
             await composer.clear()
         # An attachment that no selector finds would go with the next message.
         if message.files:
-            tab.spoil()
+            tab.require_reload()
         raise
 
 
-async def _vacancy(tab: ChatTab) -> str | None:
-    """The user's turn that a message would follow, if one can be sent now."""
-    sight = await tab.see()
+async def _require_ready(tab: ChatTab) -> str | None:
+    """Raises unless a message can be sent now. Returns the user's turn that it would follow."""
+    snapshot = await tab.wait_until_drawn()
     if tab.condition != PageCondition.READY:
         raise condition_error(tab.condition)
-    return sight.asked[-1].id if sight.asked else None
+    return snapshot.asked[-1].id if snapshot.asked else None
 
 
 async def _compose(composer: Composer, message: ChatMessage) -> ComposerState:
@@ -257,7 +234,7 @@ async def _compose(composer: Composer, message: ChatMessage) -> ComposerState:
     if message.files:
         await composer.attach(message.files)
     draft = await composer.write(message.text, len(message.files))
-    if message.model and not is_model(draft.model, message.model):
+    if message.model and not _is_model(draft.model, message.model):
         raise _model_unavailable_error(message.model, f"The picker went back to {draft.model!r}.")
     return draft
 
@@ -265,40 +242,40 @@ async def _compose(composer: Composer, message: ChatMessage) -> ComposerState:
 async def _click(
     tab: ChatTab, composer: Composer, record: SendRecord, draft: ComposerState
 ) -> SendRecord | None:
-    """None is proof that nothing went: the page did not change, and told the site nothing."""
+    """Clicks Send. None proves that nothing went: the page is unchanged, and made no request."""
     before = tab.latest
-    await asyncio.to_thread(tab.ledger.record, record)
+    await asyncio.to_thread(tab.store.record, record)
     tab.expect(record)
-    with _writes(tab) as writes:
+    with _watch_writes(tab) as writes:
         await composer.press("send")
         async for waited in poll(SHOW_SECONDS):
-            sight = await tab.glance()
-            if (record := await _confirmed(tab, record, sight)).turn_id:
+            snapshot = await tab.snapshot_now()
+            if (record := await _confirm_if_shown(tab, record, snapshot)).turn_id:
                 tab.awaited = record.turn_id
                 return record
-            if sight.obstacle:
+            if snapshot.obstacle:
                 return record
-            if waited > IGNORED_SECONDS or "lost" in sight.signs:
-                if sight == before and await composer.draft() == draft and not writes:
+            if waited > IGNORED_SECONDS or "lost" in snapshot.signs:
+                if snapshot == before and await composer.draft() == draft and not writes:
                     return None
-                if sight.lacking or "lost" in sight.signs:
-                    await tab.see()
-    if not sight.turns and (sight.stoppable or sight.url != before.url):
+                if snapshot.lacking or "lost" in snapshot.signs:
+                    await tab.wait_until_drawn()
+    if not snapshot.turns and (snapshot.stoppable or snapshot.url != before.url):
         raise selectors.missing_selector_error("turn")
     return record
 
 
-async def _confirmed(tab: ChatTab, record: SendRecord, sight: PageSnapshot) -> SendRecord:
-    turn = tab.find(record, sight)
+async def _confirm_if_shown(tab: ChatTab, record: SendRecord, snapshot: PageSnapshot) -> SendRecord:
+    turn = tab.find(record, snapshot)
     if not turn or not turn.id:
         return record
-    await asyncio.to_thread(tab.ledger.confirm, record.id, turn.id)
+    await asyncio.to_thread(tab.store.confirm, record.id, turn.id)
     return replace(record, turn_id=turn.id)
 
 
 @contextmanager
-def _writes(tab: ChatTab) -> Iterator[list[Request]]:
-    """The requests by which the page may be passing a message on."""
+def _watch_writes(tab: ChatTab) -> Iterator[list[Request]]:
+    """Collects the requests by which the page may be passing a message on."""
     page = tab.page
     seen: list[Request] = []
 
@@ -311,3 +288,22 @@ def _writes(tab: ChatTab) -> Iterator[list[Request]]:
         yield seen
     finally:
         page.remove_listener("request", note)
+
+
+def _unsent_error(reason: str, hint: str = "Look at the page with `hitch login`.") -> HitchError:
+    return HitchError(Code.SEND_FAILED, f"Nothing was sent: {reason}.", hint)
+
+
+def _is_model(shown: str | None, wanted: str) -> bool:
+    def folded(name: str) -> str:
+        return " ".join(name.casefold().split()).removeprefix("chatgpt ")
+
+    return shown is not None and folded(shown) == folded(wanted)
+
+
+def _model_unavailable_error(model: str, reason: str) -> HitchError:
+    return HitchError(
+        Code.MODEL_UNAVAILABLE,
+        f"Nothing was sent: the model {model[:100]!r} could not be selected. {reason}",
+        "Name a model as the picker does, or name none.",
+    )

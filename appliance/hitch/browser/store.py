@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A Bloom filter: a set of fixed size that may wrongly say yes, and never wrongly says no.
-
-Which conversation each key is bound to, and what hitch has sent. No message's text is kept.
-"""
+"""Stores each key's conversation, and what hitch has sent. No message's text is kept."""
 
 import hashlib
 import struct
@@ -17,24 +12,6 @@ from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
 
 FILTER_BYTES = 1 << 20
-
-
-class BloomFilter:
-    def __init__(self, bits: bytes | None = None) -> None:
-        self.bits = bytearray(bits or FILTER_BYTES)
-
-    def add(self, item: str) -> None:
-        for byte, bit in _places(item):
-            self.bits[byte] |= 1 << bit
-
-    def __contains__(self, item: str) -> bool:
-        return all(self.bits[byte] >> bit & 1 for byte, bit in _places(item))
-
-
-def _places(item: str) -> list[tuple[int, int]]:
-    numbers = struct.unpack(">8I", hashlib.sha256(item.encode()).digest())
-    return [divmod(number % (FILTER_BYTES * 8), 8) for number in numbers]
-
 
 MAX_BINDINGS = 100_000
 MAX_SENDS = 10_000
@@ -53,15 +30,6 @@ _MIGRATIONS = [
 ]
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def likeness(text: str) -> str:
-    """Equal for a message and its turn, though the page respaces, renders or shortens it."""
-    return digest("".join(islice(filter(str.isalnum, text), 200)))
-
-
 @dataclass(frozen=True)
 class SendRecord:
     id: str
@@ -78,10 +46,10 @@ class SendRecord:
     stopped: bool = False
 
     def among(self, asked: Sequence[ShownTurn]) -> ShownTurn | None:
-        """Its turn, by place and text. An older turn that reads the same is not."""
+        """Finds this message's turn by position and text, since an older one may read the same."""
         alike = (
             turn
-            for before, turn in _pairs(asked)
+            for before, turn in _with_previous_ids(asked)
             if before == self.preceding and likeness(turn.text) == self.likeness
         )
         return next(alike, None)
@@ -102,7 +70,7 @@ class ChatStore:
         return rows[0]["url"] if rows else None
 
     def bind(self, key: str, url: str, sends: Sequence[str] = ()) -> None:
-        """`sends` went to the conversation before it had this address."""
+        """Binds a key to a URL. `sends` went to the conversation before it had that URL."""
         with self._database.transaction():
             self._database.rows("REPLACE INTO bindings VALUES (?, ?)", key, url)
             self._database.rows(
@@ -115,7 +83,7 @@ class ChatStore:
         self._database.rows("DELETE FROM bindings WHERE key = ?", key)
 
     def sent(self, message_id: str) -> SendRecord | None:
-        """The message, if it may have gone."""
+        """Returns the message's record, if it may have been sent."""
         rows = self._database.rows("SELECT * FROM sends WHERE id = ? AND clicked", message_id)
         if not rows and f"id {message_id}" in self._forgotten:
             raise HitchError(
@@ -145,8 +113,12 @@ class ChatStore:
         self._database.rows("UPDATE sends SET stopped = 1 WHERE turn_id = ?", turn_id)
 
     def by_hitch(self, url: str | None, asked: Sequence[ShownTurn]) -> set[str]:
-        """The ids of the turns that hitch sent, or may have."""
-        return {turn.id for before, turn in _pairs(asked) if self._is_ours(url, before, turn)}
+        """Returns the ids of the turns that hitch sent, or may have."""
+        return {
+            turn.id
+            for before, turn in _with_previous_ids(asked)
+            if self._is_ours(url, before, turn)
+        }
 
     def _is_ours(self, url: str | None, before: str | None, turn: ShownTurn) -> bool:
         like = likeness(turn.text)
@@ -163,7 +135,7 @@ class ChatStore:
         )
 
     def _forget(self, sends: Sequence[SendRecord]) -> None:
-        """Leaves enough of each in the sieve to refuse its id and to know its turn."""
+        """Deletes sends. The filter keeps enough to refuse their ids and know their turns."""
         for send in sends:
             self._forgotten.add(f"like {send.likeness}")
             if send.clicked:
@@ -174,6 +146,40 @@ class ChatStore:
         self._database.rows("REPLACE INTO forgotten VALUES (1, ?)", self._forgotten.bits)
 
 
-def _pairs(asked: Sequence[ShownTurn]) -> Iterable[tuple[str | None, ShownTurn]]:
-    """Each turn, with the id of the one before it."""
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def likeness(text: str) -> str:
+    """Returns a digest that is equal for a message and its turn.
+
+    The page may respace, render or shorten the text.
+    """
+    return digest("".join(islice(filter(str.isalnum, text), 200)))
+
+
+def _with_previous_ids(asked: Sequence[ShownTurn]) -> Iterable[tuple[str | None, ShownTurn]]:
+    """Pairs each turn with the id of the one before it."""
     return zip([None, *(turn.id for turn in asked)], asked, strict=False)
+
+
+class BloomFilter:
+    """Holds a set in a fixed size. It may wrongly say yes, and never wrongly says no.
+
+    Pruned sends must be recognized for ever, and a table of them would grow without limit.
+    """
+
+    def __init__(self, bits: bytes | None = None) -> None:
+        self.bits = bytearray(bits or FILTER_BYTES)
+
+    def add(self, item: str) -> None:
+        for byte, bit in _bit_positions(item):
+            self.bits[byte] |= 1 << bit
+
+    def __contains__(self, item: str) -> bool:
+        return all(self.bits[byte] >> bit & 1 for byte, bit in _bit_positions(item))
+
+
+def _bit_positions(item: str) -> list[tuple[int, int]]:
+    numbers = struct.unpack(">8I", hashlib.sha256(item.encode()).digest())
+    return [divmod(number % (FILTER_BYTES * 8), 8) for number in numbers]

@@ -1,17 +1,13 @@
-"""MERGED: write one docstring for this file.
-
-One conversation's tab: keeps the page at that conversation, and judges what it shows.
-
-The open tabs: one for each conversation, and only so many.
-"""
+"""Keeps one tab open for each conversation, up to a limit, and judges what each tab shows."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
-from playwright.async_api import Error, Page
+from playwright.async_api import Error, Page, Response
 
 from hitch.browser import addresses, selectors
 from hitch.browser.chromium import CLOSE_SECONDS, Chromium
@@ -21,7 +17,7 @@ from hitch.browser.store import ChatStore, SendRecord
 from hitch.common.errors import Code, HitchError
 
 LOAD_SECONDS = 45
-# For a page to draw itself after loading; and for one that was whole to be whole again.
+# How long a page may take to draw itself after loading, and to be complete again after a change.
 RENDER_SECONDS = 15
 REDRAW_SECONDS = 1
 # A person who is signing in through a tab has it for this long.
@@ -31,27 +27,35 @@ SIGN_IN_SECONDS = 300
 PAUSE_SECONDS = 90
 UNMARKED_PAUSE_SECONDS = 15
 
+MAX_TABS = 8
+
+# Playwright's words for a load that another navigation has overtaken.
+_INTERRUPTED = ("interrupted by another navigation", "net::ERR_ABORTED")
+_RETRY_PAUSES = (0.5, 1, 2)
+
 
 class ChatTab:
+    """Keeps a page at one conversation."""
+
     def __init__(
         self,
         key: str,
         url: str | None,
         site: str,
         chromium: Chromium,
-        ledger: ChatStore,
+        store: ChatStore,
         css: Callable[[], Mapping[str, str]],
     ) -> None:
-        # Whose new chat this is, until it has an address.
+        # The key of a new chat, until it has a URL.
         self.key = None if url else key
         self.url = url
         self.site = site
-        self.ledger = ledger
+        self.store = store
         self.css = css
         self.lock = asyncio.Lock()
         self.users = 0
         self.used = time.monotonic()
-        # What has gone to a new chat that still has no address.
+        # The messages sent to a new chat that still has no URL.
         self.unaddressed: dict[str, SendRecord] = {}
         # The user's turn whose reply is due, and the one whose reply was stopped.
         self.awaited: str | None = None
@@ -61,13 +65,15 @@ class ChatTab:
         self._page: Page | None = None
         self._crashed = False
         # Where the last load ended. None when the page has to be loaded.
-        self._landed: str | None = None
+        self._loaded_url: str | None = None
         self._loaded = self._changed = 0.0
+        # When the present document was first seen, and whether it has been complete since.
+        self._document_seen = 0.0
         self._rendered = False
-        # A login wall was seen, and no whole page since.
-        self._walled = False
+        # A login page was seen, and no complete chat page since.
+        self._saw_login = False
         # Every message that went before there was an address.
-        self._begun: set[str] = set()
+        self._sent_before_url: set[str] = set()
 
     @property
     def page(self) -> Page:
@@ -87,7 +93,7 @@ class ChatTab:
 
     @property
     def awaits_person(self) -> bool:
-        """For something that can be done in this tab only."""
+        """Returns whether a person must do something that can be done only in this tab."""
         return self.is_open and self.condition in (
             PageCondition.CHALLENGE,
             PageCondition.CONFIRMATION,
@@ -100,84 +106,98 @@ class ChatTab:
         return not self.latest.stoppable and time.monotonic() - self._changed > limit
 
     @property
+    def _is_loading(self) -> bool:
+        return not self._rendered and time.monotonic() - self._document_seen < RENDER_SECONDS
+
+    @property
     def _is_unanswered(self) -> bool:
-        sight = self.latest
-        if not sight.asked or "failure" in sight.signs or sight.asked[-1].id == self.stopped:
+        snapshot = self.latest
+        if (
+            not snapshot.asked
+            or "failure" in snapshot.signs
+            or snapshot.asked[-1].id == self.stopped
+        ):
             return False
-        last = sight.turns[-1]
+        last = snapshot.turns[-1]
         return last.id == self.awaited if last.role == "user" else not last.marked
 
     async def visit(self, retry: bool = False) -> None:
-        """Has the page open at the conversation. `retry` asks whether an obstacle has gone."""
+        """Opens the page at the conversation. `retry` reloads it to see if an obstacle has gone."""
         if not self.is_open:
             await self.close()
             self._page, self._crashed = await self._chromium.new_page(), False
             self._page.on("crash", self._on_crash)
             self._page.on("framenavigated", self._on_navigation)
-        if self._landed is None or await self._needs_loading(retry):
+        if self._loaded_url is None or await self._needs_loading(retry):
             await self._load()
 
-    async def see(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
-        """The page, once it is whole or shows an obstacle."""
-        left = 0 if self._rendered else self._loaded + RENDER_SECONDS - time.monotonic()
+    async def wait_until_drawn(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
+        """Returns a snapshot once the page is complete or shows an obstacle."""
         async for waited in poll(RENDER_SECONDS):
-            sight = await self.glance(written)
-            if sight.obstacle:
-                return sight
-            if "lost" in sight.signs:
+            snapshot = await self.snapshot_now(written)
+            if snapshot.obstacle:
+                return snapshot
+            if "lost" in snapshot.signs:
                 break
-            is_bare = bool(self.url or self.unaddressed) and not sight.turns
-            if not (sight.lacking or is_bare or self._has_left(sight)):
-                self._rendered, self._walled = True, False
-                return sight
+            is_bare = bool(self.url or self.unaddressed) and not snapshot.turns
+            if not (snapshot.lacking or is_bare or self._has_left(snapshot)):
+                self._rendered, self._saw_login = True, False
+                return snapshot
             # A new chat is drawn afresh as it gets its address.
-            if waited > max(left, REDRAW_SECONDS) and not (is_bare and self.unaddressed):
+            may_come = self._is_loading or (is_bare and self.unaddressed)
+            if waited > REDRAW_SECONDS and not may_come:
                 break
-        raise self._fault(sight)
+        raise self._explain_failure(snapshot)
 
-    def _fault(self, sight: PageSnapshot) -> HitchError:
-        is_readable = bool(sight.turns) and not sight.lacking
-        is_lost = "lost" in sight.signs or (self._has_left(sight) and (self.url or is_readable))
+    def _explain_failure(self, snapshot: PageSnapshot) -> HitchError:
+        is_readable = bool(snapshot.turns) and not snapshot.lacking
+        is_lost = "lost" in snapshot.signs or (
+            self._has_left(snapshot) and (self.url or is_readable)
+        )
         if is_lost or not self._rendered:
-            self.spoil()
+            self.require_reload()
         return (
             chat_lost_error()
             if is_lost
-            else selectors.missing_selector_error(sight.lacking or "turn")
+            else selectors.missing_selector_error(snapshot.lacking or "turn")
         )
 
-    def find(self, send: SendRecord, sight: PageSnapshot) -> ShownTurn | None:
-        """The message's turn. Its place and its text identify it only in its own conversation."""
-        if turn := next((turn for turn in sight.asked if turn.id == send.turn_id), None):
+    def find(self, send: SendRecord, snapshot: PageSnapshot) -> ShownTurn | None:
+        """Finds the message's turn. Position and text identify it only in its own conversation."""
+        if turn := next((turn for turn in snapshot.asked if turn.id == send.turn_id), None):
             return turn
-        is_here = send.url == self.url if send.url else send.id in self._begun
+        is_here = send.url == self.url if send.url else send.id in self._sent_before_url
         # When only the end of a conversation is read, the first turn read is not its first.
-        is_in_view = send.preceding is not None or len(sight.turns) < MAX_TURNS
-        return send.among(sight.asked) if is_here and is_in_view else None
+        is_in_view = send.preceding is not None or len(snapshot.turns) < MAX_TURNS
+        return send.among(snapshot.asked) if is_here and is_in_view else None
 
     def expect(self, send: SendRecord) -> None:
-        """Before a click, which may bring a new chat its address."""
+        """Notes a message before the click that may give a new chat its URL."""
         if not self.url:
             self.unaddressed[send.id] = send
-            self._begun.add(send.id)
+            self._sent_before_url.add(send.id)
 
-    async def glance(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
-        """The page as it is, whole or not."""
-        sight = await self._read(written)
-        await self._adopt(sight)
-        if _progress(sight) != _progress(self.latest):
+    async def snapshot_now(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
+        """Returns a snapshot of the page as it is, complete or not."""
+        snapshot = await self._read(written)
+        await self._bind_new_url(snapshot)
+        # The page may reload itself, as it does into and out of a challenge. It is then blank
+        # for a while, which says nothing about the selectors.
+        if snapshot.document is None or snapshot.document != self.latest.document:
+            self._rendered, self._document_seen = False, time.monotonic()
+        if _progress(snapshot) != _progress(self.latest):
             self._changed = time.monotonic()
-        is_new = sight.obstacle != self.latest.obstacle
-        self.latest = sight
-        self._walled |= sight.obstacle == PageCondition.LOGIN
+        is_new = snapshot.obstacle != self.latest.obstacle
+        self.latest = snapshot
+        self._saw_login |= snapshot.obstacle == PageCondition.LOGIN
         if is_new and self.awaits_person:
             await self.page.bring_to_front()
-        return sight
+        return snapshot
 
-    def spoil(self) -> None:
-        """Has the next call load the page anew, unless it is all there is of the conversation."""
+    def require_reload(self) -> None:
+        """Makes the next call reload the page, unless it is the only copy of a new chat."""
         if not self.unaddressed:
-            self._landed = None
+            self._loaded_url = None
 
     async def close(self) -> None:
         if self._page:
@@ -185,7 +205,7 @@ class ChatTab:
             # A close that meets a navigation can be lost, and is then waited for without end.
             with suppress(Error, TimeoutError):
                 await asyncio.wait_for(self._page.close(), CLOSE_SECONDS)
-        self._page = self._landed = None
+        self._page = self._loaded_url = None
 
     async def _read(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
         url = self.page.url
@@ -200,99 +220,66 @@ class ChatTab:
             return PageSnapshot(url=self.page.url, lacking="composer")
 
     async def _needs_loading(self, retry: bool) -> bool:
-        was_walled = self._walled
-        sight = await self.glance()
-        has_moved = urlsplit(sight.url)[:3] != urlsplit(self._landed or "")[:3]
-        if was_walled and sight.obstacle == PageCondition.LOGIN:
+        saw_login = self._saw_login
+        snapshot = await self.snapshot_now()
+        has_moved = urlsplit(snapshot.url)[:3] != urlsplit(self._loaded_url or "")[:3]
+        if saw_login and snapshot.obstacle == PageCondition.LOGIN:
             # The login may have been made in another tab, or be under way in this one.
             return not has_moved or time.monotonic() - self._loaded > SIGN_IN_SECONDS
-        if retry and sight.obstacle in (PageCondition.CHALLENGE, PageCondition.RATE_LIMITED):
+        if retry and snapshot.obstacle in (PageCondition.CHALLENGE, PageCondition.RATE_LIMITED):
             return True
         if self.unaddressed:
             return False
-        return self._has_left(sight) if self.url else has_moved
+        return self._has_left(snapshot) if self.url else has_moved
 
-    def _has_left(self, sight: PageSnapshot) -> bool:
-        is_elsewhere = not addresses.is_on(sight.url, self.site)
-        return is_elsewhere or addresses.canonical_chat_url(sight.url, self.site) != self.url
+    def _has_left(self, snapshot: PageSnapshot) -> bool:
+        is_elsewhere = not addresses.is_on(snapshot.url, self.site)
+        return is_elsewhere or addresses.canonical_chat_url(snapshot.url, self.site) != self.url
 
     async def _load(self) -> None:
-        self._landed, self._rendered, self.awaited = None, False, None
+        self._loaded_url, self._rendered, self.awaited = None, False, None
         self.latest = PageSnapshot(url="")
         self.unaddressed.clear()
         status = await load_page(self.page, self.url or f"{self.site}/")
         if self.url and status == 404:
             raise chat_lost_error()
-        self._landed, self._loaded = self.page.url, time.monotonic()
+        self._loaded_url, self._loaded = self.page.url, time.monotonic()
 
-    async def _adopt(self, sight: PageSnapshot) -> None:
+    async def _bind_new_url(self, snapshot: PageSnapshot) -> None:
         """Binds a new chat's address, which is ours only if it shows what was sent."""
-        url = addresses.canonical_chat_url(sight.url, self.site)
-        if url and self.key and any(self.find(send, sight) for send in self.unaddressed.values()):
+        url = addresses.canonical_chat_url(snapshot.url, self.site)
+        if (
+            url
+            and self.key
+            and any(self.find(send, snapshot) for send in self.unaddressed.values())
+        ):
             # Set first: whoever finds the binding has to find this tab under it.
             self.url = url
-            await asyncio.to_thread(self.ledger.bind, self.key, url, list(self.unaddressed))
+            await asyncio.to_thread(self.store.bind, self.key, url, list(self.unaddressed))
             self.unaddressed.clear()
 
     async def _on_navigation(self, _: object = None) -> None:
         # The address may come when nobody is asking.
         if self.unaddressed and self.is_open:
             with suppress(Error, HitchError):
-                await self._adopt(await self._read())
+                await self._bind_new_url(await self._read())
 
     def _on_crash(self, page: Page) -> None:
         self._crashed = self._crashed or page is self._page
 
 
-async def load_page(page: Page, url: str) -> int | None:
-    """Loads an address of the site, and gives the HTTP status."""
-    try:
-        response = await page.goto(url, wait_until="domcontentloaded", timeout=LOAD_SECONDS * 1000)
-    except Error as error:
-        if page.is_closed():
-            raise
-        raise _unreachable(error.message.splitlines()[0].removeprefix("Page.goto: ")) from error
-    # A challenge is served as 403 or 503, and is for the person to see.
-    if response and response.status >= 500 and response.status != 503:
-        raise _unreachable(f"HTTP {response.status}")
-    return response.status if response else None
-
-
-def chat_lost_error() -> HitchError:
-    return HitchError(
-        Code.CHAT_LOST,
-        "ChatGPT does not show that conversation. It was deleted, or is another account's.",
-        "Go on in a fresh chat.",
-    )
-
-
-def _unreachable(reason: str) -> HitchError:
-    return HitchError(
-        Code.DRIVER_FAILED,
-        f"ChatGPT's page did not load: {reason}",
-        "Check the network and the proxy, then try again.",
-    )
-
-
-def _progress(sight: PageSnapshot) -> object:
-    return sight.stoppable, sight.signs, [(turn.id, turn.size) for turn in sight.turns[-1:]]
-
-
-MAX_TABS = 8
-
-
 class TabPool:
-    def __init__(self, ledger: ChatStore, make: Callable[[str, str | None], ChatTab]) -> None:
-        self._ledger = ledger
+    def __init__(self, store: ChatStore, make: Callable[[str, str | None], ChatTab]) -> None:
+        self._store = store
         self._make = make
         self._tabs: list[ChatTab] = []
         self._lock = asyncio.Lock()
 
     @asynccontextmanager
     async def lease(self, key: str, url: str | None = None) -> AsyncIterator[ChatTab]:
-        """The tab of `url`, or else of the key's conversation. It is not closed while leased."""
+        """Yields the tab of `url`, or else of the key's conversation. It stays open meanwhile."""
         async with self._lock:
-            url = url or await self._address(key)
+            url = url or await self._bound_url(key)
             tab = self._find(key, url) or await self._add(key, url)
             tab.users += 1
         try:
@@ -302,7 +289,7 @@ class TabPool:
             tab.used = time.monotonic()
 
     def latest(self) -> ChatTab | None:
-        """The conversation that was used last."""
+        """Returns the tab of the conversation that was used last."""
         known = (tab for tab in self._tabs if tab.url and tab.is_open and tab.latest.turns)
         return max(known, key=lambda tab: tab.used, default=None)
 
@@ -317,21 +304,21 @@ class TabPool:
                 if not tab.url and not tab.users:
                     await self._remove(tab)
             if url:
-                await asyncio.to_thread(self._ledger.bind, key, url)
+                await asyncio.to_thread(self._store.bind, key, url)
             else:
-                await asyncio.to_thread(self._ledger.unbind, key)
+                await asyncio.to_thread(self._store.unbind, key)
 
     async def close(self, key: str) -> None:
         async with self._lock:
-            tab = self._find(key, await self._address(key))
+            tab = self._find(key, await self._bound_url(key))
             if tab and not tab.users:
                 await self._remove(tab)
 
     async def close_all(self) -> None:
         await asyncio.gather(*(self._remove(tab) for tab in list(self._tabs)))
 
-    async def _address(self, key: str) -> str | None:
-        return await asyncio.to_thread(self._ledger.bound, key)
+    async def _bound_url(self, key: str) -> str | None:
+        return await asyncio.to_thread(self._store.bound, key)
 
     def _find(self, key: str, url: str | None) -> ChatTab | None:
         return next((t for t in self._tabs if (t.url == url if url else t.key == key)), None)
@@ -342,7 +329,7 @@ class TabPool:
             if not idle:
                 message = f"All {MAX_TABS} of the browser's tabs are in use."
                 raise HitchError(Code.BUSY, message, "Try again when one of them has its reply.")
-            await self._remove(min(idle, key=_worth))
+            await self._remove(min(idle, key=_keep_priority))
         tab = self._make(key, url)
         self._tabs.append(tab)
         return tab
@@ -352,6 +339,63 @@ class TabPool:
         await tab.close()
 
 
-def _worth(tab: ChatTab) -> tuple[bool, bool, float]:
-    """A chat with no address cannot be opened again, and a person may be wanted at another."""
+async def load_page(page: Page, url: str) -> int | None:
+    """Loads a URL of the site, and returns the HTTP status."""
+    try:
+        response = await _goto(page, url)
+    except Error as error:
+        if page.is_closed():
+            raise
+        raise _unreachable_error(
+            error.message.splitlines()[0].removeprefix("Page.goto: ")
+        ) from error
+    # A challenge is served as 403 or 503, and is for the person to see.
+    if response and response.status >= 500 and response.status != 503:
+        raise _unreachable_error(f"HTTP {response.status}")
+    return response.status if response else None
+
+
+def chat_lost_error() -> HitchError:
+    return HitchError(
+        Code.CHAT_LOST,
+        "ChatGPT does not show that conversation. It was deleted, or is another account's.",
+        "Go on in a fresh chat.",
+    )
+
+
+async def _goto(page: Page, url: str) -> Response | None:
+    """Loads `url`, and again if the page's own navigation interrupts that.
+
+    A challenge page reloads itself once it is passed. The pause lets the interrupted load end,
+    or it would interrupt the next try in turn.
+    """
+    load = partial(page.goto, url, wait_until="domcontentloaded", timeout=LOAD_SECONDS * 1000)
+    for pause in _RETRY_PAUSES:
+        try:
+            return await load()
+        except Error as error:
+            if page.is_closed() or not any(words in error.message for words in _INTERRUPTED):
+                raise
+        await asyncio.sleep(pause)
+    return await load()
+
+
+def _unreachable_error(reason: str) -> HitchError:
+    return HitchError(
+        Code.DRIVER_FAILED,
+        f"ChatGPT's page did not load: {reason}",
+        "Check the network and the proxy, then try again.",
+    )
+
+
+def _progress(snapshot: PageSnapshot) -> object:
+    return (
+        snapshot.stoppable,
+        snapshot.signs,
+        [(turn.id, turn.size) for turn in snapshot.turns[-1:]],
+    )
+
+
+def _keep_priority(tab: ChatTab) -> tuple[bool, bool, float]:
+    """Ranks tabs: a chat with no URL cannot be reopened, and a person may be needed at another."""
     return bool(tab.unaddressed), tab.awaits_person, tab.used

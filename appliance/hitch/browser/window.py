@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-The screen that Chromium draws on, and a view of it for one person.
-
-The login window: noVNC's scripts, and the socket that carries the screen to them.
-"""
+"""Shows Chromium's screen to the person who signs in: an X display, VNC, and noVNC's scripts."""
 
 import asyncio
 import os
@@ -19,45 +14,17 @@ from fastapi.responses import FileResponse, Response
 from hitch.browser.access import WINDOW
 
 SCREEN = "1280x800x24"
-# Without one, a sign-in's pop-up would get no keys. This one gives each window the whole screen.
+# Without a window manager, a sign-in's pop-up would get no keys. This one gives each window the
+# whole screen.
 _WINDOW_MANAGER = ("matchbox-window-manager", "-use_titlebar", "no")
 _VNC = (
-    # On the socket that it is handed. It listens nowhere, so it needs no password.
+    # It uses the socket that it is handed. It listens nowhere, so it needs no password.
     *("x11vnc", "-inetd", "-nopw", "-quiet"),
     # It takes no orders through the X server, and starts no programs.
     *("-safer", "-nocmds"),
     # No clipboard passes in either direction.
     "-nosel",
 )
-
-
-def start_display() -> None:
-    """Returns when windows can be opened. Both programs end with the container."""
-    command = ("Xvfb", "-displayfd", "1", "-screen", "0", SCREEN, "-nolisten", "tcp", "-noreset")
-    server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    assert server.stdout
-    if not (number := server.stdout.readline().decode().strip()):
-        raise SystemExit(f"Xvfb did not start (status {server.wait()}).")
-    os.environ["DISPLAY"] = f":{number}"
-    subprocess.Popen(_WINDOW_MANAGER, stderr=subprocess.DEVNULL)
-
-
-@asynccontextmanager
-async def open_vnc() -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
-    """VNC, on a Unix socket that has no name. With no viewer, no VNC server runs."""
-    ours, theirs = socket.socketpair()
-    with theirs:
-        server = await asyncio.create_subprocess_exec(
-            *_VNC, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=subprocess.DEVNULL
-        )
-    reader, writer = await asyncio.open_unix_connection(sock=ours)
-    try:
-        yield reader, writer
-    finally:
-        writer.close()
-        with suppress(ProcessLookupError):
-            server.terminate()
-
 
 NOVNC = Path("/hitch/novnc")
 _HEADERS = {
@@ -67,6 +34,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
 }
+
+
+def start_display() -> None:
+    """Starts the X server and a window manager. Both end with the container."""
+    command = ("Xvfb", "-displayfd", "1", "-screen", "0", SCREEN, "-nolisten", "tcp", "-noreset")
+    server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    assert server.stdout
+    if not (number := server.stdout.readline().decode().strip()):
+        raise SystemExit(f"Xvfb did not start (status {server.wait()}).")
+    os.environ["DISPLAY"] = f":{number}"
+    subprocess.Popen(_WINDOW_MANAGER, stderr=subprocess.DEVNULL)
 
 
 def window_routes() -> APIRouter:
@@ -88,6 +66,23 @@ def window_routes() -> APIRouter:
         return FileResponse(found, headers=_HEADERS) if found else Response(status_code=404)
 
     return routes
+
+
+@asynccontextmanager
+async def open_vnc() -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+    """Runs a VNC server on an unnamed Unix socket, only for as long as there is a viewer."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        server = await asyncio.create_subprocess_exec(
+            *_VNC, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=subprocess.DEVNULL
+        )
+    reader, writer = await asyncio.open_unix_connection(sock=ours)
+    try:
+        yield reader, writer
+    finally:
+        writer.close()
+        with suppress(ProcessLookupError):
+            server.terminate()
 
 
 async def _relay(

@@ -1,1 +1,1 @@
-"""What runs in a preview's container: a Chromium with an empty profile, driven line by line."""
+"""Drives a Chromium with an empty profile in a preview's container, to test the project's pages."""

@@ -1,4 +1,4 @@
-"""Orders come on stdin and answers go to stdout. It ends when the bridge lets go."""
+"""Reads requests from stdin and writes answers to stdout, until the bridge closes stdin."""
 
 import asyncio
 import sys
@@ -15,8 +15,8 @@ async def main() -> None:
         # Playwright speaks over a pipe, so there is no debugging port for the job to find.
         driver = await open_driver(await playwright.chromium.launch(executable_path=EXECUTABLE))
         while line := await asyncio.to_thread(sys.stdin.buffer.readline):
-            said = await handle_request(driver, DriverRequest.model_validate_json(line))
-            sys.stdout.buffer.write(said.model_dump_json().encode() + b"\n")
+            answer = await handle_request(driver, DriverRequest.model_validate_json(line))
+            sys.stdout.buffer.write(answer.model_dump_json().encode() + b"\n")
             sys.stdout.buffer.flush()
 
 

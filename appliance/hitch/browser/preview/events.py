@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a developer would see in the console and the network panel, and what was turned away.
-
-Waiting for a server to listen, and for what an action sets off.
-"""
+"""Watches a page's events: the problems that it reports, and the requests that it waits for."""
 
 import asyncio
 import time
@@ -28,21 +23,27 @@ from hitch.common.errors import Code, HitchError
 MAX_PROBLEMS = 15
 PROBLEM_CHARS = 350
 
+LISTEN_SECONDS = 8
+QUIET_SECONDS = 0.15
+SETTLE_SECONDS = 3
+
 
 class PageProblems:
+    """Collects what the console and the network panel would show, and what was refused."""
+
     def __init__(self, context: BrowserContext) -> None:
         self.accepts_dialogs = False
         self._counts: Counter[str] = Counter()
         self._left_out = 0
-        context.on("console", self._console)
-        context.on("weberror", self._uncaught)
-        context.on("requestfailed", self._failed)
-        context.on("response", self._response)
-        context.on("dialog", self._dialog)
+        context.on("console", self._on_console)
+        context.on("weberror", self._on_uncaught)
+        context.on("requestfailed", self._on_request_failed)
+        context.on("response", self._on_response)
+        context.on("dialog", self._on_dialog)
         context.on("page", self._watch)
 
     def add(self, untrusted: str) -> None:
-        """The first ones are kept: the rest often follow from them."""
+        """Counts a problem. The first ones are kept, since the rest often follow from them."""
         problem = clip_text(untrusted, PROBLEM_CHARS)
         if problem in self._counts or len(self._counts) < MAX_PROBLEMS:
             self._counts[problem] += 1
@@ -62,25 +63,25 @@ class PageProblems:
         page.on("download", lambda download: self.add(f"A download was refused: {download.url}"))
         page.on("crash", lambda _: self.add("The page crashed, perhaps for want of memory."))
 
-    def _console(self, message: ConsoleMessage) -> None:
+    def _on_console(self, message: ConsoleMessage) -> None:
         # A failed request is reported with its address, which this message lacks.
         is_repeat = message.text.startswith("Failed to load resource")
         if message.type in ("error", "assert") and not is_repeat:
             self.add(f"console.error: {message.text}")
 
-    def _uncaught(self, found: WebError) -> None:
+    def _on_uncaught(self, found: WebError) -> None:
         self.add(f"Uncaught {found.error.stack or found.error.message}")
 
-    def _failed(self, request: Request) -> None:
+    def _on_request_failed(self, request: Request) -> None:
         # The page itself gave these up, or left.
         if request.failure != "net::ERR_ABORTED":
             self.add(f"{request.failure}: {request.method} {request.url}")
 
-    def _response(self, response: Response) -> None:
+    def _on_response(self, response: Response) -> None:
         if response.status >= 400:
             self.add(f"HTTP {response.status}: {response.request.method} {response.url}")
 
-    async def _dialog(self, dialog: Dialog) -> None:
+    async def _on_dialog(self, dialog: Dialog) -> None:
         accepts = self.accepts_dialogs or dialog.type in ("alert", "beforeunload")
         outcome = "accepted" if accepts else "dismissed (see accept_dialogs)"
         self.add(f"A dialog ({dialog.type}) was {outcome}: {dialog.message}")
@@ -88,13 +89,38 @@ class PageProblems:
             await (dialog.accept(dialog.default_value) if accepts else dialog.dismiss())
 
 
-LISTEN_SECONDS = 8
-QUIET_SECONDS = 0.15
-SETTLE_SECONDS = 3
+class PendingRequests:
+    """Tracks the requests that have had no response yet."""
+
+    def __init__(self, context: BrowserContext) -> None:
+        self._waiting: set[Request] = set()
+        self._moved_at = 0.0
+        context.on("request", self._on_request)
+        context.on("response", lambda response: self._on_request_end(response.request))
+        context.on("requestfailed", self._on_request_end)
+
+    def forget(self) -> None:
+        """Forgets earlier requests: a long poll from before an action is no reason to wait."""
+        self._waiting.clear()
+
+    async def wait_until_quiet(self) -> None:
+        self._moved_at = time.monotonic()
+        deadline = self._moved_at + SETTLE_SECONDS
+        while (now := time.monotonic()) < deadline:
+            if not self._waiting and now - self._moved_at > QUIET_SECONDS:
+                return
+            await asyncio.sleep(0.02)
+
+    def _on_request(self, request: Request) -> None:
+        self._waiting.add(request)
+
+    def _on_request_end(self, request: Request) -> None:
+        self._waiting.discard(request)
+        self._moved_at = time.monotonic()
 
 
 async def wait_for_port(url: str) -> None:
-    """A server that has only just been started gets a moment."""
+    """Waits a moment for a server that has only just been started."""
     parts, deadline = urlsplit(url), time.monotonic() + LISTEN_SECONDS
     port, host = parts.port or (443 if parts.scheme == "https" else 80), parts.hostname or ""
     # Chromium takes every name under localhost for both of these.
@@ -107,33 +133,3 @@ async def wait_for_port(url: str) -> None:
         await asyncio.sleep(0.1)
     hint = "read_job shows whether its server has started, and on which port."
     raise HitchError(Code.PAGE_FAILED, f"Nothing in this job listens on port {port}.", hint)
-
-
-class PendingRequests:
-    """The requests that have had no response yet."""
-
-    def __init__(self, context: BrowserContext) -> None:
-        self._waiting: set[Request] = set()
-        self._moved_at = 0.0
-        context.on("request", self._began)
-        context.on("response", lambda response: self._ended(response.request))
-        context.on("requestfailed", self._ended)
-
-    def forget(self) -> None:
-        """A long poll from before an action is no reason to wait after it."""
-        self._waiting.clear()
-
-    async def settled(self) -> None:
-        self._moved_at = time.monotonic()
-        deadline = self._moved_at + SETTLE_SECONDS
-        while (now := time.monotonic()) < deadline:
-            if not self._waiting and now - self._moved_at > QUIET_SECONDS:
-                return
-            await asyncio.sleep(0.02)
-
-    def _began(self, request: Request) -> None:
-        self._waiting.add(request)
-
-    def _ended(self, request: Request) -> None:
-        self._waiting.discard(request)
-        self._moved_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""What the bridge and a preview say to each other: one line of JSON each way, in turn."""
+"""Defines what the bridge and a preview exchange: one line of JSON each way, in turn."""
 
 from typing import Annotated, Literal, Self
 
@@ -12,7 +12,7 @@ MAX_STEPS = 8
 MAX_TEXT_CHARS = 20_000
 MAX_WAIT_MS = 20_000
 MAX_PNG_BYTES = 4 * 1024 * 1024
-# Of a screenshot of the whole page, each way.
+# The most pixels each way in a screenshot of the whole page.
 MAX_PIXELS = 8000
 # What a snapshot's page, or the matches, may take of a reply. The rest is for tabs and problems.
 PAGE_CHARS = 14_000
@@ -102,7 +102,7 @@ class PreviewTab(Value):
 class PreviewPage(Value):
     url: str
     title: str
-    # Of a navigation's response.
+    # The status of a navigation's response.
     http_status: Omissible[int] = None
     snapshot: Omissible[str] = None
     next_offset: Omissible[int] = None
@@ -127,6 +127,6 @@ class PreviewFailure(Value):
 
 
 def clip_text(untrusted: str, budget: int) -> str:
-    """A page's text, as far as it fits. A script can make half a surrogate pair, too."""
+    """Returns as much of a page's text as fits, with any half surrogate pair replaced."""
     text = replies.head(untrusted, budget)
     return text.encode(errors="replace").decode() + ("" if text == untrusted else "…")

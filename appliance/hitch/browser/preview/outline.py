@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A page's accessibility tree as lines of text, and the refs by which its elements are named.
-
-Refs are `e<generation>.<n>`. A new snapshot or another page ends a generation.
-"""
+"""Renders a page's accessibility tree as lines of text, and names its elements by refs."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -24,6 +19,8 @@ FUZZY_LIKENESS = 0.6
 _MAX_INDENT = 20
 _SHOWN_APART = {"role", "name", "text", "children", "ref", "baseURI"}
 
+_LOOK_AGAIN = "Take a new browser_snapshot, or use browser_find."
+
 
 @dataclass(frozen=True)
 class OutlineNode:
@@ -34,91 +31,9 @@ class OutlineNode:
     line: str
 
 
-def flatten_tree(tree: list[Any], name_ref: Callable[[str], str]) -> Iterator[OutlineNode]:
-    """`tree` is Playwright's. Whatever the page wrote is quoted, so it cannot pass for a ref."""
-    stack = [(0, "", each) for each in reversed(tree)]
-    while stack:
-        depth, around, item = stack.pop()
-        found = {"role": "text", "text": item} if isinstance(item, str) else item
-        ref = found.get("ref", around)
-        is_wrapper = found["role"] == "generic" and not {"name", "text", "cursor"} & found.keys()
-        if not is_wrapper:
-            labels = tuple(found[key] for key in ("name", "text", "placeholder") if key in found)
-            # Bare text, or an option, goes by the element around it.
-            yield OutlineNode(
-                depth, found["role"], labels, _line(found, name_ref(ref) if ref else "")
-            )
-        below = depth if is_wrapper else depth + 1
-        stack += [(below, ref, each) for each in reversed(found.get("children", ()))]
-
-
-def _line(found: dict[str, Any], ref: str) -> str:
-    words = [found["role"], *([f"[{ref}]"] if ref else [])]
-    if "name" in found:
-        words.append(_quoted(found["name"]))
-    for key, value in found.items():
-        if key not in _SHOWN_APART:
-            words.append(key if value is True else f"{key}={_quoted(value)}")
-    return " ".join(words) + (f": {_quoted(found['text'])}" if "text" in found else "")
-
-
-def _quoted(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def render_outline(found: list[OutlineNode]) -> str:
-    whole = "".join(f"{' ' * min(node.depth, _MAX_INDENT)}{node.line}\n" for node in found)
-    if len(whole) > MAX_SNAPSHOT_CHARS:
-        return f"{whole[:MAX_SNAPSHOT_CHARS]}\n[The rest is left out. browser_find searches it.]"
-    return whole
-
-
-def outline_page(snapshot: str, offset: int) -> tuple[str, int | None]:
-    """Whole lines, unless one alone is too long, and the offset of what follows."""
-    part = replies.head(snapshot[offset:], PAGE_CHARS)
-    if offset + len(part) >= len(snapshot):
-        return part, None
-    part = part[: part.rfind("\n") + 1] or part
-    return part, offset + len(part)
-
-
-def find_matches(found: list[OutlineNode], wanted: FindTask) -> tuple[tuple[str, ...], int]:
-    """The best that fit in a reply, and how many there are in all."""
-    role = (wanted.role or "").casefold()
-    scored = [(_score(node, wanted), node) for node in found if role in ("", node.role)]
-    best = [node for score, node in sorted(scored, key=lambda pair: -pair[0]) if score]
-    lines, room = [], PAGE_CHARS
-    for node in best[: wanted.limit]:
-        line = clip_text(node.line, MATCH_CHARS)
-        if (room := room - replies.cost(line) - 1) < 0:
-            break
-        lines.append(line)
-    return tuple(lines), len(best)
-
-
-def _score(node: OutlineNode, wanted: FindTask) -> float:
-    if not (query := _plain(wanted.query)):
-        return 1
-    labels = [_plain(label) for label in node.labels]
-    if query in labels:
-        return 3
-    if wanted.match_mode != "exact" and any(query in label for label in labels):
-        return 2
-    if wanted.match_mode != "fuzzy":
-        return 0
-    pairs = (SequenceMatcher(None, label, query) for label in labels)
-    near = (pair.ratio() for pair in pairs if pair.real_quick_ratio() >= FUZZY_LIKENESS)
-    return max((likeness for likeness in near if likeness >= FUZZY_LIKENESS), default=0)
-
-
-def _plain(label: str) -> str:
-    return " ".join(label.casefold().split())
-
-
-_LOOK_AGAIN = "Take a new browser_snapshot, or use browser_find."
-
-
 class ElementRefs:
+    """Gives out refs, as `e<generation>.<n>`. A new snapshot or another page ends a generation."""
+
     def __init__(self) -> None:
         self._generation = 0
         self._of: tuple[Page, str] | None = None
@@ -130,7 +45,7 @@ class ElementRefs:
         return self._of == (page, page.url)
 
     def loaded(self, page: Page) -> None:
-        """A page has a new document, perhaps at the same address."""
+        """Ends the generation when its page has a new document, perhaps at the same URL."""
         if self._of and self._of[0] is page:
             self._of = None
 
@@ -145,12 +60,12 @@ class ElementRefs:
         return self._snapshot
 
     async def nodes(self, page: Page) -> list[OutlineNode]:
-        """As the page is now. Refs that are alive stay so."""
+        """Returns the page's nodes as they are now. Refs that are valid stay so."""
         tree = await page.aria_snapshot_json(mode="ai")
         if not self.are_of(page):
             self._generation += 1
             self._of, self._names, self._snapshot = (page, page.url), {}, None
-        return list(flatten_tree(tree, self._name))
+        return list(flatten_tree(tree, self._assign_ref))
 
     async def element(self, page: Page, ref: str) -> Locator:
         own = next((own for own, name in self._names.items() if name == ref), None)
@@ -163,5 +78,81 @@ class ElementRefs:
                 return element
         raise HitchError(Code.NOT_FOUND, f"{ref} is no longer on the page.", _LOOK_AGAIN)
 
-    def _name(self, own: str) -> str:
+    def _assign_ref(self, own: str) -> str:
         return self._names.setdefault(own, f"e{self._generation}.{len(self._names) + 1}")
+
+
+def flatten_tree(tree: list[Any], name_ref: Callable[[str], str]) -> Iterator[OutlineNode]:
+    """Yields the nodes of Playwright's tree. Page text is quoted, so it cannot pass for a ref."""
+    stack = [(0, "", each) for each in reversed(tree)]
+    while stack:
+        depth, around, item = stack.pop()
+        found = {"role": "text", "text": item} if isinstance(item, str) else item
+        ref = found.get("ref", around)
+        is_wrapper = found["role"] == "generic" and not {"name", "text", "cursor"} & found.keys()
+        if not is_wrapper:
+            labels = tuple(found[key] for key in ("name", "text", "placeholder") if key in found)
+            # Bare text, or an option, goes by the element around it.
+            yield OutlineNode(
+                depth, found["role"], labels, _render_line(found, name_ref(ref) if ref else "")
+            )
+        below = depth if is_wrapper else depth + 1
+        stack += [(below, ref, each) for each in reversed(found.get("children", ()))]
+
+
+def render_outline(found: list[OutlineNode]) -> str:
+    whole = "".join(f"{' ' * min(node.depth, _MAX_INDENT)}{node.line}\n" for node in found)
+    if len(whole) > MAX_SNAPSHOT_CHARS:
+        return f"{whole[:MAX_SNAPSHOT_CHARS]}\n[The rest is left out. browser_find searches it.]"
+    return whole
+
+
+def outline_page(snapshot: str, offset: int) -> tuple[str, int | None]:
+    """Returns whole lines, unless one alone is too long, and the offset of what follows."""
+    part = replies.head(snapshot[offset:], PAGE_CHARS)
+    if offset + len(part) >= len(snapshot):
+        return part, None
+    part = part[: part.rfind("\n") + 1] or part
+    return part, offset + len(part)
+
+
+def find_matches(found: list[OutlineNode], wanted: FindTask) -> tuple[tuple[str, ...], int]:
+    """Returns the best matches that fit in a reply, and how many there are in all."""
+    role = (wanted.role or "").casefold()
+    scored = [(_score(node, wanted), node) for node in found if role in ("", node.role)]
+    best = [node for score, node in sorted(scored, key=lambda pair: -pair[0]) if score]
+    lines = (clip_text(node.line, MATCH_CHARS) for node in best[: wanted.limit])
+    return tuple(replies.fit_texts(lines, PAGE_CHARS)), len(best)
+
+
+def _render_line(found: dict[str, Any], ref: str) -> str:
+    words = [found["role"], *([f"[{ref}]"] if ref else [])]
+    if "name" in found:
+        words.append(_quote(found["name"]))
+    for key, value in found.items():
+        if key not in _SHOWN_APART:
+            words.append(key if value is True else f"{key}={_quote(value)}")
+    return " ".join(words) + (f": {_quote(found['text'])}" if "text" in found else "")
+
+
+def _quote(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _score(node: OutlineNode, wanted: FindTask) -> float:
+    if not (query := _normalize(wanted.query)):
+        return 1
+    labels = [_normalize(label) for label in node.labels]
+    if query in labels:
+        return 3
+    if wanted.match_mode != "exact" and any(query in label for label in labels):
+        return 2
+    if wanted.match_mode != "fuzzy":
+        return 0
+    pairs = (SequenceMatcher(None, label, query) for label in labels)
+    near = (pair.ratio() for pair in pairs if pair.real_quick_ratio() >= FUZZY_LIKENESS)
+    return max((likeness for likeness in near if likeness >= FUZZY_LIKENESS), default=0)
+
+
+def _normalize(label: str) -> str:
+    return " ".join(label.casefold().split())

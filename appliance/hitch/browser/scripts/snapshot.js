@@ -18,7 +18,7 @@ function isSelector(selector) {
   }
 }
 
-function see({ css, maxTurns, maxChars, written }) {
+function snapshot({ css, maxTurns, maxChars, written }) {
   const malformed = Object.keys(css).find((name) => !isSelector(css[name]));
   if (malformed) return { url: location.href, malformed };
 
@@ -39,6 +39,7 @@ function see({ css, maxTurns, maxChars, written }) {
     .map((turn) => read(css, turn, maxChars, written));
   return {
     url: location.href,
+    document: performance.timeOrigin,
     signs,
     turns,
     stoppable: shown(formOf(css), css.stop).length > 0,
