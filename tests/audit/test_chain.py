@@ -113,8 +113,8 @@ def test_a_pruning_excuses_no_gap_in_the_middle(trail):
 
 WRITER = """
 import pathlib, sys
-from hitch.audit.trail import Trail
-trail = Trail(pathlib.Path(sys.argv[1]))
+from hitch.audit.log import AuditLog
+trail = AuditLog(pathlib.Path(sys.argv[1]))
 while True:
     trail.record("call")
     trail.record_first("change")

@@ -6,12 +6,11 @@ from hashlib import sha256
 import pytest
 
 from hitch.audit import log
-from hitch.audit import records as redaction
 from hitch.audit.chain import verify_chain
 from hitch.audit.log import AuditLog, Credential
-from hitch.audit.records import AuditKind
+from hitch.audit.records import MAX_DETAILS_BYTES, AuditKind
 from hitch.bridge.oauth.storage import new_secret
-from hitch.workspace.changeset import WorkspaceWriter
+from hitch.gate.writer import WorkspaceWriter
 from support.appliance import eventually
 from support.trail import records, unwritable
 from support.trees import SECRET, git, repository, write
@@ -67,7 +66,7 @@ def test_a_write_is_on_disk_before_it_lands(tools, trail, tmp_path, monkeypatch)
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(log, "BATCH_SECONDS", 60)
-    monkeypatch.setattr(WorkspaceWriter, "carry_out", carry_out)
+    monkeypatch.setattr(WorkspaceWriter, "write", carry_out)
     tools.error("apply_patch", edits=CREATE)
     assert [each["kind"] for each in seen] == ["change"]
     assert [each["decision"] for each in records(trail, kind="change")] == ["allowed", "failed"]
@@ -120,7 +119,7 @@ def test_every_field_is_bounded_and_holds_no_token(tools, trail):
     first, second = every = records(trail)
     assert first["details"]["arguments"]["command"][1]["start"] == "Bearer [token]"
     assert "c2c_" not in json.dumps(every, allow_nan=False)
-    assert max(len(json.dumps(each)) for each in every) < redaction.MAX_DETAILS_BYTES + 2000
+    assert max(len(json.dumps(each)) for each in every) < MAX_DETAILS_BYTES + 2000
     assert second["details"]["command"][0]["bytes"] == 990 + len(token)
     verify_chain(every)
 
@@ -142,7 +141,7 @@ def test_a_flood_of_strangers_is_a_count(trail, monkeypatch):
     for _ in range(1000):
         trail.auth_failures.refused(Credential.ACCESS_TOKEN)
     assert len(records(trail)) == 1
-    trail.auth_failures.settle()
+    trail.auth_failures.flush()
     assert [each["details"]["count"] for each in records(trail)] == [1, 999]
 
     monkeypatch.setattr(log, "WINDOW_SECONDS", 0.05)

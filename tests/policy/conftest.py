@@ -12,7 +12,7 @@ from support.trees import write
 
 
 class Machine:
-    """An owner, a workspace and a stand-in for /etc. The verbs run in this process."""
+    """An owner, a workspace and a stand-in for /etc. The commands run in this process."""
 
     def __init__(self, folder, root, monkeypatch, capsys):
         self.folder, self.root, self._patch, self._capsys = folder, root, monkeypatch, capsys

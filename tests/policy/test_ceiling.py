@@ -166,8 +166,8 @@ def test_a_faulty_one_stops_the_start(machine, text, said):
 
 
 def test_as_people_save_it(machine):
-    page = (BUNDLE / "docs/team.md").read_text()
-    machine.set(clean := re.findall(r"```yaml\n(.*?)```", page, re.S)[0])
+    page = (BUNDLE / "docs/policy.md").read_text()
+    machine.set(clean := re.findall(r"```yaml\n(.*?)```", page, re.S)[1])
     expected = machine.policy
     assert expected != builtin_policy()
     machine.set("\ufeff" + clean.replace("\n", "  \r\n").rstrip())

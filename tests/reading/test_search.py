@@ -176,12 +176,14 @@ def test_what_the_walk_reports_is_only_a_candidate(tools, root, monkeypatch):
 @pytest.mark.parametrize(("moment", "expected"), [("hits", []), ("rg", ["a needle"])])
 def test_a_symlink_swapped_in_after_the_check(tools, root, monkeypatch, moment, expected):
     write(root, needles("a") | {".env": f"needle {SECRET}"})
-    module, name = (searching, "hits") if moment == "hits" else (searching, "Ripgrep")
+    module, name = (searching, "_find_hits") if moment == "hits" else (searching, "Ripgrep")
     original = getattr(module, name)
 
     def swapping(*arguments, **options):
-        (root / "a").unlink()
-        (root / "a").symlink_to(".env")
+        # The first rg only names candidates, and is given no descriptors.
+        if moment == "hits" or "descriptors" in options:
+            (root / "a").unlink()
+            (root / "a").symlink_to(".env")
         return original(*arguments, **options)
 
     monkeypatch.setattr(module, name, swapping)

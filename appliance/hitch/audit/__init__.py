@@ -1,1 +1,1 @@
-"""The audit trail: who did what, in a chain of hashes."""
+"""Records who did what, in a hash-chained log."""

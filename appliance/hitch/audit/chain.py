@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Each record holds the hash of the one before it.
-
-Checking a chain, wherever its records come from.
-"""
+"""Links each audit record to the one before it by a hash, and verifies such a chain."""
 
 import hashlib
 import json
@@ -24,7 +19,7 @@ canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 @dataclass(frozen=True)
 class ChainHead:
-    """A place in the chain. Its hash vouches for every record up to there."""
+    """Marks a place in the chain. Its hash covers every record up to there."""
 
     seq: int = 0
     hash: str = "0" * 64
@@ -33,29 +28,9 @@ class ChainHead:
         return f"{self.seq}:{self.hash}"
 
 
-def stored_fields(entry: AuditRecord) -> dict[str, Any]:
-    """All that is stored of `entry`, within the bounds."""
-    given = entry.model_dump(exclude_none=True, exclude={"details"})
-    named = {k: records.sanitize_name(v) if isinstance(v, str) else v for k, v in given.items()}
-    return named | {"details": records.truncate_details(entry.details)}
-
-
-def link_record(stored: Mapping[str, Any], previous: ChainHead) -> tuple[str, ChainHead]:
-    """The record's line, and the head that it makes."""
-    seq = previous.seq + 1
-    text = canonical_json({**stored, "version": VERSION, "seq": seq, "prev": previous.hash})
-    head = ChainHead(seq, hashlib.sha256(text.encode()).hexdigest())
-    return f'{text[:-1]},"hash":"{head.hash}"}}', head
-
-
-def hash_of(record: Mapping[str, Any]) -> str:
-    text = canonical_json({key: value for key, value in record.items() if key != "hash"})
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
 @dataclass(frozen=True)
 class VerifiedChain:
-    # Those before it were pruned.
+    # The records before this one were pruned.
     first: int
     head: ChainHead
 
@@ -70,6 +45,26 @@ class _ChainFault:
     problem: str
 
 
+def stored_fields(record: AuditRecord) -> dict[str, Any]:
+    """Returns the fields that are stored of a record, redacted and truncated."""
+    given = record.model_dump(exclude_none=True, exclude={"details"})
+    named = {k: records.sanitize_name(v) if isinstance(v, str) else v for k, v in given.items()}
+    return named | {"details": records.truncate_details(record.details)}
+
+
+def link_record(stored: Mapping[str, Any], previous: ChainHead) -> tuple[str, ChainHead]:
+    """Returns the record's line, and the chain's new head."""
+    seq = previous.seq + 1
+    text = canonical_json({**stored, "version": VERSION, "seq": seq, "prev": previous.hash})
+    head = ChainHead(seq, hashlib.sha256(text.encode()).hexdigest())
+    return f'{text[:-1]},"hash":"{head.hash}"}}', head
+
+
+def hash_of(record: Mapping[str, Any]) -> str:
+    text = canonical_json({key: value for key, value in record.items() if key != "hash"})
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def parse_head(text: str) -> ChainHead:
     if not (found := re.fullmatch(r"([0-9]{1,15}):([0-9a-f]{64})", text.strip().lower())):
         hint = "Give it whole, as `hitch audit verify` printed it."
@@ -80,7 +75,7 @@ def parse_head(text: str) -> ChainHead:
 def verify_chain(
     untrusted: Iterable[Mapping[str, Any]], saved: ChainHead | None = None
 ) -> VerifiedChain:
-    """Raises for the first fault. It reads on, since a record that is missing may come later."""
+    """Raises for the first fault. It reads on first, since a missing record may come later."""
     # The record before the first one here, and the last one that was pruned, should be the same.
     start: ChainHead | None = None
     pruned = head = ChainHead()
@@ -91,7 +86,7 @@ def verify_chain(
     for record in untrusted:
         if not _is_intact(record):
             if start is None:
-                raise _broken(f"Record {record.get('seq', 1)!r:.20} was altered.")
+                raise _broken_error(f"Record {record.get('seq', 1)!r:.20} was altered.")
             head = ChainHead(head.seq + 1, "")
             fault = fault or _ChainFault(head.seq, "was altered")
             continue
@@ -102,27 +97,27 @@ def verify_chain(
         if start is None:
             start = before
         elif before != head:
-            fault = fault or _between(head, before)
+            fault = fault or _describe_gap(head, before)
         if now.seq <= head.seq:
             late.add(now.seq)
         if saved and saved.seq in (before.seq, now.seq):
             stated = now.hash if saved.seq == now.seq else before.hash
-        head, pruned = now, _pruned(record) or pruned
+        head, pruned = now, _pruned_head(record) or pruned
     start = start or ChainHead()
     # An export may have begun before the last pruning, and so hold more than it has to.
     if start != pruned and start.seq >= pruned.seq:
-        early = _between(pruned, start)
+        early = _describe_gap(pruned, start)
         # A later fault may have hit the very record of the pruning, so it goes first.
         fault = early if early.seq in late else fault or early
     if fault:
         is_moved = fault.seq in late and fault.problem.startswith("was removed")
-        raise _broken(f"Record {fault.seq} {'was moved' if is_moved else fault.problem}.")
+        raise _broken_error(f"Record {fault.seq} {'was moved' if is_moved else fault.problem}.")
     if saved:
         _require_saved(saved, stated, head)
     return VerifiedChain(start.seq + 1, head)
 
 
-def _pruned(record: Mapping[str, Any]) -> ChainHead | None:
+def _pruned_head(record: Mapping[str, Any]) -> ChainHead | None:
     match record:
         case {"kind": AuditKind.PRUNE, "details": {"through": int(seq), "hash": str(digest)}}:
             return ChainHead(seq, digest)
@@ -139,7 +134,7 @@ def _is_intact(record: Mapping[str, Any]) -> bool:
     return True
 
 
-def _between(head: ChainHead, claimed: ChainHead) -> _ChainFault:
+def _describe_gap(head: ChainHead, claimed: ChainHead) -> _ChainFault:
     expected = head.seq + 1
     if claimed.seq > head.seq:
         others = f", with all up to {claimed.seq}" if claimed.seq > expected else ""
@@ -153,14 +148,16 @@ def _between(head: ChainHead, claimed: ChainHead) -> _ChainFault:
 
 def _require_saved(saved: ChainHead, stated: str | None, head: ChainHead) -> None:
     if saved.seq > head.seq:
-        raise _broken(f"Record {head.seq + 1} was removed, with all up to the saved {saved.seq}.")
+        raise _broken_error(
+            f"Record {head.seq + 1} was removed, with all up to the saved {saved.seq}."
+        )
     if stated is None:
         message = f"Record {saved.seq} has been pruned, so the saved head proves nothing here."
         raise HitchError(Code.AUDIT_BROKEN, message, "Use a later head, or an earlier export.")
     if stated != saved.hash:
-        raise _broken(f"Record {saved.seq} is not the saved head: the chain was rewritten.")
+        raise _broken_error(f"Record {saved.seq} is not the saved head: the chain was rewritten.")
 
 
-def _broken(message: str) -> HitchError:
+def _broken_error(message: str) -> HitchError:
     hint = "Keep a copy (`hitch audit --ndjson`), and compare it with an earlier export."
     return HitchError(Code.AUDIT_BROKEN, message, f"{hint} A filtered export never verifies.")

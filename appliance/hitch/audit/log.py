@@ -1,11 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What changed between two snapshots of some rules.
-
-Refusals that anyone can cause. They are counted, so that a flood cannot push records out.
-
-The one door to the audit trail. A record either waits a moment in memory, or is on disk now.
-"""
+"""Writes the audit log. A record is either batched for a moment, or on disk before its act."""
 
 import logging
 import sqlite3
@@ -31,93 +24,18 @@ from hitch.audit.records import (
 from hitch.audit.store import AuditPage, AuditQuery, AuditStore
 from hitch.common.errors import Code, HitchError
 
-
-def diff_snapshots(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted key: what a list gained and lost, and any other value's two sides."""
-    found: dict[str, Any] = {}
-    for key in sorted(before.keys() | after.keys()):
-        old, new = before.get(key), after.get(key)
-        if old == new:
-            continue
-        if isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
-            inner = diff_snapshots(old or {}, new or {})
-            found |= {f"{key}.{name}": change for name, change in inner.items()}
-        elif isinstance(old, list) and isinstance(new, list) and (moved := _moved(old, new)):
-            found[key] = moved
-        else:
-            found[key] = {"from": old, "to": new}
-    return found
-
-
-def _moved(old: list[Any], new: list[Any]) -> dict[str, list[Any]]:
-    sides = {
-        "added": [each for each in new if each not in old],
-        "removed": [each for each in old if each not in new],
-    }
-    return {side: items for side, items in sides.items() if items}
-
-
 WINDOW_SECONDS = 600
 
-
-class Credential(StrEnum):
-    """No stranger's own words are kept: with those, each attempt could be of a new sort."""
-
-    PAIRING_CODE = auto()
-    ACCESS_TOKEN = auto()
-    CODE_OR_REFRESH_TOKEN = auto()
-    OWNER_TOKEN = auto()
-
-
-class AuthFailures:
-    """The first attempt of a sort is recorded at once, and then one count for each window."""
-
-    def __init__(self, record: Callable[..., None]) -> None:
-        self._record = record
-        self._lock = threading.Lock()
-        self._untold: dict[Credential, int] = {}
-
-    def refused(self, attempt: Credential) -> None:
-        with self._lock:
-            if attempt in self._untold:
-                self._untold[attempt] += 1
-            else:
-                self._open(attempt, 1)
-
-    def settle(self) -> None:
-        with self._lock:
-            for attempt, count in self._untold.items():
-                if count:
-                    self._tell(attempt, count)
-
-    def _open(self, attempt: Credential, count: int) -> None:
-        self._tell(attempt, count)
-        timer = threading.Timer(WINDOW_SECONDS, self._end, [attempt])
-        timer.daemon = True
-        timer.start()
-
-    def _end(self, attempt: Credential) -> None:
-        with self._lock:
-            if count := self._untold.pop(attempt):
-                self._open(attempt, count)
-
-    def _tell(self, attempt: Credential, count: int) -> None:
-        self._untold[attempt] = 0
-        kind = AuditKind.PAIRING if attempt is Credential.PAIRING_CODE else AuditKind.TOKEN
-        with acting_as(NOBODY):
-            self._record(
-                kind, decision=AuditDecision.REFUSED, details={"tried": attempt, "count": count}
-            )
-
-
 BATCH_SECONDS = 0.05
-# While the disk takes none. Further ones are only counted.
+# The records that are buffered while the disk fails. Further ones are only counted.
 MAX_UNWRITTEN = 10_000
 
 log = logging.getLogger("hitch.audit")
 
 
 class AuditLog:
+    """Takes every record of the bridge, from any thread."""
+
     def __init__(self, state: Path) -> None:
         self._store = AuditStore(state)
         self.auth_failures = AuthFailures(self.record)
@@ -125,7 +43,7 @@ class AuditLog:
         self.is_ending = False
         self._waiting: deque[Callable[[], AuditRecord]] = deque()
         self._is_due = threading.Lock()
-        # Held for all that follows.
+        # Guards the fields below.
         self._writing = threading.RLock()
         self._unwritten: list[dict[str, Any]] = []
         self._lost = 0
@@ -137,12 +55,12 @@ class AuditLog:
         return self._store.head.seq
 
     def record(self, kind: AuditKind, **facts: Any) -> None:
-        """Never waits for the trail's file. `facts` are as for `entry`."""
-        made = make_record(kind, **facts)
-        self.defer(lambda: made)
+        """Queues a record, and never waits for the disk. `facts` are as for `make_record`."""
+        record = make_record(kind, **facts)
+        self.defer(lambda: record)
 
     def defer(self, make: Callable[[], AuditRecord]) -> None:
-        """For the event loop: `make` runs in another thread, so it may hash and read files."""
+        """Queues a record from the event loop. `make` runs in a thread, so it may read files."""
         self._waiting.append(make)
         if self._is_due.acquire(blocking=False):
             timer = threading.Timer(BATCH_SECONDS, self._write_batch)
@@ -150,11 +68,14 @@ class AuditLog:
             timer.start()
 
     def record_first(self, kind: AuditKind, **facts: Any) -> None:
-        """Call this before an act, off the event loop. If it raises, the act must not happen."""
+        """Writes a record before its act. If this raises, the act must not happen.
+
+        It waits for the disk, so do not call it on the event loop.
+        """
         self.add([make_record(kind, **facts)])
 
     def add(self, entries: Iterable[AuditRecord]) -> None:
-        """All on disk when this returns, or none."""
+        """Writes all of the records to disk before it returns, or none."""
         try:
             self._write([chain.stored_fields(each) for each in entries])
         except sqlite3.Error as error:
@@ -165,7 +86,7 @@ class AuditLog:
     def record_rules(
         self, subject: str, snapshot: Mapping[str, Any], workspace: HasIdAndName | None = None
     ) -> None:
-        """Record what differs from the last snapshot of these rules, also across restarts."""
+        """Records what differs from the last snapshot of these rules, also across restarts."""
         key = f"{workspace.id}/{subject}" if workspace else subject
         with self._writing:
             if (before := self._snapshots.get(key, {})) == snapshot:
@@ -177,17 +98,17 @@ class AuditLog:
                 if workspace
                 else {}
             )
-            self._keep(AuditRecord(kind=AuditKind.POLICY, details=details, **where))
+            self._buffer(AuditRecord(kind=AuditKind.POLICY, details=details, **where))
             self._snapshots[key] = self._new_snapshots[key] = snapshot
 
     def last_rules(self, subject: str) -> Mapping[str, Any]:
-        """Returns the last snapshot that `notice` was given with no workspace, or an empty one."""
+        """Returns the last snapshot that was recorded with no workspace, or an empty one."""
         with self._writing:
             return dict(self._snapshots.get(subject, {}))
 
-    def page(self, asked: AuditQuery) -> AuditPage:
+    def page(self, query: AuditQuery) -> AuditPage:
         self.flush()
-        return self._store.page(asked)
+        return self._store.page(query)
 
     def flush(self) -> None:
         try:
@@ -198,7 +119,7 @@ class AuditLog:
             )
 
     def close(self) -> None:
-        self.auth_failures.settle()
+        self.auth_failures.flush()
         with self._writing, suppress(sqlite3.Error):
             self.flush()
             self._store.close()
@@ -211,24 +132,102 @@ class AuditLog:
         with self._writing:
             for _ in range(len(self._waiting)):
                 try:
-                    self._keep(self._waiting.popleft()())
+                    self._buffer(self._waiting.popleft()())
                 except Exception:
                     log.exception("A record could not be made")
                     self._lost += 1
-            if records := [*self._unwritten, *self._loss(), *durable]:
+            if records := [*self._unwritten, *self._loss_records(), *durable]:
                 self._store.append(records, self._new_snapshots, durably=bool(durable))
                 self._unwritten, self._lost, self._new_snapshots = [], 0, {}
 
-    def _keep(self, made: AuditRecord) -> None:
+    def _buffer(self, record: AuditRecord) -> None:
         if len(self._unwritten) < MAX_UNWRITTEN:
-            self._unwritten.append(chain.stored_fields(made))
+            self._unwritten.append(chain.stored_fields(record))
         else:
             self._lost += 1
 
-    def _loss(self) -> list[dict[str, Any]]:
+    def _loss_records(self) -> list[dict[str, Any]]:
         if not self._lost:
             return []
         loss = AuditRecord(
             kind=AuditKind.LOSS, decision=AuditDecision.FAILED, details={"count": self._lost}
         )
         return [chain.stored_fields(loss)]
+
+
+class Credential(StrEnum):
+    """Names what was refused. No text of the caller's is kept, or each try could be a new kind."""
+
+    PAIRING_CODE = auto()
+    ACCESS_TOKEN = auto()
+    CODE_OR_REFRESH_TOKEN = auto()
+    OWNER_TOKEN = auto()
+
+
+class AuthFailures:
+    """Counts refused credentials. Anyone can cause these, and a flood must not push records out.
+
+    The first failure of a kind is recorded at once, and after that one count for each window.
+    """
+
+    def __init__(self, record: Callable[..., None]) -> None:
+        self._record = record
+        self._lock = threading.Lock()
+        self._unrecorded: dict[Credential, int] = {}
+
+    def refused(self, credential: Credential) -> None:
+        with self._lock:
+            if credential in self._unrecorded:
+                self._unrecorded[credential] += 1
+            else:
+                self._open_window(credential, 1)
+
+    def flush(self) -> None:
+        with self._lock:
+            for credential, count in self._unrecorded.items():
+                if count:
+                    self._record_count(credential, count)
+
+    def _open_window(self, credential: Credential, count: int) -> None:
+        self._record_count(credential, count)
+        timer = threading.Timer(WINDOW_SECONDS, self._end_window, [credential])
+        timer.daemon = True
+        timer.start()
+
+    def _end_window(self, credential: Credential) -> None:
+        with self._lock:
+            if count := self._unrecorded.pop(credential):
+                self._open_window(credential, count)
+
+    def _record_count(self, credential: Credential, count: int) -> None:
+        self._unrecorded[credential] = 0
+        kind = AuditKind.PAIRING if credential is Credential.PAIRING_CODE else AuditKind.TOKEN
+        with acting_as(NOBODY):
+            self._record(
+                kind, decision=AuditDecision.REFUSED, details={"tried": credential, "count": count}
+            )
+
+
+def diff_snapshots(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns, by dotted key, what each list gained and lost, and other values' old and new."""
+    found: dict[str, Any] = {}
+    for key in sorted(before.keys() | after.keys()):
+        old, new = before.get(key), after.get(key)
+        if old == new:
+            continue
+        if isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
+            inner = diff_snapshots(old or {}, new or {})
+            found |= {f"{key}.{name}": change for name, change in inner.items()}
+        elif isinstance(old, list) and isinstance(new, list) and (moved := _diff_lists(old, new)):
+            found[key] = moved
+        else:
+            found[key] = {"from": old, "to": new}
+    return found
+
+
+def _diff_lists(old: list[Any], new: list[Any]) -> dict[str, list[Any]]:
+    sides = {
+        "added": [each for each in new if each not in old],
+        "removed": [each for each in old if each not in new],
+    }
+    return {side: items for side, items in sides.items() if items}

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a record says, and on whose behalf the running code acts.
-
-What may be kept of a call's arguments, and the bounds on every record.
-"""
+"""Defines an audit record, tracks whom the running code acts for, and redacts what is stored."""
 
 import hashlib
 import json
@@ -20,6 +15,23 @@ from pydantic import Field
 
 from hitch.common.filenames import escape_bytes
 from hitch.common.values import Value
+
+# The text of any other argument becomes a length and a hash, so a new one is private by default.
+KEPT_ARGUMENTS = frozenset(
+    {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
+    | {"command", "verify", "code", "url", "agent", "harness", "remote", "branch"}
+    | {"machine", "tool"}
+    | {"id", "job_id", "session_id", "change_id", "approval_id", "expectedSha256"}
+)
+
+MAX_NAME_CHARS = 200
+MAX_DETAILS_BYTES = 16 * 1024
+MAX_DEPTH = 6
+MAX_ARGUMENT_ITEMS = 200
+# Characters of a text and items of a list. Details are cut by the first pair that makes them fit.
+_TRUNCATIONS = ((1000, 50), (200, 20), (50, 10))
+
+TOKEN_PATTERN = re.compile(r"c2c_(?:at|rt|ac)_[A-Za-z0-9_-]{20,64}(?:\.[A-Za-z0-9_-]{20,64})?")
 
 
 class AuditKind(StrEnum):
@@ -69,7 +81,7 @@ class Actor(Value):
 
 
 class AuditRecord(Actor):
-    """A record before it has its place in the chain."""
+    """Describes an event, before it has its place in the chain."""
 
     # Milliseconds since the epoch.
     at: int = Field(default_factory=lambda: now_ms())
@@ -85,7 +97,7 @@ class AuditRecord(Actor):
 
 
 class HasIdAndName(Protocol):
-    """A workspace or a client."""
+    """Stands for a workspace or a client."""
 
     @property
     def id(self) -> str: ...
@@ -96,13 +108,13 @@ class HasIdAndName(Protocol):
 
 NOBODY = Actor()
 OWNER = Actor(client_id="owner", client_name="owner")
-
 # It follows a call into its worker thread and its job, so that the gate knows whose write it is.
 current_actor: ContextVar[Actor] = ContextVar("actor", default=NOBODY)
 
 
 @contextmanager
 def acting_as(who: Actor) -> Iterator[None]:
+    """Attributes the records that are made inside it to `who`."""
     before = current_actor.set(who)
     try:
         yield
@@ -116,7 +128,7 @@ def make_record(
     client: HasIdAndName | None = None,
     **facts: Any,
 ) -> AuditRecord:
-    """`facts` are fields of `Entry`. Without `client`, it is the present actor's."""
+    """Makes a record, by default for the current actor. `facts` are fields of `AuditRecord`."""
     known = dict(current_actor.get())
     if client:
         known |= {"client_id": client.id, "client_name": client.name}
@@ -129,32 +141,15 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-# The text of any other argument becomes a length and a hash, so a new one is private by default.
-KEPT_ARGUMENTS = frozenset(
-    {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
-    | {"command", "verify", "code", "url", "agent", "harness", "remote", "branch"}
-    | {"machine", "tool"}
-    | {"id", "job_id", "session_id", "change_id", "approval_id", "expectedSha256"}
-)
-
-MAX_NAME_CHARS = 200
-MAX_DETAILS_BYTES = 16 * 1024
-MAX_DEPTH = 6
-MAX_ARGUMENT_ITEMS = 200
-# Characters of a text and items of a list. Details are cut by the first pair that makes them fit.
-_CUTS = ((1000, 50), (200, 20), (50, 10))
-
-TOKEN_PATTERN = re.compile(r"c2c_(?:at|rt|ac)_[A-Za-z0-9_-]{20,64}(?:\.[A-Za-z0-9_-]{20,64})?")
-
-
 def fingerprint(value: object) -> dict[str, Any]:
-    """Of a text as `sha256sum` would see it, and of anything else as JSON."""
+    """Returns the length and hash of a text as `sha256sum` sees it, or of anything else as JSON."""
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     data = text.encode(errors="surrogatepass")
     return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
 
 def redact_arguments(untrusted: object, is_kept: bool = False, depth: int = 0) -> Any:
+    """Replaces the text of each argument that is not in `KEPT_ARGUMENTS` with its fingerprint."""
     match untrusted:
         case None | bool() | int() | float():
             return untrusted
@@ -172,45 +167,48 @@ def redact_arguments(untrusted: object, is_kept: bool = False, depth: int = 0) -
 
 
 def sanitize_name(text: str) -> str:
-    return _escaped(_masked(text, MAX_NAME_CHARS))
+    """Returns a short, printable name with no token in it."""
+    return _escape(_mask_tokens(text, MAX_NAME_CHARS))
 
 
 def truncate_details(details: Mapping[str, Any]) -> Any:
-    for chars, items in _CUTS:
-        cut = _cut(details, chars, items, 0)
+    """Returns `details` with no token in it, cut to fit `MAX_DETAILS_BYTES`."""
+    for chars, items in _TRUNCATIONS:
+        cut = _truncate(details, chars, items, 0)
         if len(json.dumps(cut)) <= MAX_DETAILS_BYTES:
             return cut
     return fingerprint(details)
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     """Escapes file names and half surrogate pairs, which are more than many readers take."""
     return escape_bytes(text).encode(errors="backslashreplace").decode()
 
 
-def _masked(text: str, chars: int) -> str:
-    """Before it is cut, or the start of a token would be left."""
+def _mask_tokens(text: str, chars: int) -> str:
+    """Masks tokens and then cuts the text. The other order would leave the start of a token."""
     return TOKEN_PATTERN.sub("[token]", text[: chars + 200])[:chars]
 
 
-def _cut(value: object, chars: int, items: int, depth: int) -> Any:
+def _truncate(value: object, chars: int, items: int, depth: int) -> Any:
     match value:
         case None | bool():
             return value
         case int() if abs(value) < 2**53:
             return value
         case str():
-            text = _escaped(_masked(value, chars))
+            text = _escape(_mask_tokens(value, chars))
             return text if len(value) <= chars else {"start": text, **fingerprint(value)}
         case Mapping() if depth < MAX_DEPTH:
             pairs = islice(value.items(), items)
-            kept = {sanitize_name(str(k)): _cut(v, chars, items, depth + 1) for k, v in pairs}
+            kept = {sanitize_name(str(k)): _truncate(v, chars, items, depth + 1) for k, v in pairs}
             return kept | {"omitted": len(value) - items} if len(value) > items else kept
         case list() | tuple() if depth < MAX_DEPTH:
-            first = [_cut(each, chars, items, depth + 1) for each in value[:items]]
+            first = [_truncate(each, chars, items, depth + 1) for each in value[:items]]
             rest = value[items:]
             return [*first, {"omitted": len(rest), **fingerprint(rest)}] if rest else first
         case Mapping() | list() | tuple():
             return fingerprint(value)
-    # Also a fraction or a huge number: programs spell those in many ways, and a hash has one.
-    return _cut(str(value), chars, items, depth)
+    # Fractions and huge numbers become text too: programs spell them in many ways, and the hash
+    # needs one spelling.
+    return _truncate(str(value), chars, items, depth)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Asking for some of the records.
-
-The records on disk: adding, pruning and finding.
-"""
+"""Appends, prunes and finds audit records in SQLite."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -22,38 +17,12 @@ from hitch.common.values import Value
 MAX_PAGE = 2000
 _LARGEST = 2**53
 
-
-class AuditQuery(Value):
-    kind: AuditKind | None = None
-    decision: AuditDecision | None = None
-    tool: str | None = None
-    # Each by its id or its name.
-    client: str | None = None
-    workspace: str | None = None
-    # Milliseconds since the epoch.
-    since: int | None = Field(None, ge=0, le=_LARGEST)
-    # Sequence numbers. With `after`, the oldest records that match; without, the newest.
-    after: int | None = Field(None, ge=0, le=_LARGEST)
-    before: int | None = Field(None, ge=0, le=_LARGEST)
-    limit: int = Field(100, ge=1, le=MAX_PAGE)
-
-
-class AuditPage(Value):
-    # The oldest first.
-    records: list[dict[str, Any]]
-    # Whether more records match, in the direction that was asked for.
-    more: bool
-    # What to ask with for the page before this one, and for the next.
-    before: int
-    after: int
-
-
 FOLDER = "audit"
 FILE = "trail.db"
 KEPT_RECORDS = 500_000
 KEPT_BYTES = 256 * 1024**2
 
-# What filters look at is derived from the line, so that it cannot say anything else.
+# The columns that filters use are derived from the line, so they cannot disagree with it.
 _FORMATS = [
     """
     CREATE TABLE records (
@@ -85,22 +54,47 @@ _CONDITIONS = {
 }
 
 
+class AuditQuery(Value):
+    kind: AuditKind | None = None
+    decision: AuditDecision | None = None
+    tool: str | None = None
+    # Each by its id or its name.
+    client: str | None = None
+    workspace: str | None = None
+    # Milliseconds since the epoch.
+    since: int | None = Field(None, ge=0, le=_LARGEST)
+    # Sequence numbers. With `after`, the oldest records that match; without, the newest.
+    after: int | None = Field(None, ge=0, le=_LARGEST)
+    before: int | None = Field(None, ge=0, le=_LARGEST)
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+
+
+class AuditPage(Value):
+    # The oldest first.
+    records: list[dict[str, Any]]
+    # Whether more records match, in the direction that was asked for.
+    more: bool
+    # The values of `before` and `after` that give the previous page and the next.
+    before: int
+    after: int
+
+
 class AuditStore:
-    """Other processes may add records too. In this one, `append` is for one thread at a time."""
+    """Holds the records. Other processes may append too, but only one thread of this one may."""
 
     def __init__(self, state: Path) -> None:
         (state / FOLDER).mkdir(0o700, exist_ok=True)
         self._database = Database(state / FOLDER / FILE, _FORMATS)
         # With a connection of its own, a long search never holds up a write.
         self._reader = Database(state / FOLDER / FILE, _FORMATS)
-        self.head = self._end()[0]
+        self.head = self._read_end()[0]
 
     def append(
         self, records: Iterable[Mapping[str, Any]], snapshots: Mapping[str, Any], durably: bool
     ) -> None:
         self._database.rows(f"PRAGMA synchronous={'FULL' if durably else 'NORMAL'}")
         with self._database.transaction():
-            head, spent = self._end()
+            head, spent = self._read_end()
             # If the last records were removed meanwhile, the gap stays for `verify` to find.
             head, spent = self._add(records, max(self.head, head, key=lambda h: h.seq), spent)
             if pruned := self._prune(head, spent):
@@ -114,17 +108,17 @@ class AuditStore:
     def snapshots(self) -> dict[str, Any]:
         return {row[0]: json.loads(row[1]) for row in self._reader.rows("SELECT * FROM snapshots")}
 
-    def page(self, asked: AuditQuery) -> AuditPage:
+    def page(self, query: AuditQuery) -> AuditPage:
         [(end,)] = self._reader.rows("SELECT coalesce(max(seq), 0) FROM records")
-        given = {k: v for k in _CONDITIONS if (v := getattr(asked, k)) is not None}
+        given = {k: v for k in _CONDITIONS if (v := getattr(query, k)) is not None}
         where = " AND ".join(["seq <= ?", *(_CONDITIONS[key] for key in given)])
-        is_forward = asked.after is not None
+        is_forward = query.after is not None
         rows = self._reader.rows(
             f"SELECT seq, CAST(line AS BLOB) FROM records WHERE {where}"
             f" ORDER BY seq {'ASC' if is_forward else 'DESC'} LIMIT ?",
-            *(end, *given.values(), asked.limit + 1),
+            *(end, *given.values(), query.limit + 1),
         )
-        more, rows = len(rows) > asked.limit, sorted(rows[: asked.limit], key=lambda row: row[0])
+        more, rows = len(rows) > query.limit, sorted(rows[: query.limit], key=lambda row: row[0])
         return AuditPage(
             records=[parse_line(line) for _, line in rows],
             more=more,
@@ -136,7 +130,8 @@ class AuditStore:
         self._reader.close()
         self._database.close()
 
-    def _end(self) -> tuple[ChainHead, int]:
+    def _read_end(self) -> tuple[ChainHead, int]:
+        """Returns the last stored head, and the bytes written up to it."""
         query = "SELECT seq, hash, bytes_so_far FROM records ORDER BY seq DESC LIMIT 1"
         for seq, digest, spent in self._database.rows(query):
             return ChainHead(seq, digest), spent
@@ -154,10 +149,10 @@ class AuditStore:
         return head, spent
 
     def _prune(self, head: ChainHead, spent: int) -> AuditRecord | None:
-        """Down to nine tenths of each bound, so that it is rare."""
+        """Prunes to nine tenths of each limit, so that it is rare, and returns a record of that."""
         oldest = "SELECT seq, bytes_so_far - length(line) FROM records ORDER BY seq LIMIT 1"
-        first, unkept = next(iter(self._database.rows(oldest)), (head.seq, spent))
-        if head.seq - first < KEPT_RECORDS and spent - unkept <= KEPT_BYTES:
+        first, pruned_bytes = next(iter(self._database.rows(oldest)), (head.seq, spent))
+        if head.seq - first < KEPT_RECORDS and spent - pruned_bytes <= KEPT_BYTES:
             return None
         [(through, digest)] = self._database.rows(
             "SELECT seq, hash FROM records WHERE seq >= ? AND bytes_so_far >= ?"
@@ -172,15 +167,15 @@ class AuditStore:
 
 
 def parse_line(line: bytes) -> dict[str, Any]:
-    """A line that is no record gives an empty one, which no chain accepts."""
+    """Parses a stored line. A broken one gives an empty record, which no chain accepts."""
     with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(line, object_pairs_hook=_unambiguous), dict):
+        if isinstance(record := json.loads(line, object_pairs_hook=_refuse_repeated_keys), dict):
             return record
     return {}
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of two values for one key, a filter would see the first and the hash the last."""
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Refuses two values for one key: a filter would see the first, and the hash the last."""
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")
     return found

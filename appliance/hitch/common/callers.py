@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Says who makes a call, and which scopes, jobs, approvals and sessions it may use.
 
-What a token may be allowed to do.
-
-Who makes a call, and so whose jobs, approvals and sessions it may reach.
-
-How one hitch tells another that it calls on a client's behalf, and with that client's scopes.
-
-The headers can only take away, so they need no proof of who sent them.
+One hitch can relay a client's call to another. Two headers then name that client and its scopes.
+They can only take rights away, so they need no proof of who sent them.
 """
 
 import hashlib
@@ -15,8 +10,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+# Stands for both the grant and the client in the owner's own calls.
+OWNER_ID = "owner"
+
+RELAY_HEADER = "Hitch-Relayed"
+# Tells the calling hitch's clients apart, so that none reaches another's jobs through one grant.
+RELAY_CLIENT_HEADER = "Hitch-Relayed-For"
+
+_APPROVAL = re.compile(r" Its approvalId is ([\w-]{1,64})\.$")
+
 
 class Scope(StrEnum):
+    """Names what an OAuth token may be allowed to do."""
+
     READ = "workspace.read"
     SEARCH = "workspace.search"
     GIT = "git.read"
@@ -26,13 +32,9 @@ class Scope(StrEnum):
     RUN = "exec.run"
 
 
-# Stands for both the grant and the client in the owner's own calls.
-OWNER_ID = "owner"
-
-
 @dataclass(frozen=True)
 class Identity:
-    """A grant. A client id is not enough, since every ChatGPT account has the same one."""
+    """Identifies a caller by its grant, since every ChatGPT account has the same client id."""
 
     grant_id: str
     client_id: str
@@ -56,19 +58,14 @@ class Identity:
 OWNER_IDENTITY = Identity(OWNER_ID, OWNER_ID)
 
 
-RELAY_HEADER = "Hitch-Relayed"
-# Tells the calling hitch's clients apart, so that none reaches another's jobs through one grant.
-RELAY_CLIENT_HEADER = "Hitch-Relayed-For"
-
-_APPROVAL = re.compile(r" Its approvalId is ([\w-]{1,64})\.$")
-
-
 def relay_headers(scopes: Iterable[Scope]) -> dict[str, str]:
+    """Returns the header that limits a relayed call to these scopes."""
     # Never empty, since some proxies drop such a header.
     return {RELAY_HEADER: " ".join(sorted(scopes)) or "none"}
 
 
 def relay_client_headers(caller_id: str) -> dict[str, str]:
+    """Returns the header that tells the other hitch which client a relayed call is for."""
     return {RELAY_CLIENT_HEADER: _digest(caller_id)}
 
 
@@ -82,14 +79,11 @@ def grant_of(caller_id: str) -> str:
     return caller_id.partition("/")[0]
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def narrow_scopes(granted: frozenset[Scope], untrusted_mark: str | None) -> frozenset[Scope]:
-    if untrusted_mark is None:
+def narrow_scopes(granted: frozenset[Scope], untrusted_header: str | None) -> frozenset[Scope]:
+    """Returns the granted scopes, less any that a relayed call's header leaves out."""
+    if untrusted_header is None:
         return granted
-    return granted.intersection(untrusted_mark.split())
+    return granted.intersection(untrusted_header.split())
 
 
 def add_approval_id(hint: str, untrusted_id: str) -> str:
@@ -98,6 +92,10 @@ def add_approval_id(hint: str, untrusted_id: str) -> str:
 
 
 def find_approval_id(hint: str) -> str | None:
-    """Returns the id that `name_approval` added."""
+    """Returns the id that `add_approval_id` added."""
     found = _APPROVAL.search(hint)
     return found[1] if found else None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

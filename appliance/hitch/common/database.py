@@ -1,4 +1,4 @@
-"""SQLite files that carry their format version."""
+"""Opens SQLite files, and migrates them by the format version that they carry."""
 
 import sqlite3
 import threading
@@ -21,7 +21,7 @@ class DamagedDatabase(HitchError, sqlite3.DatabaseError):
 
 
 class Database:
-    """One connection, shared between threads.
+    """Holds one connection, which threads may share.
 
     `migrations[n]` is the script that takes format n to n + 1. A released one is never edited.
     """
@@ -51,7 +51,7 @@ class Database:
             )
 
     def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
-        """Run one statement, as its own transaction unless one is open."""
+        """Runs one statement, as its own transaction unless one is open."""
         with self._lock:
             try:
                 return self._connection.execute(query, parameters).fetchall()

@@ -1,4 +1,4 @@
-"""The one exception that reaches a model or an owner, and its codes."""
+"""Defines the one exception that reaches a model or an owner, and its codes."""
 
 from enum import StrEnum, auto
 
@@ -58,7 +58,7 @@ class Code(StrEnum):
     DISK_FULL = auto()
     PAGE_FAILED = auto()
 
-    # The owner's say
+    # Policy and approvals
     POLICY_DENIED = auto()
     APPROVAL_REQUIRED = auto()
     APPROVAL_CLOSED = auto()
@@ -130,7 +130,7 @@ class Code(StrEnum):
 
 
 class HitchError(Exception):
-    """What happened (`message`) and what to do next (`hint`). Both are safe to show a model."""
+    """Says what happened (`message`) and what to do next (`hint`). A model may see both."""
 
     def __init__(self, code: Code, message: str, hint: str, approval_id: str | None = None) -> None:
         super().__init__(message)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Tells text from binary, and finds a file's encoding: by its byte order mark, or as named.
-
-An image's type, by its first bytes.
-"""
+"""Tells text from binary, and finds a text file's encoding or an image's type."""
 
 import codecs
 import re
@@ -14,11 +9,20 @@ from hitch.common.errors import Code, HitchError
 # How much of a file's start `is_binary` looks at.
 START_BYTES = 8192
 MAX_ENCODING_CHARS = 40
+# Python counts these as text encodings, but no file is stored in them.
+_NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "charmap", "utf-7")
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The file is `bom`, then its text in `codec`."""
+    """Describes a file that consists of `bom`, and then its text in `codec`."""
 
     bom: bytes
     codec: str
@@ -39,8 +43,6 @@ _WITH_BOM = {
         Encoding(codecs.BOM_UTF32_BE, "utf-32-be"),
     ),
 }
-# Python counts these as text encodings, but no file is stored in them.
-_NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "charmap", "utf-7")
 
 
 def find_codec(name: str) -> str:
@@ -79,21 +81,15 @@ def named_encoding(start: bytes, codec: str | None) -> Encoding:
 
 
 def encoding_of(start: bytes) -> Encoding:
+    """Returns the encoding that a file's byte order mark states, or else UTF-8."""
     return next((each for each in _MARKED if start.startswith(each.bom)), _UNMARKED)
 
 
 def is_binary(start: bytes, codec: str | None = None) -> bool:
-    """Whether there is a NUL character near the start. UTF-16 text is full of NUL bytes."""
+    """Returns whether a NUL character is near the start. NUL bytes alone may be UTF-16 text."""
     return "\0" in start[:START_BYTES].decode(named_encoding(start, codec).codec, errors="replace")
 
 
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
-
-
 def image_type(start: bytes) -> str | None:
+    """Returns the MIME type that a file's first bytes indicate, or None if it is no image."""
     return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), None)

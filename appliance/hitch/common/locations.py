@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Where the Dockerfiles and built-in policies are.
-
-Where the appliance keeps things.
-"""
+"""Says where hitch's own files are: those that it ships, and those that it stores."""
 
 import os
 from pathlib import Path
@@ -14,15 +9,15 @@ _IN_WHEEL = PACKAGE.parent / "hitch_bundle"
 # Holds `Dockerfile`, `images/` and `policies/`: beside the package in a wheel, else the checkout.
 BUNDLE = _IN_WHEEL if _IN_WHEEL.is_dir() else PACKAGE.parents[1]
 
-
 # Named volumes. Each is open to every uid, so its user keeps a private folder inside.
 STATE_VOLUME = Path("/hitch/state")
 LAYERS_VOLUME = Path("/hitch/layers")
 PROFILE_VOLUME = Path("/hitch/profile")
-# Not at their own paths, where one could cover the image's files or a part of a workspace.
+# Read-only mounts go here. At its own path, one could cover the image's files or a part of a
+# workspace.
 READ_ONLY_MOUNTS = Path("/hitch/loans")
 
-# Set only for a bridge that runs as a process. This folder then stands in for both volumes.
+# Set only for a bridge that runs with no engine. This folder then replaces both volumes.
 FOLDER_VARIABLE = "HITCH_PROCESS_FOLDER"
 _FOLDER = os.environ.get(FOLDER_VARIABLE)
 HAS_ENGINE = _FOLDER is None

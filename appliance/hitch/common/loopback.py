@@ -14,16 +14,19 @@ _FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "cf-connecting
 
 
 class LoopbackOnly:
-    """In front of the owner's token, so that a tunnel aimed at the wrong port exposes nothing."""
+    """Refuses requests that come through a tunnel or from another site's page.
+
+    It runs before the token is checked, so a tunnel aimed at the wrong port exposes nothing.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refused = None if scope["type"] == "lifespan" else self._refusal(Headers(scope=scope))
+        refused = None if scope["type"] == "lifespan" else self._check(Headers(scope=scope))
         await (refused or self._app)(scope, receive, send)
 
-    def _refusal(self, headers: Headers) -> Response | None:
+    def _check(self, headers: Headers) -> Response | None:
         host = headers.get("host", "").lower()
         if not _LOOPBACK.fullmatch(host) or any(name in headers for name in _FORWARDED):
             return error_response(421, "unknown_host", "This listener serves its own machine only.")

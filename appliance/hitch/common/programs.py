@@ -1,4 +1,4 @@
-"""The programs that the tools rely on. An image has them; a machine with no engine may not."""
+"""Finds the programs that the tools need. The image has them; a host with no engine may not."""
 
 import shutil
 from functools import cache

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What the containers print.
-
-What shortens the start of a process, which is nearly all imports.
-"""
+"""Sets up logging and speeds up imports at the start of each container's process."""
 
 import gc
 import logging
@@ -21,10 +16,11 @@ def configure_logging() -> None:
 
 @contextmanager
 def lean_imports() -> Iterator[None]:
+    """Makes the imports inside it faster. They are nearly all of a process's start-up time."""
     # MCP's SDK and FastAPI define hundreds of models that hitch never uses. This way each is
     # compiled at its first use, and checks just the same.
     BaseModel.model_config["defer_build"] = True
-    # What the imports make lives for good. Looking through it for garbage only costs time.
+    # Imported objects live until exit, so scanning them for garbage only costs time.
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""The base of every value that is stored or sent."""
+"""Defines the base class of every value that is stored or sent."""
 
 from typing import Annotated, TypeVar
 

@@ -1,1 +1,1 @@
-"""What the owner allows, and how a workspace narrows it."""
+"""Loads what the owner allows, applies a team's ceiling and a folder's files, and decides."""

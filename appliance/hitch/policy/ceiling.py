@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Applies a team's ceiling: a policy file that sets the most that the owner's policy may allow.
 
-For each key of a policy: how a ceiling's value narrows the owner's.
-
-Each function takes the owner's value and the ceiling's, and never gives more than either.
-
-A team's ceiling: the most that any policy on this machine may allow.
+Each key has a merge rule in `MERGE_RULES`. A rule takes the owner's value and the ceiling's, and
+never gives more than either.
 """
 
 import os
@@ -24,89 +21,10 @@ from hitch.policy.spelling import check_restriction
 
 MergeRule = Callable[[Any, Any], Any]
 
-
-def is_listed(name: str, patterns: Sequence[str] | None) -> bool:
-    """None is no list at all, and so no limit."""
-    return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _common(own: Sequence[str] | None, top: Sequence[str]) -> tuple[str, ...]:
-    """With * as the only wildcard, a pattern that another matches is the narrower of the two."""
-    if own is None:
-        return tuple(top)
-    kept = [each for each in own if is_listed(each, top)]
-    kept += [each for each in top if is_listed(each, own) and not is_listed(each, kept)]
-    return tuple(kept)
-
-
-def _theirs(own: object, top: object) -> object:
-    """For values that have no order. The machine's ceiling is applied last, so it wins."""
-    return top
-
-
-def _each(stricter: MergeRule) -> MergeRule:
-    def narrower(own: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
-        return own | {key: stricter(own.get(key, value), value) for key, value in top.items()}
-
-    return narrower
-
-
-def _stricter(own: Decision, top: Decision) -> Decision:
-    return max(own, top, key=list(Decision).index)
-
-
-def _further_denials(own: Sequence[str], top: Sequence[str]) -> tuple[str, ...]:
-    """Puts the ceiling's patterns last, where they outrank the owner's exceptions."""
-    added = [each for each in top if not each.startswith("!")]
-    return (*(each for each in own if each not in added), *added)
-
-
-def narrow_allowances(own: Sequence[str], top: Sequence[str]) -> tuple[str, ...]:
-    """Whether one path pattern lies within another is not decidable by eye, so the text counts."""
-    exceptions = [each for each in top if each.startswith("!")]
-    kept = [each for each in own if each in top or each.startswith("!")]
-    return (*(each for each in kept if each not in exceptions), *(exceptions if kept else ()))
-
-
-def _folders(own: Sequence[str], top: Sequence[str]) -> tuple[str, ...]:
-    def real(folder: str) -> Path:
-        return Path(os.path.realpath(os.path.expanduser(folder)))
-
-    return tuple(each for each in own if any(real(each).is_relative_to(real(t)) for t in top))
-
-
 _LIMITS = (
     *("memory_mb", "cpus", "processes", "scratch_mb", "file_mb", "disk_mb"),
     *("waiting", "running", "queued"),
 )
-
-MERGE_RULES: Mapping[str, MergeRule] = {
-    "version": _theirs,
-    "mode": Tier.narrowed,
-    "workspaces": _each(Tier.narrowed),
-    "tools": _each(_stricter),
-    "toolsets": _common,
-    "paths.deny_if_ignored": _further_denials,
-    "paths.allow": narrow_allowances,
-    "sandbox.requires_engine": max,
-    "sandbox.runtime": _theirs,
-    "sandbox.view": lambda own, top: own if top == "auto" else top,
-    **{f"sandbox.{limit}": min for limit in _LIMITS},
-    "sandbox.images": _common,
-    "sandbox.packages": _common,
-    "sandbox.build_network": lambda own, top: own if top == "host" else top,
-    "oauth.redirect_hosts": _common,
-    "oauth.metadata_hosts": _common,
-    "oauth.metadata_proxy": _theirs,
-    "oauth.metadata_ca": _theirs,
-    "tunnels.kinds": _common,
-    "tunnels.hosts": _common,
-    "browser.allowed": min,
-    "browser.attach_from": _folders,
-    "dispatch.allowed": min,
-    "dispatch.minutes": min,
-    "skills.folders": _folders,
-}
 # These become `Policy.team_paths`, which are asked beside the owner's lists.
 TEAM_PATH_KEYS = ("paths.deny", "paths.deny_in_home", "paths.protect")
 # What a ceiling cannot state, and what to do instead.
@@ -119,16 +37,17 @@ OWNER_ONLY_KEYS = {
     "sandbox.dockerfile": "build the image, and list it under sandbox.images",
 }
 
-
 MACHINE_FILE = Path("/etc/hitch/policy.yaml")
 # Names a further ceiling. Nothing replaces the machine's, or switches it off.
 TEAM_POLICY_VARIABLE = "HITCH_TEAM_POLICY"
 
 _S = TypeVar("_S", bound=PolicySection)
 
+_ByRoot = dict[str, tuple[str, ...]]
+
 
 class Clamp(Value):
-    """A value of the owner's that a ceiling changed."""
+    """Describes a value of the owner's that a ceiling changed."""
 
     key: str
     asked: Any
@@ -137,38 +56,27 @@ class Clamp(Value):
     line: int
 
 
-def extra_ceiling_file(remembered: str | None) -> str | None:
-    """A shell that lacks the variable must not lift the ceiling. Only an empty value does."""
-    named = os.environ.get(TEAM_POLICY_VARIABLE, remembered)
-    return str(Path(named).absolute()) if named else None
-
-
-def ceiling_files(remembered: str | None = None) -> list[Path]:
-    """In the order in which they are applied."""
-    named = extra_ceiling_file(remembered)
-    # The folder is the switch: a file that is misnamed or out of reach must not pass for none.
-    machine = [MACHINE_FILE] if os.path.lexists(MACHINE_FILE.parent) else []
-    return [Path(named), *machine] if named else machine
-
-
 @dataclass(frozen=True)
 class Ceiling:
+    """Holds one ceiling file, which has been checked."""
+
     sheet: PolicyDocument
-    # Only the keys that the sheet states mean anything here.
+    # Only the keys that the file states mean anything here.
     values: Policy
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        sheet, usual = PolicyDocument.read(file), builtin_policy()
-        # No list of its own, but a value for each key that a policy cannot do without.
-        required = usual.model_dump(mode="json", exclude={"team_paths"})
+        document, built_in = PolicyDocument.read(file), builtin_policy()
+        # Start with no lists, but with a value for each key that a policy requires.
+        required = built_in.model_dump(mode="json", exclude={"team_paths"})
         required |= {"paths": {}, "oauth": {}}
-        ceiling = cls(sheet, validate_document(sheet, required))
+        ceiling = cls(document, validate_document(document, required))
         for key in ceiling.stated_keys():
-            _check(sheet, key)
+            _check_key(document, key)
         return ceiling
 
     def stated_keys(self) -> Iterator[str]:
+        """Yields the dotted name of each key that the file states."""
         for name, value in self.sheet.stated.items():
             if value is not None and isinstance(getattr(self.values, name, None), PolicySection):
                 yield from (f"{name}.{key}" for key in value)
@@ -176,20 +84,21 @@ class Ceiling:
                 yield name
 
     def narrow(self, policy: Policy) -> tuple[Policy, list[Clamp]]:
+        """Returns the policy within this ceiling, and the values that had to change."""
         clamps = []
-        for key, narrow, because in self._narrowers():
+        for key, narrow, cause in self._merge_rules():
             asked = value_of(policy, key)
-            if (given := narrow(asked, value_of(self.values, because))) != asked:
-                policy, line = _with(policy, key, given), self.sheet.line(because.split("."))
+            if (given := narrow(asked, value_of(self.values, cause))) != asked:
+                policy, line = _replace_key(policy, key, given), self.sheet.line(cause.split("."))
                 clamps.append(
                     Clamp(key=key, asked=asked, given=given, file=self.sheet.file, line=line)
                 )
         own = self.values.paths.model_copy(update={"allow": (), "deny_if_ignored": ()})
         if own != Paths() and own not in policy.team_paths:
-            policy = _with(policy, "team_paths", (*policy.team_paths, own))
+            policy = _replace_key(policy, "team_paths", (*policy.team_paths, own))
         return policy, clamps
 
-    def _narrowers(self) -> Iterator[tuple[str, MergeRule, str]]:
+    def _merge_rules(self) -> Iterator[tuple[str, MergeRule, str]]:
         """Yields each key to narrow, how to narrow it, and the ceiling's key that causes it."""
         for key in self.stated_keys():
             if key not in TEAM_PATH_KEYS:
@@ -201,33 +110,22 @@ class Ceiling:
             yield "paths.allow_committed_in", _narrow_allow_committed_in, "paths.allow"
 
 
-def _drop_own_exceptions(key: str, own: Sequence[str], _: object) -> tuple[str, ...]:
-    """Drops each `!` that the owner added to the denials: it is an allowance by another name.
+def ceiling_files(remembered: str | None = None) -> list[Path]:
+    """Returns the ceilings' files, in the order in which they are applied."""
+    named = extra_ceiling_file(remembered)
+    # If the folder exists, the file is required: one that is misnamed or unreadable must not count
+    # as no ceiling.
+    machine = [MACHINE_FILE] if os.path.lexists(MACHINE_FILE.parent) else []
+    return [Path(named), *machine] if named else machine
 
-    That includes a built-in one that is repeated further down, where it would lift more.
+
+def extra_ceiling_file(remembered: str | None) -> str | None:
+    """Returns the file that the variable names, or else the one from the last start.
+
+    A shell that lacks the variable must not lift the ceiling. Only an empty value does.
     """
-    usual = value_of(builtin_policy(), key)
-    return tuple(
-        pattern
-        for position, pattern in enumerate(own)
-        if not pattern.startswith("!") or (pattern in usual and own.index(pattern) == position)
-    )
-
-
-_ByRoot = dict[str, tuple[str, ...]]
-
-
-def _narrow_allow_in(own: _ByRoot, top: tuple[str, ...]) -> _ByRoot:
-    return {root: narrow_allowances(patterns, top) for root, patterns in own.items()}
-
-
-def _narrow_allow_committed_in(own: _ByRoot, top: tuple[str, ...]) -> _ByRoot:
-    return {
-        root: tuple(
-            p for p in paths if literal_pattern(p) in top and compile_patterns(top).grants(p, False)
-        )
-        for root, paths in own.items()
-    }
+    named = os.environ.get(TEAM_POLICY_VARIABLE, remembered)
+    return str(Path(named).absolute()) if named else None
 
 
 def apply_ceilings(policy: Policy, ceilings: Sequence[Ceiling]) -> tuple[Policy, list[Clamp]]:
@@ -242,21 +140,140 @@ def value_of(policy: Policy, key: str) -> Any:
     return reduce(getattr, key.split("."), policy)
 
 
-def _with(section: _S, key: str, value: object) -> _S:
-    name, _, rest = key.partition(".")
-    inner = _with(getattr(section, name), rest, value) if rest else value
-    return section.model_copy(update={name: inner})
+def is_listed(name: str, patterns: Sequence[str] | None) -> bool:
+    """Returns whether a pattern matches `name`. None is no list at all, and so no limit."""
+    return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _check(sheet: PolicyDocument, key: str) -> None:
+def _check_key(document: PolicyDocument, key: str) -> None:
     location = key.split(".")
     if key in OWNER_ONLY_KEYS:
-        raise sheet.invalid(location, f"a team's policy cannot state {key}: {OWNER_ONLY_KEYS[key]}")
+        raise document.invalid(
+            location, f"a team's policy cannot state {key}: {OWNER_ONLY_KEYS[key]}"
+        )
     # A list whose last item was commented out would otherwise turn from "none" into "any".
-    if (stated := sheet.get(*location)) is None:
-        raise sheet.invalid(location, f"{key} has no value; give one ([] for none), or remove it")
+    if (stated := document.get(*location)) is None:
+        raise document.invalid(
+            location, f"{key} has no value; give one ([] for none), or remove it"
+        )
     for pattern in stated if key in TEAM_PATH_KEYS else ():
         try:
             at_any_depth(check_restriction(pattern))
         except ValueError as error:
-            raise sheet.invalid([*location, pattern], f"{key}: {error}") from error
+            raise document.invalid([*location, pattern], f"{key}: {error}") from error
+
+
+def _replace_key(section: _S, key: str, value: object) -> _S:
+    name, _, rest = key.partition(".")
+    inner = _replace_key(getattr(section, name), rest, value) if rest else value
+    return section.model_copy(update={name: inner})
+
+
+def _intersect(own: Sequence[str] | None, limit: Sequence[str]) -> tuple[str, ...]:
+    """Returns what both lists permit.
+
+    With * as the only wildcard, a pattern that another matches is the narrower of the two.
+    """
+    if own is None:
+        return tuple(limit)
+    kept = [each for each in own if is_listed(each, limit)]
+    kept += [each for each in limit if is_listed(each, own) and not is_listed(each, kept)]
+    return tuple(kept)
+
+
+def _take_ceiling(own: object, limit: object) -> object:
+    """Merges values that have no order. The machine's ceiling is applied last, so it wins."""
+    return limit
+
+
+def _per_key(stricter: MergeRule) -> MergeRule:
+    def merge(own: dict[str, Any], limit: dict[str, Any]) -> dict[str, Any]:
+        return own | {key: stricter(own.get(key, value), value) for key, value in limit.items()}
+
+    return merge
+
+
+def _stricter(own: Decision, limit: Decision) -> Decision:
+    return max(own, limit, key=list(Decision).index)
+
+
+def _append_denials(own: Sequence[str], limit: Sequence[str]) -> tuple[str, ...]:
+    """Puts the ceiling's patterns last, where they outrank the owner's exceptions."""
+    added = [each for each in limit if not each.startswith("!")]
+    return (*(each for each in own if each not in added), *added)
+
+
+def narrow_allowances(own: Sequence[str], limit: Sequence[str]) -> tuple[str, ...]:
+    """Keeps the allowances that the ceiling lists too, and the `!` exceptions of both.
+
+    Patterns are compared as text, since a reader cannot tell whether one lies within another.
+    """
+    exceptions = [each for each in limit if each.startswith("!")]
+    kept = [each for each in own if each in limit or each.startswith("!")]
+    return (*(each for each in kept if each not in exceptions), *(exceptions if kept else ()))
+
+
+def _folders_within(own: Sequence[str], limit: Sequence[str]) -> tuple[str, ...]:
+    """Keeps the owner's folders whose real path is inside one of the ceiling's."""
+
+    def real(folder: str) -> Path:
+        return Path(os.path.realpath(os.path.expanduser(folder)))
+
+    return tuple(each for each in own if any(real(each).is_relative_to(real(t)) for t in limit))
+
+
+def _drop_own_exceptions(key: str, own: Sequence[str], _: object) -> tuple[str, ...]:
+    """Drops each `!` that the owner added to the denials: it is an allowance by another name.
+
+    That includes a built-in one that is repeated further down, where it would lift more.
+    """
+    built_in = value_of(builtin_policy(), key)
+    return tuple(
+        pattern
+        for position, pattern in enumerate(own)
+        if not pattern.startswith("!") or (pattern in built_in and own.index(pattern) == position)
+    )
+
+
+def _narrow_allow_in(own: _ByRoot, limit: tuple[str, ...]) -> _ByRoot:
+    return {root: narrow_allowances(patterns, limit) for root, patterns in own.items()}
+
+
+def _narrow_allow_committed_in(own: _ByRoot, limit: tuple[str, ...]) -> _ByRoot:
+    return {
+        root: tuple(
+            p
+            for p in paths
+            if literal_pattern(p) in limit and compile_patterns(limit).grants(p, False)
+        )
+        for root, paths in own.items()
+    }
+
+
+MERGE_RULES: Mapping[str, MergeRule] = {
+    "version": _take_ceiling,
+    "mode": Tier.narrowed,
+    "workspaces": _per_key(Tier.narrowed),
+    "tools": _per_key(_stricter),
+    "toolsets": _intersect,
+    "paths.deny_if_ignored": _append_denials,
+    "paths.allow": narrow_allowances,
+    "sandbox.requires_engine": max,
+    "sandbox.runtime": _take_ceiling,
+    "sandbox.view": lambda own, limit: own if limit == "auto" else limit,
+    **{f"sandbox.{limit}": min for limit in _LIMITS},
+    "sandbox.images": _intersect,
+    "sandbox.packages": _intersect,
+    "sandbox.build_network": lambda own, limit: own if limit == "host" else limit,
+    "oauth.redirect_hosts": _intersect,
+    "oauth.metadata_hosts": _intersect,
+    "oauth.metadata_proxy": _take_ceiling,
+    "oauth.metadata_ca": _take_ceiling,
+    "tunnels.kinds": _intersect,
+    "tunnels.hosts": _intersect,
+    "browser.allowed": min,
+    "browser.attach_from": _folders_within,
+    "dispatch.allowed": min,
+    "dispatch.minutes": min,
+    "skills.folders": _folders_within,
+}

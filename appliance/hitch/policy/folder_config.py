@@ -1,4 +1,4 @@
-"""`.c2c.json` and `.c2cignore`: the files with which a folder can take away, never add."""
+"""Parses `.c2c.json` and `.c2cignore`, with which a folder can restrict access but not widen it."""
 
 import json
 import re
@@ -42,7 +42,7 @@ def parse_config(file: str, data: bytes) -> FolderConfig:
 
 
 def line_of(text: str, location: parsing.Location) -> int:
-    """Of a key in a .c2c.json. A comment that mentions the key does not count."""
+    """Returns the line number of a key in a .c2c.json. A comment that mentions it is skipped."""
     key = rf"{re.escape(str(location[0]))}[\"']?\s*:" if location else ""
     for found in re.finditer(rf"({key})|//[^\n]*|/\*.*?\*/", text, re.S):
         if found[1] is not None:
@@ -54,7 +54,7 @@ def line_of(text: str, location: parsing.Location) -> int:
 def parse_deny_file(file: str, data: bytes, folder: str | None = None) -> tuple[str, ...]:
     """Returns a pattern for each line of a .c2cignore, which is empty for a comment.
 
-    `folder` is where the file is. The one in the home directory speaks of every workspace, and has
+    `folder` is where the file is. The one in the home directory applies to every workspace, and has
     none.
     """
     patterns = []

@@ -15,9 +15,9 @@ from hitch.policy.schema import Policy, PolicyKeys, Tier
 
 BUILTIN = ("readonly", "write", "write-exec", "strict")
 DEFAULT = "write-exec"
-_FIRST = "readonly"  # the others extend it
-# Were this list to grow like the others, the owner could never take a host off it.
-_REPLACED = ("metadata_hosts",)
+_BASE = "readonly"  # the others extend it
+# If this list were appended to like the others, the owner could never take a host off it.
+_REPLACED_LISTS = ("metadata_hosts",)
 
 
 class PolicyFile(PolicyKeys):
@@ -28,14 +28,17 @@ class PolicyFile(PolicyKeys):
 
 @cache
 def builtin_policy(name: str = DEFAULT) -> Policy:
-    return _combined(read_documents(name))
+    return _merge_documents(read_documents(name))
 
 
 def load_owner_policy(
     choice: str | Sequence[PolicyDocument], mode: Tier | None, home: Path
 ) -> Policy:
-    """A built-in policy or a file, at `mode` if given, narrowed by the owner's ~/.c2c files."""
-    policy = _combined(read_documents(choice) if isinstance(choice, str) else choice)
+    """Returns a built-in policy or a file's, narrowed by the owner's ~/.c2c files.
+
+    `mode`, if given, replaces the policy's own.
+    """
+    policy = _merge_documents(read_documents(choice) if isinstance(choice, str) else choice)
     config, ignore = home / folder_config.CONFIG_FILE, home / folder_config.DENY_FILE
     tier, deny = mode or policy.mode, policy.paths.deny
     if os.path.lexists(config):
@@ -46,6 +49,25 @@ def load_owner_policy(
         deny += folder_config.parse_deny_file(str(ignore), parsing.read_policy_file(ignore))
     paths = policy.paths.model_copy(update={"deny": tuple(_with_real_paths(deny))})
     return policy.model_copy(update={"mode": tier, "paths": paths})
+
+
+def read_documents(choice: str) -> list[PolicyDocument]:
+    """Returns the files that make up a policy, from the base built-in one to the chosen one."""
+    document = _read_builtin(choice) if choice in BUILTIN else PolicyDocument.read(Path(choice))
+    extends = document.stated.get("extends", DEFAULT)
+    if extends not in BUILTIN:
+        raise document.invalid(["extends"], f"extends must be one of {', '.join(BUILTIN)}")
+    return [document] if choice == _BASE else [*read_documents(extends), document]
+
+
+def validate_document(document: PolicyDocument, inherited: dict[str, Any]) -> Policy:
+    """Returns the policy that a file gives when it is merged into `inherited`."""
+    try:
+        keys = dict(PolicyFile.model_validate(_merge(inherited, document.stated)))
+    except ValidationError as error:
+        raise parsing.schema_error(document.file, error, PolicyFile, document.line) from error
+    del keys["extends"]
+    return Policy(**keys)
 
 
 def _with_real_paths(patterns: Sequence[str]) -> Iterator[str]:
@@ -59,41 +81,23 @@ def _with_real_paths(patterns: Sequence[str]) -> Iterator[str]:
                 yield f"{real}/{name}"
 
 
-def read_documents(choice: str) -> list[PolicyDocument]:
-    """The files that make up a policy, from the first built-in one to the chosen one."""
-    sheet = _read_builtin(choice) if choice in BUILTIN else PolicyDocument.read(Path(choice))
-    extends = sheet.stated.get("extends", DEFAULT)
-    if extends not in BUILTIN:
-        raise sheet.invalid(["extends"], f"extends must be one of {', '.join(BUILTIN)}")
-    return [sheet] if choice == _FIRST else [*read_documents(extends), sheet]
-
-
 @cache
 def _read_builtin(name: str) -> PolicyDocument:
     return PolicyDocument.read(BUNDLE / "policies" / f"{name}.yaml")
 
 
-def validate_document(sheet: PolicyDocument, inherited: dict[str, Any]) -> Policy:
-    try:
-        keys = dict(PolicyFile.model_validate(_merge(inherited, sheet.stated)))
-    except ValidationError as error:
-        raise parsing.schema_error(sheet.file, error, PolicyFile, sheet.line) from error
-    del keys["extends"]
-    return Policy(**keys)
-
-
-def _combined(files: Sequence[PolicyDocument]) -> Policy:
+def _merge_documents(files: Sequence[PolicyDocument]) -> Policy:
     inherited: dict[str, Any] = {}
-    for sheet in files:
-        policy = validate_document(sheet, inherited)
+    for document in files:
+        policy = validate_document(document, inherited)
         inherited = policy.model_dump(mode="json", exclude={"team_paths"})
     return policy
 
 
 def _merge(inherited: Any, own: Any, key: object = None) -> Any:
-    """Sections merge, lists grow, and a plain value replaces. An empty key changes nothing."""
+    """Merges sections, appends lists and replaces plain values. An empty key changes nothing."""
     if isinstance(inherited, dict) and isinstance(own, dict):
         return inherited | {k: _merge(inherited.get(k), value, k) for k, value in own.items()}
-    if isinstance(inherited, list) and isinstance(own, list) and key not in _REPLACED:
+    if isinstance(inherited, list) and isinstance(own, list) and key not in _REPLACED_LISTS:
         return inherited + own
     return inherited if own is None and isinstance(inherited, dict | list) else own

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Policy files as text, and errors that point into them.
-
-One YAML file of policy: what it states, and on which line.
-"""
+"""Reads one policy file, and makes errors that point to a line of it."""
 
 import difflib
 from collections.abc import Callable, Sequence
@@ -20,6 +15,41 @@ MAX_FILE_BYTES = 64 * 1024
 
 Location = Sequence[str | int]
 
+# More than a file can hold without aliases.
+MAX_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class PolicyDocument:
+    """Holds what one YAML policy file states, and on which lines."""
+
+    file: str
+    stated: dict[str, Any]
+    tree: yaml.Node
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        return cls.of(str(file), read_policy_file(file))
+
+    @classmethod
+    def of(cls, file: str, data: bytes) -> Self:
+        return cls(file, *_parse(file, decode_policy_file(file, data)))
+
+    def get(self, *location: str) -> Any:
+        """Returns the value at these keys, or None if the file does not state it."""
+        found: Any = self.stated
+        for key in location:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    def line(self, location: Location) -> int:
+        """Returns the line number of a key, or of the list item that has this text."""
+        return _line_of(self.tree, location)
+
+    def invalid(self, location: Location, problem: str) -> HitchError:
+        """Returns an error that points to the line of `location`."""
+        return policy_error(self.file, self.line(location), problem)
+
 
 def policy_error(file: str, line: int | None, problem: str) -> HitchError:
     place = f"{file}, line {line}" if line else file
@@ -30,31 +60,13 @@ def policy_error(file: str, line: int | None, problem: str) -> HitchError:
     )
 
 
-def read_policy_file(file: Path) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            return stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise policy_error(str(file), None, f"cannot be read ({error.strerror})") from error
-
-
-def decode_policy_file(file: str, data: bytes) -> str:
-    if len(data) > MAX_FILE_BYTES:
-        raise policy_error(file, None, f"larger than {MAX_FILE_BYTES // 1024} KiB")
-    text = data.decode("utf-8-sig", errors="replace")
-    for number, line in enumerate(text.splitlines(), start=1):
-        if "\0" in line or "\ufffd" in line:
-            raise policy_error(file, number, "not UTF-8 text; save the file as UTF-8")
-    return text
-
-
 def schema_error(
     file: str,
     error: ValidationError,
     model: type[BaseModel],
     line_of: Callable[[Location], int | None],
 ) -> HitchError:
-    """The first thing wrong with a file, and for an unknown key the nearest valid one."""
+    """Returns an error for a file's first fault. For an unknown key, it suggests the nearest."""
     first = error.errors()[0]
     location = first["loc"]
     key = ".".join(part for part in location if isinstance(part, str) and part != "[key]")
@@ -72,37 +84,36 @@ def schema_error(
     return policy_error(file, line_of(location), f"unknown key {key!r}; did you mean {nearest!r}?")
 
 
-# More than a file can hold without aliases.
-MAX_VALUES = 100_000
+def read_policy_file(file: Path) -> bytes:
+    """Reads one byte more than the limit at most, so that decoding can refuse a large file."""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise policy_error(str(file), None, f"cannot be read ({error.strerror})") from error
 
 
-@dataclass(frozen=True)
-class PolicyDocument:
-    file: str
-    stated: dict[str, Any]
-    tree: yaml.Node
+def decode_policy_file(file: str, data: bytes) -> str:
+    if len(data) > MAX_FILE_BYTES:
+        raise policy_error(file, None, f"larger than {MAX_FILE_BYTES // 1024} KiB")
+    text = data.decode("utf-8-sig", errors="replace")
+    for number, line in enumerate(text.splitlines(), start=1):
+        if "\0" in line or "\ufffd" in line:
+            raise policy_error(file, number, "not UTF-8 text; save the file as UTF-8")
+    return text
 
-    @classmethod
-    def read(cls, file: Path) -> Self:
-        return cls.of(str(file), read_policy_file(file))
 
-    @classmethod
-    def of(cls, file: str, data: bytes) -> Self:
-        return cls(file, *_parse(file, decode_policy_file(file, data)))
-
-    def get(self, *location: str) -> Any:
-        """None for what the file does not state."""
-        found: Any = self.stated
-        for key in location:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
-
-    def line(self, location: Location) -> int:
-        """Of a key, or of the item of a list that has this text."""
-        return _line_of(self.tree, location)
-
-    def invalid(self, location: Location, problem: str) -> HitchError:
-        return policy_error(self.file, self.line(location), problem)
+def is_too_large(tree: yaml.Node) -> bool:
+    """Returns whether YAML expands to too many values. Nested aliases can give billions."""
+    nodes = [tree]
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode):
+            nodes.extend(each for pair in node.value for each in pair)
+        elif isinstance(node, yaml.SequenceNode):
+            nodes.extend(node.value)
+        if len(nodes) > MAX_VALUES:
+            return True
+    return False
 
 
 def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
@@ -123,21 +134,8 @@ def _parse(file: str, text: str) -> tuple[dict[str, Any], yaml.Node]:
         raise policy_error(file, None, f"not YAML: {error}") from error
 
 
-def is_too_large(tree: yaml.Node) -> bool:
-    """Aliases of aliases let a few lines stand for billions of values."""
-    nodes = [tree]
-    for node in nodes:
-        if isinstance(node, yaml.MappingNode):
-            nodes.extend(each for pair in node.value for each in pair)
-        elif isinstance(node, yaml.SequenceNode):
-            nodes.extend(node.value)
-        if len(nodes) > MAX_VALUES:
-            return True
-    return False
-
-
 def _refuse_repeats(file: str, tree: yaml.MappingNode) -> None:
-    """YAML keeps the last of two `deny:` keys, which would drop the first list in silence."""
+    """Refuses a repeated key. YAML would keep the last `deny:`, and silently drop the first."""
     mappings = [tree]
     for mapping in mappings:
         seen: list[object] = []
@@ -150,7 +148,7 @@ def _refuse_repeats(file: str, tree: yaml.MappingNode) -> None:
 
 
 def _refuse_joined_lines(file: str, tree: yaml.MappingNode) -> None:
-    """YAML joins an item that is indented too far to the one above, and neither would match."""
+    """Refuses an item that is indented too far. YAML would join it to the one above it."""
     nodes: list[yaml.Node] = [tree]
     for node in nodes:
         if isinstance(node, yaml.MappingNode):

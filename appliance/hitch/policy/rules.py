@@ -1,4 +1,4 @@
-"""Deciding: the rules in force inside one folder of a workspace."""
+"""Decides which paths are denied or protected inside one folder of a workspace."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ _EDITOR_COPY = re.compile(r"\.(.+)\.(?:sw[a-p]|un~)|#(.+)#", re.I | re.S)
 
 @dataclass(frozen=True)
 class Rules:
-    """Every path given to these methods is relative to the workspace's root."""
+    """Holds the rules in force in one folder. Its methods take paths from the workspace's root."""
 
     tier: Tier
     # No policy lifts these.
@@ -48,7 +48,7 @@ class Rules:
     # that lead to them. Nothing else in those folders is allowed. Both are folded.
     committed: frozenset[str] = frozenset()
     opened: frozenset[str] = frozenset()
-    # What makes a path whole. The next three are matched against whole paths.
+    # The prefix that makes a path absolute. The next three are matched against such paths.
     base: str = ""
     team_deny: tuple[Patterns, ...] = ()
     team_protect: tuple[Patterns, ...] = ()
@@ -66,9 +66,10 @@ class Rules:
         private: Sequence[str] = (),
         installation: Sequence[str] = (),
     ) -> Self:
+        """Returns a workspace's rules, before its own `.c2c.json` and `.c2cignore` apply."""
         paths = policy.paths
         own_files = [
-            *_inside(root, installation),
+            *_patterns_inside(root, installation),
             # A workspace inside hitch's own installation is protected whole.
             *("*" for own in installation if path_below(root, own) is not None),
         ]
@@ -80,7 +81,9 @@ class Rules:
         )
         rules = cls(
             tier=policy.mode,
-            private=compile_patterns((".git", *(p or "*" for p in _inside(root, private)))),
+            private=compile_patterns(
+                (".git", *(p or "*" for p in _patterns_inside(root, private)))
+            ),
             deny=compile_patterns(
                 (*from_root(root, paths.deny), *in_home(root, home, paths.deny_in_home))
             ),
@@ -100,7 +103,7 @@ class Rules:
         return replace(rules, committed=committed, opened=frozenset(opened))
 
     def narrowed(self, prefix: str, config: bytes | None, ignore: bytes | None) -> Self:
-        """The rules inside the folder at `prefix`, given its two narrowing files."""
+        """Returns the rules in the folder at `prefix`, given its `.c2c.json` and `.c2cignore`."""
         rules = self
         for folders, tier in self.tiers:
             if folders.covers((self.base + prefix).removesuffix("/"), True):
@@ -120,7 +123,7 @@ class Rules:
 
     @property
     def denials(self) -> tuple[str, ...]:
-        """Equal for two sets of rules only if they deny the same, also after a restart."""
+        """Returns values that are equal only for rules that deny the same, across restarts."""
         own = (prefix + patterns.digest for prefix, patterns in self.narrowings)
         team = (patterns.digest for patterns in self.team_deny)
         lists = (self.private, self.deny, self.deny_if_ignored, self.allow)
@@ -179,7 +182,10 @@ class Rules:
         )
 
     def denies_repository(self, path: str, names: Iterable[str]) -> bool:
-        """Git's own data holds every secret ever staged, whatever its folder is called."""
+        """Returns whether a folder with these entries is git's data, and so is denied.
+
+        That data holds every secret ever staged, whatever the folder is called.
+        """
         return is_git_folder(names) and not self.allow.grants(path, True)
 
 
@@ -187,7 +193,10 @@ GIT_FOLDER_MARKS = ("HEAD", "objects", "refs", "commondir")
 
 
 def is_git_folder(names: Iterable[str]) -> bool:
-    """Whether git would take a folder with these entries for a repository, and obey its config."""
+    """Returns whether git would take a folder with these entries for a repository.
+
+    Git would then obey the config in it.
+    """
     found = {fold(name) for name in names}
     return "head" in found and ("commondir" in found or {"objects", "refs"} <= found)
 
@@ -224,9 +233,9 @@ def anywhere(patterns: Iterable[str]) -> Patterns:
 
 
 def in_home(root: str, home: str | None, patterns: Sequence[str]) -> list[str]:
-    """Patterns that start at the home directory, as patterns that start at `root`."""
-    folders = _inside(root, [home] if home else [])
-    return [_anchored(folder, pattern) for folder in folders for pattern in patterns]
+    """Rewrites patterns that start at the home directory to start at `root`."""
+    folders = _patterns_inside(root, [home] if home else [])
+    return [_anchor(folder, pattern) for folder in folders for pattern in patterns]
 
 
 def _team_denials(paths: Paths, home: str | None) -> Patterns:
@@ -235,13 +244,13 @@ def _team_denials(paths: Paths, home: str | None) -> Patterns:
     )
 
 
-def _anchored(folder: str, pattern: str) -> str:
+def _anchor(folder: str, pattern: str) -> str:
     sign = "!" if pattern.startswith("!") else ""
     return f"{sign}{folder}/{pattern.removeprefix(sign).removeprefix('/')}"
 
 
-def _inside(root: str, paths: Iterable[str]) -> Iterator[str]:
-    """A pattern for each of the host's paths that lies in `root`; "" for the root itself."""
+def _patterns_inside(root: str, paths: Iterable[str]) -> Iterator[str]:
+    """Yields a pattern for each of the host's paths that lies in `root`; "" for `root` itself."""
     for path in paths:
         if (inside := path_below(path, root)) is not None:
             yield literal_pattern(inside).removesuffix("/")

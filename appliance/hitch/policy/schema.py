@@ -1,4 +1,4 @@
-"""The shape of a policy."""
+"""Defines a policy's keys. The docstrings and descriptions go into the JSON schema for editors."""
 
 import ssl
 from enum import StrEnum
@@ -11,7 +11,7 @@ from hitch.policy.spelling import check_pattern, check_restriction
 
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$"
 _HOST = r"^[a-z0-9][a-z0-9.-]{0,252}(:[0-9]{1,5})?$"
-# With no login, since whoever can inspect the containers can read the policy.
+# It may hold no login, since whoever can inspect the containers can read the policy.
 _PROXY = r"^https?://[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?/?$"
 _NAME_PATTERN = r"^[A-Za-z0-9*][A-Za-z0-9._:/@*-]{0,254}$"
 _HOSTNAME = r"^[a-z0-9][a-z0-9.-]{0,252}$"
@@ -30,6 +30,7 @@ class Tier(StrEnum):
         return order.index(self) >= order.index(needed)
 
     def narrowed(self, other: "Tier | None") -> "Tier":
+        """Returns the lower of the two tiers."""
         return other if other and self.allows(other) else self
 
 
@@ -45,7 +46,7 @@ class Decision(StrEnum):
 
 
 class Toolset(StrEnum):
-    # Its tools join the catalogue. Those of the others are capabilities, behind one door.
+    # Handoff's tools are listed directly. The other toolsets are reached through one gateway tool.
     HANDOFF = "handoff"
     CONTEXT = "context"
     SKILLS = "skills"
@@ -63,7 +64,7 @@ class PolicySection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-def _folders(pattern: str) -> str:
+def _check_folder_pattern(pattern: str) -> str:
     if not pattern.strip() or pattern.lstrip().startswith(("!", "#")):
         raise ValueError("expected a pattern for folders, with no ! or # in front")
     at_any_depth(check_restriction(pattern))
@@ -136,7 +137,7 @@ class SandboxPolicy(PolicySection):
 
     @property
     def own_image(self) -> str:
-        """Empty unless the owner chose one."""
+        """Returns the image or Dockerfile that the owner chose, or "" for hitch's own."""
         return self.image or self.dockerfile or ""
 
     @model_validator(mode="after")
@@ -148,7 +149,7 @@ class SandboxPolicy(PolicySection):
         return self
 
 
-def _certificates(pem: str) -> str:
+def _check_certificates(pem: str) -> str:
     if "PRIVATE KEY" in pem:
         raise ValueError("give certificates only, and no key")
     try:
@@ -168,9 +169,9 @@ class OAuthPolicy(PolicySection):
         ("chatgpt.com",), description="Where a client's document may be fetched from."
     )
     metadata_proxy: str | None = Field(None, pattern=_PROXY, description="The proxy for that.")
-    metadata_ca: Annotated[str, Field(max_length=16384), AfterValidator(_certificates)] | None = (
-        Field(None, description="Certificates to trust for that, in PEM form.")
-    )
+    metadata_ca: (
+        Annotated[str, Field(max_length=16384), AfterValidator(_check_certificates)] | None
+    ) = Field(None, description="Certificates to trust for that, in PEM form.")
 
 
 class TunnelPolicy(PolicySection):
@@ -209,11 +210,11 @@ class SkillsPolicy(PolicySection):
 
 
 class PolicyKeys(PolicySection):
-    """What a file may say. Each key has a rule in `narrowers.py`."""
+    """Lists the keys of a policy file. Each has a merge rule in `ceiling.py`."""
 
     version: Literal[1] = Field(1, description="The file's format.")
     mode: Tier = Field(description="The tier: what the model may do at most.")
-    workspaces: dict[Annotated[str, AfterValidator(_folders)], Tier] = Field(
+    workspaces: dict[Annotated[str, AfterValidator(_check_folder_pattern)], Tier] = Field(
         default_factory=dict, description="A lower tier for the folders that a pattern matches."
     )
     paths: Paths

@@ -1,4 +1,4 @@
-"""What the owner's side tells the bridge and the launcher."""
+"""Defines the settings that the command line passes to the bridge and the launcher."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ ADMIN_PORT = 8001
 
 
 class Registration(Value):
-    """A workspace that the owner registered. It has the same path inside the containers."""
+    """Describes a registered workspace. It has the same path inside the containers."""
 
     root: str
     # Outside the root, yet part of its repository, as for a subfolder or a linked worktree.
@@ -34,7 +34,7 @@ class Registration(Value):
 
 
 class ReadOnlyMount(Value):
-    """A folder of the owner's that is no workspace, and that one toolset may read."""
+    """Describes a folder of the owner's that is no workspace, and that one toolset may read."""
 
     toolset: Toolset
     folder: str
@@ -43,7 +43,7 @@ class ReadOnlyMount(Value):
 
 
 class Host(Value):
-    """Facts about the owner's machine. Every path is a real one, with no symlink in it."""
+    """Holds facts about the owner's machine. Every path is a real one, with no symlink in it."""
 
     home: str | None = None
     # hitch's own state: denied wherever a workspace contains it.
@@ -58,22 +58,22 @@ class Host(Value):
 
 
 class Tunnel(Value):
-    """Which tunnel leads to the public listener. Its credentials are in a file, never here."""
+    """Says which tunnel leads to the public listener. Its credentials are in a file, not here."""
 
     kind: Literal["quick", "named", "ngrok"] = "quick"
     # None for a quick tunnel, which is given a new one each time that it starts.
     hostname: str | None = None
-    # Cloudflare's only. Many networks drop QUIC, and finding that out can take over a minute.
+    # For Cloudflare only. Many networks drop QUIC, and finding that out can take over a minute.
     transport: Literal["http2", "quic", "auto"] = "http2"
 
 
 class Settings(Value):
-    """Readable by anyone who can inspect the containers, so it holds no secret."""
+    """Holds no secret, since anyone who can inspect the containers can read it."""
 
     version: Literal[1] = 1
     instance: str
     local_url: str
-    # The ways in from outside, of which at most one is set: the owner's own proxy, or a tunnel.
+    # At most one of these two is set: the address of the owner's own proxy, or a tunnel.
     public_url: str | None = None
     tunnel: Tunnel | None = None
     owner_token_sha256: str | None = None
@@ -91,7 +91,7 @@ class Settings(Value):
 
     @property
     def fixed_url(self) -> str | None:
-        """The public address, if it is known before anything starts."""
+        """Returns the public address, if it is known before anything starts."""
         if self.tunnel and self.tunnel.hostname:
             return f"https://{self.tunnel.hostname}"
         return self.public_url

@@ -15,49 +15,6 @@ _ESCAPED_OR_CLASS = re.compile(r"\\.|\[[^\]]+\]")
 _EXTENSIONS = "csv|tsv|sql|sqlite3?|json|ya?ml|toml|ini|xml|txt|pdf|xlsx?|docx?|pem|crt|zip|bak"
 _HOME_PATH = re.compile(r"/(home|Users|Volumes|mnt/[a-z])/[^/]+/.")
 
-
-def check_pattern(text: str) -> str:
-    """Returns `text` as a pattern. Raises ValueError, with the reason, if it cannot be one."""
-    pattern = remove_invisible(text).lstrip()
-    if pattern.startswith("#"):
-        return pattern
-    if quoted := _QUOTED.fullmatch(pattern.rstrip()):
-        pattern = quoted[1] + quoted[2]
-    pattern = re.sub(r"^(!?)\./", r"\1/", pattern)
-    pattern = re.sub(r"/(\.?/)+", "/", pattern)
-    if re.match(r"!?(~[\w-]*|\$\w+|\$\{\w+\}|%\w+%|[A-Za-z]:)[/\\]|(.*/)?\.\.(/|$)", pattern):
-        raise ValueError(
-            f"{pattern} can match nothing; write a relative path, without ~ or .., "
-            "as in config/prod.yml"
-        )
-    if re.search(r"\\[\w.]", pattern.replace("\\\\", "")):
-        raise _wrong_separator(pattern)
-    translate(pattern)
-    return pattern
-
-
-@lru_cache(maxsize=1024)
-def check_restriction(text: str) -> str:
-    """Checks a pattern that denies or protects, where doubt about its meaning is an error too."""
-    pattern = check_pattern(text)
-    if pattern.startswith("#"):
-        raise ValueError(f"{pattern} is a comment; if it is a name, write \\{pattern}")
-    if re.search(r"\\[*?\\]", pattern):
-        raise _wrong_separator(pattern)
-    bare = _ESCAPED_OR_CLASS.sub("_", pattern.rstrip())
-    while BRACES.search(bare):
-        bare = BRACES.sub("_", bare)
-    for mistake, advice in _MISTAKES:
-        if re.search(mistake, bare):
-            raise ValueError(f"{pattern} {advice}")
-    # No program calls a file `.csv`, so this means the extension.
-    pattern = re.sub(rf"(^|/)(?=\.({_EXTENSIONS})$)", r"\1*", pattern, flags=re.I)
-    # Git reads `logs/**.txt` as `logs/*.txt`.
-    pattern = re.sub(r"(^!?|/)\*\*(?=[^/*])", r"\1**/*", pattern)
-    translate(pattern)
-    return pattern
-
-
 _MISTAKES = (
     (r"^[-*+\u2022] ", "starts as an item of a list; remove the first two characters"),
     (r"^! ", "has a space after the !; remove it"),
@@ -75,6 +32,48 @@ _MISTAKES = (
     ('^!?["\'\u2018\u201c]|["\u201d]$', "has a stray quotation mark; remove it"),
     (r"\u00a0", "has a no-break space; write ? in its place, which matches any space"),
 )
+
+
+def check_pattern(text: str) -> str:
+    """Returns `text` as a pattern. Raises ValueError, with the reason, if it cannot be one."""
+    pattern = remove_invisible(text).lstrip()
+    if pattern.startswith("#"):
+        return pattern
+    if quoted := _QUOTED.fullmatch(pattern.rstrip()):
+        pattern = quoted[1] + quoted[2]
+    pattern = re.sub(r"^(!?)\./", r"\1/", pattern)
+    pattern = re.sub(r"/(\.?/)+", "/", pattern)
+    if re.match(r"!?(~[\w-]*|\$\w+|\$\{\w+\}|%\w+%|[A-Za-z]:)[/\\]|(.*/)?\.\.(/|$)", pattern):
+        raise ValueError(
+            f"{pattern} can match nothing; write a relative path, without ~ or .., "
+            "as in config/prod.yml"
+        )
+    if re.search(r"\\[\w.]", pattern.replace("\\\\", "")):
+        raise _separator_error(pattern)
+    translate(pattern)
+    return pattern
+
+
+@lru_cache(maxsize=1024)
+def check_restriction(text: str) -> str:
+    """Checks a pattern that denies or protects, where doubt about its meaning is an error too."""
+    pattern = check_pattern(text)
+    if pattern.startswith("#"):
+        raise ValueError(f"{pattern} is a comment; if it is a name, write \\{pattern}")
+    if re.search(r"\\[*?\\]", pattern):
+        raise _separator_error(pattern)
+    bare = _ESCAPED_OR_CLASS.sub("_", pattern.rstrip())
+    while BRACES.search(bare):
+        bare = BRACES.sub("_", bare)
+    for mistake, advice in _MISTAKES:
+        if re.search(mistake, bare):
+            raise ValueError(f"{pattern} {advice}")
+    # No program calls a file `.csv`, so this means the extension.
+    pattern = re.sub(rf"(^|/)(?=\.({_EXTENSIONS})$)", r"\1*", pattern, flags=re.I)
+    # Git reads `logs/**.txt` as `logs/*.txt`.
+    pattern = re.sub(r"(^!?|/)\*\*(?=[^/*])", r"\1**/*", pattern)
+    translate(pattern)
+    return pattern
 
 
 def remove_invisible(text: str) -> str:
@@ -98,7 +97,7 @@ def looks_absolute(pattern: str, folder: str) -> bool:
     return is_nearby or bool(_HOME_PATH.match(pattern))
 
 
-def _wrong_separator(pattern: str) -> ValueError:
+def _separator_error(pattern: str) -> ValueError:
     if re.search(r"^\^|\$$|\.\*\\\.", pattern):
         return ValueError(f"{pattern} looks like a regular expression; write it as in *.pem")
     right = re.sub(r"\\+", "/", pattern)

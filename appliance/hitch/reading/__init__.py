@@ -1,1 +1,1 @@
-"""MERGED: say what this package does."""
+"""Lists, reads and searches the permitted files of a workspace. Nothing here writes."""

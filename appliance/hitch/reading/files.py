@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A text file of any size, one page at a time.
-
-Images that a model can look at, known by their first bytes and never decoded here.
-"""
+"""Reads a text file of any size one page at a time, or an image whole."""
 
 import hashlib
 import io
@@ -22,6 +17,8 @@ MAX_FILES = 20
 CHUNK_CHARS = 1 << 18
 # What a page's numbers, hash and note can take in a reply.
 FIELD_CHARS = 450
+
+MAX_IMAGE_BYTES = 4 * 1024 * 1024
 
 
 class FilePage(Value):
@@ -46,6 +43,13 @@ class UnreadFile(Value):
     hint: str
 
 
+class ImageInfo(Value):
+    path: str
+    size_bytes: int
+    sha256: str
+    mime_type: str
+
+
 def read_page(
     path: WorkspacePath,
     start_line: int = 1,
@@ -54,6 +58,7 @@ def read_page(
     budget: int = replies.CONTENT_CHARS,
     codec: str | None = None,
 ) -> FilePage:
+    """Returns the lines from `start_line` on that fit in `budget`, and says how to go on."""
     name = replies.head(str(path), budget // 2)
     budget -= replies.cost(name)
     with path.open() as stream:
@@ -66,13 +71,13 @@ def read_page(
         stream.seek(len(encoding.bom))
         text = io.TextIOWrapper(stream, encoding.codec, errors="replace", newline="")
         chunks = iter(partial(text.read, CHUNK_CHARS), "")
-        window, total = _window(chunks, start_line, start_column, budget)
+        window, total = _read_window(chunks, start_line, start_column, budget)
     if not window and (start_line, start_column) != (1, 1):
         message = f"{name} has {total} lines, and nothing at {start_line}:{start_column}."
         raise HitchError(Code.INVALID_ARGUMENTS, message, "Start earlier in the file.")
 
     lines = DEFAULT_LINES if end_line is None else min(end_line - start_line + 1, MAX_LINES)
-    content, is_cut = _fitted(window, lines, budget)
+    content, is_cut = _fit_lines(window, lines, budget)
     last = min(start_line + content.count("\n", 0, -1), total)
     next_line = last if is_cut else last + 1 if last < total else None
     next_column = start_column + len(content) if is_cut else None
@@ -87,7 +92,7 @@ def read_page(
         remaining_lines=total - last,
         next_start_line=next_line,
         next_start_column=next_column,
-        note=_note(content, next_line, next_column, encoding.codec),
+        note=_page_note(content, next_line, next_column, encoding.codec),
         content=content,
     )
 
@@ -95,22 +100,39 @@ def read_page(
 def read_pages(
     top: WorkspacePath, asked: Sequence[str], budget: int
 ) -> list[FilePage | UnreadFile]:
-    """The start of each file. Small ones are read first, and leave their share to the others."""
-    results: dict[str, FilePage | UnreadFile] = {}
-    waiting = sorted(dict.fromkeys(asked), key=partial(_size, top))
-    for done, text in enumerate(waiting):
-        results[text] = _page_or_reason(top, text, budget // (len(waiting) - done) - FIELD_CHARS)
-        budget -= replies.size(results[text])
-    return [results[text] for text in dict.fromkeys(asked)]
+    """Returns the first page of each file, all within one budget."""
+    return replies.share_budget(
+        list(dict.fromkeys(asked)),
+        budget,
+        length=partial(_file_size, top),
+        fit=lambda text, share: _try_read_page(top, text, share - FIELD_CHARS),
+        measure=replies.size,
+    )
 
 
 def read_start(path: WorkspacePath, size: int) -> tuple[str, bool]:
-    """The text of the first `size` bytes, with \\n for each line end, and whether more follow."""
+    """Returns the text of the first `size` bytes, with Unix line ends, and whether more follow."""
     with path.open() as stream:
         data = expect_text(path, stream.read(size + 1))
     encoding = encoding_of(data)
     start = io.BytesIO(data[len(encoding.bom) : size])
     return io.TextIOWrapper(start, encoding.codec, errors="replace").read(), len(data) > size
+
+
+def read_image(path: WorkspacePath) -> tuple[ImageInfo, bytes] | None:
+    """Returns an image, known by its first bytes and never decoded. None for any other file."""
+    with path.open() as stream:
+        start = stream.read(START_BYTES)
+        kind = image_type(start)
+        if kind is None or not is_binary(start):
+            return None
+        data = start + stream.read(MAX_IMAGE_BYTES)
+    name = replies.head(str(path), replies.CONTENT_CHARS)
+    if len(data) > MAX_IMAGE_BYTES:
+        message = f"{name} is an image of more than {MAX_IMAGE_BYTES >> 20} MiB."
+        raise HitchError(Code.TOO_LARGE, message, "Read a smaller copy of it.")
+    sha256 = hashlib.sha256(data).hexdigest()
+    return ImageInfo(path=name, size_bytes=len(data), sha256=sha256, mime_type=kind), data
 
 
 def expect_text(path: WorkspacePath, start: bytes, codec: str | None = None) -> bytes:
@@ -123,8 +145,8 @@ def expect_text(path: WorkspacePath, start: bytes, codec: str | None = None) -> 
     return start
 
 
-def _window(chunks: Iterable[str], line: int, column: int, size: int) -> tuple[str, int]:
-    """At least `size` characters from that place, if there are so many, and the count of lines."""
+def _read_window(chunks: Iterable[str], line: int, column: int, size: int) -> tuple[str, int]:
+    """Returns `size` or more characters from that place, if they exist, and the line count."""
     window, breaks, ending, to_skip = "", 0, "\n", column - 1
     for chunk in chunks:
         lines_ahead = max(line - 1 - breaks, 0)
@@ -138,8 +160,8 @@ def _window(chunks: Iterable[str], line: int, column: int, size: int) -> tuple[s
     return window, breaks + (ending != "\n")
 
 
-def _fitted(window: str, lines: int, budget: int) -> tuple[str, bool]:
-    """As many whole lines as fit, or else a part of the first; and whether it is a part."""
+def _fit_lines(window: str, lines: int, budget: int) -> tuple[str, bool]:
+    """Returns the whole lines that fit, or else a part of the first; and whether it is a part."""
     wanted = "".join(io.StringIO(window, newline="\n").readlines()[:lines])
     content = replies.head(wanted, budget)
     if content == wanted:
@@ -148,7 +170,9 @@ def _fitted(window: str, lines: int, budget: int) -> tuple[str, bool]:
     return whole_lines or content, not whole_lines
 
 
-def _note(content: str, next_line: int | None, next_column: int | None, codec: str) -> str | None:
+def _page_note(
+    content: str, next_line: int | None, next_column: int | None, codec: str
+) -> str | None:
     notes = []
     if next_line:
         column = f", start_column={next_column}" if next_column else ""
@@ -164,7 +188,7 @@ def _is_utf8(data: bytes) -> bool:
     return not data.isascii() and "\ufffd" not in data.decode(errors="replace")
 
 
-def _size(top: WorkspacePath, text: str) -> int:
+def _file_size(top: WorkspacePath, text: str) -> int:
     try:
         status = resolve_path(top, text).stat()
     except HitchError:
@@ -172,35 +196,9 @@ def _size(top: WorkspacePath, text: str) -> int:
     return status.st_size if status else 0
 
 
-def _page_or_reason(top: WorkspacePath, text: str, budget: int) -> FilePage | UnreadFile:
+def _try_read_page(top: WorkspacePath, text: str, budget: int) -> FilePage | UnreadFile:
     try:
         return read_page(resolve_path(top, text), budget=budget)
     except HitchError as error:
         path, message = replies.head(text, budget // 2), replies.head(error.message, budget // 2)
         return UnreadFile(path=path, error=error.code, message=message, hint=error.hint)
-
-
-MAX_IMAGE_BYTES = 4 * 1024 * 1024
-
-
-class ImageInfo(Value):
-    path: str
-    size_bytes: int
-    sha256: str
-    mime_type: str
-
-
-def read_image(path: WorkspacePath) -> tuple[ImageInfo, bytes] | None:
-    """None when the file is something else."""
-    with path.open() as stream:
-        start = stream.read(START_BYTES)
-        kind = image_type(start)
-        if kind is None or not is_binary(start):
-            return None
-        data = start + stream.read(MAX_IMAGE_BYTES)
-    name = replies.head(str(path), replies.CONTENT_CHARS)
-    if len(data) > MAX_IMAGE_BYTES:
-        message = f"{name} is an image of more than {MAX_IMAGE_BYTES >> 20} MiB."
-        raise HitchError(Code.TOO_LARGE, message, "Read a smaller copy of it.")
-    sha256 = hashlib.sha256(data).hexdigest()
-    return ImageInfo(path=name, size_bytes=len(data), sha256=sha256, mime_type=kind), data

@@ -1,4 +1,4 @@
-"""A summary of what policy hides in a workspace. It is for the owner: no model gets these names."""
+"""Summarizes what policy hides in a workspace. It is for the owner: no model gets these names."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,7 +17,7 @@ MAX_NAMED = 20
 
 
 class HiddenFiles(Value):
-    """Three groups, each with its first names and its size."""
+    """Gives the first names and the size of each of three groups."""
 
     workspace_id: str
     tracked: list[str]
@@ -45,21 +45,21 @@ def summarize_hidden(workspace: Workspace) -> HiddenFiles:
     # A whole home directory would take too long to walk.
     if path_below(workspace.host.home or "", workspace.root.path) is None:
         with suppress(HitchError):
-            survey = Scanner().survey(workspace.top())
-            ignored = survey.hidden_for_content - in_git
-            secrets = survey.denied - ignored - in_git
+            scan = Scanner().survey(workspace.top())
+            ignored = scan.hidden_for_content - in_git
+            secrets = scan.denied - ignored - in_git
             secrets = {path for path in secrets if fold(path.rpartition("/")[2]) != ".git"}
     return HiddenFiles(
         workspace_id=workspace.id,
-        tracked=_first(in_git),
+        tracked=_first_names(in_git),
         count=len(in_git),
-        secrets=_first(secrets),
+        secrets=_first_names(secrets),
         secrets_count=len(secrets),
-        ignored=_first(ignored),
+        ignored=_first_names(ignored),
         ignored_count=len(ignored),
     )
 
 
-def _first(paths: Collection[str]) -> list[str]:
+def _first_names(paths: Collection[str]) -> list[str]:
     nearest = sorted(paths, key=lambda path: (path.count("/"), path))[:MAX_NAMED]
     return [escape_bytes(path) for path in nearest]

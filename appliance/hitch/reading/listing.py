@@ -1,10 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Lists a folder level by level, so that a limit drops the deepest entries first.
 
-A model's `glob`: one pattern in .gitignore syntax, with `{a,b}` and a leading `!`.
-
-What a listing or a search leaves out unless it is asked for. This is tidiness, not policy.
-
-A folder's entries, level by level, so that a limit costs the deepest ones first.
+The two filters, `Glob` and `NoiseFilter`, serve search too.
 """
 
 import re
@@ -26,90 +22,8 @@ from hitch.workspace.root import FileKind
 
 MAX_ALTERNATIVES = 32
 
-
-class Glob:
-    """Models write a glob from the workspace's root or from the folder asked for. Both work."""
-
-    def __init__(self, text: str, prefix: str) -> None:
-        self._prefix = prefix
-        self._excludes = text.startswith("!")
-        try:
-            alternatives = expand_braces(text.removeprefix("!"), MAX_ALTERNATIVES)
-            self._patterns = Patterns(map(_as_pattern, alternatives))
-        except (ValueError, re.error) as error:
-            hint = "Write it like *.py, src/**/*.{ts,tsx} or !tests/."
-            raise HitchError(Code.INVALID_ARGUMENTS, f"glob: {error}.", hint) from error
-
-    def names(self, path: str, is_dir: bool) -> bool:
-        """Whether this very entry is meant."""
-        if self._excludes:
-            return self.includes(path, is_dir)
-        return any(self._patterns.decides(each, is_dir) for each in self._spellings(path))
-
-    def includes(self, path: str, is_dir: bool = False) -> bool:
-        """Whether this entry is meant, or a folder above it."""
-        covered = any(self._patterns.covers(each, is_dir) for each in self._spellings(path))
-        return covered != self._excludes
-
-    def _spellings(self, path: str) -> set[str]:
-        return {path, path.removeprefix(self._prefix)}
-
-
-def _as_pattern(text: str) -> str:
-    text = re.sub(r"\{(\w+)\}$", r"\1", text)  # *.{ts}
-    text = re.sub(r"^\./", "/", text)
-    return re.sub(r"^(?=[#!])", r"\\", text)  # Here these begin a name.
-
-
 # If git would ignore even this name in a folder, it ignores whatever is there.
 _ANY_NAME = "hitch-any-name"
-
-
-@dataclass(frozen=True)
-class NoiseFilter:
-    """Below the folder `start`: installed dependencies, caches, and what git ignores."""
-
-    workspace: Workspace
-    start: WorkspacePath
-    is_kept: bool = False
-
-    def without(self, paths: Sequence[WorkspacePath]) -> list[WorkspacePath]:
-        """Those of `paths` that are not noise, nor in a folder that is."""
-        if self.is_kept or not paths:
-            return list(paths)
-        verdicts = {self.start.parts: False}
-
-        def is_by_tools(path: WorkspacePath) -> bool:
-            if path.parts not in verdicts and path.parent:
-                verdicts[path.parts] = is_by_tools(path.parent) or _is_made_by_tools(path)
-            return verdicts[path.parts]
-
-        named = {self._name(path): path for path in paths if not is_by_tools(path)}
-        by_git = self._ignored(list(named))
-        return [path for name, path in named.items() if name not in by_git]
-
-    def _name(self, path: WorkspacePath) -> str:
-        return "/".join(path.parts[len(self.start.parts) :]) + "/" * (path.kind is FileKind.DIR)
-
-    def _ignored(self, names: list[str]) -> set[str]:
-        try:
-            found = find_ignored(self.workspace, self.start, names)
-            return set() if found and self._is_shown_whole() else found
-        except HitchError:
-            return set()  # A broken repository's files must still be found.
-
-    def _is_shown_whole(self) -> bool:
-        """So is an ignored folder that was asked for by its path."""
-        is_below = self.start != project_of(self.start)
-        return is_below and bool(find_ignored(self.workspace, self.start, [_ANY_NAME]))
-
-
-def _is_made_by_tools(path: WorkspacePath) -> bool:
-    is_dir = path.kind is FileKind.DIR
-    if is_dir and path.parent and is_installed(path.name, path.has, path.parent.has):
-        return True
-    return bool(path.rules.caches.decides(str(path), is_dir))
-
 
 MAX_WALKED = 200_000
 MAX_SECONDS = 20
@@ -139,14 +53,14 @@ class FolderListing(Value):
 
 
 def list_folder(
-    noise: NoiseFilter,
+    noise: "NoiseFilter",
     depth: int,
     limit: int,
     offset: int = 0,
-    glob: Glob | None = None,
+    glob: "Glob | None" = None,
     budget: int = replies.CONTENT_CHARS,
 ) -> FolderListing:
-    """List `noise.start`."""
+    """Lists one page of the entries below `noise.start`."""
     walk = _FolderWalk(noise, depth)
     found: list[WorkspacePath] = []
     for batch in walk.batches(offset + limit + 1):
@@ -155,7 +69,7 @@ def list_folder(
             break
     name = replies.head(str(noise.start), PATH_CHARS)
     budget -= replies.cost(name) + NAMED_CHARS
-    entries = replies.fit_items(map(_entry, found[offset : offset + limit]), budget - 1)
+    entries = replies.fit_items(map(_make_entry, found[offset : offset + limit]), budget - 1)
     following = offset + len(entries)
     next_offset = following if following < len(found) else None
     return FolderListing(
@@ -170,6 +84,79 @@ def list_folder(
     )
 
 
+class Glob:
+    """Matches a model's `glob`: one pattern in .gitignore syntax, with `{a,b}` and a leading `!`.
+
+    Models write a glob from the workspace's root or from the folder that they ask for. Both work.
+    """
+
+    def __init__(self, text: str, prefix: str) -> None:
+        self._prefix = prefix
+        self._excludes = text.startswith("!")
+        try:
+            alternatives = expand_braces(text.removeprefix("!"), MAX_ALTERNATIVES)
+            self._patterns = Patterns(map(_glob_to_pattern, alternatives))
+        except (ValueError, re.error) as error:
+            hint = "Write it like *.py, src/**/*.{ts,tsx} or !tests/."
+            raise HitchError(Code.INVALID_ARGUMENTS, f"glob: {error}.", hint) from error
+
+    def names(self, path: str, is_dir: bool) -> bool:
+        """Returns whether this very entry matches."""
+        if self._excludes:
+            return self.includes(path, is_dir)
+        return any(self._patterns.decides(each, is_dir) for each in self._spellings(path))
+
+    def includes(self, path: str, is_dir: bool = False) -> bool:
+        """Returns whether this entry matches, or a folder above it."""
+        covered = any(self._patterns.covers(each, is_dir) for each in self._spellings(path))
+        return covered != self._excludes
+
+    def _spellings(self, path: str) -> set[str]:
+        return {path, path.removeprefix(self._prefix)}
+
+
+@dataclass(frozen=True)
+class NoiseFilter:
+    """Leaves out installed dependencies, caches and what git ignores, below the folder `start`.
+
+    This is tidiness, not policy: `is_kept` turns it off.
+    """
+
+    workspace: Workspace
+    start: WorkspacePath
+    is_kept: bool = False
+
+    def without(self, paths: Sequence[WorkspacePath]) -> list[WorkspacePath]:
+        """Returns those of `paths` that are not noise, nor in a folder that is."""
+        if self.is_kept or not paths:
+            return list(paths)
+        verdicts = {self.start.parts: False}
+
+        def is_by_tools(path: WorkspacePath) -> bool:
+            if path.parts not in verdicts and path.parent:
+                verdicts[path.parts] = is_by_tools(path.parent) or _is_made_by_tools(path)
+            return verdicts[path.parts]
+
+        named = {self._name(path): path for path in paths if not is_by_tools(path)}
+        by_git = self._ignored(list(named))
+        return [path for name, path in named.items() if name not in by_git]
+
+    def _name(self, path: WorkspacePath) -> str:
+        return "/".join(path.parts[len(self.start.parts) :]) + "/" * (path.kind is FileKind.DIR)
+
+    def _ignored(self, names: list[str]) -> set[str]:
+        try:
+            found = find_ignored(self.workspace, self.start, names)
+            return set() if found and self._is_ignored_itself() else found
+        except HitchError:
+            return set()  # A broken repository's files must still be found.
+
+    def _is_ignored_itself(self) -> bool:
+        """Returns whether `start` is an ignored folder. It was asked for, so it is shown whole."""
+        is_below = self.start != project_of(self.start)
+        return is_below and bool(find_ignored(self.workspace, self.start, [_ANY_NAME]))
+
+
 class _FolderWalk:
     def __init__(self, noise: NoiseFilter, depth: int) -> None:
         self.left_out: list[WorkspacePath] = []
@@ -180,7 +167,7 @@ class _FolderWalk:
         self._folders = deque([noise.start.expect(FileKind.DIR)])
 
     def batches(self, size: int) -> Iterator[list[WorkspacePath]]:
-        """Asking git costs more than reading a few folders that turn out to be ignored."""
+        """Yields entries in batches: asking git costs more than reading a few ignored folders."""
         deadline, walked = time.monotonic() + MAX_SECONDS, 0
         while self._folders and not self.gave_up:
             seen = self._next_entries(min(max(size, walked), MAX_BATCH))
@@ -219,12 +206,25 @@ class _FolderWalk:
         self.left_out += sorted(outermost, key=lambda each: (len(each.parts), each.parts))
 
 
+def _glob_to_pattern(text: str) -> str:
+    text = re.sub(r"\{(\w+)\}$", r"\1", text)  # *.{ts}
+    text = re.sub(r"^\./", "/", text)
+    return re.sub(r"^(?=[#!])", r"\\", text)  # Here these begin a name.
+
+
+def _is_made_by_tools(path: WorkspacePath) -> bool:
+    is_dir = path.kind is FileKind.DIR
+    if is_dir and path.parent and is_installed(path.name, path.has, path.parent.has):
+        return True
+    return bool(path.rules.caches.decides(str(path), is_dir))
+
+
 def _folders_first(path: WorkspacePath) -> tuple[bool, str, str]:
     return path.kind is not FileKind.DIR, path.name.casefold(), path.name
 
 
 def _is_usable(path: WorkspacePath) -> bool:
-    """A file, a folder, or a symlink that leads to a permitted one."""
+    """Returns whether it is a file, a folder, or a symlink that leads to a permitted one."""
     try:
         if path.kind is FileKind.LINK and path.parent:
             path = paths.walk_path(path.parent, path.name)
@@ -233,15 +233,15 @@ def _is_usable(path: WorkspacePath) -> bool:
     return path.kind in (FileKind.FILE, FileKind.DIR)
 
 
-def _entry(path: WorkspacePath) -> FolderEntry:
-    return FolderEntry(path=_shown(path), type=path.kind, size_bytes=_size(path))
+def _make_entry(path: WorkspacePath) -> FolderEntry:
+    return FolderEntry(path=_display_path(path), type=path.kind, size_bytes=_file_size(path))
 
 
-def _shown(path: WorkspacePath) -> str:
+def _display_path(path: WorkspacePath) -> str:
     return replies.head(path.prefix if path.kind is FileKind.DIR else str(path), PATH_CHARS)
 
 
-def _size(path: WorkspacePath) -> int | None:
+def _file_size(path: WorkspacePath) -> int | None:
     try:
         status = path.stat() if path.kind is FileKind.FILE else None
     except HitchError:
@@ -255,12 +255,12 @@ def _notes(walk: _FolderWalk, next_offset: int | None) -> Iterator[str]:
     if walk.gave_up:
         yield "The tree is too large to walk whole. List a subfolder."
     if walk.left_out:
-        yield f"Ignored (ask by path, or with include_ignored): {_some(walk.left_out)}."
+        yield f"Ignored (ask by path, or with include_ignored): {_join_some_names(walk.left_out)}."
     if walk.unlisted:
-        yield f"Could not be listed (ask by path to see why): {_some(walk.unlisted)}."
+        yield f"Could not be listed (ask by path to see why): {_join_some_names(walk.unlisted)}."
 
 
-def _some(paths: list[WorkspacePath]) -> str:
-    names = ", ".join(map(_shown, paths[:MAX_NAMED]))
+def _join_some_names(paths: list[WorkspacePath]) -> str:
+    names = ", ".join(map(_display_path, paths[:MAX_NAMED]))
     shown = replies.head(names, NAMED_CHARS)
     return shown if shown == names and len(paths) <= MAX_NAMED else f"{shown} and more"

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a project is made of, guessed from the files at its top. A broken one tells nothing.
-
-What a model needs to know on arrival, in one reply.
-"""
+"""Describes a workspace in one reply: its project type, git state, tree and instruction files."""
 
 import json
 import re
@@ -11,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, islice, product
+from itertools import islice, product
 from typing import Any
 
 from hitch.common import replies
@@ -91,117 +86,6 @@ _FRAMEWORKS = {
     "vue": "Vue",
 }
 
-
-def is_project(folder: WorkspacePath) -> bool:
-    return folder.has(".git") or any(folder.has(name) for *_, names in _KINDS for name in names)
-
-
-class ProjectManifests:
-    def __init__(self, folder: WorkspacePath) -> None:
-        self._folder = folder
-        self._names = {child.name for child in folder.children()}
-
-    @property
-    def project_type(self) -> str:
-        return next((kind for kind, _, names in _KINDS if self._has(names)), "unknown")
-
-    @property
-    def languages(self) -> list[str]:
-        return [language for _, language, names in _KINDS if self._has(names)]
-
-    @property
-    def frameworks(self) -> list[str]:
-        return [title for name, title in _FRAMEWORKS.items() if name in self._dependencies]
-
-    @property
-    def package_manager(self) -> str | None:
-        return next((tool for name, tool in _INSTALLERS.items() if name in self._names), None)
-
-    @property
-    def scripts(self) -> dict[str, str]:
-        scripts = _table(self._package, "scripts").items()
-        return {
-            replies.head(name, SCRIPT_CHARS // 2): replies.head(command, SCRIPT_CHARS)
-            for name, command in islice(scripts, MAX_SCRIPTS)
-            if isinstance(command, str)
-        }
-
-    @property
-    def test_command(self) -> list[str] | None:
-        return next(self._test_commands(), None)
-
-    def _test_commands(self) -> Iterator[list[str]]:
-        if "pytest" in self._dependencies or _table(self._pyproject, "tool", "pytest"):
-            yield ["python", "-m", "pytest"]
-        yield from (argv for name, argv in _TEST_COMMANDS.items() if name in self._names)
-        script = _table(self._package, "scripts").get("test")
-        # `npm init` writes a script that only fails.
-        if isinstance(script, str) and "no test specified" not in script:
-            yield ["npm", "test"]
-        if target := re.search(r"^(test|check) *:(?!=)", self._text("Makefile"), re.M):
-            yield ["make", target[1]]
-        if any(name.startswith("test_") and name.endswith(".py") for name in self._names):
-            yield ["python", "-m", "pytest"]
-
-    @property
-    def broken(self) -> list[str]:
-        parsed = {"package.json": self._package, "pyproject.toml": self._pyproject}
-        return [name for name, value in parsed.items() if name in self._names and value is None]
-
-    @cached_property
-    def _dependencies(self) -> set[str]:
-        tables = (
-            _table(self._package, "dependencies"),
-            _table(self._package, "devDependencies"),
-            _table(self._pyproject, "tool", "poetry", "dependencies"),
-        )
-        lists = (
-            self._text("requirements.txt").splitlines(),
-            _table(self._pyproject, "project").get("dependencies"),
-            *_table(self._pyproject, "project", "optional-dependencies").values(),
-            *_table(self._pyproject, "dependency-groups").values(),
-        )
-        required = (str(line) for each in lists if isinstance(each, list) for line in each)
-        names = [re.split(r"[^\w.-]", line.strip())[0] for line in required]
-        return {name.lower() for each in (names, *tables) for name in each}
-
-    @cached_property
-    def _package(self) -> Any:
-        return self._parsed("package.json", json.loads)
-
-    @cached_property
-    def _pyproject(self) -> Any:
-        return self._parsed("pyproject.toml", tomllib.loads)
-
-    def _has(self, names: Iterable[str]) -> bool:
-        return not self._names.isdisjoint(names)
-
-    def _parsed(self, name: str, parse: Callable[[str], Any]) -> Any:
-        text = self._text(name)
-        # tomllib's memory grows with the square of the length of a dotted key.
-        if name.endswith(".toml") and any(line.count(".") > MAX_DOTS for line in text.split("\n")):
-            return None
-        try:
-            return parse(text)
-        except (ValueError, RecursionError):
-            return None
-
-    def _text(self, name: str) -> str:
-        try:
-            with paths.walk_path(self._folder, name).open() as stream:
-                data = stream.read(MAX_MANIFEST_BYTES)
-        except HitchError:
-            return ""
-        encoding = encoding_of(data)
-        return data.removeprefix(encoding.bom).decode(encoding.codec, errors="replace")
-
-
-def _table(value: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
 INSTRUCTION_NAMES = ("AGENTS.md", "GPT.md")
 MAX_INSTRUCTIONS = 6
 INSTRUCTION_CHARS = 10_000
@@ -244,7 +128,7 @@ class Overview(WorkspaceSummary):
 
 
 def summarize_workspaces(workspaces: Iterable[Workspace]) -> WorkspaceList:
-    every = [_identity(workspace) for workspace in workspaces]
+    every = [_summarize(workspace) for workspace in workspaces]
     shown = replies.fit_items(every)
     note = f"{len(every) - len(shown)} more are not shown. Ask the owner for the name."
     return WorkspaceList(workspaces=shown, note=note if shown != every else None)
@@ -257,7 +141,7 @@ def build_overview(workspace: Workspace, folder: WorkspacePath) -> Overview:
         notes.append("package.json may have more scripts.")
     noise = NoiseFilter(workspace, folder)
     return Overview(
-        **dict(_identity(workspace)) | {"chatgpt_mode": folder.rules.tier},
+        **dict(_summarize(workspace)) | {"chatgpt_mode": folder.rules.tier},
         path=replies.head(str(folder), PATH_CHARS),
         project_type=manifests.project_type,
         languages=manifests.languages,
@@ -265,21 +149,25 @@ def build_overview(workspace: Workspace, folder: WorkspacePath) -> Overview:
         package_manager=manifests.package_manager,
         scripts=manifests.scripts,
         test_command=manifests.test_command,
-        git=_git(workspace, folder, notes),
-        tree=_tree(noise, notes),
-        projects=[] if is_project(folder) else _projects(noise, notes),
-        instructions=_instructions(folder),
+        git=_read_git(workspace, folder, notes),
+        tree=_list_tree(noise, notes),
+        projects=[] if is_project(folder) else _list_projects(noise, notes),
+        instructions=_read_instructions(folder),
         note=" ".join(notes) or None,
     )
 
 
 def instruction_places(path: WorkspacePath) -> Iterator[tuple[WorkspacePath, str]]:
-    """Each folder from the root down and each name, so that the nearest come last."""
+    """Yields each folder from the root down with each file name, so that the nearest come last."""
     folders = [step for step in path.ancestors() if step.kind is FileKind.DIR]
     return product(reversed(folders), INSTRUCTION_NAMES)
 
 
-def _identity(workspace: Workspace) -> WorkspaceSummary:
+def is_project(folder: WorkspacePath) -> bool:
+    return folder.has(".git") or any(folder.has(name) for *_, names in _KINDS for name in names)
+
+
+def _summarize(workspace: Workspace) -> WorkspaceSummary:
     try:
         tier, problem = workspace.top().rules.tier, None
     except HitchError as error:
@@ -293,7 +181,7 @@ def _identity(workspace: Workspace) -> WorkspaceSummary:
     )
 
 
-def _git(workspace: Workspace, folder: WorkspacePath, notes: list[str]) -> GitSummary | None:
+def _read_git(workspace: Workspace, folder: WorkspacePath, notes: list[str]) -> GitSummary | None:
     try:
         return summarize_repository(workspace, folder)
     except HitchError:
@@ -301,18 +189,18 @@ def _git(workspace: Workspace, folder: WorkspacePath, notes: list[str]) -> GitSu
         return None
 
 
-def _tree(noise: NoiseFilter, notes: list[str]) -> list[str]:
+def _list_tree(noise: NoiseFilter, notes: list[str]) -> list[str]:
     listing = list_folder(noise, depth=1, limit=MAX_TREE_ENTRIES)
     names = [entry.path for entry in listing.entries]
-    names = names[: _fitting(names, TREE_CHARS)]
+    names = replies.fit_texts(names, TREE_CHARS)
     if len(names) < listing.total:
         notes.append(f"tree has {len(names)} of {listing.total} entries; see list_directory.")
     return names
 
 
-def _projects(noise: NoiseFilter, notes: list[str]) -> list[str]:
+def _list_projects(noise: NoiseFilter, notes: list[str]) -> list[str]:
     names = [str(project) for project in _projects_below(noise)]
-    shown = names[: _fitting(names, PROJECT_CHARS)]
+    shown = replies.fit_texts(names, PROJECT_CHARS)
     if names:
         which = "a project" if shown == names else "a project (there are more than these)"
         notes.append(f"Pass {which} as `path` for its own overview.")
@@ -339,7 +227,7 @@ def _subfolders(folder: WorkspacePath) -> list[WorkspacePath]:
         return []
 
 
-def _instructions(folder: WorkspacePath) -> list[FilePage | UnreadFile]:
+def _read_instructions(folder: WorkspacePath) -> list[FilePage | UnreadFile]:
     *_, top = folder.ancestors()
     files = []
     for step, name in instruction_places(folder):
@@ -348,6 +236,109 @@ def _instructions(folder: WorkspacePath) -> list[FilePage | UnreadFile]:
     return read_pages(top, files[-MAX_INSTRUCTIONS:], INSTRUCTION_CHARS)
 
 
-def _fitting(texts: Iterable[str], budget: int) -> int:
-    """How many of `texts`, from the first, fit in `budget`."""
-    return sum(spent <= budget for spent in accumulate(replies.cost(text) + 1 for text in texts))
+class ProjectManifests:
+    """Guesses what a project is made of from the files at its top. A broken one is skipped."""
+
+    def __init__(self, folder: WorkspacePath) -> None:
+        self._folder = folder
+        self._names = {child.name for child in folder.children()}
+
+    @property
+    def project_type(self) -> str:
+        return next((kind for kind, _, names in _KINDS if self._has(names)), "unknown")
+
+    @property
+    def languages(self) -> list[str]:
+        return [language for _, language, names in _KINDS if self._has(names)]
+
+    @property
+    def frameworks(self) -> list[str]:
+        return [title for name, title in _FRAMEWORKS.items() if name in self._dependencies]
+
+    @property
+    def package_manager(self) -> str | None:
+        return next((tool for name, tool in _INSTALLERS.items() if name in self._names), None)
+
+    @property
+    def scripts(self) -> dict[str, str]:
+        scripts = _table(self._package, "scripts").items()
+        return {
+            replies.head(name, SCRIPT_CHARS // 2): replies.head(command, SCRIPT_CHARS)
+            for name, command in islice(scripts, MAX_SCRIPTS)
+            if isinstance(command, str)
+        }
+
+    @property
+    def test_command(self) -> list[str] | None:
+        return next(self._test_commands(), None)
+
+    def _test_commands(self) -> Iterator[list[str]]:
+        if "pytest" in self._dependencies or _table(self._pyproject, "tool", "pytest"):
+            yield ["python", "-m", "pytest"]
+        yield from (argv for name, argv in _TEST_COMMANDS.items() if name in self._names)
+        script = _table(self._package, "scripts").get("test")
+        # `npm init` writes a script that only fails.
+        if isinstance(script, str) and "no test specified" not in script:
+            yield ["npm", "test"]
+        if target := re.search(r"^(test|check) *:(?!=)", self._read_text("Makefile"), re.M):
+            yield ["make", target[1]]
+        if any(name.startswith("test_") and name.endswith(".py") for name in self._names):
+            yield ["python", "-m", "pytest"]
+
+    @property
+    def broken(self) -> list[str]:
+        parsed = {"package.json": self._package, "pyproject.toml": self._pyproject}
+        return [name for name, value in parsed.items() if name in self._names and value is None]
+
+    @cached_property
+    def _dependencies(self) -> set[str]:
+        tables = (
+            _table(self._package, "dependencies"),
+            _table(self._package, "devDependencies"),
+            _table(self._pyproject, "tool", "poetry", "dependencies"),
+        )
+        lists = (
+            self._read_text("requirements.txt").splitlines(),
+            _table(self._pyproject, "project").get("dependencies"),
+            *_table(self._pyproject, "project", "optional-dependencies").values(),
+            *_table(self._pyproject, "dependency-groups").values(),
+        )
+        required = (str(line) for each in lists if isinstance(each, list) for line in each)
+        names = [re.split(r"[^\w.-]", line.strip())[0] for line in required]
+        return {name.lower() for each in (names, *tables) for name in each}
+
+    @cached_property
+    def _package(self) -> Any:
+        return self._parse("package.json", json.loads)
+
+    @cached_property
+    def _pyproject(self) -> Any:
+        return self._parse("pyproject.toml", tomllib.loads)
+
+    def _has(self, names: Iterable[str]) -> bool:
+        return not self._names.isdisjoint(names)
+
+    def _parse(self, name: str, parse: Callable[[str], Any]) -> Any:
+        text = self._read_text(name)
+        # tomllib's memory grows with the square of the length of a dotted key.
+        if name.endswith(".toml") and any(line.count(".") > MAX_DOTS for line in text.split("\n")):
+            return None
+        try:
+            return parse(text)
+        except (ValueError, RecursionError):
+            return None
+
+    def _read_text(self, name: str) -> str:
+        try:
+            with paths.walk_path(self._folder, name).open() as stream:
+                data = stream.read(MAX_MANIFEST_BYTES)
+        except HitchError:
+            return ""
+        encoding = encoding_of(data)
+        return data.removeprefix(encoding.bom).decode(encoding.codec, errors="replace")
+
+
+def _table(value: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}

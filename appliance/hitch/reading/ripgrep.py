@@ -1,4 +1,4 @@
-"""The one place that starts rg: no configuration, no environment, limits on time and memory."""
+"""Runs rg with no configuration and no environment, under limits on time and memory."""
 
 import io
 import os
@@ -45,7 +45,7 @@ class SearchQuery:
 
 
 class Ripgrep(io.RawIOBase):
-    """A running rg, as a stream of its output. Closing the stream ends the process."""
+    """Streams the output of a running rg. Closing the stream ends the process."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class Ripgrep(io.RawIOBase):
 
 
 def _check_query(query: SearchQuery) -> None:
-    """With no file to search, whatever rg complains of is the query."""
+    """Raises if the query is invalid. With no file to search, rg can complain of nothing else."""
     done = subprocess.run(
         [*query.command, "-"], input=b"", capture_output=True, env=_environment(), check=False
     )

@@ -1,14 +1,10 @@
-"""MERGED: write one docstring for this file.
+"""Searches files in two steps, so that no text comes from a file that policy has not passed.
 
-The first step: the names of files that may match. rg walks by itself, so they are untrusted.
+First, rg walks the folder by itself and names the files that may match. Those names are untrusted.
+It obeys no ignore file, since it does not know what git tracks and would hide source.
 
-rg obeys no ignore file here. It does not know what git tracks, and would hide source.
-
-The second step: the matching lines of files that `WorkspacePath` has opened.
-
-rg is given descriptors, not names, so no text comes from a file that policy has not passed.
-
-A whole search: candidates, judged by policy, then their hits up to the limit.
+Second, each candidate is checked and opened as a `WorkspacePath`. Another rg searches the open
+descriptors, and is given no names.
 """
 
 import codecs
@@ -31,7 +27,7 @@ from hitch.reading.ripgrep import Ripgrep, SearchQuery, SearchUnfinished
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
 
-# Most searches are over sooner than git could say what to skip.
+# How long rg runs before git is asked what to skip. Most searches end sooner than git answers.
 PATIENCE_SECONDS = 0.2
 # A batch is handed on when it is full or this old. Its files are all held open at once.
 BATCH_SECONDS = 0.2
@@ -43,21 +39,127 @@ LARGE_FILE_BYTES = 10 * 1024 * 1024
 _WALK = ("--no-ignore", "--hidden", "--binary", "--count", "--null")
 _REPORT = re.compile(rb"\./([^\0]+)\0(\d+)\r?\n")
 
+LINE_CHARS = 500
+# How much of a longer line is shown before the match.
+LEAD_BYTES = 150
+PIECE_BYTES = 1 << 16
+PATH_CHARS = 5000
+
+_FORMAT = ("--text", "--threads=1", "--with-filename", "--line-number", "--column", "--null")
+# A match has a column. A line of context has a dash instead.
+_HEADING = re.compile(rb"/dev/fd/(\d+)\0(\d+)(?:-|:(\d+):)")
+
+MAX_SECONDS = 20
+# Extra time to search the candidates that the walk had found when its time ran out.
+GRACE_SECONDS = 3
+
+
+class SearchHit(Value):
+    path: str
+    line: int
+    text: str
+    # For a line that was cut: the `start_column` at which read_file finds `text`.
+    column: Omissible[int] = None
+    before: Omissible[list[str]] = None
+    after: Omissible[list[str]] = None
+
+
+class SearchResult(Value):
+    matches: list[SearchHit]
+    match_count: int
+    truncated: bool
+    engine: Literal["ripgrep"] = "ripgrep"
+    note: Omissible[str] = None
+
+
+class _OutputLine(NamedTuple):
+    descriptor: int
+    number: int
+    is_match: bool
+    text: str
+    column: int | None
+
+
+def search(
+    query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
+) -> SearchResult:
+    """Searches `noise.start`, which is a folder or a file."""
+    found: list[SearchHit] = []
+    try:
+        with closing(_all_hits(query, noise, glob, context, limit + 1)) as stream:
+            is_whole = _collect(stream, found, limit)
+        note = None if is_whole else "There are more. Narrow the query, path or glob."
+    except SearchUnfinished as reason:
+        note = f"The search {reason}, so there may be more. Narrow it with path."
+    found.sort(key=lambda hit: (hit.path, hit.line))
+    truncated = note is not None
+    if not found and not truncated and not noise.is_kept:
+        note = "Ignored files were left out. To search them, set include_ignored."
+    return SearchResult(matches=found, match_count=len(found), truncated=truncated, note=note)
+
+
+def _collect(stream: Iterable[SearchHit], found: list[SearchHit], limit: int) -> bool:
+    """Adds to `found` what fits in a reply, and returns whether that was all."""
+    budget = replies.CONTENT_CHARS
+    for hit in stream:
+        if not found and replies.size(hit) >= budget:
+            hit = hit.model_copy(update={"before": None, "after": None})
+        budget -= replies.size(hit) + 1
+        if len(found) == limit or budget < 0:
+            return False
+        found.append(hit)
+    return True
+
+
+def _all_hits(
+    query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
+) -> Generator[SearchHit, None, None]:
+    start, deadline = noise.start, time.monotonic() + MAX_SECONDS
+    if start.kind is not FileKind.DIR:
+        with start.open() as stream:
+            expect_text(start, stream.read(START_BYTES))
+        yield from _find_hits(query, [start], context, limit, deadline)
+        return
+    searched: set[WorkspacePath] = set()
+    with closing(_find_candidates(query, noise, limit, deadline)) as batches:
+        for untrusted in batches:
+            wanted = [name for name in untrusted if not glob or glob.includes(start.prefix + name)]
+            fresh = noise.without(
+                [p for p in _check_candidates(start, wanted) if p not in searched]
+            )
+            searched.update(fresh)
+            yield from _find_hits(query, fresh, context, limit, deadline + GRACE_SECONDS)
+
+
+def _check_candidates(start: WorkspacePath, untrusted: Iterable[str]) -> Iterator[WorkspacePath]:
+    """Yields the permitted files. A refusal is silent, since it would say that a secret matched."""
+    folders = {"": start}
+    for name in untrusted:
+        folder, _, file = name.rpartition("/")
+        with suppress(HitchError):
+            if folder not in folders:
+                folders[folder] = start.descend(f"{folder}/")
+            yield folders[folder].child(file).expect(FileKind.FILE)
+
 
 def _find_candidates(
     query: SearchQuery, noise: NoiseFilter, limit: int, deadline: float
 ) -> Generator[list[str], None, None]:
-    """Batches of paths from `noise.start`. A path may come twice."""
+    """Yields batches of paths, relative to `noise.start`. A path may come twice."""
     usual = _usually_skipped(noise)
     with closing(_CandidateWalk(query, noise.start, usual, limit, deadline)) as walk:
         yield from walk.batches(time.monotonic() + PATIENCE_SECONDS)
         if walk.is_done:
             return
-        bulk = [_exactly(path) for path in _bulk(noise) if f"{_name(path)}/" not in usual]
-        if not bulk:
+        skippable = [
+            _literal_glob(path)
+            for path in _find_skippable(noise)
+            if f"{_base_name(path)}/" not in usual
+        ]
+        if not skippable:
             yield from walk.rest()
             return
-    with closing(_CandidateWalk(query, noise.start, usual + bulk, limit, deadline)) as walk:
+    with closing(_CandidateWalk(query, noise.start, usual + skippable, limit, deadline)) as walk:
         yield from walk.rest()
 
 
@@ -108,15 +210,15 @@ class _CandidateWalk:
 
 
 def _usually_skipped(noise: NoiseFilter) -> list[str]:
-    """Only a saving: whatever rg reports is judged afterwards."""
+    """Returns folders that rg need not enter. It only saves time: each result is checked later."""
     if noise.is_kept:
         return [".git/"]
     has_bytecode_rule = noise.start.rules.caches.decides("__pycache__", True)
     return [".git/", "node_modules/", ".venv/", *(["__pycache__/"] if has_bytecode_rule else [])]
 
 
-def _bulk(noise: NoiseFilter) -> Iterator[str]:
-    """The folders and large files nearest the top that are noise or denied."""
+def _find_skippable(noise: NoiseFilter) -> Iterator[str]:
+    """Yields the folders and large files nearest the top that are noise or denied."""
     level, room = [noise.start], MAX_SURVEYED
     while level and room:
         found = list(islice(((f, name) for f in level for name in _bulky_names(f)), room))
@@ -145,59 +247,32 @@ def _is_bulky(entry: os.DirEntry[str]) -> bool:
     return is_dir or entry.stat(follow_symlinks=False).st_size > LARGE_FILE_BYTES
 
 
-def _name(path: str) -> str:
+def _base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _exactly(path: str) -> str:
+def _literal_glob(path: str) -> str:
     return "/" + re.sub(r"[\\*?\[\]{} ]", r"[\g<0>]", path)
-
-
-LINE_CHARS = 500
-# Of a longer line, this much is shown ahead of the match.
-LEAD_BYTES = 150
-PIECE_BYTES = 1 << 16
-PATH_CHARS = 5000
-
-_FORMAT = ("--text", "--threads=1", "--with-filename", "--line-number", "--column", "--null")
-# A match has a column. A line of context has a dash instead.
-_HEADING = re.compile(rb"/dev/fd/(\d+)\0(\d+)(?:-|:(\d+):)")
-
-
-class SearchHit(Value):
-    path: str
-    line: int
-    text: str
-    # Of a line that was cut: the `start_column` at which read_file finds `text`.
-    column: Omissible[int] = None
-    before: Omissible[list[str]] = None
-    after: Omissible[list[str]] = None
-
-
-class _OutputLine(NamedTuple):
-    descriptor: int
-    number: int
-    is_match: bool
-    text: str
-    column: int | None
 
 
 def _find_hits(
     query: SearchQuery, paths: Sequence[WorkspacePath], context: int, limit: int, deadline: float
 ) -> Iterator[SearchHit]:
     with ExitStack() as stack:
-        files = dict(_opened(paths, stack))
+        files = dict(_open_text_files(paths, stack))
         if not files:
             return
         options = [*_FORMAT, f"--max-count={limit}", f"--context={context}"]
         arguments = [*options, *(f"/dev/fd/{descriptor}" for descriptor in files)]
         rg = stack.enter_context(Ripgrep(query, arguments, deadline, descriptors=list(files)))
-        for descriptor, lines in groupby(_lines(io.BufferedReader(rg)), lambda x: x.descriptor):
+        for descriptor, lines in groupby(
+            _parse_lines(io.BufferedReader(rg)), lambda x: x.descriptor
+        ):
             name = replies.head(str(files[descriptor]), PATH_CHARS)
             yield from _with_context(name, {line.number: line for line in lines}, context)
 
 
-def _opened(
+def _open_text_files(
     paths: Sequence[WorkspacePath], stack: ExitStack
 ) -> Iterator[tuple[int, WorkspacePath]]:
     for path in paths:
@@ -224,7 +299,7 @@ def _with_context(path: str, lines: dict[int, _OutputLine], context: int) -> Ite
             )
 
 
-def _lines(output: io.BufferedReader) -> Iterator[_OutputLine]:
+def _parse_lines(output: io.BufferedReader) -> Iterator[_OutputLine]:
     while piece := output.readline(PIECE_BYTES):
         if heading := _HEADING.match(piece):  # Otherwise it is the rule between two groups.
             text, column = _excerpt(output, piece[heading.end() :], int(heading[3] or 1) - 1)
@@ -232,8 +307,8 @@ def _lines(output: io.BufferedReader) -> Iterator[_OutputLine]:
 
 
 def _excerpt(output: io.BufferedReader, piece: bytes, match_at: int) -> tuple[str, int | None]:
-    """The line that begins with `piece`; or its part around the match, and that part's column."""
-    if piece.endswith(b"\n") and len(whole := _text(piece)) <= LINE_CHARS:
+    """Returns the line that begins with `piece`; or its part around the match, and that column."""
+    if piece.endswith(b"\n") and len(whole := _decode_line(piece)) <= LINE_CHARS:
         return whole, None
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     to_skip, column, kept = max(match_at - LEAD_BYTES, 0), 1, ""
@@ -245,78 +320,5 @@ def _excerpt(output: io.BufferedReader, piece: bytes, match_at: int) -> tuple[st
     return kept.rstrip("\r\n"), column
 
 
-def _text(line: bytes) -> str:
+def _decode_line(line: bytes) -> str:
     return line.decode(errors="replace").rstrip("\r\n")
-
-
-MAX_SECONDS = 20
-# For the candidates that the walk had found when its time ran out.
-GRACE_SECONDS = 3
-
-
-class SearchResult(Value):
-    matches: list[SearchHit]
-    match_count: int
-    truncated: bool
-    engine: Literal["ripgrep"] = "ripgrep"
-    note: Omissible[str] = None
-
-
-def search(
-    query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
-) -> SearchResult:
-    """Search `noise.start`, a folder or a file."""
-    found: list[SearchHit] = []
-    try:
-        with closing(_all_hits(query, noise, glob, context, limit + 1)) as stream:
-            is_whole = _collect(stream, found, limit)
-        note = None if is_whole else "There are more. Narrow the query, path or glob."
-    except SearchUnfinished as reason:
-        note = f"The search {reason}, so there may be more. Narrow it with path."
-    found.sort(key=lambda hit: (hit.path, hit.line))
-    truncated = note is not None
-    if not found and not truncated and not noise.is_kept:
-        note = "Ignored files were left out. To search them, set include_ignored."
-    return SearchResult(matches=found, match_count=len(found), truncated=truncated, note=note)
-
-
-def _collect(stream: Iterable[SearchHit], found: list[SearchHit], limit: int) -> bool:
-    """Add to `found` what fits in a reply, and say whether that was all."""
-    budget = replies.CONTENT_CHARS
-    for hit in stream:
-        if not found and replies.size(hit) >= budget:
-            hit = hit.model_copy(update={"before": None, "after": None})
-        budget -= replies.size(hit) + 1
-        if len(found) == limit or budget < 0:
-            return False
-        found.append(hit)
-    return True
-
-
-def _all_hits(
-    query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
-) -> Generator[SearchHit, None, None]:
-    start, deadline = noise.start, time.monotonic() + MAX_SECONDS
-    if start.kind is not FileKind.DIR:
-        with start.open() as stream:
-            expect_text(start, stream.read(START_BYTES))
-        yield from _find_hits(query, [start], context, limit, deadline)
-        return
-    searched: set[WorkspacePath] = set()
-    with closing(_find_candidates(query, noise, limit, deadline)) as batches:
-        for untrusted in batches:
-            wanted = [name for name in untrusted if not glob or glob.includes(start.prefix + name)]
-            fresh = noise.without([p for p in _permitted(start, wanted) if p not in searched])
-            searched.update(fresh)
-            yield from _find_hits(query, fresh, context, limit, deadline + GRACE_SECONDS)
-
-
-def _permitted(start: WorkspacePath, untrusted: Iterable[str]) -> Iterator[WorkspacePath]:
-    """A refusal is dropped in silence, since it would say that a secret had matched."""
-    folders = {"": start}
-    for name in untrusted:
-        folder, _, file = name.rpartition("/")
-        with suppress(HitchError):
-            if folder not in folders:
-                folders[folder] = start.descend(f"{folder}/")
-            yield folders[folder].child(file).expect(FileKind.FILE)

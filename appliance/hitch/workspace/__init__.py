@@ -1,1 +1,1 @@
-"""Paths, reading, search, git and changesets. Nothing here knows HTTP or Docker."""
+"""Checks paths against policy, and scans workspaces. Nothing here knows git, HTTP or Docker."""

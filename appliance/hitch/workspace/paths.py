@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The checked path. Holding one means that policy has passed it and every folder above it.
 
-The checked path. Holding one means that policy has passed it and every folder above it.
-
-From the text that a model wrote to a checked path.
+`resolve_path` makes one from the text that a model wrote.
 """
 
 import errno
@@ -25,17 +23,26 @@ from hitch.workspace.root import FOLDER_FLAGS, FileKind, Root, open_regular, sta
 MAX_DEPTH = 100
 MAX_NAME_BYTES = 255
 
+MAX_PATH_CHARS = 4096
+MAX_LINKS = 40
+
 
 @dataclass(frozen=True)
 class ContentVerdict:
     hidden: set[str] = field(default_factory=set)
-    # The absolute paths of the files that it rests on. It holds until one of them changes.
+    # The absolute paths of the files that it depends on. It holds until one of them changes.
     inputs: set[str] = field(default_factory=set)
 
 
 class ContentCheck(Protocol):
     def judge(self, folder: "WorkspacePath", names: Sequence[str]) -> ContentVerdict:
         """Says which of these entries are hidden, where `Rules.depends_on_content` holds."""
+
+
+class DeniedError(HitchError):
+    """Names the denied entry in `path`. It may be a folder or a link's target on the way."""
+
+    path: str
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class WorkspacePath:
 
     @classmethod
     def top(cls, root: Root, rules: Rules, content_check: ContentCheck) -> "WorkspacePath":
-        with _explained("."):
+        with _translate_os_errors("."):
             rules = rules_inside(root.descriptor, "", rules)
         return cls(root, (), FileKind.DIR, rules, None, content_check)
 
@@ -66,38 +73,38 @@ class WorkspacePath:
 
     @property
     def prefix(self) -> str:
-        """What the paths inside this folder start with."""
+        """Returns what the paths inside this folder start with."""
         return "/".join((*self.parts, ""))
 
     @property
     def location(self) -> str:
-        """The absolute path, for a program such as git that cannot be given a descriptor."""
+        """Returns the absolute path, for a program such as git that takes no descriptor."""
         return os.path.join(self.root.path, *self.parts)
 
     def ancestors(self) -> Iterator["WorkspacePath"]:
-        """This path, then each folder above it up to the workspace's root."""
+        """Yields this path, then each folder above it up to the workspace's root."""
         path: WorkspacePath | None = self
         while path:
             yield path
             path = path.parent
 
     def fenced(self) -> "WorkspacePath":
-        """This folder as a top: no walk from it leaves it, by `..` or by a symlink."""
+        """Returns this folder as a root, which no path can leave by `..` or by a symlink."""
         return replace(self, parent=None)
 
     def child(self, name: str, as_dir: bool = False) -> "WorkspacePath":
-        """The entry `name`, not followed if it is a symlink. `as_dir` judges it as a folder."""
+        """Returns the entry `name`, without following a symlink. `as_dir` checks it as a folder."""
         if self.kind is not FileKind.DIR:
-            entry = self._judged(None, name, FileKind.MISSING, as_dir)
+            entry = self._check_entry(None, name, FileKind.MISSING, as_dir)
         else:
             with self.folder() as folder:
-                entry = self._judged(folder, name, None, as_dir)
+                entry = self._check_entry(folder, name, None, as_dir)
         if not self._without_hidden([entry]):
             raise denied_error(str(entry))
         return entry
 
     def descend(self, relative: str) -> "WorkspacePath":
-        """The entry at a path that a program such as git reported. It need not exist."""
+        """Returns the entry at a path that a program such as git reported. It need not exist."""
         *folders, last = relative.rstrip("/").split("/")
         path = self
         for name in folders:
@@ -105,22 +112,25 @@ class WorkspacePath:
         return path.child(last, as_dir=relative.endswith("/"))
 
     def children(self) -> list["WorkspacePath"]:
-        """The permitted entries of this folder, in no order."""
+        """Returns the permitted entries of this folder, in no order."""
         found = []
         with self.folder() as folder, os.scandir(folder) as entries:
             for entry in entries:
                 try:
-                    found.append(self._judged(folder, entry.name, FileKind.of_entry(entry), False))
+                    found.append(
+                        self._check_entry(folder, entry.name, FileKind.of_entry(entry), False)
+                    )
                 except HitchError as error:
                     if error.code is Code.POLICY_INVALID:
                         raise
         return self._without_hidden(found)
 
     def has(self, name: str) -> bool:
-        """Whether this folder has such an entry, permitted or not."""
+        """Returns whether this folder has such an entry, permitted or not."""
         return self.kind is FileKind.DIR and self.root.look((*self.parts, name)) is not None
 
     def expect(self, kind: FileKind) -> "WorkspacePath":
+        """Returns this path, or raises if it is not of that kind."""
         if self.kind is kind:
             return self
         if self.kind is FileKind.MISSING:
@@ -130,6 +140,7 @@ class WorkspacePath:
         raise HitchError(Code.NOT_A_FILE, f"{self} is not a regular file.", "Use list_directory.")
 
     def require(self, tier: Tier) -> None:
+        """Raises unless the mode at this path allows `tier`."""
         if not self.rules.tier.allows(tier):
             place = self if self.parts else "This workspace"
             message = f"{place} is in {self.rules.tier} mode, and this needs {tier}."
@@ -137,22 +148,22 @@ class WorkspacePath:
 
     @contextmanager
     def folder(self) -> Iterator[int]:
-        with _explained(str(self)), self.root.folder(self.parts) as descriptor:
+        with _translate_os_errors(str(self)), self.root.folder(self.parts) as descriptor:
             yield descriptor
 
     def open(self) -> BinaryIO:
-        with _explained(str(self)):
+        with _translate_os_errors(str(self)):
             return self.root.open(self.expect(FileKind.FILE).parts)
 
     def stat(self) -> os.stat_result | None:
-        with _explained(str(self)):
+        with _translate_os_errors(str(self)):
             return self.root.look(self.parts)
 
     def link_target(self) -> str:
-        with _explained(str(self)), self.root.folder(self.parts[:-1]) as folder:
+        with _translate_os_errors(str(self)), self.root.folder(self.parts[:-1]) as folder:
             return os.readlink(self.name, dir_fd=folder)
 
-    def _judged(
+    def _check_entry(
         self, folder: int | None, name: str, kind: FileKind | None, as_dir: bool
     ) -> "WorkspacePath":
         parts = (*self.parts, name)
@@ -164,8 +175,8 @@ class WorkspacePath:
         rules = self.rules
         if kind is FileKind.DIR and folder is not None:
             # A folder that cannot be entered has no rules of its own, and nothing to read.
-            with _explained(path), suppress(PermissionError):
-                rules = _entered(folder, name, path, rules)
+            with _translate_os_errors(path), suppress(PermissionError):
+                rules = _enter_folder(folder, name, path, rules)
         return WorkspacePath(self.root, parts, kind, rules, self, self.content_check)
 
     def _without_hidden(self, entries: list["WorkspacePath"]) -> list["WorkspacePath"]:
@@ -176,19 +187,49 @@ class WorkspacePath:
         return [entry for entry in entries if entry.name not in hidden] if hidden else entries
 
 
-def _entered(folder: int, name: str, path: str, rules: Rules) -> Rules:
-    """The rules inside the subfolder `name`, unless it is git's own."""
-    inner = os.open(name, FOLDER_FLAGS, dir_fd=folder)
-    try:
-        if is_denied_repository(inner, path, rules):
-            raise denied_error(path)
-        return rules_inside(inner, f"{path}/", rules)
-    finally:
-        os.close(inner)
+def resolve_path(top: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
+    """Follows `text` from the root. With `follow` off, a symlink at the very end is the result."""
+    if len(text) > MAX_PATH_CHARS or "\0" in text or not _is_encodable(text):
+        message = f"A path is text of at most {MAX_PATH_CHARS} characters, with no NUL."
+        raise HitchError(Code.INVALID_PATH, message, "Correct the path.")
+    # Policy must see a character as that character, not as surrogates that stand for its bytes.
+    text = os.fsdecode(os.fsencode(text))
+    normal = _normalize(text)
+    # A name may really hold a backslash, or end in a space.
+    if normal != text and (exact := walk_path(top, text, follow)).kind is not FileKind.MISSING:
+        return exact
+    if (unescaped := unescape_bytes(text)) != text:
+        path = walk_path(top, _normalize(unescaped), follow)
+        # In `src\xdata.py`, the backslash follows a folder, as on Windows.
+        if path.kind is not FileKind.MISSING or not _has_folder(top, normal):
+            return path
+    return top if normal == "/" else walk_path(top, normal, follow)
+
+
+def walk_path(start: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
+    """Follows `text` from the folder `start` as the kernel would, and checks every entry."""
+    path, names = _start_walk(start, text, text)
+    links = 0
+    while names:
+        name = names.popleft()
+        if path.kind not in (FileKind.DIR, FileKind.MISSING):
+            path.expect(FileKind.DIR)
+        if name == "..":
+            path = path.parent or _raise_outside(text)
+            continue
+        entry = _find_child(path, name, as_dir=bool(names))
+        if entry.kind is not FileKind.LINK or not (names or follow):
+            path = entry
+            continue
+        if (links := links + 1) > MAX_LINKS:
+            raise HitchError(Code.INVALID_PATH, f"{text} is a symlink loop.", "Use another path.")
+        path, first = _start_walk(path, entry.link_target(), text)
+        names = first + names
+    return path
 
 
 def is_denied(rules: Rules, path: str, kind: FileKind, as_dir: bool = False) -> bool:
-    """The one judgement of an entry, shared by the tools and the sandbox's mask."""
+    """Returns whether policy denies an entry by name. The tools and the sandbox both use this."""
     if kind is FileKind.LINK:
         return rules.denies(path, False) or rules.denies(path, True)
     if as_dir and kind is not FileKind.MISSING and rules.denies(path, kind is FileKind.DIR):
@@ -204,11 +245,13 @@ def needs_content_check(rules: Rules, path: str, kind: FileKind) -> bool:
 
 
 def is_denied_repository(folder: int, path: str, rules: Rules) -> bool:
-    return bool(stat_entry(folder, "HEAD")) and rules.denies_repository(path, _marks(folder))
+    return bool(stat_entry(folder, "HEAD")) and rules.denies_repository(
+        path, _find_git_entries(folder)
+    )
 
 
 def rules_inside(folder: int, prefix: str, rules: Rules) -> Rules:
-    """`rules`, narrowed by the folder's own files."""
+    """Returns `rules`, narrowed by the folder's own `.c2c.json` and `.c2cignore`."""
     config = read_folder_config(folder, prefix, folder_config.CONFIG_FILE)
     return rules.narrowed(
         prefix, config, read_folder_config(folder, prefix, folder_config.DENY_FILE)
@@ -227,12 +270,6 @@ def read_folder_config(folder: int, prefix: str, name: str) -> bytes | None:
         raise parsing.policy_error(prefix + name, None, f"cannot be read: {problem}") from error
 
 
-class DeniedError(HitchError):
-    """`path` is the entry that was judged, which may be a folder or a link's target on the way."""
-
-    path: str
-
-
 def denied_error(path: str) -> DeniedError:
     error = DeniedError(
         Code.ACCESS_DENIED_SENSITIVE_FILE,
@@ -243,7 +280,18 @@ def denied_error(path: str) -> DeniedError:
     return error
 
 
-def _marks(folder: int) -> list[str]:
+def _enter_folder(folder: int, name: str, path: str, rules: Rules) -> Rules:
+    """Returns the rules inside the subfolder `name`, or raises if it holds git's own data."""
+    inner = os.open(name, FOLDER_FLAGS, dir_fd=folder)
+    try:
+        if is_denied_repository(inner, path, rules):
+            raise denied_error(path)
+        return rules_inside(inner, f"{path}/", rules)
+    finally:
+        os.close(inner)
+
+
+def _find_git_entries(folder: int) -> list[str]:
     return [name for name in GIT_FOLDER_MARKS if stat_entry(folder, name)]
 
 
@@ -265,7 +313,7 @@ def _not_found_error(path: str) -> HitchError:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _translate_os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
@@ -278,75 +326,30 @@ def _explained(path: str) -> Iterator[None]:
         raise
 
 
-MAX_PATH_CHARS = 4096
-MAX_LINKS = 40
-
-
-def resolve_path(top: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
-    """Follow `text` from the root. With `follow` off, a symlink at the very end is the result."""
-    if len(text) > MAX_PATH_CHARS or "\0" in text or not _is_encodable(text):
-        message = f"A path is text of at most {MAX_PATH_CHARS} characters, with no NUL."
-        raise HitchError(Code.INVALID_PATH, message, "Correct the path.")
-    # Policy must see a character as that character, not as surrogates that stand for its bytes.
-    text = os.fsdecode(os.fsencode(text))
-    tidy = _tidy(text)
-    # A name may really hold a backslash, or end in a space.
-    if tidy != text and (exact := walk_path(top, text, follow)).kind is not FileKind.MISSING:
-        return exact
-    if (unescaped := unescape_bytes(text)) != text:
-        path = walk_path(top, _tidy(unescaped), follow)
-        # In `src\xdata.py`, the backslash follows a folder, as on Windows.
-        if path.kind is not FileKind.MISSING or not _has_folder(top, tidy):
-            return path
-    return top if tidy == "/" else walk_path(top, tidy, follow)
-
-
-def walk_path(start: WorkspacePath, text: str, follow: bool = True) -> WorkspacePath:
-    """Go from the folder `start` as the kernel would, judging every entry on the way."""
-    path, names = _setting_out(start, text, text)
-    links = 0
-    while names:
-        name = names.popleft()
-        if path.kind not in (FileKind.DIR, FileKind.MISSING):
-            path.expect(FileKind.DIR)
-        if name == "..":
-            path = path.parent or _outside(text)
-            continue
-        entry = _entry(path, name, as_dir=bool(names))
-        if entry.kind is not FileKind.LINK or not (names or follow):
-            path = entry
-            continue
-        if (links := links + 1) > MAX_LINKS:
-            raise HitchError(Code.INVALID_PATH, f"{text} is a symlink loop.", "Use another path.")
-        path, first = _setting_out(path, entry.link_target(), text)
-        names = first + names
-    return path
-
-
-def _tidy(text: str) -> str:
+def _normalize(text: str) -> str:
     return text.strip().replace("\\", "/").removeprefix("workspace:/")
 
 
 def _has_folder(top: WorkspacePath, text: str) -> bool:
-    """Tells whether the folder that would hold `text` exists."""
+    """Returns whether the folder that would hold `text` exists."""
     try:
         return walk_path(top, str(PurePosixPath(text).parent)).kind is FileKind.DIR
     except HitchError:
         return False
 
 
-def _setting_out(start: WorkspacePath, text: str, asked: str) -> tuple[WorkspacePath, deque[str]]:
+def _start_walk(start: WorkspacePath, text: str, asked: str) -> tuple[WorkspacePath, deque[str]]:
     path = PurePosixPath(text)
     if not path.is_absolute():
         return start, deque(path.parts)
     *_, top = start.ancestors()
     if not path.is_relative_to(top.location):
-        _outside(asked)
+        _raise_outside(asked)
     return top, deque(path.relative_to(top.location).parts)
 
 
-def _entry(folder: WorkspacePath, name: str, as_dir: bool) -> WorkspacePath:
-    """A model writes é as one character, where macOS may have stored two."""
+def _find_child(folder: WorkspacePath, name: str, as_dir: bool) -> WorkspacePath:
+    """Finds an entry in either Unicode form: a model writes é as one character, macOS as two."""
     entry = folder.child(name, as_dir)
     if entry.kind is FileKind.MISSING and not name.isascii():
         for spelling in (unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
@@ -363,7 +366,7 @@ def _is_encodable(text: str) -> bool:
     return True
 
 
-def _outside(text: str) -> NoReturn:
+def _raise_outside(text: str) -> NoReturn:
     raise HitchError(
         Code.PATH_OUTSIDE_WORKSPACE,
         f"{text} leads out of the workspace.",

@@ -1,21 +1,32 @@
-"""Projects, and the folders in them that hold the host's installed dependencies."""
+"""Finds a path's project, and the folders that hold the host's installed dependencies."""
 
 from collections.abc import Callable
 
-from hitch.policy.patterns import fold
+from hitch.policy.patterns import fold, path_below
 from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
 INSTALLED_NAMES = frozenset({".venv", "venv", "env", "node_modules", "target"})
 
 
 def project_of(path: WorkspacePath) -> WorkspacePath:
-    """The nearest folder at or above `path` that holds `.git`, else the workspace's root."""
+    """Returns the nearest folder at or above `path` that holds `.git`, or else the root."""
     return next(folder for folder in path.ancestors() if folder.has(".git") or not folder.parent)
 
 
+def is_home(workspace: Workspace, project: WorkspacePath) -> bool:
+    """Returns whether `project` is the owner's home directory, or contains it."""
+    home = workspace.host.home
+    return home is not None and path_below(home, project.location) is not None
+
+
 def is_installed(name: str, holds: Callable[[str], bool], beside: Callable[[str], bool]) -> bool:
-    """Built for the host, and run by it. `target` and `venv` are also names of source folders."""
+    """Returns whether a folder holds dependencies that were built for the host, and that it runs.
+
+    `target` and `venv` are also names of source folders. So `holds` asks for a file inside the
+    folder, and `beside` for one next to it.
+    """
     match fold(name):
         case ".venv" | "node_modules":
             return True
@@ -27,7 +38,7 @@ def is_installed(name: str, holds: Callable[[str], bool], beside: Callable[[str]
 
 
 def installed_folder(path: WorkspacePath) -> WorkspacePath | None:
-    """The folder of installed dependencies that `path` is, or is in."""
+    """Returns the folder of installed dependencies that `path` is, or is in."""
     for step in path.ancestors():
         is_plain_file = step is path and step.kind is FileKind.FILE
         if step.parent and not is_plain_file and is_installed(step.name, step.has, step.parent.has):

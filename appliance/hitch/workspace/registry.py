@@ -1,4 +1,4 @@
-"""The registered workspaces, and choosing among them."""
+"""Holds the registered workspaces, and selects the one that a call names."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -57,6 +57,7 @@ class Workspace:
             return Tier.READONLY
 
     def top(self) -> WorkspacePath:
+        """Returns the checked path of the root, with the rules as they are now."""
         if not self.root.is_in_place():
             raise HitchError(
                 Code.WORKSPACE_UNAVAILABLE,
@@ -69,11 +70,11 @@ class Workspace:
         return resolve_path(self.top(), text, follow)
 
     def recheck(self, path: WorkspacePath) -> WorkspacePath:
-        """`path`, checked anew by the rules as they are now."""
+        """Returns `path`, checked again by the rules as they are now."""
         return self.top().descend(str(path)) if path.parts else self.top()
 
     def remember_writes(self, steps: Sequence[JournalStep]) -> None:
-        """Records what the rules about ignored files must know of a change, before it lands."""
+        """Records what the rules about ignored files need of a change, before it is written."""
         written = []
         for step in steps:
             location = os.path.join(self.root.path, *step.parts)
@@ -95,6 +96,7 @@ class Workspaces:
         return iter(self._all)
 
     def select(self, selector: str | None) -> Workspace:
+        """Returns the workspace with this id, root or name. With no selector, there must be one."""
         found = self._all
         if selector:
             found = [w for w in self._all if selector in (w.id, w.root.path)] or [

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A folder held open, and the only way down from it: one name at a time, through no symlink.
-
-Lets the command line see that a container has the same folder as it has.
-"""
+"""Holds a folder open, and descends from it one name at a time, never through a symlink."""
 
 import errno
 import hashlib
@@ -47,6 +42,7 @@ _KINDS = {stat.S_IFREG: FileKind.FILE, stat.S_IFDIR: FileKind.DIR, stat.S_IFLNK:
 
 
 def stat_entry(folder: int, name: str) -> os.stat_result | None:
+    """Returns the status of an entry without following it, or None if it is missing."""
     try:
         return os.stat(name, dir_fd=folder, follow_symlinks=False)
     except (FileNotFoundError, NotADirectoryError):
@@ -63,6 +59,8 @@ def open_regular(folder: int, name: str) -> BinaryIO:
 
 
 class Root:
+    """Holds a folder's descriptor. It knows no policy: `WorkspacePath` adds that."""
+
     def __init__(self, path: str, seen_at: str | None = None) -> None:
         self.path = path
         self.descriptor = os.open(seen_at or path, FOLDER_FLAGS)
@@ -94,14 +92,14 @@ class Root:
 
 
 class HostRoot(Root):
-    """One of the owner's folders, which they may move while it is held."""
+    """Holds one of the owner's folders, which they may move meanwhile."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._source = _mount_source(path) if _MOUNTS.exists() else None
 
     def is_in_place(self) -> bool:
-        """Whether the folder that is held is still the one at `path` on the host.
+        """Returns whether the held folder is still the one at `path` on the host.
 
         A container's mount follows a folder that is moved away, but the engine mounts a sandbox's
         view by path. A mask made from the old folder would not hide the new one's secrets.
@@ -113,14 +111,17 @@ class HostRoot(Root):
         return same and (self._source is None or self._source == _mount_source(self.path))
 
 
+def folder_fingerprint(root: str) -> str:
+    """Returns a digest by which the command line sees that a container has the same folder.
+
+    It uses only what survives a shared-folder driver, which renumbers inodes and devices.
+    """
+    names = b"\0".join(sorted(os.listdir(os.fsencode(root))))
+    return hashlib.sha256(b"%d\0%s" % (os.stat(root).st_mtime, names)).hexdigest()[:16]
+
+
 def _mount_source(path: str) -> bytes | None:
-    """Where the folder mounted at `path` is now, in its own file system."""
+    """Returns where the folder mounted at `path` is now, in its own file system."""
     escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
     mounts = [line.split(b" ") for line in _MOUNTS.read_bytes().splitlines()]
     return next((fields[3] for fields in reversed(mounts) if fields[4] == escaped), None)
-
-
-def folder_fingerprint(root: str) -> str:
-    """Made of what survives a shared-folder driver, which renumbers inodes and devices."""
-    names = b"\0".join(sorted(os.listdir(os.fsencode(root))))
-    return hashlib.sha256(b"%d\0%s" % (os.stat(root).st_mtime, names)).hexdigest()[:16]

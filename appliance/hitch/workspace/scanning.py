@@ -1,4 +1,4 @@
-"""What a project holds right now, and which of it a command must not see."""
+"""Scans what a project holds right now, and finds which of it a command must not see."""
 
 import errno
 import hashlib
@@ -34,8 +34,8 @@ _ABSENT: _Stamp = (0, 0, 0)
 
 @dataclass(frozen=True, slots=True)
 class _ScannedFolder:
-    # None if its times cannot vouch for it: it is too recently changed, or has narrowing files,
-    # which can be edited in place.
+    # None if its times cannot prove it unchanged: it changed too recently, or it has a .c2c.json or
+    # .c2cignore, which can be edited in place.
     stamp: _Stamp | None
     outer_rules: Rules
     rules: Rules
@@ -45,14 +45,17 @@ class _ScannedFolder:
     denied: list[str]
     # (name, path from the project, path from the workspace's root)
     folders: list[tuple[str, str, str]]
-    # The files that the verdicts on content rest on, by absolute path, and what those hid.
+    # The files that the content checks depend on, by absolute path, and what those checks hid.
     inputs: Mapping[str, _Stamp | None] = field(default_factory=dict)
     hidden_for_content: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Paths are relative to the project, whose own is "". Later surveys may share its contents."""
+    """Holds one scan's result. Later scans may share its contents.
+
+    Paths are relative to the project, whose own path is "".
+    """
 
     project: WorkspacePath
     started_ns: int
@@ -66,7 +69,7 @@ class Scan:
 
     @property
     def rules_digest(self) -> str:
-        """Changes with what policy and the narrowing files deny anywhere in the project."""
+        """Returns a digest of what policy and .c2cignore files deny anywhere in the project."""
         return hashlib.sha256(ascii(sorted(self.denials)).encode()).hexdigest()
 
     @property
@@ -74,13 +77,14 @@ class Scan:
         return self.denied | self.installed
 
     def kind(self, path: str) -> FileKind:
-        """What a command found at `path` when it started."""
+        """Returns what a command found at `path` when it started."""
         folder, _, name = path.rpartition("/")
         if path in self.denied or path in self.installed:
             return FileKind.MISSING
         return self.folders.get(folder, {}).get(name, FileKind.MISSING)
 
     def below(self, folder: str) -> Iterator[str]:
+        """Yields every visible path below `folder`."""
         for name in self.folders.get(folder, ()):
             if self.kind(path := join_path(folder, name)) is not FileKind.MISSING:
                 yield path
@@ -89,39 +93,42 @@ class Scan:
 
 @dataclass(frozen=True)
 class _ScanState:
-    survey: Scan
+    scan: Scan
     outer_rules: Rules
     listings: dict[str, _ScannedFolder] = field(default_factory=dict)
-    # Of every folder that was looked at, by its path from the workspace's root, and of the
-    # listings' inputs.
+    # For every folder that was looked at, by its path from the workspace's root, and for the inputs
+    # of the content checks.
     stamps: dict[str, _Stamp | None] = field(default_factory=dict)
 
 
 class Scanner:
-    """Of one project. It lists a folder again only when its times or its rules have changed."""
+    """Scans one project. It lists a folder again only when its times or its rules have changed."""
 
     def __init__(self) -> None:
         self._last: _ScanState | None = None
 
     def survey(self, project: WorkspacePath) -> Scan:
-        survey, last = Scan(project, time.time_ns()), self._last
+        scan, last = Scan(project, time.time_ns()), self._last
         outer = project.parent.rules if project.parent else project.rules
         unchanged: dict[str, _ScannedFolder] = {}
-        if last and last.survey.project.location == project.location:
-            stale = _stale(project.root.descriptor, last.stamps)
+        if last and last.scan.project.location == project.location:
+            stale = _find_stale(project.root.descriptor, last.stamps)
             if not stale and last.outer_rules == outer:
-                return replace(last.survey, project=project, started_ns=survey.started_ns)
+                return replace(last.scan, project=project, started_ns=scan.started_ns)
             unchanged = {
                 full: old
                 for full, old in last.listings.items()
                 if full not in stale and stale.isdisjoint(old.inputs)
             }
-        self._last = _walk(survey, outer, unchanged)
-        return survey
+        self._last = _walk(scan, outer, unchanged)
+        return scan
 
 
-def _stale(root: int, stamps: Mapping[str, _Stamp | None]) -> set[str]:
-    """Every command waits for this loop, so it does nothing but one `stat` for each folder."""
+def _find_stale(root: int, stamps: Mapping[str, _Stamp | None]) -> set[str]:
+    """Returns the paths that have changed.
+
+    Every command waits for this loop, so it does nothing but one `stat` for each folder.
+    """
     stale = set()
     for full, stamp in stamps.items():
         try:
@@ -133,39 +140,39 @@ def _stale(root: int, stamps: Mapping[str, _Stamp | None]) -> set[str]:
     return stale
 
 
-def _walk(survey: Scan, outer: Rules, unchanged: Mapping[str, _ScannedFolder]) -> _ScanState:
-    """Fills in `survey`."""
-    project, walk = survey.project, _ScanState(survey, outer)
+def _walk(scan: Scan, outer: Rules, unchanged: Mapping[str, _ScannedFolder]) -> _ScanState:
+    """Fills in `scan`, and returns what the next scan can reuse."""
+    project, state = scan.project, _ScanState(scan, outer)
     pending: list[tuple[str, str, str, Rules]] = [("", "", str(project), outer)]
     while pending:
         name, path, full, rules = pending.pop()
         listing = unchanged.get(full)
         if not (listing and (listing.outer_rules is rules or listing.outer_rules == rules)):
-            listing = _listing(survey, path, full, rules)
-        walk.stamps[full] = listing.stamp if listing else None
+            listing = _scan_folder(scan, path, full, rules)
+        state.stamps[full] = listing.stamp if listing else None
         if listing is None or listing.is_repository:
-            survey.denied.add(path)
+            scan.denied.add(path)
             continue
-        walk.listings[full] = listing
-        if fold(name) in INSTALLED_NAMES and _is_installed(survey, path, listing.permitted):
-            survey.installed.add(path)
+        state.listings[full] = listing
+        if fold(name) in INSTALLED_NAMES and _is_installed(scan, path, listing.permitted):
+            scan.installed.add(path)
             continue
-        survey.folders[path] = listing.permitted
+        scan.folders[path] = listing.permitted
         if listing.narrows or not path:
-            survey.denials.update(listing.rules.denials)
+            scan.denials.update(listing.rules.denials)
         if listing.denied:
-            survey.denied.update(listing.denied)
-            survey.hidden_for_content.update(listing.hidden_for_content)
+            scan.denied.update(listing.denied)
+            scan.hidden_for_content.update(listing.hidden_for_content)
         if listing.inputs:
-            _merge_stamps(walk.stamps, listing.inputs)
+            _merge_stamps(state.stamps, listing.inputs)
         for folder in listing.folders:
             pending.append((*folder, listing.rules))
-        if len(walk.listings) > MAX_FOLDERS:
+        if len(state.listings) > MAX_FOLDERS:
             message = f"{project} has more than {MAX_FOLDERS:,} folders."
             raise HitchError(Code.TOO_LARGE, message, "Set cwd to a repository inside it.")
-    if "" not in survey.folders:
+    if "" not in scan.folders:
         raise HitchError(Code.PERMISSION_DENIED, f"{project} cannot be listed.", "Try another.")
-    return walk
+    return state
 
 
 def _merge_stamps(stamps: dict[str, _Stamp | None], more: Mapping[str, _Stamp | None]) -> None:
@@ -175,25 +182,26 @@ def _merge_stamps(stamps: dict[str, _Stamp | None], more: Mapping[str, _Stamp | 
             stamps[path] = None
 
 
-def _settled_stamp(survey: Scan, path: str) -> _Stamp | None:
+def _stable_stamp(scan: Scan, path: str) -> _Stamp | None:
+    """Returns the inode and times of `path`, or None if they are too recent to show a change."""
     try:
-        stamp: _Stamp = _stamp(os.lstat(path, dir_fd=survey.project.root.descriptor))
+        stamp: _Stamp = _stamp(os.lstat(path, dir_fd=scan.project.root.descriptor))
     except FileNotFoundError:
         return _ABSENT
-    return stamp if max(stamp[1:]) < survey.started_ns - SETTLED_NS else None
+    return stamp if max(stamp[1:]) < scan.started_ns - SETTLED_NS else None
 
 
-def _listing(survey: Scan, path: str, full: str, rules: Rules) -> _ScannedFolder | None:
-    """None for a folder that cannot be vouched for: it is gone, unreadable or too deep."""
-    root = survey.project.root
-    parts = (*survey.project.parts, *filter(None, path.split("/")))
+def _scan_folder(scan: Scan, path: str, full: str, rules: Rules) -> _ScannedFolder | None:
+    """Returns None for a folder that cannot be checked: it is gone, unreadable or too deep."""
+    root = scan.project.root
+    parts = (*scan.project.parts, *filter(None, path.split("/")))
     if len(parts) >= MAX_DEPTH:
         return None
     try:
-        stamp = _settled_stamp(survey, full)
+        stamp = _stable_stamp(scan, full)
         with root.folder(parts) as folder:
-            listing = _list(folder, path, parts, rules, stamp)
-        return listing if listing.is_repository else _check_contents(survey, path, listing)
+            listing = _read_folder(folder, path, parts, rules, stamp)
+        return listing if listing.is_repository else _check_contents(scan, path, listing)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     except OSError as error:
@@ -202,7 +210,7 @@ def _listing(survey: Scan, path: str, full: str, rules: Rules) -> _ScannedFolder
         raise
 
 
-def _list(
+def _read_folder(
     folder: int, path: str, parts: tuple[str, ...], outer: Rules, stamp: _Stamp | None
 ) -> _ScannedFolder:
     with os.scandir(folder) as entries:
@@ -239,9 +247,9 @@ def _list(
     )
 
 
-def _check_contents(survey: Scan, path: str, listing: _ScannedFolder) -> _ScannedFolder | None:
+def _check_contents(scan: Scan, path: str, listing: _ScannedFolder) -> _ScannedFolder | None:
     """Returns the listing less the files that are hidden for their content."""
-    prefix = survey.project.prefix + join_path(path, "")
+    prefix = scan.project.prefix + join_path(path, "")
     entries = listing.permitted.items()
     names = [
         name for name, kind in entries if needs_content_check(listing.rules, prefix + name, kind)
@@ -249,7 +257,7 @@ def _check_contents(survey: Scan, path: str, listing: _ScannedFolder) -> _Scanne
     if not names:
         return listing
     try:
-        folder = survey.project.descend(f"{path}/") if path else survey.project
+        folder = scan.project.descend(f"{path}/") if path else scan.project
     except HitchError as error:
         if error.code is Code.POLICY_INVALID:
             raise
@@ -261,14 +269,14 @@ def _check_contents(survey: Scan, path: str, listing: _ScannedFolder) -> _Scanne
         permitted={name: kind for name, kind in entries if name not in verdict.hidden},
         denied=listing.denied + hidden,
         folders=[each for each in listing.folders if each[0] not in verdict.hidden],
-        inputs={each: _settled_stamp(survey, each) for each in verdict.inputs},
+        inputs={each: _stable_stamp(scan, each) for each in verdict.inputs},
         hidden_for_content=hidden,
     )
 
 
-def _is_installed(survey: Scan, path: str, entries: Mapping[str, FileKind]) -> bool:
+def _is_installed(scan: Scan, path: str, entries: Mapping[str, FileKind]) -> bool:
     folder, _, name = path.rpartition("/")
-    return is_installed(name, entries.__contains__, survey.folders[folder].__contains__)
+    return is_installed(name, entries.__contains__, scan.folders[folder].__contains__)
 
 
 def join_path(folder: str, name: str) -> str:

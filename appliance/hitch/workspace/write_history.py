@@ -1,4 +1,4 @@
-"""What the gate remembers of its writes so that hidden files stay hidden, and its own do not.
+"""Remembers hitch's writes, so that hidden files stay hidden and the model's own stay visible.
 
 It keeps each version of a .gitignore that hitch replaced: what that version hid stays hidden. It
 also keeps a digest of each settings file that hitch wrote, since the model knows that content.
@@ -27,14 +27,14 @@ _FORMATS = [
 
 
 class HistorySnapshot(Value):
-    """A copy for the host, which cannot open the bridge's state. It names no path."""
+    """Holds a copy for the host, which cannot open the bridge's state. It names no path."""
 
     ignore_files: dict[str, tuple[str, ...]]
     writes: tuple[str, ...]
 
 
 class WriteHistory:
-    """Without a database it stores nothing, and only answers."""
+    """Answers from memory. It also stores what is added, if it has a database."""
 
     # Stands for an ignore file that is too large or cannot be read. Every settings file counts.
     UNKNOWN: ClassVar[str] = "\0"
@@ -77,7 +77,7 @@ class WriteHistory:
         self._ignore_files[_digest(folder)] = tuple(dict.fromkeys((*known, content)))
 
     def add_writes(self, writes: Iterable[tuple[str, str]]) -> None:
-        """Takes the location and the SHA-256 of each file."""
+        """Records written files, each by its location and its SHA-256."""
         digests = {_digest(*write) for write in writes} - self._writes
         if digests and self._database:
             with self._database.transaction():
