@@ -85,7 +85,7 @@ def test_an_image_that_cannot_be_built_stops_nothing(engine, monkeypatch, capsys
     broken = images.ImageRecipe(
         "browser", "Dockerfile", {"Dockerfile": b"FROM scratch\nCOPY absent /"}
     )
-    monkeypatch.setattr(images.recipe, "browser", lambda: broken)
+    monkeypatch.setattr(images, "browser_recipe", lambda: broken)
     assert images.ensure_preview_image(engine.api) is None
     assert "previews are off until" in capsys.readouterr().err
 
