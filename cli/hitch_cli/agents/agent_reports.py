@@ -7,13 +7,11 @@ from hitch.common.filetypes import encoding_of, is_binary
 from hitch.sandbox.jobs.agent_report import MAX_OUTPUT_BYTES, AgentReport
 from hitch_cli.admin.workdir import AgentWorkdir
 from hitch_cli.deploy.instance import Instance
+from hitch_cli.deploy.stack import Stack
 
 
 def submit_report(instance: Instance, report: AgentReport) -> str:
     """Stores the report in the bridge, and returns the record's id."""
-    # Imported late, so that an agent's server starts without loading Docker's client.
-    from hitch_cli.deploy.stack import Stack
-
     admin = Stack.of(instance).admin_client()
     return str(admin.call("POST", "records", report.model_dump_json())["id"])
 

@@ -61,8 +61,7 @@ def choose_driver(instance: Instance, idle_minutes: float | None = None) -> Brow
     """
     if command := os.environ.get("HITCH_BROWSER_DRIVER", "").strip():
         return OutsideDriver(command, instance)
-    # Imported late: it loads Docker's client, which would slow the start of every agent's server,
-    # and which an outside driver does not need.
+    # Imported late: it loads Docker's client, which an outside driver's worker does not need.
     from hitch_cli.agents.browser.container import ContainerDriver
 
     return ContainerDriver(instance, idle_minutes)
