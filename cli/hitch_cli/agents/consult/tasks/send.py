@@ -8,10 +8,7 @@ from hitch.common.values import Omissible, Value
 from hitch.sandbox.jobs.agent_report import NOTES_CHARS, TESTS_CHARS, AgentReport
 from hitch.workspace.root import FileKind
 from hitch_cli.agents import mentions
-from hitch_cli.agents.agent_reports import count_files as count_files
-from hitch_cli.agents.agent_reports import read_output_file as read_output_file
-from hitch_cli.agents.agent_reports import require_output_fits as require_output_fits
-from hitch_cli.agents.agent_reports import submit_report as submit_report
+from hitch_cli.agents.agent_reports import count_files, submit_report
 from hitch_cli.agents.c2c import MessageState, truncate_utf8
 from hitch_cli.agents.consult.calls import AgentCall
 from hitch_cli.agents.consult.tasks import protocol
