@@ -55,6 +55,11 @@ def stating(key, value):
     return yaml.safe_dump(value)
 
 
+def listed(tools, **options):
+    entries = tools("list_directory", include_ignored=True, **options)["entries"]
+    return [entry["path"] for entry in entries]
+
+
 def keys_of(model, prefix=""):
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, PolicySection):
@@ -72,9 +77,7 @@ def test_a_ceiling_adds_to_the_settings_files_and_takes_none_away(machine, root)
     write(root, {".gitignore": "a.*", "a.lua": "x", "a.yml": "x"})
     team = "paths: {deny_if_ignored: ['*.lua', '!*.yml']}"
     machine.set(team, "paths: {deny_if_ignored: ['!*.lua']}")
-    assert [
-        e["path"] for e in machine.tools()("list_directory", include_ignored=True)["entries"]
-    ] == [".gitignore"]
+    assert listed(machine.tools()) == [".gitignore"]
 
 
 def test_firm_denials_outlast_every_other_kind_of_allowance(machine, root):
@@ -87,8 +90,7 @@ def test_firm_denials_outlast_every_other_kind_of_allowance(machine, root):
         "deny_if_ignored": ["!*.yml"],
     }
     machine.set("paths: {allow: [/d.pem, /e.pem]}", yaml.safe_dump({"paths": paths}))
-    listed = machine.tools()("list_directory", include_ignored=True)["entries"]
-    assert [entry["path"] for entry in listed] == [".gitignore", "d.pem", "e.pem"]
+    assert listed(machine.tools()) == [".gitignore", "d.pem", "e.pem"]
 
 
 @pytest.mark.parametrize("key", ORDERED)
@@ -124,6 +126,57 @@ def test_the_variable_adds_a_ceiling_and_replaces_none(machine, monkeypatch):
         assert (found.mode, found.sandbox.runtime, found.sandbox.cpus) == ("write", "runsc", cpus)
     monkeypatch.setenv(ceiling.TEAM_POLICY_VARIABLE, str(machine.folder / "gone.yaml"))
     assert "gone.yaml: cannot be read" in machine("policy", "check")["error"]["message"]
+
+
+def test_a_shell_without_the_variable_keeps_the_last_ceiling(machine, monkeypatch):
+    remembered = machine.folder / "ci.yaml"
+    assert ceiling.ceiling_files(str(remembered)) == [remembered]
+    monkeypatch.setenv(ceiling.TEAM_POLICY_VARIABLE, "")
+    assert ceiling.ceiling_files(str(remembered)) == []
+
+
+def test_the_denials_of_two_ceilings_both_hold(machine, root, monkeypatch):
+    write(root, {"a": "x", "b": "x", "c": "x"})
+    write(machine.folder, {"ci.yaml": "paths: {deny: [a]}"})
+    monkeypatch.setenv(ceiling.TEAM_POLICY_VARIABLE, str(machine.folder / "ci.yaml"))
+    machine.set("paths: {deny: [b, '!a']}")
+    assert listed(machine.tools()) == ["c"]
+
+
+def test_its_denials_in_home_hold_against_an_allowance(machine):
+    write(machine.home, {"mail/a": "x", "code/a": "x"})
+    machine.set("paths: {deny_in_home: [mail/]}", "paths: {allow: ['*']}")
+    assert listed(machine.tools(machine.home), depth=1) == ["code/"]
+
+
+def test_with_no_allowances_a_negated_denial_in_home_goes_too(machine):
+    write(machine.home, {".notes": "x"})
+    machine.set(own=(own := "paths: {deny_in_home: ['!.notes']}"))
+    assert listed(machine.tools(machine.home)) == [".notes"]
+    machine.set("paths: {allow: []}", own)
+    assert listed(machine.tools(machine.home)) == []
+
+
+def test_its_exceptions_limit_the_allowances_that_it_permits(machine, root):
+    repository(root, {"a.pem": "x", "b.pem": "x", "c.key": "x", "d.key": "x"})
+    paths = {"allow": ["*.pem"], "allow_committed_in": {str(root): ["c.key", "d.key"]}}
+    team = "paths: {allow: ['*.pem', '!b.pem', /c.key, /d.key, '!d.*']}"
+    machine.set(team, yaml.safe_dump({"paths": paths}))
+    assert listed(machine.tools()) == ["a.pem", "c.key"]
+
+
+def test_a_symlink_does_not_lead_out_of_its_folders(machine):
+    write(team := machine.folder / "team", {"real/a": "x"})
+    (team / "link").symlink_to(machine.home)
+    own = stating("skills.folders", [str(team / "real"), str(team / "link")])
+    machine.set(stating("skills.folders", [str(team)]), own)
+    assert machine.policy.skills.folders == (str(team / "real"),)
+
+
+def test_its_tools_and_folders_bind_where_the_owner_names_none(machine):
+    machine.set("tools: {run_command: deny}\nworkspaces: {pay: readonly}")
+    assert machine.policy.decision("run_command") == "deny"
+    assert machine.policy.workspaces == {"pay": "readonly"}
 
 
 def test_the_real_path_is_read(tmp_path):
