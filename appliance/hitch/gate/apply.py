@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-Finds the moves in a changeset, so that a moved file or folder keeps its attributes.
-
-The one gate: checks a changeset against policy, journals it, and applies all of it or none.
-"""
+"""The gate: checks a changeset against policy, journals it, and applies all of it or none."""
 
 import hashlib
 import sqlite3
@@ -30,13 +25,181 @@ from hitch.workspace.changeset import (
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
-Parts = tuple[str, ...]
+_Parts = tuple[str, ...]
 
-_EMPTY = hashlib.sha256().hexdigest()
+_EMPTY_SHA256 = hashlib.sha256().hexdigest()
+
+# An undo is as large as its change, so whatever passes these limits can be undone.
+MAX_CHANGES = 20_000
+# This counts the new files and the files that they replace, together.
+MAX_BYTES = 512 * 1024 * 1024
+MAX_NOTE_CHARS = 500
+_NAMED_IN_NOTE = 3
+
+
+class GateAuditor(Protocol):
+    """The part of the audit log that the gate uses."""
+
+    def record(self, kind: records.AuditKind, **facts: Any) -> None:
+        """Records an event."""
+
+    def record_first(self, kind: records.AuditKind, **facts: Any) -> None:
+        """Records an event durably, or raises."""
+
+
+class Gate:
+    def __init__(self, journal: Journal, audit_log: GateAuditor | None = None) -> None:
+        self.journal = journal
+        self._audit_log = audit_log
+        # One for all workspaces, since one may lie inside another.
+        self._lock = threading.RLock()
+        self._writing: str | None = None
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Locks out other writers. Hold it from reading a file until its change is applied."""
+        with self._lock:
+            yield
+
+    def check(self, workspace: Workspace, changes: Sequence[Change]) -> list[Change]:
+        """Raises what `apply` would refuse. Returns the changes, with the folders they need."""
+        if len(changes) > MAX_CHANGES or sum(map(_count_bytes, changes)) > MAX_BYTES:
+            raise changeset_too_large()
+        verdict = review_changes(workspace, changes)
+        if verdict.refused:
+            raise verdict.refused[0].error
+        # Its undo would have to remove the new folders too.
+        if len(verdict.passed) > MAX_CHANGES:
+            raise changeset_too_large()
+        return verdict.passed
+
+    def apply(
+        self,
+        workspace: Workspace,
+        changes: Sequence[Change],
+        summary: str,
+        undoes: str | None = None,
+        receipt: PatchReceipt | None = None,
+        is_bookkeeping: bool = False,
+    ) -> JournalRecord | None:
+        """Applies all of the changes or none, and returns the journal's record of them.
+
+        Returns None if the workspace is already as `changes` would leave it.
+        """
+        with self._lock:
+            self.recover(workspace)
+            passed = self.check(workspace, changes)
+            applied = None
+            try:
+                record = JournalRecord(self.journal.reserve(), workspace.id, summary, (), undoes)
+                record = replace(record, receipt=receipt, is_bookkeeping=is_bookkeeping)
+                self._writing = record.id
+                applied, lost = self._journal_and_write(workspace, passed, record)
+            except (OSError, sqlite3.Error) as error:
+                self.recover(workspace)
+                raise _write_failed_error("Nothing was changed", error) from error
+            except KeyboardInterrupt:
+                self.recover(workspace)
+                raise
+            finally:
+                self._writing = None
+                expired = self._trim(applied)
+            return self._annotate(applied, _build_note(lost, expired)) if applied else None
+
+    def interrupted(self) -> dict[str, str]:
+        """Returns the workspace of each change that still has to be rolled back, by its id."""
+        writing, found = self._writing, self.journal.interrupted()
+        return {key: each for key, each in found.items() if key not in (writing, self._writing)}
+
+    def recover(self, workspace: Workspace) -> None:
+        """Rolls back any changeset that a crash or an error interrupted."""
+        with self._lock:
+            try:
+                for record in self.journal.unfinished(workspace.id):
+                    self._make_writer(workspace, record.id).roll_back(record.steps)
+                    self.journal.forget(record.id)
+                    if self._audit_log:
+                        failed = records.AuditDecision.FAILED
+                        self._audit_log.record(decision=failed, **_audit_facts(workspace, record))
+            except (OSError, sqlite3.Error) as error:
+                raise _write_failed_error(
+                    "An interrupted change is not yet rolled back", error
+                ) from error
+
+    def _journal_and_write(
+        self, workspace: Workspace, changes: Sequence[Change], record: JournalRecord
+    ) -> tuple[JournalRecord | None, Mapping[str, list[str]]]:
+        """Returns the record with its steps, and the attributes that were lost, by path."""
+        change_id = record.id
+        moves = {
+            change.path.parts: change.moved_from.parts
+            for change in changes
+            if change.moved_from and change.moved_from != change.path
+        }
+        steps = _carry_attributes(
+            [self._store_step(change_id, change) for change in changes], moves
+        )
+        steps = [step for step in steps if step.before != step.after]
+        if not steps:
+            return None, {}
+        record = replace(record, steps=steps)
+        if self._audit_log:
+            self._audit_log.record_first(**_audit_facts(workspace, record))
+        workspace.remember_writes(steps)
+        self.journal.begin(record)
+        writer = self._make_writer(workspace, change_id)
+        writer.write(steps)
+        self.journal.finish(change_id)
+        return record, writer.lost
+
+    def _trim(self, applied: JournalRecord | None) -> list[str]:
+        """Frees space in the journal. A failure here must not fail a change that was applied."""
+        with suppress(OSError, sqlite3.Error):
+            if applied:
+                self.journal.compact(applied)
+            return self.journal.trim()
+        return []
+
+    def _annotate(self, record: JournalRecord, note: str) -> JournalRecord:
+        if note:
+            with suppress(sqlite3.Error):
+                self.journal.annotate(record.id, note)
+        return replace(record, note=note or None)
+
+    def _store_step(self, change_id: str, change: Change) -> JournalStep:
+        """Saves both sides of a change in the journal, and refuses it if its path has changed."""
+
+        def store(stream: BinaryIO, size: int | None) -> str:
+            return self.journal.keep(change_id, stream, MAX_BYTES if size is None else size)
+
+        path, step = change.path, build_step(change, store)
+        if step.before.kind is not path.kind or not change.is_based_on(step.before):
+            message = f"{path} was changed by someone else meanwhile. Nothing was written."
+            raise HitchError(Code.CONFLICT, message, "Read it again, then repeat the change.")
+        return step
+
+    def _make_writer(self, workspace: Workspace, change_id: str) -> WorkspaceWriter:
+        return WorkspaceWriter(workspace.root, change_id, self.journal.contents(change_id))
+
+
+def changeset_too_large() -> HitchError:
+    return HitchError(
+        Code.TOO_LARGE,
+        f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB: "
+        "a larger one could not be undone. Nothing was written.",
+        "Do it in parts, or have git ignore what is build output.",
+    )
+
+
+def _count_bytes(change: Change) -> int:
+    status = change.path.stat() if change.path.kind is FileKind.FILE else None
+    return (change.after.size if isinstance(change.after, FileContent) else 0) + (
+        status.st_size if status else 0
+    )
 
 
 def _carry_attributes(
-    steps: Sequence[JournalStep], declared: Mapping[Parts, Parts]
+    steps: Sequence[JournalStep], declared: Mapping[_Parts, _Parts]
 ) -> list[JournalStep]:
     """Returns the steps, with each move's attributes at its destination.
 
@@ -63,14 +226,14 @@ def _carry_attributes(
     return list(by_path.values())
 
 
-def _pair_by_content(steps: Sequence[JournalStep]) -> dict[Parts, Parts]:
+def _pair_by_content(steps: Sequence[JournalStep]) -> dict[_Parts, _Parts]:
     """Prefers a file of the same name. Empty files are paired by name only."""
     deleted = [
         step for step in steps if step.before.kind is FileKind.FILE and step.after == MISSING
     ]
     by_name = {(step.before.sha256, step.parts[-1]): step.parts for step in deleted}
     by_content = {step.before.sha256: step.parts for step in deleted}
-    by_content.pop(_EMPTY, None)
+    by_content.pop(_EMPTY_SHA256, None)
     return {
         step.parts: old
         for step in steps
@@ -82,175 +245,25 @@ def _pair_by_content(steps: Sequence[JournalStep]) -> dict[Parts, Parts]:
     }
 
 
-# An undo is as large as its change, so whatever passes these limits can be undone.
-MAX_CHANGES = 20_000
-# Of the new files and the files that they replace, together.
-MAX_BYTES = 512 * 1024 * 1024
-MAX_NOTE_CHARS = 500
-_NAMED_IN_NOTE = 3
-
-
-class GateAuditor(Protocol):
-    def record(self, kind: records.AuditKind, **facts: Any) -> None:
-        """Records an event."""
-
-    def record_first(self, kind: records.AuditKind, **facts: Any) -> None:
-        """Records an event durably, or raises."""
-
-
-class Gate:
-    def __init__(self, journal: Journal, trail: GateAuditor | None = None) -> None:
-        self.journal = journal
-        self._trail = trail
-        # One for all workspaces, since one may lie inside another.
-        self._lock = threading.RLock()
-        self._writing: str | None = None
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Hold this from reading a file to applying its change, and no other write is lost."""
-        with self._lock:
-            yield
-
-    def check(self, workspace: Workspace, changes: Sequence[Change]) -> list[Change]:
-        """Raise what `apply` would refuse. Gives the changes with the folders that they need."""
-        if len(changes) > MAX_CHANGES or sum(map(_size, changes)) > MAX_BYTES:
-            raise changeset_too_large()
-        verdict = review_changes(workspace, changes)
-        if verdict.refused:
-            raise verdict.refused[0].error
-        # Its undo would have to remove the new folders too.
-        if len(verdict.passed) > MAX_CHANGES:
-            raise changeset_too_large()
-        return verdict.passed
-
-    def apply(
-        self,
-        workspace: Workspace,
-        changes: Sequence[Change],
-        summary: str,
-        undoes: str | None = None,
-        receipt: PatchReceipt | None = None,
-        is_bookkeeping: bool = False,
-    ) -> JournalRecord | None:
-        """None when the workspace is already as `changes` would leave it."""
-        with self._lock:
-            self.recover(workspace)
-            passed = self.check(workspace, changes)
-            landed = None
-            try:
-                record = JournalRecord(self.journal.reserve(), workspace.id, summary, (), undoes)
-                record = replace(record, receipt=receipt, is_bookkeeping=is_bookkeeping)
-                self._writing = record.id
-                landed, lost = self._land(workspace, passed, record)
-            except (OSError, sqlite3.Error) as error:
-                self.recover(workspace)
-                raise _failed("Nothing was changed", error) from error
-            except KeyboardInterrupt:
-                self.recover(workspace)
-                raise
-            finally:
-                self._writing = None
-                expired = self._trim(landed)
-            return self._annotate(landed, _build_note(lost, expired)) if landed else None
-
-    def interrupted(self) -> dict[str, str]:
-        """Returns the workspace of each change that still has to be rolled back, by its id."""
-        writing, found = self._writing, self.journal.interrupted()
-        return {key: each for key, each in found.items() if key not in (writing, self._writing)}
-
-    def recover(self, workspace: Workspace) -> None:
-        """Take back any changeset that a crash or an error interrupted."""
-        with self._lock:
-            try:
-                for record in self.journal.unfinished(workspace.id):
-                    self._writer(workspace, record.id).roll_back(record.steps)
-                    self.journal.forget(record.id)
-                    if self._trail:
-                        failed = records.AuditDecision.FAILED
-                        self._trail.record(decision=failed, **_audit_facts(workspace, record))
-            except (OSError, sqlite3.Error) as error:
-                raise _failed("An interrupted change is not yet taken back", error) from error
-
-    def _land(
-        self, workspace: Workspace, changes: Sequence[Change], record: JournalRecord
-    ) -> tuple[JournalRecord | None, Mapping[str, list[str]]]:
-        """Returns the record with its steps, and the attributes that were lost, by path."""
-        change_id = record.id
-        moves = {
-            change.path.parts: change.moved_from.parts
-            for change in changes
-            if change.moved_from and change.moved_from != change.path
-        }
-        steps = _carry_attributes([self._step(change_id, change) for change in changes], moves)
-        steps = [step for step in steps if step.before != step.after]
-        if not steps:
-            return None, {}
-        record = replace(record, steps=steps)
-        if self._trail:
-            self._trail.record_first(**_audit_facts(workspace, record))
-        workspace.remember_writes(steps)
-        self.journal.begin(record)
-        writer = self._writer(workspace, change_id)
-        writer.write(steps)
-        self.journal.finish(change_id)
-        return record, writer.lost
-
-    def _trim(self, landed: JournalRecord | None) -> list[str]:
-        """Frees room in the journal. A failure here must not fail a change that has landed."""
-        with suppress(OSError, sqlite3.Error):
-            if landed:
-                self.journal.compact(landed)
-            return self.journal.trim()
-        return []
-
-    def _annotate(self, record: JournalRecord, note: str) -> JournalRecord:
-        if note:
-            with suppress(sqlite3.Error):
-                self.journal.annotate(record.id, note)
-        return replace(record, note=note or None)
-
-    def _step(self, change_id: str, change: Change) -> JournalStep:
-        """Saves both sides of a change in the journal, and refuses it if its path has changed."""
-
-        def store(stream: BinaryIO, size: int | None) -> str:
-            return self.journal.keep(change_id, stream, MAX_BYTES if size is None else size)
-
-        path, step = change.path, build_step(change, store)
-        if step.before.kind is not path.kind or not change.is_based_on(step.before):
-            message = f"{path} was changed by someone else meanwhile. Nothing was written."
-            raise HitchError(Code.CONFLICT, message, "Read it again, then repeat the change.")
-        return step
-
-    def _writer(self, workspace: Workspace, change_id: str) -> WorkspaceWriter:
-        return WorkspaceWriter(workspace.root, change_id, self.journal.contents(change_id))
-
-
-def changeset_too_large() -> HitchError:
-    return HitchError(
-        Code.TOO_LARGE,
-        f"One change may touch {MAX_CHANGES:,} paths and {MAX_BYTES // 1024**2} MiB: "
-        "a larger one could not be undone. Nothing was written.",
-        "Do it in parts, or have git ignore what is build output.",
-    )
-
-
 def _build_note(lost: Mapping[str, list[str]], expired: Sequence[str]) -> str:
+    """Tells the caller which attributes were lost, and which changes can no longer be undone."""
     sentences = []
     if linked := [path for path, names in lost.items() if "hard links" in names]:
         sentences.append(
-            f"A hard link was split at {_name_some(linked)}: its other names are unchanged."
+            f"A hard link was split at {_abbreviate_list(linked)}: its other names are unchanged."
         )
     for name in ("owner", "group", "extended attributes"):
         if paths := [path for path, names in lost.items() if name in names]:
-            sentences.append(f"hitch could not keep the {name} of {_name_some(paths)}.")
+            sentences.append(f"hitch could not keep the {name} of {_abbreviate_list(paths)}.")
     if expired:
-        sentences.append(f"The journal is full: {_name_some(expired)} can no longer be undone.")
+        sentences.append(
+            f"The journal is full: {_abbreviate_list(expired)} can no longer be undone."
+        )
     # A file's name need not be UTF-8.
     return " ".join(sentences).encode(errors="backslashreplace").decode()[:MAX_NOTE_CHARS]
 
 
-def _name_some(names: Sequence[str]) -> str:
+def _abbreviate_list(names: Sequence[str]) -> str:
     shown = [name if len(name) <= 60 else f"...{name[-57:]}" for name in names[:_NAMED_IN_NOTE]]
     more = len(names) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
@@ -278,14 +291,7 @@ def _describe_state(state: PathState) -> str:
     return state.sha256 or state.kind
 
 
-def _size(change: Change) -> int:
-    status = change.path.stat() if change.path.kind is FileKind.FILE else None
-    return (change.after.size if isinstance(change.after, FileContent) else 0) + (
-        status.st_size if status else 0
-    )
-
-
-def _failed(outcome: str, error: Exception) -> HitchError:
+def _write_failed_error(outcome: str, error: Exception) -> HitchError:
     cause = error.strerror if isinstance(error, OSError) else error
     hint = "The owner should check free space and permissions. Then try again."
     return HitchError(Code.WRITE_FAILED, f"{outcome}: {cause}.", hint)

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-A changeset from the journal, in words and as a diff.
-
-The owner's view of one journal: listing changes, showing one, and undoing one.
-"""
+"""Lists, shows and undoes the journal's changesets for the owner."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
@@ -16,7 +11,7 @@ from hitch.common.values import Value
 from hitch.gate.apply import Gate
 from hitch.gate.journal import JournalRecord
 from hitch.gate.undo import find_last_undoable, undo_changeset, unknown_change_error
-from hitch.patch import diff
+from hitch.patch.diff import diff_hunks
 from hitch.workspace.changeset import JournalStep, Override, PathState
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
@@ -24,70 +19,16 @@ from hitch.workspace.root import FileKind
 MAX_DIFF_LINES = 20_000
 MAX_COMPARED_BYTES = 4 * 1024 * 1024
 
+LISTED_PATHS = 1000
+
 
 class ChangedPath(Value):
     path: str
     action: Literal["create", "update", "delete"]
 
 
-def list_changed_paths(steps: Sequence[JournalStep]) -> list[ChangedPath]:
-    """A folder is listed only when nothing in it is."""
-    implied = {step.parts[:-1] for step in steps}
-    return [
-        ChangedPath(path=step.path, action=_action(step))
-        for step in sorted(steps, key=lambda step: step.parts)
-        if step.parts not in implied
-    ]
-
-
-def diff_lines(contents: Path, steps: Sequence[JournalStep]) -> list[str]:
-    """`contents` holds both sides of each step, by their SHA-256."""
-    ordered = sorted(steps, key=lambda step: step.parts)
-    every = (line for step in ordered for line in _diff(contents, step))
-    lines = [line.removesuffix("\n") for line in islice(every, MAX_DIFF_LINES + 1)]
-    lines[MAX_DIFF_LINES:] = ["[... the rest is left out ...]"] * (len(lines) > MAX_DIFF_LINES)
-    return lines
-
-
-def _action(step: JournalStep) -> Literal["create", "update", "delete"]:
-    if step.after.kind is FileKind.MISSING:
-        return "delete"
-    return "create" if step.before.kind is FileKind.MISSING else "update"
-
-
-def _diff(contents: Path, step: JournalStep) -> Iterator[str]:
-    yield f"--- {step.path}  ({_describe_state(step.before)})"
-    yield f"+++ {step.path}  ({_describe_state(step.after)})"
-    if step.before.sha256 != step.after.sha256:
-        old, new = (_text(contents, state) for state in (step.before, step.after))
-        yield from (
-            ["Binary, or too large to show"]
-            if old is None or new is None
-            else diff.diff_hunks(old, new)
-        )
-
-
-def _describe_state(state: PathState) -> str:
-    return f"{state.kind} {state.mode:o}" if state.mode else state.kind
-
-
-def _text(contents: Path, state: PathState) -> str | None:
-    if not state.sha256:
-        return ""
-    try:
-        with (contents / state.sha256).open("rb") as stream:
-            data = stream.read(MAX_COMPARED_BYTES + 1)
-    except FileNotFoundError:
-        return None  # The journal has dropped it for its size.
-    text = data.decode(encoding_of(data).codec, errors="backslashreplace")
-    return None if len(data) > MAX_COMPARED_BYTES or "\0" in text else text
-
-
-LISTED_PATHS = 1000
-
-
 class ChangeHistory:
-    """Answers in the JSON of the admin API. `selected` holds the ids of workspaces."""
+    """Answers in the JSON of the admin API. Each `selected` argument holds workspace ids."""
 
     def __init__(self, gate: Gate, workspaces: Iterable[Workspace]) -> None:
         self._gate, self._journal = gate, gate.journal
@@ -100,7 +41,7 @@ class ChangeHistory:
     def show(self, change_id: str) -> dict[str, Any]:
         with self._gate.exclusive():
             record = self._find(change_id)
-            lines = diff_lines(self._journal.contents(record.id), record.steps)
+            lines = _diff_steps(self._journal.contents(record.id), record.steps)
         return self._describe(record, self._journal.undone()) | {"diff": lines}
 
     def undo(self, change_id: str) -> dict[str, Any]:
@@ -114,7 +55,7 @@ class ChangeHistory:
         return facts | describe_write(done)
 
     def undo_last(self, selected: Collection[str], newer_than: float = 0) -> dict[str, Any]:
-        """Undoes the last change that still stands, if it was made after `newer_than`."""
+        """Undoes the last change that is not undone yet, if it was made after `newer_than`."""
         with self._gate.exclusive():
             record, skipped = find_last_undoable(self._journal, selected)
             if record is None or record.created_at <= newer_than:
@@ -143,9 +84,61 @@ class ChangeHistory:
 
 
 def describe_write(record: JournalRecord | None) -> dict[str, Any]:
+    """Returns the id, the changed paths and the note of a write, as the admin API reports them."""
     changes = list_changed_paths(record.steps if record else ())
     return {
         "changeId": record.id if record else None,
         "changes": [change.model_dump() for change in changes[:LISTED_PATHS]],
         "totalChanges": len(changes),
     } | ({"note": record.note} if record and record.note else {})
+
+
+def list_changed_paths(steps: Sequence[JournalStep]) -> list[ChangedPath]:
+    """Returns what happened to each path. A folder is listed only when nothing in it is."""
+    implied = {step.parts[:-1] for step in steps}
+    return [
+        ChangedPath(path=step.path, action=_action(step))
+        for step in sorted(steps, key=lambda step: step.parts)
+        if step.parts not in implied
+    ]
+
+
+def _action(step: JournalStep) -> Literal["create", "update", "delete"]:
+    if step.after.kind is FileKind.MISSING:
+        return "delete"
+    return "create" if step.before.kind is FileKind.MISSING else "update"
+
+
+def _diff_steps(contents: Path, steps: Sequence[JournalStep]) -> list[str]:
+    """Returns the steps as a diff. `contents` holds both sides of each, by their SHA-256."""
+    ordered = sorted(steps, key=lambda step: step.parts)
+    every = (line for step in ordered for line in _diff_step(contents, step))
+    lines = [line.removesuffix("\n") for line in islice(every, MAX_DIFF_LINES + 1)]
+    lines[MAX_DIFF_LINES:] = ["[... the rest is left out ...]"] * (len(lines) > MAX_DIFF_LINES)
+    return lines
+
+
+def _diff_step(contents: Path, step: JournalStep) -> Iterator[str]:
+    yield f"--- {step.path}  ({_describe_state(step.before)})"
+    yield f"+++ {step.path}  ({_describe_state(step.after)})"
+    if step.before.sha256 != step.after.sha256:
+        old, new = (_read_text(contents, state) for state in (step.before, step.after))
+        yield from (
+            ["Binary, or too large to show"] if old is None or new is None else diff_hunks(old, new)
+        )
+
+
+def _describe_state(state: PathState) -> str:
+    return f"{state.kind} {state.mode:o}" if state.mode else state.kind
+
+
+def _read_text(contents: Path, state: PathState) -> str | None:
+    if not state.sha256:
+        return ""
+    try:
+        with (contents / state.sha256).open("rb") as stream:
+            data = stream.read(MAX_COMPARED_BYTES + 1)
+    except FileNotFoundError:
+        return None  # The journal has dropped it for its size.
+    text = data.decode(encoding_of(data).codec, errors="backslashreplace")
+    return None if len(data) > MAX_COMPARED_BYTES or "\0" in text else text

@@ -1,4 +1,8 @@
-"""Every changeset, with the bytes before and after it, on record before it lands."""
+"""Records every changeset, with the bytes before and after it, before it is applied.
+
+A row in SQLite holds the steps, and a folder holds the file contents. A row that began but is not
+marked `landed` was interrupted, and has to be rolled back.
+"""
 
 import hashlib
 import json
@@ -18,10 +22,10 @@ from hitch.workspace.root import FileKind
 
 JOURNAL_FILE = "changes.db"
 KEPT_CHANGESETS = 500
-# Counted apart, so that they push no other change out.
+# hitch's own status files are counted separately, so that they push no other change out.
 KEPT_BOOKKEEPING = 100
 KEPT_BYTES = 2 * 1024**3
-# No change up to this size is dropped for room: KEPT_CHANGESETS of them fit in KEPT_BYTES.
+# No change up to this size is dropped to free space: KEPT_CHANGESETS of them fit in KEPT_BYTES.
 SMALL_BYTES = 4 * 1024**2
 
 _FORMATS = [
@@ -50,7 +54,7 @@ _FORMATS = [
 
 @dataclass(frozen=True)
 class PatchReceipt:
-    """By which a repeated call is known, and answered as the first one was."""
+    """A patch request's hash and its reply, so that a repeated call gets the same answer."""
 
     request_sha256: str
     reply: str
@@ -65,11 +69,11 @@ class JournalRecord:
     undoes: str | None = None
     created_at: float = 0
     receipt: PatchReceipt | None = None
-    # hitch's own status files, which a plain `hitch undo` passes over.
+    # hitch's own status files, which a plain `hitch undo` skips.
     is_bookkeeping: bool = False
-    # Its contents were dropped for room, so it is still listed but cannot be undone.
+    # Its contents were dropped to free space, so it is still listed but cannot be undone.
     is_expired: bool = False
-    # What whoever asked for the change should know of it.
+    # A remark for the caller, such as attributes that could not be kept.
     note: str | None = None
 
 
@@ -83,16 +87,17 @@ class Journal:
         self._database.close()
 
     def reserve(self) -> str:
+        """Returns a new change id, and makes the folder for its contents."""
         change_id = f"chg_{secrets.token_hex(6)}"
         self.contents(change_id).mkdir()
         return change_id
 
     def contents(self, change_id: str) -> Path:
-        """The folder that holds a changeset's files, each under its SHA-256."""
+        """Returns the folder that holds a changeset's files, each named by its SHA-256."""
         return self._contents / change_id
 
     def keep(self, change_id: str, stream: BinaryIO, size: int) -> str:
-        """Copy at most `size` bytes: the source may be a file that is still growing."""
+        """Stores a stream and returns its hash. Reads at most `size`: the file may be growing."""
         hasher, incoming = hashlib.sha256(), self.contents(change_id) / "incoming"
         with stream, incoming.open("wb") as copy:
             while size and (block := stream.read(min(size, 1024 * 1024))):
@@ -122,7 +127,7 @@ class Journal:
         self._database.rows("UPDATE changesets SET note = ? WHERE id = ?", note, change_id)
 
     def compact(self, record: JournalRecord) -> None:
-        """Drops a landed change's large new files: an undo needs only the old, and no diff fits.
+        """Drops an applied change's large new files: an undo needs only the old, and no diff fits.
 
         A patch's are kept, because a repeated patch is recognised by them.
         """
@@ -141,31 +146,33 @@ class Journal:
         shutil.rmtree(self.contents(change_id), ignore_errors=True)
 
     def unfinished(self, workspace: str) -> list[JournalRecord]:
+        """Returns the workspace's changesets that began and did not finish, the newest first."""
         query = "SELECT * FROM changesets WHERE workspace = ? AND NOT landed ORDER BY number DESC"
-        return [_record(row) for row in self._database.rows(query, workspace)]
+        return [_parse_record(row) for row in self._database.rows(query, workspace)]
 
     def interrupted(self) -> dict[str, str]:
-        """Returns the workspace of each changeset that began and has not landed, by its id."""
+        """Returns the workspace of each changeset that began and has not finished, by its id."""
         rows = self._database.rows("SELECT id, workspace FROM changesets WHERE NOT landed")
         return {row["id"]: row["workspace"] for row in rows}
 
     def find(self, change_id: str) -> JournalRecord | None:
         rows = self._database.rows("SELECT * FROM changesets WHERE id = ? AND landed", change_id)
-        return _record(rows[0]) if rows else None
+        return _parse_record(rows[0]) if rows else None
 
     def latest(self, workspaces: Container[str]) -> Iterator[JournalRecord]:
-        """The newest first. Each is read only when it is reached."""
+        """Yields the applied changesets, the newest first. Each is read only when it is reached."""
         for row in self._database.rows("SELECT id, workspace FROM changesets ORDER BY number DESC"):
             if row["workspace"] in workspaces and (record := self.find(row["id"])):
                 yield record
 
-    def answered(self, workspace: str, request_sha256: str) -> JournalRecord | None:
+    def find_by_request(self, workspace: str, request_sha256: str) -> JournalRecord | None:
+        """Returns the newest changeset that this patch request made."""
         query = "SELECT id FROM changesets WHERE workspace = ? AND request = ? ORDER BY number DESC"
         rows = self._database.rows(query, workspace, request_sha256)
         return self.find(rows[0]["id"]) if rows else None
 
     def undone(self) -> dict[str, str]:
-        """Each changeset that stands undone, with the one that did it. An undo can be undone."""
+        """Maps each undone changeset to the one that undid it. An undo can itself be undone."""
         query = "SELECT id, undoes FROM changesets WHERE undoes NOT NULL AND landed"
         found: dict[str, str] = {}
         for row in self._database.rows(f"{query} ORDER BY number DESC"):
@@ -183,7 +190,7 @@ class Journal:
             kept += landed[:limit]
             for row in landed[limit:]:
                 self.forget(row["id"])
-        expired = self._make_room({row["id"]: row["bytes"] for row in kept}, rows)
+        expired = self._expire_large({row["id"]: row["bytes"] for row in kept}, rows)
         # This also removes the contents of a changeset that never began.
         needed = {row["id"] for row in rows if not row["expired"]} - set(expired)
         for name in set(os.listdir(self._contents)) - needed:
@@ -191,7 +198,7 @@ class Journal:
         undone = self.undone() if expired else {}
         return [change_id for change_id in expired if change_id not in undone]
 
-    def _make_room(self, sizes: dict[str, int], newest_first: list[sqlite3.Row]) -> list[str]:
+    def _expire_large(self, sizes: dict[str, int], newest_first: list[sqlite3.Row]) -> list[str]:
         """Expires large changes: first those that are undone, then by size times age."""
         excess = sum(sizes.values()) - KEPT_BYTES
         if excess <= 0:
@@ -214,9 +221,9 @@ class Journal:
         return sum(file.stat().st_size for file in self.contents(change_id).iterdir())
 
 
-def _record(row: sqlite3.Row) -> JournalRecord:
+def _parse_record(row: sqlite3.Row) -> JournalRecord:
     steps = [
-        JournalStep(tuple(step["parts"]), _state(step["before"]), _state(step["after"]))
+        JournalStep(tuple(step["parts"]), _parse_state(step["before"]), _parse_state(step["after"]))
         for step in json.loads(row["steps"])
     ]
     receipt = PatchReceipt(row["request"], row["reply"]) if row["request"] else None
@@ -234,7 +241,7 @@ def _record(row: sqlite3.Row) -> JournalRecord:
     )
 
 
-def _state(stored: dict[str, Any]) -> PathState:
+def _parse_state(stored: dict[str, Any]) -> PathState:
     # Format 1 recorded no attributes.
     attributes = FileAttributes(**stored["attributes"]) if stored.get("attributes") else None
     kind = FileKind(stored["kind"])

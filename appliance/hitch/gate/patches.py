@@ -1,15 +1,14 @@
-"""MERGED: write one docstring for this file.
+"""Applies a patch: parses it, works it out in memory, and hands the changeset to the gate.
 
-Knowing a patch that is sent again, as a client does when its first call timed out.
-
-A patch from end to end: parse it, work it out in memory, and hand it to the gate.
+A client sends a patch again when its first call timed out. Such a repeat gets the first reply, and
+is not applied twice.
 """
 
 import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from hitch.common import replies
@@ -32,93 +31,14 @@ from hitch.workspace.root import FileKind
 REPEAT_SECONDS = 600
 _MAX_COMPARED_BYTES = 32 * 1024 * 1024
 
-
-def _hash_request(request: PatchRequest) -> str:
-    asked = (request.edits, request.patch, request.encoding)
-    return hashlib.sha256(ascii(asked).encode()).hexdigest()
-
-
-def _find_original(
-    workspace: Workspace, journal: Journal, request: PatchRequest
-) -> JournalRecord | None:
-    """The recent changeset that this very request made, if what it did is still there."""
-    record = journal.answered(workspace.id, _hash_request(request))
-    if record is None or record.is_expired or time.time() - record.created_at > REPEAT_SECONDS:
-        return None
-    contents = journal.contents(record.id)
-    return record if all(_is_in_force(workspace, contents, s) for s in record.steps) else None
-
-
-def _is_in_force(workspace: Workspace, contents: Path, step: JournalStep) -> bool:
-    path = workspace.top().descend(step.path + "/" * (step.after.kind is FileKind.DIR))
-    now = read_state(path.root, path.parts)
-    if now == step.after:
-        return True
-    if not now.kind is step.before.kind is step.after.kind is FileKind.FILE:
-        return False
-    # The file has been edited since. Its added lines must still be there, and the removed ones not.
-    before, after = (_lines((contents / s.sha256).read_bytes()) for s in (step.before, step.after))
-    with path.open() as stream:
-        present = _lines(stream.read(_MAX_COMPARED_BYTES))
-    return (
-        before != after
-        and all(present[line] >= after[line] for line in after - before)
-        and all(present[line] <= after[line] for line in before - after)
-    )
-
-
-def _lines(data: bytes) -> Counter[bytes]:
-    return Counter(data.splitlines())
-
-
 _LABEL_CHARS = 300
 _MESSAGE_CHARS = 7000
 _REPEATED = (
-    "This very patch was applied a moment ago, and was not applied again. To make the same change "
+    "This same patch was applied a moment ago, and was not applied again. To make the same change "
     "twice, send it with other context."
 )
 _WAITS = "{} is protected, so the whole patch waits for the owner. Nothing is written yet."
 _WOULD_WAIT = "It touches a protected path, so it would wait for the owner's approval."
-
-# Takes a patch that touches a protected path, and its summary. It returns only from a dry run.
-Referral = Callable[[Sequence[Change], str], None]
-
-
-def run_patch(
-    workspace: Workspace, gate: Gate, request: PatchRequest, refer: Referral
-) -> PatchResult:
-    codec = find_codec(request.encoding) if request.encoding else None
-    parts = parse_request(request, PatchPlan(workspace.top(), codec).has_line)
-    with gate.exclusive():
-        # The patch must not be worked out from half of an interrupted change.
-        gate.recover(workspace)
-        first = None if request.dry_run else _find_original(workspace, gate.journal, request)
-        if first and first.receipt:
-            told = PatchResult.model_validate(json.loads(first.receipt.reply))
-            note = _join(_REPEATED, first.note)
-            return told.model_copy(update={"change_id": first.id, "note": note})
-        drafts = _plan_parts(PatchPlan(workspace.top(), codec), parts)
-        changes = [draft.change for draft in drafts]
-        # Made first, so that no failure can come after the files have changed.
-        result = report_patch(drafts, request.dry_run)
-        if not drafts:
-            return result
-        receipt = PatchReceipt(_hash_request(request), json.dumps(result.model_dump()))
-        try:
-            if request.dry_run:
-                gate.check(workspace, changes)
-                return result
-            record = gate.apply(workspace, changes, _summary(drafts), receipt=receipt)
-        except HitchError as error:
-            if error.code is not Code.PROTECTED_PATH:
-                raise
-            refer(changes, _summary(drafts))
-            return result.model_copy(update={"note": f"{result.note} {_WOULD_WAIT}"})
-    if record is None:
-        return result
-    return result.model_copy(
-        update={"change_id": record.id, "note": _join(result.note, record.note)}
-    )
 
 
 def apply_or_hold_patch(
@@ -128,6 +48,7 @@ def apply_or_hold_patch(
     workspace: Workspace,
     request: PatchRequest,
 ) -> PatchResult:
+    """Applies a patch, or holds all of it for the owner if it touches a protected path."""
     codec = find_codec(request.encoding) if request.encoding else None
     parts = parse_request(request, PatchPlan(workspace.top(), codec).has_line)
     with gate.exclusive():
@@ -135,16 +56,16 @@ def apply_or_hold_patch(
         gate.recover(workspace)
         first = None if request.dry_run else _find_original(workspace, gate.journal, request)
         if first and first.receipt:
-            told = PatchResult.model_validate(json.loads(first.receipt.reply))
-            note = _join(_REPEATED, first.note)
-            return told.model_copy(update={"change_id": first.id, "note": note})
-        drafts = _plan_parts(PatchPlan(workspace.top(), codec), parts)
-        changes = [draft.change for draft in drafts]
+            first_reply = PatchResult.model_validate(json.loads(first.receipt.reply))
+            note = _join_notes(_REPEATED, first.note)
+            return first_reply.model_copy(update={"change_id": first.id, "note": note})
+        planned = _plan_parts(PatchPlan(workspace.top(), codec), parts)
+        changes = [each.change for each in planned]
         # Made first, so that no failure can come after the files have changed.
-        result = report_patch(drafts, request.dry_run)
-        if not drafts:
+        result = report_patch(planned, request.dry_run)
+        if not planned:
             return result
-        summary = _summary(drafts)
+        summary = _summarize(planned)
         receipt = PatchReceipt(_hash_request(request), json.dumps(result.model_dump()))
         try:
             if request.dry_run:
@@ -155,18 +76,31 @@ def apply_or_hold_patch(
             if error.code is not Code.PROTECTED_PATH:
                 raise
             passed, reasons = _review_protected(workspace, changes)
-            if not request.dry_run:
-                held = hold_changes(approvals, requester, workspace, changes, summary, reasons)
-                raise (
-                    held[0].refusal(_WAITS.format(next(iter(reasons)))) if held else error
-                ) from None
-            propose_writes(passed, summary, reasons)  # For its limits.
-            return result.model_copy(update={"note": f"{result.note} {_WOULD_WAIT}"})
+            if request.dry_run:
+                propose_writes(passed, summary, reasons)  # Enforces a request's size limits.
+                return result.model_copy(update={"note": f"{result.note} {_WOULD_WAIT}"})
+            if held := hold_changes(approvals, requester, workspace, changes, summary, reasons):
+                approval, _ = held
+                raise approval.refusal(_WAITS.format(next(iter(reasons)))) from None
+            raise
     if record is None:
         return result
     return result.model_copy(
-        update={"change_id": record.id, "note": _join(result.note, record.note)}
+        update={"change_id": record.id, "note": _join_notes(result.note, record.note)}
     )
+
+
+def _plan_parts(plan: PatchPlan, parts: Sequence[PatchPart]) -> list[PlannedChange]:
+    """Works out every part in memory, and names the part in any error."""
+    for part in parts:
+        try:
+            for operation in part.operations:
+                plan.add(operation)
+        except HitchError as error:
+            label = replies.head(part.label, _LABEL_CHARS)
+            message = replies.head(f"{label}: {error.message}", _MESSAGE_CHARS)
+            raise HitchError(error.code, message, f"Nothing was written. {error.hint}") from error
+    return plan.changes
 
 
 def _review_protected(
@@ -183,22 +117,50 @@ def _review_protected(
     return approvable.passed, {str(each.change.path): "protected" for each in refused}
 
 
-def _join(*notes: str | None) -> str:
+def _summarize(planned: Sequence[PlannedChange]) -> str:
+    first = escape_bytes(str(planned[0].path))
+    return f"Patch {first}" + (f" and {len(planned) - 1} more" if len(planned) > 1 else "")
+
+
+def _join_notes(*notes: str | None) -> str:
     return " ".join(filter(None, notes))
 
 
-def _plan_parts(plan: PatchPlan, parts: Sequence[PatchPart]) -> list[PlannedChange]:
-    for part in parts:
-        try:
-            for operation in part.operations:
-                plan.add(operation)
-        except HitchError as error:
-            label = replies.head(part.label, _LABEL_CHARS)
-            message = replies.head(f"{label}: {error.message}", _MESSAGE_CHARS)
-            raise HitchError(error.code, message, f"Nothing was written. {error.hint}") from error
-    return plan.drafts
+def _hash_request(request: PatchRequest) -> str:
+    asked = (request.edits, request.patch, request.encoding)
+    return hashlib.sha256(ascii(asked).encode()).hexdigest()
 
 
-def _summary(drafts: Sequence[PlannedChange]) -> str:
-    first = escape_bytes(str(drafts[0].path))
-    return f"Patch {first}" + (f" and {len(drafts) - 1} more" if len(drafts) > 1 else "")
+def _find_original(
+    workspace: Workspace, journal: Journal, request: PatchRequest
+) -> JournalRecord | None:
+    """Returns the recent changeset that this same request made, if its edits are still there."""
+    record = journal.find_by_request(workspace.id, _hash_request(request))
+    if record is None or record.is_expired or time.time() - record.created_at > REPEAT_SECONDS:
+        return None
+    contents = journal.contents(record.id)
+    return record if all(_is_still_applied(workspace, contents, s) for s in record.steps) else None
+
+
+def _is_still_applied(workspace: Workspace, contents: Path, step: JournalStep) -> bool:
+    path = workspace.top().descend(step.path + "/" * (step.after.kind is FileKind.DIR))
+    now = read_state(path.root, path.parts)
+    if now == step.after:
+        return True
+    if not now.kind is step.before.kind is step.after.kind is FileKind.FILE:
+        return False
+    # The file has been edited since. Its added lines must still be there, and the removed ones not.
+    before, after = (
+        _count_lines((contents / s.sha256).read_bytes()) for s in (step.before, step.after)
+    )
+    with path.open() as stream:
+        present = _count_lines(stream.read(_MAX_COMPARED_BYTES))
+    return (
+        before != after
+        and all(present[line] >= after[line] for line in after - before)
+        and all(present[line] <= after[line] for line in before - after)
+    )
+
+
+def _count_lines(data: bytes) -> Counter[bytes]:
+    return Counter(data.splitlines())

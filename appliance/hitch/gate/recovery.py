@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Cleans up after a crash: rolls back interrupted changes, and clears the locks of a commit.
 
-Rolls back interrupted changes where no bridge runs.
-
-On an engine this runs in a container of its own, with the workspaces' roots as its arguments.
-
-Where hitch has committed, so that a start finds the locks that a crash left.
+When no bridge runs, the CLI runs this module in a container of its own, with the workspaces' roots
+as its arguments.
 """
 
 import os
@@ -44,9 +41,9 @@ def roll_back_roots(gate: Gate, roots: Iterable[str]) -> list[str]:
 
 
 def roll_back_state(state: Path, roots: Iterable[str]) -> list[str]:
-    """Does the same with the journal and the audit log of a stopped bridge."""
-    with closing(Journal(state)) as journal, closing(AuditLog(state)) as trail:
-        return roll_back_roots(Gate(journal, trail), roots)
+    """Rolls back each workspace with the journal and the audit log of a stopped bridge."""
+    with closing(Journal(state)) as journal, closing(AuditLog(state)) as audit_log:
+        return roll_back_roots(Gate(journal, audit_log), roots)
 
 
 def clear_commit_lock(layout: GitLayout) -> None:
@@ -55,11 +52,13 @@ def clear_commit_lock(layout: GitLayout) -> None:
 
 
 class CommitLocks:
+    """Remembers where hitch has committed, so that the next start can clear stale locks there."""
+
     def __init__(self, state: Path) -> None:
         self._database = Database(state / "commits.db", _FORMATS)
 
     def note(self, layout: GitLayout) -> None:
-        # With no note, a stale lock waits for the next commit.
+        # If this fails, the next commit there still clears a stale lock.
         with suppress(sqlite3.Error):
             folders = bytes(layout.git_dir), bytes(layout.common_dir)
             self._database.rows("INSERT OR IGNORE INTO visits VALUES (?, ?)", *folders)

@@ -1,8 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Decides which changes policy lets through.
 
-What programs on the host obey unasked: by name, through a symlink, or by git's config.
-
-Which changes policy lets through.
+A change must pass the tier, the deny rules and protection. A path is protected if programs on the
+host obey it unasked: because of its name, a symlink that leads to it, or git's config.
 """
 
 import os
@@ -27,84 +26,8 @@ from hitch.workspace.root import FileKind
 # How deep untracked symlinks are looked for in a protected folder, as in `.claude/skills/x`.
 LINK_DEPTH = 2
 
-
-class ProtectedPaths:
-    """Remembers what it has looked up, so it serves one review."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._obeyed: dict[WorkspacePath, list[str]] = {}
-
-    def covers(self, path: WorkspacePath, kind: FileKind) -> bool:
-        if _is_named(path, path.kind) or _is_named(path, kind):
-            return True
-        own = fold(path.prefix)
-        # A symlink in place of a folder above an obeyed path would redirect that path.
-        redirects = FileKind.LINK in (kind, path.kind)
-        return any(
-            own.startswith(obeyed) or (redirects and obeyed.startswith(own))
-            for folder in path.ancestors()
-            if folder is not path
-            for obeyed in self._obeyed_from(folder)
-        )
-
-    def _obeyed_from(self, folder: WorkspacePath) -> list[str]:
-        if folder not in self._obeyed:
-            links, paths = _links_in(folder), []
-            if folder.parent is None or folder.has(".git"):
-                paths += find_hooks_and_includes(self._workspace, folder)
-                links += self._tracked_links(folder)
-            if folder.parent and folder.has("pyvenv.cfg"):
-                paths.append(str(folder))  # A virtual environment, whatever it is called.
-            paths += _protected_targets(folder, links)
-            self._obeyed[folder] = [fold(f"{path}/") for path in paths]
-        return self._obeyed[folder]
-
-    def _tracked_links(self, project: WorkspacePath) -> Sequence[str]:
-        repository = find_repository(self._workspace, project)
-        return read_tracked_files(repository).links if repository else ()
-
-
-def _is_named(path: WorkspacePath, kind: FileKind) -> bool:
-    protects = path.rules.protects
-    # A symlink can stand for a file or for a folder.
-    return protects(str(path), kind is FileKind.DIR) or (
-        kind is FileKind.LINK and protects(str(path), True)
-    )
-
-
-def _links_in(folder: WorkspacePath, depth: int = 0) -> list[str]:
-    """Returns the symlinks in a folder, and those in its subfolders such as `.claude`."""
-    if folder.kind is not FileKind.DIR:
-        return []
-    with folder.folder() as descriptor, os.scandir(descriptor) as entries:
-        kinds = {entry.name: FileKind.of_entry(entry) for entry in entries}
-    links = [name for name, kind in kinds.items() if kind is FileKind.LINK]
-    for name, kind in kinds.items() if depth < LINK_DEPTH else ():
-        is_dot_folder = kind is FileKind.DIR and (depth or name.startswith("."))
-        if is_dot_folder and folder.rules.protects_by_name(folder.prefix + name, True):
-            with _unless_refused():
-                links += (f"{name}/{link}" for link in _links_in(folder.child(name), depth + 1))
-    return links
-
-
-def _protected_targets(folder: WorkspacePath, links: Iterable[str]) -> Iterator[str]:
-    """Yields where protected names lead, such as `.vscode -> tools/vscode`."""
-    protects = folder.rules.protects
-    for link in links:
-        if protects(folder.prefix + link, False) or protects(folder.prefix + link, True):
-            with _unless_refused():
-                yield str(walk_path(folder, link))
-
-
-@contextmanager
-def _unless_refused() -> Iterator[None]:
-    """Passes over an entry that is hidden or gone, since it leads to nothing that is writable."""
-    try:
-        yield
-    except HitchError as error:
-        if error.code is Code.POLICY_INVALID:
-            raise
+_SUGGEST_HINT = "Show the owner the change, so that they can make it."
+_OTHER_PATH_HINT = "Use another path."
 
 
 @dataclass(frozen=True)
@@ -115,33 +38,34 @@ class RefusedChange:
 
 @dataclass(frozen=True)
 class ReviewResult:
-    # With the folders that they need, and complete without the refused ones.
+    # These include the folders that they need, and can be applied without the refused ones.
     passed: list[Change]
     refused: list[RefusedChange]
 
 
 def review_changes(workspace: Workspace, changes: Sequence[Change]) -> ReviewResult:
-    return _Reviewer(workspace).of(changes)
+    """Splits changes into those that may be applied and those that may not. Writes nothing."""
+    return _Reviewer(workspace).review(changes)
 
 
 class _Reviewer:
-    """Takes changes one at a time, keeping track of the tree that the passed ones would leave."""
+    """Checks changes one at a time, against the tree that the accepted ones would leave."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._protection = ProtectedPaths(workspace)
         self._passed: dict[WorkspacePath, Change] = {}
         self._names: dict[WorkspacePath, set[str]] = {}
 
-    def of(self, changes: Sequence[Change]) -> ReviewResult:
+    def review(self, changes: Sequence[Change]) -> ReviewResult:
         refused = []
-        for change in sorted(changes, key=_order):
+        for change in sorted(changes, key=_review_order):
             try:
-                self._take(change)
+                self._accept(change)
             except HitchError as error:
                 refused.append(RefusedChange(change, error))
         return ReviewResult(list(self._passed.values()), refused)
 
-    def _take(self, change: Change) -> None:
+    def _accept(self, change: Change) -> None:
         path = change.path
         if path.kind is FileKind.DIR and isinstance(change.after, FolderContent):
             return
@@ -161,29 +85,31 @@ class _Reviewer:
             if kind is FileKind.MISSING:
                 yield Change(folder, FolderContent(), waived=change.waived)
             elif kind is not FileKind.DIR:
-                raise HitchError(Code.NOT_A_DIRECTORY, f"{folder} is not a folder.", _ELSEWHERE)
+                raise HitchError(
+                    Code.NOT_A_DIRECTORY, f"{folder} is not a folder.", _OTHER_PATH_HINT
+                )
 
     def _check(self, change: Change) -> None:
         path, after = change.path, change.after
         kind = change.kind if after else path.kind
         if Override.TIER not in change.waived:
             path.require(Tier.WRITE)
-        # It was judged as what it is. It must also pass as what it becomes.
+        # The path was checked as its present kind. It must also pass as its new kind.
         if is_denied(_parent(path).rules, str(path), kind):
             raise denied_error(str(path))
         if Override.PROTECTION not in change.waived and self._protection.covers(path, kind):
             message = f"{path} is protected: programs on the owner's machine obey it unasked."
-            raise HitchError(Code.PROTECTED_PATH, message, _SUGGEST)
+            raise HitchError(Code.PROTECTED_PATH, message, _SUGGEST_HINT)
         installed = installed_folder(replace(path, kind=kind))
         if installed and Override.INSTALLED not in change.waived:
             message = f"{installed} holds the host's installed dependencies, and is not writable."
             raise HitchError(Code.PROTECTED_PATH, message, "Change the project's manifest instead.")
         if path.kind is FileKind.SPECIAL or (path.kind is FileKind.DIR and self._entries(path)):
             message = f"{path} is a special file, or a folder that is not empty."
-            raise HitchError(Code.NOT_A_FILE, message, _ELSEWHERE)
+            raise HitchError(Code.NOT_A_FILE, message, _OTHER_PATH_HINT)
         if after and self._completes_repository(path):
             message = f"{path} would make its folder a git repository, whose config git obeys."
-            raise HitchError(Code.ACCESS_DENIED_SENSITIVE_FILE, message, _ELSEWHERE)
+            raise HitchError(Code.ACCESS_DENIED_SENSITIVE_FILE, message, _OTHER_PATH_HINT)
         if isinstance(after, LinkContent) and not after.is_restored:
             self._check_link(path, after.target)
 
@@ -201,7 +127,7 @@ class _Reviewer:
         raise HitchError(Code.PATH_OUTSIDE_WORKSPACE, message, "Link by a plain relative path.")
 
     def _entries(self, folder: WorkspacePath) -> set[str]:
-        """The names, hidden ones too, that the folder will have."""
+        """Returns the names that the folder will have, hidden ones included."""
         if folder not in self._names:
             self._names[folder] = set()
             if folder.kind is FileKind.DIR:
@@ -214,17 +140,96 @@ class _Reviewer:
         return is_mark and is_git_folder({*self._entries(_parent(path)), path.name})
 
 
-_SUGGEST = "Show the owner the change, so that they can make it."
-_ELSEWHERE = "Use another path."
-
-
 def _parent(path: WorkspacePath) -> WorkspacePath:
     if path.parent is None:
-        raise HitchError(Code.INVALID_PATH, "The workspace's root cannot be changed.", _ELSEWHERE)
+        raise HitchError(
+            Code.INVALID_PATH, "The workspace's root cannot be changed.", _OTHER_PATH_HINT
+        )
     return path.parent
 
 
-def _order(change: Change) -> tuple[bool, int]:
-    """Removals from the deepest up, then the rest from the top down."""
+def _review_order(change: Change) -> tuple[bool, int]:
+    """Sorts removals first, from the deepest up, and then the rest from the top down."""
     depth = len(change.path.parts)
     return (True, depth) if change.after else (False, -depth)
+
+
+class ProtectedPaths:
+    """Finds the paths that programs on the host obey. It caches, so use one for each review."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._obeyed: dict[WorkspacePath, list[str]] = {}
+
+    def covers(self, path: WorkspacePath, kind: FileKind) -> bool:
+        """Returns whether `path` is protected, as it is now or as the `kind` that it becomes."""
+        if _is_protected_by_name(path, path.kind) or _is_protected_by_name(path, kind):
+            return True
+        own = fold(path.prefix)
+        # A symlink in place of a folder above an obeyed path would redirect that path.
+        redirects = FileKind.LINK in (kind, path.kind)
+        return any(
+            own.startswith(obeyed) or (redirects and obeyed.startswith(own))
+            for folder in path.ancestors()
+            if folder is not path
+            for obeyed in self._find_obeyed(folder)
+        )
+
+    def _find_obeyed(self, folder: WorkspacePath) -> list[str]:
+        """Returns the prefixes that this folder's symlinks, git config or venv make protected."""
+        if folder not in self._obeyed:
+            links, paths = _links_in(folder), []
+            if folder.parent is None or folder.has(".git"):
+                paths += find_hooks_and_includes(self._workspace, folder)
+                links += self._tracked_links(folder)
+            if folder.parent and folder.has("pyvenv.cfg"):
+                paths.append(str(folder))  # A virtual environment, whatever it is called.
+            paths += _protected_targets(folder, links)
+            self._obeyed[folder] = [fold(f"{path}/") for path in paths]
+        return self._obeyed[folder]
+
+    def _tracked_links(self, project: WorkspacePath) -> Sequence[str]:
+        repository = find_repository(self._workspace, project)
+        return read_tracked_files(repository).links if repository else ()
+
+
+def _is_protected_by_name(path: WorkspacePath, kind: FileKind) -> bool:
+    protects = path.rules.protects
+    # A symlink can stand for a file or for a folder.
+    return protects(str(path), kind is FileKind.DIR) or (
+        kind is FileKind.LINK and protects(str(path), True)
+    )
+
+
+def _links_in(folder: WorkspacePath, depth: int = 0) -> list[str]:
+    """Returns the symlinks in a folder, and those in its subfolders such as `.claude`."""
+    if folder.kind is not FileKind.DIR:
+        return []
+    with folder.folder() as descriptor, os.scandir(descriptor) as entries:
+        kinds = {entry.name: FileKind.of_entry(entry) for entry in entries}
+    links = [name for name, kind in kinds.items() if kind is FileKind.LINK]
+    for name, kind in kinds.items() if depth < LINK_DEPTH else ():
+        is_dot_folder = kind is FileKind.DIR and (depth or name.startswith("."))
+        if is_dot_folder and folder.rules.protects_by_name(folder.prefix + name, True):
+            with _skip_if_refused():
+                links += (f"{name}/{link}" for link in _links_in(folder.child(name), depth + 1))
+    return links
+
+
+def _protected_targets(folder: WorkspacePath, links: Iterable[str]) -> Iterator[str]:
+    """Yields where protected names lead, such as `.vscode -> tools/vscode`."""
+    protects = folder.rules.protects
+    for link in links:
+        if protects(folder.prefix + link, False) or protects(folder.prefix + link, True):
+            with _skip_if_refused():
+                yield str(walk_path(folder, link))
+
+
+@contextmanager
+def _skip_if_refused() -> Iterator[None]:
+    """Skips an entry that is hidden or gone, since it leads to nothing that is writable."""
+    try:
+        yield
+    except HitchError as error:
+        if error.code is Code.POLICY_INVALID:
+            raise

@@ -1,4 +1,4 @@
-"""Taking a changeset back, as one more changeset."""
+"""Undoes a changeset by applying its reverse as a new changeset."""
 
 import os
 from collections.abc import Container
@@ -22,31 +22,31 @@ from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
-_NAMED = 10
+_NAMED_IN_ERROR = 10
 
 
 def undo_changeset(
     gate: Gate, workspace: Workspace, change_id: str, waived: Override
 ) -> JournalRecord | None:
-    """Gives the changeset that undid it, which is an earlier one when the call is a repeat."""
+    """Undoes a changeset and returns the undo's record. A repeated call returns the first one's."""
     with gate.exclusive():
         gate.recover(workspace)
         record = gate.journal.find(change_id)
         if record is None or record.workspace != workspace.id:
             raise unknown_change_error(change_id)
         top = workspace.top()
-        # Policy first: a conflict would tell of the content of a file that is denied by now.
-        paths = [_checked(top, step) for step in record.steps]
+        # Policy first: a conflict would reveal something about a file that is denied by now.
+        paths = [_resolve_step(top, step) for step in record.steps]
         if earlier := gate.journal.undone().get(change_id):
             return gate.journal.find(earlier)
         if record.is_expired:
-            raise _expired(record)
+            raise _expired_error(record)
         _require_unchanged(workspace, record)
         contents = gate.journal.contents(change_id)
         changes = [
             Change(
                 path,
-                _content(contents, step.before),
+                _load_content(contents, step.before),
                 step.after.sha256 or None,
                 waived,
                 # A file that is still there keeps the attributes that it has now.
@@ -63,7 +63,7 @@ def undo_changeset(
 def find_last_undoable(
     journal: Journal, workspaces: Container[str]
 ) -> tuple[JournalRecord | None, list[str]]:
-    """Returns the change that a plain undo takes back, and the expired ones that it passes over.
+    """Returns the change that a plain `hitch undo` reverts, and the expired ones that it skips.
 
     It is never an undo, so that one undo after another goes further back.
     """
@@ -86,7 +86,7 @@ def unknown_change_error(change_id: str) -> HitchError:
     )
 
 
-def _expired(record: JournalRecord) -> HitchError:
+def _expired_error(record: JournalRecord) -> HitchError:
     return HitchError(
         Code.NOT_FOUND,
         f"{record.id} can no longer be undone: it was large, and the journal keeps "
@@ -95,23 +95,24 @@ def _expired(record: JournalRecord) -> HitchError:
     )
 
 
-def _checked(top: WorkspacePath, step: JournalStep) -> WorkspacePath:
+def _resolve_step(top: WorkspacePath, step: JournalStep) -> WorkspacePath:
     return top.descend(step.path + "/" * (FileKind.DIR in (step.before.kind, step.after.kind)))
 
 
 def _require_unchanged(workspace: Workspace, record: JournalRecord) -> None:
     own = {step.parts for step in record.steps}
-    edited = [step.path for step in record.steps if not _stands(workspace, step, own)]
+    edited = [step.path for step in record.steps if not _is_unchanged(workspace, step, own)]
     if edited:
-        more = f" and {len(edited) - _NAMED} more" if len(edited) > _NAMED else ""
+        more = f" and {len(edited) - _NAMED_IN_ERROR} more" if len(edited) > _NAMED_IN_ERROR else ""
+        named = ", ".join(edited[:_NAMED_IN_ERROR])
         raise HitchError(
             Code.CONFLICT,
-            f"Changed since {record.id}: {', '.join(edited[:_NAMED])}{more}. Nothing was touched.",
+            f"Changed since {record.id}: {named}{more}. Nothing was touched.",
             "Undo the later changes first, or edit the files back.",
         )
 
 
-def _stands(workspace: Workspace, step: JournalStep, own: set[tuple[str, ...]]) -> bool:
+def _is_unchanged(workspace: Workspace, step: JournalStep, own: set[tuple[str, ...]]) -> bool:
     now = read_state(workspace.root, step.parts)
     if step.after.kind is not FileKind.DIR or now.kind is not FileKind.DIR:
         return now == step.after
@@ -121,8 +122,8 @@ def _stands(workspace: Workspace, step: JournalStep, own: set[tuple[str, ...]]) 
         return all((*step.parts, name) in own for name in os.listdir(folder))
 
 
-def _content(contents: Path, state: PathState) -> Content | None:
-    """A file comes back with the time of now, so that a build tool sees it change."""
+def _load_content(contents: Path, state: PathState) -> Content | None:
+    """Returns the content to restore. A file gets the current time, so that builds notice it."""
     kept = contents / state.sha256
     try:
         match state.kind:

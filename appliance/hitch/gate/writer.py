@@ -26,7 +26,7 @@ _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 
 
 class WorkspaceWriter:
-    """Carries out the steps of one changeset, whose contents are in the folder `contents`."""
+    """Writes the steps of one changeset, whose file contents are in the folder `contents`."""
 
     def __init__(self, root: Root, change_id: str, contents: Path) -> None:
         self._root = root
@@ -37,7 +37,7 @@ class WorkspaceWriter:
         self.lost: dict[str, list[str]] = {}
 
     def write(self, steps: Sequence[JournalStep]) -> None:
-        """Write every new file beside its place first: a full disk then changes nothing."""
+        """Applies the steps. Every new file is staged first, so a full disk changes nothing."""
         steps = sorted(steps, key=lambda step: len(step.parts))
         new_folders = {step.parts for step in steps if step.after.kind is FileKind.DIR}
         staged = {
@@ -46,7 +46,7 @@ class WorkspaceWriter:
             if step.after.sha256
         }
         for step in reversed(steps):
-            if step.clears_the_way:
+            if step.needs_removal:
                 self._remove(step)
         for step in steps:
             if step.after.kind is FileKind.DIR:
@@ -55,12 +55,12 @@ class WorkspaceWriter:
                 self._overwrite(step, staged[step.parts])
             elif step.after != MISSING:
                 self._rename(staged[step.parts], step.parts)
-        for descriptor in self._existing({step.parts[:-1] for step in steps}):
+        for descriptor in self._open_existing({step.parts[:-1] for step in steps}):
             os.fsync(descriptor)
 
     def roll_back(self, steps: Sequence[JournalStep]) -> None:
-        """Undo as much as was carried out. What someone else has changed since is left alone."""
-        self._sweep(steps)
+        """Reverts the steps that were written, except where someone has changed a path since."""
+        self._remove_staged(steps)
         back = []
         restored: set[tuple[str, ...]] = set()
         for step in sorted(steps, key=lambda step: len(step.parts)):
@@ -69,7 +69,7 @@ class WorkspaceWriter:
                 continue  # Its folder is gone, and is not ours to bring back.
             now = read_state(self._root, step.parts)
             made_folder = now.kind is step.after.kind is FileKind.DIR
-            is_cleared = now == MISSING and step.clears_the_way
+            is_cleared = now == MISSING and step.needs_removal
             if now == step.after or made_folder or is_cleared or self._is_half_written(step, now):
                 back.append(JournalStep(step.parts, now, step.before))
                 if step.before.kind is FileKind.DIR:
@@ -79,6 +79,7 @@ class WorkspaceWriter:
     def _stage(
         self, step: JournalStep, name: str, new_folders: set[tuple[str, ...]]
     ) -> tuple[str, ...]:
+        """Writes the new content under a temporary name in the nearest existing folder."""
         place = step.parts[:-1]
         while place in new_folders:
             place = place[:-1]
@@ -95,7 +96,10 @@ class WorkspaceWriter:
         return (*place, name)
 
     def _can_overwrite(self, step: JournalStep) -> bool:
-        """Never through a hard link, whose other name may be outside the workspace."""
+        """Returns whether the old file can be written in place, to keep its attributes.
+
+        A hard link never is, because its other name may be outside the workspace.
+        """
         old = step.before.attributes
         if step.before.kind is not FileKind.FILE or not old or old != step.attributes:
             return False
@@ -113,7 +117,7 @@ class WorkspaceWriter:
         """
         self._marker(step).touch()
         with self._root.folder(step.parts[:-1]) as folder:
-            # The staged copy has held the room on the disk until now.
+            # The staged copy has reserved the disk space until now.
             os.unlink(staged[-1], dir_fd=folder)
             descriptor = os.open(step.parts[-1], _OVERWRITE_FLAGS, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as target:
@@ -132,7 +136,7 @@ class WorkspaceWriter:
         return self._contents / f"overwriting-{hashlib.sha256(os.fsencode(step.path)).hexdigest()}"
 
     def _is_half_written(self, step: JournalStep, now: PathState) -> bool:
-        """Tells a file whose overwrite or rollback was cut off from one that was edited since."""
+        """Returns whether an overwrite or its rollback was cut off, and nobody has edited since."""
         if now.kind is not FileKind.FILE or now == step.before or not self._marker(step).exists():
             return False
         for state in (step.after, step.before):
@@ -152,7 +156,7 @@ class WorkspaceWriter:
                     raise
 
     def _make_folder(self, step: JournalStep) -> None:
-        """Under another name first, so that no crash leaves it in place with the wrong mode."""
+        """Makes a folder under a temporary name, so that no crash leaves it with the wrong mode."""
         staged = (*step.parts[:-1], f"{self._staged_prefix}folder")
         with self._root.folder(staged[:-1]) as folder:
             os.mkdir(staged[-1], step.after.mode & 0o777 | 0o700, dir_fd=folder)
@@ -172,14 +176,14 @@ class WorkspaceWriter:
         with self._root.folder(old[:-1]) as source, self._root.folder(new[:-1]) as target:
             os.rename(old[-1], new[-1], src_dir_fd=source, dst_dir_fd=target)
 
-    def _sweep(self, steps: Sequence[JournalStep]) -> None:
+    def _remove_staged(self, steps: Sequence[JournalStep]) -> None:
         above = {step.parts[:depth] for step in steps for depth in range(len(step.parts))}
-        for folder in self._existing(above):
+        for folder in self._open_existing(above):
             for name in os.listdir(folder):
                 if name.startswith(self._staged_prefix):
                     (os.rmdir if name.endswith("folder") else os.unlink)(name, dir_fd=folder)
 
-    def _existing(self, folders: set[tuple[str, ...]]) -> Iterator[int]:
+    def _open_existing(self, folders: set[tuple[str, ...]]) -> Iterator[int]:
         for parts in folders:
             with suppress(FileNotFoundError, NotADirectoryError), self._root.folder(parts) as found:
                 yield found
@@ -213,7 +217,7 @@ def _copy_attributes(descriptor: int, wanted: FileAttributes) -> list[str]:
     found = read_attributes(descriptor)
     if found == wanted and wanted.xattrs is not None:
         return []
-    # Apart, since an ordinary user may change the group but never the owner.
+    # Two calls, since an ordinary user may change the group but never the owner.
     for ids in ((-1, wanted.gid), (wanted.uid, -1)):
         with suppress(OSError):
             os.fchown(descriptor, *ids)

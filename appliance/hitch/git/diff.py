@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Runs git's diffs, and leaves out every file that policy denies.
 
-Git's `--raw --patch` output, cut into one section for each file.
-
-Git opens files by name, and so follows a symlink that takes a name's place for a moment.
-
-Moving an entry away or back changes its ctime, by which such a swap is known afterwards.
-
-Diffs, less every file that policy denies.
+Git opens files by name, so it follows a symlink that takes a name's place for a moment. Moving an
+entry away or back changes its ctime, which reveals such a swap afterwards.
 """
 
 import os
@@ -20,126 +15,24 @@ from typing import Literal
 from hitch.common.errors import Code, HitchError
 from hitch.git.path_filter import GitPathFilter
 from hitch.git.private import PrivateGit, find_filtered_files, literal_pathspec
-from hitch.git.process import MAX_OUTPUT_BYTES, join_records, split_records
+from hitch.git.process import MAX_OUTPUT_BYTES
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
 
-_OPENING = b"diff --git "
+_HEADER_START = b"diff --git "
 _NEEDS_QUOTING = re.compile(rb'[\x00-\x1f\x7f"\\]')
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
 
-
-@dataclass(frozen=True)
-class DiffPair:
-    """A changed file, relative to the project. The two differ for a rename or a copy."""
-
-    source: str
-    path: str
-
-    def header(self, prefix: str) -> bytes:
-        """The line with which git opens this file's section."""
-        old, new = quote_path(f"a/{prefix}{self.source}"), quote_path(f"b/{prefix}{self.path}")
-        return _OPENING + old + b" " + new
-
-
-def _parse_raw(output: bytes) -> tuple[list[DiffPair], bytes]:
-    """The raw records, whose names are exact, and the patch that follows them."""
-    pairs, position = [], 0
-
-    def field() -> str:
-        nonlocal position
-        start, position = position, output.index(b"\0", position) + 1
-        return os.fsdecode(output[start : position - 1])
-
-    while output.startswith(b":", position):
-        status, source = field().rpartition(" ")[2], field()
-        pairs.append(DiffPair(source, field() if status.startswith(("R", "C")) else source))
-    return pairs, output[position:].removeprefix(b"\0")
-
-
-def split_sections(patch: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each header, with its body. Content cannot pose as a header: git marks each of its lines."""
-    for section in (b"\n" + patch.removesuffix(b"\n")).split(b"\n" + _OPENING)[1:]:
-        names, _, body = section.partition(b"\n")
-        yield _OPENING + names, body + b"\n"
-
-
-def _add_prefix(body: bytes, pair: DiffPair, prefix: str) -> bytes:
-    """Git leaves the prefix off the lines that name a rename or a copy."""
-    if not prefix or pair.source == pair.path:
-        return body
-    names = {b"from": quote_path(prefix + pair.source), b"to": quote_path(prefix + pair.path)}
-    return re.sub(rb"(?m)^((?:rename|copy) (from|to) ).*", lambda m: m[1] + names[m[2]], body)
-
-
-def quote_path(path: str) -> bytes:
-    """As git writes a name in a patch."""
-    name, count = _NEEDS_QUOTING.subn(_escape, os.fsencode(path))
-    return b'"%s"' % name if count else name
-
-
-def _escape(match: re.Match[bytes]) -> bytes:
-    byte = match[0][0]
-    return b"\\%c" % _ESCAPES[byte] if byte in _ESCAPES else b"\\%03o" % byte
-
-
 # A file's times come from a clock that lags by up to one tick.
-TICK_NS = 20_000_000
+_TICK_NS = 20_000_000
 
 _ADDED = re.compile(rb"\n\+([^\n]*)")
-
-
-@contextmanager
-def refuse_swaps(project: WorkspacePath, paths: Iterable[str]) -> Iterator[None]:
-    ways = {way for path in paths for way in _path_prefixes(project, path)}
-    before = {way: _inode_and_ctime(project, way) for way in ways}
-    yield
-    if any(_inode_and_ctime(project, way) != mark for way, mark in before.items()):
-        message = "These files or their folders changed while git read them. Nothing was committed."
-        raise HitchError(Code.CONFLICT, message, "Call again.")
-
-
-def _is_genuine(project: WorkspacePath, path: str, section: bytes, since_ns: int) -> bool:
-    """Whether the lines that a diff adds are that file's own. Its others are from git's objects."""
-    heading, _, hunks = section.partition(b"\n@@")
-    if not hunks or b" 160000\n" in heading:
-        return True
-    marks = (_inode_and_ctime(project, way) for way in _path_prefixes(project, path))
-    if all(mark and mark[1] < since_ns - TICK_NS for mark in marks):
-        return True
-    added = {line.rstrip(b"\r") for line in _ADDED.findall(hunks)}
-    return added <= {line.rstrip(b"\r") for line in _read_lines(project, path)}
-
-
-def _path_prefixes(project: WorkspacePath, path: str) -> list[tuple[str, ...]]:
-    parts = (*project.parts, *path.split("/"))
-    return [parts[:depth] for depth in range(1, len(parts) + 1)]
-
-
-def _inode_and_ctime(project: WorkspacePath, way: tuple[str, ...]) -> tuple[int, int] | None:
-    try:
-        status = project.root.look(way)
-    except OSError:
-        return None
-    return (status.st_ino, status.st_ctime_ns) if status else None
-
-
-def _read_lines(project: WorkspacePath, path: str) -> list[bytes]:
-    try:
-        entry = project.descend(path)
-        if entry.kind is FileKind.LINK:
-            return os.fsencode(entry.link_target()).split(b"\n")
-        with entry.open() as stream:
-            return stream.read(MAX_OUTPUT_BYTES).split(b"\n")
-    except HitchError:
-        return []
-
 
 DiffMode = Literal["unstaged", "staged", "head"]
 
 MAX_NEW_FILES = 10_000
 
-OPTIONS = (
+_OPTIONS = (
     *("--raw", "-z"),
     # Nothing outside the folder where git runs, which is the workspace's part of the work tree.
     "--relative",
@@ -150,8 +43,8 @@ OPTIONS = (
     # To see changes inside a submodule, git would run there under the submodule's own config.
     "--ignore-submodules=dirty",
 )
-FILTERED = b"Not compared: git stores this file through a filter, which hitch does not run.\n"
-UNSTEADY = b"Not compared: this file changed while git read it. Ask again.\n"
+_FILTERED_NOTE = b"Not compared: git stores this file through a filter, which hitch does not run.\n"
+_CHANGED_NOTE = b"Not compared: this file changed while git read it. Ask again.\n"
 
 
 @dataclass(frozen=True)
@@ -163,10 +56,23 @@ class GitDiff:
     paths: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _DiffPair:
+    """A changed file, relative to the project. Its two names differ for a rename or a copy."""
+
+    source: str
+    path: str
+
+    def header(self, prefix: str) -> bytes:
+        """Returns the line with which git opens this file's section."""
+        old, new = _quote_path(f"a/{prefix}{self.source}"), _quote_path(f"b/{prefix}{self.path}")
+        return _HEADER_START + old + b" " + new
+
+
 def diff_uncommitted(
     git: PrivateGit, project: WorkspacePath, scope: str, mode: DiffMode
 ) -> GitDiff:
-    """`scope` is a path relative to the project, or "." for all of it."""
+    """Diffs uncommitted work. `scope` is a path relative to the project, or "." for all of it."""
     if mode == "unstaged":
         # Without --ours, a conflict comes as a combined diff, which has another form.
         return _compare(git, project, scope, ("diff-files", "--ours"), on_disk=True)
@@ -177,7 +83,7 @@ def diff_uncommitted(
 
 
 def diff_since(git: PrivateGit, project: WorkspacePath, scope: str, base: str) -> GitDiff:
-    """From the commit or tree `base` to the disk, with new files."""
+    """Diffs from the commit or tree `base` to the disk, new files included."""
     withheld = _add_new_files(git, project, scope)
     diff = _compare(git, project, scope, ("diff-index", base), on_disk=True)
     return GitDiff(diff.patch, diff.withheld + withheld, diff.paths)
@@ -196,31 +102,31 @@ def _compare(
     command: Sequence[str],
     on_disk: bool = False,
 ) -> GitDiff:
-    """A section is shown only when its header is that of a permitted file."""
-    prefix, screen, started_ns = project.prefix, GitPathFilter(project), time.time_ns()
+    """Runs a diff command, and keeps only the sections whose header is that of a permitted file."""
+    prefix, path_filter, started_ns = project.prefix, GitPathFilter(project), time.time_ns()
     prefixes = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
     pairs, untrusted = _parse_raw(
-        git(*command, *OPTIONS, "--patch", *prefixes, "--", literal_pathspec(scope))
+        git(*command, *_OPTIONS, "--patch", *prefixes, "--", literal_pathspec(scope))
     )
     # A file in the scope may have come from a denied one outside it.
-    everywhere = pairs if scope == "." else _parse_raw(git(*command, *OPTIONS, "--", "."))[0]
-    barred = {p.path for p in {*pairs, *everywhere} if not screen.permits(p.source, p.path)}
+    everywhere = pairs if scope == "." else _parse_raw(git(*command, *_OPTIONS, "--", "."))[0]
+    hidden = {p.path for p in {*pairs, *everywhere} if not path_filter.permits(p.source, p.path)}
     permitted = {pair.header(prefix): pair for pair in pairs}
     # Two pairs of odd names can share one header.
     for pair in pairs:
-        if pair.path in barred:
+        if pair.path in hidden:
             permitted.pop(pair.header(prefix), None)
-    opaque = (
+    filtered = (
         find_filtered_files(git, [pair.path for pair in permitted.values()]) if on_disk else set()
     )
     shown, paths, withheld = [], [], set()
     for header, body in split_sections(untrusted):
         if known := permitted.get(header):
             text = _add_prefix(body, known, prefix)
-            if known.path in opaque:
-                text = FILTERED
-            elif on_disk and not _is_genuine(project, known.path, body, started_ns):
-                text = UNSTEADY
+            if known.path in filtered:
+                text = _FILTERED_NOTE
+            elif on_disk and not _has_own_lines(project, known.path, body, started_ns):
+                text = _CHANGED_NOTE
             shown.append(header + b"\n" + text)
             paths.append(known.path)
         else:
@@ -229,9 +135,9 @@ def _compare(
 
 
 def _add_new_files(git: PrivateGit, project: WorkspacePath, scope: str) -> int:
-    """Enter the untracked files in a copy of the index. Returns how many are denied."""
-    listed = split_records(
-        git("ls-files", "-z", "--others", "--exclude-standard", "--", literal_pathspec(scope))
+    """Adds the untracked files to a copy of the index, and returns how many are denied."""
+    listed = git.records(
+        "ls-files", "-z", "--others", "--exclude-standard", "--", literal_pathspec(scope)
     )
     # A trailing slash marks a nested repository, which has a diff of its own.
     files = [path for path in listed if not path.endswith("/")]
@@ -244,7 +150,96 @@ def _add_new_files(git: PrivateGit, project: WorkspacePath, scope: str) -> int:
         git.detach_index()
         # Such an entry is out of date, so git reads the file itself. No object is written.
         entry = f"100644 {git.empty_id('blob')}\t{git.prefix}"
-        git(
-            "update-index", "-z", "--index-info", stdin=join_records([entry + path for path in new])
-        )
+        git.records("update-index", "-z", "--index-info", send=[entry + path for path in new])
     return len(files) - len(new)
+
+
+def _parse_raw(output: bytes) -> tuple[list[_DiffPair], bytes]:
+    """Splits `--raw --patch` output into the raw records, whose names are exact, and the patch."""
+    pairs, position = [], 0
+
+    def field() -> str:
+        nonlocal position
+        start, position = position, output.index(b"\0", position) + 1
+        return os.fsdecode(output[start : position - 1])
+
+    while output.startswith(b":", position):
+        status, source = field().rpartition(" ")[2], field()
+        pairs.append(_DiffPair(source, field() if status.startswith(("R", "C")) else source))
+    return pairs, output[position:].removeprefix(b"\0")
+
+
+def split_sections(patch: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yields each file's header and body. Content cannot fake a header: git marks its lines."""
+    for section in (b"\n" + patch.removesuffix(b"\n")).split(b"\n" + _HEADER_START)[1:]:
+        names, _, body = section.partition(b"\n")
+        yield _HEADER_START + names, body + b"\n"
+
+
+def _add_prefix(body: bytes, pair: _DiffPair, prefix: str) -> bytes:
+    """Adds the prefix to the lines that name a rename or a copy, where git leaves it off."""
+    if not prefix or pair.source == pair.path:
+        return body
+    names = {b"from": _quote_path(prefix + pair.source), b"to": _quote_path(prefix + pair.path)}
+    return re.sub(rb"(?m)^((?:rename|copy) (from|to) ).*", lambda m: m[1] + names[m[2]], body)
+
+
+def _quote_path(path: str) -> bytes:
+    """Quotes a name as git does in a patch."""
+    name, count = _NEEDS_QUOTING.subn(_escape, os.fsencode(path))
+    return b'"%s"' % name if count else name
+
+
+def _escape(match: re.Match[bytes]) -> bytes:
+    byte = match[0][0]
+    return b"\\%c" % _ESCAPES[byte] if byte in _ESCAPES else b"\\%03o" % byte
+
+
+@contextmanager
+def refuse_swaps(project: WorkspacePath, paths: Iterable[str]) -> Iterator[None]:
+    """Raises if any of the files, or a folder above one, was replaced during the `with` block."""
+    watched = {parts for path in paths for parts in _path_prefixes(project, path)}
+    before = {parts: _inode_and_ctime(project, parts) for parts in watched}
+    yield
+    if any(_inode_and_ctime(project, parts) != mark for parts, mark in before.items()):
+        message = "These files or their folders changed while git read them. Nothing was committed."
+        raise HitchError(Code.CONFLICT, message, "Call again.")
+
+
+def _has_own_lines(project: WorkspacePath, path: str, section: bytes, since_ns: int) -> bool:
+    """Returns whether the lines that a diff adds come from that file, and not through a swap.
+
+    The diff's other lines come from git's objects.
+    """
+    heading, _, hunks = section.partition(b"\n@@")
+    if not hunks or b" 160000\n" in heading:
+        return True
+    marks = (_inode_and_ctime(project, parts) for parts in _path_prefixes(project, path))
+    if all(mark and mark[1] < since_ns - _TICK_NS for mark in marks):
+        return True
+    added = {line.rstrip(b"\r") for line in _ADDED.findall(hunks)}
+    return added <= {line.rstrip(b"\r") for line in _read_lines(project, path)}
+
+
+def _path_prefixes(project: WorkspacePath, path: str) -> list[tuple[str, ...]]:
+    parts = (*project.parts, *path.split("/"))
+    return [parts[:depth] for depth in range(1, len(parts) + 1)]
+
+
+def _inode_and_ctime(project: WorkspacePath, parts: tuple[str, ...]) -> tuple[int, int] | None:
+    try:
+        status = project.root.look(parts)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_ctime_ns) if status else None
+
+
+def _read_lines(project: WorkspacePath, path: str) -> list[bytes]:
+    try:
+        entry = project.descend(path)
+        if entry.kind is FileKind.LINK:
+            return os.fsencode(entry.link_target()).split(b"\n")
+        with entry.open() as stream:
+            return stream.read(MAX_OUTPUT_BYTES).split(b"\n")
+    except HitchError:
+        return []

@@ -1,7 +1,7 @@
-"""The two rules about hidden files that depend on git and on a file's content.
+"""Hides files by the two rules that depend on git and on a file's content.
 
 A small settings file that git ignores is hidden, unless hitch wrote that content. A file that the
-owner allowed as committed is hidden while its content is another.
+owner allowed as committed is hidden while it differs from the commit.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from hitch.workspace.projects import project_of
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.write_history import IGNORE_FILE, MAX_IGNORE_BYTES, WriteHistory
 
-# A larger file is taken for data.
+# A larger file counts as data, not settings.
 MAX_SETTINGS_BYTES = 64 * 1024
 MAX_COMMITTED_BYTES = 16 * 2**20
 
@@ -86,12 +86,6 @@ class _GitignoreVersion:
         return is_matched
 
 
-def _ignores_whole(patterns: Patterns, folder: str) -> bool:
-    if folder and patterns.decides(folder, True):
-        return True
-    return bool(patterns.decides(f"{folder}/{_ANY_NAME}".lstrip("/"), False))
-
-
 @dataclass(frozen=True)
 class GitContentCheck:
     """Applies both rules to the files of one workspace."""
@@ -115,7 +109,7 @@ class GitContentCheck:
         for name in (*committed, *(n for n in ignored if not index.holds(start + n))):
             verdict.inputs.add(f"{folder.location}/{name}")
             if name in committed:
-                blob = _committed_blob(repository, index, start + name) if repository else None
+                blob = _find_committed_blob(repository, index, start + name) if repository else None
                 is_hidden = not self._is_as_committed(folder, name, blob)
             else:
                 is_hidden = self._is_owners_settings(folder, name)
@@ -131,7 +125,7 @@ class GitContentCheck:
         verdict: ContentVerdict,
     ) -> list[str]:
         """Asks each ignore file alone, so that no new pattern can lift what another one hides."""
-        files = list(self._ignore_files(folder, repository, verdict.inputs))
+        files = list(self._list_ignore_files(folder, repository, verdict.inputs))
         above = f"{folder.location}/"
         return [
             name
@@ -143,7 +137,7 @@ class GitContentCheck:
             )
         ]
 
-    def _ignore_files(
+    def _list_ignore_files(
         self, folder: WorkspacePath, repository: GitRepository | None, inputs: set[str]
     ) -> Iterator[_GitignoreVersion]:
         project = project_of(folder)
@@ -151,17 +145,19 @@ class GitContentCheck:
         found = [(str(top), self.host.git_excludes)]
         if repository:
             inputs.add(str(file := repository.layout.common_dir / "info/exclude"))
-            found.append((str(top), _read_outside(file)))
+            found.append((str(top), _read_outside_workspace(file)))
         for above in Path(project.location).parents:
             if above.is_relative_to(top):
                 inputs.add(str(above / IGNORE_FILE))
-                found.append((str(above), _read_outside(above / IGNORE_FILE)))
+                found.append((str(above), _read_outside_workspace(above / IGNORE_FILE)))
         for each in list(folder.ancestors())[: len(folder.parts) - len(project.parts) + 1]:
             inputs.add(f"{each.location}/{IGNORE_FILE}")
-            found.append((each.location, _read_inside(each)))
+            found.append((each.location, _read_gitignore(each)))
         for location, text in found:
             for version in {text, *self.history.earlier_ignore_files(location)} - {""}:
-                yield _GitignoreVersion(f"{location}/", _parse(version), location == str(top))
+                yield _GitignoreVersion(
+                    f"{location}/", _parse_ignore_file(version), location == str(top)
+                )
 
     def _is_owners_settings(self, folder: WorkspacePath, name: str) -> bool:
         try:
@@ -188,12 +184,18 @@ class GitContentCheck:
         )
 
 
+def _ignores_whole(patterns: Patterns, folder: str) -> bool:
+    if folder and patterns.decides(folder, True):
+        return True
+    return bool(patterns.decides(f"{folder}/{_ANY_NAME}".lstrip("/"), False))
+
+
 def _read(folder: WorkspacePath, name: str, limit: int) -> bytes:
     with folder.root.open((*folder.parts, name)) as stream:
         return stream.read(limit + 1)
 
 
-def _read_inside(folder: WorkspacePath) -> str:
+def _read_gitignore(folder: WorkspacePath) -> str:
     try:
         return os.fsdecode(_read(folder, IGNORE_FILE, MAX_IGNORE_BYTES))
     except PermissionError:
@@ -202,7 +204,7 @@ def _read_inside(folder: WorkspacePath) -> str:
         return ""
 
 
-def _read_outside(file: Path) -> str:
+def _read_outside_workspace(file: Path) -> str:
     try:
         return os.fsdecode(read_git_file(file))
     except HitchError:
@@ -210,7 +212,7 @@ def _read_outside(file: Path) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> Patterns | None:
+def _parse_ignore_file(text: str) -> Patterns | None:
     """Reads an ignore file with hitch's own matcher, which no pattern can stall."""
     if text == WriteHistory.UNKNOWN or len(os.fsencode(text)) > MAX_IGNORE_BYTES:
         return None
@@ -229,7 +231,7 @@ def _read_index(repository: GitRepository | None) -> TrackedFiles:
     return TrackedFiles()
 
 
-def _committed_blob(repository: GitRepository, index: TrackedFiles, path: str) -> str | None:
+def _find_committed_blob(repository: GitRepository, index: TrackedFiles, path: str) -> str | None:
     """Returns the id of a file in HEAD, unless another version of it is staged."""
     if path not in index.files:
         return None

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What a tree or the index holds. Paths are relative to the project, and not yet screened.
-
-What the index holds. Git is asked again only when the index has been rewritten.
-"""
+"""Lists what a tree or the index holds. Paths start at the project, and are not yet filtered."""
 
 import hashlib
 import os
@@ -14,16 +9,15 @@ from functools import lru_cache
 
 from hitch.common.errors import Code, HitchError
 from hitch.git.private import PrivateGit, open_git
-from hitch.git.process import split_records
 from hitch.git.repository import GitRepository
 
-# Of a tree that is copied: into the stand-in repository, or out for a command to verify.
+# The limits of a tree that is copied: into the filtered repository, or for a command to verify.
 MAX_FILES = 100_000
 MAX_BYTES = 512 * 2**20
 
 SUBMODULE = 0o160000
 
-_INDEXED = re.compile(
+_INDEX_RECORD = re.compile(
     r"(\d+) (\w+) \d\t([^\0]+)\0"
     r"  ctime: .*\n  mtime: (\d+):(\d+)\n  dev: .*\n  uid: .*\n  size: (\d+)\tflags: (\w+)\n"
 )
@@ -40,14 +34,14 @@ class TreeEntry:
         return self.mode == SUBMODULE
 
     @property
-    def judged_path(self) -> str:
-        """To policy, a submodule is a folder."""
+    def policy_path(self) -> str:
+        """Returns the path as policy checks it, for which a submodule is a folder."""
         return f"{self.path}/" if self.is_submodule else self.path
 
 
 @dataclass(frozen=True, slots=True)
 class IndexEntry(TreeEntry):
-    """With what git last saw on disk, by which it knows an unchanged file without reading it."""
+    """An entry with the time and size by which git knows an unchanged file without reading it."""
 
     seconds: int
     nanoseconds: int
@@ -56,54 +50,8 @@ class IndexEntry(TreeEntry):
     flags: int
 
 
-def list_tree(git: PrivateGit, tree: str | None) -> list[TreeEntry]:
-    """In git's order. `tree` is None before the first commit."""
-    found = []
-    for record in split_records(git("ls-tree", "-r", "-z", tree)) if tree else ():
-        facts, _, path = record.partition("\t")
-        mode, _, object_id = facts.split()
-        found.append(TreeEntry(path, int(mode, 8), object_id))
-    return found
-
-
-def list_index(git: PrivateGit) -> list[IndexEntry]:
-    listed = os.fsdecode(git("ls-files", "-z", "--stage", "--debug"))
-    found = [
-        IndexEntry(path, int(mode, 8), object_id, int(s), int(ns), int(size), int(flags, 16))
-        for mode, object_id, path, s, ns, size, flags in _INDEXED.findall(listed)
-    ]
-    if len(found) != listed.count("\0"):
-        message = "This version of git lists the index in a form that hitch does not know."
-        raise HitchError(Code.GIT_FAILED, message, "The owner has to update hitch.")
-    return found
-
-
-def check_blob_sizes(git: PrivateGit, entries: Collection[TreeEntry]) -> dict[str, int]:
-    """By id, in the order given. A missing blob is an error, and so is too much to copy."""
-    blobs = [entry.id for entry in entries if not entry.is_submodule]
-    if len(blobs) > MAX_FILES:
-        raise _too_large()
-    asked = "".join(f"{blob}\n" for blob in blobs).encode()
-    answers = git("cat-file", "--buffer", "--batch-check=%(objecttype) %(objectsize)", stdin=asked)
-    lines = answers.splitlines()
-    if not all(line.startswith(b"blob ") for line in lines):
-        hint = "The owner should run `git fsck`. A partial clone needs the files of HEAD."
-        raise HitchError(Code.GIT_FAILED, "The repository lacks a file's content.", hint)
-    sizes = [int(line.removeprefix(b"blob ")) for line in lines]
-    if sum(sizes) > MAX_BYTES:
-        raise _too_large()
-    return dict(zip(blobs, sizes, strict=True))
-
-
-def _too_large() -> HitchError:
-    message = (
-        f"The tree has over {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB, and is not copied."
-    )
-    return HitchError(Code.TOO_LARGE, message, "Use run_command, then commit without `verify`.")
-
-
 class TrackedFiles:
-    """Paths are relative to the project."""
+    """The paths in one version of the index."""
 
     def __init__(self, files: Sequence[str] = (), links: Sequence[str] = ()) -> None:
         self.files = frozenset(files)
@@ -116,32 +64,77 @@ class TrackedFiles:
                 self._folders.add(path)
 
     def holds(self, path: str) -> bool:
-        """Whether this is a tracked file, or a folder with one somewhere in it."""
+        """Returns whether this is a tracked file, or a folder with one somewhere in it."""
         path = path.rstrip("/")
         return path in self.files or path in self._folders
 
 
+def list_tree(git: PrivateGit, tree: str | None) -> list[TreeEntry]:
+    """Returns a tree's files in git's order. `tree` is None before the first commit."""
+    found = []
+    for record in git.records("ls-tree", "-r", "-z", tree) if tree else ():
+        facts, _, path = record.partition("\t")
+        mode, _, object_id = facts.split()
+        found.append(TreeEntry(path, int(mode, 8), object_id))
+    return found
+
+
+def list_index(git: PrivateGit) -> list[IndexEntry]:
+    listed = os.fsdecode(git("ls-files", "-z", "--stage", "--debug"))
+    found = [
+        IndexEntry(path, int(mode, 8), object_id, int(s), int(ns), int(size), int(flags, 16))
+        for mode, object_id, path, s, ns, size, flags in _INDEX_RECORD.findall(listed)
+    ]
+    if len(found) != listed.count("\0"):
+        message = "This version of git lists the index in a form that hitch does not know."
+        raise HitchError(Code.GIT_FAILED, message, "The owner has to update hitch.")
+    return found
+
+
 def read_tracked_files(repository: GitRepository) -> TrackedFiles:
+    """Returns the tracked paths. Git is asked again only when the index has been rewritten."""
     try:
         status = (repository.layout.git_dir / "index").stat()
     except FileNotFoundError:
         return TrackedFiles()
     stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    slot = _slot(repository.project.location, stamp)
+    slot = _cache_slot(repository.project.location, stamp)
     if not slot:
         with open_git(repository) as git:
-            entries = [
-                line.split("\t", 1) for line in split_records(git("ls-files", "--stage", "-z"))
-            ]
+            entries = [line.split("\t", 1) for line in git.records("ls-files", "--stage", "-z")]
         links = [path for facts, path in entries if facts.startswith("120000")]
         slot.append(TrackedFiles([path for _, path in entries], links))
     return slot[0]
 
 
 @lru_cache(maxsize=8)
-def _slot(project: str, stamp: tuple[int, ...]) -> list[TrackedFiles]:
-    """The place for the answer about one version of one index."""
+def _cache_slot(project: str, stamp: tuple[int, ...]) -> list[TrackedFiles]:
+    """Returns the list that caches the answer for one version of one index."""
     return []
+
+
+def check_blob_sizes(git: PrivateGit, entries: Collection[TreeEntry]) -> dict[str, int]:
+    """Returns each blob's size by id, in order. Raises if one is missing or they are too large."""
+    blobs = [entry.id for entry in entries if not entry.is_submodule]
+    if len(blobs) > MAX_FILES:
+        raise _too_large_error()
+    asked = "".join(f"{blob}\n" for blob in blobs).encode()
+    answers = git("cat-file", "--buffer", "--batch-check=%(objecttype) %(objectsize)", stdin=asked)
+    lines = answers.splitlines()
+    if not all(line.startswith(b"blob ") for line in lines):
+        hint = "The owner should run `git fsck`. A partial clone needs the files of HEAD."
+        raise HitchError(Code.GIT_FAILED, "The repository lacks a file's content.", hint)
+    sizes = [int(line.removeprefix(b"blob ")) for line in lines]
+    if sum(sizes) > MAX_BYTES:
+        raise _too_large_error()
+    return dict(zip(blobs, sizes, strict=True))
+
+
+def _too_large_error() -> HitchError:
+    message = (
+        f"The tree has over {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB, and is not copied."
+    )
+    return HitchError(Code.TOO_LARGE, message, "Use run_command, then commit without `verify`.")
 
 
 def matches_blob(data: bytes, blob_id: str) -> bool:

@@ -1,4 +1,4 @@
-"""Policy, applied to the paths that git reports."""
+"""Applies the deny rules to the paths that git reports."""
 
 from hitch.common.errors import Code, HitchError
 from hitch.workspace.paths import WorkspacePath
@@ -6,14 +6,14 @@ from hitch.workspace.root import FileKind
 
 
 class GitPathFilter:
-    """Remembers the folders that it has judged, so it serves one call."""
+    """Decides which paths may be shown. It caches folders, so use one for each call."""
 
     def __init__(self, base: WorkspacePath) -> None:
         self._base = base
         self._folders = {"": base}
 
     def permits(self, *paths: str) -> bool:
-        """Whether all of these, relative to the base, may be shown. They need not exist."""
+        """Returns whether all of these paths from the base may be shown. They need not exist."""
         try:
             return all(self._permits(path) for path in paths)
         except HitchError as error:

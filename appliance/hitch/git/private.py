@@ -1,10 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Gives git a private, temporary .git folder for each call.
 
-Git never opens a repository's own .git, whose config and hooks can name any program.
-
-It gets a private one that lasts for one call: a config that we write, and links to the data.
-
-Files that git stores through a program, as with LFS or git-crypt. That program is not run.
+Git never opens a repository's own .git, whose config and hooks can name any program. The private
+one has a config that hitch writes, and symlinks to the real data.
 """
 
 import hashlib
@@ -17,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from hitch.git.process import join_records, run_git, split_records
+from hitch.git.process import run_git, split_records
 from hitch.git.repository import (
     GitLayout,
     GitRepository,
@@ -33,6 +30,8 @@ WORK_TREE_DATA = ("index", "info/sparse-checkout")
 
 @dataclass(frozen=True)
 class PrivateGit:
+    """Runs git commands with a private .git folder. Call it with git's arguments."""
+
     folder: Path
     work_tree: Path
     # From the top of the work tree down to the folder where git runs.
@@ -45,24 +44,33 @@ class PrivateGit:
         variables.update(self.variables)
         return run_git(arguments, str(self.work_tree / self.prefix), variables, stdin, ok)
 
-    def given(self, **variables: str | Path) -> Self:
+    def records(
+        self, *arguments: str, send: Iterable[str] = (), ok: Container[int] = (0,)
+    ) -> list[str]:
+        """Runs a command whose input and output are NUL-terminated records, as with `-z`."""
+        stdin = os.fsencode("".join(f"{record}\0" for record in send))
+        return split_records(self(*arguments, stdin=stdin, ok=ok))
+
+    def with_env(self, **variables: str | Path) -> Self:
         added = {name: str(value) for name, value in variables.items()}
         return replace(self, variables={**self.variables, **added})
 
     def with_real_refs(self, layout: GitLayout) -> Self:
-        """HEAD, its lock and the reflogs are the work tree's own, and not copies.
+        """Returns a git that uses the work tree's real HEAD, HEAD lock and reflogs.
 
         Config and hooks belong to the common folder, which is still the private one.
         """
         index = self.folder / "index"
-        return self.given(GIT_DIR=layout.git_dir, GIT_COMMON_DIR=self.folder, GIT_INDEX_FILE=index)
+        return self.with_env(
+            GIT_DIR=layout.git_dir, GIT_COMMON_DIR=self.folder, GIT_INDEX_FILE=index
+        )
 
     def branch(self) -> str | None:
-        """The full name of the ref that HEAD is on, which need not exist yet."""
+        """Returns the full name of the ref that HEAD is on, which need not exist yet."""
         return os.fsdecode(self("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))).rstrip("\n") or None
 
     def head(self) -> str | None:
-        """None before the first commit. Its object may be lost, which is then an error to read."""
+        """Returns HEAD's id, or None before the first commit. The object itself may be missing."""
         return self("rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)).decode().strip() or None
 
     def commit_id(self, ref: str) -> str | None:
@@ -71,38 +79,34 @@ class PrivateGit:
         return found.decode().strip() or None
 
     def empty_id(self, kind: str) -> str:
-        """The id of the empty "tree" or "blob"."""
+        """Returns the id of the empty "tree" or "blob"."""
         return hashlib.new(self.object_format, f"{kind} 0\0".encode()).hexdigest()
 
     def detach_index(self) -> None:
-        """Swap the link for a copy, which git may then write."""
+        """Replaces the link to the real index with a copy, which git may then write."""
         index = self.folder / "index"
         real = index.readlink()
         index.unlink()
         if real.exists():
-            # With its time, by which git knows the entries that it has to look at again.
+            # Keep the time: git uses it to find the entries that it has to check again.
             shutil.copy2(real, index)
-
-
-def literal_pathspec(path: str) -> str:
-    """A pathspec in which no character is special."""
-    return f":(literal){path}"
 
 
 @contextmanager
 def open_git(repository: GitRepository) -> Iterator[PrivateGit]:
+    """Opens a repository through a private .git folder that lasts for the `with` block."""
     layout, settings = repository.layout, repository.settings()
     with _private_folder(settings, read_excludes(repository)) as folder:
         (folder / "HEAD").write_bytes(read_git_file(layout.git_dir / "HEAD"))
-        for name, target in _links(layout):
+        for name, target in _list_links(layout):
             (folder / name).symlink_to(target)
         object_format = dict(settings).get("extensions.objectformat", "sha1")
         git = PrivateGit(folder, layout.work_tree, repository.prefix, object_format)
         if attributes := repository.host.git_attributes:
             (folder / "git").mkdir()
             (folder / "git/attributes").write_bytes(os.fsencode(attributes))
-            git = git.given(XDG_CONFIG_HOME=folder)
-        # There, a linked worktree keeps HEAD in a table of its own, and the file is a dummy.
+            git = git.with_env(XDG_CONFIG_HOME=folder)
+        # With reftable, a linked worktree keeps HEAD in its own table, and the file is a dummy.
         has_own_table = (
             layout.git_dir != layout.common_dir and (layout.git_dir / "reftable").exists()
         )
@@ -113,7 +117,7 @@ def open_git(repository: GitRepository) -> Iterator[PrivateGit]:
 def open_empty_git(
     work_tree: Path, settings: Iterable[GitSetting], patterns: bytes
 ) -> Iterator[PrivateGit]:
-    """An empty repository, which is enough for questions about .gitignore files."""
+    """Opens an empty repository, which is enough for questions about .gitignore files."""
     with _private_folder(settings, patterns) as folder:
         (folder / "HEAD").write_text("ref: refs/heads/main\n")
         (folder / "objects").mkdir()
@@ -121,10 +125,27 @@ def open_empty_git(
         yield PrivateGit(folder, work_tree)
 
 
+def literal_pathspec(path: str) -> str:
+    """Returns a pathspec in which no character is special."""
+    return f":(literal){path}"
+
+
 def read_excludes(repository: GitRepository) -> bytes:
-    """The owner's patterns, then the repository's, which outrank them."""
+    """Returns the owner's global patterns, then the repository's, which take precedence."""
     own = read_git_file(repository.layout.common_dir / "info/exclude")
     return os.fsencode(repository.host.git_excludes) + b"\n" + own
+
+
+def find_filtered_files(git: PrivateGit, paths: Sequence[str]) -> set[str]:
+    """Returns those of `paths` that git stores through a program, such as LFS or git-crypt.
+
+    That program is not run, so their bytes on disk cannot be compared with what git holds.
+    """
+    if not paths:
+        return set()
+    answer = git.records("check-attr", "--stdin", "-z", "filter", send=paths)
+    values = zip(answer[::3], answer[2::3], strict=True)
+    return {path for path, value in values if value not in ("unspecified", "unset")}
 
 
 @contextmanager
@@ -137,16 +158,7 @@ def _private_folder(settings: Iterable[GitSetting], patterns: bytes) -> Iterator
         yield folder
 
 
-def _links(layout: GitLayout) -> Iterator[tuple[str, Path]]:
+def _list_links(layout: GitLayout) -> Iterator[tuple[str, Path]]:
     split_index = [name for name in os.listdir(layout.git_dir) if name.startswith("sharedindex.")]
     yield from ((name, layout.common_dir / name) for name in COMMON_DATA)
     yield from ((name, layout.git_dir / name) for name in (*WORK_TREE_DATA, *split_index))
-
-
-def find_filtered_files(git: PrivateGit, paths: Sequence[str]) -> set[str]:
-    """Those of `paths` whose bytes on disk cannot be compared with what git holds."""
-    if not paths:
-        return set()
-    answer = split_records(git("check-attr", "--stdin", "-z", "filter", stdin=join_records(paths)))
-    values = zip(answer[::3], answer[2::3], strict=True)
-    return {path for path, value in values if value not in ("unspecified", "unset")}

@@ -1,4 +1,4 @@
-"""The one place where git is started."""
+"""The only place where git is started, with a fixed environment and limits on time and output."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from hitch.common.programs import find_program
 MAX_SECONDS = 30
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_LOGGED_BYTES = 2000
-_NO_ROOM = (b"No space left on device", b"Disk quota exceeded", b"Out of diskspace")
+_DISK_FULL = (b"No space left on device", b"Disk quota exceeded", b"Out of diskspace")
 
 # The whole environment: nothing is inherited.
 ENVIRONMENT = {
@@ -43,26 +43,26 @@ def run_git(
     stdin: bytes = b"",
     ok: Container[int] = (0,),
 ) -> bytes:
-    """What git printed, provided that its exit code is one of `ok`."""
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaints:
-        given.write(stdin)
-        given.seek(0)
+    """Returns git's output, and raises unless its exit code is one of `ok`."""
+    with tempfile.TemporaryFile() as stdin_file, tempfile.TemporaryFile() as stderr_file:
+        stdin_file.write(stdin)
+        stdin_file.seek(0)
         with subprocess.Popen(
             [find_program("git"), *arguments],
             cwd=cwd,
             env={**ENVIRONMENT, **(variables or {})},
-            stdin=given,
+            stdin=stdin_file,
             stdout=subprocess.PIPE,
-            stderr=complaints,
+            stderr=stderr_file,
         ) as process:
-            output = _bounded_output(process)
+            output = _read_output(process)
         if process.returncode in ok:
             return output
-        # Git's words can name a denied file, so only the owner gets them.
-        complaints.seek(0)
-        complaint = complaints.read(MAX_LOGGED_BYTES)
-        log.warning("git %s: %r", arguments[0], complaint)
-        if any(words in complaint for words in _NO_ROOM):
+        # Git's message can name a denied file, so it goes only to the owner's log.
+        stderr_file.seek(0)
+        stderr = stderr_file.read(MAX_LOGGED_BYTES)
+        log.warning("git %s: %r", arguments[0], stderr)
+        if any(words in stderr for words in _DISK_FULL):
             raise disk_full_error()
         raise HitchError(
             Code.GIT_FAILED,
@@ -78,15 +78,11 @@ def disk_full_error() -> HitchError:
 
 
 def split_records(output: bytes) -> list[str]:
-    """The output of `-z`."""
+    """Splits the output of `-z`."""
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def join_records(texts: Sequence[str]) -> bytes:
-    return os.fsencode("".join(f"{text}\0" for text in texts))
-
-
-def _bounded_output(process: "subprocess.Popen[bytes]") -> bytes:
+def _read_output(process: "subprocess.Popen[bytes]") -> bytes:
     assert process.stdout
     deadline = threading.Timer(MAX_SECONDS, process.kill)
     deadline.start()
@@ -94,14 +90,14 @@ def _bounded_output(process: "subprocess.Popen[bytes]") -> bytes:
         output = process.stdout.read(MAX_OUTPUT_BYTES + 1)
         if len(output) > MAX_OUTPUT_BYTES:
             process.kill()
-            raise _over(f"{MAX_OUTPUT_BYTES} bytes of output")
+            raise _limit_error(f"{MAX_OUTPUT_BYTES} bytes of output")
         if process.wait() == -signal.SIGKILL:
-            raise _over(f"{MAX_SECONDS} seconds, or of memory")
+            raise _limit_error(f"{MAX_SECONDS} seconds, or of memory")
         return output
     finally:
         deadline.cancel()
 
 
-def _over(limit: str) -> HitchError:
+def _limit_error(limit: str) -> HitchError:
     hint = "Ask for less with `path`, or add generated files to .gitignore."
     return HitchError(Code.GIT_FAILED, f"Git went over its limit of {limit}.", hint)

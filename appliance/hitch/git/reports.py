@@ -1,19 +1,13 @@
-"""MERGED: write one docstring for this file.
+"""Builds the replies of the git tools, a page at a time.
 
-Commits.
-
-Cutting an answer down to one reply, which says what it leaves out.
-
-What the git tools answer. Every path in a report has been screened, and starts at the root.
+Every path in a report is permitted by policy, and starts at the workspace's root.
 """
 
-import json
 import re
-from collections.abc import Iterable
 from typing import Self
 
 from hitch.common.errors import Code, HitchError
-from hitch.common.replies import CONTENT_CHARS, cost, head
+from hitch.common.replies import CONTENT_CHARS, cost, fit_items, head, size
 from hitch.common.values import Value
 from hitch.git.diff import DiffMode, GitDiff, diff_commits, diff_uncommitted
 from hitch.git.path_filter import GitPathFilter
@@ -29,6 +23,8 @@ MAX_PARENTS = 16
 _REF = re.compile(r"(?!.*\.\.)[\w@][\w@./+#=,-]*([~^][0-9]*)*")
 _FIELDS = ("%H", "%P", "%an", "%aI", "%s", "%b")
 
+_NAME_LINES = re.compile(rb'(?m)^(diff --git |--- "?a/|\+\+\+ "?b/|rename |copy |Binary files ).*')
+
 
 class CommitSummary(Value):
     id: str
@@ -40,52 +36,6 @@ class CommitSummary(Value):
 class CommitDetails(CommitSummary):
     body: str
     parents: tuple[str, ...]
-
-
-def list_commits(git: PrivateGit, scope: str, limit: int, skip: int) -> list[CommitSummary]:
-    """From HEAD back, those that change something in `scope`."""
-    if git.commit_id("HEAD") is None:
-        return []
-    # With any path at all, git would pass over merges and empty commits.
-    paths = [literal_pathspec(scope)] if git.prefix or scope != "." else []
-    found = _log(git, f"--max-count={limit}", f"--skip={skip}", "HEAD", "--", *paths)
-    return [CommitSummary(id=c.id, author=c.author, date=c.date, subject=c.subject) for c in found]
-
-
-def read_commit(git: PrivateGit, ref: str) -> CommitDetails:
-    hint = "Give a branch, a tag, an id from git_log, or such as HEAD~2. A file goes in `path`."
-    if not _REF.fullmatch(ref):
-        raise HitchError(Code.INVALID_ARGUMENTS, f"{ref!r} is not the name of one commit.", hint)
-    # A blob or a tree has no path by which policy could judge it.
-    commit_id = git.commit_id(ref)
-    if commit_id is None:
-        raise HitchError(Code.GIT_FAILED, f"No commit is called {ref!r}.", hint)
-    return _log(git, "--max-count=1", commit_id, "--")[0]
-
-
-def _log(git: PrivateGit, *arguments: str) -> list[CommitDetails]:
-    output = git("log", "-z", f"--format={'%x00'.join(_FIELDS)}", *arguments)
-    fields = output.decode(errors="replace").split("\0")[:-1]
-    rows = (fields[start : start + len(_FIELDS)] for start in range(0, len(fields), len(_FIELDS)))
-    return [
-        CommitDetails(
-            id=commit_id,
-            author=_clip(author, MAX_LINE_CHARS),
-            date=date,
-            subject=_clip(subject, MAX_LINE_CHARS),
-            body=_clip(body.strip(), MAX_BODY_CHARS),
-            parents=tuple(parents.split()[:MAX_PARENTS]),
-        )
-        for commit_id, parents, author, date, subject, body in rows
-    ]
-
-
-def _clip(text: str, budget: int) -> str:
-    kept = head(text, budget)
-    return text if kept == text else f"{kept}…"
-
-
-_NAMING = re.compile(rb'(?m)^(diff --git |--- "?a/|\+\+\+ "?b/|rename |copy |Binary files ).*')
 
 
 class NoRepository(Value):
@@ -140,40 +90,6 @@ class DiffPage(GitPage):
         )
 
 
-def _count_fitting(items: Iterable[Value]) -> int:
-    """How many of the first items one reply can list."""
-    count = spent = 0
-    for item in items:
-        if (spent := spent + _json_size(item) + 1) > CONTENT_CHARS:
-            break
-        count += 1
-    return count
-
-
-def _json_size(item: Value) -> int:
-    return len(json.dumps(item.model_dump(), ensure_ascii=False))
-
-
-def _decode(patch: bytes) -> str:
-    """Escapes invalid bytes in file names. In content they show as U+FFFD, as in read_file."""
-    named = _NAMING.sub(lambda line: line[0].decode(errors="backslashreplace").encode(), patch)
-    return named.decode(errors="replace")
-
-
-def _cut_page(patch: bytes, offset: int, max_bytes: int, budget: int) -> bytes:
-    """Whole lines from `offset`, or the start of a line that is longer than a page."""
-    page = patch[offset : offset + min(max_bytes, budget)]
-    while (spent := cost(_decode(page))) > budget:
-        page = page[: len(page) * budget // spent]
-    if offset + len(page) >= len(patch):
-        return page
-    if b"\n" in page:
-        return page[: page.rindex(b"\n") + 1]
-    # Not in the middle of a UTF-8 character, whose later bytes are 10xxxxxx.
-    ends = range(len(page), len(page) - 4, -1)
-    return page[: next((end for end in ends if patch[offset + end] >> 6 != 0b10), len(page))]
-
-
 class StatusChange(Value):
     path: str
     change: str
@@ -208,22 +124,22 @@ class GitCommitReport(DiffPage):
 
 
 def report_status(repository: GitRepository, offset: int) -> GitStatusReport:
-    project, screen = repository.project, GitPathFilter(repository.project)
+    project, path_filter = repository.project, GitPathFilter(repository.project)
     with open_git(repository) as git:
         status = read_status(git)
-        barred = {entry.path for entry in status.entries if not screen.permits(*entry.paths)}
-        entries = sorted((e for e in status.entries if e.path not in barred), key=lambda e: e.area)
-        opaque = find_filtered_files(
+        hidden = {entry.path for entry in status.entries if not path_filter.permits(*entry.paths)}
+        entries = sorted((e for e in status.entries if e.path not in hidden), key=lambda e: e.area)
+        filtered = find_filtered_files(
             git, [entry.path for entry in entries if entry.is_edit_on_disk]
         )
-    changes = [_change(entry, project.prefix, opaque) for entry in entries[offset:]]
-    end = offset + max(_count_fitting(changes), 1)
+    changes = [_describe_entry(entry, project.prefix, filtered) for entry in entries[offset:]]
+    end = offset + max(len(fit_items(changes)), 1)
     areas: dict[StatusArea, list[StatusChange]] = {area: [] for area in StatusArea}
     for entry, change in zip(entries[offset:end], changes, strict=False):
         areas[entry.area].append(change)
     return GitStatusReport.of(
         end if end < len(entries) else None,
-        len(barred),
+        len(hidden),
         branch=status.branch,
         upstream=status.upstream,
         ahead=status.ahead,
@@ -232,7 +148,18 @@ def report_status(repository: GitRepository, offset: int) -> GitStatusReport:
         staged=areas[StatusArea.STAGED],
         unstaged=areas[StatusArea.UNSTAGED],
         untracked=[change.path for change in areas[StatusArea.UNTRACKED]],
-        withheld=len(barred),
+        withheld=len(hidden),
+    )
+
+
+def _describe_entry(entry: StatusEntry, prefix: str, filtered: set[str]) -> StatusChange:
+    if entry.old_path:
+        return StatusMove(
+            path=prefix + entry.path, change=entry.change, old_path=prefix + entry.old_path
+        )
+    unsure = entry.is_edit_on_disk and entry.path in filtered
+    return StatusChange(
+        path=prefix + entry.path, change="possibly modified" if unsure else entry.change
     )
 
 
@@ -247,8 +174,8 @@ def report_diff(
 def report_log(repository: GitRepository, scope: str, limit: int, offset: int) -> GitLogReport:
     with open_git(repository) as git:
         # One more than is wanted, to learn whether there are more.
-        commits = list_commits(git, scope, limit + 1, offset)
-    count = _count_fitting(commits[:limit])
+        commits = _list_commits(git, scope, limit + 1, offset)
+    count = len(fit_items(commits[:limit]))
     return GitLogReport.of(
         offset + count if count < len(commits) else None, commits=commits[:count]
     )
@@ -263,16 +190,69 @@ def report_commit(repository: GitRepository, scope: str, ref: str, offset: int) 
     if repository.prefix and not (diff.patch or diff.withheld):
         message = f"{ref} changes nothing here, in the workspace's part of the repository."
         raise HitchError(Code.GIT_FAILED, message, "Without `ref`, git_log lists those that do.")
-    budget = CONTENT_CHARS - _json_size(commit)
+    budget = CONTENT_CHARS - size(commit)
     return GitCommitReport.cut(diff, offset, budget, budget, commit=commit)
 
 
-def _change(entry: StatusEntry, prefix: str, opaque: set[str]) -> StatusChange:
-    if entry.old_path:
-        return StatusMove(
-            path=prefix + entry.path, change=entry.change, old_path=prefix + entry.old_path
+def _list_commits(git: PrivateGit, scope: str, limit: int, skip: int) -> list[CommitSummary]:
+    """Returns the commits that change something in `scope`, from HEAD back."""
+    if git.commit_id("HEAD") is None:
+        return []
+    # With any path at all, git would skip merges and empty commits.
+    paths = [literal_pathspec(scope)] if git.prefix or scope != "." else []
+    found = _read_log(git, f"--max-count={limit}", f"--skip={skip}", "HEAD", "--", *paths)
+    return [CommitSummary(id=c.id, author=c.author, date=c.date, subject=c.subject) for c in found]
+
+
+def read_commit(git: PrivateGit, ref: str) -> CommitDetails:
+    """Returns the one commit that `ref` names, and refuses any other kind of revision."""
+    hint = "Give a branch, a tag, an id from git_log, or such as HEAD~2. A file goes in `path`."
+    if not _REF.fullmatch(ref):
+        raise HitchError(Code.INVALID_ARGUMENTS, f"{ref!r} is not the name of one commit.", hint)
+    # A blob or a tree has no path by which policy could judge it.
+    commit_id = git.commit_id(ref)
+    if commit_id is None:
+        raise HitchError(Code.GIT_FAILED, f"No commit is called {ref!r}.", hint)
+    return _read_log(git, "--max-count=1", commit_id, "--")[0]
+
+
+def _read_log(git: PrivateGit, *arguments: str) -> list[CommitDetails]:
+    output = git("log", "-z", f"--format={'%x00'.join(_FIELDS)}", *arguments)
+    fields = output.decode(errors="replace").split("\0")[:-1]
+    rows = (fields[start : start + len(_FIELDS)] for start in range(0, len(fields), len(_FIELDS)))
+    return [
+        CommitDetails(
+            id=commit_id,
+            author=_clip(author, MAX_LINE_CHARS),
+            date=date,
+            subject=_clip(subject, MAX_LINE_CHARS),
+            body=_clip(body.strip(), MAX_BODY_CHARS),
+            parents=tuple(parents.split()[:MAX_PARENTS]),
         )
-    unsure = entry.is_edit_on_disk and entry.path in opaque
-    return StatusChange(
-        path=prefix + entry.path, change="possibly modified" if unsure else entry.change
-    )
+        for commit_id, parents, author, date, subject, body in rows
+    ]
+
+
+def _clip(text: str, budget: int) -> str:
+    kept = head(text, budget)
+    return text if kept == text else f"{kept}…"
+
+
+def _decode(patch: bytes) -> str:
+    """Escapes invalid bytes in file names. In content they show as U+FFFD, as in read_file."""
+    named = _NAME_LINES.sub(lambda line: line[0].decode(errors="backslashreplace").encode(), patch)
+    return named.decode(errors="replace")
+
+
+def _cut_page(patch: bytes, offset: int, max_bytes: int, budget: int) -> bytes:
+    """Returns whole lines from `offset`, or the start of a line that is longer than a page."""
+    page = patch[offset : offset + min(max_bytes, budget)]
+    while (spent := cost(_decode(page))) > budget:
+        page = page[: len(page) * budget // spent]
+    if offset + len(page) >= len(patch):
+        return page
+    if b"\n" in page:
+        return page[: page.rindex(b"\n") + 1]
+    # Not in the middle of a UTF-8 character, whose later bytes are 10xxxxxx.
+    ends = range(len(page), len(page) - 4, -1)
+    return page[: next((end for end in ends if patch[offset + end] >> 6 != 0b10), len(page))]

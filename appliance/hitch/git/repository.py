@@ -1,12 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Finds the repository of a workspace path, and reads its config as data.
 
-Where a work tree keeps git's data, learnt without running git.
-
-A repository's config, read as data. Git is given only the keys that are listed here.
-
-The repository that a workspace path belongs to.
-
-On the host: what the bridge needs from outside a workspace in order to run git in it.
+Git never opens the repository for this. It is later given only the keys in `HARMLESS_KEYS`.
 """
 
 import os
@@ -28,67 +22,6 @@ from hitch.workspace.projects import project_of
 MAX_FILE_BYTES = 4 * 2**20
 
 _WORK_TREE = re.compile(rb'^\s*worktree\s*=\s*"?(.*?)"?\s*$', re.I | re.M)
-
-
-@dataclass(frozen=True)
-class GitLayout:
-    work_tree: Path
-    # HEAD and the index.
-    git_dir: Path
-    # Objects, refs and config. It differs from `git_dir` only for a linked worktree.
-    common_dir: Path
-
-    @property
-    def config_files(self) -> tuple[Path, Path]:
-        return self.common_dir / "config", self.git_dir / "config.worktree"
-
-
-def find_layout(work_tree: Path) -> GitLayout | None:
-    """None when `.git` is a pointer that cannot be believed.
-
-    A pointer can name any repository on the machine, so that repository has to point back.
-    """
-    entry = work_tree / ".git"
-    if entry.is_symlink():
-        return None
-    if entry.is_dir():
-        return GitLayout(work_tree, entry, entry)
-    git_dir = _resolve_pointer(work_tree, read_git_file(entry).removeprefix(b"gitdir: "))
-    if git_dir.parent.name == "worktrees":
-        layout = GitLayout(work_tree, git_dir, git_dir.parent.parent)
-        points_back = _resolve_pointer(git_dir, read_git_file(git_dir / "gitdir")) == entry
-    else:
-        layout = GitLayout(work_tree, git_dir, git_dir)
-        claims = (
-            c for file in layout.config_files for c in _WORK_TREE.findall(read_git_file(file))
-        )
-        points_back = any(_resolve_pointer(git_dir, claim) == work_tree for claim in claims)
-    return layout if points_back and is_git_folder(os.listdir(layout.common_dir)) else None
-
-
-def read_git_file(path: Path) -> bytes:
-    """One of git's small files. As for git, one that is not there is empty."""
-    try:
-        if not path.is_file():
-            return b""
-        with path.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise _unreadable(path, f"cannot be read: {error.strerror}") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise _unreadable(path, f"is over {MAX_FILE_BYTES} bytes")
-    return data
-
-
-def _resolve_pointer(folder: Path, line: bytes) -> Path:
-    name = line.partition(b"\0")[0].rstrip(b"\r\n")
-    return Path(os.path.realpath(folder / os.fsdecode(name)))
-
-
-def _unreadable(path: Path, problem: str) -> HitchError:
-    message = f"Git's file {path.name} {problem}."
-    return HitchError(Code.GIT_FAILED, message, "The owner has to repair that file.")
-
 
 GitSetting = tuple[str, str]
 
@@ -121,8 +54,163 @@ FORCED_SETTINGS: tuple[GitSetting, ...] = (
 )
 
 
+@dataclass(frozen=True)
+class GitLayout:
+    """Where a work tree keeps git's data."""
+
+    work_tree: Path
+    # HEAD and the index.
+    git_dir: Path
+    # Objects, refs and config. It differs from `git_dir` only for a linked worktree.
+    common_dir: Path
+
+    @property
+    def config_files(self) -> tuple[Path, Path]:
+        return self.common_dir / "config", self.git_dir / "config.worktree"
+
+
+class RegisteredFolder(Protocol):
+    """The part of a workspace that says where its repository may be."""
+
+    @property
+    def registration(self) -> Registration: ...
+
+    @property
+    def host(self) -> Host: ...
+
+
+@dataclass(frozen=True)
+class GitRepository:
+    layout: GitLayout
+    # As much of the work tree as is in the workspace. Git runs here.
+    project: WorkspacePath
+    host: Host
+
+    @property
+    def prefix(self) -> str:
+        """Returns the path from the top of the work tree down to a workspace inside it."""
+        below = Path(self.project.location).relative_to(self.layout.work_tree)
+        return "".join(f"{name}/" for name in below.parts)
+
+    def settings(self) -> list[GitSetting]:
+        own = (setting for file in self.layout.config_files for setting in read_settings(file))
+        return [*global_settings(self.host), *own]
+
+    def relative(self, path: WorkspacePath) -> str:
+        """Returns `path` relative to the project's folder, where git runs."""
+        return "/".join(path.parts[len(self.project.parts) :]) or "."
+
+
+def find_repository(workspace: RegisteredFolder, path: WorkspacePath) -> GitRepository | None:
+    """Returns the repository that `path` is in, or None. One that cannot be used is an error."""
+    project = project_of(path)
+    registration = workspace.registration
+    work_tree = Path(project.location) if project.has(".git") else _work_tree_above(registration)
+    if work_tree is None:
+        return None
+    layout = find_layout(work_tree)
+    granted = (registration.root, *registration.git_folders)
+    if layout is None or not any(layout.common_dir.is_relative_to(folder) for folder in granted):
+        raise HitchError(
+            Code.GIT_FAILED,
+            f"The .git for {project} leads to a repository that is not mounted, "
+            "or that does not point back.",
+            "The owner has to run `git worktree repair` there (for a separate git folder, "
+            '`git config core.worktree "$PWD"`), then `hitch up -w` with that folder.',
+        )
+    return GitRepository(layout, project, workspace.host)
+
+
+def _work_tree_above(registration: Registration) -> Path | None:
+    granted = (*registration.git_folders, *registration.git_files)
+    above = Path(registration.root).parents
+    return next((folder for folder in above if str(folder / ".git") in granted), None)
+
+
+def find_layout(work_tree: Path) -> GitLayout | None:
+    """Returns where git's data is, or None if `.git` is a pointer that cannot be trusted.
+
+    A pointer can name any repository on the machine, so that repository has to point back.
+    """
+    entry = work_tree / ".git"
+    if entry.is_symlink():
+        return None
+    if entry.is_dir():
+        return GitLayout(work_tree, entry, entry)
+    git_dir = _resolve_pointer(work_tree, read_git_file(entry).removeprefix(b"gitdir: "))
+    if git_dir.parent.name == "worktrees":
+        layout = GitLayout(work_tree, git_dir, git_dir.parent.parent)
+        points_back = _resolve_pointer(git_dir, read_git_file(git_dir / "gitdir")) == entry
+    else:
+        layout = GitLayout(work_tree, git_dir, git_dir)
+        claims = (
+            c for file in layout.config_files for c in _WORK_TREE.findall(read_git_file(file))
+        )
+        points_back = any(_resolve_pointer(git_dir, claim) == work_tree for claim in claims)
+    return layout if points_back and is_git_folder(os.listdir(layout.common_dir)) else None
+
+
+def _resolve_pointer(folder: Path, line: bytes) -> Path:
+    name = line.partition(b"\0")[0].rstrip(b"\r\n")
+    return Path(os.path.realpath(folder / os.fsdecode(name)))
+
+
+def discover_registration(root: Path) -> Registration:
+    """Finds what the bridge needs from outside a workspace in order to run git in it.
+
+    This runs on the host. `root` is a real path, with no symlink in it.
+    """
+    work_tree = find_work_tree(root)
+    if work_tree is None:
+        return Registration(root=str(root))
+    layout = find_layout(work_tree)
+    folders = [layout.common_dir] if layout else []
+    above = [folder for folder in root.parents if folder.is_relative_to(work_tree)]
+    files = [f / name for f in above for name in (".git", ".gitignore", ".gitattributes")]
+    return Registration(
+        root=str(root),
+        git_folders=tuple(str(folder) for folder in folders if not folder.is_relative_to(root)),
+        # The engine would follow a symlink, and mount whatever it leads to.
+        git_files=tuple(str(file) for file in files if file.is_file() and not file.is_symlink()),
+    )
+
+
+def find_work_tree(root: Path) -> Path | None:
+    """Returns the top of the work tree that `root` belongs to. This runs on the host."""
+    if os.path.lexists(root / ".git"):
+        return root
+    home = Path.home().resolve()
+    for folder in root.parents:
+        # A repository of dotfiles lies above every project, and its history is not theirs.
+        if path_below(str(home), str(folder)) is not None:
+            return None
+        if os.path.lexists(entry := folder / ".git"):
+            # Anyone can make a repository in a shared folder such as /tmp.
+            return folder if entry.lstat().st_uid == root.stat().st_uid else None
+    return None
+
+
+def read_git_file(path: Path) -> bytes:
+    """Reads one of git's small files. A missing file is empty, as it is for git."""
+    try:
+        if not path.is_file():
+            return b""
+        with path.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise _unreadable_error(path, f"cannot be read: {error.strerror}") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise _unreadable_error(path, f"is over {MAX_FILE_BYTES} bytes")
+    return data
+
+
+def _unreadable_error(path: Path, problem: str) -> HitchError:
+    message = f"Git's file {path.name} {problem}."
+    return HitchError(Code.GIT_FAILED, message, "The owner has to repair that file.")
+
+
 def read_settings(file: Path) -> tuple[GitSetting, ...]:
-    """The file's own settings, in order. Includes are not followed."""
+    """Returns a config file's own settings, in order. Includes are not followed."""
     data = read_git_file(file)
     return _parse_config(data) if data else ()
 
@@ -132,7 +220,7 @@ def global_settings(host: Host) -> list[GitSetting]:
 
 
 def workspace_config_key(root: str, key: str) -> str:
-    """The key in `Host.git_config` of a value that `includeIf` gives one workspace alone."""
+    """Returns the key in `Host.git_config` for a value that `includeIf` gives one workspace."""
     return f"workspace.{Registration(root=root).id}.{key}"
 
 
@@ -166,94 +254,5 @@ def _render_setting(key: str, value: str) -> Iterator[str]:
 
 
 def _quote(text: str) -> str:
-    """So that no value can end its line and add a key of its own."""
+    """Quotes a value, so that it cannot end its line and add a key of its own."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
-class RegisteredFolder(Protocol):
-    """The part of a workspace that says where its repository may be."""
-
-    @property
-    def registration(self) -> Registration: ...
-
-    @property
-    def host(self) -> Host: ...
-
-
-@dataclass(frozen=True)
-class GitRepository:
-    layout: GitLayout
-    # As much of the work tree as is in the workspace. Git runs here.
-    project: WorkspacePath
-    host: Host
-
-    @property
-    def prefix(self) -> str:
-        """From the top of the work tree down to a workspace that is a subfolder of it."""
-        below = Path(self.project.location).relative_to(self.layout.work_tree)
-        return "".join(f"{name}/" for name in below.parts)
-
-    def settings(self) -> list[GitSetting]:
-        own = (setting for file in self.layout.config_files for setting in read_settings(file))
-        return [*global_settings(self.host), *own]
-
-    def relative(self, path: WorkspacePath) -> str:
-        """`path` as git knows it, from the project's folder."""
-        return "/".join(path.parts[len(self.project.parts) :]) or "."
-
-
-def find_repository(workspace: RegisteredFolder, path: WorkspacePath) -> GitRepository | None:
-    """None only when there is no repository. One that cannot be used is an error."""
-    project = project_of(path)
-    registration = workspace.registration
-    work_tree = Path(project.location) if project.has(".git") else _work_tree_above(registration)
-    if work_tree is None:
-        return None
-    layout = find_layout(work_tree)
-    granted = (registration.root, *registration.git_folders)
-    if layout is None or not any(layout.common_dir.is_relative_to(folder) for folder in granted):
-        raise HitchError(
-            Code.GIT_FAILED,
-            f"The .git for {project} leads to a repository that is not mounted, "
-            "or that does not point back.",
-            "The owner has to run `git worktree repair` there (for a separate git folder, "
-            '`git config core.worktree "$PWD"`), then `hitch up -w` with that folder.',
-        )
-    return GitRepository(layout, project, workspace.host)
-
-
-def _work_tree_above(registration: Registration) -> Path | None:
-    granted = (*registration.git_folders, *registration.git_files)
-    above = Path(registration.root).parents
-    return next((folder for folder in above if str(folder / ".git") in granted), None)
-
-
-def discover_registration(root: Path) -> Registration:
-    """`root` is a real path, with no symlink in it."""
-    work_tree = find_work_tree(root)
-    if work_tree is None:
-        return Registration(root=str(root))
-    layout = find_layout(work_tree)
-    folders = [layout.common_dir] if layout else []
-    above = [folder for folder in root.parents if folder.is_relative_to(work_tree)]
-    files = [f / name for f in above for name in (".git", ".gitignore", ".gitattributes")]
-    return Registration(
-        root=str(root),
-        git_folders=tuple(str(folder) for folder in folders if not folder.is_relative_to(root)),
-        # The engine would follow a symlink, and mount whatever it leads to.
-        git_files=tuple(str(file) for file in files if file.is_file() and not file.is_symlink()),
-    )
-
-
-def find_work_tree(root: Path) -> Path | None:
-    if os.path.lexists(root / ".git"):
-        return root
-    home = Path.home().resolve()
-    for folder in root.parents:
-        # A repository of dotfiles lies above every project, and its history is not theirs.
-        if path_below(str(home), str(folder)) is not None:
-            return None
-        if os.path.lexists(entry := folder / ".git"):
-            # Anyone can make a repository in a shared folder such as /tmp.
-            return folder if entry.lstat().st_uid == root.stat().st_uid else None
-    return None

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-`git status`, read into values. Paths are relative to the project, and not yet screened.
-
-A repository at a glance.
-"""
+"""Parses `git status`. Paths are relative to the project, and not yet filtered by policy."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +11,7 @@ from hitch.git.repository import find_repository
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 
-CHANGES = {
+_CHANGE_NAMES = {
     "A": "added",
     "M": "modified",
     "D": "deleted",
@@ -27,9 +22,11 @@ CHANGES = {
 # How many fields come before the path, by the kind of record.
 _FIELDS = {"1": 8, "2": 9, "u": 10, "?": 1}
 
+SHORT_ID_CHARS = 12
+
 
 class StatusArea(IntEnum):
-    """In the order of a report, whose first page should have what matters most."""
+    """The parts of a status report, in order, so that its first page has what matters most."""
 
     CONFLICTED = auto()
     STAGED = auto()
@@ -65,6 +62,13 @@ class GitStatus:
     entries: tuple[StatusEntry, ...]
 
 
+class GitSummary(Value):
+    is_repo: bool
+    branch: str | None = None
+    commit: str | None = None
+    dirty: bool = False
+
+
 def read_status(git: PrivateGit, untracked: str = "all") -> GitStatus:
     # To see changes inside a submodule, git would run there under the submodule's own config.
     options = ("--branch", f"--untracked-files={untracked}", "--ignore-submodules=dirty")
@@ -75,7 +79,7 @@ def read_status(git: PrivateGit, untracked: str = "all") -> GitStatus:
         if record.startswith("# "):
             _, name, facts[name] = record.split(" ", 2)
         else:
-            entries.extend(_entries(record, untrusted, git.prefix))
+            entries.extend(_parse_record(record, untrusted, git.prefix))
     ahead, behind = (abs(int(count)) for count in facts.get("branch.ab", "0 0").split())
     branch, commit = facts.get("branch.head"), facts.get("branch.oid")
     return GitStatus(
@@ -88,7 +92,22 @@ def read_status(git: PrivateGit, untracked: str = "all") -> GitStatus:
     )
 
 
-def _entries(record: str, rest: Iterator[str], prefix: str) -> Iterator[StatusEntry]:
+def summarize_repository(workspace: Workspace, folder: WorkspacePath) -> GitSummary:
+    """Returns the branch and the commit, and whether there are uncommitted changes."""
+    repository = find_repository(workspace, folder)
+    if repository is None:
+        return GitSummary(is_repo=False)
+    with open_git(repository) as git:
+        status = read_status(git, untracked="normal")
+    return GitSummary(
+        is_repo=True,
+        branch=status.branch,
+        commit=status.commit and status.commit[:SHORT_ID_CHARS],
+        dirty=bool(status.entries),
+    )
+
+
+def _parse_record(record: str, rest: Iterator[str], prefix: str) -> Iterator[StatusEntry]:
     kind = record[0]
     *fields, path = record.split(" ", _FIELDS[kind])
     source = next(rest) if kind == "2" else path
@@ -102,28 +121,6 @@ def _entries(record: str, rest: Iterator[str], prefix: str) -> Iterator[StatusEn
     else:
         for area, letter in zip((StatusArea.STAGED, StatusArea.UNSTAGED), fields[1], strict=True):
             if letter != ".":
-                yield StatusEntry(area, path, CHANGES[letter], source if letter in "RC" else None)
-
-
-SHORT_ID_CHARS = 12
-
-
-class GitSummary(Value):
-    is_repo: bool
-    branch: str | None = None
-    commit: str | None = None
-    dirty: bool = False
-
-
-def summarize_repository(workspace: Workspace, folder: WorkspacePath) -> GitSummary:
-    repository = find_repository(workspace, folder)
-    if repository is None:
-        return GitSummary(is_repo=False)
-    with open_git(repository) as git:
-        status = read_status(git, untracked="normal")
-    return GitSummary(
-        is_repo=True,
-        branch=status.branch,
-        commit=status.commit and status.commit[:SHORT_ID_CHARS],
-        dirty=bool(status.entries),
-    )
+                yield StatusEntry(
+                    area, path, _CHANGE_NAMES[letter], source if letter in "RC" else None
+                )

@@ -1,1 +1,5 @@
-"""From an untrusted patch to a changeset. Nothing here writes: `apply` hands it to the gate."""
+"""Turns an untrusted patch into a changeset. Nothing here writes: `hitch.gate.patches` does.
+
+`request` parses it into `operations`, with `envelope` or `unified`. `planning` applies those in
+memory, with `matching`, `indentation`, `editing` and `encoding`. `report` builds the reply.
+"""

@@ -1,4 +1,4 @@
-"""A unified diff in linear time. It need not be the shortest, and stops when nobody reads on."""
+"""Computes a unified diff lazily and in linear time. It need not be the shortest one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,27 +21,27 @@ class _ChangedLines:
 
 
 def diff_hunks(old_text: str, new_text: str) -> Iterator[str]:
-    """The lines of the diff, after its header."""
+    """Yields the lines of the diff that follow its header."""
     old, new = IndexedText(old_text), IndexedText(new_text)
     group: list[_ChangedLines] = []
-    for run in _runs(old, new):
+    for run in _find_changes(old, new):
         is_apart = group and run.old.start - group[-1].old.stop > 2 * CONTEXT
         if is_apart or len(group) == _MAX_RUNS_IN_HUNK:
-            yield from _hunk(old, new, group)
+            yield from _render_hunk(old, new, group)
             group = []
         group.append(run)
     if group:
-        yield from _hunk(old, new, group)
+        yield from _render_hunk(old, new, group)
 
 
-def _runs(old: IndexedText, new: IndexedText) -> Iterator[_ChangedLines]:
+def _find_changes(old: IndexedText, new: IndexedText) -> Iterator[_ChangedLines]:
     left = right = 0
     while True:
         same = _same_length(old.text, left, new.text, right)
         if left + same == len(old.text) and right + same == len(new.text):
             return
         i, j = old.number_at(left + same), new.number_at(right + same)
-        removed, added = _meeting(old.text, old.start_of(i), new.text, new.start_of(j))
+        removed, added = _resynchronize(old.text, old.start_of(i), new.text, new.start_of(j))
         yield _ChangedLines(range(i, i + removed), range(j, j + added))
         left, right = old.start_of(i + removed), new.start_of(j + added)
 
@@ -57,43 +57,43 @@ def _same_length(old: str, left: int, new: str, right: int) -> int:
     return same
 
 
-def _meeting(old: str, left: int, new: str, right: int) -> tuple[int, int]:
-    """How many lines of each to pass until two in a row agree again."""
+def _resynchronize(old: str, left: int, new: str, right: int) -> tuple[int, int]:
+    """Returns how many lines of each text to skip until two in a row agree again."""
     for window in _WINDOWS:
-        ours, theirs = _pairs(old, left, window), _pairs(new, right, window)
+        ours, theirs = _line_pairs(old, left, window), _line_pairs(new, right, window)
         first = {pair: index for index, pair in reversed(list(enumerate(theirs)))}
         if met := [(index, first[pair]) for index, pair in enumerate(ours) if pair in first]:
             return min(met, key=sum)
     return sum(bool(line) for line, _ in ours), sum(bool(line) for line, _ in theirs)
 
 
-def _pairs(text: str, start: int, window: int) -> list[tuple[str, str]]:
+def _line_pairs(text: str, start: int, window: int) -> list[tuple[str, str]]:
     lines = list(islice(split_lines(text, start), window))
     # The ends of two texts agree.
     return list(pairwise(lines if len(lines) == window else [*lines, "", ""]))
 
 
-def _hunk(old: IndexedText, new: IndexedText, runs: list[_ChangedLines]) -> Iterator[str]:
+def _render_hunk(old: IndexedText, new: IndexedText, runs: list[_ChangedLines]) -> Iterator[str]:
     first, last = runs[0], runs[-1]
     above = min(CONTEXT, first.old.start)
     below = len(list(islice(split_lines(old.text, old.start_of(last.old.stop)), CONTEXT)))
-    old_span = _span(first.old.start - above, last.old.stop + below)
-    new_span = _span(first.new.start - above, last.new.stop + below)
+    old_span = _render_range(first.old.start - above, last.old.stop + below)
+    new_span = _render_range(first.new.start - above, last.new.stop + below)
     yield f"@@ -{old_span} +{new_span} @@\n"
     line = first.old.start - above
     for run in runs:
-        yield from _marked(" ", old.between(line, run.old.start))
-        yield from _marked("-", old.between(run.old.start, run.old.stop))
-        yield from _marked("+", new.between(run.new.start, run.new.stop))
+        yield from _mark_lines(" ", old.between(line, run.old.start))
+        yield from _mark_lines("-", old.between(run.old.start, run.old.stop))
+        yield from _mark_lines("+", new.between(run.new.start, run.new.stop))
         line = run.old.stop
-    yield from _marked(" ", old.between(line, line + below))
+    yield from _mark_lines(" ", old.between(line, line + below))
 
 
-def _span(first: int, stop: int) -> str:
+def _render_range(first: int, stop: int) -> str:
     return f"{first + (stop > first)},{stop - first}"
 
 
-def _marked(mark: str, text: str) -> Iterator[str]:
+def _mark_lines(mark: str, text: str) -> Iterator[str]:
     for line in split_lines(text):
         yield (
             mark + line if line.endswith("\n") else f"{mark}{line}\n\\ No newline at end of file\n"

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Applies a replacement or a set of hunks to a file's text.
 
-New lines in place of old ones, keeping what a model cannot see: endings and invalid bytes.
-
-A file's text after a replacement or a set of hunks.
+It keeps what a model cannot see: line endings, a byte order mark, and invalid bytes.
 """
 
 import re
@@ -22,9 +20,122 @@ from hitch.patch.operations import ADD, KEEP, Hunk, Revision, TextReplacement, i
 # Invalid bytes are held as surrogates, and shown as U+FFFD.
 _UNREADABLE = re.compile("[\udc80-\udcff\ufffd]+")
 
+BOM = "\ufeff"
+# Each occurrence of a `replaceAll` reads its lines about this often, at worst.
+_PASSES_PER_MATCH = 32
+
+
+@dataclass(frozen=True)
+class _Splice:
+    """`new` takes the place of the lines from `first` up to `stop`."""
+
+    first: int
+    stop: int
+    new: str
+
+
+def revise_text(text: str, revision: Revision, search_budget: limits.ByteBudget) -> str:
+    """Returns the edited text. A BOM stays, unless the patch quotes it, as git's diffs do."""
+    opening = revision if isinstance(revision, TextReplacement) else revision[0]
+    if text.startswith(BOM) and not opening.old.startswith(BOM):
+        return BOM + _revise(text[1:], revision, search_budget).removeprefix(BOM)
+    return _revise(text, revision, search_budget)
+
+
+def _revise(text: str, revision: Revision, search_budget: limits.ByteBudget) -> str:
+    if isinstance(revision, TextReplacement):
+        return _apply_replacement(text, revision, search_budget)
+    return _apply_hunks(text, revision)
+
+
+def _apply_replacement(
+    text: str, replacement: TextReplacement, search_budget: limits.ByteBudget
+) -> str:
+    file, view, wanted = IndexedText(text), IndexedText(to_plain(text)), to_plain(replacement.old)
+    matches = find_text(view, wanted, replacement.every)
+    for found in matches[1:]:
+        first, last = view.number_at(found), view.number_at(found + len(wanted))
+        size = view.start_of(last + 1) - view.start_of(first) + len(replacement.new)
+        search_budget.spend(_PASSES_PER_MATCH * size)
+    indenter = Indenter(view)
+    pieces, done = [], 0
+    for found in matches:
+        begin, new = indenter.adapt_replacement(replacement, found)
+        start, stop = (_file_offset(file, view, offset) for offset in (begin, found + len(wanted)))
+        pieces += [text[done:start], _rewrite(text[start:stop], new, _ending_at(text, stop - 1))]
+        done = stop
+    return "".join([*pieces, text[done:]])
+
+
+def _file_offset(file: IndexedText, view: IndexedText, offset: int) -> int:
+    """Converts an offset from the plain text, where a CRLF or some invalid bytes count as one."""
+    number = view.number_at(offset)
+    column = offset - view.start_of(number)
+    line = file.between(number, number + 1)
+    if not line.isascii():
+        column = (
+            bisect_right(range(len(line) + 1), column, key=lambda n: len(to_plain(line[:n]))) - 1
+        )
+    return file.start_of(number) + column
+
+
+def _apply_hunks(text: str, hunks: Sequence[Hunk]) -> str:
+    literal = _has_literal_endings(text, hunks)
+    # Hunks are made of whole lines, so the last line gets a temporary ending if it has none.
+    unended = bool(text) and not text.endswith("\n")
+    if unended:
+        text += "\n" if literal else "\r\n" if text.endswith("\r") else _ending_at(text, len(text))
+    finder, indenter = HunkFinder(text), Indenter(IndexedText(to_plain(text)))
+    labelled = [(hunk, f"hunk {number}") for number, hunk in enumerate(hunks, start=1)]
+    placed = [(hunk, finder.place(hunk, label), label) for hunk, label in labelled]
+    all_exact = all(indenter.is_exact(hunk, line) for hunk, line, _ in placed)
+    splices = [
+        splice
+        for hunk, line, label in placed
+        for splice in _split_hunk(indenter.adapt_hunk(hunk, line, label, all_exact), line)
+    ]
+    result = "".join(_apply_splices(IndexedText(text), splices, literal))
+    stated = [hunk.final_newline for hunk in hunks if hunk.final_newline is not None]
+    if stated[-1] if stated else not unended:
+        return result
+    return result.removesuffix("\n" if literal else line_ending(result))
+
+
+def _has_literal_endings(text: str, hunks: Sequence[Hunk]) -> bool:
+    """Returns whether a diff's CRs are meant, and not from a CRLF copy of an LF file."""
+    if any("\r\n" in hunk.old for hunk in hunks):
+        return "\r" in text
+    return any("\r\n" in hunk.new for hunk in hunks)
+
+
+def _split_hunk(hunk: Hunk, line: int) -> Iterator[_Splice]:
+    """Yields a hunk's changes without its context, so loosely matched context stays as it is."""
+    for is_context, group in groupby(hunk.lines, lambda each: each.mark == KEEP):
+        lines = list(group)
+        stop = line + sum(each.mark != ADD for each in lines)
+        if not is_context:
+            yield _Splice(line, stop, "".join(each.text for each in lines if each.mark == ADD))
+        line = stop
+
+
+def _apply_splices(file: IndexedText, splices: Sequence[_Splice], literal: bool) -> Iterator[str]:
+    last = _Splice(0, 0, "")
+    for splice in sorted(splices, key=lambda splice: (splice.first, splice.stop)):
+        if splice.first < last.stop or splice == last:
+            raise invalid_patch(f"two hunks change line {splice.first + 1}.", "Make them one hunk.")
+        yield file.between(last.stop, splice.first)
+        old = file.between(splice.first, splice.stop)
+        if literal:
+            yield _restore_invalid_bytes(splice.new, old)
+        else:
+            above = max(file.start_of(splice.first) - 1, 0)
+            yield _rewrite(old, splice.new, _ending_at(file.text, above))
+        last = splice
+    yield file.text[file.start_of(last.stop) :]
+
 
 def _rewrite(old: str, new: str, usual_ending: str) -> str:
-    """`new`, in the manner of `old`. A line that both have keeps its bytes."""
+    """Returns `new` with the line endings of `old`. A line that is in both keeps its bytes."""
     before, after = list(split_lines(old)), list(split_lines(to_plain(new)))
     # Equal lines are paired from the front, so those at the back are set aside first.
     tail: deque[str] = deque()
@@ -48,7 +159,7 @@ def _rewrite(old: str, new: str, usual_ending: str) -> str:
 
 
 def _restore_invalid_bytes(new: str, old: str) -> str:
-    """Give each U+FFFD in `new` the bytes that it stood for in `old`."""
+    """Gives each U+FFFD in `new` the bytes that it stood for in `old`."""
     runs, marks = _UNREADABLE.findall(old), _UNREADABLE.findall(new)
     shown = list(map(to_readable, runs))
     if not marks or shown == runs:
@@ -64,7 +175,7 @@ def _restore_invalid_bytes(new: str, old: str) -> str:
 
 
 def _ending_at(text: str, offset: int) -> str:
-    """Of the line that holds `offset`, or of the one before if it has none."""
+    """Returns the ending of the line at `offset`, or of the line before if it has none."""
     newline = text.find("\n", offset)
     if newline < 0:
         newline = text.rfind("\n")
@@ -72,122 +183,8 @@ def _ending_at(text: str, offset: int) -> str:
 
 
 def _pair_lines(before: Sequence[str], after: Sequence[str]) -> dict[int, int]:
-    """For each line of `after` that `before` has too, its index there."""
+    """Maps each line of `after` that `before` has too, to its index there."""
     places: defaultdict[str, deque[int]] = defaultdict(deque)
     for index, line in enumerate(before):
         places[to_plain(line)].append(index)
     return {index: places[line].popleft() for index, line in enumerate(after) if places[line]}
-
-
-BOM = "\ufeff"
-# Each occurrence of a `replaceAll` reads its lines about this often, at worst.
-_PASSES_PER_MATCH = 32
-
-
-@dataclass(frozen=True)
-class _Splice:
-    """`new` takes the place of the lines from `first` up to `stop`."""
-
-    first: int
-    stop: int
-    new: str
-
-
-def revise_text(text: str, revision: Revision, searching: limits.ByteBudget) -> str:
-    """A BOM stays, unless the patch spells it out, as git does, and so can speak for it."""
-    opening = revision if isinstance(revision, TextReplacement) else revision[0]
-    if text.startswith(BOM) and not opening.old.startswith(BOM):
-        return BOM + _revise(text[1:], revision, searching).removeprefix(BOM)
-    return _revise(text, revision, searching)
-
-
-def _revise(text: str, revision: Revision, searching: limits.ByteBudget) -> str:
-    if isinstance(revision, TextReplacement):
-        return _apply_replacement(text, revision, searching)
-    return _apply_hunks(text, revision)
-
-
-def _apply_replacement(
-    text: str, replacement: TextReplacement, searching: limits.ByteBudget
-) -> str:
-    file, view, wanted = IndexedText(text), IndexedText(to_plain(text)), to_plain(replacement.old)
-    matches = find_text(view, wanted, replacement.every)
-    for found in matches[1:]:
-        first, last = view.number_at(found), view.number_at(found + len(wanted))
-        size = view.start_of(last + 1) - view.start_of(first) + len(replacement.new)
-        searching.spend(_PASSES_PER_MATCH * size)
-    indenter = Indenter(view)
-    pieces, done = [], 0
-    for found in matches:
-        begin, new = indenter.adapt_replacement(replacement, found)
-        start, stop = (_true_offset(file, view, offset) for offset in (begin, found + len(wanted)))
-        pieces += [text[done:start], _rewrite(text[start:stop], new, _ending_at(text, stop - 1))]
-        done = stop
-    return "".join([*pieces, text[done:]])
-
-
-def _true_offset(file: IndexedText, view: IndexedText, offset: int) -> int:
-    """From an offset in the plain view, where a CRLF or a few invalid bytes are one character."""
-    number = view.number_at(offset)
-    column = offset - view.start_of(number)
-    line = file.between(number, number + 1)
-    if not line.isascii():
-        column = (
-            bisect_right(range(len(line) + 1), column, key=lambda n: len(to_plain(line[:n]))) - 1
-        )
-    return file.start_of(number) + column
-
-
-def _apply_hunks(text: str, hunks: Sequence[Hunk]) -> str:
-    literal = _spells_endings(text, hunks)
-    # Hunks are made of whole lines, so the last line is lent an ending if it has none.
-    unended = bool(text) and not text.endswith("\n")
-    if unended:
-        text += "\n" if literal else "\r\n" if text.endswith("\r") else _ending_at(text, len(text))
-    finder, indenter = HunkFinder(text), Indenter(IndexedText(to_plain(text)))
-    labelled = [(hunk, f"hunk {number}") for number, hunk in enumerate(hunks, start=1)]
-    placed = [(hunk, finder.place(hunk, label), label) for hunk, label in labelled]
-    all_exact = all(indenter.is_exact(hunk, line) for hunk, line, _ in placed)
-    splices = [
-        splice
-        for hunk, line, label in placed
-        for splice in _splices(indenter.adapt_hunk(hunk, line, label, all_exact), line)
-    ]
-    result = "".join(_pieces(IndexedText(text), splices, literal))
-    stated = [hunk.final_newline for hunk in hunks if hunk.final_newline is not None]
-    if stated[-1] if stated else not unended:
-        return result
-    return result.removesuffix("\n" if literal else line_ending(result))
-
-
-def _spells_endings(text: str, hunks: Sequence[Hunk]) -> bool:
-    """A diff with CRs means its endings, unless it was made from a CRLF copy of an LF file."""
-    if any("\r\n" in hunk.old for hunk in hunks):
-        return "\r" in text
-    return any("\r\n" in hunk.new for hunk in hunks)
-
-
-def _splices(hunk: Hunk, line: int) -> Iterator[_Splice]:
-    """Context is in none of them, so it is never rewritten, however loosely it matched."""
-    for is_context, group in groupby(hunk.lines, lambda each: each.mark == KEEP):
-        lines = list(group)
-        stop = line + sum(each.mark != ADD for each in lines)
-        if not is_context:
-            yield _Splice(line, stop, "".join(each.text for each in lines if each.mark == ADD))
-        line = stop
-
-
-def _pieces(file: IndexedText, splices: Sequence[_Splice], literal: bool) -> Iterator[str]:
-    last = _Splice(0, 0, "")
-    for splice in sorted(splices, key=lambda splice: (splice.first, splice.stop)):
-        if splice.first < last.stop or splice == last:
-            raise invalid_patch(f"two hunks change line {splice.first + 1}.", "Make them one hunk.")
-        yield file.between(last.stop, splice.first)
-        old = file.between(splice.first, splice.stop)
-        if literal:
-            yield _restore_invalid_bytes(splice.new, old)
-        else:
-            above = max(file.start_of(splice.first) - 1, 0)
-            yield _rewrite(old, splice.new, _ending_at(file.text, above))
-        last = splice
-    yield file.text[file.start_of(last.stop) :]

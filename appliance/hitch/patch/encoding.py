@@ -86,7 +86,7 @@ def _encode(text: str, encoding: Encoding) -> bytes:
 
 
 def _is_other_utf8(data: bytes, codec: str) -> bool:
-    """Tells whether `data` is sound UTF-8 text that `codec` would read as something else."""
+    """Returns whether `data` is sound UTF-8 text that `codec` would read as something else."""
     text = data.decode(errors="surrogateescape")
     # ISO 2022 is written in ASCII, with escape sequences.
     if has_invalid_bytes(text) or "\0" in text or (codec.startswith("iso2022") and text.isascii()):

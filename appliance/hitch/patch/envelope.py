@@ -1,4 +1,4 @@
-"""Codex's envelope: `*** Begin Patch`, a section for each file, `*** End Patch`."""
+"""Parses Codex's patch format: `*** Begin Patch`, a section for each file, `*** End Patch`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ from hitch.patch.reader import (
     strip_trailing_blanks,
 )
 
-MARKER = "*** "
+_MARKER = "*** "
 _SECTIONS = "A section opens with `*** Add File: `, `*** Update File: ` or `*** Delete File: `."
 _INDENTED_MARKER = re.compile(
     r"[ \t]+\*\*\* ((Begin|End) Patch|End of File|(Add|Update|Delete) File:|Move to:)"
@@ -37,26 +37,26 @@ HasLine = Callable[[str, str], bool]
 
 
 def is_envelope_start(first_line: str) -> bool:
-    return first_line.startswith(MARKER)
+    return first_line.startswith(_MARKER)
 
 
 def parse_envelope(reader: PatchReader, has_line: HasLine) -> Iterator[list[Operation]]:
-    """The operations of each section. Words between or after envelopes are passed over."""
+    """Yields the operations of each section. Text between or after envelopes is skipped."""
     while not reader.done:
         _unindent_marker(reader)
-        if reader.peek().startswith(MARKER):
-            yield from _envelope(reader, has_line)
+        if reader.peek().startswith(_MARKER):
+            yield from _read_envelope(reader, has_line)
         elif reader.peek().startswith(("@@", ADD)):
             raise reader.error("this comes after `*** End Patch`", "Move it into the envelope.")
         else:
             reader.take()
 
 
-def _envelope(reader: PatchReader, has_line: HasLine) -> Iterator[list[Operation]]:
+def _read_envelope(reader: PatchReader, has_line: HasLine) -> Iterator[list[Operation]]:
     reader.take_after("*** Begin Patch")
     _skip_to_marker(reader)
     while True:
-        yield _section(reader, has_line)
+        yield _read_section(reader, has_line)
         _skip_to_marker(reader)
         if reader.take_after("*** End Patch") is not None:
             return
@@ -64,24 +64,24 @@ def _envelope(reader: PatchReader, has_line: HasLine) -> Iterator[list[Operation
             raise reader.error("`*** End Patch` is missing", "Was it cut short? Send all of it.")
 
 
-def _section(reader: PatchReader, has_line: HasLine) -> list[Operation]:
-    if path := _path(reader, "*** Add File:"):
-        return [CreateFile(path, _added_text(reader))]
-    if path := _path(reader, "*** Delete File:"):
+def _read_section(reader: PatchReader, has_line: HasLine) -> list[Operation]:
+    if path := _read_path(reader, "*** Add File:"):
+        return [CreateFile(path, _read_added_text(reader))]
+    if path := _read_path(reader, "*** Delete File:"):
         return [DeleteFile(path)]
-    if path := _path(reader, "*** Update File:"):
-        return _update(reader, path, partial(has_line, path))
+    if path := _read_path(reader, "*** Update File:"):
+        return _read_update(reader, path, partial(has_line, path))
     raise reader.error("expected a file's section", f"{_SECTIONS} {MARK_EACH_LINE}")
 
 
-def _path(reader: PatchReader, marker: str) -> str | None:
+def _read_path(reader: PatchReader, marker: str) -> str | None:
     path = reader.take_after(marker)
     if path is not None and not path.strip():
         raise reader.error(f"the `{marker}` before names no file", "Put the path on its line.")
     return path and path.strip()
 
 
-def _added_text(reader: PatchReader) -> str:
+def _read_added_text(reader: PatchReader) -> str:
     body = []
     while not reader.done and reader.peek()[:1] in (ADD, ""):
         body.append(reader.take())
@@ -91,22 +91,22 @@ def _added_text(reader: PatchReader) -> str:
     _unindent_marker(reader)
     reader.take_after("*** End of File")
     _unindent_marker(reader)
-    if reader.peek() and not reader.peek().startswith(MARKER):
+    if reader.peek() and not reader.peek().startswith(_MARKER):
         raise reader.error("expected a line of the new file", "Start each one with `+`.")
     return text
 
 
-def _update(reader: PatchReader, path: str, in_file: Callable[[str], bool]) -> list[Operation]:
+def _read_update(reader: PatchReader, path: str, in_file: Callable[[str], bool]) -> list[Operation]:
     _unindent_unless_context(reader, in_file)
-    new_path = _path(reader, "*** Move to:")
-    revision = tuple(_hunks(reader, in_file))
+    new_path = _read_path(reader, "*** Move to:")
+    revision = tuple(_read_hunks(reader, in_file))
     if not revision and not new_path:
         raise reader.error(f"the update of {path} has no hunk", MARK_EACH_LINE)
     operations: list[Operation] = [UpdateFile(path, revision)] if revision else []
     return [*operations, MoveFile(path, new_path)] if new_path else operations
 
 
-def _hunks(reader: PatchReader, in_file: Callable[[str], bool]) -> Iterator[Hunk]:
+def _read_hunks(reader: PatchReader, in_file: Callable[[str], bool]) -> Iterator[Hunk]:
     while True:
         _skip_blanks(reader)
         _unindent_unless_context(reader, in_file)
@@ -125,7 +125,7 @@ def _hunks(reader: PatchReader, in_file: Callable[[str], bool]) -> Iterator[Hunk
 
 
 def _unindent_unless_context(reader: PatchReader, in_file: Callable[[str], bool]) -> None:
-    """Takes an indented marker for a marker, unless the file that is being updated has that line.
+    """Treats an indented marker as a marker, unless the file being updated has that line.
 
     A space in front of a marker is a common slip, but it is also how a line of context starts.
     """
@@ -135,7 +135,7 @@ def _unindent_unless_context(reader: PatchReader, in_file: Callable[[str], bool]
     if line.strip() == "*** End Patch":
         following = next((each for each in reader.ahead() if each.strip()), "")
         # Context would be followed by more of the patch.
-        if not following.startswith(("@@", MARKER, *MARKS)):
+        if not following.startswith(("@@", _MARKER, *MARKS)):
             reader.unindent()
             return
     count_hunk(reader)

@@ -28,7 +28,7 @@ class Indenter:
         self._counts = {style: file.text.count(f"\n{style}") for style in _STYLES}
 
     def is_exact(self, hunk: Hunk, line: int) -> bool:
-        """Tells whether the hunk, placed at `line`, quotes the file's indentation truly."""
+        """Returns whether the hunk, placed at `line`, quotes the file's indentation truly."""
         return all(ours == theirs for ours, theirs in self._pairs(hunk, line))
 
     def adapt_hunk(self, hunk: Hunk, line: int, label: str, all_exact: bool) -> Hunk:
@@ -127,7 +127,7 @@ def _follows_anchor(hunk: Hunk) -> bool:
 
 
 def _may_lack_marks(hunk: Hunk, pairs: set[_Pair]) -> bool:
-    """Tells whether the context may only lack its leading space, with the added lines right."""
+    """Returns whether the context may only lack its leading space, with the added lines right."""
     removes = any(each.mark == REMOVE and each.text.strip() for each in hunk.lines)
     return not removes and any(theirs == f" {ours}" for ours, theirs in pairs)
 
@@ -146,7 +146,7 @@ def _reindent(lines: Sequence[str], pairs: set[_Pair]) -> list[str] | None:
 
 
 def _is_uniform(pairs: set[_Pair]) -> bool:
-    """Tells whether one shift, or one ratio, explains every pair at some tab width."""
+    """Returns whether one shift, or one ratio, explains every pair at some tab width."""
     for tab in _TAB_WIDTHS:
         widths = [
             (len(ours.expandtabs(tab)), len(theirs.expandtabs(tab))) for ours, theirs in pairs

@@ -1,4 +1,4 @@
-"""How much one patch may ask for. Every other write waits while it is worked out."""
+"""The limits of one patch. They matter because every other write waits while a patch is planned."""
 
 from hitch.common.errors import Code, HitchError
 
@@ -10,10 +10,10 @@ MAX_HUNKS = 5000
 # Occurrences that one edit with `replaceAll` changes.
 MAX_REPLACEMENTS = 5000
 MAX_PATCH_BYTES = 2 * MIB
-# Of a `patch`. Each costs far more than its bytes.
+# Lines in a `patch`. A line costs far more than its bytes.
 MAX_LINES = 200_000
 MAX_FILE_BYTES = 64 * MIB
-# Of all the files that one patch names.
+# The total size of the files that one patch names.
 MAX_LOADED_BYTES = 128 * MIB
 # A file counts once for each search of it.
 MAX_SEARCHED_BYTES = 1024 * MIB
@@ -22,7 +22,7 @@ SPLIT_HINT = "Split the patch into several calls."
 
 
 class ByteBudget:
-    """Spent before the work is done, so that a refusal is quick."""
+    """A limit on bytes. It is charged before the work is done, so that a refusal is quick."""
 
     def __init__(self, limit: int, activity: str) -> None:
         self._left = limit

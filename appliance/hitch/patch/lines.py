@@ -1,4 +1,4 @@
-"""Lines of a text that may be too large to split. Only LF ends a line; numbers start at 0."""
+"""Finds lines in a text that may be too large to split. Only LF ends a line; numbers start at 0."""
 
 import re
 from bisect import bisect_left
@@ -10,7 +10,7 @@ _BLOCK = 4096
 
 
 def split_lines(text: str, start: int = 0) -> Iterator[str]:
-    """Each line from the offset `start`, with its ending."""
+    """Yields each line from the offset `start`, with its ending."""
     return (line[0] for line in _LINE.finditer(text, start))
 
 
@@ -19,18 +19,20 @@ def line_ending(line: str) -> str:
 
 
 def to_readable(text: str) -> str:
-    """With U+FFFD for invalid bytes, as read_file gives them."""
+    """Replaces invalid bytes with U+FFFD, as read_file does."""
     return (
         text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="replace")
     )
 
 
 def to_plain(text: str) -> str:
-    """As a model would write it: readable, and with LF endings. It has the same lines."""
+    """Returns the same lines as a model would write them: readable, and with LF endings."""
     return to_readable(text).replace("\r\n", "\n")
 
 
 class IndexedText:
+    """A text with an index between offsets and line numbers."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         blocks = (text.count("\n", at, at + _BLOCK) for at in range(0, len(text), _BLOCK))
@@ -38,7 +40,7 @@ class IndexedText:
 
     @property
     def ended(self) -> int:
-        """How many lines have an ending."""
+        """Returns how many lines have an ending."""
         return self._ended_before[-1]
 
     def number_at(self, offset: int) -> int:
@@ -46,7 +48,7 @@ class IndexedText:
         return self._ended_before[block] + self.text.count("\n", block * _BLOCK, offset)
 
     def start_of(self, number: int) -> int:
-        """The end of the text, for a line beyond it."""
+        """Returns the offset of a line, or the end of the text for a line beyond it."""
         if number <= 0:
             return 0
         if number > self.ended:
@@ -61,7 +63,7 @@ class IndexedText:
         return self.text[self.start_of(first) : self.start_of(stop)]
 
     def find(self, wanted: str, start: int = 0, stop: int | None = None) -> Iterator[int]:
-        """The offset of each occurrence, overlapping ones too."""
+        """Yields the offset of each occurrence, overlapping ones too."""
         while (start := self.text.find(wanted, start, stop)) >= 0:
             yield start
             start += 1

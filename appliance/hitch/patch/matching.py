@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Finds the one place in a file that an edit or a hunk means.
 
-Refusals that show enough of the file for the next try to succeed.
-
-Finding the one place that an edit or a hunk means.
+If there is none, or more than one, the error shows enough of the file for the next try to succeed.
 """
 
 import re
@@ -16,7 +14,7 @@ from hitch.patch.lines import IndexedText, split_lines, to_plain
 from hitch.patch.operations import Hunk
 
 MAX_LISTED = 20
-READ_AGAIN = "Read the file again, and copy its text exactly. It may hold the change already."
+_READ_AGAIN = "Read the file again, and copy its text exactly. It may hold the change already."
 
 _SHOWN_LINES = 12
 _SHOWN_COLUMNS = 160
@@ -24,89 +22,6 @@ _SHOWN_COLUMNS = 160
 _PROBES = 6
 _COMPARED_CHARS = 4000
 _WORD = re.compile(r"\w+")
-
-
-def mismatch_error(message: str, hint: str = READ_AGAIN) -> HitchError:
-    return HitchError(Code.BASELINE_MISMATCH, message, hint)
-
-
-def _ambiguous_error(what: str, file: IndexedText, found: Sequence[int]) -> HitchError:
-    count = len(found) if len(found) <= MAX_LISTED else f"more than {MAX_LISTED}"
-    matches = (
-        f"At line {line + 1}:\n{_excerpt(file, line - 1, 3, columns=80)}"
-        for line in dict.fromkeys(found[:MAX_LISTED])
-    )
-    message = f"{what} matches in {count} places.\n" + "\n".join(matches)
-    return mismatch_error(message, "Include more of the lines around the one that you mean.")
-
-
-def _beyond_end_error(what: str, count: int) -> HitchError:
-    return mismatch_error(f"{what} starts beyond the file's {count} lines.")
-
-
-def indentation_error(what: str, file: IndexedText, line: int, count: int) -> HitchError:
-    problem = f"{what} is indented differently from the file, so its new lines' depth is unclear."
-    hint = "Copy whole lines with the file's own tabs and spaces, and indent new lines to match."
-    return excerpt_error(problem, hint, file, line, count)
-
-
-def excerpt_error(problem: str, hint: str, file: IndexedText, line: int, count: int) -> HitchError:
-    """Returns a refusal that quotes `count` lines from `line`, and one more on each side."""
-    excerpt = _excerpt(file, line - 1, min(count + 2, _SHOWN_LINES), _SHOWN_COLUMNS)
-    return mismatch_error(f"{problem} The file has:\n{excerpt}", hint)
-
-
-def _not_found_error(what: str, file: IndexedText, wanted: str) -> HitchError:
-    sample = wanted[:_COMPARED_CHARS]
-    words = set(_WORD.findall(sample))
-
-    def likeness(offset: int) -> float:
-        there = set(_WORD.findall(file.text, offset, offset + len(sample)))
-        return len(words & there) / (len(words | there) or 1)
-
-    offset = max(_candidates(file, sample), key=likeness, default=None)
-    if offset is None:
-        return mismatch_error(f"{what} was not found, nor anything like it.")
-    return mismatch_error(
-        f"{what} was not found. The nearest text:\n{_nearest(file, offset, wanted)}"
-    )
-
-
-def _candidates(file: IndexedText, wanted: str) -> Iterator[int]:
-    """Where `wanted` would start, going by each place that holds a long line or word of it."""
-    for pieces in ([line.strip() for line in split_lines(wanted)], _WORD.findall(wanted)):
-        for probe in sorted(filter(None, dict.fromkeys(pieces)), key=len, reverse=True)[:_PROBES]:
-            lead = wanted[: wanted.index(probe)]
-            for offset in islice(file.find(probe), MAX_LISTED):
-                if "\n" in lead:
-                    yield file.start_of(file.number_at(offset) - lead.count("\n"))
-                else:
-                    yield max(offset - len(lead), file.start_of(file.number_at(offset)))
-
-
-def _nearest(file: IndexedText, offset: int, wanted: str) -> str:
-    """The lines from `offset`, or from just before the first of them that differs."""
-    pairs = zip_longest(
-        split_lines(wanted), islice(split_lines(file.text, offset), wanted.count("\n") + 1)
-    )
-    same = next((index for index, (ours, theirs) in enumerate(pairs) if ours != theirs), 0)
-    first = file.number_at(offset)
-    column = offset - file.start_of(first)
-    if column > _SHOWN_COLUMNS // 2:
-        return f"{first + 1}: …{file.text[offset : offset + _SHOWN_COLUMNS]}…"
-    count = min(wanted.count("\n") + 3, _SHOWN_LINES)
-    return _excerpt(file, first + max(same - _SHOWN_LINES // 2, 0) - 1, count, _SHOWN_COLUMNS)
-
-
-def _excerpt(file: IndexedText, first: int, count: int, columns: int) -> str:
-    shown = []
-    for number in range(max(first, 0), first + count):
-        start, stop = file.start_of(number), file.start_of(number + 1)
-        if start < stop:
-            text = file.text[start : min(stop, start + columns)].removesuffix("\n")
-            shown.append(f"{number + 1}: {text}{'…' if stop - start > columns + 1 else ''}")
-    return "\n".join(shown)
-
 
 _TYPOGRAPHY = {
     "-": re.compile("[\u2010-\u2015\u2212]"),
@@ -125,7 +40,7 @@ def _each_line(change: Callable[[str], str]) -> Callable[[str], str]:
 
 
 def _normalize_typography(text: str) -> str:
-    """What a keyboard would have made of it."""
+    """Replaces typographic dashes, quotes and spaces with their ASCII forms."""
     if text.isascii():
         return text
     for key, lookalikes in _TYPOGRAPHY.items():
@@ -165,7 +80,7 @@ class HunkFinder:
         self._cursor = 0
 
     def place(self, hunk: Hunk, label: str) -> int:
-        """The line at which the hunk's old lines start."""
+        """Returns the line at which the hunk's old lines start."""
         old = hunk.old
         line = self._place_lines(hunk, old, label) if old else self._place_insertion(hunk, label)
         self._cursor = line + old.count("\n")
@@ -175,16 +90,16 @@ class HunkFinder:
         if hunk.at_end:
             last = self._count - old.count("\n")
             found = self._search(old, [range(last, last + 1)] if last >= 0 else [])
-            return self._only(found, old, f"{label}, which must end the file,")
+            return self._require_one(found, old, f"{label}, which must end the file,")
         stated = [] if hunk.stated_line is None else [range(hunk.stated_line, hunk.stated_line + 1)]
-        if stated and self._starts(0, to_plain(old), stated[0]):
+        if stated and self._find_starts(0, to_plain(old), stated[0]):
             return stated[0].start
         regions = self._regions(hunk.anchors, label)
-        line = self._only(self._search(old, regions), old, label)
+        line = self._require_one(self._search(old, regions), old, label)
         # A wrongly indented hunk can match exactly in the wrong place. So a looser match where the
-        # patch points, by a line number, an anchor or the order of its hunks, is a rival.
+        # patch points, by a line number, an anchor or the hunks' order, makes it ambiguous.
         likelier = list(takewhile(lambda region: line not in region, [*stated, *regions]))
-        return self._only(sorted({line, *self._search(old, likelier)}), old, label)
+        return self._require_one(sorted({line, *self._search(old, likelier)}), old, label)
 
     def _place_insertion(self, hunk: Hunk, label: str) -> int:
         if hunk.at_end or (hunk.stated_line is None and not hunk.anchors):
@@ -192,13 +107,13 @@ class HunkFinder:
         if hunk.stated_line is None:
             *outer, last = hunk.anchors
             found = self._search_anchor(last, self._regions(outer, label))
-            return self._only(found, last, f"the @@ line of {label}") + 1
+            return self._require_one(found, last, f"the @@ line of {label}") + 1
         if hunk.stated_line > self._count:
             raise _beyond_end_error(label, self._count)
         return hunk.stated_line
 
     def _regions(self, anchors: Sequence[str], label: str) -> list[range]:
-        """Where a match may start, the likeliest region first."""
+        """Returns where a match may start, the likeliest region first."""
         regions = [range(self._cursor, self._count), range(self._count)]
         for anchor in anchors:
             found = self._search_anchor(anchor, regions)
@@ -210,7 +125,7 @@ class HunkFinder:
         return regions
 
     def _block(self, line: int) -> range:
-        """The line, those indented under it, and the one that closes them."""
+        """Returns the range of the line, those indented under it, and the one that closes them."""
         view = self._views[0]
         start = view.start_of(line + 1)
         heading = view.between(line + 1, line + 2)
@@ -224,22 +139,22 @@ class HunkFinder:
         loosest = len(_TOLERANCES) - 1
         wanted = _normalize_typography(anchor.lstrip())
         searches = (
-            self._starts(loosest, wanted + follower, region)
+            self._find_starts(loosest, wanted + follower, region)
             for follower in ("\n", "(", ":", " ", "")
             for region in regions
         )
         return next(filter(None, searches), [])
 
     def _search(self, wanted: str, regions: Sequence[range]) -> list[int]:
-        """The matches of the strictest kind that there is, in the first region that has any."""
+        """Returns the strictest matches that exist, from the first region that has any."""
         for level, tolerate in enumerate(_TOLERANCES):
             wanted = tolerate(wanted)
             for region in regions:
-                if found := self._starts(level, wanted, region):
+                if found := self._find_starts(level, wanted, region):
                     return found
         return []
 
-    def _starts(self, level: int, wanted: str, region: range) -> list[int]:
+    def _find_starts(self, level: int, wanted: str, region: range) -> list[int]:
         while len(self._views) <= level:
             self._views.append(IndexedText(_TOLERANCES[len(self._views)](self._views[-1].text)))
         view = self._views[level]
@@ -247,7 +162,7 @@ class HunkFinder:
         offsets = view.find(f"\n{wanted}", first, last + 1 + len(wanted))
         return [view.number_at(offset) for offset in islice(offsets, MAX_LISTED + 1)]
 
-    def _only(self, found: list[int], wanted: str, label: str) -> int:
+    def _require_one(self, found: list[int], wanted: str, label: str) -> int:
         if not found:
             raise _not_found_error(label, self._file(), to_plain(wanted))
         if len(found) > 1:
@@ -256,3 +171,85 @@ class HunkFinder:
 
     def _file(self) -> IndexedText:
         return IndexedText(self._views[0].text[1:])
+
+
+def mismatch_error(message: str, hint: str = _READ_AGAIN) -> HitchError:
+    return HitchError(Code.BASELINE_MISMATCH, message, hint)
+
+
+def _ambiguous_error(what: str, file: IndexedText, found: Sequence[int]) -> HitchError:
+    count = len(found) if len(found) <= MAX_LISTED else f"more than {MAX_LISTED}"
+    matches = (
+        f"At line {line + 1}:\n{_excerpt(file, line - 1, 3, columns=80)}"
+        for line in dict.fromkeys(found[:MAX_LISTED])
+    )
+    message = f"{what} matches in {count} places.\n" + "\n".join(matches)
+    return mismatch_error(message, "Include more of the lines around the one that you mean.")
+
+
+def _beyond_end_error(what: str, count: int) -> HitchError:
+    return mismatch_error(f"{what} starts beyond the file's {count} lines.")
+
+
+def indentation_error(what: str, file: IndexedText, line: int, count: int) -> HitchError:
+    problem = f"{what} is indented differently from the file, so its new lines' depth is unclear."
+    hint = "Copy whole lines with the file's own tabs and spaces, and indent new lines to match."
+    return excerpt_error(problem, hint, file, line, count)
+
+
+def excerpt_error(problem: str, hint: str, file: IndexedText, line: int, count: int) -> HitchError:
+    """Returns a refusal that quotes `count` lines from `line`, and one more on each side."""
+    excerpt = _excerpt(file, line - 1, min(count + 2, _SHOWN_LINES), _SHOWN_COLUMNS)
+    return mismatch_error(f"{problem} The file has:\n{excerpt}", hint)
+
+
+def _not_found_error(what: str, file: IndexedText, wanted: str) -> HitchError:
+    sample = wanted[:_COMPARED_CHARS]
+    words = set(_WORD.findall(sample))
+
+    def likeness(offset: int) -> float:
+        there = set(_WORD.findall(file.text, offset, offset + len(sample)))
+        return len(words & there) / (len(words | there) or 1)
+
+    offset = max(_find_candidates(file, sample), key=likeness, default=None)
+    if offset is None:
+        return mismatch_error(f"{what} was not found, nor anything like it.")
+    return mismatch_error(
+        f"{what} was not found. The nearest text:\n{_show_nearest(file, offset, wanted)}"
+    )
+
+
+def _find_candidates(file: IndexedText, wanted: str) -> Iterator[int]:
+    """Yields where `wanted` would start, for each place that has a long line or word of it."""
+    for pieces in ([line.strip() for line in split_lines(wanted)], _WORD.findall(wanted)):
+        for probe in sorted(filter(None, dict.fromkeys(pieces)), key=len, reverse=True)[:_PROBES]:
+            lead = wanted[: wanted.index(probe)]
+            for offset in islice(file.find(probe), MAX_LISTED):
+                if "\n" in lead:
+                    yield file.start_of(file.number_at(offset) - lead.count("\n"))
+                else:
+                    yield max(offset - len(lead), file.start_of(file.number_at(offset)))
+
+
+def _show_nearest(file: IndexedText, offset: int, wanted: str) -> str:
+    """Shows the lines from `offset`, or from just before the first of them that differs."""
+    pairs = zip_longest(
+        split_lines(wanted), islice(split_lines(file.text, offset), wanted.count("\n") + 1)
+    )
+    same = next((index for index, (ours, theirs) in enumerate(pairs) if ours != theirs), 0)
+    first = file.number_at(offset)
+    column = offset - file.start_of(first)
+    if column > _SHOWN_COLUMNS // 2:
+        return f"{first + 1}: …{file.text[offset : offset + _SHOWN_COLUMNS]}…"
+    count = min(wanted.count("\n") + 3, _SHOWN_LINES)
+    return _excerpt(file, first + max(same - _SHOWN_LINES // 2, 0) - 1, count, _SHOWN_COLUMNS)
+
+
+def _excerpt(file: IndexedText, first: int, count: int, columns: int) -> str:
+    shown = []
+    for number in range(max(first, 0), first + count):
+        start, stop = file.start_of(number), file.start_of(number + 1)
+        if start < stop:
+            text = file.text[start : min(stop, start + columns)].removesuffix("\n")
+            shown.append(f"{number + 1}: {text}{'…' if stop - start > columns + 1 else ''}")
+    return "\n".join(shown)

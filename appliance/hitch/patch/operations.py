@@ -1,4 +1,4 @@
-"""What a patch asks for, whichever of the three forms it came in."""
+"""The operations that a patch asks for, whether it came as edits, an envelope or a unified diff."""
 
 from dataclasses import dataclass
 
@@ -77,7 +77,7 @@ class SetExecutable:
 
 @dataclass(frozen=True)
 class ExpectHash:
-    """The file had this hash before the patch."""
+    """Requires that the file had this hash before the patch."""
 
     path: str
     sha256: str

@@ -1,9 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-What is at a path while a patch is worked out: a file's bytes, or a symlink.
-
-Carrying out operations in memory, each on what the ones before it left.
-"""
+"""Applies a patch's operations in memory, each to the result of the ones before it."""
 
 import hashlib
 import os
@@ -21,10 +16,13 @@ from hitch.workspace.changeset import Change, Content, FileContent, LinkContent
 from hitch.workspace.paths import MAX_LINKS, WorkspacePath, resolve_path, walk_path
 from hitch.workspace.root import FileKind
 
+# Preparing a text for loose matching takes about as long as this many searches.
+_PREPARATION_SEARCHES = 8
+
 
 @dataclass(frozen=True)
 class FileOrigin:
-    """Where an entry was before the patch, and its hash there."""
+    """Where a file was before the patch, and its hash there."""
 
     path: WorkspacePath
     sha256: str
@@ -32,6 +30,8 @@ class FileOrigin:
 
 @dataclass(frozen=True)
 class PatchedFile:
+    """A file's bytes or a symlink's target, while a patch is planned."""
+
     # For a symlink, its target.
     data: bytes
     mode: int = 0o644
@@ -62,35 +62,10 @@ class PatchedFile:
         return replace(self, mode=self.mode & ~0o111 | runners)
 
 
-def _load_file(path: WorkspacePath, allowance: limits.ByteBudget) -> PatchedFile | None:
-    if path.kind is FileKind.MISSING:
-        return None
-    if path.kind is FileKind.LINK:
-        data, mode = os.fsencode(path.link_target()), 0
-    else:
-        data, mode = _read(path, allowance)
-    return PatchedFile(
-        data, mode, path.kind is FileKind.LINK, FileOrigin(path, hashlib.sha256(data).hexdigest())
-    )
-
-
-def _read(path: WorkspacePath, allowance: limits.ByteBudget) -> tuple[bytes, int]:
-    with path.open() as stream:
-        status = os.fstat(stream.fileno())
-        if status.st_size > limits.MAX_FILE_BYTES:
-            message = f"{path} is larger than {limits.MAX_FILE_BYTES // limits.MIB} MiB."
-            raise HitchError(Code.TOO_LARGE, message, "Change it with run_command.")
-        allowance.spend(status.st_size)
-        # Set-user-ID is dropped, as the kernel drops it from a file that is written to.
-        return stream.read(status.st_size), status.st_mode & 0o777
-
-
-# Preparing a text for loose matching takes about as long as this many searches.
-_PREPARATION = 8
-
-
 @dataclass(frozen=True)
 class PlannedChange:
+    """One path, before and after the patch."""
+
     path: WorkspacePath
     before: PatchedFile | None
     after: PatchedFile | None
@@ -104,17 +79,19 @@ class PlannedChange:
 
 
 class PatchPlan:
+    """Holds the files that a patch touches, and applies its operations to them."""
+
     def __init__(self, top: WorkspacePath, codec: str | None) -> None:
         self._top = top
         self._codec = codec
-        self._drafts: dict[WorkspacePath, PlannedChange] = {}
-        self._loading = limits.ByteBudget(limits.MAX_LOADED_BYTES, "load")
-        self._searching = limits.ByteBudget(limits.MAX_SEARCHED_BYTES, "search")
+        self._planned: dict[WorkspacePath, PlannedChange] = {}
+        self._load_budget = limits.ByteBudget(limits.MAX_LOADED_BYTES, "load")
+        self._search_budget = limits.ByteBudget(limits.MAX_SEARCHED_BYTES, "search")
 
     @property
-    def drafts(self) -> list[PlannedChange]:
-        """Those that change something."""
-        return [draft for draft in self._drafts.values() if draft.before != draft.after]
+    def changes(self) -> list[PlannedChange]:
+        """Returns the paths whose content the patch changes."""
+        return [planned for planned in self._planned.values() if planned.before != planned.after]
 
     def add(self, operation: operations.Operation) -> None:
         path = self._locate(operation.path)
@@ -128,7 +105,7 @@ class PatchPlan:
             case operations.MoveFile(new_path=new_path):
                 self._move(path, new_path)
             case operations.SetExecutable(executable=executable):
-                path, entry = self._followed(path)
+                path, entry = self._follow_links(path)
                 self._put(path, entry.with_executable(executable))
             case operations.ExpectHash(sha256=sha256):
                 self._expect(path, sha256)
@@ -136,10 +113,10 @@ class PatchPlan:
                 assert_never(operation)
 
     def has_line(self, name: str, line: str) -> bool:
-        """Tells whether a file holds `line`. One that cannot be read may, once it is created."""
+        """Returns whether a file has `line`. An unreadable one might, once the patch creates it."""
         try:
-            entry = self._followed(self._locate(name))[1]
-            self._searching.spend(len(entry.data))
+            entry = self._follow_links(self._locate(name))[1]
+            self._search_budget.spend(len(entry.data))
             text = entry.text(self._codec) or ""
         except HitchError:
             return True
@@ -147,32 +124,32 @@ class PatchPlan:
 
     def _create(self, path: WorkspacePath, text: str) -> None:
         self._require_free(path)
-        replaced = self._draft(path).before
+        replaced = self._load(path).before
         # Deleting and creating is the way to rewrite a file, and keeps its mode and encoding.
-        model = replaced if replaced and not replaced.is_link else PatchedFile(b"")
-        data = encoding.encode_new(text, model.data, self._codec)
-        self._put(path, PatchedFile(data, model.mode, codec=self._codec))
+        template = replaced if replaced and not replaced.is_link else PatchedFile(b"")
+        data = encoding.encode_new(text, template.data, self._codec)
+        self._put(path, PatchedFile(data, template.mode, codec=self._codec))
 
     def _update(self, path: WorkspacePath, revision: operations.Revision) -> None:
-        path, entry = self._followed(path)
+        path, entry = self._follow_links(path)
         old, new = self._revise(entry, revision)
         if encoding.has_invalid_bytes(old):
-            self._searching.spend(len(entry.data) * _PREPARATION)
+            self._search_budget.spend(len(entry.data) * _PREPARATION_SEARCHES)
         data = encoding.encode_edit(old, new, entry.data, self._codec)
         self._put(path, replace(entry, data=data, codec=self._codec))
 
     def _delete(self, path: WorkspacePath, removal: operations.Revision | None) -> None:
-        self._existing(path)
+        self._require_file(path)
         if removal is not None and self._remainder(path, removal).removeprefix(BOM).strip():
             hint = "Deleting removes the whole file. To remove a part of it, update it."
             raise matching.mismatch_error("the file holds more than the text given for it.", hint)
         self._put(path, None)
 
     def _remainder(self, path: WorkspacePath, removal: operations.Revision) -> str:
-        return self._revise(self._followed(path)[1], removal)[1]
+        return self._revise(self._follow_links(path)[1], removal)[1]
 
     def _move(self, path: WorkspacePath, destination: str) -> None:
-        entry = self._existing(path)
+        entry = self._require_file(path)
         self._put(path, None)
         # Only now, since it may lie in a folder that takes the file's name.
         new_path = self._locate(destination)
@@ -180,7 +157,7 @@ class PatchPlan:
         self._put(new_path, entry)
 
     def _expect(self, path: WorkspacePath, sha256: str) -> None:
-        origin = self._followed(path)[1].origin
+        origin = self._follow_links(path)[1].origin
         if origin is None or origin.sha256 != sha256.strip().lower():
             hint = "Read the file again, and work from what it holds now."
             raise matching.mismatch_error(
@@ -189,10 +166,10 @@ class PatchPlan:
 
     def _revise(self, entry: PatchedFile, revision: operations.Revision) -> tuple[str, str]:
         """Returns the entry's text before and after the revision."""
-        self._searching.spend(len(entry.data) * _searches(revision))
+        self._search_budget.spend(len(entry.data) * _count_searches(revision))
         text = encoding.decode(entry.data, self._codec)
         try:
-            return text, revise_text(text, revision, self._searching) if revision else text
+            return text, revise_text(text, revision, self._search_budget) if revision else text
         except HitchError as error:
             if error.code is Code.BASELINE_MISMATCH and encoding.has_invalid_bytes(text):
                 hint = f"{error.hint} The file is not UTF-8. {encoding.ENCODING_HINT}"
@@ -200,7 +177,7 @@ class PatchPlan:
             raise
 
     def _locate(self, text: str) -> WorkspacePath:
-        """The entry that `text` names, not followed if it is a symlink."""
+        """Returns the entry that `text` names, without following a final symlink."""
         if not text.strip() or text.endswith("/"):
             message = f"{text!r} is not the path of a file."
             raise HitchError(Code.INVALID_PATH, message, "Name a file. Its folders are made.")
@@ -208,43 +185,66 @@ class PatchPlan:
         # `resolve` explains a name that cannot be encoded.
         with suppress(UnicodeEncodeError):
             relative = unescape_bytes(text.removeprefix("./"))
-            for draft in self.drafts:
-                if draft.after is None and relative.startswith(draft.path.prefix):
-                    return draft.path.descend(relative.removeprefix(draft.path.prefix))
+            for planned in self.changes:
+                if planned.after is None and relative.startswith(planned.path.prefix):
+                    return planned.path.descend(relative.removeprefix(planned.path.prefix))
         return resolve_path(self._top, text, follow=False)
 
-    def _followed(self, path: WorkspacePath) -> tuple[WorkspacePath, PatchedFile]:
-        """The file at the end of any symlinks, as the patch has left them so far."""
+    def _follow_links(self, path: WorkspacePath) -> tuple[WorkspacePath, PatchedFile]:
+        """Returns the file at the end of any symlinks, as the patch has left them so far."""
         for _ in range(MAX_LINKS):
-            entry = self._existing(path)
+            entry = self._require_file(path)
             if not entry.is_link:
                 return path, entry
             path = walk_path(path.parent or self._top, os.fsdecode(entry.data), follow=False)
         raise HitchError(Code.INVALID_PATH, "it is a symlink loop.", "Use another path.")
 
-    def _existing(self, path: WorkspacePath) -> PatchedFile:
-        if entry := self._draft(path).after:
+    def _require_file(self, path: WorkspacePath) -> PatchedFile:
+        if entry := self._load(path).after:
             return entry
         hint = "Paths start at the workspace's root, and earlier edits count."
         raise HitchError(Code.FILE_NOT_FOUND, f"{path} does not exist.", hint)
 
     def _require_free(self, path: WorkspacePath) -> None:
-        draft = self._drafts.get(path)
-        if draft.after if draft else path.kind is not FileKind.MISSING:
+        planned = self._planned.get(path)
+        if planned.after if planned else path.kind is not FileKind.MISSING:
             hint = "Update it, or delete it earlier in the same patch."
             raise HitchError(Code.FILE_EXISTS, f"{path} exists already.", hint)
 
-    def _draft(self, path: WorkspacePath) -> PlannedChange:
-        if path not in self._drafts:
-            entry = _load_file(path, self._loading)
-            self._drafts[path] = PlannedChange(path, entry, entry)
-        return self._drafts[path]
+    def _load(self, path: WorkspacePath) -> PlannedChange:
+        if path not in self._planned:
+            entry = _load_file(path, self._load_budget)
+            self._planned[path] = PlannedChange(path, entry, entry)
+        return self._planned[path]
 
     def _put(self, path: WorkspacePath, entry: PatchedFile | None) -> None:
-        self._drafts[path] = replace(self._draft(path), after=entry)
+        self._planned[path] = replace(self._load(path), after=entry)
 
 
-def _searches(revision: operations.Revision) -> int:
+def _load_file(path: WorkspacePath, budget: limits.ByteBudget) -> PatchedFile | None:
+    if path.kind is FileKind.MISSING:
+        return None
+    if path.kind is FileKind.LINK:
+        data, mode = os.fsencode(path.link_target()), 0
+    else:
+        data, mode = _read(path, budget)
+    return PatchedFile(
+        data, mode, path.kind is FileKind.LINK, FileOrigin(path, hashlib.sha256(data).hexdigest())
+    )
+
+
+def _read(path: WorkspacePath, budget: limits.ByteBudget) -> tuple[bytes, int]:
+    with path.open() as stream:
+        status = os.fstat(stream.fileno())
+        if status.st_size > limits.MAX_FILE_BYTES:
+            message = f"{path} is larger than {limits.MAX_FILE_BYTES // limits.MIB} MiB."
+            raise HitchError(Code.TOO_LARGE, message, "Change it with run_command.")
+        budget.spend(status.st_size)
+        # Set-user-ID is dropped, as the kernel drops it from a file that is written to.
+        return stream.read(status.st_size), status.st_mode & 0o777
+
+
+def _count_searches(revision: operations.Revision) -> int:
     if isinstance(revision, operations.TextReplacement):
         return 1
-    return _PREPARATION + sum(1 + len(hunk.anchors) for hunk in revision)
+    return _PREPARATION_SEARCHES + sum(1 + len(hunk.anchors) for hunk in revision)

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Reads a patch line by line, and parses hunks, which both patch formats write alike.
 
-A patch's lines, out of whatever they were wrapped in, taken one at a time.
-
-Hunks, which the envelope and unified diffs write alike.
+Any prose, Markdown fence or heredoc around the patch is skipped.
 """
 
 import re
@@ -20,6 +18,12 @@ _HEREDOC = re.compile(r"""<<-? ?['"]?(\w+)""")
 # No line of a file starts like this inside a patch, so a CR here was added in transit.
 _SAVED_WITH_CRLF = re.compile(r"^(@@|\*\*\* |diff -).*\r$", re.MULTILINE)
 
+NO_NEWLINE = "\\"
+MARKS = (KEEP, REMOVE, ADD, NO_NEWLINE)
+MARK_EACH_LINE = "Start each line of a hunk with a space, `-` or `+`."
+
+_RANGES = re.compile(r"@@ *-(\d{1,9})(?:,(\d{1,9}))? +\+\d{1,9}(?:,(\d{1,9}))?(?!\d)")
+
 
 class PatchReader:
     def __init__(self, patch: str) -> None:
@@ -28,8 +32,8 @@ class PatchReader:
         if "\r" in patch and "\n" not in patch.rstrip():
             raise invalid_patch("The patch's lines end in CR alone.", "End each line with LF.")
         lines = patch.removeprefix("\ufeff").lstrip(" \t").removesuffix("\n").split("\n")
-        self._position = _start(lines)
-        self._lines = lines[: _end(lines, self._position)]
+        self._position = _find_start(lines)
+        self._lines = lines[: _find_end(lines, self._position)]
         self.hunks = 0
         self.unindent()
 
@@ -38,7 +42,7 @@ class PatchReader:
         return self._position >= len(self._lines)
 
     def peek(self, ahead: int = 0) -> str:
-        """Empty beyond the end."""
+        """Returns a coming line without taking it, or "" beyond the end."""
         index = self._position + ahead
         return self._lines[index] if index < len(self._lines) else ""
 
@@ -48,7 +52,7 @@ class PatchReader:
         return line
 
     def take_after(self, prefix: str) -> str | None:
-        """The rest of the next line, if it starts with `prefix`."""
+        """Takes the next line if it starts with `prefix`, and returns the rest of it."""
         return self.take().removeprefix(prefix) if self.peek().startswith(prefix) else None
 
     def unindent(self) -> None:
@@ -65,51 +69,6 @@ class PatchReader:
             return invalid_patch(f"At the end of the patch: {problem}.", hint)
         place = f"Line {self._position + 1} of the patch, {self.peek()[:120]!r}"
         return invalid_patch(f"{place}: {problem}.", hint)
-
-
-def _start(lines: list[str]) -> int:
-    indented = None
-    for index, line in enumerate(lines):
-        if _START.match(line):
-            # Before a diff, an indented marker is part of a commit message.
-            return indented if indented is not None and line.startswith("*** ") else index
-        if indented is None and _INDENTED_START.match(line):
-            indented = index
-        if line.startswith("@@"):
-            break
-    if indented is not None:
-        return indented
-    raise invalid_patch(
-        "The patch does not begin by naming a file.",
-        "Start with `*** Begin Patch` and `*** Update File: PATH`, "
-        "or with `--- a/PATH` and `+++ b/PATH`.",
-    )
-
-
-def _end(lines: list[str], start: int) -> int:
-    """Where the fence or heredoc that opened before `start` closes."""
-    closers = {closer for line in lines[:start] if (closer := _closer(line))}
-    end = len(lines)
-    for index in reversed(range(start, len(lines))):
-        line = lines[index]
-        if line.rstrip() in closers:
-            closers.remove(line.rstrip())
-            end = index
-        elif line.startswith(("@@", "+", "*** ")) or _START.match(line):
-            break
-    return end
-
-
-def _closer(line: str) -> str | None:
-    opener = _FENCE.fullmatch(line.strip()) or _HEREDOC.search(line)
-    return opener[1] if opener else None
-
-
-NO_NEWLINE = "\\"
-MARKS = (KEEP, REMOVE, ADD, NO_NEWLINE)
-MARK_EACH_LINE = "Start each line of a hunk with a space, `-` or `+`."
-
-_RANGES = re.compile(r"@@ *-(\d{1,9})(?:,(\d{1,9}))? +\+\d{1,9}(?:,(\d{1,9}))?(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -161,7 +120,7 @@ def build_hunk(
 
 
 def strip_trailing_blanks(body: list[str]) -> list[str]:
-    """They only set one part of a patch off from the next."""
+    """Drops blank lines at the end, which only separate one part of a patch from the next."""
     end = len(body)
     while end and not body[end - 1]:
         end -= 1
@@ -174,3 +133,41 @@ def count_hunk(reader: PatchReader) -> None:
     if reader.hunks > limits.MAX_HUNKS:
         message = f"One patch may hold {limits.MAX_HUNKS} hunks."
         raise HitchError(Code.TOO_MANY_EDITS, message, limits.SPLIT_HINT)
+
+
+def _find_start(lines: list[str]) -> int:
+    indented = None
+    for index, line in enumerate(lines):
+        if _START.match(line):
+            # Before a diff, an indented marker is part of a commit message.
+            return indented if indented is not None and line.startswith("*** ") else index
+        if indented is None and _INDENTED_START.match(line):
+            indented = index
+        if line.startswith("@@"):
+            break
+    if indented is not None:
+        return indented
+    raise invalid_patch(
+        "The patch does not begin by naming a file.",
+        "Start with `*** Begin Patch` and `*** Update File: PATH`, "
+        "or with `--- a/PATH` and `+++ b/PATH`.",
+    )
+
+
+def _find_end(lines: list[str], start: int) -> int:
+    """Returns the line that closes the fence or heredoc that opened before `start`."""
+    closers = {closer for line in lines[:start] if (closer := _closer(line))}
+    end = len(lines)
+    for index in reversed(range(start, len(lines))):
+        line = lines[index]
+        if line.rstrip() in closers:
+            closers.remove(line.rstrip())
+            end = index
+        elif line.startswith(("@@", "+", "*** ")) or _START.match(line):
+            break
+    return end
+
+
+def _closer(line: str) -> str | None:
+    opener = _FENCE.fullmatch(line.strip()) or _HEREDOC.search(line)
+    return opener[1] if opener else None

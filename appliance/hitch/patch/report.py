@@ -1,4 +1,4 @@
-"""What the caller is told of a patch, within one reply."""
+"""Builds the reply to a patch: the changed files and a short diff."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hitch.common import replies
 from hitch.common.values import Value
-from hitch.patch import diff
+from hitch.patch.diff import diff_hunks
 from hitch.patch.planning import PatchedFile, PlannedChange
 from hitch.patch.request import Action
 from hitch.workspace.paths import WorkspacePath
@@ -34,7 +34,7 @@ class PatchResult(Value):
 
 @dataclass(frozen=True)
 class _FileOutcome:
-    """For one file, which a move takes from `path` to `new_path`."""
+    """What happened to one file. A move takes it from `path` to `new_path`."""
 
     path: WorkspacePath
     new_path: WorkspacePath
@@ -52,14 +52,15 @@ class _FileOutcome:
         return AppliedFile(path=path, action=action, bytes_written=size)
 
 
-def report_patch(drafts: Sequence[PlannedChange], dry_run: bool) -> PatchResult:
-    """It has no `change_id` yet."""
-    outcomes = list(_outcomes(drafts))
+def report_patch(changes: Sequence[PlannedChange], dry_run: bool) -> PatchResult:
+    """Returns the reply, which has no `change_id` yet."""
+    outcomes = list(_list_outcomes(changes))
     text, is_cut = _short_diff(outcomes)
-    applied = _fitting(outcomes, replies.CONTENT_CHARS - replies.cost(text))
+    budget = replies.CONTENT_CHARS - replies.cost(text)
+    applied = replies.fit_items((outcome.applied for outcome in outcomes), budget)
     unlisted = len(outcomes) - len(applied)
     notes = {
-        "This patch changes nothing: the files are already as it would leave them.": not drafts,
+        "This patch changes nothing: the files are already as it would leave them.": not changes,
         "Dry run: nothing was written.": dry_run,
         f"{unlisted} more files are part of it; git_status lists them.": unlisted,
         "The diff is cut short; git_diff or read_file shows the rest.": is_cut,
@@ -74,37 +75,27 @@ def report_patch(drafts: Sequence[PlannedChange], dry_run: bool) -> PatchResult:
     )
 
 
-def _outcomes(drafts: Sequence[PlannedChange]) -> Iterator[_FileOutcome]:
-    """A file that left one path and is new at another has moved."""
-    gone = {draft.path for draft in drafts if not draft.after}
+def _list_outcomes(changes: Sequence[PlannedChange]) -> Iterator[_FileOutcome]:
+    """Yields each file's outcome. A file that left one path and is new at another has moved."""
+    gone = {change.path for change in changes if not change.after}
     moved = {
-        draft.after.origin.path: draft
-        for draft in drafts
-        if not draft.before and draft.after and draft.after.origin
-        if draft.after.origin.path in gone
+        change.after.origin.path: change
+        for change in changes
+        if not change.before and change.after and change.after.origin
+        if change.after.origin.path in gone
     }
-    arrived = {draft.path for draft in moved.values()}
-    for draft in drafts:
-        if draft.path not in arrived:
-            end = moved.get(draft.path, draft)
-            yield _FileOutcome(draft.path, end.path, draft.before, end.after)
-
-
-def _fitting(outcomes: Sequence[_FileOutcome], budget: int) -> list[AppliedFile]:
-    listed = []
-    for outcome in outcomes:
-        budget -= replies.cost(str(outcome.applied.model_dump()))
-        if budget < 0:
-            break
-        listed.append(outcome.applied)
-    return listed
+    arrived = {change.path for change in moved.values()}
+    for change in changes:
+        if change.path not in arrived:
+            end = moved.get(change.path, change)
+            yield _FileOutcome(change.path, end.path, change.before, end.after)
 
 
 def _short_diff(outcomes: Sequence[_FileOutcome]) -> tuple[str, bool]:
-    """The diff, and whether any of it is left out."""
+    """Returns the diff, and whether any of it is left out."""
     kept: list[str] = []
     budget, is_cut = DIFF_CHARS, False
-    for line in (line for outcome in outcomes for line in _diff(outcome)):
+    for line in (line for outcome in outcomes for line in _diff_file(outcome)):
         if len(line) > DIFF_COLUMNS:
             line, is_cut = f"{line[:DIFF_COLUMNS]}…\n", True
         budget -= replies.cost(line)
@@ -114,10 +105,10 @@ def _short_diff(outcomes: Sequence[_FileOutcome]) -> tuple[str, bool]:
     return "".join(kept), is_cut
 
 
-def _diff(outcome: _FileOutcome) -> Iterator[str]:
+def _diff_file(outcome: _FileOutcome) -> Iterator[str]:
     before, after = outcome.before, outcome.after
     yield f"diff --git a/{outcome.path} b/{outcome.new_path}\n"
-    yield from _modes(before, after)
+    yield from _mode_lines(before, after)
     if outcome.new_path != outcome.path:
         yield from (f"rename from {outcome.path}\n", f"rename to {outcome.new_path}\n")
     if (before.data if before else b"") == (after.data if after else b""):
@@ -131,10 +122,10 @@ def _diff(outcome: _FileOutcome) -> Iterator[str]:
         yield f"Binary files {old_name} and {new_name} differ\n"
     else:
         yield from (f"--- {old_name}\n", f"+++ {new_name}\n")
-        yield from diff.diff_hunks(old, new)
+        yield from diff_hunks(old, new)
 
 
-def _modes(before: PatchedFile | None, after: PatchedFile | None) -> list[str]:
+def _mode_lines(before: PatchedFile | None, after: PatchedFile | None) -> list[str]:
     old, new = (entry and _git_mode(entry) for entry in (before, after))
     if not old or not new:
         return [f"new file mode {new}\n" if new else f"deleted file mode {old}\n"]

@@ -1,4 +1,4 @@
-"""What the caller sent, checked against the limits and turned into operations."""
+"""Checks a patch request against the limits, and parses it into operations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,6 +48,7 @@ class PatchPart:
 
 
 def parse_request(request: PatchRequest, has_line: envelope.HasLine) -> list[PatchPart]:
+    """Returns the operations of each edit, or of each file in the patch."""
     if bool(request.edits) == bool(request.patch):
         raise invalid_patch("Give either `edits` or `patch`.", "Send one of the two, not empty.")
     edited = (text or "" for edit in request.edits for text in (edit.old_text, edit.new_text))
@@ -90,19 +91,19 @@ def _from_patch(patch: str, has_line: envelope.HasLine) -> Iterator[PatchPart]:
 
 def _from_edits(edits: Sequence[Edit]) -> Iterator[PatchPart]:
     for index, edit in enumerate(edits):
-        if problem := _problem(edit):
-            raise invalid_patch(f"edits[{index}]: {edit.action} {problem}.", _FIELDS)
-        yield PatchPart(f"edits[{index}] ({edit.path})", list(_operations(edit)))
+        if problem := _find_problem(edit):
+            raise invalid_patch(f"edits[{index}]: {edit.action} {problem}.", _FIELDS_HINT)
+        yield PatchPart(f"edits[{index}] ({edit.path})", list(_edit_operations(edit)))
 
 
-_FIELDS = (
+_FIELDS_HINT = (
     "create takes newText; update takes oldText and newText; move takes newPath. "
     "To replace a whole file, delete it and create it in one call."
 )
 
 
-def _problem(edit: Edit) -> str | None:
-    """A field that would be ignored shows that something else was meant."""
+def _find_problem(edit: Edit) -> str | None:
+    """Returns what is wrong with an edit. A field that would be ignored is a sign of a mistake."""
     if bool(edit.new_path) != (edit.action == "move"):
         return "takes no newPath" if edit.new_path else "needs newPath"
     if edit.replace_all and (edit.action == "delete" or not edit.old_text):
@@ -118,7 +119,7 @@ def _problem(edit: Edit) -> str | None:
     return None
 
 
-def _operations(edit: Edit) -> Iterator[Operation]:
+def _edit_operations(edit: Edit) -> Iterator[Operation]:
     every = bool(edit.replace_all)
     replacement = (
         TextReplacement(edit.old_text, edit.new_text or "", every) if edit.old_text else None

@@ -1,11 +1,4 @@
-"""MERGED: write one docstring for this file.
-
-File names as `diff` and git write them: quoted, prefixed, dated.
-
-What a unified diff says about a file before its first hunk.
-
-Unified diffs, plain and git's.
-"""
+"""Parses unified diffs, both plain and git's, with their headers and quoted file names."""
 
 import os
 import re
@@ -33,69 +26,14 @@ from hitch.patch.reader import (
     read_heading,
 )
 
-NO_FILE = "/dev/null"
+_NO_FILE = "/dev/null"
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _CONTROLS = dict(zip(b"abtnvfr", b"\a\b\t\n\v\f\r", strict=True))
-# After the spaces that a terminal made of a tab.
+# A date after a name, where a terminal has turned the tab into spaces.
 _DATE = re.compile(r" \d{4}-\d\d-\d\d \d\d:\d\d(:\d\d(\.\d+)?)?( [-+]\d{4}| [A-Z]{3,4})?$")
 _COPY_SUFFIX = re.compile(r"(\.(orig|old|bak|new)|~)$")
-
-
-def _unquote(field: str) -> str:
-    if quoted := _QUOTED.match(field):
-        return os.fsdecode(_ESCAPE.sub(_unescape, quoted[1].encode()))
-    return field
-
-
-def _parse_name(field: str) -> str:
-    """After `---` or `+++`. A tab ends it, and git writes one after any name with a space."""
-    before, tab, _ = field.lstrip().partition("\t")
-    return _unquote(before if tab else _DATE.sub("", before.rstrip()).rstrip())
-
-
-def _is_dated_as_missing(field: str) -> bool:
-    """`diff -N` dates a file that is not there at the epoch, in local time."""
-    return bool(re.search(r"\s(1970-01-01|1969-12-31) \d\d:\d\d:00", field))
-
-
-def _split_git_names(field: str) -> tuple[str, str]:
-    """The names after `diff --git`. Both may hold spaces, but they are equally long."""
-    pair = _halves(field)
-    return pair if _shared_path(*pair) else _halves(field.rstrip())
-
-
-def _halves(field: str) -> tuple[str, str]:
-    middle = len(field) // 2
-    return _unquote(field[:middle]), _unquote(field[middle + 1 :])
-
-
-def _shared_path(old: str, new: str) -> str | None:
-    """The one file of which `old` and `new` name two versions, if they do."""
-    if NO_FILE in (old, new):
-        return new.removeprefix("b/") if old == NO_FILE else old.removeprefix("a/")
-    for before, after in ((old, new), (old.partition("/")[2], new.partition("/")[2])):
-        if before and before == after:
-            return before
-        if before and _COPY_SUFFIX.sub("", before) == _COPY_SUFFIX.sub("", after):
-            return _COPY_SUFFIX.sub("", after)
-    return None
-
-
-def _require_shared_path(old: str, new: str) -> str:
-    if found := _shared_path(old, new):
-        return found
-    raise invalid_patch(
-        f"The diff names two different files, {old[:200]!r} and {new[:200]!r}.",
-        "Name one file on both lines. To rename, use git's `rename from` and `rename to`.",
-    )
-
-
-def _unescape(escape: re.Match[bytes]) -> bytes:
-    code = escape[1]
-    return bytes([int(code, 8) if len(code) == 3 else _CONTROLS.get(code[0], code[0])])
-
 
 _GIT_HEADER = "diff --git "
 
@@ -113,15 +51,112 @@ _UNSUPPORTED = {
     re.compile(r"diff --(cc|combined) "): "diffs of merges",
 }
 
+# Ends a mail from `git format-patch`.
+_SIGNATURE = "-- "
+_BETWEEN_FILES = ("diff ", "Index: ", "Only in ", "Binary files ")
+_NAME_THE_FILE = "Put `--- a/PATH` and `+++ b/PATH` before a file's first `@@`."
+
 
 @dataclass(frozen=True)
 class _DiffHeader:
+    """What a diff says about a file before its first hunk."""
+
     path: str
     new_path: str | None = None
     created: bool = False
     deleted: bool = False
     executable: bool | None = None
     was_empty: bool = False
+
+
+def parse_unified_diff(reader: PatchReader) -> Iterator[list[Operation]]:
+    """Yields the operations of each file."""
+    _skip_remarks(reader)
+    if reader.done:
+        raise reader.error("no file was named", _NAME_THE_FILE)
+    while not reader.done:
+        header = _read_header(reader)
+        operations = list(_list_operations(header, tuple(_read_hunks(reader))))
+        if not operations:
+            raise reader.error(f"{header.path} has no hunk", "Open each hunk with `@@`.")
+        yield operations
+        _skip_remarks(reader)
+
+
+def _list_operations(header: _DiffHeader, revision: tuple[Hunk, ...]) -> Iterator[Operation]:
+    if header.created:
+        yield CreateFile(header.path, _whole_text(header.path, revision))
+    elif header.deleted:
+        yield DeleteFile(header.path, revision if revision or header.was_empty else None)
+    elif revision:
+        yield UpdateFile(header.path, revision)
+    if header.executable is not None:
+        yield SetExecutable(header.path, header.executable)
+    if header.new_path:
+        yield MoveFile(header.path, header.new_path)
+
+
+def _whole_text(path: str, revision: tuple[Hunk, ...]) -> str:
+    if any(hunk.old.strip("\n") for hunk in revision):
+        raise invalid_patch(
+            f"{path} is new, but its hunk has old lines.", "Start each line with `+`."
+        )
+    text = "".join(hunk.new for hunk in revision)
+    return text.removesuffix("\n") if revision and revision[-1].at_end else text
+
+
+def _read_hunks(reader: PatchReader) -> Iterator[Hunk]:
+    while reader.peek().startswith("@@"):
+        heading = read_heading(reader)
+        yield build_hunk(reader, heading, _read_body(reader, heading.counts))
+
+
+def _read_body(reader: PatchReader, counts: tuple[int, int] | None) -> list[str]:
+    body: list[str] = []
+    old, new = counts or (-1, -1)
+    complete = False
+    while not reader.done and is_hunk_line(line := reader.peek()):
+        if _at_next_file(reader, (old, new)) or (complete and _at_signature(reader)):
+            return body
+        reader.take()
+        # Beyond the counted lines, one of spaces alone is as good as blank.
+        line = "" if complete and line.isspace() else line
+        body.append(line)
+        if not line.startswith(NO_NEWLINE):
+            old -= not line.startswith(ADD)
+            new -= not line.startswith(REMOVE)
+        complete = old == new == 0 or (complete and not line)
+    # Taking a line that lost its mark for a remark would silently cut the hunk short.
+    if not (complete or reader.done or reader.peek().startswith(("@@", *_BETWEEN_FILES))):
+        raise reader.error("expected a line of the hunk", MARK_EACH_LINE)
+    return body
+
+
+def _at_next_file(reader: PatchReader, lines_left: tuple[int, int]) -> bool:
+    """Returns whether the next lines name a file.
+
+    A hunk that ends by removing `-- a` and adding `++ b` looks just the same.
+    """
+    if not (_at_names(reader) and reader.peek(2).startswith("@@")):
+        return False
+    old, new = (_parse_name(reader.peek(ahead)[4:]) for ahead in (0, 1))
+    return lines_left != (1, 1) or _shared_path(old, new) is not None
+
+
+def _at_signature(reader: PatchReader) -> bool:
+    return reader.peek() == _SIGNATURE and reader.peek(1)[:1].isdigit()
+
+
+def _skip_remarks(reader: PatchReader) -> None:
+    """Skips the text between files, but never a piece of a hunk."""
+    # The next mail's message may hold anything.
+    pieces = ("@@",) if _at_signature(reader) else ("@@", ADD, REMOVE, "*** ")
+    while not (reader.done or reader.peek().startswith(_GIT_HEADER) or _at_names(reader)):
+        _refuse_unsupported(reader)
+        if reader.peek().startswith(pieces):
+            hint = f"{MARK_EACH_LINE} {_NAME_THE_FILE}"
+            raise reader.error("this belongs to no file's hunk", hint)
+        reader.take()
 
 
 def _at_names(reader: PatchReader) -> bool:
@@ -137,7 +172,7 @@ def _refuse_unsupported(reader: PatchReader) -> None:
 
 def _read_header(reader: PatchReader) -> _DiffHeader:
     git_names = reader.take_after(_GIT_HEADER)
-    fields = _git_fields(reader)
+    fields = _read_git_fields(reader)
     old, new = (reader.take()[4:], reader.take()[4:]) if _at_names(reader) else ("", "")
     mode = fields.get("new mode") or fields.get("new file mode")
     executable = mode.strip().endswith(("755", "775")) if mode else None
@@ -160,7 +195,7 @@ def _read_header(reader: PatchReader) -> _DiffHeader:
     )
 
 
-def _git_fields(reader: PatchReader) -> dict[str, str]:
+def _read_git_fields(reader: PatchReader) -> dict[str, str]:
     fields = {}
     while field := _FIELD.match(reader.peek()):
         _refuse_unsupported(reader)
@@ -171,97 +206,58 @@ def _git_fields(reader: PatchReader) -> dict[str, str]:
 
 
 def _is_missing(field: str, has_no_lines: bool) -> bool:
-    return _parse_name(field) == NO_FILE or (has_no_lines and _is_dated_as_missing(field))
+    return _parse_name(field) == _NO_FILE or (has_no_lines and _is_dated_as_missing(field))
 
 
-# Ends a mail from `git format-patch`.
-_SIGNATURE = "-- "
-_BETWEEN_FILES = ("diff ", "Index: ", "Only in ", "Binary files ")
-_NAME_THE_FILE = "Put `--- a/PATH` and `+++ b/PATH` before a file's first `@@`."
+def _unquote(field: str) -> str:
+    if quoted := _QUOTED.match(field):
+        return os.fsdecode(_ESCAPE.sub(_unescape, quoted[1].encode()))
+    return field
 
 
-def parse_unified_diff(reader: PatchReader) -> Iterator[list[Operation]]:
-    """The operations of each file."""
-    _skip_remarks(reader)
-    if reader.done:
-        raise reader.error("no file was named", _NAME_THE_FILE)
-    while not reader.done:
-        header = _read_header(reader)
-        operations = list(_operations(header, tuple(_hunks(reader))))
-        if not operations:
-            raise reader.error(f"{header.path} has no hunk", "Open each hunk with `@@`.")
-        yield operations
-        _skip_remarks(reader)
+def _parse_name(field: str) -> str:
+    """Returns the name after `---` or `+++`. A tab ends it, as git writes after spaced names."""
+    before, tab, _ = field.lstrip().partition("\t")
+    return _unquote(before if tab else _DATE.sub("", before.rstrip()).rstrip())
 
 
-def _operations(header: _DiffHeader, revision: tuple[Hunk, ...]) -> Iterator[Operation]:
-    if header.created:
-        yield CreateFile(header.path, _whole_text(header.path, revision))
-    elif header.deleted:
-        yield DeleteFile(header.path, revision if revision or header.was_empty else None)
-    elif revision:
-        yield UpdateFile(header.path, revision)
-    if header.executable is not None:
-        yield SetExecutable(header.path, header.executable)
-    if header.new_path:
-        yield MoveFile(header.path, header.new_path)
+def _is_dated_as_missing(field: str) -> bool:
+    """Returns whether the date is the epoch in local time, as `diff -N` gives a missing file."""
+    return bool(re.search(r"\s(1970-01-01|1969-12-31) \d\d:\d\d:00", field))
 
 
-def _whole_text(path: str, revision: tuple[Hunk, ...]) -> str:
-    if any(hunk.old.strip("\n") for hunk in revision):
-        raise invalid_patch(
-            f"{path} is new, but its hunk has old lines.", "Start each line with `+`."
-        )
-    text = "".join(hunk.new for hunk in revision)
-    return text.removesuffix("\n") if revision and revision[-1].at_end else text
+def _split_git_names(field: str) -> tuple[str, str]:
+    """Splits the names after `diff --git`. Both may hold spaces, but they are equally long."""
+    pair = _halves(field)
+    return pair if _shared_path(*pair) else _halves(field.rstrip())
 
 
-def _hunks(reader: PatchReader) -> Iterator[Hunk]:
-    while reader.peek().startswith("@@"):
-        heading = read_heading(reader)
-        yield build_hunk(reader, heading, _body(reader, heading.counts))
+def _halves(field: str) -> tuple[str, str]:
+    middle = len(field) // 2
+    return _unquote(field[:middle]), _unquote(field[middle + 1 :])
 
 
-def _body(reader: PatchReader, counts: tuple[int, int] | None) -> list[str]:
-    body: list[str] = []
-    old, new = counts or (-1, -1)
-    complete = False
-    while not reader.done and is_hunk_line(line := reader.peek()):
-        if _at_next_file(reader, (old, new)) or (complete and _at_signature(reader)):
-            return body
-        reader.take()
-        # Beyond the counted lines, one of spaces alone is as good as blank.
-        line = "" if complete and line.isspace() else line
-        body.append(line)
-        if not line.startswith(NO_NEWLINE):
-            old -= not line.startswith(ADD)
-            new -= not line.startswith(REMOVE)
-        complete = old == new == 0 or (complete and not line)
-    # Taking a line that lost its mark for a remark would silently cut the hunk short.
-    if not (complete or reader.done or reader.peek().startswith(("@@", *_BETWEEN_FILES))):
-        raise reader.error("expected a line of the hunk", MARK_EACH_LINE)
-    return body
+def _shared_path(old: str, new: str) -> str | None:
+    """Returns the file of which `old` and `new` name two versions, if they do."""
+    if _NO_FILE in (old, new):
+        return new.removeprefix("b/") if old == _NO_FILE else old.removeprefix("a/")
+    for before, after in ((old, new), (old.partition("/")[2], new.partition("/")[2])):
+        if before and before == after:
+            return before
+        if before and _COPY_SUFFIX.sub("", before) == _COPY_SUFFIX.sub("", after):
+            return _COPY_SUFFIX.sub("", after)
+    return None
 
 
-def _at_next_file(reader: PatchReader, lines_left: tuple[int, int]) -> bool:
-    """Removing `-- a` and adding `++ b` at the end of a hunk looks just like naming a file."""
-    if not (_at_names(reader) and reader.peek(2).startswith("@@")):
-        return False
-    old, new = (_parse_name(reader.peek(ahead)[4:]) for ahead in (0, 1))
-    return lines_left != (1, 1) or _shared_path(old, new) is not None
+def _require_shared_path(old: str, new: str) -> str:
+    if found := _shared_path(old, new):
+        return found
+    raise invalid_patch(
+        f"The diff names two different files, {old[:200]!r} and {new[:200]!r}.",
+        "Name one file on both lines. To rename, use git's `rename from` and `rename to`.",
+    )
 
 
-def _at_signature(reader: PatchReader) -> bool:
-    return reader.peek() == _SIGNATURE and reader.peek(1)[:1].isdigit()
-
-
-def _skip_remarks(reader: PatchReader) -> None:
-    """Pass over what stands between files, but never over a piece of a hunk."""
-    # The next mail's message may hold anything.
-    pieces = ("@@",) if _at_signature(reader) else ("@@", ADD, REMOVE, "*** ")
-    while not (reader.done or reader.peek().startswith(_GIT_HEADER) or _at_names(reader)):
-        _refuse_unsupported(reader)
-        if reader.peek().startswith(pieces):
-            hint = f"{MARK_EACH_LINE} {_NAME_THE_FILE}"
-            raise reader.error("this belongs to no file's hunk", hint)
-        reader.take()
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    return bytes([int(code, 8) if len(code) == 3 else _CONTROLS.get(code[0], code[0])])

@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""The value types of a changeset, and the functions that read them from disk. Nothing here writes.
 
-A file's owner, group and extended attributes, which a write must not lose.
-
-ACLs and SELinux labels are extended attributes too.
-
-What a patch, a command or an undo proposes.
-
-A changeset as the journal records it, and the system calls that carry it out.
+A `Change` is what a patch, a command or an undo proposes for one path. A `JournalStep` is the same
+change as the gate records it, with the state of the path before and after.
 """
 
 import errno
@@ -25,38 +20,11 @@ from pydantic import Field
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind, Root
 
-# Of one file's names and values. A file with more is overwritten in place instead of copied.
+# The limit for one file's extended attributes. A file with more is overwritten in place.
 MAX_XATTR_BYTES = 64 * 1024
 
-# They vouch for the old content, and the kernel drops or renews them at any write.
-_BOUND_TO_CONTENT = ("security.capability", "security.ima", "security.evm")
-
-
-@dataclass(frozen=True)
-class FileAttributes:
-    uid: int
-    gid: int
-    # Values in hexadecimal, by name. None if they cannot be read.
-    xattrs: dict[str, str] | None
-    links: int = field(default=1, compare=False)
-
-
-def read_attributes(descriptor: int) -> FileAttributes:
-    status = os.fstat(descriptor)
-    return FileAttributes(status.st_uid, status.st_gid, _read_xattrs(descriptor), status.st_nlink)
-
-
-def _read_xattrs(descriptor: int) -> dict[str, str] | None:
-    if not hasattr(os, "listxattr"):  # Python has these calls on Linux only.
-        return None
-    try:
-        names = [name for name in os.listxattr(descriptor) if name not in _BOUND_TO_CONTENT]
-        values = {name: os.getxattr(descriptor, name) for name in names}
-    except OSError as error:
-        return {} if error.errno in (errno.ENOTSUP, errno.ENOSYS) else None
-    if sum(len(name) + len(value) for name, value in values.items()) > MAX_XATTR_BYTES:
-        return None
-    return {name: value.hex() for name, value in values.items()}
+# These describe the old content, and the kernel drops or renews them at any write.
+_CONTENT_XATTRS = ("security.capability", "security.ima", "security.evm")
 
 
 @dataclass(frozen=True)
@@ -81,7 +49,7 @@ class FileContent:
 @dataclass(frozen=True)
 class LinkContent:
     target: str
-    # It is the owner's own, coming back to its place, so it may lead anywhere.
+    # An undo is restoring the owner's own link, so it may lead anywhere.
     is_restored: bool = False
 
 
@@ -93,8 +61,15 @@ class FolderContent:
 Content = FileContent | LinkContent | FolderContent
 
 
+_KINDS: dict[type, FileKind] = {
+    FileContent: FileKind.FILE,
+    LinkContent: FileKind.LINK,
+    FolderContent: FileKind.DIR,
+}
+
+
 class Override(Flag):
-    """Checks that only the owner's own act sets aside. None lifts a denial."""
+    """The checks that a change may skip, on the owner's authority. None of them lifts a denial."""
 
     NONE = 0
     TIER = auto()
@@ -104,39 +79,22 @@ class Override(Flag):
 
 
 @dataclass(frozen=True)
-class Change:
-    """Missing folders above `path` are made. A folder is removed only once it is empty."""
+class FileAttributes:
+    """A file's owner, group and extended attributes, which a write must not lose.
 
-    path: WorkspacePath
-    # None removes what is there.
-    after: Content | None
-    # Of the file that this change was worked out from. Any other content is a conflict.
-    basis_sha256: str | None = None
-    waived: Override = Override.NONE
-    # The file whose attributes it takes along, if that is at another path.
-    moved_from: WorkspacePath | None = None
-    # What a deleted file or folder had, for an undo that brings it back.
-    attributes: FileAttributes | None = None
+    ACLs and SELinux labels are extended attributes too.
+    """
 
-    @property
-    def kind(self) -> FileKind:
-        """What will be at `path`."""
-        return _KINDS.get(type(self.after), FileKind.MISSING)
-
-    def is_based_on(self, state: "PathState") -> bool:
-        return self.basis_sha256 in (None, state.sha256)
-
-
-_KINDS: dict[type, FileKind] = {
-    FileContent: FileKind.FILE,
-    LinkContent: FileKind.LINK,
-    FolderContent: FileKind.DIR,
-}
+    uid: int
+    gid: int
+    # Values in hexadecimal, by name. None if they cannot be read.
+    xattrs: dict[str, str] | None
+    links: int = field(default=1, compare=False)
 
 
 @dataclass(frozen=True)
 class PathState:
-    """What is at one path. `sha256` is of a file's bytes or a symlink's target."""
+    """What is at one path. `sha256` is the hash of a file's bytes or of a symlink's target."""
 
     kind: FileKind
     sha256: str = ""
@@ -152,7 +110,36 @@ MISSING = PathState(FileKind.MISSING)
 
 
 @dataclass(frozen=True)
+class Change:
+    """The new content of one path.
+
+    Missing folders above `path` are made. A folder is removed only once it is empty.
+    """
+
+    path: WorkspacePath
+    # None removes what is there.
+    after: Content | None
+    # The hash of the file that this change was computed from. Any other content is a conflict.
+    basis_sha256: str | None = None
+    waived: Override = Override.NONE
+    # The old path of a moved file, whose attributes it keeps.
+    moved_from: WorkspacePath | None = None
+    # What a deleted file or folder had, for an undo that brings it back.
+    attributes: FileAttributes | None = None
+
+    @property
+    def kind(self) -> FileKind:
+        """Returns the kind of entry that will be at `path`."""
+        return _KINDS.get(type(self.after), FileKind.MISSING)
+
+    def is_based_on(self, state: PathState) -> bool:
+        return self.basis_sha256 in (None, state.sha256)
+
+
+@dataclass(frozen=True)
 class JournalStep:
+    """The state of one path before and after a change."""
+
     parts: tuple[str, ...]
     before: PathState
     after: PathState
@@ -162,8 +149,8 @@ class JournalStep:
         return "/".join(self.parts)
 
     @property
-    def clears_the_way(self) -> bool:
-        """A rename replaces a file or a symlink at once. All else needs a removal first."""
+    def needs_removal(self) -> bool:
+        """Returns whether the old entry must be removed first. A rename replaces no folder."""
         kinds = (self.before.kind, self.after.kind)
         return self.before != MISSING and (self.after == MISSING or FileKind.DIR in kinds)
 
@@ -172,32 +159,6 @@ class JournalStep:
         """Returns what the new file or folder must have: by default, what the old one had."""
         is_replaced = self.before.kind is self.after.kind
         return self.after.attributes or (self.before.attributes if is_replaced else None)
-
-
-def open_content(root: Root, parts: Sequence[str], kind: FileKind) -> BinaryIO:
-    if kind is FileKind.FILE:
-        return root.open(parts)
-    with root.folder(parts[:-1]) as folder:
-        return io.BytesIO(os.readlink(os.fsencode(parts[-1]), dir_fd=folder))
-
-
-def read_state(root: Root, parts: Sequence[str]) -> PathState:
-    status = root.look(parts)
-    kind = FileKind.of(status)
-    if status is None or kind is FileKind.SPECIAL:
-        return PathState(kind)
-    mode = 0 if kind is FileKind.LINK else stat.S_IMODE(status.st_mode)
-    if kind is FileKind.DIR:
-        with suppress(PermissionError), root.folder(parts) as folder:
-            return PathState(kind, mode=mode, attributes=read_attributes(folder))
-        return PathState(kind, mode=mode)
-    with open_content(root, parts, kind) as stream:
-        attributes = read_attributes(stream.fileno()) if kind is FileKind.FILE else None
-        return PathState(kind, hash_stream(stream), mode, attributes=attributes)
-
-
-def hash_stream(stream: BinaryIO) -> str:
-    return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()
 
 
 def build_step(change: Change, store: Callable[[BinaryIO, int | None], str]) -> JournalStep:
@@ -223,3 +184,49 @@ def build_step(change: Change, store: Callable[[BinaryIO, int | None], str]) -> 
         case None:
             after = MISSING
     return JournalStep(path.parts, before, replace(after, attributes=change.attributes))
+
+
+def read_state(root: Root, parts: Sequence[str]) -> PathState:
+    """Reads and hashes what is at a path now, without following a symlink."""
+    status = root.look(parts)
+    kind = FileKind.of(status)
+    if status is None or kind is FileKind.SPECIAL:
+        return PathState(kind)
+    mode = 0 if kind is FileKind.LINK else stat.S_IMODE(status.st_mode)
+    if kind is FileKind.DIR:
+        with suppress(PermissionError), root.folder(parts) as folder:
+            return PathState(kind, mode=mode, attributes=read_attributes(folder))
+        return PathState(kind, mode=mode)
+    with open_content(root, parts, kind) as stream:
+        attributes = read_attributes(stream.fileno()) if kind is FileKind.FILE else None
+        return PathState(kind, hash_stream(stream), mode, attributes=attributes)
+
+
+def open_content(root: Root, parts: Sequence[str], kind: FileKind) -> BinaryIO:
+    """Opens a file's bytes, or a symlink's target, as a stream."""
+    if kind is FileKind.FILE:
+        return root.open(parts)
+    with root.folder(parts[:-1]) as folder:
+        return io.BytesIO(os.readlink(os.fsencode(parts[-1]), dir_fd=folder))
+
+
+def hash_stream(stream: BinaryIO) -> str:
+    return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()
+
+
+def read_attributes(descriptor: int) -> FileAttributes:
+    status = os.fstat(descriptor)
+    return FileAttributes(status.st_uid, status.st_gid, _read_xattrs(descriptor), status.st_nlink)
+
+
+def _read_xattrs(descriptor: int) -> dict[str, str] | None:
+    if not hasattr(os, "listxattr"):  # Python has these calls on Linux only.
+        return None
+    try:
+        names = [name for name in os.listxattr(descriptor) if name not in _CONTENT_XATTRS]
+        values = {name: os.getxattr(descriptor, name) for name in names}
+    except OSError as error:
+        return {} if error.errno in (errno.ENOTSUP, errno.ENOSYS) else None
+    if sum(len(name) + len(value) for name, value in values.items()) > MAX_XATTR_BYTES:
+        return None
+    return {name: value.hex() for name, value in values.items()}

@@ -1,1 +1,1 @@
-"""What waits for the owner: held writes, calls that policy marks `ask`, builds and pushes."""
+"""What waits for the owner's approval: held writes, calls marked `ask`, builds and pushes."""

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Acts on the owner's approvals, under the policy in force when they are given.
 
-The owner's yes, under the policy of that moment.
-
-A call of a tool that policy marks `ask`.
+This includes calls of a tool that policy marks `ask`, each of which uses up one approval.
 """
 
 import hashlib
@@ -39,7 +37,7 @@ def require_permitted(policy: Policy, tool: str) -> None:
 def check_approvable(
     approvals: ApprovalStore, approval: Approval, digest: str, policy: Policy
 ) -> Proposal:
-    """What the owner was shown, if it can still be approved."""
+    """Returns the proposal that the owner was shown, or raises if it can no longer be approved."""
     proposal = approvals.proposal(approval)
     if proposal is None or approval.status is not ApprovalStatus.WAITING:
         raise closed_error(approval)
@@ -57,14 +55,17 @@ def execute_approval(
     gate: Gate,
     workspaces: Workspaces,
 ) -> None:
-    """The bridge's part. A call is left for its client to repeat, a build or push for the host."""
-    name, running = approval.approval_id, [ApprovalStatus.RUNNING]
+    """Does the bridge's part of an approved request, which is to apply held writes.
+
+    A call is left for its client to repeat, and a build or a push for the CLI on the host.
+    """
+    approval_id, running = approval.approval_id, [ApprovalStatus.RUNNING]
     status = (
         ApprovalStatus.APPROVED
         if isinstance(proposal.subject, HeldCall)
         else ApprovalStatus.RUNNING
     )
-    approvals.move(name, [ApprovalStatus.WAITING], status)
+    approvals.move(approval_id, [ApprovalStatus.WAITING], status)
     try:
         match proposal.subject:
             case HeldWrites() as held:
@@ -74,24 +75,24 @@ def execute_approval(
                     gate, workspace, held, proposal.contents, summary
                 )
                 note, change_id = (record.note, record.id) if record else (None, None)
-                approvals.move(name, running, ApprovalStatus.DONE, note, change_id)
+                approvals.move(approval_id, running, ApprovalStatus.DONE, note, change_id)
             case HeldBuild(project=project):
                 workspaces.select(approval.workspace_id).resolve(project).require(Tier.WRITE_EXEC)
             case HeldPush(project=project):
                 workspaces.select(approval.workspace_id).resolve(project).require(Tier.WRITE)
     except HitchError as error:
         note = f"{error.code}: {error.message}".encode(errors="replace").decode()
-        approvals.move(name, running, ApprovalStatus.FAILED, note)
+        approvals.move(approval_id, running, ApprovalStatus.FAILED, note)
         raise
 
 
 def require_approved_call(
-    approvals: ApprovalStore, asker: Requester, arguments: Mapping[str, Any]
+    approvals: ApprovalStore, requester: Requester, arguments: Mapping[str, Any]
 ) -> None:
-    """Spend the approval of this very call, or ask for one and refuse."""
-    approval = approvals.ask(asker, _propose_call(asker.tool, arguments))
+    """Uses up the approval of this exact call, or asks for one and refuses the call."""
+    approval = approvals.ask(requester, _propose_call(requester.tool, arguments))
     if approval.status is not ApprovalStatus.APPROVED:
-        raise approval.refusal(f"Policy has the owner approve this call of {asker.tool}.")
+        raise approval.refusal(f"Policy has the owner approve this call of {requester.tool}.")
     approvals.move(approval.approval_id, [ApprovalStatus.APPROVED], ApprovalStatus.DONE)
 
 
@@ -105,7 +106,7 @@ def _propose_call(tool: str, arguments: Mapping[str, Any]) -> Proposal:
 
 
 def _show_argument(name: str, value: object) -> Iterator[str]:
-    """Each word of an argv has a line. Behind the margin, no text can pass for an argument."""
+    """Yields a line for each value. Multi-line text gets a margin, so it cannot fake one."""
     match value:
         case None:
             return

@@ -1,8 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""The types of an approval request, and how its text is shown to the owner.
 
-A request for the owner's approval: what is asked, and where it stands.
-
-What the owner reads before deciding: all of it, with nothing invisible.
+The owner is shown all of a request, with every invisible character spelled out.
 """
 
 import hashlib
@@ -24,6 +22,15 @@ from hitch.workspace.changeset import JournalStep
 MAX_NOTE_CHARS = 500
 REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
 
+MAX_LINES = 5000
+MAX_CHARS = 500_000
+
+# Python calls these printable, but they are blank on screen. The last one starts our own escapes.
+_INVISIBLE = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef\u27e8]"
+)
+
 
 class ApprovalStatus(StrEnum):
     WAITING = auto()
@@ -36,6 +43,21 @@ class ApprovalStatus(StrEnum):
     EXPIRED = auto()
     # Its grant has ended, or has lost the workspace.
     LAPSED = auto()
+
+
+_HINTS = {
+    ApprovalStatus.APPROVED: "Repeat the very same call now. It goes through once.",
+    ApprovalStatus.RUNNING: "It is approved and under way. Call approval_status again.",
+    ApprovalStatus.DONE: "Nothing more is needed.",
+    ApprovalStatus.FAILED: "It was approved, but did not succeed. Fix the cause, then ask again.",
+    ApprovalStatus.REJECTED: (
+        "The owner has rejected it. Do not look for another way to do the same."
+    ),
+    ApprovalStatus.EXPIRED: "Its time ran out. Ask again if it is still needed.",
+    ApprovalStatus.LAPSED: (
+        "The connection that asked lost its access. Ask again if it is still needed."
+    ),
+}
 
 
 class HeldWrites(Value):
@@ -57,7 +79,7 @@ class HeldPush(Value):
     kind: Literal["push"] = "push"
     project: str
     remote: str = Field(pattern=REMOTE_NAME)
-    # In full, as `refs/heads/main`. It has the same name on the remote.
+    # The full ref, such as `refs/heads/main`. It has the same name on the remote.
     branch: str = Field(pattern="^refs/heads/[^:*]+$")
     # An id, so that the refspec can neither force nor delete.
     commit: str = Field(pattern="^[0-9a-f]{40,64}$")
@@ -70,16 +92,18 @@ ApprovalSubject = Annotated[
 
 @dataclass(frozen=True)
 class Proposal:
+    """What would be done once the owner approves, and the text that describes it."""
+
     subject: ApprovalSubject
     summary: str
-    # All that the owner is shown. See `showing.whole`.
+    # Everything that the owner is shown, from `show_in_full`.
     lines: Sequence[str]
     # The bytes to be written, by their SHA-256.
     contents: Mapping[str, bytes] = field(default_factory=dict)
 
     @cached_property
     def digest(self) -> str:
-        """Of what is shown and of what would be done, so that neither can change alone."""
+        """Hashes both what is shown and what would be done, so that neither can change alone."""
         both = json.dumps([self.subject.model_dump(), self.lines])
         return hashlib.sha256(both.encode()).hexdigest()
 
@@ -93,6 +117,8 @@ class Requester:
 
 
 class Approval(Value):
+    """A stored request and its status."""
+
     approval_id: str
     kind: str
     status: ApprovalStatus
@@ -119,7 +145,7 @@ class Approval(Value):
 
     @property
     def hint(self) -> str:
-        """What the model does next."""
+        """Tells the model what to do next."""
         if self.status is not ApprovalStatus.WAITING:
             return _HINTS[self.status]
         then = "hitch then carries it out: do not send it again."
@@ -131,64 +157,40 @@ class Approval(Value):
         )
 
     def refusal(self, why: str) -> HitchError:
-        """For the call that asked."""
+        """Returns the error for the call that made this request."""
         if self.status is ApprovalStatus.REJECTED:
             message = f"The owner has rejected this. {self.note or ''}".strip()
             return HitchError(Code.APPROVAL_CLOSED, message, self.hint, self.approval_id)
         return HitchError(Code.APPROVAL_REQUIRED, why, self.hint, self.approval_id)
 
 
-_HINTS = {
-    ApprovalStatus.APPROVED: "Repeat the very same call now. It goes through once.",
-    ApprovalStatus.RUNNING: "It is approved and under way. Call approval_status again.",
-    ApprovalStatus.DONE: "Nothing more is needed.",
-    ApprovalStatus.FAILED: "It was approved, but did not succeed. Fix the cause, then ask again.",
-    ApprovalStatus.REJECTED: (
-        "The owner has rejected it. Do not look for another way to do the same."
-    ),
-    ApprovalStatus.EXPIRED: "Its time ran out. Ask again if it is still needed.",
-    ApprovalStatus.LAPSED: (
-        "The connection that asked lost its access. Ask again if it is still needed."
-    ),
-}
-
-
-MAX_LINES = 5000
-MAX_CHARS = 500_000
-
-# Python calls these printable, though a screen shows nothing of them. The last opens our notation.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef\u27e8]"
-)
-
-
-def escape_invisible(text: str) -> str:
-    """One line, in which no two texts look alike for want of a glyph."""
-    body = text.rstrip(" \t")
-    shown = (
-        c if c == "\t" or (c.isprintable() and not _BLANK.match(c)) else _code(c) for c in body
-    )
-    return "".join([*shown, *map(_code, text[len(body) :])])
-
-
 def show_in_full(lines: Iterable[str]) -> list[str]:
-    """Nothing is ever cut: what is too long to be read cannot be approved."""
+    """Returns the lines for the owner. None is cut: what is too long to read cannot be approved."""
     shown: list[str] = []
     chars = 0
     for line in lines:
         chars += len(line)
         if len(shown) == MAX_LINES or chars > MAX_CHARS:
             raise request_too_large(f"{MAX_LINES:,} lines and {MAX_CHARS:,} characters")
-        # A diff's margin before an empty line is no trailing space.
+        # A lone space is a diff's empty context line, not a trailing space.
         shown.append(line if line == " " else escape_invisible(line))
     return shown
+
+
+def escape_invisible(text: str) -> str:
+    """Spells out invisible characters and trailing spaces, so that no two lines look alike."""
+    body = text.rstrip(" \t")
+    shown = (
+        c if c == "\t" or (c.isprintable() and not _INVISIBLE.match(c)) else _code_point(c)
+        for c in body
+    )
+    return "".join([*shown, *map(_code_point, text[len(body) :])])
+
+
+def _code_point(character: str) -> str:
+    return f"\u27e8U+{ord(character):04X}\u27e9"
 
 
 def request_too_large(limit: str) -> HitchError:
     message = f"This needs the owner's approval, and one request may hold only {limit}."
     return HitchError(Code.TOO_LARGE, message, "Ask for it in parts, or leave it to the owner.")
-
-
-def _code(character: str) -> str:
-    return f"\u27e8U+{ord(character):04X}\u27e9"

@@ -1,4 +1,4 @@
-"""What a push would send, and where. The bridge and the host each work it out."""
+"""Describes what a push would send, and where. The bridge and the host each compute this."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def require_repository(workspace: Workspace, path: str) -> GitRepository:
 
 
 def propose_push(repository: GitRepository, remote: str) -> Proposal:
-    """The branch that is checked out, as it is now."""
+    """Returns a proposal to push the checked-out branch at its current commit."""
     settings = dict(repository.settings())
     url = settings.get(f"remote.{remote}.pushurl") or settings.get(f"remote.{remote}.url")
     if not url:
@@ -43,6 +43,7 @@ def propose_push(repository: GitRepository, remote: str) -> Proposal:
 
 
 def describe_push(git: PrivateGit, push: HeldPush, urls: Sequence[str]) -> list[str]:
+    """Returns the lines that the owner is shown: the remote, the branch and each new commit."""
     new = (push.commit, "--not", f"--remotes={push.remote}", "--")
     count = int(git("rev-list", "--count", f"--max-count={MAX_COMMITS + 1}", *new))
     if count > MAX_COMMITS:
@@ -61,5 +62,5 @@ def describe_push(git: PrivateGit, push: HeldPush, urls: Sequence[str]) -> list[
 
 
 def strip_credentials(text: str) -> str:
-    """A token can be a URL's user name, its password or its query."""
+    """Removes the user name, password and query from URLs, since any of them can be a token."""
     return _CREDENTIALS.sub("", text)

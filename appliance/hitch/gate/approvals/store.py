@@ -1,4 +1,4 @@
-"""The requests, on disk. Each step from one status to the next happens once."""
+"""Stores approval requests in SQLite. Each change of status happens exactly once."""
 
 import json
 import logging
@@ -30,7 +30,7 @@ MAX_OPEN = 50
 MAX_OPEN_BYTES = 64 * 2**20
 KEPT_CLOSED = 200
 SUMMARY_CHARS = 200
-# How long each lasts. While a rejection does, the same request gets it for an answer.
+# How long each status lasts. Until a rejection expires, the same request gets it as its answer.
 SECONDS = {
     ApprovalStatus.WAITING: 24 * 3600,
     ApprovalStatus.APPROVED: 15 * 60,
@@ -72,31 +72,31 @@ log = logging.getLogger("hitch.approvals")
 
 class ApprovalStore:
     def __init__(
-        self, state: Path, trail: AuditLog, clock: Callable[[], float] = time.time
+        self, state: Path, audit_log: AuditLog, clock: Callable[[], float] = time.time
     ) -> None:
-        self._trail = trail
+        self._audit_log = audit_log
         self._database = Database(state / "approvals.db", _FORMATS)
         self._clock = clock
 
-    def ask(self, asker: Requester, proposal: Proposal) -> Approval:
-        """A new request, or the same one if it is open or was just rejected."""
-        with self._step():
-            self._tidy()
+    def ask(self, requester: Requester, proposal: Proposal) -> Approval:
+        """Stores a new request, or returns the same one if it is open or was just rejected."""
+        with self._transaction():
+            self._prune()
             same = self._select(
                 "tool = ? AND workspace_id = ? AND digest = ? AND expires_at > ?",
-                *(asker.tool, asker.workspace_id, proposal.digest, self._ms()),
+                *(requester.tool, requester.workspace_id, proposal.digest, self._now_ms()),
             )
             for each in same:
-                if each.is_from(asker.identity):
+                if each.is_from(requester.identity):
                     return each
-            approval = self._add(asker, proposal)
+            approval = self._add(requester, proposal)
         log.warning(
             "Waiting for you: hitch approve %s  (%s)", approval.approval_id, approval.summary
         )
         return approval
 
     def find(self, approval_id: str, identity: Identity = OWNER_IDENTITY) -> Approval:
-        """Another grant's request gets the same refusal as one that does not exist."""
+        """Returns a request. Another grant's gets the same refusal as one that does not exist."""
         self._expire()
         for found in self._select("approval_id = ?", escape_invisible(approval_id)):
             if identity.is_owner or found.is_from(identity):
@@ -109,7 +109,7 @@ class ApprovalStore:
         return self._select("status = 'waiting' OR NOT ?", only_waiting)
 
     def proposal(self, approval: Approval) -> Proposal | None:
-        """None once the request is closed."""
+        """Returns what the request proposes, or None once it is closed."""
         query = "SELECT name, data FROM parts WHERE approval_id = ?"
         parts = {
             row["name"]: row["data"] for row in self._database.rows(query, approval.approval_id)
@@ -127,65 +127,65 @@ class ApprovalStore:
         note: str | None = None,
         change_id: str | None = None,
     ) -> Approval:
-        """Of two who try the same step at once, one is refused."""
-        with self._step():
+        """Changes a request's status from one of `old`. Of two callers at once, one is refused."""
+        with self._transaction():
             if (approval := self.find(approval_id)).status not in old:
                 raise closed_error(approval)
             self._database.rows(
                 "UPDATE approvals SET status = ?, expires_at = ?, note = ?, change_id = ?"
                 " WHERE approval_id = ?",
-                *(new, self._ms(SECONDS.get(new, 0)), note, change_id, approval_id),
+                *(new, self._now_ms(SECONDS.get(new, 0)), note, change_id, approval_id),
             )
-            self._tidy()
+            self._prune()
             return self.find(approval_id)
 
     def lapse(self, is_granted: Callable[[Approval], bool]) -> None:
-        """Closes each unspent request of a client's that is no longer granted."""
-        with self._step():
+        """Closes each unused request whose client no longer has the grant for it."""
+        with self._transaction():
             for each in self._select("status IN ('waiting', 'approved')"):
                 if not (each.is_from(OWNER_IDENTITY) or is_granted(each)):
                     self._database.rows(
                         "UPDATE approvals SET status = ?, expires_at = ? WHERE approval_id = ?",
-                        *(ApprovalStatus.LAPSED, self._ms(), each.approval_id),
+                        *(ApprovalStatus.LAPSED, self._now_ms(), each.approval_id),
                     )
                     self._record_unused(each, ApprovalStatus.LAPSED)
-            self._tidy()
+            self._prune()
 
-    def _step(self) -> AbstractContextManager[None]:
-        """Expiry comes first, or a step that is refused would take back what is on record."""
+    def _transaction(self) -> AbstractContextManager[None]:
+        """Opens a transaction. Expiry comes first, so a rollback cannot undo an audited expiry."""
         self._expire()
         return self._database.transaction()
 
     def _record_unused(self, approval: Approval, status: ApprovalStatus) -> None:
         details = approval.model_dump(include={"approval_id", "summary", "client_id"})
         facts = {"tool": approval.tool, "workspace_id": approval.workspace_id or None}
-        with acting_as(NOBODY):  # Whoever looked next did not do it.
+        with acting_as(NOBODY):  # The caller who happened to notice did not cause it.
             details |= {"status": status}
-            self._trail.record(
+            self._audit_log.record(
                 AuditKind.APPROVAL, decision=AuditDecision.FAILED, details=details, **facts
             )
 
-    def _add(self, asker: Requester, proposal: Proposal) -> Approval:
+    def _add(self, requester: Requester, proposal: Proposal) -> Approval:
         parts = {
             "subject": json.dumps(proposal.subject.model_dump()).encode(),
             "lines": json.dumps(proposal.lines).encode(),
             **proposal.contents,
         }
-        self._require_room(sum(map(len, parts.values())))
+        self._require_capacity(sum(map(len, parts.values())))
         approval_id = f"apr_{secrets.token_hex(6)}"
         self._database.rows(
             "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)",
             *(approval_id, proposal.subject.kind, ApprovalStatus.WAITING),
-            *(asker.identity.client_id, asker.tool, asker.workspace_id),
+            *(requester.identity.client_id, requester.tool, requester.workspace_id),
             replies.head(escape_invisible(proposal.summary[: SUMMARY_CHARS + 1]), SUMMARY_CHARS),
-            *(proposal.digest, self._ms(), self._ms(SECONDS[ApprovalStatus.WAITING])),
-            asker.identity.grant_id,
+            *(proposal.digest, self._now_ms(), self._now_ms(SECONDS[ApprovalStatus.WAITING])),
+            requester.identity.grant_id,
         )
         for name, data in parts.items():
             self._database.rows("INSERT INTO parts VALUES (?, ?, ?)", approval_id, name, data)
         return self.find(approval_id)
 
-    def _require_room(self, size: int) -> None:
+    def _require_capacity(self, size: int) -> None:
         query = "SELECT count(DISTINCT approval_id), total(length(data)) FROM parts"
         [(count, held)] = self._database.rows(query)
         if count >= MAX_OPEN or held + size > MAX_OPEN_BYTES:
@@ -198,10 +198,10 @@ class ApprovalStore:
 
     def _expire(self) -> None:
         query = f"UPDATE approvals SET status = ? WHERE {_IS_OPEN} AND expires_at <= ? RETURNING *"
-        for row in self._database.rows(query, ApprovalStatus.EXPIRED, self._ms()):
-            self._record_unused(_approval(row), ApprovalStatus.EXPIRED)
+        for row in self._database.rows(query, ApprovalStatus.EXPIRED, self._now_ms()):
+            self._record_unused(_parse_approval(row), ApprovalStatus.EXPIRED)
 
-    def _tidy(self) -> None:
+    def _prune(self) -> None:
         self._expire()
         ended = f"SELECT approval_id FROM approvals WHERE NOT {_IS_OPEN}"
         self._database.rows(f"DELETE FROM parts WHERE approval_id IN ({ended})")
@@ -210,10 +210,10 @@ class ApprovalStore:
 
     def _select(self, condition: str, *parameters: object) -> list[Approval]:
         query = f"SELECT * FROM approvals WHERE {condition} ORDER BY rowid DESC"
-        return [_approval(row) for row in self._database.rows(query, *parameters)]
+        return [_parse_approval(row) for row in self._database.rows(query, *parameters)]
 
-    def _ms(self, seconds_on: int = 0) -> int:
-        return int((self._clock() + seconds_on) * 1000)
+    def _now_ms(self, plus_seconds: int = 0) -> int:
+        return int((self._clock() + plus_seconds) * 1000)
 
 
 def closed_error(approval: Approval) -> HitchError:
@@ -221,5 +221,5 @@ def closed_error(approval: Approval) -> HitchError:
     return HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
 
 
-def _approval(row: sqlite3.Row) -> Approval:
+def _parse_approval(row: sqlite3.Row) -> Approval:
     return Approval.model_validate(dict(row))

@@ -1,4 +1,4 @@
-"""Changes that wait for the owner: which may, how they are shown, and how they land."""
+"""Holds changes for the owner's approval, shows them, and applies them once they are approved."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ from hitch.gate.approvals.proposals import (
 from hitch.gate.approvals.store import ApprovalStore
 from hitch.gate.journal import JournalRecord
 from hitch.gate.review import RefusedChange, ReviewResult, review_changes
-from hitch.patch import diff
+from hitch.patch.diff import diff_hunks
 from hitch.policy import folder_config
 from hitch.policy.patterns import fold
 from hitch.workspace.changeset import (
@@ -39,7 +39,7 @@ from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
 MAX_PATHS = 500
-# Of the new files and the files that they replace, together.
+# This counts the new files and the files that they replace, together.
 MAX_BYTES = 8 * 2**20
 
 _RULE_FILES = {fold(folder_config.CONFIG_FILE), fold(folder_config.DENY_FILE)}
@@ -66,7 +66,7 @@ def hold_changes(
 
 
 def review_approvable(workspace: Workspace, changes: Sequence[Change]) -> ReviewResult:
-    """An approval sets protection aside and nothing else: no denial, and no tier."""
+    """Reviews changes as if approved. That lifts only protection: no denial, and no tier."""
     waived, refused = [], []
     for change in changes:
         if _RULE_FILES.isdisjoint(map(fold, change.path.parts)):
@@ -80,7 +80,7 @@ def review_approvable(workspace: Workspace, changes: Sequence[Change]) -> Review
 
 
 def propose_writes(passed: Sequence[Change], summary: str, reasons: Mapping[str, str]) -> Proposal:
-    """`passed` is from `approvable`. `reasons` says, by path, why it waits."""
+    """Builds a proposal from what `review_approvable` passed. `reasons` says why paths wait."""
     if len(passed) > MAX_PATHS:
         raise request_too_large(f"{MAX_PATHS} paths")
     contents = _HeldContents()
@@ -99,45 +99,46 @@ def apply_approved_writes(
     contents: Mapping[str, bytes],
     summary: str,
 ) -> JournalRecord | None:
+    """Applies held writes, if policy still allows them and none of their paths has changed."""
     with gate.exclusive():
         gate.recover(workspace)
         top = workspace.top()
         changes = [
             Change(
                 top.descend(step.path + "/" * (step.after.kind is FileKind.DIR)),
-                _content(step.after, contents),
+                _load_content(step.after, contents),
                 step.before.sha256 or None,
             )
             for step in writes.steps
         ]
-        # Policy first: a conflict would tell of the content of a file that is denied by now.
+        # Policy first: a conflict would reveal something about a file that is denied by now.
         verdict = review_approvable(workspace, changes)
         if verdict.refused:
             raise verdict.refused[0].error
         for step in writes.steps:
-            _require_unmoved(workspace, step)
+            _require_unchanged(workspace, step)
         return gate.apply(workspace, verdict.passed, summary)
 
 
 class _HeldContents:
-    """Each file is read once, so the bytes that are shown are the bytes that are kept."""
+    """Reads each file once, so that the bytes that are shown are the bytes that are stored."""
 
     def __init__(self) -> None:
         self.by_sha256: dict[str, bytes] = {}
-        self._room = MAX_BYTES
+        self._bytes_left = MAX_BYTES
 
     def step(self, change: Change) -> JournalStep:
         step = build_step(change, self._store)
         if not change.is_based_on(step.before):
-            raise _conflict(step.path)
+            raise _conflict_error(step.path)
         # Without the time, a command that is run again makes the same request.
         return replace(step, after=replace(step.after, mtime_ns=None))
 
     def _store(self, stream: BinaryIO, _size: int | None) -> str:
         with stream:
-            data = stream.read(self._room + 1)
-        self._room -= len(data)
-        if self._room < 0:
+            data = stream.read(self._bytes_left + 1)
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
             raise request_too_large(f"{MAX_BYTES // 2**20} MiB, of old and new files together")
         sha256 = hashlib.sha256(data).hexdigest()
         self.by_sha256[sha256] = data
@@ -151,7 +152,7 @@ def _show_step(
     reason = f"  [{reasons[step.path]}]" if step.path in reasons else ""
     yield f"--- {step.path}  ({_describe_state(step.before, old)})"
     yield f"+++ {step.path}  ({_describe_state(step.after, new)}){reason}"
-    for line in diff.diff_hunks(_text(step.before, old), _text(step.after, new)):
+    for line in diff_hunks(_decode_text(step.before, old), _decode_text(step.after, new)):
         yield from line.removesuffix("\n").split("\n")
 
 
@@ -162,12 +163,12 @@ def _describe_state(state: PathState, data: bytes) -> str:
     return f"{plain}, binary, {len(data):,} bytes, sha256 {state.sha256}" if 0 in data else plain
 
 
-def _text(state: PathState, data: bytes) -> str:
+def _decode_text(state: PathState, data: bytes) -> str:
     is_text = state.kind is FileKind.FILE and 0 not in data
     return data.decode(errors="surrogateescape") if is_text else ""
 
 
-def _content(state: PathState, contents: Mapping[str, bytes]) -> Content | None:
+def _load_content(state: PathState, contents: Mapping[str, bytes]) -> Content | None:
     match state.kind:
         case FileKind.FILE:
             return FileContent.holding(contents[state.sha256], state.mode)
@@ -176,15 +177,13 @@ def _content(state: PathState, contents: Mapping[str, bytes]) -> Content | None:
     return FolderContent(state.mode) if state.kind is FileKind.DIR else None
 
 
-def _require_unmoved(workspace: Workspace, step: JournalStep) -> None:
+def _require_unchanged(workspace: Workspace, step: JournalStep) -> None:
     now = read_state(workspace.root, step.parts)
     # Another request may have made the same folder.
     if now != step.before and not (now.kind is step.after.kind is FileKind.DIR):
-        raise _conflict(step.path)
+        raise _conflict_error(step.path)
 
 
-def _conflict(path: str) -> HitchError:
+def _conflict_error(path: str) -> HitchError:
     message = f"{path} has changed since this was asked for. Nothing was written."
-    return HitchError(
-        Code.CONFLICT, message, "The change has to be made anew, and asked for again."
-    )
+    return HitchError(Code.CONFLICT, message, "Make the change again, and ask again.")

@@ -1,1 +1,1 @@
-"""Making a commit: a draft that changes nothing, and then publishing it."""
+"""Makes a git commit in two steps: `prepare` builds its tree, and `publish` moves the branch."""

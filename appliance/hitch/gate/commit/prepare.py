@@ -1,12 +1,7 @@
-"""MERGED: write one docstring for this file.
+"""Prepares a commit: chooses the changed files under the named paths, and writes their tree.
 
-From the paths that a model names to the changed files that go into its commit.
-
-Changing some paths of an index that is ours to write, and no others.
-
-What is to be committed. A draft adds objects to the repository, and nothing refers to them.
-
-A draft's tree as files, for a command to verify.
+This only adds objects that nothing refers to. The index and the branch stay as they are, so a
+command can verify the tree before it is published.
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -22,7 +17,6 @@ from hitch.git.index import TreeEntry, check_blob_sizes, list_index, list_tree
 from hitch.git.owner_config import read_commit_identity
 from hitch.git.path_filter import GitPathFilter
 from hitch.git.private import PrivateGit, find_filtered_files, open_git
-from hitch.git.process import join_records, split_records
 from hitch.git.repository import GitRepository, find_repository
 from hitch.git.status import SHORT_ID_CHARS, StatusArea, read_status
 from hitch.policy.schema import Tier
@@ -33,130 +27,13 @@ from hitch.workspace.root import FileKind
 
 MAX_FILES = 10_000
 
-_LEAVING = ("deleted", "renamed")
+_REMOVING = ("deleted", "renamed")
 
-
-@dataclass(frozen=True)
-class _ChosenFiles:
-    """Paths are relative to the project. Those that are not to be read or removed are as staged."""
-
-    paths: frozenset[str]
-    to_read: frozenset[str]
-    to_remove: frozenset[str]
-    # How many changed files in the named folders were left out.
-    withheld: int
-
-
-def _find_one_repository(workspace: Workspace, named: Sequence[WorkspacePath]) -> GitRepository:
-    if len(set(map(project_of, named))) > 1:
-        message = "These paths are in more than one repository."
-        raise HitchError(Code.COMMIT_REFUSED, message, "Make one commit for each.")
-    repository = find_repository(workspace, named[0])
-    if repository is None:
-        message = f"{named[0]} is not in a git repository."
-        raise HitchError(Code.COMMIT_REFUSED, message, "Only the owner can make one.")
-    return repository
-
-
-def _choose_files(
-    workspace: Workspace, repository: GitRepository, git: PrivateGit, named: Sequence[WorkspacePath]
-) -> _ChosenFiles:
-    """What git_status shows under the named paths. What it withholds is never chosen."""
-    entries, screen = read_status(git).entries, GitPathFilter(repository.project)
-    if any(entry.area is StatusArea.CONFLICTED for entry in entries):
-        message = "The repository has unresolved conflicts."
-        raise HitchError(Code.COMMIT_REFUSED, message, "The owner has to resolve them first.")
-    scopes = {repository.relative(path): path for path in named}
-    # A trailing slash marks a nested repository, which has commits of its own.
-    changed = {path for entry in entries for path in entry.paths if not path.endswith("/")}
-    inside = {path for path in changed if not scopes.keys().isdisjoint(_enclosing_scopes(path))}
-    barred = {path for entry in entries if not screen.permits(*entry.paths) for path in entry.paths}
-    if denied := sorted(barred & scopes.keys()):
-        message = f"{scopes[denied[0]]} is staged as a rename to or from a denied file."
-        raise HitchError(Code.ACCESS_DENIED_SENSITIVE_FILE, message, "Commit without it.")
-    paths = frozenset(inside - barred)
-    if len(paths) > MAX_FILES:
-        message = f"{len(paths):,} files have changed there, and a commit takes {MAX_FILES:,}."
-        raise HitchError(Code.TOO_LARGE, message, "Name less, or have git ignore build output.")
-    used = {scope for path in paths for scope in _enclosing_scopes(path)}
-    idle = {scope: path for scope, path in scopes.items() if scope not in used}
-    _refuse_mistakes(workspace, repository, idle, is_partial=bool(paths))
-    on_disk = [entry for entry in entries if entry.area is not StatusArea.STAGED]
-    gone = {entry.old_path or entry.path for entry in on_disk if entry.change in _LEAVING}
-    present = {entry.path for entry in on_disk if entry.change != "deleted"}
-    return _ChosenFiles(paths, paths & present, paths & gone, len(inside & barred))
-
-
-def require_writable(
-    workspace: Workspace, repository: GitRepository, paths: frozenset[str]
-) -> None:
-    """By the rules as they are now."""
-    project = workspace.recheck(repository.project)
-    for path in paths:
-        project.descend(path).require(Tier.WRITE)
-
-
-def _refuse_mistakes(
-    workspace: Workspace,
-    repository: GitRepository,
-    idle: dict[str, WorkspacePath],
-    is_partial: bool,
-) -> None:
-    """A commit must not quietly lack something that was named. An unchanged file is no loss."""
-    present = {
-        scope + "/" * (path.kind is FileKind.DIR): path
-        for scope, path in idle.items()
-        if path.kind is not FileKind.MISSING
-    }
-    if found := sorted(find_ignored(workspace, repository.project, present)):
-        message = f"Git ignores {present[found[0]]}."
-        raise HitchError(Code.COMMIT_REFUSED, message, "Commit without it, or edit .gitignore.")
-    # With nothing at all to commit, this may be the repetition of a call that committed a deletion.
-    for path in idle.values() if is_partial else ():
-        if path.kind is FileKind.MISSING:
-            path.expect(FileKind.FILE)
-
-
-def _enclosing_scopes(path: str) -> list[str]:
-    names = path.split("/")
-    return [".", *("/".join(names[: n + 1]) for n in range(len(names)))]
-
-
-# By path from the project. None is a file that is not there.
-StagedFiles = Mapping[str, TreeEntry | None]
-
-
-def read_staged(git: PrivateGit) -> dict[str, TreeEntry]:
-    return {entry.path: TreeEntry(entry.path, entry.mode, entry.id) for entry in list_index(git)}
-
-
-def stage_files(git: PrivateGit, files: StagedFiles) -> None:
-    nothing = "0" * len(git.empty_id("blob"))
-    gone = [f"0 {nothing}\t{git.prefix}{path}" for path, entry in files.items() if not entry]
-    present = [f"{e.mode:o} {e.id}\t{git.prefix}{e.path}" for e in files.values() if e]
-    git("update-index", "-z", "--index-info", stdin=join_records([*gone, *present]))
-
-
-def differing_paths(before: StagedFiles, after: StagedFiles) -> set[str]:
-    return {path for path in {*before, *after} if before.get(path) != after.get(path)}
-
-
-def require_only(chosen: Set[str], changed: Iterable[str]) -> None:
-    """To make room for a file, git drops a folder of that name in silence, and the reverse."""
-    if not chosen >= set(changed):
-        raise HitchError(
-            Code.COMMIT_REFUSED,
-            "A file and a folder have swapped places, so this commit would also remove files "
-            "that are hidden or were not named.",
-            "Name what was replaced too. If policy hides it, ask the owner to commit.",
-        )
-
-
-# Of the files that are read from disk for one commit.
+# This counts the files that are read from disk for one commit.
 MAX_BYTES = 256 * 2**20
 
 # A commit now would lack a parent, or be lost or out of place when the operation goes on.
-_UNDER_WAY = {
+_OPERATIONS = {
     "MERGE_HEAD": "A merge",
     "rebase-merge": "A rebase",
     "rebase-apply": "A rebase or `git am`",
@@ -165,6 +42,10 @@ _UNDER_WAY = {
     "sequencer": "A cherry-pick or revert",
     "BISECT_LOG": "A bisection",
 }
+
+
+# Entries by their path from the project. None stands for a file that is absent.
+StagedFiles = Mapping[str, TreeEntry | None]
 
 
 @dataclass(frozen=True)
@@ -185,14 +66,26 @@ class PreparedCommit:
     withheld: int
 
 
+@dataclass(frozen=True)
+class _ChosenFiles:
+    """The paths of a commit, from the project. Those not read or removed are taken as staged."""
+
+    paths: frozenset[str]
+    to_read: frozenset[str]
+    to_remove: frozenset[str]
+    # How many changed files in the named folders were left out.
+    withheld: int
+
+
 def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> PreparedCommit:
+    """Builds the tree of a commit of `paths`, using a copy of the index."""
     # To git, a symlink is a file of its own.
     named = [workspace.resolve(path, follow=False) for path in paths]
     repository = _find_one_repository(workspace, named)
     clear_stale_lock(repository.layout.git_dir, repository.layout.common_dir)
     with open_git(repository) as git:
         require_no_operation(repository, git)
-        read_commit_identity(repository)  # Its refusals come before any work.
+        read_commit_identity(repository)  # Refuse a missing identity before any work.
         branch, parent = git.branch(), git.head()
         git.detach_index()
         choice = _choose_files(workspace, repository, git, named)
@@ -219,23 +112,120 @@ def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> 
     )
 
 
+def export_commit(prepared: PreparedCommit, empty: Path) -> Path:
+    """Checks out the tree's permitted files under `empty`, and returns the project's folder."""
+    repository = prepared.repository
+    project, path_filter = empty / repository.prefix, GitPathFilter(repository.project)
+    project.mkdir(parents=True, exist_ok=True)
+    with open_git(repository) as real:
+        # With another work tree, the attributes too are the tree's and not those on disk.
+        git = replace(real, work_tree=empty).with_env(GIT_INDEX_FILE=real.folder / "fresh")
+        entries = [
+            entry
+            for entry in list_tree(git, prepared.tree)
+            if path_filter.permits(entry.policy_path)
+        ]
+        check_blob_sizes(git, entries)  # Enforces the size limits.
+        git("read-tree", prepared.tree)
+        git.records("checkout-index", "-z", "--stdin", send=[entry.path for entry in entries])
+    return project
+
+
 def require_no_operation(repository: GitRepository, git: PrivateGit) -> None:
+    """Refuses to commit during a merge, a rebase or a similar operation."""
     git_dir = repository.layout.git_dir
-    found = [name for name in _UNDER_WAY if (git_dir / name).exists()]
+    found = [name for name in _OPERATIONS if (git_dir / name).exists()]
     if (git_dir / "reftable").exists():
         real = git.with_real_refs(repository.layout)
         found += [name for name in ("CHERRY_PICK_HEAD", "REVERT_HEAD") if real.commit_id(name)]
     if found:
-        message = f"{_UNDER_WAY[found[0]]} is under way in this repository."
+        message = f"{_OPERATIONS[found[0]]} is under way in this repository."
         raise HitchError(Code.COMMIT_REFUSED, message, "The owner has to finish or abort it first.")
+
+
+def require_writable(
+    workspace: Workspace, repository: GitRepository, paths: frozenset[str]
+) -> None:
+    """Raises unless every path is writable under the rules as they are now."""
+    project = workspace.recheck(repository.project)
+    for path in paths:
+        project.descend(path).require(Tier.WRITE)
+
+
+def _find_one_repository(workspace: Workspace, named: Sequence[WorkspacePath]) -> GitRepository:
+    if len(set(map(project_of, named))) > 1:
+        message = "These paths are in more than one repository."
+        raise HitchError(Code.COMMIT_REFUSED, message, "Make one commit for each.")
+    repository = find_repository(workspace, named[0])
+    if repository is None:
+        message = f"{named[0]} is not in a git repository."
+        raise HitchError(Code.COMMIT_REFUSED, message, "Only the owner can make one.")
+    return repository
+
+
+def _choose_files(
+    workspace: Workspace, repository: GitRepository, git: PrivateGit, named: Sequence[WorkspacePath]
+) -> _ChosenFiles:
+    """Chooses what git_status shows under the named paths, and never what it withholds."""
+    entries, path_filter = read_status(git).entries, GitPathFilter(repository.project)
+    if any(entry.area is StatusArea.CONFLICTED for entry in entries):
+        message = "The repository has unresolved conflicts."
+        raise HitchError(Code.COMMIT_REFUSED, message, "The owner has to resolve them first.")
+    scopes = {repository.relative(path): path for path in named}
+    # A trailing slash marks a nested repository, which has commits of its own.
+    changed = {path for entry in entries for path in entry.paths if not path.endswith("/")}
+    inside = {path for path in changed if not scopes.keys().isdisjoint(_enclosing_scopes(path))}
+    hidden = {
+        path for entry in entries if not path_filter.permits(*entry.paths) for path in entry.paths
+    }
+    if denied := sorted(hidden & scopes.keys()):
+        message = f"{scopes[denied[0]]} is staged as a rename to or from a denied file."
+        raise HitchError(Code.ACCESS_DENIED_SENSITIVE_FILE, message, "Commit without it.")
+    paths = frozenset(inside - hidden)
+    if len(paths) > MAX_FILES:
+        message = f"{len(paths):,} files have changed there, and a commit takes {MAX_FILES:,}."
+        raise HitchError(Code.TOO_LARGE, message, "Name less, or have git ignore build output.")
+    used = {scope for path in paths for scope in _enclosing_scopes(path)}
+    unchanged = {scope: path for scope, path in scopes.items() if scope not in used}
+    _refuse_ignored_or_missing(workspace, repository, unchanged, is_partial=bool(paths))
+    on_disk = [entry for entry in entries if entry.area is not StatusArea.STAGED]
+    gone = {entry.old_path or entry.path for entry in on_disk if entry.change in _REMOVING}
+    present = {entry.path for entry in on_disk if entry.change != "deleted"}
+    return _ChosenFiles(paths, paths & present, paths & gone, len(inside & hidden))
+
+
+def _refuse_ignored_or_missing(
+    workspace: Workspace,
+    repository: GitRepository,
+    unchanged: dict[str, WorkspacePath],
+    is_partial: bool,
+) -> None:
+    """Refuses a named path that the commit would silently lack. An unchanged file is fine."""
+    present = {
+        scope + "/" * (path.kind is FileKind.DIR): path
+        for scope, path in unchanged.items()
+        if path.kind is not FileKind.MISSING
+    }
+    if found := sorted(find_ignored(workspace, repository.project, present)):
+        message = f"Git ignores {present[found[0]]}."
+        raise HitchError(Code.COMMIT_REFUSED, message, "Commit without it, or edit .gitignore.")
+    # With nothing at all to commit, this may be the repetition of a call that committed a deletion.
+    for path in unchanged.values() if is_partial else ():
+        if path.kind is FileKind.MISSING:
+            path.expect(FileKind.FILE)
+
+
+def _enclosing_scopes(path: str) -> list[str]:
+    names = path.split("/")
+    return [".", *("/".join(names[: n + 1]) for n in range(len(names)))]
 
 
 def _read_from_disk(repository: GitRepository, git: PrivateGit, choice: _ChosenFiles) -> None:
     project, paths = repository.project, sorted(choice.to_read)
-    if opaque := sorted(find_filtered_files(git, paths)):
+    if filtered := sorted(find_filtered_files(git, paths)):
         raise HitchError(
             Code.COMMIT_REFUSED,
-            f"Git stores {project.prefix}{opaque[0]} through a filter, such as LFS or git-crypt, "
+            f"Git stores {project.prefix}{filtered[0]} through a filter, such as LFS or git-crypt, "
             "which hitch does not run.",
             "Commit the other files by name, and ask the owner to commit this one.",
         )
@@ -245,20 +235,18 @@ def _read_from_disk(repository: GitRepository, git: PrivateGit, choice: _ChosenF
         raise HitchError(Code.TOO_LARGE, message, "Name less, or have git ignore build output.")
     stage_files(git, dict.fromkeys(choice.to_remove))
     with refuse_swaps(project, paths):
-        git("update-index", "--add", "--replace", "-z", "--stdin", stdin=join_records(paths))
+        git.records("update-index", "--add", "--replace", "-z", "--stdin", send=paths)
 
 
 def _write_tree(
     git: PrivateGit, parent: str | None, files: StagedFiles
 ) -> tuple[str, tuple[str, ...]]:
-    """The parent's tree with `files` in it, and what that changes. The real index has no part."""
-    fresh, base = git.given(GIT_INDEX_FILE=git.folder / "fresh"), parent or git.empty_id("tree")
+    """Writes the parent's tree plus `files`, in a fresh index. Returns its id and what changed."""
+    fresh, base = git.with_env(GIT_INDEX_FILE=git.folder / "fresh"), parent or git.empty_id("tree")
     fresh("read-tree", base)
     stage_files(fresh, files)
     tree = fresh("write-tree").decode().strip()
-    changed = split_records(
-        replace(git, prefix="")("diff-tree", "-r", "-z", "--name-only", base, tree)
-    )
+    changed = replace(git, prefix="").records("diff-tree", "-r", "-z", "--name-only", base, tree)
     require_only({git.prefix + path for path in files}, changed)
     return tree, tuple(path.removeprefix(git.prefix) for path in changed)
 
@@ -275,20 +263,30 @@ def _nothing_to_commit(git: PrivateGit, parent: str | None, choice: _ChosenFiles
     return HitchError(Code.NOTHING_TO_COMMIT, f"{message}.", hint)
 
 
-def export_commit(draft: PreparedCommit, empty: Path) -> Path:
-    """Check out the project's permitted files under `empty`. Gives the project's folder there."""
-    repository = draft.repository
-    project, screen = empty / repository.prefix, GitPathFilter(repository.project)
-    project.mkdir(parents=True, exist_ok=True)
-    with open_git(repository) as real:
-        # With another work tree, the attributes too are the tree's and not those on disk.
-        git = replace(real, work_tree=empty).given(GIT_INDEX_FILE=real.folder / "fresh")
-        entries = [
-            entry for entry in list_tree(git, draft.tree) if screen.permits(entry.judged_path)
-        ]
-        check_blob_sizes(git, entries)  # For its limits.
-        git("read-tree", draft.tree)
-        git(
-            "checkout-index", "-z", "--stdin", stdin=join_records([entry.path for entry in entries])
+def read_staged(git: PrivateGit) -> dict[str, TreeEntry]:
+    return {entry.path: TreeEntry(entry.path, entry.mode, entry.id) for entry in list_index(git)}
+
+
+def stage_files(git: PrivateGit, files: StagedFiles) -> None:
+    nothing = "0" * len(git.empty_id("blob"))
+    gone = [f"0 {nothing}\t{git.prefix}{path}" for path, entry in files.items() if not entry]
+    present = [f"{e.mode:o} {e.id}\t{git.prefix}{e.path}" for e in files.values() if e]
+    git.records("update-index", "-z", "--index-info", send=[*gone, *present])
+
+
+def differing_paths(before: StagedFiles, after: StagedFiles) -> set[str]:
+    return {path for path in {*before, *after} if before.get(path) != after.get(path)}
+
+
+def require_only(chosen: Set[str], changed: Iterable[str]) -> None:
+    """Refuses changes beyond the chosen paths.
+
+    Git silently drops a folder to make way for a file of the same name, and the reverse.
+    """
+    if not chosen >= set(changed):
+        raise HitchError(
+            Code.COMMIT_REFUSED,
+            "A file and a folder have swapped places, so this commit would also remove files "
+            "that are hidden or were not named.",
+            "Name what was replaced too. If policy hides it, ask the owner to commit.",
         )
-    return project

@@ -1,12 +1,11 @@
-"""From a draft to a commit on the branch.
+"""Publishes a prepared commit on its branch.
 
-The index is replaced first and the branch moves last, each in one step. A crash between the two
+The index is replaced first and the branch moves last, each atomically. A crash between the two
 leaves the files staged, as after `git add`. The other order would leave their reversal staged.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 
 from hitch.audit.log import AuditLog
 from hitch.audit.records import AuditDecision, AuditKind
@@ -35,84 +34,81 @@ class CommitResult(Value):
     # None when HEAD is detached.
     branch: str | None
     file_count: int
-    # As many of them as fit.
+    # As many paths as fit in the reply.
     files: list[str]
     withheld: int
     # The job that verified it.
     job_id: Omissible[str] = None
 
 
-def publish_commit(draft: PreparedCommit, trail: AuditLog) -> CommitResult:
-    """Time may have passed since the draft, so whatever it relied on is checked again."""
-    repository, git_dir = draft.repository, draft.repository.layout.git_dir
-    require_writable(draft.workspace, repository, frozenset(draft.after))
+def publish_commit(prepared: PreparedCommit, audit_log: AuditLog) -> CommitResult:
+    """Commits a prepared tree. Time may have passed, so all that it relied on is checked again."""
+    repository, git_dir = prepared.repository, prepared.repository.layout.git_dir
+    require_writable(prepared.workspace, repository, frozenset(prepared.after))
     try:
         with writer.lock_index(git_dir) as lock, open_git(repository) as anonymous:
-            git = anonymous.given(**read_commit_identity(repository))
+            git = anonymous.with_env(**read_commit_identity(repository))
             require_no_operation(repository, git)
-            if (git.branch(), git.head()) != (draft.branch, draft.parent):
+            if (git.branch(), git.head()) != (prepared.branch, prepared.parent):
                 raise writer.commit_conflict_error("HEAD has moved")
-            _update_index(git, draft)
-            commit = _commit(git, draft)
-            writer.note_ref_update(lock, draft.branch, commit)
+            _update_index(git, prepared)
+            commit = _write_commit(git, prepared)
+            writer.note_ref_update(lock, prepared.branch, commit)
             with (
-                _audit(trail, draft, commit),
+                _audit(audit_log, prepared, commit),
                 writer.replace_index(git_dir / "index", git.folder / "index"),
             ):
-                writer.move_head(git, repository.layout, commit, draft.parent, draft.message)
+                writer.move_head(git, repository.layout, commit, prepared.parent, prepared.message)
     except OSError as error:
         hint = "The owner should check free space and permissions. Then try again."
         raise HitchError(Code.WRITE_FAILED, f"Git's index: {error.strerror}.", hint) from error
-    return _describe(draft, commit)
+    return _describe(prepared, commit)
 
 
-def _update_index(git: PrivateGit, draft: PreparedCommit) -> None:
-    """In a copy of the index as it is now, with whatever the owner has staged since."""
+def _update_index(git: PrivateGit, prepared: PreparedCommit) -> None:
+    """Stages the files in a copy of the current index, which keeps what the owner has staged."""
     git.detach_index()
     index = read_staged(git)
-    if any(index.get(p) not in (draft.before[p], draft.after[p]) for p in draft.after):
-        raise writer.commit_conflict_error("One of these files was staged anew")
-    new = {path: entry for path, entry in draft.after.items() if entry != index.get(path)}
+    if any(index.get(p) not in (prepared.before[p], prepared.after[p]) for p in prepared.after):
+        raise writer.commit_conflict_error("One of these files was staged again")
+    new = {path: entry for path, entry in prepared.after.items() if entry != index.get(path)}
     stage_files(git, new)
     require_only(new.keys(), differing_paths(index, read_staged(git)))
     # Until git has seen them on disk, its plumbing takes the new entries for modified.
     git("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
 
 
-def _commit(git: PrivateGit, draft: PreparedCommit) -> str:
-    parents = ("-p", draft.parent) if draft.parent else ()
-    text = f"{draft.message}\n".encode()
-    commit = git("commit-tree", *parents, draft.tree, stdin=text).decode().strip()
-    # The owner's `git gc --prune=now` may have taken the draft's objects.
+def _write_commit(git: PrivateGit, prepared: PreparedCommit) -> str:
+    parents = ("-p", prepared.parent) if prepared.parent else ()
+    text = f"{prepared.message}\n".encode()
+    commit = git("commit-tree", *parents, prepared.tree, stdin=text).decode().strip()
+    # The owner's `git gc --prune=now` may have removed the prepared objects.
     git("rev-list", "--objects", "--quiet", commit, "--not", *parents[1:], "--")
     return commit
 
 
 @contextmanager
-def _audit(trail: AuditLog, draft: PreparedCommit, commit: str) -> Iterator[None]:
-    details = _describe(draft, commit).model_dump() | {"parent": draft.parent}
-    trail.record_first(AuditKind.COMMIT, workspace=draft.workspace, details=details)
+def _audit(audit_log: AuditLog, prepared: PreparedCommit, commit: str) -> Iterator[None]:
+    details = _describe(prepared, commit).model_dump() | {"parent": prepared.parent}
+    audit_log.record_first(AuditKind.COMMIT, workspace=prepared.workspace, details=details)
     try:
         yield
     except BaseException:
-        trail.record(
+        audit_log.record(
             AuditKind.COMMIT,
-            workspace=draft.workspace,
+            workspace=prepared.workspace,
             details=details,
             decision=AuditDecision.FAILED,
         )
         raise
 
 
-def _describe(draft: PreparedCommit, commit: str) -> CommitResult:
-    files = [draft.repository.project.prefix + path for path in draft.changed]
-    spent = accumulate(replies.cost(path) + 1 for path in files)
+def _describe(prepared: PreparedCommit, commit: str) -> CommitResult:
+    files = [prepared.repository.project.prefix + path for path in prepared.changed]
     return CommitResult(
         commit=commit,
-        branch=draft.branch and escape_bytes(draft.branch.removeprefix("refs/heads/")),
+        branch=prepared.branch and escape_bytes(prepared.branch.removeprefix("refs/heads/")),
         file_count=len(files),
-        files=[
-            escape_bytes(path) for path in files[: sum(total <= FILES_CHARS for total in spent)]
-        ],
-        withheld=draft.withheld,
+        files=[escape_bytes(path) for path in replies.fit_texts(files, FILES_CHARS)],
+        withheld=prepared.withheld,
     )

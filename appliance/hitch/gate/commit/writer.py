@@ -26,92 +26,41 @@ WAIT_SECONDS = 3.0
 # Whoever holds the lock may keep two versions of the index beside it.
 _NEW_INDEX, _OLD_INDEX = "index.hitch-new", "index.hitch-old"
 
-_NAME = "index.lock"
+_LOCK_NAME = "index.lock"
 _MARK = b"hitch is committing. If it is not running, this file can be removed.\n"
 # Git makes its own locks writable. So the mode marks ours before anything is written in it.
 _MODE = 0o444
 # No living process keeps an unmarked lock, or the lock of a ref, for so long.
-_MOMENT_SECONDS = 0.5
-# From the note of a move to git's locks for it.
+_STALE_SECONDS = 0.5
+# The longest time from `note_ref_update` until git takes its locks for that update.
 _MOVE_SECONDS = 5
 _MAX_BYTES = 8192
 
 
 @contextmanager
 def lock_index(git_dir: Path) -> Iterator[BinaryIO]:
-    with _create_lock(git_dir / _NAME) as lock:
+    """Holds `index.lock`, as git does, and marks it as hitch's."""
+    with _create_lock(git_dir / _LOCK_NAME) as lock:
         try:
-            # The kernel lets go of this when the process dies, which tells a stale lock from ours.
+            # The kernel releases this when the process dies, so a stale lock has no flock.
             fcntl.flock(lock, fcntl.LOCK_EX)
             lock.write(_MARK)
             yield lock
         finally:
-            _remove(git_dir / _NAME, lock)
+            _remove_lock(git_dir / _LOCK_NAME, lock)
 
 
 def note_ref_update(lock: BinaryIO, branch: str | None, commit: str) -> None:
-    """Git is about to take locks of its own for this, which a crash would leave as well."""
+    """Notes the coming ref update in the lock, since a crash would leave git's ref locks too."""
     lock.write(os.fsencode(f"{commit} {branch or 'HEAD'}"))
-
-
-def clear_stale_lock(git_dir: Path, common_dir: Path) -> None:
-    """Only what a dead hitch left. The locks of the owner's git are never touched, however old."""
-    path = git_dir / _NAME
-    if not path.is_file():
-        return
-    with suppress(OSError), path.open("rb") as lock:
-        if not os.fstat(lock.fileno()).st_size:
-            _wait_until_old(path)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        text, status = lock.read(_MAX_BYTES), os.fstat(lock.fileno())
-        if text.startswith(_MARK) or not (text or status.st_mode & 0o222):
-            commit, _, branch = text.removeprefix(_MARK).partition(b" ")
-            if branch:
-                for ref in (git_dir / "HEAD", common_dir / os.fsdecode(branch)):
-                    _clear_ref_lock(Path(f"{ref}.lock"), commit, status.st_mtime)
-            _remove(path, lock)
-
-
-def _clear_ref_lock(path: Path, commit: bytes, noted_at: float) -> None:
-    """Ours was made just after the note, and names no other commit."""
-    with suppress(FileNotFoundError):
-        _wait_until_old(path)
-        is_timely = 0 <= path.lstat().st_mtime - noted_at <= _MOVE_SECONDS
-        if is_timely and read_git_file(path).strip() in (b"", commit):
-            path.unlink()
-
-
-def _wait_until_old(path: Path) -> None:
-    age = time.time() - path.lstat().st_mtime
-    time.sleep(min(max(_MOMENT_SECONDS - age, 0), _MOMENT_SECONDS))
-
-
-def _create_lock(path: Path) -> BinaryIO:
-    deadline = time.monotonic() + WAIT_SECONDS
-    while True:
-        with suppress(FileExistsError):
-            return open(path, "xb", buffering=0, opener=partial(os.open, mode=_MODE))
-        if time.monotonic() > deadline:
-            raise HitchError(
-                Code.BUSY,
-                "Another git process holds the index. Nothing was committed.",
-                f"Try again. If no git is running, the owner has to remove .git/{_NAME}.",
-            )
-        time.sleep(0.02)
-
-
-def _remove(path: Path, lock: BinaryIO) -> None:
-    """Unless someone has removed it already, and the one there now is another's."""
-    with suppress(FileNotFoundError):
-        if os.path.samestat(os.fstat(lock.fileno()), path.lstat()):
-            for name in (_NEW_INDEX, _OLD_INDEX):
-                path.with_name(name).unlink(missing_ok=True)
-            path.unlink()
 
 
 @contextmanager
 def replace_index(index: Path, updated: Path) -> Iterator[None]:
-    """Both versions are written first, so that going back needs no free space."""
+    """Replaces the index, and restores it if the body fails.
+
+    Both versions are written first, so that restoring needs no free space.
+    """
     new, old, existed = index.with_name(_NEW_INDEX), index.with_name(_OLD_INDEX), index.exists()
     _copy(updated, new)
     if existed:
@@ -130,6 +79,7 @@ def replace_index(index: Path, updated: Path) -> Iterator[None]:
 def move_head(
     git: PrivateGit, layout: GitLayout, commit: str, parent: str | None, message: str
 ) -> None:
+    """Moves HEAD from `parent` to `commit`, and refuses if it is no longer at `parent`."""
     git = git.with_real_refs(layout)
     reason = "commit (hitch): " + message.splitlines()[0][:MAX_LINE_CHARS]
     try:
@@ -150,8 +100,63 @@ def commit_conflict_error(what: str) -> HitchError:
     return HitchError(Code.CONFLICT, f"{what} meanwhile. Nothing was committed.", hint)
 
 
+def clear_stale_lock(git_dir: Path, common_dir: Path) -> None:
+    """Removes the locks that a dead hitch left. It never touches those of the owner's git."""
+    path = git_dir / _LOCK_NAME
+    if not path.is_file():
+        return
+    with suppress(OSError), path.open("rb") as lock:
+        if not os.fstat(lock.fileno()).st_size:
+            _wait_until_old(path)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        text, status = lock.read(_MAX_BYTES), os.fstat(lock.fileno())
+        if text.startswith(_MARK) or not (text or status.st_mode & 0o222):
+            commit, _, branch = text.removeprefix(_MARK).partition(b" ")
+            if branch:
+                for ref in (git_dir / "HEAD", common_dir / os.fsdecode(branch)):
+                    _clear_ref_lock(Path(f"{ref}.lock"), commit, status.st_mtime)
+            _remove_lock(path, lock)
+
+
+def _clear_ref_lock(path: Path, commit: bytes, noted_at: float) -> None:
+    """Removes a ref's lock if it was made just after the note and names no other commit."""
+    with suppress(FileNotFoundError):
+        _wait_until_old(path)
+        is_timely = 0 <= path.lstat().st_mtime - noted_at <= _MOVE_SECONDS
+        if is_timely and read_git_file(path).strip() in (b"", commit):
+            path.unlink()
+
+
+def _wait_until_old(path: Path) -> None:
+    age = time.time() - path.lstat().st_mtime
+    time.sleep(min(max(_STALE_SECONDS - age, 0), _STALE_SECONDS))
+
+
+def _create_lock(path: Path) -> BinaryIO:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        with suppress(FileExistsError):
+            return open(path, "xb", buffering=0, opener=partial(os.open, mode=_MODE))
+        if time.monotonic() > deadline:
+            raise HitchError(
+                Code.BUSY,
+                "Another git process holds the index. Nothing was committed.",
+                f"Try again. If no git is running, the owner has to remove .git/{_LOCK_NAME}.",
+            )
+        time.sleep(0.02)
+
+
+def _remove_lock(path: Path, lock: BinaryIO) -> None:
+    """Removes the lock, unless someone has replaced it with their own."""
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(lock.fileno()), path.lstat()):
+            for name in (_NEW_INDEX, _OLD_INDEX):
+                path.with_name(name).unlink(missing_ok=True)
+            path.unlink()
+
+
 def _copy(source: Path, target: Path) -> None:
-    # With its time, by which git knows the entries that it has to look at again.
+    # Keep the time: git uses it to find the entries that it has to check again.
     shutil.copy2(source, target)
     with target.open("rb") as written:
         os.fsync(written.fileno())

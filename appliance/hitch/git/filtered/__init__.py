@@ -1,1 +1,4 @@
-"""Building the stand-in repository. Only blobs are copied: every other byte is written here."""
+"""The filtered repository that a command sees as its .git.
+
+Only permitted blobs are copied from the real repository. hitch writes every other byte itself.
+"""

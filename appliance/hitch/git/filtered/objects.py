@@ -1,14 +1,6 @@
-"""MERGED: write one docstring for this file.
+"""Writes git's objects, packs and index: see gitformat-pack(5) and gitformat-index(5).
 
-Git's objects, packs and index as bytes: see gitformat-pack(5) and gitformat-index(5).
-
-Editing the real index would not do, since its extensions name hidden files and folders.
-
-The stand-in's packs. Between them they hold exactly the objects that are wanted now.
-
-An earlier pack serves again only if all of it is still wanted, so nothing lingers that the owner
-has taken out of git or that policy has since denied. Blobs are spread over several packs, so that
-a change spoils few of them.
+The index is written from scratch, since the real one's extensions name hidden files and folders.
 """
 
 import hashlib
@@ -34,9 +26,15 @@ _EXTENDED = 0x4000
 _SKIPPED_AND_INTENDED = 0x6000
 _LONGEST_NAME = 0xFFF
 
+# Each pack costs every command two links.
+PACK_COUNT = 6
+MIN_PACK_BYTES = 2**20
+# What a blob weighs beside its content, as packing many small ones takes time too.
+_BLOB_BYTES = 1024
+
 
 class NewObjects:
-    """New objects, on their way into one pack."""
+    """Collects new objects for one pack."""
 
     def __init__(self, object_format: str) -> None:
         self._format = object_format
@@ -48,7 +46,7 @@ class NewObjects:
         return object_id
 
     def add_tree(self, entries: Iterable[TreeEntry]) -> str:
-        """`entries` are in git's order."""
+        """Adds the trees for `entries`, which are in git's order, and returns the top one's id."""
         rows: dict[str, bytes] = {}
         folders: dict[str, list[TreeEntry]] = defaultdict(list)
         for entry in entries:
@@ -68,15 +66,66 @@ class NewObjects:
         )
 
 
-def ids_in_pack(pack_index: bytes, object_format: str) -> set[str]:
-    width, start = hashlib.new(object_format).digest_size, _COUNT_AT + 4
-    count = int.from_bytes(pack_index[_COUNT_AT:start])
-    return set(pack_index[start : start + count * width].hex(" ", width).split())
+class PackWriter:
+    """Writes packs that together hold exactly the objects that are wanted now.
+
+    An earlier pack is reused only if all of it is still wanted, so nothing lingers that the owner
+    has removed from git or that policy has since denied. Blobs are spread over several packs, so
+    that a change invalidates few of them.
+    """
+
+    def __init__(self, git: PrivateGit, objects: Path, earlier: Path | None) -> None:
+        self._folder = objects / "pack"
+        self._folder.mkdir(parents=True)
+        # Git writes where its objects are, so the real ones are only an alternate.
+        real = git.folder / "objects"
+        self._git = git.with_env(
+            GIT_OBJECT_DIRECTORY=objects, GIT_ALTERNATE_OBJECT_DIRECTORIES=real
+        )
+        self._earlier = {
+            index: _ids_in_pack(index.read_bytes(), git.object_format)
+            for index in (earlier.glob("pack/*.idx") if earlier else ())
+            if index.with_suffix(".pack").exists()
+        }
+
+    def write(self, objects: NewObjects) -> None:
+        same = (index for index, ids in self._earlier.items() if ids == objects.by_id.keys())
+        if index := next(same, None):
+            self._keep(index)
+        elif objects.by_id:
+            # With no alternate, git does not look for each of them among the real objects.
+            alone = self._git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
+            alone("index-pack", "--stdin", stdin=objects.pack())
+
+    def copy(self, sizes: Mapping[str, int]) -> None:
+        """Copies blobs. `sizes` is in path order, since neighbouring files change together."""
+        weights = {blob: size + _BLOB_BYTES for blob, size in sizes.items()}
+        share = max(sum(weights.values()) // PACK_COUNT + 1, MIN_PACK_BYTES)
+        for index, ids in self._earlier.items():
+            # Small packs are merged, or each change would add one.
+            if ids <= weights.keys() and sum(map(weights.__getitem__, ids)) >= share * 2 // 3:
+                self._keep(index)
+                weights = {blob: weight for blob, weight in weights.items() if blob not in ids}
+        for blobs in _group_blobs(weights, share):
+            # Without --thin, a delta is kept only if its base is in the same pack.
+            options = ("--quiet", "--window=0", "--compression=1", "--delta-base-offset")
+            asked = "".join(f"{blob}\n" for blob in blobs).encode()
+            self._git("pack-objects", *options, str(self._folder / "pack"), stdin=asked)
+
+    def _keep(self, index: Path) -> None:
+        for file in (index, index.with_suffix(".pack")):
+            os.link(file, self._folder / file.name)
 
 
 def encode_index(entries: Sequence[IndexEntry], object_format: str) -> bytes:
     header = struct.pack(">4sII", b"DIRC", 3, len(entries))
     return _add_checksum([header, *map(_encode_index_entry, entries)], object_format)
+
+
+def _ids_in_pack(pack_index: bytes, object_format: str) -> set[str]:
+    width, start = hashlib.new(object_format).digest_size, _COUNT_AT + 4
+    count = int.from_bytes(pack_index[_COUNT_AT:start])
+    return set(pack_index[start : start + count * width].hex(" ", width).split())
 
 
 def _encode_tree_row(mode: int, name: str, object_id: str) -> bytes:
@@ -106,55 +155,6 @@ def _encode_index_entry(entry: IndexEntry) -> bytes:
 def _add_checksum(parts: list[bytes], object_format: str) -> bytes:
     data = b"".join(parts)
     return data + hashlib.new(object_format, data).digest()
-
-
-# Each pack costs every command two links.
-PACK_COUNT = 6
-MIN_PACK_BYTES = 2**20
-# What a blob weighs beside its content, as packing many small ones takes time too.
-_BLOB_BYTES = 1024
-
-
-class PackWriter:
-    def __init__(self, git: PrivateGit, objects: Path, earlier: Path | None) -> None:
-        self._folder = objects / "pack"
-        self._folder.mkdir(parents=True)
-        # Git writes where its objects are, so the real ones are only an alternate.
-        real = git.folder / "objects"
-        self._git = git.given(GIT_OBJECT_DIRECTORY=objects, GIT_ALTERNATE_OBJECT_DIRECTORIES=real)
-        self._earlier = {
-            index: ids_in_pack(index.read_bytes(), git.object_format)
-            for index in (earlier.glob("pack/*.idx") if earlier else ())
-            if index.with_suffix(".pack").exists()
-        }
-
-    def write(self, objects: NewObjects) -> None:
-        same = (index for index, ids in self._earlier.items() if ids == objects.by_id.keys())
-        if index := next(same, None):
-            self._keep(index)
-        elif objects.by_id:
-            # With no alternate, git does not look for each of them among the real objects.
-            alone = self._git.given(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
-            alone("index-pack", "--stdin", stdin=objects.pack())
-
-    def copy(self, sizes: Mapping[str, int]) -> None:
-        """`sizes` is in the order of the paths, since files that change together lie together."""
-        weights = {blob: size + _BLOB_BYTES for blob, size in sizes.items()}
-        share = max(sum(weights.values()) // PACK_COUNT + 1, MIN_PACK_BYTES)
-        for index, ids in self._earlier.items():
-            # Small packs are merged, or each change would add one.
-            if ids <= weights.keys() and sum(map(weights.__getitem__, ids)) >= share * 2 // 3:
-                self._keep(index)
-                weights = {blob: weight for blob, weight in weights.items() if blob not in ids}
-        for blobs in _group_blobs(weights, share):
-            # Without --thin, a delta is kept only if its base is in the same pack.
-            options = ("--quiet", "--window=0", "--compression=1", "--delta-base-offset")
-            asked = "".join(f"{blob}\n" for blob in blobs).encode()
-            self._git("pack-objects", *options, str(self._folder / "pack"), stdin=asked)
-
-    def _keep(self, index: Path) -> None:
-        for file in (index, index.with_suffix(".pack")):
-            os.link(file, self._folder / file.name)
 
 
 def _group_blobs(weights: Mapping[str, int], share: int) -> Iterator[list[str]]:
