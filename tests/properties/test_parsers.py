@@ -4,7 +4,8 @@ import io
 import json
 import os
 import stat
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import reduce
 from types import SimpleNamespace
 
 from hypothesis import example, given
@@ -62,6 +63,21 @@ def damaged(draw, samples, *known):
     return text
 
 
+def attempt(action, may_refuse):
+    """Returns what `action` gives, or None for a coded error, which a sound input must not get."""
+    try:
+        return action()
+    except HitchError:
+        if not may_refuse:
+            raise
+        return None
+
+
+def always_with(samples):
+    """Runs a test on each sound sample too, so that its assertions are reached in every run."""
+    return lambda test: reduce(lambda inner, text: example(text=text)(inner), samples, test)
+
+
 FILES = {"a": "one\ntwo\nthree\n", "d/b": b"\xff\xfex\0\r\0\n\0", "e": "", "l": b"caf\xe9\none"}
 NAMES = ["a", "d", "d/b", "e", "l", "n", "a/n", ".", "..", "/", "/dev/null", ".env", "n" * 256]
 PATCHES = [
@@ -109,14 +125,15 @@ MESSAGES = [
 
 
 @examples(150)
+@always_with(MESSAGES)
 @given(damaged(MESSAGES, "[C2C]", "\nSTATE:", "\nITERATION: ", "FOLLOW", "9" * 5000, "**", "²"))
 def test_c2c_messages(text):
     if found := c2c.find_message(text):
         assert found.state in (None, *c2c.MessageState)
         assert (found.iteration or 0) < 10**6
         assert len(found.task_id or "") <= 64
-    with suppress(HitchError):
-        sent = OutgoingMessage.read(text)
+    assert found or text not in MESSAGES
+    if sent := attempt(lambda: OutgoingMessage.read(text), may_refuse=text not in MESSAGES[:2]):
         assert len(sent.text.encode()) <= c2c.MAX_MESSAGE_BYTES
         assert OutgoingMessage.read(sent.text) == sent
 
@@ -212,15 +229,17 @@ CONFIGS = [
 
 
 @examples(100)
+@always_with(CONFIGS)
 @given(damaged(CONFIGS, *JSON, "//", "/*", "*/", '"mcp":{},', "\f", "\xa0"))
 def test_json_with_comments(tmp_path, text):
     file = write(tmp_path, {"a.json": text.encode(errors="surrogatepass")}) / "a.json"
-    with suppress(HitchError):
-        config = AgentConfigFile.read(file, ("mcp", "hitch"))
-        if config.text.strip():
-            added = config.with_entry({"command": "hitch"})
-            assert added.entry == {"command": "hitch"}
-            assert added.without_entry(config.missing_levels).entry is None
+    is_damaged = text not in CONFIGS
+    config = attempt(lambda: AgentConfigFile.read(file, ("mcp", "hitch")), is_damaged)
+    if config is None or not config.text.strip():
+        assert is_damaged
+    elif added := attempt(lambda: config.with_entry({"command": "hitch"}), is_damaged):
+        assert added.entry == {"command": "hitch"}
+        assert added.without_entry(config.missing_levels).entry is None
 
 
 TEMPLATES = ["agent --in={{root}} {{text}}", """env A=1 sh -c 'agent "$1"' sh {{text}}"""]
@@ -228,17 +247,29 @@ TEMPLATES = ["agent --in={{root}} {{text}}", """env A=1 sh -c 'agent "$1"' sh {{
 
 @examples(100)
 @example("agent \ud800")
+@always_with(TEMPLATES)
 @given(damaged(TEMPLATES, "{{", "}}", "{{text}}", "{{root}}", "'", " -c ", " sh "))
 def test_command_templates(text):
-    with suppress(HitchError):
-        template = CommandTemplate.parse(text, ["root"], ["text"])
-        argv = template.fill({"root": "/app", "text": "two words"})
+    is_damaged, values = text not in TEMPLATES, {"root": "/app", "text": "two words"}
+    template = attempt(lambda: CommandTemplate.parse(text, ["root"], ["text"]), is_damaged)
+    argv = template and attempt(lambda: template.fill(values), is_damaged)
+    assert argv or is_damaged
+    if argv:
         assert len(argv) == len(template.words)
         assert "two words" not in argv[0]
 
 
+# Whether each includes a/z, from the folder a.
+GLOBS = {"*": True, "z": True, "a/**": True, "{y,z}": True, "[a-y]/y": False, "!z": False}
+
+
 @examples(150)
+@always_with(GLOBS)
 @given(soup("*", "**", "/", "{", "}", ",", "[", "]", "!", "-", "?", "a", "z", "^", "(?:"))
 def test_globs(text):
-    with suppress(HitchError):
-        assert Glob(text, "a/").includes("a/z") in (True, False)
+    if glob := attempt(lambda: Glob(text, "a/"), may_refuse=text not in GLOBS):
+        is_included = glob.includes("a/z")
+        assert is_included is GLOBS.get(text, is_included)
+        opposite = text[1:] if text.startswith("!") else f"!{text}"
+        if not text.startswith("!!"):
+            assert Glob(opposite, "a/").includes("a/z") is (not is_included)
