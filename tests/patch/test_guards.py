@@ -48,7 +48,7 @@ def test_existing_files(tools, refused, root, way, code, guarded, ordinary):
         (DENIED, ".git/hooks/pre-commit", "hooks/pre-commit"),
         (DENIED, "sub/.git", "sub/.gitignore"),
         ("PROTECTED_PATH", "sub/.c2cignore", "sub/.dockerignore"),
-        ("PATH_OUTSIDE_WORKSPACE", "../beside", "..beside"),
+        ("PATH_OUTSIDE_WORKSPACE", "../beside", "a..beside"),
     ],
 )
 def test_new_files(tools, refused, root, code, guarded, ordinary):

@@ -6,6 +6,8 @@ import unicodedata
 
 import pytest
 
+from hitch.policy.load import builtin_policy
+from support.local import Tools
 from support.trees import write
 
 
@@ -101,7 +103,6 @@ def test_the_rest_of_a_large_file_is_identical(edit, root):
 @pytest.mark.parametrize(
     "name",
     [
-        "..notes.txt",
         "-rf",
         'a"b.txt',
         "设计.md",
@@ -115,6 +116,19 @@ def test_odd_names(edit, root, name):
     write(root, {name: "a\n", ".gitignore": "build/\n"})
     assert edit(name, "a", "1")["applied"][0]["path"] == name
     assert (root / name).read_text() == "1\n"
+
+
+@pytest.mark.parametrize("form", [as_edits, as_envelope, as_diff])
+def test_two_leading_dots_are_a_name_and_not_a_way_out(tools, tmp_path, root, form):
+    """Like any dot entry it is protected, until policy lists it as inert."""
+    write(root, {"..notes.txt": "a\n"})
+    patch = form("..notes.txt", "a", "1")
+    assert tools.error("apply_patch", **patch)["error"] == "APPROVAL_REQUIRED"
+    policy = builtin_policy()
+    paths = policy.paths.model_copy(update={"protect": (*policy.paths.protect, "!..notes.txt")})
+    lenient = Tools(tmp_path / "lenient", root, policy=policy.model_copy(update={"paths": paths}))
+    assert lenient("apply_patch", **patch)["applied"][0]["path"] == "..notes.txt"
+    assert (root / "..notes.txt").read_text() == "1\n"
 
 
 def test_a_decomposed_name_is_found_and_kept(edit, root):
