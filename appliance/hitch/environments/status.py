@@ -19,9 +19,9 @@ from hitch.environments.manifests import ManifestFolder, ManifestReader
 from hitch.environments.parts import BuildChoices, ProjectPart
 from hitch.launcher.protocol import HexName, ProjectStore
 from hitch.policy.schema import IMAGE_NAME, Tier
-from hitch.sandbox.request import is_home
 from hitch.views.rule_changes import have_rules_changed
 from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.projects import is_home
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan, Scanner
 

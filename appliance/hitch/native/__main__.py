@@ -30,7 +30,6 @@ from hitch.policy.settings import Settings
 
 MAX_LOG_BYTES = 10 * MB
 LOG_CHECK_SECONDS = 5
-
 ANY_PORT = 0
 
 

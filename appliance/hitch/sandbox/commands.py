@@ -32,13 +32,13 @@ from hitch.sandbox.jobs.freshness import can_join
 from hitch.sandbox.jobs.job import Job, JobFailure, JobRecord, JobStatus
 from hitch.sandbox.jobs.store import JobRegistry
 from hitch.sandbox.jobs.testing import detect_tests, runner_summary
-from hitch.sandbox.local import LocalBackend  # TEMPORARY
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.probe import IsolationReport, probe_isolation
 from hitch.sandbox.report import CommandReport, report_finished, report_never_started
-from hitch.sandbox.request import CommandRequest, is_home
+from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandRunner
 from hitch.sandbox.session import SessionSandbox
+from hitch.workspace.projects import is_home
 from hitch.workspace.registry import Workspace
 
 COMMAND_CHARS = 300
@@ -64,14 +64,13 @@ class CommandService:
         jobs: JobRegistry,
         audit_log: AuditLog,
         limits: SandboxPolicy,
-        backend: SandboxBackend = LocalBackend(),  # noqa: B008 TEMPORARY
+        backend: SandboxBackend,
     ) -> None:
         self.audit_log = audit_log
         self.runner = CommandRunner(backend, gate, approvals)
         self._limits = limits
         self._jobs = jobs
         self._queue = _JobQueue(limits)
-        self._turns = self._queue  # TEMPORARY
         self._submit_lock = threading.Lock()
         self._probe_lock = threading.Lock()
         self._isolation: IsolationReport | None = None

@@ -17,7 +17,6 @@ from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy, View
 from hitch.policy.settings import Host, Registration
 from hitch.sandbox.backend import ProcessControls, SandboxBackend
-from hitch.sandbox.local import LocalBackend  # TEMPORARY
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandRunner
@@ -60,10 +59,7 @@ class IsolationReport(Value):
         return next((detail.removeprefix("No sandbox: ") for detail in failed), None)
 
 
-def probe_isolation(
-    limits: SandboxPolicy,
-    backend: SandboxBackend = LocalBackend(),  # noqa: B008 TEMPORARY
-) -> IsolationReport:
+def probe_isolation(limits: SandboxPolicy, backend: SandboxBackend) -> IsolationReport:
     """Returns the report on the first view that passes, or else on the first that was tried."""
     first, *others = backend.list_views(limits)
     if not (report := _probe_view(backend, limits, first)).ok:

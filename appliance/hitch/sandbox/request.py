@@ -7,10 +7,9 @@ from pathlib import Path, PurePosixPath
 from hitch.common.callers import OWNER_IDENTITY, Identity
 from hitch.common.errors import Code, HitchError
 from hitch.gate.approvals.proposals import Requester
-from hitch.policy.patterns import path_below
 from hitch.policy.schema import Tier
 from hitch.workspace.paths import WorkspacePath
-from hitch.workspace.projects import project_of
+from hitch.workspace.projects import is_home, project_of
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
@@ -64,11 +63,6 @@ class CommandRequest:
                 "A command sees its whole project, and a home directory is never one.",
                 f"Set cwd to a git repository: {found}.",
             )
-
-
-def is_home(workspace: Workspace, project: WorkspacePath) -> bool:
-    home = workspace.host.home
-    return home is not None and path_below(home, project.location) is not None
 
 
 def _refuse_hopeless(argv: tuple[str, ...]) -> None:

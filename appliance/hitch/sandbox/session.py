@@ -28,7 +28,6 @@ class SessionSandbox:
         self._spec = SandboxSpec(request.workspace, request.project, view, is_session=True)
         self._sandbox = stack.enter_context(runner.backend.open(self._spec))
         self._controls = ProcessControls(is_open=True)
-        self.process = self  # TEMPORARY
 
     def start(self, argv: Sequence[str], on_message: Callable[[bytes], None]) -> None:
         cwd, output = self._request.cwd_in_project, CommandOutput()
@@ -63,5 +62,3 @@ class SessionSandbox:
     def apply_changes(self, ending: ExitStatus, duration_ms: int) -> CommandOutcome:
         """Applies the changes as if a command had ended with `ending`. Call `refresh` next."""
         return self._runner.finish(self._request, self._sandbox, ending, duration_ms)
-
-    settle = apply_changes  # TEMPORARY

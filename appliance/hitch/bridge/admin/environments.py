@@ -15,10 +15,9 @@ from hitch.environments.status import (
     scan_project,
 )
 from hitch.policy.schema import Tier
-from hitch.sandbox.request import is_home
 from hitch.tools.framework.tool import Services
 from hitch.workspace.paths import WorkspacePath
-from hitch.workspace.projects import project_of
+from hitch.workspace.projects import is_home, project_of
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 

@@ -82,10 +82,8 @@ class BubblewrapBackend:
         self.claims.release(sandbox.claimed)
 
     def _spawn(self, program: str, sandbox: StartedSandbox) -> None:
-        root_files, limits = (
-            make_root_files(sandbox.slot, sandbox.claimed),
-            self._settings.policy.sandbox,
-        )
+        root_files = make_root_files(sandbox.slot, sandbox.claimed)
+        limits = self._settings.policy.sandbox
         with tempfile.TemporaryFile() as seccomp, tempfile.TemporaryFile() as info:
             os.pwrite(seccomp.fileno(), bubblewrap_spec.seccomp_filter(platform.machine()), 0)
             arguments = bubblewrap_spec.bubblewrap_arguments(

@@ -29,6 +29,8 @@ _PROGRAMS = (
 _ETC = ("ld.so.cache", "alternatives", "mime.types", "protocols", "services", "os-release")
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/go/bin"
+
+# Each system call's number on x86-64, and on ARM64.
 _DENIED = {
     # The owner's keyrings, with their Kerberos tickets and disk keys.
     "add_key": (248, 217),
@@ -51,6 +53,11 @@ _AF_VSOCK = 40
 # From here on, x86-64 numbers the same calls again.
 _X32 = 0x40000000
 
+# Classic BPF: its instructions, the fields of `seccomp_data`, and the verdicts.
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
+_ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
+
 
 @dataclass(frozen=True)
 class RootFiles:
@@ -71,7 +78,7 @@ class SystemFolders:
     shown: tuple[str, ...]
     # Place to target, as for a /bin that leads to /usr/bin.
     links: Mapping[str, str]
-    # The owner's folders, and sockets, that lie inside what is shfiles.
+    # The owner's folders, and sockets, that lie inside what is shown.
     covered_folders: tuple[str, ...]
     covered_sockets: tuple[str, ...]
 
@@ -205,13 +212,3 @@ def seccomp_filter(machine_name: str) -> bytes:
 
 def _instruction(code: int, value: int, skip_if: int = 0, skip_unless: int = 0) -> bytes:
     return struct.pack("=HBBI", code, skip_if, skip_unless, value)
-
-
-# Classic BPF: its instructions, the fields of `seccomp_data`, and the verdicts.
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-
-
-_NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
-
-
-_ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM

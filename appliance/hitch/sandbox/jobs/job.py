@@ -119,10 +119,6 @@ class Job:
         self._wakers: set[Callable[[], object]] = set()
 
     @property
-    def told(self) -> int:  # TEMPORARY
-        return self.sent_offset
-
-    @property
     def id(self) -> str:
         return self.execution.id
 
