@@ -17,7 +17,7 @@ SPLIT_KILLS = 40
 
 
 def parsed():
-    parser = argparse.ArgumentParser("scripts/soak", description="See docs/faults.md.")
+    parser = argparse.ArgumentParser("scripts/soak", description="See docs/dev/testing.md.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--seed", type=int, default=Plan.seed)
     parser.add_argument("--kills", type=int, metavar="N", help=f"default: {Plan.kills}")
