@@ -12,7 +12,7 @@ from hitch_cli.deploy.links import InstanceLink
 
 STORED = """
 import sqlite3
-from hitch.places import STATE
+from hitch.common.locations import STATE
 file = STATE / "toolsets/machines/instance/machines.db"
 print(sqlite3.connect(file).execute("SELECT machine FROM machines").fetchone()[0])
 """

@@ -104,8 +104,7 @@ def test_a_conversation_that_cannot_be_read_is_a_refusal(on):
         assert on.refusal(f"{on.site.url}/settings") == "CONVERSATION_UNRESOLVED"
         with on.site.faulty(url, challenge=True):
             assert on.refusal(url) == "DISPATCH_UNVERIFIED"
-        # On a busy machine, the page may again take too long to read.
-        eventually(lambda: on.refusal(url) == "HARNESS_NOT_INSTALLED")
+        assert on.refusal(url) == "HARNESS_NOT_INSTALLED"
 
 
 def test_nothing_starts_for_a_caller_that_has_left(on):
