@@ -20,7 +20,7 @@ CREATE = [{"path": "new.txt", "action": "create", "newText": SECRET}]
 
 @pytest.fixture
 def trail(tools):
-    return tools.services.trail
+    return tools.services.audit
 
 
 def test_a_patch_is_on_record_without_its_text(tools, trail):
@@ -139,12 +139,12 @@ def test_a_change_of_a_workspaces_rules_is_recorded_once(tools, trail, root, tmp
 
 def test_a_flood_of_strangers_is_a_count(trail, monkeypatch):
     for _ in range(1000):
-        trail.auth_failures.refused(Credential.ACCESS_TOKEN)
+        trail.auth_failures.record(Credential.ACCESS_TOKEN)
     assert len(records(trail)) == 1
     trail.auth_failures.flush()
     assert [each["details"]["count"] for each in records(trail)] == [1, 999]
 
     monkeypatch.setattr(log, "WINDOW_SECONDS", 0.05)
     for _ in range(3):
-        trail.auth_failures.refused(Credential.PAIRING_CODE)
+        trail.auth_failures.record(Credential.PAIRING_CODE)
     eventually(lambda: sum(r["details"]["count"] for r in records(trail, kind="pairing")) == 3)

@@ -82,7 +82,7 @@ def test_the_wheel_holds_every_source_file_and_no_litter(tmp_path):
         for here, there in PLACES.items()
         if name.startswith(here)
     }
-    needed = {"hitch/bridge/consent.html", "hitch_cli/admin/environments/scripts/python.sh"}
+    needed = {"hitch/bridge/oauth/consent.html", "hitch_cli/admin/environments/scripts/python.sh"}
     assert needed | {"hitch_bundle/images/sandbox/Dockerfile"} <= held
 
 

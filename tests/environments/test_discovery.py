@@ -30,7 +30,7 @@ def needs(tmp_path, root):
 
     def find(files, **choices):
         write(root, files)
-        return discover(workspace, Scanner().survey(workspace.top()), BuildChoices(**choices))
+        return discover(workspace, Scanner().scan(workspace.top()), BuildChoices(**choices))
 
     return find
 
@@ -140,7 +140,7 @@ def test_there_is_a_limit_to_the_parts(needs):
 )
 def test_a_devcontainers_image_is_only_ever_a_name(tmp_path, root, text, image):
     top = Tools(tmp_path / "state", write(root, {".devcontainer.json": text})).workspace.top()
-    assert devcontainer_image(Scanner().survey(top)) == image
+    assert devcontainer_image(Scanner().scan(top)) == image
 
 
 def test_workspace_info_speaks_of_dependencies_only_where_commands_run(tmp_path, root):

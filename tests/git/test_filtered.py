@@ -28,7 +28,7 @@ class Views:
         self._numbers = itertools.count()
 
     def __call__(self):
-        survey = Scanner().survey(self.workspace.top())
+        survey = Scanner().scan(self.workspace.top())
         view = self.cache.with_name(f"view{next(self._numbers)}")
         view.mkdir()
         for path in survey.below(""):

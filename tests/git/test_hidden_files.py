@@ -16,7 +16,7 @@ DATABASE = "config/database.yml"
 
 def visible(tools, path):
     by_tool = not tools.outcome("read_file", path=path).is_error
-    by_command = Scanner().survey(tools.workspace.top()).kind(path) == "file"
+    by_command = Scanner().scan(tools.workspace.top()).kind(path) == "file"
     assert by_tool == by_command
     return by_tool
 
@@ -170,7 +170,7 @@ def test_a_kept_scan_follows_edits_that_change_no_folder(tools, project, monkeyp
     scanner = Scanner()
 
     def hidden():
-        return scanner.survey(tools.workspace.top()).hidden_for_content
+        return scanner.scan(tools.workspace.top()).hidden_for_content
 
     assert hidden() == hidden() == {DATABASE}
     write(project, {".gitignore": "*.yml"})

@@ -11,7 +11,7 @@ FIXTURES = {"tests/.env": "A=1\n", "tests/certs/a.pem": "x", "tests/.ssh/id_rsa"
 def readable(machine, path, root=None):
     tools = machine.tools(root)
     by_tool = not tools.outcome("read_file", path=path).is_error
-    by_command = Scanner().survey(tools.workspace.top()).kind(path) == "file"
+    by_command = Scanner().scan(tools.workspace.top()).kind(path) == "file"
     assert by_tool == by_command
     return by_tool
 
@@ -25,7 +25,7 @@ def other(machine, root):
 
 def test_it_holds_in_one_workspace_and_leaves_the_others_builds_current(machine, root, other):
     def digest():
-        return Scanner().survey(machine.tools(other).workspace.top()).rules_digest
+        return Scanner().scan(machine.tools(other).workspace.top()).rules_digest
 
     before = digest()
     write(root, {".env": "x"})

@@ -60,7 +60,7 @@ def test_every_tool_agrees_with_the_mask(tmp_path, emptied, monkeypatch):
     def check(paths, ignores):
         root = repository(emptied(), {path: f"old<{n}>\n" for n, path in enumerate(paths)})
         write(root, ignores | {path: f"new<{n}>\n" for n, path in enumerate(paths)})
-        survey = Scanner().survey(workspace.top())
+        survey = Scanner().scan(workspace.top())
         visible = {path for path in paths if survey.kind(path) is FileKind.FILE}
         verdicts.update(path in visible for path in paths)
 

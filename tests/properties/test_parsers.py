@@ -177,7 +177,7 @@ def test_upper_layers(tools, emptied, tmp_path_factory, layer):
     before, workspace = snapshot(root), tools.workspace
     make(upper := tmp_path_factory.mktemp("layer") / "upper", layer)
     with closing(Root(str(upper))) as opened:
-        effects = classify_changes(workspace, Scanner().survey(workspace.top()), read_upper(opened))
+        effects = classify_changes(workspace, Scanner().scan(workspace.top()), read_upper(opened))
         passed = review_changes(workspace, effects.changes).passed
         record = tools.gate.apply(workspace, passed, "A command") if passed else None
     for path, (mode, content) in snapshot(root).items():

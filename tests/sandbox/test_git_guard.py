@@ -50,7 +50,7 @@ class Shell:
         for folder in (top, view):
             folder.mkdir(parents=True)
         log.touch()
-        scan = Scanner().survey(workspace.top())
+        scan = Scanner().scan(workspace.top())
         link_filtered_repository(workspace, scan, self.folder / "cache", top / ".git")
         self.monkeypatch.setattr(git_trace, "VIEW", str(view))
         environment = {"PATH": os.environ["PATH"], "HOME": str(slot), "GIT_TRACE2_EVENT": str(log)}

@@ -8,8 +8,8 @@ from hitch.policy.load import builtin_policy
 from hitch.policy.schema import Toolset
 from hitch.policy.settings import Host, Registration, Settings
 from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.tools.framework.tool import Caller, Services
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool
 
 
 def with_toolsets(*names, policy="write-exec", **keys):

@@ -19,7 +19,7 @@ from hitch.common.errors import HitchError
 from hitch.gate.approvals.decisions import execute_approval
 from hitch.gate.approvals.proposals import ApprovalStatus
 from hitch.policy.schema import Decision, Toolset
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.toolsets.machines import routes
 from hitch.toolsets.machines.connections import MachineConnections
 from support.local import Tools, with_toolsets
@@ -68,7 +68,7 @@ class Remote:
         self.tools = instance(folder, "far", **policy)
         (self.root / "a.txt").write_text("far away\n")
         (self.root / "dot.png").write_bytes(PNG)
-        self.authority = Authority(self.state, trail=self.tools.services.trail)
+        self.authority = Authority(self.state, audit=self.tools.services.audit)
         self.stand_in, self.paths, self.drops_mark = None, [], False
 
     def application(self, url):
@@ -113,7 +113,9 @@ class Local:
     def __init__(self, folder, remote, policy="write", **keys):
         self.tools, self.remote = instance(folder, "one", "two", policy=policy, **keys), remote
         self.state = folder / "state"
-        self.store = self.tools.services.parts.of(Toolset.MACHINES, None, MachineConnections).store
+        self.store = self.tools.services.toolset_state.of(
+            Toolset.MACHINES, None, MachineConnections
+        ).store
         self.routes = FastAPI()
         self.routes.include_router(routes.router(self.tools.services))
 

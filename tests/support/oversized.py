@@ -96,7 +96,7 @@ def deep_layer(root):
     workspace = Tools(root.parent / "state", root).workspace
     effects = read_upper(Root(str(root.parent / "upper")))
     (reason,) = classify_changes(
-        workspace, Scanner().survey(workspace.top()), effects
+        workspace, Scanner().scan(workspace.top()), effects
     ).withheld.values()
     return reason
 

@@ -14,9 +14,9 @@ from hitch.common.values import Value
 from hitch.gate.approvals.proposals import ApprovalStatus
 from hitch.policy.schema import Decision, Tier
 from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities, load_toolset
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_nested, call_tool, list_tools
 from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import input_schema
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_nested, call_tool, list_tools
 from support.local import Tools, with_toolsets
 from support.trail import records
 from support.trees import write
@@ -51,7 +51,7 @@ def test_all_the_toolsets_add_three_tools(tools, opened):
 def test_a_bridge_imports_no_toolset_unasked():
     script = "import sys, hitch.bridge.wiring; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "hitch.tools.framework.catalogue" in loaded
+    assert "hitch.tools.catalogue" in loaded
     toolsets = {name.split(".")[2] for name in loaded if name.startswith("hitch.toolsets.")}
     # Their tools are in the catalogue itself, and say so when they are off.
     assert toolsets == {"dispatch", "handoff"}
@@ -121,7 +121,7 @@ def test_a_call_is_on_record_once_under_its_own_name(opened):
     assert "todo_add?" in tools.error("call_capability", name="todo_ad")["hint"]
     assert tools.error("call_capability", name="read_file")["hint"] == "Call it directly."
     assert tools.error("call_capability", arguments="{}")["error"] == "INVALID_ARGUMENTS"
-    kept = records(tools.services.trail, kind="call")
+    kept = records(tools.services.audit, kind="call")
     assert sorted((each["tool"], each["decision"]) for each in kept) == [
         *[("call_capability", "refused")] * 3,
         ("todo_add", "allowed"),
@@ -138,7 +138,7 @@ def test_a_results_own_error_is_not_taken_for_a_code(tools):
         return Ran(error="Private words")
 
     assert not asyncio.run(call_tool(tools.services, tools.caller, cell, {})).is_error
-    (kept,) = records(tools.services.trail, kind="call")
+    (kept,) = records(tools.services.audit, kind="call")
     assert (kept["decision"], "Private" in str(kept)) == ("allowed", False)
 
 

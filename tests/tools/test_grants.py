@@ -36,7 +36,7 @@ class Bridge:
         self.state = folder / "state"
         self.owner = queueing(Tools(self.state, *roots, policy=with_toolsets("todo", "flow")))
         self.owner.caller, self.services = OWNER_CALLER, self.owner.services
-        self.authority = Authority(self.state, trail=self.services.trail)
+        self.authority = Authority(self.state, audit=self.services.audit)
         app = FastAPI()
         app.include_router(clients.client_routes(self.services, self.authority))
         app.include_router(approvals.approval_routes(self.services, self.authority))

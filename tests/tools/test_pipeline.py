@@ -12,10 +12,10 @@ from hitch.common.callers import Scope
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import Tier, Toolset
 from hitch.policy.settings import Host
-from hitch.tools.framework.catalogue import TOOLS
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool, list_tools
+from hitch.tools.catalogue import TOOLS
 from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import input_schema
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool, list_tools
 from support.local import Tools
 from support.trees import SECRET, snapshot, write
 
@@ -123,7 +123,7 @@ def test_a_remote_call_is_answered_in_time_and_the_owners_is_waited_for(tools, m
         time.sleep(0.2)
         return Host()
 
-    monkeypatch.setattr("hitch.tools.framework.pipeline.MAX_CALL_SECONDS", 0)
+    monkeypatch.setattr("hitch.tools.pipeline.MAX_CALL_SECONDS", 0)
     assert not called(tools, slow).is_error
     tools.caller = replace(tools.caller, is_remote=True)
     error = called(tools, slow).data

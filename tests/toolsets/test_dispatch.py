@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hitch.policy.load import builtin_policy
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool, list_tools
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool, list_tools
 from hitch.toolsets.dispatch import launch_queue
 from hitch.toolsets.dispatch.messages import MAX_WAITING, DispatchStarted
 from support.local import Tools
@@ -21,7 +21,7 @@ def on(tmp_path, root):
 
 
 def queue_of(tools):
-    return tools.services.parts.shared(launch_queue.LaunchQueue)
+    return tools.services.toolset_state.shared(launch_queue.LaunchQueue)
 
 
 def calling(tools, **arguments):

@@ -12,7 +12,7 @@ import pytest
 from hitch.common.callers import OWNER_ID, Scope
 from hitch.common.replies import REPLY_CHARS
 from hitch.policy.schema import Decision
-from hitch.tools.framework import pipeline
+from hitch.tools import pipeline
 from hitch.toolsets.flow import planning, runner, store
 from support.appliance import eventually
 from support.approving import Desk
@@ -50,7 +50,7 @@ class Bridge:
         return self("flow_run", id=id, caller=caller, wait_ms=wait_ms)
 
     def calls(self, tool):
-        return records(self.services.trail, kind="call", tool=tool)
+        return records(self.services.audit, kind="call", tool=tool)
 
     def until(self, *wanted):
         eventually(lambda: states(self("flow_get", caller=self.desk.tools.caller)) == list(wanted))

@@ -35,7 +35,7 @@ class Flows:
         return self.local.tools("flow_resume", id="f", workspace="one", **retries)
 
     def count_calls(self, tool):
-        return len(records(self.remote.tools.services.trail, kind="call", tool=tool))
+        return len(records(self.remote.tools.services.audit, kind="call", tool=tool))
 
     def script(self, *answers):
         """Has the machine give these answers in turn, and returns the tools that it is asked."""

@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from hitch.common import callers
 from hitch.common.callers import Scope
 from hitch.common.errors import Code
-from hitch.tools.framework.pipeline import call_nested
 from hitch.tools.framework.tool import Call
+from hitch.tools.pipeline import call_nested
 from hitch.toolsets.machines import client, connections, routes, store
 from hitch_cli.admin.machines import read_ca_file
 from support.appliance import eventually
@@ -63,7 +63,7 @@ def test_the_four_capabilities_need_no_workspace(local):
     assert local.tools.error("machine_tools", machine="far", tool="run")["error"] == "NOT_FOUND"
     assert "far away" in local.outcome("read_file", path="a.txt").text
     assert [image.data for image in local.outcome("read_file", path="dot.png").images] == [PNG]
-    call = records(local.tools.services.trail, tool="machine_call")[0]["details"]["arguments"]
+    call = records(local.tools.services.audit, tool="machine_call")[0]["details"]["arguments"]
     assert (call["machine"], call["tool"]) == ("far", "read_file")
     assert len(local.tools("capability_registry", group="machines")["capabilities"]) == 4
 
@@ -265,7 +265,7 @@ def test_pairing_anew_and_removing_end_the_grant(local, remote, monkeypatch):
     assert remote.grants == 1
     assert local.owner("remove", name="far")["revoked"]
     assert (remote.grants, local.store.all()) == (0, [])
-    kept = [each["details"] for each in records(local.tools.services.trail, kind="machine")]
+    kept = [each["details"] for each in records(local.tools.services.audit, kind="machine")]
     assert sorted(each.get("added", "gone") for each in kept) == ["far", "far", "gone"]
 
 

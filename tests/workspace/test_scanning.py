@@ -17,7 +17,7 @@ def survey(request, monkeypatch, tools):
     if request.param == "settled":
         monkeypatch.setattr(scanning, "SETTLED_NS", -(10**12))
     surveyor = Scanner()
-    return lambda project=".": surveyor.survey(tools.workspace.resolve(project))
+    return lambda project=".": surveyor.scan(tools.workspace.resolve(project))
 
 
 def is_permitted(workspace, path):
@@ -56,13 +56,13 @@ def test_it_lists_again_only_what_has_changed(root, tools, monkeypatch):
     write(root, {"a/b/c.py": "", "d/e.py": ""})
     os.utime(root / "a/b", (0, 0))
     surveyor, listed, scandir = Scanner(), [], os.scandir
-    first = surveyor.survey(tools.workspace.top())
+    first = surveyor.scan(tools.workspace.top())
     monkeypatch.setattr(os, "scandir", lambda at: listed.append(os.fstat(at)) or scandir(at))
-    second = surveyor.survey(tools.workspace.top())
+    second = surveyor.scan(tools.workspace.top())
     assert (second.folders, listed) == (first.folders, [])
     assert second.started_ns > first.started_ns
     write(root, {"a/b/.env": SECRET})
-    assert surveyor.survey(tools.workspace.top()).denied == {"a/b/.env"}
+    assert surveyor.scan(tools.workspace.top()).denied == {"a/b/.env"}
     assert [each.st_ino for each in listed] == [(root / "a/b").stat().st_ino]
     assert first.denied == second.denied == set()
 
@@ -72,9 +72,9 @@ def test_it_does_not_trust_the_times_of_a_folder_just_changed(root, tools, monke
     monkeypatch.setattr(scanning, "_stamp", lambda status: (status.st_ino, now, now))
     write(root, {"a/c.py": ""})
     surveyor, now = Scanner(), root.stat().st_ctime_ns
-    assert surveyor.survey(tools.workspace.top()).denied == set()
+    assert surveyor.scan(tools.workspace.top()).denied == set()
     write(root, {"a/.env": SECRET})
-    assert surveyor.survey(tools.workspace.top()).denied == {"a/.env"}
+    assert surveyor.scan(tools.workspace.top()).denied == {"a/.env"}
 
 
 def test_it_sees_a_hidden_folder_become_an_ordinary_one(root, survey):

@@ -175,7 +175,7 @@ class AuthFailures:
         self._lock = threading.Lock()
         self._unrecorded: dict[Credential, int] = {}
 
-    def refused(self, credential: Credential) -> None:
+    def record(self, credential: Credential) -> None:
         with self._lock:
             if credential in self._unrecorded:
                 self._unrecorded[credential] += 1

@@ -16,10 +16,10 @@ from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.policy.settings import Settings
 from hitch.tools.capabilities import enabled_toolsets, load_capabilities
-from hitch.tools.framework.catalogue import GatewayTool
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool, list_tools, record_refusal
+from hitch.tools.catalogue import GatewayTool
 from hitch.tools.framework.tool import Caller, Services, Tool
 from hitch.tools.framework.tool_io import input_schema, to_mcp_result
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool, list_tools, record_refusal
 
 INSTRUCTIONS = (
     "hitch gives you the owner's real repositories. Start with workspace_info. Paths are relative "

@@ -43,7 +43,7 @@ def serve(
     addresses = BridgeAddresses(settings.local_url, settings.fixed_url)
     cloudflared = _watch_tunnel(settings, addresses)
     services = Services.open(settings, state)
-    authority = Authority(state, policy=settings.policy.oauth, trail=services.trail)
+    authority = Authority(state, policy=settings.policy.oauth, audit=services.audit)
     sync_workspaces(services, authority)
     _record_start(services)
     services.commands.start()
@@ -59,7 +59,7 @@ def serve(
         runner.run(_run_servers([_BridgeServer(public), _BridgeServer(admin)], services))
         # Running commands are not waited for: their sandboxes go with this process.
         with services.gate.exclusive():
-            services.trail.close()
+            services.audit.close()
             os._exit(0)
 
 
@@ -71,24 +71,24 @@ def sync_workspaces(services: Services, authority: Authority) -> None:
     else:
         # A devbox has no configuration file, but its audit log has the last start's folders.
         roots = [each.root for each in settings.workspaces]
-        last_roots = services.trail.last_rules("settings").get("workspaces", roots)
+        last_roots = services.audit.last_rules("settings").get("workspaces", roots)
         added_at = {each.id: 0 for each in settings.workspaces}
         before_upgrade = {Registration(root=root).id for root in last_roots}
     authority.sync_workspaces(added_at, before_upgrade)
 
 
 def _record_start(services: Services) -> None:
-    trail, settings = services.trail, services.settings
-    trail.record(AuditKind.START, details={"version": __version__})
-    trail.flush()
-    trail.record_rules("policy", settings.policy.model_dump(mode="json"))
+    audit, settings = services.audit, services.settings
+    audit.record(AuditKind.START, details={"version": __version__})
+    audit.flush()
+    audit.record_rules("policy", settings.policy.model_dump(mode="json"))
     exposure = settings.model_dump(mode="json", include={"public_url", "tunnel", "dispatch"})
-    trail.record_rules(
+    audit.record_rules(
         "settings", exposure | {"workspaces": [each.root for each in settings.workspaces]}
     )
     for workspace in services.workspaces:
-        record_folder_rules(trail, workspace)
-    trail.flush()
+        record_folder_rules(audit, workspace)
+    audit.flush()
 
 
 def _watch_tunnel(settings: Settings, addresses: BridgeAddresses) -> CloudflaredMonitor | None:
@@ -126,7 +126,7 @@ async def _run_servers(servers: list[_BridgeServer], services: Services) -> None
     def stop() -> None:
         for callback in services.on_shutdown:
             callback()
-        services.trail.is_ending = True
+        services.audit.is_ending = True
         for server in servers:
             server.should_exit = True
 

@@ -176,7 +176,7 @@ def _copy_project(
     folder: BuildFolder, workspace: Workspace, project: WorkspacePath, choices: BuildChoices
 ) -> _PendingBuild:
     """Copies the files that a command would see, without dependencies or build output."""
-    scan, top = Scanner().survey(project), folder.path / "top"
+    scan, top = Scanner().scan(project), folder.path / "top"
     for each in (folder.view, top):
         each.mkdir(parents=True)
     if shutil.disk_usage(folder.path).free < RESERVE_BYTES:

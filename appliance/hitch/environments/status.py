@@ -145,7 +145,7 @@ def devcontainer_image(scan: Scan) -> str | None:
 
 def scan_project(project: WorkspacePath) -> Scan:
     """Scans a project. It remembers the last scan, and lists only the folders that have changed."""
-    return _get_scanner(project).survey(project)
+    return _get_scanner(project).scan(project)
 
 
 @lru_cache(maxsize=8)

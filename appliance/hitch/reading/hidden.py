@@ -45,7 +45,7 @@ def summarize_hidden(workspace: Workspace) -> HiddenFiles:
     # A whole home directory would take too long to walk.
     if path_below(workspace.host.home or "", workspace.root.path) is None:
         with suppress(HitchError):
-            scan = Scanner().survey(workspace.top())
+            scan = Scanner().scan(workspace.top())
             ignored = scan.hidden_for_content - in_git
             secrets = scan.denied - ignored - in_git
             secrets = {path for path in secrets if fold(path.rpartition("/")[2]) != ".git"}

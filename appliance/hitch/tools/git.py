@@ -97,7 +97,7 @@ def git_commit(call: Call, arguments: GitCommitArguments) -> Value | Awaitable[V
         commit = prepare_commit(call.workspace, arguments.paths, arguments.message)
         call.services.commit_locks.note(commit.repository.layout)
         if not arguments.verify:
-            return publish_commit(commit, call.services.trail)
+            return publish_commit(commit, call.services.audit)
     job = verification.start_verification(
         call.services.commands, commit, tuple(arguments.verify), call.caller.identity
     )

@@ -107,7 +107,7 @@ class Scanner:
     def __init__(self) -> None:
         self._last: _ScanState | None = None
 
-    def survey(self, project: WorkspacePath) -> Scan:
+    def scan(self, project: WorkspacePath) -> Scan:
         scan, last = Scan(project, time.time_ns()), self._last
         outer = project.parent.rules if project.parent else project.rules
         unchanged: dict[str, _ScannedFolder] = {}

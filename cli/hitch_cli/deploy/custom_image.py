@@ -98,7 +98,7 @@ def _read_permitted_files(
 ) -> Iterator[tuple[str, bytes, bool]]:
     """Yields each permitted file's path and content, and whether it is executable."""
     top, remaining = workspace.resolve(folder), MAX_CONTEXT_MB * MB
-    scan = Scanner().survey(top)
+    scan = Scanner().scan(top)
     for path in scan.below(""):
         if scan.kind(path) is FileKind.FILE:
             with top.descend(path).open() as stream:

@@ -131,7 +131,7 @@ def check_running_policy(sources: PolicySources, running: Policy) -> None:
 def tool_names() -> list[str]:
     # Slow to import, and most policies name no tool.
     from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
-    from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+    from hitch.tools.pipeline import TOOLS_BY_NAME
 
     return [*TOOLS_BY_NAME, *(tool.name for tool in load_capabilities(GATEWAY_TOOLSETS))]
 
@@ -147,7 +147,7 @@ def _check_tools(document: PolicyDocument) -> None:
 
 def _is_core_tool(name: str) -> bool:
     """Checks the core tools alone, which avoids importing every toolset."""
-    from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+    from hitch.tools.pipeline import TOOLS_BY_NAME
 
     return name in TOOLS_BY_NAME
 

@@ -19,7 +19,7 @@ def test_a_whole_flow_is_on_record_without_a_secret(caller, authority, clock, tm
     caller.refresh(first)
     authority.revoke_all()
 
-    told = [(r["kind"], r["decision"], r.get("clientName")) for r in records(authority.trail)]
+    told = [(r["kind"], r["decision"], r.get("clientName")) for r in records(authority.audit)]
     assert told == [
         ("pairing", "allowed", "owner"),
         ("pairing", "refused", None),

@@ -11,7 +11,7 @@ from hitch.bridge.oauth.owner_tokens import READ_ONLY, TokenRequest
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.policy.settings import SETTINGS_VARIABLE, Settings
-from hitch.tools.framework.catalogue import TOOLS
+from hitch.tools.catalogue import TOOLS
 from support.oauth import HOUR, refusal
 
 PUBLIC = "https://hitch.example"

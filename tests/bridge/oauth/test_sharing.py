@@ -115,7 +115,7 @@ class Upgraded:
         """Returns the folders that the old grant covers."""
         services = Tools(self.state, *roots).services
         settings = services.settings.model_copy(update={"added_at": added_at})
-        with closing(Authority(self.state, trail=services.trail)) as authority:
+        with closing(Authority(self.state, audit=services.audit)) as authority:
             sync_workspaces(replace(services, settings=settings), authority)
             access = authority.verify("t", RESOURCE)
             assert access.is_migrated

@@ -36,7 +36,7 @@ def test_the_whole_patch_waits_lands_once_and_can_be_undone(desk, root):
     assert (told["status"], told["changeId"]) == ("done", change_id)
     undo_changeset(desk.tools.gate, desk.tools.workspace, change_id, Override.ALL)
     assert (desk.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", before)
-    [record] = records(desk.tools.services.trail, kind="approval")
+    [record] = records(desk.tools.services.audit, kind="approval")
     assert (record["decision"], record["details"]["approvalId"]) == ("approved", name)
 
 
@@ -158,7 +158,7 @@ def test_a_request_survives_a_restart_and_obeys_the_new_policy(desk, tmp_path, r
 def test_a_request_expires(desk, tmp_path):
     name = desk.held(create(TASKS))
     end = desk.shown(name)["expiresAt"] / 1000
-    at = partial(store.ApprovalStore, tmp_path / "state", desk.tools.services.trail)
+    at = partial(store.ApprovalStore, tmp_path / "state", desk.tools.services.audit)
     assert at(lambda: end - 1).find(name).status == "waiting"
     for _ in range(2):
         with pytest.raises(HitchError, match="is expired"):
@@ -167,7 +167,7 @@ def test_a_request_expires(desk, tmp_path):
 
 
 def unused(desk):
-    kept = records(desk.tools.services.trail, kind="approval", decision="failed")
+    kept = records(desk.tools.services.audit, kind="approval", decision="failed")
     return [(each["details"]["approvalId"], each["details"]["status"]) for each in kept]
 
 

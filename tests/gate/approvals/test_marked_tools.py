@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from hitch.tools.framework.pipeline import list_tools
+from hitch.tools.pipeline import list_tools
 from support.approving import Desk, create, deciding
 from support.trees import write
 

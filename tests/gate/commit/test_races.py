@@ -38,7 +38,7 @@ def draft(tools, root):
 def refusal(tools, draft, root):
     index = (root / ".git/index").read_bytes()
     with pytest.raises(HitchError) as caught:
-        publish.publish_commit(draft, tools.services.trail)
+        publish.publish_commit(draft, tools.services.audit)
     assert "Change" not in git(root, "log", "--all", "--format=%s")
     assert (root / ".git/index").read_bytes() == index
     return caught.value.code
@@ -46,7 +46,7 @@ def refusal(tools, draft, root):
 
 def test_later_edits_and_staging_are_kept_out_and_kept(draft, root, tools):
     git(write(root, {"a": "3\n"}), "add", "b")
-    publish.publish_commit(draft, tools.services.trail)
+    publish.publish_commit(draft, tools.services.audit)
     assert git(root, "show", "HEAD:a", "HEAD:b") == "2\n1\n"
     assert git(root, "status", "-s") == " M a\nM  b\n"
 

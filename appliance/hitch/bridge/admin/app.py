@@ -29,9 +29,9 @@ from hitch.common.loopback import LoopbackOnly
 from hitch.policy.settings import Settings, Tunnel
 from hitch.reading.hidden import summarize_hidden
 from hitch.tools import capabilities
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.tools.framework.tool import Caller, Services
 from hitch.tools.framework.tool_io import ToolResult, error_result
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.root import folder_fingerprint
 
@@ -52,7 +52,7 @@ def create_admin_app(
         secret, route = read_bearer(request), f"{request.method} {request.scope['route'].path}"
         is_owner = token_sha256 and hmac.compare_digest(hash_secret(secret), token_sha256)
         if not (is_owner or sessions.allows(secret, route)):
-            services.trail.auth_failures.refused(Credential.OWNER_TOKEN)
+            services.audit.auth_failures.record(Credential.OWNER_TOKEN)
             raise HitchError(Code.NOT_OWNER, "This needs the owner's token.", "Run `hitch up`.")
         records.current_actor.set(records.OWNER)
 
@@ -70,7 +70,7 @@ def create_admin_app(
         _connection_routes(authority, addresses, last_seen, settings.tunnel, cloudflared)
     )
     app.include_router(_doctor_routes(services))
-    app.include_router(history.audit_routes(services.trail))
+    app.include_router(history.audit_routes(services.audit))
     app.include_router(history.change_routes(services))
     app.include_router(environments.environment_routes(services))
     app.include_router(jobs.record_routes(services))
@@ -152,7 +152,7 @@ def _doctor_routes(services: Services) -> APIRouter:
 
     @routes.get("/damage")
     def damage() -> dict[str, str]:
-        return services.parts.damaged()
+        return services.toolset_state.damaged()
 
     @routes.post("/probe")
     def probe_again() -> dict[str, Any]:
@@ -188,14 +188,14 @@ def _pause_routes(services: Services) -> APIRouter:
     def pause() -> dict[str, int | None]:
         # Pausing never waits for the audit log. Resuming is recorded first.
         if services.pause.since is None:
-            services.trail.record(AuditKind.PAUSE)
+            services.audit.record(AuditKind.PAUSE)
         services.pause.begin()
         return status()
 
     @routes.post("/resume")
     def resume() -> dict[str, int | None]:
         if services.pause.since is not None:
-            services.trail.record_first(AuditKind.RESUME)
+            services.audit.record_first(AuditKind.RESUME)
             services.pause.end()
         return status()
 
@@ -207,7 +207,7 @@ def _console_routes(services: Services, sessions: ConsoleSessions) -> APIRouter:
 
     @routes.post("/console")
     async def ticket() -> dict[str, Any]:
-        services.trail.record(AuditKind.TOKEN, details={"subject": "console"})
+        services.audit.record(AuditKind.TOKEN, details={"subject": "console"})
         return {"ticket": sessions.issue_ticket(), "seconds": TICKET_SECONDS}
 
     @routes.get("/pulse")

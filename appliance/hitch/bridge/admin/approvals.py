@@ -61,7 +61,7 @@ def revocation_check(services: Services, authority: Authority) -> Callable[[], N
 
 
 def approval_routes(services: Services, authority: Authority) -> APIRouter:
-    approvals, trail = services.approvals, services.trail
+    approvals, audit = services.approvals, services.audit
     checks = [Depends(revocation_check(services, authority))]
     routes = APIRouter(prefix="/owner/approvals", dependencies=checks)
 
@@ -104,7 +104,7 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
         )
         # A push leaves no changeset, so only this record says what was pushed where.
         sent = {"shown": proposal.lines[:PUSH_HEAD_LINES]} if approval.kind == "push" else {}
-        trail.record_first(
+        audit.record_first(
             AuditKind.APPROVAL, decision=AuditDecision.APPROVED, **audit_fields(approval, **sent)
         )
         try:
@@ -113,7 +113,7 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
             )
         except HitchError as error:
             failed = {"decision": AuditDecision.FAILED, "error": error.code}
-            trail.record(AuditKind.APPROVAL, **failed, **audit_fields(approval))
+            audit.record(AuditKind.APPROVAL, **failed, **audit_fields(approval))
             raise
         return escaped_json(describe(approvals.find(approval_id)))
 
@@ -121,7 +121,7 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
     def reject(approval_id: str, body: RejectBody) -> Response:
         rejectable = [ApprovalStatus.WAITING, ApprovalStatus.APPROVED]
         approval = approvals.move(approval_id, rejectable, ApprovalStatus.REJECTED, body.reason)
-        trail.record(AuditKind.APPROVAL, decision=AuditDecision.REJECTED, **audit_fields(approval))
+        audit.record(AuditKind.APPROVAL, decision=AuditDecision.REJECTED, **audit_fields(approval))
         return escaped_json(describe(approval))
 
     @routes.post("/{approval_id}/finish")
@@ -130,7 +130,7 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
         approval = approvals.move(approval_id, [ApprovalStatus.RUNNING], status, body.problem)
         kind = AuditKind.PUSH if approval.kind == "push" else AuditKind.APPROVAL
         decision = AuditDecision.FAILED if body.problem else AuditDecision.ALLOWED
-        trail.record(kind, decision=decision, **audit_fields(approval))
+        audit.record(kind, decision=decision, **audit_fields(approval))
         return escaped_json(describe(approval))
 
     return routes

@@ -45,7 +45,7 @@ def credential_routes(authority: Authority, addresses: BridgeAddresses) -> APIRo
 
 
 def client_routes(services: Services, authority: Authority) -> APIRouter:
-    routes, trail = APIRouter(prefix="/owner"), services.trail
+    routes, audit = APIRouter(prefix="/owner"), services.audit
 
     def describe(grant: ActiveGrant) -> dict[str, Any]:
         covered = (each for each in services.workspaces if grant.covers(each.id))
@@ -69,7 +69,7 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
             ids = ", ".join(each.grant_id for each in (grant, *others))
             raise HitchError(Code.INVALID_ARGUMENTS, message, f"Name one: {ids}. {_SEE_CLIENTS}")
         if not grant.covers(workspace.id):
-            trail.record_first(AuditKind.GRANT, workspace=workspace, details=_audit_details(grant))
+            audit.record_first(AuditKind.GRANT, workspace=workspace, details=_audit_details(grant))
             authority.share(grant.grant_id, workspace.id)
         return _describe_change([grant], workspace)
 
@@ -82,7 +82,7 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
             raise HitchError(Code.INVALID_ARGUMENTS, message, "`hitch clients revoke` ends it.")
         for grant in grants:
             authority.withdraw(grant.grant_id, workspace.id)
-            trail.record(AuditKind.REVOCATION, workspace=workspace, details=_audit_details(grant))
+            audit.record(AuditKind.REVOCATION, workspace=workspace, details=_audit_details(grant))
         _stop_work(services, authority, grants, workspace.id)
         return _describe_change(grants, workspace)
 
@@ -95,7 +95,7 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
         else:
             client = authority.revoke_client(body.client_id)
             name, details = client.name, {"client": client.name, "id": client.id}
-        trail.record(AuditKind.REVOCATION, details=details)
+        audit.record(AuditKind.REVOCATION, details=details)
         _stop_work(services, authority, grants)
         return {"revoked": body.client_id, "name": name}
 

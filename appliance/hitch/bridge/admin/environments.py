@@ -23,7 +23,7 @@ from hitch.workspace.root import FileKind
 
 
 def environment_routes(services: Services) -> APIRouter:
-    routes, builds = APIRouter(prefix="/owner/environment"), DependencyBuilds(services.trail)
+    routes, builds = APIRouter(prefix="/owner/environment"), DependencyBuilds(services.audit)
 
     def find_project(target: EnvironmentTarget) -> tuple[Workspace, WorkspacePath]:
         workspace = services.workspaces.select(target.workspace)

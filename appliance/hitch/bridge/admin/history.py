@@ -77,24 +77,24 @@ def change_routes(services: Services) -> APIRouter:
     return routes
 
 
-def audit_routes(trail: AuditLog) -> APIRouter:
+def audit_routes(audit: AuditLog) -> APIRouter:
     routes = APIRouter(prefix="/owner")
 
     def read_page(query: AuditQuery) -> Response:
-        return escaped_json(dict(trail.page(query)))
+        return escaped_json(dict(audit.page(query)))
 
     @routes.get("/audit")
     async def read(query: Annotated[FollowQuery, Query()]) -> Response:
         deadline = time.monotonic() + query.wait
-        while query.after is not None and trail.last_seq <= query.after:
-            if trail.is_ending or time.monotonic() >= deadline:
+        while query.after is not None and audit.last_seq <= query.after:
+            if audit.is_ending or time.monotonic() >= deadline:
                 break
             await asyncio.sleep(_POLL_SECONDS)
         return await asyncio.to_thread(read_page, query)
 
     @routes.post("/audit")
     def add(events: Annotated[list[AuditRecord], Body(max_length=MAX_EVENTS)]) -> dict[str, int]:
-        trail.add(map(_stamp_host_event, events))
+        audit.add(map(_stamp_host_event, events))
         return {"recorded": len(events)}
 
     return routes

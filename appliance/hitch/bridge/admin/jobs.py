@@ -70,7 +70,7 @@ def job_routes(services: Services) -> APIRouter:
         if was_running := job.is_running:
             details = {"action": "stop", "jobId": job.id}
             workspace = services.workspaces.select(job.execution.workspace)
-            services.trail.record(AuditKind.JOB, workspace=workspace, details=details)
+            services.audit.record(AuditKind.JOB, workspace=workspace, details=details)
             services.commands.stop(job)
         return {"wasRunning": was_running}
 

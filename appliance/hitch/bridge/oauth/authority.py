@@ -55,9 +55,9 @@ class Authority:
         clock: Clock = time.time,
         *,
         policy: OAuthPolicy | None = None,
-        trail: AuditLog | None = None,
+        audit: AuditLog | None = None,
     ) -> None:
-        self._state_dir, self._trail = state_dir, trail
+        self._state_dir, self._audit = state_dir, audit
         # With no policy, no client's metadata document is fetched.
         self.policy = policy or OAuthPolicy(metadata_hosts=())
         self._clock = clock
@@ -72,15 +72,15 @@ class Authority:
         self._shares = WorkspaceShares(self._database)
         self._last_calls = LastCalls(self._database, clock)
         self.consents = ConsentFlow(
-            self._database, clock, self._clients, self._grants, lambda: self.trail
+            self._database, clock, self._clients, self._grants, lambda: self.audit
         )
         self._fetches = client_documents.FetchRateLimit(clock)
 
     @property
-    def trail(self) -> AuditLog:
+    def audit(self) -> AuditLog:
         """The audit log, opened at first use so that a damaged one cannot block a revocation."""
-        self._trail = self._trail or AuditLog(self._state_dir)
-        return self._trail
+        self._audit = self._audit or AuditLog(self._state_dir)
+        return self._audit
 
     def verify(self, token: str, resource: str) -> TokenAccess | None:
         """Returns what the token grants at this resource, or None.
@@ -101,7 +101,7 @@ class Authority:
                 self._last_calls.note(row["public_id"])
                 return TokenAccess.of(row, scopes=scoping.parse_scopes(row["scope"]))
         if token:  # A client's first request has none, and learns from the refusal how to ask.
-            self.trail.auth_failures.refused(Credential.ACCESS_TOKEN)
+            self.audit.auth_failures.record(Credential.ACCESS_TOKEN)
         return None
 
     def covers(self, grant_id: str, workspace_id: str) -> bool:
@@ -119,7 +119,7 @@ class Authority:
 
     def new_pairing(self) -> PairingCode:
         with self._database.transaction(), acting_as(BY_OWNER):
-            self.trail.record(AuditKind.PAIRING, details={"made": "a new code"})
+            self.audit.record(AuditKind.PAIRING, details={"made": "a new code"})
             return self._pairing.replace()
 
     def mint(self, request: TokenRequest, addresses: BridgeAddresses) -> OwnerToken:
@@ -133,7 +133,7 @@ class Authority:
         grant_id = request.grant_id or new_grant_id()
         with self._database.transaction():
             details = {"scope": " ".join(scopes), "address": url, "expiresAt": expires_at}
-            self.trail.record_first(
+            self.audit.record_first(
                 AuditKind.GRANT, client=OWNER_TOKEN_CLIENT, grant_id=grant_id, details=details
             )
             self._clients.save(OWNER_TOKEN_CLIENT)
@@ -148,8 +148,8 @@ class Authority:
             self._clients.remove_all()
             self._pairing.cancel()
         with suppress(HitchError), acting_as(BY_OWNER):
-            self.trail.record(AuditKind.REVOCATION, details={"why": "the owner ended every grant"})
-            self.trail.flush()
+            self.audit.record(AuditKind.REVOCATION, details={"why": "the owner ended every grant"})
+            self.audit.flush()
 
     def paired(self) -> list[PairedClient]:
         return list_paired_clients(self._database, self._clock())
@@ -197,8 +197,8 @@ class Authority:
 
     def close(self) -> None:
         self._last_calls.close()
-        if self._trail:
-            self._trail.close()
+        if self._audit:
+            self._audit.close()
         self._reader.close()
         self._database.close()
 
@@ -241,11 +241,11 @@ class Authority:
         if response.status_code == 200:
             issued = {"for": parameters["grant_type"]}
             grant_id = (request.authorization_code or request.refresh_token).public_id
-            self.trail.record(
+            self.audit.record(
                 AuditKind.TOKEN, client=request.client, grant_id=grant_id, details=issued
             )
         else:
-            self.trail.auth_failures.refused(Credential.CODE_OR_REFRESH_TOKEN)
+            self.audit.auth_failures.record(Credential.CODE_OR_REFRESH_TOKEN)
         return response
 
     def revoke(self, token: str) -> None:
@@ -254,6 +254,6 @@ class Authority:
 
     def _record_revoked(self, grant: OAuthGrant, why: str) -> None:
         who = {"client": self._clients.find(grant.client_id), "grant_id": grant.public_id}
-        self.trail.record(AuditKind.REVOCATION, details={"why": why}, **who)
+        self.audit.record(AuditKind.REVOCATION, details={"why": why}, **who)
         if self._grants.by_public_id(grant.public_id) is None:
             self.on_grant_ended(grant.public_id)

@@ -107,13 +107,13 @@ class ConsentFlow:
         clock: Clock,
         clients: ClientStore,
         grants: GrantStore,
-        trail: Callable[[], AuditLog],
+        audit: Callable[[], AuditLog],
     ) -> None:
         self._database = database
         self._clock = clock
         self._clients = clients
         self._grants = grants
-        self._trail = trail
+        self._audit = audit
         self._pairing = PairingCodes(database, clock)
         self._signer = _RequestSigner(clock)
         self._accepted: _AcceptedForm | None = None
@@ -150,7 +150,7 @@ class ConsentFlow:
                 return flow
             verdict = self._pairing.attempt(pairing_code)
             if verdict is not PairingResult.RIGHT:
-                self._trail().auth_failures.refused(Credential.PAIRING_CODE)
+                self._audit().auth_failures.record(Credential.PAIRING_CODE)
                 return self._build_prompt(flow, verdict)
             grant_id = new_grant_id()
             redirect = self._create_grant(flow, grant_id, choice)
@@ -189,7 +189,7 @@ class ConsentFlow:
 
     def _record(self, client: OAuthClient, grant_id: str, details: Mapping[str, object]) -> None:
         try:
-            self._trail().record_first(
+            self._audit().record_first(
                 AuditKind.GRANT, client=client, grant_id=grant_id, details=details
             )
         except HitchError as error:

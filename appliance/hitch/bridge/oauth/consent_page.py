@@ -124,7 +124,7 @@ class ConsentForm:
 
 
 def _read_resource(name: str) -> str:
-    return (files("hitch.bridge") / name).read_text(encoding="utf-8")
+    return (files("hitch.bridge.oauth") / name).read_text(encoding="utf-8")
 
 
 def _source_hash(text: str) -> str:

@@ -64,7 +64,7 @@ def changed_since(workspace: Workspace, journal: Journal, run: JobRecord) -> lis
     own = {"/".join(parts) for step in steps for parts in (step.parts, step.parts[:-1])}
     touched = [
         path + "/" * is_dir
-        for path, is_dir, changed_ns in _list_change_times(Scanner().survey(project))
+        for path, is_dir, changed_ns in _list_change_times(Scanner().scan(project))
         if changed_ns > run.started_ns
         and not ((project.prefix + path).rstrip("/") in own and changed_ns <= (run.ended_ns or 0))
         and not project.rules.caches.covers(project.prefix + path, is_dir)

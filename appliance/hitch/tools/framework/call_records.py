@@ -33,7 +33,7 @@ _RECORDED_FIELDS = ("jobId", "approvalId", "status", "exitCode", "withheld")
 
 
 def build_call_record(
-    trail: AuditLog,
+    audit: AuditLog,
     workspaces: Workspaces,
     actor: Actor,
     untrusted: Mapping[str, Any],
@@ -46,7 +46,7 @@ def build_call_record(
     workspace = None
     with suppress(HitchError):
         workspace = workspaces.select(str(untrusted.get("workspace") or ""))
-        record_folder_rules(trail, workspace)
+        record_folder_rules(audit, workspace)
     details = {"arguments": redact_arguments(untrusted)}
     details |= {key: result[key] for key in _RECORDED_FIELDS if result.get(key) not in (None, [])}
     if outer_call:
@@ -63,10 +63,10 @@ def build_call_record(
     return make_record(AuditKind.CALL, workspace, **dict(actor), **fields)
 
 
-def record_folder_rules(trail: AuditLog, workspace: Workspace) -> None:
+def record_folder_rules(audit: AuditLog, workspace: Workspace) -> None:
     """Records the `.c2c.json` and `.c2cignore` at the workspace's root, if they have changed."""
     for name in (folder_config.CONFIG_FILE, folder_config.DENY_FILE):
-        trail.record_rules(name, _read_rules(workspace, name), workspace)
+        audit.record_rules(name, _read_rules(workspace, name), workspace)
 
 
 def _read_rules(workspace: Workspace, name: str) -> dict[str, Any]:

@@ -203,29 +203,29 @@ class Services:
     gate: Gate
     jobs: JobRegistry
     commands: CommandService
-    trail: AuditLog
+    audit: AuditLog
     pause: PauseSwitch
     approvals: ApprovalStore
     commit_locks: CommitLocks
-    parts: ToolsetState
+    toolset_state: ToolsetState
     # Called on the event loop when the bridge is told to stop, so that long polls can end.
     on_shutdown: list[Callable[[], None]] = field(default_factory=list)
 
     @classmethod
     def open(cls, settings: Settings, state: Path) -> Self:
         """Opens the state, and recovers from the writes and commits that a crash interrupted."""
-        trail = AuditLog(state)
+        audit = AuditLog(state)
         workspaces = open_workspaces(settings, WriteHistory.open(state))
-        gate = Gate(Journal(state), trail)
+        gate = Gate(Journal(state), audit)
         for workspace in workspaces:
             # If this fails, the next write tries again and reports it.
             with suppress(HitchError):
                 gate.recover(workspace)
         commit_locks = CommitLocks(state)
         commit_locks.recover()
-        jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, trail)
+        jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, audit)
         commands = CommandService(
-            gate, approvals, jobs, trail, settings.policy.sandbox, LocalBackend()
+            gate, approvals, jobs, audit, settings.policy.sandbox, LocalBackend()
         )
         return cls(
             settings=settings,
@@ -233,11 +233,11 @@ class Services:
             gate=gate,
             jobs=jobs,
             commands=commands,
-            trail=trail,
+            audit=audit,
             pause=PauseSwitch(state),
             approvals=approvals,
             commit_locks=commit_locks,
-            parts=ToolsetState(state),
+            toolset_state=ToolsetState(state),
         )
 
     def limited_to(self, caller: Caller) -> Self:

@@ -8,7 +8,7 @@ from hitch.toolsets.dispatch.launch_queue import LaunchQueue
 
 
 def router(services: Services) -> APIRouter:
-    queue = services.parts.shared(LaunchQueue)
+    queue = services.toolset_state.shared(LaunchQueue)
     services.on_shutdown.append(queue.close)
     routes = APIRouter(prefix="/owner/dispatch")
 

@@ -43,7 +43,9 @@ async def dispatch_agent(call: Call, arguments: DispatchArguments) -> Value:
         workspace_ids=None if covered is None else tuple(covered),
         **arguments.model_dump(exclude={"workspace"}),
     )
-    verdict = await call.services.parts.shared(LaunchQueue).ask(request, call.caller.has_left)
+    verdict = await call.services.toolset_state.shared(LaunchQueue).ask(
+        request, call.caller.has_left
+    )
     if isinstance(verdict, DispatchRefusal):
         raise HitchError(verdict.code, verdict.message, verdict.hint)
     return verdict

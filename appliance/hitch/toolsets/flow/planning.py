@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from hitch.audit.records import now_ms
 from hitch.common.errors import Code, HitchError
 from hitch.gate.approvals.decisions import require_permitted
-from hitch.tools.framework import pipeline
+from hitch.tools import pipeline
 from hitch.tools.framework.tool import Arguments, Call, Tool
 from hitch.toolsets.flow import remote
 from hitch.toolsets.flow.model import FlowHeader, FlowStep

@@ -10,9 +10,9 @@ from hitch.common import callers
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.tools.framework.call_records import ASKING_TOOLS
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_nested
 from hitch.tools.framework.tool import Call, Tool
 from hitch.tools.framework.tool_io import ToolResult
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_nested
 from hitch.toolsets.flow import outcomes
 from hitch.toolsets.flow.model import CheckpointKind, StepCheckpoint, StepProblem, StepStatus
 from hitch.toolsets.flow.outcomes import JOB_TOOLS, ApprovalAnswer, StepOutcome

@@ -40,7 +40,7 @@ def router(services: Services) -> APIRouter:
         runner = await FlowRunner.open(call, flow_id)
         if was_open := await runner.cancel(flow_id, OWNER_CALLER.id):
             details = {"toolset": "flow", "action": "cancel a flow", "id": flow_id}
-            services.trail.record(AuditKind.DATA, workspace=call.workspace, details=details)
+            services.audit.record(AuditKind.DATA, workspace=call.workspace, details=details)
         return {"wasOpen": was_open}
 
     return routes

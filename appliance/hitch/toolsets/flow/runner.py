@@ -18,7 +18,7 @@ from hitch.common import replies
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
 from hitch.sandbox.jobs.job import Job
-from hitch.tools.framework import pipeline
+from hitch.tools import pipeline
 from hitch.tools.framework.call_records import ASKING_TOOLS
 from hitch.tools.framework.tool import Call, Services, Tool
 from hitch.toolsets.flow import outcomes, remote
@@ -78,7 +78,7 @@ class FlowRunner:
         """Returns the workspace's runner, provided that the flow is the caller's."""
 
         flows = await asyncio.to_thread(open_store_for_flow, call, flow_id)
-        return cls(flows, call.services.parts.shared(_ActiveFlows))
+        return cls(flows, call.services.toolset_state.shared(_ActiveFlows))
 
     async def start(
         self,
@@ -140,7 +140,7 @@ class FlowRunner:
 
 
 def open_flow_store(services: Services, workspace: Workspace) -> FlowStore:
-    return services.parts.of(Toolset.FLOW, workspace, FlowStore)
+    return services.toolset_state.of(Toolset.FLOW, workspace, FlowStore)
 
 
 def open_store_for_flow(call: Call, flow_id: str) -> FlowStore:

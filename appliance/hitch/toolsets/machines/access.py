@@ -9,10 +9,10 @@ from hitch.common.errors import Code, HitchError
 from hitch.gate.approvals.decisions import require_permitted
 from hitch.policy.schema import Decision, Policy, Tier, Toolset
 from hitch.tools.capabilities import GATEWAY_TOOLSETS, load_capabilities
-from hitch.tools.framework.catalogue import GatewayTool
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+from hitch.tools.catalogue import GatewayTool
 from hitch.tools.framework.tool import Arguments, Call, Tool
 from hitch.tools.framework.tool_io import validate_arguments
+from hitch.tools.pipeline import TOOLS_BY_NAME
 from hitch.toolsets.machines.store import Machine
 
 # These call further tools on the other machine, where this hitch's policy does not see them.

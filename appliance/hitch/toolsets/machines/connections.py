@@ -57,7 +57,7 @@ class MachineConnections:
 
     @classmethod
     async def open(cls, services: Services) -> Self:
-        return await asyncio.to_thread(services.parts.of, Toolset.MACHINES, None, cls)
+        return await asyncio.to_thread(services.toolset_state.of, Toolset.MACHINES, None, cls)
 
     async def find(self, untrusted_name: str) -> Machine:
         return await asyncio.to_thread(self.store.named, untrusted_name)

@@ -177,7 +177,7 @@ async def _verify_relaying(machine: Machine) -> None:
 
 def _save_machine(services: Services, store: MachineStore, machine: Machine) -> None:
     details = {"added": machine.name, "address": machine.place.url, "scopes": machine.grant.scopes}
-    services.trail.record_first(
+    services.audit.record_first(
         AuditKind.MACHINE, details=details | {"workspaces": machine.workspaces}
     )
     store.save(machine)
@@ -192,7 +192,7 @@ def _remove_machine(services: Services, store: MachineStore, name: str) -> Machi
             raise
         machine = None
     store.remove(name)
-    services.trail.record(AuditKind.MACHINE, details={"removed": name})
+    services.audit.record(AuditKind.MACHINE, details={"removed": name})
     return machine
 
 

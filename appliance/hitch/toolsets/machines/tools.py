@@ -12,9 +12,9 @@ from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Decision, Tier
-from hitch.tools.framework.pipeline import require_approval
 from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import ToolImage, ToolReply
+from hitch.tools.pipeline import require_approval
 from hitch.toolsets.machines import client
 from hitch.toolsets.machines.access import MachineAccess, RemoteCall, chained_call_error, is_shared
 from hitch.toolsets.machines.client import TOOL_NAME, RelayedRequest, RemoteResult, RemoteTool

@@ -241,7 +241,7 @@ def collect_evidence(call: Call, untrusted: Sequence[str]) -> list[LessonEvidenc
 
 
 def open_learning_store(services: Services, workspace: Workspace) -> LearningStore:
-    return services.parts.of(Toolset.MEMORY, workspace, LearningStore)
+    return services.toolset_state.of(Toolset.MEMORY, workspace, LearningStore)
 
 
 def _describe_job(job: JobRecord) -> LessonEvidence:

@@ -100,7 +100,7 @@ def _add_memory_routes(routes: APIRouter, services: Services) -> None:
             actions = dict.fromkeys(plan.added, "add") | dict.fromkeys(plan.replaced, "edit")
             new = {each.id: each.data for each in body.files if each.id in actions}
             store.require_room(new)
-            services.trail.add(
+            services.audit.add(
                 _audit_record(chosen, actions[name], name, sha256=sha256(data))
                 for name, data in new.items()
             )
@@ -110,7 +110,7 @@ def _add_memory_routes(routes: APIRouter, services: Services) -> None:
     @routes.post("/delete")
     def delete(id: str, chosen: Workspace = selected) -> dict[str, str]:
         with open_memories(services, chosen) as store:
-            services.trail.add([_audit_record(chosen, "delete", store.require_known(id))])
+            services.audit.add([_audit_record(chosen, "delete", store.require_known(id))])
             store.remove(id)
         return {"deleted": id}
 
@@ -130,7 +130,7 @@ def _add_lesson_routes(routes: APIRouter, services: Services) -> None:
     def roll_back(id: str, chosen: Workspace = selected) -> Lesson:
         learning = open_learning_store(services, chosen)
         with open_memories(services, chosen) as store:
-            services.trail.add(
+            services.audit.add(
                 [_audit_record(chosen, "roll back", learning.require_promoted(id).id)]
             )
             return learning.roll_back(id, store)
@@ -138,7 +138,7 @@ def _add_lesson_routes(routes: APIRouter, services: Services) -> None:
     @routes.post("/prune")
     def prune(chosen: Workspace = selected, everything: bool = False) -> dict[str, int]:
         learning = open_learning_store(services, chosen)
-        services.trail.add(
+        services.audit.add(
             [_audit_record(chosen, "prune", "all observations" if everything else "unused")]
         )
         return {"pruned": learning.prune(everything)}

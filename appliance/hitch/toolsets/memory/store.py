@@ -155,7 +155,7 @@ class MemoryStore:
 
 
 def open_memories(services: Services, workspace: Workspace) -> AbstractContextManager[MemoryStore]:
-    return services.parts.of(Toolset.MEMORY, workspace, MemoryStore).current()
+    return services.toolset_state.of(Toolset.MEMORY, workspace, MemoryStore).current()
 
 
 def sha256(data: bytes) -> str:

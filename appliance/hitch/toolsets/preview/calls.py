@@ -163,7 +163,7 @@ async def _find_session(call: Call, session_id: str | None) -> PreviewSession:
 
 def _open_sessions(call: Call) -> PreviewSessions:
     _require_browser(call.services.settings)
-    return call.services.parts.shared(PreviewSessions)
+    return call.services.toolset_state.shared(PreviewSessions)
 
 
 def _require_commands(call: Call, job: JobRecord) -> None:

@@ -28,14 +28,14 @@ from hitch.sandbox.report import WithheldPath, report_finished
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandOutcome
 from hitch.tools.capabilities import filter_usable
-from hitch.tools.framework.pipeline import (
+from hitch.tools.framework.tool import Call, Tool
+from hitch.tools.framework.tool_io import ToolResult, error_result, input_schema
+from hitch.tools.pipeline import (
     call_nested,
     find_nestable_tool,
     list_nestable_tools,
     record_refusal,
 )
-from hitch.tools.framework.tool import Call, Tool
-from hitch.tools.framework.tool_io import ToolResult, error_result, input_schema
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 

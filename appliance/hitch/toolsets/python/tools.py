@@ -63,7 +63,7 @@ def _submit_cell(call: Call, arguments: ToolpyArguments, loop: asyncio.AbstractE
     key = PythonSessionKey(
         call.caller.identity, workspace.id, str(request.project), arguments.session_id
     )
-    call.services.parts.of(Toolset.PYTHON, None, PythonSessions).submit(
+    call.services.toolset_state.of(Toolset.PYTHON, None, PythonSessions).submit(
         key, cell, arguments.reset_session
     )
     return cell

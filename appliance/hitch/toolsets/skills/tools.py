@@ -208,7 +208,7 @@ def _open_catalog(
 
 
 def _open_feedback(call: Call) -> FeedbackStore:
-    return call.services.parts.of(Toolset.SKILLS, call.workspace, FeedbackStore)
+    return call.services.toolset_state.of(Toolset.SKILLS, call.workspace, FeedbackStore)
 
 
 def _rank(call: Call, catalog: SkillCatalog, task: str) -> tuple[list[tuple[Skill, float]], str]:

@@ -25,7 +25,7 @@ def router(services: Services) -> APIRouter:
     def clear(workspace: str) -> dict[str, int]:
         chosen = services.workspaces.select(workspace)
         details = {"toolset": "todo", "action": "clear finished todos"}
-        services.trail.record_first(AuditKind.DATA, workspace=chosen, details=details)
+        services.audit.record_first(AuditKind.DATA, workspace=chosen, details=details)
         return {"cleared": open_todo_store(services, chosen).clear_finished()}
 
     return routes

@@ -127,7 +127,7 @@ class TodoStore:
 
 
 def open_todo_store(services: Services, workspace: Workspace) -> TodoStore:
-    return services.parts.of(Toolset.TODO, workspace, TodoStore)
+    return services.toolset_state.of(Toolset.TODO, workspace, TodoStore)
 
 
 def _now() -> str:

@@ -115,7 +115,7 @@ def _find_hidden(workspace: Workspace, inside: str) -> list[HiddenPath]:
         return list(_describe(workspace, asked))
     if path.kind is not FileKind.DIR:
         return []
-    names = sorted(path.prefix + each for each in Scanner().survey(path).denied)
+    names = sorted(path.prefix + each for each in Scanner().scan(path).denied)
     return [
         entry
         for name in names

@@ -54,6 +54,6 @@ def check_instance(instance: Instance) -> PolicyCheckResult:
         workspace = open_workspace(Registration(root=root), sources.policy, facts)
         with closing(workspace.root):
             # A scan reads every .c2c.json and .c2cignore, and raises for an invalid one.
-            Scanner().survey(workspace.top())
+            Scanner().scan(workspace.top())
         files.append(f"the narrowing files in {root}")
     return PolicyCheckResult(files=files, clamped=sources.clamps)

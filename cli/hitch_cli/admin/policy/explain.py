@@ -27,9 +27,9 @@ from hitch.policy.schema import Decision, Tier, Toolset
 from hitch.policy.settings import Registration, Settings
 from hitch.policy.spelling import check_pattern, check_restriction
 from hitch.tools.capabilities import GATEWAY_TOOLSETS, capability_registry, load_capabilities
-from hitch.tools.framework.catalogue import GatewayTool
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME
+from hitch.tools.catalogue import GatewayTool
 from hitch.tools.framework.tool import Tool
+from hitch.tools.pipeline import TOOLS_BY_NAME
 from hitch.workspace.paths import DeniedError, WorkspacePath
 from hitch.workspace.projects import installed_folder
 from hitch.workspace.registry import Workspace

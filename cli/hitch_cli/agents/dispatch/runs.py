@@ -181,7 +181,7 @@ def _require_known_senders(instance: Instance, url: str) -> None:
 def _stamp_files(workspace: Workspace) -> _Stamps:
     """Returns each file's inode, size and ctime."""
     stamps = {}
-    scan = Scanner().survey(workspace.top())
+    scan = Scanner().scan(workspace.top())
     for path in scan.below(""):
         if scan.kind(path) is not FileKind.DIR:
             with suppress(OSError):

@@ -8,7 +8,7 @@ from typer import BadParameter
 
 from hitch.common.callers import Scope
 from hitch.policy.schema import Toolset
-from hitch.tools.framework.pipeline import TOOLS_BY_NAME, call_tool, list_tools
+from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool, list_tools
 from hitch.toolsets.handoff.folder import HandoffRunState
 from hitch_cli.commands.up import _with_toolsets
 from hitch_cli.deploy.instance import InstanceConfig
@@ -158,7 +158,7 @@ def test_the_export_is_bounded(root, tools):
     done = tools("export_pro_context", paths=["big"], max_bytes=20_000)
     assert 19_000 < done["sizeBytes"] == len((root / CONTEXT).read_bytes()) <= 20_000
     assert done["totalOmitted"] > len(done["omitted"])
-    assert [each["tool"] for each in records(tools.services.trail, kind="call")] == [
+    assert [each["tool"] for each in records(tools.services.audit, kind="call")] == [
         "export_pro_context"
     ]
 

@@ -24,8 +24,8 @@ from hitch.gate.approvals.proposals import Requester
 from hitch.policy.schema import Decision, Tier, Toolset
 from hitch.policy.settings import Settings
 from hitch.tools.capabilities import enabled_toolsets, filter_usable, load_capabilities
+from hitch.tools.catalogue import GATEWAY_TOOLS, TOOLS, GatewayTool, find_by_name
 from hitch.tools.framework.call_records import build_call_record
-from hitch.tools.framework.catalogue import GATEWAY_TOOLS, TOOLS, GatewayTool, find_by_name
 from hitch.tools.framework.tool import Arguments, Call, Caller, Services, Tool
 from hitch.tools.framework.tool_io import (
     ToolReply,
@@ -80,8 +80,8 @@ async def call_tool(
         duration_ms = round((time.perf_counter() - started) * 1000)
         log.info("%s %s %d ms", tool.name, recorded["error"] or "ok", duration_ms)
         fields = (actor, untrusted, recorded, duration_ms, now_ms(), outer_call)
-        services.trail.defer(
-            partial(build_call_record, services.trail, services.workspaces, *fields)
+        services.audit.defer(
+            partial(build_call_record, services.audit, services.workspaces, *fields)
         )
 
 
@@ -169,7 +169,7 @@ def record_refusal(
 ) -> ToolResult:
     """Records a call that was refused before it reached a tool, and returns its error."""
     with acting_as(_new_actor(caller, untrusted_name)):
-        services.trail.record(AuditKind.CALL, decision=AuditDecision.REFUSED, error=error.code)
+        services.audit.record(AuditKind.CALL, decision=AuditDecision.REFUSED, error=error.code)
     return error_result(error)
 
 
