@@ -84,7 +84,7 @@ def test_no_write_happens_while_the_trail_cannot_be_written(tools, trail, root, 
     }
     with unwritable(tmp_path / "state"):
         for name, arguments in writes.items():
-            assert "audit trail" in tools.error(name, **arguments)["message"]
+            assert "audit log" in tools.error(name, **arguments)["message"]
         assert tools("read_file", path="a")["content"].strip() == "2"
     assert git(root, "status", "-s") == " M a\n"
     for name, arguments in writes.items():

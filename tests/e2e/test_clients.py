@@ -18,7 +18,7 @@ PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAQAAAC1HAwCAAAAC0lEQVR42mNkYAAAAAYAAjCB0C8AAAAASUVORK5CYII="
 )
 
-# The checks that pass in each scenario that applies. docs/dev/testing.md says why the others do not.
+# The checks that pass in each scenario that applies. docs/dev/testing.md explains the others.
 SCENARIOS = {
     "server-initialize": 2,
     "server-stateless": 21,

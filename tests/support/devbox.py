@@ -79,7 +79,8 @@ class Devbox(Hitch):
         script = (
             "import json, sys; from hitch_cli.devbox.start import BRIDGE_INSTANCE;"
             "from hitch_cli.deploy.admin_api import AdminClient;"
-            "print(json.dumps(AdminClient(8001, BRIDGE_INSTANCE.token()).tool(*json.loads(sys.argv[1]))))"
+            "client = AdminClient(8001, BRIDGE_INSTANCE.token());"
+            "print(json.dumps(client.tool(*json.loads(sys.argv[1]))))"
         )
         argv = ["/hitch/venv/bin/python", "-Ic", script, json.dumps([name, arguments])]
         return json.loads(self.containers("bridge")[0].exec_run(argv).output)

@@ -1,4 +1,4 @@
-"""Reading an audit trail in this process, filling one, and making one fail."""
+"""Reading an audit log in this process, filling one, and making one fail."""
 
 import sqlite3
 from contextlib import closing, contextmanager

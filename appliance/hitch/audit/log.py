@@ -79,7 +79,7 @@ class AuditLog:
         try:
             self._write([chain.stored_fields(each) for each in entries])
         except sqlite3.Error as error:
-            message = f"Nothing was done, since the audit trail cannot be written: {error}."
+            message = f"Nothing was done, since the audit log cannot be written: {error}."
             hint = "The owner should check the free space of hitch's state. Then try again."
             raise HitchError(Code.WRITE_FAILED, message, hint) from error
 
@@ -114,9 +114,7 @@ class AuditLog:
         try:
             self._write([])
         except sqlite3.Error as error:
-            log.warning(
-                "%d records are not yet in the audit trail: %s", len(self._unwritten), error
-            )
+            log.warning("%d records are not yet in the audit log: %s", len(self._unwritten), error)
 
     def close(self) -> None:
         self.auth_failures.flush()

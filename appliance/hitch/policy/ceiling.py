@@ -60,7 +60,7 @@ class Clamp(Value):
 class Ceiling:
     """Holds one ceiling file, which has been checked."""
 
-    sheet: PolicyDocument
+    document: PolicyDocument
     # Only the keys that the file states mean anything here.
     values: Policy
 
@@ -77,7 +77,7 @@ class Ceiling:
 
     def stated_keys(self) -> Iterator[str]:
         """Yields the dotted name of each key that the file states."""
-        for name, value in self.sheet.stated.items():
+        for name, value in self.document.stated.items():
             if value is not None and isinstance(getattr(self.values, name, None), PolicySection):
                 yield from (f"{name}.{key}" for key in value)
             else:
@@ -89,9 +89,12 @@ class Ceiling:
         for key, narrow, cause in self._merge_rules():
             asked = value_of(policy, key)
             if (given := narrow(asked, value_of(self.values, cause))) != asked:
-                policy, line = _replace_key(policy, key, given), self.sheet.line(cause.split("."))
+                policy, line = (
+                    _replace_key(policy, key, given),
+                    self.document.line(cause.split(".")),
+                )
                 clamps.append(
-                    Clamp(key=key, asked=asked, given=given, file=self.sheet.file, line=line)
+                    Clamp(key=key, asked=asked, given=given, file=self.document.file, line=line)
                 )
         own = self.values.paths.model_copy(update={"allow": (), "deny_if_ignored": ()})
         if own != Paths() and own not in policy.team_paths:

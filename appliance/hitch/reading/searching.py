@@ -32,7 +32,7 @@ PATIENCE_SECONDS = 0.2
 # A batch is handed on when it is full or this old. Its files are all held open at once.
 BATCH_SECONDS = 0.2
 MAX_BATCH = 48
-MAX_SURVEYED = 500
+MAX_SCANNED = 500
 LARGE_FILE_BYTES = 10 * 1024 * 1024
 
 # --count rather than --files-with-matches, whose output has no line ends and so waits in a buffer.
@@ -219,7 +219,7 @@ def _usually_skipped(noise: NoiseFilter) -> list[str]:
 
 def _find_skippable(noise: NoiseFilter) -> Iterator[str]:
     """Yields the folders and large files nearest the top that are noise or denied."""
-    level, room = [noise.start], MAX_SURVEYED
+    level, room = [noise.start], MAX_SCANNED
     while level and room:
         found = list(islice(((f, name) for f in level for name in _bulky_names(f)), room))
         room -= len(found)

@@ -49,7 +49,7 @@ class PolicySources:
     ) -> Self:
         ceilings, documents = [Ceiling.read(file) for file in team], load.read_documents(choice)
         own = load.load_owner_policy(documents, mode, home)
-        for document in (*documents, *(each.sheet for each in ceilings)):
+        for document in (*documents, *(each.document for each in ceilings)):
             _check_tools(document)
         # The flags are applied first, so that the ceilings limit them too.
         own = own.model_copy(update={"toolsets": tuple(sorted({*own.toolsets, *toolsets}))})
@@ -58,7 +58,7 @@ class PolicySources:
     def place(self, key: str) -> str:
         """Names every file and line that sets `key`."""
         documents, location = (
-            (*self.documents, *(each.sheet for each in self.ceilings)),
+            (*self.documents, *(each.document for each in self.ceilings)),
             key.split("."),
         )
         matching = (document for document in documents if document.get(*location) is not None)

@@ -48,7 +48,7 @@ def check_instance(instance: Instance) -> PolicyCheckResult:
     )
     policy_sources.check_public_access(sources, config.tunnel_in_use, config.public_url)
     planning.skill_folders(facts, config, sources.policy)
-    files = [sources.documents[-1].file, *(each.sheet.file for each in sources.ceilings)]
+    files = [sources.documents[-1].file, *(each.document.file for each in sources.ceilings)]
     for root in filter(roots.is_present, config.roots):
         roots.check(root, sources.policy, facts)
         workspace = open_workspace(Registration(root=root), sources.policy, facts)

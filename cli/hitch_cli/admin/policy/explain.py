@@ -164,9 +164,10 @@ def _why_off(sources: PolicySources, settings: Settings, tool: Tool) -> list[Cit
                 else {tool.group or Toolset.HANDOFF}
             )
             blocking = [
-                _cite_key("team", each.sheet, "toolsets")
+                _cite_key("team", each.document, "toolsets")
                 for each in sources.ceilings
-                if (listed := each.sheet.get("toolsets")) is not None and wanted.isdisjoint(listed)
+                if (listed := each.document.get("toolsets")) is not None
+                and wanted.isdisjoint(listed)
             ]
         return blocking or [Citation(origin="flag", rule=f"needs `{tool.switch.command}`")]
     tops = [workspace.top() for workspace in open_workspaces(settings)]
@@ -272,7 +273,7 @@ def _denying(
         if own and _covering(_own_allowances(sources, workspace), path, is_dir):
             for each in sources.ceilings:
                 if "paths.allow" in each.stated_keys():
-                    yield _cite_key("team", each.sheet, "paths", "allow")
+                    yield _cite_key("team", each.document, "paths", "allow")
 
 
 def _own_denials(sources: PolicySources, workspace: Workspace) -> CitedPatterns:
@@ -331,7 +332,7 @@ def _own_files(sources: PolicySources) -> list[tuple[RuleOrigin, PolicyDocument]
 
 
 def _team_files(sources: PolicySources) -> list[tuple[RuleOrigin, PolicyDocument]]:
-    return [("team", each.sheet) for each in sources.ceilings]
+    return [("team", each.document) for each in sources.ceilings]
 
 
 def _cite_key(origin: RuleOrigin, document: PolicyDocument, *location: str) -> Citation:

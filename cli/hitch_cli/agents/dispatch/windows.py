@@ -129,7 +129,7 @@ def open_window(opener: WindowOpener, command: AgentCommand) -> AgentWindow:
 def _run_opener(
     opener: WindowOpener, folder: Path, listener: socket.socket, env: dict[str, str]
 ) -> socket.socket:
-    address, script, errors = folder / "door", folder / "agent.command", folder / "errors"
+    address, script, errors = folder / "socket", folder / "agent.command", folder / "errors"
     listener.bind(str(address))
     listener.listen(1)
     # Terminals differ in how they take a program's arguments, but all take a lone script.

@@ -40,13 +40,13 @@ export function button(label, onclick, tone) {
 }
 
 /** For what cannot be taken back. The focus starts on Cancel. */
-export function confirmed(title, consequence, verb) {
+export function confirmed(title, consequence, action) {
   const answer = (value) => () => question.close(value);
   draw(
     question,
     h("h2", { id: "asked" }, title),
     h("p", null, consequence),
-    h("div.actions", null, button("Cancel", answer("")), button(verb, answer("yes"), "danger")),
+    h("div.actions", null, button("Cancel", answer("")), button(action, answer("yes"), "danger")),
   );
   question.returnValue = "";
   question.showModal();

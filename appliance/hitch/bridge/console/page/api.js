@@ -1,4 +1,4 @@
-// Calls to the owner's listener. The session goes in a header: a cookie would reach every port.
+// Calls to the admin API. The session goes in a header: a cookie would reach every port.
 
 const STORED = "hitch.session";
 

@@ -28,7 +28,7 @@ let timer;
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latest;
-  // A locked page asks nothing, since each refusal would go into the audit trail.
+  // A locked page asks nothing, since each refusal would go into the audit log.
   if (!hasSession()) return lock();
   const { view: name, fields } = here();
   const view = views.find((each) => each.name === name) ?? views[0];

@@ -74,15 +74,15 @@ function entry(item) {
 }
 
 /** Asks, acts on one item, and lets the list choose another. */
-function ending(verb, route, consequence, { id, title, lesson }, workspace, fields) {
+function ending(action, route, consequence, { id, title, lesson }, workspace, fields) {
   const end = act(async () => {
     const what = h("bdi", null, (title ?? lesson ?? id).slice(0, 200));
-    if (!(await confirmed([`${verb} “`, what, "”?"], consequence, verb))) return null;
+    if (!(await confirmed([`${action} “`, what, "”?"], consequence, action))) return null;
     await post(`memory/${route}${query({ workspace, id })}`);
     history.replaceState(null, "", link(name, { ...fields, id: null }));
     return "Done. The model no longer has it.";
   });
-  return button(verb, end, "danger");
+  return button(action, end, "danger");
 }
 
 function memory(item, ...where) {

@@ -1,4 +1,4 @@
-// The audit trail, newest first. It pages by sequence number, so its size does not matter.
+// The audit log, newest first. It pages by sequence number, so its size does not matter.
 
 import { get } from "../api.js";
 import { h, multiline } from "../dom.js";
