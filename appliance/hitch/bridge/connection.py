@@ -104,7 +104,7 @@ class RecordLastSeen:
         access: TokenAccess = scope["hitch.access"]
         # A call with the owner's own token, or from another hitch, does not show that ChatGPT is
         # connected.
-        is_other = access.is_owner_token or callers.RELAY_HEADER in headers
+        is_other = access.is_cli_token or callers.RELAY_HEADER in headers
         if address and address == self._addresses.public and not is_other:
             await self._last_seen.note(address, access.client_name)
         await self._app(scope, receive, send)

@@ -38,7 +38,8 @@ class Identity:
 
     grant_id: str
     client_id: str
-    # The grant is from a version of hitch that did not store which grant a record belongs to.
+    # It reaches the records of a version of hitch that did not store their grant. That holds for
+    # the grants of that time, and for tokens from `hitch token` and `hitch mcp`.
     is_migrated: bool = False
 
     @property

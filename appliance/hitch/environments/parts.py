@@ -82,7 +82,7 @@ class BuildChoices(Value):
     extras: tuple[ExtraName, ...] = Field((), max_length=100)
 
 
-def tools_of(number: int) -> str:
+def tools_folder(number: int) -> str:
     """Returns the folder for the programs of a project's `number`th part."""
     return f"{TOOLS}/{number}"
 
@@ -123,9 +123,9 @@ def activation_script(parts: Sequence[ProjectPart], cwd: str) -> str:
         if language is Language.PYTHON:
             # Without UV_PYTHON, uv would insist on a `.python-version` that was not available.
             variables |= dict.fromkeys(("VIRTUAL_ENV", "UV_PYTHON"), f"{place}/.venv")
-            programs += [f"{place}/.venv/bin", f"{VIEW}/{tools_of(number)}/bin"]
+            programs += [f"{place}/.venv/bin", f"{VIEW}/{tools_folder(number)}/bin"]
         elif language is Language.NODE:
-            programs += [f"{VIEW}/{tools_of(number)}/bin", f"{place}/node_modules/.bin"]
+            programs += [f"{VIEW}/{tools_folder(number)}/bin", f"{place}/node_modules/.bin"]
     words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     path = "".join(shlex.quote(f"{folder}:") for folder in programs)
     return f'{_IMAGE_PACKAGES} {" ".join(words)} PATH={path}"$PATH"'

@@ -95,19 +95,19 @@ class CommandService:
             raise
 
     def submit_once(
-        self, request: CommandRequest, call: str, all_workspaces: Iterable[Workspace]
+        self, request: CommandRequest, call_digest: str, all_workspaces: Iterable[Workspace]
     ) -> tuple[Job, bool]:
         """Like `submit`, but a call that repeats one whose result never arrived gets that job.
 
-        `call` is the call's digest. The second value says whether the job was there already.
+        The second value says whether the job was there already.
         """
         request.check()
         with self._submit_lock:
-            if original := self._jobs.find_undelivered(call):
+            if original := self._jobs.find_undelivered(call_digest):
                 if can_join(original, request.workspace, all_workspaces, self.runner.gate.journal):
                     return original, True
                 self._jobs.release(original)
-            return self._enqueue(request, call), False
+            return self._enqueue(request, call_digest), False
 
     def _enqueue(
         self,

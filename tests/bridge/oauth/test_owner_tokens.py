@@ -71,8 +71,8 @@ def test_it_works_at_one_address(authority, mint, url):
 def test_it_is_no_paired_client_and_leads_to_nothing_more(caller, authority, mint, url):
     minted = mint()
     assert authority.summary() == AuthSummary(clients=0, grants=1, pairing_active=False)
-    assert authority.verify(minted.access_token, minted.mcp_url).is_owner_token
-    assert not authority.verify(caller.connect()["access_token"], minted.mcp_url).is_owner_token
+    assert authority.verify(minted.access_token, minted.mcp_url).is_cli_token
+    assert not authority.verify(caller.connect()["access_token"], minted.mcp_url).is_cli_token
     caller.client_id = OWNER_TOKEN_CLIENT.id
     assert caller.ask().status_code == caller.ask(redirect_uri=None).status_code == 400
     assert refusal(caller.refresh({"refresh_token": minted.access_token})) == (400, "invalid_grant")

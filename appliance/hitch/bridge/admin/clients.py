@@ -63,7 +63,7 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
     def share(body: ShareBody) -> dict[str, Any]:
         workspace = services.workspaces.select(body.workspace)
         grant, *others = _find_grants(authority, body.client)
-        if others and not grant.is_owner_token:
+        if others and not grant.is_cli_token:
             # The grants may belong to different people's accounts.
             message = f"{body.client} has {len(others) + 1} grants."
             ids = ", ".join(each.grant_id for each in (grant, *others))
@@ -77,7 +77,7 @@ def client_routes(services: Services, authority: Authority) -> APIRouter:
     def withdraw(body: ShareBody) -> dict[str, Any]:
         workspace = services.workspaces.select(body.workspace)
         grants = _find_grants(authority, body.client)
-        if any(grant.is_owner_token for grant in grants):
+        if any(grant.is_cli_token for grant in grants):
             message = "A token from `hitch token` or `hitch mcp` covers every workspace."
             raise HitchError(Code.INVALID_ARGUMENTS, message, "`hitch clients revoke` ends it.")
         for grant in grants:

@@ -39,20 +39,20 @@ class GrantHolder(Value):
 
     @classmethod
     def of(cls, row: sqlite3.Row, **more: object) -> Self:
-        is_owner_token = row["client_id"] == OWNER_TOKEN_CLIENT.id
+        is_cli_token = row["client_id"] == OWNER_TOKEN_CLIENT.id
         shared = frozenset((row["workspace_ids"] or "").split())
         return cls(
             grant_id=row["public_id"],
             client_id=row["client_id"],
             client_name=row["name"],
-            # The owner's tokens are short-lived, so a new one also owns the older ones' work.
-            is_migrated=is_owner_token or bool(row["migrated"]),
-            workspace_ids=None if is_owner_token else shared,
+            # Such tokens are short-lived, so a new one must reach what was stored with no grant id.
+            is_migrated=is_cli_token or bool(row["migrated"]),
+            workspace_ids=None if is_cli_token else shared,
             **more,
         )
 
     @property
-    def is_owner_token(self) -> bool:
+    def is_cli_token(self) -> bool:
         """Whether `hitch token` or `hitch mcp` made it, and no client was paired."""
         return self.client_id == OWNER_TOKEN_CLIENT.id
 

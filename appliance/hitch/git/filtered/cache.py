@@ -63,12 +63,13 @@ def link_filtered_repository(workspace: Workspace, scan: Scan, cache: Path, targ
     """Makes the folder `target`, if the project has a repository. `cache` is on the same disk.
 
     A repository that is damaged or too large gets none, which is no reason to stop a command.
+    A faulty policy file is, and raises.
     """
     try:
         _link_or_rebuild(workspace, scan, f"{cache}/{FORMAT}", str(target))
     except (HitchError, OSError) as error:
         shutil.rmtree(target, ignore_errors=True)
-        _log_failure(scan, error)
+        _log_unless_policy_error(scan, error)
 
 
 def _link_or_rebuild(workspace: Workspace, scan: Scan, cache: str, target: str) -> None:
@@ -110,7 +111,7 @@ def _rebuild(
         build_repository(repository, scan, unfinished, earlier[0] if earlier else None)
         folder = unfinished.rename(cache / name)
     except (HitchError, OSError) as error:
-        _log_failure(scan, error)
+        _log_unless_policy_error(scan, error)
         return _CachedRepository(inputs, before, expires=time.monotonic() + RETRY_SECONDS)
     finally:
         for old in (*earlier, unfinished):
@@ -122,7 +123,7 @@ def _rebuild(
     )
 
 
-def _log_failure(scan: Scan, error: HitchError | OSError) -> None:
+def _log_unless_policy_error(scan: Scan, error: HitchError | OSError) -> None:
     if isinstance(error, HitchError) and error.code is Code.POLICY_INVALID:
         raise error
     log.warning("Commands in %r get no git repository: %s", scan.project.location, error)

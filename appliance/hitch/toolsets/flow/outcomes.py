@@ -21,7 +21,7 @@ MAX_OUTPUT_CHARS = replies.REPLY_CHARS
 # The tools that start a job. A step that only reads or feeds another's job does not follow it.
 JOB_TOOLS = ("run_command", "git_commit")
 
-_HELD_BACK = (Code.APPROVAL_REQUIRED, Code.PAUSED)
+_WAITS_FOR_OWNER = (Code.APPROVAL_REQUIRED, Code.PAUSED)
 _IN_DOUBT = (
     *(Code.BUSY, Code.JOB_LOST, Code.INTERNAL_ERROR, Code.INTERRUPTED),
     *(Code.MACHINE_UNREACHABLE, Code.MACHINE_FAILED),
@@ -85,7 +85,7 @@ def judge_call(tool: Tool, result: ToolResult, was_cut_off: bool = False) -> Ste
     problem = to_problem(result)
     # The job never started: the queue was full, or git's lock was taken.
     never_started = problem.error == Code.BUSY and tool.name in JOB_TOOLS and not was_cut_off
-    if problem.error in _HELD_BACK or never_started:
+    if problem.error in _WAITS_FOR_OWNER or never_started:
         return StepOutcome(StepStatus.WAITING, problem)
     if problem.error in _IN_DOUBT and tool.tier is not Tier.READONLY:
         return StepOutcome(StepStatus.UNCERTAIN, problem)

@@ -24,7 +24,7 @@ from hitch.environments.parts import (
     Language,
     PackageManager,
     ProjectPart,
-    tools_of,
+    tools_folder,
 )
 from hitch.environments.status import MAX_NOTES
 from hitch.launcher.containers import builder
@@ -204,7 +204,7 @@ def _script(name: str) -> tuple[str, ...]:
 
 def _variables(number: int, part: ProjectPart) -> dict[str, str]:
     return _PINS | {
-        "TOOLS": f"{VIEW}/{tools_of(number)}",
+        "TOOLS": f"{VIEW}/{tools_folder(number)}",
         "CACHES": f"{VIEW}/{CACHES}",
         "RELEASE": part.release,
         "PREFERRED": part.preferred,

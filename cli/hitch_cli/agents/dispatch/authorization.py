@@ -68,8 +68,8 @@ def _resolve_conversation(driver: BrowserDriver, given: str | None) -> str:
 def _read_live_mention(driver: BrowserDriver, url: str) -> tuple[ChatTurn, str]:
     """Returns the owner's turn and the agent that it mentions, if the reply is being written.
 
-    It is during a real tool call. So an old conversation that ends in a mention is of no use to
-    whoever can name it.
+    A real tool call arrives while ChatGPT is still replying. So an old conversation that ends in a
+    mention is of no use to whoever can name it.
     """
     view = _read_page(driver, url, reload=True)
     deadline = time.monotonic() + SETTLING_SECONDS
