@@ -57,7 +57,7 @@ def test_refusals_are_told_from_failures(tools, trail, root):
     assert SECRET not in json.dumps(calls)
 
 
-def test_a_write_is_on_disk_before_it_lands(tools, trail, tmp_path, monkeypatch):
+def test_the_audit_record_is_stored_before_the_write(tools, trail, tmp_path, monkeypatch):
     seen = []
 
     def carry_out(*_):
