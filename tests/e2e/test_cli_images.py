@@ -38,7 +38,8 @@ def test_any_user_finds_the_tools_and_a_second_build_does_nothing(hitch, engine)
         engine,
         images["appliance"],
         """/hitch/venv/bin/python -I -c 'import uvloop, hitch.policy.load as p; p.builtin_policy()'
-        ls /hitch/src/appliance/hitch/__pycache__/errors.* >&2; stat -c %a /hitch/{state,layers}""",
+        ls /hitch/src/appliance/hitch/common/__pycache__/errors.* >&2
+        stat -c %a /hitch/{state,layers}""",
     )
     assert output == b"1777\n1777\n"
 

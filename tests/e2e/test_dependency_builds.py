@@ -137,7 +137,7 @@ def test_one_build_at_a_time_and_one_that_was_killed_is_cleared_away(served, own
 def test_a_build_is_refused_a_folder_that_is_not_its_own(served):
     (bridge,) = served.hitch.containers("bridge")
     honest, swapped = BuildFolder("0" * 16), BuildFolder("1" * 16)
-    bridge.exec_run(["mkdir", "-p", str(honest.view), str(swapped.folder / "other")])
+    bridge.exec_run(["mkdir", "-p", str(honest.view), str(swapped.path / "other")])
     bridge.exec_run(["ln", "-s", "other", str(swapped.view)])
     stack = Stack(served.hitch.engine.api, Instance(served.hitch.state_dir.resolve()))
     with builder.start_builder(
