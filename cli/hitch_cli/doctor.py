@@ -19,14 +19,13 @@ from hitch.common.local_http import request_local
 from hitch.environments.status import DependencyState
 from hitch.launcher.containers.services import resource_name
 from hitch.policy.schema import Policy
-from hitch.workspace.root import folder_fingerprint
 from hitch_cli.admin.environments import build
 from hitch_cli.agents import programs
 from hitch_cli.agents.browser import drivers, preferences
 from hitch_cli.agents.browser.container import ContainerDriver
 from hitch_cli.agents.install.registration import install_status
 from hitch_cli.common.terminal import note
-from hitch_cli.deploy import custom_image, host, images, roots, startup
+from hitch_cli.deploy import converge, custom_image, host, images, roots, startup
 from hitch_cli.deploy.admin_api import BridgeStatus, IsolationReply
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.instance import Instance, InstanceConfig
@@ -230,7 +229,7 @@ def _check_running(
 
 
 def _check_policy(stack: Stack, on_disk: Policy) -> DoctorFinding:
-    running_policy = Policy.model_validate(stack.admin_client().call("GET", "policy"))
+    running_policy = Policy.model_validate(stack.admin_client().get("policy"))
     if not stack.has_engine:
         view = {"view": running_policy.sandbox.view}
         on_disk = on_disk.model_copy(update={"sandbox": on_disk.sandbox.model_copy(update=view)})
@@ -243,20 +242,15 @@ def _check_served_roots(
     stack: Stack, status: BridgeStatus, registered: tuple[str, ...]
 ) -> Iterator[DoctorFinding]:
     served = {each.root_path: each for each in status.workspaces}
+    mismatched = converge.find_mismatched_roots(status, stack.admin_client().status)
     for root in registered:
         if (workspace := served.get(root)) is None:
             yield DoctorFinding("workspaces", f"{root} is not being served.", _UP)
         elif workspace.problem:
             fix = ("Fix that, then run `hitch up`.",)
             yield DoctorFinding("workspaces", f"{root}: {workspace.problem}", fix)
-        elif workspace.fingerprint != folder_fingerprint(root) and _still_differs(stack, root):
+        elif root in mismatched:
             yield DoctorFinding("workspaces", f"The bridge sees another folder at {root}.", _UP)
-
-
-def _still_differs(stack: Stack, root: str) -> bool:
-    """Compares the fingerprints again, since the folder may have been changing."""
-    again = (each for each in stack.admin_client().status().workspaces if each.root_path == root)
-    return any(each.fingerprint != folder_fingerprint(root) for each in again)
 
 
 def _check_oauth(stack: Stack, status: BridgeStatus) -> DoctorFinding:
@@ -279,7 +273,7 @@ def _request(port: int, method: str, path: str) -> tuple[int, bytes]:
 
 
 def _check_isolation(stack: Stack) -> Iterator[DoctorFinding]:
-    found = IsolationReply.model_validate(stack.admin_client().call("POST", "probe"))
+    found = IsolationReply.model_validate(stack.admin_client().post("probe"))
     if found.kind == "none":
         why = "; ".join(check.detail for check in found.checks if not check.ok)
         fix = ("Install bubblewrap and run `hitch up`, or use an engine: `hitch up --docker`.",)
@@ -317,7 +311,7 @@ def _check_dispatcher(instance: Instance) -> DoctorFinding:
 
 def _check_dependencies(stack: Stack, status: BridgeStatus) -> Iterator[DoctorFinding]:
     for report in build.fetch_statuses(stack, status).values():
-        found = report.standing
+        found = report.dependencies
         detail = f"{report.project}: {found.state}" + (f" ({found.reason})" if found.reason else "")
         first = "Fix that, then run" if found.state is DependencyState.INVALID else "Run"
         # No repair: install scripts get a network only when the owner asks.
@@ -326,7 +320,7 @@ def _check_dependencies(stack: Stack, status: BridgeStatus) -> Iterator[DoctorFi
 
 
 def _check_toolsets(stack: Stack) -> Iterator[DoctorFinding]:
-    if not (damage := stack.admin_client().call("GET", "damage")):
+    if not (damage := stack.admin_client().get("damage")):
         yield DoctorFinding("toolsets", "their databases are sound")
     bridge = resource_name(stack.instance.id, "bridge")
     for file, problem in damage.items():

@@ -13,7 +13,7 @@ import typer
 from hitch import __version__
 from hitch.common.errors import Code, HitchError
 from hitch_cli import commands
-from hitch_cli.common.terminal import escape_controls, note_error, say
+from hitch_cli.common.terminal import escape_controls, failure_fields, note_error, say
 
 HELP = """Let ChatGPT work on your repositories, with every command in a disposable container.
 
@@ -137,8 +137,7 @@ def _internal_error(problem: BaseException) -> HitchError:
 
 def _report_failure(error: HitchError, as_json: bool) -> int:
     if as_json:
-        details = {"code": error.code, "message": error.message, "hint": error.hint}
-        print(json.dumps({"ok": False, "error": details}))
+        print(json.dumps(failure_fields(error)))
     else:
         note_error(error)
     return _EXIT_CODES.get(error.code, 1)

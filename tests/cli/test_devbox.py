@@ -20,7 +20,7 @@ def settle(tmp_path, monkeypatch):
         table = {
             tmp_path: ("a", "/code"),
             tmp_path / "big": ("b", "/"),
-            settings.LANDMARK: (checkout[0], f"{checkout[1]}/compose.yaml"),
+            settings.COMPOSE_FILE: (checkout[0], f"{checkout[1]}/compose.yaml"),
             policy: policy_at,
         }
         places = {

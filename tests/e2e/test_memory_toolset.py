@@ -42,7 +42,7 @@ def found(served, query):
 
 
 def acts(remote, subject):
-    records = remote.owner.call("GET", "audit?kind=data")["records"]
+    records = remote.admin.call("GET", "audit?kind=data")["records"]
     mine = (each for each in records if each["details"]["subject"] == subject)
     return [(each["clientId"], each["details"]["action"]) for each in mine]
 
@@ -109,7 +109,7 @@ def test_the_owner_deletes_a_memory_and_a_proposal_in_the_console(served, remote
     call(served, "learning_promote", candidate_id=seen["promotable"][0])
     expect.set_options(timeout=60_000)
     page = chromium.new_page()
-    ticket = remote.owner.call("POST", "console")["ticket"]
+    ticket = remote.admin.call("POST", "console")["ticket"]
     page.goto(f"{served.hitch.owner_url}/console/#ticket={ticket}")
     page.get_by_role("link", name="Memories").click()
     detail, dialog = page.get_by_role("article"), page.get_by_role("dialog")

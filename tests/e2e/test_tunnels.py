@@ -80,7 +80,7 @@ class Rig:
         return outsider, tokens
 
     def crash(self):
-        """Gives the standing once the engine has brought the tunnel back."""
+        """Returns the status once the engine has brought the tunnel back."""
         restarts = self.container.attrs["RestartCount"]
         self.touch("die")
         eventually(lambda: self.container.attrs["RestartCount"] > restarts)
@@ -177,10 +177,10 @@ def test_without_a_tunnel_hitch_serves_locally_and_says_why(rig):
 
     # A slow start is reported, and left to finish: a restart would only begin it again.
     rig.use("slow")
-    lifecycle.ensure_tunnel(rig.stack, patience=0)
+    lifecycle.ensure_tunnel(rig.stack, wait_seconds=0)
     slow = rig.container.id
     eventually(lambda: "i/o timeout" in rig.now.tunnel.message)
-    lifecycle.ensure_tunnel(rig.stack, patience=0)
+    lifecycle.ensure_tunnel(rig.stack, wait_seconds=0)
     assert (rig.now.tunnel.state, rig.now.public_url) == ("connecting", None)
     rig.touch("go")
     assert hitch.ok("up")["mcpUrl"].endswith(".trycloudflare.com/mcp")
@@ -256,7 +256,7 @@ def test_ngrok_at_its_static_domain(rig):
 
     # What the run before it logged does not make a slow start look ready.
     rig.use("slow")
-    lifecycle.ensure_tunnel(rig.stack, patience=0)
+    lifecycle.ensure_tunnel(rig.stack, wait_seconds=0)
     rig.touch("go")
     eventually(lambda: rig.now.tunnel.ok)
     rig.touch("die")

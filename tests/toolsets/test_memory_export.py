@@ -63,6 +63,6 @@ def test_an_export_into_a_workspace_is_undone_even_from_the_folder_above(root, i
 
 
 def test_a_large_export_is_written_in_parts(root, instance, monkeypatch):
-    monkeypatch.setattr(copying, "_WRITTEN_AT_ONCE", 1)
+    monkeypatch.setattr(copying, "_EXPORT_BATCH", 1)
     copying.export_memories(Memories(instance, "zoo/a", "zoo/b"), root, force=False)
     assert set(snapshot(root)) == {"zoo", "zoo/a.md", "zoo/b.md"}

@@ -176,7 +176,7 @@ def test_some_folders_cannot_be_mounted(owner, folder, cause):
     policy, socket = f"skills: {{folders: [{folder}]}}\n", f"{owner.home}/engine/docker.sock"
     with pytest.raises(HitchError, match=cause):
         owner.planned(ON + policy, app, socket=socket)
-    assert owner.planned(policy, app, socket=socket)[1].loans == ()
+    assert owner.planned(policy, app, socket=socket)[1].read_only_mounts == ()
 
 
 def test_a_missing_folder_is_named_and_hides_no_other(owner, root, capsys):
@@ -191,8 +191,11 @@ def test_a_missing_folder_is_named_and_hides_no_other(owner, root, capsys):
 
 def test_a_bridge_with_no_mounts_says_so(owner, root):
     policy, facts = owner.planned(LENT)
-    assert facts.loans == (
-        ReadOnlyMount(toolset="skills", folder=facts.loans[0].folder, seen_at=None),
+    # Stored settings keep their key.
+    assert "loans" in facts.model_dump()
+    assert facts.model_validate_json(facts.model_dump_json()) == facts
+    assert facts.read_only_mounts == (
+        ReadOnlyMount(toolset="skills", folder=facts.read_only_mounts[0].folder, seen_at=None),
     )
     assert "Compose" in problems(Tools(owner.folder / "s", root, policy=policy))["skills.folders"]
 

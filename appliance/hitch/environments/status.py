@@ -177,7 +177,9 @@ class EnvironmentTarget(Value):
 
 class EnvironmentReport(Value):
     project: str
-    standing: DependencyStatus
+    dependencies: DependencyStatus = Field(
+        validation_alias="standing", serialization_alias="standing"
+    )
     devcontainer_image: str | None
 
 

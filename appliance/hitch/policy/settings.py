@@ -54,7 +54,10 @@ class Host(Value):
     git_config: dict[str, str] = Field(default_factory=dict)
     git_excludes: str = ""
     git_attributes: str = ""
-    loans: tuple[ReadOnlyMount, ...] = ()
+    # Stored settings have this under the key `loans`.
+    read_only_mounts: tuple[ReadOnlyMount, ...] = Field(
+        default=(), validation_alias="loans", serialization_alias="loans"
+    )
 
 
 class Tunnel(Value):

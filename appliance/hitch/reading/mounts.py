@@ -16,7 +16,7 @@ from hitch.workspace.write_history import WriteHistory
 
 
 def mounts_for(toolset: Toolset, settings: Settings) -> list[ReadOnlyMount]:
-    return [mount for mount in settings.host.loans if mount.toolset is toolset]
+    return [mount for mount in settings.host.read_only_mounts if mount.toolset is toolset]
 
 
 def policy_for_mount(policy: Policy) -> Policy:

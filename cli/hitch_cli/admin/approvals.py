@@ -1,6 +1,5 @@
 """Fetches, decides and formats the requests that wait for the owner's approval."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,27 +18,22 @@ class ApprovalClient:
     admin: AdminClient
     id: str
 
-    def fetch(self) -> ApprovalJson:
-        found: ApprovalJson = self.admin.call("GET", self._path)
-        return found
+    def fetch(self) -> Any:
+        return self.admin.get(self._path)
 
-    def approve(self, digest: str, on_host: bool = False) -> ApprovalJson:
-        return self._post("approve", digest=digest, onHost=on_host)
+    def approve(self, digest: str, on_host: bool = False) -> Any:
+        return self.admin.post(f"{self._path}/approve", digest=digest, onHost=on_host)
 
-    def reject(self, reason: str | None) -> ApprovalJson:
-        return self._post("reject", reason=reason)
+    def reject(self, reason: str | None) -> Any:
+        return self.admin.post(f"{self._path}/reject", reason=reason)
 
-    def finish(self, problem: str | None) -> ApprovalJson:
-        return self._post("finish", problem=problem)
+    def finish(self, problem: str | None) -> Any:
+        return self.admin.post(f"{self._path}/finish", problem=problem)
 
     @property
     def _path(self) -> str:
         # An empty id must not turn this into the path of the list.
         return f"approvals/{quote(self.id.replace('/', '?') or '?', safe='', errors='replace')}"
-
-    def _post(self, action: str, **body: object) -> ApprovalJson:
-        done: ApprovalJson = self.admin.call("POST", f"{self._path}/{action}", json.dumps(body))
-        return done
 
 
 def format_summary(approval: ApprovalJson) -> str:

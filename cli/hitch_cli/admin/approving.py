@@ -1,4 +1,4 @@
-"""`hitch approve`: shows a request, asks, and does on the host what the bridge cannot."""
+"""`hitch approve`: shows a request, may_ask, and does on the host what the bridge cannot."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from hitch.common.errors import Code, HitchError
 from hitch.common.programs import find_program
@@ -18,12 +18,12 @@ from hitch.gate.approvals import pushes
 from hitch.gate.approvals.proposals import ApprovalStatus, HeldBuild, HeldPush
 from hitch.git.hidden_files import open_workspaces
 from hitch.git.private import open_git
-from hitch.git.process import split_records
 from hitch.git.repository import GitRepository, GitSetting, render_config
 from hitch.workspace.registry import Workspace
 from hitch_cli.admin.approvals import ApprovalClient, ApprovalJson, format_details
 from hitch_cli.admin.environments import build
 from hitch_cli.common.terminal import note
+from hitch_cli.deploy import host
 from hitch_cli.deploy.stack import Stack
 
 MAX_PUSH_SECONDS = 600
@@ -45,16 +45,16 @@ class _HostWork:
     work: Callable[[], None] | None = None
 
 
-def approve(stack: Stack, approval_id: str, asks: bool) -> ApprovalJson:
-    """Approves a request, after a question if `asks`, and returns it in its final state."""
+def approve(stack: Stack, approval_id: str, may_ask: bool) -> Any:
+    """Approves a request, after a question if `may_ask`, and returns it in its final state."""
     request = ApprovalClient(stack.admin_client(), approval_id)
     approval = request.fetch()
     if approval["status"] != ApprovalStatus.WAITING:
         message = f"{approval_id} is {approval['status']}, so nothing was done."
         raise HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
-    plan = _plan_host_work(stack, approval, asks)
+    plan = _plan_host_work(stack, approval, may_ask)
     note(*format_details(approval, plan.lines))
-    if asks:
+    if may_ask:
         _require_yes(approval_id)
     approved = request.approve(approval["digest"], on_host=plan.work is not None)
     if plan.work is None:
@@ -69,7 +69,7 @@ def approve(stack: Stack, approval_id: str, asks: bool) -> ApprovalJson:
     return ApprovalClient(stack.admin_client(), approval_id).finish(None)
 
 
-def _plan_host_work(stack: Stack, approval: ApprovalJson, asks: bool) -> _HostWork:
+def _plan_host_work(stack: Stack, approval: ApprovalJson, may_ask: bool) -> _HostWork:
     match approval["kind"]:
         case "push":
             workspace = open_workspaces(stack.running_settings()[0]).select(approval["workspaceId"])
@@ -79,7 +79,7 @@ def _plan_host_work(stack: Stack, approval: ApprovalJson, asks: bool) -> _HostWo
             stack.require_engine()
             project = HeldBuild.model_validate(approval["subject"]).project
             target = EnvironmentTarget(workspace=approval["workspaceId"], cwd=project)
-            return _HostWork(approval["lines"], partial(_build, stack, target, asks))
+            return _HostWork(approval["lines"], partial(_build, stack, target, may_ask))
     return _HostWork(approval["lines"])
 
 
@@ -96,12 +96,12 @@ def _require_yes(approval_id: str) -> None:
         raise HitchError(Code.APPROVAL_REQUIRED, "It was not approved, and still waits.", hint)
 
 
-def _build(stack: Stack, target: EnvironmentTarget, asks: bool) -> None:
-    status = build.fetch_status(stack, target).standing
+def _build(stack: Stack, target: EnvironmentTarget, may_ask: bool) -> None:
+    status = build.fetch_status(stack, target).dependencies
     target = target.model_copy(update={"choices": status.built and status.built.choices})
-    outcome = build.build_dependencies(stack, target, status.parts, may_ask=asks)
+    outcome = build.build_dependencies(stack, target, status.parts, may_ask=may_ask)
     built = outcome.built
-    note(*(build.format_built(built) if built else ["No manifest asks for anything."]))
+    note(*(build.format_built(built) if built else ["No manifest may_ask for anything."]))
 
 
 def _failure_for_model(error: BaseException) -> str:
@@ -174,12 +174,11 @@ def _transport_settings(repository: GitRepository) -> Iterator[GitSetting]:
 
     They are read inside the repository, since `includeIf` can give it an account of its own.
     """
-    listed = split_records(_read_config(repository, "config", "--list", "--show-scope", "-z"))
-    for scope, entry in zip(listed[::2], listed[1::2], strict=True):
-        key, has_value, value = entry.partition("\n")
+    listing = os.fsdecode(_read_config(repository, "config", "--list", "--show-scope", "-z"))
+    for scope, key, value in host.parse_git_config(listing):
         # Apple's git calls its own file, which names the keychain, "unknown".
         if scope in ("system", "global", "unknown") and _TRANSPORT.fullmatch(key):
-            yield key, value if has_value else "true"
+            yield key, value
 
 
 def _read_config(repository: GitRepository, *arguments: str) -> bytes:

@@ -9,7 +9,6 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 from hitch.audit.store import FILE, FOLDER, MAX_PAGE, AuditPage, AuditQuery, AuditStore, parse_line
 from hitch.common.errors import Code, HitchError
@@ -45,8 +44,8 @@ def open_log(stack: Stack) -> Iterator[PageReader]:
 
 
 def fetch_page(admin: AdminClient, query: AuditQuery, wait: int = 0) -> AuditPage:
-    parameters = urlencode(query.model_dump(exclude_none=True) | {"wait": wait})
-    return AuditPage.model_validate(admin.call("GET", f"audit?{parameters}"))
+    page = admin.get("audit", **query.model_dump(exclude_none=True), wait=wait)
+    return AuditPage.model_validate(page)
 
 
 def read_latest(pages: PageReader, query: AuditQuery, count: int) -> tuple[list[RecordJson], int]:

@@ -1,11 +1,10 @@
 """Joins the bridge's journal and the host's into one list, for `hitch changes` and `hitch undo`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlencode
 
 from hitch.common.errors import Code, HitchError
 from hitch.gate.history import ChangeHistory
@@ -13,6 +12,7 @@ from hitch.gate.undo import find_last_undoable
 from hitch.policy.settings import Registration
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import roots
+from hitch_cli.deploy.admin_api import AdminClient
 from hitch_cli.deploy.host_journal import HostJournal
 from hitch_cli.deploy.instance import Instance
 from hitch_cli.deploy.recovery import read_bridge_journal
@@ -33,8 +33,7 @@ class ChangeLog:
             with self._host_history() as history:
                 own = history.latest(self._host_ids(), limit)
         try:
-            query = urlencode({"limit": limit, **self._selector})
-            served = self._call("GET", f"changes?{query}")["changesets"]
+            served = self._admin.get("changes", limit=limit, **self._selector)["changesets"]
         except HitchError as error:
             if error.code not in _NO_BRIDGE or not own:
                 raise
@@ -46,13 +45,13 @@ class ChangeLog:
         if self._is_on_host(change_id):
             with self._host_history() as history:
                 return history.show(change_id)
-        return self._call("GET", f"change?{urlencode({'change_id': change_id})}")
+        return self._admin.get("change", change_id=change_id)
 
     def undo(self, change_id: str) -> Any:
         if self._is_on_host(change_id):
             with self._host_history() as history:
                 return history.undo(change_id)
-        return self._call("POST", "undo", {"changeId": change_id})
+        return self._undo_in_bridge(changeId=change_id)
 
     def undo_last(self) -> Any:
         """Undoes the newer of the two journals' last changes."""
@@ -61,9 +60,9 @@ class ChangeLog:
             with self._host.open() as gate:
                 own, _ = find_last_undoable(gate.journal, self._host_ids())
         if own is None:
-            return self._call("POST", "undo", self._selector)
+            return self._undo_in_bridge(**self._selector)
         try:
-            return self._call("POST", "undo", {**self._selector, "newerThan": own.created_at})
+            return self._undo_in_bridge(**self._selector, newerThan=own.created_at)
         except HitchError as error:
             if error.code not in (Code.NOT_FOUND, *_NO_BRIDGE):
                 raise
@@ -116,8 +115,10 @@ class ChangeLog:
         with self._host.open() as gate, self._host.workspaces() as workspaces:
             yield ChangeHistory(gate, workspaces)
 
-    def _call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
-        text = None if body is None else json.dumps(body)
+    @property
+    def _admin(self) -> AdminClient:
+        return Stack.of(self.instance).admin_client()
+
+    def _undo_in_bridge(self, **fields: object) -> Any:
         # An undo of the largest change can take minutes.
-        timeout = 60 if body is None else None
-        return Stack.of(self.instance).admin_client().call(method, path, text, timeout)
+        return self._admin.call("POST", "undo", json.dumps(fields), timeout=None)

@@ -43,7 +43,7 @@ class MachinesClient:
         return cls(stack)
 
     def fetch_all(self) -> Any:
-        return self.stack.admin_client().call("GET", "machines")["machines"]
+        return self.stack.admin_client().get("machines")["machines"]
 
     def link_to(self, url: str) -> InstanceLink | None:
         """Returns the network link that reaches `url`, or None if it needs none.
@@ -78,9 +78,7 @@ class MachinesClient:
 
     def remove(self, name: str) -> Any:
         with self._pruning_links():
-            return self.stack.admin_client().call(
-                "POST", "machines/remove", json.dumps({"name": name})
-            )
+            return self.stack.admin_client().post("machines/remove", name=name)
 
     @contextmanager
     def _pruning_links(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ from hitch.common.errors import Code, HitchError
 from hitch_cli.deploy.stack import Stack
 
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
-AT_ONCE = 32
+MAX_IN_FLIGHT = 32
 ANSWER_SECONDS = 60
 
 _VERSION = "io.modelcontextprotocol/protocolVersion"
@@ -44,7 +44,7 @@ class RelayTargetFinder:
             stack = Stack.current()
             port = stack.public_port()
             if was_refused or not self._token or port is None:
-                minted = stack.admin_client().call("POST", "token", json.dumps(self._request))
+                minted = stack.admin_client().post("token", **self._request)
                 self._token = minted["accessToken"]
                 # The next token continues this grant, so the client keeps its jobs.
                 if grant_id := minted.get("grantId"):
@@ -63,8 +63,8 @@ class McpRelay:
         self._in_flight: dict[str, HTTPConnection] = {}
 
     def run(self, requests: BinaryIO) -> None:
-        slots = threading.Semaphore(AT_ONCE)
-        with ThreadPoolExecutor(AT_ONCE) as threads:
+        slots = threading.Semaphore(MAX_IN_FLIGHT)
+        with ThreadPoolExecutor(MAX_IN_FLIGHT) as threads:
             while line := requests.readline(MAX_MESSAGE_BYTES + 1):
                 if len(line) > MAX_MESSAGE_BYTES:
                     while line and not line.endswith(b"\n"):

@@ -1,7 +1,6 @@
 """Reads, edits, exports and imports a workspace's memories, through the admin API."""
 
 import hashlib
-import json
 import os
 import shlex
 import shutil
@@ -26,7 +25,7 @@ from hitch.workspace.paths import DeniedError
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 from hitch_cli.admin.workdir import AgentWorkdir
-from hitch_cli.admin.workspaces import workspace_selector
+from hitch_cli.admin.workspaces import select_root
 from hitch_cli.deploy import roots
 from hitch_cli.deploy.admin_api import AdminClient
 from hitch_cli.deploy.host_journal import HostJournal
@@ -36,35 +35,35 @@ from hitch_cli.deploy.stack import Stack
 _PROBLEMS_SHOWN = 10
 
 # This many memories of the largest size fit in one request.
-_SENT_AT_ONCE = 50
+_IMPORT_BATCH = 50
 # This many memories of the largest size fit in one change.
-_WRITTEN_AT_ONCE = 2000
+_EXPORT_BATCH = 2000
 
 
 @dataclass(frozen=True)
 class MemoryClient:
-    owner: AdminClient
+    admin: AdminClient
     selector: Mapping[str, str]
     instance: Instance
 
     @classmethod
     def of(cls, workspace: str | None) -> Self:
         stack = Stack.current()
-        status = (owner := stack.admin_client()).status()
+        status = (admin := stack.admin_client()).status()
         if Toolset.MEMORY not in status.toolsets:
             hint = "Run `hitch up --toolset memory`."
             raise HitchError(Code.NOT_AVAILABLE, "The memory toolset is turned off.", hint)
-        selector = workspace_selector(stack.instance, workspace)
-        if not selector and len(status.workspaces) > 1:
+        root = select_root(stack.instance, workspace)
+        if not root and len(status.workspaces) > 1:
             hint = f"Name one with -w: {', '.join(w.workspace_name for w in status.workspaces)}."
             raise HitchError(Code.AMBIGUOUS_WORKSPACE, "This folder is in no workspace.", hint)
-        return cls(owner, selector, stack.instance)
+        return cls(admin, {"workspace": root} if root else {}, stack.instance)
 
     def get(self, route: str, **fields: object) -> Any:
-        return self.owner.call("GET", self._path(route, fields))
+        return self.admin.call("GET", self._path(route, fields))
 
     def post(self, route: str, **fields: object) -> Any:
-        return self.owner.call("POST", self._path(route, fields))
+        return self.admin.call("POST", self._path(route, fields))
 
     def read(self, memory_id: str) -> bytes:
         return bytes.fromhex(self.get("file", id=memory_id)["data"])
@@ -73,8 +72,7 @@ class MemoryClient:
         self, files: Iterable[tuple[str, bytes]], force: bool = False, replaces: str | None = None
     ) -> Any:
         sent = [{"id": name, "data": data.hex(), "replaces": replaces} for name, data in files]
-        body = json.dumps({"files": sent, "force": force})
-        return self.owner.call("POST", self._path("files", {}), body)
+        return self.admin.post(self._path("files", {}), files=sent, force=force)
 
     def _path(self, route: str, fields: Mapping[str, object]) -> str:
         return f"memory/{route}?{urlencode({**self.selector, **fields}, errors='replace')}"
@@ -90,14 +88,14 @@ class _ExportPlan:
     refused: list[tuple[str, HitchError]] = field(default_factory=list)
 
     @property
-    def taken(self) -> list[str]:
+    def conflicts(self) -> list[str]:
         return [
             name for name, each in self.changes.items() if each.path.kind is not FileKind.MISSING
         ]
 
     def write(self, journal: HostJournal) -> None:
         pending = iter(self.changes.values())
-        while batch := list(islice(pending, _WRITTEN_AT_ONCE)):
+        while batch := list(islice(pending, _EXPORT_BATCH)):
             # Looked up again, since an earlier batch may have made their folders.
             batch = [replace(each, path=self.workspace.recheck(each.path)) for each in batch]
             journal.write(self.workspace, batch, "Export memories")
@@ -141,9 +139,9 @@ def export_memories(client: MemoryClient, folder: Path, force: bool) -> dict[str
         _plan_export(AgentWorkdir.inside(instance, root, Path(root)).workspace, group, files)
         for root, group in _group_by_root(instance, folder, paths).items()
     ]
-    taken = [name for plan in plans for name in plan.taken]
-    if taken and not force:
-        differing = _format_problems([{"id": name, "problem": "It differs."} for name in taken])
+    conflicts = [name for plan in plans for name in plan.conflicts]
+    if conflicts and not force:
+        differing = _format_problems([{"id": name, "problem": "It differs."} for name in conflicts])
         message = f"Nothing was written, since {folder} has files of the same names. {differing}"
         raise HitchError(Code.FILE_EXISTS, message, "Choose another folder, or add --force.")
     for plan in plans:
@@ -163,7 +161,7 @@ def import_memories(client: MemoryClient, folder: Path, force: bool) -> dict[str
         raise HitchError(Code.NOT_A_DIRECTORY, f"{folder} is not a folder.", hint)
     result: dict[str, list[Any]] = {"added": [], "replaced": [], "unchanged": [], "refused": []}
     files = _read_markdown_files(folder)
-    while batch := list(islice(files, _SENT_AT_ONCE)):
+    while batch := list(islice(files, _IMPORT_BATCH)):
         for outcome, each in client.save(batch, force).items():
             result[outcome] += each
     if refused := result.pop("refused"):

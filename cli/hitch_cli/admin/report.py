@@ -1,6 +1,6 @@
 """Formats the state of a running instance, for `hitch up`, `status` and `restart`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from hitch.policy import ceiling
 from hitch_cli.common.terminal import format_time
@@ -79,3 +79,8 @@ def pairing_line(pairing: PairingReply) -> str:
 
 def row(label: str, value: str) -> str:
     return f"  {label:<13} {value}"
+
+
+def rows(values: Mapping[str, str]) -> list[str]:
+    """Formats a row for each value that is not empty."""
+    return [row(label, value) for label, value in values.items() if value]

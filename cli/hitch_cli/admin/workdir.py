@@ -14,7 +14,7 @@ from hitch.policy.folder_config import FolderConfig
 from hitch.workspace.paths import WorkspacePath, read_folder_config
 from hitch.workspace.projects import project_of
 from hitch.workspace.registry import Workspace
-from hitch_cli.deploy import host
+from hitch_cli.deploy import host, roots
 from hitch_cli.deploy.bridge_state import BridgeHistory
 from hitch_cli.deploy.instance import Instance
 
@@ -30,15 +30,14 @@ class AgentWorkdir:
     @classmethod
     def find(cls, instance: Instance, start: Path) -> Self:
         """Opens the innermost registered root that holds `start`, under the current policy."""
-        config, start = instance.config(), start.resolve()
-        holding = [root for root in config.roots if start.is_relative_to(root)]
-        if not holding:
+        start = start.resolve()
+        if not (root := roots.innermost(str(start), instance.config().roots)):
             raise HitchError(
                 Code.NO_WORKSPACE,
                 f"{start} is in no workspace that hitch serves.",
                 "The owner can add the project's folder with `hitch workspace add DIR`.",
             )
-        return cls.inside(instance, max(holding, key=len), start)
+        return cls.inside(instance, root, start)
 
     @classmethod
     def inside(cls, instance: Instance, root: str, start: Path) -> Self:

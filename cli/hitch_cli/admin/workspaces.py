@@ -1,6 +1,5 @@
 """Finds the workspace that the owner means, and shares workspaces with paired clients."""
 
-import json
 import os
 import shlex
 import sys
@@ -52,21 +51,16 @@ def find_workspace(name: str, workspaces: Sequence[ServedWorkspace]) -> ServedWo
     raise HitchError(Code.UNKNOWN_WORKSPACE, f"{name} is not a registered workspace.", hint)
 
 
-def workspace_selector(instance: Instance, name: str | None) -> dict[str, str]:
-    """Returns the named workspace, or else the current folder's, as an admin API parameter."""
+def select_root(instance: Instance, name: str | None) -> str | None:
+    """Returns the root of the named workspace, or else of the one that holds the current folder."""
     if name is not None:
-        return {"workspace": find_registered(instance, name).root_path}
-    root = roots.innermost(os.getcwd(), instance.config().roots)
-    return {"workspace": root} if root else {}
+        return find_registered(instance, name).root_path
+    return roots.innermost(os.getcwd(), instance.config().roots)
 
 
 def command_target(instance: Instance, name: str | None) -> dict[str, str]:
     """Returns the workspace and the folder in it that `hitch run` and `hitch env` act on."""
-    here = os.getcwd()
-    if name is not None:
-        root: str | None = find_registered(instance, name).root_path
-    else:
-        root = roots.innermost(here, instance.config().roots)
+    here, root = os.getcwd(), select_root(instance, name)
     if root is None:
         # Even a single workspace is no default: `hitch run -- rm *` was meant for this folder.
         raise HitchError(
@@ -78,24 +72,18 @@ def command_target(instance: Instance, name: str | None) -> dict[str, str]:
     return {"workspace": Registration(root=root).id, "cwd": cwd}
 
 
-def change_sharing(admin: AdminClient, action: str, client: str, workspace: str) -> Any:
-    """Shares the workspace if `action` is `grant`, and withdraws it if `action` is `deny`."""
-    body = json.dumps({"client": client, "workspace": workspace})
-    return admin.call("POST", f"clients/{action}", body)
-
-
 def offer_new_workspaces(instance: Instance, admin: AdminClient, as_json: bool) -> None:
     """Asks whether to share each new workspace with each paired client, or prints how to."""
     if not (new_roots := _take_new_roots(instance)):
         return
     served = {each.root_path: each.workspace_id for each in admin.status().workspaces}
-    grants = admin.call("GET", "clients")["grants"]
+    grants = admin.get("clients")["grants"]
     may_ask, tell = not as_json and sys.stdin.isatty(), note if as_json else say
     for root, grant in product([root for root in new_roots if root in served], grants):
         if any(each["workspaceId"] == served[root] for each in grant["workspaces"]):
             continue
         if may_ask and confirm(one_line(f"Share {root} with {_describe_grant(grant)}?"), err=True):
-            change_sharing(admin, "grant", grant["grantId"], served[root])
+            admin.post("clients/grant", client=grant["grantId"], workspace=served[root])
         else:
             command = f"hitch clients grant {grant['grantId']} {shlex.quote(root)}"
             tell(f"Not shared with {_describe_grant(grant)}. To share it:", f"  {command}")
@@ -103,7 +91,7 @@ def offer_new_workspaces(instance: Instance, admin: AdminClient, as_json: bool) 
 
 def note_missing_scope(admin: AdminClient, scope: Scope) -> None:
     """Names the clients that cannot use what was just turned on, as they were not granted it."""
-    for grant in admin.call("GET", "clients")["grants"]:
+    for grant in admin.get("clients")["grants"]:
         if not grant["coversAll"] and scope not in grant["scopes"]:
             note(
                 f"{_describe_grant(grant)} was not granted {scope}. Connect it again to allow that."

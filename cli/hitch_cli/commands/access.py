@@ -1,9 +1,8 @@
 """Commands that control who may connect: pair, clients, token, pause, resume, console and mcp."""
 
-import json
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option, Typer
 
@@ -11,6 +10,9 @@ from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch_cli.commands import Json
 from hitch_cli.common.terminal import answer, format_time, note
+
+if TYPE_CHECKING:
+    from hitch_cli.deploy.admin_api import AdminClient
 
 clients_app = Typer()
 
@@ -57,11 +59,9 @@ def clients(context: Context, as_json: Json = False) -> None:
       hitch clients grant ChatGPT web
       hitch clients revoke hitch-token
     """
-    from hitch_cli.deploy.stack import Stack
-
     context.obj = as_json
     if context.invoked_subcommand is None:
-        listed = Stack.current().admin_client().call("GET", "clients")
+        listed = _admin_client().get("clients")
         lines = [] if as_json else list(_grant_lines(listed))
         answer(as_json, listed, *(lines or ["No client is paired. `hitch pair` gives a code."]))
 
@@ -113,10 +113,7 @@ def revoke(
     Example:
       hitch clients revoke hitch-token
     """
-    from hitch_cli.deploy.stack import Stack
-
-    body = json.dumps({"clientId": client_id})
-    revoked = Stack.current().admin_client().call("POST", "clients/revoke", body)
+    revoked = _admin_client().post("clients/revoke", clientId=client_id)
     answer(as_json or context.obj, revoked, f"Revoked {revoked['name']}.")
 
 
@@ -145,10 +142,7 @@ def token(
       TOKEN=$(hitch token)
       hitch token --scope workspace.read,exec.run --ttl 15m --json
     """
-    from hitch_cli.deploy.stack import Stack
-
-    request = json.dumps({"scope": scope or [], "ttl": ttl, "public": public})
-    minted = Stack.current().admin_client().call("POST", "token", request)
+    minted = _admin_client().post("token", scope=scope or [], ttl=ttl, public=public)
     answer(as_json, minted, minted["accessToken"])
 
 
@@ -161,9 +155,7 @@ def pause(as_json: Json = False) -> None:
     Example:
       hitch pause
     """
-    from hitch_cli.deploy.stack import Stack
-
-    paused = Stack.current().admin_client().call("POST", "pause")
+    paused = _admin_client().post("pause")
     lines = ["Access is paused. `hitch resume` opens it again."]
     if count := paused["runningJobs"]:
         lines.append(f"Jobs still running: {count}. You can stop them in `hitch console`.")
@@ -177,9 +169,7 @@ def resume(as_json: Json = False) -> None:
     Example:
       hitch resume
     """
-    from hitch_cli.deploy.stack import Stack
-
-    answer(as_json, Stack.current().admin_client().call("POST", "resume"), "Access is open.")
+    answer(as_json, _admin_client().post("resume"), "Access is open.")
 
 
 def console(
@@ -198,10 +188,9 @@ def console(
       hitch console --no-open
     """
     from hitch_cli.agents.browser.sign_in import open_on_desktop
-    from hitch_cli.deploy.stack import Stack
 
-    admin = Stack.current().admin_client()
-    issued = admin.call("POST", "console")
+    admin = _admin_client()
+    issued = admin.post("console")
     # A browser sends no fragment, so the ticket is in no request line.
     url = f"http://127.0.0.1:{admin.port}/console/#ticket={issued['ticket']}"
     answer(as_json, {"url": url, "seconds": issued["seconds"]}, url)
@@ -239,6 +228,12 @@ def mcp(
     McpRelay(RelayTargetFinder(names or list(Scope)), sys.stdout.buffer).run(sys.stdin.buffer)
 
 
+def _admin_client() -> "AdminClient":
+    from hitch_cli.deploy.stack import Stack
+
+    return Stack.current().admin_client()
+
+
 def _change_sharing(action: str, client: str, workspace: str) -> Any:
     from hitch_cli.admin import workspaces
     from hitch_cli.deploy.stack import Stack
@@ -246,7 +241,7 @@ def _change_sharing(action: str, client: str, workspace: str) -> Any:
     stack = Stack.current()
     admin = stack.admin_client()
     workspace_id = workspaces.find_registered(stack.instance, workspace).workspace_id
-    return workspaces.change_sharing(admin, action, client, workspace_id)
+    return admin.post(f"clients/{action}", client=client, workspace=workspace_id)
 
 
 def _grant_names(changed: dict[str, Any]) -> str:
@@ -255,7 +250,7 @@ def _grant_names(changed: dict[str, Any]) -> str:
 
 def _grant_lines(listed: dict[str, Any]) -> Iterator[str]:
     """Yields a block for each live grant, and one for each client that has none."""
-    from hitch_cli.admin.report import row
+    from hitch_cli.admin.report import row, rows
 
     if "grants" not in listed:
         raise HitchError(
@@ -263,7 +258,7 @@ def _grant_lines(listed: dict[str, Any]) -> Iterator[str]:
         )
     for each in listed["grants"]:
         names = ", ".join(workspace["workspaceName"] for workspace in each["workspaces"])
-        rows = {
+        values = {
             "Name": each["clientName"],
             "Client": each["clientId"],
             "Host": ", ".join(each["hosts"]),
@@ -273,7 +268,7 @@ def _grant_lines(listed: dict[str, Any]) -> Iterator[str]:
             "Scopes": " ".join(each["scopes"]),
         }
         yield each["grantId"]
-        yield from (row(label, value) for label, value in rows.items() if value)
+        yield from rows(values)
     for each in listed["clients"]:
         if not each["grants"]:
             yield from (each["id"], row("Name", each["name"]), row("Grants", "none is live"))

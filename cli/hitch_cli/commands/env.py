@@ -1,6 +1,5 @@
 """`hitch env`: builds, shows and resets a project's dependencies, and exports build output."""
 
-import json
 import os
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -67,7 +66,7 @@ def build(
         report = fetch_status(stack, target)
     note(*format_devcontainer(report))
     may_ask = sys.stdin.isatty() and not (yes or as_json)
-    outcome = build_dependencies(stack, target, report.standing.parts, may_ask)
+    outcome = build_dependencies(stack, target, report.dependencies.parts, may_ask)
     fields = {"project": report.project, **outcome.model_dump(mode="json")}
     if outcome.built:
         heading = f"The dependencies of {report.project} are ready."
@@ -131,8 +130,7 @@ def export(
     if not root:
         message = f"{target} is not in a workspace."
         raise HitchError(Code.UNKNOWN_WORKSPACE, message, "See `hitch workspace list`.")
-    asked = {"workspace": root, "path": os.path.relpath(target, root)}
-    done = stack.admin_client().call("POST", "export", json.dumps(asked))
+    done = stack.admin_client().post("export", workspace=root, path=os.path.relpath(target, root))
     heading = f"Exported {path}" if done["changeId"] else f"{path} is up to date."
     answer(as_json, done, heading, *written_lines(done))
 
@@ -149,7 +147,7 @@ def _choices(
 ) -> "BuildChoices":
     from hitch.environments.parts import BuildChoices
 
-    last = report.standing.built.choices if report.standing.built else BuildChoices()
+    last = report.dependencies.built.choices if report.dependencies.built else BuildChoices()
     folders = tuple(_relative_folder(report.project, folder) for folder in skip or ())
     try:
         return BuildChoices(skip=folders or last.skip, extras=tuple(extras or last.extras))

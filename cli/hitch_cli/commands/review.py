@@ -56,12 +56,9 @@ def approvals(
         approval = ApprovalClient(admin, approval_id).fetch()
         answer(as_json, approval, *format_details(approval, approval["lines"]))
         return
-    listed = admin.call("GET", f"approvals?closed={closed}")
-    answer(
-        as_json,
-        listed,
-        *([*map(format_summary, listed["approvals"])] or ["Nothing waits for you."]),
-    )
+    listed = admin.get("approvals", closed=closed)
+    lines = [format_summary(each) for each in listed["approvals"]]
+    answer(as_json, listed, *(lines or ["Nothing waits for you."]))
 
 
 def approve(
@@ -80,7 +77,7 @@ def approve(
     from hitch_cli.admin import approving
     from hitch_cli.deploy.stack import Stack
 
-    done = approving.approve(Stack.current(), approval_id, asks=not yes)
+    done = approving.approve(Stack.current(), approval_id, may_ask=not yes)
     message = f"Done: {done['summary']}"
     if done["changeId"]:
         message = (
@@ -134,11 +131,8 @@ def changes(
         answer(as_json, change, _change_line(change), *_note_lines(change), *change["diff"])
         return
     listed = _open_change_log(workspace).latest(limit)
-    answer(
-        as_json,
-        {"changesets": listed},
-        *([*map(_change_line, listed)] or ["Nothing has been changed."]),
-    )
+    lines = [_change_line(each) for each in listed]
+    answer(as_json, {"changesets": listed}, *(lines or ["Nothing has been changed."]))
 
 
 def undo(
@@ -174,11 +168,11 @@ def written_lines(result: dict[str, Any]) -> Iterator[str]:
 
 def _open_change_log(workspace: str | None) -> "ChangeLog":
     from hitch_cli.admin.change_log import ChangeLog
-    from hitch_cli.admin.workspaces import workspace_selector
+    from hitch_cli.admin.workspaces import select_root
     from hitch_cli.deploy.instance import Instance
 
     instance = Instance.current()
-    return ChangeLog(instance, workspace_selector(instance, workspace).get("workspace"))
+    return ChangeLog(instance, select_root(instance, workspace))
 
 
 def _note_lines(result: dict[str, Any]) -> list[str]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
-from hitch.common.errors import Code
+from hitch.common.errors import Code, HitchError
 from hitch_cli.commands import Json
-from hitch_cli.common.terminal import answer
+from hitch_cli.common.terminal import answer, failure_fields
 
 if TYPE_CHECKING:
     from hitch_cli.doctor import DoctorFinding
@@ -53,8 +53,7 @@ def doctor(
     verdict = "Everything is in order."
     if failed := [finding for finding in findings if not finding.ok]:
         verdict = f"Not in order: {', '.join(dict.fromkeys(f.name for f in failed))}."
-        error = {"code": Code.CHECK_FAILED, "message": verdict, "hint": " ".join(failed[0].fix)}
-        fields |= {"ok": False, "error": error}
+        fields |= failure_fields(HitchError(Code.CHECK_FAILED, verdict, " ".join(failed[0].fix)))
     lines = (line for finding in findings for line in _finding_lines(finding))
     answer(as_json, fields, *(f"Repaired: {done}." for done in repairs), *lines, "", verdict)
     raise Exit(1 if failed else 0)

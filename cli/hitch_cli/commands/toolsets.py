@@ -250,13 +250,13 @@ def remove(name: Name, as_json: Json = False) -> None:
 
 
 def _machine_rows(machine: dict[str, Any]) -> list[str]:
-    from hitch_cli.admin.report import row
+    from hitch_cli.admin.report import rows
 
     client, needed = machine["clientId"], ", ".join(machine["workspaces"]) or "every workspace"
-    rows = {
+    values = {
         "Address": machine["url"] + ("  (on this engine)" if machine["via"] else ""),
         "Access": f"paired as {client}" if client else "a token, which cannot be renewed",
         "Scopes": " ".join(machine["scopes"] or ()),
         "Shared with": f"clients that have {needed}",
     }
-    return [row(label, value) for label, value in rows.items() if value]
+    return rows(values)

@@ -48,6 +48,12 @@ def answer(as_json: bool, fields: Mapping[str, object], *lines: str) -> None:
         say(*lines)
 
 
+def failure_fields(error: HitchError) -> dict[str, object]:
+    """Returns the JSON result of a command that failed."""
+    details = {"code": error.code, "message": error.message, "hint": error.hint}
+    return {"ok": False, "error": details}
+
+
 def note_error(error: HitchError) -> None:
     note(f"hitch: {error.message}", f"hint: {error.hint}")
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlencode
 
 from pydantic import ConfigDict
 
@@ -39,6 +40,10 @@ class IsolationReply(AdminReply):
     view: str | None = None
     checks: tuple[IsolationCheckReply, ...] = ()
     not_enforced: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> str:
+        return "; ".join(f"{check.name}: {check.detail}" for check in self.checks if not check.ok)
 
 
 class AuthCounts(AdminReply):
@@ -87,18 +92,16 @@ class AdminClient:
     token: str = field(repr=False)
 
     def status(self) -> BridgeStatus:
-        return BridgeStatus.model_validate(self.call("GET", "status"))
+        return BridgeStatus.model_validate(self.get("status"))
 
     def connection_state(self, ask_tunnel: bool) -> ConnectionReply:
-        return ConnectionReply.model_validate(
-            self.call("GET", f"connection?ask_tunnel={ask_tunnel}")
-        )
+        return ConnectionReply.model_validate(self.get("connection", ask_tunnel=ask_tunnel))
 
     def pairing(self) -> PairingReply:
-        return PairingReply.model_validate(self.call("POST", "pairing"))
+        return PairingReply.model_validate(self.post("pairing"))
 
     def revoke(self) -> None:
-        self.call("POST", "revoke")
+        self.post("revoke")
 
     def tool(self, name: str, arguments: Mapping[str, object]) -> Any:
         # No timeout: a command has its own time limit, and may first wait in the queue.
@@ -108,6 +111,12 @@ class AdminClient:
         # No timeout: copying a large project can take very long.
         text = body.model_dump_json() if body else None
         return self.call("POST", f"environment/{action}", text, timeout=None)
+
+    def get(self, path: str, /, **query: object) -> Any:
+        return self.call("GET", f"{path}?{urlencode(query, errors='replace')}" if query else path)
+
+    def post(self, path: str, /, **fields: object) -> Any:
+        return self.call("POST", path, json.dumps(fields) if fields else None)
 
     def call(
         self, method: str, path: str, body: str | None = None, timeout: int | None = 60

@@ -41,7 +41,7 @@ class BridgeHistory(WriteHistory):
         if not self._instance.token():
             return WriteHistory()  # No bridge has ever run.
         with suppress(HitchError):
-            answer = Stack.of(self._instance).admin_client().call("GET", "write-history")
+            answer = Stack.of(self._instance).admin_client().get("write-history")
             return WriteHistory(HistorySnapshot.model_validate(answer))
         try:
             with open_stopped_state(Stack.of(self._instance), "write-history.db") as state:

@@ -69,8 +69,17 @@ def wait_until_ready(stack: Stack) -> BridgeStatus:
 
 def verify_bridge(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> None:
     """Raises unless the bridge sees the same folders as the host, and commands are isolated."""
-    _require_same_folders(status, ask_again)
-    _require_isolation(status)
+    if mismatched := find_mismatched_roots(status, ask_again):
+        message = f"The engine sees another folder at {min(mismatched)} than you do."
+        raise HitchError(Code.INVALID_WORKSPACE, message, _SHARE_FOLDER_HINT)
+    isolation = status.isolation
+    # With no engine and no bubblewrap, the bridge offers no command and refuses any.
+    if isolation.kind != "none" and (isolation.failures or not isolation.ok):
+        raise HitchError(
+            Code.ISOLATION_FAILED,
+            f"Commands cannot be isolated on this engine. {isolation.failures}",
+            "See `hitch logs`. hitch never runs a command without its sandbox.",
+        )
 
 
 def require_usable(status: BridgeStatus) -> None:
@@ -155,17 +164,13 @@ def _start_failure(stack: Stack, service: ServiceContainer) -> HitchError:
     )
 
 
-def _require_same_folders(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> None:
+def find_mismatched_roots(status: BridgeStatus, ask_again: Callable[[], BridgeStatus]) -> set[str]:
+    """Returns the roots at which the bridge sees another folder than the host does."""
     mismatched = _mismatched_roots(status)
     # A folder that is being edited can differ once, so ask again before failing.
     for _ in range(2):
         mismatched = mismatched and mismatched & _mismatched_roots(ask_again())
-    if mismatched:
-        raise HitchError(
-            Code.INVALID_WORKSPACE,
-            f"The engine sees another folder at {min(mismatched)} than you do.",
-            _SHARE_FOLDER_HINT,
-        )
+    return mismatched
 
 
 def _mismatched_roots(status: BridgeStatus) -> set[str]:
@@ -176,16 +181,3 @@ def _mismatched_roots(status: BridgeStatus) -> set[str]:
         if (workspace.fingerprint or not workspace.problem)
         and workspace.fingerprint != folder_fingerprint(workspace.root_path)
     }
-
-
-def _require_isolation(status: BridgeStatus) -> None:
-    # With no engine and no bubblewrap, the bridge offers no command and refuses any.
-    if status.isolation.kind == "none":
-        return
-    failed = [f"{c.name}: {c.detail}" for c in status.isolation.checks if not c.ok]
-    if failed or not status.isolation.ok:
-        raise HitchError(
-            Code.ISOLATION_FAILED,
-            f"Commands cannot be isolated on this engine. {'; '.join(failed)}",
-            "See `hitch logs`. hitch never runs a command without its sandbox.",
-        )

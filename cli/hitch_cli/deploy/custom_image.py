@@ -37,13 +37,14 @@ def resolve_image_policy(policy: Policy, config: InstanceConfig) -> Policy:
     return policy.model_copy(update={"sandbox": sandbox})
 
 
-def protected_folders(policy: Policy) -> tuple[str, ...]:
-    """Returns the Dockerfile's folder, which the model must not write.
+def protect_dockerfile_folder(host: Host, policy: Policy) -> Host:
+    """Returns `host` with the Dockerfile's folder among those that the model must not write.
 
     `hitch up` builds it without asking, as root and with a network.
     """
     file = policy.sandbox.dockerfile
-    return (os.path.dirname(file),) if file else ()
+    folders = (os.path.dirname(file),) if file else ()
+    return host.model_copy(update={"installation": host.installation + folders})
 
 
 def dockerfile_recipe(policy: Policy, host: Host, served: Sequence[str]) -> ImageRecipe | None:
@@ -77,11 +78,11 @@ def ensure_sandbox_image(
     if image := policy.sandbox.image:
         return _require_image(api, image)
     image, packages = default, sorted({*policy.sandbox.packages, *toolchains})
-    for wanted in filter(None, (images.packages_recipe(packages) if packages else None, own)):
+    for recipe in filter(None, (images.packages_recipe(packages) if packages else None, own)):
         parent_id = images.image_id(api, image) or image
-        if not images.image_id(api, image := wanted.tag(parent_id)):
+        if not images.image_id(api, image := recipe.tag(parent_id)):
             # Without pip's settings: a `COPY .` would put an index's password into the image.
-            images.build_image(api, wanted, parent_id, replace(BuildNetwork.of_host(), pip={}))
+            images.build_image(api, recipe, parent_id, replace(BuildNetwork.of_host(), pip={}))
     return image
 
 

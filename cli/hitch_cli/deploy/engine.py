@@ -1,9 +1,12 @@
 """Connects to the Docker engine, and remembers whether an instance uses one at all."""
 
+import io
 import os
 import shutil
 import socket
 import sys
+import tarfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -115,6 +118,21 @@ def engine_required_error() -> HitchError:
         "This needs a Docker engine, and this instance runs without one.",
         "Install Docker if need be, and run `hitch up --docker`.",
     )
+
+
+def pack_tar(
+    entries: Mapping[str, bytes | None], mode_of: Callable[[str], int], user: str = "0:0"
+) -> bytes:
+    """Returns a tar file, which is how the engine takes files. None makes a folder."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content in entries.items():
+            entry = tarfile.TarInfo(name)
+            entry.type = tarfile.DIRTYPE if content is None else tarfile.REGTYPE
+            entry.size, entry.mode = len(content or b""), mode_of(name)
+            entry.uid, entry.gid = map(int, user.split(":"))
+            archive.addfile(entry, io.BytesIO(content or b""))
+    return packed.getvalue()
 
 
 def _context_address() -> str:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from hitch.common.errors import Code, HitchError
@@ -104,13 +105,16 @@ def _read_git_config(folder: Path) -> dict[str, str]:
         listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=10).stdout
     except (OSError, subprocess.TimeoutExpired):
         return {}
-    fields = listing.decode(errors="replace").split("\0")
-    found = {}
+    settings = parse_git_config(listing.decode(errors="replace"))
+    return {key: value for scope, key, value in settings if scope in ("system", "global")}
+
+
+def parse_git_config(listing: str) -> Iterator[tuple[str, str, str]]:
+    """Yields each scope, key and value in the output of `git config --list --show-scope -z`."""
+    fields = listing.split("\0")
     for scope, entry in zip(fields[::2], fields[1::2], strict=False):
         key, has_value, value = entry.partition("\n")
-        if scope in ("system", "global"):
-            found[key] = value if has_value else "true"
-    return found
+        yield scope, key, value if has_value else "true"
 
 
 def _read_git_patterns(home: Path, usual_name: str, named: str | None) -> str:

@@ -9,7 +9,6 @@ import io
 import os
 import shutil
 import subprocess
-import tarfile
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,6 +25,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.locations import BUNDLE, PACKAGE
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy.build_network import BuildNetwork
+from hitch_cli.deploy.engine import pack_tar
 
 BASE_VARIABLE = "HITCH_BASE_IMAGE"
 DEFAULT_BASE = "debian:trixie-slim"
@@ -33,7 +33,7 @@ BOOTSTRAPPED_BASE = "hitch-base:trixie"
 _MMDEBSTRAP = ("mmdebstrap", "--variant=minbase", "--include=ca-certificates", "trixie", "-")
 
 # The lines of a build's output that are shown as progress.
-_MILESTONES = ("Step ", "Fetched ", "Successfully installed")
+_PROGRESS_PREFIXES = ("Step ", "Fetched ", "Successfully installed")
 _HELD_CREDENTIALS = "dev.hitch.credentials=yes"
 
 
@@ -57,13 +57,8 @@ class ImageRecipe:
         Modes, owners and times are fixed, for a stable hash.
         """
         extra = {f"build-network/{name}": data for name, data in (network or {}).items()}
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            for name, data in sorted({**self.files, **extra}.items()):
-                entry = tarfile.TarInfo(name)
-                entry.size, entry.mode = len(data), 0o755 if name in self.programs else 0o644
-                tar.addfile(entry, io.BytesIO(data))
-        return archive.getvalue()
+        files = dict(sorted({**self.files, **extra}.items()))
+        return pack_tar(files, lambda name: 0o755 if name in self.programs else 0o644)
 
 
 @dataclass(frozen=True)
@@ -192,23 +187,23 @@ def _inspect_id(api: APIClient, name: str) -> str:
     return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
 
 
-def _ensure_image(api: APIClient, wanted: ImageRecipe, base_id: str) -> str:
-    tag = wanted.tag(base_id)
+def _ensure_image(api: APIClient, recipe: ImageRecipe, base_id: str) -> str:
+    tag = recipe.tag(base_id)
     if not image_id(api, tag):
-        build_image(api, wanted, base_id, BuildNetwork.of_host())
+        build_image(api, recipe, base_id, BuildNetwork.of_host())
     return tag
 
 
-def build_image(api: APIClient, wanted: ImageRecipe, base_id: str, network: BuildNetwork) -> None:
-    tag = wanted.tag(base_id)
+def build_image(api: APIClient, recipe: ImageRecipe, base_id: str, network: BuildNetwork) -> None:
+    tag = recipe.tag(base_id)
     note(f"Building {tag}")
     credentials = "yes" if network.has_credentials else "no"
     try:
         events = api.build(
-            fileobj=io.BytesIO(wanted.context(network.files())),
+            fileobj=io.BytesIO(recipe.context(network.files())),
             custom_context=True,
-            dockerfile=wanted.dockerfile,
-            target=wanted.target,
+            dockerfile=recipe.dockerfile,
+            target=recipe.target,
             tag=tag,
             buildargs={"BASE": base_id, "CREDENTIALS": credentials, **network.proxies},
             network_mode=network.mode,
@@ -216,7 +211,7 @@ def build_image(api: APIClient, wanted: ImageRecipe, base_id: str, network: Buil
             forcerm=True,
             decode=True,
         )
-        _follow_build(wanted.name, events)
+        _follow_build(recipe.name, events)
     finally:
         if network.has_credentials:
             _drop_stages_with_credentials(api)
@@ -235,7 +230,7 @@ def _follow_build(name: str, events: Iterable[dict[str, Any]]) -> None:
             )
         for line in _output_lines(event.get("stream", "")):
             recent.append(line)
-            if line.startswith(_MILESTONES):
+            if line.startswith(_PROGRESS_PREFIXES):
                 note(f"  {' '.join(line.split())[:96]}")
 
 

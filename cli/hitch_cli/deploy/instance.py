@@ -1,6 +1,5 @@
 """An instance of hitch: a state folder with its configuration, the owner's token and a lock."""
 
-import fcntl
 import hashlib
 import os
 import secrets
@@ -19,6 +18,7 @@ from hitch.common.files import write_atomically
 from hitch.common.values import Value
 from hitch.policy.schema import IMAGE_NAME, Tier, Toolset
 from hitch.policy.settings import Registration, Tunnel
+from hitch_cli.common import locks
 from hitch_cli.common.terminal import note
 
 STATE_DIR_VARIABLE = "HITCH_STATE_DIR"
@@ -136,13 +136,9 @@ class Instance:
     def lock(self, quiet: bool = False, name: str = "lock") -> Iterator[None]:
         """Takes the lock that guards changes to the configuration and the containers."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.folder / name).open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if not quiet:
-                    note("Waiting for another hitch command to finish")
-                fcntl.flock(file, fcntl.LOCK_EX)
+        if not quiet and locks.is_held(self.folder / name):
+            note("Waiting for another hitch command to finish")
+        with locks.hold(self.folder / name):
             yield
 
     def write(self, name: str, text: str) -> None:

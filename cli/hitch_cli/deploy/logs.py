@@ -69,10 +69,6 @@ def follow(stack: Stack) -> None:
         time.sleep(1)
 
 
-def tail_process(process: BridgeProcess, count: int) -> list[str]:
-    return _tail_file(process.folder.log, count)
-
-
 def _logging_services(stack: Stack) -> list[ServiceContainer]:
     return [*stack.services(), *filter(None, [stack.service(browser.ROLE)])]
 
@@ -102,7 +98,7 @@ def _parse_lines(service: ServiceContainer, chunks: Iterable[bytes]) -> Iterator
 
 def _dispatcher_lines(stack: Stack, count: int) -> list[LogLine]:
     lines, stamp = [], ""
-    for text in _tail_file(DispatcherProcess(stack.instance).log, count):
+    for text in tail_file(DispatcherProcess(stack.instance).log, count):
         # A line with no timestamp, as in a traceback, takes that of the line before it.
         if stamped := re.match(r"(\d{4}-\S+Z) (.*)", text):
             stamp, text = stamped.groups()
@@ -111,12 +107,11 @@ def _dispatcher_lines(stack: Stack, count: int) -> list[LogLine]:
 
 
 def _process_lines(stack: Stack, count: int) -> list[LogLine]:
-    return [
-        LogLine("", "bridge", text) for text in tail_process(BridgeProcess(stack.instance), count)
-    ]
+    log = BridgeProcess(stack.instance).folder.log
+    return [LogLine("", "bridge", text) for text in tail_file(log, count)]
 
 
-def _tail_file(file: Path, count: int) -> list[str]:
+def tail_file(file: Path, count: int) -> list[str]:
     with suppress(FileNotFoundError), file.open("rb") as log:
         return [_decode_line(line) for line in deque(log, count)]
     return []

@@ -61,9 +61,7 @@ def plan_deployment(api: APIClient, instance: Instance, config: InstanceConfig) 
     policy_sources.check_public_access(sources, config.tunnel_in_use, config.public_url)
     policy_sources.check_image(sources, policy.sandbox)
     policy_sources.check_runtime(sources, api.info().get("Runtimes") or ())
-    facts = host.describe(instance, config)
-    installation = facts.installation + custom_image.protected_folders(policy)
-    facts = facts.model_copy(update={"installation": installation})
+    facts = custom_image.protect_dockerfile_folder(host.describe(instance, config), policy)
     facts = add_read_only_mounts(facts, instance, config, policy, access.socket)
     workspaces = tuple(_check_workspaces(config, policy, facts, access.socket))
     own_recipe = custom_image.dockerfile_recipe(policy, facts, [each.root for each in workspaces])
@@ -71,7 +69,7 @@ def plan_deployment(api: APIClient, instance: Instance, config: InstanceConfig) 
     port = config.port or host.choose_port()
     settings = Settings(
         instance=instance.id,
-        local_url=_local_url(port),
+        local_url=f"http://127.0.0.1:{port}",
         public_url=config.public_url,
         tunnel=config.tunnel_in_use,
         owner_token_sha256=instance.token_sha256(),
@@ -104,7 +102,7 @@ def plan_process(instance: Instance, config: InstanceConfig) -> ProcessPlan:
     port = config.port or host.choose_port()
     settings = Settings(
         instance=instance.id,
-        local_url=_local_url(port),
+        local_url=f"http://127.0.0.1:{port}",
         public_url=config.public_url,
         owner_token_sha256=instance.token_sha256(),
         sandbox_image="",
@@ -118,10 +116,6 @@ def plan_process(instance: Instance, config: InstanceConfig) -> ProcessPlan:
     return ProcessPlan(
         settings, port, passed | {"PATH": _safe_path(config), "HOME": "/nonexistent"}
     )
-
-
-def _local_url(port: int | str) -> str:
-    return f"http://127.0.0.1:{port}"
 
 
 def _check_workspaces(
@@ -182,7 +176,7 @@ def add_read_only_mounts(
         place = str(READ_ONLY_MOUNTS / str(number)) if engine_socket else folder
         seen_at = place if os.path.isdir(folder) else None
         mounts.append(ReadOnlyMount(toolset=toolset, folder=folder, seen_at=seen_at))
-    return host.model_copy(update={"loans": tuple(mounts)})
+    return host.model_copy(update={"read_only_mounts": tuple(mounts)})
 
 
 def skill_folders(host: Host, config: InstanceConfig, policy: Policy) -> list[str]:

@@ -57,10 +57,8 @@ class PolicySources:
 
     def place(self, key: str) -> str:
         """Names every file and line that sets `key`."""
-        documents, location = (
-            (*self.documents, *(each.document for each in self.ceilings)),
-            key.split("."),
-        )
+        documents = (*self.documents, *(each.document for each in self.ceilings))
+        location = key.split(".")
         matching = (document for document in documents if document.get(*location) is not None)
         return " and ".join(
             f"{document.file}, line {document.line(location)}" for document in matching

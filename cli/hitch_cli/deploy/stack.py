@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self, cast
+from typing import Any, ClassVar, NoReturn, Self, cast
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -75,6 +75,7 @@ class Stack:
 
     api: APIClient
     instance: Instance
+    has_engine: ClassVar[bool] = True
 
     @staticmethod
     def current(no_docker: bool | None = None) -> "Stack":
@@ -86,10 +87,6 @@ class Stack:
         if engine.load_choice(instance).no_docker if no_docker is None else no_docker:
             return ProcessStack(instance)
         return Stack(engine.connect(), instance)
-
-    @property
-    def has_engine(self) -> bool:
-        return True
 
     def require_engine(self) -> None:
         if not self.has_engine:
@@ -195,12 +192,10 @@ class _NoEngine:
 class ProcessStack(Stack):
     """An instance that runs as a process. Any use of `api` raises that an engine is needed."""
 
+    has_engine = False
+
     def __init__(self, instance: Instance) -> None:
         super().__init__(cast(APIClient, _NoEngine()), instance)
-
-    @property
-    def has_engine(self) -> bool:
-        return False
 
     @property
     def process(self) -> BridgeProcess:

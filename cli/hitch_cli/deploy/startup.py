@@ -5,7 +5,6 @@ both at once.
 """
 
 import shutil
-import time
 from contextlib import suppress
 from itertools import takewhile
 
@@ -20,7 +19,7 @@ from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.host_journal import HostJournal
 from hitch_cli.deploy.instance import InstanceConfig
 from hitch_cli.deploy.planning import ProcessPlan
-from hitch_cli.deploy.process import BridgeProcess
+from hitch_cli.deploy.process import BridgeProcess, wait_until
 from hitch_cli.deploy.recovery import roll_back, roll_back_or_warn
 from hitch_cli.deploy.stack import ProcessStack, Stack, revoke_and_stop
 from hitch_cli.deploy.tunnels.lifecycle import ensure_tunnel, remove_tunnel, stop_tunnel
@@ -181,14 +180,11 @@ def _launch_process(process: BridgeProcess, plan: ProcessPlan) -> None:
 
 def _wait_for_ports(process: BridgeProcess, public_port: int) -> None:
     """Waits until the process listens, and reports a taken port. `converge` reports the rest."""
-    deadline = time.monotonic() + _PORT_WAIT_SECONDS
-    while process.is_running():
-        if process.owner_port() or time.monotonic() > deadline:
-            return
-        time.sleep(0.02)
-    since_start = takewhile(
-        lambda line: "Serving" not in line, reversed(logs.tail_process(process, 200))
-    )
+    wait_until(_PORT_WAIT_SECONDS, lambda: bool(process.owner_port()) or not process.is_running())
+    if process.is_running():
+        return
+    newest_first = reversed(logs.tail_file(process.folder.log, 200))
+    since_start = takewhile(lambda line: "Serving" not in line, newest_first)
     if any("address already in use" in line.lower() for line in since_start):
         raise host.port_taken_error(public_port)
 

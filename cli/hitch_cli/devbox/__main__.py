@@ -14,8 +14,9 @@ from hitch.bridge.oauth.owner_tokens import DEFAULT_TTL
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
 from hitch.policy.settings import ADMIN_PORT
-from hitch_cli.admin import audit_log, workspaces
+from hitch_cli.admin import audit_log
 from hitch_cli.admin.approvals import ApprovalClient
+from hitch_cli.common.terminal import failure_fields
 from hitch_cli.deploy.admin_api import AdminClient
 from hitch_cli.devbox.settings import DevboxVariables
 from hitch_cli.devbox.start import BRIDGE_INSTANCE
@@ -81,10 +82,9 @@ def _wait_for_bridge() -> AdminClient:
 
 def _require_isolation(admin: AdminClient) -> None:
     if not (isolation := admin.status().isolation).ok:
-        failed = "; ".join(f"{c.name}: {c.detail}" for c in isolation.checks if not c.ok)
         raise HitchError(
             Code.ISOLATION_FAILED,
-            f"Commands cannot be isolated on this engine. {failed}",
+            f"Commands cannot be isolated on this engine. {isolation.failures}",
             "See `docker compose logs launcher`, and check HITCH_ENGINE_GID in .env.",
         )
 
@@ -105,15 +105,7 @@ def _approvals(admin: AdminClient, arguments: argparse.Namespace) -> Any:
             return request.approve(arguments.digest)
         case "reject":
             return request.reject(arguments.reason)
-    return request.fetch() if arguments.id else admin.call("GET", "approvals")
-
-
-def _clients(admin: AdminClient, arguments: argparse.Namespace) -> Any:
-    if arguments.action:
-        return workspaces.change_sharing(
-            admin, arguments.action, arguments.client, arguments.workspace
-        )
-    return admin.call("GET", "clients")
+    return request.fetch() if arguments.id else admin.get("approvals")
 
 
 def _memory(admin: AdminClient, arguments: argparse.Namespace) -> Any:
@@ -121,7 +113,7 @@ def _memory(admin: AdminClient, arguments: argparse.Namespace) -> Any:
         hint = "Add `toolsets: [memory]` to the policy file."
         raise HitchError(Code.NOT_AVAILABLE, "The memory toolset is off.", hint)
     if arguments.action == "list":
-        return admin.call("GET", f"memory/memories?{urlencode({'query': arguments.subject})}")
+        return admin.get("memory/memories", query=arguments.subject)
     method, route = ("GET", "memory") if arguments.action == "show" else ("POST", "delete")
     return admin.call(method, f"memory/{route}?{urlencode({'id': arguments.subject})}")
 
@@ -138,35 +130,38 @@ def _run(arguments: argparse.Namespace) -> Any:
             connection = admin.connection_state(ask_tunnel=variables.has_tunnel).model_dump()
             return addresses | admin.status().model_dump() | connection
         case "token":
-            request = {"scope": arguments.scope, "ttl": arguments.ttl, "public": arguments.public}
-            return admin.call("POST", "token", json.dumps(request))
-        case "clients":
-            return _clients(admin, arguments)
+            return admin.post(
+                "token", scope=arguments.scope, ttl=arguments.ttl, public=arguments.public
+            )
+        case "clients" if arguments.action:
+            return admin.post(
+                f"clients/{arguments.action}",
+                client=arguments.client,
+                workspace=arguments.workspace,
+            )
         case "revoke" if arguments.id is not None:
-            return admin.call("POST", "clients/revoke", json.dumps({"clientId": arguments.id}))
-        case "pause" | "resume":
-            return admin.call("POST", arguments.command)
-        case "changes":
-            one = f"change?{urlencode({'change_id': arguments.id})}"
-            return admin.call("GET", one if arguments.id else "changes")
-        case "audit":
-            return _audit(admin, arguments)
+            return admin.post("clients/revoke", clientId=arguments.id)
+        case "revoke" | "pause" | "resume":
+            return admin.post(arguments.command)
+        case "changes" if arguments.id:
+            return admin.get("change", change_id=arguments.id)
+        case "undo":
+            return admin.post("undo", changeId=arguments.id)
         case "approvals" | "approve" | "reject":
             return _approvals(admin, arguments)
+        case "audit":
+            return _audit(admin, arguments)
         case "memory":
             return _memory(admin, arguments)
-        case "undo":
-            return admin.call("POST", "undo", json.dumps({"changeId": arguments.id}))
-    admin.revoke()
-    return {}
+    # What is left lists the clients or the changes.
+    return admin.get(arguments.command)
 
 
 def main() -> int:
     try:
         answer = {"ok": True, **_run(_parse_arguments())}
     except HitchError as error:
-        failure = {"code": error.code, "message": error.message, "hint": error.hint}
-        answer = {"ok": False, "error": failure}
+        answer = failure_fields(error)
     # ASCII only, so that no file's name or text can drive the terminal.
     print(json.dumps(answer, indent=2))
     return 0 if answer["ok"] else 1

@@ -44,7 +44,7 @@ _VARIABLES = DevboxVariables(
     engine_socket=f"${{HITCH_ENGINE_SOCKET:-{USUAL_SOCKET}}}",
 )
 _FILES = (
-    Mount("bind", "./compose.yaml", settings.LANDMARK, read_only=True),
+    Mount("bind", "./compose.yaml", settings.COMPOSE_FILE, read_only=True),
     Mount("bind", f"${{HITCH_POLICY:-./policies/{DEFAULT_POLICY}.yaml}}", settings.POLICY, True),
 )
 _DEPLOYMENT = Deployment(

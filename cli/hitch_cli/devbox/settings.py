@@ -21,7 +21,7 @@ MACHINE_ETC = Path("/hitch/etc")
 TEAM_POLICY_COPY = ceiling.MACHINE_FILE
 
 # Mounted only so that the kernel can say where the checkout is.
-LANDMARK = "/hitch/compose.yaml"
+COMPOSE_FILE = "/hitch/compose.yaml"
 POLICY = "/hitch/policy.yaml"
 TOKEN_FILE = "tunnel-token"
 # Files in the checkout that are hidden, since a file that is only protected can be read.
@@ -204,7 +204,7 @@ def _workspace_root(variables: DevboxVariables) -> str:
 
 
 def _host_facts(variables: DevboxVariables, root: str, mounts: MountTable) -> Host:
-    checkout, policy = mounts.source(LANDMARK).parent, mounts.source(POLICY)
+    checkout, policy = mounts.source(COMPOSE_FILE).parent, mounts.source(POLICY)
     private = [DevicePath(checkout.device, checkout.path / name) for name in _PRIVATE]
     identity = {"user.name": variables.git_name, "user.email": variables.git_email}
     return Host(

@@ -40,7 +40,7 @@ def environment_routes(services: Services) -> APIRouter:
         scan, is_default = scan_project(project), not workspace.policy.sandbox.own_image
         return EnvironmentReport(
             project=project.location,
-            standing=dependency_status(workspace, scan, target.choices),
+            dependencies=dependency_status(workspace, scan, target.choices),
             devcontainer_image=devcontainer_image(scan) if is_default else None,
         )
 

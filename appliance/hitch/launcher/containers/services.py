@@ -112,6 +112,6 @@ def _repository_mounts(settings: Settings) -> Iterator[Mount]:
 
 
 def _read_only_mounts(settings: Settings) -> Iterator[Mount]:
-    for mount in settings.host.loans:
+    for mount in settings.host.read_only_mounts:
         if mount.seen_at:
             yield Mount("bind", mount.folder, mount.seen_at, read_only=True)

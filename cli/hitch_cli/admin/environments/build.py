@@ -123,7 +123,7 @@ def fetch_statuses(stack: Stack, status: BridgeStatus) -> dict[str, EnvironmentR
 def offer_builds(stack: Stack, report: Mapping[str, EnvironmentReport]) -> None:
     """Offers to build each project whose dependencies are missing or stale."""
     for workspace, each in report.items():
-        current = each.standing
+        current = each.dependencies
         question = f"Install those of {one_line(each.project)} now, with a network?"
         needs_build = current.state in (DependencyState.MISSING, DependencyState.STALE)
         if needs_build and confirm(question, err=True):
@@ -140,15 +140,19 @@ def offer_builds(stack: Stack, report: Mapping[str, EnvironmentReport]) -> None:
 
 def summary_fields(report: Mapping[str, EnvironmentReport]) -> list[dict[str, object]]:
     return [
-        {"workspaceId": id, "state": s.standing.state, "devcontainerImage": s.devcontainer_image}
+        {
+            "workspaceId": id,
+            "state": s.dependencies.state,
+            "devcontainerImage": s.devcontainer_image,
+        }
         for id, s in report.items()
     ]
 
 
 def format_summary(report: Mapping[str, EnvironmentReport]) -> Iterator[str]:
     for each in report.values():
-        if each.standing.advice:
-            state = each.standing.state
+        if each.dependencies.advice:
+            state = each.dependencies.state
             yield f"The dependencies of {each.project} are {state}: run `hitch env build` there."
         yield from format_devcontainer(each)
 
@@ -175,7 +179,7 @@ def format_built(record: BuildRecord) -> Iterator[str]:
 
 
 def format_status(report: EnvironmentReport) -> Iterator[str]:
-    found = report.standing
+    found = report.dependencies
     yield row("Project", report.project)
     yield row("Dependencies", f"{found.state}: {found.reason}" if found.reason else found.state)
     if found.state is not DependencyState.READY:

@@ -4,9 +4,7 @@ The bridge only names the project's parts: the programs that run are chosen here
 print is untrusted.
 """
 
-import io
 import re
-import tarfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,6 +31,7 @@ from hitch.launcher.containers.sandbox import VIEW
 from hitch.launcher.containers.services import resource_name
 from hitch_cli.admin.environments.indexes import CA_FILE, IndexAccess
 from hitch_cli.common.terminal import note
+from hitch_cli.deploy.engine import pack_tar
 from hitch_cli.deploy.stack import Stack
 
 _SCRIPTS = Path(__file__).parent / "scripts"
@@ -113,12 +112,9 @@ class BuildContainer:
 
     def trust(self, ca_bundle: bytes) -> None:
         """Copies the CA bundle into the container. It is too long for an environment variable."""
-        archive, place = io.BytesIO(), PurePosixPath(CA_FILE)
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            entry = tarfile.TarInfo(place.name)
-            entry.size = len(ca_bundle)
-            tar.addfile(entry, io.BytesIO(ca_bundle))
-        self._api.put_archive(self._container, str(place.parent), archive.getvalue())
+        place = PurePosixPath(CA_FILE)
+        archive = pack_tar({place.name: ca_bundle}, lambda _: 0o644)
+        self._api.put_archive(self._container, str(place.parent), archive)
 
     def _start(self, step: BuildStep) -> str:
         made = self._api.exec_create(

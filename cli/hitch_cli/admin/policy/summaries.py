@@ -22,7 +22,7 @@ def clamp_lines(clamps: Sequence[Clamp]) -> Iterator[str]:
 
 
 def fetch_hidden(admin: AdminClient) -> list[HiddenFiles]:
-    return [HiddenFiles.model_validate(each) for each in admin.call("GET", "hidden")["workspaces"]]
+    return [HiddenFiles.model_validate(each) for each in admin.get("hidden")["workspaces"]]
 
 
 def hidden_lines(status: BridgeStatus, hidden: Sequence[HiddenFiles]) -> Iterator[str]:

@@ -4,11 +4,9 @@ The owner pastes the token, or logs in to Cloudflare and lets hitch create the t
 """
 
 import base64
-import io
 import json
 import re
 import sys
-import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -119,25 +117,12 @@ def _fill_volume(
     """Writes files to a volume, through a container that never starts. None makes a folder."""
     user = engine.inspect_access(stack.api).user
     image = program.ensure_tunnel_image(stack.api, tunnel)
+    archive = engine.pack_tar(entries, lambda name: 0o700 if entries[name] is None else 0o400, user)
     holder = stack.create(login_step_spec(stack.instance.id, user, image, volume), {})
     try:
-        stack.api.put_archive(holder, CREDENTIALS, _archive(entries, user))
+        stack.api.put_archive(holder, CREDENTIALS, archive)
     finally:
         stack.api.remove_container(holder, v=True, force=True)
-
-
-def _archive(entries: Mapping[str, bytes | None], user: str) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for name, content in entries.items():
-            entry = tarfile.TarInfo(name)
-            entry.uid, entry.gid = map(int, user.split(":"))
-            if content is None:
-                entry.type, entry.mode = tarfile.DIRTYPE, 0o700
-            else:
-                entry.size, entry.mode = len(content), 0o400
-            archive.addfile(entry, io.BytesIO(content or b""))
-    return packed.getvalue()
 
 
 def _ngrok_configuration(token: str) -> str:

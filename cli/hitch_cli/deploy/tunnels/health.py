@@ -73,7 +73,7 @@ def check_reachability(stack: Stack) -> Reachability:
 
 
 def tunnel_container(stack: Stack) -> ServiceContainer | None:
-    return stack.service(ROLE) if stack.has_engine else None
+    return stack.service(ROLE)
 
 
 def connection_status(
@@ -91,7 +91,7 @@ def connection_status(
         return ConnectionStatus(state="unreachable", message=message, last_call=last)
     if last is None or last.lapsed:
         message = "waiting for the first authorised call"
-        steps = _connect_advice(url, was_revoked=last is not None)
+        steps = (CONNECT_HEADING, *number_steps(plugin_steps(url, delete_first=last is not None)))
         return ConnectionStatus(state="waiting", message=message, advice=steps, last_call=last)
     when = format_time(last.at)
     message = f"connected: the last call came at {when}, from “{last.client_name}”"
@@ -127,15 +127,11 @@ def _unmanaged_status(public_url: str | None) -> TunnelStatus:
 
 
 def _stopped_status(stack: Stack, tunnel: Tunnel) -> TunnelStatus:
+    steps: tuple[str, ...]
     message, steps = "not running", ("`hitch up` starts the tunnel.",)
     if not image_id(stack.api, program.tunnel_image(tunnel)):
         error = program.missing_image_error(tunnel)
-        return TunnelStatus(
-            kind=tunnel.kind,
-            state="stopped",
-            message=f"{message}. {error.message}",
-            advice=(error.hint, OTHER_OPTIONS),
-        )
+        message, steps = f"{message}. {error.message}", (error.hint, OTHER_OPTIONS)
     return TunnelStatus(kind=tunnel.kind, state="stopped", message=message, advice=steps)
 
 
@@ -175,10 +171,6 @@ def number_steps(steps: tuple[str, ...]) -> list[str]:
 def _local_advice(has_engine: bool) -> tuple[str, ...]:
     tunnel = "`hitch up --tunnel`, or " if has_engine else ""
     return _LOCAL_CLIENT, f"For ChatGPT, run {tunnel}`hitch up --public-url URL` behind a proxy."
-
-
-def _connect_advice(url: str, was_revoked: bool) -> tuple[str, ...]:
-    return CONNECT_HEADING, *number_steps(plugin_steps(url, delete_first=was_revoked))
 
 
 def _reconnect_advice(url: str, is_quick: bool) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ READY_SECONDS = 45
 MAX_RESTARTS_AWAITED = 2
 
 
-def ensure_tunnel(stack: Stack, patience: float = READY_SECONDS) -> None:
+def ensure_tunnel(stack: Stack, wait_seconds: float = READY_SECONDS) -> None:
     """Starts a tunnel that is missing, stopped or outdated, and waits until it is ready.
 
     Call it with the instance's lock held and the bridge running. A tunnel that Compose started
@@ -49,7 +49,7 @@ def ensure_tunnel(stack: Stack, patience: float = READY_SECONDS) -> None:
         except APIError as error:
             note(f"warning: the engine did not start the tunnel: {error.explanation}")
             return
-    _wait_for_tunnel(stack, patience)
+    _wait_for_tunnel(stack, wait_seconds)
 
 
 def stop_tunnel(stack: Stack) -> bool:
@@ -81,8 +81,8 @@ def _replace_tunnel(stack: Stack, spec: ContainerSpec, tunnel: Tunnel) -> None:
     stack.api.start(stack.create(spec, {DIGEST_LABEL: spec_digest(spec), KIND_LABEL: tunnel.kind}))
 
 
-def _wait_for_tunnel(stack: Stack, patience: float) -> None:
-    deadline, first = time.monotonic() + patience, tunnel_container(stack)
+def _wait_for_tunnel(stack: Stack, wait_seconds: float) -> None:
+    deadline, first = time.monotonic() + wait_seconds, tunnel_container(stack)
     while not check_reachability(stack).tunnel.ok and time.monotonic() < deadline:
         now = tunnel_container(stack)
         if not (first and now) or now.state == "exited":
