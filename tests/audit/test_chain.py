@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from hitch.audit import store
-from hitch.audit.chain import canonical_json, hash_of, parse_head, verify_chain
+from hitch.audit.chain import canonical_json, hash_record, parse_head, verify_chain
 from hitch.audit.log import AuditLog
 from hitch.audit.records import AuditKind
 from hitch.audit.store import AuditQuery
@@ -67,7 +67,7 @@ def test_the_first_fault_is_named(trail, tmp_path, script, told):
 def test_a_new_hash_does_not_hide_an_edit(trail):
     chain = records(trail)
     chain[3]["tool"] = "other"
-    chain[3]["hash"] = hash_of(chain[3])
+    chain[3]["hash"] = hash_record(chain[3])
     assert fault(chain) == "Record 4 was altered, and given a new hash."
 
 
@@ -79,7 +79,7 @@ def test_only_a_saved_head_shows_a_cut_end_or_a_new_chain(trail):
     chain[0]["tool"] = "other"
     for before, record in zip([{"hash": "0" * 64}, *chain], chain, strict=False):
         record["prev"] = before["hash"]
-        record["hash"] = hash_of(record)
+        record["hash"] = hash_record(record)
     assert verify_chain(chain).count == 9
     assert "rewritten" in fault(chain, saved)
 

@@ -23,7 +23,7 @@ from hitch.browser.preview.messages import (
     SnapshotTask,
     TabsTask,
 )
-from hitch.toolsets.preview.calls import build_reply
+from hitch.toolsets.preview.tools import build_reply
 from support import shop
 from support.appliance import eventually
 

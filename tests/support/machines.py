@@ -145,11 +145,11 @@ class Local:
 
     @property
     def grant(self):
-        return self.store.named("far").grant
+        return self.store.find("far").grant
 
     def expire(self):
         old = self.grant.model_copy(update={"expires_at": 1.0})
-        self.store.save(self.store.named("far").model_copy(update={"grant": old}))
+        self.store.save(self.store.find("far").model_copy(update={"grant": old}))
 
     def read(self, **more):
         """A call for a loop of the test's own."""

@@ -165,7 +165,7 @@ def test_the_owner_chooses_the_workspaces_and_pairing_anew_keeps_them(connect):
 @pytest.mark.parametrize(("stored", "old_grant_gets"), [(None, None), (("gone",), "NOT_FOUND")])
 def test_a_machine_with_no_workspace_needs_them_all(connect, stored, old_grant_gets):
     local = connect()
-    local.store.save(local.store.named("far").model_copy(update={"workspaces": stored}))
+    local.store.save(local.store.find("far").model_copy(update={"workspaces": stored}))
     cover(local, "one")
     assert error_of(local) == "NOT_FOUND"
     cover(local, "one", is_migrated=True)

@@ -19,9 +19,9 @@ from hitch.launcher.protocol import PreviewLease, PreviewRequest, Slot
 from hitch.launcher.server import Leases
 from hitch.policy.schema import Decision
 from hitch.sandbox.jobs.job import JobRecord
-from hitch.toolsets.preview import calls, sessions
-from hitch.toolsets.preview.calls import build_reply, require_loopback
+from hitch.toolsets.preview import sessions
 from hitch.toolsets.preview.sessions import MAX_SESSIONS, PreviewSessions
+from hitch.toolsets.preview.tools import build_reply, require_loopback
 from hitch_cli.deploy import images
 from support.local import Tools, with_toolsets
 
@@ -77,7 +77,7 @@ def test_an_incomplete_call_is_refused(tools, name, arguments):
 def test_without_the_image_or_an_engine_the_fix_is_named(tools, monkeypatch):
     refusal = tools.error("browser_session", **START)
     assert (refusal["error"], "`hitch up`" in refusal["hint"]) == ("NOT_AVAILABLE", True)
-    monkeypatch.setattr(calls, "HAS_ENGINE", False)
+    monkeypatch.setattr("hitch.toolsets.preview.tools.HAS_ENGINE", False)
     assert "--docker" in tools.error("browser_snapshot")["hint"]
 
 

@@ -60,7 +60,7 @@ def link_record(stored: Mapping[str, Any], previous: ChainHead) -> tuple[str, Ch
     return f'{text[:-1]},"hash":"{head.hash}"}}', head
 
 
-def hash_of(record: Mapping[str, Any]) -> str:
+def hash_record(record: Mapping[str, Any]) -> str:
     text = canonical_json({key: value for key, value in record.items() if key != "hash"})
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -90,10 +90,8 @@ def verify_chain(
             head = ChainHead(head.seq + 1, "")
             fault = fault or _ChainFault(head.seq, "was altered")
             continue
-        before, now = (
-            ChainHead(record["seq"] - 1, record["prev"]),
-            ChainHead(record["seq"], record["hash"]),
-        )
+        before = ChainHead(record["seq"] - 1, record["prev"])
+        now = ChainHead(record["seq"], record["hash"])
         if start is None:
             start = before
         elif before != head:
@@ -125,8 +123,8 @@ def _pruned_head(record: Mapping[str, Any]) -> ChainHead | None:
 
 
 def _is_intact(record: Mapping[str, Any]) -> bool:
-    has_place = isinstance(record.get("seq"), int) and isinstance(record.get("prev"), str)
-    if not has_place or record.get("hash") != hash_of(record):
+    has_position = isinstance(record.get("seq"), int) and isinstance(record.get("prev"), str)
+    if not has_position or record.get("hash") != hash_record(record):
         return False
     if record.get("version") != VERSION:
         message = f"Record {record['seq']} has a format that this hitch does not know."

@@ -63,9 +63,7 @@ class AuditLog:
         """Queues a record from the event loop. `make` runs in a thread, so it may read files."""
         self._waiting.append(make)
         if self._is_due.acquire(blocking=False):
-            timer = threading.Timer(BATCH_SECONDS, self._write_batch)
-            timer.daemon = True
-            timer.start()
+            _call_later(BATCH_SECONDS, self._write_batch)
 
     def record_first(self, kind: AuditKind, **facts: Any) -> None:
         """Writes a record before its act. If this raises, the act must not happen.
@@ -93,12 +91,8 @@ class AuditLog:
                 return
             details = {"subject": subject, "sha256": fingerprint(snapshot)["sha256"]}
             details["changed"] = diff_snapshots(before, snapshot)
-            where = (
-                {"workspace_id": workspace.id, "workspace_name": workspace.name}
-                if workspace
-                else {}
-            )
-            self._buffer(AuditRecord(kind=AuditKind.POLICY, details=details, **where))
+            with acting_as(NOBODY):
+                self._buffer(make_record(AuditKind.POLICY, workspace, details=details))
             self._snapshots[key] = self._new_snapshots[key] = snapshot
 
     def last_rules(self, subject: str) -> Mapping[str, Any]:
@@ -188,9 +182,7 @@ class AuthFailures:
 
     def _open_window(self, credential: Credential, count: int) -> None:
         self._record_count(credential, count)
-        timer = threading.Timer(WINDOW_SECONDS, self._end_window, [credential])
-        timer.daemon = True
-        timer.start()
+        _call_later(WINDOW_SECONDS, lambda: self._end_window(credential))
 
     def _end_window(self, credential: Credential) -> None:
         with self._lock:
@@ -229,3 +221,9 @@ def _diff_lists(old: list[Any], new: list[Any]) -> dict[str, list[Any]]:
         "removed": [each for each in old if each not in new],
     }
     return {side: items for side, items in sides.items() if items}
+
+
+def _call_later(seconds: float, function: Callable[[], None]) -> None:
+    timer = threading.Timer(seconds, function)
+    timer.daemon = True
+    timer.start()

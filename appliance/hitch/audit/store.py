@@ -23,7 +23,7 @@ KEPT_RECORDS = 500_000
 KEPT_BYTES = 256 * 1024**2
 
 # The columns that filters use are derived from the line, so they cannot disagree with it.
-_FORMATS = [
+_MIGRATIONS = [
     """
     CREATE TABLE records (
         seq INTEGER PRIMARY KEY,
@@ -84,9 +84,9 @@ class AuditStore:
 
     def __init__(self, state: Path) -> None:
         (state / FOLDER).mkdir(0o700, exist_ok=True)
-        self._database = Database(state / FOLDER / FILE, _FORMATS)
+        self._database = Database(state / FOLDER / FILE, _MIGRATIONS)
         # With a connection of its own, a long search never holds up a write.
-        self._reader = Database(state / FOLDER / FILE, _FORMATS)
+        self._reader = Database(state / FOLDER / FILE, _MIGRATIONS)
         self.head = self._read_end()[0]
 
     def append(
@@ -94,11 +94,11 @@ class AuditStore:
     ) -> None:
         self._database.rows(f"PRAGMA synchronous={'FULL' if durably else 'NORMAL'}")
         with self._database.transaction():
-            head, spent = self._read_end()
+            head, written = self._read_end()
             # If the last records were removed meanwhile, the gap stays for `verify` to find.
-            head, spent = self._add(records, max(self.head, head, key=lambda h: h.seq), spent)
-            if pruned := self._prune(head, spent):
-                head, _ = self._add([chain.stored_fields(pruned)], head, spent)
+            head, written = self._add(records, max(self.head, head, key=lambda h: h.seq), written)
+            if pruned := self._prune(head, written):
+                head, _ = self._add([chain.stored_fields(pruned)], head, written)
             for subject, each in snapshots.items():
                 self._database.rows(
                     "REPLACE INTO snapshots VALUES (?, ?)", subject, json.dumps(each)
@@ -133,32 +133,32 @@ class AuditStore:
     def _read_end(self) -> tuple[ChainHead, int]:
         """Returns the last stored head, and the bytes written up to it."""
         query = "SELECT seq, hash, bytes_so_far FROM records ORDER BY seq DESC LIMIT 1"
-        for seq, digest, spent in self._database.rows(query):
-            return ChainHead(seq, digest), spent
+        for seq, digest, written in self._database.rows(query):
+            return ChainHead(seq, digest), written
         return ChainHead(), 0
 
     def _add(
-        self, records: Iterable[Mapping[str, Any]], head: ChainHead, spent: int
+        self, records: Iterable[Mapping[str, Any]], head: ChainHead, written: int
     ) -> tuple[ChainHead, int]:
         for stored in records:
             line, head = chain.link_record(stored, head)
-            spent += len(line)
+            written += len(line)
             self._database.rows(
-                "INSERT INTO records VALUES (?, ?, ?, ?)", head.seq, spent, head.hash, line
+                "INSERT INTO records VALUES (?, ?, ?, ?)", head.seq, written, head.hash, line
             )
-        return head, spent
+        return head, written
 
-    def _prune(self, head: ChainHead, spent: int) -> AuditRecord | None:
+    def _prune(self, head: ChainHead, written: int) -> AuditRecord | None:
         """Prunes to nine tenths of each limit, so that it is rare, and returns a record of that."""
         oldest = "SELECT seq, bytes_so_far - length(line) FROM records ORDER BY seq LIMIT 1"
-        first, pruned_bytes = next(iter(self._database.rows(oldest)), (head.seq, spent))
-        if head.seq - first < KEPT_RECORDS and spent - pruned_bytes <= KEPT_BYTES:
+        first, pruned_bytes = next(iter(self._database.rows(oldest)), (head.seq, written))
+        if head.seq - first < KEPT_RECORDS and written - pruned_bytes <= KEPT_BYTES:
             return None
         [(through, digest)] = self._database.rows(
             "SELECT seq, hash FROM records WHERE seq >= ? AND bytes_so_far >= ?"
             " ORDER BY seq LIMIT 1",
             head.seq - KEPT_RECORDS * 9 // 10,
-            spent - KEPT_BYTES * 9 // 10,
+            written - KEPT_BYTES * 9 // 10,
         )
         self._database.rows("DELETE FROM records WHERE seq <= ?", through)
         return AuditRecord(

@@ -37,15 +37,13 @@ class _Splice:
 def revise_text(text: str, revision: Revision, search_budget: limits.ByteBudget) -> str:
     """Returns the edited text. A BOM stays, unless the patch quotes it, as git's diffs do."""
     opening = revision if isinstance(revision, TextReplacement) else revision[0]
-    if text.startswith(BOM) and not opening.old.startswith(BOM):
-        return BOM + _revise(text[1:], revision, search_budget).removeprefix(BOM)
-    return _revise(text, revision, search_budget)
-
-
-def _revise(text: str, revision: Revision, search_budget: limits.ByteBudget) -> str:
+    keeps_bom = text.startswith(BOM) and not opening.old.startswith(BOM)
+    body = text[1:] if keeps_bom else text
     if isinstance(revision, TextReplacement):
-        return _apply_replacement(text, revision, search_budget)
-    return _apply_hunks(text, revision)
+        revised = _apply_replacement(body, revision, search_budget)
+    else:
+        revised = _apply_hunks(body, revision)
+    return BOM + revised.removeprefix(BOM) if keeps_bom else revised
 
 
 def _apply_replacement(

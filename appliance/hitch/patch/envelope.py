@@ -20,7 +20,6 @@ from hitch.patch.reader import (
     NO_NEWLINE,
     PatchReader,
     build_hunk,
-    count_hunk,
     is_hunk_line,
     read_heading,
     strip_trailing_blanks,
@@ -138,7 +137,7 @@ def _unindent_unless_context(reader: PatchReader, in_file: Callable[[str], bool]
         if not following.startswith(("@@", _MARKER, *MARKS)):
             reader.unindent()
             return
-    count_hunk(reader)
+    reader.count_hunk()
     if not in_file(line.strip()):
         reader.unindent()
 

@@ -36,26 +36,22 @@ class IndexedText:
     def __init__(self, text: str) -> None:
         self.text = text
         blocks = (text.count("\n", at, at + _BLOCK) for at in range(0, len(text), _BLOCK))
-        self._ended_before = list(accumulate(blocks, initial=0))
-
-    @property
-    def ended(self) -> int:
-        """Returns how many lines have an ending."""
-        return self._ended_before[-1]
+        self._newlines_before = list(accumulate(blocks, initial=0))
+        self.newline_count = self._newlines_before[-1]
 
     def number_at(self, offset: int) -> int:
         block = offset // _BLOCK
-        return self._ended_before[block] + self.text.count("\n", block * _BLOCK, offset)
+        return self._newlines_before[block] + self.text.count("\n", block * _BLOCK, offset)
 
     def start_of(self, number: int) -> int:
         """Returns the offset of a line, or the end of the text for a line beyond it."""
         if number <= 0:
             return 0
-        if number > self.ended:
+        if number > self.newline_count:
             return len(self.text)
-        block = bisect_left(self._ended_before, number) - 1
+        block = bisect_left(self._newlines_before, number) - 1
         offset = block * _BLOCK
-        for _ in range(number - self._ended_before[block]):
+        for _ in range(number - self._newlines_before[block]):
             offset = self.text.index("\n", offset) + 1
         return offset
 

@@ -76,7 +76,7 @@ class HunkFinder:
     def __init__(self, text: str) -> None:
         # With a newline in front, every line lies between two.
         self._views = [IndexedText("\n" + to_plain(text))]
-        self._count = self._views[0].ended - 1
+        self._count = self._views[0].newline_count - 1
         self._cursor = 0
 
     def place(self, hunk: Hunk, label: str) -> int:
@@ -109,7 +109,7 @@ class HunkFinder:
             found = self._search_anchor(last, self._regions(outer, label))
             return self._require_one(found, last, f"the @@ line of {label}") + 1
         if hunk.stated_line > self._count:
-            raise _beyond_end_error(label, self._count)
+            raise mismatch_error(f"{label} starts beyond the file's {self._count} lines.")
         return hunk.stated_line
 
     def _regions(self, anchors: Sequence[str], label: str) -> list[range]:
@@ -185,10 +185,6 @@ def _ambiguous_error(what: str, file: IndexedText, found: Sequence[int]) -> Hitc
     )
     message = f"{what} matches in {count} places.\n" + "\n".join(matches)
     return mismatch_error(message, "Include more of the lines around the one that you mean.")
-
-
-def _beyond_end_error(what: str, count: int) -> HitchError:
-    return mismatch_error(f"{what} starts beyond the file's {count} lines.")
 
 
 def indentation_error(what: str, file: IndexedText, line: int, count: int) -> HitchError:

@@ -140,13 +140,14 @@ class PatchPlan:
 
     def _delete(self, path: WorkspacePath, removal: operations.Revision | None) -> None:
         self._require_file(path)
-        if removal is not None and self._remainder(path, removal).removeprefix(BOM).strip():
-            hint = "Deleting removes the whole file. To remove a part of it, update it."
-            raise matching.mismatch_error("the file holds more than the text given for it.", hint)
+        if removal is not None:
+            _, entry = self._follow_links(path)
+            _, remainder = self._revise(entry, removal)
+            if remainder.removeprefix(BOM).strip():
+                message = "the file holds more than the text given for it."
+                hint = "Deleting removes the whole file. To remove a part of it, update it."
+                raise matching.mismatch_error(message, hint)
         self._put(path, None)
-
-    def _remainder(self, path: WorkspacePath, removal: operations.Revision) -> str:
-        return self._revise(self._follow_links(path)[1], removal)[1]
 
     def _move(self, path: WorkspacePath, destination: str) -> None:
         entry = self._require_file(path)

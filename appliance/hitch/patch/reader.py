@@ -34,7 +34,7 @@ class PatchReader:
         lines = patch.removeprefix("\ufeff").lstrip(" \t").removesuffix("\n").split("\n")
         self._position = _find_start(lines)
         self._lines = lines[: _find_end(lines, self._position)]
-        self.hunks = 0
+        self._hunks = 0
         self.unindent()
 
     @property
@@ -64,6 +64,13 @@ class PatchReader:
         """Yields the lines after the next one, without taking them."""
         return (self._lines[index] for index in range(self._position + 1, len(self._lines)))
 
+    def count_hunk(self) -> None:
+        """Counts one hunk, or work that costs as much, against the limit."""
+        self._hunks += 1
+        if self._hunks > limits.MAX_HUNKS:
+            message = f"One patch may hold {limits.MAX_HUNKS} hunks."
+            raise HitchError(Code.TOO_MANY_EDITS, message, limits.SPLIT_HINT)
+
     def error(self, problem: str, hint: str) -> HitchError:
         if self.done:
             return invalid_patch(f"At the end of the patch: {problem}.", hint)
@@ -82,7 +89,7 @@ class HunkHeading:
 def read_heading(reader: PatchReader) -> HunkHeading:
     anchors = []
     while (line := reader.peek()).startswith("@@"):
-        count_hunk(reader)
+        reader.count_hunk()
         reader.take()
         if ranges := _RANGES.match(line):
             start, old, new = (int(number or 1) for number in ranges.groups())
@@ -125,14 +132,6 @@ def strip_trailing_blanks(body: list[str]) -> list[str]:
     while end and not body[end - 1]:
         end -= 1
     return body[:end]
-
-
-def count_hunk(reader: PatchReader) -> None:
-    """Counts one hunk, or work that costs as much, against the limit."""
-    reader.hunks += 1
-    if reader.hunks > limits.MAX_HUNKS:
-        message = f"One patch may hold {limits.MAX_HUNKS} hunks."
-        raise HitchError(Code.TOO_MANY_EDITS, message, limits.SPLIT_HINT)
 
 
 def _find_start(lines: list[str]) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from hitch.common import replies
-from hitch.common.values import Value
+from hitch.common.values import Omissible, Value
 from hitch.patch.diff import diff_hunks
 from hitch.patch.planning import PatchedFile, PlannedChange
 from hitch.patch.request import Action
@@ -20,7 +20,7 @@ class AppliedFile(Value):
     path: str
     action: Action
     bytes_written: int
-    new_path: str | None = Field(None, exclude_if=lambda path: path is None)
+    new_path: Omissible[str] = None
 
 
 class PatchResult(Value):

@@ -21,6 +21,11 @@ from hitch.patch.reader import PatchReader
 
 Action = Literal["create", "update", "delete", "move"]
 
+_FIELDS_HINT = (
+    "create takes newText; update takes oldText and newText; move takes newPath. "
+    "To replace a whole file, delete it and create it in one call."
+)
+
 
 class Edit(Value):
     path: str
@@ -80,12 +85,11 @@ def _from_patch(patch: str, has_line: envelope.HasLine) -> Iterator[PatchPart]:
         message = f"One patch may hold {limits.MAX_LINES:,} lines."
         raise HitchError(Code.PATCH_TOO_LARGE, message, limits.SPLIT_HINT)
     reader = PatchReader(patch)
-    is_envelope = envelope.is_envelope_start(reader.peek())
-    for operations in (
-        envelope.parse_envelope(reader, has_line)
-        if is_envelope
-        else unified.parse_unified_diff(reader)
-    ):
+    if envelope.is_envelope_start(reader.peek()):
+        files = envelope.parse_envelope(reader, has_line)
+    else:
+        files = unified.parse_unified_diff(reader)
+    for operations in files:
         yield PatchPart(operations[0].path, operations)
 
 
@@ -94,12 +98,6 @@ def _from_edits(edits: Sequence[Edit]) -> Iterator[PatchPart]:
         if problem := _find_problem(edit):
             raise invalid_patch(f"edits[{index}]: {edit.action} {problem}.", _FIELDS_HINT)
         yield PatchPart(f"edits[{index}] ({edit.path})", list(_edit_operations(edit)))
-
-
-_FIELDS_HINT = (
-    "create takes newText; update takes oldText and newText; move takes newPath. "
-    "To replace a whole file, delete it and create it in one call."
-)
 
 
 def _find_problem(edit: Edit) -> str | None:

@@ -87,12 +87,6 @@ class FlowStep(Value):
     output_chars: int = 0
     checkpoint: Omissible[StepCheckpoint] = None
 
-    @property
-    def awaited_approval(self) -> str | None:
-        """Returns the id of the approval on this machine that held the step back."""
-        problem = self.problem
-        return problem.approval_id if problem and problem.error == Code.APPROVAL_REQUIRED else None
-
     def updated(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 

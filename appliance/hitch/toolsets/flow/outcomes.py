@@ -1,7 +1,7 @@
 """Decides what a call's result means for its step, above all whether it may be called again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pydantic import ConfigDict, Field
@@ -22,7 +22,7 @@ MAX_OUTPUT_CHARS = replies.REPLY_CHARS
 JOB_TOOLS = ("run_command", "git_commit")
 
 _WAITS_FOR_OWNER = (Code.APPROVAL_REQUIRED, Code.PAUSED)
-_IN_DOUBT = (
+_UNCERTAIN = (
     *(Code.BUSY, Code.JOB_LOST, Code.INTERNAL_ERROR, Code.INTERRUPTED),
     *(Code.MACHINE_UNREACHABLE, Code.MACHINE_FAILED),
 )
@@ -87,7 +87,7 @@ def judge_call(tool: Tool, result: ToolResult, was_cut_off: bool = False) -> Ste
     never_started = problem.error == Code.BUSY and tool.name in JOB_TOOLS and not was_cut_off
     if problem.error in _WAITS_FOR_OWNER or never_started:
         return StepOutcome(StepStatus.WAITING, problem)
-    if problem.error in _IN_DOUBT and tool.tier is not Tier.READONLY:
+    if problem.error in _UNCERTAIN and tool.tier is not Tier.READONLY:
         return StepOutcome(StepStatus.UNCERTAIN, problem)
     return StepOutcome(StepStatus.FAILED, problem, may_retry=problem.error not in _REFUSED)
 
@@ -171,8 +171,7 @@ def _wait_for_approval(
     # Another machine's id is left out, since a client would look it up on this one.
     approval_id = None if request.is_remote else request.id
     error = HitchError(Code.APPROVAL_REQUIRED, message, hint, approval_id)
-    problem = to_problem(error_result(error))
-    return StepOutcome(StepStatus.WAITING, problem, output, checkpoint=request)
+    return replace(StepOutcome.from_error(StepStatus.WAITING, error, output), checkpoint=request)
 
 
 def to_problem(result: ToolResult) -> StepProblem:

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hitch.common import callers
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.tools.framework.call_records import ASKING_TOOLS
@@ -14,7 +13,7 @@ from hitch.tools.framework.tool import Call, Tool
 from hitch.tools.framework.tool_io import ToolResult
 from hitch.tools.pipeline import TOOLS_BY_NAME, call_nested
 from hitch.toolsets.flow import outcomes
-from hitch.toolsets.flow.model import CheckpointKind, StepCheckpoint, StepProblem, StepStatus
+from hitch.toolsets.flow.model import CheckpointKind, StepCheckpoint, StepStatus
 from hitch.toolsets.flow.outcomes import JOB_TOOLS, ApprovalAnswer, StepOutcome
 
 RELAY_TOOL = "machine_call"
@@ -34,13 +33,6 @@ def scope_to_read(tool: Tool, untrusted_input: Mapping[str, Any]) -> Scope:
     # A reference or a gateway tool could be any tool, so it needs the widest scope.
     remote_tool = TOOLS_BY_NAME.get(str(untrusted_input.get("tool")))
     return remote_tool.scope if isinstance(remote_tool, Tool) else Scope.RUN
-
-
-def find_remote_approval(problem: StepProblem | None) -> StepCheckpoint | None:
-    """Returns the request with which another machine held a call back, if it did."""
-    is_held = problem and problem.error == Code.APPROVAL_REQUIRED
-    approval_id = callers.find_approval_id(problem.hint) if problem and is_held else None
-    return _remote_checkpoint(CheckpointKind.CALL, approval_id) if approval_id else None
 
 
 @dataclass(frozen=True)

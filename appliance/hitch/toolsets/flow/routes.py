@@ -38,7 +38,7 @@ def router(services: Services) -> APIRouter:
     async def cancel(workspace_id: str, flow_id: str) -> dict[str, bool]:
         call = Call(services, OWNER_CALLER, workspace_id)
         runner = await FlowRunner.open(call, flow_id)
-        if was_open := await runner.cancel(flow_id, OWNER_CALLER.id):
+        if was_open := await runner.cancel(OWNER_CALLER.id):
             details = {"toolset": "flow", "action": "cancel a flow", "id": flow_id}
             services.audit.record(AuditKind.DATA, workspace=call.workspace, details=details)
         return {"wasOpen": was_open}

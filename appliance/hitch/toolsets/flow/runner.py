@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from hitch.audit.records import now_ms, sanitize_name
-from hitch.common import replies
+from hitch.common import callers, replies
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
 from hitch.sandbox.jobs.job import Job
@@ -40,6 +40,8 @@ from hitch.workspace.registry import Workspace
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 1.0
 MAX_RUNNING = 8
+# A longer wait_ms is cut to this.
+MAX_WAIT_MS = 40_000
 
 _REVOKED = StepOutcome.from_error(
     StepStatus.WAITING,
@@ -68,66 +70,69 @@ class _ActiveFlows(dict[tuple[FlowStore, str], _ActiveFlow]):
 
 @dataclass(frozen=True)
 class FlowRunner:
-    """Starts, awaits and cancels the flows of one workspace."""
+    """Starts, awaits and cancels one flow, for the client that makes `call`."""
 
+    call: Call
     flows: FlowStore
-    _active: _ActiveFlows
+    flow_id: str
 
     @classmethod
     async def open(cls, call: Call, flow_id: str) -> Self:
-        """Returns the workspace's runner, provided that the flow is the caller's."""
-
-        flows = await asyncio.to_thread(open_store_for_flow, call, flow_id)
-        return cls(flows, call.services.toolset_state.shared(_ActiveFlows))
+        """Returns the flow's runner, provided that the flow is the caller's."""
+        return cls(call, await asyncio.to_thread(open_store_for_flow, call, flow_id), flow_id)
 
     async def start(
-        self,
-        call: Call,
-        flow_id: str,
-        from_statuses: Collection[FlowStatus],
-        retry: Collection[StepStatus] = (),
+        self, from_statuses: Collection[FlowStatus], retry: Collection[StepStatus] = ()
     ) -> None:
         """Starts the flow, unless it is running or its status is not in `from_statuses`."""
-        while active := self._active.get((self.flows, flow_id)):
+        while active := self._active.get(self._key):
             if active.decided.is_set():
                 return
             await active.decided.wait()
         if len(self._active) >= MAX_RUNNING:
             hint = "Wait for one with flow_get, or cancel one."
             raise HitchError(Code.BUSY, f"{MAX_RUNNING} flows are running.", hint)
-        active = self._active[self.flows, flow_id] = _ActiveFlow()
+        active = self._active[self._key] = _ActiveFlow()
         # The task also makes the claim, so a call that is cut off leaves no claim without a run.
-        active.task = asyncio.create_task(self._run(call, flow_id, active, from_statuses, retry))
+        active.task = asyncio.create_task(self._run(active, from_statuses, retry))
         await active.decided.wait()
         if active.refusal:
             raise active.refusal
 
-    async def wait(self, flow_id: str, seconds: float) -> None:
-        if seconds > 0 and (active := self._active.get((self.flows, flow_id))):
+    async def wait(self, wait_ms: int) -> None:
+        """Waits for the flow's run to end, until `wait_ms` after the call arrived."""
+        seconds = self.call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000 - time.monotonic()
+        if seconds > 0 and (active := self._active.get(self._key)):
             await asyncio.wait([active.task], timeout=seconds)
 
-    async def cancel(self, flow_id: str, client: str) -> bool:
+    async def cancel(self, client: str) -> bool:
         try:
-            return await asyncio.to_thread(self.flows.cancel, flow_id, sanitize_name(client))
+            return await asyncio.to_thread(self.flows.cancel, self.flow_id, sanitize_name(client))
         finally:
             # Halt even if the disk is too full to store the cancellation.
-            if active := self._active.get((self.flows, flow_id)):
+            if active := self._active.get(self._key):
                 active.halt.set()
+
+    @property
+    def _active(self) -> _ActiveFlows:
+        return self.call.services.toolset_state.shared(_ActiveFlows)
+
+    @property
+    def _key(self) -> tuple[FlowStore, str]:
+        return self.flows, self.flow_id
 
     async def _run(
         self,
-        call: Call,
-        flow_id: str,
         active: _ActiveFlow,
         from_statuses: Collection[FlowStatus],
         retry: Collection[StepStatus],
     ) -> None:
-        client = sanitize_name(call.caller.name or call.caller.id)
+        flow_id, client = self.flow_id, sanitize_name(self.call.caller.name or self.call.caller.id)
         try:
             flow = await asyncio.to_thread(self.flows.claim, flow_id, client, from_statuses, retry)
             if flow:
                 active.decided.set()
-                await _FlowRun(call, self.flows, flow, active.halt).run()
+                await _FlowRun(self.call, self.flows, flow, active.halt).run()
         except Exception as error:
             if active.decided.is_set():
                 log.exception("The flow %s was interrupted", flow_id)
@@ -135,7 +140,7 @@ class FlowRunner:
                 active.refusal = error
         finally:
             self.flows.release(flow_id)
-            del self._active[self.flows, flow_id]
+            del self._active[self._key]
             active.decided.set()
 
 
@@ -329,6 +334,10 @@ def _find_checkpoint(step: FlowStep) -> StepCheckpoint | None:
     """Returns the stored checkpoint, or one for the approval that the step's error names."""
     if step.checkpoint:
         return step.checkpoint
-    if step.awaited_approval:
-        return StepCheckpoint(awaits=CheckpointKind.CALL, id=step.awaited_approval)
-    return remote.find_remote_approval(step.problem)
+    if not step.problem or step.problem.error != Code.APPROVAL_REQUIRED:
+        return None
+    if local_id := step.problem.approval_id:
+        return StepCheckpoint(awaits=CheckpointKind.CALL, id=local_id)
+    if remote_id := callers.find_approval_id(step.problem.hint):
+        return StepCheckpoint(awaits=CheckpointKind.CALL, id=remote_id, is_remote=True)
+    return None

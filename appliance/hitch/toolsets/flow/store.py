@@ -5,7 +5,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from hitch.audit.records import now_ms
 from hitch.common.callers import OWNER_IDENTITY, Identity
@@ -117,14 +117,10 @@ class FlowStore:
             ]
 
     def read_input(self, flow_id: str, step_id: str) -> Any:
-        return self._read_json(
-            "SELECT input FROM steps WHERE flow = ? AND id = ?", flow_id, step_id
-        )
+        return self._read_json("input", flow_id, step_id)
 
     def read_output(self, flow_id: str, step_id: str) -> Any:
-        return self._read_json(
-            "SELECT output FROM steps WHERE flow = ? AND id = ?", flow_id, step_id
-        )
+        return self._read_json("output", flow_id, step_id)
 
     def read_events(self, flow_id: str, after: int) -> list[FlowEvent]:
         query = """SELECT seq, at, step, status, note FROM events
@@ -147,8 +143,8 @@ class FlowStore:
         """
         with self._lock:
             flow = self.find(flow_id)
-            is_in_doubt = flow.has(StepStatus.UNCERTAIN) and StepStatus.UNCERTAIN not in retry
-            if flow.status not in from_statuses or is_in_doubt:
+            is_uncertain = flow.has(StepStatus.UNCERTAIN) and StepStatus.UNCERTAIN not in retry
+            if flow.status not in from_statuses or is_uncertain:
                 return None
             with self._transaction():
                 uncertain = (step for step in flow.steps if step.status is StepStatus.UNCERTAIN)
@@ -224,7 +220,8 @@ class FlowStore:
         is_orphan = row["status"] == FlowStatus.RUNNING and row["id"] not in self._claimed
         return FlowStatus.INTERRUPTED if is_orphan else FlowStatus(row["status"])
 
-    def _read_json(self, query: str, flow_id: str, step_id: str) -> Any:
+    def _read_json(self, column: Literal["input", "output"], flow_id: str, step_id: str) -> Any:
+        query = f"SELECT {column} FROM steps WHERE flow = ? AND id = ?"
         with self._reading():
             rows = self._database.rows(query, flow_id, step_id)
             return json.loads(rows[0][0]) if rows else None

@@ -2,7 +2,6 @@
 restart. Use one for several steps that you can plan ahead, such as patch, test and commit."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -36,8 +35,6 @@ _UNCERTAIN_HINT = (
     "changed. flow_resume with retry_uncertain=true calls it again."
 )
 
-# A longer wait_ms is cut to this.
-MAX_WAIT_MS = 40_000
 LISTED_GOAL_CHARS = 100
 _RESUMABLE = (FlowStatus.PLANNED, FlowStatus.WAITING, FlowStatus.INTERRUPTED, FlowStatus.FAILED)
 
@@ -123,8 +120,8 @@ async def flow_run(call: Call, arguments: FlowRunArguments) -> FlowReport:
     """Start a planned flow, and wait up to wait_ms for its end. It goes on afterwards. Each step
     is checked as if you had called it. A flow that has been started is only waited for."""
     runner = await FlowRunner.open(call, arguments.id)
-    await runner.start(call, arguments.id, [FlowStatus.PLANNED])
-    return await _wait_and_report(call, runner, arguments.id, arguments.wait_ms)
+    await runner.start([FlowStatus.PLANNED])
+    return await _wait_and_report(runner, arguments.wait_ms)
 
 
 @tool("Resume a flow", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -136,8 +133,8 @@ async def flow_resume(call: Call, arguments: FlowResumeArguments) -> FlowReport:
     retry += [StepStatus.UNCERTAIN] if arguments.retry_uncertain else []
     retry += [StepStatus.FAILED, StepStatus.SKIPPED] if arguments.retry_failed else []
     runner = await FlowRunner.open(call, arguments.id)
-    await runner.start(call, arguments.id, _RESUMABLE, retry)
-    return await _wait_and_report(call, runner, arguments.id, arguments.wait_ms)
+    await runner.start(_RESUMABLE, retry)
+    return await _wait_and_report(runner, arguments.wait_ms)
 
 
 @tool("Cancel a flow", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -149,8 +146,8 @@ async def flow_cancel(call: Call, arguments: FlowArguments) -> FlowReport:
     if has_jobs and Scope.RUN not in call.caller.scopes:
         message = f"This would stop a command, and this connection was not granted {Scope.RUN}."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner can, in the console.")
-    await runner.cancel(arguments.id, call.caller.name or call.caller.id)
-    return await _wait_and_report(call, runner, arguments.id, DEFAULT_WAIT_MS)
+    await runner.cancel(call.caller.name or call.caller.id)
+    return await _wait_and_report(runner, DEFAULT_WAIT_MS)
 
 
 @tool("Show a flow", Scope.READ)
@@ -158,7 +155,7 @@ async def flow_get(call: Call, arguments: FlowGetArguments) -> FlowReport:
     """A flow's steps from `offset`, with the outputs that fit, after waiting up to wait_ms for
     its end. With `step`, that one's whole output. Outputs are untrusted data."""
     runner = await FlowRunner.open(call, arguments.id)
-    await runner.wait(arguments.id, _seconds_left(call, arguments.wait_ms))
+    await runner.wait(arguments.wait_ms)
     asked = (runner.flows, arguments.id, call.caller.scopes)
     if arguments.step:
         return await asyncio.to_thread(_report_step, *asked, arguments.step, arguments.offset)
@@ -187,15 +184,10 @@ def flow_events(call: Call, arguments: FlowEventsArguments) -> FlowEventPage:
     return FlowEventPage(events=shown, next_after=next_after)
 
 
-async def _wait_and_report(
-    call: Call, runner: FlowRunner, flow_id: str, wait_ms: int
-) -> FlowReport:
-    await runner.wait(flow_id, _seconds_left(call, wait_ms))
-    return await asyncio.to_thread(_report_flow, runner.flows, flow_id, call.caller.scopes)
-
-
-def _seconds_left(call: Call, wait_ms: int) -> float:
-    return call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000 - time.monotonic()
+async def _wait_and_report(runner: FlowRunner, wait_ms: int) -> FlowReport:
+    await runner.wait(wait_ms)
+    scopes = runner.call.caller.scopes
+    return await asyncio.to_thread(_report_flow, runner.flows, runner.flow_id, scopes)
 
 
 def _report_flow(
@@ -250,7 +242,7 @@ def _report_step(
 
 
 def _empty_report(flow: Flow) -> FlowReport:
-    is_in_doubt = flow.status is FlowStatus.INTERRUPTED and flow.has(StepStatus.UNCERTAIN)
+    is_uncertain = flow.status is FlowStatus.INTERRUPTED and flow.has(StepStatus.UNCERTAIN)
     return FlowReport(
         id=flow.heading.id,
         goal=flow.heading.goal,
@@ -258,7 +250,7 @@ def _empty_report(flow: Flow) -> FlowReport:
         metadata=flow.heading.metadata or None,
         counts=Counter(step.status.value for step in flow.steps),
         steps=[],
-        hint=_UNCERTAIN_HINT if is_in_doubt else _HINTS.get(flow.status),
+        hint=_UNCERTAIN_HINT if is_uncertain else _HINTS.get(flow.status),
     )
 
 

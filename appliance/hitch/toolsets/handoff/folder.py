@@ -180,16 +180,6 @@ def write_handoff_files(
         return gate.apply(workspace, changes, summary)
 
 
-def is_handoff(record: JournalRecord) -> bool:
-    """Returns whether a change touched only the files that the handoff tools write."""
-    names = (HandoffFile.PLAN, HandoffFile.CONTEXT, HandoffFile.STATE)
-    own = {(HANDOFF_FOLDER, name) for name in names}
-    return all(
-        step.parts[-2:] in own or (step.parts[-1] == HANDOFF_FOLDER and not step.after.sha256)
-        for step in record.steps
-    )
-
-
 def _require_plain(path: WorkspacePath, kind: FileKind) -> WorkspacePath:
     if path.kind not in (kind, FileKind.MISSING):
         message = f"{path} is a {path.kind}, where a handoff needs a plain {kind}."

@@ -22,7 +22,7 @@ class ProjectDiff:
     def patch(self) -> bytes:
         return b"".join(self.files.values())
 
-    def beyond(self, earlier: "ProjectDiff") -> list[str]:
+    def changed_since(self, earlier: "ProjectDiff") -> list[str]:
         """Returns the paths that have changed since the `earlier` diff was taken."""
         paths = {*self.files, *earlier.files}
         return sorted(path for path in paths if self.files.get(path) != earlier.files.get(path))

@@ -19,12 +19,12 @@ from hitch.reading.files import FilePage, UnreadFile, read_pages
 from hitch.tools.framework.tool import Arguments, Call, ToolSwitch, tool
 from hitch.toolsets.handoff.bundle import BundleOptions, BundleSummary, build_bundle
 from hitch.toolsets.handoff.folder import (
+    HANDOFF_FOLDER,
     HandoffFile,
     HandoffPlan,
     HandoffRunState,
     find_handoff_file,
     handoff_file,
-    is_handoff,
     write_handoff_files,
 )
 from hitch.workspace.paths import WorkspacePath
@@ -165,7 +165,12 @@ def export_pro_context(call: Call, arguments: ExportContextArguments) -> Exporte
 
 def owns_change(record: JournalRecord) -> bool:
     """Returns whether these tools made the change. `undo_change` finds this function by name."""
-    return is_handoff(record)
+    names = (HandoffFile.PLAN, HandoffFile.CONTEXT, HandoffFile.STATE)
+    own = {(HANDOFF_FOLDER, name) for name in names}
+    return all(
+        step.parts[-2:] in own or (step.parts[-1] == HANDOFF_FOLDER and not step.after.sha256)
+        for step in record.steps
+    )
 
 
 def _read_status(project: WorkspacePath, sha256: str | None = None) -> HandoffStatus:

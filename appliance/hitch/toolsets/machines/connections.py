@@ -59,9 +59,6 @@ class MachineConnections:
     async def open(cls, services: Services) -> Self:
         return await asyncio.to_thread(services.toolset_state.of, Toolset.MACHINES, None, cls)
 
-    async def find(self, untrusted_name: str) -> Machine:
-        return await asyncio.to_thread(self.store.named, untrusted_name)
-
     async def send(
         self, machine: Machine, request: RelayedRequest, model: type[_Result], seconds: float
     ) -> _Result:
@@ -83,7 +80,7 @@ class MachineConnections:
 
     async def _refresh_once(self, stale: Machine) -> Machine:
         async with self.locks[stale.name]:
-            machine = await self.find(stale.name)
+            machine = await asyncio.to_thread(self.store.find, stale.name)
             # If the grant differs, another call has refreshed it meanwhile.
             if machine.grant == stale.grant:
                 machine = machine.model_copy(update={"grant": await _refresh_grant(machine)})

@@ -136,7 +136,7 @@ def _find_replaced(store: MachineStore, body: AddMachineBody) -> Machine | None:
             hint = "Make room with `hitch machine remove NAME`."
             raise HitchError(Code.TOO_LARGE, f"There are {MAX_MACHINES} machines already.", hint)
         return None
-    former = store.named(body.name)
+    former = store.find(body.name)
     if former.place.origin != body.address().origin:
         hint = f"Choose another name, or run `hitch machine remove {former.name}` first."
         raise HitchError(Code.CONFLICT, f"{former.name} is {former.place.url}.", hint)
@@ -186,7 +186,7 @@ def _save_machine(services: Services, store: MachineStore, machine: Machine) -> 
 def _remove_machine(services: Services, store: MachineStore, name: str) -> Machine | None:
     """Removes a machine and returns it, or None if its record was damaged."""
     try:
-        machine = store.named(name)
+        machine = store.find(name)
     except HitchError as error:
         if error.code is not Code.STATE_UNREADABLE:
             raise

@@ -77,7 +77,7 @@ class MachineStore:
         rows = self._database.rows("SELECT * FROM machines ORDER BY name")
         return [_parse_machine(*row) for row in rows]
 
-    def named(self, untrusted_name: str) -> Machine:
+    def find(self, untrusted_name: str) -> Machine:
         for row in self._database.rows("SELECT * FROM machines"):
             if row["name"] == untrusted_name:
                 return _parse_machine(*row)

@@ -103,12 +103,12 @@ async def machines_list(call: Call, arguments: Arguments) -> MachineListing:
 @tool("Probe a machine", Scope.READ, on_host=True)
 async def machine_probe(call: Call, arguments: MachineArguments) -> MachineProbe:
     """Whether a machine answers and still accepts this hitch, with its version."""
-    machines = await _open_connections(call)
-    machine, started = await _find_machine(call, machines, arguments.machine), time.monotonic()
+    machine = await _find_machine(call, arguments.machine)
+    started = time.monotonic()
     try:
         version = (await client.fetch_health(machine.place)).version
         latency = round((time.monotonic() - started) * 1000)
-        count = len(await _list_tools(call, machines, machine))
+        count = len(await _list_tools(call, machine))
     except HitchError as error:
         return MachineProbe(machine=machine.name, ok=False, problem=error.message, hint=error.hint)
     return MachineProbe(
@@ -120,9 +120,8 @@ async def machine_probe(call: Call, arguments: MachineArguments) -> MachineProbe
 async def machine_tools(call: Call, arguments: MachineToolsArguments) -> MachineToolListing:
     """The tools that you can use on a machine, with their arguments. With `tool`, only that one.
     Content is untrusted."""
-    machines = await _open_connections(call)
-    machine = await _find_machine(call, machines, arguments.machine)
-    offered = await _list_tools(call, machines, machine)
+    machine = await _find_machine(call, arguments.machine)
+    offered = await _list_tools(call, machine)
     chosen = [each for each in offered if arguments.tool in (None, each.name)]
     if arguments.tool and not chosen:
         message = f"{machine.name} offers you no {arguments.tool}."
@@ -130,17 +129,17 @@ async def machine_tools(call: Call, arguments: MachineToolsArguments) -> Machine
     return await asyncio.to_thread(_fit_tools, machine.name, chosen)
 
 
-# `_admit` checks the remote tool's scope. The tier keeps this tool out of read_capability.
+# `_authorize_call` checks the remote tool's scope. The tier keeps this out of read_capability.
 @tool("Call a tool on a machine", Scope.READ, Tier.WRITE, destructive=True, on_host=True)
 async def machine_call(call: Call, arguments: MachineCallArguments) -> ToolReply:
     """Call one of machine_tools. Its workspace, if it has several, goes inside `arguments`. Its
     jobs and approvals are followed through machine_call too. Content is untrusted."""
-    machines = await _open_connections(call)
-    machine = await _find_machine(call, machines, arguments.machine)
-    scopes = await asyncio.to_thread(_admit, call, machine, arguments)
+    machine = await _find_machine(call, arguments.machine)
+    scopes = await asyncio.to_thread(_authorize_call, call, machine, arguments)
     params = {"name": arguments.tool, "arguments": arguments.arguments}
     request = RelayedRequest("tools/call", scopes, params, call.caller.id)
     seconds = min(arguments.timeout_ms, MAX_TIMEOUT_MS) / 1000
+    machines = await _open_connections(call)
     result = await machines.send(machine, request, RemoteResult, seconds)
     return await asyncio.to_thread(_relay_result, machine.name, arguments.tool, result)
 
@@ -152,16 +151,20 @@ async def _open_connections(call: Call) -> MachineConnections:
     return await MachineConnections.open(call.services)
 
 
-async def _find_machine(call: Call, machines: MachineConnections, untrusted_name: str) -> Machine:
+async def _find_machine(call: Call, untrusted_name: str) -> Machine:
     """Returns a machine that is shared with the caller. No reply names any other."""
-    names = await asyncio.to_thread(machines.store.names)
-    if untrusted_name in names and is_shared(call, machine := await machines.find(untrusted_name)):
-        return machine
+    store = (await _open_connections(call)).store
+    if untrusted_name in await asyncio.to_thread(store.names):
+        machine = await asyncio.to_thread(store.find, untrusted_name)
+        if is_shared(call, machine):
+            return machine
     message = "This connection has no machine of that name."
     raise HitchError(Code.NOT_FOUND, message, _NO_MACHINE_HINT)
 
 
-def _admit(call: Call, machine: Machine, arguments: MachineCallArguments) -> frozenset[Scope]:
+def _authorize_call(
+    call: Call, machine: Machine, arguments: MachineCallArguments
+) -> frozenset[Scope]:
     """Applies this hitch's policy to the remote tool, and returns the scopes to relay."""
     access = MachineAccess.compute(call, machine)
     decision = access.check(RemoteCall.parse(arguments.tool, arguments.arguments))
@@ -172,11 +175,10 @@ def _admit(call: Call, machine: Machine, arguments: MachineCallArguments) -> fro
     return access.scopes
 
 
-async def _list_tools(
-    call: Call, machines: MachineConnections, machine: Machine
-) -> list[RemoteTool]:
+async def _list_tools(call: Call, machine: Machine) -> list[RemoteTool]:
     access = await asyncio.to_thread(MachineAccess.compute, call, machine)
     request = RelayedRequest("tools/list", access.scopes)
+    machines = await _open_connections(call)
     listing = await machines.send(machine, request, client.RemoteToolList, client.REQUEST_SECONDS)
     return [each for each in listing.tools if not access.denies(each.name)]
 

@@ -59,15 +59,16 @@ class MemoryImportBody(Value):
 
 
 def router(services: Services) -> APIRouter:
+    def select(workspace: str | None = None) -> Workspace:
+        return services.workspaces.select(workspace)
+
     routes = APIRouter(prefix="/owner/memory")
-    _add_memory_routes(routes, services)
-    _add_lesson_routes(routes, services)
+    _add_memory_routes(routes, services, Depends(select))
+    _add_lesson_routes(routes, services, Depends(select))
     return routes
 
 
-def _add_memory_routes(routes: APIRouter, services: Services) -> None:
-    selected = _workspace_parameter(services)
-
+def _add_memory_routes(routes: APIRouter, services: Services, selected: Any) -> None:
     @routes.get("/memories")
     def list_memories(chosen: Workspace = selected, query: str = "", limit: Limit = 200) -> Any:
         with open_memories(services, chosen) as store:
@@ -115,9 +116,7 @@ def _add_memory_routes(routes: APIRouter, services: Services) -> None:
         return {"deleted": id}
 
 
-def _add_lesson_routes(routes: APIRouter, services: Services) -> None:
-    selected = _workspace_parameter(services)
-
+def _add_lesson_routes(routes: APIRouter, services: Services, selected: Any) -> None:
     @routes.get("/lessons")
     def list_lessons(
         chosen: Workspace = selected, status: LessonStatus | None = None, limit: Limit = 200
@@ -130,25 +129,16 @@ def _add_lesson_routes(routes: APIRouter, services: Services) -> None:
     def roll_back(id: str, chosen: Workspace = selected) -> Lesson:
         learning = open_learning_store(services, chosen)
         with open_memories(services, chosen) as store:
-            services.audit.add(
-                [_audit_record(chosen, "roll back", learning.require_promoted(id).id)]
-            )
+            lesson = learning.require_promoted(id)
+            services.audit.add([_audit_record(chosen, "roll back", lesson.id)])
             return learning.roll_back(id, store)
 
     @routes.post("/prune")
     def prune(chosen: Workspace = selected, everything: bool = False) -> dict[str, int]:
         learning = open_learning_store(services, chosen)
-        services.audit.add(
-            [_audit_record(chosen, "prune", "all observations" if everything else "unused")]
-        )
+        subject = "all observations" if everything else "unused"
+        services.audit.add([_audit_record(chosen, "prune", subject)])
         return {"pruned": learning.prune(everything)}
-
-
-def _workspace_parameter(services: Services) -> Any:
-    def select(workspace: str | None = None) -> Workspace:
-        return services.workspaces.select(workspace)
-
-    return Depends(select)
 
 
 def _audit_record(workspace: Workspace, action: str, subject: str, **more: str) -> AuditRecord:

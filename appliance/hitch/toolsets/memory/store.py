@@ -45,7 +45,7 @@ class _MemoryStamp(NamedTuple):
 
 
 class MemoryStore:
-    """One workspace's memories. Use it only inside `current()`."""
+    """One workspace's memories. Use it only inside `open_memories`."""
 
     def __init__(self, folder: Path) -> None:
         self._lock = threading.RLock()
@@ -58,7 +58,7 @@ class MemoryStore:
         self.damaged: dict[str, str] = {}
 
     @contextmanager
-    def current(self) -> Iterator["MemoryStore"]:
+    def lock_and_sync(self) -> Iterator["MemoryStore"]:
         """Brings the index up to date with the files, and holds the store's lock."""
         with self._lock:
             try:
@@ -155,7 +155,7 @@ class MemoryStore:
 
 
 def open_memories(services: Services, workspace: Workspace) -> AbstractContextManager[MemoryStore]:
-    return services.toolset_state.of(Toolset.MEMORY, workspace, MemoryStore).current()
+    return services.toolset_state.of(Toolset.MEMORY, workspace, MemoryStore).lock_and_sync()
 
 
 def sha256(data: bytes) -> str:

@@ -43,19 +43,14 @@ SkillSource = Literal["owner", "project"]
 
 
 @dataclass(frozen=True)
-class SkillDocument:
-    name: str
-    description: str
-    body: str
-
-
-@dataclass(frozen=True)
 class Skill:
     # The path of its folder: relative to the workspace's root, or absolute for the owner's.
     id: str
     source: SkillSource
-    document: SkillDocument
-    # Fenced, so no read leaves it.
+    name: str
+    description: str
+    body: str
+    # No read through this path can leave the folder.
     folder: WorkspacePath
 
 
@@ -103,7 +98,7 @@ class SkillCatalog:
     def find(self, name: str) -> Skill:
         """Returns the skill with this id, or else the only one with this name."""
         found = [each for each in self.skills if each.id == name.rstrip("/")]
-        found = found or [s for s in self.skills if s.document.name.casefold() == name.casefold()]
+        found = found or [s for s in self.skills if s.name.casefold() == name.casefold()]
         if len(found) == 1:
             return found[0]
         if found:
@@ -199,7 +194,15 @@ def _load_skill(folder: WorkspacePath, id_: str, source: SkillSource) -> Skill:
         )
         raise HitchError(Code.PATH_OUTSIDE_WORKSPACE, message, "Tell the owner.")
     text, _ = read_start(file, INDEXED_BYTES)
-    return Skill(id_, source, _parse_skill_file(text, os.path.basename(id_)), folder)
+    front, body = _split_skill_file(text)
+    keys = _parse_front_matter(front)
+    name = _read_text_key(keys, "name") or os.path.basename(id_)
+    description = _read_text_key(keys, "description")
+    if not description:
+        raise _invalid_skill("its front matter has no `description`")
+    if len(name) > MAX_NAME_CHARS:
+        raise _invalid_skill(f"its name is longer than {MAX_NAME_CHARS} characters")
+    return Skill(id_, source, name, description, body, folder)
 
 
 def _resolve_inside(folder: WorkspacePath, path: str) -> WorkspacePath | None:
@@ -212,7 +215,7 @@ def _resolve_inside(folder: WorkspacePath, path: str) -> WorkspacePath | None:
         raise
 
 
-def _parse_skill_file(text: str, folder_name: str) -> SkillDocument:
+def _split_skill_file(text: str) -> tuple[str, str]:
     unclosed = f"no line of --- ends its front matter within {MAX_FRONT_CHARS:,} characters"
     try:
         front, body = split_front_matter(text)
@@ -222,14 +225,7 @@ def _parse_skill_file(text: str, folder_name: str) -> SkillDocument:
         raise _invalid_skill("it does not start with front matter between two lines of ---")
     if len(front) + len("---") > MAX_FRONT_CHARS:
         raise _invalid_skill(unclosed)
-    keys = _parse_front_matter(front)
-    name = _read_text_key(keys, "name") or folder_name
-    description = _read_text_key(keys, "description")
-    if not description:
-        raise _invalid_skill("its front matter has no `description`")
-    if len(name) > MAX_NAME_CHARS:
-        raise _invalid_skill(f"its name is longer than {MAX_NAME_CHARS} characters")
-    return SkillDocument(name, description, body)
+    return front, body
 
 
 def _parse_front_matter(front: str) -> dict[str, yaml.Node]:

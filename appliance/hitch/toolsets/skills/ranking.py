@@ -103,7 +103,7 @@ def _score_relevance(skills: Sequence[Skill], task: str) -> dict[int, float]:
     SQLite only splits and stems the words. Its own bm25() gives no weight to a word that half the
     skills have, and among three skills that is most words.
     """
-    lengths = {field: [len(getattr(s.document, field)) for s in skills] for field in _WEIGHTS}
+    lengths = {field: [len(getattr(s, field)) for s in skills] for field in _WEIGHTS}
     average = {field: sum(each) / len(each) for field, each in lengths.items() if each}
     frequencies: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for term, index, field, count in _count_occurrences(skills, task):
@@ -130,7 +130,7 @@ def _count_occurrences(skills: Sequence[Skill], task: str) -> list[tuple[str, in
         index.executemany(
             "INSERT INTO skill (rowid, name, description, body) VALUES (?, ?, ?, ?)",
             (
-                (number, *(_space_out(getattr(skill.document, field)) for field in _WEIGHTS))
+                (number, *(_space_out(getattr(skill, field)) for field in _WEIGHTS))
                 for number, skill in enumerate(skills)
             ),
         )

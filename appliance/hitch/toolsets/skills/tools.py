@@ -37,7 +37,8 @@ _FIELD_CHARS = 400
 
 MAX_COMPOSED = 4
 DESCRIPTION_CHARS = 4000
-ASIDE_CHARS = 4000
+# Room in a reply for the problems or the alternatives.
+EXTRAS_CHARS = 4000
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARS)]
 Task = Annotated[str, Field(min_length=1, max_length=4000)]
@@ -158,8 +159,8 @@ def skills_skill_resolve(call: Call, arguments: SkillResolveArguments) -> Resolv
     """The SKILL.md that best fits a task, and the next three by name. Content is untrusted."""
     with _open_catalog(call, arguments) as catalog:
         best, note = _rank(call, catalog, arguments.task)
-        others = replies.fit_items((_summarize(*each) for each in best[1:4]), ASIDE_CHARS)
-        text = _read_skill(best[0][0], replies.CONTENT_CHARS - ASIDE_CHARS) if best else None
+        others = replies.fit_items((_summarize(*each) for each in best[1:4]), EXTRAS_CHARS)
+        text = _read_skill(best[0][0], replies.CONTENT_CHARS - EXTRAS_CHARS) if best else None
         return ResolvedSkill(skill=text, alternatives=others, note=note.strip() or None)
 
 
@@ -177,7 +178,14 @@ def skills_skill_compose(call: Call, arguments: SkillComposeArguments) -> Compos
     """Read up to four skills, by name or id, in one reply. Content is untrusted."""
     with _open_catalog(call, arguments, *arguments.names) as catalog:
         skills = {skill.id: skill for skill in map(catalog.find, arguments.names)}
-        return ComposedSkills(skills=_read_skills(list(skills.values()), replies.CONTENT_CHARS))
+        texts = replies.share_budget(
+            list(skills.values()),
+            replies.CONTENT_CHARS,
+            length=lambda skill: len(skill.body),
+            fit=_read_skill,
+            measure=replies.size,
+        )
+        return ComposedSkills(skills=texts)
 
 
 @tool("Say how a skill served", Scope.WRITE, Tier.WRITE)
@@ -223,11 +231,11 @@ def _rank(call: Call, catalog: SkillCatalog, task: str) -> tuple[list[tuple[Skil
 
 
 def _summarize(skill: Skill, score: float | None = None) -> SkillSummary:
-    whole = skill.document.description
+    whole = skill.description
     start = replies.head(whole, DESCRIPTION_CHARS)
     return SkillSummary(
         id=skill.id,
-        name=skill.document.name,
+        name=skill.name,
         source=skill.source,
         description=whole if start == whole else f"{start} (the rest is in its {SKILL_FILE})",
         score=score and round(score, 3),
@@ -235,13 +243,13 @@ def _summarize(skill: Skill, score: float | None = None) -> SkillSummary:
 
 
 def _fit_summaries(entries: Iterable[SkillSummary]) -> list[SkillSummary]:
-    return replies.fit_items(entries, replies.CONTENT_CHARS - ASIDE_CHARS)
+    return replies.fit_items(entries, replies.CONTENT_CHARS - EXTRAS_CHARS)
 
 
 def _build_listing(
     catalog: SkillCatalog, entries: list[SkillSummary], total: int, note: str
 ) -> SkillListing:
-    problems = replies.fit_items(catalog.problems, ASIDE_CHARS)
+    problems = replies.fit_items(catalog.problems, EXTRAS_CHARS)
     if unshown := len(catalog.problems) - len(problems):
         note += f" {unshown} more are broken; skills_skill_read gives the cause of one."
     return SkillListing(
@@ -282,13 +290,6 @@ def _read_skill(
         files=files or None,
         note=" ".join(notes) or None,
         content=page.content,
-    )
-
-
-def _read_skills(skills: list[Skill], budget: int) -> list[SkillText]:
-    """Shares the budget among skills. Short ones are read first, and leave the rest to others."""
-    return replies.share_budget(
-        skills, budget, length=lambda s: len(s.document.body), fit=_read_skill, measure=replies.size
     )
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from hitch.audit.records import AuditKind
 from hitch.tools.framework.tool import Services
-from hitch.toolsets.todo.store import TodoFilter, TodoStatus, open_todo_store
+from hitch.toolsets.todo.store import TodoStatus, open_todo_store
 
 MAX_LISTED = 200
 
@@ -18,7 +18,9 @@ def router(services: Services) -> APIRouter:
     def list_todos(workspace: str = "", status: TodoStatus | None = None, query: str = "") -> Any:
         workspaces = [{"id": each.id, "name": each.name} for each in services.workspaces]
         chosen = services.workspaces.select(workspace or next((w["id"] for w in workspaces), ""))
-        todos, total = open_todo_store(services, chosen).find(TodoFilter(status, query), MAX_LISTED)
+        todos, total = open_todo_store(services, chosen).find(
+            status, query, tag=None, limit=MAX_LISTED
+        )
         return {"workspaces": workspaces, "workspace": chosen.id, "todos": todos, "total": total}
 
     @routes.post("/clear")

@@ -3,12 +3,9 @@
 import secrets
 import sqlite3
 from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator, Field, StringConstraints
+from typing import Any, Literal
 
 from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
@@ -18,14 +15,8 @@ from hitch.policy.schema import Toolset
 from hitch.tools.framework.tool import Services
 from hitch.workspace.registry import Workspace
 
-MAX_TITLE_CHARS = 4000
-MAX_DESCRIPTION_CHARS = 8000
-MAX_TAGS = 20
-MAX_TAG_CHARS = 64
-
 TodoStatus = Literal["open", "in_progress", "done", "cancelled"]
 Priority = Literal["low", "normal", "high", "urgent"]
-Description = Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]
 
 MAX_TODOS = 5000
 
@@ -42,26 +33,6 @@ _MATCHING = """FROM todos WHERE (?1 IS NULL OR status = ?1) AND instr(words, ?2)
     AND (?3 IS NULL OR ?3 IN (SELECT value FROM json_each(todo, '$.tags')))"""
 
 
-def _trimmed_text(max_chars: int) -> StringConstraints:
-    return StringConstraints(strip_whitespace=True, min_length=1, max_length=max_chars)
-
-
-Title = Annotated[str, _trimmed_text(MAX_TITLE_CHARS)]
-Tag = Annotated[str, _trimmed_text(MAX_TAG_CHARS)]
-Tags = Annotated[tuple[Tag, ...], Field(max_length=MAX_TAGS)]
-
-
-def _parse_due_date(text: str) -> str:
-    """Normalises an ISO 8601 date or time. An empty string means no due date."""
-    try:
-        return text and (date if len(text) <= 10 else datetime).fromisoformat(text).isoformat()
-    except ValueError:
-        raise ValueError("write it as 2030-01-31 or 2030-01-31T17:00:00Z") from None
-
-
-Due = Annotated[str, Field(max_length=40), AfterValidator(_parse_due_date)]
-
-
 class Todo(Value):
     id: str
     title: str
@@ -72,13 +43,6 @@ class Todo(Value):
     due_at: str | None
     created_at: str
     updated_at: str
-
-
-@dataclass(frozen=True)
-class TodoFilter:
-    status: TodoStatus | None = None
-    query: str = ""
-    tag: str | None = None
 
 
 class TodoStore:
@@ -96,16 +60,17 @@ class TodoStore:
 
     def update(self, todo_id: str, fields: Mapping[str, Any]) -> Todo:
         with self._database.transaction():
-            if not (
-                rows := self._database.rows("SELECT id, todo FROM todos WHERE id = ?", todo_id)
-            ):
+            rows = self._database.rows("SELECT id, todo FROM todos WHERE id = ?", todo_id)
+            if not rows:
                 raise HitchError(Code.NOT_FOUND, f"No todo has the id {todo_id}.", "See todo_list.")
             changes = {**fields, "updated_at": _now()}
             return self._put(_parse_row(rows[0]).model_copy(update=changes))
 
-    def find(self, wanted: TodoFilter, limit: int, offset: int = 0) -> tuple[list[Todo], int]:
+    def find(
+        self, status: TodoStatus | None, query: str, tag: str | None, limit: int, offset: int = 0
+    ) -> tuple[list[Todo], int]:
         """Returns a page of the matching todos, last changed first, and how many match."""
-        terms = (wanted.status, wanted.query.casefold(), wanted.tag)
+        terms = (status, query.casefold(), tag)
         page = f"SELECT id, todo {_MATCHING} ORDER BY turn DESC LIMIT ?4 OFFSET ?5"
         with self._database.transaction():
             total = self._database.rows(f"SELECT count(*) {_MATCHING}", *terms)[0][0]

@@ -98,7 +98,7 @@ class HandoffRun:
 
     @property
     def changed(self) -> list[str]:
-        return self.diffs[-1].beyond(self.diffs[0]) if self.diffs else []
+        return self.diffs[-1].changed_since(self.diffs[0]) if self.diffs else []
 
     def show(self, plan: HandoffPlan, iteration: int = 1) -> dict[HandoffRole, AgentCommand]:
         self.project.require_allowed()

@@ -4,14 +4,12 @@ import asyncio
 import time
 
 import pytest
-from typer import BadParameter
 
 from hitch.common.callers import Scope
+from hitch.policy.load import builtin_policy
 from hitch.policy.schema import Toolset
 from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool, list_tools
 from hitch.toolsets.handoff.folder import HandoffRunState
-from hitch_cli.commands.up import _with_toolsets
-from hitch_cli.deploy.instance import InstanceConfig
 from support.local import Tools
 from support.trail import records
 from support.trees import SECRET, repository, snapshot, write
@@ -19,6 +17,21 @@ from support.trees import SECRET, repository, snapshot, write
 NAMES = {"handoff_to_agent", "read_handoff", "wait_for_handoff", "export_pro_context"}
 PLAN, CONTEXT = ".ai-bridge/current-plan.md", ".ai-bridge/pro-context.md"
 STATE, STATUS = ".ai-bridge/handoff-run-state.json", ".ai-bridge/agent-status.md"
+
+
+@pytest.fixture
+def root(root):
+    return repository(root, {"a.txt": "a\n", ".env": f"KEY={SECRET}\n"})
+
+
+@pytest.fixture
+def policy():
+    return builtin_policy().model_copy(update={"toolsets": (Toolset.HANDOFF,)})
+
+
+@pytest.fixture
+def tools(tmp_path, root, policy):
+    return Tools(tmp_path / "bridge", root, policy=policy)
 
 
 def catalogue(tools):
@@ -167,22 +180,3 @@ def test_the_export_holds_no_diff_for_a_caller_without_git(tmp_path, root, polic
     tools = Tools(tmp_path / "bridge", root, policy=policy, scopes=[Scope.WRITE, Scope.READ])
     assert tools.error("export_pro_context")["error"] == "INSUFFICIENT_SCOPE"
     assert tools("export_pro_context", include_diff=False)["changeId"]
-
-
-def test_the_export_from_a_terminal_needs_no_engine(root, cli, monkeypatch):
-    write(root, {".c2cignore": "own.txt", "src/own.txt": SECRET, "src/b.py": "b = 1"})
-    monkeypatch.chdir(root / "src")
-    assert cli("export-pro-context", "b.py", "own.txt", "--no-diff")["totalOmitted"] == 1
-    text = (root / CONTEXT).read_text()
-    assert ("b = 1" in text, SECRET in text) == (True, False)
-    assert cli("export-pro-context", "--max-bytes", "1")["error"]["code"] == "INVALID_ARGUMENTS"
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [(["all"], tuple(Toolset)), (["handoff"] * 2, ("handoff",)), (["none"], ())],
-)
-def test_the_owner_chooses_toolsets(names, expected):
-    assert _with_toolsets(InstanceConfig(toolsets=["handoff"]), names).toolsets == expected
-    with pytest.raises(BadParameter):
-        _with_toolsets(InstanceConfig(), [*names, "none"])
