@@ -12,7 +12,7 @@ _Record = TypeVar("_Record", bound=Value)
 
 
 class SharedDatabase(Database):
-    """A database that several processes open at once, and that stores models as JSON."""
+    """The base of every store: several processes open it at once, and it keeps models as JSON."""
 
     def __init__(self, file: Path, migrations: Sequence[str], lock: Path) -> None:
         # Without the lock, two processes that both found no file would both create its tables.

@@ -102,8 +102,10 @@ def headless_command(name: str, root: Path, prompt: str, model: str | None = Non
             return AgentCommand((name, "run", f"--dir={root}", *flags), prompt, root)
         case "pi":
             return AgentCommand((name, "--print", *flags), _PROMPT_PREFIX + prompt, root)
+        case "zcode" if model:
+            message = "hitch knows no flag that chooses zcode's model."
+            raise HitchError(Code.INVALID_ARGUMENTS, message, "Choose it in the agent's settings.")
         case "zcode":
-            _refuse_model(name, model)
             return AgentCommand(
                 (name, "--prompt", _PROMPT_PREFIX + prompt, "--cwd", str(root)), None, root
             )
@@ -139,12 +141,6 @@ def _model_flags(model: str | None) -> tuple[str, ...]:
         message = f"{model} is not a model's name."
         raise HitchError(Code.INVALID_ARGUMENTS, message, "It would be read as a flag.")
     return ("--model", model) if model else ()
-
-
-def _refuse_model(name: str, model: str | None) -> None:
-    if model:
-        message = f"hitch knows no flag that chooses {name}'s model."
-        raise HitchError(Code.INVALID_ARGUMENTS, message, "Choose it in the agent's settings.")
 
 
 def _unknown_agent(name: str, known: Iterable[str] = STARTABLE_AGENTS) -> HitchError:

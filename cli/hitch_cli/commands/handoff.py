@@ -73,12 +73,7 @@ def execute_handoff(
 
     options = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
     with execution.open_project(workspace, options, dry_run) as project:
-        if dry_run:
-            execution.print_dry_run(project, options, project.require_plan(), as_json)
-        else:
-            execution.print_result(
-                execution.execute_plan(project, options, implement_once), as_json
-            )
+        execution.execute_plan(project, options, implement_once, dry_run, as_json)
 
 
 def watch_handoff(
@@ -205,10 +200,7 @@ def loop_handoff(
         compares = stop_if_no_files_changed or stop_if_same_diff
         if compares and not find_repository(project.workspace, project.project):
             raise BadParameter("The --stop-if options compare diffs, so they need a repository.")
-        if dry_run:
-            execution.print_dry_run(project, options, project.require_plan(), as_json)
-        else:
-            execution.print_result(execution.execute_plan(project, options, loop), as_json)
+        execution.execute_plan(project, options, loop, dry_run, as_json)
 
 
 def export_pro_context(
@@ -247,7 +239,7 @@ def export_pro_context(
     from hitch_cli.deploy.instance import Instance
 
     project = HandoffProject.find(Instance.current(), workspace)
-    here = Path(project.place.folder.location)
+    here = Path(project.workdir.folder.location)
     given = {"paths": [str(here / path) for path in paths or ()], "glob": glob, "task": task}
     bundle_options = validate_arguments(
         "A bundle", BundleOptions, given | {"include_diff": diff, "max_bytes": max_bytes}

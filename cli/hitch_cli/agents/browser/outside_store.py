@@ -63,28 +63,28 @@ class OutsideMessage(Value):
     reply: ChatTurn | None = None
 
 
-class OutsideStore:
+class OutsideStore(SharedDatabase):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._database = SharedDatabase(folder / "chats.db", _MIGRATIONS, folder / "lock")
+        super().__init__(folder / "chats.db", _MIGRATIONS, folder / "lock")
 
     def chat(self, key: str) -> OutsideChat | None:
         query = "SELECT record FROM chats JOIN keys ON chat = id WHERE key = ?"
-        return self._database.record(OutsideChat, query, key)
+        return self.record(OutsideChat, query, key)
 
     def bind(self, key: str, url: str | None, fresh: bool) -> None:
-        with self._database.transaction():
+        with self.transaction():
             if not url and not fresh and self.chat(key):
                 return
             self._forget_old()
-            known = self._database.rows("SELECT id FROM chats WHERE url = ?", url)
+            known = self.rows("SELECT id FROM chats WHERE url = ?", url)
             new = OutsideChat(id=secrets.token_hex(8), url=url)
             chat_id = known[0][0] if known else self.save(new).id
-            self._database.rows("REPLACE INTO keys VALUES (?, ?)", key, chat_id)
+            self.rows("REPLACE INTO keys VALUES (?, ?)", key, chat_id)
 
     def save(self, chat: OutsideChat, **changes: object) -> OutsideChat:
         chat = chat.model_copy(update=changes)
-        self._database.rows(
+        self.rows(
             "INSERT INTO chats VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
             " SET url = excluded.url, used = excluded.used, record = excluded.record",
             *(chat.id, chat.url, time.time(), chat.model_dump_json()),
@@ -93,7 +93,7 @@ class OutsideStore:
 
     def message(self, chat: OutsideChat, message_id: str | None = None) -> OutsideMessage | None:
         """Returns the message with that id, or without an id the latest."""
-        return self._database.record(
+        return self.record(
             OutsideMessage,
             "SELECT record FROM sends WHERE chat = ? AND id = coalesce(?, id)"
             " ORDER BY number DESC LIMIT 1",
@@ -104,7 +104,7 @@ class OutsideStore:
         self, chat: OutsideChat, message: OutsideMessage, **changes: object
     ) -> OutsideMessage:
         message = message.model_copy(update=changes)
-        self._database.rows(
+        self.rows(
             "INSERT INTO sends (id, chat, record) VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET record = excluded.record",
             *(message.id, chat.id, message.model_dump_json()),
@@ -114,17 +114,14 @@ class OutsideStore:
     def has_sent(self, url: str) -> bool:
         query = """SELECT 1 FROM sends JOIN chats ON chat = chats.id
             WHERE url = ? OR (url IS NULL AND used > ?) LIMIT 1"""
-        return bool(self._database.rows(query, url, time.time() - UNADDRESSED_SECONDS))
-
-    def close(self) -> None:
-        self._database.close()
+        return bool(self.rows(query, url, time.time() - UNADDRESSED_SECONDS))
 
     def lock_file(self, chat_id: str) -> Path:
         return self._folder / f"{chat_id}.lock"
 
     def _forget_old(self) -> None:
         before = time.time() - KEPT_DAYS * 86400
-        for row in self._database.rows("DELETE FROM chats WHERE used < ? RETURNING id", before):
+        for row in self.rows("DELETE FROM chats WHERE used < ? RETURNING id", before):
             self.lock_file(row["id"]).unlink(missing_ok=True)
 
 

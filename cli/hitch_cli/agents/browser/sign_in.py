@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import webbrowser
+from collections.abc import Sequence
 from threading import Thread
 
 from typer import confirm
@@ -21,6 +22,14 @@ from hitch_cli.deploy.instance import Instance
 from hitch_cli.deploy.stack import Stack
 
 
+def require_agreement(feature: str, notice: Sequence[str], yes: bool, code: Code) -> None:
+    """Shows the notice, and raises `code` unless the owner agrees to turn the feature on."""
+    note(*notice, "")
+    if not (yes or (sys.stdin.isatty() and confirm(f"Turn {feature} on?", err=True))):
+        hint = "To turn it on, answer yes at a terminal, or add --yes."
+        raise HitchError(code, f"{feature.capitalize()} stays off.", hint)
+
+
 def enable_browser(instance: Instance, yes: bool) -> None:
     """Asks for consent and stores it. If it is already given, only the proxy is updated."""
     preferences.require_browser_allowed(instance)
@@ -28,10 +37,7 @@ def enable_browser(instance: Instance, yes: bool) -> None:
     proxy = preferences.shell_proxy(preferences.chatgpt_origin())
     after = BrowserConsent(enabled=True, proxy=proxy)
     if not before.enabled:
-        note(*preferences.NOTICE, "")
-        if not (yes or (sys.stdin.isatty() and confirm("Turn browser control on?", err=True))):
-            hint = "To turn it on, answer yes at a terminal, or add --yes."
-            raise HitchError(Code.BROWSER_DISABLED, "Browser control stays off.", hint)
+        require_agreement("browser control", preferences.NOTICE, yes, Code.BROWSER_DISABLED)
     preferences.save_consent(instance, after)
     if before.enabled and before.proxy != after.proxy:
         note("The proxy has changed, so the browser will start afresh.")

@@ -1,20 +1,16 @@
 """Turns dispatch on and off, and reports its status. Only the owner's own commands call this."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 
-from typer import confirm
-
 from hitch.common.callers import Scope
-from hitch.common.errors import Code, HitchError
+from hitch.common.errors import Code
 from hitch.common.values import Value
 from hitch_cli.admin import report, workspaces
-from hitch_cli.agents.browser import preferences
+from hitch_cli.agents.browser import preferences, sign_in
 from hitch_cli.agents.dispatch import permission, windows
 from hitch_cli.agents.dispatch.runs import output_file
 from hitch_cli.agents.dispatch.store import ClaimState, ClaimStore, PinnedChat, PinStore
-from hitch_cli.common.terminal import note
 from hitch_cli.deploy import host, startup
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.instance import Instance
@@ -74,10 +70,7 @@ def enable_dispatch(stack: Stack, workspace: str | None, yes: bool) -> None:
     if workspace:
         root = workspaces.find_workspace(workspace, workspaces.list_workspaces(instance)).root_path
     if not instance.config().dispatch:
-        note(*NOTICE, "")
-        if not (yes or (sys.stdin.isatty() and confirm("Turn dispatch on?", err=True))):
-            hint = "To turn it on, answer yes at a terminal, or add --yes."
-            raise HitchError(Code.NOT_AVAILABLE, "Dispatch stays off.", hint)
+        sign_in.require_agreement("dispatch", NOTICE, yes, Code.NOT_AVAILABLE)
     with instance.lock():
         config = instance.config().model_copy(update={"dispatch": True, "dispatch_root": root})
         if stack.public_port():

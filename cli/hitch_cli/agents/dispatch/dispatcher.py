@@ -17,7 +17,6 @@ from threading import BoundedSemaphore, Thread
 from docker.errors import DockerException
 
 from hitch.common.errors import Code, HitchError
-from hitch.policy.settings import Registration
 from hitch.toolsets.dispatch.messages import (
     DECIDING_SECONDS,
     MAX_WAITING,
@@ -104,8 +103,7 @@ def _decide(runs: DispatchRunner, admin: AdminClient, request: DispatchRequest) 
         return DispatchRefusal(
             code=Code.INTERNAL_ERROR, message="hitch's dispatcher failed.", hint=hint
         )
-    workspace = Registration(root=claim.root).id
-    return DispatchStarted(task_id=claim.id, harness=claim.agent, workspace_id=workspace)
+    return DispatchStarted(task_id=claim.id, harness=claim.agent, workspace_id=claim.workspace.id)
 
 
 def _require_wanted(admin: AdminClient, request: DispatchRequest, deadline: float) -> None:

@@ -7,13 +7,12 @@ import logging
 import time
 from dataclasses import dataclass
 from threading import Event
-from typing import Self
+from typing import Any, Self
 
 from hitch.audit.records import AuditDecision, AuditKind, fingerprint
 from hitch.browser.addresses import chat_id
 from hitch.browser.messages import ChatMessage, PageCondition
 from hitch.common.errors import Code, HitchError
-from hitch.policy.settings import Registration
 from hitch.sandbox.jobs.agent_report import MAX_OUTPUT_BYTES, NOTES_CHARS, AgentReport
 from hitch_cli.agents import agent_reports
 from hitch_cli.agents.browser.drivers import BrowserDriver
@@ -64,7 +63,7 @@ def report_message(claim: RunClaim, outcome: DispatchOutcome, changed: list[str]
         state, ending = MessageState.EXECUTED, f"INSTRUCTION: {_REVIEW}"
     text = (
         f"{PREFIX}\nSTATE: {state}\nTASK_ID: {claim.id}\nITERATION: 1\n\n"
-        f"RESULT: {claim.agent} {outcome.words}, in workspace {_workspace_id(claim)}.\n\n"
+        f"RESULT: {claim.agent} {outcome.words}, in workspace {claim.workspace.id}.\n\n"
         f"{ending}\n\nCHANGED_FILES: {_list_changes(changed)}"
     )
     return truncate_utf8(text, MAX_MESSAGE_BYTES)
@@ -95,7 +94,7 @@ def submit_run(
     """Stores the run in the bridge, for ChatGPT's execution tools."""
     names = "".join(f"{one_line(name)}\n" for name in changed or ())
     report = AgentReport(
-        workspace=_workspace_id(claim),
+        workspace=claim.workspace.id,
         agent=claim.agent,
         task_id=claim.id,
         iteration=1,
@@ -114,24 +113,18 @@ def submit_run(
 
 def audit_start(instance: Instance, claim: RunClaim, order: DispatchOrder) -> None:
     texts = {"words": fingerprint(order.words), "notes": fingerprint(order.untrusted)}
-    audit_spool.record(
-        instance,
-        AuditKind.DISPATCH,
-        details=_run_details(claim) | texts,
-        **_workspace_details(claim),
-    )
+    _audit_run(instance, claim, texts)
 
 
 def audit_end(
     instance: Instance, claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None
 ) -> None:
-    audit_spool.record(
+    _audit_run(
         instance,
-        AuditKind.DISPATCH,
+        claim,
+        {"outcome": outcome.words, "changed": changed},
         decision=AuditDecision.ALLOWED if outcome.is_ok else AuditDecision.FAILED,
         duration_ms=round((time.time() - claim.claimed_at) * 1000),
-        details=_run_details(claim) | {"outcome": outcome.words, "changed": changed},
-        **_workspace_details(claim),
     )
 
 
@@ -164,10 +157,6 @@ def _wait_until_idle(
             return
 
 
-def _workspace_id(claim: RunClaim) -> str:
-    return Registration(root=claim.root).id
-
-
 def _list_changes(changed: list[str] | None) -> str:
     """Lists the files on one line, where no name can pass for a header."""
     if not changed:
@@ -175,10 +164,12 @@ def _list_changes(changed: list[str] | None) -> str:
     return f"{len(changed)} ({', '.join(map(one_line, changed[:MAX_MESSAGE_BYTES]))})"
 
 
-def _run_details(claim: RunClaim) -> dict[str, str]:
-    return {"runId": claim.id, "agent": claim.agent, "conversation": claim.url}
-
-
-def _workspace_details(claim: RunClaim) -> dict[str, str]:
-    registration = Registration(root=claim.root)
-    return {"workspace_id": registration.id, "workspace_name": registration.folder_name}
+def _audit_run(instance: Instance, claim: RunClaim, details: dict[str, Any], **facts: Any) -> None:
+    audit_spool.record(
+        instance,
+        AuditKind.DISPATCH,
+        workspace_id=claim.workspace.id,
+        workspace_name=claim.workspace.folder_name,
+        details={"runId": claim.id, "agent": claim.agent, "conversation": claim.url} | details,
+        **facts,
+    )

@@ -5,18 +5,18 @@ when a dispatcher starts was abandoned, and no pid has to be trusted.
 """
 
 import secrets
-import sqlite3
 import time
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from hitch.browser.addresses import chat_id
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
+from hitch.policy.settings import Registration
 from hitch_cli.agents.database import SharedDatabase
 from hitch_cli.deploy.instance import Instance
 
@@ -62,8 +62,7 @@ class DispatchOrder:
     command: str | None = None
 
 
-@dataclass(frozen=True)
-class RunClaim:
+class RunClaim(Value):
     """The stored record of one run. It holds none of the message's text."""
 
     id: str
@@ -78,38 +77,39 @@ class RunClaim:
     outcome: str | None
     report: str | None
 
+    @property
+    def workspace(self) -> Registration:
+        return Registration(root=self.root)
 
-class ClaimStore:
+
+class ClaimStore(SharedDatabase):
     """The claims. It is safe across threads and processes, and takes a URL in any form."""
 
     def __init__(self, instance: Instance) -> None:
         folder = dispatch_folder(instance)
-        self._database = SharedDatabase(folder / "claims.db", _MIGRATIONS, folder / "claims.lock")
-
-    def close(self) -> None:
-        self._database.close()
+        super().__init__(folder / "claims.db", _MIGRATIONS, folder / "claims.lock")
 
     def take(self, order: DispatchOrder) -> RunClaim:
         """Marks the message as used and claims its conversation, atomically."""
         name = f"run_{secrets.token_hex(6)}"
-        with self._database.transaction():
+        with self.transaction():
             self.require_unused(order.url, order.turn_id)
             self._require_room(order.url)
-            (row,) = self._database.rows(
+            (claim,) = self._claims(
                 """INSERT INTO claims (id, conversation, turn_id, url, agent, root, state,
                 claimed_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
                 *(name, chat_id(order.url), order.turn_id, order.url, order.agent, order.root),
                 *(ClaimState.CLAIMED, time.time()),
             )
-        return _claim_from_row(row)
+        return claim
 
     def give_back(self, claim: RunClaim) -> None:
         """Deletes a claim. Call it only when it is certain that no agent was started."""
-        self._database.rows("DELETE FROM claims WHERE id = ?", claim.id)
+        self.rows("DELETE FROM claims WHERE id = ?", claim.id)
 
     def is_used(self, url: str, turn_id: str) -> bool:
         query = "SELECT 1 FROM claims WHERE conversation = ? AND turn_id = ?"
-        return bool(self._database.rows(query, chat_id(url), turn_id))
+        return bool(self.rows(query, chat_id(url), turn_id))
 
     def require_unused(self, url: str, turn_id: str) -> None:
         if self.is_used(url, turn_id):
@@ -125,28 +125,30 @@ class ClaimStore:
 
     def having(self, *states: ClaimState) -> list[RunClaim]:
         query = f"SELECT * FROM claims WHERE state IN ({', '.join('?' * len(states))})"
-        return list(map(_claim_from_row, self._database.rows(query, *states)))
+        return self._claims(query, *states)
 
     def latest(self, count: int) -> list[RunClaim]:
-        query = "SELECT * FROM claims ORDER BY rowid DESC LIMIT ?"
-        return list(map(_claim_from_row, self._database.rows(query, count)))
+        return self._claims("SELECT * FROM claims ORDER BY rowid DESC LIMIT ?", count)
 
     def ask_to_stop(self, url: str) -> RunClaim | None:
         """Asks the dispatcher to stop the conversation's agent, and returns its claim if any."""
         if claim := self.active(url):
-            self._database.rows("UPDATE claims SET stop_wanted = 1 WHERE id = ?", claim.id)
+            self.rows("UPDATE claims SET stop_wanted = 1 WHERE id = ?", claim.id)
         return claim
 
     def advance(self, claim: RunClaim, state: ClaimState) -> None:
-        self._database.rows("UPDATE claims SET state = ? WHERE id = ?", state, claim.id)
+        self.rows("UPDATE claims SET state = ? WHERE id = ?", state, claim.id)
 
     def end(self, claim: RunClaim, outcome: str, report: str) -> RunClaim:
         """Ends a run and stores its report before it is sent, so that a retry sends the same."""
-        (row,) = self._database.rows(
+        (claim,) = self._claims(
             "UPDATE claims SET state = ?, outcome = ?, report = ? WHERE id = ? RETURNING *",
             *(ClaimState.ENDED, outcome, report, claim.id),
         )
-        return _claim_from_row(row)
+        return claim
+
+    def _claims(self, query: str, *parameters: object) -> list[RunClaim]:
+        return [RunClaim.model_validate(dict(row)) for row in self.rows(query, *parameters)]
 
     def _require_room(self, url: str) -> None:
         if claim := self.active(url):
@@ -207,9 +209,3 @@ def dispatch_folder(instance: Instance) -> Path:
     instance.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (made := instance.folder / "dispatch").mkdir(mode=0o700, exist_ok=True)
     return made
-
-
-def _claim_from_row(row: sqlite3.Row) -> RunClaim:
-    fields: dict[str, Any] = dict(row)
-    fields.update(state=ClaimState(row["state"]), stop_wanted=bool(row["stop_wanted"]))
-    return RunClaim(**fields)

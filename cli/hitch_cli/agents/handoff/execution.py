@@ -50,8 +50,13 @@ def execute_plan(
     project: HandoffProject,
     options: HandoffOptions,
     strategy: Callable[[HandoffRun], HandoffStopReason],
-) -> HandoffRun:
-    """Locks the workspace, asks the owner, and runs the current plan with `strategy`."""
+    is_dry: bool,
+    as_json: bool,
+) -> None:
+    """Locks the workspace, asks the owner, runs the plan with `strategy`, and prints the result."""
+    if is_dry:
+        print_dry_run(project, options, project.require_plan(), as_json)
+        return
     with project.try_lock() as lock:
         if lock is None:
             message = "Another handoff is running in this workspace."
@@ -59,7 +64,7 @@ def execute_plan(
         run = HandoffRun(project, options, project.require_plan(), lock)
         if run.confirm(run.plan):
             run.execute(strategy)
-        return run
+    print_result(run, as_json)
 
 
 def result_fields(run: HandoffRun) -> dict[str, object]:

@@ -5,8 +5,8 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -40,7 +40,7 @@ KEPT_PLANS = 10_000
 @dataclass(frozen=True)
 class HandoffProject:
     instance: Instance
-    place: AgentWorkdir
+    workdir: AgentWorkdir
 
     @classmethod
     def find(cls, instance: Instance, folder: Path) -> Self:
@@ -58,15 +58,15 @@ class HandoffProject:
 
     @property
     def workspace(self) -> Workspace:
-        return self.place.workspace
+        return self.workdir.workspace
 
     @property
     def project(self) -> WorkspacePath:
-        return self.workspace.recheck(self.place.project)
+        return self.workspace.recheck(self.workdir.project)
 
     @property
     def location(self) -> Path:
-        return Path(self.place.project.location)
+        return Path(self.workdir.project.location)
 
     @property
     def private(self) -> Path:
@@ -91,11 +91,9 @@ class HandoffProject:
             hint = "It says `dispatch: {allowed: false}`. `hitch status` names the file."
             raise HitchError(Code.NOT_AVAILABLE, "Policy lets no local agent be started.", hint)
 
-    @contextmanager
-    def try_lock(self) -> Iterator[int | None]:
+    def try_lock(self) -> AbstractContextManager[int | None]:
         """Yields the workspace's lock, or None while another run has it."""
-        with locks.try_hold(self.private / "lock") as lock:
-            yield lock
+        return locks.try_hold(self.private / "lock")
 
     def next_run(self) -> Path:
         """Returns the path for a new run's folder, without creating it."""

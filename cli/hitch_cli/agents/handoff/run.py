@@ -6,7 +6,7 @@ Either can hold any secret of the host, in any encoding, and no filter would fin
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -151,7 +151,7 @@ class HandoffRun:
         log = self.folder / _LOGS[role]
         self._update(due_at=int(time.time() + self._seconds) + GRACE_SECONDS)
         # The state first, so that nobody takes the files that follow for an earlier run's.
-        files = self._state_file() | self._findings() | self._log(f"{role}_started")
+        files = self._state_file() | self._diff_and_status() | self._log(f"{role}_started")
         self.project.publish(files, f"Handoff: the {role} started")
         note(f"Running the {role}. Its output goes to {log}")
         argv = self._commands[role].argv
@@ -167,8 +167,7 @@ class HandoffRun:
             self._update(exit_code=result.exit_code, timed_out=result.timed_out)
             self._take_diff()
         if role is not HandoffRole.REVIEWER:
-            changed = len(self.changed) if role is HandoffRole.AGENT else 0
-            _report_step(self.project, self.state, role, result, changed)
+            self._report_step(role, result)
         return result
 
     def pause(self) -> None:
@@ -183,12 +182,11 @@ class HandoffRun:
         # Under the current policy, since more may have become hidden while the agent ran.
         project = self.project.reopen()
         if found := diff_project(project.workspace, project.project, base):
-            self.diffs = [*(self.diffs or self._baseline(found)), found]
+            if self.steps and not self.diffs:
+                # The agent created the repository, so everything in it is new.
+                self.diffs.append(ProjectDiff(found.base, {}, 0))
+            self.diffs.append(found)
         self._is_diff_whole = True
-
-    def _baseline(self, first: ProjectDiff) -> list[ProjectDiff]:
-        """Returns an empty diff if the agent created the repository, where everything is new."""
-        return [ProjectDiff(first.base, {}, 0)] if self.steps else []
 
     def _end(self, stop: HandoffStopReason) -> None:
         state = "completed" if stop.is_success else "failed"
@@ -199,20 +197,59 @@ class HandoffRun:
                 decision=AuditDecision.ALLOWED if stop.is_success else AuditDecision.FAILED,
                 duration_ms=round((time.time() - self.state.started_at) * 1000),
             )
-            files = self._findings() | self._log("ended", stopReason=stop) | self._state_file()
+            files = (
+                self._diff_and_status() | self._log("ended", stopReason=stop) | self._state_file()
+            )
             self.project.publish(files, f"Handoff: {state}")
         except BaseException:
             self.project.publish(self._state_file(), f"Handoff: {state}")
             raise
 
-    def _findings(self) -> dict[HandoffFile, bytes]:
+    def _diff_and_status(self) -> dict[HandoffFile, bytes]:
         """Returns the diff and the status for the model, and saves the reviewer's copies."""
         found = self.diffs[-1] if self.diffs and self._is_diff_whole else None
-        status = _render_status(self.state, self.steps, found, self.changed)
+        status = self._render_status(found)
         if self.folder.exists():
             (self.folder / IterationFile.DIFF).write_bytes(found.patch if found else b"")
             (self.folder / IterationFile.STATUS).write_bytes(status)
         return {HandoffFile.DIFF: _render_patch(found), HandoffFile.STATUS: status}
+
+    def _render_status(self, found: ProjectDiff | None) -> bytes:
+        state = self.state
+        lines = [
+            f"# Handoff: {state.state}",
+            "",
+            f"- Plan: sha256 {state.plan_hashes[0]}",
+            f"- Agent: {state.agent}, iteration {state.iteration}",
+            *(f"- The {role} {_describe_exit(result)}." for role, result in self.steps.items()),
+        ]
+        if state.stop_reason:
+            lines.append(f"- Stopped ({state.stop_reason}): {REASONS[state.stop_reason]}")
+        if self.steps or state.stop_reason:
+            lines += _describe_changes(found, self.changed)
+        lines += ["", "What the programs printed is kept for the owner alone.", ""]
+        return "\n".join(lines).encode(errors="replace")
+
+    def _report_step(self, role: HandoffRole, result: AgentExit) -> None:
+        """Stores a step in the bridge, if one is running, for ChatGPT's execution tools."""
+        if not self.project.instance.token():
+            return
+        ending = _describe_exit(result)
+        report = AgentReport(
+            workspace=self.project.workspace.id,
+            project=str(self.project.project),
+            agent=self.state.agent,
+            task_id=f"handoff-{self.state.plan_hashes[0][:12]}",
+            iteration=self.state.iteration,
+            changed_files=len(self.changed) if role is HandoffRole.AGENT else 0,
+            tests=f"The owner's tests {ending}." if role is HandoffRole.TESTS else None,
+            exit_status="ok" if result.ok else "failed",
+            exit_code=result.exit_code,
+            notes=f"The {role} {ending}. See read_handoff.",
+            command=f"handoff {role}",
+        )
+        with suppress(HitchError, OSError):
+            agent_reports.submit_report(self.project.instance, report)
 
     def _state_file(self) -> dict[HandoffFile, bytes]:
         return {HandoffFile.STATE: self.state.model_dump_json(indent=2).encode() + b"\n"}
@@ -247,27 +284,6 @@ def _describe_exit(result: AgentExit) -> str:
     return "ran out of time" if result.timed_out else f"exited with {result.exit_code}"
 
 
-def _render_status(
-    state: HandoffRunState,
-    steps: Mapping[HandoffRole, AgentExit],
-    found: ProjectDiff | None,
-    changed: Sequence[str],
-) -> bytes:
-    lines = [
-        f"# Handoff: {state.state}",
-        "",
-        f"- Plan: sha256 {state.plan_hashes[0]}",
-        f"- Agent: {state.agent}, iteration {state.iteration}",
-        *(f"- The {role} {_describe_exit(result)}." for role, result in steps.items()),
-    ]
-    if state.stop_reason:
-        lines.append(f"- Stopped ({state.stop_reason}): {REASONS[state.stop_reason]}")
-    if steps or state.stop_reason:
-        lines += _describe_changes(found, changed)
-    lines += ["", "What the programs printed is kept for the owner alone.", ""]
-    return "\n".join(lines).encode(errors="replace")
-
-
 def _render_patch(found: ProjectDiff | None) -> bytes:
     """Returns the diff within its size limit, in whole files, so that it still applies."""
     kept = bytearray()
@@ -275,33 +291,6 @@ def _render_patch(found: ProjectDiff | None) -> bytes:
         if len(kept) + len(section) <= MAX_DIFF_BYTES:
             kept += section
     return bytes(kept)
-
-
-def _report_step(
-    project: HandoffProject,
-    state: HandoffRunState,
-    role: HandoffRole,
-    result: AgentExit,
-    changed: int,
-) -> None:
-    """Stores a step in the bridge, if one is running, for ChatGPT's execution tools."""
-    if not project.instance.token():
-        return
-    report = AgentReport(
-        workspace=project.workspace.id,
-        project=str(project.project),
-        agent=state.agent,
-        task_id=f"handoff-{state.plan_hashes[0][:12]}",
-        iteration=state.iteration,
-        changed_files=changed,
-        tests=f"The owner's tests {_describe_exit(result)}." if role is HandoffRole.TESTS else None,
-        exit_status="ok" if result.ok else "failed",
-        exit_code=result.exit_code,
-        notes=f"The {role} {_describe_exit(result)}. See read_handoff.",
-        command=f"handoff {role}",
-    )
-    with suppress(HitchError, OSError):
-        agent_reports.submit_report(project.instance, report)
 
 
 def _describe_changes(found: ProjectDiff | None, changed: Sequence[str]) -> Iterator[str]:

@@ -7,6 +7,7 @@ import mimetypes
 import os
 from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -49,7 +50,7 @@ def read_attachments(
             relative_path=one_line(location.removeprefix(f"{root}/")),
             uploaded_as=file.name,
             size=len(file.data),
-            lines=_count_lines(file.data),
+            lines=len(file.data.splitlines()),
             sha256=sha256(file.data),
         )
         for location, file in files.items()
@@ -78,32 +79,32 @@ def check_evidence(
             yield f"findings[{number}] {problem}."
 
 
+@dataclass(frozen=True)
 class _AttachmentResolver:
     """Resolves a name inside the workspace, or in a folder that `browser.attach_from` allows."""
 
-    def __init__(self, workdir: AgentWorkdir, registered: Sequence[str], opened: ExitStack) -> None:
-        self._workdir = workdir
-        self._registered = registered
-        self._opened = opened
+    workdir: AgentWorkdir
+    registered: Sequence[str]
+    opened: ExitStack
 
     def find(self, name: str) -> WorkspacePath:
         name = os.path.expanduser(name)
         try:
-            path = walk_path(self._workdir.folder, name)
+            path = walk_path(self.workdir.folder, name)
         except HitchError as error:
             if error.code is not Code.PATH_OUTSIDE_WORKSPACE:
                 raise
             path = self._find_outside(
-                os.path.normpath(os.path.join(self._workdir.folder.location, name))
+                os.path.normpath(os.path.join(self.workdir.folder.location, name))
             )
         # Patterns are relative to a root, so a file is checked from each root that holds it.
-        for root in self._registered:
+        for root in self.registered:
             if root != path.root.path and PurePosixPath(path.location).is_relative_to(root):
                 walk_path(self._open_root(root), path.location)
         return path
 
     def _find_outside(self, location: str) -> WorkspacePath:
-        for given in self._workdir.workspace.policy.browser.attach_from:
+        for given in self.workdir.workspace.policy.browser.attach_from:
             spelled = os.path.normpath(os.path.expanduser(given))
             real = os.path.realpath(spelled)
             if (root := roots.innermost(location, (spelled, real))) and os.path.isdir(real):
@@ -121,18 +122,18 @@ class _AttachmentResolver:
 
     def _require_permitted(self, folder: str) -> None:
         """Checks the folder itself: as a root, `~/.ssh` would never meet the rule about it."""
-        policy, host = self._workdir.workspace.policy, self._workdir.workspace.host
+        policy, host = self.workdir.workspace.policy, self.workdir.workspace.host
         if roots.is_within(folder, host.private) or roots.denied_folder(folder, policy, host.home):
             raise denied_error(folder)
 
     def _open_root(self, root: str) -> WorkspacePath:
-        own = self._workdir.workspace
+        own = self.workdir.workspace
         try:
             other = open_workspace(Registration(root=root), own.policy, own.host, own.history)
         except OSError as error:
             message = f"{root} cannot be opened: {error.strerror}."
             raise HitchError(Code.PERMISSION_DENIED, message, "Tell the owner.") from error
-        self._opened.callback(other.root.close)
+        self.opened.callback(other.root.close)
         return other.top()
 
 
@@ -148,14 +149,12 @@ def _read_file(path: WorkspacePath, room: int, taken: Container[str]) -> ChatFil
         message = f"With {path}, the attachments come to more than {MAX_BYTES >> 20} MiB."
         raise HitchError(Code.TOO_LARGE, message, "Attach fewer or smaller files.")
     # Names are made unique: ChatGPT sees no paths, and two packages may each have an __init__.py.
-    plain = one_line(path.name)
-    name = next(n for number in count(1) if (n := _numbered(plain, number)) not in taken)
+    name = plain = one_line(path.name)
+    numbers = count(2)
+    while name in taken:
+        name = f"{next(numbers)}-{plain}"
     mime_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
     return ChatFile(name=name, mime_type=mime_type, data=data)
-
-
-def _numbered(name: str, number: int) -> str:
-    return name if number == 1 else f"{number}-{name}"
 
 
 def _evidence_problem(
@@ -182,9 +181,5 @@ def _cited_line_count(
     for start in (workdir.workspace.top(), workdir.project):
         with suppress(HitchError), walk_path(start, name).open() as stream:
             data = stream.read(MAX_COUNTED_BYTES + 1)
-            return _count_lines(data) if len(data) <= MAX_COUNTED_BYTES else float("inf")
+            return len(data.splitlines()) if len(data) <= MAX_COUNTED_BYTES else float("inf")
     return next((each.lines for each in manifest.files if each.uploaded_as == name), None)
-
-
-def _count_lines(data: bytes) -> int:
-    return len(data.splitlines())

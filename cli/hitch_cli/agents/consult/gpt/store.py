@@ -3,8 +3,8 @@
 import hashlib
 import shutil
 import time
-from collections.abc import Container, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Container
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -148,20 +148,12 @@ class GptRun(Value):
     stopped: bool | None = None
 
 
-class GptStore:
+class GptStore(SharedDatabase):
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self._folder = instance.folder / "gpt"
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        lock = self._folder / "lock"
-        self._database = SharedDatabase(self._folder / "runs.db", _MIGRATIONS, lock)
-
-    @classmethod
-    @contextmanager
-    def of(cls, instance: Instance) -> Iterator[Self]:
-        store = cls(instance)
-        with closing(store._database):
-            yield store
+        super().__init__(self._folder / "runs.db", _MIGRATIONS, self._folder / "lock")
 
     def folder(self, run_id: str) -> Path:
         return self._folder / run_id
@@ -172,19 +164,16 @@ class GptStore:
 
     def conversation(self, conversation_id: str) -> GptConversation | None:
         query = "SELECT record FROM conversations WHERE id = ?"
-        return self._database.record(GptConversation, query, conversation_id)
-
-    def find(self, run_id: str) -> GptRun | None:
-        return self._database.record(GptRun, "SELECT record FROM runs WHERE id = ?", run_id)
+        return self.record(GptConversation, query, conversation_id)
 
     def run(self, run_id: str) -> GptRun:
-        if run := self.find(run_id):
+        if run := self.record(GptRun, "SELECT record FROM runs WHERE id = ?", run_id):
             return run
         raise not_found("run")
 
     def queue(self, conversation_id: str | None = None) -> list[GptRun]:
         """Returns the active runs, in order."""
-        return self._database.records(
+        return self.records(
             GptRun,
             "SELECT record FROM runs WHERE is_active AND conversation = coalesce(?, conversation)"
             " ORDER BY place",
@@ -192,37 +181,34 @@ class GptStore:
         )
 
     def message(self, run_id: str) -> ChatMessage | None:
-        query = "SELECT record FROM messages WHERE run = ?"
-        return self._database.record(ChatMessage, query, run_id)
+        return self.record(ChatMessage, "SELECT record FROM messages WHERE run = ?", run_id)
 
     def address(self, conversation_id: str) -> str | None:
         query = "SELECT max(json_extract(record, '$.sent.url')) FROM runs WHERE conversation = ?"
-        url: str | None = self._database.rows(query, conversation_id)[0][0]
+        url: str | None = self.rows(query, conversation_id)[0][0]
         return url
 
     def last_sender(self, conversation_id: str) -> str | None:
         """Returns the run that sent last, which is the one that the page is answering."""
         query = "SELECT speaker FROM conversations WHERE id = ?"
-        run_id: str | None = self._database.rows(query, conversation_id)[0][0]
+        run_id: str | None = self.rows(query, conversation_id)[0][0]
         return run_id
 
     def set_last_sender(self, conversation_id: str, run_id: str | None) -> None:
-        query = "UPDATE conversations SET speaker = ? WHERE id = ?"
-        self._database.rows(query, run_id, conversation_id)
+        self.rows("UPDATE conversations SET speaker = ? WHERE id = ?", run_id, conversation_id)
 
     def add(self, conversation: GptConversation, run: GptRun, message: ChatMessage) -> None:
-        with self._database.transaction():
-            self._database.rows(
+        with self.transaction():
+            self.rows(
                 "INSERT OR IGNORE INTO conversations VALUES (?, NULL, ?)",
                 *(conversation.id, conversation.model_dump_json()),
             )
             self._require_room(run)
-            self._database.rows(
+            self.rows(
                 f"INSERT INTO runs VALUES (?, ?, {_LAST_PLACE}, 1, ?, ?)",
                 *(run.id, conversation.id, time.time(), run.model_dump_json()),
             )
-            query = "INSERT INTO messages VALUES (?, ?)"
-            self._database.rows(query, run.id, message.model_dump_json())
+            self.rows("INSERT INTO messages VALUES (?, ?)", run.id, message.model_dump_json())
             self.folder(run.id).mkdir()
             self._forget_old()
 
@@ -230,39 +216,39 @@ class GptStore:
         self, run_id: str, when: Container[GptRunStatus], **changes: object
     ) -> GptRun | None:
         """Updates a run if its status is in `when`. Otherwise returns None."""
-        with self._database.transaction():
+        with self.transaction():
             run = self.run(run_id)
             return self._save(run.model_copy(update=changes)) if run.status in when else None
 
     def requeue(self, run_id: str, seconds: float) -> None:
         """Puts a run that needed the user at the end of the queue."""
-        with self._database.transaction():
+        with self.transaction():
             run = self.run(run_id)
             if run.status is GptRunStatus.NEEDS_USER:
                 self._require_room(run)
                 fresh = {"launches": 0, "deadline": None, "problem": None}
                 changes = fresh | {"status": GptRunStatus.QUEUED, "timeout_seconds": seconds}
                 self._save(run.model_copy(update=changes))
-                self._database.rows(f"UPDATE runs SET place = {_LAST_PLACE} WHERE id = ?", run_id)
+                self.rows(f"UPDATE runs SET place = {_LAST_PLACE} WHERE id = ?", run_id)
 
     def close_conversation(self, conversation: GptConversation) -> GptConversation:
-        with self._database.transaction():
+        with self.transaction():
             if active := self.queue(conversation.id):
                 message = f"It has runs that are not over: {', '.join(run.id for run in active)}."
                 raise HitchError(Code.BUSY, message, "Wait for them, or use gpt_run_cancel.")
             closed_at = conversation.closed_at or timestamp()
             closed = conversation.model_copy(update={"closed_at": closed_at})
             query = "UPDATE conversations SET record = ? WHERE id = ?"
-            self._database.rows(query, closed.model_dump_json(), closed.id)
+            self.rows(query, closed.model_dump_json(), closed.id)
             return closed
 
     def _save(self, run: GptRun) -> GptRun:
-        self._database.rows(
+        self.rows(
             "UPDATE runs SET is_active = ?, changed = ?, record = ? WHERE id = ?",
             *(run.status in ACTIVE, time.time(), run.model_dump_json(), run.id),
         )
         if run.sent or run.status not in UNFINISHED:
-            self._database.rows("DELETE FROM messages WHERE run = ?", run.id)
+            self.rows("DELETE FROM messages WHERE run = ?", run.id)
         return run
 
     def _require_room(self, run: GptRun) -> None:
@@ -282,13 +268,13 @@ class GptStore:
             )
 
     def _forget_old(self) -> None:
-        for row in self._database.rows(
+        for row in self.rows(
             "DELETE FROM runs WHERE changed < ? OR id IN (SELECT id FROM runs WHERE NOT is_active"
             " ORDER BY changed DESC LIMIT -1 OFFSET ?) RETURNING id",
             *(time.time() - KEPT_DAYS * 86400, KEPT_RUNS),
         ):
             shutil.rmtree(self.folder(row["id"]), ignore_errors=True)
-        for row in self._database.rows(
+        for row in self.rows(
             "DELETE FROM conversations WHERE id NOT IN (SELECT conversation FROM runs) RETURNING id"
         ):
             (self._folder / f"{row['id']}.lock").unlink(missing_ok=True)

@@ -7,7 +7,7 @@ the next caller starts another, which resumes from the stored state.
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from hitch.browser.messages import ChatTurn, PageCondition
@@ -19,9 +19,9 @@ from hitch_cli.agents.consult.gpt.store import (
     ACTIVE,
     GptProblem,
     GptResult,
-    GptRun,
     GptRunStatus,
     GptStore,
+    ImageArtifact,
     sha256,
     timestamp,
 )
@@ -97,10 +97,7 @@ class GptWorker:
                 self._await_turn()
                 if not self._run.sent:
                     self._send()
-                result, problem = _build_result(
-                    self._store, self._driver, self._run, self._await_reply()
-                )
-                self._finish(result, problem)
+                self._finish(*self._build_result(self._await_reply()))
             except HitchError as error:
                 self._give_up(error)
 
@@ -158,10 +155,46 @@ class GptWorker:
                 self._change(sent=sent.model_copy(update={"url": answer.url}))
             if answer.reply:
                 return answer.reply
-            _require_unblocked(answer.condition)
+            if answer.condition.needs_person:
+                hint = "Tell the user, who can see the page with `hitch login`."
+                raise HitchError(*_NEEDS_USER[answer.condition], hint)
             if not self._seconds_left():
                 message = f"The reply was not finished within {self._run.timeout_seconds:g} s."
                 raise HitchError(Code.BUSY, message, "ChatGPT may still be working on it.")
+
+    def _build_result(self, reply: ChatTurn) -> tuple[GptResult, GptProblem | None]:
+        """Builds the result of a finished reply. Its text is kept even if the review is invalid."""
+        store, run, data = self._store, self._run, reply.text.encode()
+        notes: list[str] = []
+        artifacts: tuple[ImageArtifact, ...] = ()
+        report = problem = None
+        if len(reply.text) > MAX_TEXT_CHARS:
+            (whole := store.folder(run.id) / "reply.md").write_bytes(data)
+            notes.append(f"text is the first {MAX_TEXT_CHARS:,} characters of {whole}.")
+        # Imported late: they load policy and git, and a chat's worker needs neither.
+        if run.kind == "consult":
+            from hitch_cli.agents.consult.gpt.attachments import check_evidence
+
+            try:
+                report = reviews.parse_review(reply.text)
+            except HitchError as error:
+                problem = GptProblem.of(error)
+            else:
+                notes += check_evidence(store.instance, Path(run.folder), run.manifest, report)
+        elif run.kind == "image":
+            from hitch_cli.agents.consult.gpt.images import collect_images
+
+            artifacts, failures = collect_images(store, self._driver, run, reply)
+            notes += failures
+        result = GptResult(
+            turn_id=reply.id,
+            text=reply.text[:MAX_TEXT_CHARS],
+            sha256=sha256(data),
+            report=report,
+            artifacts=artifacts,
+            notes=tuple(notes),
+        )
+        return result, problem
 
     def _give_up(self, error: HitchError) -> None:
         """Fails the run, or leaves it resumable if its reply may yet be collected."""
@@ -177,7 +210,7 @@ class GptWorker:
 
     def _change(self, **changes: object) -> None:
         """Updates the run, or raises if it is no longer active."""
-        changed: GptRun | None = self._store.change(self._run.id, ACTIVE, **changes)
+        changed = self._store.change(self._run.id, ACTIVE, **changes)
         if changed is None:
             raise _RunCancelledError
         self._run = changed
@@ -190,49 +223,9 @@ class GptWorker:
         return max(0.0, (self._run.deadline or 0) - time.time())
 
 
-def _require_unblocked(condition: PageCondition) -> None:
-    if condition.needs_person:
-        code, message = _NEEDS_USER[condition]
-        hint = "Tell the user, who can see the page with `hitch login`."
-        raise HitchError(code, message, hint)
-
-
-def _build_result(
-    store: GptStore, driver: BrowserDriver, run: GptRun, reply: ChatTurn
-) -> tuple[GptResult, GptProblem | None]:
-    """Builds the result of a finished reply. Its text is kept even if the review is invalid."""
-    data = reply.text.encode()
-    result = GptResult(turn_id=reply.id, text=reply.text[:MAX_TEXT_CHARS], sha256=sha256(data))
-    if result.text != reply.text:
-        (whole := store.folder(run.id) / "reply.md").write_bytes(data)
-        result = _add_notes(result, f"text is the first {MAX_TEXT_CHARS:,} characters of {whole}.")
-    # Imported late: they load policy and git, and a chat's worker needs neither.
-    if run.kind == "consult":
-        from hitch_cli.agents.consult.gpt import attachments
-
-        try:
-            report = reviews.parse_review(reply.text)
-        except HitchError as error:
-            return result, GptProblem.of(error)
-        problems = attachments.check_evidence(
-            store.instance, Path(run.folder), run.manifest, report
-        )
-        result = _add_notes(result, *problems, report=report)
-    elif run.kind == "image":
-        from hitch_cli.agents.consult.gpt import images
-
-        artifacts, notes = images.collect_images(store, driver, run, reply)
-        result = _add_notes(result, *notes, artifacts=artifacts)
-    return result, None
-
-
-def _add_notes(result: GptResult, *notes: str, **changes: object) -> GptResult:
-    return result.model_copy(update=changes | {"notes": (*result.notes, *notes)})
-
-
 def main(state: str, run_id: str) -> None:
     instance = Instance(Path(state))
-    with GptStore.of(instance) as store:
+    with closing(GptStore(instance)) as store:
         GptWorker(store, drivers.choose_driver(instance), run_id).work()
 
 

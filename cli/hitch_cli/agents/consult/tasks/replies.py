@@ -65,7 +65,7 @@ def wait_for_reply(
     chat = service.select(task_id, is_for_reply=True)
     # Waits for a send that is in progress.
     with service.state.send_locks[chat.task.task_id if chat.task else None]:
-        chat = service.store.chat(chat.key) or chat
+        chat = service.store.reload(chat)
     sent, answer = _last_sent(chat), ChatAnswer()
     with open_page(call, service, chat):
         for part in call.slices(seconds):
@@ -75,7 +75,7 @@ def wait_for_reply(
             if answer.reply and (result := _claim_reply(service, chat, sent, answer.reply)):
                 return _add_advice(result, expected, limit)
             if answer.reply:
-                sent = _last_sent(service.store.chat(chat.key) or chat)
+                sent = _last_sent(service.store.reload(chat))
             elif answer.condition.needs_person:
                 break
     return _no_reply_result(chat, answer.condition, _STALE if sent.delivered else _AGAIN)
@@ -163,7 +163,7 @@ def _claim_reply(
 ) -> ReplyResult | None:
     """Stores the reply as delivered, and returns it. Returns None if another call was first."""
     with service.store.transaction():
-        now = service.store.chat(chat.key) or chat
+        now = service.store.reload(chat)
         last, task = now.last, now.task
         if last is None or last.id != sent.id or reply.id in last.delivered:
             return None
@@ -226,7 +226,7 @@ def _claim_directive(service: ChatService, chat: TaskChat, asking_turn: str, wor
     with service.store.transaction():
         if not service.store.take_directive(f"{chat.url} {asking_turn}"):
             return False
-        now = service.store.chat(chat.key) or chat
+        now = service.store.reload(chat)
         task = now.task and protocol.assign_work(now.task, work)
         service.store.save(now.but(is_followed=True, task=task))
     return True

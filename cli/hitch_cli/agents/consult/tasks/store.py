@@ -5,7 +5,6 @@ The models here are stored as JSON, so a new field needs a default.
 
 import secrets
 import time
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
@@ -115,18 +114,19 @@ class TaskChat(Value):
         return self.model_copy(update=changes)
 
 
-class TaskStore:
+class TaskStore(SharedDatabase):
     def __init__(self, state: Path) -> None:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._database = SharedDatabase(state / "tasks.db", _MIGRATIONS, state / "tasks.lock")
+        super().__init__(state / "tasks.db", _MIGRATIONS, state / "tasks.lock")
         oldest = time.time_ns() - KEPT_DAYS * 86_400 * 10**9
-        self._database.rows("DELETE FROM chats WHERE used_ns < ?", oldest)
-
-    def transaction(self) -> AbstractContextManager[None]:
-        return self._database.transaction()
+        self.rows("DELETE FROM chats WHERE used_ns < ?", oldest)
 
     def chat(self, key: str) -> TaskChat | None:
         return next(iter(self._chats("key = ?", key)), None)
+
+    def reload(self, chat: TaskChat) -> TaskChat:
+        """Returns the chat as it is stored now, or unchanged if it has been deleted."""
+        return self.chat(chat.key) or chat
 
     def of_task(self, workspace: str, agent: str, task_id: str) -> TaskChat | None:
         found = self._chats("workspace = ? AND agent = ? AND task = ?", workspace, agent, task_id)
@@ -141,7 +141,7 @@ class TaskStore:
 
     def save(self, chat: TaskChat) -> TaskChat:
         chat = chat.but(used_ns=time.time_ns())
-        self._database.rows(
+        self.rows(
             "INSERT INTO chats VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
             " ON CONFLICT (key) DO UPDATE SET task = ?4, url = ?5, used_ns = ?6, chat = ?7",
             *(chat.key, chat.workspace, chat.agent, chat.task and chat.task.task_id),
@@ -150,16 +150,16 @@ class TaskStore:
         return chat
 
     def forget(self, chat: TaskChat) -> None:
-        self._database.rows("DELETE FROM chats WHERE key = ?", chat.key)
+        self.rows("DELETE FROM chats WHERE key = ?", chat.key)
 
     def take_directive(self, turn: str) -> bool:
         """Returns True only to the first caller for this user turn, in any process."""
         query = "INSERT OR IGNORE INTO directives VALUES (?) RETURNING turn"
-        return bool(self._database.rows(query, turn))
+        return bool(self.rows(query, turn))
 
     def _chats(self, condition: str, *parameters: object) -> list[TaskChat]:
         query = f"SELECT chat FROM chats WHERE {condition} ORDER BY used_ns DESC"
-        return self._database.records(TaskChat, query, *parameters)
+        return self.records(TaskChat, query, *parameters)
 
 
 def _single_line(text: str) -> str:

@@ -81,7 +81,7 @@ def page(rig, monkeypatch):
     page, threads = Page(), []
 
     def work(run_id, lock):
-        with os.fdopen(lock), store.GptStore.of(rig.instance) as own:
+        with os.fdopen(lock), closing(store.GptStore(rig.instance)) as own:
             GptWorker(own, page, run_id).work()
 
     def start(_, run_id, lock):
