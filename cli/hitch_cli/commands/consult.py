@@ -2,19 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option, Typer
 
-from hitch.common.errors import Code, HitchError
 from hitch_cli.agents.c2c import TASK_ID, TaskPhase, WaitingFor
 from hitch_cli.commands import Json
-from hitch_cli.common.terminal import answer, note
+from hitch_cli.common.terminal import answer
 
 if TYPE_CHECKING:
-    from hitch_cli.agents.consult.tasks.store import TaskChat, TaskStore
+    from hitch_cli.agents.consult.tasks.store import TaskChat
 
 
 Iteration = Annotated[int, Option(min=0, max=999_999, metavar="N", help="The task's iteration.")]
@@ -182,7 +180,9 @@ def get(
     Example:
       hitch session get --task fix-login
     """
-    _print_task(as_json, _TaskFinder.at(workspace, harness).chat(task))
+    from hitch_cli.agents.consult.tasks.editor import TaskEditor
+
+    _print_task(as_json, TaskEditor(workspace, harness).find(task))
 
 
 @session_app.command("set")
@@ -229,10 +229,7 @@ def set_(
     Example:
       hitch session set --task fix-login --known-issues "The token test is flaky"
     """
-    from hitch.browser.addresses import require_chat_url
-    from hitch_cli.agents.browser.preferences import chatgpt_origin
-    from hitch_cli.agents.c2c import truncate_utf8
-    from hitch_cli.agents.consult.tasks.store import TaskChat, TaskCheckpoint
+    from hitch_cli.agents.consult.tasks.editor import TaskEditor
 
     if state and state not in _PHASES:
         raise BadParameter(f"--protocol-state takes {', '.join(TaskPhase)}.")
@@ -246,24 +243,7 @@ def set_(
         "next_expected_step": next_step,
     }
     changes = {name: value for name, value in given.items() if value is not None}
-    url = require_chat_url(url, chatgpt_origin()) if url else None
-    tasks = _TaskFinder.at(workspace, harness)
-    with tasks.store.transaction():
-        chat = tasks.chat(task) or TaskChat(workspace=tasks.workspace, agent=harness or "agent")
-        name = chat.task.task_id if chat.task else task
-        if changes and not name:
-            raise BadParameter("There is no task yet. Name one with --task.")
-        if name and not chat.task:
-            note(f"There was no task {name}, so this starts one.")
-        if name:
-            kept = None if clear_checkpoint else chat.task
-            chat = chat.but(task=(kept or TaskCheckpoint(task_id=name)).but(**changes))
-        if clear_checkpoint:
-            chat = chat.but(last=None)
-        if url and url != chat.url:
-            has_booted = any(each.has_booted for each in tasks.store.at(url))
-            chat = chat.but(url=url, last=None, is_lost=False, has_booted=has_booted)
-        chat = tasks.store.save(chat.but(title=truncate_utf8(title, 200)) if title else chat)
+    chat = TaskEditor(workspace, harness).correct(task, changes, url, title, clear_checkpoint)
     _print_task(as_json, chat)
 
 
@@ -277,9 +257,9 @@ def clear(
     Example:
       hitch session clear --task fix-login
     """
-    tasks = _TaskFinder.at(workspace, harness)
-    if chat := tasks.chat(task):
-        tasks.store.forget(chat)
+    from hitch_cli.agents.consult.tasks.editor import TaskEditor
+
+    chat = TaskEditor(workspace, harness).forget(task)
     name = chat.task.task_id if chat and chat.task else None
     line = f"Cleared {name or 'the latest chat'}." if chat else "There was nothing to clear."
     answer(as_json, {"cleared": chat is not None, "task": name}, line)
@@ -293,33 +273,6 @@ def _parse_exit_status(status: str | None, code: int | None) -> tuple[str, int |
             raise BadParameter("--exit-status takes ok, failed, blocked, or the exit code.")
         code = int(status)
     return "unknown" if code is None else "failed" if code else "ok", code
-
-
-@dataclass(frozen=True)
-class _TaskFinder:
-    store: "TaskStore"
-    workspace: str
-    # None stands for every agent.
-    agent: str | None
-
-    @classmethod
-    def at(cls, folder: Path, agent: str | None) -> Self:
-        from hitch_cli.admin.workdir import AgentWorkdir
-        from hitch_cli.agents.consult.tasks.store import TaskStore
-        from hitch_cli.deploy.instance import Instance
-
-        instance = Instance.current()
-        workspace = AgentWorkdir.find(instance, folder).workspace.id
-        return cls(TaskStore(instance.folder), workspace, agent)
-
-    def chat(self, task: str | None) -> "TaskChat | None":
-        chats = self.store.latest(self.workspace, self.agent)
-        if task:
-            chats = [each for each in chats if each.task and each.task.task_id == task]
-            if len(chats) > 1:
-                message = f"{' and '.join(each.agent for each in chats)} each have a task {task}."
-                raise HitchError(Code.INVALID_ARGUMENTS, message, "Choose one with --harness.")
-        return next(iter(chats), None)
 
 
 def _print_task(as_json: bool, chat: "TaskChat | None") -> None:
