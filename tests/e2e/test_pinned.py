@@ -150,7 +150,7 @@ class TestRoundByRound:
         watch, before = PinWatcher(runs, PinStore(runs.instance).current()), runs.claims.latest(1)
 
         def starts():
-            watch.round()
+            watch.poll()
             assert watch.pause == 30
             return runs.claims.latest(1) != before
 
@@ -171,7 +171,7 @@ class TestRoundByRound:
         assert starts()
         assert "STATE: EXECUTED" in scene.reported()
         before = runs.claims.latest(1)[0].id
-        watch.round()
+        watch.poll()
         assert (runs.claims.latest(1)[0].id, len(world.reports(scene.url))) == (before, 1)
         (call,) = scene.codex.calls
         task, _, untrusted = call.prompt.partition("UNTRUSTED")
@@ -185,13 +185,13 @@ class TestRoundByRound:
         scene.codex.will(Act(hangs=True))
         watch = self.pinned(runs, scene)
         scene.say("@agent begin")
-        watch.round()
+        watch.poll()
         scene.say("@agent then let @opencode check it")
-        watch.round()
-        assert [claim.agent for claim in runs.claims.having(*ACTIVE)] == ["codex"]
+        watch.poll()
+        assert [claim.agent for claim in runs.claims.in_states(*ACTIVE)] == ["codex"]
         scene.codex.let_go()
         scene.reported()
-        watch.round()
+        watch.poll()
         assert "opencode finished" in scene.reported(2)
         assert (len(scene.codex.calls), len(scene.opencode.calls)) == (1, 1)
 
@@ -201,9 +201,9 @@ class TestRoundByRound:
         watch = self.pinned(runs, scene, harness="custom", command=command, seconds=300)
         scene.say(words := "@agent @opencode '{{root}}' $(touch ran)")
         with scene.site.faulty(scene.url, login=True):
-            assert [watch.round() or watch.pause for _ in "12"] == [600, 900]
+            assert [watch.poll() or watch.pause for _ in "12"] == [600, 900]
         assert scene.codex.calls == []
-        watch.round()
+        watch.poll()
         assert "custom finished" in scene.reported()
         ((folder, prompt),) = [call.argv for call in scene.codex.calls]
         assert (watch.pause, folder) == (300, f"--in={scene.project.root}")
@@ -229,12 +229,12 @@ class TestRoundByRound:
         windows.save_opener(runs.instance, windows.find_opener(None))
         watch = self.pinned(runs, scene)
         scene.say(words := "@agent #{pid} $(touch ran) show me;")
-        watch.round()
+        watch.poll()
         assert "INTERACTIVE_LAUNCH_FAILED" in scene.reported()
         assert (scene.codex.calls, runs.claims.active(scene.url)) == ([], None)
 
         windows.save_opener(runs.instance, windows.find_opener("tmux"))
-        watch.round()
+        watch.poll()
         eventually(lambda: "At work" in tmux("capture-pane", "-p").stdout)
         (call,) = scene.codex.calls
         assert (call.stdin, call.cwd) == (None, str(scene.project.root))

@@ -50,7 +50,7 @@ class Dispatching:
     def settle(self):
         """Waits until every run has ended and been reported."""
         with closing(ClaimStore(self.instance)) as claims:
-            eventually(lambda: not claims.having(*ACTIVE, ClaimState.ENDED))
+            eventually(lambda: not claims.in_states(*ACTIVE, ClaimState.ENDED))
 
     def kill(self):
         os.kill(self.dispatcher.pid(), signal.SIGKILL)

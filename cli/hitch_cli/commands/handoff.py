@@ -71,7 +71,7 @@ def execute_handoff(
     from hitch_cli.agents.handoff.options import HandoffOptions, HandoffRole
     from hitch_cli.agents.handoff.run import implement_once
 
-    options = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
+    options = HandoffOptions.parse(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
     with execution.open_project(workspace, options, dry_run) as project:
         execution.execute_plan(project, options, implement_once, dry_run, as_json)
 
@@ -118,15 +118,15 @@ def watch_handoff(
     from hitch_cli.agents.handoff.project import StartedPlans
     from hitch_cli.agents.handoff.watcher import PlanWatcher
 
-    options = HandoffOptions.given(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
+    options = HandoffOptions.parse(agent, model, timeout_ms, yes, {HandoffRole.AGENT: command})
     with execution.open_project(workspace, options, dry_run) as project:
         started = StartedPlans(state_file.expanduser()) if state_file else StartedPlans.at(project)
         watcher = PlanWatcher(
             project, options, started, poll_interval_ms / 1000, debounce_ms / 1000
         )
-        if dry_run and (plan := watcher.waiting()):
+        if dry_run and (plan := watcher.new_plan()):
             execution.print_dry_run(project, options, plan, as_json)
-        elif once and not dry_run and (run := watcher.look()):
+        elif once and not dry_run and (run := watcher.run_next()):
             execution.print_result(run, as_json, {"runs": [execution.result_fields(run)]})
         elif once or dry_run:
             message = "There is no new plan. `hitch execute-handoff` runs an old one again."
@@ -194,7 +194,7 @@ def loop_handoff(
         HandoffRole.TESTS: run_tests,
         HandoffRole.REVIEWER: review_command,
     }
-    options = HandoffOptions.given(agent, model, timeout_ms, yes, commands)
+    options = HandoffOptions.parse(agent, model, timeout_ms, yes, commands)
     loop = ReviewLoop(max_iters, stop_if_no_files_changed, stop_if_same_diff)
     with execution.open_project(workspace, options, dry_run) as project:
         compares = stop_if_no_files_changed or stop_if_same_diff

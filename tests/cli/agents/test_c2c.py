@@ -78,7 +78,7 @@ def test_the_size_is_in_bytes():
 )
 def test_any_checkpoint_makes_a_valid_handoff(texts):
     names = ("original_goal", "completed_subtasks", "known_issues", "next_expected_step")
-    task = TaskCheckpoint(task_id="t" * 64).but(**dict(zip(names, texts, strict=True)))
+    task = TaskCheckpoint(task_id="t" * 64).replace(**dict(zip(names, texts, strict=True)))
     sent = OutgoingMessage.read(protocol.handoff_message(task))
     assert sent.state == "HANDOFF"
     assert sent.fields.section("ORIGINAL_GOAL").startswith(task.original_goal[:20].strip())

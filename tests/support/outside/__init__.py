@@ -1,4 +1,4 @@
-"""An instance that needs no engine, whose browser is the outside driver in `driver.py`."""
+"""An instance that needs no engine, whose browser is the external driver in `driver.py`."""
 
 import json
 import os

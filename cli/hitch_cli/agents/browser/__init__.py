@@ -1,1 +1,1 @@
-"""Drives ChatGPT's page from the host, through hitch's browser container or an outside driver."""
+"""Drives ChatGPT's page from the host, through hitch's browser container or an external driver."""

@@ -36,7 +36,7 @@ _OPTIONAL = ("any_switch", "developer_mode", "row")
 def why_unavailable(instance: Instance) -> str | None:
     """Returns the reason why hitch's browser cannot do the setup, if there is one."""
     if os.environ.get("HITCH_BROWSER_DRIVER"):
-        return "An outside driver cannot fill in the form."
+        return "An external driver cannot fill in the form."
     try:
         preferences.require_consent(instance)
     except HitchError as error:

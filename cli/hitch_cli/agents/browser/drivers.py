@@ -1,10 +1,10 @@
-"""The interface to a browser, and the choice between hitch's container and an outside driver."""
+"""The interface to a browser, and the choice between hitch's container and an external driver."""
 
 import os
 from typing import Protocol
 
 from hitch.browser.messages import ChatAnswer, ChatFile, ChatMessage, ChatView, SentMessage
-from hitch_cli.agents.browser.outside import OutsideDriver
+from hitch_cli.agents.browser.external.driver import ExternalDriver
 from hitch_cli.deploy.instance import Instance
 
 
@@ -60,8 +60,8 @@ def choose_driver(instance: Instance, idle_minutes: float | None = None) -> Brow
     Its calls fail with BROWSER_DISABLED until the owner has agreed to browser control.
     """
     if command := os.environ.get("HITCH_BROWSER_DRIVER", "").strip():
-        return OutsideDriver(command, instance)
-    # Imported late: it loads Docker's client, which an outside driver's worker does not need.
+        return ExternalDriver(command, instance)
+    # Imported late: it loads Docker's client, which an external driver's worker does not need.
     from hitch_cli.agents.browser.container import ContainerDriver
 
     return ContainerDriver(instance, idle_minutes)

@@ -20,7 +20,7 @@ from hitch_cli.agents.dispatch.store import DispatchOrder, PinStore
 from hitch_cli.agents.mentions import authorizes, last_exchange
 
 # A page that has just loaded may draw its turns before its stop button.
-SETTLING_SECONDS = 1.5
+LOADING_SECONDS = 1.5
 
 _ASK = (
     "Only the owner can call for an agent, by writing @codex, @opencode or @zcode in a new "
@@ -72,14 +72,14 @@ def _read_live_mention(driver: BrowserDriver, url: str) -> tuple[ChatTurn, str]:
     mention is of no use to whoever can name it.
     """
     view = _read_page(driver, url, reload=True)
-    deadline = time.monotonic() + SETTLING_SECONDS
+    deadline = time.monotonic() + LOADING_SECONDS
     while True:
         found = _find_mention(view)
         if view.is_writing:
             return found
         if time.monotonic() > deadline:
             raise _unauthorized()
-        time.sleep(SETTLING_SECONDS / 5)
+        time.sleep(LOADING_SECONDS / 5)
         view = _read_page(driver, url)
 
 

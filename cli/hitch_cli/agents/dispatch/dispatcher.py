@@ -46,7 +46,7 @@ def main(instance: Instance) -> None:
     dispatcher, signals = DispatcherProcess(instance), []
     _log_to(dispatcher.log)
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    # Never an outside driver: only hitch's own browser knows which turns hitch sent.
+    # Never an external driver: only hitch's own browser knows which turns hitch sent.
     runs = DispatchRunner(instance, ContainerDriver(instance))
     dispatcher.announce()
     log.info("The dispatcher has started")

@@ -67,7 +67,7 @@ def custom_command(command: str, folder: Path, text: str) -> AgentCommand:
 
 def build_prompt(order: DispatchOrder) -> str:
     """Returns the prompt. The task is the owner's message; ChatGPT's notes are only data."""
-    task = _TASK.format(words=order.words.replace("\0", ""))
+    task = _TASK.format(words=order.task.replace("\0", ""))
     if not order.untrusted.strip():
         return task
     return task + _NOTES.format(notes=_quote_notes(order.untrusted))

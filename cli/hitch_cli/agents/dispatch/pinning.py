@@ -152,7 +152,7 @@ class PinWatcher:
     def __init__(self, runs: DispatchRunner, pin: PinnedChat) -> None:
         self._runs, self._pin = runs, pin
         self._problem: str | None = None
-        # Seconds until the next round.
+        # Seconds until the next poll.
         self.pause = pin.seconds
 
     def watch(self) -> None:
@@ -160,7 +160,7 @@ class PinWatcher:
         due = 0.0
         while self._is_wanted():
             if time.monotonic() >= due:
-                self.round()
+                self.poll()
                 due = time.monotonic() + self.pause
             self._runs.closing.wait(_TICK_SECONDS)
         if not self._runs.closing.is_set():
@@ -168,14 +168,14 @@ class PinWatcher:
             with suppress(HitchError):
                 self._runs.driver.close(tab_key(self._pin.url))
 
-    def round(self) -> None:
+    def poll(self) -> None:
         """Polls once. Each consecutive failure doubles the pause."""
         try:
             problem = self._read()
         except HitchError as error:
             problem = f"{error.code}: {error.message} {error.hint}"
         except Exception as error:
-            log.exception("A round failed")
+            log.exception("A poll failed")
             problem = type(error).__name__
         if problem and problem != self._problem:
             log.warning("The pinned conversation has to wait. %s", problem)
@@ -189,14 +189,14 @@ class PinWatcher:
         view = runs.driver.open(tab_key(pin.url), pin.url, reload=True)
         if view.condition.needs_person:
             return f"The page shows: {view.condition}. See `hitch login`."
-        exchange = _owners_exchange(view.turns)
+        exchange = _owner_exchange(view.turns)
         if not exchange.asked or runs.claims.is_used(pin.url, exchange.asked.id):
             return None
         try:
             if order := _order_from_exchange(runs.instance, pin, exchange):
                 runs.start(order, self._require_wanted)
         except HitchError as error:
-            # Nothing was used up, so the next round finds the same exchange.
+            # Nothing was used up, so the next poll finds the same exchange.
             if error.code not in _BUSY and self._is_wanted():
                 reports.audit_refusal(runs.instance, pin.url, error.code)
                 self._post_refusal(exchange.asked.id, error.code)
@@ -217,7 +217,7 @@ class PinWatcher:
             raise HitchError(Code.NOT_AVAILABLE, "It is no longer pinned.", "Pin it again.")
 
 
-def _owners_exchange(turns: Sequence[ChatTurn]) -> ChatExchange:
+def _owner_exchange(turns: Sequence[ChatTurn]) -> ChatExchange:
     """Returns the owner's latest turn and its reply, even if a report has been posted since."""
     for at in reversed(range(len(turns))):
         if is_from_user(turns[at]):

@@ -25,7 +25,7 @@ from hitch_cli.deploy.instance import Instance
 
 _REVIEW = "Read the real change with git_status and git_diff, and tell me what you find."
 _NEEDS = "Tell me so. Only a new message of mine can start another run."
-PATIENCE_SECONDS = 3600
+DELIVERY_SECONDS = 3600
 POLL_SECONDS = 0.5
 MAX_PAUSE_SECONDS = 300
 
@@ -35,7 +35,7 @@ log = logging.getLogger("hitch.dispatch")
 @dataclass(frozen=True)
 class DispatchOutcome:
     # Completes a sentence that starts with the agent's name.
-    words: str
+    phrase: str
     is_ok: bool = False
     exit_code: int | None = None
 
@@ -63,7 +63,7 @@ def report_message(claim: RunClaim, outcome: DispatchOutcome, changed: list[str]
         state, ending = MessageState.EXECUTED, f"INSTRUCTION: {_REVIEW}"
     text = (
         f"{PREFIX}\nSTATE: {state}\nTASK_ID: {claim.id}\nITERATION: 1\n\n"
-        f"RESULT: {claim.agent} {outcome.words}, in workspace {claim.workspace.id}.\n\n"
+        f"RESULT: {claim.agent} {outcome.phrase}, in workspace {claim.workspace.id}.\n\n"
         f"{ending}\n\nCHANGED_FILES: {_list_changes(changed)}"
     )
     return truncate_utf8(text, MAX_MESSAGE_BYTES)
@@ -71,7 +71,7 @@ def report_message(claim: RunClaim, outcome: DispatchOutcome, changed: list[str]
 
 def deliver_report(driver: BrowserDriver, claim: RunClaim, closing: Event) -> bool:
     """Posts the report once, while ChatGPT is idle. False leaves it to the next dispatcher."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 1
+    deadline, pause = time.monotonic() + DELIVERY_SECONDS, 1
     while time.monotonic() < deadline:
         try:
             if _try_send(driver, claim):
@@ -102,7 +102,7 @@ def submit_run(
         exit_status="ok" if outcome.is_ok else "failed" if outcome.exit_code else "blocked",
         exit_code=outcome.exit_code,
         notes=truncate_utf8(
-            f"{claim.agent} {outcome.words}. Changed: {_list_changes(changed)}", NOTES_CHARS
+            f"{claim.agent} {outcome.phrase}. Changed: {_list_changes(changed)}", NOTES_CHARS
         ),
         command=f"dispatch {claim.agent}",
         output=truncate_utf8(names and f"Changed while it ran:\n{names}", MAX_OUTPUT_BYTES),
@@ -112,7 +112,7 @@ def submit_run(
 
 
 def audit_start(instance: Instance, claim: RunClaim, order: DispatchOrder) -> None:
-    texts = {"words": fingerprint(order.words), "notes": fingerprint(order.untrusted)}
+    texts = {"words": fingerprint(order.task), "notes": fingerprint(order.untrusted)}
     _audit_run(instance, claim, texts)
 
 
@@ -122,7 +122,7 @@ def audit_end(
     _audit_run(
         instance,
         claim,
-        {"outcome": outcome.words, "changed": changed},
+        {"outcome": outcome.phrase, "changed": changed},
         decision=AuditDecision.ALLOWED if outcome.is_ok else AuditDecision.FAILED,
         duration_ms=round((time.time() - claim.claimed_at) * 1000),
     )

@@ -17,8 +17,8 @@ from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 from hitch.workspace.scanning import Scanner
 from hitch_cli.agents import programs
-from hitch_cli.agents.browser import outside_store
 from hitch_cli.agents.browser.drivers import BrowserDriver
+from hitch_cli.agents.browser.external.store import may_have_written
 from hitch_cli.agents.dispatch import launching, permission, reports, store
 from hitch_cli.agents.dispatch.launching import MAX_WORDS_CHARS
 from hitch_cli.agents.dispatch.reports import DispatchOutcome
@@ -26,7 +26,7 @@ from hitch_cli.agents.dispatch.store import ACTIVE, ClaimState, ClaimStore, Disp
 from hitch_cli.common import locks
 from hitch_cli.deploy.instance import Instance
 
-_Stamps = dict[str, tuple[int, int, int]]
+_FileStamps = dict[str, tuple[int, int, int]]
 KEPT_LOGS = 50
 
 _T = TypeVar("_T")
@@ -50,7 +50,7 @@ class DispatchRunner:
         """Claims the message and starts its run, without waiting. A refusal leaves it unused."""
         permission.require_dispatch_on(self.instance.config())
         workspace = permission.writable_workspace(self.instance, order.root)
-        require_task_fits(order.words)
+        require_task_fits(order.task)
         _require_known_senders(self.instance, order.url)
         require_wanted()
         if self.closing.is_set():
@@ -62,7 +62,7 @@ class DispatchRunner:
             _drop_old_logs(output.parent)
             work = launching.prepare_run(self.instance, order, seconds, output)
         except BaseException:
-            self.claims.give_back(claim)
+            self.claims.delete(claim)
             raise
         self._stops[claim.id] = Event()
         self._spawn(partial(self._run, claim, order, workspace, work))
@@ -70,13 +70,13 @@ class DispatchRunner:
 
     def recover(self) -> None:
         """Reports the runs that the previous dispatcher left. None is run a second time."""
-        for claim in self.claims.having(ClaimState.ENDED):
+        for claim in self.claims.in_states(ClaimState.ENDED):
             self._spawn(partial(self._report, claim))
-        for claim in self.claims.having(*ACTIVE):
+        for claim in self.claims.in_states(*ACTIVE):
             self._spawn(partial(self._end_abandoned, claim))
 
     def apply_stop_requests(self) -> None:
-        for claim in self.claims.having(*ACTIVE) if self._stops else ():
+        for claim in self.claims.in_states(*ACTIVE) if self._stops else ():
             if (stop := self._stops.get(claim.id)) and (claim.stop_wanted or self.closing.is_set()):
                 stop.set()
 
@@ -134,12 +134,12 @@ class DispatchRunner:
     def _end(
         self, claim: RunClaim, outcome: DispatchOutcome, changed: list[str] | None
     ) -> RunClaim:
-        log.info("%s: %s %s", claim.id, claim.agent, outcome.words)
+        log.info("%s: %s %s", claim.id, claim.agent, outcome.phrase)
         self._lock(claim).unlink(missing_ok=True)
         _log_failure(partial(reports.submit_run, self.instance, claim, outcome, changed))
         _log_failure(partial(reports.audit_end, self.instance, claim, outcome, changed))
         message = reports.report_message(claim, outcome, changed)
-        return self.claims.end(claim, outcome.words, message)
+        return self.claims.end(claim, outcome.phrase, message)
 
     def _report(self, claim: RunClaim) -> None:
         if reports.deliver_report(self.driver, claim, self.closing):
@@ -170,15 +170,15 @@ def require_installed(agent: str) -> None:
 
 
 def _require_known_senders(instance: Instance, url: str) -> None:
-    if outside_store.may_have_written(instance.folder / outside_store.FOLDER, url):
+    if may_have_written(instance.folder, url):
         raise HitchError(
             Code.DISPATCH_UNVERIFIED,
-            "An outside driver may have written here, and its turns look like the owner's.",
+            "An external driver may have written here, and its turns look like the owner's.",
             "The owner can ask in another conversation.",
         )
 
 
-def _stamp_files(workspace: Workspace) -> _Stamps:
+def _stamp_files(workspace: Workspace) -> _FileStamps:
     """Returns each file's inode, size and ctime."""
     stamps = {}
     scan = Scanner().scan(workspace.top())
@@ -190,7 +190,7 @@ def _stamp_files(workspace: Workspace) -> _Stamps:
     return stamps
 
 
-def _changed_since(workspace: Workspace, before: _Stamps) -> list[str]:
+def _changed_since(workspace: Workspace, before: _FileStamps) -> list[str]:
     """Returns the files that changed, except those that policy denies or git ignores."""
     after, path_filter = _stamp_files(workspace), GitPathFilter(workspace.top())
     differing = {path for path, _ in before.items() ^ after.items()}

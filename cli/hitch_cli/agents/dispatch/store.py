@@ -55,7 +55,8 @@ class DispatchOrder:
     turn_id: str
     agent: str
     root: str
-    words: str
+    # The owner's message.
+    task: str
     # ChatGPT's notes.
     untrusted: str = ""
     # The owner's template, to run instead of the agent.
@@ -103,7 +104,7 @@ class ClaimStore(SharedDatabase):
             )
         return claim
 
-    def give_back(self, claim: RunClaim) -> None:
+    def delete(self, claim: RunClaim) -> None:
         """Deletes a claim. Call it only when it is certain that no agent was started."""
         self.rows("DELETE FROM claims WHERE id = ?", claim.id)
 
@@ -121,9 +122,9 @@ class ClaimStore(SharedDatabase):
 
     def active(self, url: str) -> RunClaim | None:
         conversation = chat_id(url)
-        return next((c for c in self.having(*ACTIVE) if c.conversation == conversation), None)
+        return next((c for c in self.in_states(*ACTIVE) if c.conversation == conversation), None)
 
-    def having(self, *states: ClaimState) -> list[RunClaim]:
+    def in_states(self, *states: ClaimState) -> list[RunClaim]:
         query = f"SELECT * FROM claims WHERE state IN ({', '.join('?' * len(states))})"
         return self._claims(query, *states)
 
@@ -157,7 +158,7 @@ class ClaimStore(SharedDatabase):
                 f"{claim.agent} is still working for this conversation.",
                 "Wait for its report. The owner can then ask again.",
             )
-        if len(self.having(*ACTIVE)) >= MAX_RUNS:
+        if len(self.in_states(*ACTIVE)) >= MAX_RUNS:
             message = f"{MAX_RUNS} agents are working, which is the most at once."
             raise HitchError(Code.BUSY, message, "The owner can ask again when one has reported.")
 

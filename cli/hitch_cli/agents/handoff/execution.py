@@ -75,7 +75,7 @@ def result_fields(run: HandoffRun) -> dict[str, object]:
             "planSha256": run.plan.sha256,
         }
     own = {"planSha256": run.state.plan_hashes[0], "changedFiles": run.changed}
-    return run.state.model_dump(mode="json") | own | {"outputFolder": str(run.home)}
+    return run.state.model_dump(mode="json") | own | {"outputFolder": str(run.output_folder)}
 
 
 def result_lines(run: HandoffRun) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ def result_lines(run: HandoffRun) -> tuple[str, ...]:
     return (
         f"Stopped after {run.state.iteration} iteration(s) ({stop}): {REASONS[stop]}",
         f"{len(run.changed)} file(s) changed. Status and diff: {folder}",
-        f"Output, for you alone: {run.home}",
+        f"Output, for you alone: {run.output_folder}",
     )
 
 

@@ -56,7 +56,7 @@ class HandoffOptions:
     asks: bool
 
     @classmethod
-    def given(
+    def parse(
         cls,
         agent: str | None,
         model: str | None,
@@ -68,9 +68,9 @@ class HandoffOptions:
             role: _parse_template(role, c) for role, c in commands.items() if c is not None
         }
         if HandoffRole.AGENT not in templates and agent in (None, CUSTOM):
-            raise _misuse("Nothing says what to run.", "Give --agent codex, opencode or pi.")
+            raise _usage_error("Nothing says what to run.", "Give --agent codex, opencode or pi.")
         if not model and any("model" in each.placeholders for each in templates.values()):
-            raise _misuse("A command has {{model}}, and no model is given.", "Give --model.")
+            raise _usage_error("A command has {{model}}, and no model is given.", "Give --model.")
         return cls(agent or CUSTOM, model, templates, timeout_ms / 1000, not yes)
 
     def commands(
@@ -128,7 +128,7 @@ def _parse_template(role: HandoffRole, command: str) -> CommandTemplate:
     return CommandTemplate.parse(command, names=["model", "root"], texts=["plan_text"], files=files)
 
 
-def _misuse(message: str, hint: str) -> HitchError:
+def _usage_error(message: str, hint: str) -> HitchError:
     return HitchError(Code.INVALID_ARGUMENTS, message, f"{hint} --command takes any other program.")
 
 

@@ -77,9 +77,9 @@ class HandoffRun:
         lock: int | None = None,
     ) -> None:
         self.project, self.options, self.plan = project, options, plan
-        self.home = project.next_run()
+        self.output_folder = project.next_run()
         self.state = HandoffRunState(
-            run_id=self.home.name,
+            run_id=self.output_folder.name,
             agent=options.agent,
             plan_hashes=(plan.sha256,),
             started_at=int(time.time()),
@@ -94,7 +94,7 @@ class HandoffRun:
 
     @property
     def folder(self) -> Path:
-        return self.home / str(self.state.iteration)
+        return self.output_folder / str(self.state.iteration)
 
     @property
     def changed(self) -> list[str]:
@@ -102,7 +102,9 @@ class HandoffRun:
 
     def show(self, plan: HandoffPlan, iteration: int = 1) -> dict[HandoffRole, AgentCommand]:
         self.project.require_allowed()
-        commands = self.options.commands(plan, self.project.location, self.home / str(iteration))
+        commands = self.options.commands(
+            plan, self.project.location, self.output_folder / str(iteration)
+        )
         show_plan(plan, commands, self._seconds)
         return commands
 

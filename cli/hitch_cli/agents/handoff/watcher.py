@@ -31,7 +31,7 @@ class PlanWatcher:
         note(f"Watching {self.project.location} for plans. Ctrl+C ends it.")
         while True:
             try:
-                if run := self.look(sleep):
+                if run := self.run_next(sleep):
                     yield run
             except HitchError as error:
                 if error.code not in _PLAN_ERRORS:
@@ -41,9 +41,9 @@ class PlanWatcher:
                 self._last_error = error.message
             sleep(self.poll_seconds)
 
-    def look(self, sleep: Callable[[float], None] = time.sleep) -> HandoffRun | None:
+    def run_next(self, sleep: Callable[[float], None] = time.sleep) -> HandoffRun | None:
         """Runs the next new plan, if there is one, and returns the run, even if it was declined."""
-        while plan := self.waiting(sleep):
+        while plan := self.new_plan(sleep):
             with self.project.try_lock() as lock:
                 # Whoever had the lock until now may have run this very plan.
                 if lock is not None and plan not in self.seen:
@@ -51,7 +51,7 @@ class PlanWatcher:
             sleep(self.poll_seconds)
         return None
 
-    def waiting(self, sleep: Callable[[float], None] = time.sleep) -> HandoffPlan | None:
+    def new_plan(self, sleep: Callable[[float], None] = time.sleep) -> HandoffPlan | None:
         """Returns a new plan, once its file has stopped changing."""
         plan, before = self.project.plan(), None
         while plan and plan not in self._offered and plan not in self.seen:

@@ -10,7 +10,8 @@ from hitch.common.errors import HitchError
 from hitch.policy.settings import Registration
 from hitch.toolsets.dispatch.messages import DispatchRequest
 from hitch_cli.agents import agent_reports, c2c
-from hitch_cli.agents.browser import outside_store, preferences
+from hitch_cli.agents.browser import preferences
+from hitch_cli.agents.browser.external import store as external_store
 from hitch_cli.agents.dispatch import authorization, permission, reports, store
 from hitch_cli.agents.dispatch.launching import MAX_WORDS_CHARS, build_prompt
 from hitch_cli.agents.dispatch.runs import DispatchRunner
@@ -74,7 +75,7 @@ class World:
         self.runs.recover()
 
     def reports(self):
-        eventually(lambda: not self.runs.claims.having(*ACTIVE, ClaimState.ENDED))
+        eventually(lambda: not self.runs.claims.in_states(*ACTIVE, ClaimState.ENDED))
         return [text for text in self.page.asked() if "RESULT:" in text]
 
 
@@ -83,7 +84,7 @@ def world(tmp_path, root, monkeypatch):
     made = World(tmp_path, root)
     monkeypatch.setenv("PATH", made.codex.path)
     monkeypatch.setattr(preferences, "chatgpt_origin", lambda: "https://chat.test")
-    monkeypatch.setattr(authorization, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(authorization, "LOADING_SECONDS", 0)
     monkeypatch.setattr(reports, "POLL_SECONDS", 0.01)
     # There is no bridge to take it.
     monkeypatch.setattr(agent_reports, "submit_report", lambda instance, account: "")
@@ -143,10 +144,10 @@ def test_each_refusal_leaves_the_message_for_the_call_that_is_in_order(world):
 
 def test_a_turn_of_an_outside_driver_cannot_be_told_from_the_owners(world):
     url, other = world.asked(), world.asked()
-    (folder := world.instance.folder / outside_store.FOLDER).mkdir()
-    state = outside_store.OutsideStore(folder)
+    (folder := world.instance.folder / external_store.FOLDER).mkdir()
+    state = external_store.ExternalStore(folder)
     state.bind("key", url, False)
-    state.save_message(state.chat("key"), outside_store.OutsideMessage(id="one", baseline=0))
+    state.save_message(state.chat("key"), external_store.ExternalMessage(id="one", baseline=0))
     assert world.refusal(url) == "DISPATCH_UNVERIFIED"
     assert world.call(other).url == other
 
@@ -154,7 +155,7 @@ def test_a_turn_of_an_outside_driver_cannot_be_told_from_the_owners(world):
 def test_a_message_runs_once_across_restarts_and_spellings(world):
     url, world.page.condition = world.asked(), PageCondition.GENERATING
     world.call(url)
-    eventually(lambda: world.runs.claims.having(ClaimState.ENDED))
+    eventually(lambda: world.runs.claims.in_states(ClaimState.ENDED))
     world.restart()
     for spelling in (url, f"{url}/", url.replace("/c/", "/g/g-p-1/c/") + "?model=x", None):
         assert world.refusal(spelling) == "DISPATCH_UNAUTHORIZED"

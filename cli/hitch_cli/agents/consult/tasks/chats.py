@@ -55,7 +55,7 @@ class _SessionState:
     """What a session keeps in memory between calls."""
 
     store: TaskStore
-    presence: LiveSessions
+    live_sessions: LiveSessions
     # One lock for each task, so that a repeated send waits for the first.
     send_locks: defaultdict[str | None, threading.Lock] = field(
         default_factory=lambda: defaultdict(threading.Lock)
@@ -131,17 +131,17 @@ class ChatService:
                 f"Another running session of {chat.agent} has this task.",
                 "Choose another TASK_ID, or close that session first.",
             )
-        return chat.but(holder=self.session.id)
+        return chat.replace(holder=self.session.id)
 
     def is_held_by_other(self, chat: TaskChat) -> bool:
         if chat.holder is None or chat.holder == self.session.id:
             return False
-        return self.state.presence.is_alive(chat.holder)
+        return self.state.live_sessions.is_alive(chat.holder)
 
     def move_task(self, old: TaskChat, new: TaskChat) -> TaskChat:
         """Moves the task from `old` to `new`, and returns that. Call it in a transaction."""
-        self.store.save(self.claim(old).but(task=None, last=None))
-        return self.store.save(new.but(task=old.task, title=old.title))
+        self.store.save(self.claim(old).replace(task=None, last=None))
+        return self.store.save(new.replace(task=old.task, title=old.title))
 
     def update(self, chat: TaskChat, change: Callable[[TaskChat], TaskChat]) -> TaskChat:
         """Applies `change` to the stored chat, which a concurrent call may have changed."""
@@ -154,7 +154,9 @@ class ChatService:
 
     def bind(self, chat: TaskChat, url: str | None) -> TaskChat:
         """Stores the chat's URL as soon as it is seen. A new chat gets one only later."""
-        return self.update(chat, lambda now: now.but(url=url)) if url and url != chat.url else chat
+        return (
+            self.update(chat, lambda now: now.replace(url=url)) if url and url != chat.url else chat
+        )
 
     def _own(self, chats: list[TaskChat]) -> list[TaskChat]:
         return [chat for chat in chats if chat.holder == self.session.id]
@@ -213,7 +215,7 @@ def open_chat(call: AgentCall, url: str | None, task_id: str | None, fresh: bool
         # Opened first, so that a refused URL leaves the task where it was.
         chat = service.new_chat()
         view = call.driver.open(chat.key, url, fresh=not url)
-        chat = _attach_task(service, chat.but(url=view.url), task_id)
+        chat = _attach_task(service, chat.replace(url=view.url), task_id)
     service.state.opened = chat.key
     return service.bind(chat, call.driver.bound(chat.key))
 
@@ -226,7 +228,7 @@ def open_page(call: AgentCall, service: ChatService, chat: TaskChat) -> Iterator
         yield
     except HitchError as error:
         if error.code is Code.CHAT_LOST:
-            service.update(chat, lambda now: now.but(is_lost=True))
+            service.update(chat, lambda now: now.replace(is_lost=True))
         if chat.task and error.code in _HINTS:
             raise HitchError(error.code, error.message, _HINTS[error.code]) from error
         raise
@@ -262,7 +264,7 @@ def chat_info(call: AgentCall, task_id: str | None) -> ChatInfo:
 def _attach_task(service: ChatService, new: TaskChat, task_id: str | None) -> TaskChat:
     with service.store.transaction():
         same = service.store.at(new.url) if new.url else []
-        new = new.but(
+        new = new.replace(
             has_booted=any(each.has_booted for each in same),
             is_followed=any(each.is_followed for each in same),
         )
@@ -272,7 +274,7 @@ def _attach_task(service: ChatService, new: TaskChat, task_id: str | None) -> Ta
             return service.store.save(next(own, new))
         known = service.of_task(task_id)
         if known is None:
-            return service.store.save(new.but(task=TaskCheckpoint(task_id=task_id)))
+            return service.store.save(new.replace(task=TaskCheckpoint(task_id=task_id)))
         if new.url and known.url == new.url:
-            return service.store.save(service.claim(known).but(is_lost=False))
+            return service.store.save(service.claim(known).replace(is_lost=False))
         return service.move_task(known, new)

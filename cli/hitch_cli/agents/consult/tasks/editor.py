@@ -59,10 +59,12 @@ class TaskEditor:
                 note(f"There was no task {name}, so this starts one.")
             if name:
                 kept = None if clear_checkpoint else chat.task
-                chat = chat.but(task=(kept or TaskCheckpoint(task_id=name)).but(**changes))
+                chat = chat.replace(task=(kept or TaskCheckpoint(task_id=name)).replace(**changes))
             if clear_checkpoint:
-                chat = chat.but(last=None)
+                chat = chat.replace(last=None)
             if url and url != chat.url:
                 has_booted = any(each.has_booted for each in self._store.at(url))
-                chat = chat.but(url=url, last=None, is_lost=False, has_booted=has_booted)
-            return self._store.save(chat.but(title=truncate_utf8(title, 200)) if title else chat)
+                chat = chat.replace(url=url, last=None, is_lost=False, has_booted=has_booted)
+            return self._store.save(
+                chat.replace(title=truncate_utf8(title, 200)) if title else chat
+            )

@@ -23,11 +23,11 @@ from hitch_cli.agents.c2c import (
 )
 from hitch_cli.agents.consult.tasks.store import TaskCheckpoint
 
-AGENTS_STATES = (
+AGENT_STATES = (
     *(MessageState.INIT, MessageState.EXECUTING, MessageState.EXECUTED),
     *(MessageState.ERROR, MessageState.HANDOFF, MessageState.FOLLOW),
 )
-CHATGPTS_STATES = (
+CHATGPT_STATES = (
     *(MessageState.PLAN, MessageState.REVIEW, MessageState.DONE),
     *(MessageState.BLOCKED, MessageState.ERROR),
 )
@@ -89,9 +89,9 @@ class OutgoingMessage:
         found = c2c.parse_fields(text)
         if twice := [name for name in HEADERS if found.names.count(name) > 1]:
             raise _invalid_message(f"{twice[0]} is given twice.")
-        if found.state is None or found.state not in AGENTS_STATES:
+        if found.state is None or found.state not in AGENT_STATES:
             fault = f"{found.state} is ChatGPT's to send." if found.state else "STATE is not known."
-            raise _invalid_message(fault, f"An agent sends {', '.join(AGENTS_STATES)}.")
+            raise _invalid_message(fault, f"An agent sends {', '.join(AGENT_STATES)}.")
         is_follow = found.state is MessageState.FOLLOW
         if found.task_id is None and not (is_follow and "TASK_ID" not in found.names):
             raise _invalid_message(
@@ -142,11 +142,11 @@ def iteration_limit_error(iteration: int, limit: int) -> HitchError | None:
 def apply_before_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskCheckpoint:
     """Records what a later HANDOFF has to know, even if this message never arrives."""
     if message.state is MessageState.INIT:
-        return task.but(original_goal=message.fields.section("GOAL"))
+        return task.replace(original_goal=message.fields.section("GOAL"))
     is_recorded = task.protocol_state is TaskPhase.EXECUTED_LOCAL
     if message.state is MessageState.EXECUTED and not is_recorded:
         result = f"({message.iteration}) {message.fields.section('RESULT') or 'carried out'}"
-        return task.but(
+        return task.replace(
             iteration=message.iteration,
             protocol_state=TaskPhase.EXECUTED_LOCAL,
             completed_subtasks=f"{task.completed_subtasks} {result}",
@@ -154,7 +154,7 @@ def apply_before_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskChe
             next_expected_step="",
         )
     if message.state is MessageState.ERROR:
-        return task.but(known_issues=message.fields.section("REASON") or task.known_issues)
+        return task.replace(known_issues=message.fields.section("REASON") or task.known_issues)
     return task
 
 
@@ -164,16 +164,16 @@ def apply_after_send(task: TaskCheckpoint, message: OutgoingMessage) -> TaskChec
         case MessageState.FOLLOW, _:
             return task
         case MessageState.EXECUTING, _:
-            return task.but(
+            return task.replace(
                 iteration=message.iteration,
                 protocol_state=TaskPhase.EXECUTING,
                 waiting_for=WaitingFor.NONE,
             )
         case _, TaskPhase.EXECUTED_LOCAL | TaskPhase.EXECUTED_SENT:
-            return task.but(
+            return task.replace(
                 protocol_state=TaskPhase.EXECUTED_SENT, waiting_for=WaitingFor.GPT_REVIEW
             )
-    return task.but(
+    return task.replace(
         protocol_state=task.protocol_state or TaskPhase.INIT, waiting_for=WaitingFor.GPT_PLAN
     )
 
@@ -186,7 +186,7 @@ def explain_mismatch(task: TaskCheckpoint, reply: MessageFields | None) -> str |
     """Returns why the task cannot go on from this reply, or None if it can."""
     if reply is None:
         return "The reply is not a [C2C] message."
-    if reply.state not in CHATGPTS_STATES:
+    if reply.state not in CHATGPT_STATES:
         return "The reply has no STATE that ChatGPT may send."
     if reply.task_id != task.task_id:
         return f"The reply is for task {reply.task_id or '(none)'}, not {task.task_id}."
@@ -210,14 +210,14 @@ def apply_reply(task: TaskCheckpoint, reply: MessageFields) -> TaskCheckpoint:
             issues, step = reply.section("REASON"), reply.section("NEEDS")
         case _:
             return task
-    return task.but(
+    return task.replace(
         protocol_state=phase, waiting_for=waiting, known_issues=issues, next_expected_step=step
     )
 
 
 def assign_work(task: TaskCheckpoint, work: str) -> TaskCheckpoint:
     """Begins the next iteration, for a PLAN or a DIRECTIVE."""
-    return task.but(
+    return task.replace(
         iteration=task.iteration + 1,
         protocol_state=TaskPhase.PLAN_RECEIVED,
         waiting_for=WaitingFor.NONE,

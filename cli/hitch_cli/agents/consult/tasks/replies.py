@@ -172,7 +172,7 @@ def _claim_reply(
             mismatch = protocol.explain_mismatch(task, found)
             task = protocol.apply_reply(task, found) if found and not mismatch else task
         last = last.model_copy(update={"delivered": (*last.delivered, reply.id)})
-        service.store.save(now.but(last=last, task=task))
+        service.store.save(now.replace(last=last, task=task))
     result = _reply_result(now, reply)
     if task and mismatch:
         note = (
@@ -228,7 +228,7 @@ def _claim_directive(service: ChatService, chat: TaskChat, asking_turn: str, wor
             return False
         now = service.store.reload(chat)
         task = now.task and protocol.assign_work(now.task, work)
-        service.store.save(now.but(is_followed=True, task=task))
+        service.store.save(now.replace(is_followed=True, task=task))
     return True
 
 

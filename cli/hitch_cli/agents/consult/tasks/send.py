@@ -59,7 +59,7 @@ def _send(call: AgentCall, service: ChatService, message: OutgoingMessage) -> Se
         chat = _choose_chat(service, message)
         stored = _stored_message(chat, message)
         if not stored.is_sent:
-            chat = _check_and_apply(chat, message, limit).but(last=stored)
+            chat = _check_and_apply(chat, message, limit).replace(last=stored)
         service.store.save(chat)
     if stored.is_sent:
         return SendReceipt(url=chat.url, task_id=message.task_id, repeated=True, note=_REPEATED)
@@ -72,7 +72,7 @@ def _send(call: AgentCall, service: ChatService, message: OutgoingMessage) -> Se
         url, is_earlier = _deliver(call, chat, ChatMessage(id=stored.id, text=text))
     chat = service.update(
         chat,
-        lambda now: now.but(
+        lambda now: now.replace(
             url=url or now.url,
             last=stored.model_copy(update={"is_sent": True}),
             has_booted=now.has_booted or message.state in protocol.OPENING_STATES,
@@ -97,7 +97,7 @@ def _choose_chat(service: ChatService, message: OutgoingMessage) -> TaskChat:
         hint = "First call hitch_open_chat with its url."
         raise HitchError(Code.INVALID_MESSAGE, "FOLLOW is for a chat of the user's own.", hint)
     chat = service.claim(chat or service.new_chat())
-    return chat.but(task=TaskCheckpoint(task_id=message.task_id)) if message.task_id else chat
+    return chat.replace(task=TaskCheckpoint(task_id=message.task_id)) if message.task_id else chat
 
 
 def _suits_handoff(chat: TaskChat) -> bool:
@@ -140,7 +140,7 @@ def _check_and_apply(chat: TaskChat, message: OutgoingMessage, limit: int) -> Ta
     if chat.is_blank and message.state not in protocol.OPENING_STATES:
         hint = "Call hitch_send_handoff first."
         raise HitchError(Code.INVALID_MESSAGE, "The task's new chat knows nothing of it.", hint)
-    return chat.but(task=protocol.apply_before_send(chat.task, message))
+    return chat.replace(task=protocol.apply_before_send(chat.task, message))
 
 
 def _project_dir(call: AgentCall, message: OutgoingMessage) -> str:

@@ -58,7 +58,7 @@ class TaskCheckpoint(Value):
         working = (TaskPhase.PLAN_RECEIVED, TaskPhase.EXECUTING, TaskPhase.EXECUTED_LOCAL)
         return self.protocol_state in working
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """Returns a changed copy, with texts cut to their limits. Progress keeps its end."""
         new = self.model_copy(update=changes)
         fitted = {
@@ -109,7 +109,7 @@ class TaskChat(Value):
     def awaits_reply(self) -> bool:
         return self.last is not None and not self.last.delivered
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """Returns a changed copy."""
         return self.model_copy(update=changes)
 
@@ -140,7 +140,7 @@ class TaskStore(SharedDatabase):
         return self._chats("url = ?", url)
 
     def save(self, chat: TaskChat) -> TaskChat:
-        chat = chat.but(used_ns=time.time_ns())
+        chat = chat.replace(used_ns=time.time_ns())
         self.rows(
             "INSERT INTO chats VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
             " ON CONFLICT (key) DO UPDATE SET task = ?4, url = ?5, used_ns = ?6, chat = ?7",

@@ -40,7 +40,7 @@ def world(tmp_path, monkeypatch):
 
 def end(agent):
     """Its lock goes, as at the end of its process."""
-    chats._session_states.pop(agent.session).presence._own.close()
+    chats._session_states.pop(agent.session).live_sessions._own.close()
 
 
 def send(agent, *parts, **sections):

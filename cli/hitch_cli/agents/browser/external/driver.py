@@ -4,23 +4,20 @@ Its protocol cannot show user turns, a finished marker or the model, and cannot 
 this driver claims none of those. Everything that the program reports is checked.
 """
 
-import hashlib
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from hitch.browser import addresses
 from hitch.browser.messages import (
     ChatAnswer,
     ChatFile,
     ChatMessage,
-    ChatTurn,
     ChatView,
     PageCondition,
     SentMessage,
@@ -28,174 +25,25 @@ from hitch.browser.messages import (
 from hitch.common import filetypes
 from hitch.common.errors import Code, HitchError
 from hitch_cli.agents.browser import preferences
-from hitch_cli.agents.browser.outside_protocol import (
+from hitch_cli.agents.browser.external.protocol import (
     DriverProbe,
     DriverProgram,
-    DriverRefusedError,
-    DriverSession,
-    DriverSnapshot,
     driver_failure,
 )
-from hitch_cli.agents.browser.outside_store import (
+from hitch_cli.agents.browser.external.store import (
     FOLDER,
-    OutsideChat,
-    OutsideMessage,
-    OutsideStore,
-    TurnStability,
+    ExternalMessage,
+    ExternalStore,
 )
+from hitch_cli.agents.browser.external.tab import REPEATS, ExternalTab
 from hitch_cli.common import locks
 from hitch_cli.deploy.instance import Instance
 
-# The protocol has no finished marker, so a turn is finished once it repeats this often.
-REPEATS = 3
-LOADING_POLLS = 10
-
-_Result = TypeVar("_Result")
 MAX_IMAGE_BYTES = 25 * 1024**2
 PROBE_SECONDS = 10
 
 
-@dataclass
-class _OutsideTab:
-    """One conversation's tab. Use it only while the chat's lock is held."""
-
-    program: DriverProgram
-    store: OutsideStore
-    site: str
-    poll_seconds: float
-    chat: OutsideChat
-
-    def show(self) -> None:
-        """Makes sure that the tab exists, belongs to hitch, and shows its conversation."""
-        known = self.chat.session
-        if known is None:
-            self._create()
-            return
-        try:
-            shown = self.program.ask("show", DriverSession, sessionId=known.session_id)
-        except DriverRefusedError:
-            if not self.chat.url and self.store.message(self.chat):
-                raise
-            self._create()
-            return
-        if (shown.session_id, shown.page_id) != (known.session_id, known.page_id):
-            raise driver_failure(
-                "showed another page than the one that it opened for this conversation"
-            )
-        self._accept(shown)
-
-    def require_driver(self) -> str:
-        """Returns the program's name, if it is ready and is the one that opened this chat."""
-        probe = self.program.ask("probe", DriverProbe)
-        if not probe.ready:
-            raise driver_failure(f"is not ready: {(probe.reason or 'it gave no reason')[:1000]}")
-        if self.chat.driver not in (None, probe.driver):
-            raise driver_failure(
-                f"is {probe.driver}, and this conversation belongs to {self.chat.driver}"
-            )
-        return probe.driver
-
-    def ask(self, action: str, shape: type[_Result], **params: object) -> _Result:
-        assert self.chat.session, "`show` comes first"
-        return self.program.ask(action, shape, session=self.chat.session.model_dump(), **params)
-
-    def mark(self, state: str) -> None:
-        """Sets the status that the program displays. A failure does not matter."""
-        if session := self.chat.session:
-            with suppress(HitchError):
-                self.program.ask("set_state", object, sessionId=session.session_id, state=state)
-
-    def last_turn(self) -> ChatTurn | None:
-        """Reads ChatGPT's last turn, and stores it if it finishes the awaited reply."""
-        snapshot = self.ask("snapshot", DriverSnapshot)
-        if snapshot.count < max(self.chat.count, 1):
-            return None
-        stillness = self._count_repeats(snapshot)
-        self.chat = self.store.save(self.chat, count=snapshot.count, stillness=stillness)
-        turn = ChatTurn(
-            id=f"{self.chat.id}-{snapshot.count}",
-            role="assistant",
-            text=snapshot.text,
-            images=snapshot.image_urls,
-            finished=stillness.repeats >= REPEATS
-            and bool(snapshot.text.strip() or snapshot.image_urls),
-        )
-        awaited = self.awaited()
-        if awaited and snapshot.count > awaited.baseline:
-            reply = turn if turn.finished else None
-            self.store.save_message(self.chat, awaited, is_confirmed=True, reply=reply)
-            if reply:
-                self.mark("completed")
-        return turn
-
-    def awaited(self) -> OutsideMessage | None:
-        """Returns the latest message, if it has no reply yet."""
-        latest = self.store.message(self.chat)
-        return latest if latest and not latest.reply else None
-
-    def close(self) -> None:
-        if session := self.chat.session:
-            # The chat may have gained its URL since the last poll, and only that can reopen it.
-            with suppress(HitchError):
-                self._accept(self.program.ask("show", DriverSession, sessionId=session.session_id))
-            self.program.ask("close", object, sessionId=session.session_id)
-            self.chat = self.store.save(self.chat, session=None)
-
-    def _create(self) -> None:
-        if not self.chat.url and self.store.message(self.chat):
-            raise _chat_lost("The tab was closed before ChatGPT gave the conversation an address.")
-        driver = self.require_driver()
-        url = self.chat.url or f"{self.site}/"
-        created = self.program.ask("create", DriverSession, name=self.chat.name, url=url)
-        try:
-            self._check(created)
-            self.chat = self.chat.model_copy(update={"driver": driver, "session": created})
-            if self.chat.url:
-                self._await_history()
-        except HitchError:
-            with suppress(HitchError):
-                self.program.ask("close", object, sessionId=created.session_id)
-            raise
-        self._accept(created)
-
-    def _await_history(self) -> None:
-        """Waits for old turns to load. Counted too early, one would later pass for a reply."""
-        least, before = self.chat.count if self.store.message(self.chat) else 1, None
-        for _ in range(LOADING_POLLS):
-            count = self.ask("snapshot", DriverSnapshot).count
-            if count == before and count >= least:
-                return
-            before = count
-            time.sleep(self.poll_seconds)
-        raise _chat_lost(f"{self.chat.url} does not show the conversation.")
-
-    def _accept(self, session: DriverSession) -> None:
-        self._check(session)
-        url = addresses.canonical_chat_url(session.url, self.site)
-        if self.chat.url not in (None, url):
-            # The tab is someone else's now. The next call opens another.
-            self.chat = self.store.save(self.chat, session=None)
-            raise _chat_lost(f"The tab has left {self.chat.url}.")
-        self.chat = self.store.save(self.chat, session=session, url=url)
-
-    def _check(self, session: DriverSession) -> None:
-        if not session.name.startswith(self.chat.name):
-            raise driver_failure("showed a session that is not this conversation's")
-        if not addresses.is_on(f"{session.url}/", self.site):
-            raise driver_failure(f"showed a page that is not on {self.site}; it may need a login")
-
-    def _count_repeats(self, snapshot: DriverSnapshot) -> TurnStability:
-        """Counts unchanged polls, but only one for each interval, however many callers poll."""
-        before, now = self.chat.stillness, time.time()
-        sha256 = hashlib.sha256(snapshot.model_dump_json().encode()).hexdigest()
-        if sha256 != before.sha256:
-            return TurnStability(sha256=sha256, counted_at=now)
-        if abs(now - before.counted_at) < self.poll_seconds:
-            return before
-        return TurnStability(sha256=sha256, repeats=before.repeats + 1, counted_at=now)
-
-
-class OutsideDriver:
+class ExternalDriver:
     """Implements `BrowserDriver`. Each call holds its conversation's lock."""
 
     name = "outside"
@@ -233,7 +81,7 @@ class OutsideDriver:
 
     def send(self, key: str, message: ChatMessage) -> SentMessage:
         if message.model:
-            problem = "An outside driver cannot select a model, so nothing was sent."
+            problem = "An external driver cannot select a model, so nothing was sent."
             raise HitchError(Code.MODEL_UNAVAILABLE, problem, "Leave `model` out.")
         with self._tab(key) as tab:
             tab.require_driver()
@@ -243,7 +91,7 @@ class OutsideDriver:
                 if not earlier.is_confirmed:
                     raise _maybe_sent("An earlier try was interrupted.")
             else:
-                self._await_quiet(tab)
+                self._await_previous_reply(tab)
                 self._submit(tab, message)
             return SentMessage(url=tab.chat.url)
 
@@ -262,7 +110,7 @@ class OutsideDriver:
 
     def stop(self, key: str) -> bool:
         with self._tab(key) as tab:
-            tab.mark("needs_user")
+            tab.set_state("needs_user")
         return False
 
     def image(self, key: str, url: str) -> ChatFile:
@@ -287,7 +135,7 @@ class OutsideDriver:
         found = {"ready": probe.ready, "driver": self.name, "program": probe.driver}
         return found if probe.ready else found | {"reason": (probe.reason or "")[:1000]}
 
-    def _await_quiet(self, tab: _OutsideTab) -> None:
+    def _await_previous_reply(self, tab: ExternalTab) -> None:
         """Waits for the previous reply. Replies have no ids, so a late one would be mistaken."""
         for _ in range(REPEATS + 1):
             if tab.awaited():
@@ -297,14 +145,14 @@ class OutsideDriver:
             message = "ChatGPT has not finished its reply to the last message. Nothing was sent."
             raise HitchError(Code.BUSY, message, "Wait for it, or start a new conversation.")
 
-    def _submit(self, tab: _OutsideTab, message: ChatMessage) -> None:
+    def _submit(self, tab: ExternalTab, message: ChatMessage) -> None:
         # The copies outlive the upload, since a page may read them as late as the submit.
         with self._scratch(tab) as folder:
             copies = [_copy_upload(each, folder / str(n)) for n, each in enumerate(message.files)]
-            tab.mark("working")
+            tab.set_state("working")
             tab.ask("upload", object, files=copies)
             send = self._store.save_message(
-                tab.chat, OutsideMessage(id=message.id, baseline=tab.chat.count)
+                tab.chat, ExternalMessage(id=message.id, baseline=tab.chat.turn_count)
             )
             try:
                 tab.ask("submit", object, prompt=message.text)
@@ -312,14 +160,14 @@ class OutsideDriver:
                 raise _maybe_sent(error.message) from error
         self._store.save_message(tab.chat, send, is_confirmed=True)
 
-    def _require_message(self, tab: _OutsideTab, message_id: str) -> OutsideMessage:
+    def _require_message(self, tab: ExternalTab, message_id: str) -> ExternalMessage:
         if send := self._store.message(tab.chat, message_id):
             return send
         message = "No such message was sent in this conversation."
         raise HitchError(Code.NOT_FOUND, message, "Send it first.")
 
-    def _until_poll(self, tab: _OutsideTab) -> float:
-        since = abs(time.time() - tab.chat.stillness.counted_at)
+    def _until_poll(self, tab: ExternalTab) -> float:
+        since = abs(time.time() - tab.chat.stability.counted_at)
         return tab.poll_seconds - since
 
     def _fetch_image(self, key: str, action: str, **params: str) -> ChatFile:
@@ -328,8 +176,8 @@ class OutsideDriver:
             # Only the file that hitch named is read, whatever path the driver answers with.
             file = folder / "image.png"
             tab.ask(action, object, outputPath=str(file), **params)
-            is_fit = file.is_file() and file.stat().st_size <= MAX_IMAGE_BYTES
-            data = file.read_bytes() if is_fit else b""
+            is_within_limit = file.is_file() and file.stat().st_size <= MAX_IMAGE_BYTES
+            data = file.read_bytes() if is_within_limit else b""
         if not (mime_type := filetypes.image_type(data)):
             raise driver_failure(
                 f"left no image of at most {MAX_IMAGE_BYTES >> 20} MiB after {action}"
@@ -337,7 +185,7 @@ class OutsideDriver:
         return ChatFile(name=f"image.{mime_type.partition('/')[2]}", mime_type=mime_type, data=data)
 
     @contextmanager
-    def _tab(self, key: str) -> Iterator[_OutsideTab]:
+    def _tab(self, key: str) -> Iterator[ExternalTab]:
         preferences.require_consent(self._instance)
         self._store.bind(key, None, fresh=False)
         while chat := self._store.chat(key):
@@ -346,11 +194,11 @@ class OutsideDriver:
                 if (now := self._store.chat(key)) and now.id == chat.id:
                     poll_seconds = _seconds_from_env("HITCH_BROWSER_DRIVER_POLL_MS", 2)
                     site = preferences.chatgpt_origin()
-                    yield _OutsideTab(self._program, self._store, site, poll_seconds, now)
+                    yield ExternalTab(self._program, self._store, site, poll_seconds, now)
                     return
 
     @contextmanager
-    def _scratch(self, tab: _OutsideTab) -> Iterator[Path]:
+    def _scratch(self, tab: ExternalTab) -> Iterator[Path]:
         folder = self._folder / tab.chat.id
         # A killed process may have left it behind.
         shutil.rmtree(folder, ignore_errors=True)
@@ -366,18 +214,14 @@ class OutsideDriver:
         return DriverProgram(self._command, self._folder, seconds)
 
     @cached_property
-    def _store(self) -> OutsideStore:
-        return OutsideStore(self._folder)
+    def _store(self) -> ExternalStore:
+        return ExternalStore(self._folder)
 
     @property
     def _folder(self) -> Path:
         folder = self._instance.folder / FOLDER
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder
-
-
-def _chat_lost(message: str) -> HitchError:
-    return HitchError(Code.CHAT_LOST, message, "Try once more, then start a new conversation.")
 
 
 def _copy_upload(file: ChatFile, folder: Path) -> str:
@@ -403,5 +247,5 @@ def _seconds_from_env(variable: str, default: float) -> float:
 
 
 def _unsupported(action: str) -> HitchError:
-    message = f"An outside driver cannot {action}."
+    message = f"An external driver cannot {action}."
     return HitchError(Code.DRIVER_FAILED, message, "Unset HITCH_BROWSER_DRIVER.")

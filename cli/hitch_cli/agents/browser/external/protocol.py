@@ -1,4 +1,4 @@
-"""Version 1 of the outside driver's protocol: one process for each action, JSON in and out."""
+"""Version 1 of the external driver's protocol: one process for each action, JSON in and out."""
 
 import json
 import os
@@ -51,7 +51,7 @@ class DriverSession(_DriverReply):
 
 class DriverSnapshot(_DriverReply):
     # The number of ChatGPT's turns. The other fields describe the last one.
-    count: int = Field(ge=0)
+    turn_count: int = Field(ge=0, alias="count")
     text: str
     image_urls: tuple[str, ...] = ()
 

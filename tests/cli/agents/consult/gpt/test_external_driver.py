@@ -7,7 +7,7 @@ import pytest
 from hitch.browser.messages import ChatFile, ChatMessage
 from hitch.common.errors import HitchError
 from hitch_cli.agents.browser import drivers, preferences
-from hitch_cli.agents.browser.outside import OutsideDriver
+from hitch_cli.agents.browser.external.driver import ExternalDriver
 from support.appliance import eventually
 from support.control import Agent
 from support.outside import SITE, has_worker, kill_worker
@@ -96,7 +96,7 @@ def test_looking_often_does_not_hurry_a_reply(driver, monkeypatch):
 def test_a_message_goes_once_however_many_send_it(rig):
     with ThreadPoolExecutor() as pool:
         list(
-            pool.map(lambda _: OutsideDriver(rig.command, rig.instance).send("k", HELLO), range(3))
+            pool.map(lambda _: ExternalDriver(rig.command, rig.instance).send("k", HELLO), range(3))
         )
     assert len(rig.turns()) == 1
 
