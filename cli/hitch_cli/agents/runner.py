@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,16 +48,14 @@ def run_agent(
     seconds: float,
     log: Path,
     stop: threading.Event | None = None,
-    env: Mapping[str, str] | None = None,
     locks: Sequence[int] = (),
 ) -> AgentExit:
     """Runs the command, appends its output to `log`, and returns when its last process has ended.
 
-    `env` replaces this process's environment. The descriptors in `locks` stay open for as long as
-    any of the agent's processes lives, even if the caller dies.
+    The descriptors in `locks` stay open for as long as any of the agent's processes lives, even if
+    the caller dies.
     """
-    variables = agent_environment(command, env)
-    argv = (find_program(command, variables), *command.argv[1:])
+    argv = (find_program(command), *command.argv[1:])
     deadline, timed_out, stopped = time.monotonic() + seconds, False, False
     lifeline, write_end = os.pipe()
     with (
@@ -70,7 +68,7 @@ def run_agent(
         with subprocess.Popen(
             (*_SUPERVISOR, str(lifeline), *argv),
             cwd=command.cwd,
-            env=variables,
+            env=agent_environment(command),
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -91,23 +89,20 @@ def run_agent(
     return AgentExit(process.returncode, timed_out, stopped, output.tail.decode(errors="replace"))
 
 
-def agent_environment(
-    command: AgentCommand, env: Mapping[str, str] | None = None
-) -> dict[str, str]:
+def agent_environment(command: AgentCommand) -> dict[str, str]:
     """Returns the environment for an agent, without hitch's own secrets."""
-    given = os.environ if env is None else env
-    kept = {name: value for name, value in given.items() if not _SECRET.fullmatch(name)}
+    kept = {name: value for name, value in os.environ.items() if not _SECRET.fullmatch(name)}
     # OpenCode trusts PWD over its real working directory.
     return kept | {"PWD": str(command.cwd)}
 
 
-def find_program(command: AgentCommand, env: Mapping[str, str] = os.environ) -> str:
+def find_program(command: AgentCommand) -> str:
     """Returns the program's full path.
 
     Relative entries on PATH are skipped, since they would let the workspace supply the agent.
     """
     name = command.argv[0]
-    folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))
+    folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     if found := shutil.which(command.cwd / name if os.sep in name else name, path=folders):
         return str(found)
     hint = "Install it, or put its folder on PATH."

@@ -65,18 +65,22 @@ def test_a_failure_keeps_its_code_and_bounded_output(codex, run, tmp_path):
     assert 0 < (tmp_path / "log").stat().st_size - runner.MAX_LOG_BYTES < 100
 
 
-def test_the_agent_gets_its_own_keys_and_none_of_hitchs(codex, run):
-    run(env={"PATH": codex.path, "OPENAI_API_KEY": "its", "TUNNEL_TOKEN": "ours"})
+def test_the_agent_gets_its_own_keys_and_none_of_hitchs(codex, run, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "its")
+    monkeypatch.setenv("TUNNEL_TOKEN", "ours")
+    run()
     assert {"OPENAI_API_KEY", "TUNNEL_TOKEN"} & set(codex.calls[0].env) == {"OPENAI_API_KEY"}
 
 
 def test_a_workspace_cannot_supply_the_agent(run, tmp_path, monkeypatch):
     Scripted(tmp_path, "codex")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", ".:")
     with pytest.raises(HitchError) as refusal:
-        run(env={"PATH": ".:"})
+        run()
     assert refusal.value.code == Code.HARNESS_NOT_INSTALLED
-    assert run(env={"PATH": str(tmp_path)}).ok
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert run().ok
 
 
 def test_nothing_outlives_an_agent_that_exits(codex, run):

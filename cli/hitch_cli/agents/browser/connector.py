@@ -130,7 +130,8 @@ def outcome_fields(outcome: SetupOutcome, dry_run: bool) -> dict[str, object]:
     found: dict[str, object] = {"dryRun": dry_run, "steps": steps}
     if dry_run:
         found |= outcome.model_dump(include={"probe"})
-        found["unresolved"] = _unresolved_targets(outcome)
+        absent = (target for target, probe in outcome.probe.items() if not probe.count)
+        found["unresolved"] = [target for target in absent if target not in _OPTIONAL]
     if outcome.problem:
         found |= {"ok": False, "error": outcome.problem.model_dump()}
     return found
@@ -150,8 +151,3 @@ def outcome_lines(outcome: SetupOutcome, dry_run: bool) -> Iterator[str]:
         yield "Nothing was changed. The targets of a new plugin cannot be checked beforehand."
     else:
         yield f"ChatGPT is connected. {health.INSTALL_STEP}"
-
-
-def _unresolved_targets(outcome: SetupOutcome) -> list[str]:
-    absent = (target for target, probe in outcome.probe.items() if not probe.count)
-    return [target for target in absent if target not in _OPTIONAL]

@@ -18,7 +18,6 @@ from pydantic import BaseModel, ConfigDict
 
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
-from hitch.policy.schema import Policy
 from hitch.tools.framework.tool_io import ToolFunction, ToolReply
 from hitch.workspace.registry import Workspace
 from hitch_cli.admin.workdir import AgentWorkdir
@@ -67,10 +66,6 @@ class AgentCall:
     @property
     def workspace(self) -> Workspace:
         return self.workdir.workspace
-
-    @property
-    def policy(self) -> Policy:
-        return self.workspace.policy
 
     @cached_property
     def driver(self) -> BrowserDriver:

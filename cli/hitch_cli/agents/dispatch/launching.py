@@ -55,7 +55,7 @@ def prepare_run(
     if opener:
         return partial(windows.open_window(opener, launch).run, seconds)
     runner.find_program(launch)
-    return lambda stop, held: runner.run_agent(launch, seconds, output, stop, locks=held)
+    return partial(runner.run_agent, launch, seconds, output)
 
 
 def custom_command(command: str, folder: Path, text: str) -> AgentCommand:
@@ -70,9 +70,6 @@ def build_prompt(order: DispatchOrder) -> str:
     task = _TASK.format(words=order.task.replace("\0", ""))
     if not order.untrusted.strip():
         return task
-    return task + _NOTES.format(notes=_quote_notes(order.untrusted))
-
-
-def _quote_notes(untrusted: str) -> str:
-    """Quotes as one ASCII line with no `<`: it can hold no tag, look-alike or hidden character."""
-    return json.dumps(untrusted[:MAX_UNTRUSTED_CHARS]).replace("<", "\\u003c")
+    # One ASCII line with no `<` can hold no tag, look-alike or hidden character.
+    notes = json.dumps(order.untrusted[:MAX_UNTRUSTED_CHARS]).replace("<", "\\u003c")
+    return task + _NOTES.format(notes=notes)

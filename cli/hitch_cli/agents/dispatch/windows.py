@@ -113,7 +113,7 @@ def open_window(opener: WindowOpener, command: AgentCommand) -> AgentWindow:
         hint = "Put {{prompt}} in it, or run `hitch dispatch launch headless`."
         raise HitchError(Code.INTERACTIVE_LAUNCH_FAILED, message, hint)
     env = runner.agent_environment(command)
-    argv = (runner.find_program(command, env), *command.argv[1:])
+    argv = (runner.find_program(command), *command.argv[1:])
     request = json.dumps({"argv": argv, "cwd": str(command.cwd), "env": env})
     # Not in the state folder, whose path may be too long for a socket's.
     with (

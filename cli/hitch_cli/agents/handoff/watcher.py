@@ -1,7 +1,7 @@
 """Waits for new plans, and runs each one once."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hitch.common.errors import Code, HitchError
@@ -26,12 +26,12 @@ class PlanWatcher:
     _offered: set[HandoffPlan] = field(default_factory=set)
     _last_error: str = ""
 
-    def runs(self, sleep: Callable[[float], None] = time.sleep) -> Iterator[HandoffRun]:
+    def runs(self) -> Iterator[HandoffRun]:
         """Yields each run, until the owner interrupts."""
         note(f"Watching {self.project.location} for plans. Ctrl+C ends it.")
         while True:
             try:
-                if run := self.run_next(sleep):
+                if run := self.run_next():
                     yield run
             except HitchError as error:
                 if error.code not in _PLAN_ERRORS:
@@ -39,25 +39,25 @@ class PlanWatcher:
                 if error.message != self._last_error:
                     note(f"{error.message} {error.hint}")
                 self._last_error = error.message
-            sleep(self.poll_seconds)
+            time.sleep(self.poll_seconds)
 
-    def run_next(self, sleep: Callable[[float], None] = time.sleep) -> HandoffRun | None:
+    def run_next(self) -> HandoffRun | None:
         """Runs the next new plan, if there is one, and returns the run, even if it was declined."""
-        while plan := self.new_plan(sleep):
+        while plan := self.new_plan():
             with self.project.try_lock() as lock:
                 # Whoever had the lock until now may have run this very plan.
                 if lock is not None and plan not in self.seen:
                     return self._run(plan, lock)
-            sleep(self.poll_seconds)
+            time.sleep(self.poll_seconds)
         return None
 
-    def new_plan(self, sleep: Callable[[float], None] = time.sleep) -> HandoffPlan | None:
+    def new_plan(self) -> HandoffPlan | None:
         """Returns a new plan, once its file has stopped changing."""
         plan, before = self.project.plan(), None
         while plan and plan not in self._offered and plan not in self.seen:
             if plan == before:
                 return plan
-            sleep(self.debounce_seconds)
+            time.sleep(self.debounce_seconds)
             plan, before = self.project.plan(), plan
         return None
 

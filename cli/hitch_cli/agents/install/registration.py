@@ -191,7 +191,8 @@ def _wanted_entry(agent: LocalAgent, present: ServerEntry) -> ServerEntry:
 
     Whatever else the owner has set in the `present` entry stays, longer timeouts included.
     """
-    program, arguments = _hitch_program(), _arguments(agent)
+    # No workspace: the server takes it from the folder in which the agent starts it.
+    program, arguments = _hitch_program(), ["control-plane", "--harness", agent.name]
     start: ServerEntry = {"command": program, "args": arguments}
     defaults: ServerEntry
     match agent.name:
@@ -210,11 +211,6 @@ def _wanted_entry(agent: LocalAgent, present: ServerEntry) -> ServerEntry:
     theirs = present[key] if isinstance(present.get(key), dict) else {}
     kept = {name: theirs[name] for name in theirs if name not in _COPIED_VARIABLES}
     return start | defaults | present | start | {key: kept | _copied_variables()}
-
-
-def _arguments(agent: LocalAgent) -> list[str]:
-    # No workspace: the server takes it from the folder in which the agent starts it.
-    return ["control-plane", "--harness", agent.name]
 
 
 def _hitch_program() -> str:

@@ -2,13 +2,11 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
-
-from pydantic import Field, model_validator
+from typing import Self
 
 from hitch.browser.messages import ChatMessage
 from hitch.common.errors import Code, HitchError
@@ -16,7 +14,7 @@ from hitch.common.values import Omissible, Value
 from hitch.reading.files import MAX_IMAGE_BYTES
 from hitch.tools.framework.tool_io import ToolImage, ToolReply
 from hitch_cli.agents.browser import preferences
-from hitch_cli.agents.consult.calls import AgentArguments, AgentCall
+from hitch_cli.agents.consult.calls import AgentCall
 from hitch_cli.agents.consult.gpt import attachments, images, reviews, worker
 from hitch_cli.agents.consult.gpt.reviews import CodeReview
 from hitch_cli.agents.consult.gpt.store import (
@@ -39,40 +37,16 @@ from hitch_cli.agents.consult.gpt.store import (
 TRANSPORT_VERSION = 1
 POLL_SECONDS = 0.05
 
-Id = Annotated[str, Field(min_length=1, max_length=100)]
-FileName = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]+$")]
-Timeout = Annotated[int, Field(ge=100, le=3_600_000)]
 
-# Arguments with which a model might try to widen its own access, and the hint for each.
-_REFUSED_ARGUMENTS = {
-    "workspace_root": "The owner can add folders with `browser.attach_from` in their policy.",
-    "allow_outside_workspace": "The owner can add folders with `browser.attach_from`.",
-    "allow_sensitive_files": "The owner can allow a file with `paths.allow` in their policy.",
-    "allow_external_output": "Leave output_dir out, and copy the files from where they are kept.",
-}
-
-
-class AskArguments(AgentArguments):
-    """The arguments of every tool that starts a run."""
-
-    conversation_id: Id | None = Field(None, description="To continue one; else a new one")
-    files: tuple[FileName, ...] = Field(
-        (),
-        max_length=attachments.MAX_FILES,
-        description="To attach, from the working directory: up to 20 files, 5 MiB in all",
-    )
-    model: Id | None = Field(None, description="As ChatGPT's model picker names it")
-    wait: bool = Field(True, description="False returns at once, with a runId for gpt_run")
-    timeout_ms: Timeout = 600_000
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_widening(cls, given: dict[str, Any]) -> dict[str, Any]:
-        for name, hint in _REFUSED_ARGUMENTS.items():
-            if name in given:
-                message = f"There is no {name}: no argument widens what may be read or written."
-                raise HitchError(Code.INVALID_ARGUMENTS, message, hint)
-        return given
+@dataclass(frozen=True)
+class GptRequest:
+    kind: GptRunKind
+    text: str
+    conversation_id: str | None
+    files: Sequence[str]
+    model: str | None
+    seconds: float
+    output_dir: str | None = None
 
 
 class AttachmentDigest(Value):
@@ -143,45 +117,43 @@ class GptService:
     def active(self) -> list[GptRun]:
         return [run for run in self.store.queue() if self._is_own(run)]
 
-    def submit(
-        self, kind: GptRunKind, text: str, arguments: AskArguments, output_dir: str | None
-    ) -> GptRun:
+    def submit(self, request: GptRequest) -> GptRun:
         """Queues a run and starts its worker. Every check comes before the run exists."""
         workdir, run_id = self.call.workdir, f"run_{secrets.token_hex(8)}"
         conversation = (
-            self.conversation(arguments.conversation_id)
-            if arguments.conversation_id
+            self.conversation(request.conversation_id)
+            if request.conversation_id
             else GptConversation(
                 id=f"conv_{secrets.token_hex(8)}",
                 workspace=workdir.workspace.id,
                 driver=self.call.driver.name,
             )
         )
-        self._require_driver(conversation.id if arguments.conversation_id else None)
-        if output_dir:
-            images.check_output_dir(workdir, output_dir, run_id)
+        self._require_driver(conversation.id if request.conversation_id else None)
+        if request.output_dir:
+            images.check_output_dir(workdir, request.output_dir, run_id)
         roots = self.call.instance.config().roots
-        manifest, files = attachments.read_attachments(workdir, roots, arguments.files)
+        manifest, files = attachments.read_attachments(workdir, roots, request.files)
         # Normalised as the page's editor does, so that the text that is hashed is the text sent.
-        text = text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
-        if kind == "consult":
+        text = request.text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
+        if request.kind == "consult":
             paths = {each.uploaded_as: each.relative_path for each in manifest.files}
             text = reviews.review_prompt(text, paths)
         run = GptRun(
             id=run_id,
             conversation_id=conversation.id,
-            kind=kind,
+            kind=request.kind,
             folder=workdir.folder.location,
             prompt_sha256=sha256(text.encode()),
             manifest=manifest,
-            output_dir=output_dir,
-            timeout_seconds=arguments.timeout_ms / 1000,
+            output_dir=request.output_dir,
+            timeout_seconds=request.seconds,
         )
         if len(queue := self.store.queue()) >= MAX_ACTIVE:
             # Runs whose workers died would otherwise fill the queue until someone asked about them.
             for each in queue:
                 self.start_workers(each.conversation_id)
-        message = ChatMessage(id=run_id, text=text, files=files, model=arguments.model)
+        message = ChatMessage(id=run_id, text=text, files=files, model=request.model)
         try:
             self.store.add(conversation, run, message)
         finally:
@@ -226,11 +198,8 @@ class GptService:
 
     def report(self, run: GptRun) -> ToolReply:
         """Returns the run with its receipt, its result and its images."""
-        conversation = self.conversation(run.conversation_id)
-        parts: dict[str, object] = {
-            "receipt": _receipt(conversation, run),
-            "manifest": run.manifest,
-        }
+        receipt = _receipt(self.conversation(run.conversation_id), run)
+        parts: dict[str, object] = {"receipt": receipt, "manifest": run.manifest}
         inline = []
         if result := run.result:
             notes = list(result.notes)

@@ -1,22 +1,15 @@
 """The seven gpt_* tools."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
-from hitch.common.errors import HitchError
+from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 from hitch.tools.framework.tool_io import ToolReply
 from hitch_cli.agents.consult.calls import AgentArguments, AgentCall, tool
-from hitch_cli.agents.consult.gpt.service import (
-    AskArguments,
-    FileName,
-    GptRunReport,
-    GptService,
-    Id,
-    Timeout,
-    summarize_run,
-)
+from hitch_cli.agents.consult.gpt import attachments
+from hitch_cli.agents.consult.gpt.service import GptRequest, GptRunReport, GptService, summarize_run
 from hitch_cli.agents.consult.gpt.store import GptRunKind, GptRunStatus
 
 MAX_PROMPT_CHARS = 50_000
@@ -25,6 +18,38 @@ GRACE_SECONDS = 20
 COLLECT_SECONDS = 10
 
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARS, pattern=r"\S")]
+Id = Annotated[str, Field(min_length=1, max_length=100)]
+FileName = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]+$")]
+Timeout = Annotated[int, Field(ge=100, le=3_600_000)]
+
+# Arguments with which a model might try to widen its own access, and the hint for each.
+_REFUSED_ARGUMENTS = {
+    "workspace_root": "The owner can add folders with `browser.attach_from` in their policy.",
+    "allow_outside_workspace": "The owner can add folders with `browser.attach_from`.",
+    "allow_sensitive_files": "The owner can allow a file with `paths.allow` in their policy.",
+    "allow_external_output": "Leave output_dir out, and copy the files from where they are kept.",
+}
+
+
+class AskArguments(AgentArguments):
+    conversation_id: Id | None = Field(None, description="To continue one; else a new one")
+    files: tuple[FileName, ...] = Field(
+        (),
+        max_length=attachments.MAX_FILES,
+        description="To attach, from the working directory: up to 20 files, 5 MiB in all",
+    )
+    model: Id | None = Field(None, description="As ChatGPT's model picker names it")
+    wait: bool = Field(True, description="False returns at once, with a runId for gpt_run")
+    timeout_ms: Timeout = 600_000
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_widening(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name, hint in _REFUSED_ARGUMENTS.items():
+            if name in given:
+                message = f"There is no {name}: no argument widens what may be read or written."
+                raise HitchError(Code.INVALID_ARGUMENTS, message, hint)
+        return given
 
 
 class GptChatArguments(AskArguments):
@@ -136,9 +161,14 @@ def _ask(
     arguments: AskArguments,
     output_dir: str | None = None,
 ) -> ToolReply:
-    seconds = arguments.timeout_ms / 1000 + GRACE_SECONDS if arguments.wait else 0
+    seconds = arguments.timeout_ms / 1000
+    request = GptRequest(
+        kind, text, arguments.conversation_id, arguments.files, arguments.model, seconds, output_dir
+    )
     with GptService.of(call) as service:
-        run = service.wait(service.submit(kind, text, arguments, output_dir), seconds)
+        run = service.wait(
+            service.submit(request), seconds + GRACE_SECONDS if arguments.wait else 0
+        )
         if run.status is GptRunStatus.FAILED and run.problem:
             kept = " gpt_run with action=result gives its text." if run.result else ""
             hint = f"{run.problem.hint} This was {run.id}, in {run.conversation_id}.{kept}"

@@ -8,6 +8,7 @@ from hitch.browser.messages import ChatFile, ChatMessage
 from hitch.common.errors import HitchError
 from hitch_cli.agents.browser import drivers, preferences
 from hitch_cli.agents.browser.external.driver import ExternalDriver
+from hitch_cli.agents.browser.external.store import ExternalChat
 from support.appliance import eventually
 from support.control import Agent
 from support.outside import SITE, has_worker, kill_worker
@@ -29,6 +30,13 @@ def refusal(call, *arguments):
 def reply(driver, message, key="k"):
     driver.send(key, message)
     return driver.answer(key, message.id, 60).reply
+
+
+def test_a_stored_chat_keeps_its_field_names():
+    stored = {"count": 2, "stillness": {"sha256": "a", "repeats": 3, "countedAt": 1.0}}
+    chat = ExternalChat.model_validate({"id": "one"} | stored)
+    assert (chat.turn_count, chat.stability.repeats) == (2, 3)
+    assert chat.model_dump(include={"turn_count", "stability"}) == stored
 
 
 def test_a_run_outlives_its_agent_and_its_worker(rig):
