@@ -9,7 +9,7 @@ from hitch.audit import log
 from hitch.audit.chain import verify_chain
 from hitch.audit.log import AuditLog, Credential
 from hitch.audit.records import MAX_DETAILS_BYTES, AuditKind
-from hitch.bridge.oauth.storage import new_secret
+from hitch.common.credentials import new_secret
 from hitch.gate.writer import WorkspaceWriter
 from support.appliance import eventually
 from support.trail import records, unwritable

@@ -11,9 +11,10 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from playwright.async_api import Error
 
-from hitch.browser import tabs
+from hitch.browser import tab_pool
 from hitch.browser.conversations import Conversations
 from hitch.browser.messages import ChatMessage, PageCondition
+from hitch.browser.tab import REDRAW_SECONDS
 from support.appliance import eventually
 from support.chatgpt import Address, Pause, Reply, StandIn
 from support.page import Chat, refused, unique
@@ -124,7 +125,7 @@ def test_a_tab_comes_back_to_its_conversation(local, chat, mishap):
 
 
 def test_a_challenge_that_is_slow_to_show_is_not_taken_for_a_missing_composer(local, chat):
-    late = 1000 * (tabs.REDRAW_SECONDS + 2)
+    late = 1000 * (REDRAW_SECONDS + 2)
     body = f"<script>setTimeout(() => (document.title = 'Just a moment...'), {late})</script>"
 
     async def reload_into_challenge(page):
@@ -224,7 +225,7 @@ def test_tabs_are_bounded_and_a_waiting_one_is_kept(local, monkeypatch):
         async with local.conversations.tab(first.key), local.conversations.tab(third.key):
             await local.conversations.send(second.key, ChatMessage(id=unique(), text="No room"))
 
-    monkeypatch.setattr(tabs, "MAX_TABS", 2)
+    monkeypatch.setattr(tab_pool, "MAX_TABS", 2)
     first, second, third = chats = [Chat(local) for _ in range(3)]
     first.join(), second.join(), first.look(), third.join()
     assert open_ones() == {first.bound(), third.bound()}

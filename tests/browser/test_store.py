@@ -57,5 +57,5 @@ def test_a_forgotten_id_is_still_not_sent_again(tmp_path):
 
 def test_an_older_turn_that_reads_the_same_is_not_the_message():
     asked = [turn("t0", "again")]
-    assert send("m", "again").among(asked) is None
-    assert send("m", "again").among([*asked, turn("t1", "again")]).id == "t1"
+    assert send("m", "again").find_turn(asked) is None
+    assert send("m", "again").find_turn([*asked, turn("t1", "again")]).id == "t1"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 
@@ -10,7 +11,15 @@ from hitch.common.database import Database
 from hitch.common.errors import HitchError
 from hitch.gate import apply, journal
 from hitch.gate.history import ChangeHistory
-from hitch.workspace.changeset import Change, FileContent
+from hitch.workspace.changeset import (
+    MISSING,
+    Change,
+    FileAttributes,
+    FileContent,
+    JournalStep,
+    PathState,
+)
+from hitch.workspace.root import FileKind
 from support.local import Tools
 from support.trees import snapshot, write
 
@@ -113,3 +122,14 @@ def test_format_1_is_undone_and_rolled_back(tmp_path, tools, root):
             )
     Tools(state, root)("undo_change", change_id="chg_a")
     assert [(root / name).read_text() for name in "ab"] == ["old", "old"]
+
+
+def test_steps_are_read_back_whole_even_with_names_that_are_not_utf_8(tmp_path):
+    attributes = FileAttributes(1, 2, {"user.\udcff": "00"}, links=2)
+    after = PathState(FileKind.FILE, "a" * 64, 0o644, 1_800_000_000_123_456_789, attributes)
+    step = JournalStep(("caf\udce9", "a"), MISSING, after)
+    with closing(journal.Journal(tmp_path)) as stored:
+        stored.begin(journal.JournalRecord(stored.reserve(), "shop", "Add a", [step]))
+        [record] = stored.unfinished("shop")
+    assert [asdict(each) for each in record.steps] == [asdict(step)]
+    assert record.steps[0].after.kind is FileKind.FILE

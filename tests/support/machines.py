@@ -73,10 +73,8 @@ class Remote:
 
     def application(self, url):
         self.url, self.addresses, services = f"{url}/mcp", BridgeAddresses(url), self.tools.services
-        arrivals = LastSeenStore(self.state)
-        real = create_public_app(
-            services, self.authority, self.addresses, arrivals, services.settings
-        )
+        last_seen = LastSeenStore(self.state)
+        real = create_public_app(services, self.authority, self.addresses, last_seen)
 
         async def application(scope, receive, send):
             instead = None

@@ -18,7 +18,7 @@ from starlette.routing import Route, request_response
 from hitch.bridge.oauth.addresses import BridgeAddresses
 from hitch.bridge.oauth.authority import Authority
 from hitch.bridge.oauth.consent_page import ConsentOffer, OfferedWorkspace
-from hitch.bridge.oauth.endpoints import oauth_routes, require_bearer
+from hitch.bridge.oauth.endpoints import BearerCheck, oauth_routes
 from hitch.bridge.public import HostCheck
 from hitch.policy.schema import Tier
 
@@ -53,7 +53,7 @@ async def show_access(request: Request) -> JSONResponse:
 
 def application(authority: Authority, url: str, offer=OFFER):
     addresses = BridgeAddresses(url)
-    endpoint = require_bearer(request_response(show_access), authority, addresses)
+    endpoint = BearerCheck(request_response(show_access), authority, addresses)
     app = FastAPI(routes=[Route("/mcp", endpoint)])
     app.include_router(oauth_routes(authority, addresses, lambda: offer))
     return HostCheck(app, addresses)

@@ -19,7 +19,7 @@ from hitch.common.callers import Scope
 from hitch.common.database import Database
 from hitch.common.errors import HitchError
 from hitch.gate.approvals import store
-from hitch.sandbox.jobs import store as ledger
+from hitch.sandbox.jobs import store as job_store
 from hitch.tools.framework.tool import Caller
 from support.approving import create, deciding
 from support.client import Connection, tokens
@@ -40,12 +40,12 @@ class Bridge:
         app = FastAPI()
         app.include_router(clients.client_routes(self.services, self.authority))
         app.include_router(approvals.approval_routes(self.services, self.authority))
-        app.include_router(jobs.record_routes(self.services))
+        app.include_router(jobs.job_routes(self.services))
         self.admin, self.client_id = TestClient(app), None
 
     def application(self, url):
         self.url, self.addresses = f"{url}/mcp", BridgeAddresses(url)
-        rest = (self.addresses, LastSeenStore(self.state), self.services.settings)
+        rest = (self.addresses, LastSeenStore(self.state))
         return create_public_app(self.services, self.authority, *rest)
 
     def connect(self):
@@ -232,7 +232,7 @@ def test_records_of_format_1_stay_with_the_grants_that_are_as_old(tmp_path, root
     downgrade(
         tmp_path / "before/executions.db",
         state / "executions.db",
-        ledger._FORMATS,
+        job_store._FORMATS,
         "executions",
         columns,
     )

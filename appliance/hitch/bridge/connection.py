@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch.bridge.oauth.addresses import BridgeAddress, BridgeAddresses, parse_public_address
 from hitch.bridge.oauth.authority import TokenAccess
-from hitch.bridge.oauth.storage import Clock
 from hitch.common import callers
+from hitch.common.credentials import Clock
 from hitch.common.database import Database
 from hitch.common.local_http import request_local
 from hitch.common.values import Value

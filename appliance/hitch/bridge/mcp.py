@@ -1,4 +1,12 @@
-"""The MCP server: answers `tools/list` and `tools/call` through the tools' pipeline."""
+"""The MCP server: answers `tools/list` and `tools/call`.
+
+A request arrives here with its bearer token already verified. This file turns the token into a
+`Caller` (who calls, with which scopes and workspaces), and hands the call to `call_tool`, which
+checks it, runs it and returns the result or the error. Nothing here decides about access.
+
+A *capability* is a tool of an optional toolset. It is not listed, and is called through one of two
+*gateway* tools.
+"""
 
 import asyncio
 from functools import partial
@@ -15,7 +23,7 @@ from hitch.common import callers
 from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Tier
 from hitch.policy.settings import Settings
-from hitch.tools.capabilities import enabled_toolsets, load_capabilities
+from hitch.tools.capabilities import enabled_capabilities
 from hitch.tools.catalogue import GatewayTool
 from hitch.tools.framework.tool import Caller, Services, Tool
 from hitch.tools.framework.tool_io import input_schema, to_mcp_result
@@ -47,6 +55,7 @@ def create_mcp_server(services: Services, authority: Authority) -> Server[Any]:
         if call.name not in TOOLS_BY_NAME:
             _refuse_unknown_tool(services, caller, call.name)
         result = await call_tool(services, caller, TOOLS_BY_NAME[call.name], call.arguments or {})
+        # A client that timed out never gets this result, so it must stay available for the retry.
         if result.on_delivery and not await caller.has_left():
             result.on_delivery()
         return to_mcp_result(result)
@@ -64,7 +73,11 @@ def create_mcp_server(services: Services, authority: Authority) -> Server[Any]:
 
 
 def _identify_caller(authority: Authority, context: Context) -> Caller:
-    """Builds the caller from the access token, which `BearerCheck` has verified."""
+    """Builds the caller from the verified access token.
+
+    Another hitch that relays a call adds two headers, which name its own client and that client's
+    scopes. They can only take rights away.
+    """
     assert context.request is not None
     access: TokenAccess = context.request.scope["hitch.access"]
     headers = context.request.headers
@@ -73,7 +86,7 @@ def _identify_caller(authority: Authority, context: Context) -> Caller:
         callers.make_caller_id(access.grant_id, headers.get(callers.RELAY_CLIENT_HEADER)),
         callers.narrow_scopes(access.scopes, relay),
         is_remote=True,
-        has_left=partial(_has_left, context),
+        has_left=context.request.is_disconnected,
         is_relayed=relay is not None,
         name=access.client_name,
         client_id=access.client_id,
@@ -83,13 +96,8 @@ def _identify_caller(authority: Authority, context: Context) -> Caller:
     )
 
 
-async def _has_left(context: Context) -> bool:
-    """Returns whether the client has closed its connection, as it does when it times out."""
-    return context.request is not None and bool(await context.request.is_disconnected())
-
-
 def _refuse_unknown_tool(services: Services, caller: Caller, untrusted_name: str) -> NoReturn:
-    capabilities = load_capabilities(enabled_toolsets(services.settings))
+    capabilities = enabled_capabilities(services.settings)
     gateway = next((each.gateway for each in capabilities if each.name == untrusted_name), None)
     hint = f". It is a capability: use {gateway}." if gateway else ""
     error = HitchError(Code.NOT_FOUND, f"Unknown tool: {untrusted_name[:128]}", hint)
@@ -100,7 +108,7 @@ def _refuse_unknown_tool(services: Services, caller: Caller, untrusted_name: str
 def _describe_tool(tool: Tool | GatewayTool, settings: Settings) -> types.Tool:
     """Returns the MCP definition. A gateway's hints cover every capability that it can reach."""
     if isinstance(tool, GatewayTool):
-        enabled = load_capabilities(enabled_toolsets(settings))
+        enabled = enabled_capabilities(settings)
         reached = [each for each in enabled if each.gateway == tool.name or not tool.reads_only]
         reads_only = tool.reads_only
     else:

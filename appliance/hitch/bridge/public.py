@@ -16,9 +16,8 @@ from hitch.bridge.mcp import create_mcp_server
 from hitch.bridge.oauth.addresses import BridgeAddresses
 from hitch.bridge.oauth.authority import Authority
 from hitch.bridge.oauth.consent_page import ConsentOffer, OfferedWorkspace
-from hitch.bridge.oauth.endpoints import oauth_routes, require_bearer
+from hitch.bridge.oauth.endpoints import BearerCheck, oauth_routes
 from hitch.common.loopback import error_response
-from hitch.policy.settings import Settings
 from hitch.tools.framework.tool import Services
 
 # ChatGPT's servers may send this `Origin`, so the client paths accept it. No CORS header is ever
@@ -30,12 +29,9 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
 def create_public_app(
-    services: Services,
-    authority: Authority,
-    addresses: BridgeAddresses,
-    last_seen: LastSeenStore,
-    settings: Settings,
+    services: Services, authority: Authority, addresses: BridgeAddresses, last_seen: LastSeenStore
 ) -> ASGIApp:
+    settings = services.settings
     # The settings decide this, not `Host`: a proxy may rewrite that to loopback, or let anyone.
     is_public = settings.public_url is not None or settings.tunnel is not None
     authority.on_grant_ended = services.commands.stop_jobs_of
@@ -66,7 +62,7 @@ def create_public_app(
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
     endpoint = RecordLastSeen(transport.asgi_app, last_seen, addresses)
-    app.router.routes.append(Route("/mcp", require_bearer(endpoint, authority, addresses)))
+    app.router.routes.append(Route("/mcp", BearerCheck(endpoint, authority, addresses)))
     app.include_router(oauth_routes(authority, addresses, offer))
 
     @app.get("/health")

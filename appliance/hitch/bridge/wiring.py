@@ -50,8 +50,8 @@ def serve(
     for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
         threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
     last_seen = LastSeenStore(state)
-    public_app = create_public_app(services, authority, addresses, last_seen, settings)
-    admin_app = create_admin_app(services, authority, addresses, last_seen, cloudflared, settings)
+    public_app = create_public_app(services, authority, addresses, last_seen)
+    admin_app = create_admin_app(services, authority, addresses, last_seen, cloudflared)
     public = _server_config(public_app, interface, public_port)
     admin = _server_config(admin_app, interface, admin_port)
     log.info("Serving %s", settings.local_url)

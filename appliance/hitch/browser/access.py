@@ -1,52 +1,34 @@
 """Lets only two kinds of client use the browser: one with the token, and a viewer with a ticket."""
 
-import hashlib
 import hmac
-import secrets
 import time
-from collections.abc import Callable
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hitch.browser.messages import MAX_BODY_BYTES, BrowserFailure, WindowTicket
+from hitch.browser.messages import MAX_BODY_BYTES, BrowserFailure
+from hitch.common.credentials import Clock, ExpiringSecrets, hash_secret
 from hitch.common.errors import Code
 
 WINDOW = "/window/"
 TICKET_SECONDS = 5 * 60
 MAX_TICKETS = 8
-_SPENT = "This address has been used, or is too old. Run `hitch login` for a new one."
+_TICKET_REFUSED = "This address has been used, or is too old. Run `hitch login` for a new one."
 
 
-class WindowTickets:
-    """Issues tickets that each show the login window once.
+def make_window_tickets(clock: Clock = time.monotonic) -> ExpiringSecrets:
+    """Returns the store of tickets that each show the login window once.
 
     A cookie would not do, since every port of 127.0.0.1 would receive it.
     """
-
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._expiry: dict[str, float] = {}
-
-    def issue(self) -> WindowTicket:
-        if len(self._expiry) == MAX_TICKETS:
-            del self._expiry[next(iter(self._expiry))]
-        secret = secrets.token_urlsafe(32)
-        self._expiry[_digest(secret)] = self._clock() + TICKET_SECONDS
-        return WindowTicket(secret=secret, seconds=TICKET_SECONDS)
-
-    def is_valid(self, secret: str) -> bool:
-        return self._clock() < self._expiry.get(_digest(secret), float("-inf"))
-
-    def spend(self, secret: str) -> None:
-        del self._expiry[_digest(secret)]
+    return ExpiringSecrets("", TICKET_SECONDS, MAX_TICKETS, clock)
 
 
 class BrowserAuth:
     """Wraps the whole application, so no route can forget it and no refused body is read."""
 
-    def __init__(self, app: ASGIApp, token_sha256: str, tickets: WindowTickets) -> None:
+    def __init__(self, app: ASGIApp, token_sha256: str, tickets: ExpiringSecrets) -> None:
         self._app = app
         self._token_sha256 = token_sha256
         self._tickets = tickets
@@ -58,7 +40,7 @@ class BrowserAuth:
     def _check_ticket(self, scope: Scope) -> Response | None:
         secret = scope["path"].removeprefix(WINDOW).partition("/")[0]
         if not self._tickets.is_valid(secret):
-            return PlainTextResponse(_SPENT, 403)
+            return PlainTextResponse(_TICKET_REFUSED, 403)
         # The page and its scripts load first. The socket is what shows the screen.
         if scope["type"] == "websocket":
             self._tickets.spend(secret)
@@ -66,7 +48,7 @@ class BrowserAuth:
 
     def _check_token(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        given = _digest(headers.get("authorization", "").removeprefix("Bearer "))
+        given = hash_secret(headers.get("authorization", "").removeprefix("Bearer "))
         if not hmac.compare_digest(given, self._token_sha256):
             hint = "Run `hitch stop`, and try again."
             return failure_response(401, Code.NOT_OWNER, "This needs the browser's token.", hint)
@@ -78,7 +60,3 @@ class BrowserAuth:
 
 def failure_response(status: int, code: Code, message: str, hint: str) -> Response:
     return JSONResponse(BrowserFailure(code=code, message=message, hint=hint).model_dump(), status)
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()

@@ -138,7 +138,13 @@ class ConnectorSetup:
 
     async def run(self) -> SetupOutcome:
         steps: list[SetupStep] = []
-        actions = (self._login, self._developer_mode, self._delete, self._create, self._authorize)
+        actions = (
+            self._check_login,
+            self._enable_developer_mode,
+            self._check_name_is_free,
+            self._create,
+            self._authorize,
+        )
         try:
             # A wait that knows what it is waiting for ends first, and says so.
             async with asyncio.timeout(self._request.seconds + PART_SECONDS):
@@ -151,11 +157,11 @@ class ConnectorSetup:
             return SetupOutcome(steps=tuple(steps), probe=self._settings.probe, problem=problem)
         return SetupOutcome(steps=tuple(steps), probe=self._settings.probe)
 
-    async def _login(self) -> SetupStep:
+    async def _check_login(self) -> SetupStep:
         await self._open(SECURITY)
         return SetupStep(id=SetupStepId.LOGIN, status="done")
 
-    async def _developer_mode(self) -> SetupStep:
+    async def _enable_developer_mode(self) -> SetupStep:
         settings, id = self._settings, SetupStepId.DEVELOPER_MODE
         # The other switches only show that the page is drawn. The first is Lockdown mode.
         await settings.count("any_switch", PART_SECONDS)
@@ -178,10 +184,10 @@ class ConnectorSetup:
             "Turn it on yourself, in ChatGPT's settings under Security.",
         )
 
-    async def _delete(self) -> SetupStep:
+    async def _check_name_is_free(self) -> SetupStep:
         await self._open(LIST)
         await self._settings.count("row", PART_SECONDS)
-        if await self._own_row():
+        if await self._find_own_row():
             raise _name_taken_error(self._request.name)
         return SetupStep(
             id=SetupStepId.DELETE, status="skipped", detail="no plugin of that name is listed"
@@ -211,7 +217,7 @@ class ConnectorSetup:
                 await _enter_pairing_code(
                     *found, self._request.pairing_code, self._request.mcp_url, settings.site
                 )
-                await self._let_return(found[0])
+                await self._wait_for_return(found[0])
                 return SetupStep(id=SetupStepId.AUTHORIZE, status="done")
         raise HitchError(
             Code.CONNECTOR_NEEDS_HUMAN,
@@ -234,7 +240,7 @@ class ConnectorSetup:
         settings = self._settings
         await self._open(LIST)
         async for _ in settings.polls(PAGE_SECONDS):
-            if row := await self._own_row():
+            if row := await self._find_own_row():
                 break
         if not row:
             raise settings.selector_error("row_title" if await settings.count("row") else "row")
@@ -246,7 +252,7 @@ class ConnectorSetup:
                 break
         await (await settings.one("connect", within)).click()
 
-    async def _let_return(self, page: Page) -> None:
+    async def _wait_for_return(self, page: Page) -> None:
         """Waits for the page that the consent leads back to, where ChatGPT takes its tokens."""
         async for _ in self._settings.polls(RETURN_SECONDS):
             if page.is_closed() or (
@@ -258,7 +264,7 @@ class ConnectorSetup:
         if not await self._settings.visit(path, "settings"):
             raise self._settings.selector_error("settings")
 
-    async def _own_row(self) -> Locator | None:
+    async def _find_own_row(self) -> Locator | None:
         """Finds the plugin by its whole title, in any case and spacing: "hitch 2" is another."""
         words = r"\s+".join(map(re.escape, self._request.name.split()))
         title = self._settings.all("row_title").filter(

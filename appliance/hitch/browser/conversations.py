@@ -26,10 +26,12 @@ from hitch.browser.messages import (
 )
 from hitch.browser.selectors import Selectors, load_selectors
 from hitch.browser.store import ChatStore
-from hitch.browser.tabs import RENDER_SECONDS, ChatTab, TabPool
+from hitch.browser.tab import RENDER_SECONDS, ChatTab
+from hitch.browser.tab_pool import TabPool
 from hitch.common.errors import Code, HitchError
 
 _T = TypeVar("_T")
+_Action = Callable[[ChatTab], Awaitable[_T]]
 
 # What an empty chat has to show.
 _REQUIRED = ("composer", "form", "upload")
@@ -92,19 +94,17 @@ class Conversations:
         if fresh:
             await self._tabs.rebind(key, None)
         address = addresses.require_chat_url(url, self.site) if url and not fresh else None
-        async with self._lease(key, address) as tab:
-            look = await _run_locked(tab, partial(self._look, retry=True, reload=reload))
+        view = await self._in_tab(key, partial(self._read_view, retry=True, reload=reload), address)
         # Only now, so that a wrong address does not cost the key its conversation.
         if address:
             await self._tabs.rebind(key, address)
-        return look
+        return view
 
     async def bound(self, key: str) -> str | None:
         return await asyncio.to_thread(self._store.bound, key)
 
     async def look(self, key: str, reload: bool = False) -> ChatView:
-        async with self._lease(key) as tab:
-            return await _run_locked(tab, partial(self._look, reload=reload))
+        return await self._in_tab(key, partial(self._read_view, reload=reload))
 
     async def newest(self) -> str | None:
         """Returns the first conversation in the sidebar of a page that has just loaded."""
@@ -119,22 +119,19 @@ class Conversations:
                     return addresses.canonical_chat_url(str(untrusted), self.site)
             return None
 
-        async with self._lease(_OWN_KEY) as tab:
-            return await _run_locked(tab, find)
+        return await self._in_tab(_OWN_KEY, find)
 
     async def send(self, key: str, message: ChatMessage) -> SentMessage:
         message = sending.check_message(message)
         # One id may be given twice at once, under keys that have different tabs.
-        message_lock = self._sending.setdefault(message.id, asyncio.Lock())
-        async with message_lock, self._lease(key) as tab:
-            return await _run_locked(tab, partial(sending.send, message=message))
+        async with self._sending.setdefault(message.id, asyncio.Lock()):
+            return await self._in_tab(key, partial(sending.send, message=message))
 
     async def answer(self, key: str, message_id: str, seconds: float) -> ChatAnswer:
         async def check(tab: ChatTab) -> ChatAnswer:
             record = await asyncio.to_thread(self._store.sent, message_id)
             if record is None:
                 raise HitchError(Code.NOT_FOUND, "That message was not sent.", "Send it first.")
-            await tab.visit()
             return await replying.read_answer(tab, record)
 
         async with self._lease(key) as tab:
@@ -145,19 +142,20 @@ class Conversations:
         return answer
 
     async def stop(self, key: str) -> bool:
-        return await self._on_page(key, replying.stop_reply)
+        return await self._in_tab(key, replying.stop_reply)
 
     async def image(self, key: str, url: str) -> ChatFile:
-        return await self._on_page(key, partial(replying.fetch_image, url=url))
+        return await self._in_tab(key, partial(replying.fetch_image, url=url))
 
     async def screenshot(self, key: str) -> ChatFile:
         async def take(tab: ChatTab) -> bytes:
+            await tab.visit()
             # A page that is not as expected is the one most worth a picture.
             with suppress(HitchError):
                 await tab.wait_until_drawn()
             return await tab.page.screenshot()
 
-        data = await self._on_page(key, take)
+        data = await self._in_tab(key, take)
         return ChatFile(name="screenshot.png", mime_type="image/png", data=data)
 
     async def close(self, key: str) -> None:
@@ -175,8 +173,7 @@ class Conversations:
             return dict(await dom.run_script(tab.page, "count", css=tab.css()))
 
         latest = self._tabs.latest()
-        async with self._lease(_OWN_KEY, latest.url if latest else None) as tab:
-            counts = await _run_locked(tab, count)
+        counts = await self._in_tab(_OWN_KEY, count, latest.url if latest else None)
         return tuple(
             SelectorMatch(
                 name=f"chat.{name}",
@@ -232,20 +229,16 @@ class Conversations:
         async with self._tabs.lease(key, url) as tab:
             yield tab
 
-    async def _on_page(self, key: str, action: Callable[[ChatTab], Awaitable[_T]]) -> _T:
-        async def visit(tab: ChatTab) -> _T:
-            await tab.visit()
-            return await action(tab)
+    async def _in_tab(self, key: str, action: _Action[_T], url: str | None = None) -> _T:
+        async with self._lease(key, url) as tab:
+            return await _run_locked(tab, action)
 
-        async with self._lease(key) as tab:
-            return await _run_locked(tab, visit)
-
-    async def _look(self, tab: ChatTab, retry: bool = False, reload: bool = False) -> ChatView:
+    async def _read_view(self, tab: ChatTab, retry: bool = False, reload: bool = False) -> ChatView:
         if reload:
             tab.require_reload()
         await tab.visit(retry)
-        snapshot = await tab.wait_until_drawn(written=True)
-        ours = await asyncio.to_thread(self._store.by_hitch, tab.url, snapshot.asked)
+        snapshot = await tab.wait_until_drawn(with_text=True)
+        ours = await asyncio.to_thread(self._store.by_hitch, tab.url, snapshot.user_turns)
         turns = tuple(
             ChatTurn(
                 id=turn.id,
@@ -262,7 +255,7 @@ class Conversations:
         )
 
 
-async def _run_locked(tab: ChatTab, action: Callable[[ChatTab], Awaitable[_T]]) -> _T:
+async def _run_locked(tab: ChatTab, action: _Action[_T]) -> _T:
     """Runs `action` under the tab's lock, and once more if the page died.
 
     That is safe, since the store keeps a message from being sent twice.

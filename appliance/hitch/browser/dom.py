@@ -65,8 +65,7 @@ class PageSnapshot(Value):
         return next((found for sign, found in _OBSTACLES.items() if sign in self.signs), None)
 
     @property
-    def asked(self) -> list[ShownTurn]:
-        """Returns the user's turns."""
+    def user_turns(self) -> list[ShownTurn]:
         return [turn for turn in self.turns if turn.role == "user"]
 
     def is_finished(self, turn: ShownTurn) -> bool:
@@ -77,11 +76,11 @@ class PageSnapshot(Value):
 
 
 async def take_snapshot(
-    page: Page, css: Mapping[str, str], written: Sequence[str] | bool = ()
+    page: Page, css: Mapping[str, str], with_text: Sequence[str] | bool = ()
 ) -> PageSnapshot:
-    """Reads the page. `written` names the replies whose text is wanted, or is True for all."""
+    """Reads the page. `with_text` names the replies whose text is wanted, or is True for all."""
     untrusted = await run_script(
-        page, "snapshot", css=css, maxTurns=MAX_TURNS, maxChars=MAX_CHARS, written=written or []
+        page, "snapshot", css=css, maxTurns=MAX_TURNS, maxChars=MAX_CHARS, written=with_text or []
     )
     if name := untrusted.get("malformed"):
         raise parsing.policy_error(selectors.FILE, None, f"chat.{name} is not a CSS selector")

@@ -11,24 +11,25 @@ from hitch.browser.dom import MAX_TURNS, PageSnapshot, ShownTurn, poll
 from hitch.browser.messages import ChatAnswer, ChatFile, ChatTurn, PageCondition
 from hitch.browser.sending import Composer
 from hitch.browser.store import SendRecord
-from hitch.browser.tabs import ChatTab
+from hitch.browser.tab import ChatTab
 from hitch.common.errors import Code, HitchError
 from hitch.common.filetypes import image_type
 
 MAX_IMAGE_BYTES = 25 << 20
 FETCH_SECONDS = 25
 
-_STORE = re.compile(r"https://[a-z0-9.-]+\.oaiusercontent\.com/")
+_IMAGE_HOST = re.compile(r"https://[a-z0-9.-]+\.oaiusercontent\.com/")
 
 STOP_SECONDS = 5
 
 
 async def read_answer(tab: ChatTab, record: SendRecord) -> ChatAnswer:
     """Returns what has followed the message so far."""
+    await tab.visit()
     snapshot = await tab.wait_until_drawn()
     if replies := _finished_replies(tab, record, snapshot):
         # Checked again with the text, so that the proof and the text come from the same moment.
-        snapshot = await tab.wait_until_drawn(written=[turn.id for turn in replies])
+        snapshot = await tab.wait_until_drawn(with_text=[turn.id for turn in replies])
         whole = _finished_replies(tab, record, snapshot)
         if [turn.id for turn in whole] == [turn.id for turn in replies]:
             return ChatAnswer(
@@ -39,6 +40,7 @@ async def read_answer(tab: ChatTab, record: SendRecord) -> ChatAnswer:
 
 async def stop_reply(tab: ChatTab) -> bool:
     """Presses Stop, and returns whether ChatGPT is known to have stopped."""
+    await tab.visit()
     first = await tab.wait_until_drawn()
     async for _ in poll(STOP_SECONDS):
         snapshot = await tab.wait_until_drawn()
@@ -46,10 +48,10 @@ async def stop_reply(tab: ChatTab) -> bool:
             # Behind a login or a challenge, there is no telling.
             return tab.condition not in (PageCondition.LOGIN, PageCondition.CHALLENGE)
         if snapshot.stoppable:
-            if snapshot.asked:
+            if snapshot.user_turns:
                 # A reply that is cut short gains the finished marker too.
-                tab.stopped = snapshot.asked[-1].id
-                await asyncio.to_thread(tab.store.mark_stopped, tab.stopped)
+                tab.stopped_turn = snapshot.user_turns[-1].id
+                await asyncio.to_thread(tab.store.mark_stopped, tab.stopped_turn)
             await Composer(tab.page, tab.css()).press("stop")
     if not snapshot.stoppable and snapshot.turns != first.turns:
         raise selectors.missing_selector_error("stop")
@@ -59,11 +61,14 @@ async def stop_reply(tab: ChatTab) -> bool:
 def own_images(urls: Iterable[str], site: str) -> tuple[str, ...]:
     """Returns the URLs that ChatGPT itself serves. A model can write any URL into an image."""
     return tuple(
-        url for url in urls if addresses.is_on(url.removeprefix("blob:"), site) or _STORE.match(url)
+        url
+        for url in urls
+        if addresses.is_on(url.removeprefix("blob:"), site) or _IMAGE_HOST.match(url)
     )
 
 
 async def fetch_image(tab: ChatTab, url: str) -> ChatFile:
+    await tab.visit()
     snapshot = await tab.wait_until_drawn()
     if not any(url in own_images(turn.images, tab.site) for turn in snapshot.turns):
         raise _image_absent_error("No reply in the conversation has that image.")

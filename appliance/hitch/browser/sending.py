@@ -12,7 +12,7 @@ from hitch.browser.dom import PageSnapshot, poll
 from hitch.browser.messages import ChatFile, ChatMessage, PageCondition, SentMessage
 from hitch.browser.selectors import missing_selector_error
 from hitch.browser.store import SendRecord, digest, likeness
-from hitch.browser.tabs import ChatTab
+from hitch.browser.tab import ChatTab
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 
@@ -208,7 +208,7 @@ async def _submit(tab: ChatTab, message: ChatMessage) -> SendRecord:
             if outcome := await _click(tab, composer, replace(record, clicked=True), draft):
                 return outcome
             await asyncio.to_thread(tab.store.record, record)
-            tab.unaddressed.pop(record.id, None)
+            tab.sends_awaiting_url.pop(record.id, None)
         raise _unsent_error(f"the page ignored {CLICKS} clicks on Send")
     except HitchError:
         with suppress(Error, HitchError):
@@ -224,7 +224,7 @@ async def _require_ready(tab: ChatTab) -> str | None:
     snapshot = await tab.wait_until_drawn()
     if tab.condition != PageCondition.READY:
         raise condition_error(tab.condition)
-    return snapshot.asked[-1].id if snapshot.asked else None
+    return snapshot.user_turns[-1].id if snapshot.user_turns else None
 
 
 async def _compose(composer: Composer, message: ChatMessage) -> ComposerState:
@@ -251,7 +251,7 @@ async def _click(
         async for waited in poll(SHOW_SECONDS):
             snapshot = await tab.snapshot_now()
             if (record := await _confirm_if_shown(tab, record, snapshot)).turn_id:
-                tab.awaited = record.turn_id
+                tab.awaited_turn = record.turn_id
                 return record
             if snapshot.obstacle:
                 return record

@@ -16,7 +16,7 @@ from playwright.async_api import Page
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hitch.browser import window
-from hitch.browser.access import BrowserAuth, WindowTickets, failure_response
+from hitch.browser.access import TICKET_SECONDS, BrowserAuth, failure_response, make_window_tickets
 from hitch.browser.connector_setup import ConnectorSetup, SettingsPage
 from hitch.browser.conversations import Conversations
 from hitch.browser.dom import poll
@@ -33,6 +33,7 @@ from hitch.browser.messages import (
     SetupRequest,
     WindowTicket,
 )
+from hitch.common.credentials import ExpiringSecrets
 from hitch.common.errors import Code, HitchError
 from hitch.common.loopback import LoopbackOnly
 
@@ -53,14 +54,14 @@ class BrowserLifecycle:
         self._site = site
         # Until the first call: whoever started the container may have gone since.
         self._preferences = BrowserPreferences(idle_minutes=2)
-        self._is_wanted = asyncio.Event()
+        self._is_requested = asyncio.Event()
         self._conversations = asyncio.get_running_loop().create_future()
         self._users = 0
         self._last_use = time.monotonic()
 
     def prepare(self, preferences: BrowserPreferences) -> None:
         self._preferences = preferences
-        self._is_wanted.set()
+        self._is_requested.set()
 
     async def conversations(self) -> Conversations:
         # Shielded, so that a caller who gives up does not take the start from the others.
@@ -86,7 +87,7 @@ class BrowserLifecycle:
 
     async def run(self) -> None:
         """Runs Chromium until this is cancelled, which closes it in good order."""
-        await self._is_wanted.wait()
+        await self._is_requested.wait()
         async with Conversations(
             self._profile, self._site, lambda: self._preferences.selectors, self._preferences.proxy
         ) as conversations:
@@ -105,7 +106,7 @@ class BrowserLifecycle:
 
 
 def create_app(lifecycle: BrowserLifecycle, token_sha256: str) -> ASGIApp:
-    app, tickets = FastAPI(openapi_url=None), WindowTickets()
+    app, tickets = FastAPI(openapi_url=None), make_window_tickets()
     app.include_router(_chat_routes(lifecycle))
     app.include_router(_owner_routes(lifecycle, tickets))
     app.include_router(window.window_routes())
@@ -172,7 +173,7 @@ def _chat_routes(lifecycle: BrowserLifecycle) -> APIRouter:
     return routes
 
 
-def _owner_routes(lifecycle: BrowserLifecycle, tickets: WindowTickets) -> APIRouter:
+def _owner_routes(lifecycle: BrowserLifecycle, tickets: ExpiringSecrets) -> APIRouter:
     routes = APIRouter()
 
     @routes.post("/prepare")
@@ -186,14 +187,14 @@ def _owner_routes(lifecycle: BrowserLifecycle, tickets: WindowTickets) -> APIRou
 
     @routes.post("/login")
     async def login() -> ChatView:
-        look = await (await lifecycle.conversations()).show_login()
+        view = await (await lifecycle.conversations()).show_login()
         # A login that was reported has to outlive a container that is killed the next moment.
         await lifecycle.save_cookies()
-        return look
+        return view
 
     @routes.post("/ticket")
     async def ticket() -> WindowTicket:
-        return tickets.issue()
+        return WindowTicket(secret=tickets.issue(), seconds=TICKET_SECONDS)
 
     return routes
 
@@ -222,10 +223,11 @@ def _connector_routes(lifecycle: BrowserLifecycle) -> APIRouter:
     return routes
 
 
-async def _run_setup(conversations: Conversations, order: SetupRequest) -> SetupOutcome:
+async def _run_setup(conversations: Conversations, request: SetupRequest) -> SetupOutcome:
     selectors = await asyncio.to_thread(conversations.selectors)
     page = await conversations.context.new_page()
-    setup = ConnectorSetup(SettingsPage(page, conversations.site, selectors, order.seconds), order)
+    settings = SettingsPage(page, conversations.site, selectors, request.seconds)
+    setup = ConnectorSetup(settings, request)
     try:
         return await setup.run()
     finally:

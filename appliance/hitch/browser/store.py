@@ -45,11 +45,11 @@ class SendRecord:
     # hitch cut its reply short.
     stopped: bool = False
 
-    def among(self, asked: Sequence[ShownTurn]) -> ShownTurn | None:
+    def find_turn(self, user_turns: Sequence[ShownTurn]) -> ShownTurn | None:
         """Finds this message's turn by position and text, since an older one may read the same."""
         alike = (
             turn
-            for before, turn in _with_previous_ids(asked)
+            for before, turn in _with_previous_ids(user_turns)
             if before == self.preceding and likeness(turn.text) == self.likeness
         )
         return next(alike, None)
@@ -112,11 +112,11 @@ class ChatStore:
     def mark_stopped(self, turn_id: str) -> None:
         self._database.rows("UPDATE sends SET stopped = 1 WHERE turn_id = ?", turn_id)
 
-    def by_hitch(self, url: str | None, asked: Sequence[ShownTurn]) -> set[str]:
+    def by_hitch(self, url: str | None, user_turns: Sequence[ShownTurn]) -> set[str]:
         """Returns the ids of the turns that hitch sent, or may have."""
         return {
             turn.id
-            for before, turn in _with_previous_ids(asked)
+            for before, turn in _with_previous_ids(user_turns)
             if self._is_ours(url, before, turn)
         }
 
@@ -158,9 +158,9 @@ def likeness(text: str) -> str:
     return digest("".join(islice(filter(str.isalnum, text), 200)))
 
 
-def _with_previous_ids(asked: Sequence[ShownTurn]) -> Iterable[tuple[str | None, ShownTurn]]:
+def _with_previous_ids(user_turns: Sequence[ShownTurn]) -> Iterable[tuple[str | None, ShownTurn]]:
     """Pairs each turn with the id of the one before it."""
-    return zip([None, *(turn.id for turn in asked)], asked, strict=False)
+    return zip([None, *(turn.id for turn in user_turns)], user_turns, strict=False)
 
 
 class BloomFilter:

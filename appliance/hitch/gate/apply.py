@@ -1,4 +1,16 @@
-"""The gate: checks a changeset against policy, journals it, and applies all of it or none."""
+"""The gate: checks a changeset against policy, journals it, and applies all of it or none.
+
+A *changeset* is a list of `Change`s, each the new content of one path, or its removal. `Gate.apply`
+takes it through these stages, under one lock:
+
+1. Review it against policy. One refused change refuses them all.
+2. Copy the old and the new bytes into the journal. This turns each change into a `JournalStep`:
+   a path with its state before and after.
+3. Record it in the audit log, and mark it as begun in the journal.
+4. Write the files, and mark it as finished.
+
+A changeset that began and did not finish is rolled back from the journal by `Gate.recover`.
+"""
 
 import hashlib
 import sqlite3
@@ -14,14 +26,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.gate.journal import Journal, JournalRecord, PatchReceipt
 from hitch.gate.review import review_changes
 from hitch.gate.writer import WorkspaceWriter
-from hitch.workspace.changeset import (
-    MISSING,
-    Change,
-    FileContent,
-    JournalStep,
-    PathState,
-    build_step,
-)
+from hitch.workspace.changeset import MISSING, Change, FileContent, JournalStep, build_step
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
@@ -53,6 +58,7 @@ class Gate:
         self._audit_log = audit_log
         # One for all workspaces, since one may lie inside another.
         self._lock = threading.RLock()
+        # The changeset in progress. It is unfinished in the journal, but was not interrupted.
         self._writing: str | None = None
 
     @contextmanager
@@ -65,13 +71,13 @@ class Gate:
         """Raises what `apply` would refuse. Returns the changes, with the folders they need."""
         if len(changes) > MAX_CHANGES or sum(map(_count_bytes, changes)) > MAX_BYTES:
             raise changeset_too_large()
-        verdict = review_changes(workspace, changes)
-        if verdict.refused:
-            raise verdict.refused[0].error
+        review = review_changes(workspace, changes)
+        if review.refused:
+            raise review.refused[0].error
         # Its undo would have to remove the new folders too.
-        if len(verdict.passed) > MAX_CHANGES:
+        if len(review.passed) > MAX_CHANGES:
             raise changeset_too_large()
-        return verdict.passed
+        return review.passed
 
     def apply(
         self,
@@ -84,16 +90,18 @@ class Gate:
     ) -> JournalRecord | None:
         """Applies all of the changes or none, and returns the journal's record of them.
 
-        Returns None if the workspace is already as `changes` would leave it.
+        Returns None if the workspace is already as `changes` would leave it. `undoes` is the id of
+        the changeset that this one reverts. `receipt` lets a repeated patch get its first reply.
+        `is_bookkeeping` marks hitch's own status files, which a plain `hitch undo` skips.
         """
         with self._lock:
             self.recover(workspace)
             passed = self.check(workspace, changes)
             applied = None
             try:
-                record = JournalRecord(self.journal.reserve(), workspace.id, summary, (), undoes)
+                self._writing = self.journal.reserve()
+                record = JournalRecord(self._writing, workspace.id, summary, (), undoes)
                 record = replace(record, receipt=receipt, is_bookkeeping=is_bookkeeping)
-                self._writing = record.id
                 applied, lost = self._journal_and_write(workspace, passed, record)
             except (OSError, sqlite3.Error) as error:
                 self.recover(workspace)
@@ -104,7 +112,11 @@ class Gate:
             finally:
                 self._writing = None
                 expired = self._trim(applied)
-            return self._annotate(applied, _build_note(lost, expired)) if applied else None
+            if applied and (note := _build_note(lost, expired)):
+                with suppress(sqlite3.Error):
+                    self.journal.annotate(applied.id, note)
+                return replace(applied, note=note)
+            return applied
 
     def interrupted(self) -> dict[str, str]:
         """Returns the workspace of each change that still has to be rolled back, by its id."""
@@ -160,17 +172,11 @@ class Gate:
             return self.journal.trim()
         return []
 
-    def _annotate(self, record: JournalRecord, note: str) -> JournalRecord:
-        if note:
-            with suppress(sqlite3.Error):
-                self.journal.annotate(record.id, note)
-        return replace(record, note=note or None)
-
     def _store_step(self, change_id: str, change: Change) -> JournalStep:
         """Saves both sides of a change in the journal, and refuses it if its path has changed."""
 
         def store(stream: BinaryIO, size: int | None) -> str:
-            return self.journal.keep(change_id, stream, MAX_BYTES if size is None else size)
+            return self.journal.store(change_id, stream, MAX_BYTES if size is None else size)
 
         path, step = change.path, build_step(change, store)
         if step.before.kind is not path.kind or not change.is_based_on(step.before):
@@ -201,7 +207,7 @@ def _count_bytes(change: Change) -> int:
 def _carry_attributes(
     steps: Sequence[JournalStep], declared: Mapping[_Parts, _Parts]
 ) -> list[JournalStep]:
-    """Returns the steps, with each move's attributes at its destination.
+    """Returns the steps, with each moved file's owner, group and xattrs at its destination.
 
     `declared` maps a new path to the old one, as a patch does. A command shows only a deletion and
     a creation, so those are paired by content.
@@ -227,7 +233,10 @@ def _carry_attributes(
 
 
 def _pair_by_content(steps: Sequence[JournalStep]) -> dict[_Parts, _Parts]:
-    """Prefers a file of the same name. Empty files are paired by name only."""
+    """Maps each created file to a deleted one with the same bytes.
+
+    It prefers a file of the same name. Empty files are paired by name only.
+    """
     deleted = [
         step for step in steps if step.before.kind is FileKind.FILE and step.after == MISSING
     ]
@@ -273,8 +282,8 @@ def _audit_facts(workspace: Workspace, record: JournalRecord) -> dict[str, Any]:
     paths = [
         {
             "path": step.path,
-            "before": _describe_state(step.before),
-            "after": _describe_state(step.after),
+            "before": step.before.sha256 or step.before.kind,
+            "after": step.after.sha256 or step.after.kind,
         }
         for step in record.steps
     ]
@@ -285,10 +294,6 @@ def _audit_facts(workspace: Workspace, record: JournalRecord) -> dict[str, Any]:
         "change_id": record.id,
         "details": details | ({"undoes": record.undoes} if record.undoes else {}),
     }
-
-
-def _describe_state(state: PathState) -> str:
-    return state.sha256 or state.kind
 
 
 def _write_failed_error(outcome: str, error: Exception) -> HitchError:

@@ -14,11 +14,12 @@ import time
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
+
+from pydantic import ConfigDict, TypeAdapter
 
 from hitch.common.database import Database
-from hitch.workspace.changeset import FileAttributes, JournalStep, PathState
-from hitch.workspace.root import FileKind
+from hitch.workspace.changeset import JournalStep
 
 JOURNAL_FILE = "changes.db"
 KEPT_CHANGESETS = 500
@@ -50,6 +51,7 @@ _FORMATS = [
     ALTER TABLE changesets ADD COLUMN note TEXT
     """,
 ]
+_STEPS = TypeAdapter(list[JournalStep], config=ConfigDict(defer_build=True))
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Journal:
         """Returns the folder that holds a changeset's files, each named by its SHA-256."""
         return self._contents / change_id
 
-    def keep(self, change_id: str, stream: BinaryIO, size: int) -> str:
+    def store(self, change_id: str, stream: BinaryIO, size: int) -> str:
         """Stores a stream and returns its hash. Reads at most `size`: the file may be growing."""
         hasher, incoming = hashlib.sha256(), self.contents(change_id) / "incoming"
         with stream, incoming.open("wb") as copy:
@@ -222,16 +224,12 @@ class Journal:
 
 
 def _parse_record(row: sqlite3.Row) -> JournalRecord:
-    steps = [
-        JournalStep(tuple(step["parts"]), _parse_state(step["before"]), _parse_state(step["after"]))
-        for step in json.loads(row["steps"])
-    ]
     receipt = PatchReceipt(row["request"], row["reply"]) if row["request"] else None
     return JournalRecord(
         id=row["id"],
         workspace=row["workspace"],
         summary=row["summary"],
-        steps=steps,
+        steps=_STEPS.validate_python(json.loads(row["steps"])),
         undoes=row["undoes"],
         created_at=row["created_at"],
         receipt=receipt,
@@ -239,10 +237,3 @@ def _parse_record(row: sqlite3.Row) -> JournalRecord:
         is_expired=bool(row["expired"]),
         note=row["note"],
     )
-
-
-def _parse_state(stored: dict[str, Any]) -> PathState:
-    # Format 1 recorded no attributes.
-    attributes = FileAttributes(**stored["attributes"]) if stored.get("attributes") else None
-    kind = FileKind(stored["kind"])
-    return PathState(kind, stored["sha256"], stored["mode"], stored["mtime_ns"], attributes)

@@ -1,7 +1,15 @@
-"""Decides which changes policy lets through.
+"""Decides which changes policy lets through. It reads the workspace, and writes nothing.
 
-A change must pass the tier, the deny rules and protection. A path is protected if programs on the
-host obey it unasked: because of its name, a symlink that leads to it, or git's config.
+A `Change` has a `path` and what will be there `after` it: a file, a symlink, a folder, or None for
+a removal. It must pass three checks, among others:
+
+- The *tier* of its folder allows writing.
+- No deny rule, such as those for secrets, matches it.
+- It is not *protected*. A path is protected if programs on the host obey it unasked: because of
+  its name, a symlink that leads to it, or git's config.
+
+On the owner's authority, as after an approval, `change.waived` names checks to skip. A deny rule is
+never skipped.
 """
 
 import os
@@ -54,6 +62,7 @@ class _Reviewer:
     def __init__(self, workspace: Workspace) -> None:
         self._protection = ProtectedPaths(workspace)
         self._passed: dict[WorkspacePath, Change] = {}
+        # The names that each folder will have. See `_entries`.
         self._names: dict[WorkspacePath, set[str]] = {}
 
     def review(self, changes: Sequence[Change]) -> ReviewResult:
@@ -71,13 +80,13 @@ class _Reviewer:
             return
         if change.after is None and path.kind is FileKind.DIR and self._entries(path):
             return  # It holds something hidden, or something whose removal was refused.
-        steps = [*self._missing_folders(change), change]
-        for step in steps:
-            self._check(step)
-        for step in steps:
-            self._passed[step.path] = step
-            siblings = self._entries(_parent(step.path))
-            (siblings.add if step.after else siblings.discard)(step.path.name)
+        needed = [*self._missing_folders(change), change]
+        for each in needed:
+            self._check(each)
+        for each in needed:
+            self._passed[each.path] = each
+            siblings = self._entries(_parent(each.path))
+            (siblings.add if each.after else siblings.discard)(each.path.name)
 
     def _missing_folders(self, change: Change) -> Iterable[Change]:
         for folder in reversed(list(_parent(change.path).ancestors()) if change.after else []):
@@ -136,6 +145,7 @@ class _Reviewer:
         return self._names[folder]
 
     def _completes_repository(self, path: WorkspacePath) -> bool:
+        """Returns whether this name, with its siblings, makes git take the folder for a `.git`."""
         is_mark = fold(path.name) in map(fold, GIT_FOLDER_MARKS)
         return is_mark and is_git_folder({*self._entries(_parent(path)), path.name})
 
@@ -165,7 +175,7 @@ class ProtectedPaths:
         """Returns whether `path` is protected, as it is now or as the `kind` that it becomes."""
         if _is_protected_by_name(path, path.kind) or _is_protected_by_name(path, kind):
             return True
-        own = fold(path.prefix)
+        own = fold(path.prefix)  # The path and a slash, in the form in which names are compared.
         # A symlink in place of a folder above an obeyed path would redirect that path.
         redirects = FileKind.LINK in (kind, path.kind)
         return any(

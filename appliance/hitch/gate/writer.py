@@ -1,4 +1,12 @@
-"""The system calls that write files into a workspace. Only the gate may import this module."""
+"""The system calls that write files into a workspace. Only the gate may import this module.
+
+Policy has been checked by now. Each `JournalStep` gives a path, as its `parts`, and its state
+`before` and `after`: a kind, a mode, and the SHA-256 that names its bytes in the journal.
+`step.attributes` are the owner, group and extended attributes that the new entry should have.
+
+A file is *staged* under a temporary name, and then renamed into place. Every folder is opened
+through `Root`, which follows no symlink, and every call is relative to that descriptor.
+"""
 
 import errno
 import hashlib
@@ -32,6 +40,7 @@ class WorkspaceWriter:
         self._root = root
         self._contents = contents
         self._staged_prefix = f".hitch-{change_id}-"
+        # The paths that are overwritten instead of renamed over, to keep their attributes.
         self._in_place: set[tuple[str, ...]] = set()
         # By path, what could not be kept: "owner", "group", "extended attributes", "hard links".
         self.lost: dict[str, list[str]] = {}
@@ -61,7 +70,7 @@ class WorkspaceWriter:
     def roll_back(self, steps: Sequence[JournalStep]) -> None:
         """Reverts the steps that were written, except where someone has changed a path since."""
         self._remove_staged(steps)
-        back = []
+        reversed_steps = []
         restored: set[tuple[str, ...]] = set()
         for step in sorted(steps, key=lambda step: len(step.parts)):
             above = step.parts[:-1]
@@ -71,10 +80,10 @@ class WorkspaceWriter:
             made_folder = now.kind is step.after.kind is FileKind.DIR
             is_cleared = now == MISSING and step.needs_removal
             if now == step.after or made_folder or is_cleared or self._is_half_written(step, now):
-                back.append(JournalStep(step.parts, now, step.before))
+                reversed_steps.append(JournalStep(step.parts, now, step.before))
                 if step.before.kind is FileKind.DIR:
                     restored.add(step.parts)
-        self.write(back)
+        self.write(reversed_steps)
 
     def _stage(
         self, step: JournalStep, name: str, new_folders: set[tuple[str, ...]]

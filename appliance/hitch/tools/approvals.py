@@ -91,15 +91,8 @@ def request_push(call: Call, arguments: PushArguments) -> ApprovalReply:
 
 
 def _ask_owner(call: Call, name: str, proposal: Proposal) -> ApprovalReply:
-    return _to_reply(call.services.approvals.ask(call.asker(name), proposal))
+    return _to_reply(call.services.approvals.ask(call.make_requester(name), proposal))
 
 
 def _to_reply(approval: Approval) -> ApprovalReply:
-    return ApprovalReply(
-        approval_id=approval.approval_id,
-        status=approval.status,
-        summary=approval.summary,
-        change_id=approval.change_id,
-        note=approval.note,
-        hint=approval.hint,
-    )
+    return ApprovalReply.model_validate(approval, from_attributes=True)

@@ -83,6 +83,10 @@ def enabled_toolsets(settings: Settings) -> list[Toolset]:
     return [name for name in GATEWAY_TOOLSETS if name in settings.policy.toolsets]
 
 
+def enabled_capabilities(settings: Settings) -> list[Tool]:
+    return load_capabilities(enabled_toolsets(settings))
+
+
 def load_capabilities(names: Iterable[Toolset]) -> list[Tool]:
     return [tool for name in names for tool in load_toolset(name).capabilities]
 

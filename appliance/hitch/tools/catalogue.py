@@ -14,12 +14,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.policy.schema import Toolset
 from hitch.policy.settings import Settings
 from hitch.tools import approvals, capabilities, commands, git, patch, reading, workspaces
-from hitch.tools.capabilities import (
-    GATEWAY_TOOLSETS,
-    enabled_toolsets,
-    import_tools,
-    load_capabilities,
-)
+from hitch.tools.capabilities import GATEWAY_TOOLSETS, enabled_capabilities, enabled_toolsets
 from hitch.tools.framework.tool import Arguments, Tool
 from hitch.tools.framework.tool_io import validate_arguments
 
@@ -33,8 +28,8 @@ _FAMILIES = (
     approvals,
     # These two toolsets' tools are called directly. They are loaded even when they are off, so
     # that a call is told how the owner can turn them on.
-    import_tools("dispatch"),
-    import_tools(Toolset.HANDOFF),
+    capabilities.import_tools("dispatch"),
+    capabilities.import_tools(Toolset.HANDOFF),
     capabilities,
 )
 TOOLS = tuple(tool for family in _FAMILIES for tool in capabilities.find_tools(family))
@@ -61,7 +56,7 @@ class GatewayTool:
         if any(tool.name == request.name for tool in TOOLS):
             message = f"{request.name} is a tool of its own, and no capability."
             raise HitchError(Code.INVALID_ARGUMENTS, message, "Call it directly.")
-        tool = find_by_name(settings, request.name, load_capabilities(enabled_toolsets(settings)))
+        tool = find_by_name(settings, request.name, enabled_capabilities(settings))
         # ChatGPT asks its user before a call that writes, and trusts the gateway's annotation.
         if self.reads_only and tool.gateway != self.name:
             message = f"{tool.name} does more than read."

@@ -1,6 +1,11 @@
 """Tools that run a command in a sandbox, follow it as a job, and report on earlier ones.
 
-`run_command` hands a request to `hitch.sandbox.commands`, and waits for the job that it starts.
+The pipeline has checked scope, policy and arguments before a function here is called. Its `call`
+gives the caller, the chosen workspace and the bridge's services.
+
+Every command is a *job*. `run_command` submits one, which is queued, run in a sandbox, and has its
+changes written through the gate, all in the background. `wait_for_job` only waits: it returns the
+result, or the output so far and the job's id if `wait_ms` ends first.
 """
 
 import asyncio
@@ -167,7 +172,11 @@ def execution_output(call: Call, arguments: ExecutionOutputArguments) -> Value:
 async def wait_for_job(
     call: Call, job: Job, wait_ms: int, offset: int | None = None, joined: bool = False
 ) -> ToolReply:
-    """Returns the job's result once it ends, or `wait_ms` after the call arrived."""
+    """Returns the job's result once it ends, or `wait_ms` after the call arrived.
+
+    With `offset`, it returns as soon as enough output follows that position. `joined` tells the
+    model that its call was a retry, and got the job that the first call started.
+    """
     deadline = call.arrived + min(wait_ms, MAX_WAIT_MS) / 1000
     if job.is_running and not call.is_still_granted():
         # The owner withdrew the workspace after the checks, but before the job started.
@@ -177,13 +186,13 @@ async def wait_for_job(
         result = await asyncio.to_thread(job_result, job, offset, joined)
     else:
         result = job_result(job, joined=joined)
-    release = partial(_release, call, job)
-    return ToolReply(
-        result, on_delivery=release if job.call and result.status == "exited" else None
-    )
+    # `job.call` is the digest by which a retry finds this job, until its result is delivered.
+    if job.call and result.status == "exited":
+        return ToolReply(result, on_delivery=partial(_mark_delivered, call, job))
+    return ToolReply(result)
 
 
-def _release(call: Call, job: Job) -> None:
+def _mark_delivered(call: Call, job: Job) -> None:
     """Marks the job's result as delivered, so that the same call starts a new job from now on.
 
     The mark is made in memory at once, and on disk after the reply has been sent.

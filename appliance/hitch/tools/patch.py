@@ -49,7 +49,8 @@ def apply_patch(call: Call, arguments: PatchArguments) -> PatchResult:
     """
     request = PatchRequest(**{name: getattr(arguments, name) for name in PatchRequest.model_fields})
     gate, approvals = call.services.gate, call.services.approvals
-    return apply_or_hold_patch(gate, approvals, call.asker("apply_patch"), call.workspace, request)
+    requester = call.make_requester("apply_patch")
+    return apply_or_hold_patch(gate, approvals, requester, call.workspace, request)
 
 
 @tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)

@@ -1,8 +1,13 @@
 """The one pipeline through which every tool call passes.
 
 `call_tool` adds the time limit, the shape of errors and the audit record. Inside it,
-`check_and_run` makes the checks and then runs the tool. Calls from MCP clients, the admin API,
-flows and Python sessions all come through here.
+`check_and_run` makes the checks and then calls the tool's function. Calls from MCP clients, the
+admin API, flows and Python sessions all come through here.
+
+A tool declares the OAuth *scope* that a caller needs, and the *tier* that a workspace needs: read,
+write, or write and run. Policy also gives each tool a *decision*: allow, ask the owner, or deny.
+A *gateway* tool only names a *capability*, a tool of an optional toolset, which is then checked
+like any other.
 """
 
 import asyncio
@@ -23,7 +28,12 @@ from hitch.gate.approvals.decisions import require_approved_call, require_permit
 from hitch.gate.approvals.proposals import Requester
 from hitch.policy.schema import Decision, Tier, Toolset
 from hitch.policy.settings import Settings
-from hitch.tools.capabilities import enabled_toolsets, filter_usable, load_capabilities
+from hitch.tools.capabilities import (
+    enabled_capabilities,
+    enabled_toolsets,
+    filter_usable,
+    load_capabilities,
+)
 from hitch.tools.catalogue import GATEWAY_TOOLS, TOOLS, GatewayTool, find_by_name
 from hitch.tools.framework.call_records import build_call_record
 from hitch.tools.framework.tool import Arguments, Call, Caller, Services, Tool
@@ -49,7 +59,7 @@ _NESTING = (Toolset.FLOW, Toolset.PYTHON)
 def list_tools(services: Services, caller: Caller) -> list[Tool | GatewayTool]:
     """Returns the tools that the caller can use, and the gateways to its usable capabilities."""
     services = services.limited_to(caller)
-    enabled = load_capabilities(enabled_toolsets(services.settings))
+    enabled = enabled_capabilities(services.settings)
     needed = {each.gateway for each in filter_usable(services, caller, enabled)}
     gateways = (each for each in GATEWAY_TOOLS if each.name in needed)
     return [*filter_usable(services, caller, TOOLS), *gateways]
@@ -59,7 +69,7 @@ async def call_tool(
     services: Services, caller: Caller, tool: Tool | GatewayTool, untrusted: Mapping[str, Any]
 ) -> ToolResult:
     """Checks, runs and records one call. An error is returned as a result, and never raised."""
-    services = services.limited_to(caller)
+    services = services.limited_to(caller)  # Hides the workspaces that the grant does not cover.
     if isinstance(tool, GatewayTool):
         try:
             capability, untrusted = tool.resolve_capability(services.settings, untrusted)
@@ -79,6 +89,7 @@ async def call_tool(
     finally:
         duration_ms = round((time.perf_counter() - started) * 1000)
         log.info("%s %s %d ms", tool.name, recorded["error"] or "ok", duration_ms)
+        # The record hashes the arguments, so it is built later, off the event loop.
         fields = (actor, untrusted, recorded, duration_ms, now_ms(), outer_call)
         services.audit.defer(
             partial(build_call_record, services.audit, services.workspaces, *fields)
@@ -88,31 +99,27 @@ async def call_tool(
 async def _run_catching_errors(
     services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
 ) -> ToolResult:
+    """Runs the call. A remote one ends with an explanation before its client would give up."""
+    limit = asyncio.timeout(MAX_CALL_SECONDS if caller.is_remote else None)
     try:
-        return success_result(await _run_with_time_limit(services, caller, tool, untrusted))
+        async with limit:
+            return success_result(await check_and_run(services, caller, tool, untrusted))
     except HitchError as error:
         return error_result(error)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, TimeoutError) and limit.expired():
+            return error_result(_timeout_error(tool))
         log.exception("%s failed", tool.name)
         # The details stay in the owner's log.
         hint = "Try once more. If it fails again, the owner can look at `hitch logs`."
         return error_result(HitchError(Code.INTERNAL_ERROR, "hitch itself failed.", hint))
 
 
-async def _run_with_time_limit(
-    services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
-) -> ToolReply:
-    """Ends a remote call with an error that explains it, before the client would give up."""
-    try:
-        async with asyncio.timeout(MAX_CALL_SECONDS if caller.is_remote else None) as limit:
-            return await check_and_run(services, caller, tool, untrusted)
-    except TimeoutError:
-        if not limit.expired():
-            raise
+def _timeout_error(tool: Tool) -> HitchError:
     hint = "Ask for less at once, or try again later."
     if tool.tier is not Tier.READONLY:
         hint = "It may still take effect. Look at the files before you repeat it."
-    raise HitchError(Code.BUSY, f"{tool.name} did not finish within 45 s.", hint)
+    return HitchError(Code.BUSY, f"{tool.name} did not finish within 45 s.", hint)
 
 
 async def check_and_run(
@@ -128,7 +135,7 @@ async def check_and_run(
         hint = f"Only the owner can turn it on: `{tool.switch.command}`."
         raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
     policy = services.settings.policy
-    require_permitted(policy, tool.name)
+    require_permitted(policy, tool.name)  # Raises if the decision is "deny".
     arguments = validate_arguments(tool.name, tool.arguments, untrusted)
     decisions = {policy.decision(tool.name)}
     # The policy for a gateway, and for run_command, also covers the calls that go through it.
@@ -160,7 +167,7 @@ def require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:
     """Returns if the owner has approved exactly this call. Otherwise asks them, and raises."""
     requester = Requester(call.caller.identity, tool.name, "")
     with suppress(HitchError):  # A tool that needs a workspace reports that itself.
-        requester = call.asker(tool.name)
+        requester = call.make_requester(tool.name)
     require_approved_call(call.services.approvals, requester, arguments.model_dump(mode="json"))
 
 
@@ -223,6 +230,7 @@ def _find_writable_workspace(call: Call) -> Workspace:
 
 
 def _new_actor(caller: Caller, tool: str) -> Actor:
+    """Returns the client, grant and call id that each audit record of this call will carry."""
     name, call_id = caller.name or caller.id, f"call_{secrets.token_hex(6)}"
     grant_id = None if caller.identity.is_owner else callers.grant_of(caller.id)
     return Actor(

@@ -29,8 +29,6 @@ def workspace_info(call: Call, arguments: WorkspaceInfoArguments) -> WorkspaceIn
     workspace = call.workspace
     folder = workspace.resolve(arguments.path)
     overview = build_overview(workspace, folder)
-    if call.services.commands.has_no_sandbox:
-        return WorkspaceInfo(**dict(overview), sandbox=None)
-    return WorkspaceInfo(
-        **dict(overview), sandbox=dependency_summary(workspace, project_of(folder))
-    )
+    has_sandbox = not call.services.commands.has_no_sandbox
+    sandbox = dependency_summary(workspace, project_of(folder)) if has_sandbox else None
+    return WorkspaceInfo(**dict(overview), sandbox=sandbox)

@@ -10,8 +10,9 @@ from hitch.bridge.oauth.addresses import BridgeAddresses
 from hitch.bridge.oauth.authority import Authority
 from hitch.bridge.oauth.consent import REPEAT_SECONDS
 from hitch.bridge.oauth.owner_tokens import TokenRequest
-from hitch.bridge.oauth.storage import MIGRATIONS, hash_secret
+from hitch.bridge.oauth.storage import MIGRATIONS
 from hitch.bridge.wiring import sync_workspaces
+from hitch.common.credentials import hash_secret
 from hitch.common.database import Database
 from hitch.common.errors import HitchError
 from hitch.policy.settings import Registration

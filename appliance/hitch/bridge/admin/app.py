@@ -21,18 +21,17 @@ from hitch.bridge.connection import CloudflaredMonitor, LastSeenStore
 from hitch.bridge.console.site import TICKET_SECONDS, ConsoleSessions, console_site, read_bearer
 from hitch.bridge.oauth.addresses import BridgeAddresses
 from hitch.bridge.oauth.authority import Authority
-from hitch.bridge.oauth.storage import hash_secret
 from hitch.bridge.public import MAX_BODY_BYTES
 from hitch.common.callers import OWNER_ID, Scope
+from hitch.common.credentials import hash_secret
 from hitch.common.errors import Code, HitchError
 from hitch.common.loopback import LoopbackOnly
-from hitch.policy.settings import Settings, Tunnel
 from hitch.reading.hidden import summarize_hidden
 from hitch.tools import capabilities
 from hitch.tools.framework.tool import Caller, Services
 from hitch.tools.framework.tool_io import ToolResult, error_result
 from hitch.tools.pipeline import TOOLS_BY_NAME, call_tool
-from hitch.workspace.registry import Workspace, Workspaces
+from hitch.workspace.registry import Workspace
 from hitch.workspace.root import folder_fingerprint
 
 OWNER_CALLER = Caller(OWNER_ID, frozenset(Scope))
@@ -44,8 +43,8 @@ def create_admin_app(
     addresses: BridgeAddresses,
     last_seen: LastSeenStore,
     cloudflared: CloudflaredMonitor | None,
-    settings: Settings,
 ) -> FastAPI:
+    settings = services.settings
     token_sha256, sessions = settings.owner_token_sha256, ConsoleSessions()
 
     async def require_token(request: Request) -> None:
@@ -60,23 +59,21 @@ def create_admin_app(
     # FastAPI reads a route's body before the token is checked, so the body is limited.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(LoopbackOnly)
-    check_revocations = approvals.revocation_check(services, authority)
+
+    def check_revocations() -> None:
+        approvals.close_revoked_approvals(services, authority)
+
     check_revocations()
     app.include_router(
         clients.credential_routes(authority, addresses), dependencies=[Depends(check_revocations)]
     )
-    app.include_router(approvals.approval_routes(services, authority))
-    app.include_router(
-        _connection_routes(authority, addresses, last_seen, settings.tunnel, cloudflared)
-    )
-    app.include_router(_doctor_routes(services))
-    app.include_router(history.audit_routes(services.audit))
-    app.include_router(history.change_routes(services))
-    app.include_router(environments.environment_routes(services))
-    app.include_router(jobs.record_routes(services))
-    app.include_router(_hidden_file_routes(services.workspaces))
-    app.include_router(jobs.job_routes(services))
     app.include_router(clients.client_routes(services, authority))
+    app.include_router(approvals.approval_routes(services, authority))
+    app.include_router(history.change_routes(services))
+    app.include_router(history.audit_routes(services.audit))
+    app.include_router(environments.environment_routes(services))
+    app.include_router(jobs.job_routes(services))
+    app.include_router(_inspection_routes(services))
     app.include_router(_pause_routes(services))
     app.include_router(_console_routes(services, sessions))
     for module in capabilities.import_routes(settings):
@@ -100,6 +97,25 @@ def create_admin_app(
             "pausedSince": services.pause.since,
         }
 
+    def lapse_if_revoked() -> None:
+        if not authority.summary().grants:
+            last_seen.lapse()
+
+    # `hitch off` revokes and stops. Check now, or a new grant would pass for the old connection.
+    lapse_if_revoked()
+
+    @app.get("/owner/connection")
+    def connection(ask_tunnel: bool = False) -> dict[str, Any]:
+        """Asks the tunnel only on request. If its container is gone, DNS can take seconds."""
+        is_ready = bool(ask_tunnel and cloudflared and cloudflared.is_ready())
+        lapse_if_revoked()
+        return {
+            "tunnel": settings.tunnel,
+            "tunnelReady": is_ready,
+            "publicUrl": addresses.public.resource if addresses.public else None,
+            "lastCall": last_seen.last,
+        }
+
     @app.post("/owner/tools/{name}")
     async def call(name: str, request: Request) -> Response:
         if name not in TOOLS_BY_NAME:
@@ -110,39 +126,8 @@ def create_admin_app(
     return app
 
 
-def _connection_routes(
-    authority: Authority,
-    addresses: BridgeAddresses,
-    last_seen: LastSeenStore,
-    tunnel: Tunnel | None,
-    cloudflared: CloudflaredMonitor | None,
-) -> APIRouter:
-    routes = APIRouter(prefix="/owner")
-
-    def lapse_if_revoked() -> None:
-        if not authority.summary().grants:
-            last_seen.lapse()
-
-    # `hitch off` revokes and stops. Check now, or a new grant would pass for the old connection.
-    lapse_if_revoked()
-
-    @routes.get("/connection")
-    def connection(ask_tunnel: bool = False) -> dict[str, Any]:
-        """Asks the tunnel only on request. If its container is gone, DNS can take seconds."""
-        is_ready = bool(ask_tunnel and cloudflared and cloudflared.is_ready())
-        lapse_if_revoked()
-        return {
-            "tunnel": tunnel,
-            "tunnelReady": is_ready,
-            "publicUrl": addresses.public.resource if addresses.public else None,
-            "lastCall": last_seen.last,
-        }
-
-    return routes
-
-
-def _doctor_routes(services: Services) -> APIRouter:
-    """Returns the routes for what `hitch doctor` cannot see from outside the bridge."""
+def _inspection_routes(services: Services) -> APIRouter:
+    """Returns the routes for what the CLI cannot see from outside the bridge."""
     routes, policy = APIRouter(prefix="/owner"), services.settings.policy
     probe_lock = threading.Lock()
 
@@ -161,19 +146,13 @@ def _doctor_routes(services: Services) -> APIRouter:
             known = services.commands.isolation()
             return (services.commands.probe() if known.ok else known).model_dump(mode="json")
 
-    return routes
-
-
-def _hidden_file_routes(workspaces: Workspaces) -> APIRouter:
-    routes = APIRouter(prefix="/owner")
-
     @routes.get("/hidden")
     def hidden() -> dict[str, Any]:
-        return {"workspaces": [summarize_hidden(each).model_dump() for each in workspaces]}
+        return {"workspaces": [summarize_hidden(each).model_dump() for each in services.workspaces]}
 
     @routes.get("/write-history")
     def write_history() -> dict[str, Any]:
-        return workspaces.history.take_snapshot().model_dump()
+        return services.workspaces.history.take_snapshot().model_dump()
 
     return routes
 

@@ -1,6 +1,5 @@
 """Admin routes that list, show, approve and reject approval requests."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -55,14 +54,10 @@ def close_revoked_approvals(services: Services, authority: Authority) -> None:
     services.approvals.lapse(is_granted)
 
 
-def revocation_check(services: Services, authority: Authority) -> Callable[[], None]:
-    """Returns the check that runs before a request is shown or decided."""
-    return lambda: close_revoked_approvals(services, authority)
-
-
 def approval_routes(services: Services, authority: Authority) -> APIRouter:
     approvals, audit = services.approvals, services.audit
-    checks = [Depends(revocation_check(services, authority))]
+    # This runs before a request is shown or decided.
+    checks = [Depends(lambda: close_revoked_approvals(services, authority))]
     routes = APIRouter(prefix="/owner/approvals", dependencies=checks)
 
     def describe(approval: Approval) -> dict[str, Any]:

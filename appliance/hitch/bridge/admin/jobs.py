@@ -27,7 +27,7 @@ SHOWN_BYTES = 64 * 1024
 
 
 def job_routes(services: Services) -> APIRouter:
-    routes, jobs = APIRouter(prefix="/owner/jobs"), services.jobs
+    routes, jobs = APIRouter(prefix="/owner"), services.jobs
 
     def describe(run: JobRecord) -> dict[str, Any]:
         return {
@@ -45,7 +45,7 @@ def job_routes(services: Services) -> APIRouter:
             "problem": run.failure and run.failure.message,
         }
 
-    @routes.get("")
+    @routes.get("/jobs")
     def latest() -> Response:
         """Lists every running job, then the latest ones that have ended."""
         runs = {
@@ -58,13 +58,13 @@ def job_routes(services: Services) -> APIRouter:
         ended.sort(key=lambda run: -run.started_ns)
         return escaped_json({"jobs": [describe(run) for run in (*running, *ended[:MAX_LISTED])]})
 
-    @routes.get("/{job_id}")
+    @routes.get("/jobs/{job_id}")
     def show(job_id: str) -> Response:
         job = jobs.named(job_id)
         # The status is read first, so that a job is never shown as ended without its last output.
         return escaped_json(describe(job.execution) | _read_output_tail(job))
 
-    @routes.post("/{job_id}/stop")
+    @routes.post("/jobs/{job_id}/stop")
     def stop(job_id: str) -> dict[str, bool]:
         job = jobs.named(job_id)
         if was_running := job.is_running:
@@ -74,24 +74,18 @@ def job_routes(services: Services) -> APIRouter:
             services.commands.stop(job)
         return {"wasRunning": was_running}
 
-    return routes
-
-
-def record_routes(services: Services) -> APIRouter:
-    """Returns the route for an agent's report. Its job is marked as not seen by hitch."""
-    routes = APIRouter(prefix="/owner")
-
     @routes.post("/records")
     def record(report: AgentReport) -> dict[str, str]:
+        """Stores an agent's report as a job, which is marked as not seen by hitch."""
         workspace = services.workspaces.select(report.workspace)
-        if earlier := _find_earlier(services.jobs, workspace, report):
+        if earlier := _find_earlier(jobs, workspace, report):
             return {"id": earlier.id}
         output = CommandOutput()
         output.add(StreamName.STDOUT, report.output.encode())
         output.close()
         job = Job(_to_job_record(workspace, report, output), output, ProcessControls())
-        services.jobs.begin(job)
-        services.jobs.end(job, job.execution)
+        jobs.begin(job)
+        jobs.end(job, job.execution)
         return {"id": job.id}
 
     return routes

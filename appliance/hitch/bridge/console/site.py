@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
-from hitch.bridge.oauth.storage import Clock, hash_secret, new_secret
+from hitch.common.credentials import Clock, ExpiringSecrets
 from hitch.common.loopback import error_response
 
 TICKET_SECONDS = 2 * 60
@@ -84,33 +84,12 @@ _HEADERS = {
 }
 
 
-class _ExpiringSecrets:
-    def __init__(self, prefix: str, seconds: int, clock: Clock) -> None:
-        self._prefix = prefix
-        self._seconds = seconds
-        self._clock = clock
-        self._expiries: dict[str, float] = {}
-
-    def issue(self) -> str:
-        secret = new_secret(self._prefix)
-        self._expiries[hash_secret(secret)] = self._clock() + self._seconds
-        if len(self._expiries) > MAX_SECRETS:
-            del self._expiries[next(iter(self._expiries))]
-        return secret
-
-    def is_live(self, secret: str) -> bool:
-        return self._clock() < self._expiries.get(hash_secret(secret), 0)
-
-    def spend(self, secret: str) -> bool:
-        return self._clock() < self._expiries.pop(hash_secret(secret), 0)
-
-
 class ConsoleSessions:
     """Tickets and sessions, for the event loop only. They are in memory, so a restart ends them."""
 
     def __init__(self, clock: Clock = time.time) -> None:
-        self._tickets = _ExpiringSecrets("hitch_ticket_", TICKET_SECONDS, clock)
-        self._sessions = _ExpiringSecrets("hitch_console_", SESSION_SECONDS, clock)
+        self._tickets = ExpiringSecrets("hitch_ticket_", TICKET_SECONDS, MAX_SECRETS, clock)
+        self._sessions = ExpiringSecrets("hitch_console_", SESSION_SECONDS, MAX_SECRETS, clock)
 
     def issue_ticket(self) -> str:
         return self._tickets.issue()
@@ -122,7 +101,7 @@ class ConsoleSessions:
         self._sessions.spend(session)
 
     def allows(self, session: str, route: str) -> bool:
-        return route in SESSION_ROUTES and self._sessions.is_live(session)
+        return route in SESSION_ROUTES and self._sessions.is_valid(session)
 
 
 def console_site(sessions: ConsoleSessions) -> Router:

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from hitch.bridge.oauth import scoping
 from hitch.bridge.oauth.clients import OWNER_TOKEN_CLIENT
-from hitch.bridge.oauth.storage import Clock
 from hitch.common.callers import Identity
+from hitch.common.credentials import Clock
 from hitch.common.database import Database
 from hitch.common.values import Value
 

@@ -25,11 +25,12 @@ from hitch.bridge.oauth.addresses import BridgeAddress, BridgeAddresses
 from hitch.bridge.oauth.clients import OWNER_TOKEN_CLIENT, ClientStore, OAuthClient
 from hitch.bridge.oauth.consent import ConsentFlow, PairingCode, PairingCodes
 from hitch.bridge.oauth.errors import UnlistedClientError
-from hitch.bridge.oauth.grants import GrantStore, OAuthGrant, WorkspaceShares, new_grant_id
+from hitch.bridge.oauth.grants import GrantStore, OAuthGrant, new_grant_id
 from hitch.bridge.oauth.owner_tokens import OwnerToken, TokenRequest
 from hitch.bridge.oauth.protocol import OAuthRequest, OAuthResponse, OAuthServer
-from hitch.bridge.oauth.storage import MIGRATIONS, Clock, hash_secret
+from hitch.bridge.oauth.storage import MIGRATIONS
 from hitch.common.callers import Scope
+from hitch.common.credentials import Clock, hash_secret
 from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
@@ -69,7 +70,6 @@ class Authority:
         self._clients = ClientStore(self._database, clock, self.policy.redirect_hosts)
         self._grants = GrantStore(self._database, clock, self._record_revoked)
         self._pairing = PairingCodes(self._database, clock)
-        self._shares = WorkspaceShares(self._database)
         self._last_calls = LastCalls(self._database, clock)
         self.consents = ConsentFlow(
             self._database, clock, self._clients, self._grants, lambda: self.audit
@@ -124,11 +124,8 @@ class Authority:
 
     def mint(self, request: TokenRequest, addresses: BridgeAddresses) -> OwnerToken:
         """Issues a token for the owner, as `hitch token` does. It is recorded before it exists."""
-        scopes, seconds, url = (
-            request.scopes(),
-            request.seconds(),
-            request.address(addresses).resource,
-        )
+        scopes, seconds = request.scopes(), request.seconds()
+        url = request.address(addresses).resource
         expires_at = int((self._clock() + seconds) * 1000)
         grant_id = request.grant_id or new_grant_id()
         with self._database.transaction():
@@ -158,19 +155,19 @@ class Authority:
         return list_active_grants(self._database, self._clock(), self._last_calls.since_start)
 
     def sync_workspaces(self, added_at: Mapping[str, int], before_upgrade: Collection[str]) -> None:
-        """Must run at each start, before any client is served. See `WorkspaceShares.sync`."""
+        """Withdraws removed workspaces. It must run at each start, before any client is served."""
         with self._database.transaction():
-            self._shares.sync(added_at, before_upgrade)
+            self._grants.sync_workspaces(added_at, before_upgrade)
 
     def share(self, grant_id: str, workspace_id: str) -> None:
         with self._database.transaction():
             if self._grants.by_public_id(grant_id) is None:
                 raise HitchError(Code.NOT_FOUND, "That grant has ended.", "See `hitch clients`.")
-            self._shares.add(grant_id, [workspace_id])
+            self._grants.share(grant_id, [workspace_id])
 
     def withdraw(self, grant_id: str, workspace_id: str) -> None:
         with self._database.transaction():
-            self._shares.remove(grant_id, workspace_id)
+            self._grants.withdraw(grant_id, workspace_id)
 
     def revoke_grant(self, grant_id: str) -> None:
         """Ends one grant. Its client keeps any other, and is forgotten if it has none."""
@@ -209,10 +206,9 @@ class Authority:
             return self._clients.register(untrusted_json)
 
     def permit_fetch(self, client_id: str) -> bool:
-        """Returns whether the client's metadata document must be fetched now, or raises if it may
-        not.
+        """Returns whether the client's metadata document must be fetched now.
 
-        No step after consent needs the document.
+        Raises if it may not be. No step after consent needs the document.
         """
         if not client_documents.is_document_url(client_id):
             return False
@@ -234,10 +230,9 @@ class Authority:
         committed.
         """
         request = OAuthRequest("POST", address, parameters)
+        server = OAuthServer(address, self._clients, self._grants)
         with self._database.transaction():
-            response = OAuthServer(address, self._clients, self._grants).create_token_response(
-                request
-            )
+            response = server.create_token_response(request)
         if response.status_code == 200:
             issued = {"for": parameters["grant_type"]}
             grant_id = (request.authorization_code or request.refresh_token).public_id

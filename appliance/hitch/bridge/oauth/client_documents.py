@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from hitch import __version__
 from hitch.bridge.oauth.clients import ClientMetadata, OAuthClient, client_from_metadata
 from hitch.bridge.oauth.errors import NoDocumentError, SlowDownError
-from hitch.bridge.oauth.storage import Clock
+from hitch.common.credentials import Clock
 from hitch.policy.schema import OAuthPolicy
 
 MAX_URL_CHARS = 256

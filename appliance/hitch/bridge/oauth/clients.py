@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from hitch.bridge.oauth import scoping
 from hitch.bridge.oauth.errors import SlowDownError
-from hitch.bridge.oauth.storage import Clock, new_secret
+from hitch.common.credentials import Clock, new_secret
 from hitch.common.database import Database
 
 GRANT_TYPES = ("authorization_code", "refresh_token")
@@ -95,7 +95,13 @@ class ClientStore:
         return hosts is None or all(urlsplit(uri).hostname in hosts for uri in redirect_uris)
 
     def register(self, untrusted_json: bytes) -> OAuthClient:
-        client = _parse_registration(untrusted_json)
+        try:
+            metadata = ClientMetadata.model_validate_json(untrusted_json)
+        except ValidationError:
+            raise InvalidClientMetadataError(
+                "Send a JSON object with a list 'redirect_uris' and a string 'client_name'."
+            ) from None
+        client = client_from_metadata(new_secret("c2c_client_"), metadata)
         self._check_rate()
         self.save(client)
         return client
@@ -174,16 +180,6 @@ def client_from_metadata(client_id: str, metadata: ClientMetadata) -> OAuthClien
             "https, or http on localhost or 127.0.0.1, with no user name and no fragment."
         )
     return OAuthClient(client_id, _sanitize_name(metadata.client_name or ""), uris)
-
-
-def _parse_registration(untrusted_json: bytes) -> OAuthClient:
-    try:
-        metadata = ClientMetadata.model_validate_json(untrusted_json)
-    except ValidationError:
-        raise InvalidClientMetadataError(
-            "Send a JSON object with a list 'redirect_uris' and a string 'client_name'."
-        ) from None
-    return client_from_metadata(new_secret("c2c_client_"), metadata)
 
 
 def _is_redirect_uri(uri: str) -> bool:

@@ -20,9 +20,9 @@ from hitch.audit.log import AuditLog, Credential
 from hitch.audit.records import AuditKind
 from hitch.bridge.oauth import client_documents, scoping
 from hitch.bridge.oauth.addresses import BridgeAddress
-from hitch.bridge.oauth.clients import ClientStore, OAuthClient
+from hitch.bridge.oauth.clients import ClientStore
 from hitch.bridge.oauth.errors import AlreadyConnectedError, AuditUnavailableError
-from hitch.bridge.oauth.grants import GrantStore, WorkspaceShares, new_grant_id
+from hitch.bridge.oauth.grants import GrantStore, new_grant_id
 from hitch.bridge.oauth.protocol import (
     RESOURCE_OWNER,
     CodeFlow,
@@ -30,8 +30,8 @@ from hitch.bridge.oauth.protocol import (
     OAuthResponse,
     OAuthServer,
 )
-from hitch.bridge.oauth.storage import Clock, hash_secret
 from hitch.common.callers import Scope
+from hitch.common.credentials import Clock, hash_secret
 from hitch.common.database import Database
 from hitch.common.errors import HitchError
 from hitch.common.values import Value
@@ -126,11 +126,11 @@ class ConsentFlow:
         return flow if isinstance(flow, OAuthResponse) else self._build_prompt(flow)
 
     def ask_again(self, address: BridgeAddress, request_id: str) -> ConsentPrompt | OAuthResponse:
-        return self.ask(address, self._read_request(request_id))
+        return self.ask(address, self._signer.verify(request_id))
 
     def decline(self, address: BridgeAddress, request_id: str) -> OAuthResponse:
         """Returns the redirect with `access_denied`. Anyone can, so the pairing code stays live."""
-        flow = self._validate(address, self._read_request(request_id))
+        flow = self._validate(address, self._signer.verify(request_id))
         if isinstance(flow, OAuthResponse):
             return flow
         error = AccessDeniedError(description="The owner declined.")
@@ -140,7 +140,7 @@ class ConsentFlow:
         self, address: BridgeAddress, request_id: str, pairing_code: str, choice: ConsentChoice
     ) -> ConsentPrompt | OAuthResponse:
         """Returns the redirect that carries a grant if the code is right, else the prompt again."""
-        parameters = self._read_request(request_id)
+        parameters = self._signer.verify(request_id)
         form_digest = hash_secret(ascii((address.issuer, request_id, pairing_code)))
         with self._database.transaction():
             if redirect := self._repeat_redirect(form_digest):
@@ -179,27 +179,18 @@ class ConsentFlow:
             "redirect": flow.redirect_uri,
             "workspaces": sorted(choice.workspace_ids),
         }
-        self._record(request.client, grant_id, details)
+        try:
+            self._audit().record_first(
+                AuditKind.GRANT, client=request.client, grant_id=grant_id, details=details
+            )
+        except HitchError as error:
+            raise AuditUnavailableError() from error
         flow.grant_id, flow.declined = grant_id, declined
         redirect = flow.server.create_authorization_response(
             request, grant_user=RESOURCE_OWNER, grant=flow
         )
-        WorkspaceShares(self._database).add(grant_id, choice.workspace_ids)
+        self._grants.share(grant_id, choice.workspace_ids)
         return redirect
-
-    def _record(self, client: OAuthClient, grant_id: str, details: Mapping[str, object]) -> None:
-        try:
-            self._audit().record_first(
-                AuditKind.GRANT, client=client, grant_id=grant_id, details=details
-            )
-        except HitchError as error:
-            raise AuditUnavailableError() from error
-
-    def _read_request(self, request_id: str) -> Mapping[str, str]:
-        parameters = self._signer.verify(request_id)
-        if parameters is None:
-            raise InvalidRequestError("This page has expired.")
-        return parameters
 
     def _validate(
         self, address: BridgeAddress, parameters: Mapping[str, str]
@@ -240,11 +231,8 @@ class PairingCodes:
 
     def replace(self) -> PairingCode:
         exhausted = self._count_exhausted()
-        length, tries = (
-            (CODE_LENGTH, MAX_TRIES)
-            if exhausted < MAX_EXHAUSTED_CODES
-            else (LONG_CODE_LENGTH, None)
-        )
+        is_long = exhausted >= MAX_EXHAUSTED_CODES
+        length, tries = (LONG_CODE_LENGTH, None) if is_long else (CODE_LENGTH, MAX_TRIES)
         code = "".join(secrets.choice(ALPHABET) for _ in range(length))
         expires_at = self._clock() + PAIRING_LIFETIME
         self._database.rows(
@@ -307,13 +295,13 @@ class _RequestSigner:
         signed = f"{int(self._clock()) + FORM_LIFETIME}.{secrets.token_hex(8)}.{content}"
         return f"{signed}.{self._signature(signed)}"
 
-    def verify(self, request_id: str) -> dict[str, str] | None:
+    def verify(self, request_id: str) -> dict[str, str]:
+        """Returns the signed parameters, or raises if the signature is wrong or too old."""
         signed, _, signature = request_id.rpartition(".")
-        if not hmac.compare_digest(signature.encode(), self._signature(signed).encode()):
-            return None
-        expires_at, _, content = signed.split(".")
-        if int(expires_at) <= self._clock():
-            return None
+        is_signed = hmac.compare_digest(signature.encode(), self._signature(signed).encode())
+        if not is_signed or int(signed.partition(".")[0]) <= self._clock():
+            raise InvalidRequestError("This page has expired.")
+        content = signed.rpartition(".")[2]
         return dict(parse_qsl(base64.urlsafe_b64decode(content).decode()))
 
     def _signature(self, text: str) -> str:

@@ -59,15 +59,8 @@ def oauth_routes(
     return router
 
 
-def require_bearer(
-    app: asgi.ASGIApp, authority: Authority, addresses: BridgeAddresses
-) -> asgi.ASGIApp:
-    """Lets only requests with a valid token reach `app`, with `TokenAccess` in `hitch.access`."""
-    return BearerCheck(app, authority, addresses)
-
-
 class BearerCheck:
-    """The bearer check. It is a class, since Starlette's `Route` takes a function for a handler."""
+    """Lets only requests with a valid token reach `app`, with `TokenAccess` in `hitch.access`."""
 
     def __init__(self, app: asgi.ASGIApp, authority: Authority, addresses: BridgeAddresses) -> None:
         self._app = app
@@ -215,20 +208,14 @@ def _client_metadata(client: OAuthClient) -> dict[str, object]:
 
 
 def _unauthorized(address: BridgeAddress) -> Response:
+    """Returns the refusal whose `WWW-Authenticate` leads a client to the metadata (RFC 6750)."""
     description = "The access token is missing, expired, revoked or for another address."
-    return JSONResponse(
-        {"error": "unauthorized", "error_description": description},
-        401,
-        {"WWW-Authenticate": _bearer_challenge(address, description)},
-    )
-
-
-def _bearer_challenge(address: BridgeAddress, description: str) -> str:
-    """Returns the `WWW-Authenticate` header that leads a client to the metadata (RFC 6750)."""
-    return (
+    challenge = (
         f'Bearer realm="c2c", error="invalid_token", error_description="{description}", '
         f'resource_metadata="{address.resource_metadata}", scope="{" ".join(Scope)}"'
     )
+    body = {"error": "unauthorized", "error_description": description}
+    return JSONResponse(body, 401, {"WWW-Authenticate": challenge})
 
 
 def _find_address(connection: HTTPConnection, addresses: BridgeAddresses) -> BridgeAddress:

@@ -14,8 +14,8 @@ from authlib.oauth2.rfc6749 import AuthorizationCodeMixin, TokenMixin
 from hitch.bridge.oauth import scoping
 from hitch.bridge.oauth.clients import OWNER_TOKEN_CLIENT, OAuthClient
 from hitch.bridge.oauth.errors import SlowDownError
-from hitch.bridge.oauth.storage import Clock, hash_secret, new_secret
 from hitch.common.callers import Scope
+from hitch.common.credentials import Clock, hash_secret, new_secret
 from hitch.common.database import Database
 from hitch.common.errors import Code, HitchError
 
@@ -71,6 +71,8 @@ def new_refresh_token(predecessor: str | None) -> str:
 
 
 class GrantStore:
+    """Reads and writes the grants. Call every method that writes inside a transaction."""
+
     def __init__(
         self, database: Database, clock: Clock, on_revoked: Callable[[OAuthGrant, str], None]
     ) -> None:
@@ -205,6 +207,35 @@ class GrantStore:
         )
         return int(count)
 
+    def share(self, grant_id: str, workspace_ids: Iterable[str]) -> None:
+        for workspace_id in workspace_ids:
+            self._database.rows(
+                "INSERT OR IGNORE INTO shares VALUES (?, ?)", grant_id, workspace_id
+            )
+
+    def withdraw(self, grant_id: str, workspace_id: str) -> None:
+        self._database.rows(
+            "DELETE FROM shares WHERE grant_id = ? AND workspace_id = ?", grant_id, workspace_id
+        )
+
+    def sync_workspaces(self, added_at: Mapping[str, int], before_upgrade: Collection[str]) -> None:
+        """Withdraws every workspace that was removed since the last start.
+
+        `added_at` has the time at which each registered workspace was added. A folder that was
+        removed and added again has the same id and another time, so it is withdrawn too.
+        Grants from format 1, which covered every workspace, get those in `before_upgrade`, once.
+        """
+        known = self._database.rows("SELECT id, added_at FROM workspaces")
+        for workspace_id, time in known:
+            if added_at.get(workspace_id) != time:
+                self._database.rows("DELETE FROM shares WHERE workspace_id = ?", workspace_id)
+        self._database.rows("DELETE FROM workspaces")
+        for row in added_at.items():
+            self._database.rows("INSERT INTO workspaces VALUES (?, ?)", *row)
+        migrated = "UPDATE grants SET needs_shares = 0 WHERE needs_shares RETURNING public_id"
+        for (grant_id,) in self._database.rows(migrated):
+            self.share(grant_id, added_at.keys() & before_upgrade)
+
     def _find(self, query: str, *parameters: object) -> OAuthGrant | None:
         rows = self._database.rows(query, *parameters)
         return _grant_from_row(rows[0]) if rows else None
@@ -246,42 +277,6 @@ class GrantStore:
             "(SELECT grant_id FROM tokens)",
             now,
         )
-
-
-class WorkspaceShares:
-    """Which workspaces each grant covers. Call every method inside a transaction."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def add(self, grant_id: str, workspace_ids: Iterable[str]) -> None:
-        for workspace_id in workspace_ids:
-            self._database.rows(
-                "INSERT OR IGNORE INTO shares VALUES (?, ?)", grant_id, workspace_id
-            )
-
-    def remove(self, grant_id: str, workspace_id: str) -> None:
-        self._database.rows(
-            "DELETE FROM shares WHERE grant_id = ? AND workspace_id = ?", grant_id, workspace_id
-        )
-
-    def sync(self, added_at: Mapping[str, int], before_upgrade: Collection[str]) -> None:
-        """Withdraws every workspace that was removed since the last start.
-
-        `added_at` has the time at which each registered workspace was added. A folder that was
-        removed and added again has the same id and another time, so it is withdrawn too.
-        Grants from format 1, which covered every workspace, get those in `before_upgrade`, once.
-        """
-        known = self._database.rows("SELECT id, added_at FROM workspaces")
-        for workspace_id, time in known:
-            if added_at.get(workspace_id) != time:
-                self._database.rows("DELETE FROM shares WHERE workspace_id = ?", workspace_id)
-        self._database.rows("DELETE FROM workspaces")
-        for row in added_at.items():
-            self._database.rows("INSERT INTO workspaces VALUES (?, ?)", *row)
-        migrated = "UPDATE grants SET needs_shares = 0 WHERE needs_shares RETURNING public_id"
-        for (grant_id,) in self._database.rows(migrated):
-            self.add(grant_id, added_at.keys() & before_upgrade)
 
 
 def _family(refresh_token: str) -> str:

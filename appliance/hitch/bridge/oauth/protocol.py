@@ -13,8 +13,8 @@ from hitch.bridge.oauth.addresses import BridgeAddress
 from hitch.bridge.oauth.clients import ClientStore, OAuthClient
 from hitch.bridge.oauth.errors import InvalidTargetError
 from hitch.bridge.oauth.grants import ACCESS_LIFETIME, GrantStore, OAuthGrant, new_refresh_token
-from hitch.bridge.oauth.storage import new_secret
 from hitch.common.callers import Scope
+from hitch.common.credentials import new_secret
 
 # At DEBUG, Authlib logs whole tokens.
 logging.getLogger("authlib").setLevel(logging.INFO)

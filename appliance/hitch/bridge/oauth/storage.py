@@ -1,13 +1,4 @@
-"""The schema of `auth.db`, and the functions that make and hash its secrets.
-
-Times are epoch seconds. No secret is stored, only its SHA-256.
-"""
-
-import hashlib
-import secrets
-from collections.abc import Callable
-
-Clock = Callable[[], float]
+"""The schema of `auth.db`. Times are epoch seconds. No secret is stored, only its SHA-256."""
 
 MIGRATIONS = (
     """
@@ -49,7 +40,7 @@ MIGRATIONS = (
     CREATE INDEX tokens_by_grant ON tokens (grant_id)
     """,
     # `public_id` identifies a grant outside this file: SQLite gives a deleted row's `id` out again.
-    # A code lasted 300 s in format 1. `WorkspaceShares.sync` gives migrated grants workspaces.
+    # A code lasted 300 s in format 1. `sync_workspaces` gives migrated grants their workspaces.
     """
     ALTER TABLE grants ADD COLUMN public_id TEXT;
     ALTER TABLE grants ADD COLUMN created_at REAL;
@@ -72,12 +63,3 @@ MIGRATIONS = (
     )
     """,
 )
-
-
-def new_secret(prefix: str) -> str:
-    """Returns a random secret. Its prefix lets a scanner, or a person, tell what has leaked."""
-    return prefix + secrets.token_urlsafe(32)
-
-
-def hash_secret(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()

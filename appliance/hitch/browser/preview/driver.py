@@ -46,7 +46,7 @@ ACTION_SECONDS = 10
 LOAD_SECONDS = 25
 
 _ERROR_PAGE = "chrome-error:"
-_Facts = dict[str, Any]
+_Fields = dict[str, Any]
 
 # With only a loopback Chromium says that it is offline, and many apps then ask for nothing.
 _ONLINE = "Object.defineProperty(Navigator.prototype, 'onLine', {get: () => true})"
@@ -65,29 +65,29 @@ class PreviewDriver:
         context.set_default_navigation_timeout(LOAD_SECONDS * 1000)
         context.on("page", self._on_new_page)
 
-    async def do(self, task: PreviewTask) -> PreviewResult:
+    async def run_task(self, task: PreviewTask) -> PreviewResult:
         self._problems.accepts_dialogs = isinstance(task, ActTask) and task.accept_dialogs
         self._requests.forget()
         with _translate_errors():
             page = await self._selected_page()
             match task:
                 case NavigateTask():
-                    facts = await self._navigate(page, task)
+                    fields = await self._navigate(page, task)
                 case TabsTask():
-                    facts = await self._tabs(task)
+                    fields = await self._tabs(task)
                 case SnapshotTask():
-                    facts = await self._snapshot(page, task.offset)
+                    fields = await self._snapshot(page, task.offset)
                 case FindTask():
-                    facts = await self._find(page, task)
+                    fields = await self._find(page, task)
                 case ActTask():
-                    facts = await self._act(page, task)
+                    fields = await self._act(page, task)
                 case CaptureTask():
                     png = base64.b64encode(await self._capture(page, task)).decode()
                     return PreviewResult(sight=await self._describe_page({}), png_base64=png)
-            return PreviewResult(sight=await self._describe_page(facts))
+            return PreviewResult(sight=await self._describe_page(fields))
 
     async def _on_new_page(self, page: Page) -> None:
-        page.on("domcontentloaded", self._refs.loaded)
+        page.on("domcontentloaded", self._refs.on_page_loaded)
         if len(self._context.pages) > MAX_TABS:
             self._problems.add(f"A new tab was closed: {MAX_TABS} are open.")
             await page.close()
@@ -98,7 +98,7 @@ class PreviewDriver:
             self._selected = pages[0] if pages else await self._context.new_page()
         return self._selected
 
-    async def _describe_page(self, facts: _Facts) -> PreviewPage:
+    async def _describe_page(self, fields: _Fields) -> PreviewPage:
         page = await self._selected_page()
         usual = {
             "url": clip_text(page.url, 1000),
@@ -106,7 +106,7 @@ class PreviewDriver:
             "tabs": self._list_tabs() if len(self._context.pages) > 1 else None,
             "problems": self._problems.take() or None,
         }
-        return PreviewPage.model_validate(usual | facts)
+        return PreviewPage.model_validate(usual | fields)
 
     def _list_tabs(self) -> tuple[PreviewTab, ...]:
         return tuple(
@@ -114,14 +114,14 @@ class PreviewDriver:
             for number, page in enumerate(self._context.pages[:MAX_TABS])
         )
 
-    async def _navigate(self, page: Page, task: NavigateTask) -> _Facts:
+    async def _navigate(self, page: Page, task: NavigateTask) -> _Fields:
         if task.size:
             await page.set_viewport_size(ViewportSize(width=task.size[0], height=task.size[1]))
         response = await (_goto(page, task.url) if task.url else page.reload())
         await self._requests.wait_until_quiet()
         return await self._snapshot(page) | {"http_status": response.status if response else None}
 
-    async def _tabs(self, task: TabsTask) -> _Facts:
+    async def _tabs(self, task: TabsTask) -> _Fields:
         if task.select is None:
             return {"tabs": self._list_tabs()}
         if task.select >= len(self._context.pages):
@@ -131,17 +131,17 @@ class PreviewDriver:
         await self._selected.bring_to_front()
         return await self._snapshot(self._selected)
 
-    async def _snapshot(self, page: Page, offset: int = 0) -> _Facts:
+    async def _snapshot(self, page: Page, offset: int = 0) -> _Fields:
         whole = self._refs.last_snapshot(page) if offset else await self._refs.snapshot(page)
         part, following = outline.outline_page(whole, offset)
         return {"snapshot": part.encode(errors="replace").decode(), "next_offset": following}
 
-    async def _find(self, page: Page, task: FindTask) -> _Facts:
+    async def _find(self, page: Page, task: FindTask) -> _Fields:
         lines, count = outline.find_matches(await self._refs.nodes(page), task)
         note = f"{count - len(lines)} more match. Narrow the query, or give a role."
         return {"matches": lines, "note": note if count > len(lines) else None}
 
-    async def _act(self, page: Page, task: ActTask) -> _Facts:
+    async def _act(self, page: Page, task: ActTask) -> _Fields:
         for done, step in enumerate(task.steps):
             with _translate_errors(
                 f"Step {done + 1} failed, after {done} were done. " if done else ""
@@ -149,7 +149,7 @@ class PreviewDriver:
                 await _take_step(step, page, self._refs)
         await self._requests.wait_until_quiet()
         page = await self._selected_page()
-        if self._refs.are_of(page) and not task.snapshot:
+        if self._refs.belong_to(page) and not task.snapshot:
             return {}
         await page.wait_for_load_state("domcontentloaded")
         return await self._snapshot(page)
@@ -178,7 +178,7 @@ async def handle_request(
 ) -> PreviewResult | PreviewFailure:
     try:
         async with asyncio.timeout(request.seconds):
-            return await driver.do(request.task)
+            return await driver.run_task(request.task)
     except HitchError as error:
         return PreviewFailure.model_validate(vars(error), extra="ignore")
     except TimeoutError:

@@ -94,7 +94,7 @@ class PendingRequests:
 
     def __init__(self, context: BrowserContext) -> None:
         self._waiting: set[Request] = set()
-        self._moved_at = 0.0
+        self._last_activity = 0.0
         context.on("request", self._on_request)
         context.on("response", lambda response: self._on_request_end(response.request))
         context.on("requestfailed", self._on_request_end)
@@ -104,10 +104,10 @@ class PendingRequests:
         self._waiting.clear()
 
     async def wait_until_quiet(self) -> None:
-        self._moved_at = time.monotonic()
-        deadline = self._moved_at + SETTLE_SECONDS
+        self._last_activity = time.monotonic()
+        deadline = self._last_activity + SETTLE_SECONDS
         while (now := time.monotonic()) < deadline:
-            if not self._waiting and now - self._moved_at > QUIET_SECONDS:
+            if not self._waiting and now - self._last_activity > QUIET_SECONDS:
                 return
             await asyncio.sleep(0.02)
 
@@ -116,7 +116,7 @@ class PendingRequests:
 
     def _on_request_end(self, request: Request) -> None:
         self._waiting.discard(request)
-        self._moved_at = time.monotonic()
+        self._last_activity = time.monotonic()
 
 
 async def wait_for_port(url: str) -> None:

@@ -21,7 +21,7 @@ Ref = Annotated[str, Field(max_length=32)]
 StepAction = Literal["click", "type", "press", "select", "hover", "wait"]
 MatchMode = Literal["exact", "contains", "fuzzy"]
 
-_NEEDS = {
+_REQUIRED = {
     "click": ("ref",),
     "hover": ("ref",),
     "type": ("ref", "text"),
@@ -41,8 +41,8 @@ class PreviewStep(BaseModel):
     wait_ms: int | None = Field(None, ge=1, le=MAX_WAIT_MS)
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if missing := [name for name in _NEEDS[self.action] if getattr(self, name) is None]:
+    def _check_required_fields(self) -> Self:
+        if missing := [name for name in _REQUIRED[self.action] if getattr(self, name) is None]:
             raise ValueError(f"{self.action} needs {' and '.join(missing)}")
         return self
 

@@ -17,7 +17,7 @@ MAX_SNAPSHOT_CHARS = 1_000_000
 MATCH_CHARS = 300
 FUZZY_LIKENESS = 0.6
 _MAX_INDENT = 20
-_SHOWN_APART = {"role", "name", "text", "children", "ref", "baseURI"}
+_NOT_ATTRIBUTES = {"role", "name", "text", "children", "ref", "baseURI"}
 
 _LOOK_AGAIN = "Take a new browser_snapshot, or use browser_find."
 
@@ -36,40 +36,40 @@ class ElementRefs:
 
     def __init__(self) -> None:
         self._generation = 0
-        self._of: tuple[Page, str] | None = None
+        self._page_and_url: tuple[Page, str] | None = None
         # Playwright's refs to ours. It uses its own again on the next page.
         self._names: dict[str, str] = {}
         self._snapshot: str | None = None
 
-    def are_of(self, page: Page) -> bool:
-        return self._of == (page, page.url)
+    def belong_to(self, page: Page) -> bool:
+        return self._page_and_url == (page, page.url)
 
-    def loaded(self, page: Page) -> None:
+    def on_page_loaded(self, page: Page) -> None:
         """Ends the generation when its page has a new document, perhaps at the same URL."""
-        if self._of and self._of[0] is page:
-            self._of = None
+        if self._page_and_url and self._page_and_url[0] is page:
+            self._page_and_url = None
 
     async def snapshot(self, page: Page) -> str:
-        self._of = None
+        self._page_and_url = None
         self._snapshot = render_outline(await self.nodes(page))
         return self._snapshot
 
     def last_snapshot(self, page: Page) -> str:
-        if self._snapshot is None or not self.are_of(page):
+        if self._snapshot is None or not self.belong_to(page):
             raise HitchError(Code.NOT_FOUND, "This page has no snapshot.", "Leave offset out.")
         return self._snapshot
 
     async def nodes(self, page: Page) -> list[OutlineNode]:
         """Returns the page's nodes as they are now. Refs that are valid stay so."""
         tree = await page.aria_snapshot_json(mode="ai")
-        if not self.are_of(page):
+        if not self.belong_to(page):
             self._generation += 1
-            self._of, self._names, self._snapshot = (page, page.url), {}, None
+            self._page_and_url, self._names, self._snapshot = (page, page.url), {}, None
         return list(flatten_tree(tree, self._assign_ref))
 
     async def element(self, page: Page, ref: str) -> Locator:
         own = next((own for own, name in self._names.items() if name == ref), None)
-        if own is None or not self.are_of(page):
+        if own is None or not self.belong_to(page):
             message = f"No element is {ref}: refs end with a navigation or a new snapshot."
             raise HitchError(Code.NOT_FOUND, message, _LOOK_AGAIN)
         element = page.locator(f"aria-ref={own}")
@@ -130,7 +130,7 @@ def _render_line(found: dict[str, Any], ref: str) -> str:
     if "name" in found:
         words.append(_quote(found["name"]))
     for key, value in found.items():
-        if key not in _SHOWN_APART:
+        if key not in _NOT_ATTRIBUTES:
             words.append(key if value is True else f"{key}={_quote(value)}")
     return " ".join(words) + (f": {_quote(found['text'])}" if "text" in found else "")
 

@@ -60,11 +60,8 @@ def execute_approval(
     A call is left for its client to repeat, and a build or a push for the CLI on the host.
     """
     approval_id, running = approval.approval_id, [ApprovalStatus.RUNNING]
-    status = (
-        ApprovalStatus.APPROVED
-        if isinstance(proposal.subject, HeldCall)
-        else ApprovalStatus.RUNNING
-    )
+    is_call = isinstance(proposal.subject, HeldCall)
+    status = ApprovalStatus.APPROVED if is_call else ApprovalStatus.RUNNING
     approvals.move(approval_id, [ApprovalStatus.WAITING], status)
     try:
         match proposal.subject:

@@ -75,8 +75,8 @@ def review_approvable(workspace: Workspace, changes: Sequence[Change]) -> Review
             message = f"{change.path} sets the tier and what is denied. Only the owner edits it."
             error = HitchError(Code.PROTECTED_PATH, message, "Tell the owner what you need.")
             refused.append(RefusedChange(change, error))
-    verdict = review_changes(workspace, waived)
-    return ReviewResult(verdict.passed, refused + verdict.refused)
+    review = review_changes(workspace, waived)
+    return ReviewResult(review.passed, refused + review.refused)
 
 
 def propose_writes(passed: Sequence[Change], summary: str, reasons: Mapping[str, str]) -> Proposal:
@@ -112,12 +112,12 @@ def apply_approved_writes(
             for step in writes.steps
         ]
         # Policy first: a conflict would reveal something about a file that is denied by now.
-        verdict = review_approvable(workspace, changes)
-        if verdict.refused:
-            raise verdict.refused[0].error
+        review = review_approvable(workspace, changes)
+        if review.refused:
+            raise review.refused[0].error
         for step in writes.steps:
             _require_unchanged(workspace, step)
-        return gate.apply(workspace, verdict.passed, summary)
+        return gate.apply(workspace, review.passed, summary)
 
 
 class _HeldContents:

@@ -90,14 +90,12 @@ def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> 
         git.detach_index()
         choice = _choose_files(workspace, repository, git, named)
         require_writable(workspace, repository, choice.paths)
-        before = read_staged(git)
+        before = _read_entries(git, choice.paths)
         _read_from_disk(repository, git, choice)
-        index = read_staged(git)
-        after = {path: index.get(path) for path in choice.paths}
+        after = _read_entries(git, choice.paths)
         tree, changed = _write_tree(git, parent, after)
         if not changed:
             raise _nothing_to_commit(git, parent, choice)
-    before_only = {path: before.get(path) for path in choice.paths}
     return PreparedCommit(
         workspace,
         repository,
@@ -105,7 +103,7 @@ def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> 
         branch,
         parent,
         tree,
-        before_only,
+        before,
         after,
         changed,
         choice.withheld,
@@ -265,6 +263,11 @@ def _nothing_to_commit(git: PrivateGit, parent: str | None, choice: _ChosenFiles
 
 def read_staged(git: PrivateGit) -> dict[str, TreeEntry]:
     return {entry.path: TreeEntry(entry.path, entry.mode, entry.id) for entry in list_index(git)}
+
+
+def _read_entries(git: PrivateGit, paths: Iterable[str]) -> StagedFiles:
+    index = read_staged(git)
+    return {path: index.get(path) for path in paths}
 
 
 def stage_files(git: PrivateGit, files: StagedFiles) -> None:

@@ -6,6 +6,7 @@ leaves the files staged, as after `git add`. The other order would leave their r
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from hitch.audit.log import AuditLog
 from hitch.audit.records import AuditDecision, AuditKind
@@ -90,16 +91,12 @@ def _write_commit(git: PrivateGit, prepared: PreparedCommit) -> str:
 @contextmanager
 def _audit(audit_log: AuditLog, prepared: PreparedCommit, commit: str) -> Iterator[None]:
     details = _describe(prepared, commit).model_dump() | {"parent": prepared.parent}
-    audit_log.record_first(AuditKind.COMMIT, workspace=prepared.workspace, details=details)
+    facts: dict[str, Any] = {"workspace": prepared.workspace, "details": details}
+    audit_log.record_first(AuditKind.COMMIT, **facts)
     try:
         yield
     except BaseException:
-        audit_log.record(
-            AuditKind.COMMIT,
-            workspace=prepared.workspace,
-            details=details,
-            decision=AuditDecision.FAILED,
-        )
+        audit_log.record(AuditKind.COMMIT, decision=AuditDecision.FAILED, **facts)
         raise
 
 

@@ -273,5 +273,6 @@ class Call:
         """Returns the caller's jobs in this call's workspace, the newest first. It blocks."""
         return self.services.jobs.latest(self.workspace, limit, self.caller.identity, only_tests)
 
-    def asker(self, tool: str) -> Requester:
+    def make_requester(self, tool: str) -> Requester:
+        """Returns who asks for an approval: this caller, for `tool`, in this workspace."""
         return Requester(self.caller.identity, tool, self.workspace.id)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hitch.browser.access import MAX_TICKETS, TICKET_SECONDS, WindowTickets
+from hitch.browser.access import MAX_TICKETS, TICKET_SECONDS, make_window_tickets
 from hitch.common.errors import Code, HitchError
 from hitch_cli.agents.browser import drivers, preferences
 from hitch_cli.agents.browser.container import browser_token
@@ -133,8 +133,8 @@ def test_the_token_is_stable_and_is_not_the_owners(instance):
 
 def test_a_ticket_expires_and_only_the_latest_few_are_kept():
     now = 0
-    tickets = WindowTickets(lambda: now)
-    oldest, *others = (tickets.issue().secret for _ in range(MAX_TICKETS + 1))
+    tickets = make_window_tickets(lambda: now)
+    oldest, *others = (tickets.issue() for _ in range(MAX_TICKETS + 1))
     now = TICKET_SECONDS - 1
     assert not tickets.is_valid(oldest)
     assert all(map(tickets.is_valid, others))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import Error
 
-from hitch.browser import tabs
+from hitch.browser import tab
 from hitch.common.errors import HitchError
 
 INTERRUPTED = 'Navigation to "a" is interrupted by another navigation to "b"'
@@ -28,17 +28,17 @@ class FailingPage:
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(tabs, "_RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(tab, "_RETRY_PAUSES", (0, 0))
 
 
 def test_an_interrupted_load_is_tried_again():
     page = FailingPage(INTERRUPTED, "net::ERR_ABORTED at a")
-    assert asyncio.run(tabs.load_page(page, "a")) == 200
+    assert asyncio.run(tab.load_page(page, "a")) == 200
 
 
 @pytest.mark.parametrize("failures", [["net::ERR_CONNECTION_REFUSED"], [INTERRUPTED] * 3])
 def test_another_failure_or_endless_interruption_is_reported(failures):
     page = FailingPage(*failures)
     with pytest.raises(HitchError, match="did not load"):
-        asyncio.run(tabs.load_page(page, "a"))
+        asyncio.run(tab.load_page(page, "a"))
     assert page.loads == len(failures)

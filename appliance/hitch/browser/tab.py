@@ -1,9 +1,9 @@
-"""Keeps one tab open for each conversation, up to a limit, and judges what each tab shows."""
+"""Keeps one tab at one conversation, and works out the state of the page that it shows."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -26,8 +26,6 @@ SIGN_IN_SECONDS = 300
 # shorter when no turn at all has the finished marker, which points to the selector.
 PAUSE_SECONDS = 90
 UNMARKED_PAUSE_SECONDS = 15
-
-MAX_TABS = 8
 
 # Playwright's words for a load that another navigation has overtaken.
 _INTERRUPTED = ("interrupted by another navigation", "net::ERR_ABORTED")
@@ -54,21 +52,21 @@ class ChatTab:
         self.css = css
         self.lock = asyncio.Lock()
         self.users = 0
-        self.used = time.monotonic()
+        self.used_at = time.monotonic()
         # The messages sent to a new chat that still has no URL.
-        self.unaddressed: dict[str, SendRecord] = {}
+        self.sends_awaiting_url: dict[str, SendRecord] = {}
         # The user's turn whose reply is due, and the one whose reply was stopped.
-        self.awaited: str | None = None
-        self.stopped: str | None = None
+        self.awaited_turn: str | None = None
+        self.stopped_turn: str | None = None
         self.latest = PageSnapshot(url="")
         self._chromium = chromium
         self._page: Page | None = None
         self._crashed = False
         # Where the last load ended. None when the page has to be loaded.
         self._loaded_url: str | None = None
-        self._loaded = self._changed = 0.0
+        self._loaded_at = self._changed_at = 0.0
         # When the present document was first seen, and whether it has been complete since.
-        self._document_seen = 0.0
+        self._document_seen_at = 0.0
         self._rendered = False
         # A login page was seen, and no complete chat page since.
         self._saw_login = False
@@ -88,8 +86,8 @@ class ChatTab:
     def condition(self) -> PageCondition:
         if obstacle := self.latest.obstacle:
             return obstacle
-        is_coming = self.latest.stoppable or (self._is_unanswered and not self.is_stalled)
-        return PageCondition.GENERATING if is_coming else PageCondition.READY
+        is_replying = self.latest.stoppable or (self._is_unanswered and not self.is_stalled)
+        return PageCondition.GENERATING if is_replying else PageCondition.READY
 
     @property
     def awaits_person(self) -> bool:
@@ -103,23 +101,23 @@ class ChatTab:
     def is_stalled(self) -> bool:
         has_markers = any(turn.marked for turn in self.latest.turns)
         limit = PAUSE_SECONDS if has_markers else UNMARKED_PAUSE_SECONDS
-        return not self.latest.stoppable and time.monotonic() - self._changed > limit
+        return not self.latest.stoppable and time.monotonic() - self._changed_at > limit
 
     @property
     def _is_loading(self) -> bool:
-        return not self._rendered and time.monotonic() - self._document_seen < RENDER_SECONDS
+        return not self._rendered and time.monotonic() - self._document_seen_at < RENDER_SECONDS
 
     @property
     def _is_unanswered(self) -> bool:
         snapshot = self.latest
         if (
-            not snapshot.asked
+            not snapshot.user_turns
             or "failure" in snapshot.signs
-            or snapshot.asked[-1].id == self.stopped
+            or snapshot.user_turns[-1].id == self.stopped_turn
         ):
             return False
         last = snapshot.turns[-1]
-        return last.id == self.awaited if last.role == "user" else not last.marked
+        return last.id == self.awaited_turn if last.role == "user" else not last.marked
 
     async def visit(self, retry: bool = False) -> None:
         """Opens the page at the conversation. `retry` reloads it to see if an obstacle has gone."""
@@ -131,20 +129,20 @@ class ChatTab:
         if self._loaded_url is None or await self._needs_loading(retry):
             await self._load()
 
-    async def wait_until_drawn(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
+    async def wait_until_drawn(self, with_text: Sequence[str] | bool = ()) -> PageSnapshot:
         """Returns a snapshot once the page is complete or shows an obstacle."""
         async for waited in poll(RENDER_SECONDS):
-            snapshot = await self.snapshot_now(written)
+            snapshot = await self.snapshot_now(with_text)
             if snapshot.obstacle:
                 return snapshot
             if "lost" in snapshot.signs:
                 break
-            is_bare = bool(self.url or self.unaddressed) and not snapshot.turns
-            if not (snapshot.lacking or is_bare or self._has_left(snapshot)):
+            lacks_turns = bool(self.url or self.sends_awaiting_url) and not snapshot.turns
+            if not (snapshot.lacking or lacks_turns or self._has_left(snapshot)):
                 self._rendered, self._saw_login = True, False
                 return snapshot
             # A new chat is drawn afresh as it gets its address.
-            may_come = self._is_loading or (is_bare and self.unaddressed)
+            may_come = self._is_loading or (lacks_turns and self.sends_awaiting_url)
             if waited > REDRAW_SECONDS and not may_come:
                 break
         raise self._explain_failure(snapshot)
@@ -164,29 +162,29 @@ class ChatTab:
 
     def find(self, send: SendRecord, snapshot: PageSnapshot) -> ShownTurn | None:
         """Finds the message's turn. Position and text identify it only in its own conversation."""
-        if turn := next((turn for turn in snapshot.asked if turn.id == send.turn_id), None):
+        if turn := next((turn for turn in snapshot.user_turns if turn.id == send.turn_id), None):
             return turn
         is_here = send.url == self.url if send.url else send.id in self._sent_before_url
         # When only the end of a conversation is read, the first turn read is not its first.
         is_in_view = send.preceding is not None or len(snapshot.turns) < MAX_TURNS
-        return send.among(snapshot.asked) if is_here and is_in_view else None
+        return send.find_turn(snapshot.user_turns) if is_here and is_in_view else None
 
     def expect(self, send: SendRecord) -> None:
         """Notes a message before the click that may give a new chat its URL."""
         if not self.url:
-            self.unaddressed[send.id] = send
+            self.sends_awaiting_url[send.id] = send
             self._sent_before_url.add(send.id)
 
-    async def snapshot_now(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
+    async def snapshot_now(self, with_text: Sequence[str] | bool = ()) -> PageSnapshot:
         """Returns a snapshot of the page as it is, complete or not."""
-        snapshot = await self._read(written)
+        snapshot = await self._read(with_text)
         await self._bind_new_url(snapshot)
         # The page may reload itself, as it does into and out of a challenge. It is then blank
         # for a while, which says nothing about the selectors.
         if snapshot.document is None or snapshot.document != self.latest.document:
-            self._rendered, self._document_seen = False, time.monotonic()
+            self._rendered, self._document_seen_at = False, time.monotonic()
         if _progress(snapshot) != _progress(self.latest):
-            self._changed = time.monotonic()
+            self._changed_at = time.monotonic()
         is_new = snapshot.obstacle != self.latest.obstacle
         self.latest = snapshot
         self._saw_login |= snapshot.obstacle == PageCondition.LOGIN
@@ -196,7 +194,7 @@ class ChatTab:
 
     def require_reload(self) -> None:
         """Makes the next call reload the page, unless it is the only copy of a new chat."""
-        if not self.unaddressed:
+        if not self.sends_awaiting_url:
             self._loaded_url = None
 
     async def close(self) -> None:
@@ -207,13 +205,13 @@ class ChatTab:
                 await asyncio.wait_for(self._page.close(), CLOSE_SECONDS)
         self._page = self._loaded_url = None
 
-    async def _read(self, written: Sequence[str] | bool = ()) -> PageSnapshot:
+    async def _read(self, with_text: Sequence[str] | bool = ()) -> PageSnapshot:
         url = self.page.url
         # Signing in leads through other sites, where nothing is run or read.
         if not addresses.is_on(url, self.site) or urlsplit(url).path.startswith("/auth/"):
             return PageSnapshot(url=url, signs=frozenset({"login"}))
         try:
-            return await take_snapshot(self.page, self.css(), written)
+            return await take_snapshot(self.page, self.css(), with_text)
         except Error as error:
             if "context was destroyed" not in error.message:
                 raise
@@ -225,10 +223,10 @@ class ChatTab:
         has_moved = urlsplit(snapshot.url)[:3] != urlsplit(self._loaded_url or "")[:3]
         if saw_login and snapshot.obstacle == PageCondition.LOGIN:
             # The login may have been made in another tab, or be under way in this one.
-            return not has_moved or time.monotonic() - self._loaded > SIGN_IN_SECONDS
+            return not has_moved or time.monotonic() - self._loaded_at > SIGN_IN_SECONDS
         if retry and snapshot.obstacle in (PageCondition.CHALLENGE, PageCondition.RATE_LIMITED):
             return True
-        if self.unaddressed:
+        if self.sends_awaiting_url:
             return False
         return self._has_left(snapshot) if self.url else has_moved
 
@@ -237,13 +235,13 @@ class ChatTab:
         return is_elsewhere or addresses.canonical_chat_url(snapshot.url, self.site) != self.url
 
     async def _load(self) -> None:
-        self._loaded_url, self._rendered, self.awaited = None, False, None
+        self._loaded_url, self._rendered, self.awaited_turn = None, False, None
         self.latest = PageSnapshot(url="")
-        self.unaddressed.clear()
+        self.sends_awaiting_url.clear()
         status = await load_page(self.page, self.url or f"{self.site}/")
         if self.url and status == 404:
             raise chat_lost_error()
-        self._loaded_url, self._loaded = self.page.url, time.monotonic()
+        self._loaded_url, self._loaded_at = self.page.url, time.monotonic()
 
     async def _bind_new_url(self, snapshot: PageSnapshot) -> None:
         """Binds a new chat's address, which is ours only if it shows what was sent."""
@@ -251,92 +249,21 @@ class ChatTab:
         if (
             url
             and self.key
-            and any(self.find(send, snapshot) for send in self.unaddressed.values())
+            and any(self.find(send, snapshot) for send in self.sends_awaiting_url.values())
         ):
             # Set first: whoever finds the binding has to find this tab under it.
             self.url = url
-            await asyncio.to_thread(self.store.bind, self.key, url, list(self.unaddressed))
-            self.unaddressed.clear()
+            await asyncio.to_thread(self.store.bind, self.key, url, list(self.sends_awaiting_url))
+            self.sends_awaiting_url.clear()
 
     async def _on_navigation(self, _: object = None) -> None:
         # The address may come when nobody is asking.
-        if self.unaddressed and self.is_open:
+        if self.sends_awaiting_url and self.is_open:
             with suppress(Error, HitchError):
                 await self._bind_new_url(await self._read())
 
     def _on_crash(self, page: Page) -> None:
         self._crashed = self._crashed or page is self._page
-
-
-class TabPool:
-    def __init__(self, store: ChatStore, make: Callable[[str, str | None], ChatTab]) -> None:
-        self._store = store
-        self._make = make
-        self._tabs: list[ChatTab] = []
-        self._lock = asyncio.Lock()
-
-    @asynccontextmanager
-    async def lease(self, key: str, url: str | None = None) -> AsyncIterator[ChatTab]:
-        """Yields the tab of `url`, or else of the key's conversation. It stays open meanwhile."""
-        async with self._lock:
-            url = url or await self._bound_url(key)
-            tab = self._find(key, url) or await self._add(key, url)
-            tab.users += 1
-        try:
-            yield tab
-        finally:
-            tab.users -= 1
-            tab.used = time.monotonic()
-
-    def latest(self) -> ChatTab | None:
-        """Returns the tab of the conversation that was used last."""
-        known = (tab for tab in self._tabs if tab.url and tab.is_open and tab.latest.turns)
-        return max(known, key=lambda tab: tab.used, default=None)
-
-    def awaiting_person(self) -> ChatTab | None:
-        return next((tab for tab in self._tabs if tab.awaits_person), None)
-
-    async def rebind(self, key: str, url: str | None) -> None:
-        async with self._lock:
-            # An address that the key's former new chat is given late must not take the key back.
-            for tab in [tab for tab in self._tabs if tab.key == key]:
-                tab.key = None
-                if not tab.url and not tab.users:
-                    await self._remove(tab)
-            if url:
-                await asyncio.to_thread(self._store.bind, key, url)
-            else:
-                await asyncio.to_thread(self._store.unbind, key)
-
-    async def close(self, key: str) -> None:
-        async with self._lock:
-            tab = self._find(key, await self._bound_url(key))
-            if tab and not tab.users:
-                await self._remove(tab)
-
-    async def close_all(self) -> None:
-        await asyncio.gather(*(self._remove(tab) for tab in list(self._tabs)))
-
-    async def _bound_url(self, key: str) -> str | None:
-        return await asyncio.to_thread(self._store.bound, key)
-
-    def _find(self, key: str, url: str | None) -> ChatTab | None:
-        return next((t for t in self._tabs if (t.url == url if url else t.key == key)), None)
-
-    async def _add(self, key: str, url: str | None) -> ChatTab:
-        if len(self._tabs) >= MAX_TABS:
-            idle = [tab for tab in self._tabs if not tab.users]
-            if not idle:
-                message = f"All {MAX_TABS} of the browser's tabs are in use."
-                raise HitchError(Code.BUSY, message, "Try again when one of them has its reply.")
-            await self._remove(min(idle, key=_keep_priority))
-        tab = self._make(key, url)
-        self._tabs.append(tab)
-        return tab
-
-    async def _remove(self, tab: ChatTab) -> None:
-        self._tabs.remove(tab)
-        await tab.close()
 
 
 async def load_page(page: Page, url: str) -> int | None:
@@ -394,8 +321,3 @@ def _progress(snapshot: PageSnapshot) -> object:
         snapshot.signs,
         [(turn.id, turn.size) for turn in snapshot.turns[-1:]],
     )
-
-
-def _keep_priority(tab: ChatTab) -> tuple[bool, bool, float]:
-    """Ranks tabs: a chat with no URL cannot be reopened, and a person may be needed at another."""
-    return bool(tab.unaddressed), tab.awaits_person, tab.used
