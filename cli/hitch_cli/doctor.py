@@ -353,8 +353,8 @@ def check_agents() -> Iterator[DoctorFinding]:
 
 def _outside_driver_finding(readiness: dict[str, object]) -> DoctorFinding:
     if readiness["ready"]:
-        return DoctorFinding("browser", f"the outside driver {readiness['driver']}")
-    fix = ("Fix the outside driver, or unset HITCH_BROWSER_DRIVER.",)
+        return DoctorFinding("browser", f"the external driver {readiness['driver']}")
+    fix = ("Fix the external driver, or unset HITCH_BROWSER_DRIVER.",)
     return DoctorFinding("browser", str(readiness.get("reason")), fix)
 
 

@@ -248,11 +248,13 @@ def test_records_of_format_1_stay_with_the_grants_that_are_as_old(tmp_path, root
         columns,
     )
     after = Tools(state, root, policy=policy)
-    after.caller = old = Caller("grant_old", frozenset(Scope), client_id="test", is_migrated=True)
+    after.caller = old = Caller(
+        "grant_old", frozenset(Scope), client_id="test", sees_unowned_records=True
+    )
     assert listed(after) == [job_id]
     assert after.error("git_status")["approvalId"] == approval_id
     after.caller = replace(old, client_id="another")
     assert after.error("approval_status", approval_id=approval_id)["error"] == "NOT_FOUND"
-    after.caller = replace(old, is_migrated=False)
+    after.caller = replace(old, sees_unowned_records=False)
     assert listed(after) == []
     assert after.error("approval_status", approval_id=approval_id)["error"] == "NOT_FOUND"

@@ -260,7 +260,7 @@ def test_steps_have_the_scopes_of_who_runs_them_and_outputs_need_their_readers(b
 def test_a_flow_belongs_to_the_grant_that_made_it(bridge, root):
     bridge.create(creating("a"))
     other = replace(bridge.caller, id="other", client_id=bridge.caller.identity.client_id)
-    for caller in (other, replace(other, is_migrated=True)):
+    for caller in (other, replace(other, sees_unowned_records=True)):
         for name in ("flow_get", "flow_events", "flow_run", "flow_resume", "flow_cancel"):
             assert bridge(name, caller=caller)["error"] == "NOT_FOUND"
         assert bridge("flow_list", id=None, caller=caller)["flows"] == []
@@ -274,7 +274,7 @@ def test_a_flow_with_no_stored_grant_stays_with_the_grants_that_are_as_old(bridg
     with closing(sqlite3.connect(file, isolation_level=None)) as database:
         database.execute("UPDATE flows SET grant_id = NULL")
     assert bridge("flow_get")["error"] == "NOT_FOUND"
-    old = replace(bridge.caller, id="old", is_migrated=True)
+    old = replace(bridge.caller, id="old", sees_unowned_records=True)
     assert bridge("flow_run", caller=old)["status"] == "completed"
 
 

@@ -143,7 +143,7 @@ def test_each_client_here_has_its_own_requests_and_flows_there(connect, remote):
 
 def test_a_client_needs_every_workspace_that_the_machine_goes_with(connect, remote):
     local = connect()
-    cover(local, "one", is_migrated=True)
+    cover(local, "one", sees_unowned_records=True)
     assert local.tools("machines_list")["machines"] == []
     for name in ("machine_probe", "machine_tools"):
         assert local.tools.error(name, machine="far")["error"] == "NOT_FOUND"
@@ -168,7 +168,7 @@ def test_a_machine_with_no_workspace_needs_them_all(connect, stored, old_grant_g
     local.store.save(local.store.find("far").model_copy(update={"workspaces": stored}))
     cover(local, "one")
     assert error_of(local) == "NOT_FOUND"
-    cover(local, "one", is_migrated=True)
+    cover(local, "one", sees_unowned_records=True)
     assert error_of(local) == old_grant_gets
-    cover(local, "one", "two", is_migrated=False)
+    cover(local, "one", "two", sees_unowned_records=False)
     assert error_of(local) is None

@@ -90,7 +90,7 @@ def _identify_caller(authority: Authority, context: Context) -> Caller:
         is_relayed=relay is not None,
         name=access.client_name,
         client_id=access.client_id,
-        is_migrated=access.is_migrated,
+        sees_unowned_records=access.sees_unowned_records,
         workspaces=access.workspace_ids,
         still_covers=partial(authority.covers, access.grant_id),
     )

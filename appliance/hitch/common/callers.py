@@ -40,7 +40,7 @@ class Identity:
     client_id: str
     # It reaches the records of a version of hitch that did not store their grant. That holds for
     # the grants of that time, and for tokens from `hitch token` and `hitch mcp`.
-    is_migrated: bool = False
+    sees_unowned_records: bool = False
 
     @property
     def is_owner(self) -> bool:
@@ -52,7 +52,7 @@ class Identity:
         A record with none is older than grant ids, and stays with the grants that are as old.
         """
         return self.is_owner or (
-            self.is_migrated if grant_id is None else grant_id == self.grant_id
+            self.sees_unowned_records if grant_id is None else grant_id == self.grant_id
         )
 
 

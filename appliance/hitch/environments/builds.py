@@ -265,7 +265,7 @@ def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]
 def _move_installed(built: Root, scan: Scan, layer: Path) -> list[str]:
     """Moves the installed folders into `layer`, and returns their paths."""
     places = (join_path(folder, name) for folder in scan.folders for name in _INSTALLED)
-    roots = [p for p in (TOOLS, *places) if FileKind.of(built.look(p.split("/"))) is FileKind.DIR]
+    roots = [p for p in (TOOLS, *places) if FileKind.of(built.lstat(p.split("/"))) is FileKind.DIR]
     roots = [path for path in roots if path.isprintable() and not path.startswith(f"{TOOLS}/")]
     layer.mkdir(parents=True)
     with closing(Root(str(layer))) as target:
@@ -310,7 +310,7 @@ def _link_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
 def _make_folders(target: Root, built: Root, parts: Sequence[str]) -> None:
     """Makes folders with their modes in `built`, since a view shows its topmost layer's modes."""
     for depth, name in enumerate(parts):
-        status = built.look(parts[: depth + 1])
+        status = built.lstat(parts[: depth + 1])
         with target.folder(parts[:depth]) as folder:
             make_folder(folder, name, status.st_mode if status else 0o755)
 

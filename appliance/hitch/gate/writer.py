@@ -74,7 +74,7 @@ class WorkspaceWriter:
         restored: set[tuple[str, ...]] = set()
         for step in sorted(steps, key=lambda step: len(step.parts)):
             above = step.parts[:-1]
-            if above not in restored and FileKind.of(self._root.look(above)) is not FileKind.DIR:
+            if above not in restored and FileKind.of(self._root.lstat(above)) is not FileKind.DIR:
                 continue  # Its folder is gone, and is not ours to bring back.
             now = read_state(self._root, step.parts)
             made_folder = now.kind is step.after.kind is FileKind.DIR

@@ -228,7 +228,7 @@ def _path_prefixes(project: WorkspacePath, path: str) -> list[tuple[str, ...]]:
 
 def _inode_and_ctime(project: WorkspacePath, parts: tuple[str, ...]) -> tuple[int, int] | None:
     try:
-        status = project.root.look(parts)
+        status = project.root.lstat(parts)
     except OSError:
         return None
     return (status.st_ino, status.st_ctime_ns) if status else None

@@ -99,23 +99,43 @@ class GitContentCheck:
         # Without its repository nothing counts as tracked or committed, which only hides more.
         with suppress(HitchError):
             repository = find_repository(self, folder)
-        committed = {n for n in names if folder.rules.allows_as_committed(folder.prefix + n)}
-        others = [name for name in names if name not in committed]
-        ignored = self._find_ignored(folder, others, repository, verdict) if others else []
-        if repository and (committed or ignored):
-            verdict.inputs.add(str(repository.layout.git_dir / "index"))
-        index = _read_index(repository) if committed or ignored else TrackedFiles()
-        start = folder.prefix.removeprefix(repository.project.prefix) if repository else ""
-        for name in (*committed, *(n for n in ignored if not index.holds(start + n))):
-            verdict.inputs.add(f"{folder.location}/{name}")
-            if name in committed:
-                blob = _find_committed_blob(repository, index, start + name) if repository else None
-                is_hidden = not self._is_as_committed(folder, name, blob)
-            else:
-                is_hidden = self._is_owners_settings(folder, name)
-            if is_hidden:
-                verdict.hidden.add(name)
+        committed = [n for n in names if folder.rules.allows_as_committed(folder.prefix + n)]
+        if committed:
+            self._hide_edited(folder, committed, repository, verdict)
+        if others := [name for name in names if name not in committed]:
+            self._hide_ignored_settings(folder, others, repository, verdict)
         return verdict
+
+    def _hide_edited(
+        self,
+        folder: WorkspacePath,
+        names: Sequence[str],
+        repository: GitRepository | None,
+        verdict: ContentVerdict,
+    ) -> None:
+        """Hides each file that was allowed as committed, and now differs from the commit."""
+        index, start = _read_index(folder, repository, verdict)
+        for name in names:
+            verdict.inputs.add(f"{folder.location}/{name}")
+            blob = _find_committed_blob(repository, index, start + name) if repository else None
+            if not self._is_as_committed(folder, name, blob):
+                verdict.hidden.add(name)
+
+    def _hide_ignored_settings(
+        self,
+        folder: WorkspacePath,
+        names: Sequence[str],
+        repository: GitRepository | None,
+        verdict: ContentVerdict,
+    ) -> None:
+        """Hides each small file that git ignores and does not track, unless hitch wrote it."""
+        if not (ignored := self._find_ignored(folder, names, repository, verdict)):
+            return
+        index, start = _read_index(folder, repository, verdict)
+        for name in (name for name in ignored if not index.holds(start + name)):
+            verdict.inputs.add(f"{folder.location}/{name}")
+            if self._is_owners_settings(folder, name):
+                verdict.hidden.add(name)
 
     def _find_ignored(
         self,
@@ -224,11 +244,16 @@ def _parse_ignore_file(text: str) -> Patterns | None:
     return Patterns(lines)
 
 
-def _read_index(repository: GitRepository | None) -> TrackedFiles:
-    with suppress(HitchError):
-        if repository:
-            return read_tracked_files(repository)
-    return TrackedFiles()
+def _read_index(
+    folder: WorkspacePath, repository: GitRepository | None, verdict: ContentVerdict
+) -> tuple[TrackedFiles, str]:
+    """Returns the tracked files, and what the paths in `folder` start with among them."""
+    if repository:
+        verdict.inputs.add(str(repository.layout.git_dir / "index"))
+        with suppress(HitchError):
+            start = folder.prefix.removeprefix(repository.project.prefix)
+            return read_tracked_files(repository), start
+    return TrackedFiles(), ""
 
 
 def _find_committed_blob(repository: GitRepository, index: TrackedFiles, path: str) -> str | None:

@@ -129,7 +129,7 @@ class BuildOutputLayer:
             elif theirs is FileKind.MISSING:
                 if kind is FileKind.SPECIAL or os.fsencode(inner) in self._index.shared:
                     remove_entry(folder, name)
-            elif _is_newer(project.root.look((*project.parts, *inner.split("/"))), folder, name):
+            elif _is_newer(project.root.lstat((*project.parts, *inner.split("/"))), folder, name):
                 remove_entry(folder, name)
 
     def _save(self, **changes: object) -> None:
@@ -155,7 +155,7 @@ def _add(root: Root, scan: Scan, written: Root, change: FileChange) -> None:
     if change.kind is FileKind.MISSING:
         # The host's own ignored file stays, but later commands do not see it. Nothing need be
         # hidden in a folder that the command removed.
-        is_in_folder = FileKind.of(written.look(above)) is FileKind.DIR
+        is_in_folder = FileKind.of(written.lstat(above)) is FileKind.DIR
         if scan.kind(change.path) is not FileKind.MISSING and is_in_folder:
             with open_or_make_folder(root, written, above) as folder:
                 remove_entry(folder, name)
@@ -191,7 +191,7 @@ def export_build_output(
 
 
 def _read_output(layer: Root, parts: tuple[str, ...]) -> Iterator[FileChange]:
-    kind, path = FileKind.of(layer.look(parts)), "/".join(parts)
+    kind, path = FileKind.of(layer.lstat(parts)), "/".join(parts)
     if parts and kind is not FileKind.MISSING:
         with layer.folder(parts[:-1]) as folder:
             yield read_change(layer, folder, path)

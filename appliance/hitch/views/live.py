@@ -59,7 +59,7 @@ class LiveCopyView:
             with unless_moved():
                 yield self._capture_entry(change, into, settled_ns)
             # This counts length, not blocks: the copy of a sparse file is not sparse.
-            size += status.st_size if (status := into.look(change.path.split("/"))) else 0
+            size += status.st_size if (status := into.lstat(change.path.split("/"))) else 0
             if size > limit_mb * MB:
                 message = f"The changes are over sandbox.disk_mb={limit_mb}, and none was kept."
                 raise HitchError(Code.TOO_LARGE, message, "Write less at once.")

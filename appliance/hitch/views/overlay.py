@@ -33,7 +33,7 @@ def _write_mask(mask: Path, scan: Scan) -> None:
     # The topmost layer that has a folder gives the view that folder's mode and times.
     project = scan.project
     for folder in reversed(folders):
-        if real := project.root.look((*project.parts, *folder.split("/"))):
+        if real := project.root.lstat((*project.parts, *folder.split("/"))):
             os.utime(mask / folder, ns=(real.st_atime_ns, real.st_mtime_ns))
             os.chmod(mask / folder, stat.S_IMODE(real.st_mode))
 

@@ -46,8 +46,8 @@ def make_folder(folder: int, name: str, mode: int) -> None:
 @contextmanager
 def open_or_make_folder(root: Root, written: Root, parts: Sequence[str]) -> Iterator[int]:
     """Opens a folder of `root`. Missing ones are made with their modes in `written`."""
-    if FileKind.of(root.look(parts)) is not FileKind.DIR:
-        status = written.look(parts)
+    if FileKind.of(root.lstat(parts)) is not FileKind.DIR:
+        status = written.lstat(parts)
         with open_or_make_folder(root, written, parts[:-1]) as above:
             make_folder(above, parts[-1], status.st_mode if status else 0o755)
     with root.folder(parts) as folder:

@@ -188,7 +188,7 @@ def build_step(change: Change, store: Callable[[BinaryIO, int | None], str]) -> 
 
 def read_state(root: Root, parts: Sequence[str]) -> PathState:
     """Reads and hashes what is at a path now, without following a symlink."""
-    status = root.look(parts)
+    status = root.lstat(parts)
     kind = FileKind.of(status)
     if status is None or kind is FileKind.SPECIAL:
         return PathState(kind)

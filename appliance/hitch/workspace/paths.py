@@ -127,7 +127,7 @@ class WorkspacePath:
 
     def has(self, name: str) -> bool:
         """Returns whether this folder has such an entry, permitted or not."""
-        return self.kind is FileKind.DIR and self.root.look((*self.parts, name)) is not None
+        return self.kind is FileKind.DIR and self.root.lstat((*self.parts, name)) is not None
 
     def expect(self, kind: FileKind) -> "WorkspacePath":
         """Returns this path, or raises if it is not of that kind."""
@@ -157,7 +157,7 @@ class WorkspacePath:
 
     def stat(self) -> os.stat_result | None:
         with _translate_os_errors(str(self)):
-            return self.root.look(self.parts)
+            return self.root.lstat(self.parts)
 
     def link_target(self) -> str:
         with _translate_os_errors(str(self)), self.root.folder(self.parts[:-1]) as folder:

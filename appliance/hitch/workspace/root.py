@@ -83,7 +83,7 @@ class Root:
         with self.folder(parts[:-1]) as folder:
             return open_regular(folder, parts[-1])
 
-    def look(self, parts: Sequence[str]) -> os.stat_result | None:
+    def lstat(self, parts: Sequence[str]) -> os.stat_result | None:
         try:
             with self.folder(parts[:-1]) as folder:
                 return stat_entry(folder, parts[-1] if parts else ".")

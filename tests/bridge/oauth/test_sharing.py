@@ -119,7 +119,7 @@ class Upgraded:
         with closing(Authority(self.state, audit=services.audit)) as authority:
             sync_workspaces(replace(services, settings=settings), authority)
             access = authority.verify("t", RESOURCE)
-            assert access.is_migrated
+            assert access.sees_unowned_records
             assert authority.active_grants()[0].created_at == 1_000_000
         return [
             root for root in (self.a, self.b, self.c) if access.covers(Registration(root=root).id)

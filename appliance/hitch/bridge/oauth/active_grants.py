@@ -33,7 +33,7 @@ class GrantHolder(Value):
     grant_id: str
     client_id: str
     client_name: str
-    is_migrated: bool = Field(exclude=True)
+    sees_unowned_records: bool = Field(exclude=True)
     # None covers every workspace, later ones too.
     workspace_ids: frozenset[str] | None
 
@@ -46,7 +46,7 @@ class GrantHolder(Value):
             client_id=row["client_id"],
             client_name=row["name"],
             # Such tokens are short-lived, so a new one must reach what was stored with no grant id.
-            is_migrated=is_cli_token or bool(row["migrated"]),
+            sees_unowned_records=is_cli_token or bool(row["migrated"]),
             workspace_ids=None if is_cli_token else shared,
             **more,
         )
@@ -58,7 +58,7 @@ class GrantHolder(Value):
 
     @property
     def identity(self) -> Identity:
-        return Identity(self.grant_id, self.client_id, self.is_migrated)
+        return Identity(self.grant_id, self.client_id, self.sees_unowned_records)
 
     def covers(self, workspace_id: str) -> bool:
         return self.workspace_ids is None or workspace_id in self.workspace_ids

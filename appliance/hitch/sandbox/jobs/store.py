@@ -215,7 +215,7 @@ class JobStore:
             " AND (? OR is_shared OR grant_id = ? OR (grant_id IS NULL AND ?))"
             " ORDER BY number DESC LIMIT ?",
             *(workspace, only_tests),
-            *(identity.is_owner, identity.grant_id, identity.is_migrated, limit),
+            *(identity.is_owner, identity.grant_id, identity.sees_unowned_records, limit),
         )
         return [_parse_record(row) for row in rows]
 

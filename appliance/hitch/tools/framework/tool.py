@@ -125,7 +125,7 @@ class Caller:
     # The OAuth client that holds the grant. It is for the owner to read, and authorises nothing.
     client_id: str = ""
     # The grant is older than per-grant ownership. See `Identity`.
-    is_migrated: bool = False
+    sees_unowned_records: bool = False
     # The ids of the workspaces that the grant covered when the request came. None covers all.
     workspaces: frozenset[str] | None = None
     # For work that outlives its request: whether the grant covers this workspace id now.
@@ -133,7 +133,7 @@ class Caller:
 
     @property
     def identity(self) -> Identity:
-        return Identity(self.id, self.client_id or self.id, self.is_migrated)
+        return Identity(self.id, self.client_id or self.id, self.sees_unowned_records)
 
 
 class ToolsetState:

@@ -23,7 +23,7 @@ _NOT_NESTABLE = (Toolset.FLOW, Toolset.PYTHON, Toolset.MACHINES)
 def is_shared(call: Call, machine: Machine) -> bool:
     """Returns whether the caller's grant covers every workspace that the machine goes with."""
     caller = call.caller
-    if caller.workspaces is None or (machine.workspaces is None and caller.is_migrated):
+    if caller.workspaces is None or (machine.workspaces is None and caller.sees_unowned_records):
         return True
     return bool(caller.workspaces) and _workspace_ids(call, machine) <= caller.workspaces
 

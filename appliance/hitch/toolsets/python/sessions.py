@@ -53,7 +53,7 @@ class PythonSessionKey:
     @property
     def migrated_digest(self) -> str | None:
         """Returns the key from before grants had ids, which used the client's id."""
-        return self._digest(self.identity.client_id) if self.identity.is_migrated else None
+        return self._digest(self.identity.client_id) if self.identity.sees_unowned_records else None
 
     def _digest(self, holder: str) -> str:
         fields = (holder, self.workspace, self.project, self.name)
