@@ -20,11 +20,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO
 
 from hitch.common.errors import HitchError
 from hitch.gate.journal import Journal
+from hitch.git.filtered.cache import FilteredRepository
 from hitch.git.index import TreeEntry, list_tree, matches_blob
 from hitch.git.private import open_git
 from hitch.git.repository import find_repository
@@ -141,7 +141,9 @@ class GitOutcome:
         ]
 
 
-def inspect_git(repository: Path, untrusted: Sequence[FileChange], use: GitUse) -> GitOutcome:
+def inspect_git(
+    repository: FilteredRepository, untrusted: Sequence[FileChange], use: GitUse
+) -> GitOutcome:
     """Judges what a command did with git. If it did not use git, no file is read.
 
     `repository` is the filtered repository as the command got it.
@@ -150,7 +152,7 @@ def inspect_git(repository: Path, untrusted: Sequence[FileChange], use: GitUse) 
     if not (changes or use.ran):
         return GitOutcome()
     written = {change.path.removeprefix(".git/") for change in changes if change.content}
-    if files := _read_sent_refs(repository):
+    if files := {p.removeprefix(".git/"): data for p, data in repository.ref_files.items()}:
         try:
             before, after = _parse_refs(files), _parse_refs(_apply_ref_changes(files, changes))
         except _UnreadableRefs:
@@ -205,15 +207,6 @@ class _SandboxRefs:
         return not self.ids.keys().isdisjoint(_STASHES)
 
 
-def _read_sent_refs(folder: Path) -> dict[str, bytes]:
-    """Returns the ref files of a filtered repository as hitch made it. All its refs are packed."""
-    files = {}
-    for name in _TOP_FILES:
-        with suppress(FileNotFoundError):
-            files[name] = (folder / name).read_bytes()
-    return files
-
-
 def _apply_ref_changes(
     before: Mapping[str, bytes], untrusted: Sequence[FileChange]
 ) -> dict[str, bytes]:
@@ -222,7 +215,7 @@ def _apply_ref_changes(
     for change in untrusted:
         name = change.path.removeprefix(".git/")
         if change.path == ".git":
-            if change.kind is not FileKind.DIR or change.is_emptied:
+            if change.kind is not FileKind.DIR:
                 files.clear()
         elif name in _TOP_FILES or name in _STASHES or name.startswith(_BRANCHES):
             files.pop(name, None)
