@@ -25,7 +25,7 @@ FROM system AS appliance
 LABEL dev.hitch.image=appliance
 COPY --from=packages /hitch/venv /hitch/venv
 # A new volume takes the mode of the folder it covers, and has to work for any uid.
-RUN mkdir -m 1777 /hitch/state /hitch/layers
+RUN mkdir -m 1777 /hitch/state /hitch/layers /hitch/launcher
 # Last, so that a change to the code rebuilds in seconds.
 COPY policies /hitch/src/policies
 COPY appliance/hitch /hitch/src/appliance/hitch

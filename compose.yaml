@@ -141,6 +141,88 @@ services:
       source: layers
       target: /hitch/layers
       read_only: false
+    - type: volume
+      source: launcher
+      target: /hitch/launcher
+      read_only: true
+    - type: volume
+      source: copy-0
+      target: /hitch/copies/0
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-1
+      target: /hitch/copies/1
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-2
+      target: /hitch/copies/2
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-3
+      target: /hitch/copies/3
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-4
+      target: /hitch/copies/4
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-5
+      target: /hitch/copies/5
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-6
+      target: /hitch/copies/6
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-7
+      target: /hitch/copies/7
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-8
+      target: /hitch/copies/8
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-9
+      target: /hitch/copies/9
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-10
+      target: /hitch/copies/10
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-11
+      target: /hitch/copies/11
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-build
+      target: /hitch/copies/build
+      read_only: false
+      volume:
+        nocopy: true
     - type: bind
       source: ${HITCH_WORKSPACE:?the real path of the folder to serve}
       target: ${HITCH_WORKSPACE:?the real path of the folder to serve}
@@ -230,15 +312,9 @@ services:
       bind:
         create_host_path: false
     - type: volume
-      source: layers
-      target: /hitch/layers
+      source: launcher
+      target: /hitch/launcher
       read_only: false
-    - type: bind
-      source: ${HITCH_WORKSPACE:?the real path of the folder to serve}
-      target: ${HITCH_WORKSPACE:?the real path of the folder to serve}
-      read_only: true
-      bind:
-        create_host_path: false
     - type: bind
       source: ./compose.yaml
       target: /hitch/compose.yaml
@@ -359,6 +435,62 @@ volumes:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
   layers:
     name: hitch-${HITCH_INSTANCE:-devbox}-layers
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  launcher:
+    name: hitch-${HITCH_INSTANCE:-devbox}-launcher
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-0:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-0
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-1:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-1
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-2:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-2
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-3:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-3
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-4:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-4
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-5:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-5
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-6:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-6
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-7:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-7
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-8:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-8
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-9:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-9
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-10:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-10
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-11:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-11
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-build:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-build
     labels:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
 networks:

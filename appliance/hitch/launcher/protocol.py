@@ -1,4 +1,4 @@
-"""What the bridge and the launcher say to each other, and the layout of their shared volume."""
+"""What the bridge and the launcher say to each other, and the layout of their volumes."""
 
 import hashlib
 import os
@@ -9,21 +9,25 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hitch.common.locations import HAS_ENGINE, LAYERS
+from hitch.common.locations import COPIES, HAS_ENGINE, LAUNCHER, LAYERS
 from hitch.common.values import Value
-from hitch.policy.schema import View
+from hitch.policy.schema import SandboxPolicy
 
 # A socket's path holds about 100 bytes, and a state folder's may be longer. So with no engine the
 # process works in LAYERS, and the path is relative.
-SOCKET = (LAYERS if HAS_ENGINE else Path()) / "launcher.sock"
-SLOTS = LAYERS / "slots"
-# The folders of the copy view. Each serves one sandbox after another, all of one project.
-COPIES = LAYERS / "copies"
+SOCKET = (LAUNCHER if HAS_ENGINE else LAUNCHER.relative_to(LAYERS)) / "launcher.sock"
+SLOTS = LAUNCHER / "slots"
+# The working copy of `hitch env build`. No lease can name it.
+BUILD_COPY = COPIES / "build"
+# Python sessions hold a working copy each, and do not count as running commands.
+SESSION_COPIES = 4
 STORES = LAYERS / "projects"
 # For the bridge's large temporary folders. Emptied at each start.
 SCRATCH = LAYERS / "scratch"
 # A project of dummy files, with which the bridge proves the isolation.
 PROBE = LAYERS / "probe"
+# What version 0.1 kept in the layers volume for its sandboxes. The bridge removes it.
+OBSOLETE = tuple(LAYERS / name for name in ("slots", "copies", "work", "launcher.sock"))
 
 MAX_MESSAGE_BYTES = 64 * 1024
 # The bridge sends this to end a command, and the launcher sends it back when the container is dead.
@@ -33,23 +37,32 @@ _NAME = r"^[0-9a-f]{16}$"
 HexName = Annotated[str, Field(pattern=_NAME)]
 
 
-class LeaseRequest(Value):
-    """All that the bridge may choose: never an image, a mount or a flag."""
+def list_copies(limits: SandboxPolicy) -> list[Path]:
+    """Returns the working copies' folders, as the bridge sees them. The index is a copy's number.
 
-    workspace: str
-    project: tuple[str, ...] = Field(max_length=100)
-    view: View = View.OVERLAY
+    Once the launcher answers, each exists and belongs to the owner.
+    """
+    return [COPIES / str(number) for number in range(limits.running + SESSION_COPIES)]
+
+
+def list_copy_names(limits: SandboxPolicy) -> list[str]:
+    """Returns the name of each folder in `COPIES`, with the one for builds."""
+    return [folder.name for folder in (*list_copies(limits), BUILD_COPY)]
+
+
+class LeaseRequest(Value):
+    """All that the bridge may choose: never an image, a path or a flag."""
+
+    copy_number: int = Field(ge=0, strict=True)
 
 
 class Lease(Value):
-    """One sandbox, which the bridge holds for as long as the connection stays open."""
+    """One sandbox, which the bridge holds for as long as the connection stays open.
+
+    The message carries a descriptor of the slot's request file, which the bridge cannot open.
+    """
 
     slot: HexName
-    project_inode: int
-    # The name of the dependency build that it was started with.
-    generation: HexName | None
-    # Its folder in `COPIES`, in the copy view.
-    copy_name: HexName | None
 
 
 class PreviewRequest(Value):
@@ -70,36 +83,13 @@ class LaunchDenial(Value):
 
 @dataclass(frozen=True)
 class Slot:
-    """The folders of one sandbox."""
+    """The folder of one container, in the launcher's volume."""
 
     name: str
 
     @property
     def folder(self) -> Path:
         return SLOTS / self.name
-
-    @property
-    def mask(self) -> Path:
-        return self.folder / "mask"
-
-    @property
-    def top(self) -> Path:
-        """The layer for the filtered `.git`. Inside the mask, it would merge with the real one."""
-        return self.folder / "top"
-
-    @property
-    def upper(self) -> Path:
-        return self.folder / "upper"
-
-    @property
-    def project_link(self) -> Path:
-        """Stands for the project in the mount options, which cannot hold a comma or a colon."""
-        return self.folder / "project"
-
-    @property
-    def generation_link(self) -> Path:
-        """Names the dependency build in use, so that it is not removed under a job."""
-        return self.folder / "generation"
 
     @property
     def io(self) -> Path:

@@ -2,9 +2,9 @@
 
 import json
 import logging
+import os
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
@@ -12,23 +12,21 @@ from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 from pydantic import TypeAdapter
 
 from hitch.common.values import Value
-from hitch.launcher.backends.base import LauncherBackend, StartedSandbox
+from hitch.launcher.backends.base import LauncherBackend, LaunchRefused, StartedSandbox
 from hitch.launcher.pool import SandboxPool
-from hitch.launcher.projects import LaunchRefused, MountableProjects
 from hitch.launcher.protocol import (
     KILL,
     MAX_MESSAGE_BYTES,
-    PROBE,
     SOCKET,
     LaunchDenial,
+    Lease,
     LeaseRequest,
     PreviewLease,
     PreviewRequest,
     Slot,
+    list_copies,
 )
-
-# The clean-up waits this long, or it would compete with the bridge's reply for the processor.
-REPLY_FIRST_SECONDS = 0.02
+from hitch.policy.schema import SandboxPolicy
 
 _REQUEST: TypeAdapter[LeaseRequest | PreviewRequest] = TypeAdapter(LeaseRequest | PreviewRequest)
 
@@ -43,12 +41,12 @@ class LauncherServer(ThreadingUnixStreamServer):
 
     def __init__(
         self,
-        projects: MountableProjects,
+        limits: SandboxPolicy,
         backend: LauncherBackend,
         pool: SandboxPool,
         start_preview: StartPreview | None = None,
     ) -> None:
-        self.projects = projects
+        self.copies = [_CopyUser(backend) for _ in list_copies(limits)]
         self.backend = backend
         self.pool = pool
         self.start_preview = start_preview
@@ -74,19 +72,32 @@ class _LauncherConnection(StreamRequestHandler):
                 self._send(LaunchDenial(problem=str(error)))
 
     def _lease(self, request: LeaseRequest) -> None:
-        project = self.server.projects.find(request)
-        sandbox = self.server.pool.take(project)
+        server, number = self.server, request.copy_number
+        if number >= len(server.copies):
+            raise LaunchRefused("there is no such working copy")
+        copy, sandbox = server.copies[number], server.pool.take(number)
         try:
-            with self.server.leases.held(sandbox), suppress(OSError):
-                self._send(sandbox.lease())
-                while self.rfile.readline(len(KILL)) == KILL:
-                    self.server.backend.kill(sandbox)
+            copy.replace(sandbox)
+            with server.leases.held(sandbox), suppress(ConnectionError):
+                self._send_lease(sandbox)
+                is_kill = self.rfile.readline(len(KILL)) == KILL
+                # Not sooner, or the engine would compete with the command for the processor.
+                server.pool.fill(number)
+                if is_kill:
+                    copy.kill(sandbox)
+                while is_kill:
                     self.wfile.write(KILL)
-            time.sleep(REPLY_FIRST_SECONDS)
-            if project.path != str(PROBE):
-                self.server.pool.fill(project)
+                    is_kill = self.rfile.readline(len(KILL)) == KILL
+            copy.kill(sandbox)
         finally:
-            self.server.backend.remove(sandbox)
+            server.backend.remove(sandbox)
+
+    def _send_lease(self, sandbox: StartedSandbox) -> None:
+        request = os.open(sandbox.slot.io / "request", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            socket.send_fds(self.connection, [_encode(Lease(slot=sandbox.slot.name))], [request])
+        finally:
+            os.close(request)
 
     def _preview(self, request: PreviewRequest) -> None:
         if self.server.start_preview is None:
@@ -100,7 +111,37 @@ class _LauncherConnection(StreamRequestHandler):
             self.rfile.read(1)
 
     def _send(self, message: Value) -> None:
-        self.wfile.write(json.dumps(message.model_dump()).encode() + b"\n")
+        self.wfile.write(_encode(message))
+
+
+def _encode(message: Value) -> bytes:
+    return json.dumps(message.model_dump()).encode() + b"\n"
+
+
+class _CopyUser:
+    """Remembers which leased sandbox may still be alive on one working copy.
+
+    A copy serves one project after another, so that sandbox must die before the next is leased.
+    """
+
+    def __init__(self, backend: LauncherBackend) -> None:
+        self._backend = backend
+        self._lock = threading.Lock()
+        self._sandbox: StartedSandbox | None = None
+
+    def replace(self, sandbox: StartedSandbox) -> None:
+        """Kills the previous sandbox, and makes `sandbox` the copy's user only if that worked."""
+        with self._lock:
+            if self._sandbox:
+                self._backend.kill(self._sandbox)
+            self._sandbox = sandbox
+
+    def kill(self, sandbox: StartedSandbox) -> None:
+        """Kills `sandbox`, unless it is known to be dead."""
+        with self._lock:
+            if self._sandbox is sandbox:
+                self._backend.kill(sandbox)
+                self._sandbox = None
 
 
 class Leases:

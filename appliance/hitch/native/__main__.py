@@ -17,13 +17,12 @@ from threading import Thread
 from hitch.common import startup
 from hitch.common.errors import HitchError
 from hitch.common.files import remove_tree, write_atomically
-from hitch.common.locations import LAYERS, STATE
+from hitch.common.locations import COPIES, LAUNCHER, LAYERS, STATE
 from hitch.common.startup import lean_imports
 from hitch.launcher.backends.bubblewrap import BubblewrapBackend
 from hitch.launcher.containers.spec import MB
 from hitch.launcher.pool import SandboxPool
-from hitch.launcher.projects import MountableProjects
-from hitch.launcher.protocol import COPIES, PROBE, SLOTS, SOCKET
+from hitch.launcher.protocol import SLOTS, SOCKET, list_copy_names
 from hitch.launcher.server import LauncherServer
 from hitch.native.record import NativeFolder, NativeProcessRecord
 from hitch.policy.settings import Settings
@@ -50,11 +49,16 @@ def main() -> None:
 def _make_launcher(settings: Settings) -> LauncherServer:
     LAYERS.mkdir(0o700, exist_ok=True)
     os.chdir(LAYERS)
-    PROBE.mkdir(exist_ok=True)
+    LAUNCHER.mkdir(exist_ok=True)
     SOCKET.unlink(missing_ok=True)
-    remove_tree(SLOTS, COPIES)
+    limits = settings.policy.sandbox
+    copies = {COPIES / name for name in list_copy_names(limits)}
+    remove_tree(SLOTS, *set(COPIES.glob("*")) - copies)
+    for folder in copies:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o755)
     backend = BubblewrapBackend(settings)
-    return LauncherServer(MountableProjects(settings), backend, SandboxPool(backend, size=0))
+    return LauncherServer(limits, backend, SandboxPool(backend, size=0))
 
 
 def _publish_admin_port(folder: NativeFolder, public_port: int) -> None:

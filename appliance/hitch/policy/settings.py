@@ -42,6 +42,15 @@ class ReadOnlyMount(Value):
     seen_at: str | None
 
 
+class TimeZone(Value):
+    """Describes the owner's time zone."""
+
+    # A value for TZ: a name such as Europe/Berlin, or a POSIX rule such as EST5EDT.
+    name: str
+    # The zone's file in base64, for an image that lacks it. A rule has none.
+    tzif: str = ""
+
+
 class Host(Value):
     """Holds facts about the owner's machine. Every path is a real one, with no symlink in it."""
 
@@ -54,6 +63,7 @@ class Host(Value):
     git_config: dict[str, str] = Field(default_factory=dict)
     git_excludes: str = ""
     git_attributes: str = ""
+    time_zone: TimeZone | None = None
     # Stored settings have this under the key `loans`.
     read_only_mounts: tuple[ReadOnlyMount, ...] = Field(
         default=(), validation_alias="loans", serialization_alias="loans"

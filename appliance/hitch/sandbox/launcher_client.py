@@ -3,25 +3,22 @@
 The other end of the FIFOs is `WAITER_SCRIPT`, in `launcher/containers/sandbox.py`.
 """
 
-import json
 import os
 import re
 import select
 import shlex
 import signal
 import socket
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from hitch.launcher.containers.sandbox import VIEW
 from hitch.launcher.protocol import (
-    COPIES,
     KILL,
     MAX_MESSAGE_BYTES,
     SOCKET,
@@ -30,7 +27,6 @@ from hitch.launcher.protocol import (
     LeaseRequest,
     Slot,
 )
-from hitch.policy.schema import View
 from hitch.sandbox.backend import (
     TICK_SECONDS,
     ExitStatus,
@@ -40,37 +36,50 @@ from hitch.sandbox.backend import (
 )
 from hitch.sandbox.git_trace import GitTrace
 from hitch.sandbox.output import StreamBuffer, StreamName
-from hitch.views.disk import DiskWatch
-from hitch.workspace.paths import WorkspacePath
-from hitch.workspace.registry import Workspace
 
 ANSWER_SECONDS = 40
+STDIN_WAKE_SECONDS = 0.02
 
 _READ_BYTES = 256 * 1024
 _ANSWER: TypeAdapter[Lease | LaunchDenial] = TypeAdapter(Lease | LaunchDenial)
 
 
-@dataclass(frozen=True)
 class LeasedSandbox:
-    slot: Slot
-    connection: socket.socket
-    # The dependency build that it was started with.
-    build_name: str | None
-    # The folder that it sees, in the copy view.
-    copy: Path | None
+    """A waiting container. The launcher removes it when this is closed, or if the bridge dies."""
+
+    def __init__(self, slot: Slot, connection: socket.socket, request: int) -> None:
+        self.slot = slot
+        self._connection = connection
+        self._request = open(request, "wb")  # noqa: SIM115
+        self._kill_lock = threading.Lock()
+        self._is_dead = False
+
+    def write_request(self, script: bytes) -> None:
+        with self._request:
+            self._request.write(script)
 
     def kill(self) -> None:
-        """Returns once the container is dead."""
-        self.connection.sendall(KILL)
-        self.connection.recv(len(KILL))
+        """Returns once the container is dead. Raises OSError if the launcher cannot confirm it."""
+        with self._kill_lock:
+            if not self._is_dead:
+                self._connection.sendall(KILL)
+                if self._connection.recv(len(KILL)) != KILL:
+                    raise ConnectionError("the launcher did not confirm that the sandbox is dead")
+                self._is_dead = True
 
     def check_alive(self) -> None:
-        """Raises if the launcher has stopped, since it clears every slot when it starts again."""
+        """Raises if the launcher has stopped, since it kills every sandbox when it starts again."""
         watch = select.poll()
-        watch.register(self.connection, select.POLLIN)
+        # Only a hang-up counts: the answer to another thread's `kill` may be waiting to be read.
+        watch.register(self._connection, 0)
         if watch.poll(0):
             problem = "the launcher stopped while the command ran, and nothing was kept"
             raise sandbox_unavailable(problem)
+
+    def close(self) -> None:
+        """Ends the lease, without waiting for the container's removal."""
+        self._request.close()
+        self._connection.close()
 
 
 def is_launcher_up() -> bool:
@@ -78,42 +87,25 @@ def is_launcher_up() -> bool:
         return connection.connect_ex(str(SOCKET)) == 0
 
 
-@contextmanager
-def lease_sandbox(
-    workspace: Workspace, project: WorkspacePath, view: View
-) -> Iterator[LeasedSandbox]:
-    """Yields a waiting sandbox. The launcher removes it when this ends, or if the bridge dies."""
-    # An engine that mounts overlays may still refuse one on this project's file system.
-    views = dict.fromkeys([view, View.COPY] if workspace.policy.sandbox.view == "auto" else [view])
-    problems = []
-    for each in views:
-        with socket.socket(socket.AF_UNIX) as connection:
-            request = LeaseRequest(workspace=workspace.id, project=project.parts, view=each)
-            answer = _ask_launcher(connection, request)
-            if isinstance(answer, Lease):
-                _require_same_folder(answer, project)
-                copy = COPIES / answer.copy_name if answer.copy_name else None
-                yield LeasedSandbox(Slot(answer.slot), connection, answer.generation, copy)
-                return
-            problems.append(answer.problem)
-    raise sandbox_unavailable(problems[0])
-
-
-def _ask_launcher(connection: socket.socket, request: LeaseRequest) -> Lease | LaunchDenial:
-    try:
-        connection.settimeout(ANSWER_SECONDS)
-        connection.connect(str(SOCKET))
-        connection.sendall(json.dumps(request.model_dump()).encode() + b"\n")
-        with connection.makefile("rb") as stream:
-            return _ANSWER.validate_python(json.loads(stream.readline(MAX_MESSAGE_BYTES)))
-    except (OSError, ValueError) as error:
-        raise sandbox_unavailable("the launcher does not answer") from error
-
-
-def _require_same_folder(lease: Lease, project: WorkspacePath) -> None:
-    with project.folder() as folder:
-        if os.fstat(folder).st_ino != lease.project_inode:
-            raise sandbox_unavailable(f"the launcher sees another folder at {project.location}")
+def lease_sandbox(copy: int) -> LeasedSandbox:
+    """Returns a sandbox on a working copy, once every earlier sandbox on that copy is dead."""
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        try:
+            connection.settimeout(ANSWER_SECONDS)
+            connection.connect(str(SOCKET))
+            connection.sendall(LeaseRequest(copy_number=copy).model_dump_json().encode() + b"\n")
+            message, descriptors, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 1)
+            answer = _ANSWER.validate_json(message)
+        except (OSError, ValueError) as error:
+            raise sandbox_unavailable("the launcher does not answer") from error
+        if isinstance(answer, LaunchDenial):
+            raise sandbox_unavailable(answer.problem)
+        if not descriptors:
+            raise sandbox_unavailable("the bridge has too many open files")
+        on_failure.pop_all()
+    os.set_inheritable(descriptors[0], False)
+    return LeasedSandbox(Slot(answer.slot), connection, descriptors[0])
 
 
 class FifoProcess:
@@ -124,19 +116,20 @@ class FifoProcess:
         lease: LeasedSandbox,
         spec: ProcessSpec,
         activation: str,
-        disk: DiskWatch,
+        is_disk_exceeded: Callable[[], bool],
         stack: ExitStack,
     ) -> None:
         self.output = spec.output
         self.git_trace = GitTrace()
-        self._lease, self._disk = lease, disk
+        self._lease, self._is_disk_exceeded = lease, is_disk_exceeded
         self._controls, self._on_message = spec.controls, spec.on_message
         self._untrusted_status = StreamBuffer()
         self._readers: dict[int, Callable[[bytes], None]] = {}
         self._poll = select.poll()
         self._stdin: int | None = None
         self._stdin_stack = stack.enter_context(ExitStack())
-        self._start(_make_script(spec, activation), stack)
+        self._has_stdin = not spec.controls.is_exhausted
+        self._start(_make_script(spec, activation, self._has_stdin), stack)
         now = time.monotonic()
         self._deadline, self._next_check = now + spec.timeout_seconds, now + TICK_SECONDS
 
@@ -154,7 +147,7 @@ class FifoProcess:
             return self.kill(None)
         if now >= self._deadline:
             return self.kill(SandboxLimit.TIME)
-        return self.kill(SandboxLimit.DISK) if self._disk.is_exceeded() else None
+        return self.kill(SandboxLimit.DISK) if self._is_disk_exceeded() else None
 
     def send_input(self) -> None:
         # Input that is closed before the shell has opened it would be lost.
@@ -178,7 +171,7 @@ class FifoProcess:
         return ExitStatus(None, limit)
 
     def _start(self, script: bytes, stack: ExitStack) -> None:
-        (self._lease.slot.io / "request").write_bytes(script)
+        self._lease.write_request(script)
         readers: dict[str, Callable[[bytes], None]] = {
             "stdout": lambda data: self.output.add(StreamName.STDOUT, data),
             "stderr": lambda data: self.output.add(StreamName.STDERR, data),
@@ -194,7 +187,7 @@ class FifoProcess:
         self._go = self._open_fifo("go", os.O_WRONLY, stack)
         # This end reports an error once process 1 is gone.
         self._poll.register(self._go, 0)
-        os.write(self._go, b"\n")
+        os.write(self._go, b"run\n")
         self._controls.slot = self._lease.slot.name
 
     def _open_fifo(self, name: str, flags: int, stack: ExitStack) -> int:
@@ -204,12 +197,23 @@ class FifoProcess:
 
     def _pump(self, seconds: float) -> bool:
         """Moves input and output. Returns False once the container is dead and all is read."""
+        self.send_input()
+        if self._stdin is None and self._has_stdin:
+            self._wake_stdin_readers()
+            seconds = min(seconds, STDIN_WAKE_SECONDS)
         ready = [descriptor for descriptor, _ in self._poll.poll(seconds * 1000)]
         for descriptor in ready:
             if descriptor in self._readers:
                 self._read(descriptor)
-        self.send_input()
         return ready != [self._go]
+
+    def _wake_stdin_readers(self) -> None:
+        """Lets a program open /dev/stdin after the input has ended.
+
+        Opening a FIFO by name blocks until somebody opens it for writing.
+        """
+        with suppress(OSError):
+            os.close(os.open(self._lease.slot.io / "stdin", os.O_WRONLY | os.O_NONBLOCK))
 
     def _read(self, descriptor: int) -> None:
         with suppress(BlockingIOError):
@@ -224,10 +228,10 @@ class FifoProcess:
         self._on_message(untrusted)
 
 
-def _make_script(spec: ProcessSpec, activation: str) -> bytes:
+def _make_script(spec: ProcessSpec, activation: str, has_stdin: bool) -> bytes:
     """Returns the script for the waiting shell. Every word is quoted, so it interprets none."""
     # Given a pipe, even an empty one, ripgrep and others read it instead of the files.
-    no_input = "exec </dev/null\n" if spec.controls.is_exhausted else ""
+    no_input = "" if has_stdin else "exec </dev/null\n"
     cwd = shlex.quote(f"{VIEW}/{spec.cwd}")
     return os.fsencode(f"{no_input}{activation}\ncd {cwd} && exec {shlex.join(spec.argv)}\n")
 

@@ -45,6 +45,12 @@ class CommandOutput:
             self.transcript.add(source, data)
             self.written_at = time.monotonic()
 
+    def discard(self) -> None:
+        """Forgets all that has been printed."""
+        with self.lock:
+            self.stdout, self.stderr = StreamBuffer(), StreamBuffer()
+            self.transcript = OutputTranscript()
+
     def close(self) -> None:
         with self.lock:
             self.transcript.close()

@@ -94,7 +94,8 @@ def _volume(mount: dict[str, Any], instance: str) -> dict[str, Any]:
     volume = {key.lower(): mount[key] for key in ("Type", "Source", "Target")}
     volume["read_only"] = mount["ReadOnly"]
     if mount["Type"] == "volume":
-        return volume | {"source": _short_name(mount["Source"], instance)}
+        no_copy = {"volume": {"nocopy": True}} if mount["VolumeOptions"]["NoCopy"] else {}
+        return volume | {"source": _short_name(mount["Source"], instance)} | no_copy
     # A mistyped path must fail, not become an empty folder that belongs to root.
     return volume | {"bind": {"create_host_path": False}}
 

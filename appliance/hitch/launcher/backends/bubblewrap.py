@@ -1,5 +1,6 @@
 """The back end for a machine with no engine: starts and removes sandboxes under bubblewrap."""
 
+import base64
 import json
 import os
 import platform
@@ -11,6 +12,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,13 +20,12 @@ from pathlib import Path
 
 from hitch.common.files import remove_tree
 from hitch.launcher.backends import bubblewrap_spec
-from hitch.launcher.backends.base import START_SECONDS, FolderClaims, StartedSandbox
+from hitch.launcher.backends.base import START_SECONDS, LaunchRefused, StartedSandbox, make_fifos
 from hitch.launcher.backends.bubblewrap_spec import RootFiles, find_system_folders
-from hitch.launcher.containers.sandbox import HOME
-from hitch.launcher.projects import LaunchRefused, MountedProject
-from hitch.launcher.protocol import FIFOS, Slot
-from hitch.policy.schema import View
-from hitch.policy.settings import Settings
+from hitch.launcher.backends.system_files import make_system_files, write_system_files
+from hitch.launcher.containers.sandbox import HOSTNAME
+from hitch.launcher.protocol import FIFOS, Slot, list_copies
+from hitch.policy.settings import Settings, TimeZone
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
@@ -44,18 +45,15 @@ class BubblewrapBackend:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._running: dict[Slot, _BubblewrapProcess] = {}
-        self.claims = FolderClaims()
+        # Keeps a descriptor from being closed by one thread while another signals through it.
+        self._lock = threading.Lock()
 
-    def start(self, project: MountedProject) -> StartedSandbox:
+    def start(self, copy: int) -> StartedSandbox:
         if sys.platform != "linux" or not (program := shutil.which("bwrap")):
             raise LaunchRefused("bubblewrap is not installed")
-        if project.view is not View.COPY:
-            raise LaunchRefused("only an engine can mount the overlay view")
-        inode, slot = project.inode(), Slot(secrets.token_hex(8))
-        sandbox = StartedSandbox("", slot, self.claims.claim(project), inode, generation=None)
+        sandbox = StartedSandbox("", Slot(secrets.token_hex(8)))
         try:
-            project.store.output.mkdir(parents=True, exist_ok=True)
-            self._spawn(program, sandbox)
+            self._spawn(program, sandbox, list_copies(self._settings.policy.sandbox)[copy])
         except BaseException:
             self.remove(sandbox)
             raise
@@ -63,31 +61,33 @@ class BubblewrapBackend:
 
     def kill(self, sandbox: StartedSandbox) -> None:
         """Kills process 1. bubblewrap exits only after every process in the sandbox has."""
-        running = self._running[sandbox.slot]
-        if running.process_1 is None:
-            running.bubblewrap.kill()
-        else:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(running.process_1, signal.SIGKILL)
+        with self._lock:
+            if not (running := self._running.get(sandbox.slot)):
+                return
+            if running.process_1 is None:
+                running.bubblewrap.kill()
+            else:
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(running.process_1, signal.SIGKILL)
         running.bubblewrap.wait()
 
     def remove(self, sandbox: StartedSandbox) -> None:
-        if sandbox.slot in self._running:
-            self.kill(sandbox)
-            running = self._running.pop(sandbox.slot)
+        self.kill(sandbox)
+        with self._lock:
+            running = self._running.pop(sandbox.slot, None)
+        if running:
             with running.bubblewrap:  # Closes its pipes.
                 if running.process_1 is not None:
                     os.close(running.process_1)
         remove_tree(sandbox.slot.folder)
-        self.claims.release(sandbox.claimed)
 
-    def _spawn(self, program: str, sandbox: StartedSandbox) -> None:
-        root_files = make_root_files(sandbox.slot, sandbox.claimed)
+    def _spawn(self, program: str, sandbox: StartedSandbox, copy: Path) -> None:
+        root_files = make_root_files(sandbox.slot, copy, self._settings.host.time_zone)
         limits = self._settings.policy.sandbox
         with tempfile.TemporaryFile() as seccomp, tempfile.TemporaryFile() as info:
             os.pwrite(seccomp.fileno(), bubblewrap_spec.seccomp_filter(platform.machine()), 0)
             arguments = bubblewrap_spec.bubblewrap_arguments(
-                find_system_folders(self._settings), root_files, limits, seccomp.fileno()
+                find_system_folders(self._settings), root_files, self._settings, seccomp.fileno()
             )
             # It gets only pipes, since a command can open whatever process 1 holds, through /proc.
             process = subprocess.Popen(
@@ -125,28 +125,15 @@ def _wait_for_shell(sandbox: StartedSandbox, process: "subprocess.Popen[bytes]")
         time.sleep(0.001)
 
 
-def make_root_files(slot: Slot, view: Path) -> RootFiles:
+def make_root_files(slot: Slot, copy: Path, zone: TimeZone | None) -> RootFiles:
     """Makes one sandbox's own FIFOs, /etc and devices, so that it needs none of the machine's."""
-    for folder in (slot.io, slot.top, view):
-        folder.mkdir(parents=True, exist_ok=True)
-    for name in FIFOS:
-        os.mkfifo(slot.io / name, 0o600)
+    make_fifos(slot, FIFOS)
+    etc = make_system_files() | {"/etc/hostname": f"{HOSTNAME}\n".encode()}
+    if zone and zone.tzif:
+        etc["/etc/localtime"] = base64.b64decode(zone.tzif)
     # Root owns the machine's nodes, so its command could change their mode for everyone.
     devices = _make_devices(slot.folder) if os.getuid() == 0 else ()
-    return RootFiles(slot.name, view, slot.io, _write_etc(slot), devices)
-
-
-def _write_etc(slot: Slot) -> tuple[Path, ...]:
-    uid, gid = os.getuid(), os.getgid()
-    files = {
-        "passwd": f"sandbox:x:{uid}:{gid}::{HOME}:/bin/sh\n",
-        "group": f"sandbox:x:{gid}:\n",
-        "hostname": f"{slot.name}\n",
-        "hosts": f"127.0.0.1 localhost {slot.name}\n::1 localhost\n",
-    }
-    for name, text in files.items():
-        (slot.folder / name).write_text(text)
-    return tuple(slot.folder / name for name in files)
+    return RootFiles(copy, slot.io, write_system_files(slot.folder, etc), devices)
 
 
 def _make_devices(folder: Path) -> tuple[Path, ...]:

@@ -13,9 +13,16 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from hitch.launcher.containers.sandbox import ENVIRONMENT, HOME, IO, VIEW, WAITER_SCRIPT
+from hitch.launcher.backends.base import LaunchRefused
+from hitch.launcher.containers.sandbox import (
+    HOSTNAME,
+    IO,
+    SCRATCH_FOLDERS,
+    VIEW,
+    WAITER_SCRIPT,
+    sandbox_environment,
+)
 from hitch.launcher.containers.spec import MB
-from hitch.launcher.projects import LaunchRefused
 from hitch.policy.schema import SandboxPolicy
 from hitch.policy.settings import Settings
 
@@ -63,11 +70,10 @@ _ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
 class RootFiles:
     """The files that are made for one sandbox alone."""
 
-    name: str
-    view: Path
+    copy: Path
     io: Path
     # Files for its /etc, and nodes for its /dev in place of the machine's.
-    etc: tuple[Path, ...]
+    etc: Mapping[str, Path]
     devices: tuple[Path, ...]
 
 
@@ -84,9 +90,10 @@ class SystemFolders:
 
 
 def bubblewrap_arguments(
-    system: SystemFolders, files: RootFiles, limits: SandboxPolicy, seccomp: int
+    system: SystemFolders, files: RootFiles, settings: Settings, seccomp: int
 ) -> list[str]:
     """`seccomp` is a descriptor from which the filter can be read."""
+    limits, environment = settings.policy.sandbox, sandbox_environment(settings) | {"PATH": _PATH}
     scratch = ("--perms", "1777", "--size", str(limits.scratch_mb * MB), "--tmpfs")
     return [
         # Each is named, since --unshare-all would carry on without a user namespace.
@@ -101,21 +108,21 @@ def bubblewrap_arguments(
         *("--cap-drop", "ALL", "--disable-userns"),
         *("--seccomp", str(seccomp)),
         # Nothing of the host's environment, or its name.
-        *("--clearenv", "--hostname", files.name),
-        *_flatten(("--setenv", *pair) for pair in {**ENVIRONMENT, "PATH": _PATH}.items()),
+        *("--clearenv", "--hostname", HOSTNAME),
+        *_flatten(("--setenv", *pair) for pair in environment.items()),
         # The root starts empty. These are all of the machine's files that enter it.
         *_flatten(("--ro-bind", place, place) for place in system.shown),
         *_flatten(("--symlink", target, place) for place, target in system.links.items()),
         *_flatten(("--tmpfs", place, "--remount-ro", place) for place in system.covered_folders),
         *_flatten(("--ro-bind", "/dev/null", place) for place in system.covered_sockets),
-        *_flatten(("--ro-bind", str(file), f"/etc/{file.name}") for file in files.etc),
+        *_flatten(("--ro-bind", str(file), place) for place, file in files.etc.items()),
         # Read-only: uid 0 needs no capability to write the kernel's settings in /proc/sys.
         *("--proc", "/proc", "--remount-ro", "/proc"),
         *("--dev", "/dev"),
         *_flatten(("--dev-bind", str(node), f"/dev/{node.name}") for node in files.devices),
-        # With the view, the only places that can be written. Each has a size.
-        *_flatten((*scratch, place) for place in ("/tmp", HOME, "/dev/shm")),
-        *("--bind", str(files.view), VIEW),
+        # With the working copy, the only places that can be written. Each has a size.
+        *_flatten((*scratch, place) for place in SCRATCH_FOLDERS),
+        *("--bind", str(files.copy), VIEW),
         *("--ro-bind", str(files.io), IO),
         *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"),
         *("--", "/bin/sh", "-c", WAITER_SCRIPT),

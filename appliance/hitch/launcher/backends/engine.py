@@ -1,35 +1,42 @@
 """The back end for Docker and Podman. This is the only module that uses the engine's socket."""
 
+import io
 import logging
 import os
 import secrets
+import select
+import shutil
+import tarfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
-from hitch.common.files import remove_tree
-from hitch.common.locations import LAYERS, LAYERS_VOLUME
-from hitch.launcher.backends.base import START_SECONDS, FolderClaims, StartedSandbox
+from hitch.common.locations import COPIES, LAUNCHER, LAUNCHER_VOLUME
+from hitch.launcher.backends import system_files
+from hitch.launcher.backends.base import START_SECONDS, LaunchRefused, StartedSandbox, make_fifos
 from hitch.launcher.containers.sandbox import (
+    IO,
     PREVIEW_ANSWERS,
     PREVIEW_REQUESTS,
-    copy_mount,
-    io_mount,
-    overlay_mount,
     preview_spec,
     sandbox_spec,
+    setup_spec,
 )
 from hitch.launcher.containers.services import ENGINE_SOCKET, resource_name
 from hitch.launcher.containers.spec import INSTANCE_LABEL, LAUNCHED_ROLES, ROLE_LABEL, Mount
-from hitch.launcher.projects import LaunchRefused, MountedProject
-from hitch.launcher.protocol import COPIES, FIFOS, SLOTS, Slot
-from hitch.policy.schema import View
+from hitch.launcher.protocol import FIFOS, Slot, list_copy_names
 from hitch.policy.settings import Settings
+
+# How long a shell has to exit when it is told to, and then how long the engine has to notice.
+SHELL_EXIT_MS = 20
+ENGINE_EXIT_SECONDS = 2
+KILL_SECONDS = 30
+MAX_ACCOUNT_FILE_BYTES = 1024 * 1024
 
 log = logging.getLogger("hitch.launcher")
 
@@ -37,48 +44,70 @@ log = logging.getLogger("hitch.launcher")
 class EngineBackend:
     def __init__(self, settings: Settings) -> None:
         self._engine = APIClient(f"unix://{ENGINE_SOCKET}", version="auto", max_pool_size=32)
+        # Looking for a proxy in the environment would take longer than the rest of a request.
+        self._engine.trust_env = False
         self._settings = settings
-        volume = self._engine.inspect_volume(resource_name(settings.instance, "layers"))
-        self._views = _ViewMounts(Path(volume["Mountpoint"]))
-        self.claims = FolderClaims()
+        self._user = f"{os.getuid()}:{os.getgid()}"
+        volume = self._engine.inspect_volume(resource_name(settings.instance, "launcher"))
+        self._volume_on_engine = Path(volume["Mountpoint"])
+        self._system_files: list[Mount] = []
 
-    def start(self, project: MountedProject) -> StartedSandbox:
-        inode, build_name = project.inode(), project.store.generation()
-        slot, claimed = Slot(secrets.token_hex(8)), self.claims.claim(project)
-        sandbox = StartedSandbox("", slot, claimed, inode, build_name)
+    def prepare(self) -> None:
+        """Gives the working copies to the owner, and writes the system files for the image.
+
+        No container has the capability to change a folder's owner. So the engine does it, by
+        unpacking an archive into a container that is never started.
+        """
+        container = setup_spec(self._settings, self._user).create(self._engine)
         try:
-            io = self._make_fifos(slot, FIFOS)
-            view = self._views.mount(project, slot, claimed, build_name)
+            folders = _pack_folders(list_copy_names(self._settings.policy.sandbox))
+            self._engine.put_archive(container, str(COPIES), folders)
+            passwd = self._read_file(container, system_files.PASSWD)
+            group = self._read_file(container, system_files.GROUP)
+        finally:
+            self._engine.remove_container(container, v=True, force=True)
+        files = system_files.make_system_files(passwd, group)
+        files |= system_files.make_zone_file(self._settings.host.time_zone)
+        written = system_files.write_system_files(LAUNCHER / "system", files)
+        self._system_files = [self._mount(file, place) for place, file in written.items()]
+
+    def start(self, copy: int) -> StartedSandbox:
+        sandbox = StartedSandbox("", Slot(secrets.token_hex(8)))
+        try:
+            make_fifos(sandbox.slot, FIFOS)
+            mounts = (self._mount(sandbox.slot.io, IO), *self._system_files)
+            spec = sandbox_spec(self._settings, self._user, copy, mounts)
             with _explain_refusal():
-                container = sandbox_spec(self._settings, _current_user(), view, io).create(
-                    self._engine
-                )
-                sandbox = replace(sandbox, container=container)
-                self._engine.start(container)
+                sandbox = replace(sandbox, container=spec.create(self._engine))
+                self._engine.start(sandbox.container)
             _wait_for_shell(sandbox)
-            # The engine mounted it by path, a moment after that path was checked.
-            if project.inode() != inode:
-                raise LaunchRefused(f"{project.path} was replaced while its sandbox started")
         except BaseException:
             self.remove(sandbox)
             raise
         return sandbox
 
     def kill(self, sandbox: StartedSandbox) -> None:
-        with suppress(APIError):  # It is dead already.
+        # A shell that exits by itself costs the engine much less than one that it has to kill.
+        if _ask_shell_to_exit(sandbox):
+            with suppress(OSError):
+                self._wait(sandbox.container, ENGINE_EXIT_SECONDS)
+                return
+        with suppress(APIError):  # It is dead already, or else the wait fails.
             self._engine.kill(sandbox.container)
+        self._wait(sandbox.container, KILL_SECONDS)
 
     def remove(self, sandbox: StartedSandbox) -> None:
-        if self._remove_slot(sandbox.slot, sandbox.container):
-            self.claims.release(sandbox.claimed)
+        self._remove_slot(sandbox.slot, sandbox.container)
 
     @contextmanager
     def start_preview(self, image: str, sandbox: StartedSandbox) -> Iterator[Slot]:
         """Runs a browser beside `sandbox`, in its own slot so the job cannot open its FIFOs."""
         slot, container = Slot(secrets.token_hex(8)), ""
         try:
-            io = self._make_fifos(slot, (PREVIEW_REQUESTS, PREVIEW_ANSWERS))
-            spec = preview_spec(self._settings, image, _current_user(), sandbox.container, io)
+            make_fifos(slot, (PREVIEW_REQUESTS, PREVIEW_ANSWERS))
+            hosts = (each for each in self._system_files if each.target == system_files.HOSTS)
+            mounts = (self._mount(slot.io, IO), *hosts)
+            spec = preview_spec(self._settings, image, self._user, sandbox.container, mounts)
             with _explain_refusal():
                 container = spec.create(self._engine)
                 self._engine.start(container)
@@ -86,73 +115,55 @@ class EngineBackend:
         finally:
             self._remove_slot(slot, container)
 
-    def _make_fifos(self, slot: Slot, fifos: Iterable[str]) -> Mount:
-        slot.io.mkdir(parents=True)
-        for name in fifos:
-            os.mkfifo(slot.io / name, 0o600)
-        return io_mount(self._io_volume(slot), self._views.on_engine(slot.io))
-
-    def _remove_slot(self, slot: Slot, container: str) -> bool:
-        """Removes the container, its volumes and its folders. Returns whether that worked."""
-        try:
-            if container:
-                with suppress(NotFound):
-                    self._engine.remove_container(container, v=True, force=True)
-            with suppress(NotFound):
-                self._engine.remove_volume(self._io_volume(slot))
-        except OSError as error:
-            log.warning("A sandbox is left for the next start to remove: %s", error)
-            return False
-        remove_tree(slot.folder)
-        return True
-
     def sweep(self) -> None:
-        """Removes every sandbox and preview of this instance, and nothing else on the engine."""
+        """Removes every sandbox and preview of this instance, and nothing else on the engine.
+
+        It raises unless all are dead, since one that lives could read a copy that is used again.
+        """
         for role in LAUNCHED_ROLES:
             labels = [f"{INSTANCE_LABEL}={self._settings.instance}", f"{ROLE_LABEL}={role}"]
             for container in self._engine.containers(all=True, filters={"label": labels}):
-                with suppress(APIError):
+                try:
                     self._engine.remove_container(container["Id"], v=True, force=True)
+                except APIError:
+                    self._wait(container["Id"], KILL_SECONDS)
             for volume in self._engine.volumes(filters={"label": labels})["Volumes"] or ():
                 with suppress(APIError):
                     self._engine.remove_volume(volume["Name"])
 
-    def clear_slots(self) -> None:
-        remove_tree(SLOTS, COPIES)
+    def _mount(self, source: Path, target: str) -> Mount:
+        """Returns a read-only mount of a path in the volume that only the launcher can write."""
+        on_engine = self._volume_on_engine / source.relative_to(LAUNCHER_VOLUME)
+        return Mount("bind", str(on_engine), target, read_only=True)
 
-    def _io_volume(self, slot: Slot) -> str:
-        return resource_name(self._settings.instance, f"io-{slot.name}")
+    def _read_file(self, container: str, path: str) -> bytes:
+        """Returns a small regular file of the container's image, or nothing if it has none."""
+        try:
+            chunks, status = self._engine.get_archive(container, path)
+        except NotFound:
+            return b""
+        if status["linkTarget"]:
+            return self._read_file(container, status["linkTarget"])
+        if status["size"] > MAX_ACCOUNT_FILE_BYTES:
+            raise LaunchRefused(f"the image's {path} is over {MAX_ACCOUNT_FILE_BYTES:,} bytes")
+        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+            file = archive.extractfile(archive.getmembers()[0])
+            return file.read() if file else b""
 
+    def _wait(self, container: str, seconds: float) -> None:
+        """Returns once the engine says that the container does not run."""
+        with suppress(NotFound):
+            self._engine.wait(container, timeout=seconds)
 
-@dataclass(frozen=True)
-class _ViewMounts:
-    """Builds the mount through which a sandbox sees its project."""
-
-    volume_on_engine: Path
-
-    def mount(
-        self, project: MountedProject, slot: Slot, claimed: Path, build_name: str | None
-    ) -> Mount:
-        store = project.store
-        for folder in (slot.top, slot.mask, slot.upper, store.output, claimed):
-            folder.mkdir(parents=True, exist_ok=True)
-        if build_name:
-            slot.generation_link.symlink_to(build_name)
-        if project.view is View.COPY:
-            return copy_mount(self.on_engine(claimed))
-        path = Path(project.path)
-        slot.project_link.symlink_to(self.on_engine(path) if LAYERS in path.parents else path)
-        installed = [store.dependencies(build_name)] if build_name else []
-        lower = [self.on_engine(layer) for layer in (slot.top, *installed, store.output, slot.mask)]
-        lower.append(f"{self.on_engine(slot.folder)}/{slot.project_link.name}")
-        return overlay_mount(lower, self.on_engine(slot.upper), self.on_engine(claimed))
-
-    def on_engine(self, folder: Path) -> str:
-        """Returns the engine's own path for a folder in the layers volume."""
-        # The bridge can write to this volume, and the engine would follow a link out of it.
-        if folder.resolve() != folder:
-            raise LaunchRefused(f"{folder} is not a real folder")
-        return str(self.volume_on_engine / folder.relative_to(LAYERS_VOLUME))
+    def _remove_slot(self, slot: Slot, container: str) -> None:
+        try:
+            if container:
+                with suppress(NotFound):
+                    self._engine.remove_container(container, v=True, force=True)
+        except OSError as error:
+            log.warning("A sandbox is left for the next start to remove: %s", error)
+        else:
+            shutil.rmtree(slot.folder, ignore_errors=True)
 
 
 @contextmanager
@@ -163,8 +174,16 @@ def _explain_refusal() -> Iterator[None]:
         raise LaunchRefused(error.explanation) from error
 
 
-def _current_user() -> str:
-    return f"{os.getuid()}:{os.getgid()}"
+def _pack_folders(names: list[str]) -> bytes:
+    """Returns an archive of empty folders that belong to this process's user."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name in names:
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.mode, entry.mtime = tarfile.DIRTYPE, 0o755, int(time.time())
+            entry.uid, entry.gid = os.getuid(), os.getgid()
+            archive.addfile(entry)
+    return packed.getvalue()
 
 
 def _wait_for_shell(sandbox: StartedSandbox) -> None:
@@ -173,3 +192,18 @@ def _wait_for_shell(sandbox: StartedSandbox) -> None:
         if time.monotonic() > deadline:
             raise LaunchRefused("the sandbox's shell did not start; the image needs /bin/sh")
         time.sleep(0.002)
+
+
+def _ask_shell_to_exit(sandbox: StartedSandbox) -> bool:
+    """Returns whether the shell seems to have exited. It does not while its command runs."""
+    if (go := sandbox.open_go()) is None:
+        return True
+    try:
+        with suppress(BlockingIOError, BrokenPipeError):
+            os.write(go, b"exit\n")
+        watch = select.poll()
+        # This end reports an error once nobody reads from the other.
+        watch.register(go, 0)
+        return bool(watch.poll(SHELL_EXIT_MS))
+    finally:
+        os.close(go)

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hitch.common.locations import LAYERS_VOLUME
-from hitch.launcher.containers.sandbox import HOME, VIEW, copy_mount
-from hitch.launcher.containers.services import resource_name
+from hitch.launcher.containers.sandbox import HOME, VIEW
+from hitch.launcher.containers.services import copy_mount, resource_name
 from hitch.launcher.containers.spec import ContainerSpec, Mount
-from hitch.launcher.protocol import SCRATCH
+from hitch.launcher.protocol import BUILD_COPY, SCRATCH
 from hitch.policy.settings import Settings
 
 ROLE = "builder"
@@ -41,18 +40,8 @@ class BuildFolder:
     def path(self) -> Path:
         return SCRATCH / f"build-{self.name}"
 
-    @property
-    def view(self) -> Path:
-        return self.path / "view"
 
-    @property
-    def view_in_volume(self) -> Path:
-        return self.view.relative_to(LAYERS_VOLUME)
-
-
-def builder_spec(
-    settings: Settings, user: str, volume_on_engine: Path, folder: BuildFolder
-) -> ContainerSpec:
+def builder_spec(settings: Settings, user: str) -> ContainerSpec:
     limits = settings.policy.sandbox
     return ContainerSpec(
         instance=settings.instance,
@@ -67,7 +56,7 @@ def builder_spec(
         environment={"HOME": HOME, "USER": "sandbox", "LANG": "C.UTF-8", "NO_COLOR": "1"},
         mounts=(
             # A copy of the permitted files. Neither the project nor any other layer is here.
-            copy_mount(str(volume_on_engine / folder.view_in_volume)),
+            copy_mount(settings.instance, BUILD_COPY.name, VIEW),
             # Downloads are too large for memory. They go with the container: no cache is shared.
             Mount("volume", "", "/tmp"),
         ),

@@ -3,31 +3,38 @@
 The pages that a preview shows are hostile, so its container holds nothing worth taking.
 """
 
-from hitch.launcher.containers.services import PYTHON
+from hitch.common.locations import COPIES
+from hitch.launcher.containers.services import PYTHON, copy_mount, list_copy_mounts
 from hitch.launcher.containers.spec import ContainerSpec, Mount
 from hitch.policy.settings import Settings
 
 VIEW = "/workspace"
 IO = "/hitch/io"
 HOME = "/home/sandbox"
-# USER is for a uid that has no passwd entry.
-ENVIRONMENT = {
+USER = HOSTNAME = "sandbox"
+SCRATCH_FOLDERS = ("/tmp", HOME, "/dev/shm")
+OPEN_FILES = 65536
+_ENVIRONMENT = {
     "HOME": HOME,
-    "USER": "sandbox",
-    "LOGNAME": "sandbox",
+    "USER": USER,
+    "LOGNAME": USER,
     "LANG": "C.UTF-8",
-    "NO_COLOR": "1",
-    "TERM": "dumb",
+    "TERM": "xterm",
+    # Python would hold back its output, since that goes to a pipe.
+    "PYTHONUNBUFFERED": "1",
     # Git reports each of its commands to the bridge, which can then tell `git clean` from `rm`.
     "GIT_TRACE2_EVENT": f"{IO}/git-trace",
 }
 
-# Process 1. It needs nothing from the image but a shell, and it must not look into the view before
-# `go`: the kernel would remember a file that the mask has yet to hide.
+# Process 1. It needs nothing from the image but a shell. It runs the request when it reads "run"
+# from `go`. Afterwards it waits for "exit", so that the engine's clean-up does not delay the reply.
 WAITER_SCRIPT = f"""
 trap : INT
+umask 022
+ulimit -Sn {OPEN_FILES} || ulimit -Sn "$(ulimit -Hn)"
 exec 3<>{IO}/go
-read -r _ <&3
+read -r order <&3
+[ "$order" = run ] || exit
 exec <{IO}/stdin 4>{IO}/stdout 5>{IO}/stderr 6>{IO}/status 7>{IO}/git-trace
 echo started >&6
 (exec >&4 2>&5 3>&- 4>&- 5>&- 6>&- 7>&-; . {IO}/request)
@@ -52,7 +59,15 @@ _PREVIEW_SCRIPT = (
 )
 
 
-def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> ContainerSpec:
+def sandbox_environment(settings: Settings) -> dict[str, str]:
+    zone = settings.host.time_zone
+    return _ENVIRONMENT | ({"TZ": zone.name} if zone else {})
+
+
+def sandbox_spec(
+    settings: Settings, user: str, copy: int, own_files: tuple[Mount, ...]
+) -> ContainerSpec:
+    """`own_files` are its FIFOs and system files, from the launcher's volume."""
     limits = settings.policy.sandbox
     return ContainerSpec(
         instance=settings.instance,
@@ -63,10 +78,12 @@ def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> Conta
         user=user,
         # Only its own loopback.
         network="none",
+        skips_network_setup=True,
+        hostname=HOSTNAME,
         # Nothing of the host's environment.
-        environment=ENVIRONMENT,
-        mounts=(view, io),
-        scratch={"/tmp": limits.scratch_mb, HOME: limits.scratch_mb},
+        environment=sandbox_environment(settings),
+        mounts=(copy_mount(settings.instance, str(copy), VIEW), *own_files),
+        scratch=dict.fromkeys(SCRATCH_FOLDERS, limits.scratch_mb),
         # Compilers and test runners build programs in /tmp.
         scratch_runs_programs=True,
         memory_mb=limits.memory_mb,
@@ -77,32 +94,25 @@ def sandbox_spec(settings: Settings, user: str, view: Mount, io: Mount) -> Conta
     )
 
 
-def overlay_mount(lower: list[str], upper: str, work: str) -> Mount:
-    """Returns an overlay. `lower`, topmost first, is never written: changes go to `upper`."""
-    # With userxattr the marks of a replaced folder can be read without a capability, and a changed
-    # file is always copied whole.
-    options = f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work},userxattr,index=off"
-    driver = {"type": "overlay", "device": "overlay", "o": f"{options},nosuid,nodev"}
-    return Mount("volume", "", VIEW, driver_options=driver)
-
-
-def copy_mount(folder: str) -> Mount:
-    """Returns a folder that holds only what is permitted, for an engine that refuses overlays."""
-    return Mount("volume", "", VIEW, driver_options=_bind_options(folder))
-
-
-def io_mount(volume: str, folder: str) -> Mount:
-    """Returns the mount of the request and the FIFOs. Only a named volume can be read-only."""
-    return Mount("volume", volume, IO, read_only=True, driver_options=_bind_options(folder))
-
-
-def _bind_options(folder: str) -> dict[str, str]:
-    """Returns the options that bind a folder of the layers volume, by the engine's own path."""
-    return {"type": "none", "device": folder, "o": "bind"}
+def setup_spec(settings: Settings, user: str) -> ContainerSpec:
+    """Specifies a container that is never started, through which the engine reads and writes."""
+    return ContainerSpec(
+        instance=settings.instance,
+        # With this role it is removed like any sandbox, if the launcher is killed meanwhile.
+        role="sandbox",
+        image=settings.sandbox_image,
+        command=("/bin/sh",),
+        user=user,
+        # The root is read-only, so an archive needs a volume above the copies to be unpacked in.
+        mounts=(Mount("volume", "", str(COPIES)), *list_copy_mounts(settings)),
+        memory_mb=32,
+        cpus=1,
+        processes=16,
+    )
 
 
 def preview_spec(
-    settings: Settings, image: str, user: str, sandbox: str, io: Mount
+    settings: Settings, image: str, user: str, sandbox: str, own_files: tuple[Mount, ...]
 ) -> ContainerSpec:
     """`sandbox` is the id of the job's container."""
     return ContainerSpec(
@@ -114,8 +124,8 @@ def preview_spec(
         # The job's loopback, which is all the network that the job has. Not its files or processes.
         network=f"container:{sandbox}",
         environment={"HOME": "/tmp"},
-        # Two FIFOs in a read-only folder. No workspace, no state, no socket, and no profile.
-        mounts=(io,),
+        # Two FIFOs and /etc/hosts. No workspace, no state, no socket, and no profile.
+        mounts=own_files,
         # The empty profile, and Chromium's shared memory.
         scratch={"/tmp": 512},
         memory_mb=PREVIEW_MEMORY_MB,

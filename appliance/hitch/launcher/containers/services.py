@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hitch.common.locations import LAYERS_VOLUME, STATE_VOLUME
+from hitch.common.locations import COPIES, LAUNCHER_VOLUME, LAYERS_VOLUME, STATE_VOLUME
 from hitch.launcher.containers.spec import ContainerSpec, Mount
+from hitch.launcher.protocol import list_copy_names
 from hitch.policy.settings import ADMIN_PORT, PUBLIC_PORT, SETTINGS_VARIABLE, Settings
 
 ENGINE_SOCKET = "/hitch/engine.sock"
@@ -33,6 +34,16 @@ def resource_name(instance: str, part: str) -> str:
     return f"hitch-{instance}-{part}"
 
 
+def copy_mount(instance: str, name: str, target: str) -> Mount:
+    """Returns the mount of a working copy. It is a whole volume, so no path can be redirected."""
+    return Mount("volume", resource_name(instance, f"copy-{name}"), target, no_copy=True)
+
+
+def list_copy_mounts(settings: Settings) -> list[Mount]:
+    names = list_copy_names(settings.policy.sandbox)
+    return [copy_mount(settings.instance, name, str(COPIES / name)) for name in names]
+
+
 def bridge_spec(deployment: Deployment) -> ContainerSpec:
     settings = deployment.settings
     return ContainerSpec(
@@ -52,7 +63,10 @@ def bridge_spec(deployment: Deployment) -> ContainerSpec:
         mounts=(
             Mount("volume", resource_name(settings.instance, "state"), str(STATE_VOLUME)),
             Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
-            *_workspace_mounts(settings, read_only=False),
+            # The launcher mounts paths from this volume, so the bridge must not change it.
+            _launcher_mount(settings, read_only=True),
+            *list_copy_mounts(settings),
+            *(Mount("bind", each.root, each.root) for each in settings.workspaces),
             *_repository_mounts(settings),
             *_read_only_mounts(settings),
         ),
@@ -74,14 +88,13 @@ def launcher_spec(deployment: Deployment) -> ContainerSpec:
         command=(*PYTHON, "hitch.launcher"),
         user=deployment.user,
         groups=(deployment.engine_socket_group,),
-        # It holds the engine's socket, so it is reached only by a Unix socket in the layers volume.
+        # It holds the engine's socket, so it is reached only by a Unix socket in its own volume.
         network="none",
         environment=_environment(settings.model_copy(update=_BRIDGE_ONLY)),
-        # No state volume, where the tokens are. It sees workspaces only to check a project's path.
+        # No workspace, no tokens, and nothing that the bridge can write.
         mounts=(
             Mount("bind", deployment.engine_socket, ENGINE_SOCKET),
-            Mount("volume", resource_name(settings.instance, "layers"), str(LAYERS_VOLUME)),
-            *_workspace_mounts(settings, read_only=True),
+            _launcher_mount(settings, read_only=False),
         ),
         scratch={"/tmp": 16},
         memory_mb=256,
@@ -98,9 +111,9 @@ def _environment(settings: Settings) -> dict[str, str]:
     }
 
 
-def _workspace_mounts(settings: Settings, read_only: bool) -> Iterator[Mount]:
-    for workspace in settings.workspaces:
-        yield Mount("bind", workspace.root, workspace.root, read_only)
+def _launcher_mount(settings: Settings, read_only: bool) -> Mount:
+    volume = resource_name(settings.instance, "launcher")
+    return Mount("volume", volume, str(LAUNCHER_VOLUME), read_only)
 
 
 def _repository_mounts(settings: Settings) -> Iterator[Mount]:

@@ -18,8 +18,8 @@ class Mount:
     source: str
     target: str
     read_only: bool = False
-    # Makes the engine mount something itself, so that the container needs no capability to.
-    driver_options: Mapping[str, str] = field(default_factory=dict)
+    # Stops the engine from giving an empty volume the files and owner of the image's folder.
+    no_copy: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ContainerSpec:
     cpus: float
     processes: int
     network: str = "none"
+    # Skips the engine's network set-up, which is over half of a start. The loopback still works.
+    skips_network_setup: bool = False
     name: str | None = None
     groups: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -70,6 +72,7 @@ class ContainerSpec:
             "Healthcheck": {"Test": ["NONE"]},
             "WorkingDir": "/",
             **({"Hostname": self.hostname} if self.hostname else {}),
+            **({"NetworkDisabled": True} if self.skips_network_setup else {}),
             "User": self.user,
             "Env": [f"{name}={value}" for name, value in self.environment.items()],
             "Labels": self.labels,
@@ -128,8 +131,6 @@ class ContainerSpec:
         if mount.kind == "volume":
             config["VolumeOptions"] = {
                 "Labels": self.labels,
-                # The engine would otherwise look into a view before its mask is there.
-                "NoCopy": bool(mount.driver_options),
-                "DriverConfig": {"Name": "local", "Options": dict(mount.driver_options)},
+                "NoCopy": mount.no_copy,
             }
         return config

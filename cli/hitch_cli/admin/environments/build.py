@@ -20,7 +20,6 @@ from hitch.environments.status import (
     EnvironmentTarget,
     FinishBuildRequest,
 )
-from hitch.launcher.containers.builder import BuildFolder
 from hitch.launcher.containers.spec import MB
 from hitch_cli.admin.environments import builder
 from hitch_cli.admin.environments.builder import TOOLCHAINS, plan_steps
@@ -96,7 +95,7 @@ def _ensure_toolchains(stack: Stack, parts: Sequence[ProjectPart]) -> None:
 
 
 def _install(stack: Stack, prepared: PreparedBuild, access: IndexAccess) -> tuple[str, ...]:
-    with builder.start_builder(stack, BuildFolder(prepared.name), access) as container:
+    with builder.start_builder(stack, access) as container:
         for step in plan_steps(prepared.parts, access):
             if step.part:
                 note(f"Installing with {step.part}")

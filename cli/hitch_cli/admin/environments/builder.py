@@ -26,9 +26,8 @@ from hitch.environments.parts import (
 )
 from hitch.environments.status import MAX_NOTES
 from hitch.launcher.containers import builder
-from hitch.launcher.containers.builder import BuildFolder, builder_spec
+from hitch.launcher.containers.builder import builder_spec
 from hitch.launcher.containers.sandbox import VIEW
-from hitch.launcher.containers.services import resource_name
 from hitch_cli.admin.environments.indexes import CA_FILE, IndexAccess
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy.engine import pack_tar
@@ -98,18 +97,6 @@ class BuildContainer:
         if code != 0:
             raise self._build_error(step, code, problem, last)
 
-    def confirm_view(self, folder: BuildFolder) -> None:
-        """Raises unless the project's copy is what is mounted.
-
-        The bridge can write to the volume, and the engine would follow a symlink out of it.
-        """
-        started = self._start(BuildStep(None, ("cat", "/proc/self/mountinfo"), {}))
-        mounts = [line.split(" ") for line in self._api.exec_start(started).decode().splitlines()]
-        sources = [fields[3] for fields in mounts if fields[4:5] == [VIEW]]
-        if len(sources) != 1 or not sources[0].endswith(f"/{folder.view_in_volume}"):
-            message = "The build's container was given another folder than the project's copy."
-            raise HitchError(Code.ISOLATION_FAILED, message, "Run `hitch restart`.")
-
     def trust(self, ca_bundle: bytes) -> None:
         """Copies the CA bundle into the container. It is too long for an environment variable."""
         place = PurePosixPath(CA_FILE)
@@ -160,18 +147,12 @@ class BuildContainer:
 
 
 @contextmanager
-def start_builder(
-    stack: Stack, folder: BuildFolder, access: IndexAccess
-) -> Iterator[BuildContainer]:
+def start_builder(stack: Stack, access: IndexAccess) -> Iterator[BuildContainer]:
     """Yields a running build container, and afterwards removes it with all that it started."""
-    settings, user = stack.running_settings()
-    volume = stack.api.inspect_volume(resource_name(settings.instance, "layers"))
-    spec = builder_spec(settings, user, Path(volume["Mountpoint"]), folder)
-    container = stack.create(spec, {})
+    container = stack.create(builder_spec(*stack.running_settings()), {})
     try:
         stack.api.start(container)
         started_container = BuildContainer(stack, container, access)
-        started_container.confirm_view(folder)
         if access.ca_bundle:
             started_container.trust(access.ca_bundle)
         yield started_container
