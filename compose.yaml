@@ -218,6 +218,54 @@ services:
       volume:
         nocopy: true
     - type: volume
+      source: copy-12
+      target: /hitch/copies/12
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-13
+      target: /hitch/copies/13
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-14
+      target: /hitch/copies/14
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-15
+      target: /hitch/copies/15
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-16
+      target: /hitch/copies/16
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-17
+      target: /hitch/copies/17
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-18
+      target: /hitch/copies/18
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
+      source: copy-19
+      target: /hitch/copies/19
+      read_only: false
+      volume:
+        nocopy: true
+    - type: volume
       source: copy-build
       target: /hitch/copies/build
       read_only: false
@@ -487,6 +535,38 @@ volumes:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
   copy-11:
     name: hitch-${HITCH_INSTANCE:-devbox}-copy-11
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-12:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-12
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-13:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-13
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-14:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-14
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-15:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-15
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-16:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-16
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-17:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-17
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-18:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-18
+    labels:
+      dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
+  copy-19:
+    name: hitch-${HITCH_INSTANCE:-devbox}-copy-19
     labels:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
   copy-build:

@@ -137,8 +137,8 @@ def test_what_the_owner_keeps_among_the_programs_is_covered(monkeypatch):
             os.pwrite(calls.fileno(), bubblewrap_spec.seccomp_filter(platform.machine()), 0)
             words = bubblewrap_spec.bubblewrap_arguments(
                 bubblewrap_spec.find_system_folders(settings),
-                make_root_files(Slot("test"), Path(name, "view")),
-                settings.policy.sandbox,
+                make_root_files(Slot("test"), share / "work", None),
+                settings,
                 calls.fileno(),
             )
             argv = ["bwrap", *words[:-1], f"find {share} -exec stat -c '%F %n' {{}} +"]

@@ -1,20 +1,18 @@
-"""What the engine is asked for, and what the launcher agrees to mount."""
+"""What the engine is asked for, and what a request to the launcher can name."""
 
 import json
 
 import pytest
 from pydantic import ValidationError
 
-from hitch.launcher import projects
 from hitch.launcher.containers.browser import browser_spec
-from hitch.launcher.containers.sandbox import io_mount, overlay_mount, preview_spec, sandbox_spec
+from hitch.launcher.containers.sandbox import preview_spec, sandbox_spec
 from hitch.launcher.containers.services import Deployment, bridge_spec, launcher_spec
-from hitch.launcher.containers.spec import INSTANCE_LABEL, MB
-from hitch.launcher.projects import LaunchRefused, MountableProjects
+from hitch.launcher.containers.spec import INSTANCE_LABEL, MB, Mount
 from hitch.launcher.protocol import LeaseRequest
 from hitch.policy.load import builtin_policy
 from hitch.policy.settings import Registration, Settings
-from support.trees import SECRET, write
+from support.trees import SECRET
 
 SOCKET = "/dummy/docker.sock"
 TOKEN_HASH = "f00d" * 16
@@ -26,6 +24,7 @@ SETTINGS = Settings(
     workspaces=(Registration(root="/r/app", git_folders=("/r/.git",), git_files=("/r/.ignore",)),),
     policy=builtin_policy("strict"),
 )
+OWN_FILES = (Mount("bind", "/io", "/hitch/io", read_only=True),)
 each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox", "browser", "preview"])
 
 
@@ -33,11 +32,9 @@ def config(role):
     if role == "browser":
         return browser_spec("one", "image", "1234:1234", "https://site", "beef").engine_config()
     if role == "preview":
-        io = io_mount("io", "/io")
-        return preview_spec(SETTINGS, "image", "1234:1234", "job", io).engine_config()
+        return preview_spec(SETTINGS, "image", "1234:1234", "job", OWN_FILES).engine_config()
     if role == "sandbox":
-        view, io = overlay_mount(["/mask", "/project"], "/upper", "/work"), io_mount("io", "/io")
-        return sandbox_spec(SETTINGS, "1234:1234", view, io).engine_config()
+        return sandbox_spec(SETTINGS, "1234:1234", 2, OWN_FILES).engine_config()
     deployment = Deployment(
         settings=SETTINGS,
         image="image",
@@ -98,6 +95,8 @@ def test_the_bridge_has_workspaces_and_state_and_no_engine():
     assert read_only_by_source("bridge") == {
         "hitch-one-state": False,
         "hitch-one-layers": False,
+        "hitch-one-launcher": True,
+        **{f"hitch-one-copy-{name}": False for name in (*range(8), "build")},
         "/r/app": False,
         "/r/.git": False,
         "/r/.ignore": True,
@@ -114,7 +113,7 @@ def test_the_bridge_is_published_on_loopback_only():
 
 def test_the_launcher_has_the_engine_and_no_tokens():
     mounts = read_only_by_source("launcher")
-    assert mounts == {SOCKET: False, "hitch-one-layers": False, "/r/app": True}
+    assert mounts == {SOCKET: False, "hitch-one-launcher": False}
     assert TOKEN_HASH not in json.dumps(config("launcher"))
     assert TOKEN_HASH in json.dumps(config("bridge"))
 
@@ -129,7 +128,7 @@ def test_a_sandbox_has_nothing_of_the_host(monkeypatch):
     monkeypatch.setenv("API_KEY", SECRET)
     text = json.dumps(config("sandbox"))
     assert [word for word in (SECRET, TOKEN_HASH, SOCKET, "/r/") if word in text] == []
-    assert read_only_by_source("sandbox") == {"": False, "io": True}
+    assert read_only_by_source("sandbox") == {"hitch-one-copy-2": False, "/io": True}
     assert host("sandbox")["GroupAdd"] == []
 
 
@@ -138,11 +137,8 @@ def test_a_sandbox_is_never_started_again():
     assert host("bridge")["RestartPolicy"] == {"Name": "unless-stopped"}
 
 
-def test_a_sandbox_writes_only_its_upper_layer():
-    view = host("sandbox")["Mounts"][0]["VolumeOptions"]
-    options = set(view["DriverConfig"]["Options"]["o"].split(","))
-    assert {"lowerdir=/mask:/project", "upperdir=/upper", "nosuid", "nodev"} <= options
-    assert view["NoCopy"] is True
+def test_an_image_cannot_put_its_own_files_into_a_working_copy():
+    assert host("sandbox")["Mounts"][0]["VolumeOptions"]["NoCopy"] is True
 
 
 def test_a_sandbox_takes_its_limits_from_policy():
@@ -152,57 +148,14 @@ def test_a_sandbox_takes_its_limits_from_policy():
     assert {"Name": "fsize", "Soft": 512 * MB, "Hard": 512 * MB} in given["Ulimits"]
 
 
-@pytest.fixture
-def inode(tmp_path, root, monkeypatch):
-    write(tmp_path, {"probe/x": "", "outside/deep/x": ""})
-    write(root, {"app/deep/file": ""})
-    (root / "in").symlink_to("app")
-    (root / "out").symlink_to("../outside")
-    monkeypatch.setattr(projects, "PROBE", tmp_path / "probe")
-    registered = Registration(root=str(root))
-    known = MountableProjects(SETTINGS.model_copy(update={"workspaces": (registered,)}))
-
-    def inode(parts, workspace=registered.id):
-        return known.find(LeaseRequest(workspace=workspace, project=parts)).inode()
-
-    return inode
-
-
-@pytest.mark.parametrize("parts", [(), ("app", "deep")])
-def test_a_real_folder_is_a_project(root, inode, parts):
-    assert inode(parts) == root.joinpath(*parts).stat().st_ino
-
-
-@pytest.mark.parametrize(
-    "parts",
-    [
-        ["in"],
-        ["out"],
-        ["out", "deep"],
-        ["..", "outside"],
-        ["../outside"],
-        ["."],
-        [""],
-        ["a\0"],
-        ["gone"],
-        ["app", "deep", "file"],
-    ],
-)
-def test_anything_else_is_refused(inode, parts):
-    with pytest.raises(LaunchRefused):
-        inode(parts)
-
-
-def test_an_unregistered_or_replaced_root_is_refused(tmp_path, root, inode):
-    with pytest.raises(LaunchRefused, match="registered"):
-        inode((), Registration(root=str(tmp_path / "outside")).id)
-    root.rename(tmp_path / "moved")
-    root.mkdir()
-    with pytest.raises(LaunchRefused, match="replaced"):
-        inode(())
-
-
-@pytest.mark.parametrize("key", ["image", "mounts", "privileged"])
-def test_a_request_can_choose_nothing_but_a_project(key):
+@pytest.mark.parametrize("key", ["image", "mounts", "privileged", "workspace", "project"])
+def test_a_request_has_no_field_but_a_copys_number(key):
+    assert LeaseRequest.model_validate({"copy_number": 1}).copy_number == 1
     with pytest.raises(ValidationError, match=key):
-        LeaseRequest.model_validate({"workspace": "w", "project": [], key: "x"})
+        LeaseRequest.model_validate({"copy_number": 1, key: "x"})
+
+
+@pytest.mark.parametrize("number", ["build", "../state", "1", -1, 1.5, True, None])
+def test_a_copy_is_named_only_by_a_whole_number(number):
+    with pytest.raises(ValidationError, match="copy_number"):
+        LeaseRequest.model_validate({"copy_number": number})

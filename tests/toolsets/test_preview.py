@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from hitch.browser.preview.messages import PreviewPage, PreviewResult, SnapshotTask
 from hitch.common.errors import HitchError
 from hitch.launcher import protocol
+from hitch.launcher.backends.base import LaunchRefused
 from hitch.launcher.containers.sandbox import PREVIEW_ANSWERS, PREVIEW_REQUESTS
-from hitch.launcher.projects import LaunchRefused
 from hitch.launcher.protocol import PreviewLease, PreviewRequest, Slot
 from hitch.launcher.server import Leases
 from hitch.policy.schema import Decision

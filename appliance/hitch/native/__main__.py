@@ -6,6 +6,7 @@ its log.
 
 import os
 import shutil
+import signal
 import socket
 import stat
 import sys
@@ -37,6 +38,7 @@ def main() -> None:
         from hitch.bridge.wiring import serve
 
     startup.configure_logging()
+    _stop_inheriting_signals()
     folder = NativeFolder(LAYERS.parent)
     # The record is sent only once it is on disk, so `hitch stop` can find whatever serves.
     record = NativeProcessRecord.model_validate_json(sys.stdin.buffer.read())
@@ -44,6 +46,16 @@ def main() -> None:
     Thread(target=_publish_admin_port, args=(folder, record.port), daemon=True).start()
     Thread(target=_rotate_log, args=(folder,), daemon=True).start()
     serve(record.settings, STATE, "127.0.0.1", record.port, ANY_PORT)
+
+
+def _stop_inheriting_signals() -> None:
+    """Keeps commands from inheriting the signals that `nohup` or `&` made this process ignore.
+
+    A shell cannot undo that, but a signal that has a handler is reset when a program starts.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def _make_launcher(settings: Settings) -> LauncherServer:

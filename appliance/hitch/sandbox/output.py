@@ -1,7 +1,8 @@
 """Holds a command's output in bounded memory.
 
 Each stream keeps a short excerpt for the reply. The transcript keeps more, with both streams in the
-order that they came, so that one offset pages through them.
+order that they came, so that one offset pages through them. Terminal escape sequences
+are taken out first, so no size or offset counts them.
 """
 
 import re
@@ -21,6 +22,15 @@ _UNFINISHED_CHARACTER = re.compile(
     rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
 )
 
+# A control sequence such as a colour, a string such as a link or a title, or a short escape.
+_MAX_ESCAPE_BYTES = 2052
+_ESCAPE = re.compile(
+    rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\a\x1b\n]{0,2048}(?:\a|\x1b\\)|[ -/]{0,4}[0-Z^-~])"
+)
+_UNFINISHED_ESCAPE = re.compile(
+    rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|\][^\a\x1b\n]{0,2048}\x1b?|[ -/]{0,4})\Z"
+)
+
 _EXCERPT_BYTES = 32 * 1024
 
 
@@ -38,11 +48,15 @@ class CommandOutput:
         self.stderr = StreamBuffer()
         self.transcript = transcript or OutputTranscript()
         self.written_at = 0.0
+        self._unfinished = dict.fromkeys(StreamName, b"")
 
     def add(self, source: StreamName, data: bytes) -> None:
+        """Appends `data` without its escape sequences. Half of one waits for its other half."""
         with self.lock:
-            (self.stdout if source is StreamName.STDOUT else self.stderr).add(data)
-            self.transcript.add(source, data)
+            data = self._unfinished[source] + data
+            found = _UNFINISHED_ESCAPE.search(data[-_MAX_ESCAPE_BYTES:])
+            self._unfinished[source] = found[0] if found else b""
+            self._append(source, _ESCAPE.sub(b"", data.removesuffix(self._unfinished[source])))
             self.written_at = time.monotonic()
 
     def discard(self) -> None:
@@ -50,15 +64,23 @@ class CommandOutput:
         with self.lock:
             self.stdout, self.stderr = StreamBuffer(), StreamBuffer()
             self.transcript = OutputTranscript()
+            self._unfinished = dict.fromkeys(StreamName, b"")
 
     def close(self) -> None:
         with self.lock:
+            for source in StreamName:
+                self._append(source, self._unfinished[source])
+                self._unfinished[source] = b""
             self.transcript.close()
 
     def excerpts(self, budget: int) -> "tuple[OutputExcerpt, OutputExcerpt]":
         """Returns stdout and stderr. Each gets half of `budget`, and what the other leaves."""
         stdout = self.stdout.excerpt(budget - replies.cost(self.stderr.excerpt(budget // 2).text))
         return stdout, self.stderr.excerpt(budget - replies.cost(stdout.text))
+
+    def _append(self, source: StreamName, data: bytes) -> None:
+        (self.stdout if source is StreamName.STDOUT else self.stderr).add(data)
+        self.transcript.add(source, data)
 
 
 @dataclass(frozen=True)

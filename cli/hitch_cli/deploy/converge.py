@@ -48,6 +48,7 @@ def converge_services(stack: Stack, deployment: Deployment) -> None:
     create_volumes_and_network(stack.api, bridge)
     try:
         containers = [prepare_container(stack, spec) for spec in outdated]
+        stack.remove_unused_copies(bridge)
         links.rejoin(stack.api, bridge.instance)
         with ThreadPoolExecutor() as threads:
             list(threads.map(stack.api.start, containers))

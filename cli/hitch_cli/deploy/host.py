@@ -1,4 +1,4 @@
-"""What the containers cannot see of the owner's machine: paths, git settings and free ports."""
+"""What the containers cannot see of the owner's machine: paths, settings and free ports."""
 
 import os
 import socket
@@ -17,6 +17,7 @@ from hitch.policy.schema import Policy
 from hitch.policy.settings import Host
 from hitch_cli.deploy.instance import Instance, InstanceConfig, default_folder
 from hitch_cli.deploy.policy_sources import PolicySources
+from hitch_cli.deploy.time_zone import find_time_zone
 
 # An allow-list: the rest of a git configuration can name programs and hold credentials.
 _GIT_KEYS = (*COMMIT_KEYS, *("gpg.format", "core.autocrlf", "core.eol", "core.hookspath"))
@@ -41,6 +42,7 @@ def describe(instance: Instance, config: InstanceConfig) -> Host:
         | _per_folder_git_config(config, git),
         git_excludes=_read_git_patterns(home, "ignore", git.get("core.excludesfile")),
         git_attributes=_read_git_patterns(home, "attributes", git.get("core.attributesfile")),
+        time_zone=find_time_zone(os.environ.get("TZ")),
     )
 
 

@@ -16,7 +16,7 @@ from docker.errors import APIError, NotFound
 from hitch.common.errors import Code, HitchError
 from hitch.common.locations import STATE_VOLUME
 from hitch.launcher.containers import builder
-from hitch.launcher.containers.services import PYTHON, resource_name
+from hitch.launcher.containers.services import PYTHON, copy_volume, resource_name
 from hitch.launcher.containers.spec import (
     INSTANCE_LABEL,
     LAUNCHED_ROLES,
@@ -136,12 +136,19 @@ class Stack:
         for service in self.services():
             self.api.stop(service.id, STOP_SECONDS)
         # The launcher does this as it stops, unless it was killed.
-        for role in LAUNCHED_ROLES:
-            self._remove_containers(f"{ROLE_LABEL}={role}")
-            self._remove_volumes(f"{ROLE_LABEL}={role}")
+        self._remove_launched()
 
     def remove_builder(self) -> None:
         self._remove_containers(f"{ROLE_LABEL}={builder.ROLE}")
+
+    def remove_unused_copies(self, bridge: ContainerSpec) -> None:
+        """Removes the working copies that are left over from a higher `sandbox.running`."""
+        unused = set(self.volumes()) - {mount.source for mount in bridge.mounts}
+        if copies := [name for name in unused if name.startswith(copy_volume(bridge.instance, ""))]:
+            # The launcher has been stopped, but its sandboxes remain if it was killed.
+            self._remove_launched()
+            for name in copies:
+                self.api.remove_volume(name)
 
     def remove(self, volumes: bool) -> None:
         """Removes the containers, and also ends the grants from any time as a process."""
@@ -168,6 +175,11 @@ class Stack:
 
     def _label_filter(self, *labels: str) -> dict[str, Any]:
         return {"label": [f"{INSTANCE_LABEL}={self.instance.id}", *labels]}
+
+    def _remove_launched(self) -> None:
+        for role in LAUNCHED_ROLES:
+            self._remove_containers(f"{ROLE_LABEL}={role}")
+            self._remove_volumes(f"{ROLE_LABEL}={role}")
 
     def _remove_volumes(self, *labels: str) -> None:
         for volume in self.volumes(*labels):

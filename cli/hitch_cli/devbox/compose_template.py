@@ -16,6 +16,7 @@ from hitch.launcher.containers.services import (
 from hitch.launcher.containers.spec import ContainerSpec, Mount
 from hitch.launcher.containers.tunnel import CLOUDFLARED_IMAGE, tunnel_spec
 from hitch.policy.load import DEFAULT as DEFAULT_POLICY
+from hitch.policy.load import builtin_policy
 from hitch.policy.settings import PUBLIC_PORT, Registration, Settings, Tunnel
 from hitch_cli.deploy import host, images
 from hitch_cli.deploy.compose import compose_project, dump_yaml
@@ -54,6 +55,7 @@ _DEPLOYMENT = Deployment(
         tunnel=Tunnel(kind="named"),
         sandbox_image=settings.sandbox_image(_INSTANCE),
         workspaces=(Registration(root=_VARIABLES.workspace),),
+        policy=settings.with_running(builtin_policy(), settings.MAX_RUNNING),
     ),
     image=f"hitch-devbox:{_INSTANCE}",
     user=_USER,

@@ -10,15 +10,20 @@ from typing import Self
 from hitch.bridge.oauth.addresses import BridgeAddress, parse_public_address
 from hitch.common.errors import Code, HitchError
 from hitch.policy import ceiling, parsing
-from hitch.policy.settings import Host, Registration, Settings, Tunnel
+from hitch.policy.schema import Policy
+from hitch.policy.settings import Host, Registration, Settings, TimeZone, Tunnel
 from hitch_cli.deploy import policy_sources, roots
 from hitch_cli.deploy.policy_sources import PolicySources
+from hitch_cli.deploy.time_zone import find_time_zone
 
 TUNNEL_PROFILE = "tunnel"
+# compose.yaml has working copies for this many commands at once.
+MAX_RUNNING = 16
 
 MACHINE_ETC = Path("/hitch/etc")
 # The same path as on the machine, so that every message names the right file.
 TEAM_POLICY_COPY = ceiling.MACHINE_FILE
+TIME_ZONE_COPY = TEAM_POLICY_COPY.with_name("time-zone.json")
 
 # Mounted only so that the kernel can say where the checkout is.
 COMPOSE_FILE = "/hitch/compose.yaml"
@@ -123,7 +128,7 @@ class MountTable:
 
 def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
     root, sources, public = _workspace_root(variables), load_sources(), variables.public
-    policy = sources.policy
+    policy = with_running(sources.policy, min(sources.policy.sandbox.running, MAX_RUNNING))
     host = _host_facts(variables, root, mounts)
     roots.check(root, policy, host)
     roots.check_excludes_socket(root, variables.engine_socket)
@@ -141,6 +146,11 @@ def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
         policy=policy,
         host=host,
     )
+
+
+def with_running(policy: Policy, running: int) -> Policy:
+    sandbox = policy.sandbox.model_copy(update={"running": running})
+    return policy.model_copy(update={"sandbox": sandbox})
 
 
 def load_sources() -> PolicySources:
@@ -168,6 +178,13 @@ def copy_team_policy() -> None:
     TEAM_POLICY_COPY.unlink(missing_ok=True)
     TEAM_POLICY_COPY.touch()
     TEAM_POLICY_COPY.write_bytes(parsing.read_policy_file(original))
+
+
+def copy_time_zone() -> None:
+    """Puts the machine's time zone beside the team policy, for the same reason."""
+    TIME_ZONE_COPY.unlink(missing_ok=True)
+    if zone := find_time_zone(None, MACHINE_ETC):
+        TIME_ZONE_COPY.write_text(zone.model_dump_json())
 
 
 def sandbox_image(instance: str) -> str:
@@ -213,7 +230,14 @@ def _host_facts(variables: DevboxVariables, root: str, mounts: MountTable) -> Ho
         # The next `docker compose up` builds and obeys whatever is written there.
         installation=(*mounts.paths_to(checkout, root), *mounts.paths_to(policy, root)),
         git_config={key: value for key, value in identity.items() if value},
+        time_zone=_load_time_zone(),
     )
+
+
+def _load_time_zone() -> TimeZone | None:
+    if TIME_ZONE_COPY.exists():
+        return TimeZone.model_validate_json(TIME_ZONE_COPY.read_bytes())
+    return None
 
 
 def _home_folder(variables: DevboxVariables, root: str) -> str | None:

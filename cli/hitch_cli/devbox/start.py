@@ -24,9 +24,13 @@ BRIDGE_INSTANCE = Instance(STATE)
 def main(role: str) -> None:
     if role == CHECK:
         settings.copy_team_policy()
+        settings.copy_time_zone()
     found = load_settings(DevboxVariables.from_environment(), MountTable.of_process())
     if role == CHECK:
-        note(*clamp_lines(load_sources().clamps))
+        sources = load_sources()
+        note(*clamp_lines(sources.clamps))
+        if sources.policy.sandbox.running > settings.MAX_RUNNING:
+            note(f"Under Compose, at most {settings.MAX_RUNNING} commands run at once.")
         return
     if role == "bridge":
         with BRIDGE_INSTANCE.lock():

@@ -150,7 +150,7 @@ class EngineBackend:
             file = archive.extractfile(archive.getmembers()[0])
             return file.read() if file else b""
 
-    def _wait(self, container: str, seconds: float) -> None:
+    def _wait(self, container: str, seconds: int) -> None:
         """Returns once the engine says that the container does not run."""
         with suppress(NotFound):
             self._engine.wait(container, timeout=seconds)

@@ -34,9 +34,13 @@ def resource_name(instance: str, part: str) -> str:
     return f"hitch-{instance}-{part}"
 
 
+def copy_volume(instance: str, name: str) -> str:
+    return resource_name(instance, f"copy-{name}")
+
+
 def copy_mount(instance: str, name: str, target: str) -> Mount:
     """Returns the mount of a working copy. It is a whole volume, so no path can be redirected."""
-    return Mount("volume", resource_name(instance, f"copy-{name}"), target, no_copy=True)
+    return Mount("volume", copy_volume(instance, name), target, no_copy=True)
 
 
 def list_copy_mounts(settings: Settings) -> list[Mount]:

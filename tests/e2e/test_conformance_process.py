@@ -1,0 +1,92 @@
+"""A program in a sandbox finds the users, names, streams and limits that it would on the host."""
+
+import json
+
+import pytest
+
+from support.appliance import Hitch
+from support.native import Native
+from support.trees import write
+
+
+def test_the_user_and_the_host_have_names(each_view):
+    script = """
+        whoami; id -gn; echo $USER; getent passwd "$(id -u)" | cut -d: -f6; echo $HOME
+        python3 -c 'from socket import *; print(*map(gethostbyname, ["localhost", gethostname()]))'
+    """
+    names = ["sandbox"] * 3 + ["/home/sandbox"] * 2 + ["127.0.0.1", "127.0.1.1"]
+    assert each_view.project().out(script).split() == names
+
+
+@pytest.mark.parametrize("stdin", ["", "text\n" * 20_000], ids=["none", "over a pipe's size"])
+def test_the_standard_streams_can_be_opened_by_name(each_view, stdin):
+    script = """
+        wc -c </dev/stdin >/dev/stdout; sleep 0.1; cat /dev/stdin /dev/fd/0
+        cat <(echo two) >>/dev/fd/1; echo error >/dev/stderr
+    """
+    result = each_view.project().sh(script, **({"stdin": stdin} if stdin else {}))
+    assert (result["stdout"], result["stderr"]) == (f"{len(stdin)}\ntwo\n", "error\n")
+
+
+def test_pythons_lines_arrive_while_it_runs(each_view):
+    project = each_view.project()
+    job_id = project.started("python3 -c 'import time; print(1); time.sleep(600)'")
+    project.client("stop_job", job_id=job_id)
+
+
+def test_colours_are_left_to_the_program_and_taken_out_of_the_reply(each_view):
+    script = r"""[ -z "$NO_COLOR$CI" -a $TERM != dumb ] && printf '\e[31mred\e[0m\n' | tee made"""
+    project = each_view.project()
+    assert project.out(script) == "red\n"
+    assert (project / "made").read_text() == "\x1b[31mred\x1b[0m\n"
+
+
+def test_shared_memory_signals_and_limits_are_the_usual_ones(each_view):
+    code = """
+import json, multiprocessing, os, resource
+from multiprocessing.shared_memory import SharedMemory
+with multiprocessing.Semaphore():
+    memory = SharedMemory(create=True, size=100 << 20)
+    os.posix_fallocate(os.open(f"/dev/shm/{memory.name}", os.O_RDWR), 0, memory.size)
+    memory.unlink()
+print(json.dumps([os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE)]))
+"""
+    project = each_view.project()
+    umask, (soft, hard) = json.loads(project.run("python3", "-c", code)["stdout"])
+    assert (umask, soft) == (0o022, min(hard, 65536))
+    masks = project.run("grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")["stdout"].split()[1::2]
+    assert masks == ["0" * 16] * 2
+
+
+ZONE = "date -d @0 +%z; date -d @1751328000 +%z"
+
+
+def test_the_owners_zone_and_name_reach_an_image_that_lacks_them(engine, tmp_path):
+    hitch = Hitch(tmp_path / "hitch", engine)
+    hitch.environment["TZ"] = "Europe/Berlin"
+    dockerfile = "ARG BASE\nFROM $BASE\nRUN rm -r /usr/share/zoneinfo /etc/group\n"
+    root = write(tmp_path / "app", {"image/Dockerfile": dockerfile})
+    node = "node -p 'os.userInfo().username + ` ` + new Date(0).getHours()'"
+    try:
+        hitch.up(root, policy="sandbox: {dockerfile: ../app/image/Dockerfile}")
+        result = hitch.tool(
+            "run_command", command=["sh", "-c", f"{ZONE}; {node}; id -gn; id -u man"]
+        )
+    finally:
+        hitch.purge()
+    assert result["stdout"].split() == ["+0100", "+0200", "sandbox", "1", "sandbox", "6"]
+
+
+def test_with_no_engine_the_zone_is_passed_on_and_ignored_signals_are_not(engine, tmp_path):
+    hitch = Native(tmp_path / "hitch", engine)
+    hitch.environment["TZ"] = "Europe/Berlin"
+    nohup = f'#!/bin/sh\ntrap "" HUP INT QUIT\nexec {hitch.program} "$@"\n'
+    hitch.program = write(tmp_path, {"nohup": nohup}) / "nohup"
+    hitch.program.chmod(0o755)
+    script = f"{ZONE}; env -i date -d @0 +%z; exec grep SigIgn /proc/self/status"
+    try:
+        hitch.up(write(tmp_path / "app", {"a": ""}))
+        result = hitch.tool("run_command", command=["sh", "-c", script])
+    finally:
+        hitch.purge()
+    assert result["stdout"].split() == ["+0100", "+0200", "+0100", "SigIgn:", "0" * 16]
