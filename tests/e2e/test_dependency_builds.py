@@ -8,12 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from hitch.common.errors import Code, HitchError
-from hitch.launcher.containers.builder import BuildFolder
-from hitch_cli.admin.environments import builder
-from hitch_cli.admin.environments.indexes import IndexAccess
 from hitch_cli.deploy.instance import Instance
-from hitch_cli.deploy.stack import Stack
 from support.appliance import CHECKOUT
 from support.building import ANSWER, Owner
 from support.index import BASIC
@@ -132,21 +127,6 @@ def test_one_build_at_a_time_and_one_that_was_killed_is_cleared_away(served, own
     write(project.root, {"install.sh": "true"})
     owner.build(project)
     assert served.hitch.containers("builder") == served.hitch.volumes("builder") == []
-
-
-def test_a_build_is_refused_a_folder_that_is_not_its_own(served):
-    (bridge,) = served.hitch.containers("bridge")
-    honest, swapped = BuildFolder("0" * 16), BuildFolder("1" * 16)
-    bridge.exec_run(["mkdir", "-p", str(honest.view), str(swapped.path / "other")])
-    bridge.exec_run(["ln", "-s", "other", str(swapped.view)])
-    stack = Stack(served.hitch.engine.api, Instance(served.hitch.state_dir.resolve()))
-    with builder.start_builder(
-        stack, honest, IndexAccess.of_host({"HOME": str(served.hitch.home)})
-    ):
-        assert len(served.hitch.containers("builder")) == 1
-    with pytest.raises(HitchError) as caught, builder.start_builder(stack, swapped, None):
-        pass
-    assert caught.value.code == Code.ISOLATION_FAILED
 
 
 def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):

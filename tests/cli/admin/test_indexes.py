@@ -2,14 +2,13 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 
 from hitch.common.errors import HitchError
 from hitch.common.locations import BUNDLE
 from hitch.environments.parts import PackageManager, ProjectPart
-from hitch.launcher.containers.builder import BuildFolder, builder_spec
+from hitch.launcher.containers.builder import builder_spec
 from hitch.policy.load import builtin_policy
 from hitch.policy.settings import Registration, Settings
 from hitch_cli.admin.environments.builder import plan_steps
@@ -80,12 +79,10 @@ def test_the_container_has_a_copy_a_network_and_no_more(network):
         workspaces=(Registration(root="/r/app"),),
         policy=policy.model_copy(update={"sandbox": sandbox}),
     )
-    host = builder_spec(settings, "7:7", Path("/v"), BuildFolder("a")).engine_config()["HostConfig"]
+    host = builder_spec(settings, "7:7").engine_config()["HostConfig"]
     assert (host["NetworkMode"], host["CapDrop"], host["ReadonlyRootfs"]) == (
         network,
         ["ALL"],
         True,
     )
-    assert [mount["Source"] for mount in host["Mounts"]] == ["", ""]
-    devices = [m["VolumeOptions"]["DriverConfig"]["Options"].get("device") for m in host["Mounts"]]
-    assert devices == ["/v/private/scratch/build-a/view", None]
+    assert [mount["Source"] for mount in host["Mounts"]] == ["hitch-one-copy-build", ""]

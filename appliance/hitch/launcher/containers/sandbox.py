@@ -40,10 +40,12 @@ echo started >&6
 (exec >&4 2>&5 3>&- 4>&- 5>&- 6>&- 7>&-; . {IO}/request)
 code=$?
 kill -9 -1
+report=
 for file in memory.events pids.events memory/memory.oom_control pids/pids.events; do
-  while read -r event; do echo "${{file%%[./]*}} $event"; done <"/sys/fs/cgroup/$file"
-done >&6
-echo "exit $code" >&6
+  while read -r event; do report="$report${{file%%[./]*}} $event
+"; done <"/sys/fs/cgroup/$file"
+done
+echo "${{report}}exit $code" >&6
 exec 4>&- 5>&- 6>&- 7>&-
 read -r _ <&3
 """
