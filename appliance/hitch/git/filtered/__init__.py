@@ -1,4 +1,5 @@
-"""The filtered repository that a command sees as its .git.
+"""The filtered repository that a command sees as its .git: the real history without hidden files.
 
-Only permitted blobs are copied from the real repository. hitch writes every other byte itself.
+`cache.py` is the entry point. `build.py` makes one repository's files, with the commits that
+`history.py` stores, `visibility.py` judges and `rewrite.py` filters.
 """

@@ -1,235 +1,278 @@
-"""Builds the filtered repository in an empty folder.
+"""Builds the files of one filtered repository: a project's, or a submodule's.
 
-It has the permitted files of HEAD and the index. Its history has the real shape, dates and tags,
-which `git describe` needs. No message, author or earlier file is copied, so the commit ids are not
-the real ones.
+A thread filters the history. If that takes too long, a command gets only HEAD for the time being.
 """
 
-import os
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+import json
+import logging
+import math
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from hashlib import sha256
 from pathlib import Path
 
-from hitch.git.filtered.objects import NewObjects, PackWriter, encode_index
-from hitch.git.index import IndexEntry, TreeEntry, check_blob_sizes, list_index, list_tree
-from hitch.git.path_filter import GitPathFilter
-from hitch.git.private import PrivateGit, open_git, read_excludes
-from hitch.git.repository import GitRepository, GitSetting, read_git_file, render_config
-from hitch.git.status import SHORT_ID_CHARS
-from hitch.workspace.root import FileKind
-from hitch.workspace.scanning import Scan
+from hitch.common.errors import Code, HitchError
+from hitch.git.filtered.history import FilteredHistory, HistoryRequest, HistoryStore
+from hitch.git.filtered.objects import PACK_SUFFIXES, NewObjects, write_pack
+from hitch.git.filtered.refs import FilteredRefs, RealRefs, filter_refs, read_refs
+from hitch.git.filtered.segments import MAX_BYTES
+from hitch.git.filtered.settings import render_settings
+from hitch.git.filtered.streams import GitStreams, HistoryTooLarge, ProcessControl
+from hitch.git.filtered.visibility import HidingRules, PathJudge
+from hitch.git.index import MAX_FILES, IndexEntry, list_index
+from hitch.git.private import PrivateGit, open_git
+from hitch.git.repository import GitRepository, read_git_file
 
-MAX_COMMITS = 10_000
-MAX_TAGS = 10_000
+# What is kept of a history that is over a limit.
+RECENT_COMMITS = 1000
+# A build that failed is not tried again for every command.
+RETRY_SECONDS = 300
 
-_NOBODY = "hitch <stand-in@hitch.invalid>"
-_TAG_FIELDS = "%(refname:strip=2) %(objectname) %(*objectname) %(taggerdate:unix)"
+BUILD_ERRORS = (HitchError, OSError, sqlite3.Error, HistoryTooLarge)
 
-# Where dependencies appear in a view, whether or not the project ignores them.
-_DEPENDENCY_EXCLUDES = b"/.hitch-env\n.venv\nnode_modules\n"
+# Long builds take turns, which bounds the memory that they need together.
+_LONG_BUILD = threading.Lock()
 
-# A line's sign, its pattern, and the rest.
-_IGNORE_LINE = re.compile(r"(!?)(.*?)(/? *)")
-_ATTRIBUTES_LINE = re.compile(r"(\s*)(\S*)(.*)")
-
-# All that is taken from the real config: what counts as a change.
-COPIED_KEYS = re.compile(r"core\.(filemode|symlinks|ignorecase|autocrlf|eol)")
-SANDBOX_SETTINGS: tuple[GitSetting, ...] = (
-    # In a view, a file has the host's size and time of writing, but not its inode or change time.
-    ("core.checkstat", "minimal"),
-    ("core.trustctime", "false"),
-    ("core.attributesfile", ".git/info/inherited-attributes"),
-    # The repository lasts for only one command.
-    ("gc.auto", "0"),
-    ("maintenance.auto", "false"),
-)
+log = logging.getLogger("hitch.git")
 
 
-def build_repository(
-    repository: GitRepository, scan: Scan, folder: Path, earlier: Path | None
-) -> None:
-    """Builds the repository in `folder`. Packs of the `earlier` build are reused where they fit."""
-    real_index = repository.layout.git_dir / "index"
-    written_ns = real_index.stat().st_mtime_ns if real_index.exists() else 0
-    with open_git(repository) as git:
-        branch, head = git.branch(), git.head()
-        shown = _select_visible(git, scan, head)
-        past, present = NewObjects(git.object_format), NewObjects(git.object_format)
-        # A file that is only intended to be added has this id, which git need not have stored.
-        empty = present.add("blob", b"")
-        blobs = [entry for entry in shown.committed if entry.id != empty]
-        known = {empty, *(entry.id for entry in blobs)}
-        blobs += [entry for entry in shown.staged if entry.id not in known]
-        sizes = check_blob_sizes(git, sorted(blobs, key=lambda entry: entry.path))
-        refs: dict[str, str] = {}
-        if head:
-            tree = present.add_tree(shown.committed)
-            new_ids = _add_commits(git, head, tree, past, present)
-            refs = dict(_add_tags(git, new_ids, present))
-            refs[branch or "HEAD"] = new_ids[head]
-        packs = PackWriter(git, folder / "objects", earlier and earlier / "objects")
-        packs.copy(sizes)
-        packs.write(past)
-        packs.write(present)
-    files = {
-        "HEAD": os.fsencode(f"ref: {branch}\n" if branch else f"{refs.pop('HEAD', '')}\n"),
-        "packed-refs": os.fsencode("".join(f"{refs[name]} {name}\n" for name in sorted(refs))),
-        "config": os.fsencode(_render_sandbox_config(repository, git)),
-        "index": encode_index(shown.staged, git.object_format),
-        "info/exclude": _all_excludes(repository),
-        "info/attributes": _own_attributes(repository),
-        "info/inherited-attributes": _inherited_attributes(repository),
-    }
-    (folder / "info").mkdir()
-    for name, data in files.items():
-        if data:
-            (folder / name).write_bytes(data)
-    # Git uses this time to find the files that may have changed just after it last looked.
-    os.utime(folder / "index", ns=(written_ns, written_ns))
-
-
-def _render_sandbox_config(repository: GitRepository, git: PrivateGit) -> str:
-    storage = [("core.repositoryformatversion", "0")]
-    if git.object_format != "sha1":
-        storage = [("core.repositoryformatversion", "1")]
-        storage.append(("extensions.objectformat", git.object_format))
-    copied = [(key, value) for key, value in repository.settings() if COPIED_KEYS.fullmatch(key)]
-    return render_config([*storage, *copied, *SANDBOX_SETTINGS])
+class HistoryNote(StrEnum):
+    BUILDING = (
+        "Git's history in this command is shallow and lacks other branches, because hitch is still "
+        "preparing it. Try again in a minute, or use git_log."
+    )
+    CUT = (
+        "Git's history in commands is shallow and lacks other branches, because the repository is "
+        "too large to copy or cannot be read in full. git_log has all of it."
+    )
+    PARTIAL = "The owner's repository is a partial clone, so git lacks the content of some files."
 
 
 @dataclass(frozen=True)
-class _VisibleFiles:
-    committed: list[TreeEntry]
-    staged: list[IndexEntry]
+class BuiltRepository:
+    # By path in .git: a file's content, or a file to link.
+    files: Mapping[str, bytes | Path]
+    object_format: str
+    index: Sequence[IndexEntry]
+    real_head: str | None
+    refs: FilteredRefs
+    hidden: frozenset[str]
+    note: HistoryNote | None
 
 
-def _select_visible(git: PrivateGit, scan: Scan, head: str | None) -> _VisibleFiles:
-    """Selects what a command may see of HEAD and the index.
+class _HistoryBuild(threading.Thread):
+    """Syncs the first store that can hold the history."""
 
-    A hidden file is left out of both, so it is not named and does not seem deleted.
-    """
-    tree, index = list_tree(git, head), list_index(git)
-    path_filter, hidden = GitPathFilter(scan.project), scan.hidden
+    def __init__(
+        self,
+        repository: GitRepository,
+        request: HistoryRequest,
+        stores: Sequence[HistoryStore],
+        retry_at: dict[HistoryStore, float],
+    ) -> None:
+        super().__init__(name="git-history", daemon=True)
+        self.request = request
+        self.control = ProcessControl()
+        self.result: tuple[HistoryStore, FilteredHistory] | None = None
+        self.is_done = False
+        # Set when there is no point in waiting: it is done, or will take long.
+        self.wake = threading.Event()
+        self._repository, self._stores, self._retry_at = repository, stores, retry_at
 
-    def is_shown(path: str) -> bool:
-        # The scan has checked what is on disk, which is nearly everything.
-        if scan.kind(path) in (FileKind.FILE, FileKind.LINK):
-            return True
-        return not _is_within(path, hidden) and path_filter.permits(path)
+    def run(self) -> None:
+        try:
+            with ExitStack() as stack:
+                self._sync(lambda: self._move_to_background(stack))
+        finally:
+            self.is_done = True
+            self.wake.set()
 
-    everything = [*tree, *index]
-    shown = set(filter(is_shown, {entry.policy_path for entry in everything}))
-    committed = [entry for entry in tree if entry.policy_path in shown]
-    # As in a diff, a hidden file that was staged under a new name is still known for what it is.
-    secrets = {entry.id for entry in everything if entry.policy_path not in shown}
-    secrets -= {git.empty_id("blob"), *(entry.id for entry in committed)}
-    staged = [entry for entry in index if entry.policy_path in shown and entry.id not in secrets]
-    return _VisibleFiles(committed, staged)
+    def _move_to_background(self, stack: ExitStack) -> None:
+        if not self.control.is_background:
+            self.control.is_background = True
+            self.wake.set()
+            while not self.control.is_stopped:
+                if _LONG_BUILD.acquire(timeout=0.1):
+                    stack.callback(_LONG_BUILD.release)
+                    return
 
-
-def _is_within(path: str, folders: set[str]) -> bool:
-    while path and path not in folders:
-        path = path.rpartition("/")[0]
-    return bool(path)
-
-
-def _add_commits(
-    git: PrivateGit, head: str, tree: str, past: NewObjects, present: NewObjects
-) -> dict[str, str]:
-    """Adds a placeholder for each commit, and returns the new ids by the real ones.
-
-    Only HEAD's placeholder holds `tree`. It goes into `present`, and the others into `past`.
-    """
-    options = (f"--max-count={MAX_COMMITS}", "--date-order", "--reverse")
-    listed = git("log", *options, "--date=format:%z", "--format=%H %ct %cd %P", head, "--")
-    nothing, new_ids = past.add("tree", b""), dict[str, str]()
-    for line in listed.decode().splitlines():
-        real, seconds, zone, *parents = line.split(" ")
-        lines = [
-            f"tree {tree if real == head else nothing}",
-            *(f"parent {new_ids[parent]}" for parent in parents if parent in new_ids),
-            *(
-                f"{role} {_NOBODY} {seconds or 0} {zone or '+0000'}"
-                for role in ("author", "committer")
-            ),
-            f"\nStand-in for {real[:SHORT_ID_CHARS]}; the git_log tool has the real history\n",
-        ]
-        new_ids[real] = (present if real == head else past).add("commit", "\n".join(lines).encode())
-    return new_ids
-
-
-def _add_tags(
-    git: PrivateGit, new_ids: dict[str, str], objects: NewObjects
-) -> Iterator[tuple[str, str]]:
-    """Yields the ref and the id of each tag in that history. An annotated tag stays annotated."""
-    options = (f"--count={MAX_TAGS}", "--sort=-creatordate", f"--format={_TAG_FIELDS}")
-    for line in git("for-each-ref", *options, "refs/tags").splitlines():
-        name, own, peeled, seconds = os.fsdecode(line).split(" ")
-        if target := new_ids.get(peeled or own):
-            if peeled:
-                tagger = f"{_NOBODY} {seconds or 0} +0000"
-                text = f"object {target}\ntype commit\ntag {name}\ntagger {tagger}\n\nStand-in\n"
-                target = objects.add("tag", os.fsencode(text))
-            yield f"refs/tags/{name}", target
+    def _sync(self, on_long: Callable[[], None]) -> None:
+        for store in self._stores:
+            try:
+                history = store.sync(self._repository, self.request, self.control, on_long)
+            except BUILD_ERRORS as error:
+                if self.control.is_stopped:
+                    return
+                place = self._repository.project.location
+                log.warning("The history of %r stays shallow in commands: %r", place, error)
+                wait = math.inf if isinstance(error, HistoryTooLarge) else RETRY_SECONDS
+                self._retry_at[store] = time.monotonic() + wait
+                if not is_policy_error(error):
+                    store.clear()
+            else:
+                self.result = store, history
+                return
 
 
-def files_above(repository: GitRepository, name: str) -> list[Path]:
-    """Returns the path of this name in each folder of the work tree above the workspace."""
-    names = _prefix_names(repository)
-    return [repository.layout.work_tree.joinpath(*names[:n], name) for n in range(len(names))]
+def is_policy_error(error: Exception) -> bool:
+    return isinstance(error, HitchError) and error.code is Code.POLICY_INVALID
 
 
-def _all_excludes(repository: GitRepository) -> bytes:
-    own = _rebase_patterns(read_excludes(repository), _IGNORE_LINE, _prefix_names(repository))
-    return own + _read_inherited(repository, ".gitignore", _IGNORE_LINE) + _DEPENDENCY_EXCLUDES
+class RepositoryBuilder:
+    """Builds one repository again and again, and keeps in `folder` what it can reuse."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._whole = HistoryStore(folder / "whole")
+        self._recent = HistoryStore(folder / "recent", RECENT_COMMITS)
+        self._head = HistoryStore(folder / "head", 1)
+        self._retry_at: dict[HistoryStore, float] = {}
+        self._build: _HistoryBuild | None = None
+        self._awaited: _HistoryBuild | None = None
+        # The objects that the last pack of tags and staged files holds, and its name.
+        self._extra_pack: tuple[object, str] = (None, "")
+
+    def has_news(self) -> bool:
+        """Returns whether a history has become ready, or one that failed is due another try."""
+        if self._awaited:
+            return self._awaited.is_done
+        return bool(self._retry_at) and min(self._retry_at.values()) <= time.monotonic()
+
+    def wait(self) -> None:
+        if self._build:
+            self._build.join()
+
+    def close(self) -> None:
+        if self._build:
+            self._build.control.stop()
+        self.wait()
+
+    def build(
+        self, repository: GitRepository, rules: HidingRules, deadline: float
+    ) -> BuiltRepository:
+        """Builds the repository. It waits for the history until `deadline` on the monotonic clock."""
+        self._awaited = None
+        with open_git(repository) as git:
+            refs, index = read_refs(git), list_index(git)
+            if len(index) > MAX_FILES:
+                raise HistoryTooLarge
+            judge = PathJudge(rules, repository.project)
+            judged = [(entry, judge.judge(entry.policy_path)) for entry in index]
+            secrets = frozenset(entry.id for entry, each in judged if each.has_secret_content)
+            shallow = read_git_file(repository.layout.common_dir / "shallow")
+            source = sha256(ascii((git.prefix, git.object_format, shallow)).encode()).hexdigest()
+            request = HistoryRequest(rules, refs.head, refs.tips, refs.main, secrets, source)
+            store, history = self._sync_history(git, repository, refs, request, deadline)
+            shown = [
+                entry
+                for entry, each in judged
+                if each.is_in_head
+                and entry.id not in history.secret_blobs
+                and (entry.policy_path, entry.id) not in history.removed
+            ]
+            try:
+                built = self._collect_files(git, store, refs, shown)
+            except BUILD_ERRORS:
+                self._forget(store)
+                raise
+        hidden = {path for path, _ in history.removed}
+        hidden.update(entry.policy_path for entry, each in judged if not each.is_in_head)
+        files = {**built.files, **render_settings(repository, git.object_format)}
+        return replace(built, files=files, hidden=frozenset(path.rstrip("/") for path in hidden))
+
+    def _forget(self, store: HistoryStore) -> None:
+        store.clear()
+        if store is not self._head:
+            self._build = None
+
+    def _sync_history(
+        self,
+        git: PrivateGit,
+        repository: GitRepository,
+        refs: RealRefs,
+        request: HistoryRequest,
+        deadline: float,
+    ) -> tuple[HistoryStore, FilteredHistory]:
+        """Returns the longest history that is ready by `deadline`."""
+        build = self._build
+        if build and not build.is_done:
+            build.wake.wait(max(deadline - time.monotonic(), 0))
+        if not build or (build.is_done and (build.request != request or self.has_news())):
+            now = time.monotonic()
+            self._retry_at = {store: at for store, at in self._retry_at.items() if at > now}
+            stores = [self._recent] if refs.is_cut else [self._whole, self._recent]
+            stores = [store for store in stores if store not in self._retry_at]
+            build = self._build = _HistoryBuild(repository, request, stores, self._retry_at)
+            build.start()
+            if not build.wake.wait(max(deadline - now, 0)) and _has_one_commit(git, refs):
+                # Filtering only HEAD would be the same work.
+                build.join()
+        if not (build.is_done and build.request == request):
+            self._awaited = build
+        elif build.result:
+            self._head.clear()
+            if build.result[0] is self._whole:
+                self._recent.clear()
+            return build.result
+        try:
+            return self._head, self._head.sync(repository, request, ProcessControl())
+        except BUILD_ERRORS:
+            self._head.clear()
+            raise
+
+    def _collect_files(
+        self, git: PrivateGit, store: HistoryStore, real: RealRefs, index: list[IndexEntry]
+    ) -> BuiltRepository:
+        """Returns the refs and the packs, with one more pack for the tags and the staged files."""
+        streams = store.open_streams(git, ProcessControl())
+        with store.connect() as database, streams.write_lines() as scratch:
+            objects = NewObjects(git.object_format, scratch)
+            refs = filter_refs(real, database, streams, objects)
+            # A file that is only intended to be added has this id, which git need not have stored.
+            extra = {objects.add("blob", b""), *refs.tags, *_select_staged(database, index)}
+            key = (store.folder, sha256("".join(sorted(extra)).encode()).digest())
+            known, pack = self._extra_pack
+            if key != known or not (store.packs / f"{pack}.pack").exists():
+                objects.store(streams)
+                pack = _pack_existing(streams, sorted(extra), store.packs)
+                self._extra_pack = key, pack
+            segments = database.execute("SELECT pack, is_partial FROM segments").fetchall()
+        packs = [pack, *(name for name, _ in segments)]
+        store.remove_unused_packs(packs)
+        names = (pack + suffix for pack in packs for suffix in PACK_SUFFIXES)
+        files = {**refs.files, **{f"objects/pack/{name}": store.packs / name for name in names}}
+        note = HistoryNote.PARTIAL if any(is_partial for _, is_partial in segments) else None
+        if store is not self._whole:
+            note = HistoryNote.BUILDING if self._awaited else HistoryNote.CUT
+        return BuiltRepository(files, git.object_format, index, real.head, refs, frozenset(), note)
 
 
-def _own_attributes(repository: GitRepository) -> bytes:
-    """Returns `info/attributes`, which takes precedence over the project's .gitattributes."""
-    data = read_git_file(repository.layout.common_dir / "info/attributes")
-    return _rebase_patterns(data, _ATTRIBUTES_LINE, _prefix_names(repository))
+def _has_one_commit(git: PrivateGit, refs: RealRefs) -> bool:
+    tips = list(refs.tips)
+    return len(tips) < 2 and not (tips and git("rev-list", "--skip=1", "-1", tips[0], "--"))
 
 
-def _inherited_attributes(repository: GitRepository) -> bytes:
-    """Returns the attributes from above the project, which its own files can override."""
-    return _read_inherited(repository, ".gitattributes", _ATTRIBUTES_LINE)
-
-
-def _prefix_names(repository: GitRepository) -> list[str]:
-    return repository.prefix.split("/")[:-1]
-
-
-def _read_inherited(repository: GitRepository, name: str, form: re.Pattern[str]) -> bytes:
-    return b"".join(
-        _rebase_patterns(read_git_file(file), form, _prefix_names(repository)[depth:])
-        for depth, file in enumerate(files_above(repository, name))
-        # Git follows none either, and it could lead to a secret.
-        if not file.is_symlink()
+def _select_staged(database: sqlite3.Connection, index: Sequence[IndexEntry]) -> list[str]:
+    """Returns the blobs of the index that no segment holds."""
+    found = database.execute(
+        "SELECT value FROM json_each(?) WHERE NOT EXISTS "
+        "(SELECT 1 FROM versions WHERE blob = value AND NOT is_removed)",
+        [json.dumps([entry.id for entry in index if not entry.is_submodule])],
     )
+    return [blob for (blob,) in found]
 
 
-def _rebase_patterns(data: bytes, form: re.Pattern[str], names: Sequence[str]) -> bytes:
-    """Rewrites patterns to start at the project, without comments or those for other folders."""
-    lines = []
-    for line in map(os.fsdecode, data.splitlines()):
-        if (match := form.fullmatch(line)) and match[2] and not line.lstrip().startswith("#"):
-            sign, pattern, rest = match.groups()
-            lines += [f"{sign}{each}{rest}\n" for each in _rebase_pattern(pattern, names)]
-    return os.fsencode("".join(lines))
-
-
-def _rebase_pattern(pattern: str, names: Sequence[str]) -> Iterator[str]:
-    """Yields what is left of `pattern` inside the folder that `names` lead to."""
-    if "/" not in pattern or not names:
-        yield pattern
-        return
-    steps = pattern.removeprefix("/").split("/")
-    places = {0}
-    for name in names:
-        # `**` matches no folder, or any number of them.
-        places |= {n + 1 for n in places if steps[n] == "**" and n + 1 < len(steps)}
-        places = {n + (steps[n] != "**") for n in places if fnmatchcase(name, steps[n])}
-        places.discard(len(steps))
-    yield from ("/" + "/".join(steps[n:]) for n in sorted(places))
+def _pack_existing(streams: GitStreams, wanted: Sequence[str], folder: Path) -> str:
+    """Packs those of `wanted` that git has. A partial clone may lack some."""
+    options = ("--buffer", "--batch-check=%(objectname) %(objectsize:disk)")
+    rows = (line.decode().split() for line in streams.ask("cat-file", *options, lines=wanted))
+    sizes = {name: int(size) for name, size in rows if size.isdigit()}
+    if sum(sizes.values()) > MAX_BYTES:
+        raise HistoryTooLarge
+    with streams.write_lines(sizes) as listed:
+        return write_pack(streams, listed, folder, finds_deltas=False)
