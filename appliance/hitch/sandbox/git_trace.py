@@ -6,7 +6,7 @@ changes to be withheld.
 
 import re
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from pydantic import BaseModel, ValidationError
@@ -18,8 +18,9 @@ MAX_LINE_BYTES = 256 * 1024
 MAX_PROCESSES = 256
 MAX_OPERANDS = 10_000
 
-_WANTED = re.compile(rb'\{"event":"(start|def_repo|exit|signal)"')
+_WANTED = re.compile(rb'\{"event":"(start|def_repo|cmd_mode|exit|signal)"')
 _GLOBAL_OPTIONS_WITH_VALUE = frozenset({"-C", "-c", "--git-dir", "--work-tree", "--namespace"})
+_LETTERS_WITH_VALUE = {"clean": "e", "restore": "s"}
 
 # Options that make a command overwrite uncommitted work, which it would otherwise refuse to do.
 _FORCE = frozenset({"-f", "--force", "--discard-changes"})
@@ -40,17 +41,11 @@ _DISCARDING_OPTIONS = {
     "switch": _FORCE,
 }
 
-# Subcommands that work with the files of any commit that they are given.
-_TAKE_A_COMMIT = frozenset(
-    ["archive", "cat-file", "checkout", "diff", "diff-index", "merge", "read-tree", "reset"]
-) | {"restore", "show", "switch"}
-# Subcommands that compare commits with their parents, whichever they are given.
-_WALK_HISTORY = frozenset(
-    ["bisect", "blame", "cherry-pick", "diff-tree", "format-patch", "rebase", "revert"]
-)
-_LOG_DIFFS = frozenset({"-p", "--patch", "--stat", "--name-only", "--name-status", "-S", "-G"})
-_RELATIVE_OR_ID = re.compile(r"[~^]|@\{|\w\.\.|\.\.\w|^[0-9a-f]{7,}$")
-_HEAD_OR_INDEX = frozenset({"", "HEAD", "@"})
+# Options after which the operands do not tell which paths a command works on.
+_ANY_PATH = frozenset({"-p", "--patch", "-i", "--interactive", "--pathspec-from-file"})
+_NEW_BRANCH = frozenset({"-b", "-B", "-c", "-C", "--create", "--force-create", "--orphan"})
+_TOP_NAME = PurePosixPath(VIEW).name
+_PATTERN = re.compile(r"[*?[\\]|^:")
 
 
 @dataclass
@@ -58,20 +53,19 @@ class GitUse:
     """What git was asked to do in the project."""
 
     ran: bool = False
-    # It ran a command that can overwrite or delete uncommitted work.
-    discards: bool = False
-    # It asked for the files of a commit other than HEAD, which a filtered repository lacks.
-    reads_history: bool = False
     tried_commit: bool = False
-    # A checkout or a switch failed, as it does for a branch that only the owner has.
-    failed_to_switch: bool = False
-    # It ran `git rm --cached`, after which `git clean` deletes committed files.
-    untracks: bool = False
-    # Words that name another commit if they are tags.
-    operands: set[str] = field(default_factory=set)
+    # It checked out another commit, which can overwrite an ignored file or restore a deleted one.
+    switched: bool = False
+    # It ran a command that can overwrite or delete uncommitted work anywhere.
+    discards_all: bool = False
+    # It ran one for files or folders of these names. The trace does not say in which folder.
+    discarded_names: set[str] = field(default_factory=set)
 
     def assume_the_worst(self) -> None:
-        self.ran = self.discards = self.reads_history = True
+        self.ran = self.discards_all = True
+
+    def may_have_discarded(self, path: str) -> bool:
+        return self.discards_all or not self.discarded_names.isdisjoint(path.split("/"))
 
 
 class _TraceEvent(BaseModel):
@@ -80,15 +74,17 @@ class _TraceEvent(BaseModel):
     sid: str
     argv: list[str] = []
     worktree: str = ""
-    code: int = 0
+    name: str = ""
 
 
 @dataclass(frozen=True)
 class _GitCall:
     subcommand: str
     options: Set[str]
-    # The other words, up to any `--`.
+    # The other words: revisions and paths.
     operands: Sequence[str]
+    # What `checkout` took them for: "branch", "path" or "patch".
+    mode: str = ""
 
 
 class GitTrace:
@@ -127,21 +123,22 @@ class GitTrace:
             # Test suites make repositories of their own under /tmp.
             if not PurePosixPath(event.worktree).is_relative_to(VIEW):
                 self._running.pop(event.sid, None)
+        elif event.event == "cmd_mode":
+            if call := self._running.get(event.sid):
+                self._running[event.sid] = replace(call, mode=event.name)
         elif call := self._running.pop(event.sid, None):
             self._record(call)
-            if event.code and call.subcommand in ("checkout", "switch"):
-                self._use.failed_to_switch = True
 
     def _record(self, call: _GitCall) -> None:
         use = self._use
         use.ran = True
         use.tried_commit |= call.subcommand == "commit"
-        use.untracks |= call.subcommand == "rm" and "--cached" in call.options
-        use.discards |= _can_discard(call)
-        use.reads_history |= _reads_history(call)
-        if call.subcommand in _TAKE_A_COMMIT and not use.reads_history:
-            use.operands.update(word[:256] for word in call.operands)
-            use.reads_history = len(use.operands) > MAX_OPERANDS
+        use.switched |= _switches(call)
+        if _can_discard(call):
+            names = _list_target_names(call)
+            use.discarded_names.update(names)
+            if not names or len(use.discarded_names) > MAX_OPERANDS:
+                use.discards_all, use.discarded_names = True, set()
 
 
 def _parse(argv: Sequence[str]) -> _GitCall:
@@ -155,20 +152,26 @@ def _parse(argv: Sequence[str]) -> _GitCall:
     options, operands = set[str](), list[str]()
     for word in words:
         if word == "--":
-            break
-        if word.startswith("--"):
-            name, _, value = word.partition("=")
-            options.add(name)
-            operands += [value] if name == "--source" else []
-        elif subcommand == "restore" and word.startswith("-s"):
-            operands.append(word.removeprefix("-s"))
-        elif word.startswith("-"):
-            # What follows the -e of `git clean` is a pattern.
-            letters = word[1:].partition("e")[0] if subcommand == "clean" else word[1:]
+            operands += words
+        elif word.startswith("--"):
+            options.add(word.partition("=")[0])
+            if subcommand == "clean" and "--exclude".startswith(word):
+                next(words, None)
+        elif word.startswith("-") and word != "-":
+            # What follows the -e of `git clean` is a pattern, and the -s of `git restore` a commit.
+            letters, takes, value = word[1:].partition(_LETTERS_WITH_VALUE.get(subcommand, "\0"))
             options.update(f"-{letter}" for letter in letters)
+            if takes and not value:
+                next(words, None)
         else:
             operands.append(word)
     return _GitCall(subcommand, options, operands)
+
+
+def _switches(call: _GitCall) -> bool:
+    """Returns whether the call checks out a commit, other than by making a branch at HEAD."""
+    is_switch = call.subcommand in ("checkout", "switch") and call.mode == "branch"
+    return is_switch and len(call.operands) > bool(call.options & _NEW_BRANCH)
 
 
 def _can_discard(call: _GitCall) -> bool:
@@ -177,7 +180,7 @@ def _can_discard(call: _GitCall) -> bool:
         case "clean":
             return not options & {"-n", "--dry-run"}
         case "checkout":
-            return bool(options & _FORCE) or not options & {"-b", "-B", "--detach"}
+            return bool(options & _FORCE) or call.mode in ("path", "patch")
         case "restore":
             return bool(options & {"-W", "--worktree"}) or not options & {"-S", "--staged"}
         case "stash":
@@ -191,13 +194,14 @@ def _can_discard(call: _GitCall) -> bool:
     return not options.isdisjoint(_DISCARDING_OPTIONS.get(call.subcommand, ()))
 
 
-def _reads_history(call: _GitCall) -> bool:
+def _list_target_names(call: _GitCall) -> list[str]:
+    """Returns the last name of each path that the call works on, or none if it may be any path."""
     if call.subcommand in ("show", "cat-file"):
-        if revisions := {word.partition(":")[0] for word in call.operands if ":" in word}:
-            return not revisions <= _HEAD_OR_INDEX
-        return call.subcommand == "show" and not call.options & {"-s", "--no-patch", "--quiet"}
-    if call.subcommand == "log":
-        return not call.options.isdisjoint(_LOG_DIFFS)
-    if call.subcommand in _TAKE_A_COMMIT:
-        return any(map(_RELATIVE_OR_ID.search, call.operands))
-    return call.subcommand in _WALK_HISTORY
+        paths = [word.rpartition(":")[2] for word in call.operands if ":" in word]
+    elif call.subcommand in ("clean", "restore", "rm", "mv") or call.mode == "path":
+        paths = [] if call.options & _ANY_PATH else list(call.operands)
+    else:
+        return []
+    names = [PurePosixPath(path).name[:256] for path in paths]
+    is_vague = any(map(_PATTERN.search, paths)) or not {"", "..", _TOP_NAME}.isdisjoint(names)
+    return [] if is_vague else names

@@ -155,7 +155,7 @@ class RepositoryBuilder:
     def build(
         self, repository: GitRepository, rules: HidingRules, deadline: float
     ) -> BuiltRepository:
-        """Builds the repository. It waits for the history until `deadline` on the monotonic clock."""
+        """Builds the repository, and waits for its history until the monotonic `deadline`."""
         self._awaited = None
         with open_git(repository) as git:
             refs, index = read_refs(git), list_index(git)
@@ -230,15 +230,14 @@ class RepositoryBuilder:
     ) -> BuiltRepository:
         """Returns the refs and the packs, with one more pack for the tags and the staged files."""
         streams = store.open_streams(git, ProcessControl())
-        with store.connect() as database, streams.write_lines() as scratch:
-            objects = NewObjects(git.object_format, scratch)
+        with store.connect() as database, NewObjects(streams) as objects:
             refs = filter_refs(real, database, streams, objects)
             # A file that is only intended to be added has this id, which git need not have stored.
             extra = {objects.add("blob", b""), *refs.tags, *_select_staged(database, index)}
             key = (store.folder, sha256("".join(sorted(extra)).encode()).digest())
             known, pack = self._extra_pack
             if key != known or not (store.packs / f"{pack}.pack").exists():
-                objects.store(streams)
+                objects.store()
                 pack = _pack_existing(streams, sorted(extra), store.packs)
                 self._extra_pack = key, pack
             segments = database.execute("SELECT pack, is_partial FROM segments").fetchall()

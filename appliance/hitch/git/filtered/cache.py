@@ -34,7 +34,6 @@ FORMAT = "2"
 WAIT_SECONDS = 1
 MAX_SUBMODULES = 50
 
-_FORMER_FORMATS = ("1",)
 _SHARED = ("packed-refs", "reftable/tables.list", "shallow", "info/exclude", "info/attributes")
 
 _FileStamp = tuple[int, int, int, int] | None
@@ -97,8 +96,6 @@ class RepositoryCache:
     """
 
     def __init__(self, workspace: Workspace, folder: Path) -> None:
-        for former in _FORMER_FORMATS:
-            shutil.rmtree(folder / former, ignore_errors=True)
         self._workspace = workspace
         self._stores = folder / FORMAT / "stores"
         self.layer = folder / FORMAT / "layer"
@@ -117,8 +114,8 @@ class RepositoryCache:
         rules = self._rules
         if (
             rules is None
-            or (rules.digest, rules.denied, rules.installed)
-            != (scan.rules_digest, scan.denied, scan.installed)
+            or (rules.digest, rules.denied, rules.hidden)
+            != (scan.rules_digest, scan.denied, scan.hidden)
             or not all(root.is_current() for root in self._roots.values())
         ):
             self._rules, rules = None, HidingRules.from_scan(scan)

@@ -8,6 +8,7 @@ import os
 import struct
 import zlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +23,8 @@ ASSUME_UNCHANGED = 0x8000
 
 _PACKED_KINDS = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 _PACK_HEADER = struct.Struct(">4sII")
+# So few objects are not worth a second process.
+_FEW_OBJECTS = 1000
 
 _ASSUMED_AND_STAGE = 0xB000
 _EXTENDED = 0x4000
@@ -29,34 +32,46 @@ _SKIPPED_AND_INTENDED = 0x6000
 _LONGEST_NAME = 0xFFF
 
 
-class NewObjects:
-    """Collects new objects in a temporary file, so that their size costs no memory."""
+class NewObjects(ExitStack):
+    """Collects new objects in temporary files, so that their size costs no memory."""
 
-    def __init__(self, object_format: str, file: BinaryIO) -> None:
-        self._format = object_format
-        self._file = file
+    def __init__(self, streams: GitStreams) -> None:
+        super().__init__()
+        self._streams, self._format = streams, streams.git.object_format
         self._ids: set[bytes] = set()
-        file.write(bytes(_PACK_HEADER.size))
+        # Git looks for no delta between two objects that one pack stores whole. So the objects go
+        # into two packs in turn.
+        self._files = [self.enter_context(streams.write_lines()) for _ in range(2)]
+        self._counts = [0, 0]
+        for file in self._files:
+            file.write(bytes(_PACK_HEADER.size))
 
     def add(self, kind: str, body: bytes) -> str:
         """Adds an object, and returns its id."""
         digest = hashlib.new(self._format, b"%s %d\0%s" % (kind.encode(), len(body), body)).digest()
         if digest not in self._ids:
             self._ids.add(digest)
-            self._file.write(_encode_object(kind, body))
-            if self._file.tell() > MAX_SCRATCH_BYTES:
+            turn = digest[0] % 2 if len(self._ids) > _FEW_OBJECTS else 0
+            self._counts[turn] += 1
+            self._files[turn].write(_encode_object(kind, body))
+            if self._files[turn].tell() > MAX_SCRATCH_BYTES // 2:
                 raise HistoryTooLarge
         return digest.hex()
 
-    def store(self, streams: GitStreams) -> None:
-        """Hands the objects to git as a pack. No command gets that pack."""
-        self._file.seek(0)
-        self._file.write(_PACK_HEADER.pack(b"PACK", 2, len(self._ids)))
-        self._file.seek(0)
-        self._file.write(hashlib.file_digest(self._file, self._format).digest())  # type: ignore[arg-type]
-        # With no alternate, git does not look for each of them among the real objects.
-        alone = streams.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
-        alone.run("-c", "core.fsync=none", "index-pack", "--stdin", stdin=self._file)
+    def store(self) -> None:
+        """Hands the objects to git as packs. No command gets these packs."""
+        # With no alternate, git does not look for each object among the real ones.
+        alone = self._streams.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
+        for file, count in zip(self._files, self._counts, strict=True):
+            if count:
+                file.seek(0)
+                file.write(_PACK_HEADER.pack(b"PACK", 2, count))
+                file.seek(0)
+                checksum = hashlib.new(self._format)
+                while chunk := file.read(2**20):
+                    checksum.update(chunk)
+                file.write(checksum.digest())
+                alone.run("-c", "core.fsync=none", "index-pack", "--stdin", stdin=file)
 
 
 def write_pack(streams: GitStreams, objects: BinaryIO, folder: Path, finds_deltas: bool) -> str:

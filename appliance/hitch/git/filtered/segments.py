@@ -127,11 +127,10 @@ class SegmentPacker:
         database, streams = self.database, self.streams
         self._check_size(number)
         database.execute("UPDATE commits SET new = NULL WHERE segment = ?", [number])
-        with streams.write_lines() as scratch, streams.write_lines() as listed:
-            objects = NewObjects(streams.git.object_format, scratch)
+        with NewObjects(streams) as objects, streams.write_lines() as listed:
             with streams.open_reader() as reader:
                 count = self._rewrite_commits(number, reader, objects, listed)
-            objects.store(streams)
+            objects.store()
             is_partial = False
             for line in self._list_reachable(number):
                 object_id = line.partition(b" ")[0].decode()

@@ -19,7 +19,7 @@ _ATTRIBUTES_LINE = re.compile(r"(\s*)(\S*)(.*)")
 # All that is taken from the real config: what counts as a change.
 COPIED_KEYS = re.compile(r"core\.(filemode|symlinks|ignorecase|autocrlf|eol)")
 SANDBOX_SETTINGS: tuple[GitSetting, ...] = (
-    # In a sandbox, a file has the host's size and time of writing, but not its inode or change time.
+    # A copied file has the host's size and time of writing, but not its inode or change time.
     ("core.checkstat", "minimal"),
     ("core.trustctime", "false"),
     ("core.attributesfile", ".git/info/inherited-attributes"),

@@ -108,9 +108,8 @@ class GitStreams:
 
     def read(self, *arguments: str, stdin: BinaryIO, end: bytes = b"\n") -> Iterator[bytes]:
         """Yields the records that a command prints. Raises after the last one if it failed."""
-        stdin.seek(0)
-        # Seeking within Python's buffer would not move the descriptor that git reads.
         stdin.flush()
+        # `stdin.seek` may stay within Python's buffer, and not move the descriptor that git reads.
         os.lseek(stdin.fileno(), 0, os.SEEK_SET)
         with self._start(arguments, stdin) as process:
             assert process.stdout
@@ -122,7 +121,8 @@ class GitStreams:
     @contextmanager
     def open_reader(self) -> Iterator[ObjectReader]:
         with self._start(("cat-file", "--batch"), subprocess.PIPE) as process:
-            assert process.stdin and process.stdout
+            assert process.stdin
+            assert process.stdout
             yield ObjectReader(process.stdin, process.stdout)
             process.stdin.close()
 

@@ -40,12 +40,13 @@ class HidingRules:
 
     digest: str
     denied: frozenset[str]
-    installed: frozenset[str]
+    # `denied`, and the folders of installed dependencies.
+    hidden: frozenset[str]
     scan: Scan = field(compare=False)
 
     @classmethod
     def from_scan(cls, scan: Scan) -> "HidingRules":
-        return cls(scan.rules_digest, frozenset(scan.denied), frozenset(scan.installed), scan)
+        return cls(scan.rules_digest, frozenset(scan.denied), frozenset(scan.hidden), scan)
 
 
 class PathJudge:
@@ -68,7 +69,7 @@ class PathJudge:
             above = list(_walk_up(full))
             if not (rules.denied.isdisjoint(above) and self._filter.permits(path)):
                 return Visibility.SECRET
-            if not rules.installed.isdisjoint(above):
+            if not rules.hidden.isdisjoint(above):
                 return Visibility.INSTALLED
         if self._top.rules.allows_as_committed(self._top.prefix + path):
             return Visibility.AS_COMMITTED
