@@ -40,7 +40,7 @@ def assert_absent(copy, words, blobs=()):
 
 
 def make_branches(root, secrets):
-    """Makes a history with a merge, a second branch and tags. `secrets` come in the second commit."""
+    """Makes a history with a merge, branches and tags. `secrets` come in the second commit."""
     git(repository(root, {"a": "one\n", "d/b": "1\n"}), "tag", "-am", "One", "v1.0")
     commit(root, {"a": "one\ntwo\n", **secrets}, "Add two")
     git(root, "branch", "stable")
@@ -113,7 +113,6 @@ def test_no_hidden_name_content_or_blob_id_is_in_any_byte(copies, root):
     git(root, "tag", "blob", blobs[0])
     git(root, "tag", "-am", "A tree", "tree", "HEAD^{tree}")
     git(root, "notes", "add", "-m", SECRET)
-    git(root, "replace", rev(root, "HEAD:near"), blobs[1])
     git(root, "mv", "before-rename", ".env")
     git(root, "mv", ".npmrc", "after-rename")
     git(root, "rm", "-rq", "gone", "former", "own")
@@ -128,6 +127,7 @@ def test_no_hidden_name_content_or_blob_id_is_in_any_byte(copies, root):
     (root / "twin").unlink()
     git(root, "remote", "add", "origin", f"https://me:{SECRET}@example.invalid/r")
     write(root, {".git/info/exclude": f"# {SECRET}", ".git/hooks/pre-commit": SECRET})
+    git(root, "replace", rev(root, "HEAD:near"), blobs[1])
     git(root, "gc", "--aggressive")
     copy = copies()
     names = ("id_rsa", ".aws", "prod-keys", "deep", "server.pem", "payroll", "ledger", ".env")
@@ -150,7 +150,8 @@ def test_a_file_allowed_as_committed_has_no_older_versions(tmp_path, root):
     paths = policy.paths.model_copy(update={"allow_committed_in": {str(root): (".env",)}})
     commit(repository(root, {".env": SECRET}), {".env": "first dummy"})
     with Copies(tmp_path, root, policy=policy.model_copy(update={"paths": paths})) as copies:
-        assert git(copy := copies(), "show", "HEAD:.env") == "first dummy"
+        copy = copies()
+        assert git(copy, "show", "HEAD:.env") == "first dummy"
         assert_absent(copy, [SECRET])
         commit(root, {".env": "second dummy"})
         assert_absent(copy := copies(), [SECRET, "first dummy"])

@@ -16,7 +16,7 @@ from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
 
-from hitch.common.errors import Code, HitchError
+from hitch.common.errors import HitchError
 from hitch.git.filtered.history import FilteredHistory, HistoryRequest, HistoryStore
 from hitch.git.filtered.objects import PACK_SUFFIXES, NewObjects, write_pack
 from hitch.git.filtered.refs import FilteredRefs, RealRefs, filter_refs, read_refs
@@ -112,15 +112,10 @@ class _HistoryBuild(threading.Thread):
                 log.warning("The history of %r stays shallow in commands: %r", place, error)
                 wait = math.inf if isinstance(error, HistoryTooLarge) else RETRY_SECONDS
                 self._retry_at[store] = time.monotonic() + wait
-                if not is_policy_error(error):
-                    store.clear()
+                store.clear()
             else:
                 self.result = store, history
                 return
-
-
-def is_policy_error(error: Exception) -> bool:
-    return isinstance(error, HitchError) and error.code is Code.POLICY_INVALID
 
 
 class RepositoryBuilder:
@@ -204,6 +199,9 @@ class RepositoryBuilder:
             build.wake.wait(max(deadline - time.monotonic(), 0))
         if not build or (build.is_done and (build.request != request or self.has_news())):
             now = time.monotonic()
+            if build and build.request.rules.digest != request.rules.digest:
+                # Hiding a large folder may bring the history within the limits.
+                self._retry_at = {}
             self._retry_at = {store: at for store, at in self._retry_at.items() if at > now}
             stores = [self._recent] if refs.is_cut else [self._whole, self._recent]
             stores = [store for store in stores if store not in self._retry_at]
@@ -244,7 +242,8 @@ class RepositoryBuilder:
         packs = [pack, *(name for name, _ in segments)]
         store.remove_unused_packs(packs)
         names = (pack + suffix for pack in packs for suffix in PACK_SUFFIXES)
-        files = {**refs.files, **{f"objects/pack/{name}": store.packs / name for name in names}}
+        files: dict[str, bytes | Path] = {f"objects/pack/{n}": store.packs / n for n in names}
+        files.update(refs.files)
         note = HistoryNote.PARTIAL if any(is_partial for _, is_partial in segments) else None
         if store is not self._whole:
             note = HistoryNote.BUILDING if self._awaited else HistoryNote.CUT

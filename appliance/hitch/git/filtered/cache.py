@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hitch.common.errors import Code, HitchError
 from hitch.git.filtered.build import (
     BUILD_ERRORS,
     RETRY_SECONDS,
     BuiltRepository,
     HistoryNote,
     RepositoryBuilder,
-    is_policy_error,
 )
 from hitch.git.filtered.objects import ASSUME_UNCHANGED, encode_index
 from hitch.git.filtered.refs import REF_FOLDERS
@@ -111,13 +111,8 @@ class RepositoryCache:
         A repository that is damaged or too large is left out, which is no reason to stop a command.
         A faulty policy file is, and raises.
         """
-        rules = self._rules
-        if (
-            rules is None
-            or (rules.digest, rules.denied, rules.hidden)
-            != (scan.rules_digest, scan.denied, scan.hidden)
-            or not all(root.is_current() for root in self._roots.values())
-        ):
+        is_same = self._rules and self._rules.is_same_as(scan)
+        if not (is_same and all(root.is_current() for root in self._roots.values())):
             self._rules, rules = None, HidingRules.from_scan(scan)
             self._update_root("", rules, time.monotonic() + WAIT_SECONDS)
             self._remove_unused()
@@ -164,7 +159,7 @@ class RepositoryCache:
                 new.stamps = {path: _read_stamp(path) for path in _list_sources(repository)}
                 self._build_root(base, repository, old, new, deadline)
         except BUILD_ERRORS as error:
-            if is_policy_error(error):
+            if isinstance(error, HitchError) and error.code is Code.POLICY_INVALID:
                 raise
             log.warning("Commands get no git repository for %r: %r", entry, error)
             new = _Root(old.builder, rules, new.stamps, time.monotonic() + RETRY_SECONDS)

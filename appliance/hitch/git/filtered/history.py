@@ -103,7 +103,23 @@ class HistoryStore:
         control: ProcessControl,
         on_long: Callable[[], None] = lambda: None,
     ) -> FilteredHistory:
-        """Brings the store in step. Calls `on_long` before any work that is known to be long."""
+        """Brings the store in step. A damaged database is made anew.
+
+        Calls `on_long` before any work that is known to be long.
+        """
+        try:
+            return self._sync(repository, request, control, on_long)
+        except sqlite3.DatabaseError:
+            self.clear()
+            return self._sync(repository, request, control, on_long)
+
+    def _sync(
+        self,
+        repository: GitRepository,
+        request: HistoryRequest,
+        control: ProcessControl,
+        on_long: Callable[[], None],
+    ) -> FilteredHistory:
         with open_git(repository) as git, self.connect() as database:
             streams = self.open_streams(git, control)
             self._drop_invalid_segments(database, streams, request)
@@ -113,8 +129,8 @@ class HistoryStore:
             _mark_removed(database, history.removed)
             _merge_small_segments(database)
             unpacked = "SELECT number FROM segments WHERE pack IS NULL"
-            count = f"SELECT count(*) FROM commits WHERE segment IN ({unpacked})"
-            if database.execute(count).fetchone()[0] > QUICK_COMMITS:
+            reset = f"UPDATE commits SET new = NULL WHERE segment IN ({unpacked})"
+            if database.execute(reset).rowcount > QUICK_COMMITS:
                 on_long()
             packer = SegmentPacker(database, streams, self.packs, history.removed)
             for (number,) in database.execute(f"{unpacked} ORDER BY number").fetchall():

@@ -126,7 +126,6 @@ class SegmentPacker:
         """Rewrites the commits of a segment, and writes its pack. Earlier ones must be packed."""
         database, streams = self.database, self.streams
         self._check_size(number)
-        database.execute("UPDATE commits SET new = NULL WHERE segment = ?", [number])
         with NewObjects(streams) as objects, streams.write_lines() as listed:
             with streams.open_reader() as reader:
                 count = self._rewrite_commits(number, reader, objects, listed)

@@ -48,6 +48,10 @@ class HidingRules:
     def from_scan(cls, scan: Scan) -> "HidingRules":
         return cls(scan.rules_digest, frozenset(scan.denied), frozenset(scan.hidden), scan)
 
+    def is_same_as(self, scan: Scan) -> bool:
+        same_paths = self.denied == scan.denied and self.hidden == scan.hidden
+        return same_paths and self.digest == scan.rules_digest
+
 
 class PathJudge:
     """Judges paths from the top of one repository. A submodule's path ends with a slash."""
