@@ -1,12 +1,16 @@
 import os
+import subprocess
 import sys
 import time
 import tracemalloc
+from contextlib import closing
 
 import pytest
 
+from hitch.common import replies
 from hitch.reading import ripgrep, searching
 from hitch.reading.listing import NoiseFilter
+from support.appliance import eventually
 from support.trees import SECRET, repository, write
 
 
@@ -14,6 +18,13 @@ from support.trees import SECRET, repository, write
 def either_walk(request, monkeypatch):
     """A slow walk starts again with more folders skipped. That must change no result."""
     monkeypatch.setattr(searching, "PATIENCE_SECONDS", 60 if request.param == "at once" else 0)
+
+
+@pytest.fixture(params=["with /proc", "without /proc"])
+def either_start(request, monkeypatch, tmp_path):
+    """Without /proc, as on a Mac, the second rg starts later. That must change no result."""
+    if request.param == "without /proc":
+        monkeypatch.setattr(ripgrep, "OWN_DESCRIPTORS", str(tmp_path / "missing"))
 
 
 def files(tools, query="needle", **arguments):
@@ -173,22 +184,65 @@ def test_what_the_walk_reports_is_only_a_candidate(tools, root, monkeypatch):
     assert files(tools) == ["a"]
 
 
-@pytest.mark.parametrize(("moment", "expected"), [("hits", []), ("rg", ["a needle"])])
-def test_a_symlink_swapped_in_after_the_check(tools, root, monkeypatch, moment, expected):
-    write(root, needles("a") | {".env": f"needle {SECRET}"})
-    module, name = (searching, "_find_hits") if moment == "hits" else (searching, "Ripgrep")
-    original = getattr(module, name)
+@pytest.mark.parametrize("swapped", ["src/a", "src"])
+@pytest.mark.parametrize(
+    ("owner", "step", "expected"),
+    [(searching, "_find_hits", []), (ripgrep.DescriptorSearch, "run", ["a needle"])],
+    ids=["before it is opened", "after it is opened"],
+)
+def test_a_symlink_swapped_in_after_the_check(
+    tools, root, monkeypatch, either_start, swapped, owner, step, expected
+):
+    write(root, needles("src/a") | {".ssh/a": f"needle {SECRET}"})
+    original = getattr(owner, step)
 
-    def swapping(*arguments, **options):
-        # The first rg only names candidates, and is given no descriptors.
-        if moment == "hits" or "descriptors" in options:
-            (root / "a").unlink()
-            (root / "a").symlink_to(".env")
-        return original(*arguments, **options)
+    def swapping(*arguments):
+        (root / swapped).rename(root.parent / "moved")
+        (root / swapped).symlink_to(root / swapped.replace("src", ".ssh"))
+        return original(*arguments)
 
-    monkeypatch.setattr(module, name, swapping)
+    monkeypatch.setattr(owner, step, swapping)
     found = tools("search_workspace", query="needle")["matches"]
     assert [hit["text"] for hit in found] == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="rg starts early only with /proc")
+def test_rg_waits_for_files_that_come_after_it_has_started(root):
+    query = ripgrep.SearchQuery("needle", False)
+    with (
+        closing(ripgrep.DescriptorSearch(query, [], time.monotonic() + 60, 3)) as search,
+        (write(root, needles("a")) / "a").open() as file,
+    ):
+        # An rg that did not wait would end meanwhile, having searched only /dev/null.
+        assert not search._rg.is_ready_by(time.monotonic() + 0.2)
+        (number,), output = search.run([file.fileno()])
+        assert output.read().endswith(b"/%d:a needle\n" % number)
+
+
+def test_a_file_that_rg_cannot_open_is_not_passed_off_as_no_matches(tools, root, monkeypatch):
+    write(root, needles("a"))
+    monkeypatch.setattr(ripgrep, "OWN_DESCRIPTORS", str(root))
+    result = tools("search_workspace", query="needle")
+    assert result["truncated"]
+    assert "could not read" in result["note"]
+
+
+@pytest.mark.parametrize("query", ["needle", "absent", "(bad"])
+def test_no_rg_outlives_its_search(tools, root, monkeypatch, query):
+    write(root, needles(*map(str, range(300))))
+    started, start = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *a, **k: started.append(start(*a, **k)) or started[-1]
+    )
+    tools.outcome("search_workspace", query=query, regex=True, limit=5)
+    assert len(started) >= 2
+    eventually(lambda: all(process.returncode is not None for process in started), 10)
+
+
+@pytest.mark.parametrize("optional", [{}, {"column": 7}, {"before": ["\t"], "after": ["é"]}])
+def test_a_hit_is_measured_as_it_is_sent(optional):
+    hit = {"path": 'caf\udce9/"a"', "line": 1234, "text": "\x01\\ 设计"} | optional
+    assert searching._measure_hit(hit) == len(replies.compact(hit))
 
 
 @pytest.mark.parametrize("make", [write, repository])
@@ -223,7 +277,7 @@ def test_a_slow_walk_starts_again_without_the_ignored_folders(tools, root, monke
     assert [name for batch in names for name in batch] == ["a/b"]
 
 
-def test_every_batch_is_searched(tools, root, either_walk):
+def test_every_batch_is_searched(tools, root, either_walk, either_start):
     write(root, needles(*map(str, range(150))))
     assert files(tools, limit=200) == sorted(map(str, range(150)))
 
@@ -259,4 +313,4 @@ def test_a_batch_is_handed_on_once_it_could_fill_the_reply(tools, root, monkeypa
     found = searching._find_candidates(
         ripgrep.SearchQuery("needle", False), noise, 10, time.monotonic() + 60
     )
-    assert [len(batch) for batch in found] == [2, 4, 2]
+    assert [len(batch) for batch in found if batch] == [2, 4, 2]

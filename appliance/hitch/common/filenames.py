@@ -12,6 +12,8 @@ _ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f])")
 
 def escape_bytes(text: str, backslash: str = "\\") -> str:
     """Escapes each invalid byte. Inside a JSON string, `backslash` is two of them."""
+    if text.isascii():
+        return text
     return _INVALID_BYTE.sub(lambda byte: f"{backslash}x{ord(byte[0]) & 0xFF:02x}", text)
 
 

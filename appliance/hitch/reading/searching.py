@@ -4,7 +4,7 @@ First, rg walks the folder by itself and names the files that may match. Those n
 It obeys no ignore file, since it does not know what git tracks and would hide source.
 
 Second, each candidate is checked and opened as a `WorkspacePath`. Another rg searches the open
-descriptors, and is given no names.
+descriptors, and is given no names. The two start side by side.
 """
 
 import codecs
@@ -15,7 +15,8 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import groupby, islice
-from typing import Literal, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from hitch.common import replies
 from hitch.common.errors import HitchError
@@ -23,7 +24,7 @@ from hitch.common.filetypes import START_BYTES, is_binary
 from hitch.common.values import Omissible, Value
 from hitch.reading.files import expect_text
 from hitch.reading.listing import Glob, NoiseFilter
-from hitch.reading.ripgrep import Ripgrep, SearchQuery, SearchUnfinished
+from hitch.reading.ripgrep import DescriptorSearch, Ripgrep, SearchQuery, SearchUnfinished
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
 
@@ -45,27 +46,33 @@ LEAD_BYTES = 150
 PIECE_BYTES = 1 << 16
 PATH_CHARS = 5000
 
-_FORMAT = ("--text", "--threads=1", "--with-filename", "--line-number", "--column", "--null")
+_FORMAT = ("--text", "--with-filename", "--line-number", "--column", "--null")
 # A match has a column. A line of context has a dash instead.
-_HEADING = re.compile(rb"/dev/fd/(\d+)\0(\d+)(?:-|:(\d+):)")
+_HEADING = re.compile(rb"/(?:dev|proc/\d+)/fd/(\d+)\0(\d+)(?:-|:(\d+):)")
 
 MAX_SECONDS = 20
 # Extra time to search the candidates that the walk had found when its time ran out.
 GRACE_SECONDS = 3
 
 
-class SearchHit(Value):
+class SearchHit(TypedDict):
+    """One matching line. It is a dict, since 200 models take a millisecond to build and dump."""
+
     path: str
     line: int
     text: str
     # For a line that was cut: the `start_column` at which read_file finds `text`.
-    column: Omissible[int] = None
-    before: Omissible[list[str]] = None
-    after: Omissible[list[str]] = None
+    column: NotRequired[int]
+    before: NotRequired[list[str]]
+    after: NotRequired[list[str]]
+
+
+_EMPTY_HIT_CHARS = len('{"path":,"line":,"text":}')
 
 
 class SearchResult(Value):
-    matches: list[SearchHit]
+    # Each is a `SearchHit`. Before Python 3.12, pydantic does not take a `TypedDict`.
+    matches: list[Any]
     match_count: int
     truncated: bool
     engine: Literal["ripgrep"] = "ripgrep"
@@ -91,7 +98,7 @@ def search(
         note = None if is_whole else "There are more. Narrow the query, path or glob."
     except SearchUnfinished as reason:
         note = f"The search {reason}, so there may be more. Narrow it with path."
-    found.sort(key=lambda hit: (hit.path, hit.line))
+    found.sort(key=itemgetter("path", "line"))
     truncated = note is not None
     if not found and not truncated and not noise.is_kept:
         note = "Ignored files were left out. To search them, set include_ignored."
@@ -102,44 +109,66 @@ def _collect(stream: Iterable[SearchHit], found: list[SearchHit], limit: int) ->
     """Adds to `found` what fits in a reply, and returns whether that was all."""
     budget = replies.CONTENT_CHARS
     for hit in stream:
-        if not found and replies.size(hit) >= budget:
-            hit = hit.model_copy(update={"before": None, "after": None})
-        budget -= replies.size(hit) + 1
+        if not found and _measure_hit(hit) >= budget:
+            hit.pop("before", None)
+            hit.pop("after", None)
+        budget -= _measure_hit(hit) + 1
         if len(found) == limit or budget < 0:
             return False
         found.append(hit)
     return True
 
 
+def _measure_hit(hit: SearchHit) -> int:
+    """Returns the number of characters that `hit` takes in a reply."""
+    if len(hit) > len(SearchHit.__required_keys__):
+        return len(replies.compact(hit))
+    texts = replies.cost(hit["path"]) + replies.cost(hit["text"])
+    return _EMPTY_HIT_CHARS + texts + len(str(hit["line"]))
+
+
 def _all_hits(
     query: SearchQuery, noise: NoiseFilter, glob: Glob | None, context: int, limit: int
 ) -> Generator[SearchHit, None, None]:
     start, deadline = noise.start, time.monotonic() + MAX_SECONDS
+    options = [*_FORMAT, f"--max-count={limit}", f"--context={context}"]
     if start.kind is not FileKind.DIR:
         with start.open() as stream:
             expect_text(start, stream.read(START_BYTES))
-        yield from _find_hits(query, [start], context, limit, deadline)
+        with closing(DescriptorSearch(query, options, deadline, 1)) as only:
+            yield from _find_hits(only, [start], context)
         return
     searched: set[WorkspacePath] = set()
-    with closing(_find_candidates(query, noise, limit, deadline)) as batches:
+    with closing(_find_candidates(query, noise, limit, deadline)) as batches, ExitStack() as stack:
+        rg = None
         for untrusted in batches:
+            # The first batch is empty and comes at once, so this rg starts beside the walk.
+            if rg is None and (untrusted or not searched):
+                rg = DescriptorSearch(query, options, deadline + GRACE_SECONDS, MAX_BATCH)
+                stack.callback(rg.close)
             wanted = [name for name in untrusted if not glob or glob.includes(start.prefix + name)]
             fresh = noise.without(
                 [p for p in _check_candidates(start, wanted) if p not in searched]
             )
-            searched.update(fresh)
-            yield from _find_hits(query, fresh, context, limit, deadline + GRACE_SECONDS)
+            if rg and fresh:
+                searched.update(fresh)
+                yield from _find_hits(rg, fresh, context)
+                stack.close()
+                rg = None
 
 
 def _check_candidates(start: WorkspacePath, untrusted: Iterable[str]) -> Iterator[WorkspacePath]:
     """Yields the permitted files. A refusal is silent, since it would say that a secret matched."""
-    folders = {"": start}
-    for name in untrusted:
-        folder, _, file = name.rpartition("/")
+    folders: dict[tuple[WorkspacePath, str], WorkspacePath] = {}
+    for path in untrusted:
+        *above, file = path.split("/")
+        folder = start
         with suppress(HitchError):
-            if folder not in folders:
-                folders[folder] = start.descend(f"{folder}/")
-            yield folders[folder].child(file).expect(FileKind.FILE)
+            for name in above:
+                if (folder, name) not in folders:
+                    folders[folder, name] = folder.child(name, as_dir=True)
+                folder = folders[folder, name]
+            yield folder.child(file).expect(FileKind.FILE)
 
 
 def _find_candidates(
@@ -148,6 +177,7 @@ def _find_candidates(
     """Yields batches of paths, relative to `noise.start`. A path may come twice."""
     usual = _usually_skipped(noise)
     with closing(_CandidateWalk(query, noise.start, usual, limit, deadline)) as walk:
+        yield []  # The caller can do other work while rg starts.
         yield from walk.batches(time.monotonic() + PATIENCE_SECONDS)
         if walk.is_done:
             return
@@ -256,20 +286,15 @@ def _literal_glob(path: str) -> str:
 
 
 def _find_hits(
-    query: SearchQuery, paths: Sequence[WorkspacePath], context: int, limit: int, deadline: float
+    rg: DescriptorSearch, paths: Sequence[WorkspacePath], context: int
 ) -> Iterator[SearchHit]:
     with ExitStack() as stack:
-        files = dict(_open_text_files(paths, stack))
-        if not files:
-            return
-        options = [*_FORMAT, f"--max-count={limit}", f"--context={context}"]
-        arguments = [*options, *(f"/dev/fd/{descriptor}" for descriptor in files)]
-        rg = stack.enter_context(Ripgrep(query, arguments, deadline, descriptors=list(files)))
-        for descriptor, lines in groupby(
-            _parse_lines(io.BufferedReader(rg)), lambda x: x.descriptor
-        ):
-            name = replies.head(str(files[descriptor]), PATH_CHARS)
-            yield from _with_context(name, {line.number: line for line in lines}, context)
+        opened = dict(_open_text_files(paths, stack))
+        numbers, output = rg.run(list(opened))
+    files = dict(zip(numbers, opened.values(), strict=True))
+    for number, lines in groupby(_parse_lines(output), attrgetter("descriptor")):
+        name = replies.head(str(files[number]), PATH_CHARS)
+        yield from _with_context(name, {line.number: line for line in lines}, context)
 
 
 def _open_text_files(
@@ -283,33 +308,34 @@ def _open_text_files(
 
 
 def _with_context(path: str, lines: dict[int, _OutputLine], context: int) -> Iterator[SearchHit]:
-    def texts(first: int) -> list[str] | None:
-        return [lines[n].text for n in range(first, first + context) if n in lines] or None
+    def texts(first: int) -> list[str]:
+        return [lines[n].text for n in range(first, first + context) if n in lines]
 
     for number, line in lines.items():
         if line.is_match:
-            before, after = texts(number - context), texts(number + 1)
-            yield SearchHit(
-                path=path,
-                line=number,
-                text=line.text,
-                column=line.column,
-                before=before,
-                after=after,
-            )
+            hit: SearchHit = {"path": path, "line": number, "text": line.text}
+            if line.column:
+                hit["column"] = line.column
+            if context and (before := texts(number - context)):
+                hit["before"] = before
+            if context and (after := texts(number + 1)):
+                hit["after"] = after
+            yield hit
 
 
 def _parse_lines(output: io.BufferedReader) -> Iterator[_OutputLine]:
     while piece := output.readline(PIECE_BYTES):
         if heading := _HEADING.match(piece):  # Otherwise it is the rule between two groups.
-            text, column = _excerpt(output, piece[heading.end() :], int(heading[3] or 1) - 1)
-            yield _OutputLine(int(heading[1]), int(heading[2]), bool(heading[3]), text, column)
+            descriptor, number, match_column = heading.groups()
+            piece = piece[heading.end() :]
+            text, column = piece.decode(errors="replace").rstrip("\r\n"), None
+            if len(text) > LINE_CHARS or not piece.endswith(b"\n"):
+                text, column = _excerpt(output, piece, int(match_column or 1) - 1)
+            yield _OutputLine(int(descriptor), int(number), bool(match_column), text, column)
 
 
-def _excerpt(output: io.BufferedReader, piece: bytes, match_at: int) -> tuple[str, int | None]:
-    """Returns the line that begins with `piece`; or its part around the match, and that column."""
-    if piece.endswith(b"\n") and len(whole := _decode_line(piece)) <= LINE_CHARS:
-        return whole, None
+def _excerpt(output: io.BufferedReader, piece: bytes, match_at: int) -> tuple[str, int]:
+    """Returns the part around the match of the line that begins with `piece`, and its column."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     to_skip, column, kept = max(match_at - LEAD_BYTES, 0), 1, ""
     while piece:
@@ -318,7 +344,3 @@ def _excerpt(output: io.BufferedReader, piece: bytes, match_at: int) -> tuple[st
         to_skip = max(to_skip - len(piece), 0)
         piece = b"" if piece.endswith(b"\n") else output.readline(PIECE_BYTES)
     return kept.rstrip("\r\n"), column
-
-
-def _decode_line(line: bytes) -> str:
-    return line.decode(errors="replace").rstrip("\r\n")
