@@ -10,14 +10,17 @@ from pathlib import Path
 
 import docker
 
-from bench import commands, memories, peers, reads, replies, startup
+from bench import commands, memories, peers, projects, reads, replies, startup
 from bench.rows import HEADING, Row
 from bench.stage import Stage
 
 # Each takes the stage and yields rows.
 PARTS = {
     "commands": commands.trivial,
-    "growth": commands.growth,
+    "growth": projects.growth,
+    "mount": projects.mount_without_events,
+    "first": projects.first_command,
+    "dependencies": projects.dependencies,
     "burst": commands.burst,
     "suite": commands.suite,
     "peers": peers.measure,

@@ -7,10 +7,14 @@ from functools import partial
 from bench import trees
 from bench.cache import packages
 from bench.rows import Row, faster, within
-from bench.timing import interleaved, timed
+from bench.stage import wait_until_idle
+from bench.timing import interleaved
 
-ROUNDS = 15
-BURST = 50
+ROUNDS = 11
+BURST, BURST_TARGET = 50, 2.5
+# Fails where a command has run before. It prints the namespace of process 1 and when that process
+# started, since the kernel uses a namespace's number again.
+IDENTIFY = ("sh", "-c", "mkdir /tmp/used && readlink /proc/1/ns/pid && cut -d' ' -f22 /proc/1/stat")
 # A model takes longer than this over any reply. The pool refills meanwhile, so the engine is idle
 # again when the baseline starts.
 PAUSE_SECONDS = 0.6
@@ -23,53 +27,56 @@ SUITE_LABELS = "queries forms_tests generic_views migrations"
 SUITE = f"PYTHONPATH=.:vendor python tests/runtests.py --parallel=1 {SUITE_LABELS}"
 
 
-def run(client, *command):
-    result = client.finished(client("run_command", command=command))
+def run(client, *command, **arguments):
+    result = client.finished(client("run_command", command=command, **arguments))
     assert result["exitCode"] == 0, result
+    return result["stdout"]
+
+
+def pause():
+    time.sleep(PAUSE_SECONDS)
 
 
 def paced(rounds, ours, *others):
     """A sample of each, after a round that does not count."""
-    works = (ours, partial(time.sleep, PAUSE_SECONDS), *others)
+    works = (ours, pause, *others)
     interleaved(1, *works)
     first, _, *rest = interleaved(rounds, *works, between=partial(time.sleep, 0.05))
     return first, *rest
 
 
+def warm(hitch, client):
+    """Runs a first command, which shows that secrets are hidden and that there is a repository."""
+    run(client, "sh", "-c", "test ! -e .env && git rev-parse HEAD")
+    wait_until_idle(hitch)
+
+
 def trivial(stage):
-    yield from _trivial(stage, stage.small, "1,000 files", 25)
-    yield from _trivial(stage, stage.django, "Django", 10)
-
-
-def growth(stage):
-    yield from _trivial(stage, stage.large, "ten times Django", None, rounds=ROUNDS // 2)
-
-
-def _trivial(stage, root, name, target, rounds=ROUNDS):
-    with stage.serving(root) as (_, client):
-        ours, plain = partial(run, client, "true"), partial(stage.docker_run, root, "true")
-        first = timed(ours)
-        # It is the real thing: the mask is on, and there is a repository.
-        run(client, "sh", "-c", "test ! -e .env && git rev-parse HEAD")
-        ours, plain = paced(rounds, ours, plain)
-    yield faster(f"`true` on {name}", ours, PLAIN, plain, target)
-    yield Row(f"The first command on {name}, once", f"{first:.2f} s")
+    for root, name, target in ((stage.small, "1,000 files", 25), (stage.django, "Django", 30)):
+        with stage.serving(root) as (hitch, client):
+            warm(hitch, client)
+            works = partial(run, client, "true"), partial(stage.docker_run, root, "true")
+            ours, plain = paced(ROUNDS, *works)
+        yield faster(f"`true` on {name}", ours, PLAIN, plain, target)
 
 
 def burst(stage):
-    with stage.serving(stage.small) as (_, client):
-        works = partial(run, client, "true"), partial(stage.docker_run, stage.small, "true")
-        paced(1, *works)
+    identities = []
+    with stage.serving(stage.small) as (hitch, client):
+        warm(hitch, client)
+        stage.docker_run(stage.small, *IDENTIFY)
         # Ours goes last, so that its refilling does not slow the baseline.
-        (plain,), (ours,) = (interleaved(BURST, work) for work in reversed(works))
+        (plain,) = interleaved(BURST, partial(stage.docker_run, stage.small, *IDENTIFY))
+        (ours,) = interleaved(BURST, lambda: identities.append(run(client, *IDENTIFY)))
     ours_total, plain_total = sum(ours.seconds), sum(plain.seconds)
+    containers = len(set(identities))
     yield Row(
-        f"{BURST} of `true` back to back",
+        f"{BURST} commands back to back, in {containers} containers",
         f"{ours_total:.1f} s; each {ours}",
         f"{PLAIN}: {plain_total:.1f} s; each {plain}",
-        f"{ours_total / plain_total:.2f} times",
-        "at most 1 times",
-        ours_total <= plain_total,
+        f"{plain_total / ours_total:.2f} times faster",
+        f"{BURST_TARGET} times faster, in {BURST} containers",
+        plain_total / ours_total >= BURST_TARGET and containers == BURST,
     )
 
 
@@ -78,12 +85,13 @@ def suite(stage):
     roots = [trees.django(stage.folder / name) for name in ("suite", "suite-plain")]
     for root in roots:
         shutil.copytree(packages(*SUITE_PACKAGES), root / "vendor")
-    with stage.serving(roots[0]) as (_, client):
+    with stage.serving(roots[0]) as (hitch, client):
+        warm(hitch, client)
         ours, _, plain = interleaved(
             SUITE_ROUNDS,
             partial(run, client, "sh", "-c", SUITE),
-            partial(time.sleep, PAUSE_SECONDS),
+            pause,
             partial(stage.docker_run, roots[1], "sh", "-c", SUITE),
         )
     brief = f", under {SUITE_SECONDS} s here" if plain.median < SUITE_SECONDS else ""
-    yield within(f"Part of Django's test suite{brief}", ours, PLAIN, plain, 1.1)
+    yield within(f"Part of Django's test suite{brief}", ours, PLAIN, plain, 1.05)

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from bench.cache import packages
-from bench.commands import paced, run
+from bench.commands import paced, run, warm
 from bench.rows import faster
 
 ROUNDS = 7
@@ -39,7 +39,8 @@ def measure(stage):
         with session() as opened:
             in_session(opened)
 
-    with stage.serving(stage.small) as (_, client), session() as kept:
+    with stage.serving(stage.small) as (hitch, client), session() as kept:
+        warm(hitch, client)
         execute = ["docker", "exec", kept.container.id, "true"]
         peers = {
             "`docker exec`, in a container that is kept": partial(

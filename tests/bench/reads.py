@@ -28,7 +28,7 @@ def measure(stage):
 
 def growth(stage):
     with stage.serving(stage.large) as (_, client):
-        yield from searches(client, stage.large, "ten of Django", rounds=7, has_target=False)
+        yield from searches(client, stage.large, "ten of Django", rounds=5, has_target=False)
 
 
 @contextmanager
@@ -78,8 +78,8 @@ def searches(client, root, name, rounds, has_target=True):
     ours, plain, empty = sampled(client, rounds, few, lambda: rg(root, RARE))
     times = 1.15 if has_target else None
     yield within(f"Search with {expected} hits, {name}", ours, "`rg`", plain, times, empty)
-    ours, plain, empty = sampled(client, 25, many, lambda: rg(root, COMMON, FIRST))
-    work, times = f"Search, the first {FIRST} hits, {name}", 3 if has_target else None
+    ours, plain, empty = sampled(client, 60, many, lambda: rg(root, COMMON, FIRST))
+    work, times = f"Search, the first {FIRST} hits, {name}", 2 if has_target else None
     yield within(work, ours, "`rg`, stopped there", plain, times, empty)
 
 
@@ -100,9 +100,9 @@ def changes(client, root):
     def plain(*words):
         return lambda: subprocess.run(["git", *words], cwd=root, check=True, capture_output=True)
 
-    for verb, work in (("status", status), ("diff", diff)):
+    for verb, work, times in (("status", status, 1.3), ("diff", diff, 1.15)):
         ours, theirs, empty = sampled(client, 30, work, plain(verb))
-        yield within(f"`git_{verb}`, 3 edits", ours, f"`git {verb}`", theirs, 1.3, empty)
+        yield within(f"`git_{verb}`, 3 edits", ours, f"`git {verb}`", theirs, times, empty)
 
 
 def neighbours(client, other):

@@ -1,12 +1,33 @@
 """What the parts share. Each piece is made when a part first asks for it."""
 
 import subprocess
+import time
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
 
 from bench import trees
-from support.appliance import Hitch
+from support.appliance import Hitch, eventually
+
+IDLE_SECONDS = 0.5
+# The share of one core below which a service counts as idle.
+IDLE_SHARE = 0.1
+
+
+def wait_until_idle(hitch):
+    """Waits for the work that follows a start or a first command, which would slow both sides."""
+    services = [*hitch.containers("bridge"), *hitch.containers("launcher")]
+
+    def count_cpu_seconds():
+        stats = (each.stats(stream=False, one_shot=True) for each in services)
+        return sum(each["cpu_stats"]["cpu_usage"]["total_usage"] for each in stats) / 10**9
+
+    def is_idle():
+        before = count_cpu_seconds()
+        time.sleep(IDLE_SECONDS)
+        return count_cpu_seconds() - before < IDLE_SECONDS * IDLE_SHARE
+
+    eventually(is_idle, 180)
 
 
 class Stage:
@@ -44,10 +65,12 @@ class Stage:
 
     @contextmanager
     def serving(self, root):
-        """An instance with the default policy on `root`, and a client that has paired with it."""
+        """An instance with the default policy on `root`, once it is idle, and a paired client."""
         with self.instance() as hitch:
             hitch.up(root)
-            yield hitch, hitch.connect()
+            client = hitch.connect()
+            wait_until_idle(hitch)
+            yield hitch, client
 
     def docker_run(self, root, *command):
         """The baseline: a plain container with `root` mounted."""

@@ -4,6 +4,7 @@ import json
 import time
 
 from bench.rows import under, within
+from bench.stage import wait_until_idle
 from bench.timing import Sample, interleaved, timed
 from hitch.launcher.containers.spec import INSTANCE_LABEL
 
@@ -22,9 +23,10 @@ def measure(stage):
         # So that what is loaded at first use is counted.
         client("workspace_info"), client("search_workspace", query="import"), client.sh("true")
         time.sleep(SETTLING_SECONDS)
+        wait_until_idle(hitch)
         running = stage.engine.containers.list(filters={"label": f"{INSTANCE_LABEL}={hitch.id}"})
         work = f"Memory when idle: bridge, launcher and {len(running) - 2} waiting sandboxes"
-        yield under(work, sum(map(memory, running)) / 10**6, 250, "MB")
+        yield under(work, sum(map(memory, running)) / 10**6, 200, "MB")
 
         def status():
             assert hitch.ok("status")["running"]
