@@ -85,16 +85,15 @@ class GitOutcome:
         self, request: CommandRequest, journal: Journal, changes: Sequence[Change]
     ) -> list[Change]:
         """Returns those of `changes` that wait by rule 2, with the changes to their folders."""
-        use, project = self.use, request.project
-        at_risk = [c for c in changes if use.may_have_discarded(str(c.path))]
-        # A checkout keeps every edit. But coming back from one restores a deleted file, and deletes
-        # an ignored file that the other commit tracks.
-        swapped = [c for c in changes if c.after is None or c.path.kind is FileKind.MISSING]
-        if not (at_risk or (use.switched and swapped)):
+        use = self.use
+        at_risk = [change for change in changes if use.may_have_discarded(str(change.path))]
+        if not (at_risk or (use.switched and changes)):
             return []
-        work = UncommittedWork(request.workspace, project, self.submodules, journal)
+        work = UncommittedWork(request.workspace, request.project, self.submodules, journal)
         if use.switched:
-            at_risk += [c for c in swapped if work.is_committed(c.path) == (c.after is not None)]
+            # A checkout refuses to overwrite an edit. But going to a commit and back does undo a
+            # deletion, an ignored file that this commit tracks, and an edit that it has too.
+            at_risk += filter(work.returns_to_head, changes)
         paths = {str(change.path) for change in at_risk if work.is_owners(change.path)}
         folders = set(folders_above(paths))
         return [
@@ -150,9 +149,10 @@ def _find_lost_state(
         has_committed = use.tried_commit or "COMMIT_EDITMSG" in written
         if "refs/stash" in refs:
             return GitHint.STASH
-        if _resolve(head, refs) != _resolve(sent.head, sent.branches) or any(
+        start = _resolve(sent.head, sent.branches)
+        if _resolve(head, refs) != start or any(
             # A new branch loses nothing, unless it holds a new commit.
-            sent.branches[name] != tip if name in sent.branches else has_committed
+            tip != sent.branches[name] if name in sent.branches else has_committed and tip != start
             for name, tip in refs.items()
         ):
             return GitHint.COMMIT if has_committed else GitHint.MOVED

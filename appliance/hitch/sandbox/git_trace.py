@@ -54,7 +54,7 @@ class GitUse:
 
     ran: bool = False
     tried_commit: bool = False
-    # It checked out another commit, which can overwrite an ignored file or restore a deleted one.
+    # It checked out another commit, which can undo a few kinds of uncommitted work.
     switched: bool = False
     # It ran a command that can overwrite or delete uncommitted work anywhere.
     discards_all: bool = False

@@ -12,7 +12,16 @@ from hitch.gate.journal import Journal
 from hitch.git.index import TreeEntry, list_tree, matches_blob
 from hitch.git.private import open_git
 from hitch.git.repository import find_repository
-from hitch.workspace.changeset import MISSING, JournalStep, PathState, open_content, read_state
+from hitch.workspace.changeset import (
+    MISSING,
+    Change,
+    FileContent,
+    JournalStep,
+    LinkContent,
+    PathState,
+    open_content,
+    read_state,
+)
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
@@ -54,9 +63,12 @@ class UncommittedWork:
         opener = partial(open_content, path.root, path.parts, now.kind)
         return self._was_owners(str(path), now, opener, age=-1, moves=0)
 
-    def is_committed(self, path: WorkspacePath) -> bool:
-        """Returns whether HEAD has a file at `path`."""
-        return self._head.has(str(path))
+    def returns_to_head(self, change: Change) -> bool:
+        """Returns whether a change leaves its path with the content that HEAD has, or lacks."""
+        path, after = str(change.path), change.after
+        if isinstance(after, FileContent):
+            return self._head.has_content(path, after.open)
+        return self._head.has(path) == isinstance(after, LinkContent)
 
     def _was_owners(
         self, path: str, state: PathState, opener: _Opener, age: int, moves: int
@@ -123,6 +135,11 @@ class _HeadTree:
         if not (entry and state.sha256) or stat.S_ISLNK(entry.mode) != is_link:
             return False
         if self._tracks_modes and (entry.mode ^ state.mode) & stat.S_IXUSR:
+            return False
+        return self.has_content(path, opener)
+
+    def has_content(self, path: str, opener: _Opener) -> bool:
+        if not (entry := self._entries.get(path)):
             return False
         try:
             with opener() as stream:

@@ -16,7 +16,6 @@ from hitch.common.errors import Code, HitchError
 from hitch.git.filtered.build import (
     BUILD_ERRORS,
     RETRY_SECONDS,
-    BuiltRepository,
     HistoryNote,
     RepositoryBuilder,
 )
@@ -77,6 +76,8 @@ class _Root:
     refs: SentRefs | None = None
     hidden: frozenset[str] = frozenset()
     note: HistoryNote | None = None
+    # Some command got more than HEAD, and may still be running.
+    had_history: bool = False
     # The paths of its initialised submodules, from the project and with a slash at the end.
     submodules: tuple[str, ...] = ()
     # The real id of HEAD, if the command gets another.
@@ -194,7 +195,11 @@ class RepositoryCache:
         _write_folder(folder, files, written_ns)
         head = os.fsdecode(built.refs.files["HEAD"]).strip()
         new.refs, new.note = SentRefs(head, built.refs.branches), built.note
-        new.hidden = _list_hidden(built, old, new)
+        new.hidden, new.had_history = built.hidden, old.had_history or not is_building
+        if is_building:
+            new.hidden |= old.hidden
+            if old.had_history and old.rules and old.rules.digest != new.rules.digest:
+                new.hidden |= {".git"}
         new.rewritten_head = built.real_head if built.real_head != built.refs.head else None
 
     def _remove_unused(self) -> None:
@@ -207,13 +212,6 @@ class RepositoryCache:
         _prune(
             self.layer, {self.layer / b / ".git" for b, root in self._roots.items() if root.refs}
         )
-
-
-def _list_hidden(built: BuiltRepository, old: _Root, new: _Root) -> frozenset[str]:
-    if built.note is not HistoryNote.BUILDING:
-        return built.hidden
-    lost_history = old.refs and old.note is not HistoryNote.BUILDING and old.rules != new.rules
-    return built.hidden | old.hidden | ({".git"} if lost_history else set())
 
 
 def _write_folder(folder: Path, files: Mapping[str, bytes | Path], index_ns: int) -> None:
