@@ -228,13 +228,13 @@ paths:
     - .hitch-cache/
 
 sandbox:
-  view: auto # overlay where the engine can mount one, else copy
   memory_mb: 4096 # scratch space counts towards it
   cpus: 4
   processes: 1024
-  scratch_mb: 1024 # each of /tmp and the home directory
+  scratch_mb: 1024 # each of /tmp, /dev/shm and the home directory
   file_mb: 2048 # one file
   disk_mb: 8192 # all that one command writes into its project
-  waiting: 3 # containers kept ready for each recently used project
+  project_mb: 2048 # the files copied for commands; past it, large untracked ones are left out
+  waiting: 3 # containers kept ready for each recently used working copy
   running: 8 # commands at once
   queued: 16 # commands waiting for their turn; one more gets BUSY

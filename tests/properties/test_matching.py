@@ -9,7 +9,7 @@ import time
 import pytest
 
 from hitch.policy.patterns import Patterns
-from hitch.views.rule_changes import _FIRST_DENY_LIST
+from hitch.snapshots.rule_changes import _FIRST_DENY_LIST
 
 PIECES = ["a", "b", ".", "*", "*", "?", "[ab]", "[a-b]", "\\*"]
 FILLERS = {"**": ["a", "ab/a", "a/a/b", "b/ba"], "*": ["", "a", "ab", "bba"], "\\*": ["*"]}

@@ -17,7 +17,7 @@ from hitch.launcher import projects, server
 from hitch.policy.schema import View
 from hitch.reading.listing import Glob
 from hitch.sandbox.changes import classify_changes
-from hitch.views.file_changes import read_upper
+from hitch.snapshots.file_changes import read_upper
 from hitch.workspace.root import Root
 from hitch.workspace.scanning import Scanner
 from hitch_cli.agents import c2c

@@ -15,7 +15,7 @@ from hitch.policy.schema import View
 from hitch.sandbox.backend import ExitStatus, SandboxChanges, SandboxLimit, sandbox_unavailable
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.output import StreamName
-from hitch.views.file_changes import FileChange, folders_above
+from hitch.snapshots.file_changes import FileChange, folders_above
 from hitch.workspace.changeset import FileContent, FolderContent
 from hitch.workspace.root import FileKind
 

@@ -16,8 +16,8 @@ from hitch.sandbox.changes import apply_changes
 from hitch.sandbox.git_guard import GitHint, inspect_git
 from hitch.sandbox.git_trace import GitTrace
 from hitch.sandbox.request import CommandRequest
-from hitch.views.copy import CopyView
-from hitch.views.file_changes import filter_changes
+from hitch.snapshots.copy import CopyView
+from hitch.snapshots.file_changes import filter_changes
 from hitch.workspace.root import Root
 from hitch.workspace.scanning import Scanner
 from support.local import Tools

@@ -12,7 +12,7 @@ from pathlib import Path
 from hitch.common.errors import HitchError
 from hitch.policy.load import load_owner_policy
 from hitch.sandbox.changes import classify_changes
-from hitch.views.file_changes import read_upper
+from hitch.snapshots.file_changes import read_upper
 from hitch.workspace.root import Root
 from hitch.workspace.scanning import Scanner
 from hitch_cli.agents import c2c

@@ -7,12 +7,11 @@ container. `finish` extracts what they made, all of which is untrusted, and make
 import errno
 import os
 import secrets
-import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -26,22 +25,22 @@ from hitch.environments import installed
 from hitch.environments.discovery import ProjectNeeds, discover
 from hitch.environments.installed import BuildRecord, StoredBuild, read_build_record
 from hitch.environments.parts import CACHES, TOOLS, BuildChoices, ProjectPart
-from hitch.git.filtered.cache import link_filtered_repository
 from hitch.git.hidden_files import open_workspace
-from hitch.launcher.containers.builder import BuildFolder
 from hitch.launcher.containers.spec import MB
-from hitch.launcher.protocol import HexName, ProjectStore
+from hitch.launcher.protocol import BUILD_COPY, HexName, ProjectStore
 from hitch.policy.schema import Paths
 from hitch.policy.settings import Host, Registration
-from hitch.views.build_output import build_output_layer
-from hitch.views.copy import CopyView
-from hitch.views.disk import RESERVE_BYTES, size_of
-from hitch.views.file_changes import FileChange, filter_changes
-from hitch.views.tree import make_folder, remove_entry
-from hitch.workspace.paths import WorkspacePath
+from hitch.snapshots.build_output import build_output_layer
+from hitch.snapshots.copy_pool import CopyPool
+from hitch.snapshots.disk import require_room, size_of
+from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.project_files import CopyContents
+from hitch.snapshots.tree import copy_entry, empty_folder, open_or_make_folder, remove_entry
+from hitch.snapshots.working_copy import WorkingCopy
+from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind, Root
-from hitch.workspace.scanning import Scan, Scanner, join_path
+from hitch.workspace.scanning import Scan
 
 MAX_LINES = 200
 LINE_CHARS = 300
@@ -72,10 +71,10 @@ class PreparedBuild(Value):
 
 @dataclass(frozen=True)
 class _PendingBuild:
-    folder: BuildFolder
+    name: str
     workspace: Workspace
     scan: Scan
-    copy: CopyView
+    copy: WorkingCopy
     needs: ProjectNeeds
     choices: BuildChoices
     began: int = field(default_factory=records.now_ms)
@@ -90,7 +89,8 @@ class _PendingBuild:
 class DependencyBuilds:
     """Holds one build at a time. Preparing another discards one that was never finished."""
 
-    def __init__(self, audit_log: AuditLog) -> None:
+    def __init__(self, audit_log: AuditLog, copies: CopyPool) -> None:
+        self._copies = copies
         self._audit_log = audit_log
         self._lock = threading.Lock()
         self._pending: _PendingBuild | None = None
@@ -100,16 +100,16 @@ class DependencyBuilds:
     ) -> PreparedBuild:
         with self._lock, _explain_disk_errors():
             self._discard()
-            folder = BuildFolder(secrets.token_hex(8))
+            empty_folder(BUILD_COPY)
             try:
-                build = self._pending = _copy_project(folder, workspace, project, choices)
+                build = self._pending = _copy_project(self._copies, workspace, project, choices)
             except BaseException:
-                remove_tree(folder.path)
+                empty_folder(BUILD_COPY)
                 raise
             self._audit_log.record_first(records.AuditKind.BUILD, **build.audit_fields("prepared"))
             last = installed.current_build(ProjectStore(project.location))
             return PreparedBuild(
-                name=folder.name,
+                name=build.name,
                 parts=build.needs.parts,
                 manifests=tuple(sorted(build.needs.manifests)),
                 differences=tuple(_diff_manifests(last, build.needs)) if last else None,
@@ -118,7 +118,7 @@ class DependencyBuilds:
     def finish(self, name: str, notes: Sequence[str]) -> BuildRecord:
         """Stores the build and makes it current. Call it only when its container is gone."""
         with self._lock, _explain_disk_errors():
-            if not (build := self._pending) or build.folder.name != name:
+            if not (build := self._pending) or build.name != name:
                 message = "hitch restarted while the dependencies were being installed."
                 raise HitchError(Code.BUILD_FAILED, message, f"{KEPT} Try again.")
             stored = StoredBuild(ProjectStore(build.scan.project.location), name)
@@ -142,11 +142,11 @@ class DependencyBuilds:
         build, self._pending = self._pending, None
         if build:
             self._record_end(build)
-            build.copy.written.close()
-            remove_tree(build.folder.path)
+            build.copy.close()
+            empty_folder(BUILD_COPY)
 
     def _record_end(self, build: _PendingBuild) -> None:
-        if ProjectStore(build.scan.project.location).generation() == build.folder.name:
+        if ProjectStore(build.scan.project.location).generation() == build.name:
             self._audit_log.record(records.AuditKind.BUILD, **build.audit_fields("installed"))
         else:
             failed = records.AuditDecision.FAILED
@@ -173,29 +173,22 @@ def _explain_disk_errors() -> Iterator[None]:
 
 
 def _copy_project(
-    folder: BuildFolder, workspace: Workspace, project: WorkspacePath, choices: BuildChoices
+    copies: CopyPool, workspace: Workspace, project: WorkspacePath, choices: BuildChoices
 ) -> _PendingBuild:
     """Copies the files that a command would see, without dependencies or build output."""
-    scan, top = Scanner().scan(project), folder.path / "top"
-    for each in (folder.view, top):
-        each.mkdir(parents=True)
-    if shutil.disk_usage(folder.path).free < RESERVE_BYTES:
-        raise disk_full()
-    link_filtered_repository(workspace, scan, ProjectStore(project.location).git, top / ".git")
-    view = Root(str(folder.view))
-    try:
-        copy = CopyView(view, scan, [top])
+    with ExitStack() as on_failure:
+        copy = on_failure.enter_context(closing(WorkingCopy(BUILD_COPY)))
+        require_room(copy.root.descriptor, 0)
+        scan = copies.fill_other(copy, workspace, project, CopyContents(has_output=False))
         # Whatever the project has under these names must not pass for what was installed.
         for name in (TOOLS, CACHES):
-            remove_entry(view.descriptor, name)
+            remove_entry(copy.root.descriptor, name)
         policy = workspace.policy.model_copy(update={"paths": Paths(), "team_paths": ()})
-        copied = open_workspace(Registration(root=view.path), policy, Host())
+        copied = open_workspace(Registration(root=copy.root.path), policy, Host())
         with closing(copied.root):
             needs = discover(workspace, scan, choices, copied.top())
-    except BaseException:
-        view.close()
-        raise
-    return _PendingBuild(folder, workspace, scan, copy, needs, choices)
+        on_failure.pop_all()
+    return _PendingBuild(secrets.token_hex(8), workspace, scan, copy, needs, choices)
 
 
 def _diff_manifests(last: StoredBuild, needs: ProjectNeeds) -> Iterator[ManifestDiff]:
@@ -228,11 +221,11 @@ def _clip_line(line: str) -> str:
 
 
 def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]) -> BuildRecord:
-    scan, built, limits = build.scan, build.copy.written, build.workspace.policy.sandbox
+    scan, built, limits = build.scan, build.copy.root, build.workspace.policy.sandbox
     roots = _move_installed(built, scan, stored.layer)
-    untrusted = build.copy.read_changes()
+    untrusted = build.copy.read_changes({TOOLS, ".git"})
     added = list(_find_added_files(scan, untrusted))
-    _link_files(built, added, stored.generated)
+    _copy_files(built, added, stored.generated)
     if (size := size_of(stored.folder)) > limits.disk_mb * MB:
         message = f"The dependencies take more than sandbox.disk_mb={limits.disk_mb}."
         raise HitchError(Code.TOO_LARGE, message, f"{KEPT} Raise the limit in your policy.")
@@ -255,9 +248,8 @@ def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]
     )
     stored.record_file.write_text(record.model_dump_json())
     # Added files are build output, so that a command or the host's own file can replace them.
-    with (output := build_output_layer(stored.store)).lock():
-        output.reconcile(scan)
-        output.keep(scan, built, [], added)
+    with (output := build_output_layer(stored.store)).lock:
+        output.keep(scan, added, added, limits.disk_mb)
     installed.make_current(stored)
     return record
 
@@ -268,19 +260,21 @@ def _move_installed(built: Root, scan: Scan, layer: Path) -> list[str]:
     roots = [p for p in (TOOLS, *places) if FileKind.of(built.lstat(p.split("/"))) is FileKind.DIR]
     roots = [path for path in roots if path.isprintable() and not path.startswith(f"{TOOLS}/")]
     layer.mkdir(parents=True)
-    with closing(Root(str(layer))) as target:
-        for path in roots:
-            *above, name = path.split("/")
-            _make_folders(target, built, above)
-            with built.folder(above) as source, target.folder(above) as folder:
-                os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
+    for path in roots:
+        (layer / path).parent.mkdir(parents=True, exist_ok=True)
+        # They lie on different volumes. `lstat` has met no symlink, and the installer is gone.
+        command = ["mv", "-T", "--", f"{built.path}/{path}", str(layer / path)]
+        moved = subprocess.run(command, capture_output=True, env={"PATH": "/usr/bin:/bin"})
+        if moved.returncode:
+            code = errno.ENOSPC if b"No space left" in moved.stderr else errno.EIO
+            raise OSError(code, f"{path} cannot be copied")
     return sorted(roots)
 
 
 def _find_added_files(scan: Scan, untrusted: Sequence[FileChange]) -> Iterator[FileChange]:
     """Yields what is new in the source tree and permitted there. No project file is replaced."""
     permitted, hidden = {"": scan.project}, scan.hidden
-    for change in filter_changes(untrusted, {TOOLS}):
+    for change in untrusted:
         folder, _, name = change.path.rpartition("/")
         is_dir, was = change.kind is FileKind.DIR, scan.kind(change.path)
         is_new = was is FileKind.MISSING and change.kind not in (FileKind.MISSING, FileKind.SPECIAL)
@@ -296,27 +290,18 @@ def _find_added_files(scan: Scan, untrusted: Sequence[FileChange]) -> Iterator[F
             yield change
 
 
-def _link_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
+def _copy_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
     layer.mkdir()
     with closing(Root(str(layer))) as target:
         for change in added:
             if change.kind is FileKind.FILE:
                 *above, name = change.path.split("/")
-                _make_folders(target, built, above)
-                with built.folder(above) as source, target.folder(above) as folder:
-                    os.link(name, name, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
-
-
-def _make_folders(target: Root, built: Root, parts: Sequence[str]) -> None:
-    """Makes folders with their modes in `built`, since a view shows its topmost layer's modes."""
-    for depth, name in enumerate(parts):
-        status = built.lstat(parts[: depth + 1])
-        with target.folder(parts[:depth]) as folder:
-            make_folder(folder, name, status.st_mode if status else 0o755)
+                with built.folder(above) as source, open_or_make_folder(target, above) as folder:
+                    copy_entry(source, name, os.lstat(name, dir_fd=source), folder, name)
 
 
 def _was_rewritten(build: _PendingBuild, path: str) -> bool:
     if (before := build.needs.manifests.get(path)) is None:
         return False
-    with build.copy.written.open(path.split("/")) as stream:
+    with build.copy.root.open(path.split("/")) as stream:
         return stream.read(len(before) + 1) != before

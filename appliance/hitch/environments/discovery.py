@@ -9,9 +9,9 @@ from hitch.environments.ecosystems import ECOSYSTEMS, Ecosystem
 from hitch.environments.manifests import SKIP_HINT, ManifestFolder, ManifestReader
 from hitch.environments.parts import MAX_PARTS, BuildChoices, ProjectPart
 from hitch.git.ignore import find_ignored
-from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.registry import Workspace
-from hitch.workspace.scanning import Scan, join_path
+from hitch.workspace.scanning import Scan
 
 MAX_DEPTH = 4
 # Manifests in these are samples, or someone else's, unless a workspace above counts them in.

@@ -1,6 +1,5 @@
 """Stores a project's dependency builds. One rename decides which of them commands get."""
 
-import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +10,8 @@ from hitch.common.files import remove_tree
 from hitch.common.values import Value
 from hitch.environments import parts
 from hitch.environments.parts import BuildChoices, ProjectPart
-from hitch.launcher.protocol import SLOTS, ProjectStore, Slot
+from hitch.launcher.protocol import ProjectStore
+from hitch.snapshots.layers import Layer
 
 
 class BuildRecord(Value):
@@ -81,7 +81,7 @@ def make_current(build: StoredBuild) -> None:
     link = build.folder / "current"
     link.symlink_to(build.name)
     link.replace(store.generations / "current")
-    # A command may have just been given the previous one.
+    # A working copy may be being filled from the previous one.
     _prune(store, {"current", build.name, previous})
 
 
@@ -91,31 +91,18 @@ def remove_builds(store: ProjectStore) -> None:
 
 
 def _prune(store: ProjectStore, kept: set[str | None]) -> None:
-    """Removes the builds that are neither in `kept` nor in use by a running job.
-
-    A sandbox that only waits does not count, since the launcher replaces it.
-    """
-    slots = [Slot(folder.name) for folder in SLOTS.glob("*")]
-    running = {_read_mounted_build(slot) for slot in slots if (slot.io / "request").exists()}
-    remove_tree(*(each for each in store.generations.glob("*") if each.name not in kept | running))
-
-
-def _read_mounted_build(slot: Slot) -> str | None:
-    try:
-        return os.readlink(slot.generation_link)
-    except FileNotFoundError:
-        return None
+    remove_tree(*(each for each in store.generations.glob("*") if each.name not in kept))
 
 
 @dataclass(frozen=True)
 class InstalledDependencies:
     """What one command needs to know about the build that its sandbox has."""
 
-    layers: tuple[Path, ...] = ()
+    layers: tuple[Layer, ...] = ()
     # The installed folders, relative to the project. A command's changes to them are dropped.
     roots: frozenset[str] = field(default_factory=frozenset)
-    # What the build added to the source tree, for a view that has no build output to hold it.
-    generated: tuple[Path, ...] = ()
+    # What the build added to the source tree, for a sandbox that has no build output to hold it.
+    generated: tuple[Layer, ...] = ()
     parts: tuple[ProjectPart, ...] = ()
 
     def activation_script(self, cwd: str) -> str:
@@ -123,11 +110,11 @@ class InstalledDependencies:
         return parts.activation_script(self.parts, cwd)
 
 
-def load_installed(store: ProjectStore, name: str | None) -> InstalledDependencies:
-    if not name:
+def load_installed(store: ProjectStore) -> InstalledDependencies:
+    if not (built := current_build(store)):
         return InstalledDependencies()
-    built = StoredBuild(store, name)
     record = read_build_record(built)
+    roots = frozenset(record.roots)
     return InstalledDependencies(
-        (built.layer,), frozenset(record.roots), (built.generated,), record.parts
+        (Layer(built.layer, roots),), roots, (Layer(built.generated),), record.parts
     )

@@ -13,9 +13,9 @@ from hitch.environments.parts import VERSION
 from hitch.launcher.containers.spec import MB
 from hitch.reading.overview import MAX_DOTS
 from hitch.workspace import paths
-from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.root import FileKind
-from hitch.workspace.scanning import Scan, join_path
+from hitch.workspace.scanning import Scan
 
 MAX_MANIFESTS = 2000
 # All of a project's manifests and lock files together, and any one that is parsed.

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from hitch.common.values import Value
 from hitch.launcher.containers.sandbox import VIEW
-from hitch.workspace.scanning import join_path
+from hitch.workspace.paths import join_path
 
 MAX_PARTS = 24
 # At the top of the layer, for what has no place of its own: interpreters, tools, download caches.

@@ -19,7 +19,7 @@ from hitch.environments.manifests import ManifestFolder, ManifestReader
 from hitch.environments.parts import BuildChoices, ProjectPart
 from hitch.launcher.protocol import HexName, ProjectStore
 from hitch.policy.schema import IMAGE_NAME, Tier
-from hitch.views.rule_changes import have_rules_changed
+from hitch.snapshots.rule_changes import have_rules_changed
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import is_home
 from hitch.workspace.registry import Workspace

@@ -113,10 +113,6 @@ class ProjectStore:
         return self.folder / "output"
 
     @property
-    def git(self) -> Path:
-        return self.folder / "git"
-
-    @property
     def generations(self) -> Path:
         """A folder for each build of the dependencies, and the link `current` to one of them."""
         return self.folder / "dependencies"

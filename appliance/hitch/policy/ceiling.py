@@ -22,7 +22,7 @@ from hitch.policy.spelling import check_restriction
 MergeRule = Callable[[Any, Any], Any]
 
 _LIMITS = (
-    *("memory_mb", "cpus", "processes", "scratch_mb", "file_mb", "disk_mb"),
+    *("memory_mb", "cpus", "processes", "scratch_mb", "file_mb", "disk_mb", "project_mb"),
     *("waiting", "running", "queued"),
 )
 # These become `Policy.team_paths`, which are asked beside the owner's lists.

@@ -34,11 +34,6 @@ class Tier(StrEnum):
         return other if other and self.allows(other) else self
 
 
-class View(StrEnum):
-    OVERLAY = "overlay"
-    COPY = "copy"
-
-
 class Decision(StrEnum):
     ALLOW = "allow"
     ASK = "ask"
@@ -110,15 +105,16 @@ class SandboxPolicy(PolicySection):
         None, pattern=_RUNTIME, description="The engine's runtime for commands, such as runsc."
     )
     view: Literal["auto", "overlay", "copy"] = Field(
-        "auto", description="How a command is shown its project."
+        "auto", description="A command always gets a copy. `overlay` acts as `requires_engine`."
     )
     memory_mb: int = Field(ge=32, description="Memory of one command, with its scratch space.")
     cpus: float = Field(ge=0.1, allow_inf_nan=False, description="Processors of one command.")
     processes: int = Field(ge=16, description="Processes and threads of one command.")
-    scratch_mb: int = Field(ge=1, description="Each of /tmp and the home directory.")
+    scratch_mb: int = Field(ge=1, description="Each of /tmp, /dev/shm and the home directory.")
     file_mb: int = Field(ge=1, description="The size of one file.")
     disk_mb: int = Field(ge=1, description="All that one command writes into its project.")
-    waiting: int = Field(ge=0, le=16, description="Containers kept ready for each project.")
+    project_mb: int = Field(ge=1, description="The permitted files that are copied for commands.")
+    waiting: int = Field(ge=0, le=16, description="Containers kept ready for each working copy.")
     running: int = Field(ge=1, le=64, description="Commands at once.")
     queued: int = Field(ge=0, le=256, description="Commands that may wait for their turn.")
     image: str | None = Field(None, pattern=IMAGE_NAME, description="The image for commands.")

@@ -46,8 +46,8 @@ def summarize_hidden(workspace: Workspace) -> HiddenFiles:
     if path_below(workspace.host.home or "", workspace.root.path) is None:
         with suppress(HitchError):
             scan = Scanner().scan(workspace.top())
-            ignored = scan.hidden_for_content - in_git
-            secrets = scan.denied - ignored - in_git
+            ignored = set(scan.hidden_for_content) - in_git
+            secrets = set(scan.denied) - ignored - in_git
             secrets = {path for path in secrets if fold(path.rpartition("/")[2]) != ".git"}
     return HiddenFiles(
         workspace_id=workspace.id,

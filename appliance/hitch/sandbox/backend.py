@@ -3,8 +3,9 @@
 It assumes no shared disk. Every path here is on the bridge's side, and a sandbox gets nothing but
 what these methods send it. A back end must guarantee the following.
 
-1. Files. A sandbox holds the files that its scan permits, the filtered repository, the project's
-   dependencies and its build output. A file that the scan hides is absent, under any spelling.
+1. Files. A sandbox holds a copy of the files that a scan has permitted, the filtered repository,
+   the project's dependencies and its build output. A hidden file is never in it, whatever the owner
+   makes or renames while it runs.
 2. Isolation. A process has no network but its own loopback, no privilege, and nothing of the
    host's environment. It runs as the owner, within the limits of the policy.
 3. No writes. A back end never writes to a workspace. What it reads out of a sandbox is untrusted,
@@ -28,12 +29,11 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from hitch.common.errors import Code, HitchError
-from hitch.environments.status import scan_project
+from hitch.git.filtered.cache import FilteredRepository
 from hitch.launcher.containers.sandbox import IO
-from hitch.policy.schema import SandboxPolicy, View
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.output import CommandOutput
-from hitch.views.file_changes import FileChange
+from hitch.snapshots.file_changes import FileChange
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan
@@ -58,53 +58,60 @@ class SandboxBackend(Protocol):
     def start(self) -> None:
         """Waits, for a limited time, until sandboxes can be opened. The bridge calls it once."""
 
-    def list_views(self, limits: SandboxPolicy) -> Sequence[View]:
-        """Returns the views that the probe should try, the best first."""
-
     def warm(self, spec: "SandboxSpec") -> None:
         """Prepares for the project's first command. It may do nothing."""
 
     def open(self, spec: "SandboxSpec") -> AbstractContextManager["Sandbox"]:
         """Returns a new sandbox that holds the permitted files, in the project's environment.
 
-        It must call `spec.scan` after any wait for a sandbox, so that a secret which was made
-        during the wait is hidden too.
+        The files are as they are after any wait for a sandbox: an edit that was saved before the
+        call is in it, and a file that a rule hides by then is not.
         """
 
 
 class Sandbox(Protocol):
     """One open sandbox, for one thread."""
 
-    # The permitted files, as they were last sent in.
+    # The permitted files that its process, or a session's latest step, started from.
     scan: Scan
 
     def start(self, process: "ProcessSpec") -> "SandboxProcess":
         """Starts the sandbox's one process. No shell interprets its arguments."""
 
-    def send_changes(self, scan: Scan) -> None:
-        """Brings a session's files in line with `scan`, while its process runs.
+    def send_changes(self) -> None:
+        """Sends in what has changed in the project, while the process runs.
 
-        This takes back the changes that were read out but not applied. A file that is the same on
-        both sides must be left alone, since the process may have it open.
+        It leaves alone a file that the process has changed, until that change has been read out.
+        After that, it takes back a change that was not applied. It raises `HiddenFileError` if
+        policy now hides a file that was sent in. For a command it is called often, and may skip
+        a turn; for a session it may not.
         """
 
     def read_changes(self) -> AbstractContextManager["SandboxChanges"]:
-        """Returns what has changed since the files were last sent in.
+        """Returns what the process has changed, except in its dependencies.
 
-        Their contents must hold still until the context ends, even if the process is still running.
+        The contents must hold still until the context ends, even if the process is still running.
         """
 
     def check_alive(self) -> None:
         """Raises if the sandbox was lost, since what has been read from it may be incomplete."""
 
     def keep_build_output(
-        self, changes: Sequence[FileChange], output: Sequence[FileChange]
+        self,
+        changes: Sequence[FileChange],
+        output: Sequence[FileChange],
+        touched: Sequence[FileChange],
     ) -> bool:
         """Keeps `output` for the project's later sandboxes, and drops what `changes` replace.
 
-        It is called inside `read_changes`, after the gate has written, so it must not raise. It
-        returns False if all build output had to be dropped for lack of room.
+        They also get the new times of the `touched` files, which a build tool compares with its
+        output's. It is called inside `read_changes`, after the gate has written, so it must not
+        raise. It returns False if all build output had to be dropped for lack of room.
         """
+
+
+class HiddenFileError(Exception):
+    """Policy now hides a file that a running process may have read."""
 
 
 class SandboxProcess(Protocol):
@@ -140,16 +147,12 @@ class SandboxSpec:
 
     workspace: Workspace
     project: WorkspacePath
-    # The view that passed the probe. A back end may use the copy view in its place.
-    view: View
     # A folder of permitted files to send in place of the project's, without its build output.
     tree: Path | None = None
-    # Whether changes will be read and sent while the process runs.
+    # Whether changes will be read while the process runs.
     is_session: bool = False
-
-    def scan(self) -> Scan:
-        """Lists the project's permitted files, by the rules as they are now."""
-        return scan_project(self.workspace.recheck(self.project))
+    # Whether other commands are likely to run beside it.
+    is_long_lived: bool = False
 
 
 @dataclass(frozen=True)
@@ -189,10 +192,8 @@ class SandboxChanges:
     # Each folder comes before its entries. Changes inside .git are included.
     untrusted_files: Sequence[FileChange]
     untrusted_git_use: GitUse
-    # The bridge's copy of the repository that was sent in. It is absent if none was.
-    repository: Path
-    # The folders that hold installed dependencies, relative to the project.
-    dependency_folders: frozenset[str]
+    # The repository that was sent in.
+    repository: FilteredRepository
 
 
 class ProcessControls:

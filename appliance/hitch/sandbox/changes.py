@@ -1,14 +1,16 @@
 """Decides what becomes of each change that comes out of a sandbox.
 
-A change is one of three things: build output, which is kept off the host; withheld, with a reason;
-or written, as part of one changeset that goes through the gate.
+A change is one of three things: build output, which is kept off the host; written, as part of one
+changeset that goes through the gate; or withheld, with a reason. The owner is asked about those
+withheld changes that they can approve.
 """
 
+import hashlib
+import os
 import shlex
-import stat
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -25,8 +27,17 @@ from hitch.git.ignore import find_ignored
 from hitch.policy.settings import Host, Registration
 from hitch.sandbox.git_guard import GitHint, GitOutcome
 from hitch.sandbox.request import CommandRequest
-from hitch.views.file_changes import FileChange, folders_above
-from hitch.workspace.changeset import Change, FileContent, LinkContent, hash_stream
+from hitch.snapshots.file_changes import FileChange, folders_above
+from hitch.workspace.changeset import (
+    MISSING,
+    Change,
+    FileContent,
+    FolderContent,
+    LinkContent,
+    PathState,
+    hash_stream,
+    read_state,
+)
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import installed_folder
 from hitch.workspace.registry import Workspace
@@ -72,6 +83,7 @@ class AppliedChanges:
     # The build output, and whether it is to be kept for later commands.
     output: Sequence[FileChange] = ()
     keeps_output: bool = False
+    touched: Sequence[FileChange] = ()
     git_hint: GitHint | None = None
     # The request to the owner, and those of the withheld paths that it covers.
     approval: Approval | None = None
@@ -85,6 +97,8 @@ class ClassifiedChanges:
     changes: list[Change] = field(default_factory=list)
     # Build output, which never reaches the workspace.
     output: list[FileChange] = field(default_factory=list)
+    # These have a new modification time, but the content that the command started from.
+    touched: list[FileChange] = field(default_factory=list)
     # These would replace what someone else wrote meanwhile.
     conflicts: list[Change] = field(default_factory=list)
     # By path from the workspace's root.
@@ -116,8 +130,8 @@ def apply_changes(
             str(each.change.path): WithholdReason.of(each.error) for each in review.refused
         }
         passed, owners_work = review.passed, list[Change]()
-        if not withhold_all and (refusal := git.refusal([*found.changes, *found.conflicts])):
-            withhold_all, git_hint = WithholdReason.GIT, refusal
+        if not withhold_all and git.lost_state:
+            withhold_all, git_hint = WithholdReason.GIT, git.lost_state
             # .git itself is listed, so that the list is never empty.
             repository = scan.project.prefix + ".git"
             others = [path for path in withheld if not path.startswith(f"{repository}/")]
@@ -128,7 +142,7 @@ def apply_changes(
             passed = [change for change in passed if str(change.path) not in waiting]
             withheld |= waiting
         keeps_output = not withhold_all
-        passed = _without_empty_folders(passed, withheld)
+        passed = _without_empty_folders(passed, [*withheld, *_list_paths(scan, found.output)])
         record = None
         try:
             if passed and not withhold_all:
@@ -137,7 +151,9 @@ def apply_changes(
             if error.code not in (Code.TOO_LARGE, Code.CONFLICT):
                 raise
             withhold_all = WithholdReason.of(error)
-        applied = AppliedChanges(record, withheld, found.output, keeps_output, git_hint)
+        applied = AppliedChanges(
+            record, withheld, found.output, keeps_output, found.touched, git_hint
+        )
         protected = [r.change for r in review.refused if r.error.code is Code.PROTECTED_PATH]
         held = [*protected, *found.conflicts, *owners_work]
         if held and approvals and not withhold_all:
@@ -155,7 +171,7 @@ def classify_changes(
     result = ClassifiedChanges()
     checked = _CheckedPaths(workspace.recheck(scan.project))
     candidates: dict[WorkspacePath, FileChange] = {}
-    for change in _expand_removals(scan, untrusted):
+    for change in untrusted:
         try:
             path = checked.path(change.path, change.kind)
         except HitchError as error:
@@ -169,13 +185,8 @@ def classify_changes(
     for path, change in candidates.items():
         if path in output:
             result.output.append(change)
-        elif _is_unchanged(path, change):
-            continue
-        elif _was_changed_meanwhile(scan, path, change):
-            result.withheld[str(path)] = WithholdReason.CONFLICT
-            result.conflicts.append(Change(path, change.content))
         else:
-            result.changes.append(Change(path, change.content))
+            _compare_versions(scan, path, change, result)
     return result
 
 
@@ -190,21 +201,6 @@ class _CheckedPaths:
         if folder not in self._folders:
             self._folders[folder] = self.path(folder, FileKind.DIR)
         return self._folders[folder].child(name, as_dir=kind is FileKind.DIR)
-
-
-def _expand_removals(scan: Scan, changes: Sequence[FileChange]) -> Iterator[FileChange]:
-    """Adds a removal for each file that the command could see in a folder that it removed.
-
-    Hidden files, and files made since the scan, are therefore never removed.
-    """
-    named = {change.path for change in changes}
-    for change in changes:
-        yield change
-        if change.kind is not FileKind.DIR or change.is_emptied:
-            for path in scan.below(change.path):
-                if path not in named:
-                    named.add(path)
-                    yield FileChange(path, FileKind.MISSING)
 
 
 def _find_build_output(
@@ -263,36 +259,51 @@ def _find_newly_ignored(
             return find_ignored(temporary, temporary.top(), new)
 
 
-def _is_unchanged(path: WorkspacePath, change: FileChange) -> bool:
-    """Returns whether nothing differs. An overlay also reports a file that was only opened."""
-    if path.kind is not change.kind:
-        return False
+def _compare_versions(
+    scan: Scan, path: WorkspacePath, change: FileChange, result: ClassifiedChanges
+) -> None:
+    """Compares what the command started from, what it left, and what the owner has now."""
+    was_folder = scan.kind(change.path) is FileKind.DIR
+    started = change.basis or (PathState(FileKind.DIR) if was_folder else MISSING)
+    owners = PathState(path.kind)
+    with suppress(PermissionError):
+        owners = read_state(path.root, path.parts)
+    left = _read_left_state(change) if started.sha256 or owners.sha256 else PathState(change.kind)
+    if _have_same_content(left, started):
+        result.touched.append(change)
+    elif _have_same_content(left, owners):
+        return
+    elif _have_same_content(started, owners):
+        result.changes.append(Change(path, change.content, basis_sha256=started.sha256))
+    else:
+        result.withheld[str(path)] = WithholdReason.CONFLICT
+        result.conflicts.append(Change(path, change.content))
+
+
+def _read_left_state(change: FileChange) -> PathState:
     match change.content:
         case LinkContent(target):
-            return target == path.link_target()
+            return PathState(change.kind, hashlib.sha256(os.fsencode(target)).hexdigest())
         case FileContent() as file:
-            status = path.stat()
-            if not status or (status.st_size, status.st_mode & 0o777) != (file.size, file.mode):
-                return False
-            with path.open() as ours, file.open() as theirs:
-                return hash_stream(ours) == hash_stream(theirs)
-    return True
+            with file.open() as stream:
+                return PathState(change.kind, hash_stream(stream), file.mode)
+    return PathState(change.kind)
 
 
-def _was_changed_meanwhile(scan: Scan, path: WorkspacePath, change: FileChange) -> bool:
-    if path.kind is not scan.kind(change.path):
-        return True
-    status = path.stat()
-    return bool(
-        status and not stat.S_ISDIR(status.st_mode) and status.st_ctime_ns > scan.started_ns
-    )
+def _have_same_content(one: PathState, other: PathState) -> bool:
+    """A file's mode counts too, except the bits that a copy does not keep."""
+    is_same_mode = one.kind is not FileKind.FILE or not (one.mode ^ other.mode) & 0o377
+    return (one.kind, one.sha256) == (other.kind, other.sha256) and is_same_mode
 
 
-def _without_empty_folders(
-    passed: list[Change], withheld: dict[str, WithholdReason]
-) -> list[Change]:
-    """Leaves out a new folder that was made only to hold what is withheld."""
-    needless = set(folders_above(withheld))
+def _list_paths(scan: Scan, changes: Sequence[FileChange]) -> list[str]:
+    return [scan.project.prefix + change.path for change in changes]
+
+
+def _without_empty_folders(passed: list[Change], not_written: Sequence[str]) -> list[Change]:
+    """Leaves out a new folder that was made only to hold what is not written."""
+    new = {str(change.path) for change in passed if isinstance(change.after, FolderContent)}
+    needless = new.intersection(folders_above(not_written))
     needless -= set(folders_above(str(c.path) for c in passed if str(c.path) not in needless))
     return [change for change in passed if str(change.path) not in needless]
 

@@ -20,7 +20,7 @@ from hitch.common.values import Value
 from hitch.gate.apply import Gate
 from hitch.gate.approvals.store import ApprovalStore
 from hitch.gate.history import list_changed_paths
-from hitch.policy.schema import SandboxPolicy, Tier, View
+from hitch.policy.schema import SandboxPolicy, Tier
 from hitch.sandbox.backend import (
     ExitStatus,
     ProcessControls,
@@ -161,7 +161,8 @@ class CommandService:
         if job.controls.is_stopped:
             ending, report, written = ExitStatus(None), report_never_started(), None
         else:
-            outcome = self.runner.run(request, self._require_isolation(), job.output, job.controls)
+            self._require_isolation()
+            outcome = self.runner.run(request, job.output, job.controls)
             ending, written = outcome.ending, outcome.changes.record
             report = report_finished(request, job.output, outcome)
         printed = f"{report.stdout}\n{report.stderr}"
@@ -205,19 +206,20 @@ class CommandService:
     def open_session(self, request: CommandRequest, stack: ExitStack) -> SessionSandbox:
         """Opens a sandbox outside the queue, so the caller has to limit how many there are."""
         request.check()
-        return SessionSandbox(self.runner, request, self._require_isolation(), stack)
+        self._require_isolation()
+        return SessionSandbox(self.runner, request, stack)
 
     def start(self) -> None:
         self.runner.backend.start()
         self.isolation()
 
     def warm(self, workspace: Workspace) -> None:
-        """Has sandboxes waiting before the workspace's first command."""
+        """Has a sandbox ready before the workspace's first command."""
         with suppress(HitchError):
             self.require_sandbox()
             top = workspace.top()
             if top.rules.tier is Tier.WRITE_EXEC and not is_home(workspace, top):
-                self.runner.backend.warm(SandboxSpec(workspace, top, self.isolation().view))
+                self.runner.backend.warm(SandboxSpec(workspace, top))
 
     def isolation(self) -> IsolationReport:
         """Returns the probe's result. Only a probe that failed on an engine is run again."""
@@ -243,12 +245,10 @@ class CommandService:
                 "Read, search and patch instead. `hitch status` tells the owner what is missing.",
             )
 
-    def _require_isolation(self) -> View:
-        """Returns the view that passed the probe. If none did, no command may run."""
-        isolation = self.isolation()
-        if isolation.problem:
-            raise sandbox_unavailable(isolation.problem)
-        return isolation.view
+    def _require_isolation(self) -> None:
+        """Raises unless the probe has passed. Until it does, no command may run."""
+        if problem := self.isolation().problem:
+            raise sandbox_unavailable(problem)
 
 
 def new_job_record(request: CommandRequest) -> JobRecord:

@@ -20,7 +20,7 @@ from hitch.git.filtered.cache import FilteredRepository, SentRefs
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.uncommitted_work import UncommittedWork
-from hitch.views.file_changes import FileChange, folders_above
+from hitch.snapshots.file_changes import FileChange, folders_above
 from hitch.workspace.changeset import Change, FileContent
 from hitch.workspace.root import FileKind
 
@@ -77,9 +77,6 @@ class GitOutcome:
     # For rule 2.
     use: GitUse = field(default_factory=GitUse)
     submodules: Sequence[str] = ()
-
-    def refusal(self, _changes: Sequence[Change]) -> GitHint | None:
-        return self.lost_state
 
     def find_held(
         self, request: CommandRequest, journal: Journal, changes: Sequence[Change]

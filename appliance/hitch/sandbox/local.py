@@ -1,33 +1,52 @@
-"""The back end for this machine: a sandbox from the launcher, with a view of the project in it.
+"""The back end for this machine: a container or bubblewrap from the launcher, on a working copy.
 
-The launcher starts a container, or bubblewrap, on folders of a volume that it shares with the
-bridge. The bridge fills those folders, and reads the changes back from them.
+The bridge fills the working copy before the process starts, reads the changes from it, and resets
+it once the reply has gone.
 """
 
+import logging
+import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from hitch.common.errors import HitchError
 from hitch.common.files import remove_tree
-from hitch.common.locations import HAS_ENGINE
+from hitch.common.locations import HAS_ENGINE, LAYERS
 from hitch.environments.installed import load_installed
-from hitch.git.filtered.cache import link_filtered_repository
-from hitch.launcher.protocol import PROBE, SCRATCH, ProjectStore
-from hitch.policy.schema import SandboxPolicy, View
-from hitch.sandbox.backend import ProcessSpec, Sandbox, SandboxChanges, SandboxSpec
+from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, PROBE, SCRATCH, STORES
+from hitch.sandbox.backend import (
+    TICK_SECONDS,
+    HiddenFileError,
+    ProcessSpec,
+    Sandbox,
+    SandboxChanges,
+    SandboxSpec,
+)
 from hitch.sandbox.launcher_client import FifoProcess, LeasedSandbox, is_launcher_up, lease_sandbox
-from hitch.views.build_output import build_output_layer
-from hitch.views.copy import CopyView
-from hitch.views.disk import DiskWatch
-from hitch.views.file_changes import FileChange, filter_changes, is_in_repository
-from hitch.views.live import LiveCopyView
-from hitch.views.overlay import OverlayView, ignores_case
+from hitch.snapshots.capture import capture_changes
+from hitch.snapshots.copy_pool import CopyPool, HeldCopy
+from hitch.snapshots.disk import DiskWatch, size_of
+from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.layers import Layer, LayerStack
+from hitch.snapshots.project_files import CopyContents
+from hitch.snapshots.tree import empty_folder
+from hitch.workspace.changeset import FileContent
 from hitch.workspace.root import Root
-from hitch.workspace.scanning import Scan
 
 LAUNCHER_START_SECONDS = 30
+MAX_CLEANERS = 16
+# The clean-up waits this long, or it would compete with the reply for the processor.
+REPLY_FIRST_SECONDS = 0.02
+# While a job runs, looking for changes takes at most about one part in this many of the time.
+_LOOK_RATIO = 10
+
+log = logging.getLogger("hitch.sandbox")
 
 
 class LocalBackend:
@@ -35,129 +54,148 @@ class LocalBackend:
     scratch_folder = SCRATCH
     probe_folder = PROBE
 
+    def __init__(self, copies: CopyPool) -> None:
+        self._copies = copies
+        self._cleaners = ThreadPoolExecutor(MAX_CLEANERS)
+
     def start(self) -> None:
-        remove_tree(SCRATCH)
+        LAYERS.mkdir(0o700, exist_ok=True)
+        remove_tree(SCRATCH, *OBSOLETE, *STORES.glob("1/*/git"))
+        SCRATCH.mkdir(exist_ok=True)
         deadline = time.monotonic() + LAUNCHER_START_SECONDS
         while not is_launcher_up() and time.monotonic() < deadline:
             time.sleep(0.02)
-
-    def list_views(self, limits: SandboxPolicy) -> Sequence[View]:
-        if not HAS_ENGINE:
-            return [View.COPY]
-        return list(View) if limits.view == "auto" else [View(limits.view)]
+        with suppress(OSError):  # With no launcher they may be missing. The probe reports that.
+            empty_folder(BUILD_COPY)
+        self._copies.start()
 
     def warm(self, spec: SandboxSpec) -> None:
-        """Takes a lease and ends it, which makes the launcher fill its pool."""
-        with lease_sandbox(spec.workspace, spec.project, spec.view):
-            pass
+        """Fills a working copy. Ending the lease makes the launcher keep sandboxes waiting on it."""
+        with suppress(HitchError, OSError), self.open(spec):
+            pass  # A command gets the same error, and its hint.
 
     @contextmanager
     def open(self, spec: SandboxSpec) -> Iterator[Sandbox]:
-        # An overlay can show only the project itself, cannot be masked again once it has been
-        # read, and hides a name in only one spelling.
-        needs_copy = spec.tree or spec.is_session or ignores_case(spec.project)
-        view = View.COPY if needs_copy else spec.view
-        with lease_sandbox(spec.workspace, spec.project, view) as lease, ExitStack() as stack:
-            yield (_LocalSession if spec.is_session else _LocalSandbox)(spec, lease, stack)
+        held = self._copies.take(spec.workspace, spec.project)
+        try:
+            lease = lease_sandbox(held.number)
+        except BaseException:
+            self._copies.give_back(held)
+            raise
+        try:
+            with ExitStack() as stack:
+                sandbox = _LocalSandbox(spec, held, lease, stack)
+                if spec.is_long_lived and not self._copies.has_spare(held):
+                    # So that a command beside this one need not wait for a copy to be filled.
+                    spare = SandboxSpec(spec.workspace, spec.project)
+                    threading.Thread(target=self.warm, args=[spare], daemon=True).start()
+                yield sandbox
+        finally:
+            if spec.project.location == str(PROBE):
+                lease.close()
+                self._copies.give_back(held, keep=False)
+            else:
+                self._copies.start_cleaning(held)
+                self._cleaners.submit(self._clean, held, lease)
+
+    def _clean(self, held: HeldCopy, lease: LeasedSandbox) -> None:
+        """Resets a used copy. If this fails or is cut short, the next command finishes it."""
+        try:
+            self._copies.is_wanted(held, REPLY_FIRST_SECONDS)
+            with closing(lease):
+                lease.kill()
+            copy = held.open()
+            contents = CopyContents(load_installed(held.files.store).layers)
+            held.files.fill(copy, contents, poll=False)
+            if copy.verify(should_stop=partial(self._copies.is_wanted, held)):
+                held.files.fill(copy, contents, poll=False)
+        except (HitchError, OSError) as error:
+            log.info("A working copy is left for its next command to reset: %s", error)
+        finally:
+            self._copies.give_back(held)
 
 
 class _LocalSandbox:
-    """A sandbox whose changes are read where they lie, once its process has ended."""
-
-    def __init__(self, spec: SandboxSpec, lease: LeasedSandbox, stack: ExitStack) -> None:
+    def __init__(
+        self, spec: SandboxSpec, held: HeldCopy, lease: LeasedSandbox, stack: ExitStack
+    ) -> None:
         self._spec, self._lease, self._stack = spec, lease, stack
         self._limit_mb = spec.workspace.policy.sandbox.disk_mb
-        self._store = ProjectStore(spec.project.location)
-        self._build_output = build_output_layer(self._store)
-        self._dependencies = load_installed(self._store, lease.build_name)
-        self._repository = lease.slot.top / ".git"
-        # The folder that holds the contents of the changes.
-        self._written = stack.enter_context(closing(Root(str(lease.copy or lease.slot.upper))))
-        self.scan = spec.scan()
-        with self._prepare_layers(self.scan) as layers:
-            self._view = (
-                CopyView(self._written, None if spec.tree else self.scan, layers)
-                if lease.copy
-                else OverlayView(self._written, lease.slot.mask, self.scan)
-            )
+        self._files, self._copy = held.files, held.open()
+        self._installed = load_installed(self._files.store)
+        tree = [Layer(spec.tree), *self._installed.generated] if spec.tree else []
+        self._contents = CopyContents(self._installed.layers, replacement=tree)
+        started = time.monotonic()
+        self._filled = self._files.fill(self._copy, self._contents)
+        self._next_look = time.monotonic() + TICK_SECONDS
+        self._next_poll = self._next_look + min(_LOOK_RATIO * (time.monotonic() - started), 1)
+        self.scan = self._filled.scan
 
     def start(self, process: ProcessSpec) -> FifoProcess:
-        disk = DiskWatch(Path(self._written.path), self._limit_mb, self._view.bytes_before)
-        activation = self._dependencies.activation_script(process.cwd)
-        self._process = FifoProcess(self._lease, process, activation, disk, self._stack)
+        disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
+        activation = self._installed.activation_script(process.cwd)
+        self._controls = process.controls
+        self._process = FifoProcess(self._lease, process, activation, disk.is_exceeded, self._stack)
         return self._process
 
-    def send_changes(self, scan: Scan) -> None:
-        raise NotImplementedError("only a session's sandbox takes later changes")
+    def send_changes(self) -> None:
+        started = time.monotonic()
+        if self._spec.is_session:
+            self._send_to_session()
+        elif started >= self._next_look or self._controls.has_unread:
+            poll = started >= self._next_poll
+            # While a rule file is invalid or the folder is away, the job goes on with what it has.
+            with suppress(HitchError), self._files.update(self._contents, poll) as now:
+                if now.hidden_count != self._filled.hidden_count:
+                    raise HiddenFileError
+                # It keeps the repository and the dependencies that it started with.
+                frozen = self._installed.roots | self._filled.repository.roots | {".git"}
+                self._copy.send(LayerStack(self._filled.stack.layers, now.stack.originals), frozen)
+            later = time.monotonic() + max(_LOOK_RATIO * (time.monotonic() - started), TICK_SECONDS)
+            self._next_poll = later if poll else self._next_poll
+            self._next_look = time.monotonic() + TICK_SECONDS / 2 if poll else later
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:
-        yield self._describe(self._view.read_changes())
+        untrusted = self._copy.read_changes(self._installed.roots, self._spec.is_session)
+        with ExitStack() as stack:
+            if self._spec.is_session:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH))
+                into = stack.enter_context(closing(Root(folder)))
+                untrusted = list(capture_changes(self._copy, untrusted, into, self._limit_mb))
+                self._process.read_output()
+            yield SandboxChanges(untrusted, self._process.git_trace.take(), self._filled.repository)
 
     def check_alive(self) -> None:
         self._lease.check_alive()
 
     def keep_build_output(
-        self, changes: Sequence[FileChange], output: Sequence[FileChange]
+        self,
+        changes: Sequence[FileChange],
+        output: Sequence[FileChange],
+        touched: Sequence[FileChange],
     ) -> bool:
         try:
-            self._build_output.keep(self.scan, self._written, changes, output)
-            return not self._build_output.trim(self._limit_mb)
+            self._files.set_times(
+                (change.path, change.basis.sha256, change.content.mtime_ns or 0)
+                for change in touched
+                if change.basis and isinstance(change.content, FileContent)
+            )
+            return self._files.output.keep(self.scan, changes, output, self._limit_mb)
         except OSError:
             with suppress(OSError):
-                self._build_output.clear()
+                self._files.output.clear()
             return False
 
-    @contextmanager
-    def _prepare_layers(self, scan: Scan) -> Iterator[list[Path]]:
-        """Yields the layers that lie over the project, topmost first. An overlay mounts them."""
-        link_filtered_repository(self._spec.workspace, scan, self._store.git, self._repository)
-        layers = [self._lease.slot.top, *self._dependencies.layers]
-        if self._spec.tree:
-            yield [*layers, self._spec.tree, *self._dependencies.generated]
-        else:
-            with self._build_output.lock():
-                self._build_output.reconcile(scan)
-                yield [*layers, self._store.output]
+    def _send_to_session(self) -> None:
+        with self._files.update(self._contents, poll=True) as now:
+            # Taking a file out of the sandbox would not take it out of the process's memory.
+            is_same_rules = now.scan.rules_digest == self.scan.rules_digest
+            if not is_same_rules or now.hidden_count != self._filled.hidden_count:
+                raise HiddenFileError
+            self._copy.send(now.stack, self._installed.roots)
+            self._copy.manifest.started_from.clear()
+            self._filled, self.scan = now, now.scan
 
-    def _describe(self, untrusted: Sequence[FileChange]) -> SandboxChanges:
-        git_use = self._process.git_trace.take()
-        return SandboxChanges(untrusted, git_use, self._repository, self._dependencies.roots)
-
-
-class _LocalSession(_LocalSandbox):
-    """A sandbox whose process keeps running, so its changes are copied out before they are read."""
-
-    def __init__(self, spec: SandboxSpec, lease: LeasedSandbox, stack: ExitStack) -> None:
-        super().__init__(spec, lease, stack)
-        assert isinstance(self._view, CopyView)
-        self._live = LiveCopyView(self._view)
-
-    def send_changes(self, scan: Scan) -> None:
-        remove_tree(self._repository)
-        with self._prepare_layers(scan) as layers, self._make_private_folder() as staging:
-            self._live.refresh(scan, layers, staging)
-        self.scan = scan
-
-    @contextmanager
-    def read_changes(self) -> Iterator[SandboxChanges]:
-        with self._make_private_folder() as self._written:
-            found = self._live.read_changes()
-            wanted = filter_changes(found, self._dependencies.roots)
-            # All of .git is captured, so that `send_changes` restores all of it, the index too.
-            moving = [each for each in wanted if not is_in_repository(each)]
-            moving += filter(is_in_repository, found)
-            captured = list(self._live.capture(moving, self._written, self._limit_mb))
-            self._process.read_output()
-            yield self._describe(captured)
-
-    @contextmanager
-    def _make_private_folder(self) -> Iterator[Root]:
-        """Yields a temporary folder on the view's disk, out of the sandbox's reach."""
-        folder = self._lease.slot.folder / "private"
-        folder.mkdir()
-        try:
-            with closing(Root(str(folder))) as root:
-                yield root
-        finally:
-            remove_tree(folder)
+    def _measure_layers(self) -> int:
+        return sum(size_of(layer.folder) for layer in self._filled.stack.layers)

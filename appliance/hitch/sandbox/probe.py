@@ -14,7 +14,7 @@ from hitch.gate.journal import Journal
 from hitch.git.hidden_files import open_workspace
 from hitch.launcher.containers.spec import MB
 from hitch.policy.load import builtin_policy
-from hitch.policy.schema import SandboxPolicy, View
+from hitch.policy.schema import SandboxPolicy
 from hitch.policy.settings import Host, Registration
 from hitch.sandbox.backend import ProcessControls, SandboxBackend
 from hitch.sandbox.output import CommandOutput
@@ -47,7 +47,8 @@ class IsolationReport(Value):
     ok: bool
     # With `none` there is neither an engine nor a bubblewrap that passed, and so no command runs.
     kind: Literal["container", "bubblewrap", "none"] = "container"
-    view: View
+    # Every sandbox sees a copy of its project.
+    view: Literal["copy"] = "copy"
     runtime: Omissible[str] = None
     checks: tuple[IsolationCheck, ...]
     # The limits of the policy that do not hold as they are written.
@@ -60,11 +61,12 @@ class IsolationReport(Value):
 
 
 def probe_isolation(limits: SandboxPolicy, backend: SandboxBackend) -> IsolationReport:
-    """Returns the report on the first view that passes, or else on the first that was tried."""
-    first, *others = backend.list_views(limits)
-    if not (report := _probe_view(backend, limits, first)).ok:
-        later = (_probe_view(backend, limits, view) for view in others)
-        report = next((each for each in later if each.ok), report)
+    try:
+        checks = tuple(_judge(backend, _run_script(backend, limits), limits))
+    except HitchError as error:
+        checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
+    is_ok = all(check.ok for check in checks)
+    report = IsolationReport(ok=is_ok, runtime=limits.runtime, checks=checks)
     return _describe_bubblewrap(report) if backend.kind == "bubblewrap" else report
 
 
@@ -77,18 +79,7 @@ def _describe_bubblewrap(report: IsolationReport) -> IsolationReport:
     return report.model_copy(update={"kind": "bubblewrap", "not_enforced": tuple(gaps)})
 
 
-def _probe_view(backend: SandboxBackend, limits: SandboxPolicy, view: View) -> IsolationReport:
-    only = limits.model_copy(update={"view": view.value})
-    try:
-        checks = tuple(_judge(backend, _run_script(backend, only, view), limits))
-    except HitchError as error:
-        checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
-    return IsolationReport(
-        ok=all(check.ok for check in checks), view=view, runtime=limits.runtime, checks=checks
-    )
-
-
-def _run_script(backend: SandboxBackend, limits: SandboxPolicy, view: View) -> dict[str, str]:
+def _run_script(backend: SandboxBackend, limits: SandboxPolicy) -> dict[str, str]:
     """Runs the script as an ordinary command, and returns the `key=value` lines that it printed."""
     folder, output = backend.probe_folder, CommandOutput()
     folder.mkdir(parents=True, exist_ok=True)
@@ -101,7 +92,7 @@ def _run_script(backend: SandboxBackend, limits: SandboxPolicy, view: View) -> d
     with closing(workspace.root), tempfile.TemporaryDirectory() as state:
         request = CommandRequest(workspace, workspace.top(), ("/bin/sh", "-c", _SCRIPT))
         runner = CommandRunner(backend, Gate(Journal(Path(state))), approvals=None)
-        runner.run(request, view, output, ProcessControls())
+        runner.run(request, output, ProcessControls())
     lines = output.stdout.excerpt(16_000).text.splitlines()
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 

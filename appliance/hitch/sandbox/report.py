@@ -1,6 +1,7 @@
 """Words the reply about a command: its output, its changes, and hints on what to do next."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
@@ -16,16 +17,19 @@ from hitch.sandbox.changes import AppliedChanges, WithholdReason
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandOutcome
+from hitch.snapshots.file_changes import folders_above
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
 
 OUTPUT_CHARS = 16_000
 LIST_CHARS = 2_800
+NAME_CHARS = 80
 
 # The shell's exit code for a program that it cannot find.
 _NOT_FOUND = 127
 _OUTPUT_FIELDS = {"duration_ms", "stdout", "stderr", "truncated", "dropped_bytes"}
 _MAX_NAMES = 500
+_NAMED = 3
 _MISSING_FILE = re.compile(
     r"no such file|ENOENT|file ?not ?found|(?:could not|cannot|can't) (?:open|load)", re.I
 )
@@ -124,18 +128,30 @@ def _fit_list(items: list[_Listed]) -> list[_Listed]:
 def _list_hints(
     request: CommandRequest, outcome: CommandOutcome, untrusted_output: str
 ) -> Iterator[str]:
+    if outcome.held_hidden_file:
+        yield (
+            "It was stopped because policy now hides a file that it had. Its output and its "
+            "changes are withheld. Run it again."
+        )
     limit = outcome.ending.limit
     if limit is SandboxLimit.TIME:
         yield f"It was killed after timeout_ms={request.timeout_ms}, which can be up to an hour."
     elif limit:
         value = getattr(request.workspace.policy.sandbox, limit)
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
+    yield from _list_change_hints(outcome)
+    yield from filter(None, [outcome.repository_note, _describe_left_out(request, outcome)])
+    if outcome.ending.exit_code:
+        yield from _list_causes(request, outcome, untrusted_output)
+
+
+def _list_change_hints(outcome: CommandOutcome) -> Iterator[str]:
     if WithholdReason.CONFLICT in outcome.changes.withheld.values():
         yield "A file that someone else changed meanwhile was left as they made it."
     if (record := outcome.changes.record) and record.note:
         yield record.note
     if WithholdReason.TOO_LARGE in outcome.changes.withheld.values():
-        yield "A change too large to undo is not written. Do it in parts, or have git ignore it."
+        yield _advise_on_large_change(outcome)
     if outcome.changes.git_hint:
         yield outcome.changes.git_hint
     if hint := outcome.changes.approval_hint:
@@ -153,8 +169,36 @@ def _list_hints(
     wrote_in_git = any("/.git/" in f"/{path}" for path in outcome.changes.withheld)
     if wrote_in_git and not outcome.changes.git_hint:
         yield "A command's repository is a copy, and changes to it are lost. Use git_commit."
-    if outcome.ending.exit_code:
-        yield from _list_causes(request, outcome, untrusted_output)
+
+
+def _advise_on_large_change(outcome: CommandOutcome) -> str:
+    """Names the folder with the most new files, since it is likely to be generated."""
+    scan, counts = outcome.scan, Counter[str]()
+    for path in (each.removeprefix(scan.project.prefix) for each in outcome.changes.withheld):
+        if scan.kind(path) is FileKind.MISSING:
+            above = folders_above([path])
+            new = (folder for folder in above if folder not in scan.folders)
+            counts[next(new, above[-1] if above else ".")] += 1
+    advice = "A change too large to undo is not written."
+    for folder, count in counts.most_common(1):
+        return (
+            f"{advice} {count:,} new files are in {replies.head(folder, NAME_CHARS)}/. If they are "
+            "generated, add them to .gitignore and run it again: later commands then see them, "
+            "and the other changes are written. Otherwise do it in parts."
+        )
+    return f"{advice} Do it in parts, or have git ignore it."
+
+
+def _describe_left_out(request: CommandRequest, outcome: CommandOutcome) -> str | None:
+    if not (paths := sorted(outcome.scan.left_out)):
+        return None
+    named = ", ".join(replies.head(path, NAME_CHARS) for path in paths[:_NAMED])
+    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
+    limit = request.workspace.policy.sandbox.project_mb
+    return (
+        f"Commands do not see {named}{more}: git does not track that, and with it the project is "
+        f"over sandbox.project_mb={limit}, which only the owner can raise."
+    )
 
 
 def _list_causes(

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from hitch.gate.apply import Gate
 from hitch.gate.approvals.store import ApprovalStore
 from hitch.launcher.containers.spec import MB
-from hitch.policy.schema import View
 from hitch.sandbox.backend import (
     TICK_SECONDS,
     ExitStatus,
+    HiddenFileError,
     ProcessControls,
     ProcessSpec,
     Sandbox,
     SandboxBackend,
     SandboxLimit,
+    SandboxProcess,
     SandboxSpec,
     sandbox_unavailable,
 )
@@ -22,7 +23,7 @@ from hitch.sandbox.changes import AppliedChanges, WithholdReason, apply_changes
 from hitch.sandbox.git_guard import inspect_git
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
-from hitch.views.file_changes import FileChange, filter_changes
+from hitch.snapshots.file_changes import FileChange, without_git_bookkeeping
 from hitch.workspace.changeset import FileContent
 from hitch.workspace.scanning import Scan
 
@@ -38,6 +39,10 @@ class CommandOutcome:
     changes: AppliedChanges = field(default_factory=AppliedChanges)
     # The project's build output outgrew its limit, or the disk, and was dropped.
     is_output_lost: bool = False
+    # It was stopped because policy had started to hide one of its files.
+    held_hidden_file: bool = False
+    # What a command that ran git should know about its repository.
+    repository_note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,20 +53,24 @@ class CommandRunner:
     approvals: ApprovalStore | None
 
     def run(
-        self, request: CommandRequest, view: View, output: CommandOutput, controls: ProcessControls
+        self, request: CommandRequest, output: CommandOutput, controls: ProcessControls
     ) -> CommandOutcome:
-        spec = SandboxSpec(request.workspace, request.project, view, request.tree)
+        spec = SandboxSpec(
+            request.workspace, request.project, request.tree, is_long_lived=request.interactive
+        )
         cwd, timeout = request.cwd_in_project, request.timeout_ms / 1000
         try:
             with self.backend.open(spec) as sandbox:
                 started = time.monotonic()
                 process = sandbox.start(ProcessSpec(request.argv, cwd, timeout, output, controls))
-                while not (ending := process.advance(TICK_SECONDS)):
-                    pass
-                duration_ms = round((time.monotonic() - started) * 1000)
-                if request.tree:
-                    return CommandOutcome(ending, duration_ms, sandbox.scan)
-                return self.finish(request, sandbox, ending, duration_ms)
+                try:
+                    while not (ending := process.advance(TICK_SECONDS)):
+                        sandbox.send_changes()
+                except HiddenFileError:
+                    return _stop_for_hidden_file(sandbox, process, _elapsed_ms(started))
+                if request.tree:  # It ran on other files than the owner's, so nothing is kept.
+                    return CommandOutcome(ending, _elapsed_ms(started), sandbox.scan)
+                return self.finish(request, sandbox, ending, _elapsed_ms(started))
         except OSError as error:
             raise sandbox_unavailable(f"{error.strerror or error}, and nothing was kept") from error
 
@@ -70,8 +79,9 @@ class CommandRunner:
     ) -> CommandOutcome:
         """Reads the sandbox's changes, applies the permitted ones, and keeps the build output."""
         with sandbox.read_changes() as found:
-            git = inspect_git(found.repository, found.untrusted_files, found.untrusted_git_use)
-            untrusted = list(filter_changes(found.untrusted_files, found.dependency_folders))
+            repository, git_use = found.repository, found.untrusted_git_use
+            git = inspect_git(repository, found.untrusted_files, git_use)
+            untrusted = without_git_bookkeeping(found.untrusted_files, repository.roots)
             sandbox.check_alive()
             max_bytes = request.workspace.policy.sandbox.file_mb * MB
             if any(_file_size(each) >= max_bytes for each in untrusted):
@@ -84,8 +94,27 @@ class CommandRunner:
             # A build tool that compares modification times would take half-written output for
             # finished, so output is kept only together with the other changes.
             if untrusted and applied.keeps_output:
-                is_lost = not sandbox.keep_build_output(untrusted, applied.output)
-        return CommandOutcome(ending, duration_ms, sandbox.scan, applied, is_lost)
+                is_lost = not sandbox.keep_build_output(untrusted, applied.output, applied.touched)
+        note = repository.note if git_use.ran else None
+        return CommandOutcome(
+            ending, duration_ms, sandbox.scan, applied, is_lost, repository_note=note
+        )
+
+
+def _stop_for_hidden_file(
+    sandbox: Sandbox, process: SandboxProcess, duration_ms: int
+) -> CommandOutcome:
+    """Kills the process. Its output and its changes may hold that file, so neither is kept."""
+    process.output.discard()
+    try:
+        ending = process.kill(None)
+    finally:
+        process.output.discard()
+    return CommandOutcome(ending, duration_ms, sandbox.scan, held_hidden_file=True)
+
+
+def _elapsed_ms(started: float) -> int:
+    return round((time.monotonic() - started) * 1000)
 
 
 def _file_size(change: FileChange) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from hitch.common.errors import Code, HitchError
-from hitch.policy.schema import View
 from hitch.sandbox.backend import (
     ExitStatus,
+    HiddenFileError,
     ProcessControls,
     ProcessSpec,
     SandboxLimit,
@@ -21,12 +21,10 @@ from hitch.sandbox.run import CommandOutcome, CommandRunner
 class SessionSandbox:
     """Serves one thread. Closing `stack` removes the sandbox. Any method may raise `OSError`."""
 
-    def __init__(
-        self, runner: CommandRunner, request: CommandRequest, view: View, stack: ExitStack
-    ) -> None:
+    def __init__(self, runner: CommandRunner, request: CommandRequest, stack: ExitStack) -> None:
         self._runner, self._request = runner, request
-        self._spec = SandboxSpec(request.workspace, request.project, view, is_session=True)
-        self._sandbox = stack.enter_context(runner.backend.open(self._spec))
+        spec = SandboxSpec(request.workspace, request.project, is_session=True, is_long_lived=True)
+        self._sandbox = stack.enter_context(runner.backend.open(spec))
         self._controls = ProcessControls(is_open=True)
 
     def start(self, argv: Sequence[str], on_message: Callable[[bytes], None]) -> None:
@@ -52,12 +50,11 @@ class SessionSandbox:
 
     def refresh(self) -> None:
         """Sends in the project's files as they are now."""
-        scan = self._spec.scan()
-        # Taking a file out of the sandbox would not take it out of the process's memory.
-        if scan.rules_digest != self._sandbox.scan.rules_digest:
+        try:
+            self._sandbox.send_changes()
+        except HiddenFileError as error:
             message = "What policy denies in the project has changed."
-            raise HitchError(Code.JOB_LOST, message, "Start it again.")
-        self._sandbox.send_changes(scan)
+            raise HitchError(Code.JOB_LOST, message, "Start it again.") from error
 
     def apply_changes(self, ending: ExitStatus, duration_ms: int) -> CommandOutcome:
         """Applies the changes as if a command had ended with `ending`. Call `refresh` next."""

@@ -373,3 +373,11 @@ def _raise_outside(text: str) -> NoReturn:
         "Give a path relative to the workspace's root. list_workspaces shows the roots. "
         "In a command's output, /workspace stands for its project.",
     )
+
+
+def join_path(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def split_path(path: str) -> list[str]:
+    return path.split("/") if path else []

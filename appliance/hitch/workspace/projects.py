@@ -7,8 +7,6 @@ from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
-INSTALLED_NAMES = frozenset({".venv", "venv", "env", "node_modules", "target"})
-
 
 def project_of(path: WorkspacePath) -> WorkspacePath:
     """Returns the nearest folder at or above `path` that holds `.git`, or else the root."""

@@ -1,53 +1,23 @@
 """Scans what a project holds right now, and finds which of it a command must not see."""
 
-import errno
 import hashlib
-import os
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from hitch.common.errors import Code, HitchError
-from hitch.policy import folder_config
 from hitch.policy.patterns import fold
 from hitch.policy.rules import Rules
+from hitch.workspace.folder_listing import FolderListing, list_folder
 from hitch.workspace.paths import (
-    MAX_DEPTH,
     WorkspacePath,
-    is_denied,
-    is_denied_repository,
-    needs_content_check,
-    rules_inside,
+    join_path,
 )
-from hitch.workspace.projects import INSTALLED_NAMES, is_installed
 from hitch.workspace.root import FileKind
+from hitch.workspace.watching import FolderWatcher, Stamp, is_settled, read_stamp
 
 MAX_FOLDERS = 200_000
-# A folder changed again within one tick of its file system's clock would look unchanged.
-SETTLED_NS = 2_000_000_000
-
-_Stamp = tuple[int, int, int]
-_stamp = attrgetter("st_ino", "st_mtime_ns", "st_ctime_ns")
-_ABSENT: _Stamp = (0, 0, 0)
-
-
-@dataclass(frozen=True, slots=True)
-class _ScannedFolder:
-    # None if its times cannot prove it unchanged: it changed too recently, or it has a .c2c.json or
-    # .c2cignore, which can be edited in place.
-    stamp: _Stamp | None
-    outer_rules: Rules
-    rules: Rules
-    narrows: bool
-    is_repository: bool
-    permitted: dict[str, FileKind]
-    denied: list[str]
-    # (name, path from the project, path from the workspace's root)
-    folders: list[tuple[str, str, str]]
-    # The files that the content checks depend on, by absolute path, and what those checks hid.
-    inputs: Mapping[str, _Stamp | None] = field(default_factory=dict)
-    hidden_for_content: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -58,29 +28,24 @@ class Scan:
     """
 
     project: WorkspacePath
-    started_ns: int
-    # Every visible folder with its permitted entries. Those in `hidden` are not visible either.
-    folders: dict[str, Mapping[str, FileKind]] = field(default_factory=dict)
-    denied: set[str] = field(default_factory=set)
+    # Every visible folder with its permitted entries. Those in `denied` are not visible either.
+    folders: Mapping[str, Mapping[str, FileKind]]
+    denied: frozenset[str]
     # Those of `denied` that no rule about names denies.
-    hidden_for_content: set[str] = field(default_factory=set)
-    installed: set[str] = field(default_factory=set)
-    denials: set[str] = field(default_factory=set)
-
-    @property
-    def rules_digest(self) -> str:
-        """Returns a digest of what policy and .c2cignore files deny anywhere in the project."""
-        return hashlib.sha256(ascii(sorted(self.denials)).encode()).hexdigest()
-
-    @property
-    def hidden(self) -> set[str]:
-        return self.denied | self.installed
+    hidden_for_content: frozenset[str]
+    # `denied`, and the folders of dependencies that were installed for the host.
+    hidden: frozenset[str]
+    # What is permitted, but too large to copy for a command.
+    left_out: frozenset[str]
+    denials: frozenset[str]
+    # A digest of what policy and .c2cignore files deny anywhere in the project.
+    rules_digest: str
 
     def kind(self, path: str) -> FileKind:
-        """Returns what a command found at `path` when it started."""
-        folder, _, name = path.rpartition("/")
-        if path in self.denied or path in self.installed:
+        """Returns what a command finds at `path`."""
+        if path in self.denied:
             return FileKind.MISSING
+        folder, _, name = path.rpartition("/")
         return self.folders.get(folder, {}).get(name, FileKind.MISSING)
 
     def below(self, folder: str) -> Iterator[str]:
@@ -91,193 +56,187 @@ class Scan:
                 yield from self.below(path)
 
 
-@dataclass(frozen=True)
-class _ScanState:
-    scan: Scan
-    outer_rules: Rules
-    listings: dict[str, _ScannedFolder] = field(default_factory=dict)
-    # For every folder that was looked at, by its path from the workspace's root, and for the inputs
-    # of the content checks.
-    stamps: dict[str, _Stamp | None] = field(default_factory=dict)
-
-
 class Scanner:
-    """Scans one project. It lists a folder again only when its times or its rules have changed."""
+    """Scans one project, and lists a folder again only when it or its rules may have changed.
 
-    def __init__(self) -> None:
-        self._last: _ScanState | None = None
+    With a watcher it learns that from events. Folders that send none are polled with `stat`.
+    """
+
+    def __init__(self, watcher: FolderWatcher | None = None) -> None:
+        # The folders whose changes only `poll` can find.
+        self.polled: set[str] = set()
+        # For the caller to read and clear: the folders that were listed again or are gone, and the
+        # files that events have named.
+        self.changed_folders: set[str] = set()
+        self.changed_files: set[str] = set()
+        self._watcher = watcher
+        self._lock = threading.Lock()
+        self._last: Scan | None = None
+        self._identity: tuple[str, int] | None = None
+        self._stale = {""}
+        self._too_large: set[str] = set()
+        self._listings: dict[str, FolderListing] = {}
+        self._visible: dict[str, Mapping[str, FileKind]] = {}
+        # The few listings that hide something or bring rules, so that no step reads all of them.
+        self._notable: dict[str, FolderListing] = {}
+        # The folders that depend on each input, by its folded path.
+        self._dependents: dict[str, set[str]] = {}
+        # The stamps of the inputs that no event would report.
+        self._polled_inputs: dict[str, Stamp | None] = {}
 
     def scan(self, project: WorkspacePath) -> Scan:
-        scan, last = Scan(project, time.time_ns()), self._last
-        outer = project.parent.rules if project.parent else project.rules
-        unchanged: dict[str, _ScannedFolder] = {}
-        if last and last.scan.project.location == project.location:
-            stale = _find_stale(project.root.descriptor, last.stamps)
-            if not stale and last.outer_rules == outer:
-                return replace(last.scan, project=project, started_ns=scan.started_ns)
-            unchanged = {
-                full: old
-                for full, old in last.listings.items()
-                if full not in stale and stale.isdisjoint(old.inputs)
-            }
-        self._last = _walk(scan, outer, unchanged)
-        return scan
+        """Polls and rescans. Unlike the other methods, any thread may call it."""
+        with self._lock:
+            self.poll(project, self.polled)
+            return self.rescan(project)
 
+    def poll(self, project: WorkspacePath, folders: Iterable[str]) -> None:
+        """Has those of `folders` whose stamps differ listed again by the next `rescan`."""
+        root, prefix = project.root.descriptor, project.prefix
+        for path in folders:
+            listing = self._listings.get(path)
+            if listing and listing.stamp != read_stamp(root, prefix + path or "."):
+                self._stale.add(path)
 
-def _find_stale(root: int, stamps: Mapping[str, _Stamp | None]) -> set[str]:
-    """Returns the paths that have changed.
+    def rescan(self, project: WorkspacePath) -> Scan:
+        """Returns the project as the events and the polls so far show it."""
+        self._find_stale(project)
+        pending, is_changed = sorted(self._stale, reverse=True), False
+        while pending:
+            if (path := pending.pop()) in self._stale:
+                above, _, name = path.rpartition("/")
+                if not path or self._visible.get(above, {}).get(name) is FileKind.DIR:
+                    # An error leaves the folder stale, and no scan to hand out.
+                    self._last, is_changed = None, True
+                    subfolders = self._list(project, path)
+                    self._stale.update(subfolders)
+                    pending += subfolders
+                self._stale.remove(path)
+        if is_changed or not self._last:
+            self._last = self._make_scan(project)
+        return replace(self._last, project=project)
 
-    Every command waits for this loop, so it does nothing but one `stat` for each folder.
-    """
-    stale = set()
-    for full, stamp in stamps.items():
-        try:
-            now = _stamp(os.lstat(full, dir_fd=root))
-        except OSError:
-            now = _ABSENT
-        if now != stamp:
-            stale.add(full)
-    return stale
+    def leave_out(self, paths: Iterable[str]) -> None:
+        """Leaves these entries out of later scans, for as long as they exist."""
+        for path in paths:
+            self._too_large.add(path)
+            self._stale.add(path.rpartition("/")[0])
 
+    def is_input(self, project: WorkspacePath, path: str) -> bool:
+        """Returns whether this file's content helps to decide what is hidden."""
+        return fold(f"{project.location}/{path}") in self._dependents
 
-def _walk(scan: Scan, outer: Rules, unchanged: Mapping[str, _ScannedFolder]) -> _ScanState:
-    """Fills in `scan`, and returns what the next scan can reuse."""
-    project, state = scan.project, _ScanState(scan, outer)
-    pending: list[tuple[str, str, str, Rules]] = [("", "", str(project), outer)]
-    while pending:
-        name, path, full, rules = pending.pop()
-        listing = unchanged.get(full)
-        if not (listing and (listing.outer_rules is rules or listing.outer_rules == rules)):
-            listing = _scan_folder(scan, path, full, rules)
-        state.stamps[full] = listing.stamp if listing else None
-        if listing is None or listing.is_repository:
-            scan.denied.add(path)
-            continue
-        state.listings[full] = listing
-        if fold(name) in INSTALLED_NAMES and _is_installed(scan, path, listing.permitted):
-            scan.installed.add(path)
-            continue
-        scan.folders[path] = listing.permitted
-        if listing.narrows or not path:
-            scan.denials.update(listing.rules.denials)
-        if listing.denied:
-            scan.denied.update(listing.denied)
-            scan.hidden_for_content.update(listing.hidden_for_content)
-        if listing.inputs:
-            _merge_stamps(state.stamps, listing.inputs)
-        for folder in listing.folders:
-            pending.append((*folder, listing.rules))
-        if len(state.listings) > MAX_FOLDERS:
+    def _find_stale(self, project: WorkspacePath) -> None:
+        status = project.stat()
+        identity = (project.location, status.st_ino if status else 0)
+        if identity != self._identity:
+            self._identity = identity
+            self._drop("")
+        if "" not in self._listings or self._listings[""].outer_rules != _outer_rules(project):
+            self._stale.add("")
+        if self._watcher:
+            self._read_events(self._watcher, project.location)
+        for location, stamp in list(self._polled_inputs.items()):
+            if stamp != read_stamp(project.root.descriptor, location):
+                self._stale.update(self._dependents.get(fold(location), ()))
+                del self._polled_inputs[location]
+
+    def _read_events(self, watcher: FolderWatcher, location: str) -> None:
+        if (events := watcher.read()) is None:
+            self._stale.update(self._listings)
+            return
+        for path, is_folder, is_structural in events:
+            self._stale.update(self._dependents.get(fold(f"{location}/{path}"), ()))
+            if is_structural:
+                self._stale.add(path.rpartition("/")[0])
+            if not is_folder:
+                self.changed_files.add(path)
+            elif is_structural:
+                self._drop(path)
+            else:
+                self._stale.add(path)
+
+    def _list(self, project: WorkspacePath, path: str) -> list[str]:
+        """Lists one folder. Returns its subfolders that are new, or whose rules have changed."""
+        if len(self._listings) >= MAX_FOLDERS and path not in self._listings:
             message = f"{project} has more than {MAX_FOLDERS:,} folders."
             raise HitchError(Code.TOO_LARGE, message, "Set cwd to a repository inside it.")
-    if "" not in scan.folders:
-        raise HitchError(Code.PERMISSION_DENIED, f"{project} cannot be listed.", "Try another.")
-    return state
+        outer = self._listings[path.rpartition("/")[0]].rules if path else _outer_rules(project)
+        started_ns = time.time_ns()
+        listing = list_folder(project, path, outer, self._watcher, self._too_large)
+        subfolders = listing.subfolders(path)
+        if old := self._listings.get(path):
+            self._too_large -= {*old.left_out} - {*listing.left_out}
+            for gone in {*old.subfolders(path)} - {*subfolders}:
+                self._drop(gone)
+            self._forget(path)
+        self._remember(project, path, listing, started_ns)
+        known = ((each, self._listings.get(each)) for each in subfolders)
+        return [each for each, old in known if not old or old.outer_rules != listing.rules]
+
+    def _remember(
+        self, project: WorkspacePath, path: str, listing: FolderListing, started_ns: int
+    ) -> None:
+        self._listings[path] = listing
+        self.changed_folders.add(path)
+        if listing.permitted is not None:
+            self._visible[path] = listing.permitted
+        if not listing.is_watched:
+            self.polled.add(path)
+        if listing.denied or listing.installed or listing.left_out or listing.has_rule_file:
+            self._notable[path] = listing
+        inside = f"{project.location}/"
+        for location in listing.inputs:
+            self._dependents.setdefault(fold(location), set()).add(path)
+            holder = self._listings.get(location.removeprefix(inside).rpartition("/")[0])
+            is_watched = location.startswith(inside) and holder and holder.is_watched
+            if not is_watched and location not in self._polled_inputs:
+                stamp = read_stamp(project.root.descriptor, location)
+                self._polled_inputs[location] = stamp if is_settled(stamp, started_ns) else None
+
+    def _forget(self, path: str) -> None:
+        for location in map(fold, self._listings.pop(path).inputs):
+            self._dependents.get(location, set()).discard(path)
+            if not self._dependents.get(location):
+                self._dependents.pop(location, None)
+        self._visible.pop(path, None)
+        self._notable.pop(path, None)
+        self.polled.discard(path)
+        self.changed_folders.add(path)
+
+    def _drop(self, path: str) -> None:
+        """Forgets a folder with all below it."""
+        if listing := self._listings.get(path):
+            for subfolder in listing.subfolders(path):
+                self._drop(subfolder)
+            self._forget(path)
+            if self._watcher:
+                self._watcher.unwatch(path)
+
+    def _make_scan(self, project: WorkspacePath) -> Scan:
+        if "" not in self._visible:
+            self._stale.add("")
+            message = f"{project} cannot be listed."
+            raise HitchError(Code.PERMISSION_DENIED, message, "Try another.")
+        notable = self._notable.values()
+        denied = frozenset(path for each in notable for path in each.denied)
+        with_rules = (self._listings[""], *(each for each in notable if each.has_rule_file))
+        denials = frozenset(denial for each in with_rules for denial in each.rules.denials)
+        return Scan(
+            project,
+            self._visible.copy(),
+            denied,
+            hidden_for_content=frozenset(p for each in notable for p in each.hidden_for_content),
+            hidden=denied.union(*(each.installed for each in notable)),
+            left_out=frozenset(path for each in notable for path in each.left_out),
+            denials=denials,
+            rules_digest=digest_denials(denials),
+        )
 
 
-def _merge_stamps(stamps: dict[str, _Stamp | None], more: Mapping[str, _Stamp | None]) -> None:
-    """Adds `more`. A file that two listings saw in two states is looked at again next time."""
-    for path, stamp in more.items():
-        if stamps.setdefault(path, stamp) != stamp:
-            stamps[path] = None
+def digest_denials(denials: Iterable[str]) -> str:
+    return hashlib.sha256(ascii(sorted(denials)).encode()).hexdigest()
 
 
-def _stable_stamp(scan: Scan, path: str) -> _Stamp | None:
-    """Returns the inode and times of `path`, or None if they are too recent to show a change."""
-    try:
-        stamp: _Stamp = _stamp(os.lstat(path, dir_fd=scan.project.root.descriptor))
-    except FileNotFoundError:
-        return _ABSENT
-    return stamp if max(stamp[1:]) < scan.started_ns - SETTLED_NS else None
-
-
-def _scan_folder(scan: Scan, path: str, full: str, rules: Rules) -> _ScannedFolder | None:
-    """Returns None for a folder that cannot be checked: it is gone, unreadable or too deep."""
-    root = scan.project.root
-    parts = (*scan.project.parts, *filter(None, path.split("/")))
-    if len(parts) >= MAX_DEPTH:
-        return None
-    try:
-        stamp = _stable_stamp(scan, full)
-        with root.folder(parts) as folder:
-            listing = _read_folder(folder, path, parts, rules, stamp)
-        return listing if listing.is_repository else _check_contents(scan, path, listing)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return None
-    except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
-            return None
-        raise
-
-
-def _read_folder(
-    folder: int, path: str, parts: tuple[str, ...], outer: Rules, stamp: _Stamp | None
-) -> _ScannedFolder:
-    with os.scandir(folder) as entries:
-        kinds = {entry.name: FileKind.of_entry(entry) for entry in entries}
-    prefix = "".join(f"{name}/" for name in parts)
-    # Only a reason to look: the file system decides whether another case is the same name.
-    names = set(map(fold, kinds))
-    # The root's own files are already in the rules that a workspace hands out.
-    narrows = bool(parts) and (
-        folder_config.CONFIG_FILE in names or folder_config.DENY_FILE in names
-    )
-    rules = rules_inside(folder, prefix, outer) if narrows else outer
-    permitted: dict[str, FileKind] = {
-        name: kind
-        for name, kind in kinds.items()
-        # A FIFO, a socket or a device could be a way to a process on the host.
-        if kind is not FileKind.SPECIAL and not is_denied(rules, prefix + name, kind)
-    }
-    return _ScannedFolder(
-        None if narrows else stamp,
-        outer,
-        rules,
-        narrows,
-        is_repository=bool(parts)
-        and "head" in names
-        and is_denied_repository(folder, prefix[:-1], outer),
-        permitted=permitted,
-        denied=[join_path(path, name) for name in kinds if name not in permitted],
-        folders=[
-            (name, join_path(path, name), prefix + name)
-            for name, kind in permitted.items()
-            if kind is FileKind.DIR
-        ],
-    )
-
-
-def _check_contents(scan: Scan, path: str, listing: _ScannedFolder) -> _ScannedFolder | None:
-    """Returns the listing less the files that are hidden for their content."""
-    prefix = scan.project.prefix + join_path(path, "")
-    entries = listing.permitted.items()
-    names = [
-        name for name, kind in entries if needs_content_check(listing.rules, prefix + name, kind)
-    ]
-    if not names:
-        return listing
-    try:
-        folder = scan.project.descend(f"{path}/") if path else scan.project
-    except HitchError as error:
-        if error.code is Code.POLICY_INVALID:
-            raise
-        return None
-    verdict = folder.content_check.judge(folder, names)
-    hidden = [join_path(path, name) for name in verdict.hidden]
-    return replace(
-        listing,
-        permitted={name: kind for name, kind in entries if name not in verdict.hidden},
-        denied=listing.denied + hidden,
-        folders=[each for each in listing.folders if each[0] not in verdict.hidden],
-        inputs={each: _stable_stamp(scan, each) for each in verdict.inputs},
-        hidden_for_content=hidden,
-    )
-
-
-def _is_installed(scan: Scan, path: str, entries: Mapping[str, FileKind]) -> bool:
-    folder, _, name = path.rpartition("/")
-    return is_installed(name, entries.__contains__, scan.folders[folder].__contains__)
-
-
-def join_path(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
+def _outer_rules(project: WorkspacePath) -> Rules:
+    return project.parent.rules if project.parent else project.rules

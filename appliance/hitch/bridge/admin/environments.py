@@ -23,7 +23,10 @@ from hitch.workspace.root import FileKind
 
 
 def environment_routes(services: Services) -> APIRouter:
-    routes, builds = APIRouter(prefix="/owner/environment"), DependencyBuilds(services.audit)
+    routes, builds = (
+        APIRouter(prefix="/owner/environment"),
+        DependencyBuilds(services.audit, services.copies),
+    )
 
     def find_project(target: EnvironmentTarget) -> tuple[Workspace, WorkspacePath]:
         workspace = services.workspaces.select(target.workspace)

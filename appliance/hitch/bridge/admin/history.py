@@ -15,8 +15,8 @@ from hitch.audit.store import AuditQuery
 from hitch.common.values import Value
 from hitch.gate.history import ChangeHistory, describe_write
 from hitch.gate.journal import KEPT_CHANGESETS
+from hitch.snapshots.build_output import export_build_output
 from hitch.tools.framework.tool import Services
-from hitch.views.build_output import export_build_output
 
 MAX_EVENTS = 100
 MAX_WAIT_SECONDS = 30

@@ -1,12 +1,9 @@
 """The container in which dependencies are installed. Only the owner's command line starts one."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 from hitch.launcher.containers.sandbox import HOME, VIEW
 from hitch.launcher.containers.services import copy_mount, resource_name
 from hitch.launcher.containers.spec import ContainerSpec, Mount
-from hitch.launcher.protocol import BUILD_COPY, SCRATCH
+from hitch.launcher.protocol import BUILD_COPY
 from hitch.policy.settings import Settings
 
 ROLE = "builder"
@@ -28,17 +25,6 @@ while [ $((left -= 1)) -gt 0 ]; do
 done
 exit {OUT_OF_TIME}
 """
-
-
-@dataclass(frozen=True)
-class BuildFolder:
-    """The folders of one build, in the layers volume."""
-
-    name: str
-
-    @property
-    def path(self) -> Path:
-        return SCRATCH / f"build-{self.name}"
 
 
 def builder_spec(settings: Settings, user: str) -> ContainerSpec:

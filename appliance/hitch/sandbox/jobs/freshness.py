@@ -16,9 +16,10 @@ from hitch.gate.journal import Journal
 from hitch.git.ignore import find_ignored
 from hitch.sandbox.jobs.job import Job, JobRecord, JobStatus
 from hitch.sandbox.request import CommandRequest
+from hitch.workspace.paths import join_path
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
-from hitch.workspace.scanning import Scan, Scanner, join_path
+from hitch.workspace.scanning import Scan, Scanner
 
 # How long a result waits for a repeated call. After that, the same call runs anew.
 AWAITED_SECONDS = 600

@@ -24,12 +24,14 @@ from hitch.gate.approvals.store import ApprovalStore
 from hitch.gate.journal import Journal
 from hitch.gate.recovery import CommitLocks
 from hitch.git.hidden_files import open_workspaces
+from hitch.launcher.protocol import list_copies
 from hitch.policy.schema import Tier, Toolset
 from hitch.policy.settings import Settings
 from hitch.sandbox.commands import CommandService
 from hitch.sandbox.jobs.job import Job, JobRecord
 from hitch.sandbox.jobs.store import JobRegistry, JobStore
 from hitch.sandbox.local import LocalBackend
+from hitch.snapshots.copy_pool import CopyPool
 from hitch.tools.framework.pause import PauseSwitch
 from hitch.tools.framework.tool_io import ToolFunction
 from hitch.workspace.registry import Workspace, Workspaces
@@ -202,6 +204,7 @@ class Services:
     workspaces: Workspaces
     gate: Gate
     jobs: JobRegistry
+    copies: CopyPool
     commands: CommandService
     audit: AuditLog
     pause: PauseSwitch
@@ -224,14 +227,16 @@ class Services:
         commit_locks = CommitLocks(state)
         commit_locks.recover()
         jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, audit)
+        copies = CopyPool(list_copies(settings.policy.sandbox))
         commands = CommandService(
-            gate, approvals, jobs, audit, settings.policy.sandbox, LocalBackend()
+            gate, approvals, jobs, audit, settings.policy.sandbox, LocalBackend(copies)
         )
         return cls(
             settings=settings,
             workspaces=workspaces,
             gate=gate,
             jobs=jobs,
+            copies=copies,
             commands=commands,
             audit=audit,
             pause=PauseSwitch(state),

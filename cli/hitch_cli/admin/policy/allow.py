@@ -23,10 +23,10 @@ from hitch.git.repository import find_repository
 from hitch.policy import load, parsing
 from hitch.policy.parsing import PolicyDocument
 from hitch.policy.patterns import fold, literal_pattern, path_below
-from hitch.workspace.paths import DeniedError, WorkspacePath
+from hitch.workspace.paths import DeniedError, WorkspacePath, join_path
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
-from hitch.workspace.scanning import Scanner, join_path
+from hitch.workspace.scanning import Scanner
 from hitch_cli.admin.policy import explain
 from hitch_cli.deploy import startup
 from hitch_cli.deploy.instance import Instance, InstanceConfig

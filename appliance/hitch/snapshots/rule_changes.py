@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from hitch.policy.load import builtin_policy
 from hitch.policy.patterns import compile_patterns
-from hitch.workspace.scanning import Scan
+from hitch.workspace.scanning import Scan, digest_denials
 
 # The built-in list that the digests of version 0.1.0 were made with.
 _FIRST_DENY_LIST = """
@@ -30,7 +30,7 @@ def _is_only_upgraded(stored_digest: str, scan: Scan) -> bool:
     rules, built_in = scan.project.rules, builtin_policy().paths.deny
     deny = compile_patterns((*_FIRST_DENY_LIST.split(), *rules.deny.texts[len(built_in) :]))
     denials = scan.denials - {rules.deny.digest, rules.deny_if_ignored.digest} | {deny.digest}
-    if replace(scan, denials=denials).rules_digest != stored_digest or scan.hidden_for_content:
+    if digest_denials(denials) != stored_digest or scan.hidden_for_content:
         return False
     before = replace(rules, deny=deny)
     return all(

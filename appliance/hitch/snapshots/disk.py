@@ -1,9 +1,12 @@
-"""Limits a command's disk use by watching it, since volumes have no quota."""
+"""Limits the use of the disk by watching it, since volumes have no quota."""
 
+import errno
+import os
 import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from hitch.launcher.containers.spec import MB
@@ -13,7 +16,8 @@ RESERVE_BYTES = 64 * MB
 
 
 class DiskWatch:
-    def __init__(self, folder: Path, limit_mb: int, bytes_before: int = 0) -> None:
+    def __init__(self, folder: Path, limit_mb: int, bytes_before: Callable[[], int]) -> None:
+        """`bytes_before` gives what the folder held at the start. It is seldom called."""
         self._folder = folder
         self._limit = limit_mb * MB
         self._bytes_before = bytes_before
@@ -32,7 +36,14 @@ class DiskWatch:
         started = time.monotonic()
         size = size_of(self._folder)
         self._next_count = time.monotonic() + 4 * (time.monotonic() - started)
-        return size - self._bytes_before > self._limit
+        return size - self._bytes_before() > self._limit
+
+
+def require_room(folder: int, size: int) -> None:
+    """Raises unless the disk of an open folder can take `size` more bytes, and keep its reserve."""
+    disk = os.fstatvfs(folder)
+    if disk.f_bavail * disk.f_frsize - size < RESERVE_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def size_of(folder: Path) -> int:

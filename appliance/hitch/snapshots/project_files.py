@@ -1,0 +1,167 @@
+"""Keeps one project's layers current, and fills its working copies from them."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from hitch.common.locations import LAYERS
+from hitch.git.filtered.cache import FilteredRepository, RepositoryCache
+from hitch.launcher.protocol import ProjectStore
+from hitch.snapshots.build_output import build_output_layer
+from hitch.snapshots.layers import Layer, LayerStack
+from hitch.snapshots.snapshot import Snapshot
+from hitch.snapshots.working_copy import WorkingCopy
+from hitch.workspace.paths import WorkspacePath
+from hitch.workspace.registry import Workspace
+from hitch.workspace.scanning import Scan
+
+# Nothing here outlasts the bridge, so no crash can leave a snapshot wrong.
+SNAPSHOTS = LAYERS / "snapshots"
+# The filtered repositories take long to build, so they do outlast it, while they are used.
+REPOSITORIES = LAYERS / "repositories"
+REPOSITORY_DAYS = 30
+
+_FOLDERS_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class CopyContents:
+    """What a working copy holds, besides the filtered repository."""
+
+    dependencies: Sequence[Layer] = ()
+    # Layers to use in place of the project's files and its build output.
+    replacement: Sequence[Layer] = ()
+    has_output: bool = True
+
+
+@dataclass(frozen=True)
+class FilledCopy:
+    """What a working copy was given."""
+
+    scan: Scan
+    repository: FilteredRepository
+    stack: LayerStack
+    # If the project's count differs from this, policy now hides something that was in the copy.
+    hidden_count: int
+
+
+class ProjectFiles:
+    """Any thread may call it."""
+
+    def __init__(self, workspace: Workspace, project: WorkspacePath) -> None:
+        self.store = ProjectStore(project.location)
+        self.output = build_output_layer(self.store)
+        # How long it took to fill the last new copy.
+        self.fill_seconds = 0.0
+        self._snapshot = Snapshot(workspace, project, SNAPSHOTS / secrets.token_hex(8))
+        cache = REPOSITORIES / f"{workspace.id}-{self.store.folder.name}"
+        self._repositories = RepositoryCache(workspace, cache)
+        cache.touch()
+        self._repository, self._repository_version = FilteredRepository(), 0
+        self._rules_digest: str | None = None
+        self._hidden_in_history = 0
+        # The paths at which the build output has yet to be compared with the host's files.
+        self._unreconciled = {""}
+        self._lock = threading.RLock()
+        self._copies: set[WorkingCopy] = set()
+        self.output.listeners.add(self._mark_stale)
+
+    def fill(self, copy: WorkingCopy, contents: CopyContents, poll: bool = True) -> FilledCopy:
+        """Makes `copy` hold the project as it is now. No command may be running in it."""
+        if copy not in self._copies:
+            with self._lock:
+                stack = self._update(contents, poll).stack
+                self._copies.add(copy)
+            # This may take long, so other commands go on meanwhile. What they change is marked as
+            # stale, and is put right below.
+            started, poll = time.monotonic(), False
+            copy.reset(stack)
+            self.fill_seconds = time.monotonic() - started
+        with self._lock, self.output.lock:
+            filled = self._update(contents, poll)
+            copy.reset(filled.stack)
+            return filled
+
+    @contextmanager
+    def update(self, contents: CopyContents, poll: bool) -> Iterator[FilledCopy]:
+        """Updates the layers, and holds them still while the caller sends changes to a copy."""
+        with self._lock, self.output.lock:
+            yield self._update(contents, poll)
+
+    def set_times(self, times: Iterable[tuple[str, str, int]]) -> None:
+        """Gives files the times that a command gave them. Each is a path, a SHA-256 and a time."""
+        with self._lock:
+            for path, sha256, mtime_ns in times:
+                self._snapshot.set_time(path, sha256, mtime_ns)
+
+    def look_for_missed_changes(self) -> None:
+        """Polls the whole project, a few folders at a time so that no command waits for it."""
+        with self._lock:
+            folders = iter(list(self._snapshot.files))
+        while some := list(islice(folders, _FOLDERS_AT_ONCE)):
+            with self._lock:
+                self._snapshot.poll(some)
+            time.sleep(0.01)
+
+    def wait_for_history(self) -> None:
+        """Waits until the filtered repository is no longer shallow for lack of time."""
+        self._repositories.wait()
+
+    def remove_copy(self, copy: WorkingCopy) -> None:
+        self._copies.discard(copy)
+
+    def close(self) -> Path:
+        """Returns the snapshot's folder, for the caller to remove."""
+        with self._lock:
+            self.output.listeners.discard(self._mark_stale)
+            self._repositories.close()
+            self._snapshot.close()
+        return self._snapshot.folder
+
+    def _update(self, contents: CopyContents, poll: bool) -> FilledCopy:
+        try:
+            scan = self._snapshot.update(poll)
+        finally:
+            self._mark_stale(self._snapshot.changed)
+            self._unreconciled |= self._snapshot.changed
+            self._snapshot.changed.clear()
+        self.output.reconcile(scan, self._unreconciled)
+        self._unreconciled = set()
+        self._update_repository(scan)
+        hidden_count = self._snapshot.hidden_count + self._hidden_in_history
+        return FilledCopy(scan, self._repository, self._stack(contents), hidden_count)
+
+    def _update_repository(self, scan: Scan) -> None:
+        before, self._repository = self._repository, self._repositories.update(scan)
+        if self._repository is not before:
+            self._repository_version += 1
+            hides_more = not self._repository.hidden_in_history <= before.hidden_in_history
+            self._hidden_in_history += hides_more and self._rules_digest != scan.rules_digest
+        self._rules_digest = scan.rules_digest
+
+    def _stack(self, contents: CopyContents) -> LayerStack:
+        git = Layer(self._repositories.layer, self._repository.roots, self._repository_version)
+        if contents.replacement:
+            return LayerStack((git, *contents.dependencies, *contents.replacement), {})
+        output = [Layer(self.output.folder)] if contents.has_output else []
+        layers = (git, *contents.dependencies, *output, Layer(self._snapshot.folder))
+        return LayerStack(layers, self._snapshot.files)
+
+    def _mark_stale(self, paths: Iterable[str]) -> None:
+        for copy in list(self._copies):
+            copy.mark_stale(paths)
+
+
+def collect_leftovers() -> list[Path]:
+    """Returns the folders that a new bridge has no use for, for the caller to remove."""
+    oldest = time.time() - REPOSITORY_DAYS * 24 * 3600
+    SNAPSHOTS.mkdir(exist_ok=True)
+    for cache in REPOSITORIES.glob("*"):
+        if cache.stat().st_mtime < oldest:
+            cache.rename(SNAPSHOTS / secrets.token_hex(8))  # A command may soon want its name.
+    return list(SNAPSHOTS.iterdir())

@@ -1,0 +1,338 @@
+"""The plain folder that a sandbox sees as /workspace. It serves one sandbox after another.
+
+Events say where a command has written, and the layers say where they have changed. So reading the
+changes, and making the folder equal to the layers again, cost as much as has changed.
+"""
+
+import errno
+import os
+import secrets
+import stat
+import threading
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
+from pathlib import Path
+
+from hitch.snapshots.file_changes import FileChange, is_within
+from hitch.snapshots.layers import Layer, LayerEntry, LayerStack, MergedFolder
+from hitch.snapshots.manifest import CopyManifest, PathTree, SentFile, fingerprint, make_path_tree
+from hitch.snapshots.tree import (
+    await_next_tick,
+    copy_entry,
+    have_same_bytes,
+    make_folder,
+    open_subfolder,
+    remove_entry,
+    unless_moved,
+)
+from hitch.workspace.changeset import hash_stream
+from hitch.workspace.paths import MAX_DEPTH, join_path
+from hitch.workspace.root import FileKind, Root, open_regular, stat_entry
+from hitch.workspace.watching import FolderWatcher
+
+# Past this many paths, the whole copy is compared instead.
+MAX_SUSPECTS = 50_000
+
+
+class WorkingCopy:
+    """Any thread may call `mark_stale`. The rest serves one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.root = Root(str(folder))
+        self.manifest = CopyManifest(self.root)
+        # What it was last made from.
+        self._layers: Sequence[Layer] = ()
+        self._watcher = FolderWatcher()
+        self._unwatched: set[str] = set()
+        # The paths at which the layers have changed, and those at which a command may have written.
+        self._stale = {""}
+        self._stale_lock = threading.Lock()
+        self._touched: set[str] = set()
+        # The touched paths that were made, removed or renamed.
+        self._restructured: set[str] = set()
+        self._unverified: list[str] = []
+
+    def mark_stale(self, paths: Iterable[str]) -> None:
+        with self._stale_lock:
+            self._stale.update(paths)
+            if len(self._stale) > MAX_SUSPECTS:
+                self._stale = {""}
+
+    def reset(self, stack: LayerStack) -> None:
+        """Makes the folder equal to the layers. No command may be running in it."""
+        self._read_events()
+        self._switch_layers(stack)
+        self.manifest.started_from.clear()
+        needs_verifying = bool(self._restructured)
+        self._open_to_owner()
+        self._check_folders(self._unwatched)
+        if self._stale or self._touched:
+            self.mark_stale(self._touched)
+            self._touched, self._restructured = set(), set()
+            self._write(_Resetter(self, stack))
+            # After this, no write by a command can have the change time of a file just copied.
+            await_next_tick(self.root.descriptor)
+            self._watcher.read()
+        if needs_verifying:
+            self._unverified = list(self.manifest.folders)
+
+    def verify(self, should_stop: Callable[[], bool]) -> bool:
+        """Looks for writes that sent no event, and returns whether another `reset` is needed."""
+        while self._unverified and not should_stop():
+            self._check_folders([self._unverified.pop()])
+        return bool(self._touched)
+
+    def send(self, stack: LayerStack, frozen: Set[str]) -> None:
+        """Brings in the layers' changes while a command runs, except at and below `frozen`."""
+        self._read_events()
+        self._switch_layers(stack)
+        if self._stale:
+            # The next reset looks at them again, since the command may have got in the way.
+            self._touched.update(self._write(_LiveSender(self, stack, frozen)))
+
+    def read_changes(self, skipped: Set[str], is_running: bool = False) -> list[FileChange]:
+        """Returns how the folder differs from what was put in, except at and below `skipped`."""
+        self._read_events()
+        self._open_to_owner()
+        # Two writes send no event for their file: one through a mapping that is still open, and
+        # one through a new hard link.
+        bookkeeping = {*skipped, ".git"}
+        if is_running or not all(is_within(path, bookkeeping) for path in self._restructured):
+            self._check_folders(self.manifest.list_folders(skipped=skipped))
+        else:
+            self._check_folders(path for path in self._unwatched if not is_within(path, skipped))
+        return self.manifest.find_changes(self._touched, skipped) if self._touched else []
+
+    def accept(self, path: str, kind: FileKind, file: SentFile | None = None) -> None:
+        """Records that a running command's change has been read out, and is its own no longer.
+
+        The next `send` then takes it back, unless the layers have it too by then.
+        """
+        folder, _, name = path.rpartition("/")
+        is_known_folder = kind is FileKind.DIR and path in self.manifest.folders
+        if is_known_folder or folder not in self.manifest.folders:
+            return
+        self.mark_stale([path])
+        self.forget(folder, name)
+        if kind is FileKind.DIR:
+            self.manifest.add_folder(folder, name)
+        elif file:
+            self.manifest.folders[folder][name] = file
+
+    def close(self) -> None:
+        self._watcher.close()
+        self.root.close()
+
+    def watch(self, folder: int, path: str) -> None:
+        (self._unwatched.discard if self._watcher.watch(folder, path) else self._unwatched.add)(
+            path
+        )
+
+    def forget(self, folder: str, name: str) -> None:
+        for path in self.manifest.forget(folder, name):
+            self._watcher.unwatch(path)
+            self._unwatched.discard(path)
+
+    def _switch_layers(self, stack: LayerStack) -> None:
+        for layer in {*self._layers} ^ {*stack.layers}:
+            self.mark_stale(layer.roots)
+        self._layers = stack.layers
+
+    def _write(self, writer: "_Resetter") -> set[str]:
+        with self._stale_lock:
+            paths, self._stale = self._stale, set()
+        try:
+            with writer.stack.open() as source:
+                writer.write_folder(source, self.root.descriptor, "", make_path_tree(paths))
+        except BaseException:
+            self.mark_stale(paths)
+            raise
+        return paths
+
+    def _read_events(self) -> None:
+        events = self._watcher.read()
+        if events is None or len(self._touched) > MAX_SUSPECTS:
+            self._touched, self._restructured = {""}, {""}
+        elif events:
+            self._touched.update(event.path for event in events)
+            self._restructured.update(event.path for event in events if event.is_structural)
+
+    def _check_folders(self, paths: Iterable[str]) -> None:
+        if "" not in self._touched:
+            for path in paths:
+                self._touched.update(self.manifest.check_folder(path))
+
+    def _open_to_owner(self) -> None:
+        if stat.S_IMODE(os.fstat(self.root.descriptor).st_mode) != 0o755:
+            os.fchmod(self.root.descriptor, 0o755)
+
+
+class _Resetter:
+    """Makes entries of a working copy equal to the layers', whatever a command has left there."""
+
+    def __init__(self, copy: WorkingCopy, stack: LayerStack) -> None:
+        self.stack = stack
+        self._copy, self._manifest = copy, copy.manifest
+
+    def write_folder(
+        self, source: MergedFolder, target: int, path: str, wanted: PathTree | None
+    ) -> None:
+        if wanted is None:
+            self._copy.watch(target, path)
+            names = [*source.names(), *self._manifest.folders[path], *os.listdir(target)]
+            wanted = dict.fromkeys(names)
+        for name, below in wanted.items():
+            self._write_entry(source, target, path, name, below)
+
+    def _write_entry(
+        self, source: MergedFolder, target: int, folder: str, name: str, below: PathTree | None
+    ) -> None:
+        try:
+            entry = source.find(name) if folder.count("/") < MAX_DEPTH else None
+            if entry is None:
+                self._remove(target, folder, name)
+            elif stat.S_ISDIR(entry.status.st_mode):
+                self._write_subfolder(source, entry, target, folder, name, below)
+            else:
+                self._write_file(entry, target, folder, name)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            # It is unreadable, or has just left its layer, which then marks it as stale again.
+            self._remove(target, folder, name)
+
+    def _write_subfolder(
+        self,
+        source: MergedFolder,
+        entry: LayerEntry,
+        target: int,
+        folder: str,
+        name: str,
+        below: PathTree | None,
+    ) -> None:
+        path, present = join_path(folder, name), stat_entry(target, name)
+        if not (present and stat.S_ISDIR(present.st_mode) and path in self._manifest.folders):
+            self._copy.forget(folder, name)
+            below = None
+        make_folder(target, name, entry.status.st_mode)
+        self._manifest.add_folder(folder, name)
+        with source.below(name, entry) as inner, open_subfolder(target, name) as subfolder:
+            self.write_folder(inner, subfolder, path, below)
+            self._restore_time(subfolder, entry.status.st_mtime_ns)
+
+    def _write_file(self, entry: LayerEntry, target: int, folder: str, name: str) -> None:
+        sent, present = self._manifest.folders[folder].get(name), stat_entry(target, name)
+        source, original = fingerprint(entry.status), self.stack.original(folder, name)
+        if sent and present and sent == (fingerprint(present), source, original):
+            return
+        if present and self._can_stay(entry, target, name, present):
+            _copy_mode_and_time(entry.status, target, name, present)
+        else:
+            self._replace(entry, target, folder, name, present)
+        if join_path(folder, name) in self._manifest.folders:
+            self._copy.forget(folder, name)
+        status = os.lstat(name, dir_fd=target)
+        # A running command may have written to it already.
+        is_ours = status.st_mtime_ns == entry.status.st_mtime_ns
+        sent = SentFile(fingerprint(status) if is_ours else 0, source, original)
+        self._manifest.folders[folder][name] = sent
+
+    def _can_stay(self, entry: LayerEntry, target: int, name: str, present: os.stat_result) -> bool:
+        """Returns whether the right bytes are there already, as after a command wrote them."""
+        are_files = stat.S_ISREG(present.st_mode) and stat.S_ISREG(entry.status.st_mode)
+        if not (are_files and present.st_mode & 0o400 and present.st_nlink == 1):
+            return False
+        is_same_size = present.st_size == entry.status.st_size
+        return is_same_size and have_same_bytes(entry.holders[0], target, name)
+
+    def _replace(
+        self, entry: LayerEntry, target: int, folder: str, name: str, present: os.stat_result | None
+    ) -> None:
+        if present:
+            remove_entry(target, name)
+        copy_entry(entry.holders[0], name, entry.status, target, name)
+
+    def _remove(self, target: int, folder: str, name: str) -> None:
+        self._copy.forget(folder, name)
+        remove_entry(target, name)
+
+    def _restore_time(self, folder: int, mtime_ns: int) -> None:
+        os.utime(folder, ns=(mtime_ns, mtime_ns))
+
+
+class _LiveSender(_Resetter):
+    """Does the same under a running command, which can swap any entry for another at any moment.
+
+    What the command has changed itself is left alone, and is a conflict when it ends.
+    """
+
+    def __init__(self, copy: WorkingCopy, stack: LayerStack, frozen: Set[str]) -> None:
+        super().__init__(copy, stack)
+        self._frozen = frozen
+
+    def _write_entry(
+        self, source: MergedFolder, target: int, folder: str, name: str, below: PathTree | None
+    ) -> None:
+        path, sent = join_path(folder, name), self._manifest.folders[folder].get(name)
+        try:
+            if path in self._frozen or self._is_commands(target, folder, name):
+                return
+            super()._write_entry(source, target, folder, name, below)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        finally:
+            if self._manifest.folders[folder].get(name) is not sent:
+                self._manifest.started_from.setdefault(path, sent.original if sent else None)
+
+    def _is_commands(self, target: int, folder: str, name: str) -> bool:
+        present, known = stat_entry(target, name), self._manifest.folders[folder]
+        if self._manifest.is_as_sent(folder, name, present):
+            return False
+        if present and stat.S_ISDIR(present.st_mode):
+            return name in known  # A folder that both sides made is merged.
+        sent = known.get(name)
+        if not (present and stat.S_ISREG(present.st_mode) and sent and sent.original):
+            return True
+        with open_regular(target, name) as stream:
+            is_same_mode = present.st_mode & 0o777 == sent.original.mode & 0o777
+            return not is_same_mode or hash_stream(stream) != sent.original.sha256
+
+    def _replace(
+        self, entry: LayerEntry, target: int, folder: str, name: str, present: os.stat_result | None
+    ) -> None:
+        """Replaces it in one step, so that a server which reloads never reads half a file."""
+        if present and stat.S_ISDIR(present.st_mode):
+            self._remove(target, folder, name)
+        draft = f".hitch-{secrets.token_hex(8)}"
+        try:
+            copy_entry(entry.holders[0], name, entry.status, target, draft)
+            os.rename(draft, name, src_dir_fd=target, dst_dir_fd=target)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=target)
+            raise
+
+    def _remove(self, target: int, folder: str, name: str) -> None:
+        path = join_path(folder, name)
+        if path in self._manifest.folders:
+            with open_subfolder(target, name) as subfolder:
+                inside: PathTree = dict.fromkeys(self._manifest.folders[path])
+                self.write_folder(MergedFolder(()), subfolder, path, inside)
+            os.rmdir(
+                name, dir_fd=target
+            )  # It fails while the folder holds the command's own files.
+        elif name in self._manifest.folders[folder]:
+            with unless_moved():
+                os.unlink(name, dir_fd=target)
+        self._copy.forget(folder, name)
+
+    def _restore_time(self, folder: int, mtime_ns: int) -> None:
+        """Leaves it, since a running program may compare a folder's time to find new files."""
+
+
+def _copy_mode_and_time(
+    source: os.stat_result, target: int, name: str, present: os.stat_result
+) -> None:
+    if (source.st_mode, source.st_mtime_ns) != (present.st_mode, present.st_mtime_ns):
+        with open_regular(target, name) as stream:
+            os.fchmod(stream.fileno(), source.st_mode & 0o777 | 0o400)
+            os.utime(stream.fileno(), ns=(source.st_mtime_ns, source.st_mtime_ns))
