@@ -4,6 +4,9 @@ import unicodedata
 import pytest
 
 from hitch.git import diff
+from hitch.git.repository import discover_registration
+from hitch.policy.settings import Host
+from support.local import Tools
 from support.trees import git, repository, write
 
 NFD = unicodedata.normalize("NFD", "café.txt")
@@ -99,6 +102,28 @@ def test_a_filtered_file_is_not_compared_with_its_stored_form(tools, root):
         assert "a.dat\nNot compared" in tools("git_diff", mode=mode)["diff"]
     changes = [entry["change"] for entry in tools("git_status")["unstaged"]]
     assert changes == ["possibly modified", "modified"]
+
+
+@pytest.mark.parametrize("place", ["above", "index", "info", "global", "macro", "linked"])
+def test_a_filter_is_found_wherever_git_reads_attributes(tmp_path, root, place):
+    rule = "*.dat filter=crypt\n"
+    repository(root, {"app/d/a.dat": "cipher\n", "empty": ""})
+    host = Host(git_attributes=rule) if place == "global" else None
+    tools = Tools(tmp_path / "state", discover_registration(root / "app"), host=host)
+    write(root, {"app/d/a.dat": "plain\n"})
+    assert added(tools) == (set() if host else {"plain"})
+    files = {
+        "above": {".gitattributes": rule},
+        "info": {".git/info/attributes": rule},
+        "macro": {".gitattributes": "[attr]x filter=c\n", "app/d/.gitattributes": "*.dat x\n"},
+    }
+    write(root, files.get(place, {}))
+    if place in ("index", "linked"):
+        git(write(root, {"app/d/.gitattributes": rule}), "add", "app/d/.gitattributes")
+        (root / "app/d/.gitattributes").unlink()
+    if place == "linked":
+        (root / "app/d/.gitattributes").symlink_to(root / "empty")
+    assert "a.dat\nNot compared" in tools("git_diff", path="d/a.dat")["diff"]
 
 
 def test_too_many_new_files(tools, root, monkeypatch):

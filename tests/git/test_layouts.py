@@ -24,6 +24,10 @@ def assert_works(tools, folder, path=".", prefix=""):
     assert f"+++ b/{prefix}new\n" in diff
     assert tools("git_log", path=path)["commits"][-1]["subject"] == "First"
     assert f"+++ b/{prefix}a\n" in tools("git_log", ref="HEAD", path=path)["diff"]
+    assert f"+++ b/{prefix}a\n" in tools("git_diff", ref="HEAD", path=path)["diff"]
+    assert tools("read_file", path=f"{prefix}a", ref="HEAD")["content"] == "1\n"
+    (found,) = tools("git_log", search="1", path=path)["commits"]
+    assert tools("git_log", blame=f"{prefix}a", ref="HEAD")["commits"] == [found]
 
 
 @pytest.mark.parametrize("mounted_alone", [False, True])
@@ -42,6 +46,10 @@ def test_a_subfolder_never_shows_its_siblings(tmp_path, root, mounted_alone):
         tools("git_log"),
         tools("git_log", ref="HEAD~1"),
         tools.error("git_log", ref="HEAD"),
+        tools("git_log", ref="HEAD~1..HEAD"),
+        tools("git_log", search="sibling"),
+        tools("git_diff", ref="HEAD~1..HEAD"),
+        tools("git_diff", ref="HEAD~1"),
     ]
     assert "sibling" not in str(replies)
     assert replies[0]["staged"] == [{"path": "moved", "change": "added"}]
@@ -116,3 +124,4 @@ def test_a_shallow_clone(tmp_path, tools, root):
     origin = repository(repository(tmp_path / "origin", {}), {"a": "1\n"})
     git(root, "clone", "--depth=1", origin.as_uri(), ".")
     assert_works(tools, root)
+    assert "shallow" in tools("git_log", blame="a")["note"]

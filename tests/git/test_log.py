@@ -57,7 +57,7 @@ def test_long_messages_and_diffs_fit_a_reply(tools, root):
 
 
 @pytest.mark.parametrize(
-    "ref", ["--output=x", "-p", "HEAD:a", ":/First", "HEAD^{tree}", "HEAD..HEAD", "^HEAD", "a\0"]
+    "ref", ["--output=x", "-p", "HEAD:a", ":/First", "HEAD^{tree}", "..-p", "^HEAD", "a\0"]
 )
 def test_a_ref_that_is_not_one_commits_name_is_refused(tools, root, ref):
     repository(root, {"a": ""})

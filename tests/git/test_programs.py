@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from hitch.common.errors import HitchError
-from hitch.git import process
+from hitch.git import private, process
 from hitch.git.ignore import find_ignored, find_tracked_but_ignored
 from hitch.git.private import open_git
 from hitch.git.repository import find_repository
@@ -39,6 +39,10 @@ def use_everything(tools):
         tools("git_diff", mode=mode)
     tools("git_log")
     tools("git_log", ref="HEAD")
+    tools("git_log", search="1")
+    tools("git_log", blame="a")
+    tools("git_diff", ref="HEAD")
+    tools("read_file", path="a", ref="HEAD")
     top = tools.workspace.top()
     summarize_repository(tools.workspace, top)
     find_ignored(tools.workspace, top, ["a"])
@@ -96,14 +100,14 @@ def test_a_pager(tools, root, program):
 
 
 def test_a_program_in_a_submodules_config(tmp_path, tools, root, program):
-    git(repository(root, {}), "submodule", "add", repository(tmp_path / "lib", FILES), "lib")
+    git(repository(root, FILES), "submodule", "add", repository(tmp_path / "lib", FILES), "lib")
     git(root, "config", "--file", ".gitmodules", "submodule.lib.ignore", "none")
     git(root, "commit", "-am", "Second")
     git(root / "lib", "config", "core.fsmonitor", program)
     # Even told to look inside, git finds no second git to do it.
     found = find_repository(tools.workspace, tools.workspace.top())
-    with open_git(found) as private, pytest.raises(HitchError):
-        private("status")
+    with open_git(found) as opened, pytest.raises(HitchError):
+        opened("status")
     assert_only_plain_git_runs_it(tools, root, program, "status")
 
 
@@ -162,3 +166,10 @@ def test_a_git_that_hangs_is_stopped(tools, root, monkeypatch):
     os.mkfifo(root / ".git/packed-refs")
     monkeypatch.setattr(process, "MAX_SECONDS", 0.2)
     assert "seconds" in tools.error("git_log", ref="other")["message"]
+
+
+def test_the_processes_of_one_call_share_its_time(tools, root, monkeypatch):
+    repository(root, FILES)
+    monkeypatch.setattr(private, "MAX_SECONDS", 0)
+    for question in ({"search": "1"}, {"blame": "a"}):
+        assert "seconds" in tools.error("git_log", **question)["message"]

@@ -38,6 +38,16 @@ def repository(root, files):
     return Path(root)
 
 
+def commit_files(root, message, files):
+    """Commits `files`, whether ignored or not, and returns the id. None deletes a file."""
+    for name in (name for name, content in files.items() if content is None):
+        git(root, "rm", "-q", "--", name)
+    write(root, {name: content for name, content in files.items() if content is not None})
+    git(root, "add", "-Af")
+    git(root, "commit", "-qm", message, "--allow-empty")
+    return git(root, "rev-parse", "HEAD").strip()
+
+
 def snapshot(root):
     """Every entry under `root`, with its mode and its bytes or target."""
     found = {}

@@ -85,6 +85,7 @@ def test_the_tier_is_that_of_the_machines_own_workspaces(connect, tmp_path):
 def test_a_tool_that_is_denied_here_is_denied_there(connect, remote):
     local = connect(run_command="deny", todo_add="deny", git_log="deny")
     calls = [*COMMANDS, ("call_capability", TODO), ("git_log", {})]
+    calls.append(("read_file", {"path": "a", "ref": "HEAD"}))
     assert {error_of(local, *call) for call in calls} == {"POLICY_DENIED"}
     assert remote.paths == []
     assert {"git_log", "git_diff", "run_command"} & offered(local) == {"git_diff"}

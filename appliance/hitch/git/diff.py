@@ -7,14 +7,23 @@ entry away or back changes its ctime, which reveals such a swap afterwards.
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 from hitch.common.errors import Code, HitchError
+from hitch.git.attributes import find_filtered_files
+from hitch.git.changes import (
+    RAW_OPTIONS,
+    DiffPair,
+    exclude_paths,
+    find_withheld,
+    parse_raw,
+    shorten_paths,
+)
 from hitch.git.path_filter import GitPathFilter
-from hitch.git.private import PrivateGit, find_filtered_files, literal_pathspec
+from hitch.git.private import PrivateGit, literal_pathspec
 from hitch.git.process import MAX_OUTPUT_BYTES
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
@@ -32,17 +41,8 @@ DiffMode = Literal["unstaged", "staged", "head"]
 
 MAX_NEW_FILES = 10_000
 
-_OPTIONS = (
-    *("--raw", "-z"),
-    # Nothing outside the folder where git runs, which is the workspace's part of the work tree.
-    "--relative",
-    # So that a denied file is still known for what it is under a new name.
-    "--find-copies",
-    # Git reports an unmerged path in a bare line that belongs to no file's section.
-    "--diff-filter=u",
-    # To see changes inside a submodule, git would run there under the submodule's own config.
-    "--ignore-submodules=dirty",
-)
+# So that a denied file is still known for what it is under a new name.
+_OPTIONS = (*RAW_OPTIONS, "--find-copies")
 _FILTERED_NOTE = b"Not compared: git stores this file through a filter, which hitch does not run.\n"
 _CHANGED_NOTE = b"Not compared: this file changed while git read it. Ask again.\n"
 
@@ -54,19 +54,6 @@ class GitDiff:
     withheld: int
     # The file of each section, relative to the project.
     paths: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class _DiffPair:
-    """A changed file, relative to the project. Its two names differ for a rename or a copy."""
-
-    source: str
-    path: str
-
-    def header(self, prefix: str) -> bytes:
-        """Returns the line with which git opens this file's section."""
-        old, new = _quote_path(f"a/{prefix}{self.source}"), _quote_path(f"b/{prefix}{self.path}")
-        return _HEADER_START + old + b" " + new
 
 
 def diff_uncommitted(
@@ -95,27 +82,87 @@ def diff_commits(
     return _compare(git, project, scope, ("diff-tree", "-r", old, new))
 
 
+def diff_range(git: PrivateGit, project: WorkspacePath, scope: str, old: str, new: str) -> GitDiff:
+    """Diffs two commits that may be far apart."""
+    return _compare_distant(git, project, scope, ("diff-tree", "-r", old, new), f"{old}...{new}")
+
+
+def diff_revision(
+    git: PrivateGit, project: WorkspacePath, scope: str, mode: DiffMode, base: str
+) -> GitDiff:
+    """Diffs from a commit to the index, to the tracked files on disk, or to all of them."""
+    head, moved = git.commit_id("HEAD"), set()
+    if head:
+        # Only the owner stages files, so no guess of the model's is compared here.
+        staged = _list_pairs(git, "diff-index", "--cached", head, *_OPTIONS)
+        path_filter = GitPathFilter(project)
+        moved = {pair.path for pair in staged if not pair.is_permitted(path_filter)}
+    withheld = _add_new_files(git, project, scope) if mode == "head" else 0
+    command = ("diff-index", "--cached") if mode == "staged" else ("diff-index",)
+    between = f"{base}...{head or base}"
+    diff = _compare_distant(git, project, scope, (*command, base), between, moved, mode != "staged")
+    return GitDiff(diff.patch, diff.withheld + withheld, diff.paths)
+
+
+def _compare_distant(
+    git: PrivateGit,
+    project: WorkspacePath,
+    scope: str,
+    command: Sequence[str],
+    between: str,
+    moved: Collection[str] = (),
+    on_disk: bool = False,
+) -> GitDiff:
+    """Runs a diff whose two sides the model chose, without letting git read any hidden file.
+
+    Git would take a file that resembles a hidden one for its copy, and so confirm a guess at its
+    content. Here a file counts as a copy only if a commit in the range `between` made it one, or
+    if it is in `moved`.
+    """
+    path_filter = GitPathFilter(project)
+    pairs = _list_pairs(git, *command, *RAW_OPTIONS, "--no-renames")
+    hidden = {pair.path for pair in pairs if not pair.is_permitted(path_filter)}
+    if hidden:
+        paths = [literal_pathspec(path) for path in shorten_paths(path_filter, hidden)]
+        commits = git("rev-list", "--full-history", "--no-merges", between, "--", *paths)
+        copies = find_withheld(git, path_filter, commits.decode().split()).values()
+        hidden |= {pair.path for pair in pairs} & set(moved).union(*copies)
+    left_out = {path for path in hidden if scope == "." or f"{path}/".startswith(f"{scope}/")}
+    excluded = exclude_paths(path_filter, left_out)
+    diff = _compare(git, project, scope, command, on_disk, excluded)
+    return GitDiff(diff.patch, diff.withheld + len(left_out), diff.paths)
+
+
+def _list_pairs(git: PrivateGit, *command: str) -> list[DiffPair]:
+    return parse_raw(git(*command, "--", "."))[0]
+
+
 def _compare(
     git: PrivateGit,
     project: WorkspacePath,
     scope: str,
     command: Sequence[str],
     on_disk: bool = False,
+    excluded: Sequence[str] | None = None,
 ) -> GitDiff:
-    """Runs a diff command, and keeps only the sections whose header is that of a permitted file."""
+    """Runs a diff command, and keeps only the sections whose header is that of a permitted file.
+
+    `excluded` has pathspecs for the hidden files and their copies, if those are already known.
+    """
     prefix, path_filter, started_ns = project.prefix, GitPathFilter(project), time.time_ns()
     prefixes = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
-    pairs, untrusted = _parse_raw(
-        git(*command, *_OPTIONS, "--patch", *prefixes, "--", literal_pathspec(scope))
-    )
+    # Git matches each index entry against a pathspec, even one that stands for everything.
+    is_whole = scope == "." and not git.prefix and not excluded
+    pathspecs = () if is_whole else (literal_pathspec(scope), *(excluded or ()))
+    pairs, untrusted = parse_raw(git(*command, *_OPTIONS, "--patch", *prefixes, "--", *pathspecs))
     # A file in the scope may have come from a denied one outside it.
-    everywhere = pairs if scope == "." else _parse_raw(git(*command, *_OPTIONS, "--", "."))[0]
-    hidden = {p.path for p in {*pairs, *everywhere} if not path_filter.permits(p.source, p.path)}
-    permitted = {pair.header(prefix): pair for pair in pairs}
+    outside = _list_pairs(git, *command, *_OPTIONS) if scope != "." and excluded is None else ()
+    hidden = {pair.path for pair in {*pairs, *outside} if not pair.is_permitted(path_filter)}
+    permitted = {_make_header(pair, prefix): pair for pair in pairs}
     # Two pairs of odd names can share one header.
     for pair in pairs:
         if pair.path in hidden:
-            permitted.pop(pair.header(prefix), None)
+            permitted.pop(_make_header(pair, prefix), None)
     filtered = (
         find_filtered_files(git, [pair.path for pair in permitted.values()]) if on_disk else set()
     )
@@ -154,19 +201,10 @@ def _add_new_files(git: PrivateGit, project: WorkspacePath, scope: str) -> int:
     return len(files) - len(new)
 
 
-def _parse_raw(output: bytes) -> tuple[list[_DiffPair], bytes]:
-    """Splits `--raw --patch` output into the raw records, whose names are exact, and the patch."""
-    pairs, position = [], 0
-
-    def field() -> str:
-        nonlocal position
-        start, position = position, output.index(b"\0", position) + 1
-        return os.fsdecode(output[start : position - 1])
-
-    while output.startswith(b":", position):
-        status, source = field().rpartition(" ")[2], field()
-        pairs.append(_DiffPair(source, field() if status.startswith(("R", "C")) else source))
-    return pairs, output[position:].removeprefix(b"\0")
+def _make_header(pair: DiffPair, prefix: str) -> bytes:
+    """Returns the line with which git opens this file's section."""
+    old, new = _quote_path(f"a/{prefix}{pair.source}"), _quote_path(f"b/{prefix}{pair.path}")
+    return _HEADER_START + old + b" " + new
 
 
 def split_sections(patch: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -176,7 +214,7 @@ def split_sections(patch: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield _HEADER_START + names, body + b"\n"
 
 
-def _add_prefix(body: bytes, pair: _DiffPair, prefix: str) -> bytes:
+def _add_prefix(body: bytes, pair: DiffPair, prefix: str) -> bytes:
     """Adds the prefix to the lines that name a rename or a copy, where git leaves it off."""
     if not prefix or pair.source == pair.path:
         return body

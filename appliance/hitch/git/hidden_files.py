@@ -95,16 +95,34 @@ class GitContentCheck:
     history: WriteHistory
 
     def judge(self, folder: WorkspacePath, names: Sequence[str]) -> ContentVerdict:
-        verdict, repository = ContentVerdict(), None
-        # Without its repository nothing counts as tracked or committed, which only hides more.
-        with suppress(HitchError):
-            repository = find_repository(self, folder)
+        verdict, repository = ContentVerdict(), self._find_repository(folder)
         committed = [n for n in names if folder.rules.allows_as_committed(folder.prefix + n)]
         if committed:
             self._hide_edited(folder, committed, repository, verdict)
         if others := [name for name in names if name not in committed]:
             self._hide_ignored_settings(folder, others, repository, verdict)
         return verdict
+
+    def hides_version(self, folder: WorkspacePath, name: str, blob: str | None) -> bool:
+        """Returns whether either rule hides a version from git's history, whatever is on disk.
+
+        The owner allowed only the version in HEAD. And a settings file is often ignored only
+        after it was committed by mistake.
+        """
+        verdict, repository = ContentVerdict(), self._find_repository(folder)
+        index, start = _read_index(folder, repository, verdict)
+        if folder.rules.allows_as_committed(folder.prefix + name):
+            allowed = _find_committed_blob(repository, index, start + name) if repository else None
+            return allowed is None or blob != allowed
+        if start + name in index.files:
+            return False
+        return bool(self._find_ignored(folder, [name], repository, verdict))
+
+    def _find_repository(self, folder: WorkspacePath) -> GitRepository | None:
+        # Without its repository nothing counts as tracked or committed, which only hides more.
+        with suppress(HitchError):
+            return find_repository(self, folder)
+        return None
 
     def _hide_edited(
         self,

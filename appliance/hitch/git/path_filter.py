@@ -6,27 +6,55 @@ from hitch.workspace.root import FileKind
 
 
 class GitPathFilter:
-    """Decides which paths may be shown. It caches folders, so use one for each call."""
+    """Decides which paths may be shown. It caches its answers, so use one for each call."""
 
     def __init__(self, base: WorkspacePath) -> None:
         self._base = base
         self._folders = {"": base}
+        self._paths: dict[str, bool] = {}
+        self._versions: dict[tuple[str, str | None], bool] = {}
 
     def permits(self, *paths: str) -> bool:
         """Returns whether all of these paths from the base may be shown. They need not exist."""
-        try:
-            return all(self._permits(path) for path in paths)
-        except HitchError as error:
-            if error.code is Code.POLICY_INVALID:
-                raise
+        return all(map(self._permits, paths))
+
+    def permits_version(self, path: str, blob: str | None = None) -> bool:
+        """Returns whether a file that git holds may be shown: that blob, or else every version."""
+        if not self._base.rules.allows_as_committed(self._base.prefix + path):
+            blob = None  # One answer holds for all of them.
+        if (path, blob) not in self._versions:
+            self._versions[path, blob] = self.permits(path) and not self._hides_version(path, blob)
+        return self._versions[path, blob]
+
+    def _hides_version(self, path: str, blob: str | None) -> bool:
+        above, slash, name = path.rpartition("/")
+        folder = self._find_folder(above + slash)
+        if not folder.rules.depends_on_content(folder.prefix + name):
             return False
+        return folder.content_check.hides_version(folder, name, blob)
 
     def _permits(self, path: str) -> bool:
+        if path not in self._paths:
+            try:
+                self._paths[path] = self._check_path(path)
+            except HitchError as error:
+                if error.code is Code.POLICY_INVALID:
+                    raise
+                self._paths[path] = False
+        return self._paths[path]
+
+    def _check_path(self, path: str) -> bool:
         above, slash, _ = path.rstrip("/").rpartition("/")
-        folder = above + slash
-        if folder not in self._folders:
-            self._folders[folder] = self._base.descend(folder)
-        entry = self._folders[folder].descend(path.removeprefix(folder))
+        entry = self._find_folder(above + slash).descend(path.removeprefix(above + slash))
         # A folder made where a denied file once was must not unlock that file's history.
         was_file = entry.kind is FileKind.DIR and not path.endswith("/") and not entry.has(".git")
         return not (was_file and entry.rules.denies(str(entry), False))
+
+    def _find_folder(self, prefix: str) -> WorkspacePath:
+        if prefix not in self._folders:
+            known = ""
+            for name in prefix.split("/")[:-1]:
+                above, known = self._folders[known], f"{known}{name}/"
+                if known not in self._folders:
+                    self._folders[known] = above.child(name, as_dir=True)
+        return self._folders[prefix]

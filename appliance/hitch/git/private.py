@@ -5,16 +5,18 @@ one has a config that hitch writes, and symlinks to the real data.
 """
 
 import hashlib
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from hitch.git.process import run_git, split_records
+from hitch.git.process import MAX_SECONDS, run_git, split_records
 from hitch.git.repository import (
     GitLayout,
     GitRepository,
@@ -38,11 +40,14 @@ class PrivateGit:
     prefix: str = ""
     object_format: str = "sha1"
     variables: Mapping[str, str] = field(default_factory=dict)
+    # By `time.monotonic`. No process runs beyond it.
+    deadline: float = math.inf
 
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.work_tree)}
         variables.update(self.variables)
-        return run_git(arguments, str(self.work_tree / self.prefix), variables, stdin, ok)
+        cwd = str(self.work_tree / self.prefix)
+        return run_git(arguments, cwd, variables, stdin, ok, self.deadline)
 
     def records(
         self, *arguments: str, send: Iterable[str] = (), ok: Container[int] = (0,)
@@ -54,6 +59,10 @@ class PrivateGit:
     def with_env(self, **variables: str | Path) -> Self:
         added = {name: str(value) for name, value in variables.items()}
         return replace(self, variables={**self.variables, **added})
+
+    def with_time_limit(self) -> Self:
+        """Returns a git whose processes share the time of one, so that they fit in a tool call."""
+        return replace(self, deadline=time.monotonic() + MAX_SECONDS)
 
     def with_real_refs(self, layout: GitLayout) -> Self:
         """Returns a git that uses the work tree's real HEAD, HEAD lock and reflogs.
@@ -99,7 +108,7 @@ def open_git(repository: GitRepository) -> Iterator[PrivateGit]:
     with _private_folder(settings, read_excludes(repository)) as folder:
         (folder / "HEAD").write_bytes(read_git_file(layout.git_dir / "HEAD"))
         for name, target in _list_links(layout):
-            (folder / name).symlink_to(target)
+            os.symlink(target, f"{folder}/{name}")
         object_format = dict(settings).get("extensions.objectformat", "sha1")
         git = PrivateGit(folder, layout.work_tree, repository.prefix, object_format)
         if attributes := repository.host.git_attributes:
@@ -136,18 +145,6 @@ def read_excludes(repository: GitRepository) -> bytes:
     return os.fsencode(repository.host.git_excludes) + b"\n" + own
 
 
-def find_filtered_files(git: PrivateGit, paths: Sequence[str]) -> set[str]:
-    """Returns those of `paths` that git stores through a program, such as LFS or git-crypt.
-
-    That program is not run, so their bytes on disk cannot be compared with what git holds.
-    """
-    if not paths:
-        return set()
-    answer = git.records("check-attr", "--stdin", "-z", "filter", send=paths)
-    values = zip(answer[::3], answer[2::3], strict=True)
-    return {path for path, value in values if value not in ("unspecified", "unset")}
-
-
 @contextmanager
 def _private_folder(settings: Iterable[GitSetting], patterns: bytes) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="hitch-git-") as name:
@@ -158,7 +155,7 @@ def _private_folder(settings: Iterable[GitSetting], patterns: bytes) -> Iterator
         yield folder
 
 
-def _list_links(layout: GitLayout) -> Iterator[tuple[str, Path]]:
+def _list_links(layout: GitLayout) -> Iterator[tuple[str, str]]:
     split_index = [name for name in os.listdir(layout.git_dir) if name.startswith("sharedindex.")]
-    yield from ((name, layout.common_dir / name) for name in COMMON_DATA)
-    yield from ((name, layout.git_dir / name) for name in (*WORK_TREE_DATA, *split_index))
+    yield from ((name, f"{layout.common_dir}/{name}") for name in COMMON_DATA)
+    yield from ((name, f"{layout.git_dir}/{name}") for name in (*WORK_TREE_DATA, *split_index))

@@ -1,12 +1,16 @@
 """The only place where git is started, with a fixed environment and limits on time and output."""
 
 import logging
+import math
 import os
+import select
 import signal
 import subprocess
 import tempfile
-import threading
-from collections.abc import Container, Mapping, Sequence
+import time
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import IO
 
 from hitch.common.errors import Code, HitchError
 from hitch.common.programs import find_program
@@ -14,6 +18,7 @@ from hitch.common.programs import find_program
 MAX_SECONDS = 30
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_LOGGED_BYTES = 2000
+_PIPE_BYTES = 65_536
 _DISK_FULL = (b"No space left on device", b"Disk quota exceeded", b"Out of diskspace")
 
 # The whole environment: nothing is inherited.
@@ -36,17 +41,23 @@ ENVIRONMENT = {
 log = logging.getLogger("hitch.git")
 
 
+class GitTimeoutError(HitchError):
+    """Says that git was stopped because its time was up."""
+
+
 def run_git(
     arguments: Sequence[str],
     cwd: str = "/",
     variables: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     ok: Container[int] = (0,),
+    deadline: float = math.inf,
 ) -> bytes:
-    """Returns git's output, and raises unless its exit code is one of `ok`."""
-    with tempfile.TemporaryFile() as stdin_file, tempfile.TemporaryFile() as stderr_file:
-        stdin_file.write(stdin)
-        stdin_file.seek(0)
+    """Returns git's output, and raises unless its exit code is one of `ok`.
+
+    Git is stopped after `MAX_SECONDS`, or sooner when `time.monotonic` reaches `deadline`.
+    """
+    with _open_input(stdin) as stdin_file, tempfile.TemporaryFile() as stderr_file:
         with subprocess.Popen(
             [find_program("git"), *arguments],
             cwd=cwd,
@@ -55,7 +66,11 @@ def run_git(
             stdout=subprocess.PIPE,
             stderr=stderr_file,
         ) as process:
-            output = _read_output(process)
+            try:
+                output = _read_output(process, min(deadline, time.monotonic() + MAX_SECONDS))
+            except BaseException:
+                process.kill()
+                raise
         if process.returncode in ok:
             return output
         # Git's message can name a denied file, so it goes only to the owner's log.
@@ -82,22 +97,33 @@ def split_records(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def _read_output(process: "subprocess.Popen[bytes]") -> bytes:
+@contextmanager
+def _open_input(data: bytes) -> Iterator[IO[bytes] | int]:
+    if not data:
+        yield subprocess.DEVNULL
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        yield file
+
+
+def _read_output(process: "subprocess.Popen[bytes]", deadline: float) -> bytes:
+    """Reads until git closes its output, which it does only by ending."""
     assert process.stdout
-    deadline = threading.Timer(MAX_SECONDS, process.kill)
-    deadline.start()
-    try:
-        output = process.stdout.read(MAX_OUTPUT_BYTES + 1)
+    output, poller = bytearray(), select.poll()
+    poller.register(process.stdout, select.POLLIN)
+    while (seconds := deadline - time.monotonic()) > 0 and poller.poll(seconds * 1000):
+        if not (chunk := os.read(process.stdout.fileno(), _PIPE_BYTES)):
+            if process.wait() == -signal.SIGKILL:
+                raise _limit_error("memory")
+            return bytes(output)
+        output += chunk
         if len(output) > MAX_OUTPUT_BYTES:
-            process.kill()
             raise _limit_error(f"{MAX_OUTPUT_BYTES} bytes of output")
-        if process.wait() == -signal.SIGKILL:
-            raise _limit_error(f"{MAX_SECONDS} seconds, or of memory")
-        return output
-    finally:
-        deadline.cancel()
+    raise _limit_error(f"{MAX_SECONDS} seconds", GitTimeoutError)
 
 
-def _limit_error(limit: str) -> HitchError:
-    hint = "Ask for less with `path`, or add generated files to .gitignore."
-    return HitchError(Code.GIT_FAILED, f"Git went over its limit of {limit}.", hint)
+def _limit_error(limit: str, kind: type[HitchError] = HitchError) -> HitchError:
+    hint = "Ask for less with `path` or a shorter range, or add generated files to .gitignore."
+    return kind(Code.GIT_FAILED, f"Git went over its limit of {limit}.", hint)

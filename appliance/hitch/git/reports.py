@@ -4,23 +4,33 @@ Every path in a report is permitted by policy, and starts at the workspace's roo
 """
 
 import re
+from collections.abc import Sequence
 from typing import Self
 
 from hitch.common.errors import Code, HitchError
-from hitch.common.replies import CONTENT_CHARS, cost, fit_items, head, size
+from hitch.common.replies import CONTENT_CHARS, cost, fit_items, fit_texts, head, size
 from hitch.common.values import Value
-from hitch.git.diff import DiffMode, GitDiff, diff_commits, diff_uncommitted
+from hitch.git.attributes import find_filtered_files
+from hitch.git.diff import (
+    DiffMode,
+    GitDiff,
+    diff_commits,
+    diff_range,
+    diff_revision,
+    diff_uncommitted,
+)
 from hitch.git.path_filter import GitPathFilter
-from hitch.git.private import PrivateGit, find_filtered_files, literal_pathspec, open_git
+from hitch.git.private import PrivateGit, literal_pathspec, open_git
 from hitch.git.repository import GitRepository
+from hitch.git.revisions import find_diff_base, list_refs, resolve_commit, resolve_revisions
 from hitch.git.status import StatusArea, StatusEntry, read_status
 
 MAX_LINE_CHARS = 300
 MAX_BODY_CHARS = 4000
 MAX_PARENTS = 16
+# What the names of the local branches may take in a reply, and those of the remote ones.
+BRANCHES_CHARS = 2000
 
-# A name or an id, then steps to an ancestor. No option, range, search or `REV:path` fits.
-_REF = re.compile(r"(?!.*\.\.)[\w@][\w@./+#=,-]*([~^][0-9]*)*")
 _FIELDS = ("%H", "%P", "%an", "%aI", "%s", "%b")
 
 _NAME_LINES = re.compile(rb'(?m)^(diff --git |--- "?a/|\+\+\+ "?b/|rename |copy |Binary files ).*')
@@ -37,6 +47,9 @@ class CommitDetails(CommitSummary):
     body: str
     parents: tuple[str, ...]
 
+    def summarize(self) -> CommitSummary:
+        return CommitSummary(id=self.id, author=self.author, date=self.date, subject=self.subject)
+
 
 class NoRepository(Value):
     is_repo: bool = False
@@ -50,8 +63,15 @@ class GitPage(Value):
     note: str | None
 
     @classmethod
-    def of(cls, next_offset: int | None, withheld: int = 0, /, **fields: object) -> Self:
-        notes = []
+    def of(
+        cls,
+        next_offset: int | None,
+        withheld: int = 0,
+        remarks: Sequence[str] = (),
+        /,
+        **fields: object,
+    ) -> Self:
+        notes = list(remarks)
         if withheld:
             notes.append(f"Policy withholds {withheld} changed file(s), names and content.")
         if next_offset is not None:
@@ -104,6 +124,8 @@ class GitStatusReport(GitPage):
     upstream: str | None
     ahead: int
     behind: int
+    branches: list[str]
+    remote_branches: list[str]
     conflicted: list[str]
     staged: list[StatusMove | StatusChange]
     unstaged: list[StatusMove | StatusChange]
@@ -132,14 +154,19 @@ def report_status(repository: GitRepository, offset: int) -> GitStatusReport:
         filtered = find_filtered_files(
             git, [entry.path for entry in entries if entry.is_edit_on_disk]
         )
+        local, remote, notes = _list_branches(git)
     changes = [_describe_entry(entry, project.prefix, filtered) for entry in entries[offset:]]
-    end = offset + max(len(fit_items(changes)), 1)
+    budget = CONTENT_CHARS - sum(cost(name) + 1 for name in (*local, *remote))
+    end = offset + max(len(fit_items(changes, budget)), 1)
     areas: dict[StatusArea, list[StatusChange]] = {area: [] for area in StatusArea}
     for entry, change in zip(entries[offset:end], changes, strict=False):
         areas[entry.area].append(change)
     return GitStatusReport.of(
         end if end < len(entries) else None,
         len(hidden),
+        notes,
+        branches=local,
+        remote_branches=remote,
         branch=status.branch,
         upstream=status.upstream,
         ahead=status.ahead,
@@ -150,6 +177,20 @@ def report_status(repository: GitRepository, offset: int) -> GitStatusReport:
         untracked=[change.path for change in areas[StatusArea.UNTRACKED]],
         withheld=len(hidden),
     )
+
+
+def _list_branches(git: PrivateGit) -> tuple[list[str], list[str], list[str]]:
+    """Returns the local and the remote branches that fit, and a note if some do not."""
+    # Sorting by date reads each branch's commit, so it is done only when there are too many.
+    for order in ("refname", "-committerdate"):
+        refs = list_refs(git, f"--sort={order}", "refs/heads", "refs/remotes")
+        local = [name for kind, name in refs if kind == "heads"]
+        remote = [name for kind, name in refs if kind == "remotes" and not name.endswith("/HEAD")]
+        shown = fit_texts(local, BRANCHES_CHARS), fit_texts(remote, BRANCHES_CHARS)
+        if shown == (local, remote):
+            return *shown, []
+    note = f"Of {len(local)} local and {len(remote)} remote branches, the latest are listed."
+    return *shown, [note]
 
 
 def _describe_entry(entry: StatusEntry, prefix: str, filtered: set[str]) -> StatusChange:
@@ -164,17 +205,32 @@ def _describe_entry(entry: StatusEntry, prefix: str, filtered: set[str]) -> Stat
 
 
 def report_diff(
-    repository: GitRepository, scope: str, mode: DiffMode, offset: int, max_bytes: int
+    repository: GitRepository,
+    scope: str,
+    mode: DiffMode,
+    ref: str | None,
+    offset: int,
+    max_bytes: int,
 ) -> GitDiffReport:
-    with open_git(repository) as git:
-        diff = diff_uncommitted(git, repository.project, scope, mode)
+    with open_git(repository) as opened:
+        git, project = opened.with_time_limit(), repository.project
+        if not ref:
+            diff = diff_uncommitted(git, project, scope, mode)
+        elif isinstance(chosen := resolve_revisions(git, ref), str):
+            diff = diff_revision(git, project, scope, mode, chosen)
+        else:
+            diff = diff_range(git, project, scope, find_diff_base(git, chosen), chosen.end)
     return GitDiffReport.cut(diff, offset, max_bytes, mode=mode)
 
 
-def report_log(repository: GitRepository, scope: str, limit: int, offset: int) -> GitLogReport:
+def report_log(
+    repository: GitRepository, scope: str, ref: str | None, limit: int, offset: int
+) -> GitLogReport:
     with open_git(repository) as git:
+        history = select_history(git, scope, ref)
         # One more than is wanted, to learn whether there are more.
-        commits = _list_commits(git, scope, limit + 1, offset)
+        page = (f"--max-count={limit + 1}", f"--skip={offset}")
+        commits = [each.summarize() for each in _read_log(git, *page, *history)] if history else []
     count = len(fit_items(commits[:limit]))
     return GitLogReport.of(
         offset + count if count < len(commits) else None, commits=commits[:count]
@@ -183,7 +239,7 @@ def report_log(repository: GitRepository, scope: str, limit: int, offset: int) -
 
 def report_commit(repository: GitRepository, scope: str, ref: str, offset: int) -> GitCommitReport:
     with open_git(repository) as git:
-        commit = read_commit(git, ref)
+        commit = read_commit(git, resolve_commit(git, ref))
         parent = commit.parents[0] if commit.parents else git.empty_id("tree")
         diff = diff_commits(git, repository.project, scope, parent, commit.id)
     # Its message would be about the folders beside the workspace.
@@ -194,26 +250,26 @@ def report_commit(repository: GitRepository, scope: str, ref: str, offset: int) 
     return GitCommitReport.cut(diff, offset, budget, budget, commit=commit)
 
 
-def _list_commits(git: PrivateGit, scope: str, limit: int, skip: int) -> list[CommitSummary]:
-    """Returns the commits that change something in `scope`, from HEAD back."""
-    if git.commit_id("HEAD") is None:
-        return []
+def select_history(git: PrivateGit, scope: str, ref: str | None) -> list[str]:
+    """Returns git's arguments for the commits of `ref` that change `scope`. With none, nothing."""
+    start = resolve_revisions(git, ref) if ref else git.commit_id("HEAD")
     # With any path at all, git would skip merges and empty commits.
     paths = [literal_pathspec(scope)] if git.prefix or scope != "." else []
-    found = _read_log(git, f"--max-count={limit}", f"--skip={skip}", "HEAD", "--", *paths)
-    return [CommitSummary(id=c.id, author=c.author, date=c.date, subject=c.subject) for c in found]
+    return [str(start), "--", *paths] if start else []
 
 
-def read_commit(git: PrivateGit, ref: str) -> CommitDetails:
-    """Returns the one commit that `ref` names, and refuses any other kind of revision."""
-    hint = "Give a branch, a tag, an id from git_log, or such as HEAD~2. A file goes in `path`."
-    if not _REF.fullmatch(ref):
-        raise HitchError(Code.INVALID_ARGUMENTS, f"{ref!r} is not the name of one commit.", hint)
-    # A blob or a tree has no path by which policy could judge it.
-    commit_id = git.commit_id(ref)
-    if commit_id is None:
-        raise HitchError(Code.GIT_FAILED, f"No commit is called {ref!r}.", hint)
+def read_commit(git: PrivateGit, commit_id: str) -> CommitDetails:
     return _read_log(git, "--max-count=1", commit_id, "--")[0]
+
+
+def summarize_commits(git: PrivateGit, ids: Sequence[str]) -> list[CommitSummary]:
+    return [c.summarize() for c in _read_log(git, "--no-walk=unsorted", *ids, "--")] if ids else []
+
+
+def note_shallow_history(repository: GitRepository) -> list[str]:
+    """Returns a note if the history is cut off, since an answer about its start is then false."""
+    note = "This is a shallow clone, so its oldest commit seems to add everything."
+    return [note] if (repository.layout.common_dir / "shallow").exists() else []
 
 
 def _read_log(git: PrivateGit, *arguments: str) -> list[CommitDetails]:
@@ -223,17 +279,17 @@ def _read_log(git: PrivateGit, *arguments: str) -> list[CommitDetails]:
     return [
         CommitDetails(
             id=commit_id,
-            author=_clip(author, MAX_LINE_CHARS),
+            author=clip_text(author, MAX_LINE_CHARS),
             date=date,
-            subject=_clip(subject, MAX_LINE_CHARS),
-            body=_clip(body.strip(), MAX_BODY_CHARS),
+            subject=clip_text(subject, MAX_LINE_CHARS),
+            body=clip_text(body.strip(), MAX_BODY_CHARS),
             parents=tuple(parents.split()[:MAX_PARENTS]),
         )
         for commit_id, parents, author, date, subject, body in rows
     ]
 
 
-def _clip(text: str, budget: int) -> str:
+def clip_text(text: str, budget: int) -> str:
     kept = head(text, budget)
     return text if kept == text else f"{kept}…"
 

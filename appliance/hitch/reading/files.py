@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import BinaryIO, Protocol
 
 from hitch.common import replies
 from hitch.common.errors import Code, HitchError
@@ -19,6 +20,12 @@ CHUNK_CHARS = 1 << 18
 FIELD_CHARS = 450
 
 MAX_IMAGE_BYTES = 4 * 1024 * 1024
+
+
+class ReadableFile(Protocol):
+    """A file that policy has passed, on disk or in a commit. `str` gives its path."""
+
+    def open(self) -> BinaryIO: ...
 
 
 class FilePage(Value):
@@ -51,7 +58,7 @@ class ImageInfo(Value):
 
 
 def read_page(
-    path: WorkspacePath,
+    path: ReadableFile,
     start_line: int = 1,
     end_line: int | None = None,
     start_column: int = 1,
@@ -66,7 +73,7 @@ def read_page(
         stream.seek(0)
         # The hash comes first: if the file changes meanwhile, a patch that quotes it is refused.
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
-        size = stream.tell()
+        size = stream.seek(0, io.SEEK_END)
         encoding = named_encoding(start, codec)
         stream.seek(len(encoding.bom))
         text = io.TextIOWrapper(stream, encoding.codec, errors="replace", newline="")
@@ -119,7 +126,7 @@ def read_start(path: WorkspacePath, size: int) -> tuple[str, bool]:
     return io.TextIOWrapper(start, encoding.codec, errors="replace").read(), len(data) > size
 
 
-def read_image(path: WorkspacePath) -> tuple[ImageInfo, bytes] | None:
+def read_image(path: ReadableFile) -> tuple[ImageInfo, bytes] | None:
     """Returns an image, known by its first bytes and never decoded. None for any other file."""
     with path.open() as stream:
         start = stream.read(START_BYTES)
@@ -135,7 +142,7 @@ def read_image(path: WorkspacePath) -> tuple[ImageInfo, bytes] | None:
     return ImageInfo(path=name, size_bytes=len(data), sha256=sha256, mime_type=kind), data
 
 
-def expect_text(path: WorkspacePath, start: bytes, codec: str | None = None) -> bytes:
+def expect_text(path: ReadableFile, start: bytes, codec: str | None = None) -> bytes:
     if is_binary(start, codec):
         hint = (
             "read_file shows text, and PNG, JPEG, GIF and WebP images. "

@@ -1,19 +1,23 @@
 """Tools that read a repository's status, diff and log, and that commit."""
 
 from collections.abc import Awaitable
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
+from hitch.gate.commit.branch_names import MAX_BRANCH_CHARS
 from hitch.gate.commit.prepare import prepare_commit
 from hitch.gate.commit.publish import publish_commit
 from hitch.git import reports
+from hitch.git.blame import report_blame
 from hitch.git.diff import DiffMode
+from hitch.git.pickaxe import report_search
 from hitch.git.reports import NoRepository
 from hitch.git.repository import GitRepository, find_repository
+from hitch.git.revisions import MAX_NAME_CHARS, is_range
 from hitch.policy.schema import Tier
 from hitch.sandbox import verification
 from hitch.sandbox.jobs.job import Job
@@ -27,14 +31,30 @@ class GitArguments(Arguments):
     offset: int = Field(0, ge=0, le=10**9)
 
 
-class GitDiffArguments(GitArguments):
+class GitRevisionArguments(GitArguments):
+    # One name, or two with three dots between them.
+    ref: str | None = Field(None, max_length=2 * MAX_NAME_CHARS + 3)
+
+    @property
+    def reads_history(self) -> bool:
+        return bool(self.ref)
+
+
+class GitDiffArguments(GitRevisionArguments):
     mode: DiffMode = "unstaged"
     max_bytes: int = Field(65_536, ge=1024, le=262_144)
 
 
-class GitLogArguments(GitArguments):
-    ref: str | None = Field(None, max_length=255)
+class GitLogArguments(GitRevisionArguments):
     limit: int = Field(20, ge=1, le=100)
+    search: str | None = Field(None, max_length=1000, pattern=r"^[^\x00]*$")
+    blame: str | None = None
+
+    @model_validator(mode="after")
+    def _check_one_question(self) -> Self:
+        if self.search and self.blame:
+            raise ValueError("give either search or blame")
+        return self
 
 
 class GitCommitArguments(Arguments):
@@ -44,6 +64,7 @@ class GitCommitArguments(Arguments):
     paths: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=1000)
     verify: list[Word] | None = Field(None, min_length=1, max_length=4096)
     wait_ms: Wait = DEFAULT_WAIT_MS
+    branch: str | None = Field(None, max_length=MAX_BRANCH_CHARS)
 
     @property
     def runs_command(self) -> bool:
@@ -52,7 +73,7 @@ class GitCommitArguments(Arguments):
 
 @tool("Git status", Scope.GIT)
 def git_status(call: Call, arguments: GitArguments) -> Value:
-    """The branch, and the staged, unstaged, untracked and conflicted files of the repository
+    """The branches, and the staged, unstaged, untracked and conflicted files of the repository
     that holds `path`."""
     repository, _ = _locate(call, arguments)
     return reports.report_status(repository, arguments.offset) if repository else NoRepository()
@@ -61,24 +82,30 @@ def git_status(call: Call, arguments: GitArguments) -> Value:
 @tool("Git diff", Scope.GIT)
 def git_diff(call: Call, arguments: GitDiffArguments) -> Value:
     """Uncommitted changes under `path`, as a paged diff. mode="head" shows them all: staged,
-    unstaged and new files."""
+    unstaged and new files. `ref` is a commit to compare with, or a range: a..b, a...b."""
     repository, scope = _locate(call, arguments)
     if repository is None:
         return NoRepository()
     offset, max_bytes = arguments.offset, arguments.max_bytes
-    return reports.report_diff(repository, scope, arguments.mode, offset, max_bytes)
+    return reports.report_diff(repository, scope, arguments.mode, arguments.ref, offset, max_bytes)
 
 
 @tool("Git log", Scope.GIT)
 def git_log(call: Call, arguments: GitLogArguments) -> Value:
     """The latest commits that change `path`. With `ref` (an id, branch, tag or HEAD~2): that
-    one commit and its paged diff."""
+    one commit and its paged diff; with a range (a..b): its commits. `search` finds commits that
+    add or remove that text. `blame` is a file: each line's commit, after `offset` lines."""
+    ref, offset = arguments.ref, arguments.offset
+    if arguments.blame:
+        return report_blame(call.workspace, arguments.blame, ref, offset)
     repository, scope = _locate(call, arguments)
     if repository is None:
         return NoRepository()
-    if arguments.ref:
-        return reports.report_commit(repository, scope, arguments.ref, arguments.offset)
-    return reports.report_log(repository, scope, arguments.limit, arguments.offset)
+    if arguments.search:
+        return report_search(repository, scope, ref, arguments.search, arguments.limit, offset)
+    if ref and not is_range(ref):
+        return reports.report_commit(repository, scope, ref, offset)
+    return reports.report_log(repository, scope, ref, arguments.limit, offset)
 
 
 @tool("Git commit", Scope.WRITE, Tier.WRITE, destructive=True)
@@ -86,7 +113,7 @@ def git_commit(call: Call, arguments: GitCommitArguments) -> Value | Awaitable[V
     """Commit these files or folders as they are on disk, as the owner. Other staged work stays
     staged, and no hook runs. verify is an argv that must first pass in the sandbox, at the
     project's top, on exactly the tree to be committed. If it outlasts wait_ms, read_job later
-    gives the commit as `sequel`."""
+    gives the commit as `sequel`. `branch` makes a new branch for it, and switches there."""
     if arguments.verify and Scope.RUN not in call.caller.scopes:
         message = f"verify runs a command, and this connection was not granted {Scope.RUN}."
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "Commit without it.")
@@ -94,7 +121,9 @@ def git_commit(call: Call, arguments: GitCommitArguments) -> Value | Awaitable[V
         call.workspace.top().require(Tier.WRITE_EXEC)
     # Git opens files by name, so no patch may put a symlink on the way to one meanwhile.
     with call.services.gate.exclusive():
-        commit = prepare_commit(call.workspace, arguments.paths, arguments.message)
+        commit = prepare_commit(
+            call.workspace, arguments.paths, arguments.message, arguments.branch
+        )
         call.services.commit_locks.note(commit.repository.layout)
         if not arguments.verify:
             return publish_commit(commit, call.services.audit)

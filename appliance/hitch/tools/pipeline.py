@@ -128,9 +128,7 @@ async def check_and_run(
     """Checks pause, scope, switch, policy, arguments, tier and approval, then runs the tool."""
     if caller.is_remote:
         services.pause.check()
-    if tool.scope not in caller.scopes:
-        message = f"This connection was not granted {tool.scope}."
-        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
+    _require_scope(caller, tool.scope)
     if tool.switch and not tool.is_on(services.settings):
         hint = f"Only the owner can turn it on: `{tool.switch.command}`."
         raise HitchError(Code.NOT_AVAILABLE, f"{tool.name} is turned off.", hint)
@@ -138,8 +136,12 @@ async def check_and_run(
     require_permitted(policy, tool.name)  # Raises if the decision is "deny".
     arguments = validate_arguments(tool.name, tool.arguments, untrusted)
     decisions = {policy.decision(tool.name)}
-    # The policy for a gateway, and for run_command, also covers the calls that go through it.
-    for other in filter(None, (tool.gateway, "run_command" if arguments.runs_command else None)):
+    # The policy for a gateway, run_command or git_log also covers the calls that do its work.
+    others = [tool.gateway, "run_command" if arguments.runs_command else None]
+    if arguments.reads_history:
+        _require_scope(caller, callers.Scope.GIT)
+        others.append("git_log")
+    for other in filter(None, others):
         require_permitted(policy, other)
         decisions.add(policy.decision(other))
     call = Call(services, caller, arguments.workspace)
@@ -161,6 +163,12 @@ async def check_and_run(
     if inspect.isawaitable(reply):
         reply = await reply
     return reply if isinstance(reply, ToolReply) else ToolReply(reply)
+
+
+def _require_scope(caller: Caller, scope: callers.Scope) -> None:
+    if scope not in caller.scopes:
+        message = f"This connection was not granted {scope}."
+        raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
 
 
 def require_approval(call: Call, tool: Tool, arguments: Arguments) -> None:

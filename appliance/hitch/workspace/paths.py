@@ -38,6 +38,9 @@ class ContentCheck(Protocol):
     def judge(self, folder: "WorkspacePath", names: Sequence[str]) -> ContentVerdict:
         """Says which of these entries are hidden, where `Rules.depends_on_content` holds."""
 
+    def hides_version(self, folder: "WorkspacePath", name: str, blob: str | None) -> bool:
+        """Says the same of a version that git holds. None stands for all of its versions."""
+
 
 class DeniedError(HitchError):
     """Names the denied entry in `path`. It may be a folder or a link's target on the way."""

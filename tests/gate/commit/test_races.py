@@ -19,10 +19,10 @@ from pathlib import Path
 from hitch.gate.commit import writer
 from support.local import Tools
 
-step, when, root, state = sys.argv[1:]
+step, when, root, state, branch = sys.argv[1:]
 real = getattr(writer, step)
 setattr(writer, step, lambda *given: (when == "after" and real(*given), os._exit(9)))
-Tools(Path(state), root)("git_commit", message="Change", paths=["a"])
+Tools(Path(state), root)("git_commit", message="Change", paths=["a"], branch=branch)
 """
 
 
@@ -33,6 +33,12 @@ def draft(tools, root):
     git(root, "config", "user.email", "owner@example.com")
     write(root, {"a": "2\n", "b": "2\n"})
     return prepare_commit(tools.workspace, ["a"], "Change")
+
+
+def crash(tmp_path, root, step, when, branch=""):
+    command = [sys.executable, "-c", CRASH, step, when, root, tmp_path / "crashed", branch]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    assert subprocess.run(command, env=environment).returncode == 9
 
 
 def refusal(tools, draft, root):
@@ -117,11 +123,18 @@ def test_the_same_call_many_times_at_once(tools, draft, root):
 def test_a_crash_leaves_a_state_that_git_could_have(
     tmp_path, tools, draft, root, step, when, status
 ):
-    command = [sys.executable, "-c", CRASH, step, when, root, tmp_path / "crashed"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    assert subprocess.run(command, env=environment).returncode == 9
+    crash(tmp_path, root, step, when)
     assert git(root, "status", "-s") == f"{status} M b\n"
     assert (root / ".git/index.lock").exists()
     tools.outcome("git_commit", message="Change", paths=["a"])
     assert git(root, "log", "--format=%s") == "Change\nFirst\n"
     assert not list(root.glob(".git/index.*"))
+
+
+def test_after_a_crash_the_owner_can_switch_to_the_new_branch(tmp_path, draft, root):
+    crash(tmp_path, root, "switch_head", "before", "new")
+    write(root, {".git/HEAD.lock": "ref: refs/heads/new\n"})
+    writer.clear_stale_lock(root / ".git", root / ".git")
+    assert git(root, "status", "-sb") == "## main\nM  a\n M b\n"
+    git(root, "switch", "new")
+    assert git(root, "status", "-s") + git(root, "log", "--format=%s") == " M b\nChange\nFirst\n"

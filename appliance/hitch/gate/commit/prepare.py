@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hitch.common.errors import Code, HitchError
+from hitch.gate.commit.branch_names import check_new_branch
 from hitch.gate.commit.writer import clear_stale_lock
 from hitch.git import reports
+from hitch.git.attributes import find_filtered_files
 from hitch.git.diff import refuse_swaps
 from hitch.git.ignore import find_ignored
 from hitch.git.index import TreeEntry, check_blob_sizes, list_index, list_tree
 from hitch.git.owner_config import read_commit_identity
 from hitch.git.path_filter import GitPathFilter
-from hitch.git.private import PrivateGit, find_filtered_files, open_git
+from hitch.git.private import PrivateGit, open_git
 from hitch.git.repository import GitRepository, find_repository
 from hitch.git.status import SHORT_ID_CHARS, StatusArea, read_status
 from hitch.policy.schema import Tier
@@ -53,7 +55,9 @@ class PreparedCommit:
     workspace: Workspace
     repository: GitRepository
     message: str
-    # None when HEAD is detached.
+    # The full name of the branch that HEAD is on, or None when HEAD is detached.
+    head_branch: str | None
+    # The branch that gets the commit: that one, or a new one.
     branch: str | None
     # None before the first commit.
     parent: str | None
@@ -64,6 +68,10 @@ class PreparedCommit:
     # Those of them that differ from the parent's.
     changed: tuple[str, ...]
     withheld: int
+
+    @property
+    def new_branch(self) -> str | None:
+        return self.branch if self.branch != self.head_branch else None
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,9 @@ class _ChosenFiles:
     withheld: int
 
 
-def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> PreparedCommit:
+def prepare_commit(
+    workspace: Workspace, paths: Sequence[str], message: str, untrusted_branch: str | None = None
+) -> PreparedCommit:
     """Builds the tree of a commit of `paths`, using a copy of the index."""
     # To git, a symlink is a file of its own.
     named = [workspace.resolve(path, follow=False) for path in paths]
@@ -86,7 +96,8 @@ def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> 
     with open_git(repository) as git:
         require_no_operation(repository, git)
         read_commit_identity(repository)  # Refuse a missing identity before any work.
-        branch, parent = git.branch(), git.head()
+        head_branch, parent = git.branch(), git.head()
+        branch = check_new_branch(git, untrusted_branch) if untrusted_branch else head_branch
         git.detach_index()
         choice = _choose_files(workspace, repository, git, named)
         require_writable(workspace, repository, choice.paths)
@@ -100,6 +111,7 @@ def prepare_commit(workspace: Workspace, paths: Sequence[str], message: str) -> 
         workspace,
         repository,
         message,
+        head_branch,
         branch,
         parent,
         tree,

@@ -2,6 +2,7 @@
 
 The index is replaced first and the branch moves last, each atomically. A crash between the two
 leaves the files staged, as after `git add`. The other order would leave their reversal staged.
+A new branch is made at the commit before HEAD switches to it, so HEAD never names a missing one.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.filenames import escape_bytes
 from hitch.common.values import Omissible, Value
 from hitch.gate.commit import writer
+from hitch.gate.commit.branch_names import check_new_branch
 from hitch.gate.commit.prepare import (
     PreparedCommit,
     differing_paths,
@@ -50,8 +52,10 @@ def publish_commit(prepared: PreparedCommit, audit_log: AuditLog) -> CommitResul
         with writer.lock_index(git_dir) as lock, open_git(repository) as anonymous:
             git = anonymous.with_env(**read_commit_identity(repository))
             require_no_operation(repository, git)
-            if (git.branch(), git.head()) != (prepared.branch, prepared.parent):
+            if (git.branch(), git.head()) != (prepared.head_branch, prepared.parent):
                 raise writer.commit_conflict_error("HEAD has moved")
+            if prepared.new_branch:
+                check_new_branch(git, prepared.new_branch.removeprefix("refs/heads/"))
             _update_index(git, prepared)
             commit = _write_commit(git, prepared)
             writer.note_ref_update(lock, prepared.branch, commit)
@@ -59,11 +63,20 @@ def publish_commit(prepared: PreparedCommit, audit_log: AuditLog) -> CommitResul
                 _audit(audit_log, prepared, commit),
                 writer.replace_index(git_dir / "index", git.folder / "index"),
             ):
-                writer.move_head(git, repository.layout, commit, prepared.parent, prepared.message)
+                _update_refs(git, prepared, commit)
     except OSError as error:
         hint = "The owner should check free space and permissions. Then try again."
         raise HitchError(Code.WRITE_FAILED, f"Git's index: {error.strerror}.", hint) from error
     return _describe(prepared, commit)
+
+
+def _update_refs(git: PrivateGit, prepared: PreparedCommit, commit: str) -> None:
+    layout = prepared.repository.layout
+    if branch := prepared.new_branch:
+        writer.create_branch(git, layout, branch, commit, prepared.message)
+        writer.switch_head(git, layout, branch, commit)
+    else:
+        writer.move_head(git, layout, commit, prepared.parent, prepared.message)
 
 
 def _update_index(git: PrivateGit, prepared: PreparedCommit) -> None:
@@ -91,6 +104,8 @@ def _write_commit(git: PrivateGit, prepared: PreparedCommit) -> str:
 @contextmanager
 def _audit(audit_log: AuditLog, prepared: PreparedCommit, commit: str) -> Iterator[None]:
     details = _describe(prepared, commit).model_dump() | {"parent": prepared.parent}
+    if prepared.new_branch:
+        details["switchedFrom"] = _short_name(prepared.head_branch) or prepared.parent
     facts: dict[str, Any] = {"workspace": prepared.workspace, "details": details}
     audit_log.record_first(AuditKind.COMMIT, **facts)
     try:
@@ -100,11 +115,15 @@ def _audit(audit_log: AuditLog, prepared: PreparedCommit, commit: str) -> Iterat
         raise
 
 
+def _short_name(branch: str | None) -> str | None:
+    return branch and escape_bytes(branch.removeprefix("refs/heads/"))
+
+
 def _describe(prepared: PreparedCommit, commit: str) -> CommitResult:
     files = [prepared.repository.project.prefix + path for path in prepared.changed]
     return CommitResult(
         commit=commit,
-        branch=prepared.branch and escape_bytes(prepared.branch.removeprefix("refs/heads/")),
+        branch=_short_name(prepared.branch),
         file_count=len(files),
         files=[escape_bytes(path) for path in replies.fit_texts(files, FILES_CHARS)],
         withheld=prepared.withheld,

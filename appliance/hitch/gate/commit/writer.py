@@ -1,4 +1,4 @@
-"""The calls that lock and replace a repository's index, and move its branch.
+"""The calls that lock and replace a repository's index, and move or create its branch.
 
 Only the gate may import this module. hitch marks its own `index.lock`, so that after a crash it can
 tell that lock from one that the owner's git holds.
@@ -80,19 +80,49 @@ def move_head(
     git: PrivateGit, layout: GitLayout, commit: str, parent: str | None, message: str
 ) -> None:
     """Moves HEAD from `parent` to `commit`, and refuses if it is no longer at `parent`."""
-    git = git.with_real_refs(layout)
-    reason = "commit (hitch): " + message.splitlines()[0][:MAX_LINE_CHARS]
+    git, reason = git.with_real_refs(layout), _describe_commit(message)
     try:
         # Only from the parent, which git checks while it holds the locks of HEAD and the branch.
         git("update-ref", "--create-reflog", "-m", reason, "HEAD", commit, parent or "")
     except HitchError as error:
-        if git.head() == commit:
-            return
-        # Git gives no reason when it cannot write a ref.
-        free = shutil.disk_usage(layout.common_dir).free
-        if error.code is Code.WRITE_FAILED or not free:
-            raise disk_full_error() from error
-        raise commit_conflict_error("The branch was moved or locked") from error
+        if git.head() != commit:
+            raise _ref_error(layout, error, "The branch was moved or locked") from error
+
+
+def create_branch(
+    git: PrivateGit, layout: GitLayout, branch: str, commit: str, message: str
+) -> None:
+    """Creates `branch` at `commit`. Git refuses, under the branch's lock, if it exists."""
+    git, reason = git.with_real_refs(layout), _describe_commit(message)
+    try:
+        git("update-ref", "--no-deref", "--create-reflog", "-m", reason, branch, commit, "")
+    except HitchError as error:
+        raise _ref_error(layout, error, "The branch was created or locked") from error
+
+
+def switch_head(git: PrivateGit, layout: GitLayout, branch: str, commit: str) -> None:
+    """Puts HEAD on the branch that was just created at `commit`, or else removes that branch."""
+    git = git.with_real_refs(layout)
+    try:
+        old, new = (
+            str(ref).removeprefix("refs/heads/") for ref in (git.branch() or git.head(), branch)
+        )
+        # `git switch -` looks for these words in the reflog.
+        git("symbolic-ref", "-m", f"checkout: moving from {old} to {new}", "HEAD", branch)
+    except HitchError as error:
+        if git.branch() != branch:
+            git("update-ref", "--no-deref", "-d", branch, commit)
+            raise _ref_error(layout, error, "HEAD was locked") from error
+
+
+def _describe_commit(message: str) -> str:
+    return "commit (hitch): " + message.splitlines()[0][:MAX_LINE_CHARS]
+
+
+def _ref_error(layout: GitLayout, error: HitchError, conflict: str) -> HitchError:
+    # Git gives no reason when it cannot write a ref.
+    is_full = error.code is Code.WRITE_FAILED or not shutil.disk_usage(layout.common_dir).free
+    return disk_full_error() if is_full else commit_conflict_error(conflict)
 
 
 def commit_conflict_error(what: str) -> HitchError:
@@ -113,17 +143,18 @@ def clear_stale_lock(git_dir: Path, common_dir: Path) -> None:
         if text.startswith(_MARK) or not (text or status.st_mode & 0o222):
             commit, _, branch = text.removeprefix(_MARK).partition(b" ")
             if branch:
+                values = (b"", commit, b"ref: " + branch)
                 for ref in (git_dir / "HEAD", common_dir / os.fsdecode(branch)):
-                    _clear_ref_lock(Path(f"{ref}.lock"), commit, status.st_mtime)
+                    _clear_ref_lock(Path(f"{ref}.lock"), values, status.st_mtime)
             _remove_lock(path, lock)
 
 
-def _clear_ref_lock(path: Path, commit: bytes, noted_at: float) -> None:
-    """Removes a ref's lock if it was made just after the note and names no other commit."""
+def _clear_ref_lock(path: Path, values: tuple[bytes, ...], noted_at: float) -> None:
+    """Removes a ref's lock if it was made just after the note and holds one of `values`."""
     with suppress(FileNotFoundError):
         _wait_until_old(path)
         is_timely = 0 <= path.lstat().st_mtime - noted_at <= _MOVE_SECONDS
-        if is_timely and read_git_file(path).strip() in (b"", commit):
+        if is_timely and read_git_file(path).strip() in values:
             path.unlink()
 
 

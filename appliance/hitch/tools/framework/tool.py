@@ -50,6 +50,11 @@ class Arguments(BaseModel):
         """Whether the call runs a command, so that the policy for run_command applies too."""
         return False
 
+    @property
+    def reads_history(self) -> bool:
+        """Whether the call reads old commits, so that git_log's scope and policy apply too."""
+        return False
+
 
 @dataclass(frozen=True)
 class ToolSwitch:

@@ -63,6 +63,11 @@ class RemoteCall:
             # A newer hitch may accept these arguments, so assume a command if the tool can run one.
             return model.runs_command is not Arguments.runs_command
 
+    def reads_history(self) -> bool:
+        return self.names[-1] in ("read_file", "git_diff") and bool(
+            self.untrusted_arguments.get("ref")
+        )
+
 
 @dataclass(frozen=True)
 class MachineAccess:
@@ -103,6 +108,7 @@ class MachineAccess:
             message = f"{tool.name} needs {tool.scope}, which this connection was not granted."
             raise HitchError(Code.INSUFFICIENT_SCOPE, message, "The owner has to connect it again.")
         names = [*remote.names, *(["run_command"] if runs_command else [])]
+        names += ["git_log"] if remote.reads_history() else []
         for name in names:
             require_permitted(self.policy, name)
         is_command = runs_command or (tool and tool.tier is Tier.WRITE_EXEC)
