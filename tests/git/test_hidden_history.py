@@ -1,5 +1,7 @@
 """No revision, range, search or blame shows a hidden file, or confirms a guess at its content."""
 
+import shutil
+
 import pytest
 
 from hitch.common.callers import Scope
@@ -46,6 +48,24 @@ def test_a_denied_file_that_no_longer_exists(tools, root, path):
     commit_files(root, "Remove", {path: None, "a": "visible\n"})
     assert_hidden(tools, root, path)
     assert "+visible" in tools("git_diff", ref="HEAD~1..")["diff"]
+
+
+@pytest.mark.parametrize("rules", ["notes\n", b"\xff{"], ids=["valid", "not valid"])
+def test_a_removed_folder_keeps_its_c2cignore(tools, root, rules):
+    repository(root, {"old/x": ""})
+    # This search of the history is cached, and has to be brought up to date.
+    commit_files(root, "Other", {"old/x": None})
+    tools("read_file", path="old/x", ref="HEAD~1")
+    commit_files(root, "Add", {"sub/deep/notes": CONTENT})
+    git(root, "branch", "before-the-rule")
+    commit_files(root, "Rule", {"sub/.c2cignore": rules})
+    shutil.rmtree(root / "sub")
+    assert "notes" not in tools.outcome("git_status").text
+    assert SECRET not in tools("git_diff")["diff"]
+    git(root, "commit", "-am", "Remove")
+    for name, arguments in ask_everything("sub/deep/notes", "before-the-rule"):
+        assert SECRET not in tools.outcome(name, **arguments).text
+    assert tools("git_log", search=SECRET)["commits"] == []
 
 
 @pytest.mark.parametrize("is_on_disk", [True, False])
@@ -166,6 +186,7 @@ def test_blame_starts_where_a_file_stopped_being_hidden(tmp_path, root, names):
     git(root, "commit-graph", "write", "--reachable")
     tools = Tools(tmp_path / "state", discover_registration(app))
     assert blamed(tools, "second") == ["To first", "To second"]
+    assert "before a rename" in tools("git_log", blame="second")["note"]
 
 
 def test_blame_does_not_reach_a_hidden_file_through_a_merge(tools, root):

@@ -8,7 +8,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hitch.common.errors import Code, HitchError
 from hitch.common.filetypes import START_BYTES
@@ -32,6 +32,7 @@ from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
 PAGE_LINES = 400
+_CUT_NOTE = "Lines from before a rename out of a hidden or outside file show that rename's commit."
 
 _HUNK_START = re.compile(rb"(?m)^([0-9a-f]{40,}) \d+ (\d+) (\d+)$")
 _FILE_NAME = re.compile(rb"(?m)^(?:filename|previous [0-9a-f]+) (.*)$")
@@ -58,7 +59,8 @@ def report_blame(
     """Blames the file in that commit, or else as it is on disk: the lines that read_file gives."""
     repository, path = locate_tree_file(workspace, untrusted_path)
     with open_git(repository) as opened:
-        git, path_filter = opened.with_time_limit(), GitPathFilter(repository.project)
+        git = opened.with_time_limit()
+        path_filter = GitPathFilter.for_history(git, repository.project)
         commit = resolve_commit(git, untrusted_ref or "HEAD")
         # It has to be in HEAD too: git would compare a new file with the deleted ones.
         file = read_from_commit(git, repository.project, commit, path)
@@ -77,7 +79,7 @@ def report_blame(
     return GitBlameReport.of(
         end if end < len(lines) else None,
         0,
-        note_shallow_history(repository),
+        note_shallow_history(repository) + ([_CUT_NOTE] if blame.grafts else []),
         path=str(file),
         total_lines=len(lines),
         blame=hunks,
@@ -95,13 +97,14 @@ class _Blame:
     path: str
     # Git is given the bytes, so it opens no name that could be swapped for a symlink.
     on_disk: bytes | None
+    # The parents that git is told a commit has, where the history is cut.
+    grafts: dict[str, list[str]] = field(default_factory=dict)
 
     def find_origins(self, first: int, count: int) -> list[str | None]:
         """Returns the commit of each of these lines."""
-        grafts: dict[str, list[str]] = {}
         seen: set[str] = set()
         while True:
-            output = self._run(first, count, grafts)
+            output = self._run(first, count)
             names = map(_unquote, set(_FILE_NAME.findall(output)))
             if not (hidden := {name for name in names if not self._permits(name)}):
                 break
@@ -109,7 +112,7 @@ class _Blame:
                 raise denied_error(f"The history of {self.path}")
             while hidden := hidden - seen:
                 seen |= hidden
-                hidden = self._cut_renames(hidden, grafts)
+                hidden = self._cut_renames(hidden)
         origins: list[str | None] = [None] * count
         for commit, line, length in _HUNK_START.findall(output):
             if commit.strip(b"0"):
@@ -117,19 +120,19 @@ class _Blame:
                 origins[start : start + int(length)] = [commit.decode()] * int(length)
         return origins
 
-    def _run(self, first: int, count: int, grafts: dict[str, list[str]]) -> bytes:
-        file = self.git.folder / "blame-grafts"
+    def _run(self, first: int, count: int) -> bytes:
+        file, grafts = self.git.folder / "blame-grafts", self.grafts
         file.write_text("".join(" ".join([c, *parents]) + "\n" for c, parents in grafts.items()))
         options = ("--incremental", f"-L{first},+{count}", "-S", str(file))
         start = self.commit if self.on_disk is None else "--contents=-"
         return self.git("blame", *options, start, "--", f"./{self.path}", stdin=self.on_disk or b"")
 
-    def _cut_renames(self, hidden: set[str], grafts: dict[str, list[str]]) -> set[str]:
+    def _cut_renames(self, hidden: set[str]) -> set[str]:
         """Takes a commit's parent away where one of these files became a permitted one.
 
         Returns the names of the hidden files that they became otherwise.
         """
-        top, renamed = replace(self.git, prefix=""), set()
+        top, grafts, renamed = replace(self.git, prefix=""), self.grafts, set()
         for commit, parents in _list_deletions(top, self.commit, hidden):
             for parent in parents:
                 pairs, _ = parse_raw(

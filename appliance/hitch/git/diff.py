@@ -79,7 +79,8 @@ def diff_since(git: PrivateGit, project: WorkspacePath, scope: str, base: str) -
 def diff_commits(
     git: PrivateGit, project: WorkspacePath, scope: str, old: str, new: str
 ) -> GitDiff:
-    return _compare(git, project, scope, ("diff-tree", "-r", old, new))
+    path_filter = GitPathFilter.for_history(git, project)
+    return _compare(git, project, scope, ("diff-tree", "-r", old, new), path_filter=path_filter)
 
 
 def diff_range(git: PrivateGit, project: WorkspacePath, scope: str, old: str, new: str) -> GitDiff:
@@ -95,7 +96,7 @@ def diff_revision(
     if head:
         # Only the owner stages files, so no guess of the model's is compared here.
         staged = _list_pairs(git, "diff-index", "--cached", head, *_OPTIONS)
-        path_filter = GitPathFilter(project)
+        path_filter = GitPathFilter.for_head(git, project)
         moved = {pair.path for pair in staged if not pair.is_permitted(path_filter)}
     withheld = _add_new_files(git, project, scope) if mode == "head" else 0
     command = ("diff-index", "--cached") if mode == "staged" else ("diff-index",)
@@ -119,7 +120,7 @@ def _compare_distant(
     content. Here a file counts as a copy only if a commit in the range `between` made it one, or
     if it is in `moved`.
     """
-    path_filter = GitPathFilter(project)
+    path_filter = GitPathFilter.for_history(git, project)
     pairs = _list_pairs(git, *command, *RAW_OPTIONS, "--no-renames")
     hidden = {pair.path for pair in pairs if not pair.is_permitted(path_filter)}
     if hidden:
@@ -129,7 +130,7 @@ def _compare_distant(
         hidden |= {pair.path for pair in pairs} & set(moved).union(*copies)
     left_out = {path for path in hidden if scope == "." or f"{path}/".startswith(f"{scope}/")}
     excluded = exclude_paths(path_filter, left_out)
-    diff = _compare(git, project, scope, command, on_disk, excluded)
+    diff = _compare(git, project, scope, command, on_disk, excluded, path_filter)
     return GitDiff(diff.patch, diff.withheld + len(left_out), diff.paths)
 
 
@@ -144,12 +145,14 @@ def _compare(
     command: Sequence[str],
     on_disk: bool = False,
     excluded: Sequence[str] | None = None,
+    path_filter: GitPathFilter | None = None,
 ) -> GitDiff:
     """Runs a diff command, and keeps only the sections whose header is that of a permitted file.
 
     `excluded` has pathspecs for the hidden files and their copies, if those are already known.
     """
-    prefix, path_filter, started_ns = project.prefix, GitPathFilter(project), time.time_ns()
+    prefix, started_ns = project.prefix, time.time_ns()
+    path_filter = path_filter or GitPathFilter.for_head(git, project)
     prefixes = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
     # Git matches each index entry against a pathspec, even one that stands for everything.
     is_whole = scope == "." and not git.prefix and not excluded

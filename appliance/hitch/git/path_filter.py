@@ -1,18 +1,39 @@
 """Applies the deny rules to the paths that git reports."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Self
+
 from hitch.common.errors import Code, HitchError
-from hitch.workspace.paths import WorkspacePath
+from hitch.git.deny_files import DenyFiles, read_deny_files_in_head, read_deny_files_in_history
+from hitch.git.private import PrivateGit
+from hitch.workspace.paths import WorkspacePath, denied_error
 from hitch.workspace.root import FileKind
 
 
 class GitPathFilter:
     """Decides which paths may be shown. It caches its answers, so use one for each call."""
 
-    def __init__(self, base: WorkspacePath) -> None:
+    def __init__(
+        self, base: WorkspacePath, read_deny_files: Callable[[], DenyFiles] = dict
+    ) -> None:
         self._base = base
+        # It is called only for a folder that is not on disk.
+        self._read_deny_files = cache(read_deny_files)
         self._folders = {"": base}
         self._paths: dict[str, bool] = {}
         self._versions: dict[tuple[str, str | None], bool] = {}
+
+    @classmethod
+    def for_head(cls, git: PrivateGit, project: WorkspacePath) -> Self:
+        """Returns a filter in which a removed folder keeps the .c2cignore that it has in HEAD."""
+        return cls(project, partial(read_deny_files_in_head, git))
+
+    @classmethod
+    def for_history(cls, git: PrivateGit, project: WorkspacePath) -> Self:
+        """Returns a filter in which a removed folder keeps each .c2cignore that it ever had."""
+        return cls(project, partial(read_deny_files_in_history, git))
 
     def permits(self, *paths: str) -> bool:
         """Returns whether all of these paths from the base may be shown. They need not exist."""
@@ -38,7 +59,7 @@ class GitPathFilter:
             try:
                 self._paths[path] = self._check_path(path)
             except HitchError as error:
-                if error.code is Code.POLICY_INVALID:
+                if error.code in (Code.POLICY_INVALID, Code.GIT_FAILED):
                     raise
                 self._paths[path] = False
         return self._paths[path]
@@ -56,5 +77,17 @@ class GitPathFilter:
             for name in prefix.split("/")[:-1]:
                 above, known = self._folders[known], f"{known}{name}/"
                 if known not in self._folders:
-                    self._folders[known] = above.child(name, as_dir=True)
+                    self._folders[known] = self._enter(above, name, known)
         return self._folders[prefix]
+
+    def _enter(self, above: WorkspacePath, name: str, prefix: str) -> WorkspacePath:
+        folder = above.child(name, as_dir=True)
+        if folder.kind is FileKind.DIR:
+            return folder
+        for data in self._read_deny_files().get(prefix, ()):
+            try:
+                folder = replace(folder, rules=folder.rules.narrowed(folder.prefix, None, data))
+            except HitchError as error:
+                # Nobody can repair an old version, so it hides the folder and fails nothing else.
+                raise denied_error(str(folder)) from error
+        return folder

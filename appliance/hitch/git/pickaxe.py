@@ -32,7 +32,9 @@ def report_search(
         # One more than is searched, to learn whether there are more.
         page = (f"--max-count={MAX_COMMITS + 1}", f"--skip={offset}")
         commits = limited("rev-list", *page, *history).decode().split() if history else []
-        search = _Pickaxe(limited, GitPathFilter(repository.project), scope, text)
+        search = _Pickaxe(
+            limited, GitPathFilter.for_history(limited, repository.project), scope, text
+        )
         found, searched = search.run(commits[:MAX_COMMITS], limit, pause_at)
         shown = fit_items(summarize_commits(git, found[:limit]))
     notes = note_shallow_history(repository)

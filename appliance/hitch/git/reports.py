@@ -146,8 +146,9 @@ class GitCommitReport(DiffPage):
 
 
 def report_status(repository: GitRepository, offset: int) -> GitStatusReport:
-    project, path_filter = repository.project, GitPathFilter(repository.project)
+    project = repository.project
     with open_git(repository) as git:
+        path_filter = GitPathFilter.for_head(git, project)
         status = read_status(git)
         hidden = {entry.path for entry in status.entries if not path_filter.permits(*entry.paths)}
         entries = sorted((e for e in status.entries if e.path not in hidden), key=lambda e: e.area)

@@ -71,7 +71,7 @@ def locate_tree_file(workspace: Workspace, untrusted: str) -> tuple[GitRepositor
 
 def read_from_commit(git: PrivateGit, project: WorkspacePath, commit: str, path: str) -> TreeFile:
     """Follows `path` through the commit's tree and its symlinks, and checks every step."""
-    asked, path_filter = project.prefix + path, GitPathFilter(project)
+    asked, path_filter = project.prefix + path, GitPathFilter.for_history(git, project)
     for _ in range(MAX_LINKS):
         if path == ".":
             raise _not_a_file_error(asked)

@@ -125,9 +125,10 @@ def prepare_commit(
 def export_commit(prepared: PreparedCommit, empty: Path) -> Path:
     """Checks out the tree's permitted files under `empty`, and returns the project's folder."""
     repository = prepared.repository
-    project, path_filter = empty / repository.prefix, GitPathFilter(repository.project)
+    project = empty / repository.prefix
     project.mkdir(parents=True, exist_ok=True)
     with open_git(repository) as real:
+        path_filter = GitPathFilter.for_head(real, repository.project)
         # With another work tree, the attributes too are the tree's and not those on disk.
         git = replace(real, work_tree=empty).with_env(GIT_INDEX_FILE=real.folder / "fresh")
         entries = [
@@ -177,7 +178,7 @@ def _choose_files(
     workspace: Workspace, repository: GitRepository, git: PrivateGit, named: Sequence[WorkspacePath]
 ) -> _ChosenFiles:
     """Chooses what git_status shows under the named paths, and never what it withholds."""
-    entries, path_filter = read_status(git).entries, GitPathFilter(repository.project)
+    entries, path_filter = read_status(git).entries, GitPathFilter.for_head(git, repository.project)
     if any(entry.area is StatusArea.CONFLICTED for entry in entries):
         message = "The repository has unresolved conflicts."
         raise HitchError(Code.COMMIT_REFUSED, message, "The owner has to resolve them first.")
