@@ -70,7 +70,7 @@ class LocalBackend:
         self._copies.start()
 
     def warm(self, spec: SandboxSpec) -> None:
-        """Fills a working copy. Ending the lease makes the launcher keep sandboxes waiting on it."""
+        """Fills a working copy. Ending the lease has the launcher keep sandboxes ready on it."""
         with suppress(HitchError, OSError), self.open(spec):
             pass  # A command gets the same error, and its hint.
 

@@ -81,7 +81,7 @@ class CopyPool:
         self._unpolled: set[_ProjectKey] = set()
 
     def start(self) -> None:
-        """Removes what the last bridge left, and starts the housekeeping, both in the background."""
+        """Removes what the last bridge left and starts the housekeeping, in the background."""
         used = [entry for entry in self._entries if _holds_anything(entry.folder)]
         for entry in used:
             entry.state = _CopyState.CLEANING

@@ -63,7 +63,7 @@ def _too_large_error(scan: Scan, sizes: Mapping[str, int], limit: int) -> HitchE
     )
     return HitchError(
         Code.TOO_LARGE,
-        f"A command needs a copy of its project, and this one takes {top_level.total() // MB:,} MB, "
+        f"A command needs a copy of its project. This one takes {top_level.total() // MB:,} MB, "
         f"over sandbox.project_mb={limit // MB}. The largest entries are {largest}.",
         "The owner can name bulky folders in a .c2cignore, or raise that limit. "
         "Reading, search and patches still work.",

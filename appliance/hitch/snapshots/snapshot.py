@@ -267,7 +267,7 @@ class Snapshot:
 def _copy_file(
     source: int, target: int, name: str, known: SnapshotFile | None
 ) -> tuple[os.stat_result, PathState]:
-    """Copies one of the owner's files. Returns its status from before the read, and what it held."""
+    """Copies one of the owner's files. Returns its status before the read, and what it held."""
     status = os.lstat(name, dir_fd=source)
     if stat.S_ISLNK(status.st_mode):
         link = os.readlink(name, dir_fd=source)
