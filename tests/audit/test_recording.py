@@ -65,7 +65,7 @@ def test_the_audit_record_is_stored_before_the_write(tools, trail, tmp_path, mon
         monkeypatch.undo()
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(log, "BATCH_SECONDS", 60)
+    monkeypatch.setattr(log, "BATCH_SECONDS", 5)
     monkeypatch.setattr(WorkspaceWriter, "write", carry_out)
     tools.error("apply_patch", edits=CREATE)
     assert [each["kind"] for each in seen] == ["change"]

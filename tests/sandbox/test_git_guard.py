@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
+from hitch.snapshots.copy import CopyView
 
 from hitch.gate.history import list_changed_paths
 from hitch.git.filtered.cache import link_filtered_repository
@@ -16,7 +17,6 @@ from hitch.sandbox.changes import apply_changes
 from hitch.sandbox.git_guard import GitHint, inspect_git
 from hitch.sandbox.git_trace import GitTrace
 from hitch.sandbox.request import CommandRequest
-from hitch.snapshots.copy import CopyView
 from hitch.snapshots.file_changes import filter_changes
 from hitch.workspace.root import Root
 from hitch.workspace.scanning import Scanner

@@ -3,8 +3,10 @@
 import logging
 import sqlite3
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from enum import StrEnum, auto
 from pathlib import Path
@@ -43,6 +45,8 @@ class AuditLog:
         self.is_ending = False
         self._waiting: deque[Callable[[], AuditRecord]] = deque()
         self._is_due = threading.Lock()
+        # A thread that is kept, since starting one for each batch would delay a reply.
+        self._batches = ThreadPoolExecutor(1)
         # Guards the fields below.
         self._writing = threading.RLock()
         self._unwritten: list[dict[str, Any]] = []
@@ -63,7 +67,7 @@ class AuditLog:
         """Queues a record from the event loop. `make` runs in a thread, so it may read files."""
         self._waiting.append(make)
         if self._is_due.acquire(blocking=False):
-            _call_later(BATCH_SECONDS, self._write_batch)
+            self._batches.submit(self._write_batch)
 
     def record_first(self, kind: AuditKind, **facts: Any) -> None:
         """Writes a record before its act. If this raises, the act must not happen.
@@ -117,6 +121,7 @@ class AuditLog:
             self._store.close()
 
     def _write_batch(self) -> None:
+        time.sleep(BATCH_SECONDS)
         self._is_due.release()
         self.flush()
 

@@ -17,6 +17,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
+from hitch.common.errors import HitchError
 from hitch.launcher.containers.sandbox import VIEW
 from hitch.launcher.protocol import (
     KILL,
@@ -76,10 +77,47 @@ class LeasedSandbox:
             problem = "the launcher stopped while the command ran, and nothing was kept"
             raise sandbox_unavailable(problem)
 
+    def is_waiting(self) -> bool:
+        """Returns whether the lease holds, and the sandbox's shell still waits for its command."""
+        try:
+            self.check_alive()
+            os.close(os.open(self.slot.io / "go", os.O_WRONLY | os.O_NONBLOCK))
+        except (HitchError, OSError):
+            return False
+        return True
+
     def close(self) -> None:
         """Ends the lease, without waiting for the container's removal."""
         self._request.close()
         self._connection.close()
+
+
+class LeaseSource:
+    """Leases sandboxes. It holds one in advance, on the working copy that was used last."""
+
+    def __init__(self, leases_ahead: bool) -> None:
+        self._leases_ahead = leases_ahead
+        self._lock = threading.Lock()
+        self._ahead: dict[int, LeasedSandbox] = {}
+
+    def take(self, copy: int) -> LeasedSandbox:
+        """Returns a sandbox on a working copy, once every earlier sandbox on that copy is dead."""
+        with self._lock:
+            lease = self._ahead.pop(copy, None)
+        if lease and lease.is_waiting():
+            return lease
+        if lease:
+            lease.close()
+        return _request_lease(copy)
+
+    def lease_ahead(self, copy: int) -> None:
+        """Call it only while holding the working copy, with no command in it."""
+        if self._leases_ahead:
+            lease = _request_lease(copy)
+            with self._lock:
+                unused, self._ahead = self._ahead, {copy: lease}
+            for each in unused.values():
+                each.close()
 
 
 def is_launcher_up() -> bool:
@@ -87,8 +125,7 @@ def is_launcher_up() -> bool:
         return connection.connect_ex(str(SOCKET)) == 0
 
 
-def lease_sandbox(copy: int) -> LeasedSandbox:
-    """Returns a sandbox on a working copy, once every earlier sandbox on that copy is dead."""
+def _request_lease(copy: int) -> LeasedSandbox:
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         try:

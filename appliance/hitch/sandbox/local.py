@@ -20,6 +20,7 @@ from hitch.common.files import remove_tree
 from hitch.common.locations import HAS_ENGINE, LAYERS
 from hitch.environments.installed import load_installed
 from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, PROBE, SCRATCH, STORES
+from hitch.policy.schema import SandboxPolicy
 from hitch.sandbox.backend import (
     TICK_SECONDS,
     HiddenFileError,
@@ -28,7 +29,7 @@ from hitch.sandbox.backend import (
     SandboxChanges,
     SandboxSpec,
 )
-from hitch.sandbox.launcher_client import FifoProcess, LeasedSandbox, is_launcher_up, lease_sandbox
+from hitch.sandbox.launcher_client import FifoProcess, LeasedSandbox, LeaseSource, is_launcher_up
 from hitch.snapshots.capture import capture_changes
 from hitch.snapshots.copy_pool import CopyPool, HeldCopy
 from hitch.snapshots.disk import DiskWatch, size_of
@@ -54,8 +55,9 @@ class LocalBackend:
     scratch_folder = SCRATCH
     probe_folder = PROBE
 
-    def __init__(self, copies: CopyPool) -> None:
+    def __init__(self, copies: CopyPool, limits: SandboxPolicy) -> None:
         self._copies = copies
+        self._leases = LeaseSource(leases_ahead=limits.waiting > 0)
         self._cleaners = ThreadPoolExecutor(MAX_CLEANERS)
 
     def start(self) -> None:
@@ -78,7 +80,7 @@ class LocalBackend:
     def open(self, spec: SandboxSpec) -> Iterator[Sandbox]:
         held = self._copies.take(spec.workspace, spec.project)
         try:
-            lease = lease_sandbox(held.number)
+            lease = self._leases.take(held.number)
         except BaseException:
             self._copies.give_back(held)
             raise
@@ -109,6 +111,7 @@ class LocalBackend:
             held.files.fill(copy, contents, poll=False)
             if copy.verify(should_stop=partial(self._copies.is_wanted, held)):
                 held.files.fill(copy, contents, poll=False)
+            self._leases.lease_ahead(held.number)
         except (HitchError, OSError) as error:
             log.info("A working copy is left for its next command to reset: %s", error)
         finally:

@@ -125,7 +125,7 @@ class Snapshot:
     def _rescan(self) -> Scan:
         """Scans again, removes what is gone or hidden, and notes which files have to be copied."""
         scanner = self._scanner
-        scan = scanner.rescan(self._workspace.recheck(self._project))
+        scan = scanner.rescan(self._workspace.reread_rules(self._project))
         for folder in sorted(scanner.changed_folders):
             if folder in scan.folders:
                 self._update_folder(scan, folder)

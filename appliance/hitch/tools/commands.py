@@ -28,6 +28,7 @@ from hitch.sandbox.report import OUTPUT_CHARS
 from hitch.sandbox.request import CommandRequest
 from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import ToolReply
+from hitch.workspace.paths import resolve_path
 
 DEFAULT_WAIT_MS = 20_000
 # A longer wait_ms is cut to this, which leaves time for the reply.
@@ -100,12 +101,12 @@ class ExecutionOutputArguments(Arguments):
 def run_command(call: Call, arguments: RunCommandArguments) -> Awaitable[ToolReply]:
     """Run an argv, such as ["pytest","-q"] or ["bash","-c","..."], in a fresh container with no
     network and no secrets. There, /workspace is the project around cwd; other tools take paths
-    from the workspace's root. Files that it changes are then written to the workspace, but for
+    from the workspace's root. Files that it changes are then written to the workspace, except
     git-ignored ones and those in `withheld`. After wait_ms it goes on as a job (see read_job) until
     timeout_ms. interactive keeps stdin open for control_job."""
     request = CommandRequest(
         call.workspace,
-        call.workspace.resolve(arguments.cwd),
+        resolve_path(call.top, arguments.cwd),
         tuple(arguments.command),
         arguments.stdin or "",
         arguments.timeout_ms,

@@ -18,10 +18,17 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from hitch.audit.records import Actor, AuditDecision, AuditKind, acting_as, current_actor, now_ms
+from hitch.audit.records import (
+    Actor,
+    AuditDecision,
+    AuditKind,
+    AuditRecord,
+    acting_as,
+    current_actor,
+    now_ms,
+)
 from hitch.common import callers
 from hitch.common.errors import Code, HitchError
 from hitch.gate.approvals.decisions import require_approved_call, require_permitted
@@ -88,12 +95,14 @@ async def call_tool(
         return result
     finally:
         duration_ms = round((time.perf_counter() - started) * 1000)
-        log.info("%s %s %d ms", tool.name, recorded["error"] or "ok", duration_ms)
-        # The record hashes the arguments, so it is built later, off the event loop.
         fields = (actor, untrusted, recorded, duration_ms, now_ms(), outer_call)
-        services.audit.defer(
-            partial(build_call_record, services.audit, services.workspaces, *fields)
-        )
+
+        def log_and_build_record() -> AuditRecord:
+            log.info("%s %s %d ms", tool.name, recorded["error"] or "ok", duration_ms)
+            return build_call_record(services.audit, services.workspaces, *fields)
+
+        # The record hashes the arguments, so it is built later, off the event loop.
+        services.audit.defer(log_and_build_record)
 
 
 async def _run_catching_errors(
@@ -149,8 +158,8 @@ async def check_and_run(
     def finish_checks_and_run() -> Any:
         """Runs in a worker thread, since these checks may wait for the disk."""
         if tool.tier is not Tier.READONLY:
-            workspace = _find_writable_workspace(call) if tool.on_host else call.workspace
-            workspace.top().require(tool.tier)
+            top = _find_writable_workspace(call).top() if tool.on_host else call.top
+            top.require(tool.tier)
         if tool.tier is Tier.WRITE_EXEC:
             services.commands.require_sandbox()
         # This is last, so that the owner is not asked about a call that would be refused anyway.

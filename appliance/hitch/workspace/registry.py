@@ -73,6 +73,11 @@ class Workspace:
         """Returns `path`, checked again by the rules as they are now."""
         return self.top().descend(str(path)) if path.parts else self.top()
 
+    def reread_rules(self, path: WorkspacePath) -> WorkspacePath:
+        """Like `recheck`, but saves the slower check that the workspace has not been moved."""
+        top = WorkspacePath.top(self.root, self._rules, self._content_check)
+        return top.descend(str(path)) if path.parts else top
+
     def remember_writes(self, steps: Sequence[JournalStep]) -> None:
         """Records what the rules about ignored files need of a change, before it is written."""
         written = []

@@ -101,8 +101,8 @@ class HostRoot(Root):
     def is_in_place(self) -> bool:
         """Returns whether the held folder is still the one at `path` on the host.
 
-        A container's mount follows a folder that is moved away, but the engine mounts a sandbox's
-        view by path. A mask made from the old folder would not hide the new one's secrets.
+        A container's mount follows a folder that is moved away. hitch would then go on serving a
+        folder that the owner has put aside, and not the one that is in its place.
         """
         try:
             same = os.path.samestat(os.lstat(self.path), os.fstat(self.descriptor))

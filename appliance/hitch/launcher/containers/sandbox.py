@@ -32,7 +32,7 @@ WAITER_SCRIPT = f"""
 trap : INT
 umask 022
 ulimit -Sn {OPEN_FILES} || ulimit -Sn "$(ulimit -Hn)"
-exec 3<>{IO}/go
+exec 3<>{IO}/go 2>/dev/null
 read -r order <&3
 [ "$order" = run ] || exit
 exec <{IO}/stdin 4>{IO}/stdout 5>{IO}/stderr 6>{IO}/status 7>{IO}/git-trace

@@ -34,6 +34,7 @@ from hitch.sandbox.local import LocalBackend
 from hitch.snapshots.copy_pool import CopyPool
 from hitch.tools.framework.pause import PauseSwitch
 from hitch.tools.framework.tool_io import ToolFunction
+from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.write_history import WriteHistory
 
@@ -232,10 +233,10 @@ class Services:
         commit_locks = CommitLocks(state)
         commit_locks.recover()
         jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, audit)
-        copies = CopyPool(list_copies(settings.policy.sandbox))
-        commands = CommandService(
-            gate, approvals, jobs, audit, settings.policy.sandbox, LocalBackend(copies)
-        )
+        limits = settings.policy.sandbox
+        copies = CopyPool(list_copies(limits))
+        backend = LocalBackend(copies, limits)
+        commands = CommandService(gate, approvals, jobs, audit, limits, backend)
         return cls(
             settings=settings,
             workspaces=workspaces,
@@ -270,6 +271,11 @@ class Call:
     @cached_property
     def workspace(self) -> Workspace:
         return self.services.workspaces.select(self.selector)
+
+    @cached_property
+    def top(self) -> WorkspacePath:
+        """The workspace's root, with the rules as they were when this call first asked."""
+        return self.workspace.top()
 
     def is_still_granted(self) -> bool:
         """Returns whether the grant is live and covers this call's workspace: one indexed read."""
