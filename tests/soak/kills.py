@@ -1,4 +1,4 @@
-"""Kills the bridge or the launcher in the middle of a write, and looks at what is there after."""
+"""Kills the bridge, the launcher or the sandboxes during a write, and checks what is left."""
 
 import itertools
 import os
@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from soak import editions
 from soak.rig import HUNG_UP, Rig, instance, outcome, program_of, project, told
+from support.appliance import eventually
 from support.trees import git
 
 # Whom to kill, in what, and on which sign. A kill at "any" moment seldom meets the few
@@ -18,6 +20,7 @@ ROUNDS = [
     ("bridge", "patch", "renaming"),
     ("bridge", "commit", "locked"),
     ("launcher", "command", "any"),
+    ("sandbox", "command", "any"),
     ("bridge", "undo", "staging"),
     ("bridge", "command", "renaming"),
     ("bridge", "patch", "staging"),
@@ -28,14 +31,19 @@ ROUNDS = [
     *(("launcher", work, "any") for work in ("patch", "command", "command", "undo", "commit")),
     ("launcher", "command", "staging"),
     ("launcher", "command", "renaming"),
+    # While the snapshot, the filtered history, the build output or a working copy is written.
+    *(("bridge", "command", "answered") for _ in range(2)),
+    *(("sandbox", "command", "any") for _ in range(11)),
+    *(("sandbox", "command", sign) for sign in ("staging", "answered", "answered")),
+    *(("sandbox", work, "any") for work in ("patch", "commit", "undo")),
 ]
 # After the sign, in seconds at most.
-DELAYS = {"staging": 0.01, "renaming": 0.001, "locked": 0.02, "moving": 0}
+DELAYS = {"staging": 0.01, "renaming": 0.001, "locked": 0.02, "moving": 0, "answered": 0.2}
 LOOK_SECONDS = 0.0002
 
 
 def run(plan, folder):
-    root = project(folder / "work", editions.files(0))
+    root = project(folder / "work", editions.project_files())
     with instance(folder) as hitch, ThreadPoolExecutor(1) as caller:
         kills = Kills(Rig(hitch, root), root, plan.random("kills"), caller)
         for number, kind in enumerate(rounds(plan), start=1):
@@ -91,6 +99,7 @@ class Kills:
         if has_landed:
             self._previous, self._now = old, new
         assert editions.on_disk(self._root) == self._now
+        eventually(lambda: editions.check_sandbox(self.rig.client, self._root), 120)
         self._killed[f"{role} in {work}"] += 1
         self._ends["absent" if found == old else "acknowledged" if answer else "unanswered"] += 1
 
@@ -125,17 +134,13 @@ class Kills:
 
     def _interrupted(self, role, work, sign, tool, arguments):
         """The answer, if one came."""
-        service, is_due = self._services[role], self._watch(sign)
-        program = program_of(service)
+        kill, is_due = self._prepare_kill(role), self._watch(sign)
         delay = self._random.random() * DELAYS.get(sign, 1.2 * self._seconds[work])
         call = self._caller.submit(self._answer, work, tool, arguments)
         while not (is_due() or call.done()):
             time.sleep(LOOK_SECONDS)
         time.sleep(delay)
-        # The engine takes longer over a kill than the gate over its renames.
-        _freeze(program)
-        service.kill()
-        service.wait()
+        kill()
         answer = call.result()
         if role == "bridge":
             left = {path.name for path in editions.litter(self._root)}
@@ -145,8 +150,23 @@ class Kills:
             texts = {(self._root / name).read_text() for name in editions.NAMES}
             self._found["half-renamed trees"] += len(texts) > 1
         else:
-            assert answer, "the bridge hung up when the launcher died"
+            assert answer, f"the bridge hung up when the {role} died"
         return answer
+
+    def _prepare_kill(self, role):
+        """It uses signals, since the engine takes longer over a kill than the gate to rename."""
+        if role == "sandbox":
+            return partial(_kill_all, eventually(self._open_sandboxes))
+        service = self._services[role]
+        return partial(_kill_service, service, program_of(service))
+
+    def _open_sandboxes(self):
+        """A descriptor for process 1 of each that waits. The next command gets one of them."""
+        opened = []
+        for container in self.rig.hitch.containers("sandbox"):
+            with suppress(OSError):
+                opened.append(os.pidfd_open(container.attrs["State"]["Pid"]))
+        return opened
 
     def _answer(self, work, tool, arguments):
         began = time.monotonic()
@@ -161,6 +181,7 @@ class Kills:
         inode = first.stat().st_ino
         return {
             "any": lambda: True,
+            "answered": lambda: False,
             "staging": lambda: any(name[0] == "." for name in os.listdir(first.parent)),
             "renaming": lambda: first.stat().st_ino != inode,
             "locked": (root / ".git/index.lock").exists,
@@ -168,10 +189,9 @@ class Kills:
         }[sign]
 
     def _recover(self, role):
-        self._services[role].start()
-        if role == "launcher":
-            self.rig.await_commands()
-        else:
+        if role in self._services:
+            self._services[role].start()
+        if role == "bridge":
             self.rig.await_bridge()
             self.rig.refresh()
 
@@ -182,6 +202,19 @@ class Kills:
 
     def _last_change(self):
         return self.rig.owner.call("GET", "changes?limit=1")["changesets"][0]["changeId"]
+
+
+def _kill_all(descriptors):
+    for descriptor in descriptors:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(descriptor, signal.SIGKILL)
+        os.close(descriptor)
+
+
+def _kill_service(service, program):
+    _freeze(program)
+    service.kill()
+    service.wait()
 
 
 def _freeze(program):

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 from soak.rig import Rig, instance, outcome, project, told
 from support.trees import SECRET, git, snapshot, write
@@ -16,15 +15,6 @@ HIDDEN = {"note.txt": f"{SECRET}\n", "inner/note.txt": f"{SECRET}\n"}
 
 
 def run(plan, folder):
-    views = ["overlay"] if plan.is_short else ["overlay", "copy"]
-    return {
-        f"{view} view, {what}": figure
-        for view in views
-        for what, figure in race(plan, folder / view, view).items()
-    }
-
-
-def race(plan, folder, view):
     files = dict.fromkeys(["box/note.txt", "box/inner/note.txt", "leaf.txt", "left/a.txt"], PLAIN)
     root = project(folder / "work", files)
     write(root, {".env": SECRET, "left/.env": SECRET} | dict.fromkeys(files, f"{PLAIN}more\n"))
@@ -32,7 +22,7 @@ def race(plan, folder, view):
     outside, denied = write(folder / "outside", HIDDEN), write(root / ".ssh", HIDDEN)
     before = snapshot(outside), snapshot(denied)
     with instance(folder) as hitch:
-        rig = Rig(hitch, outside, root, view=view)
+        rig = Rig(hitch, outside, root)
         client = rig.client.at(workspace=root.name)
         stop, deadline = threading.Event(), SHORT_SECONDS if plan.is_short else SECONDS
         deadline += time.monotonic()
@@ -40,9 +30,10 @@ def race(plan, folder, view):
             swaps = threads.submit(shuffle, root, outside, plan.random("swaps"), stop)
             try:
                 kinds = {"reads": reads, "searches and diffs": searches, "writes": writes}
+                kinds["commands"] = commands
                 calling = {
                     name: threads.submit(keep_calling, client, kind, deadline, stop)
-                    for name, kind in (kinds | {"commands": partial(commands, view)}).items()
+                    for name, kind in kinds.items()
                 }
                 figures = {name: told(ends.result()) for name, ends in calling.items()}
             finally:
@@ -112,12 +103,9 @@ def searches(_):
     yield "git_diff", {"mode": "head"}
 
 
-def commands(view, number):
+def commands(number):
     script = f"cat box/note.txt box/inner/note.txt leaf.txt; echo {number} > box/inner/ran.txt"
-    # The overlay hides by name, so there a secret whose folder is renamed during a command is as
-    # one that is made during it: see docs/security.md.
-    if view == "copy":
-        script += "; for _ in {1..20}; do cat left/.env left-aside/.env; done"
+    script += "; for _ in {1..20}; do cat left/.env left-aside/.env; done"
     yield "run_command", {"command": ["bash", "-c", script]}
 
 

@@ -15,6 +15,7 @@ import docker
 from hitch.audit.chain import verify_chain
 from hitch.audit.store import AuditQuery
 from hitch.launcher.containers.spec import INSTANCE_LABEL
+from hitch.launcher.pool import RECENT_COPIES
 from hitch.policy.settings import ADMIN_PORT
 from hitch_cli.admin.audit_log import fetch_page, read_forward
 from hitch_cli.deploy.admin_api import AdminClient
@@ -57,8 +58,8 @@ SHORT = Plan(kills=5, minutes=0.05, is_short=True)
 
 
 class Rig:
-    def __init__(self, hitch, *roots, view="auto"):
-        hitch.up(*roots, policy=f"sandbox: {{view: {view}, {LIMITS}}}")
+    def __init__(self, hitch, *roots):
+        hitch.up(*roots, policy=f"sandbox: {{{LIMITS}}}")
         self.hitch = hitch
         self._head = None
         self._grant = self._paired()
@@ -98,10 +99,8 @@ class Rig:
         eventually(runs, 120)
 
     def await_only_the_pool(self):
-        """Each waiting sandbox has two volumes: its view, and its pipes."""
-        hitch = self.hitch
-        eventually(lambda: len(hitch.containers("sandbox")) <= WAITING)
-        eventually(lambda: len(hitch.volumes("sandbox")) <= 2 * WAITING)
+        """Sandboxes wait on the working copies that commands have used, and on no other."""
+        eventually(lambda: len(self.hitch.containers("sandbox")) <= WAITING * RECENT_COPIES + 1)
 
     def trail(self):
         """Every record, once the chain is known to be whole and to continue the last one seen."""
