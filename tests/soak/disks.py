@@ -36,8 +36,7 @@ def run(plan, folder):
                     ends.update(disks.starved(disk, pages, kind) for pages in rooms)
                 assert ends["WRITE_FAILED"], f"the {name}'s disk never stopped a write"
                 figures[f"writes on a full {name} disk"] = told(ends)
-            if not plan.is_short:
-                figures["a restart on a full state disk"] = disks.restarted(state)
+            figures["a restart on a full state disk"] = disks.restarted(state)
             git(root, "fsck", "--strict")
             return figures | {"audit records verified": len(disks.rig.trail())}
 

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import sys
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -123,7 +122,9 @@ def instance(folder):
             assert len(hitch.containers(role)) == 1
     except BaseException:
         if hitch.state_dir.exists():
-            print(hitch.cli("logs").stdout[-4000:], file=sys.stderr)
+            for service in (*hitch.containers("bridge"), *hitch.containers("launcher")):
+                lines = service.logs().decode().splitlines()
+                print(*(line for line in lines if not line.endswith(" ms")), sep="\n")
         raise
     finally:
         hitch.purge()

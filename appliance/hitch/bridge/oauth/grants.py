@@ -225,12 +225,12 @@ class GrantStore:
         removed and added again has the same id and another time, so it is withdrawn too.
         Grants from format 1, which covered every workspace, get those in `before_upgrade`, once.
         """
-        known = self._database.rows("SELECT id, added_at FROM workspaces")
-        for workspace_id, time in known:
-            if added_at.get(workspace_id) != time:
-                self._database.rows("DELETE FROM shares WHERE workspace_id = ?", workspace_id)
-        self._database.rows("DELETE FROM workspaces")
-        for row in added_at.items():
+        # Only differences are written, so that the bridge can start on a full disk.
+        known = {tuple(row) for row in self._database.rows("SELECT id, added_at FROM workspaces")}
+        for workspace_id, _ in known - added_at.items():
+            self._database.rows("DELETE FROM shares WHERE workspace_id = ?", workspace_id)
+            self._database.rows("DELETE FROM workspaces WHERE id = ?", workspace_id)
+        for row in added_at.items() - known:
             self._database.rows("INSERT INTO workspaces VALUES (?, ?)", *row)
         migrated = "UPDATE grants SET needs_shares = 0 WHERE needs_shares RETURNING public_id"
         for (grant_id,) in self._database.rows(migrated):
