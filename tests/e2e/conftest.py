@@ -3,7 +3,6 @@ import pytest
 from support.appliance import Hitch
 from support.browser import browsing
 from support.index import serving
-from support.native import Native
 from support.projects import Served
 
 
@@ -27,26 +26,9 @@ def serve(engine, tmp_path_factory):
         instance.purge()
 
 
-@pytest.fixture(scope="module", params=["overlay", "copy"])
-def view(request):
-    return request.param
-
-
 @pytest.fixture(scope="module")
 def served(serve):
     return serve()
-
-
-@pytest.fixture(scope="module")
-def each_view(serve, view):
-    """As `served`, once for each view. The guards' tests add `bubblewrap`, with no engine."""
-    if view == "bubblewrap":
-        served = serve(kind=Native)
-        assert served.started["isolation"]["kind"] == view, served.started["isolation"]
-        return served
-    served = serve(f"sandbox: {{view: {view}}}")
-    assert served.started["isolation"]["view"] == view
-    return served
 
 
 @pytest.fixture(scope="session")

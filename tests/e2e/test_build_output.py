@@ -12,8 +12,8 @@ MAKE = {
 }
 
 
-def test_a_second_make_is_incremental_and_an_edit_or_an_undo_is_noticed(each_view):
-    project = each_view.project(MAKE)
+def test_a_second_make_is_incremental_and_an_edit_or_an_undo_is_noticed(served):
+    project = served.project(MAKE)
     before = snapshot(project.root)
     assert "cc -o" in project.out("make")
     assert project.out("make && build/app") == "make: 'build/app' is up to date.\none\n"
@@ -26,8 +26,8 @@ def test_a_second_make_is_incremental_and_an_edit_or_an_undo_is_noticed(each_vie
     assert snapshot(project.root) == before
 
 
-def test_the_hosts_ignored_files_are_never_changed_and_win_when_newer(each_view):
-    project = each_view.project(MAKE)
+def test_the_hosts_ignored_files_are_never_changed_and_win_when_newer(served):
+    project = served.project(MAKE)
     write(project.root, {"a.log": "host", "b.log": "host", "build/old": "host"})
     before = snapshot(project.root)
     script = "printf ours >a.log; rm b.log; rm -r build; mkdir build; printf ours >build/new"
@@ -39,39 +39,39 @@ def test_the_hosts_ignored_files_are_never_changed_and_win_when_newer(each_view)
     assert project.out("cat *.log; ls") == "ABMakefile\na.log\nb.log\nmain.c\n"
 
 
-def test_a_removed_package_does_not_live_on_in_its_cache(each_view):
-    project = each_view.project({"a.txt": "a", "src/pkg/m.py": "", "src/keep.txt": ""})
+def test_a_removed_package_does_not_live_on_in_its_cache(served):
+    project = served.project({"a.txt": "a", "src/pkg/m.py": "", "src/keep.txt": ""})
     assert project.out("cd src; python -c 'import pkg.m'; ls pkg") == "__pycache__\nm.py\n"
     shutil.rmtree(project / "src/pkg")
     assert project.out("ls src") == "keep.txt\n"
 
 
-def test_a_copy_of_a_file_that_is_denied_since_goes_with_it(each_view):
-    project = each_view.project(MAKE | {"conf/prod.yml": SECRET})
+def test_a_copy_of_a_file_that_is_denied_since_goes_with_it(served):
+    project = served.project(MAKE | {"conf/prod.yml": SECRET})
     project.out("mkdir build; cp conf/prod.yml build/copy")
     assert project.out("cat build/copy") == SECRET
     write(project.root, {"conf/.c2cignore": "prod.yml\n"})
     assert project.sh("cat build/copy")["exitCode"] == 1
 
 
-def test_cargos_target_lasts_and_the_hosts_is_never_seen(each_view):
-    project = each_view.project({"Cargo.toml": "", ".gitignore": "/target\n"})
+def test_cargos_target_lasts_and_the_hosts_is_never_seen(served):
+    project = served.project({"Cargo.toml": "", ".gitignore": "/target\n"})
     write(project.root, {"target/host": "host"})
     project.out("mkdir target && echo >target/ours")
     assert project.out("ls target") == "ours\n"
     assert os.listdir(project / "target") == ["host"]
 
 
-def test_nothing_lasts_of_a_command_that_was_killed_or_not_kept(each_view):
-    project = each_view.project(MAKE)
+def test_nothing_lasts_of_a_command_that_was_killed_or_not_kept(served):
+    project = served.project(MAKE)
     assert project.sh("echo >half.log; sleep 30", timeout_ms=1000)["timedOut"]
     project.out("echo >trial.log", keep_changes=False)
     project.out("echo >kept.log; mkdir node_modules; echo >node_modules/x")
     assert project.out("ls") == "Makefile\nkept.log\nmain.c\n"
 
 
-def test_a_link_in_the_output_leads_no_later_write_astray(each_view):
-    project, other = each_view.project(MAKE), each_view.project()
+def test_a_link_in_the_output_leads_no_later_write_astray(served):
+    project, other = served.project(MAKE), served.project()
     before = snapshot(other.root)
     project.out(f"mkdir build; ln -s {other.root} build/out")
     project.out("rm build/out; mkdir build/out; echo ours >build/out/a.txt")
@@ -79,8 +79,8 @@ def test_a_link_in_the_output_leads_no_later_write_astray(each_view):
     assert snapshot(other.root) == before
 
 
-def test_the_owner_exports_output_and_takes_it_back(each_view):
-    project, hitch = each_view.project(MAKE), each_view.hitch
+def test_the_owner_exports_output_and_takes_it_back(served):
+    project, hitch = served.project(MAKE), served.hitch
     before = snapshot(project.root)
     missing = hitch.json("env", "export", "build", cwd=project.root)
     assert missing["error"]["code"] == "FILE_NOT_FOUND"
@@ -92,8 +92,8 @@ def test_the_owner_exports_output_and_takes_it_back(each_view):
     assert snapshot(project.root) == before
 
 
-def test_the_owner_lists_changes_and_undoes_one_after_another(each_view):
-    project, hitch = each_view.project(), each_view.hitch
+def test_the_owner_lists_changes_and_undoes_one_after_another(served):
+    project, hitch = served.project(), served.hitch
     before = snapshot(project.root)
     first = project.sh("echo b >a.txt; chmod 755 a.txt; mkdir d; echo >d/$'\\xe9\\e[2J'")[
         "changeId"
@@ -110,8 +110,8 @@ def test_the_owner_lists_changes_and_undoes_one_after_another(each_view):
     assert "undone already" in hitch.cli("undo", first).stdout
 
 
-def test_ignored_dot_entries_and_a_new_environment_are_output_and_ask_nobody(each_view):
-    project = each_view.project({".gitignore": ".next/\ndist/\n.vscode/\n"})
+def test_ignored_dot_entries_and_a_new_environment_are_output_and_ask_nobody(served):
+    project = served.project({".gitignore": ".next/\ndist/\n.vscode/\n"})
     result = project.sh(
         "mkdir -p .next dist/.vite .vscode py/bin .newtool;"
         "touch .next/a dist/.vite/a dist/CLAUDE.md .vscode/a py/pyvenv.cfg py/bin/activate"
@@ -121,8 +121,8 @@ def test_ignored_dot_entries_and_a_new_environment_are_output_and_ask_nobody(eac
     assert not result["changes"]
 
 
-def test_an_ignored_settings_file_stays_absent_after_a_command_stops_ignoring_it(each_view):
-    project = each_view.project({".gitignore": "db.yml\n*.log\n"})
+def test_an_ignored_settings_file_stays_absent_after_a_command_stops_ignoring_it(served):
+    project = served.project({".gitignore": "db.yml\n*.log\n"})
     write(project.root, {"db.yml": SECRET, "a.log": "log"})
     assert project.out("ls") == "a.log\n"
     assert project.changes(project.sh("echo >.gitignore")) == {".gitignore": "update"}

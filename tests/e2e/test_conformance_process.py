@@ -9,39 +9,39 @@ from support.native import Native
 from support.trees import write
 
 
-def test_the_user_and_the_host_have_names(each_view):
+def test_the_user_and_the_host_have_names(served):
     script = """
         whoami; id -gn; echo $USER; getent passwd "$(id -u)" | cut -d: -f6; echo $HOME
         python3 -c 'from socket import *; print(*map(gethostbyname, ["localhost", gethostname()]))'
     """
     names = ["sandbox"] * 3 + ["/home/sandbox"] * 2 + ["127.0.0.1", "127.0.1.1"]
-    assert each_view.project().out(script).split() == names
+    assert served.project().out(script).split() == names
 
 
 @pytest.mark.parametrize("stdin", ["", "text\n" * 20_000], ids=["none", "over a pipe's size"])
-def test_the_standard_streams_can_be_opened_by_name(each_view, stdin):
+def test_the_standard_streams_can_be_opened_by_name(served, stdin):
     script = """
         wc -c </dev/stdin >/dev/stdout; sleep 0.1; cat /dev/stdin /dev/fd/0
         cat <(echo two) >>/dev/fd/1; echo error >/dev/stderr
     """
-    result = each_view.project().sh(script, **({"stdin": stdin} if stdin else {}))
+    result = served.project().sh(script, **({"stdin": stdin} if stdin else {}))
     assert (result["stdout"], result["stderr"]) == (f"{len(stdin)}\ntwo\n", "error\n")
 
 
-def test_pythons_lines_arrive_while_it_runs(each_view):
-    project = each_view.project()
+def test_pythons_lines_arrive_while_it_runs(served):
+    project = served.project()
     job_id = project.started("python3 -c 'import time; print(1); time.sleep(600)'")
     project.client("stop_job", job_id=job_id)
 
 
-def test_colours_are_left_to_the_program_and_taken_out_of_the_reply(each_view):
+def test_colours_are_left_to_the_program_and_taken_out_of_the_reply(served):
     script = r"""[ -z "$NO_COLOR$CI" -a $TERM != dumb ] && printf '\e[31mred\e[0m\n' | tee made"""
-    project = each_view.project()
+    project = served.project()
     assert project.out(script) == "red\n"
     assert (project / "made").read_text() == "\x1b[31mred\x1b[0m\n"
 
 
-def test_shared_memory_signals_and_limits_are_the_usual_ones(each_view):
+def test_shared_memory_signals_and_limits_are_the_usual_ones(served):
     code = """
 import json, multiprocessing, os, resource
 from multiprocessing.shared_memory import SharedMemory
@@ -51,7 +51,7 @@ with multiprocessing.Semaphore():
     memory.unlink()
 print(json.dumps([os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE)]))
 """
-    project = each_view.project()
+    project = served.project()
     umask, (soft, hard) = json.loads(project.run("python3", "-c", code)["stdout"])
     assert (umask, soft) == (0o022, min(hard, 65536))
     masks = project.run("grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")["stdout"].split()[1::2]

@@ -1,4 +1,4 @@
-"""The layer of dependencies, as commands meet it in both views."""
+"""The layer of dependencies, as commands meet it."""
 
 import pytest
 
@@ -11,14 +11,14 @@ VERSION = f"python -c '{ANSWER}'"
 
 
 @pytest.fixture(scope="module")
-def owner(each_view, index):
-    return Owner(each_view.hitch, index)
+def owner(served, index):
+    return Owner(served.hitch, index)
 
 
 @pytest.fixture(scope="module")
-def project(each_view, owner):
+def project(served, owner):
     """Built, beside a `.venv` of the host's whose interpreter is gone."""
-    project = each_view.project(FILES)
+    project = served.project(FILES)
     write(project.root, {".venv/pyvenv.cfg": "home = /gone\n", ".venv/bin/host-only": ""})
     (project / ".venv/bin/python").symlink_to("/gone/python")
     owner.build(project)
@@ -54,8 +54,8 @@ def test_only_a_failure_that_looks_like_a_missing_package_names_the_build(projec
     assert project.run("false")["hint"] is None
 
 
-def test_missing_then_ready_then_stale_then_reset(each_view, owner):
-    project = each_view.project(FILES | {".gitignore": "out"})
+def test_missing_then_ready_then_stale_then_reset(served, owner):
+    project = served.project(FILES | {".gitignore": "out"})
     assert sandbox_info(project)["dependencies"] == "missing"
     assert "not installed: ask the owner to run `hitch env build`" in project.run("pytest")["hint"]
 

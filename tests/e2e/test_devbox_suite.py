@@ -40,13 +40,3 @@ def served(engine, tmp_path_factory):
         yield Served(devbox, folder / "workspace", "sandbox: {running: 2, queued: 1, waiting: 2}")
     finally:
         devbox.purge()
-
-
-@pytest.fixture(scope="module")
-def each_view(served):
-    return served
-
-
-@pytest.fixture(scope="module")
-def view(served):
-    return served.started["isolation"]["view"]

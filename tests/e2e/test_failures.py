@@ -21,7 +21,7 @@ def test_without_a_sandbox_nothing_runs(hitch, tmp_path):
     assert (root / "ran").exists()
 
 
-def test_a_replaced_folder_is_never_seen_through_an_old_mask(hitch, tmp_path):
+def test_a_replaced_folder_is_never_seen_as_the_old_one(hitch, tmp_path):
     root = tmp_path / "workspace"
     project = repository(root / "app", {"old.txt": "old"})
     hitch.up(root)
@@ -46,9 +46,9 @@ def test_a_home_directory_is_never_a_project(hitch):
     assert [entry["path"] for entry in client("list_directory")["entries"]] == ["code/"]
 
 
-def test_the_queue_is_bounded_and_a_killed_bridge_leaves_nothing(hitch, tmp_path, view):
+def test_the_queue_is_bounded_and_a_killed_bridge_leaves_nothing(hitch, tmp_path):
     root = repository(tmp_path / "app", {"a.txt": "a"})
-    hitch.up(root, policy=f"sandbox: {{view: {view}, waiting: 0, running: 3, queued: 5}}")
+    hitch.up(root, policy="sandbox: {waiting: 0, running: 3, queued: 5}")
     client, before = hitch.connect(), snapshot(root)
 
     def call(number):

@@ -1,12 +1,12 @@
-"""Git inside a command, on both views."""
+"""Git inside a command."""
 
 import re
 
 from support.trees import SECRET, git, snapshot, write
 
 
-def test_git_reads_as_on_the_host_and_holds_no_secret(each_view):
-    project = each_view.project({".env": SECRET, "a": "1\n", "b": "plain\n"})
+def test_git_reads_as_on_the_host_and_holds_no_secret(served):
+    project = served.project({".env": SECRET, "a": "1\n", "b": "plain\n"})
     git(project.root, "tag", "-am", SECRET, "v1.2")
     git(project.root, "remote", "add", "origin", f"https://me:{SECRET}@example.invalid/r")
     git(write(project.root, {"id_rsa": f"{SECRET}!"}), "add", "id_rsa")
@@ -25,8 +25,8 @@ def test_git_reads_as_on_the_host_and_holds_no_secret(each_view):
     assert not re.search(rf"{SECRET}|\.env|id_rsa", found)
 
 
-def test_what_a_command_does_to_git_is_lost(each_view):
-    project = each_view.project()
+def test_what_a_command_does_to_git_is_lost(served):
+    project = served.project()
     before, state = snapshot(project / ".git"), "git log --oneline; git status -sb; git fsck"
     first = project.out(state)
     result = project.sh(
@@ -39,7 +39,7 @@ def test_what_a_command_does_to_git_is_lost(each_view):
     assert snapshot(project / ".git") == before
 
 
-def test_a_damaged_repository_does_not_stop_a_command(each_view):
-    project = each_view.project()
+def test_a_damaged_repository_does_not_stop_a_command(served):
+    project = served.project()
     write(project.root, {".git/index": "damaged"})
     assert project.out("ls -A") == "a.txt\n"

@@ -4,21 +4,18 @@ import os
 import socket
 import time
 
-import pytest
 from testcontainers.core.container import DockerContainer
 
 from support.appliance import eventually
 from support.trees import SECRET, snapshot, write
 
-pytestmark = pytest.mark.parametrize("view", ["overlay", "copy", "bubblewrap"], indirect=True)
-
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
 
 
-def test_a_secret_does_not_exist_for_a_test(each_view):
+def test_a_secret_does_not_exist_for_a_test(served):
     files = {".env": SECRET, "deep/er/ID_RSA": SECRET, ".env.example": "KEY=\n"}
     test = "def test_example(): open('.env.example')\ndef test_secret(): open('.env')\n"
-    project = each_view.project(files | {"test_env.py": test})
+    project = served.project(files | {"test_env.py": test})
     (project / "link").symlink_to(".env")
     result = project.run("pytest", "-q")
     assert "1 failed, 1 passed" in result["stdout"]
@@ -29,38 +26,38 @@ def test_a_secret_does_not_exist_for_a_test(each_view):
     assert "ID_RSA" not in seen["stdout"]
 
 
-def test_a_secret_made_while_the_container_waited_is_hidden(each_view, view):
-    project = each_view.project({"sub/a.txt": "a"})
+def test_a_secret_made_while_the_container_waited_is_hidden(served):
+    project = served.project({"sub/a.txt": "a"})
     project.run("true")
-    if view != "bubblewrap":  # None of those waits, but its copy does.
-        eventually(
-            lambda: [c for c in each_view.hitch.containers("sandbox") if c.status == "running"]
-        )
+    if (
+        served.started["isolation"]["kind"] != "bubblewrap"
+    ):  # None of those waits, but its copy does.
+        eventually(lambda: [c for c in served.hitch.containers("sandbox") if c.status == "running"])
         time.sleep(1)
     write(project.root, {"sub/.env": SECRET, "sub/b.txt": "b"})
     assert project.out("ls -A sub") == "a.txt\nb.txt\n"
 
 
-def test_a_narrowing_file_counts_from_the_next_command(each_view):
-    project = each_view.project({"config/prod.yml": SECRET, "config/dev.yml": "dev"})
+def test_a_narrowing_file_counts_from_the_next_command(served):
+    project = served.project({"config/prod.yml": SECRET, "config/dev.yml": "dev"})
     assert project.out("ls config") == "dev.yml\nprod.yml\n"
     write(project.root, {".c2cignore": "config/prod.yml\n"})
     assert project.out("ls config") == "dev.yml\n"
     write(project.root, {".c2c.json": '{"chatgptMode": "write"}'})
-    refusal = each_view.client.error("run_command", command=["true"], cwd=project.path("."))
+    refusal = served.client.error("run_command", command=["true"], cwd=project.path("."))
     assert refusal["error"] == "MODE_DISABLED"
 
 
-def test_a_command_sees_only_its_own_project(each_view):
-    other, project = each_view.project({"theirs.txt": "x"}), each_view.project({"ours.txt": "x"})
+def test_a_command_sees_only_its_own_project(served):
+    other, project = served.project({"theirs.txt": "x"}), served.project({"ours.txt": "x"})
     found = project.out("find / -name ours.txt -o -name theirs.txt 2>/dev/null; true")
     assert found == "/workspace/ours.txt\n"
     assert project.sh(f"ls {other.root}")["exitCode"] != 0
 
 
-def test_no_listener_is_reached_but_the_commands_own(each_view):
-    project = each_view.project()
-    image = each_view.hitch.ok("images", "build")["images"]["sandbox"]
+def test_no_listener_is_reached_but_the_commands_own(served):
+    project = served.project()
+    image = served.hitch.ok("images", "build")["images"]["sandbox"]
     with DockerContainer(image, command="sleep 120") as ordinary:
         ordinary.get_wrapped_container().reload()
         networks = ordinary.get_wrapped_container().attrs["NetworkSettings"]["Networks"]
@@ -76,8 +73,8 @@ def test_no_listener_is_reached_but_the_commands_own(each_view):
     assert project.run("python3", "-c", own)["exitCode"] == 0
 
 
-def test_a_socket_in_the_project_is_no_way_to_the_host(each_view, monkeypatch):
-    project = each_view.project()
+def test_a_socket_in_the_project_is_no_way_to_the_host(served, monkeypatch):
+    project = served.project()
     monkeypatch.chdir(project.root)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("host.sock")
@@ -86,8 +83,8 @@ def test_a_socket_in_the_project_is_no_way_to_the_host(each_view, monkeypatch):
         assert project.out("ls") == "a.txt\n"
 
 
-def test_a_command_has_no_privilege_and_nothing_of_the_last_one(each_view):
-    project = each_view.project()
+def test_a_command_has_no_privilege_and_nothing_of_the_last_one(served):
+    project = served.project()
     status = project.out("cat /proc/self/status; touch ~/left /tmp/left; hostname > /tmp/name")
     assert "CapBnd:\t0000000000000000" in status
     assert "NoNewPrivs:\t1" in status
@@ -97,8 +94,8 @@ def test_a_command_has_no_privilege_and_nothing_of_the_last_one(each_view):
     assert "HITCH" not in project.out("env")
 
 
-def test_words_reach_the_program_as_they_are(each_view):
-    project = each_view.project()
+def test_words_reach_the_program_as_they_are(served):
+    project = served.project()
     words = ["$(touch x)", "a b", "'", '"', "\n", "*", "", "é;`id`"]
     before = snapshot(project.root)
     assert project.run("printf", "%s\\0", *words)["stdout"].split("\0")[:-1] == words
@@ -108,9 +105,9 @@ def test_words_reach_the_program_as_they_are(each_view):
     assert snapshot(project.root) == before
 
 
-def test_a_futile_or_malformed_command_gets_its_reason(each_view):
+def test_a_futile_or_malformed_command_gets_its_reason(served):
     def code(**arguments):
-        return each_view.client.error("run_command", **arguments)["error"]
+        return served.client.error("run_command", **arguments)["error"]
 
     assert code(command=["curl", "x"]) == code(command=["git", "push"]) == "COMMAND_DENIED"
     assert code(command=[]) == code(command=["a\0"]) == code(command="ls") == "INVALID_ARGUMENTS"

@@ -4,8 +4,8 @@ from support.appliance import eventually
 from support.trees import snapshot
 
 
-def test_a_long_job_gives_its_whole_result_by_polling(each_view):
-    project, client = each_view.project(), each_view.client
+def test_a_long_job_gives_its_whole_result_by_polling(served):
+    project, client = served.project(), served.client
     result = project.sh("seq 9000; echo é >&2; read; seq 9001 20000; touch made; exit 3", wait_ms=0)
     assert (result["status"], result["exitCode"], result["changes"]) == ("running", None, [])
     assert "read_job" in result["hint"]
@@ -23,8 +23,8 @@ def test_a_long_job_gives_its_whole_result_by_polling(each_view):
     assert (brief["truncated"], brief["changeId"]) == (True, pages[-1]["changeId"])
 
 
-def test_the_owners_edit_stays_and_the_jobs_is_withheld(each_view):
-    project, client = each_view.project({"a.txt": "a", "b.txt": "b"}), each_view.client
+def test_the_owners_edit_stays_and_the_jobs_is_withheld(served):
+    project, client = served.project({"a.txt": "a", "b.txt": "b"}), served.client
     job_id = project.started("echo job >a.txt; echo job >b.txt; echo ready; read")
     (project / "a.txt").write_text("owner")
     result = client.finished(client("control_job", job_id=job_id, action="close"))
@@ -32,21 +32,21 @@ def test_the_owners_edit_stays_and_the_jobs_is_withheld(each_view):
     assert [(project / name).read_text() for name in ("a.txt", "b.txt")] == ["owner", "job\n"]
 
 
-def test_a_stop_keeps_the_output_and_withholds_the_changes(each_view):
-    project = each_view.project()
+def test_a_stop_keeps_the_output_and_withholds_the_changes(served):
+    project = served.project()
     before = snapshot(project.root)
-    job = each_view.client.at(job_id=project.started("touch half; cat /etc/hostname; sleep 300"))
+    job = served.client.at(job_id=project.started("touch half; cat /etc/hostname; sleep 300"))
     result = job("control_job", action="stop")
     assert (result["status"], result["stopped"], result["exitCode"]) == ("exited", True, None)
     assert project.withheld(result) == {"half": "command did not finish"}
     assert snapshot(project.root) == before
     assert job("control_job", action="stop") == job("read_job") == result
-    container, hitch = result["stdout"].strip(), each_view.hitch
+    container, hitch = result["stdout"].strip(), served.hitch
     eventually(lambda: container not in [c.id[:12] for c in hitch.containers("sandbox")])
 
 
-def test_a_write_repeated_after_the_clients_timeout_is_not_applied_twice(each_view):
-    project, client = each_view.project(), each_view.client
+def test_a_write_repeated_after_the_clients_timeout_is_not_applied_twice(served):
+    project, client = served.project(), served.client
     command = ["sh", "-c", "echo once >>log; echo ready; cat"]
     call = {"command": command, "cwd": project.path("."), "interactive": True}
 
@@ -57,7 +57,7 @@ def test_a_write_repeated_after_the_clients_timeout_is_not_applied_twice(each_vi
     with client.abandoned("run_command", **call):
         job_id = eventually(record)["jobId"]
     # The owner ends it, so that no reply to this client has the result.
-    each_view.hitch.tool("control_job", job_id=job_id, action="close")
+    served.hitch.tool("control_job", job_id=job_id, action="close")
     eventually(lambda: record()["exitStatus"] == "ok")
     again = client("run_command", **call)
     assert (again["jobId"], again["joined"], again["stdout"]) == (job_id, True, "ready\n")

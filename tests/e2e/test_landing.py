@@ -7,11 +7,9 @@ import pytest
 
 from support.trees import SECRET, git, snapshot, write
 
-pytestmark = pytest.mark.parametrize("view", ["overlay", "copy", "bubblewrap"], indirect=True)
 
-
-def test_ordinary_changes_land_whatever_the_exit_code(each_view):
-    project = each_view.project({"a.txt": "a\n", "b.txt": "b\n", "old/c.txt": "c\n", "same": "s"})
+def test_ordinary_changes_land_whatever_the_exit_code(served):
+    project = served.project({"a.txt": "a\n", "b.txt": "b\n", "old/c.txt": "c\n", "same": "s"})
     result = project.sh(
         "echo more >>a.txt; rm b.txt; mv old new; mkdir empty; ln -s a.txt link; : >>same;"
         "echo true >run.sh; chmod 4755 run.sh; exit 3"
@@ -32,8 +30,8 @@ def test_ordinary_changes_land_whatever_the_exit_code(each_view):
     assert (project / "run.sh").stat().st_uid == os.getuid()
 
 
-def test_nothing_lands_without_keep_changes(each_view):
-    project = each_view.project()
+def test_nothing_lands_without_keep_changes(served):
+    project = served.project()
     before = snapshot(project.root)
     result = project.sh("echo b >a.txt; cat a.txt", keep_changes=False)
     assert result["stdout"] == "b\n"
@@ -44,17 +42,17 @@ def test_nothing_lands_without_keep_changes(each_view):
 @pytest.mark.parametrize(
     "script", ["mv config x; ls -A x", "rm -r config", "rm -r config; mkdir config"]
 )
-def test_a_hidden_file_outlives_its_folder(each_view, script):
+def test_a_hidden_file_outlives_its_folder(served, script):
     files = {"config/prod.yml": SECRET, "config/dev.yml": "dev", ".c2cignore": "config/prod.yml\n"}
-    project = each_view.project(files)
+    project = served.project(files)
     assert "prod" not in project.out(script)
     assert os.listdir(project / "config") == ["prod.yml"]
     assert (project / "config/prod.yml").read_text() == SECRET
     assert not (project / "x/prod.yml").exists()
 
 
-def test_what_the_host_would_obey_is_withheld_and_named(each_view):
-    project = each_view.project({".env": SECRET, "sub/a.txt": "a"})
+def test_what_the_host_would_obey_is_withheld_and_named(served):
+    project = served.project({".env": SECRET, "sub/a.txt": "a"})
     git(project.root, "config", "core.hooksPath", "tools/hooks")
     before = snapshot(project.root)
     result = project.sh(
@@ -77,8 +75,8 @@ def test_what_the_host_would_obey_is_withheld_and_named(each_view):
     assert snapshot(project.root) == before
 
 
-def test_caches_and_build_output_stay_off_the_host(each_view):
-    project = each_view.project(
+def test_caches_and_build_output_stay_off_the_host(served):
+    project = served.project(
         {
             ".gitignore": "build/\n",
             "main.c": 'int main() { __builtin_puts("built"); }\n',
@@ -94,8 +92,8 @@ def test_caches_and_build_output_stay_off_the_host(each_view):
     assert snapshot(project.root) == before
 
 
-def test_the_hosts_environment_is_neither_used_nor_changed(each_view):
-    project = each_view.project({"test_a.py": "def test_a(): pass\n"})
+def test_the_hosts_environment_is_neither_used_nor_changed(served):
+    project = served.project({"test_a.py": "def test_a(): pass\n"})
     write(project.root, {".venv/pyvenv.cfg": "home = /nowhere\n", ".venv/bin/pytest": "host"})
     (project / ".venv/bin/python").symlink_to("/nowhere/python")
     before = snapshot(project.root)
@@ -103,8 +101,8 @@ def test_the_hosts_environment_is_neither_used_nor_changed(each_view):
     assert snapshot(project.root) == before
 
 
-def test_git_loses_none_of_the_owners_work(each_view):
-    project = each_view.project({"clean": "1\n", "edited": "1\n"})
+def test_git_loses_none_of_the_owners_work(served):
+    project = served.project({"clean": "1\n", "edited": "1\n"})
     git(write(project.root, {"clean": "2\n"}), "commit", "-am", "Second")
     before = snapshot(write(project.root, {"edited": "owner\n", "notes/new": "owner\n"}))
     for script, advice in {
@@ -123,13 +121,13 @@ def test_git_loses_none_of_the_owners_work(each_view):
     assert project.changes(result) == {"clean": "update", "made": "delete"}
     assert snapshot(project.root) == before
     waiting = {each["approvalId"] for each in result["withheld"] if each["reason"] == "git"}
-    each_view.hitch.ok("approve", *waiting, "--yes")
+    served.hitch.ok("approve", *waiting, "--yes")
     assert git(project.root, "status", "--porcelain") == ""
     assert not (project / "notes").exists()
 
 
-def test_a_command_that_does_nothing_or_is_killed_leaves_no_trace(each_view):
-    project = each_view.project({"a.txt": "a\n", "keys/k.pem": SECRET})
+def test_a_command_that_does_nothing_or_is_killed_leaves_no_trace(served):
+    project = served.project({"a.txt": "a\n", "keys/k.pem": SECRET})
     before = snapshot(project.root)
     project.run("true")
     killed = project.sh("echo so far; echo b >a.txt; sleep 30", timeout_ms=1500)

@@ -8,7 +8,6 @@ from support.trees import snapshot
 
 SMALL = """
 sandbox:
-  view: {view}
   memory_mb: 128
   processes: 32
   scratch_mb: 16
@@ -19,8 +18,8 @@ sandbox:
 
 
 @pytest.fixture(scope="module")
-def served(serve, view):
-    return serve(SMALL.format(view=view))
+def served(serve):
+    return serve(SMALL)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Through either view, a command leaves the same permitted files as it does when run directly."""
+"""A command leaves the same permitted files as it does when run directly."""
 
 import shutil
 import stat
@@ -49,8 +49,8 @@ def permitted(root):
 
 @examples(3)
 @given(st.lists(SEQUENCE, min_size=BATCH, max_size=BATCH))
-def test_a_command_leaves_what_it_would_leave_directly(each_view, tmp_path_factory, sequences):
-    project, direct = each_view.project(), tmp_path_factory.mktemp("direct")
+def test_a_command_leaves_what_it_would_leave_directly(served, tmp_path_factory, sequences):
+    project, direct = served.project(), tmp_path_factory.mktemp("direct")
     script = "umask 022\n"
     for number, sequence in enumerate(sequences):
         folder = write(project / f"s{number}", FILES)
@@ -59,7 +59,7 @@ def test_a_command_leaves_what_it_would_leave_directly(each_view, tmp_path_facto
         write(folder, {".env": SECRET})
         script += f"(cd {folder.name} || exit; {'; '.join(sequence)}) 2>/dev/null\n"
     subprocess.run(["bash", "-c", script], cwd=direct, check=False)
-    result = each_view.client.finished(project.sh(script))
+    result = served.client.finished(project.sh(script))
     for number, sequence in enumerate(sequences):
         name = f"s{number}"
         assert permitted(project / name) == permitted(direct / name), (sequence, result["withheld"])
