@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 from hitch.gate.commit import writer
-from hitch.git import private
+from hitch.git import private, process
+from hitch.reading import ripgrep
 from support.local import Tools
 from support.trees import SECRET, git, repository, write
 
@@ -108,3 +109,28 @@ def test_a_commit_holds_nothing_that_was_swapped_in(tools, edited, swap_during):
     swap_during("nothing")
     tools("git_commit", message="Change", paths=["box"])
     assert git(edited, "show", "HEAD:box/note") == "plain\n"
+
+
+@pytest.mark.parametrize("leaves_a_file", [False, True])
+@pytest.mark.parametrize(
+    ("module", "function", "tool", "arguments"),
+    [
+        (ripgrep, "find_program", "search_workspace", {"query": "needle"}),
+        (process, "find_program", "git_status", {}),
+        (private, "read_excludes", "git_diff", {}),
+    ],
+)
+def test_a_folder_that_moves_just_before_a_program_starts(
+    tools, root, monkeypatch, module, function, tool, arguments, leaves_a_file
+):
+    repository(root / "app", {"a": "1\n"})
+    real = getattr(module, function)
+
+    def move_first(argument):
+        if (root / "app").is_dir():
+            (root / "app").rename(root / "moved")
+            write(root, {"app": ""} if leaves_a_file else {})
+        return real(argument)
+
+    monkeypatch.setattr(module, function, move_first)
+    assert tools.error(tool, path="app", **arguments)["error"] == "FILE_NOT_FOUND"

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from hitch.common.programs import require_folder
 from hitch.git.process import MAX_SECONDS, run_git, split_records
 from hitch.git.repository import (
     GitLayout,
@@ -156,6 +157,7 @@ def _private_folder(settings: Iterable[GitSetting], patterns: bytes) -> Iterator
 
 
 def _list_links(layout: GitLayout) -> Iterator[tuple[str, str]]:
-    split_index = [name for name in os.listdir(layout.git_dir) if name.startswith("sharedindex.")]
+    with require_folder(git_dir := str(layout.git_dir)):
+        split_index = [name for name in os.listdir(git_dir) if name.startswith("sharedindex.")]
     yield from ((name, f"{layout.common_dir}/{name}") for name in COMMON_DATA)
     yield from ((name, f"{layout.git_dir}/{name}") for name in (*WORK_TREE_DATA, *split_index))

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from hitch.common.errors import Code, HitchError
-from hitch.common.programs import find_program
+from hitch.common.programs import find_program, require_folder
 
 MAX_SECONDS = 30
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -58,14 +58,16 @@ def run_git(
     Git is stopped after `MAX_SECONDS`, or sooner when `time.monotonic` reaches `deadline`.
     """
     with _open_input(stdin) as stdin_file, tempfile.TemporaryFile() as stderr_file:
-        with subprocess.Popen(
-            [find_program("git"), *arguments],
-            cwd=cwd,
-            env={**ENVIRONMENT, **(variables or {})},
-            stdin=stdin_file,
-            stdout=subprocess.PIPE,
-            stderr=stderr_file,
-        ) as process:
+        with require_folder(cwd):
+            process = subprocess.Popen(
+                [find_program("git"), *arguments],
+                cwd=cwd,
+                env={**ENVIRONMENT, **(variables or {})},
+                stdin=stdin_file,
+                stdout=subprocess.PIPE,
+                stderr=stderr_file,
+            )
+        with process:
             try:
                 output = _read_output(process, min(deadline, time.monotonic() + MAX_SECONDS))
             except BaseException:

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from hitch.common.errors import Code, HitchError
-from hitch.common.programs import find_program
+from hitch.common.programs import find_program, require_folder
 
 # rg holds a whole line at once, and a file can be one line.
 MAX_MEMORY_BYTES = 512 * 1024 * 1024
@@ -67,15 +67,16 @@ class Ripgrep(io.RawIOBase):
         self._deadline = deadline
         # Whether a file that rg cannot read is reported. In a walk it may be a denied one.
         self.must_read_all = False
-        self._process = subprocess.Popen(
-            [*query.command, *arguments],
-            cwd=folder,
-            env=_environment(),
-            pass_fds=descriptors,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # It may name denied files.
-        )
+        with require_folder(folder):
+            self._process = subprocess.Popen(
+                [*query.command, *arguments],
+                cwd=folder,
+                env=_environment(),
+                pass_fds=descriptors,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,  # It may name denied files.
+            )
         assert self._process.stdout
         self._output = self._process.stdout
         if sys.platform == "linux":
