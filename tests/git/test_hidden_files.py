@@ -6,7 +6,7 @@ from hitch.git.hidden_files import MAX_SETTINGS_BYTES
 from hitch.git.repository import discover_registration
 from hitch.policy.settings import Host
 from hitch.reading.hidden import summarize_hidden
-from hitch.workspace import scanning, write_history
+from hitch.workspace import watching, write_history
 from hitch.workspace.scanning import Scanner
 from support.local import Tools
 from support.trees import SECRET, git, repository, write
@@ -165,7 +165,7 @@ def test_what_hitch_wrote_is_visible_until_the_owner_fills_it_in(tmp_path, tools
 
 
 def test_a_kept_scan_follows_edits_that_change_no_folder(tools, project, monkeypatch):
-    monkeypatch.setattr(scanning, "SETTLED_NS", 0)
+    monkeypatch.setattr(watching, "SETTLED_NS", 0)
     write(project, {"config/b.yml": "x"})
     scanner = Scanner()
 

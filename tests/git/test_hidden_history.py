@@ -68,6 +68,28 @@ def test_a_removed_folder_keeps_its_c2cignore(tools, root, rules):
     assert tools("git_log", search=SECRET)["commits"] == []
 
 
+def test_a_removed_folder_keeps_a_c2cignore_that_is_only_staged(tools, root):
+    repository(root, {"sub/notes": CONTENT})
+    git(write(root, {"sub/.c2cignore": "not*\n"}), "add", ".")
+    shutil.rmtree(root / "sub")
+    assert "notes" not in tools.outcome("git_status").text
+    for name, arguments in (*ask_everything("sub/notes", "HEAD"), ("git_diff", {})):
+        assert SECRET not in tools.outcome(name, **arguments).text
+
+
+def test_a_removed_folder_keeps_a_c2cignore_that_only_a_merge_has(tools, root):
+    git(repository(root, {"sub/notes": CONTENT}), "switch", "-c", "side")
+    commit_files(root, "Side", {"a": ""})
+    git(root, "switch", "main")
+    git(root, "merge", "--no-ff", "--no-commit", "side")
+    commit_files(root, "Merge", {"sub/.c2cignore": "notes\n"})
+    git(root, "branch", "merged")
+    git(root, "reset", "--hard", "side")
+    commit_files(root, "Remove", {"sub/notes": None})
+    shutil.rmtree(root / "sub", ignore_errors=True)
+    assert tools.error("read_file", path="sub/notes", ref="merged")["error"] == DENIED
+
+
 @pytest.mark.parametrize("is_on_disk", [True, False])
 def test_settings_that_were_committed_and_are_now_ignored(tools, root, is_on_disk):
     repository(root, {"config/database.yml": CONTENT, "config/app.yml": "old\n"})

@@ -25,14 +25,15 @@ DenyFiles = Mapping[str, frozenset[bytes]]
 
 
 def read_deny_files_in_head(git: PrivateGit) -> DenyFiles:
-    if (head := git.commit_id("HEAD")) is None:
-        return {}
-    listed = git("diff-tree", "-r", *_OPTIONS, git.empty_id("tree"), head, "--", _PATHSPEC)
+    """Returns the versions in HEAD and in the index."""
+    listed = _list_staged(git)
+    if head := git.commit_id("HEAD"):
+        listed += git("diff-tree", "-r", *_OPTIONS, git.empty_id("tree"), head, "--", _PATHSPEC)
     return _read_versions(git, listed, {})
 
 
 def read_deny_files_in_history(git: PrivateGit) -> DenyFiles:
-    """Returns every version on a branch or a tag. Each commit is searched only once."""
+    """Returns every version on a branch, on a tag or staged. It searches each commit once."""
     slot = _cache_slot(git.work_tree / git.prefix, read_git_file(git.folder / "shallow"))
     refs = git("rev-parse", "--branches", "--tags", "--remotes").decode().split()
     tips = frozenset(filter(None, (git.head(), *refs)))
@@ -41,11 +42,22 @@ def read_deny_files_in_history(git: PrivateGit) -> DenyFiles:
         asked = "".join([*(f"{t}\n" for t in tips), *(f"^{t}\n" for t in searched)]).encode()
         limit = f"--max-count={MAX_COMMITS}"
         commits = git("rev-list", "--ignore-missing", limit, "--stdin", stdin=asked)
-        options = ("--stdin", "-r", "--root", "--no-commit-id", *_OPTIONS)
+        options = (
+            "--stdin",
+            "-r",
+            "--root",
+            "--diff-merges=first-parent",
+            "--no-commit-id",
+            *_OPTIONS,
+        )
         listed = git("diff-tree", *options, "--", _PATHSPEC, stdin=commits)
         files = _read_versions(git, listed, files)
         slot[0] = tips, files
-    return files
+    return _read_versions(git, _list_staged(git), files)
+
+
+def _list_staged(git: PrivateGit) -> bytes:
+    return git("diff-index", "--cached", *_OPTIONS, git.empty_id("tree"), "--", _PATHSPEC)
 
 
 @lru_cache(maxsize=32)
