@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from hitch.git.filtered import build, history, refs, segments
+from hitch.git.filtered import build, cache, history, refs, segments
 from hitch.git.filtered.build import HistoryNote
 from hitch.policy.load import builtin_policy
 from support.filtered import STATUS, Copies, assert_alike, commit, everything
@@ -68,6 +68,7 @@ def test_a_history_without_hidden_files_is_the_real_one(copies, root):
     make_branches(root, {})
     assert_alike(copies(), root, ("show-ref", "-d"), *(each.split() for each in QUESTIONS))
     assert (copies.repository.note, copies.repository.hidden_in_history) == (None, set())
+    assert git(copies(), "fsck") == ""
 
 
 def test_with_hidden_files_only_the_ids_differ(copies, root):
@@ -212,8 +213,32 @@ def test_nothing_lingers_that_is_hidden_or_removed_later(copies, root, restarts)
     assert rev(copies(), "HEAD") == rev(root, "HEAD")
 
 
+@pytest.mark.parametrize("rule", ["staged", "committed", "on another branch"])
+def test_a_removed_folder_keeps_its_c2cignore_for_staged_files(copies, root, rule):
+    repository(root, {"sub/notes": f"{SECRET} 1"})
+    git(root, "switch", "-c", "side")
+    git(write(root, {"sub/.c2cignore": "not*\n"}), "add", ".")
+    if rule != "staged":
+        git(root, "commit", "-m", "Rule")
+    if rule == "on another branch":
+        git(root, "switch", "main")
+    git(write(root, {"sub/notes": f"{SECRET} 2", "sub/notes-new": f"{SECRET} 3"}), "add", ".")
+    blobs = [rev(root, name) for name in ("HEAD:sub/notes", ":sub/notes", ":sub/notes-new")]
+    shutil.rmtree(root / "sub")
+    assert_absent(copies(), [SECRET, "notes"], blobs)
+
+
+def test_a_command_waits_for_a_medium_history_beside_a_long_one(copies, root, monkeypatch):
+    monkeypatch.setattr(history, "QUICK_COMMITS", 1)
+    monkeypatch.setattr(cache, "WAIT_SECONDS", 60)
+    make_branches(root, {".env": SECRET})
+    with build._LONG_BUILD:
+        assert copies.update(waits=False).note is None
+
+
 def test_a_long_history_is_shallow_until_it_is_ready(copies, root, monkeypatch):
     monkeypatch.setattr(history, "QUICK_COMMITS", 1)
+    monkeypatch.setattr(build, "AWAITED_COMMITS", 1)
     monkeypatch.setattr(history, "_UNSETTLED_COMMITS", 3)
     monkeypatch.setattr(build, "_LONG_BUILD", turn := threading.Lock())
     make_branches(root, {"d/old": SECRET})
@@ -266,8 +291,9 @@ def test_over_a_limit_the_history_stays_shallow(tmp_path, root, monkeypatch, mod
 def test_a_shallow_clone_and_then_all_of_it(tmp_path, copies, root):
     make_branches(origin := tmp_path / "origin", {".env": SECRET})
     git(root, "clone", "--depth=2", origin.as_uri(), ".")
-    for _ in range(2):
+    for note in (HistoryNote.SHALLOW, None):
         git(copy := copies(), "fsck", "--strict")
+        assert copies.repository.note is note
         for question in ("log --format=%s", "rev-parse --is-shallow-repository", "blame -s a"):
             words = question.split()
             assert without_ids(git(copy, *words)) == without_ids(git(root, *words))

@@ -13,11 +13,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
 from hitch.common.errors import HitchError
-from hitch.git.filtered.history import FilteredHistory, HistoryRequest, HistoryStore
+from hitch.git.filtered.history import (
+    AWAITED_COMMITS,
+    FilteredHistory,
+    HistoryRequest,
+    HistoryStore,
+)
 from hitch.git.filtered.objects import PACK_SUFFIXES, NewObjects, write_pack
 from hitch.git.filtered.refs import FilteredRefs, RealRefs, filter_refs, read_refs
 from hitch.git.filtered.segments import MAX_BYTES
@@ -35,13 +41,17 @@ RETRY_SECONDS = 300
 
 BUILD_ERRORS = (HitchError, OSError, sqlite3.Error, HistoryTooLarge)
 
-# Long builds take turns, which bounds the memory that they need together.
+# Builds take turns, which bounds the memory that they need together. One that a command waits for
+# does not queue behind a long one.
 _LONG_BUILD = threading.Lock()
+_AWAITED_BUILD = threading.Lock()
 
 log = logging.getLogger("hitch.git")
 
 
 class HistoryNote(StrEnum):
+    """A reply has room for one: the first of these that applies."""
+
     BUILDING = (
         "Git's history in this command is shallow and lacks other branches, because hitch is still "
         "preparing it. Try again in a minute, or use git_log."
@@ -51,6 +61,7 @@ class HistoryNote(StrEnum):
         "too large to copy or cannot be read in full. git_log has all of it."
     )
     PARTIAL = "The owner's repository is a partial clone, so git lacks the content of some files."
+    SHALLOW = "The owner's repository is a shallow clone, so git lacks the older commits."
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,7 @@ class _HistoryBuild(threading.Thread):
         self.control = ProcessControl()
         self.result: tuple[HistoryStore, FilteredHistory] | None = None
         self.is_done = False
+        self._turn: object = None
         # Set when there is no point in waiting: it is done, or will take long.
         self.wake = threading.Event()
         self._repository, self._stores, self._retry_at = repository, stores, retry_at
@@ -87,21 +99,24 @@ class _HistoryBuild(threading.Thread):
     def run(self) -> None:
         try:
             with ExitStack() as stack:
-                self._sync(lambda: self._move_to_background(stack))
+                self._sync(partial(self._take_turn, stack))
         finally:
             self.is_done = True
             self.wake.set()
 
-    def _move_to_background(self, stack: ExitStack) -> None:
-        if not self.control.is_background:
+    def _take_turn(self, stack: ExitStack, commits: int) -> None:
+        """Waits for this build's turn. A long build first moves to the background."""
+        if commits > AWAITED_COMMITS:
             self.control.is_background = True
             self.wake.set()
-            while not self.control.is_stopped:
-                if _LONG_BUILD.acquire(timeout=0.1):
-                    stack.callback(_LONG_BUILD.release)
-                    return
+        turn = _LONG_BUILD if self.control.is_background else _AWAITED_BUILD
+        while turn is not self._turn and not self.control.is_stopped:
+            stack.close()  # It holds one turn at a time.
+            if turn.acquire(timeout=0.1):
+                stack.callback(turn.release)
+                self._turn = turn
 
-    def _sync(self, on_long: Callable[[], None]) -> None:
+    def _sync(self, on_long: Callable[[int], None]) -> None:
         for store in self._stores:
             try:
                 history = store.sync(self._repository, self.request, self.control, on_long)
@@ -157,12 +172,23 @@ class RepositoryBuilder:
             if len(index) > MAX_FILES:
                 raise HistoryTooLarge
             judge = PathJudge(rules, repository.project)
+            deny_files = frozenset(
+                (entry.path, git("cat-file", "blob", entry.id))
+                for entry in index
+                if judge.is_former_deny_file(entry.policy_path)
+            )
+            judge.obey(deny_files)
             judged = [(entry, judge.judge(entry.policy_path)) for entry in index]
             secrets = frozenset(entry.id for entry, each in judged if each.has_secret_content)
             shallow = read_git_file(repository.layout.common_dir / "shallow")
             source = sha256(ascii((git.prefix, git.object_format, shallow)).encode()).hexdigest()
-            request = HistoryRequest(rules, refs.head, refs.tips, refs.main, secrets, source)
+            request = HistoryRequest(
+                rules, refs.head, refs.tips, refs.main, secrets, deny_files, source
+            )
             store, history = self._sync_history(git, repository, refs, request, deadline)
+            if committed := history.deny_files - deny_files:
+                judge.obey(committed)
+                judged = [(entry, judge.judge(entry.policy_path)) for entry in index]
             shown = [
                 entry
                 for entry, each in judged
@@ -178,7 +204,12 @@ class RepositoryBuilder:
         hidden = {path for path, _ in history.removed}
         hidden.update(entry.policy_path for entry, each in judged if not each.is_in_head)
         files = {**built.files, **render_settings(repository, git.object_format)}
-        return replace(built, files=files, hidden=frozenset(path.rstrip("/") for path in hidden))
+        return replace(
+            built,
+            files=files,
+            hidden=frozenset(path.rstrip("/") for path in hidden),
+            note=built.note or (HistoryNote.SHALLOW if shallow else None),
+        )
 
     def _forget(self, store: HistoryStore) -> None:
         store.clear()
@@ -230,8 +261,10 @@ class RepositoryBuilder:
         streams = store.open_streams(git, ProcessControl())
         with store.connect() as database, NewObjects(streams) as objects:
             refs = filter_refs(real, database, streams, objects)
+            extra = {*refs.tags, *_select_staged(database, index)}
             # A file that is only intended to be added has this id, which git need not have stored.
-            extra = {objects.add("blob", b""), *refs.tags, *_select_staged(database, index)}
+            if git.empty_id("blob") in extra:
+                objects.add("blob", b"")
             key = (store.folder, sha256("".join(sorted(extra)).encode()).digest())
             known, pack = self._extra_pack
             if key != known or not (store.packs / f"{pack}.pack").exists():

@@ -30,7 +30,7 @@ from hitch.workspace.scanning import Scan
 # The version of the cache's layout, and the name of its folder.
 FORMAT = "2"
 # How long an update waits for a history.
-WAIT_SECONDS = 1
+WAIT_SECONDS = 2
 MAX_SUBMODULES = 50
 
 _SHARED = ("packed-refs", "reftable/tables.list", "shallow", "info/exclude", "info/attributes")
@@ -140,7 +140,8 @@ class RepositoryCache:
         roots = self._roots.items()
         refs = {f"{base}.git": root.refs for base, root in roots if root.refs}
         hidden = frozenset(base + path for base, root in roots for path in root.hidden)
-        note = next((root.note for _, root in roots if root.note), None)
+        notes = {root.note for _, root in roots}
+        note = next((each for each in HistoryNote if each in notes), None)
         return FilteredRepository(frozenset(refs), hidden, note, refs)
 
     def _update_root(self, base: str, rules: HidingRules, deadline: float) -> None:

@@ -28,8 +28,10 @@ from hitch.policy.folder_config import DENY_FILE
 MAX_COMMITS = 200_000
 # Each segment is two files for a working copy, and one more place for git to look.
 MAX_SEGMENTS = 8
-# More commits than this take over a second to filter.
+# So few commits are filtered at once, beside any other build.
 QUICK_COMMITS = 1000
+# More commits than this take longer to filter than a command waits.
+AWAITED_COMMITS = 7000
 
 # The first segment of a long history ends this far behind the main branch, where neither an
 # amended commit nor a deleted branch reaches it.
@@ -48,6 +50,8 @@ class HistoryRequest:
     main: str | None
     # The blobs that are staged under hidden names.
     staged_secrets: frozenset[str]
+    # The path and content of each staged .c2cignore whose folder is no longer on disk.
+    staged_deny_files: frozenset[tuple[str, bytes]]
     # A digest of what makes the same commits give another history, such as the `shallow` file.
     source: str
 
@@ -57,6 +61,8 @@ class FilteredHistory:
     # Each version of a file that was left out, as its path and its blob.
     removed: frozenset[tuple[str, str]]
     secret_blobs: frozenset[str]
+    # The path and content of each .c2cignore, staged or committed, whose folder is not on disk.
+    deny_files: frozenset[tuple[str, bytes]]
 
 
 class HistoryStore:
@@ -101,11 +107,11 @@ class HistoryStore:
         repository: GitRepository,
         request: HistoryRequest,
         control: ProcessControl,
-        on_long: Callable[[], None] = lambda: None,
+        on_long: Callable[[int], None] = lambda _: None,
     ) -> FilteredHistory:
         """Brings the store in step. A damaged database is made anew.
 
-        Calls `on_long` before any work that is known to be long.
+        Before it works on more than `QUICK_COMMITS`, it calls `on_long` with their number.
         """
         try:
             return self._sync(repository, request, control, on_long)
@@ -118,20 +124,24 @@ class HistoryStore:
         repository: GitRepository,
         request: HistoryRequest,
         control: ProcessControl,
-        on_long: Callable[[], None],
+        on_long: Callable[[int], None],
     ) -> FilteredHistory:
         with open_git(repository) as git, self.connect() as database:
             streams = self.open_streams(git, control)
             self._drop_invalid_segments(database, streams, request)
             self._record_new_commits(database, streams, request, on_long)
-            judged_by = self._judge_paths(database, streams, repository, request.rules)
-            history = _select_removed(database, git, request)
+            judge = PathJudge(request.rules, repository.project)
+            deny_files = request.staged_deny_files | _read_deny_files(database, streams, judge)
+            judge.obey(deny_files)
+            judged_by = (request.rules, deny_files)
+            _judge_paths(database, judge, only_new=judged_by == self._judged_by)
+            history = _select_removed(database, git, request, deny_files)
             _mark_removed(database, history.removed)
             _merge_small_segments(database)
             unpacked = "SELECT number FROM segments WHERE pack IS NULL"
             reset = f"UPDATE commits SET new = NULL WHERE segment IN ({unpacked})"
-            if database.execute(reset).rowcount > QUICK_COMMITS:
-                on_long()
+            if (count := database.execute(reset).rowcount) > QUICK_COMMITS:
+                on_long(count)
             packer = SegmentPacker(database, streams, self.packs, history.removed)
             for (number,) in database.execute(f"{unpacked} ORDER BY number").fetchall():
                 packer.pack(number, history.secret_blobs)
@@ -174,7 +184,7 @@ class HistoryStore:
         database: sqlite3.Connection,
         streams: GitStreams,
         request: HistoryRequest,
-        on_long: Callable[[], None],
+        on_long: Callable[[int], None],
     ) -> None:
         known = "SELECT 1 FROM commits WHERE real = ?"
         tips = [
@@ -191,8 +201,8 @@ class HistoryStore:
             options = ("--count", f"--max-count={limit + 1}", "--stdin")
             return int(b"".join(streams.ask("rev-list", *options, lines=tips + stored)))
 
-        if count_new(QUICK_COMMITS) > QUICK_COMMITS:
-            on_long()
+        if (count := count_new(AWAITED_COMMITS)) > QUICK_COMMITS:
+            on_long(count)
             room = MAX_COMMITS - database.execute("SELECT count(*) FROM commits").fetchone()[0]
             if count_new(room) > room:
                 raise HistoryTooLarge
@@ -204,36 +214,35 @@ class HistoryStore:
                 )
         record_segment(database, streams, tips, request.source, "--topo-order")
 
-    def _judge_paths(
-        self,
-        database: sqlite3.Connection,
-        streams: GitStreams,
-        repository: GitRepository,
-        rules: HidingRules,
-    ) -> object:
-        """Judges the new paths, or all of them if the rules have changed. Returns those rules."""
-        judge = PathJudge(rules, repository.project)
-        found = database.execute(
-            "SELECT path, blob FROM versions WHERE path IN "
-            "(SELECT path FROM paths WHERE instr(path, ?)) ORDER BY path, blob",
-            [DENY_FILE.encode()],
-        )
-        versions = ((os.fsdecode(path), blob) for path, blob in found)
-        if former := [each for each in versions if judge.is_former_deny_file(each[0])]:
-            with streams.open_reader() as reader:
-                judge.obey((path, reader.read(blob)) for path, blob in former)
-        judged_by = (rules, former)
-        which = "visibility IS NULL" if judged_by == self._judged_by else "TRUE"
-        paths = database.execute(f"SELECT path, visibility FROM paths WHERE {which}")
-        changed = [
-            (new, path) for path, old in paths if (new := judge.judge(os.fsdecode(path))) != old
-        ]
-        database.executemany("UPDATE paths SET visibility = ? WHERE path = ?", changed)
-        return judged_by
+
+def _read_deny_files(
+    database: sqlite3.Connection, streams: GitStreams, judge: PathJudge
+) -> set[tuple[str, bytes]]:
+    """Returns each version of the .c2cignore files whose folders are no longer on disk."""
+    found = database.execute(
+        "SELECT path, blob FROM versions WHERE path IN "
+        "(SELECT path FROM paths WHERE instr(path, ?))",
+        [DENY_FILE.encode()],
+    )
+    versions = ((os.fsdecode(path), blob) for path, blob in found)
+    if not (former := [each for each in versions if judge.is_former_deny_file(each[0])]):
+        return set()
+    with streams.open_reader() as reader:
+        return {(path, reader.read(blob)) for path, blob in former}
+
+
+def _judge_paths(database: sqlite3.Connection, judge: PathJudge, only_new: bool) -> None:
+    which = "visibility IS NULL" if only_new else "TRUE"
+    paths = database.execute(f"SELECT path, visibility FROM paths WHERE {which}")
+    changed = [(new, path) for path, old in paths if (new := judge.judge(os.fsdecode(path))) != old]
+    database.executemany("UPDATE paths SET visibility = ? WHERE path = ?", changed)
 
 
 def _select_removed(
-    database: sqlite3.Connection, git: PrivateGit, request: HistoryRequest
+    database: sqlite3.Connection,
+    git: PrivateGit,
+    request: HistoryRequest,
+    deny_files: frozenset[tuple[str, bytes]],
 ) -> FilteredHistory:
     """Selects the versions of hidden files, and their exact copies under other names.
 
@@ -258,7 +267,7 @@ def _select_removed(
         (os.fsdecode(p), blob) for p, blob, each in hidden if not Visibility(each).is_in_head
     }
     removed.update((path, blob) for path, blob in copies if blob in secrets)
-    return FilteredHistory(frozenset(removed), frozenset(secrets))
+    return FilteredHistory(frozenset(removed), frozenset(secrets), deny_files)
 
 
 def _mark_removed(database: sqlite3.Connection, removed: frozenset[tuple[str, str]]) -> None:

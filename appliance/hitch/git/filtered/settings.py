@@ -25,6 +25,8 @@ SANDBOX_SETTINGS: tuple[GitSetting, ...] = (
     ("core.attributesfile", ".git/info/inherited-attributes"),
     # `git submodule` would otherwise look for an address to tell which ones are in use.
     ("submodule.active", "."),
+    # The tags that make real ids resolve have no tagger, which `git show` would print.
+    ("fsck.missingtaggerentry", "ignore"),
     # The repository lasts for only one command.
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
