@@ -1,27 +1,19 @@
-"""Git in a command loses no work. Real git runs on a copy view, here, with no container."""
+"""Git in a command loses no work. Real git runs on a working copy, with no container."""
 
 import os
 import random
-import subprocess
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
-from hitch.snapshots.copy import CopyView
 
-from hitch.gate.history import list_changed_paths
-from hitch.git.filtered.cache import link_filtered_repository
 from hitch.git.repository import discover_registration
-from hitch.sandbox import git_guard, git_trace
-from hitch.sandbox.changes import apply_changes
-from hitch.sandbox.git_guard import GitHint, inspect_git
+from hitch.policy.load import builtin_policy
+from hitch.sandbox import git_guard, git_trace, uncommitted_work
+from hitch.sandbox.git_guard import GitHint
 from hitch.sandbox.git_trace import GitTrace
-from hitch.sandbox.request import CommandRequest
-from hitch.snapshots.file_changes import filter_changes
-from hitch.workspace.root import Root
-from hitch.workspace.scanning import Scanner
-from support.local import Tools
-from support.trees import git, repository, snapshot, write
+from support.plain_sandbox import plain_sandbox_tools
+from support.trees import SECRET, git, repository, snapshot, write
 
 COMMIT = "git -c user.name=x -c user.email=x commit -q"
 OWNERS = {"edited": "owner\n", "staged": "owner\n", "added": "owner\n", "notes/new": "owner\n"}
@@ -38,40 +30,28 @@ class Ran:
 
 
 class Shell:
-    def __init__(self, folder, root, monkeypatch):
-        self.root, self.folder, self.monkeypatch = root, folder, monkeypatch
-        self.tools = Tools(folder / "state", discover_registration(root))
-        self.count = 0
+    def __init__(self, tools, root):
+        self.tools, self.root = tools, root
 
     def __call__(self, script):
-        self.count += 1
-        slot, workspace = self.folder / f"slot{self.count}", self.tools.workspace
-        top, view, log = slot / "top", slot / "view", slot / "trace"
-        for folder in (top, view):
-            folder.mkdir(parents=True)
-        log.touch()
-        scan = Scanner().scan(workspace.top())
-        link_filtered_repository(workspace, scan, self.folder / "cache", top / ".git")
-        self.monkeypatch.setattr(git_trace, "VIEW", str(view))
-        environment = {"PATH": os.environ["PATH"], "HOME": str(slot), "GIT_TRACE2_EVENT": str(log)}
-        with closing(Root(str(view))) as written:
-            copy = CopyView(written, scan, [top])
-            subprocess.run(["bash", "-c", script], cwd=view, env=environment)
-            (trace := GitTrace()).add(log.read_bytes())
-            found = copy.read_changes()
-            outcome = inspect_git(top / ".git", found, trace.take())
-            request = CommandRequest(workspace, workspace.top(), ("bash", "-c", script))
-            approvals = self.tools.services.approvals
-            untrusted = list(filter_changes(found, set()))
-            applied = apply_changes(
-                self.tools.gate, approvals, request, scan, untrusted, outcome, None
-            )
-        withheld = {path for path, reason in applied.withheld.items() if reason == "git"}
-        steps = applied.record.steps if applied.record else ()
-        changes = {each.path: each.action for each in list_changed_paths(steps)}
-        return Ran(
-            changes, withheld, withheld & applied.approval_paths, applied.git_hint, applied.withheld
-        )
+        result = self.tools("run_command", command=["bash", "-c", script])
+        reasons = {each["path"]: each["reason"] for each in result["withheld"]}
+        withheld = {path for path, reason in reasons.items() if reason == "git"}
+        asked = {each["path"] for each in result["withheld"] if each.get("approvalId")}
+        changes = {each["path"]: each["action"] for each in result["changes"]}
+        hint = next((each for each in GitHint if each in (result["hint"] or "")), None)
+        return Ran(changes, withheld, withheld & asked, hint, reasons)
+
+
+@pytest.fixture
+def open_shell(tmp_path):
+    with ExitStack() as stack:
+
+        def start(root):
+            tools = plain_sandbox_tools(tmp_path / "bridge", discover_registration(root))
+            return Shell(stack.enter_context(tools), root)
+
+        yield start
 
 
 def make_history(root):
@@ -82,10 +62,10 @@ def make_history(root):
 
 
 @pytest.fixture
-def sh(tmp_path, root, monkeypatch):
+def sh(open_shell, root):
     make_history(root)
     git(write(root, OWNERS), "add", "staged", "added")
-    return Shell(tmp_path, root, monkeypatch)
+    return open_shell(root)
 
 
 NOTHING_LANDS = {
@@ -111,7 +91,6 @@ NOTHING_LANDS = {
         "git stash -u; git pack-refs --all",
         "git stash; echo x >edited; git add edited; git stash pop",
     ],
-    GitHint.UNTRACKED: ["git rm -r --cached .; git clean -fd"],
     GitHint.SPARSE: ["git sparse-checkout set notes"],
     GitHint.UNREADABLE: [
         "git stash; rm -rf .git",
@@ -121,20 +100,6 @@ NOTHING_LANDS = {
         "rm .git/HEAD; mkfifo .git/HEAD",
         "mv .git/packed-refs .git/p; ln -s p .git/packed-refs",
         "mv .git .g; ln -s .g .git",
-    ],
-    GitHint.DELETED: [
-        "git restore --source=HEAD~1 .",
-        "git restore -sv1 src",
-        "git -C src restore -s v1 .",
-        "git checkout --no-overlay HEAD~1 -- .",
-        "git reset --hard; git revert --no-commit HEAD",
-        "git reset --hard; git show HEAD | git apply -R",
-        "git diff v1 -- clean | git apply -R",
-        "git show HEAD~1:clean >clean",
-        "git show origin/main:clean >clean",
-        "git reset --hard HEAD~1; git reset --soft ORIG_HEAD",
-        "git reset v1 -- .; git clean -fd",
-        "env -i PATH=$PATH git restore -SW --source=HEAD~1 .",
     ],
 }
 
@@ -173,6 +138,9 @@ TRACKED, UNTRACKED = {"edited", "staged", "added"}, {"notes/new"}
         ("git rm -f edited", {"edited"}),
         (f"git switch --detach; {COMMIT} -am x; git switch main", TRACKED),
         ("env -i PATH=$PATH git checkout .", {"edited"}),
+        ("git rm -rf --cached .; git clean -fd edited notes", {"edited", "notes/new"}),
+        ("git restore --source=HEAD~1 edited", {"edited"}),
+        ("git reset --hard HEAD~1; git reset --hard ORIG_HEAD", TRACKED),
     ],
 )
 def test_the_owner_is_asked_before_their_work_is_discarded(sh, script, asked):
@@ -210,15 +178,107 @@ def test_ordinary_work_lands_beside_harmless_git(sh, script):
     [
         ("git switch -c other", GitHint.USE_GIT_COMMIT),
         ("git -c user.useConfigOnly=true commit -am x", GitHint.USE_GIT_COMMIT),
-        ("git diff HEAD~1", GitHint.HISTORY),
-        ("git blame clean", GitHint.HISTORY),
-        ("git switch only-on-the-host", GitHint.HISTORY),
+        ("git tag v2", GitHint.USE_GIT_COMMIT),
+        ("git diff HEAD~1; git blame clean", None),
         ("git stash; git stash pop", None),
     ],
 )
-def test_the_hint_says_what_is_false_or_does_not_last(sh, script, hint):
+def test_the_hint_says_what_does_not_last(sh, script, hint):
     ran = sh(f"{script}; echo more >>edited")
     assert (ran.changes, ran.reasons, ran.hint) == ({"edited": "update"}, {}, hint)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git restore --source=HEAD~1 clean",
+        "git checkout HEAD~1 -- clean",
+        "git show HEAD~1:clean >clean",
+        "git show HEAD | git apply -R",
+        "git stash -u; git revert -n HEAD; git reset; git stash pop",
+    ],
+)
+def test_a_file_from_an_older_commit_is_written_as_an_edit(sh, script):
+    ran = sh(script)
+    assert (ran.changes, ran.reasons) == ({"clean": "update"}, {})
+    assert (sh.root / "clean").read_text() == "2\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git checkout v1; git checkout -",
+        "git bisect start HEAD v1; git bisect run grep -q 1 clean; git bisect reset",
+    ],
+)
+def test_edits_land_after_a_visit_to_another_commit(sh, script):
+    ran = sh(f"{script}; echo more >>edited; rm clean")
+    assert (ran.changes, ran.reasons) == ({"edited": "update", "clean": "delete"}, {})
+
+
+def test_a_visit_to_another_commit_does_not_take_an_ignored_file(sh):
+    git(sh.root, "stash")
+    git(write(sh.root, {"local": "old\n"}), "add", "local")
+    git(sh.root, "commit", "-m", "Track")
+    git(sh.root, "rm", "local")
+    git(sh.root, "commit", "-m", "Untrack")
+    write(sh.root, {"local": "owner\n", ".git/info/exclude": "local\n"})
+    sh("git checkout HEAD~1; git checkout -")
+    assert (sh.root / "local").read_text() == "owner\n"
+
+
+def test_a_visit_to_another_commit_does_not_undo_a_deletion(sh):
+    (sh.root / "clean").unlink()
+    assert sh("git checkout v1; git checkout -").asked == {"clean"}
+    assert not (sh.root / "clean").exists()
+
+
+def test_hidden_tracked_files_are_not_missed(open_shell, root):
+    make_history(root)
+    git(write(root, {".env": SECRET, "keys/a.pem": f"{SECRET}!"}), "add", ".")
+    git(root, "commit", "-m", "Secrets")
+    sh = open_shell(write(root, {".env": f"{SECRET}?"}))
+    assert sh.tools.sh("git status -s; git diff HEAD; git fsck --no-dangling 2>&1")["stdout"] == ""
+    before = snapshot(root)
+    ran = sh("git checkout v1; git checkout -; git reset --hard; git clean -fd")
+    assert (ran.changes, ran.reasons, snapshot(root)) == ({}, {}, before)
+
+
+def test_status_is_clean_when_bulky_data_is_left_out(tmp_path, root):
+    make_history(root)
+    write(root, {"src/data/big": bytes(2 * 2**20)})
+    policy = builtin_policy()
+    limits = policy.sandbox.model_copy(update={"project_mb": 1})
+    policy = policy.model_copy(update={"sandbox": limits})
+    with plain_sandbox_tools(tmp_path / "bridge", root, policy=policy) as tools:
+        result = tools.sh("git status -s; git clean -fdx; ls src")
+    assert (result["stdout"], result["changes"], result["withheld"]) == ("a\n", [], [])
+    assert (root / "src/data/big").exists()
+
+
+@pytest.fixture
+def with_submodule(open_shell, tmp_path, root):
+    make_history(root)
+    make_history(library := tmp_path / "library")
+    git(root, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    git(root, "commit", "-m", "Library")
+    return open_shell(write(root, {"lib/edited": "owner\n"}))
+
+
+@pytest.mark.parametrize(
+    ("script", "hint"), [("git stash", GitHint.STASH), ("git reset --hard v1", GitHint.MOVED)]
+)
+def test_nothing_lands_from_a_submodule(with_submodule, script, hint):
+    before = snapshot(with_submodule.root)
+    ran = with_submodule(f"cd lib; {script}; git config a.b c")
+    assert (ran.hint, snapshot(with_submodule.root)) == (hint, before)
+    assert "lib/edited" in ran.withheld
+
+
+def test_the_owners_work_in_a_submodule_waits(with_submodule):
+    with_submodule("echo mine >>lib/clean")
+    ran = with_submodule("git -C lib checkout .")
+    assert (ran.changes, ran.asked) == ({"lib/clean": "update"}, {"lib/edited"})
 
 
 def test_the_models_own_work_is_discarded_with_no_question(sh):
@@ -276,7 +336,7 @@ def test_a_file_and_a_folder_that_change_places_wait_as_a_whole(sh):
 
 
 def test_a_file_that_was_renamed_too_often_counts_as_the_owners(sh, monkeypatch):
-    monkeypatch.setattr(git_guard, "MAX_MOVES", 2)
+    monkeypatch.setattr(uncommitted_work, "MAX_MOVES", 2)
     for script in ("echo mine >m0", "mv m0 m1", "mv m1 m2", "echo mine >other"):
         sh(script)
     ran = sh("git clean -f m2 other")
@@ -290,27 +350,27 @@ def test_other_line_endings_than_gits_are_no_work(sh):
     assert sh("git restore clean").changes == {"clean": "update"}
 
 
-def test_a_subfolder(tmp_path, root, monkeypatch):
+def test_a_subfolder(open_shell, root):
     make_history(root)
     write(root, {"src/new": "owner\n"})
-    sh = Shell(tmp_path, root / "src", monkeypatch)
-    assert sh("git reset --hard HEAD~1").withheld == {".git", "a"}
+    sh = open_shell(root / "src")
+    assert sh("git reset --hard HEAD~1").withheld == {".git"}
     sh("echo mine >>a")
     ran = sh("git checkout .; git clean -fd")
     assert (ran.changes, ran.asked) == ({"a": "update"}, {"new"})
 
 
-def test_before_the_first_commit(tmp_path, root, monkeypatch):
+def test_before_the_first_commit(open_shell, root):
     git(write(root, {"a": "owner\n"}), "init", "-b", "main")
-    sh = Shell(tmp_path, root, monkeypatch)
+    sh = open_shell(root)
     assert sh("git switch -c other; git add a; echo x >b").changes == {"b": "create"}
     assert sh(f"echo x >c; git add .; {COMMIT} -m x").hint is GitHint.COMMIT
     ran = sh("git clean -fd")
     assert (ran.changes, ran.asked) == ({"b": "delete"}, {"a"})
 
 
-def test_without_a_repository(tmp_path, root, monkeypatch):
-    sh = Shell(tmp_path, write(root, {"a": "owner\n"}), monkeypatch)
+def test_without_a_repository(open_shell, root):
+    sh = open_shell(write(root, {"a": "owner\n"}))
     assert sh(f"git init; echo x >b; git add .; {COMMIT} -m x").changes == {"b": "create"}
     assert sh(f"git init; {COMMIT} --allow-empty -m x; git stash -u").hint is GitHint.STASH
     assert sh("git init; git clean -fd").asked == {"a"}
@@ -319,16 +379,17 @@ def test_without_a_repository(tmp_path, root, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "limit", "script"),
     [
-        (git_guard, "MAX_BYTES", "git switch -c other"),
+        (git_guard, "MAX_BYTES", "git switch -c other; git pack-refs --all"),
         (git_guard, "MAX_FILES", "git switch -c other"),
         (git_trace, "MAX_PROCESSES", "git status"),
-        (git_trace, "MAX_OPERANDS", "git diff clean"),
-        (git_guard, "MAX_COMPARED_BYTES", "git restore clean"),
+        (git_trace, "MAX_OPERANDS", "git restore clean"),
+        (uncommitted_work, "MAX_COMPARED_BYTES", "git restore src"),
     ],
 )
 def test_over_a_limit_it_fails_closed(sh, monkeypatch, module, limit, script):
+    path = "edited" if module is git_trace else "src/a"
     monkeypatch.setattr(module, limit, 0)
-    assert "src/a" in sh(f"{script}; rm src/a").withheld
+    assert path in sh(f"{script}; rm {path}").withheld
 
 
 @pytest.mark.parametrize(
@@ -336,13 +397,13 @@ def test_over_a_limit_it_fails_closed(sh, monkeypatch, module, limit, script):
 )
 def test_a_garbled_trace_counts_as_the_worst(noise):
     (trace := GitTrace()).add(noise)
-    assert trace.take().discards
+    assert trace.take().discards_all
     assert not trace.take().ran
 
 
 def test_a_command_without_git_has_no_repository_read(sh, monkeypatch):
-    monkeypatch.delattr("hitch.sandbox.git_guard._read_sent_refs")
-    monkeypatch.delattr("hitch.sandbox.git_guard._UncommittedWork")
+    monkeypatch.delattr("hitch.sandbox.git_guard._read_refs")
+    monkeypatch.delattr("hitch.sandbox.git_guard.UncommittedWork")
     assert sh("rm edited").changes == {"edited": "delete"}
 
 

@@ -35,6 +35,8 @@ _BRANCHES = "refs/heads/"
 _MAX_LOOSE_BYTES = 4096
 _ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PACKED_REF = re.compile(rb"^(\w+) (refs/heads/.+|refs/stash)$", re.M)
+# Every line is a comment, a peeled tag or a ref.
+_DAMAGED_PACKED_LINE = re.compile(rb"^(?![#^]|\w+ refs/).", re.M)
 
 
 class GitHint(StrEnum):
@@ -77,6 +79,8 @@ class GitOutcome:
     # For rule 2.
     use: GitUse = field(default_factory=GitUse)
     submodules: Sequence[str] = ()
+    # The .git whose state is lost, from the project. It may be a submodule's.
+    lost_root: str = ".git"
 
     def find_held(
         self, request: CommandRequest, journal: Journal, changes: Sequence[Change]
@@ -111,7 +115,7 @@ def inspect_git(
         changes = dict(_select_changes(untrusted, root))
         names = {name for name, change in changes.items() if change.content}
         if lost_state := _find_lost_state(repository.refs.get(root), changes, names, use):
-            return GitOutcome(lost_state)
+            return GitOutcome(lost_state, lost_root=root)
         written |= names
     if not (written or use.ran):
         return GitOutcome()
@@ -176,8 +180,10 @@ def _read_refs(sent: SentRefs, untrusted: Mapping[str, FileChange]) -> tuple[str
     if change := untrusted.get("HEAD"):
         head = os.fsdecode(_read_file(change, _MAX_LOOSE_BYTES)).strip()
     if change := untrusted.get("packed-refs"):
-        rows = _PACKED_REF.findall(_read_file(change, MAX_BYTES))
-        refs = {os.fsdecode(name): tip.decode() for tip, name in rows}
+        data = _read_file(change, MAX_BYTES)
+        if _DAMAGED_PACKED_LINE.search(data):
+            raise _UnreadableRefs
+        refs = {os.fsdecode(name): tip.decode() for tip, name in _PACKED_REF.findall(data)}
     for name in loose:
         if data := _read_file(untrusted[name], _MAX_LOOSE_BYTES):
             refs[name] = os.fsdecode(data).strip()
