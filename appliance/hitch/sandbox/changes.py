@@ -133,7 +133,7 @@ def apply_changes(
         if not withhold_all and git.lost_state:
             withhold_all, git_hint = WithholdReason.GIT, git.lost_state
             # .git itself is listed, so that the list is never empty.
-            repository = scan.project.prefix + ".git"
+            repository = scan.project.prefix + git.lost_root
             others = [path for path in withheld if not path.startswith(f"{repository}/")]
             withheld = dict.fromkeys([repository, *others], WithholdReason.GIT)
         if not withhold_all and (owners_work := git.find_held(request, gate.journal, passed)):
@@ -268,7 +268,9 @@ def _compare_versions(
     owners = PathState(path.kind)
     with suppress(PermissionError):
         owners = read_state(path.root, path.parts)
-    left = _read_left_state(change) if started.sha256 or owners.sha256 else PathState(change.kind)
+    # A new file is not read, since there is nothing to compare it with.
+    is_compared = started.sha256 or owners.kind is change.kind
+    left = _read_left_state(change) if is_compared else PathState(change.kind)
     if _have_same_content(left, started):
         result.touched.append(change)
     elif _have_same_content(left, owners):

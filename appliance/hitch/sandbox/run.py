@@ -69,7 +69,7 @@ class CommandRunner:
                 except HiddenFileError:
                     return _stop_for_hidden_file(sandbox, process, _elapsed_ms(started))
                 if request.tree:  # It ran on other files than the owner's, so nothing is kept.
-                    return CommandOutcome(ending, _elapsed_ms(started), sandbox.scan)
+                    return _finish_without_changes(sandbox, ending, _elapsed_ms(started))
                 return self.finish(request, sandbox, ending, _elapsed_ms(started))
         except OSError as error:
             raise sandbox_unavailable(f"{error.strerror or error}, and nothing was kept") from error
@@ -99,6 +99,14 @@ class CommandRunner:
         return CommandOutcome(
             ending, duration_ms, sandbox.scan, applied, is_lost, repository_note=note
         )
+
+
+def _finish_without_changes(
+    sandbox: Sandbox, ending: ExitStatus, duration_ms: int
+) -> CommandOutcome:
+    with sandbox.read_changes() as found:
+        note = found.repository.note if found.untrusted_git_use.ran else None
+    return CommandOutcome(ending, duration_ms, sandbox.scan, repository_note=note)
 
 
 def _stop_for_hidden_file(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 from hitch.snapshots.file_changes import FileChange, collect_changes, read_change
-from hitch.snapshots.tree import open_subfolder, unless_moved
+from hitch.snapshots.tree import list_xattrs, open_subfolder, unless_moved
 from hitch.workspace.changeset import PathState
 from hitch.workspace.paths import MAX_DEPTH, join_path, split_path
 from hitch.workspace.root import FileKind, Root, stat_entry
@@ -50,10 +50,12 @@ class CopyManifest:
         self._root = root
         # Each folder's entries by name. That of a subfolder is None.
         self.folders: dict[str, dict[str, SentFile | None]] = {"": {}}
+        self.modes: dict[str, int] = {"": stat.S_IFDIR | 0o755}
         # What the owner had when the running command started, for the files sent in since.
         self.started_from: dict[str, PathState | None] = {}
 
-    def add_folder(self, folder: str, name: str) -> None:
+    def add_folder(self, folder: str, name: str, mode: int = 0o755) -> None:
+        self.modes[join_path(folder, name)] = stat.S_IFDIR | mode & 0o777 | 0o700
         self.folders[folder][name] = None
         self.folders.setdefault(join_path(folder, name), {})
 
@@ -62,7 +64,7 @@ class CopyManifest:
         self.folders[folder].pop(name, None)
         forgotten = list(self.list_folders(join_path(folder, name)))
         for path in forgotten:
-            del self.folders[path]
+            del self.folders[path], self.modes[path]
         return forgotten
 
     def list_folders(self, top: str = "", skipped: Set[str] = frozenset()) -> Iterator[str]:
@@ -81,9 +83,14 @@ class CopyManifest:
         return sent.copy == fingerprint(status) if sent else stat.S_ISDIR(status.st_mode)
 
     def check_folder(self, path: str) -> list[str]:
-        """Returns the paths of the entries of one folder that are not as they were sent."""
+        """Returns the paths of the entries of one folder that are not as they were sent.
+
+        If the folder itself is not, it returns the folder's path.
+        """
         try:
             with self._root.folder(split_path(path)) as folder:
+                if os.fstat(folder).st_mode != self.modes.get(path) or list_xattrs(folder):
+                    return [path]
                 names = {*self.folders.get(path, ()), *os.listdir(folder)}
                 found = (n for n in names if not self.is_as_sent(path, n, stat_entry(folder, n)))
                 return [join_path(path, name) for name in found]
@@ -108,7 +115,7 @@ class CopyManifest:
                 continue
             with unless_moved():
                 change = read_change(self._root, folder, inner, self._find_basis(path, name))
-                if change.kind is not FileKind.DIR or path.count("/") >= MAX_DEPTH:
+                if change.kind is not FileKind.DIR or inner.count("/") >= MAX_DEPTH:
                     yield change
                     yield from self._list_removed(inner, skipped)
                     continue

@@ -1,5 +1,6 @@
 """Keeps one project's layers current, and fills its working copies from them."""
 
+import os
 import secrets
 import threading
 import time
@@ -13,6 +14,7 @@ from hitch.common.locations import LAYERS
 from hitch.git.filtered.cache import FilteredRepository, RepositoryCache
 from hitch.launcher.protocol import ProjectStore
 from hitch.snapshots.build_output import build_output_layer
+from hitch.snapshots.disk import size_of
 from hitch.snapshots.layers import Layer, LayerStack
 from hitch.snapshots.snapshot import Snapshot
 from hitch.snapshots.working_copy import WorkingCopy
@@ -102,11 +104,17 @@ class ProjectFiles:
     def look_for_missed_changes(self) -> None:
         """Polls the whole project, a few folders at a time so that no command waits for it."""
         with self._lock:
-            folders = iter(list(self._snapshot.files))
+            folders, left_out = iter(list(self._snapshot.files)), list(self._snapshot.left_out)
         while some := list(islice(folders, _FOLDERS_AT_ONCE)):
             with self._lock:
                 self._snapshot.poll(some)
             time.sleep(0.01)
+        # Nothing watches a folder that is left out, and it may have shrunk.
+        for path in left_out:
+            if os.path.isdir(folder := Path(self.store.project, path)):
+                size = size_of(folder)
+                with self._lock:
+                    self._snapshot.left_out[path] = min(size, self._snapshot.left_out.get(path, 0))
 
     def wait_for_history(self) -> None:
         """Waits until the filtered repository is no longer shallow for lack of time."""

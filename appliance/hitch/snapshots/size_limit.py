@@ -1,5 +1,6 @@
 """Decides what to leave out of the snapshot of a project that is too large to copy whole."""
 
+import stat
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,8 +27,8 @@ def size_on_disk(size: int) -> int:
 
 def choose_left_out(
     workspace: Workspace, scan: Scan, sizes: Mapping[str, int], limit: int
-) -> list[str]:
-    """Returns the largest folders and files that git does not track, until the rest fits.
+) -> dict[str, int]:
+    """Returns the sizes of the largest entries that git does not track, until the rest fits.
 
     Those are data or output. If the tracked files alone are too large, it raises.
     """
@@ -36,14 +37,27 @@ def choose_left_out(
         if not tracked.holds(path):
             outermost = next(p for p in (*folders_above([path]), path) if not tracked.holds(p))
             untracked[outermost] += size
-    left_out, total = [], sum(sizes.values())
+    left_out, total = {}, sum(sizes.values())
     for path, size in untracked.most_common(MAX_LEFT_OUT):
         if total > limit:
-            left_out.append(path)
+            left_out[path] = size
             total -= size
     if total > limit:
         raise _too_large_error(scan, sizes, limit)
     return left_out
+
+
+def choose_taken_back(scan: Scan, left_out: Mapping[str, int], room: int) -> list[str]:
+    """Returns those of the entries that were left out which now fit, the smallest first."""
+    sizes, taken = dict(left_out), []
+    for path in left_out:
+        status = scan.project.root.lstat((*scan.project.parts, *path.split("/")))
+        if status and not stat.S_ISDIR(status.st_mode):
+            sizes[path] = size_on_disk(status.st_size)
+    for path in sorted(sizes, key=sizes.__getitem__):
+        if (room := room - sizes[path]) >= 0:
+            taken.append(path)
+    return taken
 
 
 def _read_tracked(workspace: Workspace, scan: Scan) -> TrackedFiles:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hitch.launcher.containers.spec import MB
 from hitch.snapshots.file_changes import folders_above
-from hitch.snapshots.size_limit import choose_left_out, size_on_disk
+from hitch.snapshots.size_limit import choose_left_out, choose_taken_back, size_on_disk
 from hitch.snapshots.tree import (
     CHUNK_BYTES,
     MOVED_ERRORS,
@@ -34,7 +34,7 @@ from hitch.workspace.root import FileKind, Root, open_regular
 from hitch.workspace.scanning import Scan, Scanner
 from hitch.workspace.watching import FolderWatcher, Stamp, is_settled, read_stamp, stamp_of
 
-# How often a file is copied again, if it keeps changing while its content decides on hiding it.
+# How often a file is copied again, if it keeps changing between the scan and the copy.
 ATTEMPTS = 3
 
 
@@ -57,7 +57,10 @@ class Snapshot:
         self.changed: set[str] = set()
         # How many of its files policy has started to hide. A sandbox may have read each of them.
         self.hidden_count = 0
+        # The size of each entry that is too large to copy. The caller may measure a folder again.
+        self.left_out: dict[str, int] = {}
         self._workspace, self._project = workspace, project
+        self._limit = workspace.policy.sandbox.project_mb * MB
         self._root = Root(str(folder))
         self._watcher = FolderWatcher()
         self._scanner = Scanner(self._watcher)
@@ -68,6 +71,10 @@ class Snapshot:
         # The files that could not be read, and those with a second name: a write through that
         # name sends no event here.
         self._always_polled: set[str] = set()
+        # The inodes of the files just copied that have a second name.
+        self._linked: set[int] = set()
+        # The files that got new content after the last scan, with the inode of the source's folder.
+        self._unchecked: dict[str, int] = {}
         self._folder_times: dict[str, int] = {}
 
     def update(self, poll: bool = True) -> Scan:
@@ -79,17 +86,18 @@ class Snapshot:
             self.poll(self._scanner.polled)
             for folder, names in _group_by_folder(self._always_polled).items():
                 self._poll_folder(folder, names)
-        scan = self._rescan()
+        scan = self._take_back_what_fits(self._rescan())
         for _ in range(ATTEMPTS):
-            if self._pending and (too_large := self._find_too_large(scan)):
-                self._scanner.leave_out(too_large)
-                scan = self._rescan()
-            if not (copied := self._copy_pending(scan)):
+            scan = self._leave_out_too_large(scan)
+            self._copy_pending(scan)
+            if not self._unchecked:
                 break
             # The owner may have added a rule, or swapped a folder, between the scan and the copy.
-            self._scanner.poll(scan.project, self._scanner.polled & {"", *folders_above(copied)})
+            # This check does not rely on events.
+            self._scanner.poll(scan.project, ["", *folders_above(self._unchecked)])
             scan = self._rescan()
-            if not self._remove_unjudged(scan, copied):
+            self._remove_unjudged(scan)
+            if not any(self._is_missing(scan, path) for path in self._pending):
                 break
         self._restore_folder_times()
         return scan
@@ -126,11 +134,14 @@ class Snapshot:
         """Scans again, removes what is gone or hidden, and notes which files have to be copied."""
         scanner = self._scanner
         scan = scanner.rescan(self._workspace.reread_rules(self._project))
-        for folder in sorted(scanner.changed_folders):
+        changed = sorted(scanner.changed_folders)
+        # Removals come first, so that a full disk cannot stop one halfway.
+        for folder in changed:
+            if folder in self.files and folder not in scan.folders:
+                self._remove_folder(scan, folder)
+        for folder in changed:
             if folder in scan.folders:
                 self._update_folder(scan, folder)
-            elif folder in self.files:
-                self._remove_folder(scan, folder)
         self._pending |= scanner.changed_files
         scanner.changed_folders.clear()
         scanner.changed_files.clear()
@@ -181,7 +192,8 @@ class Snapshot:
         if path in scan.hidden_for_content:
             # If it has been overwritten since, then what was copied is still no secret.
             now = read_stamp(project.root.descriptor, project.prefix + path)
-            self.hidden_count += now == self.files[folder][name].stamp
+            was_shown = path not in self._unchecked
+            self.hidden_count += was_shown and now == self.files[folder][name].stamp
         else:
             self.hidden_count += self._is_newly_denied(scan, path)
         self.changed.add(path)
@@ -192,39 +204,70 @@ class Snapshot:
     def _is_newly_denied(self, scan: Scan, path: str) -> bool:
         return path in scan.denied and scan.rules_digest != self._rules_digest
 
-    def _remove_unjudged(self, scan: Scan, copied: Iterable[str]) -> bool:
-        """Removes each copy whose content may not be the one that was judged. Says if any was."""
-        root, prefix, is_any = scan.project.root.descriptor, scan.project.prefix, False
-        for path in copied:
-            folder, _, name = path.rpartition("/")
-            known = self.files.get(folder, {}).get(name)
-            is_input = self._scanner.is_input(scan.project, path)
-            if known and is_input and known.stamp != read_stamp(root, prefix + path):
+    def _remove_unjudged(self, scan: Scan) -> None:
+        """Removes each new copy that may not be of what the scan permitted."""
+        for path in self._unchecked:
+            if self._is_unjudged(scan, path):
+                folder, _, name = path.rpartition("/")
                 self._remove_file(scan, folder, name)
                 self._pending.add(path)
-                is_any = True
-        return is_any
+        self._unchecked.clear()
 
-    def _find_too_large(self, scan: Scan) -> list[str]:
-        """Returns what must be left out for the pending files to fit. Raises if nothing helps."""
+    def _is_missing(self, scan: Scan, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return _is_file(scan, path) and name not in self.files[folder]
+
+    def _is_unjudged(self, scan: Scan, path: str) -> bool:
+        """Returns whether the scan saw another folder, or other content where that decides."""
+        folder, _, name = path.rpartition("/")
+        if not (known := self.files.get(folder, {}).get(name)):
+            return False
+        if self._unchecked[path] != self._scanner.listed_inode(folder):
+            return True
+        root, prefix = scan.project.root.descriptor, scan.project.prefix
+        is_input = self._scanner.is_input(scan.project, path)
+        return is_input and known.stamp != read_stamp(root, prefix + path)
+
+    def _take_back_what_fits(self, scan: Scan) -> Scan:
+        if not self.left_out:
+            return scan
+        self.left_out = {p: size for p, size in self.left_out.items() if p in scan.left_out}
+        if fitting := choose_taken_back(scan, self.left_out, self._limit - self._size):
+            self._scanner.take_back(fitting)
+            return self._rescan()
+        return scan
+
+    def _leave_out_too_large(self, scan: Scan) -> Scan:
+        """Leaves out enough for the pending files to fit. Raises if nothing helps."""
         root, prefix = scan.project.root.descriptor, scan.project.prefix
         paths = [path for path in self._pending if _is_file(scan, path)]
         sizes = {path: size_on_disk(read_stamp(root, prefix + path)[1]) for path in paths}
-        limit = self._workspace.policy.sandbox.project_mb * MB
-        if self._size + sum(sizes.values()) <= limit:
-            return []
-        return choose_left_out(self._workspace, scan, dict(self._list_sizes()) | sizes, limit)
+        if not sizes or self._size + sum(sizes.values()) <= self._limit:
+            return scan
+        sizes = {path: size_on_disk(file.stamp[1]) for path, file in self._list_files()} | sizes
+        if not (too_large := choose_left_out(self._workspace, scan, sizes, self._limit)):
+            return scan
+        self.left_out |= too_large
+        self._scanner.leave_out(too_large)
+        return self._rescan()
 
-    def _list_sizes(self) -> Iterator[tuple[str, int]]:
+    def _list_files(self) -> Iterator[tuple[str, SnapshotFile]]:
         for folder, files in self.files.items():
             for name, file in files.items():
-                yield join_path(folder, name), size_on_disk(file.stamp[1])
+                yield join_path(folder, name), file
 
-    def _copy_pending(self, scan: Scan) -> list[str]:
-        """Returns the paths of the files that got new content."""
-        copied, project = list[str](), scan.project
+    def _copy_pending(self, scan: Scan) -> None:
         self._always_polled -= self._pending
-        permitted = (path for path in self._pending if _is_file(scan, path))
+        self._copy_files(scan, self._pending)
+        if self._linked:
+            # A write through a new hard link sends no event for the file's older names.
+            names = {path for path, file in self._list_files() if file.stamp[0] in self._linked}
+            self._copy_files(scan, names - self._always_polled)
+            self._linked.clear()
+        self._pending.clear()
+
+    def _copy_files(self, scan: Scan, paths: Iterable[str]) -> None:
+        project, permitted = scan.project, (path for path in paths if _is_file(scan, path))
         for folder, names in _group_by_folder(permitted).items():
             parts = split_path(folder)
             # Whatever has moved or been closed meanwhile is dealt with by the next scan.
@@ -234,14 +277,10 @@ class Snapshot:
                 project.root.folder((*project.parts, *parts)) as source,
                 self._root.folder(parts) as target,
             ):
-                copied += (
-                    join_path(folder, n) for n in names if self._copy(source, target, folder, n)
-                )
-        self._pending.clear()
-        return copied
+                for name in names:
+                    self._copy(source, target, folder, name)
 
-    def _copy(self, source: int, target: int, folder: str, name: str) -> bool:
-        """Brings one file up to date, and returns whether it got new content."""
+    def _copy(self, source: int, target: int, folder: str, name: str) -> None:
         path, read_at_ns = join_path(folder, name), time.time_ns()
         if known := self.files[folder].pop(name, None):
             self._size -= size_on_disk(known.stamp[1])
@@ -253,15 +292,18 @@ class Snapshot:
             remove_entry(target, name)
             if error.errno not in (errno.EACCES, errno.EPERM, *MOVED_ERRORS):
                 raise
-            return False
+            return
         stamp = stamp_of(status)
         self.files[folder][name] = SnapshotFile(state, stamp, is_settled(stamp, read_at_ns))
         self._size += size_on_disk(status.st_size)
         if status.st_nlink > 1:
             self._always_polled.add(path)
+            if not known or known.stamp != stamp:
+                self._linked.add(status.st_ino)
         if not known or (known.state, known.stamp[2]) != (state, status.st_mtime_ns):
             self.changed.add(path)
-        return not known or known.state != state
+        if not known or known.state != state:
+            self._unchecked[path] = os.fstat(source).st_ino
 
 
 def _copy_file(

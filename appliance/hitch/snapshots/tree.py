@@ -40,12 +40,25 @@ def remove_entry(folder: int, name: str) -> None:
 def empty_folder(folder: Path) -> None:
     """Removes all that is in a folder, and what a command may have set on the folder itself."""
     folder.chmod(0o755)
-    for name in os.listxattr(folder):
-        if name.startswith(("user.", "system.posix_acl_")):
-            os.removexattr(folder, name)
+    remove_xattrs(folder)
     entries = list(folder.iterdir())
     for start in range(0, len(entries), 1000):
         remove_tree(*entries[start : start + 1000])
+
+
+def list_xattrs(entry: int | Path) -> list[str]:
+    """Returns the extended attributes that a command could have set. They can hold any bytes."""
+    try:
+        return [n for n in os.listxattr(entry) if n.startswith(("user.", "system.posix_acl_"))]
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return []
+
+
+def remove_xattrs(entry: int | Path) -> None:
+    for name in list_xattrs(entry):
+        os.removexattr(entry, name)
 
 
 def make_folder(folder: int, name: str, mode: int) -> None:
@@ -105,8 +118,11 @@ def copy_entry(source: int, name: str, status: os.stat_result, target: int, new_
             left -= sent
 
 
-def have_same_bytes(first: int, second: int, name: str) -> bool:
-    with open_regular(first, name) as one, open_regular(second, name) as other:
+def is_plain_copy(source: int, target: int, name: str) -> bool:
+    """Returns whether the file in `target` has the same bytes, and no extended attribute."""
+    with open_regular(source, name) as one, open_regular(target, name) as other:
+        if list_xattrs(other.fileno()):
+            return False
         while (chunk := one.read(CHUNK_BYTES)) == other.read(CHUNK_BYTES):
             if not chunk:
                 return True

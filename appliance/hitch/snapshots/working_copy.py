@@ -19,10 +19,11 @@ from hitch.snapshots.manifest import CopyManifest, PathTree, SentFile, fingerpri
 from hitch.snapshots.tree import (
     await_next_tick,
     copy_entry,
-    have_same_bytes,
+    is_plain_copy,
     make_folder,
     open_subfolder,
     remove_entry,
+    remove_xattrs,
     unless_moved,
 )
 from hitch.workspace.changeset import hash_stream
@@ -124,9 +125,10 @@ class WorkingCopy:
         self.root.close()
 
     def watch(self, folder: int, path: str) -> None:
-        (self._unwatched.discard if self._watcher.watch(folder, path) else self._unwatched.add)(
-            path
-        )
+        if self._watcher.watch(folder, path):
+            self._unwatched.discard(path)
+        else:
+            self._unwatched.add(path)
 
     def forget(self, folder: str, name: str) -> None:
         for path in self.manifest.forget(folder, name):
@@ -178,6 +180,7 @@ class _Resetter:
         self, source: MergedFolder, target: int, path: str, wanted: PathTree | None
     ) -> None:
         if wanted is None:
+            self._clean_folder(target)
             self._copy.watch(target, path)
             names = [*source.names(), *self._manifest.folders[path], *os.listdir(target)]
             wanted = dict.fromkeys(names)
@@ -213,7 +216,7 @@ class _Resetter:
             self._copy.forget(folder, name)
             below = None
         make_folder(target, name, entry.status.st_mode)
-        self._manifest.add_folder(folder, name)
+        self._manifest.add_folder(folder, name, entry.status.st_mode)
         with source.below(name, entry) as inner, open_subfolder(target, name) as subfolder:
             self.write_folder(inner, subfolder, path, below)
             self._restore_time(subfolder, entry.status.st_mtime_ns)
@@ -241,7 +244,7 @@ class _Resetter:
         if not (are_files and present.st_mode & 0o400 and present.st_nlink == 1):
             return False
         is_same_size = present.st_size == entry.status.st_size
-        return is_same_size and have_same_bytes(entry.holders[0], target, name)
+        return is_same_size and is_plain_copy(entry.holders[0], target, name)
 
     def _replace(
         self, entry: LayerEntry, target: int, folder: str, name: str, present: os.stat_result | None
@@ -253,6 +256,9 @@ class _Resetter:
     def _remove(self, target: int, folder: str, name: str) -> None:
         self._copy.forget(folder, name)
         remove_entry(target, name)
+
+    def _clean_folder(self, folder: int) -> None:
+        remove_xattrs(folder)
 
     def _restore_time(self, folder: int, mtime_ns: int) -> None:
         os.utime(folder, ns=(mtime_ns, mtime_ns))
@@ -317,13 +323,15 @@ class _LiveSender(_Resetter):
             with open_subfolder(target, name) as subfolder:
                 inside: PathTree = dict.fromkeys(self._manifest.folders[path])
                 self.write_folder(MergedFolder(()), subfolder, path, inside)
-            os.rmdir(
-                name, dir_fd=target
-            )  # It fails while the folder holds the command's own files.
+            # This fails while the folder holds the command's own files.
+            os.rmdir(name, dir_fd=target)
         elif name in self._manifest.folders[folder]:
             with unless_moved():
                 os.unlink(name, dir_fd=target)
         self._copy.forget(folder, name)
+
+    def _clean_folder(self, folder: int) -> None:
+        """Leaves its extended attributes, which are the running command's own."""
 
     def _restore_time(self, folder: int, mtime_ns: int) -> None:
         """Leaves it, since a running program may compare a folder's time to find new files."""

@@ -25,7 +25,7 @@ from hitch.workspace.projects import is_installed
 from hitch.workspace.root import FileKind
 from hitch.workspace.watching import FolderWatcher, Stamp, is_settled, stamp_of
 
-_RULE_FILES = (folder_config.CONFIG_FILE, folder_config.DENY_FILE)
+RULE_FILES = (folder_config.CONFIG_FILE, folder_config.DENY_FILE)
 
 
 @dataclass(slots=True)
@@ -36,6 +36,7 @@ class FolderListing:
     rules: Rules
     # None if it cannot prove that the folder is unchanged.
     stamp: Stamp | None = None
+    inode: int = 0
     is_watched: bool = False
     # None if the folder itself is hidden: it is git's data, or cannot be read.
     permitted: dict[str, FileKind] | None = None
@@ -70,6 +71,7 @@ def list_folder(
                 outer, outer, stamp if is_settled(stamp, time.time_ns()) else None
             )
             with project.root.folder(parts) as folder:
+                listing.inode = os.fstat(folder).st_ino
                 # The watch comes first, so that no change falls between it and the listing.
                 listing.is_watched = bool(watcher and watcher.watch(folder, path))
                 _sort_entries(listing, project, path, folder, too_large)
@@ -100,7 +102,7 @@ def _sort_entries(
         listing.denied = [path]
         return
     # The root's own files are already in the rules that a workspace hands out.
-    inputs = [location + name for name in _RULE_FILES if prefix and name in names]
+    inputs = [location + name for name in RULE_FILES if prefix and name in names]
     if inputs:
         listing.rules, listing.has_rule_file = rules_inside(folder, prefix, listing.rules), True
 

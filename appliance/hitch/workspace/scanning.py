@@ -9,11 +9,8 @@ from dataclasses import dataclass, replace
 from hitch.common.errors import Code, HitchError
 from hitch.policy.patterns import fold
 from hitch.policy.rules import Rules
-from hitch.workspace.folder_listing import FolderListing, list_folder
-from hitch.workspace.paths import (
-    WorkspacePath,
-    join_path,
-)
+from hitch.workspace.folder_listing import RULE_FILES, FolderListing, list_folder
+from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.root import FileKind
 from hitch.workspace.watching import FolderWatcher, Stamp, is_settled, read_stamp
 
@@ -83,6 +80,8 @@ class Scanner:
         self._dependents: dict[str, set[str]] = {}
         # The stamps of the inputs that no event would report.
         self._polled_inputs: dict[str, Stamp | None] = {}
+        # Those of each folder's other inputs. `poll` compares them, in case an event is missing.
+        self._watched_inputs: dict[str, dict[str, Stamp | None]] = {}
 
     def scan(self, project: WorkspacePath) -> Scan:
         """Polls and rescans. Unlike the other methods, any thread may call it."""
@@ -91,12 +90,15 @@ class Scanner:
             return self.rescan(project)
 
     def poll(self, project: WorkspacePath, folders: Iterable[str]) -> None:
-        """Has those of `folders` whose stamps differ listed again by the next `rescan`."""
+        """Has the next `rescan` list those of `folders` that have changed, or whose inputs have."""
         root, prefix = project.root.descriptor, project.prefix
         for path in folders:
             listing = self._listings.get(path)
             if listing and listing.stamp != read_stamp(root, prefix + path or "."):
                 self._stale.add(path)
+            for location, stamp in self._watched_inputs.get(path, {}).items():
+                if stamp != read_stamp(root, location):
+                    self._stale.add(path)
 
     def rescan(self, project: WorkspacePath) -> Scan:
         """Returns the project as the events and the polls so far show it."""
@@ -117,10 +119,19 @@ class Scanner:
         return replace(self._last, project=project)
 
     def leave_out(self, paths: Iterable[str]) -> None:
-        """Leaves these entries out of later scans, for as long as they exist."""
+        """Leaves these entries out of later scans, until they are gone or are taken back."""
         for path in paths:
             self._too_large.add(path)
             self._stale.add(path.rpartition("/")[0])
+
+    def take_back(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._too_large.discard(path)
+            self._stale.add(path.rpartition("/")[0])
+
+    def listed_inode(self, folder: str) -> int:
+        """Returns the inode of the folder that was last listed under this path."""
+        return self._listings[folder].inode
 
     def is_input(self, project: WorkspacePath, path: str) -> bool:
         """Returns whether this file's content helps to decide what is hidden."""
@@ -185,14 +196,21 @@ class Scanner:
             self.polled.add(path)
         if listing.denied or listing.installed or listing.left_out or listing.has_rule_file:
             self._notable[path] = listing
-        inside = f"{project.location}/"
         for location in listing.inputs:
             self._dependents.setdefault(fold(location), set()).add(path)
-            holder = self._listings.get(location.removeprefix(inside).rpartition("/")[0])
-            is_watched = location.startswith(inside) and holder and holder.is_watched
-            if not is_watched and location not in self._polled_inputs:
-                stamp = read_stamp(project.root.descriptor, location)
-                self._polled_inputs[location] = stamp if is_settled(stamp, started_ns) else None
+            stamp = read_stamp(project.root.descriptor, location)
+            trusted = stamp if is_settled(stamp, started_ns) else None
+            if self._goes_by_events(project, location):
+                self._watched_inputs.setdefault(path, {})[location] = trusted
+            else:
+                self._polled_inputs.setdefault(location, trusted)
+
+    def _goes_by_events(self, project: WorkspacePath, location: str) -> bool:
+        """Rule files never do. They are few, and an edit has to count even if it sends no event."""
+        inside = f"{project.location}/"
+        folder, _, name = location.removeprefix(inside).rpartition("/")
+        holder = self._listings.get(folder) if location.startswith(inside) else None
+        return bool(holder and holder.is_watched) and name not in RULE_FILES
 
     def _forget(self, path: str) -> None:
         for location in map(fold, self._listings.pop(path).inputs):
@@ -201,6 +219,7 @@ class Scanner:
                 self._dependents.pop(location, None)
         self._visible.pop(path, None)
         self._notable.pop(path, None)
+        self._watched_inputs.pop(path, None)
         self.polled.discard(path)
         self.changed_folders.add(path)
 

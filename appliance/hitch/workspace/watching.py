@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
-from weakref import WeakSet
 
 # A file that is changed again within one tick of its file system's clock would look unchanged.
 SETTLED_NS = 2_000_000_000
@@ -45,7 +44,8 @@ _STATX_FLAGS, _STATX_BASIC_STATS = 0x100 | 0x2000, 0x7FF
 _STATX = struct.Struct("32xQQ48xqI4xqI132x")
 
 _libc = ctypes.CDLL(None)
-_watchers: WeakSet["FolderWatcher"] = WeakSet()
+# Those that are open. A plain set, since any thread may copy it while another adds to it.
+_watchers: set["FolderWatcher"] = set()
 
 
 class FolderEvent(NamedTuple):
