@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import pytest
 
 from hitch.common.errors import Code, HitchError
-from hitch.environments import builds, installed
+from hitch.environments import builds
 from hitch.environments.builds import DependencyBuilds
 from hitch.environments.installed import current_build
 from hitch.environments.parts import TOOLS, BuildChoices
 from hitch.environments.status import dependency_status, scan_project
-from hitch.launcher import protocol
-from hitch.launcher.containers import builder
-from hitch.launcher.containers.builder import BuildFolder
-from hitch.launcher.protocol import ProjectStore, Slot
+from hitch.launcher.protocol import ProjectStore
+from hitch.snapshots import disk
 from support.local import Tools
+from support.plain_sandbox import plain_sandbox_tools
 from support.trees import SECRET, repository, snapshot, write
 
 
@@ -31,7 +30,7 @@ class Project:
     def prepare(self):
         workspace = self.tools.workspace
         self.prepared = self.builds.prepare(workspace, workspace.top(), BuildChoices())
-        return BuildFolder(self.prepared.name).view
+        return builds.BUILD_COPY
 
     def finish(self):
         return self.builds.finish(self.prepared.name, [])
@@ -47,16 +46,12 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, root, monkeypatch):
-    monkeypatch.setattr(protocol, "STORES", tmp_path / "stores")
-    monkeypatch.setattr(builder, "SCRATCH", tmp_path / "scratch")
-    for module in (protocol, installed):
-        monkeypatch.setattr(module, "SLOTS", tmp_path / "slots")
+def project(tmp_path, root):
     repository(root, {"package.json": '{"dependencies": {"a": "1"}}', "src/main.js": "main"})
-    tools = Tools(tmp_path / "state", write(root, {".env": SECRET}))
-    project = Project(tools, DependencyBuilds(tools.services.commands.audit_log))
-    yield project
-    project.builds.abandon()
+    with plain_sandbox_tools(tmp_path / "bridge", write(root, {".env": SECRET})) as tools:
+        project = Project(tools, DependencyBuilds(tools.services.audit, tools.pool))
+        yield project
+        project.builds.abandon()
 
 
 def files_in(folder):
@@ -120,27 +115,28 @@ def test_a_build_that_is_too_large_leaves_the_last_one(project, monkeypatch):
     assert {each.name for each in project.store.generations.iterdir()} == {"current", last.name}
 
 
-def test_no_build_starts_on_a_full_disk(project, monkeypatch, tmp_path):
-    monkeypatch.setattr(builds, "RESERVE_BYTES", 2**60)
+def test_no_build_starts_on_a_full_disk(project, monkeypatch):
+    monkeypatch.setattr(disk, "RESERVE_BYTES", 2**60)
     with pytest.raises(HitchError) as caught:
         project.prepare()
     assert caught.value.code is Code.DISK_FULL
-    assert list((tmp_path / "scratch").iterdir()) == []
+    assert list(builds.BUILD_COPY.iterdir()) == []
 
 
 def test_only_the_build_that_was_prepared_last_can_be_finished(project):
-    view, name = project.prepare(), project.prepared.name
-    project.prepare()
-    assert not view.exists()
+    write(project.prepare(), {"node_modules/old": ""})
+    name = project.prepared.name
+    assert not (project.prepare() / "node_modules").exists()
     with pytest.raises(HitchError, match="restarted"):
         project.builds.finish(name, [])
     assert current_build(project.store) is None
 
 
-def test_an_old_build_stays_only_while_a_job_uses_it(project):
-    used, unused = project.build(), project.build()
-    slot = Slot("0" * 16)
-    write(slot.io, {"request": ""})
-    slot.generation_link.symlink_to(used.name)
-    previous, _ = project.build(), project.build()
-    assert [each.folder.exists() for each in (used, unused, previous)] == [True, False, True]
+def test_a_job_keeps_its_dependencies_while_old_builds_are_removed(project):
+    used, tools = project.build({"node_modules/a": "old"}), project.tools
+    script = "echo started; read go; cat node_modules/a"
+    job_id = tools.start_job(script)
+    previous, _ = project.build(), project.build({"node_modules/a": "new"})
+    assert [each.folder.exists() for each in (used, previous)] == [False, True]
+    assert tools.finish_job(job_id)["stdout"].endswith("old")
+    assert tools.sh("cat node_modules/a")["stdout"] == "new"

@@ -36,6 +36,7 @@ ORDERED = {
     "sandbox.build_network": ("host", "bridge"),
     **{f"sandbox.{k}": (64, 32) for k in ("memory_mb", "processes", "running", "queued")},
     **{f"sandbox.{k}": (4, 1) for k in ("cpus", "scratch_mb", "file_mb", "disk_mb", "waiting")},
+    "sandbox.project_mb": (4, 1),
     "oauth.redirect_hosts": (["a.example", "b.example"], ["a.example"]),
     "oauth.metadata_hosts": (["a.example"], []),
     "tunnels.kinds": (["quick", "named"], ["named"]),

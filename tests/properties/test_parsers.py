@@ -12,14 +12,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hitch.common.errors import HitchError
+from hitch.common.files import remove_tree
 from hitch.gate.review import review_changes
-from hitch.launcher import projects, server
-from hitch.policy.schema import View
+from hitch.launcher import server
 from hitch.reading.listing import Glob
 from hitch.sandbox.changes import classify_changes
-from hitch.snapshots.file_changes import read_upper
-from hitch.workspace.root import Root
-from hitch.workspace.scanning import Scanner
+from hitch.snapshots.layers import Layer, LayerStack
+from hitch.snapshots.snapshot import Snapshot
+from hitch.snapshots.working_copy import WorkingCopy
 from hitch_cli.agents import c2c
 from hitch_cli.agents.consult.tasks.protocol import OutgoingMessage
 from hitch_cli.agents.install.config_file import AgentConfigFile
@@ -138,17 +138,11 @@ def test_c2c_messages(text):
         assert OutgoingMessage.read(sent.text) == sent
 
 
-def _opaque(path):
-    path.mkdir()
-    os.setxattr(path, "user.overlay.opaque", b"y")
-
-
 MAKERS = {
     "file": lambda path: path.write_text("new"),
     "setuid": lambda path: (path.touch(), path.chmod(0o6077)),
     "folder": lambda path: path.mkdir(),
-    "opaque": _opaque,
-    "whiteout": lambda path: os.mknod(path, stat.S_IFCHR, 0),
+    "removed": lambda path: None,
     "pipe": os.mkfifo,
 } | {
     f"link to {target}": lambda path, target=target: path.symlink_to(target)
@@ -156,7 +150,7 @@ MAKERS = {
 }
 ENTRY_NAMES = ["a", "d", "b", ".env", ".git", ".gitignore", ".c2cignore", "HEAD", "node_modules"]
 ENTRY_NAMES += ["\udcff", "a\nb", "a\\b", " ", "-x", ":(top)", "*", "C:", "~", "n" * 255]
-LAYER = st.recursive(
+ENTRIES = st.recursive(
     st.sampled_from(sorted(MAKERS)),
     lambda inner: st.dictionaries(st.sampled_from(ENTRY_NAMES), inner, min_size=1, max_size=4),
     max_leaves=8,
@@ -164,22 +158,32 @@ LAYER = st.recursive(
 
 
 def make(path, entry):
+    if os.path.lexists(path) and (isinstance(entry, str) or not path.is_dir()):
+        remove_tree(path)
     if isinstance(entry, str):
         return MAKERS[entry](path)
-    path.mkdir()
+    path.mkdir(exist_ok=True)
     return [make(path / name, inner) for name, inner in entry.items()]
 
 
 @examples(40)
-@given(st.dictionaries(st.sampled_from(ENTRY_NAMES), LAYER, min_size=1, max_size=4))
-def test_upper_layers(tools, emptied, tmp_path_factory, layer):
+@given(st.dictionaries(st.sampled_from(ENTRY_NAMES), ENTRIES, min_size=1, max_size=4))
+def test_working_copies(tools, emptied, tmp_path_factory, entries):
     root = write(emptied(), FILES | {".env": "kept", "d/.env": "kept"})
     before, workspace = snapshot(root), tools.workspace
-    make(upper := tmp_path_factory.mktemp("layer") / "upper", layer)
-    with closing(Root(str(upper))) as opened:
-        effects = classify_changes(workspace, Scanner().scan(workspace.top()), read_upper(opened))
-        passed = review_changes(workspace, effects.changes).passed
+    folder, layer = tmp_path_factory.mktemp("copy"), tmp_path_factory.mktemp("layer") / "files"
+    with (
+        closing(Snapshot(workspace, workspace.top(), layer)) as permitted,
+        closing(WorkingCopy(folder)) as copy,
+    ):
+        scan, stack = permitted.update(), LayerStack([Layer(layer)], permitted.files)
+        copy.reset(stack)
+        make(folder, entries)
+        found = classify_changes(workspace, scan, copy.read_changes(frozenset()))
+        passed = review_changes(workspace, found.changes).passed
         record = tools.gate.apply(workspace, passed, "A command") if passed else None
+        copy.reset(stack)
+        assert snapshot(folder) == snapshot(layer)
     for path, (mode, content) in snapshot(root).items():
         assert stat.S_IFMT(mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
         assert not mode & 0o7000
@@ -193,28 +197,24 @@ def test_upper_layers(tools, emptied, tmp_path_factory, layer):
     assert snapshot(root) == before
 
 
-REQUESTS = ['{"workspace": "ID", "project": ["d"], "view": "copy"}']
+REQUESTS = ['{"copy_number": 1}']
 JSON = ["[", "]", "{", "}", ",", ":", "null", "NaN", "1e999", "9" * 5000, "\\u0000", "\\ud800"]
 
 
 @examples(150)
-@given(damaged(REQUESTS, *JSON, '"..",', '"out",', '"a/..",', '"",', "[" * 9000))
-def test_the_launchers_requests(tools, root, monkeypatch, text):
+@always_with([*REQUESTS, *(f'{{"copy_number": {each}}}' for each in (-1, 2, 1.0, "true", '"1"'))])
+@given(damaged(REQUESTS, *JSON, "-", '"image": "a",', '"beside": "..",', "[" * 9000))
+def test_the_launchers_requests(text):
     """The server's handler and its checks are real. Where the pool would be asked, this stops."""
-    if not (root / "d").exists():
-        (write(root, FILES) / "out").symlink_to("..")
-        monkeypatch.setattr(projects, "PROBE", root / "d")
 
-    def take(project):
-        project.inode()
-        assert os.path.realpath(project.path) in (str(root), str(root / "d"))
-        assert project.view in View
-        raise projects.LaunchRefused("granted")
+    def take(number):
+        assert (type(number), number in range(2)) == (int, True)
+        raise server.LaunchRefused("granted")
 
     connection = object.__new__(server._LauncherConnection)
-    found = projects.MountableProjects(tools.services.settings)
-    connection.server = SimpleNamespace(projects=found, pool=SimpleNamespace(take=take))
-    request = text.replace("ID", tools.workspace.id).encode(errors="surrogatepass")
+    pool = SimpleNamespace(take=take)
+    connection.server = SimpleNamespace(copies=[None] * 2, pool=pool, start_preview=None)
+    request = text.encode(errors="surrogatepass")
     connection.rfile, connection.wfile = io.BytesIO(request + b"\n"), io.BytesIO()
     connection.handle()
     problem = json.loads(connection.wfile.getvalue())["problem"]

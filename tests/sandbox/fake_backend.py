@@ -4,20 +4,28 @@ Its programs are Python functions. Each gets the `FakeProcess`, changes `process
 an exit code. One that returns None keeps running, and is called again on each `advance`.
 """
 
+import hashlib
 import io
 import os
 import time
 from contextlib import contextmanager
 from functools import partial
 
+from hitch.git.filtered.cache import FilteredRepository
 from hitch.launcher.containers.spec import MB
-from hitch.policy.schema import View
-from hitch.sandbox.backend import ExitStatus, SandboxChanges, SandboxLimit, sandbox_unavailable
+from hitch.sandbox.backend import (
+    ExitStatus,
+    HiddenFileError,
+    SandboxChanges,
+    SandboxLimit,
+    sandbox_unavailable,
+)
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.output import StreamName
 from hitch.snapshots.file_changes import FileChange, folders_above
-from hitch.workspace.changeset import FileContent, FolderContent
+from hitch.workspace.changeset import FileContent, FolderContent, PathState
 from hitch.workspace.root import FileKind
+from hitch.workspace.scanning import Scanner
 
 
 class FakeBackend:
@@ -32,9 +40,6 @@ class FakeBackend:
 
     def start(self):
         pass
-
-    def list_views(self, limits):
-        return [View.COPY]
 
     def warm(self, spec):
         pass
@@ -52,19 +57,29 @@ class FakeSandbox:
     def __init__(self, backend, spec):
         self.backend, self.spec = backend, spec
         self.is_lost = self.is_removed = False
-        self.files = {}
-        self.send_changes(spec.scan())
+        self._fill(self._scan_project())
 
     def start(self, process):
         return FakeProcess(self, process)
 
-    def send_changes(self, scan):
-        self.scan = scan
+    def send_changes(self):
+        """Only a session gets later changes."""
+        scan = self._scan_project()
+        if scan.rules_digest != self.scan.rules_digest:
+            raise HiddenFileError
+        if self.spec.is_session:
+            self._fill(scan)
+
+    def _scan_project(self):
+        return Scanner().scan(self.spec.workspace.recheck(self.spec.project))
+
+    def _fill(self, scan):
+        self.scan, self._originals = scan, read_permitted(scan)
         if tree := self.spec.tree:
             files = (file for file in tree.rglob("*") if file.is_file())
             self._sent = {str(file.relative_to(tree)): file.read_bytes() for file in files}
         else:
-            self._sent = read_permitted(scan) | self.backend.build_output
+            self._sent = self._originals | self.backend.build_output
         self.files = dict(self._sent)
 
     @contextmanager
@@ -72,17 +87,27 @@ class FakeSandbox:
         written = {path: data for path, data in self.files.items() if self._sent.get(path) != data}
         changes = [
             *(FileChange(p, FileKind.DIR, FolderContent(0o755)) for p in folders_above(written)),
-            *(FileChange(p, FileKind.FILE, as_content(data)) for p, data in written.items()),
-            *(FileChange(p, FileKind.MISSING) for p in self._sent.keys() - self.files.keys()),
+            *(
+                FileChange(p, FileKind.FILE, as_content(data), self._basis(p))
+                for p, data in written.items()
+            ),
+            *(
+                FileChange(p, FileKind.MISSING, None, self._basis(p))
+                for p in self._sent.keys() - self.files.keys()
+            ),
         ]
-        no_repository = self.backend.scratch_folder / "no-repository"
-        yield SandboxChanges(changes, GitUse(), no_repository, frozenset())
+        yield SandboxChanges(changes, GitUse(), FilteredRepository())
+
+    def _basis(self, path):
+        if (data := self._originals.get(path)) is not None:
+            return PathState(FileKind.FILE, hashlib.sha256(data).hexdigest(), 0o644)
+        return None
 
     def check_alive(self):
         if self.is_lost:
             raise sandbox_unavailable("the fake sandbox was lost")
 
-    def keep_build_output(self, changes, output):
+    def keep_build_output(self, changes, output, touched):
         for change in changes:
             self.backend.build_output.pop(change.path, None)
         files = (each.path for each in output if each.kind is FileKind.FILE)

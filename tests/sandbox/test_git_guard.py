@@ -272,7 +272,7 @@ def test_nothing_lands_from_a_submodule(with_submodule, script, hint):
     before = snapshot(with_submodule.root)
     ran = with_submodule(f"cd lib; {script}; git config a.b c")
     assert (ran.hint, snapshot(with_submodule.root)) == (hint, before)
-    assert "lib/edited" in ran.withheld
+    assert {"lib/.git", "lib/edited"} <= ran.withheld <= {"lib/.git", "lib/edited", "lib/clean"}
 
 
 def test_the_owners_work_in_a_submodule_waits(with_submodule):

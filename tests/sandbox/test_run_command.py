@@ -1,6 +1,5 @@
 """`run_command` from the tool to the disk, through the fake back end and the real gate."""
 
-import time
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -93,7 +92,6 @@ def test_a_path_that_leaves_the_project_is_withheld(run, root):
 
 def test_the_owners_edit_during_the_command_wins(run, root):
     def program(process):
-        time.sleep(0.02)  # A file's change time is only as fine as the kernel's tick.
         write(root, {"a.txt": "owner\n"})
         return writes({"a.txt": b"model\n"})(process)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from hitch.common.errors import HitchError
 from hitch.policy.load import load_owner_policy
 from hitch.sandbox.changes import classify_changes
-from hitch.snapshots.file_changes import read_upper
+from hitch.snapshots.manifest import CopyManifest
 from hitch.workspace.root import Root
 from hitch.workspace.scanning import Scanner
 from hitch_cli.agents import c2c
@@ -91,12 +91,12 @@ def deep_names():
     return {"a/" * 99 + str(n): "text" for n in range(40)}
 
 
-def deep_layer(root):
-    (root.parent / "upper" / ("a/" * 500)).mkdir(parents=True)
+def deep_copy(root):
+    (root.parent / "copy" / ("a/" * 500)).mkdir(parents=True)
     workspace = Tools(root.parent / "state", root).workspace
-    effects = read_upper(Root(str(root.parent / "upper")))
+    changes = CopyManifest(Root(str(root.parent / "copy"))).find_changes([""], frozenset())
     (reason,) = classify_changes(
-        workspace, Scanner().scan(workspace.top()), effects
+        workspace, Scanner().scan(workspace.top()), changes
     ).withheld.values()
     return reason
 
@@ -147,7 +147,7 @@ CASES = {
         call("search_workspace", lambda: {"a": "ab" * 10 * MIB}, query="ab"),
         ANSWERED,
     ),
-    "a deep upper layer": (deep_layer, "path cannot be made"),
+    "a deep working copy": (deep_copy, "path cannot be made"),
     "many files": (
         call("list_directory", lambda: dict.fromkeys(map(str, range(3000)), "")),
         ANSWERED,

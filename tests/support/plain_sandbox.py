@@ -64,6 +64,23 @@ class PlainSandboxTools(Tools):
         """Returns the result of `run_command` for a shell script."""
         return self("run_command", command=["sh", "-c", script], **arguments)
 
+    def start_job(self, script, **arguments):
+        """Starts a script that prints something and then reads a line. Returns the job's id."""
+        job_id = self.sh(script, interactive=True, wait_ms=0, **arguments)["jobId"]
+        job = self._find_job(job_id)
+        wait_until(lambda: job.output.transcript.size)
+        return job_id
+
+    def finish_job(self, job_id):
+        """Sends the line, and returns the result."""
+        if job := self._find_job(job_id):
+            job.controls.write("\n")
+        wait_until(lambda: not self._find_job(job_id))
+        return self("control_job", job_id=job_id, action="stop")
+
+    def _find_job(self, job_id):
+        return next((job for job in self.services.jobs.running() if job.id == job_id), None)
+
     def wait_for_resets(self):
         """Waits until the working copies of the commands that have ended are clean again."""
         with self.pool._changed:
@@ -81,6 +98,13 @@ class PlainSandboxTools(Tools):
             self.pool._detach(entry)
         for files in self.pool._projects.values():
             files.close()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 class _Leases:
