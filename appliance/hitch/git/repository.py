@@ -3,6 +3,7 @@
 Git never opens the repository for this. It is later given only the keys in `HARMLESS_KEYS`.
 """
 
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -196,7 +197,9 @@ def read_git_file(path: Path) -> bytes:
         if not path.is_file():
             return b""
         with path.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
+            # Python allocates all that is asked for, and nearly every such file is tiny.
+            if len(data := stream.read(io.DEFAULT_BUFFER_SIZE)) == io.DEFAULT_BUFFER_SIZE:
+                data += stream.read(MAX_FILE_BYTES)
     except OSError as error:
         raise _unreadable_error(path, f"cannot be read: {error.strerror}") from error
     if len(data) > MAX_FILE_BYTES:
