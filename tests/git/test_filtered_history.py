@@ -228,6 +228,28 @@ def test_a_removed_folder_keeps_its_c2cignore_for_staged_files(copies, root, rul
     assert_absent(copies(), [SECRET, "notes"], blobs)
 
 
+@pytest.mark.parametrize(
+    ("start", "name"),
+    [
+        ("merge --no-commit --no-ff side", "MERGE_HEAD"),
+        ("revert --no-commit HEAD~", "REVERT_HEAD"),
+    ],
+)
+def test_an_unfinished_operation_shows_until_it_is_given_up(copies, root, start, name):
+    repository(root, {".env": SECRET})
+    commit(root, {"a": "1\n"}, "Add")
+    commit(root, {})
+    git(root, "switch", "-c", "side")
+    commit(root, {"b": "1\n"}, "Side")
+    git(root, "switch", "main")
+    git(root, *start.split())
+    question = ("log", "--format=%s", name)
+    assert git(copy := copies(), *question) == git(root, *question)
+    assert without_ids(git(copy, "status")) == without_ids(git(root, "status"))
+    git(root, start.split()[0], "--quit")
+    assert not (copies() / ".git" / name).exists()
+
+
 def test_a_command_waits_for_a_medium_history_beside_a_long_one(copies, root, monkeypatch):
     monkeypatch.setattr(history, "QUICK_COMMITS", 1)
     monkeypatch.setattr(cache, "WAIT_SECONDS", 60)

@@ -233,6 +233,16 @@ def test_a_visit_to_another_commit_does_not_undo_a_deletion(sh):
     assert not (sh.root / "clean").exists()
 
 
+def test_giving_up_the_owners_merge_waits_for_them(open_shell, root):
+    make_history(root)
+    git(root, "switch", "-c", "side", "v1")
+    git(write(root, {"src/a": "side\n"}), "commit", "-am", "Side")
+    git(root, "switch", "main")
+    git(root, "merge", "--no-commit", "side")
+    ran = open_shell(root)("git merge --abort")
+    assert (ran.changes, ran.asked) == ({}, {"src/a"})
+
+
 def test_hidden_tracked_files_are_not_missed(open_shell, root):
     make_history(root)
     git(write(root, {".env": SECRET, "keys/a.pem": f"{SECRET}!"}), "add", ".")

@@ -168,7 +168,7 @@ class RepositoryBuilder:
         """Builds the repository, and waits for its history until the monotonic `deadline`."""
         self._awaited = None
         with open_git(repository) as git:
-            refs, index = read_refs(git), list_index(git)
+            refs, index = read_refs(git, repository.layout.git_dir), list_index(git)
             if len(index) > MAX_FILES:
                 raise HistoryTooLarge
             judge = PathJudge(rules, repository.project)

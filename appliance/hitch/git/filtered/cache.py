@@ -20,7 +20,7 @@ from hitch.git.filtered.build import (
     RepositoryBuilder,
 )
 from hitch.git.filtered.objects import ASSUME_UNCHANGED, encode_index
-from hitch.git.filtered.refs import REF_FOLDERS
+from hitch.git.filtered.refs import OPERATION_FILES, REF_FOLDERS
 from hitch.git.filtered.settings import files_above
 from hitch.git.filtered.visibility import HidingRules
 from hitch.git.repository import GitRepository, find_repository, read_git_file
@@ -271,7 +271,8 @@ def _read_stamp(path: str) -> _FileStamp:
 def _list_sources(repository: GitRepository) -> Iterator[str]:
     """Yields the files and folders that the filtered repository is built from."""
     layout = repository.layout
-    files = [layout.git_dir / name for name in ("HEAD", "index", "reftable/tables.list")]
+    own = ("HEAD", "index", "reftable/tables.list", *OPERATION_FILES)
+    files = [layout.git_dir / name for name in own]
     if layout.git_dir != layout.work_tree / ".git":
         files.append(layout.work_tree / ".git")
     if branch := re.match(rb"ref: (refs/[^\0\n]+)", read_git_file(layout.git_dir / "HEAD")):

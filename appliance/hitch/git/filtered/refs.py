@@ -5,16 +5,20 @@ import os
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from hitch.git.filtered.objects import NewObjects
 from hitch.git.filtered.rewrite import ParsedObject
 from hitch.git.filtered.streams import GitStreams, ObjectReader
 from hitch.git.private import PrivateGit
+from hitch.git.repository import read_git_file
 
 MAX_REFS = 10_000
 
 # Stashes, notes and every other kind of ref stay out.
 REF_FOLDERS = ("refs/heads", "refs/remotes", "refs/tags")
+# Each names the commits of an operation that the owner has not finished.
+OPERATION_FILES = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 
 _MAIN_BRANCHES = ("refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master")
 
@@ -29,6 +33,8 @@ class RealRefs:
     # By name: the ref that a symbolic one stands for.
     symbolic: Mapping[str, str]
     is_cut: bool
+    # By each of `OPERATION_FILES`: the words in it.
+    operations: Mapping[str, list[str]]
 
     @property
     def tips(self) -> frozenset[str]:
@@ -49,7 +55,7 @@ class FilteredRefs:
     tags: set[str]
 
 
-def read_refs(git: PrivateGit) -> RealRefs:
+def read_refs(git: PrivateGit, git_dir: Path) -> RealRefs:
     """Reads the refs that lead to a commit. A tagged blob or tree has no path to judge it by."""
     options = (f"--count={MAX_REFS + 1}", "--format=%(refname) %(objectname) %(symref)")
     listed = git("for-each-ref", *options, *REF_FOLDERS).splitlines()
@@ -66,7 +72,11 @@ def read_refs(git: PrivateGit) -> RealRefs:
     if branch and head:
         ids[branch] = (head, head)
     symbolic = {name: target for name, _, target in rows if name in ids and target in ids}
-    return RealRefs(branch, head, ids, symbolic, len(listed) > MAX_REFS)
+    operations = {
+        name: read_git_file(git_dir / name).decode(errors="replace").split()
+        for name in OPERATION_FILES
+    }
+    return RealRefs(branch, head, ids, symbolic, len(listed) > MAX_REFS, operations)
 
 
 def filter_refs(
@@ -88,6 +98,9 @@ def filter_refs(
     head = find_new(real.head)
     files = {"HEAD": f"ref: {real.branch}\n" if real.branch else f"{head}\n"}
     files |= {name: f"ref: {real.symbolic[name]}\n" for name in real.symbolic.keys() & ids.keys()}
+    for name, commits in real.operations.items():
+        if all(found := [find_new(commit) for commit in commits]):
+            files[name] = "".join(f"{new}\n" for new in found)
     shallow = database.execute("SELECT DISTINCT new FROM commits WHERE is_shallow ORDER BY new")
     files["shallow"] = "".join(f"{new}\n" for (new,) in shallow)
     encoded = {name: os.fsencode(text) for name, text in files.items()}
