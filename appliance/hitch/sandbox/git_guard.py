@@ -93,7 +93,7 @@ class GitOutcome:
         work = UncommittedWork(request.workspace, request.project, self.submodules, journal)
         if use.switched:
             # A checkout refuses to overwrite an edit. But going to a commit and back does undo a
-            # deletion, an ignored file that this commit tracks, and an edit that it has too.
+            # deletion, and an edit that this commit has too.
             at_risk += filter(work.returns_to_head, changes)
         paths = {str(change.path) for change in at_risk if work.is_owners(change.path)}
         folders = set(folders_above(paths))
