@@ -91,6 +91,7 @@ class Sandbox(Protocol):
         """Returns what the process has changed, except in its dependencies.
 
         The contents must hold still until the context ends, even if the process is still running.
+        For a command it raises `HiddenFileError` as `send_changes` does.
         """
 
     def check_alive(self) -> None:

@@ -35,7 +35,7 @@ from hitch.snapshots.copy_pool import CopyPool, HeldCopy
 from hitch.snapshots.disk import DiskWatch, size_of
 from hitch.snapshots.file_changes import FileChange
 from hitch.snapshots.layers import Layer, LayerStack
-from hitch.snapshots.project_files import CopyContents
+from hitch.snapshots.project_files import CopyContents, FilledCopy
 from hitch.snapshots.tree import empty_folder
 from hitch.workspace.changeset import FileContent
 from hitch.workspace.root import Root
@@ -96,6 +96,8 @@ class LocalBackend:
             if spec.project.location == str(PROBE):
                 lease.close()
                 self._copies.give_back(held, keep=False)
+                # Its snapshot must go now: the probe closes the workspace that it reads from.
+                self._copies.reclaim()
             else:
                 self._copies.start_cleaning(held)
                 self._cleaners.submit(self._clean, held, lease)
@@ -138,6 +140,8 @@ class _LocalSandbox:
         disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
         activation = self._installed.activation_script(process.cwd)
         self._controls = process.controls
+        # A command that ends sooner, and takes no later input, is as good as instant.
+        self._may_be_outdated_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
         self._process = FifoProcess(self._lease, process, activation, disk.is_exceeded, self._stack)
         return self._process
 
@@ -149,8 +153,7 @@ class _LocalSandbox:
             poll = started >= self._next_poll
             # While a rule file is invalid or the folder is away, the job goes on with what it has.
             with suppress(HitchError), self._files.update(self._contents, poll) as now:
-                if now.hidden_count != self._filled.hidden_count:
-                    raise HiddenFileError
+                self._require_none_hidden(now)
                 # It keeps the repository and the dependencies that it started with.
                 frozen = self._installed.roots | self._filled.repository.roots | {".git"}
                 self._copy.send(LayerStack(self._filled.stack.layers, now.stack.originals), frozen)
@@ -160,6 +163,10 @@ class _LocalSandbox:
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:
+        if not self._spec.is_session and time.monotonic() >= self._may_be_outdated_at:
+            # A rule may have come after the last look, and before the process read the file.
+            with suppress(HitchError), self._files.update(self._contents, poll=True) as now:
+                self._require_none_hidden(now)
         untrusted = self._copy.read_changes(self._installed.roots, self._spec.is_session)
         with ExitStack() as stack:
             if self._spec.is_session:
@@ -193,12 +200,16 @@ class _LocalSandbox:
     def _send_to_session(self) -> None:
         with self._files.update(self._contents, poll=True) as now:
             # Taking a file out of the sandbox would not take it out of the process's memory.
-            is_same_rules = now.scan.rules_digest == self.scan.rules_digest
-            if not is_same_rules or now.hidden_count != self._filled.hidden_count:
+            if now.scan.rules_digest != self.scan.rules_digest:
                 raise HiddenFileError
+            self._require_none_hidden(now)
             self._copy.send(now.stack, self._installed.roots)
             self._copy.manifest.started_from.clear()
             self._filled, self.scan = now, now.scan
+
+    def _require_none_hidden(self, now: FilledCopy) -> None:
+        if now.hidden_count != self._filled.hidden_count:
+            raise HiddenFileError
 
     def _measure_layers(self) -> int:
         return sum(size_of(layer.folder) for layer in self._filled.stack.layers)

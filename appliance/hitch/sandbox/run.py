@@ -66,11 +66,11 @@ class CommandRunner:
                 try:
                     while not (ending := process.advance(TICK_SECONDS)):
                         sandbox.send_changes()
+                    if request.tree:  # It ran on other files than the owner's, so nothing is kept.
+                        return _finish_without_changes(sandbox, ending, _elapsed_ms(started))
+                    return self.finish(request, sandbox, ending, _elapsed_ms(started))
                 except HiddenFileError:
                     return _stop_for_hidden_file(sandbox, process, _elapsed_ms(started))
-                if request.tree:  # It ran on other files than the owner's, so nothing is kept.
-                    return _finish_without_changes(sandbox, ending, _elapsed_ms(started))
-                return self.finish(request, sandbox, ending, _elapsed_ms(started))
         except OSError as error:
             raise sandbox_unavailable(f"{error.strerror or error}, and nothing was kept") from error
 
