@@ -18,6 +18,7 @@ from hitch.common.errors import HitchError
 from hitch.common.local_http import request_local
 from hitch.environments.status import DependencyState
 from hitch.launcher.containers.services import resource_name
+from hitch.launcher.containers.spec import MB
 from hitch.policy.schema import Policy
 from hitch_cli.admin.environments import build
 from hitch_cli.agents import programs
@@ -220,6 +221,7 @@ def _check_running(
         )
     yield _check_oauth(stack, status)
     yield from _check_isolation(stack)
+    yield _describe_disk_use(stack)
     yield from _check_tunnel(stack)
     if policy and policy.dispatch.allowed and config.dispatch:
         yield _check_dispatcher(stack.instance)
@@ -230,9 +232,6 @@ def _check_running(
 
 def _check_policy(stack: Stack, on_disk: Policy) -> DoctorFinding:
     running_policy = Policy.model_validate(stack.admin_client().get("policy"))
-    if not stack.has_engine:
-        view = {"view": running_policy.sandbox.view}
-        on_disk = on_disk.model_copy(update={"sandbox": on_disk.sandbox.model_copy(update=view)})
     if running_policy != on_disk:
         return DoctorFinding("policy", "The policy has changed since hitch started.", _UP)
     return DoctorFinding("policy", f"valid and in force, in {running_policy.mode} mode")
@@ -279,11 +278,18 @@ def _check_isolation(stack: Stack) -> Iterator[DoctorFinding]:
         fix = ("Install bubblewrap and run `hitch up`, or use an engine: `hitch up --docker`.",)
         yield DoctorFinding("isolation", f"Commands are off. {why}", fix)
         return
-    yield DoctorFinding(
-        "isolation", f"{found.kind}, {found.view} view", () if found.ok else _RESTART
-    )
+    yield DoctorFinding("isolation", found.kind, () if found.ok else _RESTART)
     for check in found.checks:
         yield DoctorFinding(f"isolation.{check.name}", check.detail, () if check.ok else _RESTART)
+
+
+def _describe_disk_use(stack: Stack) -> DoctorFinding:
+    used = {name: f"{size / MB:,.0f} MB" for name, size in stack.admin_client().get("disk").items()}
+    return DoctorFinding(
+        "disk",
+        f"{used['copies']} in copies of projects, {used['repositories']} in their git histories, "
+        f"{used['stores']} in dependencies and build output; {used['free']} free",
+    )
 
 
 def _check_tunnel(stack: Stack) -> Iterator[DoctorFinding]:

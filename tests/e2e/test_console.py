@@ -100,7 +100,7 @@ def recorded(owner, kind):
 
 def test_the_overview_shows_the_connection_and_the_isolation(page, served):
     page.reload()
-    for words in (served.hitch.url, "Container, overlay view", "6 of 6 checks", served.workspace):
+    for words in (served.hitch.url, "Container", "6 of 6 checks", served.workspace):
         expect(page.locator("main")).to_contain_text(str(words))
     assert "ticket" not in page.url
     assert page.context.cookies() == []

@@ -14,9 +14,15 @@ def test_it_repairs_only_what_is_safe_and_only_when_allowed(hitch, tmp_path):
     hitch.ok("images", "build")
     assert set(failures(hitch.json("doctor", "--no-fix"))) == {"workspaces", "services"}
     assert not hitch.state_dir.exists()
-    root = repository(tmp_path / "app", {"a.txt": "a"})
+    root = write(repository(tmp_path / "app", {"a.txt": "a"}), {"data": b"x" * 5 * 2**20})
     hitch.up(root, policy="sandbox: {waiting: 0}")
-    client, names = hitch.connect(), {check["name"] for check in hitch.ok("doctor")["checks"]}
+    client = hitch.connect()
+    client.sh("true")
+    details = {check["name"]: check["detail"] for check in hitch.ok("doctor")["checks"]}
+    # Once in the snapshot, and once in a working copy.
+    assert details["disk"].startswith("10 MB in copies of projects, 0 MB in")
+    assert (details["isolation"], hitch.ok("status")["isolation"]["view"]) == ("container", "copy")
+    names = set(details)
     assert names >= {"engine", "images", "policy", "workspaces", "oauth", "tunnel", "dependencies"}
     assert names >= {"isolation.secrets", "isolation.network", "isolation.gate"}
 
@@ -56,6 +62,6 @@ def test_the_isolation_is_proved_anew_and_no_failed_repair_is_claimed(hitch, tmp
     answer = hitch.json("doctor")
     assert (set(failures(answer)), answer["repairs"]) == ({"tunnel", "connection"}, [])
     launcher = hitch.containers("launcher")[0]
-    launcher.exec_run(["rm", "/hitch/layers/private/launcher.sock"])
+    launcher.exec_run(["rm", "/hitch/launcher/private/launcher.sock"])
     assert hitch.ok("status")["isolation"]["ok"]
     assert "isolation.sandbox" in failures(hitch.json("doctor"))

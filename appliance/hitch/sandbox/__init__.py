@@ -6,7 +6,7 @@
 2. `commands.py`  Makes the request a job, queues it, and records how it ended.
 3. `run.py`       Opens a sandbox, runs the process, and reads its changes.
 4. `backend.py`   The interface to a sandbox, and what a back end must guarantee.
-5. `local.py`     The back end for this machine: the launcher's sandboxes, and the views.
+5. `local.py`     The back end for this machine: the launcher's sandboxes, on working copies.
 6. `changes.py`   Classifies the changes, and hands the permitted ones to `gate/apply.py`.
 
 `report.py` then words the reply. Three other callers take the same path: `session.py` (a Python

@@ -57,7 +57,7 @@ def _describe_isolation(isolation: IsolationReply) -> str:
     if isolation.kind == "none":
         return "none, so commands are off"
     passed = f"{sum(check.ok for check in isolation.checks)} of {len(isolation.checks)}"
-    return f"{isolation.kind}, {isolation.view} view, {passed} checks passed"
+    return f"{isolation.kind}, {passed} checks passed"
 
 
 def connection_lines(reachability: Reachability) -> Iterator[str]:

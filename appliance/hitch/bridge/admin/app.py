@@ -27,6 +27,7 @@ from hitch.common.credentials import hash_secret
 from hitch.common.errors import Code, HitchError
 from hitch.common.loopback import LoopbackOnly
 from hitch.reading.hidden import summarize_hidden
+from hitch.sandbox.disk_use import measure_disk_use
 from hitch.tools import capabilities
 from hitch.tools.framework.tool import Caller, Services
 from hitch.tools.framework.tool_io import ToolResult, error_result
@@ -145,6 +146,10 @@ def _inspection_routes(services: Services) -> APIRouter:
         with probe_lock:
             known = services.commands.isolation()
             return (services.commands.probe() if known.ok else known).model_dump(mode="json")
+
+    @routes.get("/disk")
+    def disk() -> dict[str, Any]:
+        return measure_disk_use().model_dump()
 
     @routes.get("/hidden")
     def hidden() -> dict[str, Any]:

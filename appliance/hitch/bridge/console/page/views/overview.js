@@ -68,11 +68,11 @@ function connection({ pausedSince, localUrl }, { auth, toolsets, version }, way)
   );
 }
 
-function isolation({ ok, kind, view, runtime, checks, notEnforced }) {
+function isolation({ ok, kind, runtime, checks, notEnforced }) {
   const passed = `${checks.filter((check) => check.ok).length} of ${checks.length} checks passed`;
   const mark = (check) =>
     h("span.mark", { class: check.ok ? "good" : "bad" }, check.ok ? "✓ " : "Failed: ");
-  const sandbox = kind === "none" ? "None, so commands are off" : `${capital(kind)}, ${view} view`;
+  const sandbox = kind === "none" ? "None, so commands are off" : capital(kind);
   return panel(
     "Isolation",
     kind === "none" ? badge("Commands are off", "wait") : badge(passed, ok ? "good" : "bad"),
