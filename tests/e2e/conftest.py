@@ -42,3 +42,9 @@ def browser(engine, tmp_path_factory):
 def index():
     with serving() as index:
         yield index
+
+
+@pytest.fixture(scope="session")
+def sandbox_image(engine, tmp_path_factory):
+    hitch = Hitch(tmp_path_factory.mktemp("images"), engine)
+    return hitch.ok("images", "build")["images"]["sandbox"]

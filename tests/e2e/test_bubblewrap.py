@@ -30,6 +30,7 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bubblewrap") / ("long" * 30)
     hitch = Native(folder / "hitch", None)
     hitch.environment["OWNERS_VARIABLE"] = SECRET
+    hitch.environment["TZ"] = "Europe/Berlin"
     yield Served(hitch, folder / "workspace", POLICY)
     hitch.purge()
 
@@ -45,9 +46,10 @@ def test_only_programs_are_shown(served):
     for place in (hitch.home, hitch.state_dir, served.workspace, *others):
         assert project.run("test", "-e", str(place))["exitCode"] == 1, place
     assert set(project.out("ls /etc").split()) <= {
-        *("alternatives", "group", "hostname", "hosts", "ld.so.cache", "mime.types"),
+        *("alternatives", "group", "hostname", "hosts", "ld.so.cache", "localtime", "mime.types"),
         *("os-release", "passwd", "protocols", "services"),
     }
+    assert project.out("env -i date -d @0 +%z") == "+0100\n"
     assert project.out("cut -d: -f1 /etc/passwd") == "sandbox\n"
     environments = project.out("cat /proc/*/environ")
     assert "HOME=/home/sandbox" in environments

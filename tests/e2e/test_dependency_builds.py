@@ -114,7 +114,7 @@ def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     assert (error["code"], "npm in web failed" in error["message"]) == ("BUILD_FAILED", True)
     assert "@stand-in/unknown" in error["message"]
     assert version(project) == "1.0"
-    assert served.hitch.containers("builder") == served.hitch.volumes("builder") == []
+    assert served.hitch.containers("builder") == []
 
     owner.build(project, "--skip", "web")
     assert (version(project), owner.show(project)["state"]) == ("2.0", "ready")
@@ -126,7 +126,7 @@ def test_one_build_at_a_time_and_one_that_was_killed_is_cleared_away(served, own
         assert owner.failure(project)["code"] == "BUSY"
     write(project.root, {"install.sh": "true"})
     owner.build(project)
-    assert served.hitch.containers("builder") == served.hitch.volumes("builder") == []
+    assert served.hitch.containers("builder") == []
 
 
 def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):
@@ -135,7 +135,7 @@ def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):
     options = {"type": "tmpfs", "device": "tmpfs", "o": "size=128m,mode=1777"}
     labels = {"dev.hitch.instance": instance}
     engine.volumes.create(f"hitch-{instance}-layers", driver_opts=options, labels=labels)
-    project = Served(hitch, tmp_path / "small", "sandbox: {view: copy}").project(installing("true"))
+    project = Served(hitch, tmp_path / "small").project(installing("true"))
     owner = Owner(hitch, index)
     owner.build(project)
     fillers = {

@@ -7,8 +7,9 @@ import pytest
 from support.devbox import Devbox
 from support.projects import Served
 
-MODULES = ("main_job", "isolation", "landing", "jobs", "jobs_calls")
-MODULES += ("git", "git_commit", "build_output", "listeners")
+MODULES = ("test_main_job", "conformance.test_isolation", "conformance.test_landing")
+MODULES += ("test_jobs", "test_jobs_calls", "test_git", "test_git_commit")
+MODULES += ("test_build_output", "test_listeners")
 # Each of these is about the host's `hitch`, which such a server does not have.
 NOT_HERE = {
     "test_every_tool_works_in_oddly_named_workspaces_and_none_is_crossed": "a second `up`",
@@ -23,9 +24,9 @@ NOT_HERE = {
     "test_the_services_have_only_what_they_need": "the published owner's port",
 }
 globals().update(
-    (f"test_{module}_{name.removeprefix('test_')}", function)
+    (f"{module.rpartition('.')[2]}_{name.removeprefix('test_')}", function)
     for module in MODULES
-    for name, function in vars(import_module(f"e2e.test_{module}")).items()
+    for name, function in vars(import_module(f"e2e.{module}")).items()
     if name.startswith("test_") and name not in NOT_HERE
 )
 project = import_module("e2e.test_git_commit").project

@@ -12,7 +12,7 @@ def test_without_a_sandbox_nothing_runs(hitch, tmp_path):
     client = hitch.connect()
     (launcher,) = hitch.containers("launcher")
     launcher.stop()
-    assert hitch.containers("sandbox") == hitch.volumes("sandbox") == []
+    assert hitch.containers("sandbox") == []
     assert client.error("run_command", command=["touch", "ran"])["error"] == "SANDBOX_UNAVAILABLE"
     assert not (root / "ran").exists()
     assert client("read_file", path="a.txt")["content"] == "a"
@@ -69,5 +69,5 @@ def test_the_queue_is_bounded_and_a_killed_bridge_leaves_nothing(hitch, tmp_path
     assert [record["exitStatus"] for record in lost] == ["lost"] * 8
     assert client.error("read_job", job_id=lost[0]["jobId"])["error"] == "JOB_LOST"
     assert client.sh("ls")["stdout"] == "a.txt\n"
-    eventually(lambda: hitch.containers("sandbox") == hitch.volumes("sandbox") == [])
+    eventually(lambda: hitch.containers("sandbox") == [])
     assert snapshot(root) == before

@@ -23,26 +23,18 @@ def test_a_long_job_gives_its_whole_result_by_polling(served):
     assert (brief["truncated"], brief["changeId"]) == (True, pages[-1]["changeId"])
 
 
-def test_the_owners_edit_stays_and_the_jobs_is_withheld(served):
-    project, client = served.project({"a.txt": "a", "b.txt": "b"}), served.client
-    job_id = project.started("echo job >a.txt; echo job >b.txt; echo ready; read")
-    (project / "a.txt").write_text("owner")
-    result = client.finished(client("control_job", job_id=job_id, action="close"))
-    assert project.withheld(result) == {"a.txt": "conflict"}
-    assert [(project / name).read_text() for name in ("a.txt", "b.txt")] == ["owner", "job\n"]
-
-
 def test_a_stop_keeps_the_output_and_withholds_the_changes(served):
     project = served.project()
     before = snapshot(project.root)
-    job = served.client.at(job_id=project.started("touch half; cat /etc/hostname; sleep 300"))
+    job = served.client.at(job_id=project.started("touch half; echo begun; sleep 300"))
+    (container,) = served.hitch.sandboxes_running("sleep 300")
     result = job("control_job", action="stop")
     assert (result["status"], result["stopped"], result["exitCode"]) == ("exited", True, None)
     assert project.withheld(result) == {"half": "command did not finish"}
     assert snapshot(project.root) == before
     assert job("control_job", action="stop") == job("read_job") == result
-    container, hitch = result["stdout"].strip(), served.hitch
-    eventually(lambda: container not in [c.id[:12] for c in hitch.containers("sandbox")])
+    assert result["stdout"] == "begun\n"
+    eventually(lambda: not served.hitch.has_sandbox(container))
 
 
 def test_a_write_repeated_after_the_clients_timeout_is_not_applied_twice(served):

@@ -64,6 +64,34 @@ except HitchError as error:
     assert "no such working copy" in in_bridge(instance, code)
 
 
+def test_a_request_can_name_no_other_folder_and_a_copy_cannot_become_a_link(instance):
+    code = """
+import socket
+from hitch.common.locations import COPIES
+from hitch.launcher.protocol import SOCKET, LeaseRequest
+
+def is_granted(request):
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(SOCKET))
+        connection.sendall(json.dumps(request).encode() + b"\\n")
+        return b"slot" in connection.recv(4096)
+
+def is_moved(folder):
+    try:
+        folder.rename(folder.with_name("aside"))
+    except OSError:
+        return False
+    return True
+
+good = LeaseRequest(copy_number=5).model_dump()
+(key,) = good
+bad = [{key: value} for value in (-1, "build", "../state", "5", True, None)]
+bad += [good | {"source": "/hitch/state"}]
+print(json.dumps([is_granted(good), *map(is_granted, bad), is_moved(COPIES / "5")]))
+"""
+    assert in_bridge(instance, code) == [True] + [False] * 8
+
+
 def test_the_bridge_can_write_its_copies_and_nothing_that_is_mounted_by_path(instance):
     code = """
 from hitch.common.locations import COPIES, LAUNCHER_VOLUME

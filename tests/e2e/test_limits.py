@@ -2,6 +2,7 @@
 
 import pytest
 
+from hitch.gate.apply import MAX_CHANGES
 from hitch.sandbox.output import KEPT_BYTES
 from support.appliance import eventually
 from support.trees import snapshot
@@ -55,11 +56,26 @@ def test_endless_output_keeps_its_head_and_tail(served):
     assert size // 2 + middle["droppedBytes"] == size + len("STARTEND") - KEPT_BYTES
 
 
-@pytest.mark.parametrize(("rest", "timeout_ms"), [("", 60_000), ("wait", 1500)])
-def test_no_child_outlives_its_command(served, rest, timeout_ms):
-    script = f"cat /etc/hostname; (setsid sleep 300 &); sleep 300 & {rest}"
-    result = served.project().sh(script, timeout_ms=timeout_ms)
-    assert result["timedOut"] == bool(rest)
-    container = result["stdout"].strip()
-    assert len(container) == 12
-    eventually(lambda: container not in [c.id[:12] for c in served.hitch.containers("sandbox")])
+@pytest.mark.parametrize("times_out", [False, True])
+def test_no_child_outlives_its_command(served, times_out):
+    script = "(setsid sleep 300 &); sleep 300 & echo begun; read"
+    job_id = served.project().started(script, timeout_ms=4000 if times_out else 60_000)
+    (container,) = served.hitch.sandboxes_running("sleep 300")
+    if not times_out:
+        served.client("control_job", job_id=job_id, action="close")
+    result = served.client.finished(served.client("read_job", job_id=job_id))
+    assert result["timedOut"] == times_out
+    assert served.hitch.sandboxes_running("sleep 300") == []
+    eventually(lambda: not served.hitch.has_sandbox(container))
+
+
+def test_too_many_new_files_get_advice_that_works(serve):
+    project = serve().project()
+    script = f"mkdir out; seq -f out/%g {MAX_CHANGES} | xargs touch; echo b >a.txt"
+    result = project.client.finished(project.sh(script))
+    assert (result["exitCode"], result["changes"]) == (0, [])
+    assert f"{MAX_CHANGES:,} new files are in out/" in result["hint"]
+    assert "add them to .gitignore" in result["hint"]
+    assert project.on_host("ls; cat a.txt; echo out >.gitignore") == "a.txt\na\n"
+    assert project.changes(project.client.finished(project.sh(script))) == {"a.txt": "update"}
+    assert project.out("ls out | wc -l") == f"{MAX_CHANGES}\n"

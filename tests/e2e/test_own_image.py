@@ -74,3 +74,14 @@ def test_a_choice_that_cannot_be_used_stops_the_start(hitch, root, sandbox, prob
     error = hitch.json("up", "--no-tunnel", "-w", root, "--policy", policy)["error"]
     assert error["code"] == "POLICY_INVALID"
     assert problem in error["message"]
+
+
+def test_the_owners_zone_and_name_reach_an_image_that_lacks_them(hitch, tmp_path):
+    hitch.environment["TZ"] = "Europe/Berlin"
+    dockerfile = "ARG BASE\nFROM $BASE\nRUN rm -r /usr/share/zoneinfo /etc/group\n"
+    root = write(tmp_path / "app", {"image/Dockerfile": dockerfile})
+    node = "node -p 'os.userInfo().username + ` ` + new Date(0).getHours()'"
+    script = f"date -d @0 +%z; date -d @1751328000 +%z; {node}; id -gn; id -u man"
+    hitch.up(root, policy="sandbox: {dockerfile: ../app/image/Dockerfile}")
+    result = hitch.tool("run_command", command=["sh", "-c", script])
+    assert result["stdout"].split() == ["+0100", "+0200", "sandbox", "1", "sandbox", "6"]

@@ -167,7 +167,7 @@ def test_a_session_is_its_clients_and_acts_only_where_commands_may_run(
 
 def test_the_container_goes_with_its_session_its_job_and_the_bridge(served, project, browser, job):
     def is_gone():
-        return served.hitch.containers("preview") == served.hitch.volumes("preview") == []
+        return served.hitch.containers("preview") == []
 
     def start():
         browser("browser_session", action="start", url=ORIGIN)

@@ -64,9 +64,12 @@ def py(served):
     return Python(project.root, project.client)
 
 
-def sandboxes(served):
-    """The host names of this instance's containers."""
-    return {each.id[:12] for each in served.hitch.containers("sandbox")}
+def container_of(py, served):
+    """The id of the session's container, found by a process that the session starts in it."""
+    seconds = str(600 + int(py.root.name.removeprefix("p")))
+    py(f"import subprocess; child = subprocess.Popen(['sleep', '{seconds}'])")
+    (container,) = served.hitch.sandboxes_running(f"sleep {seconds}")
+    return container
 
 
 @both
@@ -218,23 +221,23 @@ def test_a_new_denial_ends_the_session(py):
 def test_a_narrowed_project_ends_the_session(engine_served):
     project = engine_served.project()
     py = Python(project.root, project.client)
-    name = py("import socket; socket.gethostname()")
-    assert name in sandboxes(engine_served)
+    container = container_of(py, engine_served)
     write(py.root, {".c2c.json": '{"chatgptMode": "write"}'})
     assert py.error("1")["error"] == "MODE_DISABLED"
-    eventually(lambda: name not in sandboxes(engine_served))
+    eventually(lambda: not engine_served.hitch.has_sandbox(container))
     (py / ".c2c.json").unlink()
     assert py.error("1")["error"] == "JOB_LOST"
 
 
 @both
 def test_a_timeout_kills_the_session_and_withholds_its_changes(py, served):
-    name = py("import socket; x = 1; socket.gethostname()")
+    py("x = 1")
+    container = None if isinstance(served.hitch, Native) else container_of(py, served)
     late = py.cell("print('so far'); open('half', 'w').close()\nwhile True: pass", timeout_ms=1000)
     assert (late["status"], late["stdout"], late["changes"]) == ("timeout", "so far\n", [])
     assert py.withheld(late) == {"half": "command did not finish"}
-    if not isinstance(served.hitch, Native):
-        eventually(lambda: name not in sandboxes(served))
+    if container:
+        eventually(lambda: not served.hitch.has_sandbox(container))
     assert py("import os; 'x' in globals(), os.path.exists('half')") == [False, False]
 
 

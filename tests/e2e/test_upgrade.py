@@ -20,12 +20,14 @@ from support.trees import SECRET, repository, write
 APP = {
     "requirements.txt": "hitch-answer==1.0\n",
     "a.txt": "one\n",
+    ".gitignore": "build/\n",
     "private/notes.txt": SECRET,
     ".agents/skills/release/SKILL.md": "---\ndescription: Publish a version.\n---\nTag it.\n",
 }
 UNTRACKED = {".env": SECRET, ".env.test": "MODE=test\n"}
 # The first release shows prod.env to commands and to builds.
 LIB = {"requirements.txt": APP["requirements.txt"], "b.txt": "b\n", "prod.env": SECRET}
+LIB |= {".gitignore": APP[".gitignore"]}
 # Appended to the file that `policy allow` makes.
 POLICY = """
 toolsets: [context, skills, memory, todo, flow, python, machines, handoff]
@@ -81,6 +83,9 @@ class Upgrade:
         settings = {"PIP_EXTRA_INDEX_URL": f"{self.index.url}/simple"}
         for root in (self.app, self.lib):
             self.owner("env", "build", "--yes", cwd=root, env=settings)
+        build = "mkdir build; echo built >build/app; cat prod.env >build/copy; true"
+        for workspace in ("app", "lib"):
+            client.at(workspace=workspace).finished(client.sh(build, workspace=workspace))
         edit = {"action": "update", "path": "a.txt", "oldText": "one", "newText": "two"}
         self.patch = client("apply_patch", edits=[edit])
         script = "echo made > made.txt; mkdir .vscode; echo {} > .vscode/tasks.json; echo printed"
@@ -261,6 +266,13 @@ def test_dependencies_built_with_a_file_that_is_now_hidden_are_stale_but_work(up
     assert upgraded.owner("env", "show", cwd=upgraded.lib)["state"] == "stale"
     assert [line for line in upgraded.stale_warnings if str(upgraded.lib) in line]
     assert client.finished(client.sh(f"python -c '{ANSWER}'; cat prod.env"))["stdout"] == "1.0\n"
+
+
+def test_build_output_lasts_unless_it_may_hold_a_file_that_is_now_hidden(upgraded):
+    app, lib = (upgraded.client.at(workspace=name) for name in ("app", "lib"))
+    assert app.finished(app.sh("cat build/*"))["stdout"] == "built\n"
+    assert lib.finished(lib.sh("cat build/*"))["stdout"] == ""
+    assert not (upgraded.app / "build").exists()
 
 
 def test_old_changes_can_be_undone(upgraded):

@@ -4,8 +4,11 @@ import json
 import os
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from docker.errors import APIError
 
 from hitch.launcher.containers.spec import INSTANCE_LABEL, ROLE_LABEL
 from hitch_cli.deploy.admin_api import AdminClient
@@ -35,6 +38,8 @@ class Hitch:
     def __init__(self, folder, engine):
         self.folder = folder
         self.engine = engine
+        # Words to run in place of `program`.
+        self.command = None
         self.state_dir = folder / "state"
         self.home = folder / "home"
         self.home.mkdir(parents=True)
@@ -46,7 +51,7 @@ class Hitch:
 
     def cli(self, *arguments, cwd=None, env=None, input=None):
         return subprocess.run(
-            [self.program, *map(str, arguments)],
+            [*(self.command or [self.program]), *map(str, arguments)],
             cwd=cwd or self.folder,
             env=self.environment | (env or {}),
             input=input or "",
@@ -96,8 +101,16 @@ class Hitch:
     def containers(self, role):
         return self.engine.containers.list(all=True, filters=self.labels(role), ignore_removed=True)
 
-    def volumes(self, role):
-        return self.engine.volumes.list(filters=self.labels(role))
+    def sandboxes_running(self, text):
+        """The ids of the sandboxes in which a process has `text` in its command line."""
+        found = []
+        for container in self.containers("sandbox"):
+            with suppress(APIError):  # It has just stopped.
+                found += [container.id] * (text in str(container.top()["Processes"]))
+        return found
+
+    def has_sandbox(self, container_id):
+        return container_id in [each.id for each in self.containers("sandbox")]
 
     def purge(self):
         if self.state_dir.exists():

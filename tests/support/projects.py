@@ -1,12 +1,15 @@
 """One running instance for many tests, each with a repository of its own inside the workspace."""
 
 import itertools
+import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from support.appliance import eventually
 from support.client import Connection
 from support.trees import repository
+from support.users import give_to
 
 _NUMBERS = itertools.count()
 
@@ -15,6 +18,8 @@ _NUMBERS = itertools.count()
 class Project:
     root: Path
     client: Connection
+    # The owner, who is given the files that a test has made before each command.
+    uid: int = os.getuid()
 
     def __truediv__(self, name):
         return self.root / name
@@ -24,6 +29,7 @@ class Project:
         return f"{self.root.name}/{name}"
 
     def run(self, *argv, cwd=".", **arguments):
+        give_to(self.uid, self.root)
         return self.client("run_command", command=argv, cwd=self.path(cwd), **arguments)
 
     def sh(self, script, **arguments):
@@ -34,6 +40,12 @@ class Project:
         result = self.sh(script, **arguments)
         assert result["exitCode"] == 0, result
         return result["stdout"]
+
+    def on_host(self, script):
+        """Runs a script as the owner, outside any sandbox, and returns its output."""
+        give_to(self.uid, self.root)
+        user = {} if self.uid == os.getuid() else {"user": self.uid, "group": self.uid}
+        return subprocess.check_output(["bash", "-ec", script], cwd=self.root, text=True, **user)
 
     def started(self, script, **arguments):
         """The id of a job that has run `script` as far as its first output."""
@@ -52,8 +64,10 @@ class Project:
 
 
 class Served:
-    def __init__(self, hitch, workspace, policy=None):
+    def __init__(self, hitch, workspace, policy=None, uid=None):
+        self.uid = os.getuid() if uid is None else uid
         workspace.mkdir(exist_ok=True)
+        give_to(self.uid, workspace)
         self.hitch = hitch
         self.workspace = workspace
         self.started = hitch.up(workspace, policy=policy)
@@ -61,4 +75,5 @@ class Served:
 
     def project(self, files=None):
         root = repository(self.workspace / f"p{next(_NUMBERS)}", files or {"a.txt": "a\n"})
-        return Project(root, self.client)
+        give_to(self.uid, root)
+        return Project(root, self.client, self.uid)

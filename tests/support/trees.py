@@ -25,6 +25,8 @@ def git(root, *arguments):
     }
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     command = ["git", *identity, "-c", "protocol.file.allow=always", *arguments]
+    # Some repositories are given to another user.
+    command[1:1] = ["-c", "safe.directory=*"]
     done = subprocess.run(command, cwd=root, env=environment, capture_output=True, check=True)
     return done.stdout.decode(errors="replace")
 

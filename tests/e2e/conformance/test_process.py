@@ -4,17 +4,15 @@ import json
 
 import pytest
 
-from support.appliance import Hitch
-from support.native import Native
-from support.trees import write
-
 
 def test_the_user_and_the_host_have_names(served):
     script = """
         whoami; id -gn; echo $USER; getent passwd "$(id -u)" | cut -d: -f6; echo $HOME
+        node -p 'os.userInfo().username'; id -u
         python3 -c 'from socket import *; print(*map(gethostbyname, ["localhost", gethostname()]))'
     """
-    names = ["sandbox"] * 3 + ["/home/sandbox"] * 2 + ["127.0.0.1", "127.0.1.1"]
+    names = ["sandbox"] * 3 + ["/home/sandbox"] * 2
+    names += ["sandbox", str(served.uid), "127.0.0.1", "127.0.1.1"]
     assert served.project().out(script).split() == names
 
 
@@ -31,7 +29,7 @@ def test_the_standard_streams_can_be_opened_by_name(served, stdin):
 def test_pythons_lines_arrive_while_it_runs(served):
     project = served.project()
     job_id = project.started("python3 -c 'import time; print(1); time.sleep(600)'")
-    project.client("stop_job", job_id=job_id)
+    project.client("control_job", job_id=job_id, action="stop")
 
 
 def test_colours_are_left_to_the_program_and_taken_out_of_the_reply(served):
@@ -58,35 +56,6 @@ print(json.dumps([os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE)]))
     assert masks == ["0" * 16] * 2
 
 
-ZONE = "date -d @0 +%z; date -d @1751328000 +%z"
-
-
-def test_the_owners_zone_and_name_reach_an_image_that_lacks_them(engine, tmp_path):
-    hitch = Hitch(tmp_path / "hitch", engine)
-    hitch.environment["TZ"] = "Europe/Berlin"
-    dockerfile = "ARG BASE\nFROM $BASE\nRUN rm -r /usr/share/zoneinfo /etc/group\n"
-    root = write(tmp_path / "app", {"image/Dockerfile": dockerfile})
-    node = "node -p 'os.userInfo().username + ` ` + new Date(0).getHours()'"
-    try:
-        hitch.up(root, policy="sandbox: {dockerfile: ../app/image/Dockerfile}")
-        result = hitch.tool(
-            "run_command", command=["sh", "-c", f"{ZONE}; {node}; id -gn; id -u man"]
-        )
-    finally:
-        hitch.purge()
-    assert result["stdout"].split() == ["+0100", "+0200", "sandbox", "1", "sandbox", "6"]
-
-
-def test_with_no_engine_the_zone_is_passed_on_and_ignored_signals_are_not(engine, tmp_path):
-    hitch = Native(tmp_path / "hitch", engine)
-    hitch.environment["TZ"] = "Europe/Berlin"
-    nohup = f'#!/bin/sh\ntrap "" HUP INT QUIT\nexec {hitch.program} "$@"\n'
-    hitch.program = write(tmp_path, {"nohup": nohup}) / "nohup"
-    hitch.program.chmod(0o755)
-    script = f"{ZONE}; env -i date -d @0 +%z; exec grep SigIgn /proc/self/status"
-    try:
-        hitch.up(write(tmp_path / "app", {"a": ""}))
-        result = hitch.tool("run_command", command=["sh", "-c", script])
-    finally:
-        hitch.purge()
-    assert result["stdout"].split() == ["+0100", "+0200", "+0100", "SigIgn:", "0" * 16]
+def test_the_time_zone_is_the_owners(served):
+    script = "date -d @0 +%z; date -d @1751328000 +%z"
+    assert served.project().out(script).split() == ["+0100", "+0200"]

@@ -27,7 +27,7 @@ def test_ordinary_changes_land_whatever_the_exit_code(served):
     assert (project / "link").read_text() == "a\nmore\n"
     assert not (project / "old").exists()
     assert stat.S_IMODE((project / "run.sh").stat().st_mode) == 0o755
-    assert (project / "run.sh").stat().st_uid == os.getuid()
+    assert (project / "run.sh").stat().st_uid == served.uid
 
 
 def test_nothing_lands_without_keep_changes(served):
@@ -106,14 +106,17 @@ def test_git_loses_none_of_the_owners_work(served):
     git(write(project.root, {"clean": "2\n"}), "commit", "-am", "Second")
     before = snapshot(write(project.root, {"edited": "owner\n", "notes/new": "owner\n"}))
     for script, advice in {
-        "git reset --hard HEAD~1": "git_log",
+        "git reset --hard HEAD~1": "git restore --source",
         "git stash": "git stash pop",
         "git stash; rm -r .git": "leave .git alone",
-        "git restore --source=HEAD~1 .": "git_log",
     }.items():
         result = project.sh(script)
         assert (result["changes"], project.withheld(result)["edited"]) == ([], "git")
         assert advice in result["hint"]
+    result = project.sh("git restore --source=HEAD~1 .")
+    assert project.changes(result) == {"clean": "update"}
+    assert project.withheld(result) == {"edited": "git"}
+    project.client("undo_change", change_id=result["changeId"])
     result = project.sh("git switch -c x; git stash -u; echo mine | tee clean made; git stash pop")
     assert project.changes(result) == {"clean": "update", "made": "create"}
     job_id = project.sh("git reset --hard; git clean -fd", wait_ms=0)["jobId"]

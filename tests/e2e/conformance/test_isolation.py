@@ -6,7 +6,6 @@ import time
 
 from testcontainers.core.container import DockerContainer
 
-from support.appliance import eventually
 from support.trees import SECRET, snapshot, write
 
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
@@ -29,11 +28,7 @@ def test_a_secret_does_not_exist_for_a_test(served):
 def test_a_secret_made_while_the_container_waited_is_hidden(served):
     project = served.project({"sub/a.txt": "a"})
     project.run("true")
-    if (
-        served.started["isolation"]["kind"] != "bubblewrap"
-    ):  # None of those waits, but its copy does.
-        eventually(lambda: [c for c in served.hitch.containers("sandbox") if c.status == "running"])
-        time.sleep(1)
+    time.sleep(0.5)  # So that the next sandbox is likely to be waiting already.
     write(project.root, {"sub/.env": SECRET, "sub/b.txt": "b"})
     assert project.out("ls -A sub") == "a.txt\nb.txt\n"
 
@@ -55,10 +50,9 @@ def test_a_command_sees_only_its_own_project(served):
     assert project.sh(f"ls {other.root}")["exitCode"] != 0
 
 
-def test_no_listener_is_reached_but_the_commands_own(served):
+def test_no_listener_is_reached_but_the_commands_own(served, sandbox_image):
     project = served.project()
-    image = served.hitch.ok("images", "build")["images"]["sandbox"]
-    with DockerContainer(image, command="sleep 120") as ordinary:
+    with DockerContainer(sandbox_image, command="sleep 120") as ordinary:
         ordinary.get_wrapped_container().reload()
         networks = ordinary.get_wrapped_container().attrs["NetworkSettings"]["Networks"]
         gateway = networks["bridge"]["Gateway"]
@@ -85,12 +79,14 @@ def test_a_socket_in_the_project_is_no_way_to_the_host(served, monkeypatch):
 
 def test_a_command_has_no_privilege_and_nothing_of_the_last_one(served):
     project = served.project()
-    status = project.out("cat /proc/self/status; touch ~/left /tmp/left; hostname > /tmp/name")
+    left = "touch ~/left /tmp/left /dev/shm/left; ipcmk -M 1; (setsid sleep 300 &>/dev/null &)"
+    status = project.out(f"cat /proc/self/status; {left}")
     assert "CapBnd:\t0000000000000000" in status
     assert "NoNewPrivs:\t1" in status
     assert "Read-only file system" in project.sh("touch /usr/bin/x")["stderr"]
-    assert project.out("ls -A ~ /tmp | grep -c left; true") == "0\n"
-    assert project.out("cat /etc/hostname") != project.out("cat /etc/hostname")
+    assert project.out("ls -A ~ /tmp /dev/shm | grep -c left; true") == "0\n"
+    assert project.out("tail -n +2 /proc/sysvipc/shm") == ""
+    assert "sleep" not in project.out("cat /proc/*/comm")
     assert "HITCH" not in project.out("env")
 
 

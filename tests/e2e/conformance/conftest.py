@@ -1,0 +1,49 @@
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from support.appliance import Hitch
+from support.native import Native
+from support.projects import Served
+from support.users import ORDINARY_UID, command_as
+
+# By the `isolation.kind` that each reports. Another back end joins with a subclass of `Hitch`.
+BACKENDS = {"container": Hitch, "bubblewrap": Native}
+# Only root can be another user too.
+USERS = {"root": 0, "user": ORDINARY_UID} if os.getuid() == 0 else {"user": os.getuid()}
+VARIANTS = {f"{kind}-{name}": (kind, uid) for kind in BACKENDS for name, uid in USERS.items()}
+# Starts a program as `nohup` would. No command may inherit that.
+IGNORING_SIGNALS = ("sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh")
+
+
+@pytest.fixture(scope="package")
+def instance_of(engine):
+    """Returns a variant's instance, which starts on first use and is shared by all these files."""
+
+    @cache
+    def start(variant):
+        kind, uid = VARIANTS[variant]
+        # Only their owner can enter pytest's own folders.
+        folder = Path(tempfile.mkdtemp(prefix="hitch-conformance-"))
+        stack.callback(shutil.rmtree, folder)
+        hitch = BACKENDS[kind](folder / "hitch", engine)
+        hitch.environment["TZ"] = "Europe/Berlin"
+        hitch.command = [*IGNORING_SIGNALS, *command_as(uid, hitch, folder)]
+        stack.callback(hitch.purge)
+        served = Served(hitch, folder / "workspace", uid=uid)
+        isolation = served.started["isolation"]
+        assert (isolation["kind"], isolation["ok"]) == (kind, True), isolation
+        return served
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(params=VARIANTS)
+def served(request, instance_of):
+    return instance_of(request.param)
