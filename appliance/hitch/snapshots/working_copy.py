@@ -16,6 +16,7 @@ from pathlib import Path
 from hitch.snapshots.file_changes import FileChange, is_within
 from hitch.snapshots.layers import Layer, LayerEntry, LayerStack, MergedFolder
 from hitch.snapshots.manifest import CopyManifest, PathTree, SentFile, fingerprint, make_path_tree
+from hitch.snapshots.rewrite import rewrite_in_place
 from hitch.snapshots.tree import (
     await_next_tick,
     copy_entry,
@@ -305,7 +306,9 @@ class _LiveSender(_Resetter):
     def _replace(
         self, entry: LayerEntry, target: int, folder: str, name: str, present: os.stat_result | None
     ) -> None:
-        """Replaces it in one step, so that a server which reloads never reads half a file."""
+        """Rewrites a source file in place, and replaces anything else in one step."""
+        if present and rewrite_in_place(entry.holders[0], name, entry.status, target, present):
+            return
         if present and stat.S_ISDIR(present.st_mode):
             self._remove(target, folder, name)
         draft = f".hitch-{secrets.token_hex(8)}"
