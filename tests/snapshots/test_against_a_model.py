@@ -200,7 +200,8 @@ class World:
         job_id = self.tools.start_job(script)
         for _ in range(3):
             self.edit(self.scripts.make(BESIDE_A_JOB, self.model))
-        self.tools.finish_job(job_id)
+        result = self.tools.finish_job(job_id)
+        assert result["exitCode"] == 0, result
         now = read_permitted(self.model).get(path)
         if (now and now[:2]) == (before.get(path) and before[path][:2]):
             self._write_as_gate(path, read_all(self.root)[path])

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from contextlib import closing
 
 import pytest
@@ -11,7 +12,7 @@ from hitch.policy.load import builtin_policy
 from hitch.snapshots import disk
 from hitch.snapshots import snapshot as snapshots
 from hitch.snapshots.snapshot import Snapshot
-from hitch.workspace import watching
+from hitch.workspace import scanning, watching
 from hitch.workspace.root import Root
 from hitch.workspace.watching import FolderWatcher
 from support import trees
@@ -230,6 +231,21 @@ def test_only_hiding_what_it_held_is_counted(snapshot, root, edit, counts):
     edit(root)
     snapshot.update()
     assert bool(snapshot.hidden_count) is counts
+
+
+def test_a_folder_removed_during_the_scan_is_not_counted_as_hidden(snapshot, root, monkeypatch):
+    write(root, {"a/notes": "plain", "a/.c2cignore": "other"})
+    snapshot.update()
+    (root / "a/.c2cignore").unlink()
+    list_folder = scanning.list_folder
+
+    def remove_and_list(project, path, *rest):
+        if path == "a":
+            shutil.rmtree(root / "a")
+        return list_folder(project, path, *rest)
+
+    monkeypatch.setattr(scanning, "list_folder", remove_and_list)
+    assert (held(snapshot), snapshot.hidden_count) == ({}, 0)
 
 
 def test_it_catches_up_after_an_invalid_rule_file(snapshot, root):

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -93,6 +94,8 @@ class PlainSandboxTools(Tools):
         for job in self.services.jobs.running():
             commands.stop(job)
         commands._queue._workers.shutdown()
+        # A job has a spare copy filled in the background.
+        wait_until(lambda: not any(t.name.endswith("(warm)") for t in threading.enumerate()))
         self.backend._cleaners.shutdown()
         for entry in self.pool._entries:
             self.pool._detach(entry)

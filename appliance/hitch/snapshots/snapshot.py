@@ -202,7 +202,8 @@ class Snapshot:
         self._size -= size_on_disk(self.files[folder].pop(name).stamp[1])
 
     def _is_newly_denied(self, scan: Scan, path: str) -> bool:
-        return path in scan.denied and scan.rules_digest != self._rules_digest
+        is_denied = path in scan.denied and not self._scanner.is_gone(path)
+        return is_denied and scan.rules_digest != self._rules_digest
 
     def _remove_unjudged(self, scan: Scan) -> None:
         """Removes each new copy that may not be of what the scan permitted."""

@@ -40,6 +40,8 @@ class FolderListing:
     is_watched: bool = False
     # None if the folder itself is hidden: it is git's data, or cannot be read.
     permitted: dict[str, FileKind] | None = None
+    # It had been moved or removed by the time that it was to be listed.
+    is_gone: bool = False
     # These are paths from the project.
     denied: Sequence[str] = ()
     hidden_for_content: Sequence[str] = ()
@@ -63,6 +65,7 @@ def list_folder(
 ) -> FolderListing:
     """Lists a folder. One that cannot be checked is hidden: it is gone, unreadable or too deep."""
     parts = (*project.parts, *filter(None, path.split("/")))
+    is_gone = False
     try:
         if len(parts) < MAX_DEPTH:
             # By its whole path, which git and `poll` use too, and which may be too long.
@@ -80,12 +83,12 @@ def list_folder(
     except HitchError as error:
         if error.code is Code.POLICY_INVALID:
             raise
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        pass
+        is_gone = error.code is Code.FILE_NOT_FOUND
     except OSError as error:
-        if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):
+        is_gone = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+        if not is_gone and error.errno not in (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG):
             raise
-    return FolderListing(outer, outer, denied=[path])
+    return FolderListing(outer, outer, is_gone=is_gone, denied=[path])
 
 
 def _sort_entries(

@@ -133,6 +133,10 @@ class Scanner:
         """Returns the inode of the folder that was last listed under this path."""
         return self._listings[folder].inode
 
+    def is_gone(self, path: str) -> bool:
+        """Returns whether `path` counts as denied only because it could not be found to list."""
+        return path in self._listings and self._listings[path].is_gone
+
     def is_input(self, project: WorkspacePath, path: str) -> bool:
         """Returns whether this file's content helps to decide what is hidden."""
         return fold(f"{project.location}/{path}") in self._dependents
