@@ -91,6 +91,15 @@ def test_content_decides_a_conflict(tools, root, owners, withheld, kept):
     assert (root / "a").read_text() == kept
 
 
+def test_a_conflict_withholds_only_its_own_file(tools, root):
+    job_id = start(tools, "for file in a d/b marker new; do echo job > $file; done")
+    write(root, {"marker": "owner"})
+    (root / "a").chmod(0o755)
+    (root / "d/b").unlink()
+    assert reasons(tools.finish_job(job_id)) == dict.fromkeys(["a", "d/b", "marker"], "conflict")
+    assert ((root / "a").read_text(), (root / "new").read_text()) == ("a\n", "job\n")
+
+
 def test_a_new_file_conflicts_with_one_that_cannot_be_read(tools, root, monkeypatch):
     def refuse(root, parts):
         raise PermissionError

@@ -85,8 +85,11 @@ def test_a_rule_and_a_secret_that_come_after_the_scan(snapshot, root, monkeypatc
 
 @pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("swaps_back", [False, True])
-def test_a_folder_swapped_in_for_the_copy(snapshot, root, monkeypatch, swaps_back):
-    write(root, {"a/notes": "plain", "b/notes": SECRET, "b/.c2cignore": "notes"})
+def test_a_folder_swapped_in_for_the_copy(snapshot, root, monkeypatch, settled, swaps_back):
+    write(root, {"a/notes": "old", "b/notes": SECRET, "b/.c2cignore": "notes"})
+    settled()
+    snapshot.update()
+    write(root, {"a/notes": "plain"})
     back = (lambda: swap(root, "a", "b")) if swaps_back else lambda: None
     around_next_copy(monkeypatch, lambda: swap(root, "a", "b"), back)
     found = held(snapshot)

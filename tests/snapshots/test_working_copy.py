@@ -29,6 +29,7 @@ SCRIPTS = {
     "swapped folders": ("mv d/e e; mv d e/d; mv e d", {"d/b", "d/c", "d/d/b", "d/e/c"}),
     "attributes": (python("[os.setxattr(p, 'user.a', b'a') for p in ('a', 'd/e', '.')]"), set()),
     "two names": ("ln -f a d/b", {"d/b"}),
+    "two names for the same bytes": ("ln -f a twin", set()),
     "write through a link": ("ln d/b new; echo x > new; rm new", {"d/b"}),
     "same size and time": ("touch -r a t; printf X 1<> a; touch -r t a; rm t", {"a"}),
     "mapped write": (MAPPED, {"d/b"}),
@@ -39,7 +40,7 @@ SCRIPTS = {
 
 @pytest.fixture(autouse=True)
 def files(root):
-    write(root, {"a": "a", "d/b": "b", "d/e/c": "c"})
+    write(root, {"a": "a", "twin": "a", "d/b": "b", "d/e/c": "c"})
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
