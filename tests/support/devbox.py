@@ -73,7 +73,9 @@ class Devbox(Hitch):
         return answer
 
     def pairing_code(self):
-        return self.owner("pair")["pairingCode"]
+        answer = self.owner("pair")
+        assert "pairingCode" in answer, answer
+        return answer["pairingCode"]
 
     def tool(self, name, **arguments):
         script = (
@@ -86,9 +88,7 @@ class Devbox(Hitch):
         return json.loads(self.containers("bridge")[0].exec_run(argv).output)
 
     def ok(self, *arguments, **options):
-        """The two verbs that the shared tests use on the way to something else."""
-        if arguments == ("images", "build"):
-            return {"images": {"sandbox": f"hitch-sandbox:{self.id}"}}
+        """The one command that the shared tests use on the way to something else."""
         assert arguments == ("restart",)
         self.compose("restart", "bridge", "launcher")
         return self.owner("status")

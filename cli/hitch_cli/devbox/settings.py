@@ -127,11 +127,17 @@ class MountTable:
 
 
 def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
-    root, sources, public = _workspace_root(variables), load_sources(), variables.public
-    policy = with_running(sources.policy, min(sources.policy.sandbox.running, MAX_RUNNING))
+    root, found = _workspace_root(variables), load_launcher_settings(variables)
     host = _host_facts(variables, root, mounts)
-    roots.check(root, policy, host)
+    roots.check(root, found.policy, host)
     roots.check_excludes_socket(root, variables.engine_socket)
+    return found.model_copy(update={"workspaces": (Registration(root=root),), "host": host})
+
+
+def load_launcher_settings(variables: DevboxVariables) -> Settings:
+    """Returns the settings without the workspace, which the launcher cannot see."""
+    sources, public = load_sources(), variables.public
+    policy = with_running(sources.policy, min(sources.policy.sandbox.running, MAX_RUNNING))
     tunnel = Tunnel(kind="named", hostname=public.host) if public and variables.has_tunnel else None
     public_url = public.issuer if public and not tunnel else None
     policy_sources.check_public_access(sources, tunnel, public_url)
@@ -142,9 +148,8 @@ def load_settings(variables: DevboxVariables, mounts: MountTable) -> Settings:
         public_url=public_url,
         tunnel=tunnel,
         sandbox_image=policy.sandbox.image or sandbox_image(variables.instance),
-        workspaces=(Registration(root=root),),
         policy=policy,
-        host=host,
+        host=Host(time_zone=_load_time_zone()),
     )
 
 

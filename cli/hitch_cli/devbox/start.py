@@ -25,7 +25,11 @@ def main(role: str) -> None:
     if role == CHECK:
         settings.copy_team_policy()
         settings.copy_time_zone()
-    found = load_settings(DevboxVariables.from_environment(), MountTable.of_process())
+    variables = DevboxVariables.from_environment()
+    if role == "launcher":
+        found = settings.load_launcher_settings(variables)
+    else:
+        found = load_settings(variables, MountTable.of_process())
     if role == CHECK:
         sources = load_sources()
         note(*clamp_lines(sources.clamps))
