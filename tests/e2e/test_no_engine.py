@@ -73,6 +73,7 @@ def test_the_main_job_and_every_verb(native, app, tmp_path):
     assert native.ok("restart")["localUrl"] == native.url
     assert client("read_file", workspace="web", path="b.txt")["content"].strip() == "b"
     assert "bubblewrap, 7 of 7 checks passed" in native.cli("status").stdout
+    native.ok("doctor")
 
     native.ok("stop")
     assert not is_running(native)

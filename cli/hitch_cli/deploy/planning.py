@@ -135,11 +135,10 @@ def _check_workspaces(
 def _process_policy(sources: PolicySources, config: InstanceConfig) -> Policy:
     policy_sources.check_no_engine(sources)
     policy_sources.check_public_access(sources, None, config.public_url)
-    policy = sources.policy
-    sandbox = custom_image.resolve_image_policy(policy, config).sandbox
-    if sandbox.own_image or sandbox.packages:
+    policy = custom_image.resolve_image_policy(sources.policy, config)
+    if policy.sandbox.own_image or policy.sandbox.packages:
         note("warning: with no engine, commands use this machine's programs, not your image.")
-    return policy.model_copy(update={"sandbox": sandbox.model_copy(update={"view": "copy"})})
+    return policy
 
 
 def _safe_path(config: InstanceConfig) -> str:
