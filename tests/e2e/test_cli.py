@@ -11,7 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hitch.launcher.containers.services import copy_volume, resource_name
 from hitch.launcher.containers.spec import INSTANCE_LABEL, ROLE_LABEL
+from hitch.launcher.protocol import list_copy_names
+from hitch.policy.load import builtin_policy
 from hitch_cli.deploy.host import any_free_port
 
 
@@ -91,10 +94,11 @@ def test_run_is_the_models_command_and_up_follows_a_replaced_folder(hitch, app, 
         up.stderr
     )
 
-    script = r"cat; printf '\033[2J' >&2; touch made ../.mcp.json; exit 3"
+    script = r"cat; printf '\033[2J\007' >&2; touch made ../.mcp.json; exit 3"
     done = hitch.cli("run", "--stdin", "--", "sh", "-c", script, cwd=app / "src", input="piped\n")
     assert (done.returncode, done.stdout) == (3, "piped\n")
-    assert all(w in done.stderr for w in ("\\x1b[2J", " src/made\n", "withheld .mcp.json"))
+    assert all(w in done.stderr for w in ("\\x07", " src/made\n", "withheld .mcp.json")), done
+    assert "\x1b" not in done.stderr
     assert (app / "src/made").exists()
     assert hitch.cli("run", "cat", "-u", cwd=app, input="not asked for").stdout == ""
     late = hitch.cli("run", "-w", "app", "--timeout", "1", "sleep", "30")
@@ -129,7 +133,9 @@ def test_stop_keeps_what_off_revokes_and_purge_leaves_nothing(hitch, engine, app
         "bridge": "exited",
         "launcher": "exited",
     }
-    assert len(engine.volumes.list(filters=own)) == 2
+    kept = {resource_name(instance, name) for name in ("state", "layers", "launcher")}
+    kept |= {copy_volume(instance, name) for name in list_copy_names(builtin_policy().sandbox)}
+    assert {volume.name for volume in engine.volumes.list(filters=own)} == kept
     assert code(hitch.json("pair")) == "NOT_RUNNING"
     assert hitch.json("logs")["lines"]
 

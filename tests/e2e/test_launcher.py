@@ -16,7 +16,7 @@ import json, os, time
 from contextlib import ExitStack
 from hitch.common.errors import HitchError
 from hitch.sandbox.backend import ProcessControls, ProcessSpec
-from hitch.sandbox.launcher_client import FifoProcess, lease_sandbox
+from hitch.sandbox.launcher_client import FifoProcess, LeaseSource
 from hitch.sandbox.output import CommandOutput
 
 def start(lease, script):
@@ -33,6 +33,7 @@ def is_alive(lease):
     return True
 
 stack = ExitStack()
+lease_sandbox = LeaseSource(leases_ahead=False).take
 """
 
 
@@ -131,7 +132,8 @@ def test_sandboxes_wait_only_for_the_most_recently_used_copies(instance):
     recent = [copy_volume(instance.id, str(n)) for n in range(COPIES)][-RECENT_COPIES:]
 
     def mounted():
-        sandboxes = instance.containers("sandbox")
+        # The bridge still holds its advance lease, whose sandbox the leases above have killed.
+        sandboxes = [each for each in instance.containers("sandbox") if each.status == "running"]
         return sorted(each.attrs["HostConfig"]["Mounts"][0]["Source"] for each in sandboxes)
 
     eventually(lambda: mounted() == recent)

@@ -128,10 +128,10 @@ def test_no_file_is_shown(browser):
 
 
 def test_the_container_has_the_jobs_loopback_and_offers_it_nothing(served, browser, job):
-    script = "cat /proc/net/{tcp,tcp6,udp,udp6,unix}; echo in $(hostname) $(ls /hitch/io) end\n"
+    script = "cat /proc/net/{tcp,tcp6,udp,udp6,unix}; echo in $(ls /hitch/io) end\n"
     served.client("control_job", job_id=job, action="write", input=script)
-    found = eventually(lambda: re.search(r"(?s)(.*)in (\w+) (.*) end", output(served, job)))
-    sockets, sandbox, fifos = found.groups()
+    found = eventually(lambda: re.search(r"(?s)(.*)in (.*) end", output(served, job)))
+    sockets, fifos = found.groups()
     # Only the shop listens. Chromium's abstract sockets are connected pairs, which nobody can join.
     assert re.findall(r"(\w+:\w+) 0+:0000 0[A7] ", sockets) == ["0100007F:1F40"]
     assert set(re.findall(r" (\w\w) +\d+ @", sockets)) <= {"03"}
@@ -139,11 +139,11 @@ def test_the_container_has_the_jobs_loopback_and_offers_it_nothing(served, brows
 
     (container,) = served.hitch.containers("preview")
     given = container.attrs["HostConfig"]
-    assert given["NetworkMode"].startswith(f"container:{sandbox}")
+    (sandbox,) = served.hitch.sandboxes_running("shop.py 8000")
+    assert given["NetworkMode"] == f"container:{sandbox}"
     assert (given["Runtime"], given["PidMode"]) == (RUNTIME, "")
-    assert [(m["Destination"], m["RW"]) for m in container.attrs["Mounts"]] == [
-        ("/hitch/io", False)
-    ]
+    mounts = {each["Destination"]: each["RW"] for each in container.attrs["Mounts"]}
+    assert mounts == {"/hitch/io": False, "/etc/hosts": False}
     assert container.exec_run("ls /hitch/io").output.split() == [b"answers", b"orders"]
     assert served.hitch.ok("status")["previews"] == 1
 
