@@ -8,7 +8,7 @@ from support.devbox import Devbox
 from support.projects import Served
 
 MODULES = ("test_main_job", "conformance.test_isolation", "conformance.test_landing")
-MODULES += ("test_jobs", "test_jobs_calls", "test_git", "test_git_commit")
+MODULES += ("test_jobs", "test_jobs_calls", "conformance.test_files", "test_git_commit")
 MODULES += ("test_build_output", "test_listeners")
 # Each of these is about the host's `hitch`, which such a server does not have.
 NOT_HERE = {
