@@ -43,7 +43,7 @@ def test_edits_secrets_and_rules_are_noticed_all_the_same(behind, hitch):
 
     # It ends before hitch would next have polled.
     job_id = project.started("echo ready; read; cat moved/db")
-    write(real, {".c2cignore": "db\n"})
+    write(real, {"moved/.c2cignore": "db\n"})
     project.client.outcome("control_job", job_id=job_id, action="close")
     result = project.client.finished(project.client("read_job", job_id=job_id))
     assert (result["stopped"], result["stdout"]) == (True, "")

@@ -165,8 +165,8 @@ class _LocalSandbox:
     def read_changes(self) -> Iterator[SandboxChanges]:
         if not self._spec.is_session and time.monotonic() >= self._may_be_outdated_at:
             # A rule may have come after the last look, and before the process read the file.
-            with suppress(HitchError), self._files.update(self._contents, poll=True) as now:
-                self._require_none_hidden(now)
+            with suppress(HitchError):
+                self._require_none_hidden(self._files.check_rules(self._contents))
         untrusted = self._copy.read_changes(self._installed.roots, self._spec.is_session)
         with ExitStack() as stack:
             if self._spec.is_session:

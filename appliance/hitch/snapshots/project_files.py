@@ -95,6 +95,12 @@ class ProjectFiles:
         with self._lock, self.output.lock:
             yield self._update(contents, poll)
 
+    def check_rules(self, contents: CopyContents) -> FilledCopy:
+        """Updates the layers as far as is needed to know what policy hides now."""
+        with self._lock, self.output.lock:
+            self._snapshot.poll_for_rules()
+            return self._update(contents, poll=False)
+
     def set_times(self, times: Iterable[tuple[str, str, int]]) -> None:
         """Gives files the times that a command gave them. Each is a path, a SHA-256 and a time."""
         with self._lock:

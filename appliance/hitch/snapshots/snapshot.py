@@ -108,6 +108,10 @@ class Snapshot:
             self._scanner.poll(self._project, [folder])
             self._poll_folder(folder, self.files.get(folder, ()))
 
+    def poll_for_rules(self) -> None:
+        """Finds new rule files in the folders that send no events, with no `stat` for a file."""
+        self._scanner.poll(self._project, self._scanner.polled)
+
     def set_time(self, path: str, sha256: str, mtime_ns: int) -> None:
         """Gives a file another modification time, if it has this content. The owner's keeps its."""
         *above, name = split_path(path)
