@@ -112,7 +112,7 @@ def test_a_build_that_is_too_large_leaves_the_last_one(project, monkeypatch):
     with pytest.raises(HitchError) as caught:
         project.build()
     assert caught.value.code is Code.TOO_LARGE
-    assert {each.name for each in project.store.generations.iterdir()} == {"current", last.name}
+    assert {each.name for each in project.store.builds.iterdir()} == {"current", last.name}
 
 
 def test_no_build_starts_on_a_full_disk(project, monkeypatch):

@@ -170,7 +170,7 @@ def test_losing_a_workspace_stops_that_grants_work_there(bridge, action):
     ]
     jobs = [bridge.services.jobs.named(start(each)) for each in places]
     asked = [each.error("apply_patch", edits=PROTECTED)["approvalId"] for each in places]
-    grant_id, payroll = bridge.grants()[0]["grantId"], jobs[0].execution.workspace
+    grant_id, payroll = bridge.grants()[0]["grantId"], jobs[0].record.workspace
     assert bridge.authority.covers(grant_id, payroll)
     if action == "deny":
         bridge.change("deny", grant_id, "payroll")

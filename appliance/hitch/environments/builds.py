@@ -126,7 +126,7 @@ class DependencyBuilds:
                 return _store_build(build, stored, notes)
             finally:
                 self._discard()
-                if stored.store.generation() != name:
+                if stored.store.current_build_name() != name:
                     remove_tree(stored.folder)
 
     def abandon(self) -> None:
@@ -146,7 +146,7 @@ class DependencyBuilds:
             empty_folder(BUILD_COPY)
 
     def _record_end(self, build: _PendingBuild) -> None:
-        if ProjectStore(build.scan.project.location).generation() == build.name:
+        if ProjectStore(build.scan.project.location).current_build_name() == build.name:
             self._audit_log.record(records.AuditKind.BUILD, **build.audit_fields("installed"))
         else:
             failed = records.AuditDecision.FAILED

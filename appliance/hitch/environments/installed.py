@@ -38,7 +38,7 @@ class StoredBuild:
 
     @property
     def folder(self) -> Path:
-        return self.store.generations / self.name
+        return self.store.builds / self.name
 
     @property
     def layer(self) -> Path:
@@ -60,7 +60,7 @@ class StoredBuild:
 
 
 def current_build(store: ProjectStore) -> StoredBuild | None:
-    name = store.generation()
+    name = store.current_build_name()
     return StoredBuild(store, name) if name else None
 
 
@@ -77,21 +77,21 @@ def read_build_record(build: StoredBuild) -> BuildRecord:
 
 
 def make_current(build: StoredBuild) -> None:
-    store, previous = build.store, build.store.generation()
+    store, previous = build.store, build.store.current_build_name()
     link = build.folder / "current"
     link.symlink_to(build.name)
-    link.replace(store.generations / "current")
+    link.replace(store.builds / "current")
     # A working copy may be being filled from the previous one.
     _prune(store, {"current", build.name, previous})
 
 
 def remove_builds(store: ProjectStore) -> None:
-    (store.generations / "current").unlink(missing_ok=True)
+    (store.builds / "current").unlink(missing_ok=True)
     _prune(store, set())
 
 
 def _prune(store: ProjectStore, kept: set[str | None]) -> None:
-    remove_tree(*(each for each in store.generations.glob("*") if each.name not in kept))
+    remove_tree(*(each for each in store.builds.glob("*") if each.name not in kept))
 
 
 @dataclass(frozen=True)

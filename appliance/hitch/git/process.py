@@ -1,4 +1,4 @@
-"""The only place where git is started, with a fixed environment and limits on time and output."""
+"""Starts git for the bridge, with a fixed environment and limits on time and output."""
 
 import logging
 import math

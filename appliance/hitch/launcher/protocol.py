@@ -113,21 +113,21 @@ class ProjectStore:
         return self.folder / "output"
 
     @property
-    def generations(self) -> Path:
+    def builds(self) -> Path:
         """A folder for each build of the dependencies, and the link `current` to one of them."""
         return self.folder / "dependencies"
 
-    def generation(self) -> str | None:
+    def current_build_name(self) -> str | None:
         """Returns the name of the current dependency build, if there is one."""
         try:
-            name = os.readlink(self.generations / "current")
+            name = os.readlink(self.builds / "current")
         except FileNotFoundError:
             return None
         return name if re.fullmatch(_NAME, name) else None
 
-    def dependencies(self, generation: str) -> Path:
+    def dependencies(self, build_name: str) -> Path:
         """Returns a build's layer, which has each installed folder at its place in the project."""
-        return self.generations / generation / "layer"
+        return self.builds / build_name / "layer"
 
 
 FIFOS = ("go", "stdin", "stdout", "stderr", "status", "git-trace")

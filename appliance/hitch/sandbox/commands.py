@@ -112,14 +112,14 @@ class CommandService:
     def _enqueue(
         self,
         request: CommandRequest,
-        call: str | None,
+        call_digest: str | None,
         on_finish: OnFinish | None = None,
         cleanup: Callable[[], object] = lambda: None,
     ) -> Job:
         self.require_sandbox()
         self._queue.require_room()
         controls = ProcessControls(request.stdin, request.interactive)
-        job = Job(new_job_record(request), CommandOutput(), controls, call)
+        job = Job(new_job_record(request), CommandOutput(), controls, call_digest)
         self._jobs.begin(job)
         # With the call's context, its changes are audited as that call's, however late they come.
         work = partial(copy_context().run, self._run_job, job, request, on_finish, cleanup)
@@ -144,7 +144,7 @@ class CommandService:
             fields = {"status": JobStatus.BLOCKED, "failure": _INTERNAL_FAILURE}
         job.output.close()
         fields |= {"ended_ns": time.time_ns(), "output_bytes": job.output.transcript.size}
-        record = job.execution.model_copy(update=fields)
+        record = job.record.model_copy(update=fields)
         try:
             cleanup()
         except Exception:
@@ -170,7 +170,7 @@ class CommandService:
             "status": _job_status(report),
             "report": report,
             "changed_files": len(list_changed_paths(written.steps)) if written else 0,
-            "tests": runner_summary(printed) if job.execution.testing else None,
+            "tests": runner_summary(printed) if job.record.testing else None,
             "sequel": _call_on_finish(on_finish, ending).model_dump() if on_finish else None,
         }
 
@@ -198,7 +198,7 @@ class CommandService:
     def stop_jobs_of(self, grant_id: str, workspace_id: str | None = None) -> None:
         """Stops a grant's jobs, in one workspace or in all. Their changes are withheld."""
         for job in self._jobs.running():
-            record = job.execution
+            record = job.record
             is_grants = callers.grant_of(record.grant_id or "") == grant_id
             if is_grants and workspace_id in (None, record.workspace):
                 self.stop(job)

@@ -187,8 +187,8 @@ async def wait_for_job(
         result = await asyncio.to_thread(job_result, job, offset, joined)
     else:
         result = job_result(job, joined=joined)
-    # `job.call` is the digest by which a retry finds this job, until its result is delivered.
-    if job.call and result.status == "exited":
+    # A retry finds this job by its digest, until its result is delivered.
+    if job.call_digest and result.status == "exited":
         return ToolReply(result, on_delivery=partial(_mark_delivered, call, job))
     return ToolReply(result)
 
@@ -198,7 +198,7 @@ def _mark_delivered(call: Call, job: Job) -> None:
 
     The mark is made in memory at once, and on disk after the reply has been sent.
     """
-    job.call, loop = None, asyncio.get_running_loop()
+    job.call_digest, loop = None, asyncio.get_running_loop()
     loop.call_later(
         REPLY_FIRST_SECONDS, loop.run_in_executor, None, call.services.jobs.release, job
     )
@@ -224,7 +224,7 @@ def _write_stdin(call: Call, job: Job, arguments: ControlJobArguments) -> None:
             job_result(job)  # Raises the reason, if the job was lost.
             raise HitchError(Code.INVALID_ARGUMENTS, "This job has ended.", "See read_job.")
         # Input can be a new command, so the job's own folder must still allow one.
-        call.workspace.resolve(job.execution.cwd).require(Tier.WRITE_EXEC)
+        call.workspace.resolve(job.record.cwd).require(Tier.WRITE_EXEC)
         job.controls.write(arguments.input)
     if arguments.action == "close":
         job.controls.close()

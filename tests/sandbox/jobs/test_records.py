@@ -39,7 +39,7 @@ def recorded(tools, *argv, output=b""):
     job = Job(new_job_record(request(tools, *argv)), CommandOutput(), ProcessControls())
     tools.services.jobs.begin(job)
     job.output.add(StreamName.STDOUT, output)
-    tools.services.jobs.end(job, job.execution.model_copy(update={"status": JobStatus.OK}))
+    tools.services.jobs.end(job, job.record.model_copy(update={"status": JobStatus.OK}))
     return job
 
 
@@ -89,7 +89,7 @@ def test_a_job_that_nobody_waits_for_holds_no_waiter(tools):
     asyncio.run(job.wait(time.monotonic() + 0.01))
     # Waking a waiter whose loop has closed would raise.
     tools.services.commands.stop(job)
-    assert job.execution.status is JobStatus.STOPPED
+    assert job.record.status is JobStatus.STOPPED
 
 
 def test_unread_input_is_bounded():
@@ -103,7 +103,7 @@ def test_an_old_result_is_not_joined(tools):
     job, services = recorded(tools), tools.services
     for age, is_joined in ((0, True), (AWAITED_SECONDS + 1, False)):
         ended = {"ended_ns": time.time_ns() - age * 10**9}
-        job.execution = job.execution.model_copy(update=ended)
+        job.record = job.record.model_copy(update=ended)
         assert can_join(job, tools.workspace, services.workspaces, tools.gate.journal) is is_joined
 
 

@@ -53,7 +53,7 @@ def job_routes(services: Services) -> APIRouter:
             for each in services.workspaces
             for run in jobs.latest(each, MAX_LISTED, OWNER_IDENTITY)
         }
-        running = [job.execution for job in reversed(jobs.running())]
+        running = [job.record for job in reversed(jobs.running())]
         ended = [run for run in runs.values() if run.id not in {each.id for each in running}]
         ended.sort(key=lambda run: -run.started_ns)
         return escaped_json({"jobs": [describe(run) for run in (*running, *ended[:MAX_LISTED])]})
@@ -62,14 +62,14 @@ def job_routes(services: Services) -> APIRouter:
     def show(job_id: str) -> Response:
         job = jobs.named(job_id)
         # The status is read first, so that a job is never shown as ended without its last output.
-        return escaped_json(describe(job.execution) | _read_output_tail(job))
+        return escaped_json(describe(job.record) | _read_output_tail(job))
 
     @routes.post("/jobs/{job_id}/stop")
     def stop(job_id: str) -> dict[str, bool]:
         job = jobs.named(job_id)
         if was_running := job.is_running:
             details = {"action": "stop", "jobId": job.id}
-            workspace = services.workspaces.select(job.execution.workspace)
+            workspace = services.workspaces.select(job.record.workspace)
             services.audit.record(AuditKind.JOB, workspace=workspace, details=details)
             services.commands.stop(job)
         return {"wasRunning": was_running}
@@ -85,7 +85,7 @@ def job_routes(services: Services) -> APIRouter:
         output.close()
         job = Job(_to_job_record(workspace, report, output), output, ProcessControls())
         jobs.begin(job)
-        jobs.end(job, job.execution)
+        jobs.end(job, job.record)
         return {"id": job.id}
 
     return routes

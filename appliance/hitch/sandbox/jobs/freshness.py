@@ -40,7 +40,7 @@ def can_join(
     job: Job, workspace: Workspace, all_workspaces: Iterable[Workspace], journal: Journal
 ) -> bool:
     """Returns whether a repeated call may take `job`'s result instead of running again."""
-    run = job.execution
+    run = job.record
     if run.failure or run.status is JobStatus.STOPPED or job.controls.is_stopped:
         return False
     if run.ended_ns and time.time_ns() - run.ended_ns > AWAITED_SECONDS * 10**9:

@@ -107,7 +107,7 @@ def list_outputs(runs: list[JobRecord], limit: int) -> OutputListing:
 
 def read_output(job: Job) -> OutputText:
     """Returns the start and the end of a job's output, with both streams interleaved."""
-    run, stream = job.execution, StreamBuffer()
+    run, stream = job.record, StreamBuffer()
     if run.status is JobStatus.LOST and run.failure:
         raise HitchError(run.failure.error, run.failure.message, run.failure.hint)
     with job.output.lock:

@@ -102,16 +102,16 @@ class Job:
 
     def __init__(
         self,
-        execution: JobRecord,
+        record: JobRecord,
         output: CommandOutput,
         controls: ProcessControls,
-        call: str | None = None,
+        call_digest: str | None = None,
     ) -> None:
-        self.execution = execution
+        self.record = record
         self.output = output
         self.controls = controls
         # The digest of the call that started it, for as long as the same call may join it.
-        self.call = call
+        self.call_digest = call_digest
         self.is_queued = self.is_running
         # The furthest offset that a reply has reached.
         self.sent_offset = 0
@@ -120,19 +120,19 @@ class Job:
 
     @property
     def id(self) -> str:
-        return self.execution.id
+        return self.record.id
 
     @property
     def is_running(self) -> bool:
-        return self.execution.status is JobStatus.RUNNING
+        return self.record.status is JobStatus.RUNNING
 
     @property
     def current_record(self) -> JobRecord:
-        return self.execution.model_copy(update={"output_bytes": self.output.transcript.size})
+        return self.record.model_copy(update={"output_bytes": self.output.transcript.size})
 
-    def end(self, execution: JobRecord) -> None:
+    def end(self, record: JobRecord) -> None:
         with self._lock:
-            self.execution, self.controls = execution, ProcessControls()
+            self.record, self.controls = record, ProcessControls()
             for wake in self._wakers:
                 wake()
 
@@ -167,12 +167,12 @@ class JobResult(CommandReport):
 def job_result(job: Job, offset: int | None = None, joined: bool = False) -> JobResult:
     """Returns the job with one page of its output; with no `offset`, with the start and end."""
     # The record is read first, so that a job that is reported as exited has all its output.
-    execution = job.execution
-    if failure := execution.failure:
+    record = job.record
+    if failure := record.failure:
         raise HitchError(failure.error, failure.message, failure.hint)
     with job.output.lock:
         size = end = job.output.transcript.size
-        report = execution.report or report_running(job.output, _elapsed_ms(execution))
+        report = record.report or report_running(job.output, _elapsed_ms(record))
         if offset is not None:
             page = job.output.transcript.page(offset, OUTPUT_CHARS)
             end, dropped = page.end, max(page.start - offset, 0)
@@ -188,12 +188,12 @@ def job_result(job: Job, offset: int | None = None, joined: bool = False) -> Job
         next_offset=end,
         has_more=end < size,
         joined=joined or None,
-        sequel=execution.sequel,
+        sequel=record.sequel,
     )
 
 
-def _elapsed_ms(execution: JobRecord) -> int:
-    return max(time.time_ns() - execution.started_ns, 0) // 1_000_000
+def _elapsed_ms(record: JobRecord) -> int:
+    return max(time.time_ns() - record.started_ns, 0) // 1_000_000
 
 
 def _list_hints(

@@ -68,15 +68,15 @@ class JobRegistry:
         """Records a job before it starts, so that a restart knows what it lost."""
         with self._lock, _log_storage_errors():
             self._running[job.id] = job
-            self._store.save(job.execution, job.output.transcript, job.call)
+            self._store.save(job.record, job.output.transcript, job.call_digest)
 
-    def end(self, job: Job, execution: JobRecord) -> None:
+    def end(self, job: Job, record: JobRecord) -> None:
         with self._lock:
             number = 0
             with _log_storage_errors():
-                number = self._store.save(execution, job.output.transcript, job.call)
+                number = self._store.save(record, job.output.transcript, job.call_digest)
             self._remember(self._running.pop(job.id))
-            job.end(execution)
+            job.end(record)
             if number % TRIM_EVERY == 0:
                 with _log_storage_errors():
                     self._store.trim(self._running)
@@ -84,22 +84,22 @@ class JobRegistry:
     def release(self, job: Job) -> None:
         """Marks the result as delivered, so that the same call runs anew from now on."""
         with self._lock, _log_storage_errors():
-            job.call = self._recent.get(job.id, job).call = None
+            job.call_digest = self._recent.get(job.id, job).call_digest = None
             self._store.release(job.id)
 
     def find_undelivered(self, call: str) -> Job | None:
         with self._lock:
             for job in (*self._running.values(), *self._recent.values()):
-                if job.call == call:
+                if job.call_digest == call:
                     return job
             job_id = self._store.find_undelivered(call)
             found = self._find(job_id) if job_id else None
-            return found if found and found.call == call else None
+            return found if found and found.call_digest == call else None
 
     def find(self, workspace: Workspace, job_id: str, identity: Identity) -> Job:
         """Returns the caller's job. Another grant's gets the same refusal as an unknown id."""
         job = self._find(job_id)
-        if job is None or not job.execution.is_visible(workspace.id, identity):
+        if job is None or not job.record.is_visible(workspace.id, identity):
             message = f"The workspace {workspace.name} has no job {job_id!r} of yours."
             raise HitchError(Code.NOT_FOUND, message, "execution_summary lists your latest jobs.")
         return job
@@ -135,10 +135,8 @@ class JobRegistry:
         with self._lock:
             job = self._running.get(job_id) or self._recent.get(job_id)
             if job is None and (stored := self._store.load(job_id)):
-                execution, transcript, call = stored
-                job = Job(
-                    _mark_if_lost(execution), CommandOutput(transcript), ProcessControls(), call
-                )
+                record, transcript, call = stored
+                job = Job(_mark_if_lost(record), CommandOutput(transcript), ProcessControls(), call)
                 self._remember(job)
             return job
 
@@ -171,9 +169,7 @@ class JobStore:
         # No command waits for the disk. A power cut can lose the newest rows, but not the file.
         self._database.rows("PRAGMA synchronous=NORMAL")
 
-    def save(
-        self, execution: JobRecord, transcript: OutputTranscript, call: str | None = None
-    ) -> int:
+    def save(self, record: JobRecord, transcript: OutputTranscript, call: str | None = None) -> int:
         """Inserts or updates a record, and returns its number in the order of starting."""
         (row,) = self._database.rows(
             "INSERT INTO executions"
@@ -182,11 +178,11 @@ class JobStore:
             " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (id) DO UPDATE"
             " SET call = ?4, output_size = ?5, execution = ?6, output = ?7, sources = ?8"
             " RETURNING number",
-            *(execution.id, execution.workspace, bool(execution.testing), call, transcript.size),
+            *(record.id, record.workspace, bool(record.testing), call, transcript.size),
             # Not pydantic's own JSON, which refuses a file name that is not UTF-8.
-            json.dumps(execution.model_dump()).encode(),
+            json.dumps(record.model_dump()).encode(),
             *(transcript.kept(), transcript.packed_sources()),
-            *(execution.grant_id, execution.is_shared),
+            *(record.grant_id, record.is_shared),
         )
         return int(row["number"])
 

@@ -94,7 +94,7 @@ def judge_call(tool: Tool, result: ToolResult, was_cut_off: bool = False) -> Ste
 
 def judge_job(tool: Tool, job: Job, arguments: Mapping[str, Any]) -> StepOutcome:
     """Returns what the end of a job on this machine means for its step."""
-    status = job.execution.status
+    status = job.record.status
     try:
         report = job_result(job)
         if tool.name == "git_commit" and status is not JobStatus.STOPPED:

@@ -313,7 +313,7 @@ class _StepAttempt:
         finally:
             await self._stop(job)
         outcome = await asyncio.to_thread(outcomes.judge_job, tool, job, arguments)
-        report = job.execution.report
+        report = job.record.report
         # A revocation stops the grant's jobs itself, perhaps before this loop has noticed it.
         if report and report.stopped and (self.is_halted() or await self._is_revoked()):
             # Its changes were withheld. In a cancelled flow, a waiting step is cancelled.

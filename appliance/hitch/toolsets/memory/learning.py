@@ -235,7 +235,7 @@ def collect_evidence(call: Call, untrusted: Sequence[str]) -> list[LessonEvidenc
         raise HitchError(Code.INSUFFICIENT_SCOPE, message, "Leave the job ids out.")
     if len(job_ids) > MAX_JOBS:
         raise HitchError(Code.TOO_LARGE, f"More than {MAX_JOBS} jobs are cited.", "Cite fewer.")
-    jobs = (call.find_job(job_id).execution for job_id in job_ids)
+    jobs = (call.find_job(job_id).record for job_id in job_ids)
     claims = (text for text in untrusted if text not in job_ids)
     return [*map(_describe_job, jobs), *(LessonEvidence(verified=False, claim=c) for c in claims)]
 

@@ -190,9 +190,9 @@ def browser_act(call: Call, arguments: PreviewActArguments) -> Awaitable[ToolRep
 async def _start_session(call: Call, job_id: str | None, task: NavigateTask) -> ToolReply:
     sessions, deadline = _open_sessions(call), call.arrived + CALL_SECONDS
     job = await asyncio.to_thread(_find_job, call, job_id)
-    await asyncio.to_thread(_require_commands, call, job.execution)
+    await asyncio.to_thread(_require_commands, call, job.record)
     sandbox = await _wait_for_sandbox(job, deadline)
-    session = sessions.add(call.caller.id, job.execution)
+    session = sessions.add(call.caller.id, job.record)
     try:
         await session.start(sandbox, deadline, call.is_still_granted)
         return build_reply(session.id, await session.ask(task, deadline))
@@ -249,13 +249,13 @@ def _find_job(call: Call, untrusted_id: str | None) -> Job:
     own = [
         job
         for job in call.services.jobs.running()
-        if job.execution.is_visible(call.workspace.id, call.caller.identity)
+        if job.record.is_visible(call.workspace.id, call.caller.identity)
     ]
     if not own:
         message = "No job of yours is running in this workspace."
         raise HitchError(Code.NOT_FOUND, message, _SERVE_HINT)
     if len(own) > 1:
-        named = "; ".join(f"{job.id}: {job.execution.command[:60]}" for job in own[:_JOBS_NAMED])
+        named = "; ".join(f"{job.id}: {job.record.command[:60]}" for job in own[:_JOBS_NAMED])
         raise HitchError(Code.INVALID_ARGUMENTS, "Give job_id: several jobs are running.", named)
     return own[0]
 
