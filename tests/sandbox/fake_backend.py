@@ -62,7 +62,7 @@ class FakeSandbox:
     def start(self, process):
         return FakeProcess(self, process)
 
-    def send_changes(self):
+    def send_updates(self):
         """Only a session gets later changes."""
         scan = self._scan_project()
         if scan.rules_digest != self.scan.rules_digest:

@@ -1,7 +1,7 @@
 """Gives git a private, temporary .git folder for each call.
 
-Git never opens a repository's own .git, whose config and hooks can name any program. The private
-one has a config that hitch writes, and symlinks to the real data.
+Git never reads a repository's own config or hooks, which can name any program. The private folder
+has a config that hitch writes, and symlinks to the real data.
 """
 
 import hashlib

@@ -78,7 +78,7 @@ class Sandbox(Protocol):
     def start(self, process: "ProcessSpec") -> "SandboxProcess":
         """Starts the sandbox's one process. No shell interprets its arguments."""
 
-    def send_changes(self) -> None:
+    def send_updates(self) -> None:
         """Sends in what has changed in the project, while the process runs.
 
         It leaves alone a file that the process has changed, until that change has been read out.
@@ -91,7 +91,7 @@ class Sandbox(Protocol):
         """Returns what the process has changed, except in its dependencies.
 
         The contents must hold still until the context ends, even if the process is still running.
-        For a command it raises `HiddenFileError` as `send_changes` does.
+        For a command it raises `HiddenFileError` as `send_updates` does.
         """
 
     def check_alive(self) -> None:

@@ -81,8 +81,8 @@ class AppliedChanges:
     record: JournalRecord | None = None
     withheld: dict[str, WithholdReason] = field(default_factory=dict)
     # The build output, and whether it is to be kept for later commands.
-    output: Sequence[FileChange] = ()
-    keeps_output: bool = False
+    build_output: Sequence[FileChange] = ()
+    keeps_build_output: bool = False
     touched: Sequence[FileChange] = ()
     git_hint: GitHint | None = None
     # The request to the owner, and those of the withheld paths that it covers.
@@ -96,7 +96,7 @@ class ClassifiedChanges:
     # These go to the gate.
     changes: list[Change] = field(default_factory=list)
     # Build output, which never reaches the workspace.
-    output: list[FileChange] = field(default_factory=list)
+    build_output: list[FileChange] = field(default_factory=list)
     # These have a new modification time, but the content that the command started from.
     touched: list[FileChange] = field(default_factory=list)
     # These would replace what someone else wrote meanwhile.
@@ -141,8 +141,8 @@ def apply_changes(
             waiting = {str(change.path): WithholdReason.GIT for change in owners_work}
             passed = [change for change in passed if str(change.path) not in waiting]
             withheld |= waiting
-        keeps_output = not withhold_all
-        passed = _without_empty_folders(passed, [*withheld, *_list_paths(scan, found.output)])
+        keeps_build_output = not withhold_all
+        passed = _without_empty_folders(passed, [*withheld, *_list_paths(scan, found.build_output)])
         record = None
         try:
             if passed and not withhold_all:
@@ -152,7 +152,7 @@ def apply_changes(
                 raise
             withhold_all = WithholdReason.of(error)
         applied = AppliedChanges(
-            record, withheld, found.output, keeps_output, found.touched, git_hint
+            record, withheld, found.build_output, keeps_build_output, found.touched, git_hint
         )
         protected = [r.change for r in review.refused if r.error.code is Code.PROTECTED_PATH]
         held = [*protected, *found.conflicts, *owners_work]
@@ -184,7 +184,7 @@ def classify_changes(
     output = _find_build_output(workspace, scan.project, candidates)
     for path, change in candidates.items():
         if path in output:
-            result.output.append(change)
+            result.build_output.append(change)
         else:
             _compare_versions(scan, path, change, result)
     return result

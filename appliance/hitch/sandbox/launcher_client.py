@@ -1,6 +1,9 @@
 """The local back end's transport: a lease on the launcher's socket, and a process behind FIFOs.
 
-The other end of the FIFOs is `WAITER_SCRIPT`, in `launcher/containers/sandbox.py`.
+The launcher answers a request with a running container, whose only process is a shell that waits.
+The bridge writes the command to a file and "run" to a FIFO. The shell runs the command, kills all
+that it left, and reports the exit code on another FIFO. When the socket closes, the launcher
+removes the container.
 """
 
 import os

@@ -140,12 +140,13 @@ class _LocalSandbox:
         disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
         activation = self._installed.activation_script(process.cwd)
         self._controls = process.controls
-        # A command that ends sooner, and takes no later input, is as good as instant.
-        self._may_be_outdated_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
+        # The rules were read just now. They are read again at the command's end, unless it ends
+        # within a tick and takes no later input: it then used only what was permitted at the call.
+        self._rules_expire_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
         self._process = FifoProcess(self._lease, process, activation, disk.is_exceeded, self._stack)
         return self._process
 
-    def send_changes(self) -> None:
+    def send_updates(self) -> None:
         started = time.monotonic()
         if self._spec.is_session:
             self._send_to_session()
@@ -163,7 +164,7 @@ class _LocalSandbox:
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:
-        if not self._spec.is_session and time.monotonic() >= self._may_be_outdated_at:
+        if not self._spec.is_session and time.monotonic() >= self._rules_expire_at:
             # A rule may have come after the last look, and before the process read the file.
             with suppress(HitchError):
                 self._require_none_hidden(self._files.check_rules(self._contents))

@@ -156,9 +156,9 @@ def _list_change_hints(outcome: CommandOutcome) -> Iterator[str]:
         yield outcome.changes.git_hint
     if hint := outcome.changes.approval_hint:
         yield hint
-    if outcome.changes.keeps_output and any(
+    if outcome.changes.keeps_build_output and any(
         each.kind is FileKind.MISSING and outcome.scan.kind(each.path) is not FileKind.MISSING
-        for each in outcome.changes.output
+        for each in outcome.changes.build_output
     ):
         yield (
             "It removed ignored files of the owner's. They stay on the owner's machine, but later "

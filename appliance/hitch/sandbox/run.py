@@ -65,7 +65,7 @@ class CommandRunner:
                 process = sandbox.start(ProcessSpec(request.argv, cwd, timeout, output, controls))
                 try:
                     while not (ending := process.advance(TICK_SECONDS)):
-                        sandbox.send_changes()
+                        sandbox.send_updates()
                     if request.tree:  # It ran on other files than the owner's, so nothing is kept.
                         return _finish_without_changes(sandbox, ending, _elapsed_ms(started))
                     return self.finish(request, sandbox, ending, _elapsed_ms(started))
@@ -93,8 +93,10 @@ class CommandRunner:
             is_lost = False
             # A build tool that compares modification times would take half-written output for
             # finished, so output is kept only together with the other changes.
-            if untrusted and applied.keeps_output:
-                is_lost = not sandbox.keep_build_output(untrusted, applied.output, applied.touched)
+            if untrusted and applied.keeps_build_output:
+                is_lost = not sandbox.keep_build_output(
+                    untrusted, applied.build_output, applied.touched
+                )
         note = repository.note if git_use.ran else None
         return CommandOutcome(
             ending, duration_ms, sandbox.scan, applied, is_lost, repository_note=note

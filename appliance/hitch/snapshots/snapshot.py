@@ -113,7 +113,7 @@ class Snapshot:
         self._scanner.poll(self._project, self._scanner.polled)
 
     def set_time(self, path: str, sha256: str, mtime_ns: int) -> None:
-        """Gives a file another modification time, if it has this content. The owner's keeps its."""
+        """Sets the modification time of the snapshot's file, if it has this content."""
         *above, name = split_path(path)
         known = self.files.get("/".join(above), {}).get(name)
         if known and known.state.sha256 == sha256:

@@ -1,7 +1,8 @@
 """The plain folder that a sandbox sees as /workspace. It serves one sandbox after another.
 
-Events say where a command has written, and the layers say where they have changed. So reading the
-changes, and making the folder equal to the layers again, cost as much as has changed.
+It is filled from layers: the snapshot, build output, dependencies and the filtered .git. Events say
+where a command has written, and the layers say where they have changed. So reading the changes, and
+making the folder equal to the layers again, cost as much as has changed.
 """
 
 import errno
@@ -49,8 +50,8 @@ class WorkingCopy:
         # The paths at which the layers have changed, and those at which a command may have written.
         self._stale = {""}
         self._stale_lock = threading.Lock()
-        self._touched: set[str] = set()
-        # The touched paths that were made, removed or renamed.
+        self._suspects: set[str] = set()
+        # Those of the suspects that were made, removed or renamed.
         self._restructured: set[str] = set()
         self._unverified: list[str] = []
 
@@ -68,9 +69,9 @@ class WorkingCopy:
         needs_verifying = bool(self._restructured)
         self._open_to_owner()
         self._check_folders(self._unwatched)
-        if self._stale or self._touched:
-            self.mark_stale(self._touched)
-            self._touched, self._restructured = set(), set()
+        if self._stale or self._suspects:
+            self.mark_stale(self._suspects)
+            self._suspects, self._restructured = set(), set()
             self._write(_Resetter(self, stack))
             # After this, no write by a command can have the change time of a file just copied.
             await_next_tick(self.root.descriptor)
@@ -82,7 +83,7 @@ class WorkingCopy:
         """Looks for writes that sent no event, and returns whether another `reset` is needed."""
         while self._unverified and not should_stop():
             self._check_folders([self._unverified.pop()])
-        return bool(self._touched)
+        return bool(self._suspects)
 
     def send(self, stack: LayerStack, frozen: Set[str]) -> None:
         """Brings in the layers' changes while a command runs, except at and below `frozen`."""
@@ -90,7 +91,7 @@ class WorkingCopy:
         self._switch_layers(stack)
         if self._stale:
             # The next reset looks at them again, since the command may have got in the way.
-            self._touched.update(self._write(_LiveSender(self, stack, frozen)))
+            self._suspects.update(self._write(_LiveSender(self, stack, frozen)))
 
     def read_changes(self, skipped: Set[str], is_running: bool = False) -> list[FileChange]:
         """Returns how the folder differs from what was put in, except at and below `skipped`."""
@@ -103,10 +104,10 @@ class WorkingCopy:
             self._check_folders(self.manifest.list_folders(skipped=skipped))
         else:
             self._check_folders(path for path in self._unwatched if not is_within(path, skipped))
-        return self.manifest.find_changes(self._touched, skipped) if self._touched else []
+        return self.manifest.find_changes(self._suspects, skipped) if self._suspects else []
 
     def accept(self, path: str, kind: FileKind, file: SentFile | None = None) -> None:
-        """Records that a running command's change has been read out, and is its own no longer.
+        """Records that a running command's change has been handed to the gate.
 
         The next `send` then takes it back, unless the layers have it too by then.
         """
@@ -154,16 +155,16 @@ class WorkingCopy:
 
     def _read_events(self) -> None:
         events = self._watcher.read()
-        if events is None or len(self._touched) > MAX_SUSPECTS:
-            self._touched, self._restructured = {""}, {""}
+        if events is None or len(self._suspects) > MAX_SUSPECTS:
+            self._suspects, self._restructured = {""}, {""}
         elif events:
-            self._touched.update(event.path for event in events)
+            self._suspects.update(event.path for event in events)
             self._restructured.update(event.path for event in events if event.is_structural)
 
     def _check_folders(self, paths: Iterable[str]) -> None:
-        if "" not in self._touched:
+        if "" not in self._suspects:
             for path in paths:
-                self._touched.update(self.manifest.check_folder(path))
+                self._suspects.update(self.manifest.check_folder(path))
 
     def _open_to_owner(self) -> None:
         if stat.S_IMODE(os.fstat(self.root.descriptor).st_mode) != 0o755:
@@ -280,7 +281,7 @@ class _LiveSender(_Resetter):
     ) -> None:
         path, sent = join_path(folder, name), self._manifest.folders[folder].get(name)
         try:
-            if path in self._frozen or self._is_commands(target, folder, name):
+            if path in self._frozen or self._has_command_changed(target, folder, name):
                 return
             super()._write_entry(source, target, folder, name, below)
         except OSError as error:
@@ -290,7 +291,7 @@ class _LiveSender(_Resetter):
             if self._manifest.folders[folder].get(name) is not sent:
                 self._manifest.started_from.setdefault(path, sent.original if sent else None)
 
-    def _is_commands(self, target: int, folder: str, name: str) -> bool:
+    def _has_command_changed(self, target: int, folder: str, name: str) -> bool:
         present, known = stat_entry(target, name), self._manifest.folders[folder]
         if self._manifest.is_as_sent(folder, name, present):
             return False

@@ -34,8 +34,9 @@ class Scan:
     hidden: frozenset[str]
     # What is permitted, but too large to copy for a command.
     left_out: frozenset[str]
+    # The deny patterns in force anywhere in the project, as text.
     denials: frozenset[str]
-    # A digest of what policy and .c2cignore files deny anywhere in the project.
+    # A digest of `denials`.
     rules_digest: str
 
     def kind(self, path: str) -> FileKind:

@@ -1,4 +1,4 @@
-"""`hitch approve`: shows a request, may_ask, and does on the host what the bridge cannot."""
+"""`hitch approve`: shows a request, asks, and does on the host what the bridge cannot."""
 
 import os
 import re
@@ -101,7 +101,7 @@ def _build(stack: Stack, target: EnvironmentTarget, may_ask: bool) -> None:
     target = target.model_copy(update={"choices": status.built and status.built.choices})
     outcome = build.build_dependencies(stack, target, status.parts, may_ask=may_ask)
     built = outcome.built
-    note(*(build.format_built(built) if built else ["No manifest may_ask for anything."]))
+    note(*(build.format_built(built) if built else ["No manifest asks for anything."]))
 
 
 def _failure_for_model(error: BaseException) -> str:
