@@ -35,7 +35,9 @@ def test_the_largest_untracked_entry_is_left_out_and_named(tools, root):
 
 def test_a_command_can_neither_replace_nor_remove_what_is_left_out(tools, root):
     write(root, {"src/big": 2000 * KB})
-    assert [each["reason"] for each in tools.sh("echo x > src/big")["withheld"]] == ["conflict"]
+    result = tools.sh("echo x > src/big")
+    assert [each["reason"] for each in result["withheld"]] == ["conflict"]
+    assert "meanwhile" not in result["hint"]
     tools.sh("rm -r src")
     assert [path.name for path in (root / "src").iterdir()] == ["big"]
     assert (root / "src/big").read_bytes() == 2000 * KB
@@ -65,13 +67,31 @@ def test_a_file_is_left_out_when_it_grows_and_comes_back_when_it_shrinks(tools, 
         assert listed(tools) == names
 
 
-def test_a_folder_that_has_shrunk_comes_back_after_the_idle_poll(tools, root):
-    write(root, {"data/deep/a": 2000 * KB})
+def test_a_folder_comes_back_when_its_large_files_go(tools, root):
+    write(root, {"data/deep/a": 2000 * KB, "data/deep/b": 2000 * KB, "data/small": KB})
+    for name, names in (("a", ["src"]), ("b", ["data", "src"])):
+        assert listed(tools) == ["src"]
+        (root / "data/deep" / name).unlink()
+        assert listed(tools) == names
+
+
+def test_a_folder_whose_small_files_go_comes_back_after_the_idle_poll(tools, root):
+    write(root, {f"data/large/{n}": 10 * KB for n in range(20)})
+    write(root, {f"data/small/{n}": KB for n in range(300)})
     assert listed(tools) == ["src"]
-    write(root, {"data/deep/a": KB})
+    shutil.rmtree(root / "data/small")
     (files,) = tools.pool._projects.values()
     files.look_for_missed_changes()
     assert listed(tools) == ["data", "src"]
+
+
+def test_nothing_that_git_tracks_stays_left_out(tools, root):
+    write(root, {"data/big": 2000 * KB, "data/load.py": ""})
+    assert listed(tools) == ["src"]
+    git(root, "add", "data/load.py")
+    assert tools.sh("ls data")["stdout"] == "load.py\n"
+    git(root, "add", "data/big")
+    assert tools.error("run_command", command=["ls"])["error"] == "TOO_LARGE"
 
 
 def test_no_command_runs_on_a_copy_that_a_full_disk_cut_short(tools, root, monkeypatch):

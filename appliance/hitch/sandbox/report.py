@@ -17,7 +17,7 @@ from hitch.sandbox.changes import AppliedChanges, WithholdReason
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandOutcome
-from hitch.snapshots.file_changes import folders_above
+from hitch.snapshots.file_changes import folders_above, is_within
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.root import FileKind
 
@@ -146,8 +146,16 @@ def _list_hints(
 
 
 def _list_change_hints(outcome: CommandOutcome) -> Iterator[str]:
-    if WithholdReason.CONFLICT in outcome.changes.withheld.values():
-        yield "A file that someone else changed meanwhile was left as they made it."
+    withheld, prefix = outcome.changes.withheld.items(), outcome.scan.project.prefix
+    conflicts = [p.removeprefix(prefix) for p, why in withheld if why is WithholdReason.CONFLICT]
+    unseen = [path for path in conflicts if is_within(path, outcome.scan.left_out)]
+    if unseen:
+        yield "A file of the owner's that commands do not see was left as it is."
+    if len(conflicts) > len(unseen):
+        yield (
+            "A file that someone else changed meanwhile was left as they made it. Run the command "
+            "again to build on their version: an approval would replace it."
+        )
     if (record := outcome.changes.record) and record.note:
         yield record.note
     if WithholdReason.TOO_LARGE in outcome.changes.withheld.values():

@@ -110,17 +110,15 @@ class ProjectFiles:
     def look_for_missed_changes(self) -> None:
         """Polls the whole project, a few folders at a time so that no command waits for it."""
         with self._lock:
-            folders, left_out = iter(list(self._snapshot.files)), list(self._snapshot.left_out)
+            folders, left_out = iter(list(self._snapshot.files)), dict(self._snapshot.left_out)
         while some := list(islice(folders, _FOLDERS_AT_ONCE)):
             with self._lock:
                 self._snapshot.poll(some)
             time.sleep(0.01)
         # Nothing watches a folder that is left out, and it may have shrunk.
-        for path in left_out:
+        for path, entry in left_out.items():
             if os.path.isdir(folder := Path(self.store.project, path)):
-                size = size_of(folder)
-                with self._lock:
-                    self._snapshot.left_out[path] = min(size, self._snapshot.left_out.get(path, 0))
+                entry.size = min(entry.size, size_of(folder))
 
     def wait_for_history(self) -> None:
         """Waits until the filtered repository is no longer shallow for lack of time."""

@@ -17,7 +17,12 @@ from typing import NamedTuple
 
 from hitch.launcher.containers.spec import MB
 from hitch.snapshots.file_changes import folders_above
-from hitch.snapshots.size_limit import choose_left_out, choose_taken_back, size_on_disk
+from hitch.snapshots.size_limit import (
+    LeftOutEntry,
+    choose_left_out,
+    choose_taken_back,
+    size_on_disk,
+)
 from hitch.snapshots.tree import (
     CHUNK_BYTES,
     MOVED_ERRORS,
@@ -57,8 +62,8 @@ class Snapshot:
         self.changed: set[str] = set()
         # How many of its files policy has started to hide. A sandbox may have read each of them.
         self.hidden_count = 0
-        # The size of each entry that is too large to copy. The caller may measure a folder again.
-        self.left_out: dict[str, int] = {}
+        # The entries that are too large to copy. The caller may measure a folder again.
+        self.left_out: dict[str, LeftOutEntry] = {}
         self._workspace, self._project = workspace, project
         self._limit = workspace.policy.sandbox.project_mb * MB
         self._root = Root(str(folder))
@@ -236,8 +241,9 @@ class Snapshot:
     def _take_back_what_fits(self, scan: Scan) -> Scan:
         if not self.left_out:
             return scan
-        self.left_out = {p: size for p, size in self.left_out.items() if p in scan.left_out}
-        if fitting := choose_taken_back(scan, self.left_out, self._limit - self._size):
+        self.left_out = {p: entry for p, entry in self.left_out.items() if p in scan.left_out}
+        room = self._limit - self._size
+        if fitting := choose_taken_back(self._workspace, scan, self.left_out, room):
             self._scanner.take_back(fitting)
             return self._rescan()
         return scan
