@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import time
 
 import pytest
 
@@ -67,3 +68,12 @@ def test_a_file_that_is_only_touched_keeps_its_new_time_off_the_host(tools, root
     assert tools.sh("touch -d @2000000000 a")["changes"] == []
     assert tools.sh("stat -c %Y a")["stdout"] == "2000000000\n"
     assert (root / "a").stat().st_mtime_ns == before
+
+
+def test_an_ignored_folder_that_a_command_removed_is_back_when_the_owner_edits_in_it(tools, root):
+    write(root, {".gitignore": "dist/\n", "dist/deep/a": "1"})
+    tools.sh("rm -r dist")
+    assert tools.sh("cat dist/deep/a")["exitCode"] == 1
+    time.sleep(0.02)  # A file's change time is only as fine as the kernel's tick.
+    write(root, {"dist/deep/a": "2"})
+    assert tools.sh("cat dist/deep/a")["stdout"] == "2"

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
+from itertools import chain
 from typing import Literal
 
 from pydantic import ValidationError
@@ -162,8 +163,7 @@ class BuildOutputLayer:
             if theirs is FileKind.MISSING:
                 is_outdated = kind is FileKind.SPECIAL or os.fsencode(inner) in shared
             else:
-                hosts = project.root.lstat((*project.parts, *inner.split("/")))
-                is_outdated = bool(hosts and hosts.st_ctime_ns >= ours.st_ctime_ns)
+                is_outdated = _has_host_changed(scan, inner, since_ns=ours.st_ctime_ns)
             if is_outdated:
                 removed.append(inner)
                 remove_entry(folder, name)
@@ -183,6 +183,13 @@ class BuildOutputLayer:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._file, index.model_dump_json(), sync=False)
             self._index = index
+
+
+def _has_host_changed(scan: Scan, path: str, since_ns: int) -> bool:
+    """Returns whether the host's entry, or any inside it, has changed."""
+    project, paths = scan.project, chain([path], scan.below(path))
+    found = (project.root.lstat((*project.parts, *each.split("/"))) for each in paths)
+    return any(status and status.st_ctime_ns >= since_ns for status in found)
 
 
 def _list_empty_folders(output: Sequence[FileChange]) -> set[str]:
