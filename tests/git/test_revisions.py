@@ -194,3 +194,8 @@ def test_a_folder_that_became_a_file_or_a_symlink(tools, root, target):
     commit_files(root, "Gone", {"d/a": None})
     (root / "d").symlink_to(target) if target else write(root, {"d": ""})
     assert tools("read_file", path="d/a", ref="HEAD~1")["content"] == "old\n"
+
+
+def test_an_unknown_id_may_be_a_commands_own(tools, forked):
+    assert "ids of its own" in tools.error("git_log", ref="82420a7")["hint"]
+    assert "ids of its own" not in tools.error("git_log", ref="stable")["hint"]

@@ -160,6 +160,7 @@ def test_the_owner_is_asked_before_their_work_is_discarded(sh, script, asked):
         "git switch -c other",
         "git checkout -b other; git pack-refs --all",
         "git switch --detach",
+        "git worktree add --detach ~/other v1",
         "git stash; cat edited; git stash pop",
         "git stash -u; git stash pop --index",
         "git add -A; git reset; git restore --staged .; git tag v2",

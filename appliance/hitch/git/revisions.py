@@ -14,6 +14,10 @@ NAME = r"(?!.*\.\.)[\w@][\w@./+#=,-]*"
 # A name or an id, then steps to an ancestor.
 _REVISION = re.compile(rf"({NAME})([~^][0-9]*)*")
 _HINT = "Give a branch, a tag, an id from git_log, or such as HEAD~2. A file goes in `path`."
+_ID_HINT = (
+    "Where history holds hidden files, git in a command has ids of its own. Use such an id in "
+    "another command, as in `git show ID`, or take the id from git_log."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ def resolve_commit(git: PrivateGit, untrusted: str) -> str:
         steps = untrusted[parsed.end(1) :]
         if found := git.commit_id(named + steps) if steps else named:
             return found
-    raise HitchError(Code.GIT_FAILED, f"No commit is called {untrusted!r}.", _HINT)
+    hint = _ID_HINT if re.fullmatch("[0-9a-f]{7,}", parsed[1]) else _HINT
+    raise HitchError(Code.GIT_FAILED, f"No commit is called {untrusted!r}.", hint)
 
 
 def find_diff_base(git: PrivateGit, commits: CommitRange) -> str:

@@ -16,7 +16,8 @@ MAX_FILE_CHANGES = 500_000
 # What ordinary git commands write, which `sandbox/git_guard.py` judges. Any other write in .git,
 # such as to its config or hooks, is reported as withheld.
 _GIT_BOOKKEEPING = re.compile(
-    r"(/([A-Z_]+|index|packed-refs|shallow|info/refs|objects|refs|logs|rebase-\w+|sequencer)(/.*)?)?",
+    r"(/([A-Z_]+|index|packed-refs|shallow|info/refs|objects|refs|logs|rebase-\w+|sequencer"
+    r"|worktrees)(/.*)?)?",
     re.DOTALL,
 )
 

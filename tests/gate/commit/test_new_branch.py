@@ -58,7 +58,7 @@ def test_the_audit_log_has_both_branches(tools, monkeypatch):
 
 
 def test_a_name_that_is_ill_formed_or_taken(tools, root):
-    for ref in ("heads/fix/one", "tags/v1", "remotes/origin/main", "remotes/origin/HEAD"):
+    for ref in ("heads/fix/one", "tags/v1", "remotes/origin/old", "remotes/origin/HEAD"):
         git(root, "update-ref", f"refs/{ref}", "HEAD")
     before = state(root)
     ill_formed = [
@@ -75,7 +75,7 @@ def test_a_name_that_is_ill_formed_or_taken(tools, root):
         "a\n",
     ]
     reserved = ["HEAD", "@", "FETCH_HEAD", "refs/heads/x", "stash", "f" * 40, "é" * 200]
-    taken = ["main", "MAIN", "main/x", "fix", "v1", "origin/main", "origin"]
+    taken = ["main", "MAIN", "main/x", "fix", "v1", "origin/old", "old", "origin"]
     for name in (*ill_formed, *reserved, *taken):
         code = "COMMIT_REFUSED" if name in taken else "INVALID_ARGUMENTS"
         assert tools.error("git_commit", **CALL, branch=name)["error"] == code, name

@@ -22,7 +22,8 @@ def check_new_branch(git: PrivateGit, untrusted: str) -> str:
     """Returns the branch's full name, or raises if the name is ill-formed or taken.
 
     A tag's or a remote branch's name counts as taken. Otherwise the owner's `git rebase
-    origin/main` could get the model's branch. So does another case of it, as on macOS.
+    origin/main` or `git switch stable` could get the model's branch. So does another case of it, as
+    on macOS.
     """
     branch = f"refs/heads/{untrusted}"
     if not (
@@ -49,4 +50,5 @@ def _collides(new: str, kind: str, name: str) -> bool:
     if kind == "heads":
         # Each branch is a file, so one cannot also be the folder of another.
         return f"{new}/".startswith(f"{name}/") or name.startswith(f"{new}/")
-    return name in (new, f"{new}/head")
+    is_on_remote = kind == "remotes" and name.partition("/")[2] == new
+    return is_on_remote or name in (new, f"{new}/head")
