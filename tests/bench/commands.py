@@ -10,7 +10,7 @@ from bench.rows import Row, faster, within
 from bench.stage import wait_until_idle
 from bench.timing import interleaved
 
-ROUNDS = 11
+ROUNDS = 21
 BURST, BURST_TARGET = 50, 2.5
 # Fails where a command has run before. It prints the namespace of process 1 and when that process
 # started, since the kernel uses a namespace's number again.

@@ -3,7 +3,7 @@
 import json
 import time
 
-from bench.rows import under, within
+from bench.rows import Row, under, within
 from bench.stage import wait_until_idle
 from bench.timing import Sample, interleaved, timed
 from hitch.launcher.containers.spec import INSTANCE_LABEL
@@ -26,7 +26,9 @@ def measure(stage):
         wait_until_idle(hitch)
         running = stage.engine.containers.list(filters={"label": f"{INSTANCE_LABEL}={hitch.id}"})
         work = f"Memory when idle: bridge, launcher and {len(running) - 2} waiting sandboxes"
-        yield under(work, sum(map(memory, running)) / 10**6, 200, "MB")
+        own, with_caches = map(sum, zip(*map(count_megabytes, running), strict=True))
+        yield under(work, own, 200, "MB")
+        yield Row("The same with the kernel's caches of files", f"{with_caches:.1f} MB")
 
         def status():
             assert hitch.ok("status")["running"]
@@ -41,8 +43,15 @@ def measure(stage):
         yield within("`hitch up` from stopped, on Django", starts, PLAIN, plain, 20)
 
 
-def memory(container):
-    """As `docker stats` counts it: without the page cache that is not in use."""
+def count_megabytes(container):
+    """Returns its processes' own memory, and what `docker stats` shows.
+
+    The latter adds the inodes and active pages of the files that were copied, which the kernel
+    frees when it needs room.
+    """
     used = container.stats(stream=False, one_shot=True)["memory_stats"]
     details = used["stats"]
-    return used["usage"] - details.get("total_inactive_file", details.get("inactive_file", 0))
+    # The names are those of cgroup v1, or else of v2.
+    own = details.get("total_rss") or details["anon"]
+    inactive = details.get("total_inactive_file", details.get("inactive_file", 0))
+    return own / 10**6, (used["usage"] - inactive) / 10**6
