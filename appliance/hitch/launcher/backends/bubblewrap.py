@@ -25,6 +25,7 @@ from hitch.launcher.backends.bubblewrap_spec import RootFiles, find_system_folde
 from hitch.launcher.backends.system_files import make_system_files, write_system_files
 from hitch.launcher.containers.sandbox import HOSTNAME
 from hitch.launcher.protocol import FIFOS, Slot, list_copies
+from hitch.policy.schema import SandboxPolicy
 from hitch.policy.settings import Settings, TimeZone
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -84,30 +85,42 @@ class BubblewrapBackend:
     def _spawn(self, program: str, sandbox: StartedSandbox, copy: Path) -> None:
         root_files = make_root_files(sandbox.slot, copy, self._settings.host.time_zone)
         limits = self._settings.policy.sandbox
-        with tempfile.TemporaryFile() as seccomp, tempfile.TemporaryFile() as info:
-            os.pwrite(seccomp.fileno(), bubblewrap_spec.seccomp_filter(platform.machine()), 0)
-            arguments = bubblewrap_spec.bubblewrap_arguments(
-                find_system_folders(self._settings), root_files, self._settings, seccomp.fileno()
-            )
-            # It gets only pipes, since a command can open whatever process 1 holds, through /proc.
-            process = subprocess.Popen(
-                [program, "--info-fd", str(info.fileno()), *arguments],
-                env={},
-                pass_fds=(seccomp.fileno(), info.fileno()),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-            )
+        info_read, info_write = os.pipe()
+        with tempfile.TemporaryFile() as seccomp, open(info_read, "rb") as info:
+            with open(info_write, "wb"):
+                os.pwrite(seccomp.fileno(), bubblewrap_spec.seccomp_filter(platform.machine()), 0)
+                folders = find_system_folders(self._settings)
+                arguments = bubblewrap_spec.bubblewrap_arguments(
+                    folders, root_files, self._settings, seccomp.fileno()
+                )
+                # It gets only pipes: a command can open whatever process 1 holds, through /proc.
+                process = subprocess.Popen(
+                    [program, "--info-fd", str(info_write), "--block-fd", "0", *arguments],
+                    env={},
+                    pass_fds=(seccomp.fileno(), info_write),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                )
             running = self._running[sandbox.slot] = _BubblewrapProcess(process)
-            _wait_for_shell(sandbox, process)
-            info.seek(0)
-            process_1 = json.load(info)["child-pid"]
-        running.process_1 = os.pidfd_open(process_1)
-        # The limits are set before any command starts. It inherits them, and cannot raise them.
-        for kind, wanted in bubblewrap_spec.resource_limits(limits).items():
-            _, present = resource.getrlimit(kind)
-            lower = wanted if present == resource.RLIM_INFINITY else min(wanted, present)
-            resource.prlimit(process_1, kind, (lower, lower))
+            started = info.read()
+        # If bubblewrap has failed, the wait below gives its reason.
+        with suppress(ProcessLookupError, BrokenPipeError):
+            if started:
+                process_1 = json.loads(started)["child-pid"]
+                running.process_1 = os.pidfd_open(process_1)
+                _limit_resources(process_1, limits)
+                assert process.stdin
+                os.write(process.stdin.fileno(), b"\n")  # Only now does the shell start.
+        _wait_for_shell(sandbox, process)
+
+
+def _limit_resources(process: int, limits: SandboxPolicy) -> None:
+    """Sets the limits that a command inherits, and cannot raise."""
+    for kind, wanted in bubblewrap_spec.resource_limits(limits).items():
+        _, present = resource.getrlimit(kind)
+        lower = wanted if present == resource.RLIM_INFINITY else min(wanted, present)
+        resource.prlimit(process, kind, (lower, lower))
 
 
 def _wait_for_shell(sandbox: StartedSandbox, process: "subprocess.Popen[bytes]") -> None:

@@ -200,7 +200,8 @@ def _ask_shell_to_exit(sandbox: StartedSandbox) -> bool:
         return True
     try:
         with suppress(BlockingIOError, BrokenPipeError):
-            os.write(go, b"exit\n")
+            # One line for process 1, and one for its child if that still waits.
+            os.write(go, b"exit\nexit\n")
         watch = select.poll()
         # This end reports an error once nobody reads from the other.
         watch.register(go, 0)

@@ -26,18 +26,23 @@ _ENVIRONMENT = {
     "GIT_TRACE2_EVENT": f"{IO}/git-trace",
 }
 
-# Process 1. It needs nothing from the image but a shell. It runs the request when it reads "run"
-# from `go`. Afterwards it waits for "exit", so that the engine's clean-up does not delay the reply.
+# Process 1. It needs nothing from the image but a shell. Its child, forked ahead to save time, runs
+# the request if it reads "run" from `go`. Afterwards process 1 waits for one more line, so that the
+# engine's clean-up does not delay the reply.
 WAITER_SCRIPT = f"""
 trap : INT
 umask 022
 ulimit -Sn {OPEN_FILES} || ulimit -Sn "$(ulimit -Hn)"
-exec 3<>{IO}/go 2>/dev/null
-read -r order <&3
-[ "$order" = run ] || exit
-exec <{IO}/stdin 4>{IO}/stdout 5>{IO}/stderr 6>{IO}/status 7>{IO}/git-trace
-echo started >&6
-(exec >&4 2>&5 3>&- 4>&- 5>&- 6>&- 7>&-; . {IO}/request)
+exec 2>/dev/null 4<>{IO}/stdout 5<>{IO}/stderr 6<>{IO}/status 7<>{IO}/git-trace 3<>{IO}/go
+(
+  exec >{IO}/stdout 2>{IO}/stderr 4>&- 5>&- 7>&-
+  read -r order <&3
+  [ "$order" = run ] || exit
+  exec <{IO}/stdin
+  echo started >&6
+  exec 3>&- 6>&-
+  . {IO}/request
+)
 code=$?
 kill -9 -1
 report=

@@ -72,11 +72,12 @@ class JobRegistry:
 
     def end(self, job: Job, record: JobRecord) -> None:
         with self._lock:
+            self._remember(self._running.pop(job.id))
+            # The reply is sent while the record is stored. Whoever asks for it waits for the lock.
+            job.end(record)
             number = 0
             with _log_storage_errors():
                 number = self._store.save(record, job.output.transcript, job.call_digest)
-            self._remember(self._running.pop(job.id))
-            job.end(record)
             if number % TRIM_EVERY == 0:
                 with _log_storage_errors():
                     self._store.trim(self._running)
