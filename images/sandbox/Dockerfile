@@ -12,6 +12,11 @@ RUN apt-get update \
     -o Dpkg::Options::=--force-unsafe-io \
     bash g++ gcc libc6-dev make nodejs npm procps python-is-python3 python3-dev python3-pip \
  && rm -rf /var/lib/apt/lists/*
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+    -o Dpkg::Options::=--force-unsafe-io \
+    bzip2 cmake curl file jq patch pkg-config sqlite3 unzip xz-utils zip \
+ && rm -rf /var/lib/apt/lists/*
 
 # Only this stage sees build-network/ (pip.conf, ca.pem), and only the packages leave it.
 FROM system AS packages

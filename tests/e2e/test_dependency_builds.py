@@ -35,13 +35,13 @@ def version(project):
 
 
 @contextmanager
-def building(owner, project):
-    command = [CHECKOUT / "scripts/hitch", "env", "build", "--json"]
+def building(owner, project, until="waiting"):
+    command = [CHECKOUT / "scripts/hitch", "env", "build", "--json", "--yes"]
     settings = owner.hitch.environment | owner.settings()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=project.root, env=settings, text=True, **pipes) as process:
         try:
-            assert any("waiting" in line for line in process.stderr)
+            assert any(until in line for line in process.stderr)
             yield process
         finally:
             process.kill()
@@ -92,7 +92,7 @@ def test_a_private_index_is_logged_in_to_and_no_login_is_left(served, owner):
     assert project.sh(f"grep -r -e {SECRET} -e {BASIC} .")["exitCode"] == 1
 
     write(project.root, {"install.sh": "cat ~/.netrc | tee node_modules/settings"})
-    done = owner.cli(project, "build", **settings)
+    done = owner.cli(project, "build", "--yes", **settings)
     assert "left a login for your index or proxy in node_modules/settings" in done.stderr
     assert "password ****" in done.stderr
     assert SECRET not in done.stderr + done.stdout
@@ -120,13 +120,26 @@ def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     assert (version(project), owner.show(project)["state"]) == ("2.0", "ready")
 
 
-def test_one_build_at_a_time_and_one_that_was_killed_is_cleared_away(served, owner):
-    project = served.project(installing("echo waiting >&2; sleep 300"))
-    with building(owner, project):
-        assert owner.failure(project)["code"] == "BUSY"
-    write(project.root, {"install.sh": "true"})
-    owner.build(project)
+def test_a_build_waits_its_turn_and_clears_away_one_that_was_killed(served, owner):
+    slow = served.project(installing("echo waiting >&2; sleep 300"))
+    quick = served.project(installing("true"))
+    with building(owner, slow) as first, building(owner, quick, "another build") as second:
+        assert owner.show(quick)["state"] == "missing"
+        first.kill()
+        assert json.loads(second.communicate()[0])["ok"]
+    assert [owner.show(each)["state"] for each in (slow, quick)] == ["missing", "ready"]
     assert served.hitch.containers("builder") == []
+
+
+def test_with_no_terminal_a_build_needs_yes(served, owner):
+    project = served.project(installing("true"))
+    error = json.loads(owner.cli(project, "build", "--json").stdout)["error"]
+    assert (error["code"], owner.show(project)["state"]) == ("APPROVAL_REQUIRED", "missing")
+
+
+def test_the_default_image_has_the_everyday_tools(served):
+    tools = "bzip2 cmake ctest curl file jq patch pkg-config sqlite3 unzip xz zip"
+    assert len(served.project().out(f"command -v {tools}").split()) == len(tools.split())
 
 
 def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):

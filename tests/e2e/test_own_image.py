@@ -36,7 +36,7 @@ def test_a_dockerfile_and_then_its_image_by_name(hitch, engine, index, root):
     hitch.up(root, policy="sandbox: {dockerfile: ../app/image/Dockerfile}")
     assert out(BAKED) == "7\n8\n"
     settings = Owner(hitch, index).settings()
-    hitch.ok("env", "build", cwd=root, env=settings)
+    hitch.ok("env", "build", "--yes", cwd=root, env=settings)
     assert out(f"python -c 'import hitch_answer' && {BAKED}") == "7\n8\n"
     assert SECRET not in out("grep -r . /context")
     assert out("find /context -name pip.conf -exec cat {} +") == "[global]\n"

@@ -47,12 +47,12 @@ class Owner:
         return self.hitch.cli("env", *arguments, cwd=project.root, env=self.settings(**settings))
 
     def build(self, project, *options, **settings):
-        done = self.cli(project, "build", "--json", *options, **settings)
+        done = self.cli(project, "build", "--json", "--yes", *options, **settings)
         assert done.returncode == 0, done.stderr + done.stdout
         return json.loads(done.stdout)
 
     def failure(self, project, **settings):
-        done = self.cli(project, "build", "--json", **settings)
+        done = self.cli(project, "build", "--json", "--yes", **settings)
         assert done.returncode == 1, done.stderr + done.stdout
         return json.loads(done.stdout)["error"]
 

@@ -35,7 +35,7 @@ def build(
         Option(metavar="NAME", help="Add a Python extra or group. May be repeated. Remembered."),
     ] = None,
     yes: Annotated[
-        bool, Option("--yes", "-y", help="Install without asking, even if a manifest has changed.")
+        bool, Option("--yes", "-y", help="Install without asking. Needed with no terminal.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -59,14 +59,16 @@ def build(
 
     stack = Stack.current()
     stack.require_engine()
+    if not (yes or sys.stdin.isatty()):
+        message = "There is no terminal to ask on, so nothing was installed."
+        raise HitchError(Code.APPROVAL_REQUIRED, message, "Run it in a terminal, or add --yes.")
     target = _target(stack.instance, workspace)
     report = fetch_status(stack, target)
     target = target.model_copy(update={"choices": _choices(report, skip, extra)})
     if skip or extra:
         report = fetch_status(stack, target)
     note(*format_devcontainer(report))
-    may_ask = sys.stdin.isatty() and not (yes or as_json)
-    outcome = build_dependencies(stack, target, report.dependencies.parts, may_ask)
+    outcome = build_dependencies(stack, target, report.dependencies.parts, may_ask=not yes)
     fields = {"project": report.project, **outcome.model_dump(mode="json")}
     if outcome.built:
         heading = f"The dependencies of {report.project} are ready."

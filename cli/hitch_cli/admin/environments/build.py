@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from typer import confirm
 
-from hitch.common.errors import Code, HitchError
+from hitch.common.errors import HitchError
 from hitch.common.values import Value
 from hitch.environments.builds import PreparedBuild
 from hitch.environments.installed import BuildRecord
@@ -71,11 +71,11 @@ def build_dependencies(
 
 @contextmanager
 def _build_lock(stack: Stack) -> Iterator[None]:
-    """Allows one build at a time. It is not the instance's lock: `hitch off` must not wait."""
-    with locks.try_hold(stack.instance.folder / "build-lock") as lock:
-        if lock is None:
-            message = "Another build of dependencies is running."
-            raise HitchError(Code.BUSY, message, "Wait for it to finish.")
+    """Has builds wait their turn. It is not the instance's lock: `hitch off` must not wait."""
+    file = stack.instance.folder / "build-lock"
+    if locks.is_held(file):
+        note("Waiting for another build of dependencies to finish.")
+    with locks.hold(file):
         # A killed `hitch env build` may have left its container.
         stack.remove_builder()
         yield
