@@ -11,7 +11,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.filetypes import encoding_of
 from hitch.environments.parts import VERSION
 from hitch.launcher.containers.spec import MB
-from hitch.reading.overview import MAX_DOTS
+from hitch.reading.source_folder import MAX_DOTS
 from hitch.workspace import paths
 from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.root import FileKind

@@ -1,36 +1,31 @@
 """Describes a workspace in one reply: its project type, git state, tree and instruction files."""
 
-import json
-import re
-import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import islice, product
-from typing import Any
 
 from hitch.common import replies
 from hitch.common.errors import HitchError
-from hitch.common.filetypes import encoding_of
 from hitch.common.values import Omissible, Value
 from hitch.git.status import GitSummary, summarize_repository
 from hitch.policy.schema import Tier
+from hitch.reading.commands.python import PYTHON_MANIFESTS
+from hitch.reading.commands.search import find_commands
+from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand
 from hitch.reading.files import FilePage, UnreadFile, read_pages
 from hitch.reading.listing import NoiseFilter, list_folder
+from hitch.reading.source_folder import ReadAllowance, SourceFolder, table
 from hitch.workspace import paths
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
-MAX_MANIFEST_BYTES = 256 * 1024
-MAX_DOTS = 200
 MAX_SCRIPTS = 30
 SCRIPT_CHARS = 100
 
-_PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile", "pytest.ini")
 # The kind of project, its language, and the files that mark it.
 _KINDS = (
-    ("python", "Python", _PYTHON),
+    ("python", "Python", PYTHON_MANIFESTS),
     ("rust", "Rust", ("Cargo.toml",)),
     ("go", "Go", ("go.mod",)),
     ("java", "Java", ("pom.xml", "build.gradle", "build.gradle.kts")),
@@ -59,15 +54,6 @@ _INSTALLERS = {
     "bun.lockb": "bun",
     "package.json": "npm",
 }
-_TEST_COMMANDS = {
-    "manage.py": ["python", "manage.py", "test"],
-    **{name: ["python", "-m", "pytest"] for name in _PYTHON},
-    "Cargo.toml": ["cargo", "test"],
-    "go.mod": ["go", "test", "./..."],
-    "pom.xml": ["mvn", "test"],
-    "gradlew": ["./gradlew", "test"],
-    "Package.swift": ["swift", "test"],
-}
 _FRAMEWORKS = {
     "@angular/core": "Angular",
     "@nestjs/core": "NestJS",
@@ -94,6 +80,7 @@ TREE_CHARS = 2500
 PROJECT_DEPTH = 3
 MAX_PROJECT_FOLDERS = 300
 PROJECT_CHARS = 1500
+COMMAND_CHARS = 2500
 PATH_CHARS = 1000
 
 
@@ -120,6 +107,7 @@ class Overview(WorkspaceSummary):
     package_manager: str | None
     scripts: dict[str, str]
     test_command: list[str] | None
+    commands: list[SuggestedCommand]
     git: GitSummary | None
     tree: list[str]
     projects: list[str]
@@ -135,11 +123,21 @@ def summarize_workspaces(workspaces: Iterable[Workspace]) -> WorkspaceList:
 
 
 def build_overview(workspace: Workspace, folder: WorkspacePath) -> Overview:
-    manifests = ProjectManifests(folder.expect(FileKind.DIR))
+    source = SourceFolder(folder.expect(FileKind.DIR), ReadAllowance())
+    manifests = ProjectManifests(source)
     notes = [f"{name} could not be parsed." for name in manifests.broken]
     if len(manifests.scripts) == MAX_SCRIPTS:
         notes.append("package.json may have more scripts.")
     noise = NoiseFilter(workspace, folder)
+    found = find_commands(source, noise)
+    commands = replies.fit_items(found.commands, COMMAND_CHARS)
+    if commands != found.commands or (commands and not found.is_complete):
+        notes.append("There may be more commands; pass a folder as `path` for its own.")
+    own_tests = (
+        each.command
+        for each in found.commands
+        if each.purpose is CommandPurpose.TEST and each.cwd == str(folder)
+    )
     return Overview(
         **dict(_summarize(workspace)) | {"chatgpt_mode": folder.rules.tier},
         path=replies.head(str(folder), PATH_CHARS),
@@ -148,7 +146,8 @@ def build_overview(workspace: Workspace, folder: WorkspacePath) -> Overview:
         frameworks=manifests.frameworks,
         package_manager=manifests.package_manager,
         scripts=manifests.scripts,
-        test_command=manifests.test_command,
+        test_command=next(own_tests, None),
+        commands=commands,
         git=_read_git(workspace, folder, notes),
         tree=_list_tree(noise, notes),
         projects=[] if is_project(folder) else _list_projects(noise, notes),
@@ -239,29 +238,29 @@ def _read_instructions(folder: WorkspacePath) -> list[FilePage | UnreadFile]:
 class ProjectManifests:
     """Guesses what a project is made of from the files at its top. A broken one is skipped."""
 
-    def __init__(self, folder: WorkspacePath) -> None:
+    def __init__(self, folder: SourceFolder) -> None:
         self._folder = folder
-        self._names = {child.name for child in folder.children()}
 
     @property
     def project_type(self) -> str:
-        return next((kind for kind, _, names in _KINDS if self._has(names)), "unknown")
+        return next((kind for kind, _, names in _KINDS if self._folder.has(*names)), "unknown")
 
     @property
     def languages(self) -> list[str]:
-        return [language for _, language, names in _KINDS if self._has(names)]
+        return [language for _, language, names in _KINDS if self._folder.has(*names)]
 
     @property
     def frameworks(self) -> list[str]:
-        return [title for name, title in _FRAMEWORKS.items() if name in self._dependencies]
+        dependencies = self._folder.node_dependencies | self._folder.python_dependencies
+        return [title for name, title in _FRAMEWORKS.items() if name in dependencies]
 
     @property
     def package_manager(self) -> str | None:
-        return next((tool for name, tool in _INSTALLERS.items() if name in self._names), None)
+        return next((tool for name, tool in _INSTALLERS.items() if self._folder.has(name)), None)
 
     @property
     def scripts(self) -> dict[str, str]:
-        scripts = _table(self._package, "scripts").items()
+        scripts = table(self._folder.package, "scripts").items()
         return {
             replies.head(name, SCRIPT_CHARS // 2): replies.head(command, SCRIPT_CHARS)
             for name, command in islice(scripts, MAX_SCRIPTS)
@@ -269,76 +268,6 @@ class ProjectManifests:
         }
 
     @property
-    def test_command(self) -> list[str] | None:
-        return next(self._test_commands(), None)
-
-    def _test_commands(self) -> Iterator[list[str]]:
-        if "pytest" in self._dependencies or _table(self._pyproject, "tool", "pytest"):
-            yield ["python", "-m", "pytest"]
-        yield from (argv for name, argv in _TEST_COMMANDS.items() if name in self._names)
-        script = _table(self._package, "scripts").get("test")
-        # `npm init` writes a script that only fails.
-        if isinstance(script, str) and "no test specified" not in script:
-            yield ["npm", "test"]
-        if target := re.search(r"^(test|check) *:(?!=)", self._read_text("Makefile"), re.M):
-            yield ["make", target[1]]
-        if any(name.startswith("test_") and name.endswith(".py") for name in self._names):
-            yield ["python", "-m", "pytest"]
-
-    @property
     def broken(self) -> list[str]:
-        parsed = {"package.json": self._package, "pyproject.toml": self._pyproject}
-        return [name for name, value in parsed.items() if name in self._names and value is None]
-
-    @cached_property
-    def _dependencies(self) -> set[str]:
-        tables = (
-            _table(self._package, "dependencies"),
-            _table(self._package, "devDependencies"),
-            _table(self._pyproject, "tool", "poetry", "dependencies"),
-        )
-        lists = (
-            self._read_text("requirements.txt").splitlines(),
-            _table(self._pyproject, "project").get("dependencies"),
-            *_table(self._pyproject, "project", "optional-dependencies").values(),
-            *_table(self._pyproject, "dependency-groups").values(),
-        )
-        required = (str(line) for each in lists if isinstance(each, list) for line in each)
-        names = [re.split(r"[^\w.-]", line.strip())[0] for line in required]
-        return {name.lower() for each in (names, *tables) for name in each}
-
-    @cached_property
-    def _package(self) -> Any:
-        return self._parse("package.json", json.loads)
-
-    @cached_property
-    def _pyproject(self) -> Any:
-        return self._parse("pyproject.toml", tomllib.loads)
-
-    def _has(self, names: Iterable[str]) -> bool:
-        return not self._names.isdisjoint(names)
-
-    def _parse(self, name: str, parse: Callable[[str], Any]) -> Any:
-        text = self._read_text(name)
-        # tomllib's memory grows with the square of the length of a dotted key.
-        if name.endswith(".toml") and any(line.count(".") > MAX_DOTS for line in text.split("\n")):
-            return None
-        try:
-            return parse(text)
-        except (ValueError, RecursionError):
-            return None
-
-    def _read_text(self, name: str) -> str:
-        try:
-            with paths.walk_path(self._folder, name).open() as stream:
-                data = stream.read(MAX_MANIFEST_BYTES)
-        except HitchError:
-            return ""
-        encoding = encoding_of(data)
-        return data.removeprefix(encoding.bom).decode(encoding.codec, errors="replace")
-
-
-def _table(value: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
+        parsed = {"package.json": self._folder.package, "pyproject.toml": self._folder.pyproject}
+        return [name for name, value in parsed.items() if self._folder.has(name) and value is None]

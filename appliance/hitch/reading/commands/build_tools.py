@@ -1,0 +1,115 @@
+"""Suggests the commands of Cargo, Go, CMake, Make, Maven, Gradle and Swift."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from hitch.reading.commands.suggestion import (
+    CommandPurpose,
+    SuggestedCommand,
+    classify_formatter,
+    classify_linter,
+    needs_network,
+    suggest,
+)
+from hitch.reading.source_folder import SourceFolder
+
+# Policy lists `.hitch-cache/` as a cache: later commands see it, and the owner's tree does not.
+CMAKE_BUILD_FOLDER = ".hitch-cache/cmake"
+MAX_CMAKE_OPTIONS = 3
+MAX_FOLLOWED_RULES = 12
+MAX_RULE_CHARS = 2000
+
+# In the order in which Make looks for them.
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+OTHER_TESTS = {
+    "pom.xml": ("mvn", "test"),
+    "gradlew": ("./gradlew", "test"),
+    "Package.swift": ("swift", "test"),
+}
+_CMAKE_OPTION = re.compile(
+    r'\boption\s{0,9}\(\s{0,40}(\w{1,60})\s{1,80}"[^"]{0,300}"\s{0,80}(\w{0,5})', re.I | re.ASCII
+)
+_CMAKE_TESTS = re.compile(
+    r"(?:enable_testing|add_test|discover_tests)\s{0,9}\(|\binclude\s{0,9}\(\s{0,9}CTest\b", re.I
+)
+_MAKE_RULE = re.compile(r"^([\w .-]{1,200})::?(?![:=])(.*(?:\n(?:\t.*)?(?=\n|\Z))*)", re.M)
+_MAKE_FORMATTERS = ("format-check", "check-format", "fmt-check", "check-fmt", "format", "fmt")
+
+
+def suggest_cargo(folder: SourceFolder) -> Iterator[SuggestedCommand]:
+    if folder.has("Cargo.toml"):
+        is_workspace = re.search(r"^[ \t]*\[ *workspace *[\].]", folder.text("Cargo.toml"), re.M)
+        members, every = (["--workspace"], ["--all"]) if is_workspace else ([], [])
+        yield suggest(folder, CommandPurpose.TEST, "cargo", "test", *members)
+        yield suggest(folder, CommandPurpose.LINT, "cargo", "clippy", *members, "--all-targets")
+        yield suggest(folder, CommandPurpose.FORMAT_CHECK, "cargo", "fmt", *every, "--check")
+        yield suggest(folder, CommandPurpose.FORMAT_WRITE, "cargo", "fmt", *every)
+
+
+def suggest_go(folder: SourceFolder) -> Iterator[SuggestedCommand]:
+    if folder.has("go.mod"):
+        yield suggest(folder, CommandPurpose.TEST, "go", "test", "./...")
+        yield suggest(folder, CommandPurpose.LINT, "go", "vet", "./...")
+        note = "It lists the files to format, and exits with 0."
+        yield suggest(folder, CommandPurpose.FORMAT_CHECK, "gofmt", "-l", ".", note=note)
+        # Unlike `gofmt -w .`, this leaves vendor/ and testdata/ alone.
+        yield suggest(folder, CommandPurpose.FORMAT_WRITE, "go", "fmt", "./...")
+
+
+def suggest_cmake(folder: SourceFolder) -> Iterator[SuggestedCommand]:
+    """Suggests one script that configures, builds and tests, so that no test is out of date."""
+    text = re.sub(r"#.*", "", folder.text("CMakeLists.txt"))
+    project = re.search(r'\bproject\s{0,9}\(\s{0,40}"?([\w$]{1,60})', text, re.I)
+    inner = (f.text("CMakeLists.txt") for f in folder.subfolders({"test", "tests"}.__contains__))
+    if project and any(map(_CMAKE_TESTS.search, chain([text], inner))):
+        options = islice(_find_test_options(text, project[1]), MAX_CMAKE_OPTIONS)
+        script = (
+            f"cmake -S . -B {CMAKE_BUILD_FOLDER}{''.join(f' -D{name}=ON' for name in options)}"
+            f" && cmake --build {CMAKE_BUILD_FOLDER} -j 4"
+            f" && ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
+        )
+        yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
+
+
+def suggest_other_tests(folder: SourceFolder) -> Iterator[SuggestedCommand]:
+    for name, words in OTHER_TESTS.items():
+        if folder.has(name):
+            yield suggest(folder, CommandPurpose.TEST, *words)
+
+
+def suggest_make(folder: SourceFolder) -> Iterator[SuggestedCommand]:
+    """Suggests the usual targets, the preferred ones first."""
+    rules: dict[str, str] = {}
+    text = folder.text(next(filter(folder.has, MAKEFILES), "Makefile"))
+    for names, body in _MAKE_RULE.findall(re.sub(r"#.*", "", text)):
+        for name in names.split():
+            rules[name] = (rules.get(name, "") + body[:MAX_RULE_CHARS] + "\n")[:MAX_RULE_CHARS]
+    for target in ("test", "tests", "check", "lint", *_MAKE_FORMATTERS):
+        if target not in rules or needs_network(script := _follow_rule(rules, target)):
+            continue
+        if target in _MAKE_FORMATTERS:
+            purpose = classify_formatter(f"{script} --check" if "check" in target else script)
+        else:
+            purpose = classify_linter(script) if target == "lint" else CommandPurpose.TEST
+        yield suggest(folder, purpose, "make", target)
+
+
+def _find_test_options(text: str, project: str) -> Iterator[str]:
+    """Yields the options that turn the ordinary tests on. Their names are safe in a shell."""
+    for name, default in dict(_CMAKE_OPTION.findall(text)).items():
+        rest = name.upper().replace(f"{project.upper()}_", "", 1)
+        pattern = r"(?:(?:[A-Z0-9]+_)?(?:BUILD|ENABLE|WITH)_?)?(?:UNIT_?)?TEST(?:S|ING)?"
+        if default.upper() != "ON" and re.fullmatch(pattern, rest):
+            yield name
+
+
+def _follow_rule(rules: dict[str, str], target: str) -> str:
+    """Returns the text of a rule, and of the rules for its prerequisites."""
+    names = [target]
+    for each in names:
+        for other in rules[each].partition("\n")[0].split():
+            if other in rules and other not in names and len(names) < MAX_FOLLOWED_RULES:
+                names.append(other)
+    # A recipe's line may start with `@` or `-`.
+    return re.sub(r"\n\t[@+-]+", "\n", "".join(rules[name] for name in names))

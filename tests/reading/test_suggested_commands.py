@@ -1,0 +1,272 @@
+"""The test, lint and format commands that `workspace_info` suggests."""
+
+import json
+import shlex
+
+import pytest
+
+from hitch.reading import source_folder
+from hitch.reading.commands import search
+from hitch.sandbox.jobs.testing import detect_tests
+from support.trees import repository, write
+
+PYTEST = "test: python -m pytest"
+CMAKE = (
+    "test: sh -c 'cmake -S . -B .hitch-cache/cmake{} && cmake --build .hitch-cache/cmake -j 4"
+    " && ctest --test-dir .hitch-cache/cmake --output-on-failure --no-tests=error'"
+)
+GO = ["test: go test ./...", "lint: go vet ./...", "format_check: gofmt -l ."]
+
+
+def package(scripts=None, **fields):
+    return json.dumps({"scripts": scripts or {}, **fields})
+
+
+def suggested(tools, path="."):
+    """Returns a line for each command, and checks that `test_status` would know the tests."""
+    lines = []
+    for each in tools("workspace_info", path=path)["commands"]:
+        assert detect_tests(each["command"]) == ("decisive" if each["purpose"] == "test" else None)
+        place = "" if each["cwd"] == "." else f" in {each['cwd']}"
+        mark = " (note)" if "note" in each and each["command"][0] != "gofmt" else ""
+        lines.append(f"{each['purpose']}{place}: {shlex.join(each['command'])}{mark}")
+    return lines
+
+
+PROJECTS = {
+    "ruff and mypy": (
+        {
+            "pyproject.toml": '[dependency-groups]\ndev = ["Ruff>=1", "mypy"]\n'
+            '[tool.ruff]\nfix = true\n[tool.mypy]\nfiles = ["a"]\n',
+            "tests/unit/test_a.py": "",
+        },
+        [
+            PYTEST,
+            "lint: ruff check --no-fix .",
+            "lint: mypy",
+            "format_check: ruff format --check .",
+            "format_write: ruff format .",
+        ],
+    ),
+    "what tox would run": (
+        {
+            "tox.ini": "[testenv]\ncommands =\n  python -m unittest\n  flake8 shop gone\n"
+            "  black --check shop tests\n  mypy --config-file conf -p shop\n  # ruff check\n",
+            "requirements/dev.txt": "flake8\r\nblack==25\r\nmypy\r\n",
+            **dict.fromkeys(("shop/a.py", "tests/test_a.py", "conf"), ""),
+        },
+        [
+            "test: python -m unittest discover -s tests",
+            "lint: flake8 shop",
+            "lint: mypy shop",
+            "format_check: black --check shop tests",
+            "format_write: black shop tests",
+        ],
+    ),
+    "a linter that only pre-commit installs": (
+        {"setup.py": "", ".pre-commit-config.yaml": "repos:\n- hooks:\n  - id: ruff-check\n"},
+        [PYTEST, "lint: ruff check --no-fix . (note)"],
+    ),
+    "Django": (
+        {"manage.py": "import django", "requirements.txt": "pytest"},
+        ["test: python manage.py test"],
+    ),
+    "Django with pytest": (
+        {"manage.py": "import django", "requirements.txt": "pytest_django"},
+        [PYTEST],
+    ),
+    "Node with a Python helper": (
+        {"requirements.txt": "mkdocs", "test/a.js": "", "package.json": package({"test": "ava"})},
+        ["test: npm test"],
+    ),
+    "scripts are judged by their text": (
+        {
+            "yarn.lock": "",
+            "package.json": package(
+                {"lint": "run-s lint:*", "lint:js": "eslint --fix .", "typecheck": "tsc"}
+                | {"format": "prettier -l .", "fmt": "yarn format --write"}
+            ),
+        },
+        [
+            "lint: yarn run typecheck",
+            "format_check: yarn run format",
+            "format_write: yarn run fmt",
+            "lint_fix: yarn run lint",
+        ],
+    ),
+    "tools without scripts": (
+        {"package.json": package(devDependencies={"xo": "1", "prettier": "3"}, prettier={})},
+        [
+            "lint: npx xo",
+            "format_check: npx prettier --check .",
+            "format_write: npx prettier --write .",
+        ],
+    ),
+    "a Cargo workspace": (
+        {"Cargo.toml": "[workspace]\n", "crates/a/Cargo.toml": ""},
+        [
+            "test: cargo test --workspace",
+            "lint: cargo clippy --workspace --all-targets",
+            "format_check: cargo fmt --all --check",
+            "format_write: cargo fmt --all",
+        ],
+    ),
+    "Go before Make": (
+        {"go.mod": "", "Makefile": "test:\n\tgo test\n"},
+        [*GO, "format_write: go fmt ./..."],
+    ),
+    "CMake before Make": (
+        {
+            "CMakeLists.txt": 'project(Shop C)\noption(SHOP_BUILD_TESTS "Tests" OFF)\n'
+            'option(ENABLE_FUZZ_TESTS "Fuzz" OFF)\noption(BUILD_TESTING "" ON)\nenable_testing()',
+            "Makefile": "test: demo\n",
+            "lib/CMakeLists.txt": "project(lib)\nadd_test(a a)",
+            "lib/Makefile": "test:\n",
+        },
+        [CMAKE.format(" -DSHOP_BUILD_TESTS=ON")],
+    ),
+    "CMake with tests in a folder": (
+        {"CMakeLists.txt": "PROJECT(a)", "tests/CMakeLists.txt": "gtest_discover_tests(a)"},
+        [CMAKE.format("")],
+    ),
+    "a root that runs its members' fixes": (
+        {
+            "package.json": package({"lint": "turbo run lint"}),
+            "a/package.json": package({"lint": "biome check --write"}),
+        },
+        ["lint_fix: npm run lint", "lint_fix in a: npm run lint"],
+    ),
+    "CMake without tests": ({"CMakeLists.txt": "project(a)\n# enable_testing()"}, []),
+    "Make": (
+        {
+            "Makefile": "test: image\nimage:\n\t@docker build .\ncheck all: a\n\t./a\n\n"
+            "lint:\n\tcppcheck .\nfmt:\n\tclang-format -i *.c\nfmt-check:\n\t./check\n"
+        },
+        [
+            "test: make check",
+            "lint: make lint",
+            "format_check: make fmt-check",
+            "format_write: make fmt",
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "commands"), PROJECTS.values(), ids=PROJECTS)
+def test_the_commands_of_a_project(tools, root, files, commands):
+    write(root, files)
+    assert suggested(tools) == commands
+
+
+@pytest.mark.parametrize(
+    ("scripts", "command"),
+    [
+        ({"test": "vitest run"}, "npm test"),
+        ({"test": "tsc && vitest --coverage"}, "npm test -- --run"),
+        ({"test": "react-scripts test"}, "npm test -- --watchAll=false"),
+        ({"test": "jest --watch"}, "npm test -- --watch=false"),
+        ({"test": "ng test"}, "npm test -- --watch=false (note)"),
+        ({"test": "mocha -w", "test:ci": "mocha"}, "npm run test:ci"),
+        ({"test": "npm run a", "a": "npm test; jest --watch", "unit": "jest"}, "npm run unit"),
+        ({"test": "playwright test", "test:unit": "jest"}, "npm run test:unit"),
+        ({"test": "jest", "pretest": "docker compose up", "tests": "jest"}, "npm run tests"),
+        ({"test": "bun test"}, None),
+        ({"test": 'echo "Error: no test specified" && exit 1'}, None),
+    ],
+)
+def test_a_node_test_ends_by_itself_and_needs_no_network(tools, root, scripts, command):
+    write(root, {"package.json": package(scripts)})
+    assert suggested(tools) == ([f"test: {command}"] if command else [])
+
+
+@pytest.mark.parametrize(
+    ("files", "manager", "for_all"),
+    [
+        ({"package.json": package(workspaces=[])}, "npm", "npm test --workspaces --if-present"),
+        ({"pnpm-workspace.yaml": ""}, "pnpm", "pnpm --recursive test"),
+        ({"package.json": package(workspaces=[]), "yarn.lock": ""}, "yarn", None),
+        (
+            {"package.json": package(workspaces=[], packageManager="yarn@4.1.0")},
+            "yarn",
+            "yarn workspaces foreach --all run test",
+        ),
+        ({"package.json": "{}", "yarn.lock": ""}, "npm", None),
+    ],
+)
+def test_a_member_uses_the_manager_of_its_workspace(tools, root, files, manager, for_all):
+    write(root, files | {"packages/a/package.json": package({"test": "jest"})})
+    member = [f"test in packages/a: {manager} test"]
+    assert suggested(tools) == ([f"test: {for_all}"] if for_all else []) + member
+    assert suggested(tools, "packages/a") == member
+
+
+def test_parts_in_folders(tools, root):
+    files = {
+        "pyproject.toml": "[tool.uv.workspace]\n",
+        "backend/pyproject.toml": '[project]\ndependencies = ["flake8"]\n',
+        "backend/tests/test_a.py": "",
+        "frontend/package.json": package({"test": "vitest"}),
+        "frontend/pnpm-lock.yaml": "",
+        ".gitignore": "out/\n",
+    }
+    left_out = ("examples/a", "out", ".cache", "node_modules/a", "a/b/c/d")
+    repository(root, files)
+    write(root, {f"{folder}/go.mod": "" for folder in left_out})
+    repository(root / "nested", {"go.mod": ""})
+    assert suggested(tools) == [
+        "test in backend: python -m pytest",
+        "test in frontend: pnpm test --run",
+        "lint in backend: flake8 .",
+    ]
+    assert tools("workspace_info")["testCommand"] is None
+    assert tools("workspace_info", path="frontend")["testCommand"] == ["pnpm", "test", "--run"]
+
+
+def test_denied_files_suggest_nothing(tools, root):
+    write(root, {"a/go.mod": "", "b/go.mod": "", "c/Makefile": "test:\n", "private": "test:\n"})
+    (root / "Makefile").symlink_to("private")
+    assert {"test: make test", "test in a: go test ./..."} <= set(suggested(tools))
+    write(root, {".c2cignore": "a/\nb/go.mod\nprivate\n"})
+    assert suggested(tools) == ["test in c: make test"]
+
+
+def test_the_text_of_a_manifest_adds_no_option_or_shell_syntax(tools, root):
+    files = {
+        "CMakeLists.txt": 'project(a)\noption($(id)_BUILD_TESTS "" OFF)\ninclude(CTest)',
+        "requirements.txt": "flake8",
+        "tox.ini": "commands = flake8 --output=x $(id) hidden ok",
+        ".c2cignore": "hidden\n",
+    }
+    write(root, files | dict.fromkeys(("--output=x", "$(id)", "hidden", "ok"), ""))
+    assert suggested(tools) == [CMAKE.format(""), "lint: flake8 ok"]
+
+
+def test_many_parts_fit_one_reply_with_the_tests_first(tools, root):
+    scripts = {f"{n}{'x' * 200}": '"' * 500 for n in range(100)}
+    write(root, {f"{n}{'y' * 200}/go.mod": "" for n in range(search.MAX_PART_FOLDERS)})
+    write(root, {"AGENTS.md": "rule\n" * 50_000, "package.json": package(scripts)})
+    info = tools("workspace_info")
+    assert {each["purpose"] for each in info["commands"]} == {"test"}
+    assert "more commands" in info["note"]
+
+
+@pytest.mark.parametrize("limit", ["MAX_PART_FOLDERS", "MAX_LEVEL_FOLDERS"])
+def test_the_search_stops_at_a_number_of_folders(tools, root, monkeypatch, limit):
+    monkeypatch.setattr(search, limit, 2)
+    write(root, {f"{name}/Makefile": "test:\n" for name in "abc"})
+    assert suggested(tools) == ["test in a: make test", "test in b: make test"]
+    assert "more commands" in tools("workspace_info")["note"]
+
+
+def test_the_search_stops_at_a_number_of_bytes(tools, root):
+    count = source_folder.MAX_READ_BYTES // source_folder.MAX_MANIFEST_BYTES
+    large = "test:\n" + "#" * source_folder.MAX_MANIFEST_BYTES
+    write(root, {f"{n}/Makefile": large for n in range(count + 2)})
+    assert len(suggested(tools)) == count
+    assert "more commands" in tools("workspace_info")["note"]
+
+
+def test_a_manifest_is_found_in_a_folder_that_is_too_large_to_list(tools, root, monkeypatch):
+    monkeypatch.setattr(source_folder, "MAX_FOLDER_ENTRIES", 1)
+    write(root, {"Makefile": "test:\n", "go.mod": "", **dict.fromkeys("abcdefgh", "")})
+    assert suggested(tools)[:3] == GO
