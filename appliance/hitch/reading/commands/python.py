@@ -117,10 +117,10 @@ class _PythonProject:
             return []
         for name in ("mypy.ini", ".mypy.ini", "setup.cfg"):
             section = folder.text(name).partition("[mypy]")[2].partition("\n[")[0]
-            if re.search(rf"^(?:{'|'.join(keys)}) *[=:]", section, re.M):
+            if re.search(rf"^(?:{'|'.join(keys)}) *[=:]", section, re.M | re.I):
                 return []
-        name = table(folder.pyproject, "project").get("name")
-        package = name.replace("-", "_") if isinstance(name, str) else ""
+        project = table(folder.pyproject, "project").get("name")
+        package = project.replace("-", "_") if isinstance(project, str) else ""
         default = next((each for each in ("src", package) if self._is_target(each)), ".")
         return self._find_targets("mypy", default)
 
