@@ -1,4 +1,4 @@
-"""Every way to a file agrees with the mask on whether it is denied."""
+"""Every way to a file agrees with the scan on whether it is denied."""
 
 import re
 

@@ -46,9 +46,9 @@ def require_room(folder: int, size: int) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def size_of(folder: Path) -> int:
-    """Returns a tree's bytes on disk. A tree with an unreadable part counts as over any limit."""
+def size_of(folder: Path, skips_unreadable: bool = False) -> int:
+    """Returns a tree's bytes on disk. By default, an unreadable part counts as over any limit."""
     du = subprocess.run(["du", "-sk", folder], capture_output=True, env={"PATH": "/usr/bin:/bin"})
-    if b"Permission denied" in du.stderr:
+    if b"Permission denied" in du.stderr and not skips_unreadable:
         return sys.maxsize
     return int(du.stdout.partition(b"\t")[0] or 0) * 1024
