@@ -136,7 +136,10 @@ PROJECTS = {
         },
         ["lint_fix: npm run lint", "lint_fix in a: npm run lint"],
     ),
-    "CMake without tests": ({"CMakeLists.txt": "project(a)\n# enable_testing()"}, []),
+    "CMake without tests": (
+        {"CMakeLists.txt": "project(a)\n# enable_testing()", "tests/test_a.py": ""},
+        [],
+    ),
     "Make": (
         {
             "Makefile": "test: image\nimage:\n\t@docker build .\ncheck all: a\n\t./a\n\n"

@@ -83,8 +83,10 @@ def _suggest_fallback_test(
     top: SourceFolder, tests_below: list[SuggestedCommand]
 ) -> Iterator[SuggestedCommand]:
     yield from node.suggest_workspace_test(top, tests_below)
-    # Python's tests may be anywhere in a package, and the default image has pytest.
-    if (top.has(*python.PYTHON_MANIFESTS) and not tests_below) or python.has_python_tests(top):
+    # A package's tests may be anywhere in it. A C project's Python tests need its build first.
+    is_package = top.has(*python.PYTHON_MANIFESTS) and not tests_below
+    is_c = top.has("CMakeLists.txt", "configure.ac", "meson.build")
+    if is_package or (python.has_python_tests(top) and not is_c):
         yield suggest(top, CommandPurpose.TEST, *python.PYTEST)
 
 
