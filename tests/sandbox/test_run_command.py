@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from hitch.common.errors import Code, HitchError
+from hitch.gate import apply
 from hitch.sandbox.backend import ExitStatus
 from hitch.sandbox.request import CommandRequest
 from sandbox.fake_backend import FakeBackend, answer_probe
@@ -117,6 +118,12 @@ def test_neither_changes_nor_output_are_kept(run, backend, root, exit_code, argu
     result = run(writes({"a.txt": b"x", "dist/out.js": b"x"}, exit_code), **arguments)
     assert reasons(result) == {"a.txt": reason}
     assert (snapshot(root), backend.build_output) == (before, {})
+
+
+def test_output_is_not_kept_when_the_gate_refuses_the_rest(run, backend, monkeypatch):
+    monkeypatch.setattr(apply, "MAX_CHANGES", 1)
+    result = run(writes(dict.fromkeys(["a.txt", "b.txt", "dist/out.js"], b"x")))
+    assert (set(reasons(result).values()), backend.build_output) == ({"too large"}, {})
 
 
 def test_a_job_takes_input_and_writes_nothing_when_stopped(run, tools, root):

@@ -20,7 +20,7 @@ from hitch.gate.apply import Gate
 from hitch.gate.approvals.proposals import Approval
 from hitch.gate.approvals.store import ApprovalStore
 from hitch.gate.approvals.writes import hold_changes
-from hitch.gate.journal import JournalRecord
+from hitch.gate.journal import Journal, JournalRecord
 from hitch.gate.review import review_changes
 from hitch.git.hidden_files import open_workspace
 from hitch.git.ignore import find_ignored
@@ -119,49 +119,94 @@ def apply_changes(
     With `withhold_all` it writes nothing, and lists every change as withheld. Without `approvals`
     it asks nobody.
     """
-    git_hint = git.advice
     if not (untrusted or git.lost_state):
-        return AppliedChanges(git_hint=git_hint)
-    workspace = request.workspace
+        return AppliedChanges(git_hint=git.advice)
     with gate.exclusive():
-        found = classify_changes(workspace, scan, untrusted)
-        review = review_changes(workspace, found.changes)
-        withheld = found.withheld | {
-            str(each.change.path): WithholdReason.of(each.error) for each in review.refused
-        }
-        passed, owners_work = review.passed, list[Change]()
-        if not withhold_all and git.lost_state:
-            withhold_all, git_hint = WithholdReason.GIT, git.lost_state
-            # .git itself is listed, so that the list is never empty.
-            repository = scan.project.prefix + git.lost_root
-            others = [path for path in withheld if not path.startswith(f"{repository}/")]
-            withheld = dict.fromkeys([repository, *others], WithholdReason.GIT)
-        if not withhold_all and (owners_work := git.find_held(request, gate.journal, passed)):
-            git_hint = GitHint.OWNERS_WORK
-            waiting = {str(change.path): WithholdReason.GIT for change in owners_work}
-            passed = [change for change in passed if str(change.path) not in waiting]
-            withheld |= waiting
-        keeps_build_output = not withhold_all
-        passed = _without_empty_folders(passed, [*withheld, *_list_paths(scan, found.build_output)])
-        record = None
-        try:
-            if passed and not withhold_all:
-                record = gate.apply(workspace, passed, _summary(request))
-        except HitchError as error:
-            if error.code not in (Code.TOO_LARGE, Code.CONFLICT):
-                raise
-            withhold_all = WithholdReason.of(error)
+        found = classify_changes(request.workspace, scan, untrusted)
+        plan = _plan_write(request.workspace, found, git.advice, withhold_all)
+        if not plan.withhold_all:
+            _obey_git_guard(plan, git, request, gate.journal)
+        not_written = [*plan.withheld, *_list_paths(scan, found.build_output)]
+        plan.to_write = _without_empty_folders(plan.to_write, not_written)
+        record = _write(gate, request, plan)
         applied = AppliedChanges(
-            record, withheld, found.build_output, keeps_build_output, found.touched, git_hint
+            record,
+            plan.withheld,
+            found.build_output,
+            keeps_build_output=not plan.withhold_all,
+            touched=found.touched,
+            git_hint=plan.git_hint,
         )
-        protected = [r.change for r in review.refused if r.error.code is Code.PROTECTED_PATH]
-        held = [*protected, *found.conflicts, *owners_work]
-        if held and approvals and not withhold_all:
-            applied = _ask_owner(approvals, request, held, applied)
-    if withhold_all:
-        withheld |= {str(change.path): withhold_all for change in passed}
-    implied = set(folders_above(withheld))
-    return replace(applied, withheld={p: why for p, why in withheld.items() if p not in implied})
+        if plan.to_ask and approvals and not plan.withhold_all:
+            applied = _ask_owner(approvals, request, plan.to_ask, applied)
+    return replace(applied, withheld=plan.list_withheld())
+
+
+@dataclass
+class _WritePlan:
+    to_write: list[Change]
+    # By path from the workspace's root.
+    withheld: dict[str, WithholdReason]
+    # The withheld changes that the owner may still approve.
+    to_ask: list[Change]
+    # Why not even `to_write` is written.
+    withhold_all: WithholdReason | None
+    git_hint: GitHint | None
+
+    def list_withheld(self) -> dict[str, WithholdReason]:
+        """Returns all that was not written, without the folders above other such paths."""
+        withheld = dict(self.withheld)
+        if self.withhold_all:
+            withheld |= {str(change.path): self.withhold_all for change in self.to_write}
+        implied = set(folders_above(withheld))
+        return {path: reason for path, reason in withheld.items() if path not in implied}
+
+
+def _plan_write(
+    workspace: Workspace,
+    found: ClassifiedChanges,
+    git_hint: GitHint | None,
+    withhold_all: WithholdReason | None,
+) -> _WritePlan:
+    """Sets aside what policy refuses, since the gate would refuse the whole changeset for it."""
+    review = review_changes(workspace, found.changes)
+    refused = {str(each.change.path): WithholdReason.of(each.error) for each in review.refused}
+    protected = [each.change for each in review.refused if each.error.code is Code.PROTECTED_PATH]
+    to_ask = [*protected, *found.conflicts]
+    return _WritePlan(review.passed, found.withheld | refused, to_ask, withhold_all, git_hint)
+
+
+def _obey_git_guard(
+    plan: _WritePlan, git: GitOutcome, request: CommandRequest, journal: Journal
+) -> None:
+    """Withholds everything if the command left a commit, a stash or another branch behind.
+
+    Otherwise it sets aside the changes by which git may have discarded uncommitted work.
+    """
+    if git.lost_state:
+        plan.withhold_all, plan.git_hint = WithholdReason.GIT, git.lost_state
+        # .git itself is listed, so that the list is never empty.
+        repository = request.project.prefix + git.lost_root
+        others = [path for path in plan.withheld if not path.startswith(f"{repository}/")]
+        plan.withheld = dict.fromkeys([repository, *others], WithholdReason.GIT)
+    elif owners_work := git.find_held(request, journal, plan.to_write):
+        waiting = {str(change.path): WithholdReason.GIT for change in owners_work}
+        plan.to_write = [change for change in plan.to_write if str(change.path) not in waiting]
+        plan.withheld |= waiting
+        plan.to_ask += owners_work
+        plan.git_hint = GitHint.OWNERS_WORK
+
+
+def _write(gate: Gate, request: CommandRequest, plan: _WritePlan) -> JournalRecord | None:
+    if plan.withhold_all or not plan.to_write:
+        return None
+    try:
+        return gate.apply(request.workspace, plan.to_write, _summary(request))
+    except HitchError as error:
+        if error.code not in (Code.TOO_LARGE, Code.CONFLICT):
+            raise
+        plan.withhold_all = WithholdReason.of(error)
+        return None
 
 
 def classify_changes(

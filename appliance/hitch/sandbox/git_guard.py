@@ -3,7 +3,8 @@
 A command's repository is thrown away, but its files are written back. So changes are withheld, for
 the reason `git`, by two rules:
 
-1. If the files belong to a state of the repository that is lost, nothing is written.
+1. If the command ends with another commit checked out, or with a new commit or stash, nothing is
+   written. Its files would make sense only with that repository.
 2. If git could have discarded the owner's uncommitted work, a change to it waits for the owner.
 
 The refs are read as data. Git is never run on what a command wrote.
