@@ -30,6 +30,7 @@ _EXIT_CODES = {Code.INVALID_ARGUMENTS: 2, Code.INTERRUPTED: 130}
 _COMMANDS = {
     "up": ["up"],
     "run": ["run"],
+    "forward": ["forward"],
     "service": ["stop", "off", "restart", "status", "logs"],
     "access": ["pair", "clients", "token", "pause", "resume", "console", "mcp"],
     "review": ["approvals", "approve", "reject", "changes", "undo"],

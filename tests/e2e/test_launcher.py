@@ -127,6 +127,23 @@ print(json.dumps([*seen, is_alive(other), is_alive(second)]))
     assert in_bridge(instance, code) == [False, True, True, False, True]
 
 
+def test_only_a_leased_and_living_sandbox_can_be_joined(instance):
+    code = """
+def is_joined(slot):
+    try:
+        LeaseSource(leases_ahead=False).take_beside(4, slot).close()
+    except HitchError:
+        return False
+    return True
+
+lease = lease_sandbox(5)
+seen = [is_joined("0" * 16), is_joined(lease.slot.name)]
+lease.kill()
+print(json.dumps([*seen, is_joined(lease.slot.name)]))
+"""
+    assert in_bridge(instance, code) == [False, True, False]
+
+
 def test_sandboxes_wait_only_for_the_most_recently_used_copies(instance):
     in_bridge(instance, f"for n in range({COPIES}): lease_sandbox(n).kill()\nprint(0)")
     recent = [copy_volume(instance.id, str(n)) for n in range(COPIES)][-RECENT_COPIES:]

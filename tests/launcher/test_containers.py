@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from hitch.launcher.containers.browser import browser_spec
-from hitch.launcher.containers.sandbox import preview_spec, sandbox_spec
+from hitch.launcher.containers.sandbox import preview_spec, relay_spec, sandbox_spec, share_loopback
 from hitch.launcher.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.launcher.containers.spec import INSTANCE_LABEL, MB, Mount
 from hitch.launcher.protocol import LeaseRequest
@@ -25,7 +25,9 @@ SETTINGS = Settings(
     policy=builtin_policy("strict"),
 )
 OWN_FILES = (Mount("bind", "/io", "/hitch/io", read_only=True),)
-each_role = pytest.mark.parametrize("role", ["bridge", "launcher", "sandbox", "browser", "preview"])
+each_role = pytest.mark.parametrize(
+    "role", ["bridge", "launcher", "sandbox", "browser", "preview", "relay"]
+)
 
 
 def config(role):
@@ -33,6 +35,8 @@ def config(role):
         return browser_spec("one", "image", "1234:1234", "https://site", "beef").engine_config()
     if role == "preview":
         return preview_spec(SETTINGS, "image", "1234:1234", "job", OWN_FILES).engine_config()
+    if role == "relay":
+        return relay_spec(SETTINGS, "image", "1234:1234", "job", 8000).engine_config()
     if role == "sandbox":
         return sandbox_spec(SETTINGS, "1234:1234", 2, OWN_FILES).engine_config()
     deployment = Deployment(
@@ -123,6 +127,25 @@ def test_no_network(role):
     assert (host(role)["NetworkMode"], host(role)["PortBindings"]) == ("none", {})
 
 
+def test_a_connected_sandbox_differs_only_in_its_network():
+    joined = share_loopback(sandbox_spec(SETTINGS, "1234:1234", 2, OWN_FILES), "job")
+    expected = host("sandbox") | {"NetworkMode": "container:job"}
+    assert joined.engine_config()["HostConfig"] == expected
+
+
+def test_the_relay_has_only_the_jobs_loopback():
+    given = host("relay")
+    assert (given["NetworkMode"], given["PortBindings"]) == ("container:job", {})
+    assert given["Mounts"] == config("relay")["Env"] == []
+
+
+@pytest.mark.parametrize("name", ["host", "bridge", "container:other", "f" * 64])
+def test_a_loopback_is_named_only_by_a_slot(name):
+    assert LeaseRequest.model_validate({"copy_number": 1, "beside": "f" * 16}).beside
+    with pytest.raises(ValidationError, match="beside"):
+        LeaseRequest.model_validate({"copy_number": 1, "beside": name})
+
+
 def test_a_sandbox_has_nothing_of_the_host(monkeypatch):
     monkeypatch.setenv("LANG", SECRET)
     monkeypatch.setenv("API_KEY", SECRET)
@@ -149,7 +172,7 @@ def test_a_sandbox_takes_its_limits_from_policy():
 
 
 @pytest.mark.parametrize("key", ["image", "mounts", "privileged", "workspace", "project"])
-def test_a_request_has_no_field_but_a_copys_number(key):
+def test_a_request_names_no_image_mount_or_flag(key):
     assert LeaseRequest.model_validate({"copy_number": 1}).copy_number == 1
     with pytest.raises(ValidationError, match=key):
         LeaseRequest.model_validate({"copy_number": 1, key: "x"})

@@ -30,6 +30,7 @@ from hitch.workspace.scanning import Scanner
 
 class FakeBackend:
     kind = "container"
+    can_share_loopback = True
 
     def __init__(self, folder):
         self.scratch_folder, self.probe_folder = folder / "scratch", folder / "probe"
@@ -57,9 +58,13 @@ class FakeSandbox:
     def __init__(self, backend, spec):
         self.backend, self.spec = backend, spec
         self.is_lost = self.is_removed = False
+        self.slot = str(len(backend.sandboxes))
+        # What a program that listens on each port answers.
+        self.loopback = backend.sandboxes[int(spec.beside)].loopback if spec.beside else {}
         self._fill(self._scan_project())
 
     def start(self, process):
+        process.controls.slot = self.slot
         return FakeProcess(self, process)
 
     def send_updates(self):

@@ -20,7 +20,7 @@ from hitch.common.values import Value
 KEPT_ARGUMENTS = frozenset(
     {"workspace", "path", "paths", "newPath", "cwd", "glob", "query", "ref", "mode", "action"}
     | {"command", "verify", "code", "url", "agent", "harness", "remote", "branch"}
-    | {"machine", "tool", "search", "blame"}
+    | {"machine", "tool", "search", "blame", "connect_to"}
     | {"id", "job_id", "session_id", "change_id", "approval_id", "expectedSha256"}
 )
 

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import Field
 
 from hitch.common.locations import COPIES, HAS_ENGINE, LAUNCHER, LAYERS
-from hitch.common.values import Value
+from hitch.common.values import Omissible, Value
 from hitch.policy.schema import SandboxPolicy
 
 # A socket's path holds about 100 bytes, and a state folder's may be longer. So with no engine the
@@ -54,6 +54,8 @@ class LeaseRequest(Value):
     """All that the bridge may choose: never an image, a path or a flag."""
 
     copy_number: int = Field(ge=0, strict=True)
+    # The slot of a leased sandbox, whose loopback the new one gets in place of its own.
+    beside: Omissible[HexName] = None
 
 
 class Lease(Value):

@@ -75,7 +75,15 @@ class _LauncherConnection(StreamRequestHandler):
         server, number = self.server, request.copy_number
         if number >= len(server.copies):
             raise LaunchRefused("there is no such working copy")
-        copy, sandbox = server.copies[number], server.pool.take(number)
+        if request.beside is None:
+            self._serve_lease(number, server.pool.take(number))
+        else:
+            # A network is chosen when a container is made, so no waiting sandbox will do.
+            with server.leases.joined(request.beside) as beside:
+                self._serve_lease(number, server.backend.start(number, beside))
+
+    def _serve_lease(self, number: int, sandbox: StartedSandbox) -> None:
+        server, copy = self.server, self.server.copies[number]
         try:
             copy.replace(sandbox)
             with server.leases.held(sandbox), suppress(ConnectionError):
@@ -90,6 +98,7 @@ class _LauncherConnection(StreamRequestHandler):
                     is_kill = self.rfile.readline(len(KILL)) == KILL
             copy.kill(sandbox)
         finally:
+            server.leases.wait_until_alone(sandbox)
             server.backend.remove(sandbox)
 
     def _send_lease(self, sandbox: StartedSandbox) -> None:
@@ -145,34 +154,45 @@ class _CopyUser:
 
 
 class Leases:
-    """The sandboxes that the bridge holds now, and the connections that must end with each."""
+    """The sandboxes that the bridge holds now, and the containers that have joined each."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._held: dict[str, tuple[StartedSandbox, set[socket.socket]]] = {}
+        self._changed = threading.Condition()
+        self._held: dict[str, StartedSandbox] = {}
+        # For each container that has joined: the slot, and any connection that ends with its lease.
+        self._joined: list[tuple[str, socket.socket | None]] = []
 
     @contextmanager
     def held(self, sandbox: StartedSandbox) -> Iterator[None]:
-        with self._lock:
-            self._held[sandbox.slot.name] = (sandbox, set())
+        with self._changed:
+            self._held[sandbox.slot.name] = sandbox
         try:
             yield
         finally:
-            with self._lock:
-                for connection in self._held.pop(sandbox.slot.name)[1]:
-                    with suppress(OSError):
-                        connection.shutdown(socket.SHUT_RDWR)
+            with self._changed:
+                del self._held[sandbox.slot.name]
+                for slot, connection in self._joined:
+                    if connection and slot == sandbox.slot.name:
+                        with suppress(OSError):
+                            connection.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
-    def joined(self, slot: str, connection: socket.socket) -> Iterator[StartedSandbox]:
+    def joined(
+        self, slot: str, connection: socket.socket | None = None
+    ) -> Iterator[StartedSandbox]:
         """Yields a leased sandbox, and shuts `connection` when that lease ends."""
-        with self._lock:
-            if slot not in self._held:
+        with self._changed:
+            if not (sandbox := self._held.get(slot)):
                 raise LaunchRefused("that sandbox is not leased")
-            sandbox, connections = self._held[slot]
-            connections.add(connection)
+            self._joined.append((slot, connection))
         try:
             yield sandbox
         finally:
-            with self._lock:
-                connections.remove(connection)
+            with self._changed:
+                self._joined.remove((slot, connection))
+                self._changed.notify_all()
+
+    def wait_until_alone(self, sandbox: StartedSandbox) -> None:
+        """Waits until no container has its network, since an engine may not remove it before."""
+        with self._changed:
+            self._changed.wait_for(lambda: sandbox.slot.name not in dict(self._joined))

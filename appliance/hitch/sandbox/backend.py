@@ -6,8 +6,9 @@ what these methods send it. A back end must guarantee the following.
 1. Files. A sandbox holds a copy of the files that a scan has permitted, the filtered repository,
    the project's dependencies and its build output. A hidden file is never in it, whatever the owner
    makes or renames while it runs.
-2. Isolation. A process has no network but its own loopback, no privilege, and nothing of the
-   host's environment. It runs as the owner, within the limits of the policy.
+2. Isolation. A process has no network but a loopback, no privilege, and nothing of the host's
+   environment. It runs as the owner, within the limits of the policy. The loopback is its own,
+   unless `SandboxSpec.beside` names a sandbox to share one with. The two share nothing else.
 3. No writes. A back end never writes to a workspace. What it reads out of a sandbox is untrusted,
    and only the gate may apply it.
 4. Single use. A sandbox runs one process. It is destroyed, with everything that the process
@@ -50,6 +51,8 @@ class SandboxBackend(Protocol):
 
     # What isolates a process. It decides which limits the probe expects to find.
     kind: Literal["container", "bubblewrap"]
+    # Whether `open` takes `SandboxSpec.beside`.
+    can_share_loopback: bool
     # A folder for the bridge's large temporary files, which `start` empties.
     scratch_folder: Path
     # A folder that can be opened as a project although it is no workspace, for the probe's files.
@@ -154,6 +157,9 @@ class SandboxSpec:
     is_session: bool = False
     # Whether other commands are likely to run beside it.
     is_long_lived: bool = False
+    # The `ProcessControls.slot` of an open sandbox, whose loopback this one shares. It goes on
+    # running, and keeps the loopback, when that sandbox is destroyed.
+    beside: str | None = None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from hitch.sandbox.backend import (
 )
 from hitch.sandbox.jobs.freshness import can_join
 from hitch.sandbox.jobs.job import Job, JobFailure, JobRecord, JobStatus
+from hitch.sandbox.jobs.loopback import JobLoopbacks
 from hitch.sandbox.jobs.store import JobRegistry
 from hitch.sandbox.jobs.testing import detect_tests, runner_summary
 from hitch.sandbox.output import CommandOutput
@@ -75,6 +76,10 @@ class CommandService:
         self._probe_lock = threading.Lock()
         self._isolation: IsolationReport | None = None
 
+    @property
+    def loopbacks(self) -> JobLoopbacks:
+        return JobLoopbacks(self._jobs, self.runner.backend, self._queue.is_waiting)
+
     def submit(
         self,
         request: CommandRequest,
@@ -117,6 +122,7 @@ class CommandService:
         cleanup: Callable[[], object] = lambda: None,
     ) -> Job:
         self.require_sandbox()
+        self.loopbacks.check(request)
         self._queue.require_room()
         controls = ProcessControls(request.stdin, request.interactive)
         job = Job(new_job_record(request), CommandOutput(), controls, call_digest)
@@ -158,13 +164,18 @@ class CommandService:
         self, job: Job, request: CommandRequest, on_finish: OnFinish | None
     ) -> dict[str, Any]:
         """Returns the fields that the command's end sets in the job's record."""
+        beside = None
+        if request.connect_to and not job.controls.is_stopped:
+            beside = self.loopbacks.wait_for_sandbox(self.loopbacks.find(request))
         if job.controls.is_stopped:
             ending, report, written = ExitStatus(None), report_never_started(), None
         else:
             self._require_isolation()
-            outcome = self.runner.run(request, job.output, job.controls)
+            outcome = self.runner.run(request, job.output, job.controls, beside)
             ending, written = outcome.ending, outcome.changes.record
             report = report_finished(request, job.output, outcome)
+            if report.exit_code:
+                report = self.loopbacks.add_hint(job, request, report)
         printed = f"{report.stdout}\n{report.stderr}"
         return {
             "status": _job_status(report),
@@ -177,6 +188,8 @@ class CommandService:
     def _audit_end(self, request: CommandRequest, job: JobRecord) -> None:
         """Gives the job's end its own audit record, since its call may have returned long ago."""
         details: dict[str, Any] = {"jobId": job.id, "command": request.argv, "status": job.status}
+        if request.connect_to:
+            details["connectTo"] = request.connect_to
         if report := job.report:
             details |= report.model_dump(include={"exit_code", "withheld"})
         self.audit_log.record(
@@ -304,6 +317,10 @@ class _JobQueue:
         with self._lock:
             self._waiting[job_id] = work
             self._start_next()
+
+    def is_waiting(self, job_id: str) -> bool:
+        with self._lock:
+            return job_id in self._waiting
 
     def withdraw(self, job_id: str) -> Callable[[], None] | None:
         """Takes a job out of the queue and returns its work, unless it has started."""

@@ -113,6 +113,14 @@ class LeaseSource:
             lease.close()
         return _request_lease(copy)
 
+    def take_beside(self, copy: int, slot: str) -> LeasedSandbox:
+        """Like `take`, but the sandbox is started now, on the loopback of the one in `slot`."""
+        with self._lock:
+            unused = self._ahead.pop(copy, None)
+        if unused:
+            unused.close()
+        return _request_lease(copy, slot)
+
     def lease_ahead(self, copy: int) -> None:
         """Call it only while holding the working copy, with no command in it."""
         if self._leases_ahead:
@@ -128,13 +136,14 @@ def is_launcher_up() -> bool:
         return connection.connect_ex(str(SOCKET)) == 0
 
 
-def _request_lease(copy: int) -> LeasedSandbox:
+def _request_lease(copy: int, beside: str | None = None) -> LeasedSandbox:
+    request = LeaseRequest(copy_number=copy, beside=beside)
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         try:
             connection.settimeout(ANSWER_SECONDS)
             connection.connect(str(SOCKET))
-            connection.sendall(LeaseRequest(copy_number=copy).model_dump_json().encode() + b"\n")
+            connection.sendall(request.model_dump_json().encode() + b"\n")
             message, descriptors, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 1)
             answer = _ANSWER.validate_json(message)
         except (OSError, ValueError) as error:

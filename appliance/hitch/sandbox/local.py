@@ -52,6 +52,7 @@ log = logging.getLogger("hitch.sandbox")
 
 class LocalBackend:
     kind: Literal["container", "bubblewrap"] = "container" if HAS_ENGINE else "bubblewrap"
+    can_share_loopback = HAS_ENGINE
     scratch_folder = SCRATCH
     probe_folder = PROBE
 
@@ -80,7 +81,10 @@ class LocalBackend:
     def open(self, spec: SandboxSpec) -> Iterator[Sandbox]:
         held = self._copies.take(spec.workspace, spec.project)
         try:
-            lease = self._leases.take(held.number)
+            if spec.beside:
+                lease = self._leases.take_beside(held.number, spec.beside)
+            else:
+                lease = self._leases.take(held.number)
         except BaseException:
             self._copies.give_back(held)
             raise

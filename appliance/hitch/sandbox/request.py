@@ -13,9 +13,6 @@ from hitch.workspace.projects import is_home, project_of
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
-_NETWORK_CLIENTS = frozenset(
-    ["curl", "wget", "nc", "ncat", "netcat", "ssh", "scp", "sftp", "telnet", "ftp"]
-)
 _PRIVILEGE = frozenset({"sudo", "su", "doas"})
 _GIT_NETWORK = frozenset({"push", "fetch", "pull", "clone", "ls-remote"})
 _PROJECTS_NAMED = 30
@@ -39,6 +36,8 @@ class CommandRequest:
     identity: Identity = OWNER_IDENTITY
     # Shown with the job's record.
     notes: str | None = None
+    # The id of a running job, whose loopback the command shares. It is not checked yet.
+    connect_to: str | None = None
 
     @property
     def requester(self) -> Requester:
@@ -68,7 +67,7 @@ class CommandRequest:
 def _refuse_hopeless(argv: tuple[str, ...]) -> None:
     """Saves the model a confusing failure. This is no boundary: the sandbox is."""
     program = PurePosixPath(argv[0]).name
-    if program in _NETWORK_CLIENTS or (program == "git" and _GIT_NETWORK & set(argv[1:2])):
+    if program == "git" and _GIT_NETWORK & set(argv[1:2]):
         message = f"{program} needs a network, and commands have none."
         raise HitchError(Code.COMMAND_DENIED, message, _NO_NETWORK_HINT)
     if program in _PRIVILEGE:

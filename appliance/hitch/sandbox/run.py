@@ -53,10 +53,19 @@ class CommandRunner:
     approvals: ApprovalStore | None
 
     def run(
-        self, request: CommandRequest, output: CommandOutput, controls: ProcessControls
+        self,
+        request: CommandRequest,
+        output: CommandOutput,
+        controls: ProcessControls,
+        beside: str | None = None,
     ) -> CommandOutcome:
+        """`beside` is the sandbox of the job that the request connects to."""
         spec = SandboxSpec(
-            request.workspace, request.project, request.tree, is_long_lived=request.interactive
+            request.workspace,
+            request.project,
+            request.tree,
+            is_long_lived=request.interactive,
+            beside=beside,
         )
         cwd, timeout = request.cwd_in_project, request.timeout_ms / 1000
         try:

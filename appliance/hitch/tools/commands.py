@@ -53,6 +53,7 @@ class RunCommandArguments(Arguments):
     wait_ms: Wait = DEFAULT_WAIT_MS
     keep_changes: bool = True
     interactive: bool | None = None
+    connect_to: str | None = Field(None, min_length=1, max_length=64)
 
     @field_validator("command", mode="before")
     @classmethod
@@ -103,7 +104,8 @@ def run_command(call: Call, arguments: RunCommandArguments) -> Awaitable[ToolRep
     network and no secrets. There, /workspace is the project around cwd; other tools take paths
     from the workspace's root. Files that it changes are then written to the workspace, except
     git-ignored ones and those in `withheld`. After wait_ms it goes on as a job (see read_job) until
-    timeout_ms. interactive keeps stdin open for control_job."""
+    timeout_ms. interactive keeps stdin open for control_job. connect_to=JOB_ID shares that running
+    job's localhost."""
     request = CommandRequest(
         call.workspace,
         resolve_path(call.top, arguments.cwd),
@@ -113,6 +115,7 @@ def run_command(call: Call, arguments: RunCommandArguments) -> Awaitable[ToolRep
         arguments.keep_changes,
         interactive=arguments.keeps_stdin_open,
         identity=call.caller.identity,
+        connect_to=arguments.connect_to,
     )
     commands = call.services.commands
     if call.caller.is_nested or not call.caller.is_remote:

@@ -30,6 +30,10 @@ def run(
     stdin: Annotated[
         bool, Option("--stdin", help="Pass hitch's standard input to the command.")
     ] = False,
+    connect_to: Annotated[
+        str | None,
+        Option(metavar="JOB", help="Share the localhost of this running job, to reach its server."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a command in a sandbox, exactly as the model would.
@@ -42,6 +46,7 @@ def run(
       hitch run -- pytest -q
       hitch run -w api --timeout 300 -- make check
       echo 'print(6 * 7)' | hitch run --stdin -- python
+      hitch run --connect-to job_3f9c2a71b0de -- curl -s localhost:8000
     """
     from hitch_cli.admin.jobs import run_and_follow
     from hitch_cli.admin.workspaces import command_target
@@ -52,6 +57,8 @@ def run(
     arguments: dict[str, object] = {"command": command, **command_target(stack.instance, workspace)}
     if timeout:
         arguments["timeout_ms"] = timeout * 1000
+    if connect_to is not None:
+        arguments["connect_to"] = connect_to
     if stdin:
         arguments["stdin"] = _read_stdin()
     if as_json:

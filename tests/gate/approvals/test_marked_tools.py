@@ -37,6 +37,14 @@ def test_the_owner_is_not_asked(asking):
     assert "first" in asking.tools("read_file", path="a")["content"]
 
 
+def test_an_approved_command_cannot_be_aimed_at_another_job(asking):
+    name = asking.tools.error("run_command", command=["true"], connect_to="job_1")["approvalId"]
+    assert "connect_to: job_1" in asking.shown(name)["lines"]
+    asking.approve(name)
+    other = asking.tools.error("run_command", command=["true"], connect_to="job_2")
+    assert other["error"] == "APPROVAL_REQUIRED"
+
+
 def test_the_argv_is_shown_word_by_word(asking):
     command = ["sh", "-c", "true\ncwd: x\x1b", ""]
     name = asking.tools.error("run_command", command=command, stdin="in")["approvalId"]

@@ -1,4 +1,4 @@
-"""Admin routes that list, show and stop jobs, and that store a local agent's report as a job."""
+"""Admin routes that list, show, stop and forward jobs, and store a local agent's report as one."""
 
 import secrets
 import time
@@ -11,6 +11,7 @@ from hitch.audit.records import AuditKind
 from hitch.bridge.admin.history import escaped_json
 from hitch.common import replies
 from hitch.common.callers import OWNER_IDENTITY
+from hitch.common.values import Value
 from hitch.sandbox.backend import ProcessControls
 from hitch.sandbox.commands import COMMAND_CHARS
 from hitch.sandbox.jobs.agent_report import AgentReport
@@ -24,6 +25,12 @@ from hitch.workspace.registry import Workspace
 
 MAX_LISTED = 40
 SHOWN_BYTES = 64 * 1024
+
+
+class ForwardRequest(Value):
+    job_id: str
+    port: int
+    local_port: int
 
 
 def job_routes(services: Services) -> APIRouter:
@@ -73,6 +80,17 @@ def job_routes(services: Services) -> APIRouter:
             services.audit.record(AuditKind.JOB, workspace=workspace, details=details)
             services.commands.stop(job)
         return {"wasRunning": was_running}
+
+    @routes.post("/forward")
+    def forward(request: ForwardRequest) -> dict[str, str]:
+        """Records that the owner opens a job's port, and names the sandbox for `hitch forward`."""
+        loopbacks = services.commands.loopbacks
+        job = loopbacks.find_for_owner(request.job_id)
+        slot = loopbacks.wait_for_sandbox(job)
+        workspace = services.workspaces.select(job.record.workspace)
+        details = {"action": "forward", **request.model_dump()}
+        services.audit.record(AuditKind.JOB, workspace=workspace, details=details)
+        return {"slot": slot}
 
     @routes.post("/records")
     def record(report: AgentReport) -> dict[str, str]:

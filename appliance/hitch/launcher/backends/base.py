@@ -16,8 +16,11 @@ class LaunchRefused(Exception):
 
 
 class LauncherBackend(Protocol):
-    def start(self, copy: int) -> "StartedSandbox":
-        """Returns a sandbox whose shell waits for its command. A failure leaves nothing behind."""
+    def start(self, copy: int, beside: "StartedSandbox | None" = None) -> "StartedSandbox":
+        """Returns a sandbox whose shell waits for its command. A failure leaves nothing behind.
+
+        It shares the loopback of `beside` and nothing else, or the back end refuses.
+        """
 
     def kill(self, sandbox: "StartedSandbox") -> None:
         """Returns once every process in the sandbox is dead, or raises OSError.

@@ -24,8 +24,10 @@ from hitch.launcher.containers.sandbox import (
     PREVIEW_ANSWERS,
     PREVIEW_REQUESTS,
     preview_spec,
+    sandbox_name,
     sandbox_spec,
     setup_spec,
+    share_loopback,
 )
 from hitch.launcher.containers.services import ENGINE_SOCKET, resource_name
 from hitch.launcher.containers.spec import INSTANCE_LABEL, LAUNCHED_ROLES, ROLE_LABEL, Mount
@@ -71,16 +73,22 @@ class EngineBackend:
         written = system_files.write_system_files(LAUNCHER / "system", files)
         self._system_files = [self._mount(file, place) for place, file in written.items()]
 
-    def start(self, copy: int) -> StartedSandbox:
+    def start(self, copy: int, beside: StartedSandbox | None = None) -> StartedSandbox:
         sandbox = StartedSandbox("", Slot(secrets.token_hex(8)))
         try:
             make_fifos(sandbox.slot, FIFOS)
             mounts = (self._mount(sandbox.slot.io, IO), *self._system_files)
             spec = sandbox_spec(self._settings, self._user, copy, mounts)
+            spec = replace(spec, name=sandbox_name(self._settings.instance, sandbox.slot.name))
+            if beside:
+                spec = share_loopback(spec, beside.container)
             with _explain_refusal():
                 sandbox = replace(sandbox, container=spec.create(self._engine))
                 self._engine.start(sandbox.container)
             _wait_for_shell(sandbox)
+            # The engine finds a network by a process id, which a dead sandbox may have given up.
+            if beside and not beside.is_waiting():
+                raise LaunchRefused("the job to connect to has ended")
         except BaseException:
             self.remove(sandbox)
             raise
@@ -116,7 +124,7 @@ class EngineBackend:
             self._remove_slot(slot, container)
 
     def sweep(self) -> None:
-        """Removes every sandbox and preview of this instance, and nothing else on the engine.
+        """Removes this instance's sandboxes and what runs beside them, and nothing else.
 
         It raises unless all are dead, since one that lives could read a copy that is used again.
         """

@@ -1,10 +1,12 @@
-"""The container in which one command runs, and the preview browser that can run beside it.
+"""The container in which one command runs, and those that can run beside it on its loopback.
 
 The pages that a preview shows are hostile, so its container holds nothing worth taking.
 """
 
+from dataclasses import replace
+
 from hitch.common.locations import COPIES
-from hitch.launcher.containers.services import PYTHON, copy_mount, list_copy_mounts
+from hitch.launcher.containers.services import PYTHON, copy_mount, list_copy_mounts, resource_name
 from hitch.launcher.containers.spec import ContainerSpec, Mount
 from hitch.policy.settings import Settings
 
@@ -98,6 +100,37 @@ def sandbox_spec(
         processes=limits.processes,
         file_mb=limits.file_mb,
         runtime=limits.runtime,
+    )
+
+
+def sandbox_name(instance: str, slot: str) -> str:
+    """Returns the name of a slot's container, by which `hitch forward` finds it."""
+    return resource_name(instance, f"sandbox-{slot}")
+
+
+def share_loopback(spec: ContainerSpec, sandbox: str) -> ContainerSpec:
+    """Gives `spec` the loopback of the container `sandbox`, which has no other network."""
+    # The host's name comes with the network. Skipping the set-up would make a new loopback.
+    return replace(spec, network=f"container:{sandbox}", skips_network_setup=False, hostname=None)
+
+
+def relay_spec(settings: Settings, image: str, user: str, sandbox: str, port: int) -> ContainerSpec:
+    """Specifies the far end of `hitch forward`. `sandbox` is the id of the job's container."""
+    return ContainerSpec(
+        instance=settings.instance,
+        role="relay",
+        # hitch's own image, so the job's needs no program.
+        image=image,
+        command=(*PYTHON, "hitch.sandbox.relay", str(port)),
+        user=user,
+        # The job's loopback, on which it does not listen. It has no mount.
+        network=f"container:{sandbox}",
+        # Its streams are its only link to the host. They close however `hitch forward` ends.
+        is_attached=True,
+        memory_mb=128,
+        cpus=1,
+        processes=256,
+        runtime=settings.policy.sandbox.runtime,
     )
 
 

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 INSTANCE_LABEL = "dev.hitch.instance"
 ROLE_LABEL = "dev.hitch.role"
-# What the launcher starts. None of it outlives the launcher.
-LAUNCHED_ROLES = ("preview", "sandbox")
+# Sandboxes, and what runs beside them. None of it outlives the launcher.
+LAUNCHED_ROLES = ("relay", "preview", "sandbox")
 MB = 1024 * 1024
+_ATTACHED = ("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class ContainerSpec:
     is_service: bool = False
     # A service that ends by itself, and is started when it is needed.
     is_on_demand: bool = False
+    # Its stdin ends when the client that attached to it leaves, and it is removed when it exits.
+    is_attached: bool = False
     hostname: str | None = None
     # Names to addresses, beside those that DNS knows.
     hosts: Mapping[str, str] = field(default_factory=dict)
@@ -73,6 +76,7 @@ class ContainerSpec:
             "WorkingDir": "/",
             **({"Hostname": self.hostname} if self.hostname else {}),
             **({"NetworkDisabled": True} if self.skips_network_setup else {}),
+            **(dict.fromkeys(_ATTACHED, True) if self.is_attached else {}),
             "User": self.user,
             "Env": [f"{name}={value}" for name, value in self.environment.items()],
             "Labels": self.labels,
@@ -117,6 +121,7 @@ class ContainerSpec:
             "Mounts": [self._mount_config(mount) for mount in self.mounts],
             "LogConfig": logs if self.is_service else {"Type": "none", "Config": {}},
             "RestartPolicy": {"Name": "unless-stopped" if comes_back else "no"},
+            **({"AutoRemove": True} if self.is_attached else {}),
             # A service has children to reap. In a sandbox, the waiting shell must be process 1.
             "Init": self.is_service,
         }

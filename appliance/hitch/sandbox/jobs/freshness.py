@@ -33,7 +33,8 @@ def call_digest(grant_id: str, request: CommandRequest, interactive: bool | None
     """
     place = (grant_id, request.workspace.id, request.cwd.parts)
     options = (request.stdin, request.timeout_ms, request.keep_changes, interactive)
-    return hashlib.sha256(ascii((place, request.argv, options)).encode()).hexdigest()
+    call = (place, request.argv, options, *filter(None, [request.connect_to]))
+    return hashlib.sha256(ascii(call).encode()).hexdigest()
 
 
 def can_join(
