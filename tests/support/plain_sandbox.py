@@ -18,7 +18,7 @@ import pytest
 
 from hitch.environments import builds
 from hitch.launcher import protocol
-from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.sandbox import local
 from hitch.sandbox.backend import ExitStatus, SandboxLimit
 from hitch.sandbox.git_trace import GitTrace
@@ -201,7 +201,7 @@ class _ChildProcess:
             if data := self._files[name].read():
                 self.output.add(stream, data)
         trace = self._files["git-trace"].read()
-        self.git_trace.add(trace.replace(os.fsencode(self._lease.copy), VIEW.encode()))
+        self.git_trace.add(trace.replace(os.fsencode(self._lease.copy), WORK_DIR.encode()))
 
     def kill(self, limit):
         self._lease.kill()

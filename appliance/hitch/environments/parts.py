@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from hitch.common.values import Value
-from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.workspace.paths import join_path
 
 MAX_PARTS = 24
@@ -92,11 +92,11 @@ _IMAGE_PACKAGES = 'export NODE_PATH="${NODE_PATH:-/usr/local/lib/node_modules}"'
 
 # A build and a command get the same values, so that the command finds what the build installed.
 INSTALL_LOCATIONS = {
-    Language.PYTHON: {"UV_PYTHON_INSTALL_DIR": f"{VIEW}/{TOOLS}/python"},
+    Language.PYTHON: {"UV_PYTHON_INSTALL_DIR": f"{WORK_DIR}/{TOOLS}/python"},
     # With Yarn's own linker, only a program that Yarn starts would find a package.
     Language.NODE: {"YARN_NODE_LINKER": "node-modules", "YARN_ENABLE_TELEMETRY": "0"},
-    Language.RUST: {"CARGO_HOME": f"{VIEW}/{TOOLS}/cargo"},
-    Language.GO: {"GOMODCACHE": f"{VIEW}/{TOOLS}/go", "GOTOOLCHAIN": "auto"},
+    Language.RUST: {"CARGO_HOME": f"{WORK_DIR}/{TOOLS}/cargo"},
+    Language.GO: {"GOMODCACHE": f"{WORK_DIR}/{TOOLS}/go", "GOTOOLCHAIN": "auto"},
 }
 # With these, no tool tries to install, and one that needs a network fails at once.
 _OFFLINE = {
@@ -109,7 +109,7 @@ _OFFLINE = {
         "YARN_ENABLE_NETWORK": "0",
     },
     Language.RUST: {"CARGO_NET_OFFLINE": "true"},
-    Language.GO: {"GOPROXY": "off", "GOCACHE": f"{VIEW}/{CACHES}/go"},
+    Language.GO: {"GOPROXY": "off", "GOCACHE": f"{WORK_DIR}/{CACHES}/go"},
 }
 
 
@@ -118,14 +118,17 @@ def activation_script(parts: Sequence[ProjectPart], cwd: str) -> str:
     variables: dict[str, str] = {}
     programs: list[str] = []
     for number, part in _find_nearest_parts(parts, cwd):
-        language, place = part.manager.language, f"{VIEW}/{join_path(part.folder, '')}".rstrip("/")
+        language, place = (
+            part.manager.language,
+            f"{WORK_DIR}/{join_path(part.folder, '')}".rstrip("/"),
+        )
         variables |= INSTALL_LOCATIONS[language] | _OFFLINE[language]
         if language is Language.PYTHON:
             # Without UV_PYTHON, uv would insist on a `.python-version` that was not available.
             variables |= dict.fromkeys(("VIRTUAL_ENV", "UV_PYTHON"), f"{place}/.venv")
-            programs += [f"{place}/.venv/bin", f"{VIEW}/{tools_folder(number)}/bin"]
+            programs += [f"{place}/.venv/bin", f"{WORK_DIR}/{tools_folder(number)}/bin"]
         elif language is Language.NODE:
-            programs += [f"{VIEW}/{tools_folder(number)}/bin", f"{place}/node_modules/.bin"]
+            programs += [f"{WORK_DIR}/{tools_folder(number)}/bin", f"{place}/node_modules/.bin"]
     words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     path = "".join(shlex.quote(f"{folder}:") for folder in programs)
     return f'{_IMAGE_PACKAGES} {" ".join(words)} PATH={path}"$PATH"'

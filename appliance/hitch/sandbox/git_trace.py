@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel, ValidationError
 
-from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.sandbox import WORK_DIR
 
 # Beyond any of these, git is taken to have done the worst.
 MAX_LINE_BYTES = 256 * 1024
@@ -44,7 +44,7 @@ _DISCARDING_OPTIONS = {
 # Options after which the operands do not tell which paths a command works on.
 _ANY_PATH = frozenset({"-p", "--patch", "-i", "--interactive", "--pathspec-from-file"})
 _NEW_BRANCH = frozenset({"-b", "-B", "-c", "-C", "--create", "--force-create", "--orphan"})
-_TOP_NAME = PurePosixPath(VIEW).name
+_TOP_NAME = PurePosixPath(WORK_DIR).name
 _PATTERN = re.compile(r"[*?[\\]|^:")
 
 
@@ -121,7 +121,7 @@ class GitTrace:
                 self._running[event.sid] = _parse(event.argv)
         elif event.event == "def_repo":
             # Test suites make repositories of their own under /tmp.
-            if not PurePosixPath(event.worktree).is_relative_to(VIEW):
+            if not PurePosixPath(event.worktree).is_relative_to(WORK_DIR):
                 self._running.pop(event.sid, None)
         elif event.event == "cmd_mode":
             if call := self._running.get(event.sid):

@@ -21,7 +21,7 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from hitch.common.errors import HitchError
-from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.launcher.protocol import (
     KILL,
     MAX_MESSAGE_BYTES,
@@ -281,7 +281,7 @@ def _make_script(spec: ProcessSpec, activation: str, has_stdin: bool) -> bytes:
     """Returns the script for the waiting shell. Every word is quoted, so it interprets none."""
     # Given a pipe, even an empty one, ripgrep and others read it instead of the files.
     no_input = "" if has_stdin else "exec </dev/null\n"
-    cwd = shlex.quote(f"{VIEW}/{spec.cwd}")
+    cwd = shlex.quote(f"{WORK_DIR}/{spec.cwd}")
     return os.fsencode(f"{no_input}{activation}\ncd {cwd} && exec {shlex.join(spec.argv)}\n")
 
 

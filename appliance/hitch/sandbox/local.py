@@ -44,7 +44,7 @@ LAUNCHER_START_SECONDS = 30
 MAX_CLEANERS = 16
 # The clean-up waits this long, or it would compete with the reply for the processor.
 REPLY_FIRST_SECONDS = 0.02
-# While a job runs, looking for changes takes at most about one part in this many of the time.
+# While a job runs, hitch waits this many times as long as its last look for changes took.
 _LOOK_RATIO = 10
 
 log = logging.getLogger("hitch.sandbox")
@@ -109,7 +109,7 @@ class LocalBackend:
     def _clean(self, held: HeldCopy, lease: LeasedSandbox) -> None:
         """Resets a used copy. If this fails or is cut short, the next command finishes it."""
         try:
-            self._copies.is_wanted(held, REPLY_FIRST_SECONDS)
+            self._copies.wait_until_wanted(held, REPLY_FIRST_SECONDS)
             with closing(lease):
                 lease.kill()
             copy = held.open()
@@ -144,8 +144,8 @@ class _LocalSandbox:
         disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
         activation = self._installed.activation_script(process.cwd)
         self._controls = process.controls
-        # The rules were read just now. They are read again at the command's end, unless it ends
-        # within a tick and takes no later input: it then used only what was permitted at the call.
+        # The rules are read again when the command ends, unless it is too short to have outlived
+        # the reading just made. One that waits for input can always have.
         self._rules_expire_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
         self._process = FifoProcess(self._lease, process, activation, disk.is_exceeded, self._stack)
         return self._process

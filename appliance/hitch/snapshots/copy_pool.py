@@ -131,10 +131,14 @@ class CopyPool:
         with self._changed:
             held._entry.state = _CopyState.CLEANING
 
-    def is_wanted(self, held: HeldCopy, seconds: float = 0) -> bool:
-        """Returns whether a command waits for this copy, or comes to within `seconds`."""
+    def is_wanted(self, held: HeldCopy) -> bool:
+        """Returns whether a command waits for this copy."""
         with self._changed:
-            return self._changed.wait_for(lambda: held._entry.key in self._waiting, seconds)
+            return held._entry.key in self._waiting
+
+    def wait_until_wanted(self, held: HeldCopy, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.is_wanted(held), seconds)
 
     def has_spare(self, held: HeldCopy) -> bool:
         return sum(entry.key == held._entry.key for entry in self._entries) > 1

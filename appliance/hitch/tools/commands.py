@@ -4,8 +4,8 @@ The pipeline has checked scope, policy and arguments before a function here is c
 gives the caller, the chosen workspace and the bridge's services.
 
 Every command is a *job*. `run_command` submits one, which is queued, run in a sandbox, and has its
-changes written through the gate, all in the background. `wait_for_job` only waits: it returns the
-result, or the output so far and the job's id if `wait_ms` ends first.
+changes written through the gate, all in the background. `wait_for_job` returns the result, or the
+output so far and the job's id if `wait_ms` ends first.
 """
 
 import asyncio

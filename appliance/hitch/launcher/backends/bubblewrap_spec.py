@@ -18,8 +18,8 @@ from hitch.launcher.containers.sandbox import (
     HOSTNAME,
     IO,
     SCRATCH_FOLDERS,
-    VIEW,
     WAITER_SCRIPT,
+    WORK_DIR,
     sandbox_environment,
 )
 from hitch.launcher.containers.spec import MB
@@ -122,7 +122,7 @@ def bubblewrap_arguments(
         *_flatten(("--dev-bind", str(node), f"/dev/{node.name}") for node in files.devices),
         # With the working copy, the only places that can be written. Each has a size.
         *_flatten((*scratch, place) for place in SCRATCH_FOLDERS),
-        *("--bind", str(files.copy), VIEW),
+        *("--bind", str(files.copy), WORK_DIR),
         *("--ro-bind", str(files.io), IO),
         *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"),
         *("--", "/bin/sh", "-c", WAITER_SCRIPT),

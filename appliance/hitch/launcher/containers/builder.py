@@ -1,6 +1,6 @@
 """The container in which dependencies are installed. Only the owner's command line starts one."""
 
-from hitch.launcher.containers.sandbox import HOME, VIEW
+from hitch.launcher.containers.sandbox import HOME, WORK_DIR
 from hitch.launcher.containers.services import copy_mount, resource_name
 from hitch.launcher.containers.spec import ContainerSpec, Mount
 from hitch.launcher.protocol import BUILD_COPY
@@ -18,7 +18,7 @@ SUPERVISOR_SCRIPT = f"""
 left={MINUTES * 60}
 while [ $((left -= 1)) -gt 0 ]; do
   sleep 1
-  df -Pk {VIEW} /tmp | while read -r _ _ _ free _; do
+  df -Pk {WORK_DIR} /tmp | while read -r _ _ _ free _; do
     case $free in *[!0-9]*) ;; *) [ "$free" -gt {RESERVE_KB} ] || exit {OUT_OF_DISK} ;; esac
   done
   [ $? -ne {OUT_OF_DISK} ] || exit {OUT_OF_DISK}
@@ -42,7 +42,7 @@ def builder_spec(settings: Settings, user: str) -> ContainerSpec:
         environment={"HOME": HOME, "USER": "sandbox", "LANG": "C.UTF-8", "NO_COLOR": "1"},
         mounts=(
             # A copy of the permitted files. Neither the project nor any other layer is here.
-            copy_mount(settings.instance, BUILD_COPY.name, VIEW),
+            copy_mount(settings.instance, BUILD_COPY.name, WORK_DIR),
             # Downloads are too large for memory. They go with the container: no cache is shared.
             Mount("volume", "", "/tmp"),
         ),

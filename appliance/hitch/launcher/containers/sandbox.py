@@ -10,7 +10,7 @@ from hitch.launcher.containers.services import PYTHON, copy_mount, list_copy_mou
 from hitch.launcher.containers.spec import ContainerSpec, Mount
 from hitch.policy.settings import Settings
 
-VIEW = "/workspace"
+WORK_DIR = "/workspace"
 IO = "/hitch/io"
 HOME = "/home/sandbox"
 USER = HOSTNAME = "sandbox"
@@ -91,7 +91,7 @@ def sandbox_spec(
         hostname=HOSTNAME,
         # Nothing of the host's environment.
         environment=sandbox_environment(settings),
-        mounts=(copy_mount(settings.instance, str(copy), VIEW), *own_files),
+        mounts=(copy_mount(settings.instance, str(copy), WORK_DIR), *own_files),
         scratch=dict.fromkeys(SCRATCH_FOLDERS, limits.scratch_mb),
         # Compilers and test runners build programs in /tmp.
         scratch_runs_programs=True,

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from importlib.resources import files
 
 from hitch.common.errors import Code, HitchError
-from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.sandbox.backend import MESSAGE_FILE, TICK_SECONDS, ExitStatus, SandboxLimit
 from hitch.sandbox.commands import CommandService
 from hitch.sandbox.request import CommandRequest
@@ -44,7 +44,7 @@ class Interpreter:
         self._cells += 1
         # A cell's own chdir holds until a call names another folder.
         before, self._cwd = self._cwd, cell.request.cwd_in_project
-        cwd = None if before == self._cwd else f"{VIEW}/{self._cwd}"
+        cwd = None if before == self._cwd else f"{WORK_DIR}/{self._cwd}"
         self._inbox.clear()
         started = time.monotonic()
         self._send({"cell": self._cells, "code": cell.code, "cwd": cwd})

@@ -27,7 +27,7 @@ from hitch.environments.parts import (
 from hitch.environments.status import MAX_NOTES
 from hitch.launcher.containers import builder
 from hitch.launcher.containers.builder import builder_spec
-from hitch.launcher.containers.sandbox import VIEW
+from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch_cli.admin.environments.indexes import CA_FILE, IndexAccess
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy.engine import pack_tar
@@ -64,7 +64,7 @@ class BuildStep:
 
     @property
     def folder(self) -> str:
-        return f"{VIEW}/{self.part.folder}" if self.part else VIEW
+        return f"{WORK_DIR}/{self.part.folder}" if self.part else WORK_DIR
 
 
 class BuildContainer:
@@ -161,7 +161,7 @@ def start_builder(stack: Stack, access: IndexAccess) -> Iterator[BuildContainer]
 
 
 def plan_steps(parts: Sequence[ProjectPart], access: IndexAccess) -> Iterator[BuildStep]:
-    own = {"TOOLS": f"{VIEW}/{TOOLS}"}
+    own = {"TOOLS": f"{WORK_DIR}/{TOOLS}"}
     yield BuildStep(None, _script("begin"), own | {"NETRC": access.netrc, "NPMRC": access.npmrc})
     locations = {
         name: place
@@ -181,8 +181,8 @@ def _script(name: str) -> tuple[str, ...]:
 
 def _variables(number: int, part: ProjectPart) -> dict[str, str]:
     return _PINS | {
-        "TOOLS": f"{VIEW}/{tools_folder(number)}",
-        "CACHES": f"{VIEW}/{CACHES}",
+        "TOOLS": f"{WORK_DIR}/{tools_folder(number)}",
+        "CACHES": f"{WORK_DIR}/{CACHES}",
         "RELEASE": part.release,
         "PREFERRED": part.preferred,
         "REQUIRED": part.required,
