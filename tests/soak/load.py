@@ -22,8 +22,9 @@ MIX |= {"undo": 4, "status": 2, "commit": 2, "command": 2}
 SAMPLES = 40
 # From the run's second quarter to its last. Before that, caches fill.
 GROWTH_MB = 16
-# A connection or two of the soak's own. Docker's SDK keeps one for each of its latest addresses.
-SPARE_DESCRIPTORS = {"bridge": 2, "launcher": DEFAULT_NUM_POOLS + 2}
+# A connection or two of the soak's own, and the two of a sandbox that is leased in advance.
+# Docker's SDK keeps one for each of its latest addresses.
+SPARE_DESCRIPTORS = {"bridge": 4, "launcher": DEFAULT_NUM_POOLS + 2}
 
 
 def run(plan, folder):
@@ -35,6 +36,8 @@ def run(plan, folder):
         clients = [Client(number, rig.another_client(), plan) for number in range(CLIENTS)]
         for work in MIX:
             clients[0].do(work)
+        # So that the working copies of commands that run side by side are open already.
+        overload(rig.client)
         rig.await_only_the_pool()
         before = {role: descriptors(program) for role, program in programs.items()}
 
