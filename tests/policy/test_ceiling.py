@@ -20,6 +20,7 @@ from hitch_cli.agents.handoff.project import HandoffProject
 from hitch_cli.deploy import policy_sources
 from hitch_cli.deploy.policy_sources import PolicySources
 from hitch_cli.devbox import settings
+from support.mounts import bind_machine
 from support.trees import repository, write
 
 # For each key: a wider value, and a narrower one.
@@ -182,7 +183,7 @@ def test_its_tools_and_folders_bind_where_the_owner_names_none(machine):
 
 def test_the_real_path_is_read(tmp_path):
     write(tmp_path, {"etc/hitch/policy.yaml": "mode: readonly"})
-    private = ["bwrap", "--dev-bind", "/", "/", "--bind", tmp_path / "etc", "/etc"]
+    private = ["bwrap", *bind_machine(), "--bind", tmp_path / "etc", "/etc"]
     command = [*private, sys.executable, "-m", "hitch_cli", "policy", "check", "--json"]
     environment = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
     done = subprocess.run(command, env=environment, capture_output=True, check=True)

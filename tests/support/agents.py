@@ -5,12 +5,13 @@ import platform
 import subprocess
 
 from support import npm
+from support.mounts import bind_machine
 
 CODEX, OPENCODE = "0.177.3", "1.19.5"
 _PLATFORM = "linux-" + {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 # The packages that hold the programs. `opencode-ai` would fetch several builds, to choose one.
 PACKAGES = (f"@openai/codex@{CODEX}-{_PLATFORM}", f"opencode-{_PLATFORM}@{OPENCODE}")
-_OFFLINE = ("bwrap", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/")
+_OFFLINE = ("bwrap", "--unshare-net", "--die-with-parent")
 _QUIET = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
 
 
@@ -25,7 +26,7 @@ def run(name, *arguments, home, cwd, stdin="", stderr=subprocess.PIPE, exit=0):
     """What the agent prints."""
     environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
     done = subprocess.run(
-        [*_OFFLINE, programs()[name], *arguments],
+        [*_OFFLINE, *bind_machine(), programs()[name], *arguments],
         cwd=cwd,
         env=environment | {f"OPENCODE_DISABLE_{each}": "1" for each in _QUIET},
         input=stdin,

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from hitch_cli.deploy.engine import socket_path
+from support.mounts import bind_machine
 
 # It has no passwd entry.
 ORDINARY_UID = 1234
@@ -47,4 +48,4 @@ def _showing(folders):
             binds += [word for each in reversed(between) for word in ("--dir", each)]
             binds += ["--bind", folder, folder]
     words = [word for cover in covers.values() for word in cover]
-    return ["bwrap", "--dev-bind", "/", "/", *words, *binds] if covers else []
+    return ["bwrap", *bind_machine(), *words, *binds] if covers else []
