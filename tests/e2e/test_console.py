@@ -20,6 +20,8 @@ from support.client import Connection, tokens
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J\u202etxt"
 SPELT = r"<img src=x onerror=alert(1)>\x1b[2J\u202etxt"
+# A command's output loses its escape sequences before anyone sees it.
+PRINTED = SPELT.replace(r"\x1b[2J", "")
 
 expect.set_options(timeout=60_000)
 
@@ -279,7 +281,8 @@ def test_hostile_text_is_inert_and_visible_in_the_page_and_the_terminal(page, se
     for place, selectors in places.items():
         go(page, place)
         for selector in selectors:
-            expect(page.locator(selector).filter(has_text=SPELT)).to_be_visible()
+            text = PRINTED if selector == ".output" else SPELT
+            expect(page.locator(selector).filter(has_text=text)).to_be_visible()
         assert not {"\x1b", "\u202e"} & set(page.content())
         assert page.locator("main img").count() == 0
     expect(page.locator(".line.added .unseen")).to_have_text(["⟨U+001B⟩", "⟨U+202E⟩"])
@@ -287,7 +290,7 @@ def test_hostile_text_is_inert_and_visible_in_the_page_and_the_terminal(page, se
     verbs = {("changes", change_id): 3, ("clients",): 1, ("run", "--", "cat", HOSTILE): 1}
     for arguments, times in verbs.items():
         shown = at_a_terminal(served, *arguments)
-        assert shown.count(SPELT) >= times, shown
+        assert shown.count(PRINTED if "run" in arguments else SPELT) >= times, shown
         assert not {"\x1b", "\u202e"} & set(shown)
 
 
