@@ -9,18 +9,12 @@ from hitch.environments.ecosystems import ECOSYSTEMS, Ecosystem
 from hitch.environments.manifests import SKIP_HINT, ManifestFolder, ManifestReader
 from hitch.environments.parts import MAX_PARTS, BuildChoices, ProjectPart
 from hitch.git.ignore import find_ignored
+from hitch.reading.source_folder import SAMPLE_FOLDERS
 from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan
 
 MAX_DEPTH = 4
-# Manifests in these are samples, or someone else's, unless a workspace above counts them in.
-_SKIPPED_FOLDERS = frozenset(
-    {"bench", "benches", "benchmark", "benchmarks", "demo", "demos", "doc", "docs", "example"}
-    | {"examples", "fixtures", "__fixtures__", "fuzz", "sample", "samples", "template"}
-    | {"templates", "test", "tests", "__tests__", "testdata", "third_party", "third-party"}
-    | {"vendor", "vendored", "_vendor", "requirements"}
-)
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,7 @@ def discover(
         is_inside = any((ecosystem, above.path) in with_members for above in folder.upwards())
         if is_inside and not folder.has(*ecosystem.lock_files):
             reader.read(file)
-        elif _SKIPPED_FOLDERS.isdisjoint(folder.path.split("/")) and (
+        elif SAMPLE_FOLDERS.isdisjoint(folder.path.split("/")) and (
             part := ecosystem.read(folder, choices)
         ):
             parts.append(part)

@@ -25,6 +25,14 @@ MAX_FILES_OF_A_KIND = 8
 MAX_READ_BYTES = 2 * 1024 * 1024
 MAX_LISTED_ENTRIES = 30_000
 
+# A manifest in one of these is a sample or someone else's, and makes no part of the project.
+SAMPLE_FOLDERS = frozenset(
+    {"bench", "benches", "benchmark", "benchmarks", "demo", "demos", "doc", "docs", "example"}
+    | {"examples", "fixtures", "__fixtures__", "fuzz", "sample", "samples", "template"}
+    | {"templates", "test", "tests", "__tests__", "testdata", "third_party", "third-party"}
+    | {"vendor", "vendored", "_vendor", "requirements"}
+)
+
 
 @dataclass
 class ReadAllowance:

@@ -7,7 +7,7 @@ from itertools import islice
 from hitch.reading.commands import build_tools, node, python
 from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand, suggest
 from hitch.reading.listing import NoiseFilter
-from hitch.reading.source_folder import SourceFolder
+from hitch.reading.source_folder import SAMPLE_FOLDERS, SourceFolder
 
 PART_DEPTH = 3
 MAX_LEVEL_FOLDERS = 300
@@ -18,13 +18,6 @@ _MANIFESTS = (
     *("manage.py", "package.json", "Cargo.toml", "go.mod", "CMakeLists.txt"),
     *build_tools.OTHER_TESTS,
     *build_tools.MAKEFILES,
-)
-# What is in these is a sample or someone else's, and `hitch env build` installs nothing for it.
-_SKIPPED_FOLDERS = frozenset(
-    {"bench", "benches", "benchmark", "benchmarks", "demo", "demos", "doc", "docs", "example"}
-    | {"examples", "fixtures", "__fixtures__", "fuzz", "sample", "samples", "template"}
-    | {"templates", "test", "tests", "__tests__", "testdata", "third_party", "third-party"}
-    | {"vendor", "vendored", "_vendor", "requirements"}
 )
 
 
@@ -111,4 +104,4 @@ def _find_parts(top: SourceFolder, noise: NoiseFilter) -> Iterator[SourceFolder 
 
 
 def _may_hold_parts(name: str) -> bool:
-    return not name.startswith(".") and name not in _SKIPPED_FOLDERS
+    return not name.startswith(".") and name not in SAMPLE_FOLDERS
