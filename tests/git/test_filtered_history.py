@@ -226,6 +226,10 @@ def test_a_removed_folder_keeps_its_c2cignore_for_staged_files(copies, root, rul
     blobs = [rev(root, name) for name in ("HEAD:sub/notes", ":sub/notes", ":sub/notes-new")]
     shutil.rmtree(root / "sub")
     assert_absent(copies(), [SECRET, "notes"], blobs)
+    write(root, {"sub/notes": "the model's"})
+    assert_absent(copies(), [SECRET], blobs)
+    write(root, {"sub/.c2cignore": ""})
+    assert rev(copies(), "HEAD") == rev(root, "HEAD")
 
 
 @pytest.mark.parametrize(
@@ -256,6 +260,12 @@ def test_a_command_waits_for_a_medium_history_beside_a_long_one(copies, root, mo
     make_branches(root, {".env": SECRET})
     with build._LONG_BUILD:
         assert copies.update(waits=False).note is None
+
+
+def test_a_command_waits_for_a_short_history_on_a_busy_machine(copies, root, monkeypatch):
+    monkeypatch.setattr(cache, "WAIT_SECONDS", 0)
+    make_branches(root, {".env": SECRET})
+    assert copies.update(waits=False).note is None
 
 
 def test_a_long_history_is_shallow_until_it_is_ready(copies, root, monkeypatch):

@@ -68,6 +68,27 @@ def test_a_removed_folder_keeps_its_c2cignore(tools, root, rules):
     assert tools("git_log", search=SECRET)["commits"] == []
 
 
+@pytest.mark.parametrize("is_removal_committed", [True, False])
+def test_making_a_removed_folder_again_reveals_nothing(tools, root, is_removal_committed):
+    git(repository(root, {"sub/notes": CONTENT, "sub/.c2cignore": "notes\n"}), "tag", "old")
+    shutil.rmtree(root / "sub")
+    if is_removal_committed:
+        git(root, "commit", "-am", "Remove")
+    write(root, {"sub/notes": "the model's\n"})
+    for name, arguments in (*ask_everything("sub/notes", "old"), ("git_diff", {})):
+        assert SECRET not in tools.outcome(name, **arguments).text
+    write(root, {"sub/.c2cignore": ""})
+    assert tools("read_file", path="sub/notes", ref="old")["content"] == CONTENT
+
+
+def test_a_c2cignore_that_is_staged_after_the_first_look_counts(tools, root):
+    write(repository(root, {"sub/notes": CONTENT, "sub/a": ""}), {"sub/a": "edited"})
+    tools("git_diff")
+    git(write(root, {"sub/.c2cignore": "notes\n"}), "add", ".")
+    shutil.rmtree(root / "sub")
+    assert SECRET not in tools("git_diff")["diff"]
+
+
 def test_a_removed_folder_keeps_a_c2cignore_that_is_only_staged(tools, root):
     repository(root, {"sub/notes": CONTENT})
     git(write(root, {"sub/.c2cignore": "not*\n"}), "add", ".")

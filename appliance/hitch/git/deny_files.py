@@ -1,12 +1,13 @@
 """Finds the .c2cignore files that git holds for subfolders.
 
 A folder that is removed, or is only on another branch, has no such file on disk. What it denied
-must stay hidden all the same.
+must stay hidden all the same, also after the folder has been made again.
 """
 
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -25,19 +26,25 @@ DenyFiles = Mapping[str, frozenset[bytes]]
 
 
 def read_deny_files_in_head(git: PrivateGit) -> DenyFiles:
-    """Returns the versions in HEAD and in the index."""
-    listed = _list_staged(git)
-    if head := git.commit_id("HEAD"):
-        listed += git("diff-tree", "-r", *_OPTIONS, git.empty_id("tree"), head, "--", _PATHSPEC)
-    return _read_versions(git, listed, {})
+    """Returns the versions in HEAD and in the index. It looks again only if either has changed."""
+    cache, head = _get_cache(git), git.commit_id("HEAD")
+    state, (known_state, files) = (head, _stamp_index(git)), cache.in_head
+    if state != known_state:
+        empty = git.empty_id("tree")
+        listed = git("diff-index", "--cached", *_OPTIONS, empty, "--", _PATHSPEC)
+        if head:
+            listed += git("diff-tree", "-r", *_OPTIONS, empty, head, "--", _PATHSPEC)
+        files = _read_versions(git, listed, {})
+        cache.in_head = state, files
+    return files
 
 
 def read_deny_files_in_history(git: PrivateGit) -> DenyFiles:
     """Returns every version on a branch, on a tag or staged. It searches each commit once."""
-    slot = _cache_slot(git.work_tree / git.prefix, read_git_file(git.folder / "shallow"))
+    cache = _get_cache(git)
     refs = git("rev-parse", "--branches", "--tags", "--remotes").decode().split()
     tips = frozenset(filter(None, (git.head(), *refs)))
-    searched, files = slot[0]
+    searched, files = cache.in_history
     if tips - searched:
         asked = "".join([*(f"{t}\n" for t in tips), *(f"^{t}\n" for t in searched)]).encode()
         limit = f"--max-count={MAX_COMMITS}"
@@ -52,18 +59,35 @@ def read_deny_files_in_history(git: PrivateGit) -> DenyFiles:
         )
         listed = git("diff-tree", *options, "--", _PATHSPEC, stdin=commits)
         files = _read_versions(git, listed, files)
-        slot[0] = tips, files
-    return _read_versions(git, _list_staged(git), files)
+        cache.in_history = tips, files
+    current = read_deny_files_in_head(git)
+    return {**files, **{f: found | files.get(f, frozenset()) for f, found in current.items()}}
 
 
-def _list_staged(git: PrivateGit) -> bytes:
-    return git("diff-index", "--cached", *_OPTIONS, git.empty_id("tree"), "--", _PATHSPEC)
+@dataclass
+class _DenyFileCache:
+    # HEAD and the index as they were, and their files.
+    in_head: tuple[object, DenyFiles] = (None, {})
+    # The tips that were searched, and their files.
+    in_history: tuple[frozenset[str], DenyFiles] = (frozenset(), {})
+
+
+def _get_cache(git: PrivateGit) -> _DenyFileCache:
+    """Returns the project's cache, which lasts until a shallow clone is deepened."""
+    return _make_cache(git.work_tree / git.prefix, read_git_file(git.folder / "shallow"))
 
 
 @lru_cache(maxsize=32)
-def _cache_slot(project: Path, shallow: bytes) -> list[tuple[frozenset[str], DenyFiles]]:
-    """Returns the list that caches the searched tips and their files, until a clone is deepened."""
-    return [(frozenset(), {})]
+def _make_cache(project: Path, shallow: bytes) -> _DenyFileCache:
+    return _DenyFileCache()
+
+
+def _stamp_index(git: PrivateGit) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(git.variables.get("GIT_INDEX_FILE", git.folder / "index"))
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _read_versions(git: PrivateGit, listed: bytes, known: DenyFiles) -> DenyFiles:

@@ -8,6 +8,7 @@ from typing import Self
 from hitch.common.errors import Code, HitchError
 from hitch.git.deny_files import DenyFiles, read_deny_files_in_head, read_deny_files_in_history
 from hitch.git.private import PrivateGit
+from hitch.policy.folder_config import DENY_FILE
 from hitch.workspace.paths import WorkspacePath, denied_error
 from hitch.workspace.root import FileKind
 
@@ -19,7 +20,7 @@ class GitPathFilter:
         self, base: WorkspacePath, read_deny_files: Callable[[], DenyFiles] = dict
     ) -> None:
         self._base = base
-        # It is called only for a folder that is not on disk.
+        # It is called only for a subfolder that has no .c2cignore on disk.
         self._read_deny_files = cache(read_deny_files)
         self._folders = {"": base}
         self._paths: dict[str, bool] = {}
@@ -27,12 +28,12 @@ class GitPathFilter:
 
     @classmethod
     def for_head(cls, git: PrivateGit, project: WorkspacePath) -> Self:
-        """Returns a filter in which a removed folder keeps the .c2cignore that it has in HEAD."""
+        """Returns a filter in which a folder with no .c2cignore keeps the one it has in HEAD."""
         return cls(project, partial(read_deny_files_in_head, git))
 
     @classmethod
     def for_history(cls, git: PrivateGit, project: WorkspacePath) -> Self:
-        """Returns a filter in which a removed folder keeps each .c2cignore that it ever had."""
+        """Returns a filter in which a folder with no .c2cignore keeps each that it ever had."""
         return cls(project, partial(read_deny_files_in_history, git))
 
     def permits(self, *paths: str) -> bool:
@@ -82,7 +83,8 @@ class GitPathFilter:
 
     def _enter(self, above: WorkspacePath, name: str, prefix: str) -> WorkspacePath:
         folder = above.child(name, as_dir=True)
-        if folder.kind is FileKind.DIR:
+        # The folder's being there proves nothing, since the model can make one.
+        if folder.has(DENY_FILE):
             return folder
         for data in self._read_deny_files().get(prefix, ()):
             try:

@@ -20,6 +20,7 @@ from pathlib import Path
 from hitch.common.errors import HitchError
 from hitch.git.filtered.history import (
     AWAITED_COMMITS,
+    QUICK_COMMITS,
     FilteredHistory,
     HistoryRequest,
     HistoryStore,
@@ -38,6 +39,8 @@ from hitch.git.repository import GitRepository, read_git_file
 RECENT_COMMITS = 1000
 # A build that failed is not tried again for every command.
 RETRY_SECONDS = 300
+# How much longer than usual a command waits for a history of at most `QUICK_COMMITS`.
+SHORT_HISTORY_SECONDS = 20
 
 BUILD_ERRORS = (HitchError, OSError, sqlite3.Error, HistoryTooLarge)
 
@@ -238,9 +241,11 @@ class RepositoryBuilder:
             stores = [store for store in stores if store not in self._retry_at]
             build = self._build = _HistoryBuild(repository, request, stores, self._retry_at)
             build.start()
-            if not build.wake.wait(max(deadline - now, 0)) and _has_one_commit(git, refs):
-                # Filtering only HEAD would be the same work.
-                build.join()
+            if not build.wake.wait(max(deadline - now, 0)):
+                # A short history is late only on a busy machine, where HEAD alone is slow too.
+                commits = _count_commits(git, refs, QUICK_COMMITS + 1)
+                if commits <= QUICK_COMMITS:
+                    build.join(SHORT_HISTORY_SECONDS if commits > 1 else None)
         if not (build.is_done and build.request == request):
             self._awaited = build
         elif build.result:
@@ -283,9 +288,9 @@ class RepositoryBuilder:
         return BuiltRepository(files, git.object_format, index, real.head, refs, frozenset(), note)
 
 
-def _has_one_commit(git: PrivateGit, refs: RealRefs) -> bool:
-    tips = list(refs.tips)
-    return len(tips) < 2 and not (tips and git("rev-list", "--skip=1", "-1", tips[0], "--"))
+def _count_commits(git: PrivateGit, refs: RealRefs, limit: int) -> int:
+    tips = "".join(f"{tip}\n" for tip in refs.tips).encode()
+    return int(git("rev-list", "--count", f"--max-count={limit}", "--stdin", stdin=tips))
 
 
 def _select_staged(database: sqlite3.Connection, index: Sequence[IndexEntry]) -> list[str]:

@@ -50,7 +50,7 @@ class HistoryRequest:
     main: str | None
     # The blobs that are staged under hidden names.
     staged_secrets: frozenset[str]
-    # The path and content of each staged .c2cignore whose folder is no longer on disk.
+    # The path and content of each staged .c2cignore that is no longer on disk.
     staged_deny_files: frozenset[tuple[str, bytes]]
     # A digest of what makes the same commits give another history, such as the `shallow` file.
     source: str
@@ -61,7 +61,7 @@ class FilteredHistory:
     # Each version of a file that was left out, as its path and its blob.
     removed: frozenset[tuple[str, str]]
     secret_blobs: frozenset[str]
-    # The path and content of each .c2cignore, staged or committed, whose folder is not on disk.
+    # The path and content of each .c2cignore, staged or committed, that is not on disk.
     deny_files: frozenset[tuple[str, bytes]]
 
 
@@ -218,7 +218,7 @@ class HistoryStore:
 def _read_deny_files(
     database: sqlite3.Connection, streams: GitStreams, judge: PathJudge
 ) -> set[tuple[str, bytes]]:
-    """Returns each version of the .c2cignore files whose folders are no longer on disk."""
+    """Returns each version of the subfolders' .c2cignore files that are no longer on disk."""
     found = database.execute(
         "SELECT path, blob FROM versions WHERE path IN "
         "(SELECT path FROM paths WHERE instr(path, ?))",

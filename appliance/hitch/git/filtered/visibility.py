@@ -80,13 +80,13 @@ class PathJudge:
         return Visibility.SHOWN
 
     def is_former_deny_file(self, path: str) -> bool:
-        """Returns whether this is the .c2cignore of a folder that is no longer on disk."""
+        """Returns whether this is a subfolder's .c2cignore that is no longer on disk."""
         folder, _, name = path.rpartition("/")
-        is_in_subfolder = name == DENY_FILE and bool(folder)
-        return is_in_subfolder and self._rules.scan.kind(self._base + folder) is not FileKind.DIR
+        on_disk = self._rules.scan.folders.get(self._base + folder, ())
+        return name == DENY_FILE and bool(folder) and DENY_FILE not in on_disk
 
     def obey(self, deny_files: Iterable[tuple[str, bytes]]) -> None:
-        """Adds what former .c2cignore files denied. Removing a folder does not lift its rules."""
+        """Adds what former .c2cignore files denied. Only a new one lifts a folder's rules."""
         for path, data in deny_files:
             folder = os.path.dirname(path)
             try:
