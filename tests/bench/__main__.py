@@ -21,6 +21,7 @@ PARTS = {
     "mount": projects.mount_without_events,
     "first": projects.first_command,
     "dependencies": projects.dependencies,
+    "service": commands.service,
     "burst": commands.burst,
     "suite": commands.suite,
     "peers": peers.measure,

@@ -18,6 +18,8 @@ IDENTIFY = ("sh", "-c", "mkdir /tmp/used && readlink /proc/1/ns/pid && cut -d' '
 # A model takes longer than this over any reply. The pool refills meanwhile, so the engine is idle
 # again when the baseline starts.
 PAUSE_SECONDS = 0.6
+# Here the pool has two containers to start for each command.
+SERVICE_PAUSE_SECONDS = 1.5
 PLAIN = "`docker run --rm`"
 
 SUITE_ROUNDS = 3
@@ -37,9 +39,9 @@ def pause():
     time.sleep(PAUSE_SECONDS)
 
 
-def paced(rounds, ours, *others):
+def paced(rounds, ours, *others, pause_seconds=PAUSE_SECONDS):
     """A sample of each, after a round that does not count."""
-    works = (ours, pause, *others)
+    works = (ours, partial(time.sleep, pause_seconds), *others)
     interleaved(1, *works)
     first, _, *rest = interleaved(rounds, *works, between=partial(time.sleep, 0.05))
     return first, *rest
@@ -58,6 +60,16 @@ def trivial(stage):
             works = partial(run, client, "true"), partial(stage.docker_run, root, "true")
             ours, plain = paced(ROUNDS, *works)
         yield faster(f"`true` on {name}", ours, PLAIN, plain, target)
+
+
+def service(stage):
+    query = ("psql", "-c", "select 1")
+    with stage.serving(stage.small) as (hitch, client):
+        hitch.ok("env", "build", "--yes", "--service", "postgres", cwd=stage.small)
+        warm(hitch, client)
+        works = partial(run, client, *query), partial(stage.docker_run, stage.small, "true")
+        ours, plain = paced(ROUNDS, *works, pause_seconds=SERVICE_PAUSE_SECONDS)
+    yield faster("`psql -c 'select 1'`, with its own PostgreSQL", ours, PLAIN, plain, 3)
 
 
 def burst(stage):

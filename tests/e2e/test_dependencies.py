@@ -67,7 +67,7 @@ def test_missing_then_ready_then_stale_then_reset(served, owner):
     assert "stale, as requirements.txt changed" in project.run("false")["hint"]
     assert "stale: requirements.txt changed" in owner.cli(project, "show").stdout
     done = owner.cli(project, "build", "--yes")
-    assert "  -hitch-answer==1.0\n  +hitch-answer==2.0\n  +# \\x1b[2J\n" in done.stderr
+    assert "| -hitch-answer==1.0\n| +hitch-answer==2.0\n| +# \\x1b[2J\n" in done.stderr
     assert project.out(f"echo > out; {VERSION}") == "2.0\n"
 
     assert owner.cli(project, "reset").returncode == 0

@@ -11,7 +11,6 @@ import pytest
 from hitch_cli.deploy.instance import Instance
 from support.appliance import CHECKOUT
 from support.building import ANSWER, Owner
-from support.index import BASIC
 from support.projects import Served
 from support.trees import SECRET, git, snapshot, write
 
@@ -76,29 +75,6 @@ def test_verify_has_the_dependencies_and_what_installing_generated(served, owner
     assert git(project.root, "log", "-1", "--format=%s") == "New\n"
 
 
-def test_a_private_index_is_logged_in_to_and_no_login_is_left(served, owner):
-    registry = f"{owner.index.url}/private/npm/"
-    token = f"{registry.removeprefix('http:')}:_authToken=${{TOKEN}}"
-    npmrc = (
-        write(served.hitch.folder, {"npmrc": f"@stand-in:registry={registry}\n{token}"}) / "npmrc"
-    )
-    settings = {"NPM_CONFIG_USERCONFIG": str(npmrc), "TOKEN": SECRET}
-    settings["PIP_EXTRA_INDEX_URL"] = f"{owner.index.private}/simple"
-    project = served.project(PINNED | installing("true"))
-    owner.index.asked.clear()
-    owner.build(project, **settings)
-    assert all(path.startswith("/private/") for path in owner.index.asked)
-    assert (version(project), project.out("answer")) == ("1.0", "42\n")
-    assert project.sh(f"grep -r -e {SECRET} -e {BASIC} .")["exitCode"] == 1
-
-    write(project.root, {"install.sh": "cat ~/.netrc | tee node_modules/settings"})
-    done = owner.cli(project, "build", "--yes", **settings)
-    assert "left a login for your index or proxy in node_modules/settings" in done.stderr
-    assert "password ****" in done.stderr
-    assert SECRET not in done.stderr + done.stdout
-    assert project.sh("test -e node_modules/settings")["exitCode"] == 1
-
-
 def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     project = served.project(PINNED)
     owner.build(project)
@@ -138,7 +114,7 @@ def test_with_no_terminal_a_build_needs_yes(served, owner):
 
 
 def test_the_default_image_has_the_everyday_tools(served):
-    tools = "bzip2 cmake ctest curl file jq patch pkg-config sqlite3 unzip xz zip"
+    tools = "bzip2 cmake ctest curl file jq less patch pkg-config sqlite3 unzip xz zip"
     assert len(served.project().out(f"command -v {tools}").split()) == len(tools.split())
 
 

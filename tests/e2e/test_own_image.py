@@ -49,7 +49,7 @@ def test_a_dockerfile_and_then_its_image_by_name(hitch, engine, index, root):
         devcontainer = f'{{\n// A comment\n"image": "{name}",\n}}'
         write(root, {".devcontainer/devcontainer.json": devcontainer})
         offered = hitch.cli("up", "-d", "--no-tunnel", "--policy", "write-exec").stdout
-        assert f"hitch up --image {name}\n" in offered
+        assert f"hitch env build --image {name}\n" in offered
         assert out("ls /context") == ""
         assert hitch.ok("env", "show", cwd=root)["reason"] == "the sandbox's image changed"
         hitch.ok("up", "--no-tunnel", "--image", name)

@@ -6,7 +6,7 @@ import pytest
 
 from support.building import ANSWER, Owner
 from support.index import GO_MODULE, go_sum
-from support.trees import git, snapshot, write
+from support.trees import SECRET, git, snapshot, write
 
 PYTHON = {
     "src/app/__init__.py": "from hitch_answer import VALUE\ndef main(): print(VALUE)\n",
@@ -61,7 +61,8 @@ def built(served, owner, files):
     project = served.project(files)
     before = snapshot(project.root)
     record = owner.build(project)["built"]
-    assert snapshot(project.root) == before
+    changed = {path for path, _ in snapshot(project.root).items() ^ before.items()}
+    assert changed == ({"yarn.lock"} & files.keys())  # That one is out of date.
     return project, record
 
 
@@ -162,21 +163,37 @@ def test_a_node_workspace(served, owner, manager, named, files):
 
 def test_the_node_that_a_project_asks_for(served, owner):
     package = {"engines": {"node": ">=22"}, "scripts": {"test": "node -v"}}
-    project, record = built(served, owner, {"package.json": json.dumps(package), ".nvmrc": "v22\n"})
-    assert passes(project, "npm test").split()[-1].startswith("v22.")
+    project, record = built(served, owner, {"package.json": json.dumps(package), ".nvmrc": "v24\n"})
+    assert passes(project, "npm test").split()[-1].startswith("v24.")
+    assert passes(project, "npm -v").startswith("11.")
     assert record["notes"] == []
+    assert served.project().out("node -v").startswith("v20.")
     write(project.root, {"package.json": '{"engines": {"node": ">=999"}}', ".nvmrc": "999"})
-    assert "It needs Node >=999. The image has v" in owner.failure(project)["message"]
+    assert "It needs Node >=999. The image has 20." in owner.failure(project)["message"]
+    assert passes(project, "node -v").startswith("v24.")
 
 
-def test_a_python_that_cannot_be_had(served, owner):
-    files = {"requirements.txt": "hitch-answer", ".python-version": "3.10\n"}
-    project, record = built(served, owner, files)
-    assert any(path.startswith("/python/") and "3.10" in path for path in owner.index.asked)
-    assert "It prefers Python 3.10, which uv could not fetch" in record["notes"][0]
-    passes(project, "uv run python -c 'import hitch_answer'")
-    write(project.root, {"pyproject.toml": PYPROJECT.replace(">=3.9", "<3.11")})
-    assert "It needs Python <3.11. The image has Python 3." in owner.failure(project)["message"]
+def test_the_python_that_a_project_asks_for(served, owner):
+    files = {"requirements.txt": "hitch-answer", ".tool-versions": "python 3.11\n"}
+    project, _ = built(served, owner, files | {"test_it.py": f"def test_it(): {ANSWER}"})
+    assert passes(project, "python -V").startswith("Python 3.11.")
+    assert "1 passed" in passes(project, "pytest -q")
+    assert project.sh("touch $(realpath .venv/bin/python)")["exitCode"] == 1
+
+
+def test_packages_beside_the_project(served, owner):
+    flit = PYPROJECT[PYPROJECT.index("[build-system]") :]
+    pyproject = (
+        "[project]\nname='beside'\nversion='1'\ndescription=''\ndependencies=['hitch-answer']"
+    )
+    files = {"pyproject.toml": f"{pyproject}\n{flit}", "beside.py": "import hitch_answer"}
+    files |= {"package.json": '{"name": "beside", "version": "1.0.0"}', ".env": SECRET}
+    name = served.project(files | {"index.js": "module.exports = 7"}).root.name
+    needs = {"dependencies": {"beside": f"file:../{name}"}}
+    files = {"requirements.txt": f"-e ../{name}", "package.json": json.dumps(needs)}
+    project, _ = built(served, owner, files)
+    assert passes(project, "python -c 'import beside' && node -p 'require(`beside`)'") == "7\n"
+    assert project.sh(f"grep -r {SECRET} .hitch-env/siblings")["exitCode"] == 1
 
 
 @pytest.mark.timeout(900)
@@ -205,4 +222,4 @@ def test_four_languages_in_subfolders(served, owner):
     versions = [passes(project, f"python -c '{ANSWER}'", cwd=f) for f in ("api", "worker", ".")]
     assert versions == ["1.0\n", "2.0\n", "1.0\n"]
     write(project.root, {"cli/Cargo.toml": f'{crate}rust-version = "9.0"\n'})
-    assert "It needs Rust 9.0, and the image has 1." in owner.failure(project)["message"]
+    assert "It needs Rust >=9.0. The image has none" in owner.failure(project)["message"]

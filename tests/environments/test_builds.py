@@ -8,9 +8,10 @@ import pytest
 from hitch.common.errors import Code, HitchError
 from hitch.environments import builds
 from hitch.environments.builds import DependencyBuilds
+from hitch.environments.choices import BuildChoices
 from hitch.environments.installed import current_build
-from hitch.environments.parts import TOOLS, BuildChoices
-from hitch.environments.status import dependency_status, scan_project
+from hitch.environments.parts import TOOLS
+from hitch.environments.status import FinishBuildRequest, dependency_status, scan_project
 from hitch.launcher.protocol import ProjectStore
 from hitch.snapshots import disk
 from support.local import Tools
@@ -32,8 +33,10 @@ class Project:
         self.prepared = self.builds.prepare(workspace, workspace.top(), BuildChoices())
         return builds.BUILD_COPY
 
-    def finish(self):
-        return self.builds.finish(self.prepared.name, [])
+    def finish(self, *locks, name=None):
+        name = name or self.prepared.name
+        rest = {"notes": (), "toolchains": (), "has_environment": False, "locks": locks}
+        return self.builds.finish(FinishBuildRequest(name=name, **rest))
 
     def build(self, files=None):
         write(self.prepare(), files or {"node_modules/a/index.js": "a"})
@@ -49,7 +52,9 @@ class Project:
 def project(tmp_path, root):
     repository(root, {"package.json": '{"dependencies": {"a": "1"}}', "src/main.js": "main"})
     with plain_sandbox_tools(tmp_path / "bridge", write(root, {".env": SECRET})) as tools:
-        project = Project(tools, DependencyBuilds(tools.services.audit, tools.pool))
+        project = Project(
+            tools, DependencyBuilds(tools.services.audit, tools.pool, tools.services.gate)
+        )
         yield project
         project.builds.abandon()
 
@@ -87,7 +92,7 @@ def test_a_link_in_place_of_an_installed_folder_is_not_taken(project, tmp_path):
 
 def test_the_record_has_the_manifests_as_they_were_before_the_installer_ran(project):
     write(project.prepare(), {"package.json": "{}"})
-    assert "updated its copy of package.json" in project.finish().notes[0]
+    project.finish()
     assert project.status().state == "ready"
 
 
@@ -128,7 +133,7 @@ def test_only_the_build_that_was_prepared_last_can_be_finished(project):
     name = project.prepared.name
     assert not (project.prepare() / "node_modules").exists()
     with pytest.raises(HitchError, match="restarted"):
-        project.builds.finish(name, [])
+        project.finish(name=name)
     assert current_build(project.store) is None
 
 
@@ -140,3 +145,31 @@ def test_a_job_keeps_its_dependencies_while_old_builds_are_removed(project):
     assert [each.folder.exists() for each in (used, previous)] == [False, True]
     assert tools.finish_job(job_id)["stdout"].endswith("old")
     assert tools.sh("cat node_modules/a")["stdout"] == "new"
+
+
+def test_a_new_lock_file_lands_through_the_gate_and_the_build_is_current(project, root):
+    write(root, {"package-lock.json": "old"})
+    write(project.prepare(), {"package-lock.json": "new", "package.json": "{}", "src/main.js": ""})
+    before = snapshot(root)
+    record = project.finish("package-lock.json", "package.json", "src/main.js")
+    assert (root / "package-lock.json").read_text() == "new"
+    assert project.status().state == "ready"
+    project.tools("undo_change", change_id=record.change_id)
+    assert snapshot(root) == before
+
+
+def test_a_lock_file_that_the_owner_has_changed_meanwhile_is_kept(project, root):
+    write(root, {"package-lock.json": "old"})
+    write(project.prepare(), {"package-lock.json": "new"})
+    write(root, {"package-lock.json": "the owner's"})
+    record = project.finish("package-lock.json")
+    assert (root / "package-lock.json").read_text() == "the owner's"
+    assert (record.change_id, "was not updated" in record.notes[0]) == (None, True)
+
+
+def test_a_lock_file_cannot_be_a_link_to_the_bridges_files(project, root):
+    write(root, {"package-lock.json": "old"})
+    (lock := project.prepare() / "package-lock.json").unlink()
+    lock.symlink_to(root / ".env")
+    assert project.finish("package-lock.json").change_id is None
+    assert (root / "package-lock.json").read_text() == "old"

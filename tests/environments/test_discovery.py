@@ -7,9 +7,10 @@ import pytest
 
 from hitch.common.errors import Code, HitchError
 from hitch.environments import parts
+from hitch.environments.choices import BuildChoices
 from hitch.environments.discovery import discover
-from hitch.environments.parts import BuildChoices, PackageManager, ProjectPart
-from hitch.environments.status import devcontainer_image
+from hitch.environments.parts import PackageManager, ProjectPart
+from hitch.environments.suggestions import devcontainer_image
 from hitch.policy.load import builtin_policy
 from hitch.workspace.scanning import Scanner
 from support.local import Tools
@@ -46,6 +47,8 @@ def needs(tmp_path, root):
         ({"package.json": NODE, "web/package.json": NODE}, ["npm", "npm in web"]),
         ({"package.json": '{"workspaces": ["*"]}', "web/package.json": NODE}, ["npm"]),
         ({"Cargo.toml": "", "a/Cargo.toml": ""}, ["cargo"]),
+        ({"pom.xml": "<project/>", "a/pom.xml": "<project/>"}, ["maven"]),
+        ({"settings.gradle.kts": "", "app/build.gradle.kts": ""}, ["gradle"]),
         ({"Cargo.toml": "", "a/Cargo.toml": "", "a/Cargo.lock": ""}, ["cargo", "cargo in a"]),
         ({"pyproject.toml": "[tool.uv.workspace]", "a/pyproject.toml": PROJECT}, ["uv"]),
         ({"dist/package.json": NODE, "docs/requirements.txt": "a", "tests/x/go.mod": ""}, []),
@@ -153,7 +156,58 @@ def test_workspace_info_speaks_of_dependencies_only_where_commands_run(tmp_path,
 
 def test_a_folders_name_stays_text_in_the_shell(tmp_path):
     folder = "a'b $(touch x) `touch x`"
-    lines = parts.activation_script([ProjectPart(folder=folder, manager=PackageManager.PIP)], "")
+    lines = parts.activation_script(
+        [ProjectPart(folder=folder, manager=PackageManager.PIP)], (), ""
+    )
     script = f'{lines}\nprintf %s "$VIRTUAL_ENV"'
     done = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, list(tmp_path.iterdir())) == (f"/workspace/{folder}/.venv", [])
+
+
+@pytest.mark.parametrize(
+    ("files", "preferred"),
+    [
+        ({".tool-versions": "# x\r\nnodejs 22.1.0 20\r\npython 3.12.4\r\n"}, ["22.1.0", "3.12.4"]),
+        ({"mise.toml": "[tools]\nnode = {version = '24'}\npython = ['3.11']"}, ["24", "3.11"]),
+        ({"mise.toml": "[tools]\nnode = 'lts'\n[hooks]\nenter = 'x'"}, ["", ""]),
+        ({".nvmrc": "lts/jod", ".tool-versions": "nodejs 20\npython system"}, ["22", ""]),
+    ],
+)
+def test_the_files_of_version_managers(needs, files, preferred):
+    found = needs(files | {"package.json": NODE, "pyproject.toml": PROJECT}).parts
+    assert [part.preferred for part in found] == preferred
+
+
+def test_local_packages_are_followed(needs):
+    files = {
+        "requirements.txt": "-e .[dev]\n-e libs/a\nb @ file:./libs/b\n./missing\nrequests",
+        "pyproject.toml": PROJECT,
+        "libs/a/setup.py": "",
+        "libs/b/pyproject.toml": "[tool.uv.sources]\nc = {path = '../../.c'}",
+        ".c/pyproject.toml": PROJECT,
+    }
+    assert sorted(needs(files).parts[0].local_packages) == ["", ".c", "libs/a", "libs/b"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "-e ../sibling"},
+        {"package.json": '{"dependencies": {"a": "file:../sibling"}}'},
+        {"Cargo.toml": "[dependencies]\na = {path = '../sibling'}"},
+        {"go.mod": "replace a.test/a => ../sibling"},
+    ],
+)
+def test_a_package_outside_the_workspace_is_explained(needs, root, files):
+    write(root.parent / "sibling", {"pyproject.toml": PROJECT})
+    with pytest.raises(HitchError, match=r"needs \.\./sibling: .* out of the workspace") as caught:
+        needs(files)
+    assert "Serve a workspace that holds both" in caught.value.hint
+
+
+def test_a_task_runners_list_counts_only_where_nothing_else_lists_the_tests_needs(needs):
+    tox = "[testenv]\r\ndeps =\r\n  a>=1 # x\r\n\r\n  py3: b\r\n  -r c\r\n  d[e]\r\nx = y"
+    hatch = "[tool.hatch.envs.test]\ndependencies = ['f', 'g @ file:///x']"
+    files = {"pyproject.toml": PROJECT + hatch, "tox.ini": tox}
+    assert needs(files).parts[0].test_requirements == ("a>=1", "d[e]", "f")
+    assert needs({"requirements-dev.txt": "a"}).parts[0].test_requirements == ()

@@ -89,6 +89,14 @@ def test_a_c2cignore_that_is_staged_after_the_first_look_counts(tools, root):
     assert SECRET not in tools("git_diff")["diff"]
 
 
+@pytest.mark.parametrize("is_intended", [True, False])
+def test_a_new_c2cignore_has_no_blob_to_read(tools, root, is_intended):
+    write(repository(root, {"a": "a"}), {"sub/.c2cignore": "notes\n", "other/b": "visible\n"})
+    if is_intended:
+        git(root, "add", "--intent-to-add", "sub")
+    assert "+visible" in tools("git_diff", mode="head")["diff"]
+
+
 def test_a_removed_folder_keeps_a_c2cignore_that_is_only_staged(tools, root):
     repository(root, {"sub/notes": CONTENT})
     git(write(root, {"sub/.c2cignore": "not*\n"}), "add", ".")

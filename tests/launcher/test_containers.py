@@ -5,13 +5,22 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from hitch.launcher.containers import builder
 from hitch.launcher.containers.browser import browser_spec
-from hitch.launcher.containers.sandbox import preview_spec, relay_spec, sandbox_spec, share_loopback
+from hitch.launcher.containers.environment import ProjectEnvironment, SidecarService, service_spec
+from hitch.launcher.containers.sandbox import (
+    preview_spec,
+    relay_spec,
+    sandbox_spec,
+    setup_spec,
+    share_loopback,
+)
 from hitch.launcher.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.launcher.containers.spec import INSTANCE_LABEL, MB, Mount
 from hitch.launcher.protocol import LeaseRequest
 from hitch.policy.load import builtin_policy
 from hitch.policy.settings import Registration, Settings
+from hitch_cli.deploy.stack import revoker_spec
 from support.trees import SECRET
 
 SOCKET = "/dummy/docker.sock"
@@ -25,12 +34,29 @@ SETTINGS = Settings(
     policy=builtin_policy("strict"),
 )
 OWN_FILES = (Mount("bind", "/io", "/hitch/io", read_only=True),)
+USER = "1234:1234"
+SERVICE = SidecarService(
+    name="db", image="image", user=USER, command=(), variables={}, folders=("/data",), ready=":"
+)
+OTHER_SPECS = {
+    "service": service_spec(SETTINGS, "0" * 16, SERVICE, "job"),
+    "setup": setup_spec(SETTINGS, USER),
+    "revoker": revoker_spec("one", "image", USER),
+    "loopback": builder.loopback_spec(SETTINGS, USER, "image"),
+    "proxy": builder.proxy_spec(SETTINGS, USER, "image"),
+    "installer": builder.installer_spec(SETTINGS, USER, "image", "loopback"),
+    "fetcher": ProjectEnvironment().apply(builder.fetcher_spec(SETTINGS, USER, "loopback")),
+    "inspector": ProjectEnvironment().apply(builder.builder_spec(SETTINGS, USER, False)),
+    "builder": ProjectEnvironment().apply(builder.builder_spec(SETTINGS, USER, True)),
+}
 each_role = pytest.mark.parametrize(
-    "role", ["bridge", "launcher", "sandbox", "browser", "preview", "relay"]
+    "role", ["bridge", "launcher", "sandbox", "browser", "preview", "relay", *OTHER_SPECS]
 )
 
 
 def config(role):
+    if role in OTHER_SPECS:
+        return OTHER_SPECS[role].engine_config()
     if role == "browser":
         return browser_spec("one", "image", "1234:1234", "https://site", "beef").engine_config()
     if role == "preview":
@@ -122,9 +148,34 @@ def test_the_launcher_has_the_engine_and_no_tokens():
     assert TOKEN_HASH in json.dumps(config("bridge"))
 
 
-@pytest.mark.parametrize("role", ["launcher", "sandbox"])
+@pytest.mark.parametrize("role", ["launcher", "sandbox", "loopback", "inspector", "builder"])
 def test_no_network(role):
     assert (host(role)["NetworkMode"], host(role)["PortBindings"]) == ("none", {})
+
+
+def test_no_container_of_a_build_has_both_the_source_and_a_network():
+    source = "hitch-one-copy-build"
+    with_source = {role for role in OTHER_SPECS if source in read_only_by_source(role)}
+    assert with_source == {"setup", "inspector", "builder"}
+    assert {host(role)["NetworkMode"] for role in with_source} == {"none"}
+    assert {host(r)["NetworkMode"] for r in ("fetcher", "installer")} == {"container:loopback"}
+    assert read_only_by_source("proxy") == {"hitch-one-proxy": False}
+
+
+def test_the_projects_code_can_write_nothing_that_the_fetch_or_another_project_reads():
+    writable = {
+        name for name, read_only in read_only_by_source("inspector").items() if not read_only
+    }
+    assert writable == {"hitch-one-copy-build", ""}
+    toolchains = {
+        role: read_only_by_source(role).get("hitch-one-toolchains") for role in OTHER_SPECS
+    }
+    assert [role for role, read_only in toolchains.items() if read_only is False] == ["installer"]
+
+
+def test_a_service_has_the_sandboxs_loopback_and_cannot_change_its_prepared_data():
+    assert host("service")["NetworkMode"] == "container:job"
+    assert read_only_by_source("service") == {f"hitch-one-environment-{'0' * 16}": True}
 
 
 def test_a_connected_sandbox_differs_only_in_its_network():

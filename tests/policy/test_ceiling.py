@@ -34,6 +34,9 @@ ORDERED = {
     "sandbox.view": ("auto", "copy"),
     "sandbox.images": (["default", "corp/*"], ["corp/python:*"]),
     "sandbox.packages": (["jq", "nmap"], ["jq"]),
+    "sandbox.allowed_packages": (["lib*", "nmap"], ["libpq-dev"]),
+    "sandbox.allowed_toolchains": (["go", "node"], ["node"]),
+    "sandbox.allowed_services": (["*"], []),
     "sandbox.build_network": ("host", "bridge"),
     **{f"sandbox.{k}": (64, 32) for k in ("memory_mb", "processes", "running", "queued")},
     **{f"sandbox.{k}": (4, 1) for k in ("cpus", "scratch_mb", "file_mb", "disk_mb", "waiting")},
@@ -98,12 +101,19 @@ def test_firm_denials_outlast_every_other_kind_of_allowance(machine, root):
 @pytest.mark.parametrize("key", ORDERED)
 def test_the_narrower_value_wins_whoever_states_it(machine, key):
     wide, narrow = (stating(key, value) for value in ORDERED[key])
-    machine.set(own=narrow)
+    # A team's list of packages binds the projects' too. Here the owner has no such wish.
+    rest = "  allowed_packages: []\n" if key == "sandbox.packages" else ""
+    machine.set(own=narrow + rest)
     expected = machine.policy
     for team, own, clamped in ((narrow, wide, [key]), (wide, narrow, [])):
-        machine.set(team, own)
+        machine.set(team, own + rest)
         sources = PolicySources.of(machine.instance.config())
         assert (sources.policy, [c.key for c in sources.clamps]) == (expected, clamped)
+
+
+def test_a_teams_list_of_packages_binds_each_project(machine):
+    machine.set("sandbox: {packages: [jq]}")
+    assert machine.policy.sandbox.allowed_packages == ("jq",)
 
 
 def test_only_what_it_states_binds(machine):

@@ -207,7 +207,7 @@ JSON = ["[", "]", "{", "}", ",", ":", "null", "NaN", "1e999", "9" * 5000, "\\u00
 def test_the_launchers_requests(text):
     """The server's handler and its checks are real. Where the pool would be asked, this stops."""
 
-    def take(number):
+    def take(number, environment):
         assert (type(number), number in range(2)) == (int, True)
         raise server.LaunchRefused("granted")
 

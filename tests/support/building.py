@@ -36,7 +36,6 @@ class Owner:
         url = self.index.url
         return {
             "PIP_EXTRA_INDEX_URL": f"{url}/simple",
-            "UV_PYTHON_INSTALL_MIRROR": f"{url}/python",
             "GOPROXY": f"{url}/go",
             "GOSUMDB": "off",
             "CARGO_HOME": str(self.hitch.home / ".cargo"),

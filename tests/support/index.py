@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import ssl
 import tarfile
 import zipfile
 from base64 import b64encode
@@ -23,9 +24,9 @@ GO_FILES = {"go.mod": GO_MOD, "answer.go": "package answer\n\nconst Value = 42\n
 class Index:
     """Everything is also under /private/, for those who log in."""
 
-    def __init__(self, port):
-        self.url = f"http://127.0.0.1:{port}"
-        self.private = f"http://{LOGIN}@127.0.0.1:{port}/private"
+    def __init__(self, port, scheme="http"):
+        self.url = f"{scheme}://127.0.0.1:{port}"
+        self.private = f"{scheme}://{LOGIN}@127.0.0.1:{port}/private"
         self.asked = []
         self.files = {}
         for name in ("hitch_answer", "hitch_extra", "hitch_group", "hitch_unwanted"):
@@ -86,7 +87,9 @@ def go_sum():
 
 
 @contextmanager
-def serving():
+def serving(identity=None):
+    """`identity` is a file with a key and a certificate, for HTTPS."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             index.asked.append(self.path)
@@ -116,7 +119,11 @@ def serving():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        index = Index(server.server_port)
+        if identity:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(identity)
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        index = Index(server.server_port, "https" if identity else "http")
         Thread(target=server.serve_forever, daemon=True).start()
         yield index
         server.shutdown()

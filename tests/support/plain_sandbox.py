@@ -114,10 +114,10 @@ class _Leases:
     def __init__(self, folder, leases_ahead):
         self._folder = folder
 
-    def take(self, copy):
-        return _Lease(self._folder / "copies" / str(copy), self._folder / "scratch")
+    def take(self, request):
+        return _Lease(self._folder / "copies" / str(request.copy_number), self._folder / "scratch")
 
-    def lease_ahead(self, copy):
+    def lease_ahead(self, request):
         pass
 
 

@@ -1,18 +1,20 @@
 """The bridge's two steps in a dependency build.
 
-`prepare` makes a copy of the permitted files. The command line then runs the installers on it, in a
-container. `finish` extracts what they made, all of which is untrusted, and makes it current.
+`prepare` makes a copy of the permitted files. The command line then runs the installers on it, with
+no network. `finish` extracts what they made, all of which is untrusted, and makes it current.
 """
 
 import errno
 import os
 import secrets
+import shutil
 import subprocess
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,9 +24,14 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.files import remove_tree
 from hitch.common.values import Value
 from hitch.environments import installed
+from hitch.environments.choices import BuildChoices
 from hitch.environments.discovery import ProjectNeeds, discover
+from hitch.environments.ecosystems import LOCK_FILES
 from hitch.environments.installed import BuildRecord, StoredBuild, read_build_record
-from hitch.environments.parts import CACHES, TOOLS, BuildChoices, ProjectPart
+from hitch.environments.manifests import MAX_TOTAL_MB
+from hitch.environments.parts import CACHES, TOOLS, ProjectPart
+from hitch.environments.status import FinishBuildRequest
+from hitch.gate.apply import Gate
 from hitch.git.hidden_files import open_workspace
 from hitch.launcher.containers.spec import MB
 from hitch.launcher.protocol import BUILD_COPY, HexName, ProjectStore
@@ -33,14 +40,21 @@ from hitch.policy.settings import Host, Registration
 from hitch.snapshots.build_output import build_output_layer
 from hitch.snapshots.copy_pool import CopyPool
 from hitch.snapshots.disk import require_room, size_of
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import FileChange, is_within
 from hitch.snapshots.project_files import CopyContents
-from hitch.snapshots.tree import copy_entry, empty_folder, open_or_make_folder, remove_entry
+from hitch.snapshots.tree import (
+    copy_entry,
+    create_file,
+    empty_folder,
+    open_or_make_folder,
+    remove_entry,
+)
 from hitch.snapshots.working_copy import WorkingCopy
+from hitch.workspace.changeset import Change, FileContent
 from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind, Root
-from hitch.workspace.scanning import Scan
+from hitch.workspace.scanning import Scan, Scanner
 
 MAX_LINES = 200
 LINE_CHARS = 300
@@ -67,6 +81,8 @@ class PreparedBuild(Value):
     manifests: tuple[str, ...]
     # None before the first build.
     differences: tuple[ManifestDiff, ...] | None
+    # The paths of the copies of packages beside the project, and where each lies in the workspace.
+    siblings: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -89,8 +105,8 @@ class _PendingBuild:
 class DependencyBuilds:
     """Holds one build at a time. Preparing another discards one that was never finished."""
 
-    def __init__(self, audit_log: AuditLog, copies: CopyPool) -> None:
-        self._copies = copies
+    def __init__(self, audit_log: AuditLog, copies: CopyPool, gate: Gate) -> None:
+        self._copies, self._gate = copies, gate
         self._audit_log = audit_log
         self._lock = threading.Lock()
         self._pending: _PendingBuild | None = None
@@ -113,17 +129,22 @@ class DependencyBuilds:
                 parts=build.needs.parts,
                 manifests=tuple(sorted(build.needs.manifests)),
                 differences=tuple(_diff_manifests(last, build.needs)) if last else None,
+                siblings={path: str(real) for path, real in build.needs.siblings.items()},
             )
 
-    def finish(self, name: str, notes: Sequence[str]) -> BuildRecord:
-        """Stores the build and makes it current. Call it only when its container is gone."""
+    def read_manifests(self, name: str) -> dict[str, str]:
+        """Returns the manifests that the prepared build was described by, each in base64."""
+        with self._lock:
+            manifests = self._require_pending(name).needs.manifests
+            return {path: b64encode(data).decode() for path, data in manifests.items()}
+
+    def finish(self, request: FinishBuildRequest) -> BuildRecord:
+        """Stores the build and makes it current. Call it only when its containers are gone."""
         with self._lock, _explain_disk_errors():
-            if not (build := self._pending) or build.name != name:
-                message = "hitch restarted while the dependencies were being installed."
-                raise HitchError(Code.BUILD_FAILED, message, f"{KEPT} Try again.")
+            build = self._require_pending(name := request.name)
             stored = StoredBuild(ProjectStore(build.scan.project.location), name)
             try:
-                return _store_build(build, stored, notes)
+                return _store_build(build, stored, request, self._gate)
             finally:
                 self._discard()
                 if stored.store.current_build_name() != name:
@@ -137,6 +158,12 @@ class DependencyBuilds:
         with self._lock, _explain_disk_errors():
             installed.remove_builds(store := ProjectStore(project.location))
             build_output_layer(store).clear()
+
+    def _require_pending(self, name: str) -> _PendingBuild:
+        if not self._pending or self._pending.name != name:
+            message = "hitch restarted while the dependencies were being installed."
+            raise HitchError(Code.BUILD_FAILED, message, f"{KEPT} Try again.")
+        return self._pending
 
     def _discard(self) -> None:
         build, self._pending = self._pending, None
@@ -187,8 +214,33 @@ def _copy_project(
         copied = open_workspace(Registration(root=copy.root.path), policy, Host())
         with closing(copied.root):
             needs = discover(workspace, scan, choices, copied.top())
+        _copy_siblings(needs, copy.root, workspace.policy.sandbox.project_mb)
         on_failure.pop_all()
     return _PendingBuild(secrets.token_hex(8), workspace, scan, copy, needs, choices)
+
+
+def _copy_siblings(needs: ProjectNeeds, copy: Root, limit_mb: int) -> None:
+    """Copies the permitted regular files of the packages beside the project."""
+    bytes_left = limit_mb * MB
+    for place, sibling in needs.siblings.items():
+        scan = Scanner().scan(sibling)
+        for path in scan.below(""):
+            if scan.kind(path) is not FileKind.FILE or is_within(path, scan.hidden):
+                continue
+            *above, name = f"{place}/{path}".split("/")
+            with sibling.descend(path).open() as source, open_or_make_folder(copy, above) as folder:
+                status = os.fstat(source.fileno())
+                if (bytes_left := bytes_left - status.st_size) < 0:
+                    message = f"{sibling} is larger than sandbox.project_mb={limit_mb}."
+                    raise HitchError(Code.TOO_LARGE, message, "Name its data in a .c2cignore.")
+                remove_entry(folder, name)
+                with (
+                    create_file(
+                        folder, name, status.st_size, status.st_mode, status.st_mtime_ns
+                    ) as made,
+                    open(made, "wb", closefd=False) as target,
+                ):
+                    shutil.copyfileobj(source, target)
 
 
 def _diff_manifests(last: StoredBuild, needs: ProjectNeeds) -> Iterator[ManifestDiff]:
@@ -220,7 +272,9 @@ def _clip_line(line: str) -> str:
     return f"{line[:LINE_CHARS]} ({more} more characters)" if more > 0 else line
 
 
-def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]) -> BuildRecord:
+def _store_build(
+    build: _PendingBuild, stored: StoredBuild, request: FinishBuildRequest, gate: Gate
+) -> BuildRecord:
     scan, built, limits = build.scan, build.copy.root, build.workspace.policy.sandbox
     roots = _move_installed(built, scan, stored.layer)
     untrusted = build.copy.read_changes({TOOLS, ".git"})
@@ -229,12 +283,14 @@ def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]
     if (size := size_of(stored.folder)) > limits.disk_mb * MB:
         message = f"The dependencies take more than sandbox.disk_mb={limits.disk_mb}."
         raise HitchError(Code.TOO_LARGE, message, f"{KEPT} Raise the limit in your policy.")
+    needs, notes, change_id = build.needs, list(request.notes), None
+    try:
+        needs, change_id = _update_locks(build, request.locks, gate)
+    except HitchError as error:
+        notes.append(f"The lock file was not updated: {error.message}")
     stored.manifests.mkdir()
-    for path, digest in (digests := build.needs.digests).items():
-        (stored.manifests / digest).write_bytes(build.needs.manifests[path])
-    rewritten = (
-        e.path for e in untrusted if e.kind is FileKind.FILE and _was_rewritten(build, e.path)
-    )
+    for path, digest in (digests := needs.digests).items():
+        (stored.manifests / digest).write_bytes(needs.manifests[path])
     record = BuildRecord(
         built_at=round(time.time() * 1000),
         parts=build.needs.parts,
@@ -244,7 +300,10 @@ def _store_build(build: _PendingBuild, stored: StoredBuild, notes: Sequence[str]
         image=limits.own_image,
         roots=tuple(roots),
         size=size,
-        notes=(*notes, *(f"The installer updated its copy of {p}, not yours." for p in rewritten)),
+        notes=tuple(notes),
+        toolchains=request.toolchains,
+        has_environment=request.has_environment,
+        change_id=change_id,
     )
     stored.record_file.write_text(record.model_dump_json())
     # Added files are build output, so that a command or the host's own file can replace them.
@@ -300,8 +359,18 @@ def _copy_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
                     copy_entry(source, name, os.lstat(name, dir_fd=source), folder, name)
 
 
-def _was_rewritten(build: _PendingBuild, path: str) -> bool:
-    if (before := build.needs.manifests.get(path)) is None:
-        return False
-    with build.copy.root.open(path.split("/")) as stream:
-        return stream.read(len(before) + 1) != before
+def _update_locks(
+    build: _PendingBuild, paths: Sequence[str], gate: Gate
+) -> tuple[ProjectNeeds, str | None]:
+    """Writes the copy's lock files to the project. Returns its needs after that, and the change."""
+    needs, changes, updated = build.needs, [], {}
+    for path in paths:
+        is_lock = path in needs.manifests and os.path.basename(path) in LOCK_FILES
+        if is_lock and FileKind.of(build.copy.root.lstat(path.split("/"))) is FileKind.FILE:
+            with build.copy.root.open(path.split("/")) as stream:
+                updated[path] = stream.read(MAX_TOTAL_MB * MB)
+            target = build.workspace.recheck(build.scan.project).descend(path)
+            content = FileContent.replacing(target, updated[path])
+            changes.append(Change(target, content, basis_sha256=needs.digests[path]))
+    record = gate.apply(build.workspace, changes, "Update the lock files") if changes else None
+    return replace(needs, manifests={**needs.manifests, **updated}), record.id if record else None

@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from hitch.common.errors import Code, HitchError
+from hitch.environments.choices import BuildChoices
 from hitch.environments.ecosystems import ECOSYSTEMS, Ecosystem
 from hitch.environments.manifests import SKIP_HINT, ManifestFolder, ManifestReader
-from hitch.environments.parts import MAX_PARTS, BuildChoices, ProjectPart
+from hitch.environments.parts import MAX_PARTS, ProjectPart
 from hitch.git.ignore import find_ignored
 from hitch.reading.source_folder import SAMPLE_FOLDERS
 from hitch.workspace.paths import WorkspacePath, join_path
@@ -22,6 +24,8 @@ class ProjectNeeds:
     parts: tuple[ProjectPart, ...]
     # Every file that decides what is installed, by its path in the project.
     manifests: Mapping[str, bytes]
+    # The packages beside the project that it depends on, by the path of their copies.
+    siblings: Mapping[str, WorkspacePath]
 
     @property
     def digests(self) -> dict[str, str]:
@@ -42,23 +46,27 @@ def discover(
     ]
     ignored = find_ignored(workspace, scan.project, [file for _, f, file in found if f.path])
     parts: list[ProjectPart] = []
-    with_members: set[tuple[Ecosystem, str]] = set()
+    # The index in `parts` of each that has members.
+    with_members: dict[tuple[Ecosystem, str], int] = {}
     for ecosystem, folder, file in found:
         if file in ignored:
             continue
-        is_inside = any((ecosystem, above.path) in with_members for above in folder.upwards())
-        if is_inside and not folder.has(*ecosystem.lock_files):
+        around = (with_members.get((ecosystem, above.path)) for above in folder.upwards())
+        owner = next((number for number in around if number is not None), None)
+        is_sample = not SAMPLE_FOLDERS.isdisjoint(folder.path.split("/"))
+        if owner is not None and not folder.has(*ecosystem.lock_files):
             reader.read(file)
-        elif SAMPLE_FOLDERS.isdisjoint(folder.path.split("/")) and (
-            part := ecosystem.read(folder, choices)
-        ):
-            parts.append(part)
+            # A sample's manifest may be broken on purpose.
+            with suppress(HitchError) if is_sample else nullcontext():
+                parts[owner] = ecosystem.add_member(parts[owner], folder)
+        elif not is_sample and (part := ecosystem.read(folder, choices)):
             if ecosystem.has_members(folder):
-                with_members.add((ecosystem, folder.path))
+                with_members[ecosystem, folder.path] = len(parts)
+            parts.append(part)
     if len(parts) > MAX_PARTS:
         message = f"{len(parts)} folders have dependencies of their own; {MAX_PARTS} is the most."
         raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)
-    return ProjectNeeds(tuple(parts), reader.manifests if parts else {})
+    return ProjectNeeds(tuple(parts), reader.manifests if parts else {}, reader.siblings)
 
 
 def _list_folders(scan: Scan, choices: BuildChoices) -> Iterator[str]:

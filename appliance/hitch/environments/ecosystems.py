@@ -1,13 +1,24 @@
-"""Reads the manifests of each ecosystem: Cargo, Go modules, Node and Python."""
+"""Reads the manifests of each ecosystem: Cargo, Go modules, Java and Node.
 
-import posixpath
+Python has more to it, and is in `python.py`.
+"""
+
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hitch.environments import local_paths
+from hitch.environments.choices import BuildChoices
 from hitch.environments.manifests import ManifestFolder, table
-from hitch.environments.parts import NAME, BuildChoices, PackageManager, ProjectPart
+from hitch.environments.parts import PackageManager, ProjectPart, Toolchain
+from hitch.environments.python import (
+    PYTHON_LOCKS,
+    has_python_members,
+    is_python_manifest,
+    read_python,
+)
+from hitch.environments.versions import find_preferred_version
 
 _CARGO_LOCKS = ("Cargo.lock",)
 
@@ -21,24 +32,15 @@ _NODE_MANAGERS = {
 }
 _NODE_LOCKS = tuple(_NODE_MANAGERS)
 
-_NODE_NEEDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 # For a project that names no release: one that reads its lock file, by that file's version.
 _PNPM = {"5": "7.33.7", "6": "8.15.9"}
 _PNPM_NEWEST = "10.34.10"
 _YARN_CLASSIC = "1.22.22"
 _YARN_NEWEST = "4.19.0"
-_NODE_LTS = {"gallium": "16", "hydrogen": "18", "iron": "20", "jod": "22", "krypton": "24"}
 
-_PYTHON_LOCKS = ("uv.lock", "poetry.lock")
-
-# The extras, groups and requirements files that tests and linters need, by their usual names.
-_FOR_TESTS = r"(unit[-_]?)?test(s|ing)?|dev(el|elop|elopment)?|lint(ers?|ing)?|typ(es|ing|echeck)"
-_KIND = rf"(base|common|main|{_FOR_TESTS})"
-_BESIDE = re.compile(rf"({_KIND}[-_.])?requirements([-_.]{_KIND})?\.txt")
-_INSIDE = re.compile(rf"(requirements|{_KIND})\.txt")
-_INCLUDE = re.compile(r"^[ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*(\S+)", re.M)
-# A setup.py names its extras only when it runs. The installer skips those that it lacks.
-_USUAL_EXTRAS = ("dev", "test", "testing", "tests")
+_GRADLE_FILES = ("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
+_JAVA_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\((\d+)\)")
+_JAVA_RELEASE = re.compile(r"(?:<(?:maven\.compiler\.\w+|release|java\.version)>|VERSION_)(\d\d)\b")
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,21 @@ class Ecosystem:
     has_members: Callable[[ManifestFolder], bool]
     # Returns None if the folder needs nothing installed.
     read: Callable[[ManifestFolder, BuildChoices], ProjectPart | None]
+    # Follows the paths that a member's manifest names.
+    watch_paths: Callable[[ManifestFolder], object]
+
+    def add_member(self, part: ProjectPart, member: ManifestFolder) -> ProjectPart:
+        self.watch_paths(member)
+        if part.manager is not PackageManager.UV or not member.has("pyproject.toml"):
+            return part
+        found = (*part.local_packages, member.path, *local_paths.find_python_packages(member, ()))
+        return part.model_copy(update={"local_packages": tuple(dict.fromkeys(found))})
 
 
 def _read_cargo(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | None:
     manifest = folder.toml("Cargo.toml")
     folder.watch(*_CARGO_LOCKS)
+    local_paths.watch_cargo_paths(folder)
     folder.child(".cargo").watch("config.toml", "config")
     package = table(manifest, "workspace", "package") or table(manifest, "package")
     oldest = package.get("rust-version")
@@ -72,15 +84,43 @@ def _find_rust_toolchain(folder: ManifestFolder) -> str:
             is_toml = "[toolchain]" in folder.text(name)
             channel = table(folder.toml(name), "toolchain").get("channel", "") if is_toml else None
             return folder.version(name, folder.first_word(name) if channel is None else channel)
-    return ""
+    return find_preferred_version(folder, Toolchain.RUST)
 
 
 def _read_go(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | None:
-    """Names no version, since the `go` command itself fetches the toolchain that a module needs."""
-    folder.watch("go.mod", *_GO_LOCKS)
-    for each in folder.upwards():
-        each.watch("go.work", "go.work.sum")
-    return ProjectPart(folder=folder.path, manager=PackageManager.GO)
+    local_paths.watch_go_paths(folder)
+    folder.child("vendor").watch("modules.txt")
+    stated = dict(re.findall(r"^(go|toolchain) (?:go)?(\d[\d.]*\d)", folder.text("go.mod"), re.M))
+    return ProjectPart(
+        folder=folder.path,
+        manager=PackageManager.GO,
+        preferred=find_preferred_version(folder, Toolchain.GO) or stated.get("toolchain", ""),
+        required=f">={stated['go']}" if "go" in stated else "",
+    )
+
+
+def _read_java(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | None:
+    is_maven = folder.has("pom.xml")
+    files = ["pom.xml"] if is_maven else list(filter(folder.has, _GRADLE_FILES))
+    text = "\n".join(map(folder.text, files))
+    wrapper = ".mvn/wrapper/maven" if is_maven else "gradle/wrapper/gradle"
+    named = re.search(
+        r"-(\d[\d.]*\d)-(?:bin|all)\.zip", folder.text(f"{wrapper}-wrapper.properties")
+    )
+    _watch_gradle_files(folder)
+    toolchain, release = _JAVA_TOOLCHAIN.search(text), _JAVA_RELEASE.search(text)
+    return ProjectPart(
+        folder=folder.path,
+        manager=PackageManager.MAVEN if is_maven else PackageManager.GRADLE,
+        release=named[1] if named else "",
+        preferred=toolchain[1] if toolchain else find_preferred_version(folder, Toolchain.JAVA),
+        required=f">={release[1]}" if release else "",
+    )
+
+
+def _watch_gradle_files(folder: ManifestFolder) -> None:
+    folder.watch(*_GRADLE_FILES, "gradle.lockfile")
+    folder.child("gradle").watch("libs.versions.toml")
 
 
 def _has_node_members(folder: ManifestFolder) -> bool:
@@ -91,9 +131,11 @@ def _read_node(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | N
     package = folder.json("package.json")
     manager, release = _find_node_manager(folder, package)
     preferred = _find_node_version(folder, package)
-    has_needs = any(package.get(key) for key in _NODE_NEEDS) or _has_node_members(folder)
-    if not (has_needs or preferred or manager is not PackageManager.NPM):
+    has_needs = any(package.get(key) for key in local_paths.NODE_NEEDS) or _has_node_members(folder)
+    required = folder.version("package.json", table(package, "engines").get("node", ""))
+    if not (has_needs or preferred or required or manager is not PackageManager.NPM):
         return None
+    local_paths.watch_node_paths(folder)
     folder.watch(
         *_NODE_LOCKS, "pnpm-workspace.yaml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs"
     )
@@ -102,7 +144,7 @@ def _read_node(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | N
         manager=manager,
         release=release,
         preferred=preferred,
-        required=folder.version("package.json", table(package, "engines").get("node", "")),
+        required=required,
     )
 
 
@@ -122,119 +164,41 @@ def _find_node_manager(
 
 
 def _find_node_version(folder: ManifestFolder, package: dict[str, Any]) -> str:
-    files = ((f, name) for f in folder.upwards() for name in (".nvmrc", ".node-version"))
-    words = (each.first_word(name) for each, name in files if each.has(name))
-    word = next(words, str(table(package, "volta").get("node", ""))).lower()
-    # `lts/*`, `node` and `system` name no version in particular.
-    found = re.fullmatch(r"v?(\d+(?:\.(?:\d+|x)){0,2})", word)
-    return found[1] if found else _NODE_LTS.get(word.removeprefix("lts/"), "")
-
-
-def _is_python_manifest(name: str) -> bool:
-    return name in ("pyproject.toml", "setup.py", "requirements") or bool(_BESIDE.fullmatch(name))
-
-
-def _has_python_members(folder: ManifestFolder) -> bool:
-    return "workspace" in table(folder.toml("pyproject.toml"), "tool", "uv")
-
-
-def _read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | None:
-    pyproject = folder.toml("pyproject.toml")
-    manager, poetry = _find_python_manager(folder, pyproject), table(pyproject, "tool", "poetry")
-    project = table(pyproject, "project")
-    is_package = bool(project or "build-system" in pyproject or poetry or folder.has("setup.py"))
-    extras = [*table(project, "optional-dependencies"), *table(poetry, "extras")]
-    if manager is PackageManager.PIP and is_package and _has_unknown_extras(project):
-        extras = [*_USUAL_EXTRAS, *choices.extras]
-    groups = _select_names(
-        [*table(pyproject, "dependency-groups"), *table(poetry, "group")], choices
-    )
-    requirements = _find_requirements(folder) if manager is PackageManager.PIP else ()
-    if manager is PackageManager.PIP and not (is_package or groups or requirements):
-        return None
-    folder.watch(*_PYTHON_LOCKS, "setup.py", "setup.cfg", "uv.toml", "poetry.toml")
-    required = project.get("requires-python") or _convert_poetry_range(
-        table(poetry, "dependencies").get("python")
-    )
-    return ProjectPart(
-        folder=folder.path,
-        manager=manager,
-        preferred=_find_python_version(folder),
-        required=folder.version("pyproject.toml", required),
-        is_package=is_package,
-        extras=_select_names(extras, choices),
-        groups=groups,
-        requirements=requirements,
-    )
-
-
-def _find_python_manager(folder: ManifestFolder, pyproject: dict[str, Any]) -> PackageManager:
-    if pyproject and folder.has("uv.lock"):
-        return PackageManager.UV
-    if table(pyproject, "tool", "poetry") or (pyproject and folder.has("poetry.lock")):
-        return PackageManager.POETRY
-    is_uv = table(pyproject, "tool", "uv") and (
-        "project" in pyproject or _has_python_members(folder)
-    )
-    return PackageManager.UV if is_uv else PackageManager.PIP
-
-
-def _has_unknown_extras(project: dict[str, Any]) -> bool:
-    return not project or "optional-dependencies" in str(project.get("dynamic"))
-
-
-def _select_names(names: Iterable[str], choices: BuildChoices) -> tuple[str, ...]:
-    chosen = (n for n in names if n in choices.extras or re.fullmatch(_FOR_TESTS, n.lower()))
-    return tuple(sorted({name for name in chosen if re.fullmatch(NAME, name)}))
-
-
-def _find_requirements(folder: ManifestFolder) -> tuple[str, ...]:
-    found = [name for name in folder.names if _BESIDE.fullmatch(name)]
-    for inner in ("requirements", "tests", "test"):
-        pattern = _INSIDE if inner == "requirements" else _BESIDE
-        found += [f"{inner}/{n}" for n in folder.child(inner).names if pattern.fullmatch(n)]
-    seen, pending = set(), list(found)
-    while pending:
-        if (name := posixpath.normpath(pending.pop())) not in seen:
-            seen.add(name)
-            included = _INCLUDE.findall(folder.text(name))
-            pending += [posixpath.join(posixpath.dirname(name), each) for each in included]
-    # The project's own pins are installed last, so that they win.
-    return tuple(sorted(found, key=lambda name: (not re.search(_FOR_TESTS, name), name)))
-
-
-def _find_python_version(folder: ManifestFolder) -> str:
-    pinned = next((each for each in folder.upwards() if each.has(".python-version")), None)
-    word = pinned.first_word(".python-version") if pinned else ""
-    # pyenv also takes the name of an environment on the owner's machine.
-    found = re.match(r"(?:cpython[-@]|python)?((?:pypy)?\d+(?:\.\d+){0,2}t?)(?![\w.])", word)
-    return found[1] if found else ""
-
-
-def _convert_poetry_range(poetry: object) -> object:
-    """Converts Poetry's form of a range to the standard one. Alternatives are left to Poetry."""
-    if not isinstance(poetry, str):
-        return poetry or ""
-    if "|" in poetry or poetry.strip() == "*":
-        return ""
-    clauses = re.findall(r"([<>=!~^]*) *(\d[\w.*]*)", poetry)
-    return ",".join(_convert_clause(sign, version) for sign, version in clauses)
-
-
-def _convert_clause(sign: str, version: str) -> str:
-    major, *rest = version.split(".")
-    if sign == "^":
-        return f">={version},=={major}.*"
-    if sign == "~":
-        return f">={version},=={'.'.join([major, *rest[:1]])}.*"
-    return f"{sign}{version}" if sign else f"=={version.removesuffix('.*')}.*"
+    volta = re.fullmatch(r"\d+(\.\d+){0,2}", str(table(package, "volta").get("node")))
+    return find_preferred_version(folder, Toolchain.NODE) or (volta[0] if volta else "")
 
 
 # Python comes last: building a package may take Cargo's crates or Node's tools.
 ECOSYSTEMS = (
     # A crate below another, with no lock of its own, is a member or a path dependency.
-    Ecosystem(_CARGO_LOCKS, lambda name: name == "Cargo.toml", lambda _: True, _read_cargo),
-    Ecosystem(_GO_LOCKS, lambda name: name == "go.mod", lambda _: False, _read_go),
-    Ecosystem(_NODE_LOCKS, lambda name: name == "package.json", _has_node_members, _read_node),
-    Ecosystem(_PYTHON_LOCKS, _is_python_manifest, _has_python_members, _read_python),
+    Ecosystem(
+        _CARGO_LOCKS,
+        "Cargo.toml".__eq__,
+        lambda _: True,
+        _read_cargo,
+        local_paths.watch_cargo_paths,
+    ),
+    Ecosystem(_GO_LOCKS, "go.mod".__eq__, lambda _: False, _read_go, local_paths.watch_go_paths),
+    Ecosystem(
+        (),
+        {"pom.xml", *_GRADLE_FILES}.__contains__,
+        lambda _: True,
+        _read_java,
+        _watch_gradle_files,
+    ),
+    Ecosystem(
+        _NODE_LOCKS,
+        "package.json".__eq__,
+        _has_node_members,
+        _read_node,
+        local_paths.watch_node_paths,
+    ),
+    Ecosystem(
+        PYTHON_LOCKS,
+        is_python_manifest,
+        has_python_members,
+        read_python,
+        lambda folder: folder.watch("setup.py", "setup.cfg"),
+    ),
 )
+LOCK_FILES = frozenset(name for each in ECOSYSTEMS for name in each.lock_files)

@@ -9,8 +9,11 @@ from hitch.common.errors import Code, HitchError
 from hitch.common.files import remove_tree
 from hitch.common.values import Value
 from hitch.environments import parts
-from hitch.environments.parts import BuildChoices, ProjectPart
+from hitch.environments.choices import BuildChoices
+from hitch.environments.parts import InstalledToolchain, ProjectPart
+from hitch.launcher.containers.databases import SERVICE_PROGRAMS
 from hitch.launcher.protocol import ProjectStore
+from hitch.policy.schema import SandboxPolicy
 from hitch.snapshots.layers import Layer
 
 
@@ -29,6 +32,11 @@ class BuildRecord(Value):
     roots: tuple[str, ...]
     size: int
     notes: tuple[str, ...]
+    toolchains: tuple[InstalledToolchain, ...] = ()
+    # Whether the engine holds an environment under this build's name.
+    has_environment: bool = False
+    # The change that updated the project's lock files, if any.
+    change_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,18 +111,29 @@ class InstalledDependencies:
     roots: frozenset[str] = field(default_factory=frozenset)
     # What the build added to the source tree, for a sandbox that has no build output to hold it.
     generated: tuple[Layer, ...] = ()
-    parts: tuple[ProjectPart, ...] = ()
+    record: BuildRecord | None = None
+    # The name by which the launcher finds the image, the toolchains and the services.
+    environment: str | None = None
+
+    def require_permitted(self, policy: SandboxPolicy) -> None:
+        """Raises if the build has something that policy has ruled out since."""
+        if self.record:
+            names = (each.name for each in self.record.toolchains if each.version)
+            self.record.choices.require_permitted(policy, names)
 
     def activation_script(self, cwd: str) -> str:
         """Returns the shell line that sets up a command which starts in `cwd`."""
-        return parts.activation_script(self.parts, cwd)
+        if not self.record:
+            return parts.activation_script((), (), cwd)
+        script = parts.activation_script(self.record.parts, self.record.toolchains, cwd)
+        return f"{SERVICE_PROGRAMS}; {script}" if self.record.choices.services else script
 
 
 def load_installed(store: ProjectStore) -> InstalledDependencies:
     if not (built := current_build(store)):
         return InstalledDependencies()
     record = read_build_record(built)
-    roots = frozenset(record.roots)
+    roots, environment = frozenset(record.roots), built.name if record.has_environment else None
     return InstalledDependencies(
-        (Layer(built.layer, roots),), roots, (Layer(built.generated),), record.parts
+        (Layer(built.layer, roots),), roots, (Layer(built.generated),), record, environment
     )

@@ -1,6 +1,7 @@
 """Reads manifests, and remembers each one, since a change to it makes the dependencies stale."""
 
 import json
+import posixpath
 import re
 import tomllib
 from collections.abc import Callable, Collection
@@ -9,8 +10,10 @@ from typing import Any
 
 from hitch.common.errors import Code, HitchError
 from hitch.common.filetypes import encoding_of
-from hitch.environments.parts import VERSION
+from hitch.environments.parts import NAME, SIBLINGS, VERSION
+from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.launcher.containers.spec import MB
+from hitch.policy.patterns import path_below
 from hitch.reading.source_folder import MAX_DOTS
 from hitch.workspace import paths
 from hitch.workspace.paths import WorkspacePath, join_path
@@ -18,6 +21,7 @@ from hitch.workspace.root import FileKind
 from hitch.workspace.scanning import Scan
 
 MAX_MANIFESTS = 2000
+MAX_SIBLINGS = 20
 # All of a project's manifests and lock files together, and any one that is parsed.
 MAX_TOTAL_MB = 64
 MAX_PARSED_MB = 1
@@ -30,17 +34,26 @@ class ManifestReader:
     # The project, or a copy of it.
     top: WorkspacePath
     manifests: dict[str, bytes] = field(default_factory=dict)
+    # The packages beside the project that it depends on, by the path of their copies.
+    siblings: dict[str, WorkspacePath] = field(default_factory=dict)
     _bytes_left: int = MAX_TOTAL_MB * MB
+
+    def list_names(self, folder: str) -> Collection[str]:
+        if folder in self.siblings:
+            return [each.name for each in self.siblings[folder].children()]
+        return self.scan.folders.get(folder, {})
 
     def read(self, path: str) -> bytes | None:
         """Returns None for a file that a command would not find either."""
+        name = posixpath.normpath(path)
+        if name in self.manifests:
+            return self.manifests[name]
+        folder, base = posixpath.split(name)
+        top, path = (self.siblings[folder], base) if folder in self.siblings else (self.top, name)
         try:
-            file = paths.walk_path(self.top, path)
-            if file.parts[: len(self.top.parts)] != self.top.parts:
+            file = paths.walk_path(top, path)
+            if file.parts[: len(top.parts)] != top.parts or name.startswith(("/", "../")):
                 return None
-            name = str(file).removeprefix(self.top.prefix)
-            if name in self.manifests:
-                return self.manifests[name]
             with file.expect(FileKind.FILE).open() as stream:
                 data = stream.read(self._bytes_left + 1)
         except HitchError:
@@ -60,13 +73,37 @@ class ManifestFolder:
 
     @property
     def names(self) -> Collection[str]:
-        return self.reader.scan.folders.get(self.path, {})
+        return self.reader.list_names(self.path)
 
     def has(self, *names: str) -> bool:
         return any(name in self.names for name in names)
 
     def child(self, name: str) -> "ManifestFolder":
         return ManifestFolder(self.reader, join_path(self.path, name))
+
+    def locate(self, relative: str) -> "ManifestFolder":
+        """Returns the folder that a manifest here names. It may lie beside the project."""
+        reader, sibling = self.reader, self.reader.siblings.get(self.path)
+        # As a sandbox finds it: there the project is /workspace, and a sibling is /NAME.
+        start = self.path.removeprefix(SIBLINGS) if sibling else f"{WORK_DIR}/{self.path}"
+        seen_at = posixpath.normpath(posixpath.join(start, relative))
+        if (inside := path_below(seen_at, WORK_DIR)) is not None or relative.startswith("/"):
+            return ManifestFolder(reader, seen_at if inside is None else inside)
+        try:
+            real = paths.walk_path(
+                sibling or reader.scan.project,
+                relative if sibling else join_path(self.path, relative),
+            ).expect(FileKind.DIR)
+            if not re.fullmatch(NAME, seen_at.split("/")[1]) or len(reader.siblings) > MAX_SIBLINGS:
+                raise HitchError(Code.INVALID_PATH, "hitch cannot copy that folder.", "")
+        except HitchError as error:
+            message = (
+                f"A manifest in {self.path or 'the project'} needs {relative}: {error.message}"
+            )
+            hint = "Serve a workspace that holds both folders, or depend on a published version."
+            raise HitchError(Code.MANIFEST_INVALID, message, hint) from error
+        reader.siblings[SIBLINGS + seen_at] = real
+        return ManifestFolder(reader, SIBLINGS + seen_at)
 
     def upwards(self) -> list["ManifestFolder"]:
         """Returns this folder and those above it, up to the project's."""
@@ -83,19 +120,19 @@ class ManifestFolder:
 
     def start(self, name: str) -> str:
         """Returns enough of a lock file, however large, to tell its format."""
-        return _decode((self.reader.read(join_path(self.path, name)) or b"")[:1024])
+        return decode_manifest((self.reader.read(join_path(self.path, name)) or b"")[:1024])
 
     def text(self, name: str) -> str:
         data = self.reader.read(join_path(self.path, name)) or b""
         if len(data) > MAX_PARSED_MB * MB:
             raise self.invalid(name, f"it is over {MAX_PARSED_MB} MiB")
-        return _decode(data)
+        return decode_manifest(data)
 
     def json(self, name: str) -> dict[str, Any]:
         return self._parse(name, json.loads)
 
     def toml(self, name: str) -> dict[str, Any]:
-        return self._parse(name, _parse_toml)
+        return self._parse(name, parse_toml)
 
     def version(self, name: str, value: object) -> str:
         """Returns `value` from the file `name`, if it is a version or a range of them."""
@@ -132,12 +169,12 @@ def table(value: Any, *keys: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _decode(data: bytes) -> str:
+def decode_manifest(data: bytes) -> str:
     encoding = encoding_of(data)
     return data.removeprefix(encoding.bom).decode(encoding.codec, errors="replace")
 
 
-def _parse_toml(text: str) -> Any:
+def parse_toml(text: str) -> Any:
     # tomllib's memory grows with the square of the length of a dotted key.
     if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
         raise ValueError(f"a line has over {MAX_DOTS} dots")

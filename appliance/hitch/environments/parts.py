@@ -4,13 +4,14 @@ A part is one folder of a project, with what one package manager installs there.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
 from hitch.common.values import Value
+from hitch.launcher.containers.environment import TOOLCHAINS
 from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.workspace.paths import join_path
 
@@ -19,10 +20,13 @@ MAX_PARTS = 24
 TOOLS = ".hitch-env"
 # Build output, for compilers that would otherwise keep their cache in a sandbox's temporary home.
 CACHES = ".hitch-cache"
+# Copies of the packages beside the project that it depends on. `/NAME` is a link to each.
+SIBLINGS = f"{TOOLS}/siblings"
 
-# Neither pattern can be taken for an option, an address or a path.
+# None of these can be taken for an option, an address or a path.
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 VERSION = r"^([A-Za-z0-9<>=!~^*][A-Za-z0-9<>=!~^*|,.+ -]{0,99})?$"
+REQUIREMENT = r"^[A-Za-z0-9][A-Za-z0-9._\[\],<>=!~* -]{0,199}$"
 ExtraName = Annotated[str, Field(pattern=NAME)]
 Version = Annotated[str, Field(pattern=VERSION)]
 
@@ -32,6 +36,17 @@ class Language(StrEnum):
     NODE = "node"
     RUST = "rust"
     GO = "go"
+    JAVA = "java"
+
+
+class Toolchain(StrEnum):
+    PYTHON = "python"
+    NODE = "node"
+    RUST = "rust"
+    GO = "go"
+    JAVA = "java"
+    MAVEN = "maven"
+    GRADLE = "gradle"
 
 
 class PackageManager(StrEnum):
@@ -43,6 +58,8 @@ class PackageManager(StrEnum):
     YARN = "yarn"
     CARGO = "cargo"
     GO = "go"
+    MAVEN = "maven"
+    GRADLE = "gradle"
 
     @property
     def language(self) -> Language:
@@ -51,6 +68,8 @@ class PackageManager(StrEnum):
                 return Language.PYTHON
             case PackageManager.NPM | PackageManager.PNPM | PackageManager.YARN:
                 return Language.NODE
+            case PackageManager.MAVEN | PackageManager.GRADLE:
+                return Language.JAVA
         return Language.RUST if self is PackageManager.CARGO else Language.GO
 
 
@@ -68,18 +87,28 @@ class ProjectPart(Value):
     extras: tuple[ExtraName, ...] = ()
     groups: tuple[ExtraName, ...] = ()
     requirements: tuple[str, ...] = ()
+    # What only a task runner's settings list for the tests.
+    test_requirements: tuple[Annotated[str, Field(pattern=REQUIREMENT)], ...] = ()
+    # The folders of the packages that are built from source, its own among them.
+    local_packages: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.manager} in {self.folder}" if self.folder else str(self.manager)
 
 
-class BuildChoices(Value):
-    """The owner's options, which are kept from one build to the next."""
+class InstalledToolchain(Value):
+    name: Toolchain
+    # Empty where the image's own is used.
+    version: str = Field(pattern=r"^[0-9.]{0,30}$")
+    # The part that it serves.
+    folder: str = ""
 
-    # Folders to leave out, with all below them.
-    skip: tuple[str, ...] = Field((), max_length=100)
-    # Python extras and groups, beyond those whose names say that they are for tests.
-    extras: tuple[ExtraName, ...] = Field((), max_length=100)
+    @property
+    def prefix(self) -> str:
+        return f"{TOOLCHAINS}/{self.name}-{self.version}"
+
+
+_InFolder = TypeVar("_InFolder", ProjectPart, InstalledToolchain)
 
 
 def tools_folder(number: int) -> str:
@@ -97,6 +126,7 @@ INSTALL_LOCATIONS = {
     Language.NODE: {"YARN_NODE_LINKER": "node-modules", "YARN_ENABLE_TELEMETRY": "0"},
     Language.RUST: {"CARGO_HOME": f"{WORK_DIR}/{TOOLS}/cargo"},
     Language.GO: {"GOMODCACHE": f"{WORK_DIR}/{TOOLS}/go", "GOTOOLCHAIN": "auto"},
+    Language.JAVA: {"GRADLE_USER_HOME": f"{WORK_DIR}/{TOOLS}/gradle"},
 }
 # With these, no tool tries to install, and one that needs a network fails at once.
 _OFFLINE = {
@@ -110,36 +140,53 @@ _OFFLINE = {
     },
     Language.RUST: {"CARGO_NET_OFFLINE": "true"},
     Language.GO: {"GOPROXY": "off", "GOCACHE": f"{WORK_DIR}/{CACHES}/go"},
+    Language.JAVA: {"MAVEN_ARGS": f"--offline -Dmaven.repo.local={WORK_DIR}/{TOOLS}/maven"},
 }
 
 
-def activation_script(parts: Sequence[ProjectPart], cwd: str) -> str:
+def activation_script(
+    parts: Sequence[ProjectPart], toolchains: Sequence[InstalledToolchain], cwd: str
+) -> str:
     """Returns the shell line that sets up a command which starts in `cwd`."""
     variables: dict[str, str] = {}
     programs: list[str] = []
-    for number, part in _find_nearest_parts(parts, cwd):
-        language, place = (
-            part.manager.language,
-            f"{WORK_DIR}/{join_path(part.folder, '')}".rstrip("/"),
-        )
+    for language in Language:
+        own = [part for part in parts if part.manager.language is language]
+        if not (part := _find_nearest(own, cwd)):
+            continue
+        place = f"{WORK_DIR}/{part.folder}".rstrip("/")
+        tools = f"{WORK_DIR}/{tools_folder(parts.index(part))}/bin"
         variables |= INSTALL_LOCATIONS[language] | _OFFLINE[language]
         if language is Language.PYTHON:
             # Without UV_PYTHON, uv would insist on a `.python-version` that was not available.
             variables |= dict.fromkeys(("VIRTUAL_ENV", "UV_PYTHON"), f"{place}/.venv")
-            programs += [f"{place}/.venv/bin", f"{WORK_DIR}/{tools_folder(number)}/bin"]
+            programs += [f"{place}/.venv/bin", tools]
         elif language is Language.NODE:
-            programs += [f"{WORK_DIR}/{tools_folder(number)}/bin", f"{place}/node_modules/.bin"]
-    words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+            programs += [tools, f"{place}/node_modules/.bin"]
     path = "".join(shlex.quote(f"{folder}:") for folder in programs)
-    return f'{_IMAGE_PACKAGES} {" ".join(words)} PATH={path}"$PATH"'
+    own_exports = f'{_IMAGE_PACKAGES} {_assign(variables)} PATH={path}"$PATH"'
+    return f"{toolchain_script(toolchains, cwd)}; {own_exports}"
 
 
-def _find_nearest_parts(
-    parts: Sequence[ProjectPart], cwd: str
-) -> Iterator[tuple[int, ProjectPart]]:
-    """Yields, for each language, the innermost part around `cwd`, or else its first part."""
-    for language in Language:
-        own = [each for each in enumerate(parts) if each[1].manager.language is language]
-        around = [each for each in own if f"{cwd}/".startswith(join_path(each[1].folder, ""))]
-        if own:
-            yield max(around, key=lambda each: len(each[1].folder), default=own[0])
+def toolchain_script(toolchains: Sequence[InstalledToolchain], cwd: str) -> str:
+    """Returns the shell line that selects the toolchains for `cwd`."""
+    nearest = (_find_nearest([t for t in toolchains if t.name is n], cwd) for n in Toolchain)
+    prefixes = {each.name: each.prefix for each in nearest if each and each.version}
+    variables = {}
+    if java := prefixes.get(Toolchain.JAVA):
+        variables["JAVA_HOME"] = f"{java}/lib/jvm"
+    if Toolchain.GO in prefixes:
+        # conda-forge's Go would look for conda-forge's C compiler.
+        variables |= {"CGO_ENABLED": "1", "CC": "gcc", "CXX": "g++"}
+    path = "".join(f"{prefix}/bin:" for prefix in prefixes.values())
+    return f'export {_assign(variables)} PATH={path}"$PATH"'
+
+
+def _assign(variables: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def _find_nearest(items: Sequence[_InFolder], cwd: str) -> _InFolder | None:
+    """Returns the item whose folder is the innermost around `cwd`, or else the first one."""
+    around = [each for each in items if f"{cwd}/".startswith(join_path(each.folder, ""))]
+    return max(around, key=lambda each: len(each.folder), default=items[0] if items else None)

@@ -1,24 +1,22 @@
 """Tells whether what is installed is what the project needs now. The admin API's types follow."""
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache
 
-import json5
 from pydantic import Field
 
 from hitch.common import replies
 from hitch.common.errors import HitchError
 from hitch.common.locations import HAS_ENGINE
 from hitch.common.values import Omissible, Value
+from hitch.environments.choices import BuildChoices, by_name
 from hitch.environments.discovery import ProjectNeeds, discover
 from hitch.environments.installed import BuildRecord, current_build, read_build_record
-from hitch.environments.manifests import ManifestFolder, ManifestReader
-from hitch.environments.parts import BuildChoices, ProjectPart
+from hitch.environments.parts import InstalledToolchain, ProjectPart
+from hitch.environments.suggestions import Suggestions, find_suggestions
 from hitch.launcher.protocol import HexName, ProjectStore
-from hitch.policy.schema import IMAGE_NAME, Tier
+from hitch.policy.schema import Tier
 from hitch.snapshots.rule_changes import have_rules_changed
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import is_home
@@ -27,19 +25,12 @@ from hitch.workspace.scanning import Scan, Scanner
 
 CHANGES_NAMED = 5
 NAME_CHARS = 80
-DEVCONTAINER_CHARS = 16_000
 
-_ASK = "ask the owner to run `hitch env build`, with request_build"
-_NO_ENGINE_HINT = (
+ASK = "ask the owner to run `hitch env build`, with request_build"
+NO_ENGINE_HINT = (
     "hitch runs without an engine here, so commands have only the programs and libraries of the "
     "owner's system, and cannot install. The owner can install what is missing system-wide."
 )
-_NOT_FOUND = re.compile(
-    r"No module named|Cannot find (module|package)|ERR_MODULE_NOT_FOUND|ENOTCACHED"
-    r"|offline mode|--offline|network was disabled|disabled by GOPROXY=off"
-    r"|no required module provides|No matching distribution"
-)
-
 MAX_NOTES = 50
 
 
@@ -64,14 +55,14 @@ class DependencyStatus(Value):
     def advice(self) -> str | None:
         """What a model should do about this state, if anything."""
         if not HAS_ENGINE:
-            return None if self.state is DependencyState.NONE else _NO_ENGINE_HINT
+            return None if self.state is DependencyState.NONE else NO_ENGINE_HINT
         match self.state:
             case DependencyState.MISSING:
-                return f"This project's dependencies are not installed: {_ASK}."
+                return f"This project's dependencies are not installed: {ASK}."
             case DependencyState.STALE:
-                return f"The installed dependencies are stale, as {self.reason}: {_ASK}."
+                return f"The installed dependencies are stale, as {self.reason}: {ASK}."
             case DependencyState.INVALID:
-                return f"{self.reason} Once that is put right, {_ASK}."
+                return f"{self.reason} Once that is put right, {ASK}."
         return None
 
 
@@ -80,6 +71,12 @@ class DependencySummary(Value):
 
     dependencies: DependencyState
     managers: list[str]
+    toolchains: Omissible[list[str]] = None
+    # They run on the loopback of each command.
+    services: Omissible[list[str]] = None
+    setup: Omissible[list[str]] = None
+    # What the project's own files suggest to ask for.
+    suggested: Omissible[Suggestions] = None
     hint: Omissible[str] = None
 
 
@@ -108,39 +105,22 @@ def dependency_summary(workspace: Workspace, project: WorkspacePath) -> Dependen
     if project.rules.tier is not Tier.WRITE_EXEC or is_home(workspace, project):
         return None
     try:
-        found = dependency_status(workspace, scan_project(project))
+        found = dependency_status(workspace, scan := scan_project(project))
     except HitchError:
         return None  # A command gets the same error, and its hint.
     managers = [replies.head(str(part), NAME_CHARS) for part in found.parts]
     hint = found.advice and replies.head(found.advice, 10 * NAME_CHARS)
-    return DependencySummary(dependencies=found.state, managers=managers, hint=hint)
-
-
-def failure_hint(
-    workspace: Workspace, scan: Scan, lacks_program: bool, untrusted_output: str
-) -> str | None:
-    """Returns a hint for a failed command, given the part of its output that the model sees."""
-    if advice := dependency_status(workspace, scan).advice:
-        return replies.head(advice, 10 * NAME_CHARS)
-    if lacks_program or _NOT_FOUND.search(untrusted_output):
-        if not HAS_ENGINE:
-            return _NO_ENGINE_HINT
-        return (
-            f"Commands cannot install. If a package is missing, declare it and {_ASK}. "
-            "That also brings back files that installing generates."
-        )
-    return None
-
-
-def devcontainer_image(scan: Scan) -> str | None:
-    """Returns the image that a devcontainer names, as an offer. Only the owner chooses one."""
-    top = ManifestFolder(ManifestReader(scan, scan.project), "")
-    for name in (".devcontainer/devcontainer.json", ".devcontainer.json"):
-        with suppress(HitchError, ValueError, RecursionError, AttributeError):
-            image = json5.loads(top.text(name)[:DEVCONTAINER_CHARS]).get("image")
-            if isinstance(image, str) and re.fullmatch(IMAGE_NAME, image):
-                return image
-    return None
+    choices = found.built.choices if found.built else BuildChoices()
+    toolchains = found.built.toolchains if found.built else ()
+    return DependencySummary(
+        dependencies=found.state,
+        managers=managers,
+        toolchains=sorted({f"{t.name}={t.version}" for t in toolchains if t.version}) or None,
+        services=list(by_name(choices.services)) or None,
+        setup=[replies.head(step, NAME_CHARS) for step in choices.setup] or None,
+        suggested=find_suggestions(scan, found.parts, choices) if HAS_ENGINE else None,
+        hint=hint,
+    )
 
 
 def scan_project(project: WorkspacePath) -> Scan:
@@ -181,8 +161,13 @@ class EnvironmentReport(Value):
         validation_alias="standing", serialization_alias="standing"
     )
     devcontainer_image: str | None
+    suggested: Suggestions | None
 
 
 class FinishBuildRequest(Value):
     name: HexName
     notes: tuple[str, ...] = Field(max_length=MAX_NOTES)
+    toolchains: tuple[InstalledToolchain, ...]
+    has_environment: bool
+    # The lock files to update in the project.
+    locks: tuple[str, ...]

@@ -28,10 +28,12 @@ DenyFiles = Mapping[str, frozenset[bytes]]
 def read_deny_files_in_head(git: PrivateGit) -> DenyFiles:
     """Returns the versions in HEAD and in the index. It looks again only if either has changed."""
     cache, head = _get_cache(git), git.commit_id("HEAD")
-    state, (known_state, files) = (head, _stamp_index(git)), cache.in_head
+    index = git.real_index or git.folder / "index"
+    state, (known_state, files) = (head, _read_stamp(index)), cache.in_head
     if state != known_state:
         empty = git.empty_id("tree")
-        listed = git("diff-index", "--cached", *_OPTIONS, empty, "--", _PATHSPEC)
+        real = git.with_env(GIT_INDEX_FILE=index)
+        listed = real("diff-index", "--cached", *_OPTIONS, empty, "--", _PATHSPEC)
         if head:
             listed += git("diff-tree", "-r", *_OPTIONS, empty, head, "--", _PATHSPEC)
         files = _read_versions(git, listed, {})
@@ -82,9 +84,9 @@ def _make_cache(project: Path, shallow: bytes) -> _DenyFileCache:
     return _DenyFileCache()
 
 
-def _stamp_index(git: PrivateGit) -> tuple[int, int, int] | None:
+def _read_stamp(file: Path) -> tuple[int, int, int] | None:
     try:
-        status = os.stat(git.variables.get("GIT_INDEX_FILE", git.folder / "index"))
+        status = file.stat()
     except FileNotFoundError:
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
@@ -96,7 +98,8 @@ def _read_versions(git: PrivateGit, listed: bytes, known: DenyFiles) -> DenyFile
         (os.fsdecode(path).removesuffix(DENY_FILE), blob.decode())
         for old_mode, new_mode, old, new, path in _RECORD.findall(listed)
         for mode, blob in ((old_mode, old), (new_mode, new))
-        if mode.startswith(b"100")
+        # A file that is only intended to be added has the empty blob, which git need not have.
+        if mode.startswith(b"100") and blob.decode() != git.empty_id("blob")
     }
     files = dict(known)
     for folder, blob in versions:

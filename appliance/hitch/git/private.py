@@ -43,6 +43,8 @@ class PrivateGit:
     variables: Mapping[str, str] = field(default_factory=dict)
     # By `time.monotonic`. No process runs beyond it.
     deadline: float = math.inf
+    # The owner's index. Git may be working on a copy of it.
+    real_index: Path | None = None
 
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.work_tree)}
@@ -112,6 +114,7 @@ def open_git(repository: GitRepository) -> Iterator[PrivateGit]:
             os.symlink(target, f"{folder}/{name}")
         object_format = dict(settings).get("extensions.objectformat", "sha1")
         git = PrivateGit(folder, layout.work_tree, repository.prefix, object_format)
+        git = replace(git, real_index=layout.git_dir / "index")
         if attributes := repository.host.git_attributes:
             (folder / "git").mkdir()
             (folder / "git/attributes").write_bytes(os.fsencode(attributes))

@@ -54,6 +54,8 @@ class LeaseRequest(Value):
     """All that the bridge may choose: never an image, a path or a flag."""
 
     copy_number: int = Field(ge=0, strict=True)
+    # The build whose environment it gets. The owner has stored that on the engine.
+    environment: Omissible[HexName] = None
     # The slot of a leased sandbox, whose loopback the new one gets in place of its own.
     beside: Omissible[HexName] = None
 

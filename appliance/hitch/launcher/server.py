@@ -72,25 +72,25 @@ class _LauncherConnection(StreamRequestHandler):
                 self._send(LaunchDenial(problem=str(error)))
 
     def _lease(self, request: LeaseRequest) -> None:
-        server, number = self.server, request.copy_number
+        server, number, environment = self.server, request.copy_number, request.environment
         if number >= len(server.copies):
             raise LaunchRefused("there is no such working copy")
         if request.beside is None:
-            self._serve_lease(number, server.pool.take(number))
+            self._serve_lease(request, server.pool.take(number, environment))
         else:
             # A network is chosen when a container is made, so no waiting sandbox will do.
             with server.leases.joined(request.beside) as beside:
-                self._serve_lease(number, server.backend.start(number, beside))
+                self._serve_lease(request, server.backend.start(number, environment, beside))
 
-    def _serve_lease(self, number: int, sandbox: StartedSandbox) -> None:
-        server, copy = self.server, self.server.copies[number]
+    def _serve_lease(self, request: LeaseRequest, sandbox: StartedSandbox) -> None:
+        server, copy = self.server, self.server.copies[request.copy_number]
         try:
             copy.replace(sandbox)
             with server.leases.held(sandbox), suppress(ConnectionError):
                 self._send_lease(sandbox)
                 is_kill = self.rfile.readline(len(KILL)) == KILL
                 # Not sooner, or the engine would compete with the command for the processor.
-                server.pool.fill(number)
+                server.pool.fill(request.copy_number, request.environment)
                 if is_kill:
                     copy.kill(sandbox)
                 while is_kill:

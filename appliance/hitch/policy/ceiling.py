@@ -106,6 +106,8 @@ class Ceiling:
         for key in self.stated_keys():
             if key not in TEAM_PATH_KEYS:
                 yield key, MERGE_RULES[key], key
+        if "sandbox.packages" in self.stated_keys():
+            yield "sandbox.allowed_packages", _intersect, "sandbox.packages"
         if "paths.allow" in self.stated_keys():
             for key in ("paths.deny", "paths.deny_in_home", "paths.deny_if_ignored"):
                 yield key, partial(_drop_own_exceptions, key), "paths.allow"
@@ -267,6 +269,7 @@ MERGE_RULES: Mapping[str, MergeRule] = {
     **{f"sandbox.{limit}": min for limit in _LIMITS},
     "sandbox.images": _intersect,
     "sandbox.packages": _intersect,
+    **{f"sandbox.allowed_{kind}": _intersect for kind in ("packages", "toolchains", "services")},
     "sandbox.build_network": lambda own, limit: own if limit == "host" else limit,
     "oauth.redirect_hosts": _intersect,
     "oauth.metadata_hosts": _intersect,

@@ -17,7 +17,9 @@ _NAME_PATTERN = r"^[A-Za-z0-9*][A-Za-z0-9._:/@*-]{0,254}$"
 _HOSTNAME = r"^[a-z0-9][a-z0-9.-]{0,252}$"
 _HOSTNAME_PATTERN = r"^[a-z0-9*][a-z0-9.*-]{0,252}$"
 _RUNTIME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
-_DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{1,99}$"
+# With a hyphen at the end, apt would remove the package.
+DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]$"
+_WORD_PATTERN = r"^[a-z0-9*][a-z0-9+.*_-]{0,99}$"
 
 
 class Tier(StrEnum):
@@ -70,6 +72,7 @@ Globs = tuple[Annotated[str, AfterValidator(check_pattern)], ...]
 Restrictions = tuple[Annotated[str, AfterValidator(check_restriction)], ...]
 WorkspaceRoot = Annotated[str, Field(pattern=r"^/[^\x00]*$", max_length=4096)]
 RelativePaths = tuple[Annotated[str, Field(pattern=r"^[^/\x00\n][^\x00\n]*$")], ...]
+PermittedNames = tuple[Annotated[str, Field(pattern=_WORD_PATTERN)], ...] | None
 HostFolders = tuple[Annotated[str, Field(pattern=r"^(/|~/)[^\x00]*$", max_length=4096)], ...]
 
 
@@ -124,11 +127,20 @@ class SandboxPolicy(PolicySection):
     dockerfile: str | None = Field(
         None, min_length=1, max_length=4096, description="Builds the image for commands."
     )
-    packages: tuple[Annotated[str, Field(pattern=_DEBIAN_PACKAGE)], ...] = Field(
+    packages: tuple[Annotated[str, Field(pattern=DEBIAN_PACKAGE)], ...] = Field(
         (), max_length=200, description="Debian packages to add to hitch's own image."
     )
+    allowed_packages: PermittedNames = Field(
+        None, description="The only Debian packages that a project may add; * is a wildcard."
+    )
+    allowed_toolchains: PermittedNames = Field(
+        None, description="The only toolchains that a project may install, by name."
+    )
+    allowed_services: PermittedNames = Field(
+        None, description="The only services that a project may run, by name."
+    )
     build_network: Literal["host", "bridge"] = Field(
-        "host", description="The network of `hitch env build`."
+        "host", description="The network of the proxy through which `hitch env build` fetches."
     )
 
     @property

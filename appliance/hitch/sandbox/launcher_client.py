@@ -101,33 +101,25 @@ class LeaseSource:
     def __init__(self, leases_ahead: bool) -> None:
         self._leases_ahead = leases_ahead
         self._lock = threading.Lock()
-        self._ahead: dict[int, LeasedSandbox] = {}
+        self._ahead: dict[int, tuple[LeaseRequest, LeasedSandbox]] = {}
 
-    def take(self, copy: int) -> LeasedSandbox:
+    def take(self, request: LeaseRequest) -> LeasedSandbox:
         """Returns a sandbox on a working copy, once every earlier sandbox on that copy is dead."""
         with self._lock:
-            lease = self._ahead.pop(copy, None)
-        if lease and lease.is_waiting():
+            asked, lease = self._ahead.pop(request.copy_number, (None, None))
+        if lease and asked == request and lease.is_waiting():
             return lease
         if lease:
             lease.close()
-        return _request_lease(copy)
+        return _request_lease(request)
 
-    def take_beside(self, copy: int, slot: str) -> LeasedSandbox:
-        """Like `take`, but the sandbox is started now, on the loopback of the one in `slot`."""
-        with self._lock:
-            unused = self._ahead.pop(copy, None)
-        if unused:
-            unused.close()
-        return _request_lease(copy, slot)
-
-    def lease_ahead(self, copy: int) -> None:
+    def lease_ahead(self, request: LeaseRequest) -> None:
         """Call it only while holding the working copy, with no command in it."""
         if self._leases_ahead:
-            lease = _request_lease(copy)
+            lease = _request_lease(request)
             with self._lock:
-                unused, self._ahead = self._ahead, {copy: lease}
-            for each in unused.values():
+                unused, self._ahead = self._ahead, {request.copy_number: (request, lease)}
+            for _, each in unused.values():
                 each.close()
 
 
@@ -136,8 +128,7 @@ def is_launcher_up() -> bool:
         return connection.connect_ex(str(SOCKET)) == 0
 
 
-def _request_lease(copy: int, beside: str | None = None) -> LeasedSandbox:
-    request = LeaseRequest(copy_number=copy, beside=beside)
+def _request_lease(request: LeaseRequest) -> LeasedSandbox:
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         try:

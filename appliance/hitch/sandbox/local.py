@@ -18,8 +18,8 @@ from typing import Literal
 from hitch.common.errors import HitchError
 from hitch.common.files import remove_tree
 from hitch.common.locations import HAS_ENGINE, LAYERS
-from hitch.environments.installed import load_installed
-from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, PROBE, SCRATCH, STORES
+from hitch.environments.installed import InstalledDependencies, load_installed
+from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, PROBE, SCRATCH, STORES, LeaseRequest
 from hitch.policy.schema import SandboxPolicy
 from hitch.sandbox.backend import (
     TICK_SECONDS,
@@ -81,16 +81,15 @@ class LocalBackend:
     def open(self, spec: SandboxSpec) -> Iterator[Sandbox]:
         held = self._copies.take(spec.workspace, spec.project)
         try:
-            if spec.beside:
-                lease = self._leases.take_beside(held.number, spec.beside)
-            else:
-                lease = self._leases.take(held.number)
+            installed = load_installed(held.files.store)
+            installed.require_permitted(spec.workspace.policy.sandbox)
+            lease = self._leases.take(_describe_lease(held, installed, spec.beside))
         except BaseException:
             self._copies.give_back(held)
             raise
         try:
             with ExitStack() as stack:
-                sandbox = _LocalSandbox(spec, held, lease, stack)
+                sandbox = _LocalSandbox(spec, held, installed, lease, stack)
                 if spec.is_long_lived and not self._copies.has_spare(held):
                     # So that a command beside this one need not wait for a copy to be filled.
                     spare = SandboxSpec(spec.workspace, spec.project)
@@ -112,26 +111,37 @@ class LocalBackend:
             self._copies.wait_until_wanted(held, REPLY_FIRST_SECONDS)
             with closing(lease):
                 lease.kill()
-            copy = held.open()
-            contents = CopyContents(load_installed(held.files.store).layers)
+            copy, installed = held.open(), load_installed(held.files.store)
+            contents = CopyContents(installed.layers)
             held.files.fill(copy, contents, poll=False)
             if copy.verify(should_stop=partial(self._copies.is_wanted, held)):
                 held.files.fill(copy, contents, poll=False)
-            self._leases.lease_ahead(held.number)
+            self._leases.lease_ahead(_describe_lease(held, installed))
         except (HitchError, OSError) as error:
             log.info("A working copy is left for its next command to reset: %s", error)
         finally:
             self._copies.give_back(held)
 
 
+def _describe_lease(
+    held: HeldCopy, installed: InstalledDependencies, beside: str | None = None
+) -> LeaseRequest:
+    return LeaseRequest(copy_number=held.number, environment=installed.environment, beside=beside)
+
+
 class _LocalSandbox:
     def __init__(
-        self, spec: SandboxSpec, held: HeldCopy, lease: LeasedSandbox, stack: ExitStack
+        self,
+        spec: SandboxSpec,
+        held: HeldCopy,
+        installed: InstalledDependencies,
+        lease: LeasedSandbox,
+        stack: ExitStack,
     ) -> None:
         self._spec, self._lease, self._stack = spec, lease, stack
         self._limit_mb = spec.workspace.policy.sandbox.disk_mb
         self._files, self._copy = held.files, held.open()
-        self._installed = load_installed(self._files.store)
+        self._installed = installed
         tree = [Layer(spec.tree), *self._installed.generated] if spec.tree else []
         self._contents = CopyContents(self._installed.layers, replacement=tree)
         started = time.monotonic()

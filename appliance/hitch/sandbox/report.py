@@ -9,7 +9,7 @@ from pydantic import Field
 
 from hitch.common import replies
 from hitch.common.values import Omissible, Value
-from hitch.environments.status import failure_hint
+from hitch.environments.hints import failure_hint
 from hitch.gate.history import ChangedPath, list_changed_paths
 from hitch.policy.rules import Rules
 from hitch.sandbox.backend import SandboxLimit
@@ -217,11 +217,16 @@ def _list_causes(
         yield 'Give each word apart: ["pytest","-q"], or ["bash","-c","..."] for a shell.'
         return
     is_unknown = outcome.ending.exit_code == _NOT_FOUND
-    if hint := failure_hint(request.workspace, outcome.scan, is_unknown, untrusted_output):
+    if hint := failure_hint(
+        request.workspace, outcome.scan, request.argv, is_unknown, untrusted_output
+    ):
         yield hint
     hidden = [path for path in outcome.scan.denied if not f"/{path}".endswith("/.git")]
     if hidden and suggests_hidden_file(outcome.scan.project, untrusted_output):
-        yield f"Policy hides {len(hidden)} of this project's files from commands."
+        yield (
+            f"Policy hides {len(hidden)} of this project's files from commands. If the tests need "
+            'one that git tracks, ask for it: request_build(fixtures=["its path, or its folder"]).'
+        )
 
 
 def suggests_hidden_file(project: WorkspacePath, untrusted_output: str) -> bool:

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from pathlib import PurePosixPath
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,6 +11,8 @@ from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.common.locations import HAS_ENGINE
 from hitch.common.values import Omissible, Value
+from hitch.environments.choices import BuildChoices
+from hitch.environments.status import DependencyState, dependency_status, scan_project
 from hitch.gate.approvals import pushes
 from hitch.gate.approvals.proposals import (
     REMOTE_NAME,
@@ -21,10 +25,12 @@ from hitch.gate.approvals.proposals import (
 from hitch.policy.schema import Tier
 from hitch.tools.commands import MAX_WAIT_MS, Wait
 from hitch.tools.framework.tool import Arguments, Call, tool
+from hitch.workspace.paths import MAX_PATH_CHARS
 from hitch.workspace.projects import project_of
 from hitch.workspace.root import FileKind
 
 POLL_SECONDS = 0.2
+MAX_FIXTURES = 20
 
 
 class ApprovalStatusArguments(Arguments):
@@ -34,9 +40,16 @@ class ApprovalStatusArguments(Arguments):
 
 class BuildArguments(Arguments):
     path: str = "."
+    packages: tuple[str, ...] = ()
+    toolchains: tuple[str, ...] = ()
+    services: tuple[Literal["postgres", "mysql", "redis"], ...] = ()
+    setup: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    fixtures: tuple[str, ...] = Field((), max_length=MAX_FIXTURES)
 
 
-class PushArguments(BuildArguments):
+class PushArguments(Arguments):
+    path: str = "."
     remote: str = Field("origin", max_length=100, pattern=REMOTE_NAME)
 
 
@@ -46,12 +59,14 @@ class ApprovalReply(Value):
     summary: str
     change_id: Omissible[str]
     note: Omissible[str]
+    log: Omissible[str]
     hint: str
 
 
 @tool("Check an approval", Scope.READ)
 async def approval_status(call: Call, arguments: ApprovalStatusArguments) -> ApprovalReply:
-    """What became of an approvalId. Waits up to wait_ms for the owner's decision."""
+    """What became of an approvalId. Waits up to wait_ms for the owner's decision. Has a
+    build's log."""
     deadline = call.arrived + min(arguments.wait_ms, MAX_WAIT_MS) / 1000
     find = call.services.approvals.find
     while True:
@@ -64,20 +79,34 @@ async def approval_status(call: Call, arguments: ApprovalStatusArguments) -> App
 
 @tool("Request a dependency build", Scope.RUN, Tier.WRITE_EXEC)
 def request_build(call: Call, arguments: BuildArguments) -> ApprovalReply:
-    """Ask the owner to install, for run_command, the dependencies that the manifests of the
-    project at `path` name. Edit the manifest first."""
+    """Ask the owner to build the environment of the project at `path`, for run_command. It
+    installs what the manifests name (edit them first) and updates the lock file. It can add Debian
+    `packages`, `toolchains` such as "go=1.24", `services` on localhost, Python `extras`, and
+    `fixtures`: hidden files that git tracks. `setup` replaces the shell commands that run last,
+    with no network; their files and the services' data are kept."""
     project = project_of(call.workspace.resolve(arguments.path).expect(FileKind.DIR))
     project.require(Tier.WRITE_EXEC)
     if not HAS_ENGINE:
         message = "This hitch runs with no engine, so it builds no dependencies."
         raise HitchError(Code.NOT_AVAILABLE, message, "Tell the owner what is missing.")
+    proposed = arguments.model_dump(exclude_defaults=True, include={*BuildChoices.model_fields})
+    choices = BuildChoices.parse(proposed)
+    choices.require_permitted(call.workspace.policy.sandbox)
+    status = dependency_status(call.workspace, scan_project(project))
+    if status.state is DependencyState.INVALID:
+        raise HitchError(Code.MANIFEST_INVALID, str(status.reason), "Put that right first.")
+    # Whether they exist is left to the owner's side, so that this confirms no guess at a name.
+    if fixtures := tuple(map(_check_fixture, arguments.fixtures)):
+        proposed["fixtures"] = fixtures
     lines = [
-        f"Install the dependencies of {project.location}, as `hitch env build` does.",
-        "Install scripts will have a network and the project's permitted files.",
-        "Changes to the manifests are shown before anything is installed.",
+        f"Build the environment of {project.location}, as `hitch env build` does.",
+        *(f"{label}: {text}" for label, text in choices.describe()),
+        *(f"Let the model see the hidden files that git tracks at: {path}" for path in fixtures),
     ]
     summary = f"Install the dependencies of {project.name or call.workspace.name}"
-    proposal = Proposal(HeldBuild(project=str(project)), summary, show_in_full(lines))
+    proposal = Proposal(
+        HeldBuild(project=str(project), proposed=proposed or None), summary, show_in_full(lines)
+    )
     return _ask_owner(call, "request_build", proposal)
 
 
@@ -88,6 +117,18 @@ def request_push(call: Call, arguments: PushArguments) -> ApprovalReply:
     repository = pushes.require_repository(call.workspace, arguments.path)
     repository.project.require(Tier.WRITE)
     return _ask_owner(call, "request_push", pushes.propose_push(repository, arguments.remote))
+
+
+def _check_fixture(text: str) -> str:
+    path = PurePosixPath(text)
+    if (
+        path.is_absolute()
+        or ".." in path.parts
+        or not (text.isprintable() and len(text) <= MAX_PATH_CHARS)
+    ):
+        message = "A fixture is a path from the top of the project, and inside it."
+        raise HitchError(Code.INVALID_PATH, message, "Correct the path.")
+    return str(path)
 
 
 def _ask_owner(call: Call, name: str, proposal: Proposal) -> ApprovalReply:

@@ -27,8 +27,9 @@ class ApprovalClient:
     def reject(self, reason: str | None) -> Any:
         return self.admin.post(f"{self._path}/reject", reason=reason)
 
-    def finish(self, problem: str | None) -> Any:
-        return self.admin.post(f"{self._path}/finish", problem=problem)
+    def finish(self, problem: str | None, log: str = "", change_id: str | None = None) -> Any:
+        fields = {"problem": problem, "log": log or None, "changeId": change_id}
+        return self.admin.post(f"{self._path}/finish", **fields)
 
     @property
     def _path(self) -> str:

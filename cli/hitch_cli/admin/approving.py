@@ -5,23 +5,32 @@ import re
 import subprocess
 import sys
 import termios
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 from hitch.common.errors import Code, HitchError
 from hitch.common.programs import find_program
+from hitch.environments.choices import BuildChoices
 from hitch.environments.status import EnvironmentTarget
 from hitch.gate.approvals import pushes
-from hitch.gate.approvals.proposals import ApprovalStatus, HeldBuild, HeldPush
+from hitch.gate.approvals.proposals import (
+    MAX_NOTE_CHARS,
+    ApprovalStatus,
+    HeldBuild,
+    HeldPush,
+    escape_invisible,
+)
 from hitch.git.hidden_files import open_workspaces
 from hitch.git.private import open_git
 from hitch.git.repository import GitRepository, GitSetting, render_config
 from hitch.workspace.registry import Workspace
 from hitch_cli.admin.approvals import ApprovalClient, ApprovalJson, format_details
 from hitch_cli.admin.environments import build
+from hitch_cli.admin.environments.approved import load_approved
+from hitch_cli.admin.environments.containers import BuildLog
+from hitch_cli.admin.environments.display import format_built
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import host
 from hitch_cli.deploy.stack import Stack
@@ -34,53 +43,82 @@ _TRANSPORT_VARIABLE = re.compile(r"GIT_(SSH|SSL|ASKPASS|PROXY|HTTP|TERMINAL_PROM
 # Any other kind of address names a program to run.
 _PROTOCOLS = "file:ssh:https:http:git"
 _PLAIN_PUSH_FLAGS = ("--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+_PROPOSED_CHOICES = ("packages", "toolchains", "services", "setup", "extras")
+_BUILD_CODES = (
+    *(Code.BUILD_FAILED, Code.MANIFEST_INVALID, Code.COMMAND_DENIED),
+    *(Code.CONFLICT, Code.DISK_FULL, Code.TOO_LARGE),
+)
 _NOT_A_PATH = re.compile(r"[^/]*:")
-
-
-@dataclass(frozen=True)
-class _HostWork:
-    """What the owner is shown, and what runs on the host once it is approved."""
-
-    lines: list[str]
-    work: Callable[[], None] | None = None
 
 
 def approve(stack: Stack, approval_id: str, may_ask: bool) -> Any:
     """Approves a request, after a question if `may_ask`, and returns it in its final state."""
-    request = ApprovalClient(stack.admin_client(), approval_id)
-    approval = request.fetch()
+    approval = ApprovalClient(stack.admin_client(), approval_id).fetch()
     if approval["status"] != ApprovalStatus.WAITING:
         message = f"{approval_id} is {approval['status']}, so nothing was done."
         raise HitchError(Code.APPROVAL_CLOSED, message, "`hitch approvals` lists what waits.")
-    plan = _plan_host_work(stack, approval, may_ask)
-    note(*format_details(approval, plan.lines))
-    if may_ask:
-        _require_yes(approval_id)
-    approved = request.approve(approval["digest"], on_host=plan.work is not None)
-    if plan.work is None:
-        return approved
+    if approval["kind"] == "build":
+        return _approve_build(stack, approval, may_ask)
+    if approval["kind"] != "push":
+        return _show_and_approve(stack, approval, approval["lines"], may_ask)
+    workspace = open_workspaces(stack.running_settings()[0]).select(approval["workspaceId"])
+    push = HostPush.of(workspace, HeldPush.model_validate(approval["subject"]))
+    _show_and_approve(stack, approval, push.lines(), may_ask)
     try:
-        plan.work()
+        push.run()
     except BaseException as error:
-        with suppress(HitchError):
-            ApprovalClient(stack.admin_client(), approval_id).finish(_failure_for_model(error))
+        _report_failure(stack, approval, error)
         raise
-    # A build may have restarted the bridge, so the admin API's port is looked up again.
-    return ApprovalClient(stack.admin_client(), approval_id).finish(None)
+    return _find_request(stack, approval).finish(None)
 
 
-def _plan_host_work(stack: Stack, approval: ApprovalJson, may_ask: bool) -> _HostWork:
-    match approval["kind"]:
-        case "push":
-            workspace = open_workspaces(stack.running_settings()[0]).select(approval["workspaceId"])
-            push = HostPush.of(workspace, HeldPush.model_validate(approval["subject"]))
-            return _HostWork(push.lines(), push.run)
-        case "build":
-            stack.require_engine()
-            project = HeldBuild.model_validate(approval["subject"]).project
-            target = EnvironmentTarget(workspace=approval["workspaceId"], cwd=project)
-            return _HostWork(approval["lines"], partial(_build, stack, target, may_ask))
-    return _HostWork(approval["lines"])
+def _approve_build(stack: Stack, approval: ApprovalJson, may_ask: bool) -> Any:
+    """Prepares the build first, so that one question covers the proposal and each new package."""
+    stack.require_engine()
+    held = HeldBuild.model_validate(approval["subject"])
+    proposed = dict(held.proposed or {})
+    asked_fixtures = proposed.pop("fixtures", ())
+    target = EnvironmentTarget(workspace=approval["workspaceId"], cwd=held.project)
+    # Only the owner names an image or an index, whatever the bridge says.
+    more = BuildChoices.parse({key: proposed.get(key, ()) for key in _PROPOSED_CHOICES})
+    more = more.model_copy(update={"services": tuple(s for s in more.services if "=" not in s)})
+    with build.build_lock(stack):
+        report = build.fetch_status(stack, target)
+        choices = load_approved(stack.instance, report).choices.extend(more)
+        fixtures = build.draft_fixtures(stack, report.project, asked_fixtures)
+        shown = (
+            [f"Reveal, as committed: {each.path}" for each in fixtures.allowed] if fixtures else []
+        )
+        with build.plan_build(stack, target, choices) as plan:
+            lines = [*approval["lines"], *plan.lines, *map(escape_invisible, shown)]
+            lines += ["hitch then restarts, which stops running jobs."] if fixtures else []
+            _show_and_approve(stack, approval, lines, may_ask)
+            try:
+                if fixtures:
+                    build.allow_fixtures(stack, fixtures)
+                    plan.prepare_again()
+                if asked_fixtures:
+                    plan.log.say(*shown or ["No hidden file that git tracks can be allowed there."])
+                built = plan.carry_out(may_ask).built
+            except BaseException as error:
+                _report_failure(stack, approval, error, plan.log)
+                raise
+    plan.log.say(*(format_built(built) if built else ["No manifest asks for anything."]))
+    change_id = built.change_id if built else None
+    return _find_request(stack, approval).finish(None, plan.log.tail(), change_id)
+
+
+def _show_and_approve(stack: Stack, approval: ApprovalJson, lines: list[str], may_ask: bool) -> Any:
+    note(*format_details(approval, lines))
+    if may_ask:
+        _require_yes(approval["approvalId"])
+    on_host = approval["kind"] in ("build", "push")
+    return _find_request(stack, approval).approve(approval["digest"], on_host)
+
+
+def _find_request(stack: Stack, approval: ApprovalJson) -> ApprovalClient:
+    """Looks the admin API's port up again, since a build may have restarted the bridge."""
+    return ApprovalClient(stack.admin_client(), approval["approvalId"])
 
 
 def _require_yes(approval_id: str) -> None:
@@ -96,20 +134,17 @@ def _require_yes(approval_id: str) -> None:
         raise HitchError(Code.APPROVAL_REQUIRED, "It was not approved, and still waits.", hint)
 
 
-def _build(stack: Stack, target: EnvironmentTarget, may_ask: bool) -> None:
-    status = build.fetch_status(stack, target).dependencies
-    target = target.model_copy(update={"choices": status.built and status.built.choices})
-    outcome = build.build_dependencies(stack, target, status.parts, may_ask=may_ask)
-    built = outcome.built
-    note(*(build.format_built(built) if built else ["No manifest asks for anything."]))
-
-
-def _failure_for_model(error: BaseException) -> str:
-    """Returns what the model is told. A host program's output could hold a secret, so not that."""
-    if not isinstance(error, HitchError):
-        return "The owner stopped it."
-    detail = error.message if error.code is Code.PUSH_FAILED else "The owner has the details."
-    return f"{error.code}: {detail}"
+def _report_failure(
+    stack: Stack, approval: ApprovalJson, error: BaseException, log: BuildLog | None = None
+) -> None:
+    """Tells the model. A program on the host could print a secret, so only a build has a log."""
+    problem, ending = "The owner stopped it.", ""
+    if isinstance(error, HitchError):
+        is_safe = error.code is Code.PUSH_FAILED or (log and error.code in _BUILD_CODES)
+        ending = error.message if is_safe else "The owner has the details."
+        problem = f"{error.code}: {ending}"[:MAX_NOTE_CHARS]
+    with suppress(HitchError):
+        _find_request(stack, approval).finish(problem, log.tail(ending) if log else "")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option, Typer
 
@@ -12,67 +12,100 @@ from hitch_cli.commands.review import written_lines
 from hitch_cli.common.terminal import answer, note
 
 if TYPE_CHECKING:
-    from hitch.environments.parts import BuildChoices
-    from hitch.environments.status import EnvironmentReport, EnvironmentTarget
+    from hitch.environments.status import EnvironmentTarget
     from hitch_cli.deploy.instance import Instance
 
 
-env_app = Typer(help="Install a project's dependencies, and export its build output.")
+env_app = Typer(help="Build a project's environment, and export its build output.")
+
+
+def _repeated(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=f"{text} May be repeated.")
+
+
+_Names = list[str] | None
 
 
 @env_app.command()
 def build(
     workspace: Workspace = None,
-    skip: Annotated[
-        list[str] | None,
-        Option(
-            metavar="DIR",
-            help="Do not install this folder's dependencies. May be repeated. Remembered.",
-        ),
+    package: Annotated[_Names, _repeated("NAME", "Add a Debian package.")] = None,
+    toolchain: Annotated[
+        _Names,
+        _repeated("NAME=VERSION", "Add python, node, go, rust, java, maven or gradle."),
     ] = None,
-    extra: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Add a Python extra or group. May be repeated. Remembered."),
+    service: Annotated[
+        _Names, _repeated("NAME", "Run postgres, mysql, redis or NAME=IMAGE beside each command.")
     ] = None,
+    setup: Annotated[
+        _Names, _repeated("COMMAND", "Run this last, with no network. Replaces earlier steps.")
+    ] = None,
+    suggested: Annotated[
+        bool, Option("--suggested", help="Add what `hitch env show` says the project suggests.")
+    ] = False,
+    image: Annotated[
+        str | None, Option(metavar="NAME", help="Use this image for the project, or `default`.")
+    ] = None,
+    index: Annotated[
+        _Names, _repeated("[NAME=]URL", "Let the fetch reach this index, with your login for it.")
+    ] = None,
+    without: Annotated[
+        _Names, _repeated("NAME", "Drop a remembered package, toolchain, service, index or step.")
+    ] = None,
+    skip: Annotated[_Names, _repeated("DIR", "Do not install this folder's dependencies.")] = None,
+    extra: Annotated[_Names, _repeated("NAME", "Add a Python extra or group.")] = None,
     yes: Annotated[
         bool, Option("--yes", "-y", help="Install without asking. Needed with no terminal.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Install the current project's dependencies for the sandbox.
+    """Build the current project's environment: its dependencies, toolchains and services.
 
-    Commands can use them, but not change them. This is the only step that has a network. It shows
-    how the manifests have changed since the last build. If it fails, the last build stays in place.
+    Commands can use it, but not change it. The options are remembered for the project. It first
+    shows each new package and source. The project's own code never has a network. If the build
+    fails, the last one stays in place.
 
     \b
     Examples:
       hitch env build
-      hitch env build --extra postgres --skip legacy
+      hitch env build --service postgres --setup 'alembic upgrade head'
+      hitch env build --package libpq-dev --toolchain python=3.12 --skip legacy
     """
-    from hitch_cli.admin.environments.build import (
-        build_dependencies,
-        fetch_status,
-        format_built,
-        format_devcontainer,
-    )
+    from hitch.environments.choices import BuildChoices
+    from hitch_cli.admin.environments import display
+    from hitch_cli.admin.environments.approved import load_approved
+    from hitch_cli.admin.environments.build import build_interactively, build_lock, fetch_status
     from hitch_cli.deploy.stack import Stack
 
+    given = {"packages": package, "toolchains": toolchain, "services": service, "setup": setup}
+    given |= {"indexes": index, "extras": extra}
+    try:
+        more = BuildChoices.parse({k: v or () for k, v in given.items()} | {"image": image or ""})
+    except HitchError as error:
+        raise BadParameter(error.message) from error
     stack = Stack.current()
     stack.require_engine()
     if not (yes or sys.stdin.isatty()):
         message = "There is no terminal to ask on, so nothing was installed."
         raise HitchError(Code.APPROVAL_REQUIRED, message, "Run it in a terminal, or add --yes.")
     target = _target(stack.instance, workspace)
-    report = fetch_status(stack, target)
-    target = target.model_copy(update={"choices": _choices(report, skip, extra)})
-    if skip or extra:
+    with build_lock(stack):
         report = fetch_status(stack, target)
-    note(*format_devcontainer(report))
-    outcome = build_dependencies(stack, target, report.dependencies.parts, may_ask=not yes)
+        choices = load_approved(stack.instance, report).choices.without(without or ())
+        if suggested and report.suggested:
+            choices = choices.extend(report.suggested.as_choices())
+        choices = choices.extend(more)
+        # These two replace what was remembered.
+        folders = tuple(_relative_folder(report.project, folder) for folder in skip or ())
+        replaced = {"skip": folders or choices.skip, "extras": more.extras or choices.extras}
+        own_image = "" if image == "default" else choices.image
+        note(*(display.format_devcontainer(report) if not image else ()))
+        choices = BuildChoices.parse({**dict(choices), **replaced, "image": own_image})
+        outcome = build_interactively(stack, target, choices, may_ask=not yes)
     fields = {"project": report.project, **outcome.model_dump(mode="json")}
     if outcome.built:
         heading = f"The dependencies of {report.project} are ready."
-        answer(as_json, fields, heading, *format_built(outcome.built))
+        answer(as_json, fields, heading, *display.format_built(outcome.built))
     else:
         answer(as_json, fields, f"No manifest in {report.project} asks for anything.")
 
@@ -85,7 +118,8 @@ def show(workspace: Workspace = None, as_json: Json = False) -> None:
     Example:
       hitch env show
     """
-    from hitch_cli.admin.environments.build import fetch_status, format_status
+    from hitch_cli.admin.environments.build import fetch_status
+    from hitch_cli.admin.environments.display import format_status
     from hitch_cli.deploy.stack import Stack
 
     stack = Stack.current()
@@ -97,16 +131,17 @@ def show(workspace: Workspace = None, as_json: Json = False) -> None:
 
 @env_app.command()
 def reset(workspace: Workspace = None, as_json: Json = False) -> None:
-    """Remove the current project's dependencies and build output. Its own files stay.
+    """Remove the current project's environment, options and build output. Its own files stay.
 
     \b
     Example:
       hitch env reset
     """
+    from hitch_cli.admin.environments.build import reset_environment
     from hitch_cli.deploy.stack import Stack
 
     stack = Stack.current()
-    done = stack.admin_client().environment("reset", _target(stack.instance, workspace))
+    done = reset_environment(stack, _target(stack.instance, workspace))
     answer(as_json, done, f"Removed the dependencies and the build output of {done['project']}.")
 
 
@@ -142,19 +177,6 @@ def _target(instance: "Instance", name: str | None) -> "EnvironmentTarget":
     from hitch_cli.admin.workspaces import command_target
 
     return EnvironmentTarget.model_validate(command_target(instance, name))
-
-
-def _choices(
-    report: "EnvironmentReport", skip: list[str] | None, extras: list[str] | None
-) -> "BuildChoices":
-    from hitch.environments.parts import BuildChoices
-
-    last = report.dependencies.built.choices if report.dependencies.built else BuildChoices()
-    folders = tuple(_relative_folder(report.project, folder) for folder in skip or ())
-    try:
-        return BuildChoices(skip=folders or last.skip, extras=tuple(extras or last.extras))
-    except ValueError as error:
-        raise BadParameter("--extra takes a plain name, and each option up to 100.") from error
 
 
 def _relative_folder(project: str, folder: str) -> str:

@@ -98,7 +98,7 @@ def allow(
     instance, path = Instance.current(), path or os.getcwd()
     with instance.lock():
         config = instance.config()
-        if not (new := draft_allowance(instance, config, path, everywhere, tracked)):
+        if not (new := draft_allowance(instance, config, [path], everywhere, tracked)):
             what = "no tracked file there is" if tracked else "nothing there is"
             answer(as_json, {"changed": False}, f"{path}: {what} hidden, so nothing was changed.")
             return

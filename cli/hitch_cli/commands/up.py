@@ -217,7 +217,7 @@ def _print_summary(
     as_json: bool,
 ) -> None:
     from hitch_cli.admin import report
-    from hitch_cli.admin.environments import build
+    from hitch_cli.admin.environments import display
     from hitch_cli.admin.policy.summaries import clamp_lines, fetch_hidden, hidden_lines
     from hitch_cli.agents.install import offer
     from hitch_cli.deploy.policy_sources import PolicySources
@@ -226,7 +226,7 @@ def _print_summary(
     admin, reachability = stack.admin_client(), check_reachability(stack)
     pairing, hidden = admin.pairing(), fetch_hidden(admin)
     fields = report.status_fields(stack, status, reachability) | pairing.model_dump()
-    fields["dependencies"] = build.summary_fields(dependencies)
+    fields["dependencies"] = display.summary_fields(dependencies)
     clamps = PolicySources.of(stack.instance.config()).clamps
     fields["clamped"] = [clamp.model_dump(mode="json") for clamp in clamps]
     fields["harnesses"] = offer.agent_fields()
@@ -241,7 +241,7 @@ def _print_summary(
         "",
         *clamp_lines(clamps),
         *hidden_lines(status, hidden),
-        *build.format_summary(dependencies),
+        *display.format_summary(dependencies),
     )
 
 

@@ -1,7 +1,7 @@
 """The sandbox image, when the owner asks for more packages, a Dockerfile or another image."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -76,21 +76,29 @@ def ensure_sandbox_image(
 ) -> str:
     """Builds or pulls the image that commands run in, and returns its tag or id."""
     if image := policy.sandbox.image:
-        return _require_image(api, image)
-    image, packages = default, sorted({*policy.sandbox.packages, *toolchains})
-    for recipe in filter(None, (images.packages_recipe(packages) if packages else None, own)):
+        return require_image(api, image)
+    packages = sorted({*policy.sandbox.packages, *toolchains})
+    recipes = filter(None, (images.packages_recipe(packages) if packages else None, own))
+    # Without pip's settings: a `COPY .` would put an index's password into the image.
+    return build_on(api, default, recipes, replace(BuildNetwork.of_host(), pip={}))
+
+
+def build_on(
+    api: APIClient, image: str, recipes: Iterable[ImageRecipe], network: BuildNetwork
+) -> str:
+    """Builds each recipe on the one before, unless it is built already. Returns the last tag."""
+    for recipe in recipes:
         parent_id = images.image_id(api, image) or image
         if not images.image_id(api, image := recipe.tag(parent_id)):
-            # Without pip's settings: a `COPY .` would put an index's password into the image.
-            images.build_image(api, recipe, parent_id, replace(BuildNetwork.of_host(), pip={}))
+            images.build_image(api, recipe, parent_id, network)
     return image
 
 
-def _require_image(api: APIClient, name: str) -> str:
+def require_image(api: APIClient, name: str) -> str:
     """Returns the image's id, so that commands run in the very image that passed the probe."""
     if found := images.image_id(api, name) or images.pull_image(api, name):
         return found
-    hint = "Check the name and `docker login`. `hitch up --image default` forgets an --image."
+    hint = "Check the name and `docker login`. `--image default` forgets an --image."
     raise HitchError(Code.BUILD_FAILED, f"There is no image {name}, here or to be pulled.", hint)
 
 

@@ -7,6 +7,7 @@ has changed. The base is pulled, or else made from Debian's packages.
 import hashlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -34,6 +35,7 @@ _MMDEBSTRAP = ("mmdebstrap", "--variant=minbase", "--include=ca-certificates", "
 
 # The lines of a build's output that are shown as progress.
 _PROGRESS_PREFIXES = ("Step ", "Fetched ", "Successfully installed")
+_UNKNOWN_PACKAGE = re.compile(r"E: (Unable to locate package \S+|Package \S+ has no .*)")
 _HELD_CREDENTIALS = "dev.hitch.credentials=yes"
 
 
@@ -78,6 +80,12 @@ def ensure_images(api: APIClient, bootstrap: bool = False) -> ImageTags:
 def ensure_browser_image(api: APIClient) -> str:
     """Builds the browser's image only on demand: it is large, and many owners never need it."""
     return _ensure_image(api, browser_recipe(), ensure_base(api))
+
+
+def ensure_toolchains_image(api: APIClient) -> str:
+    files = _read_tree(BUNDLE / "images/toolchains", "images/toolchains")
+    recipe = ImageRecipe("toolchains", "images/toolchains/Dockerfile", files)
+    return _ensure_image(api, recipe, ensure_base(api))
 
 
 def ensure_preview_image(api: APIClient) -> str | None:
@@ -222,9 +230,13 @@ def _follow_build(name: str, events: Iterable[dict[str, Any]]) -> None:
     for event in events:
         if "error" in event:
             note(*recent)
+            # These lines of apt's name only the package.
+            unknown = [line for line in recent if _UNKNOWN_PACKAGE.fullmatch(line)]
             raise HitchError(
                 Code.BUILD_FAILED,
-                f"The {name} image could not be built; the end of its log is above.",
+                " ".join(
+                    [f"The {name} image could not be built; the end of its log is above.", *unknown]
+                ),
                 "A build needs Debian's archive and a Python index. Behind a proxy, set "
                 "HTTP_PROXY, HTTPS_PROXY, PIP_INDEX_URL or SSL_CERT_FILE as for pip.",
             )

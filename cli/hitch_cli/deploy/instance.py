@@ -42,7 +42,7 @@ class InstanceConfig(Value):
     port: int | None = Field(default=None, ge=1, le=65535)
     # The sandbox image of `--image`, which overrides the policy's.
     image: str | None = Field(default=None, pattern=IMAGE_NAME)
-    # Debian packages that `hitch env build` added to the sandbox's image.
+    # Debian's compilers that version 0.1 added to the sandbox's image. Its builds still use them.
     toolchains: tuple[str, ...] = ()
     # Kept while it is not in use, so that `--tunnel` brings the same one back.
     tunnel: Tunnel = Tunnel()

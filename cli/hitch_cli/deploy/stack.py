@@ -139,7 +139,11 @@ class Stack:
         self._remove_launched()
 
     def remove_builder(self) -> None:
+        """Removes a build's containers, the newest first, and the volumes that they share."""
         self._remove_containers(f"{ROLE_LABEL}={builder.ROLE}")
+        for name in builder.VOLUMES:
+            with suppress(APIError):  # It is gone, or another command is removing its container.
+                self.api.remove_volume(resource_name(self.instance.id, name))
 
     def remove_unused_copies(self, bridge: ContainerSpec) -> None:
         """Removes the working copies that are left over from a higher `sandbox.running`."""

@@ -14,7 +14,7 @@ from hitch.common import callers
 from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
 from hitch.gate.approvals import decisions
-from hitch.gate.approvals.proposals import MAX_NOTE_CHARS, Approval, ApprovalStatus
+from hitch.gate.approvals.proposals import MAX_LOG_CHARS, MAX_NOTE_CHARS, Approval, ApprovalStatus
 from hitch.tools.framework.tool import Services
 
 # The first lines of a push's proposal name the project, remote, branch and commit.
@@ -35,6 +35,9 @@ class RejectBody(Value):
 class FinishBody(Value):
     # None if it succeeded.
     problem: str | None = Field(None, max_length=MAX_NOTE_CHARS)
+    # A build's output, and its change to the lock files.
+    log: str | None = Field(None, max_length=MAX_LOG_CHARS)
+    change_id: str | None = Field(None, max_length=64)
 
 
 def close_revoked_approvals(services: Services, authority: Authority) -> None:
@@ -122,7 +125,9 @@ def approval_routes(services: Services, authority: Authority) -> APIRouter:
     @routes.post("/{approval_id}/finish")
     def finish(approval_id: str, body: FinishBody) -> Response:
         status = ApprovalStatus.FAILED if body.problem else ApprovalStatus.DONE
-        approval = approvals.move(approval_id, [ApprovalStatus.RUNNING], status, body.problem)
+        approval = approvals.move(
+            approval_id, [ApprovalStatus.RUNNING], status, body.problem, body.change_id, body.log
+        )
         kind = AuditKind.PUSH if approval.kind == "push" else AuditKind.APPROVAL
         decision = AuditDecision.FAILED if body.problem else AuditDecision.ALLOWED
         audit.record(kind, decision=decision, **audit_fields(approval))

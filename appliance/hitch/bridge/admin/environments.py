@@ -4,16 +4,16 @@ from fastapi import APIRouter
 
 from hitch.common.errors import Code, HitchError
 from hitch.environments.builds import DependencyBuilds, PreparedBuild
+from hitch.environments.choices import BuildChoices
 from hitch.environments.installed import BuildRecord
-from hitch.environments.parts import BuildChoices
 from hitch.environments.status import (
     EnvironmentReport,
     EnvironmentTarget,
     FinishBuildRequest,
     dependency_status,
-    devcontainer_image,
     scan_project,
 )
+from hitch.environments.suggestions import devcontainer_image, find_suggestions
 from hitch.policy.schema import Tier
 from hitch.tools.framework.tool import Services
 from hitch.workspace.paths import WorkspacePath
@@ -25,7 +25,7 @@ from hitch.workspace.root import FileKind
 def environment_routes(services: Services) -> APIRouter:
     routes, builds = (
         APIRouter(prefix="/owner/environment"),
-        DependencyBuilds(services.audit, services.copies),
+        DependencyBuilds(services.audit, services.copies, services.gate),
     )
 
     def find_project(target: EnvironmentTarget) -> tuple[Workspace, WorkspacePath]:
@@ -40,20 +40,28 @@ def environment_routes(services: Services) -> APIRouter:
     @routes.post("/show")
     def show(target: EnvironmentTarget) -> EnvironmentReport:
         workspace, project = find_project(target)
-        scan, is_default = scan_project(project), not workspace.policy.sandbox.own_image
+        scan = scan_project(project)
+        status = dependency_status(workspace, scan, target.choices)
+        choices = target.choices or (status.built.choices if status.built else BuildChoices())
+        is_default = not (workspace.policy.sandbox.own_image or choices.image)
         return EnvironmentReport(
             project=project.location,
-            dependencies=dependency_status(workspace, scan, target.choices),
+            dependencies=status,
             devcontainer_image=devcontainer_image(scan) if is_default else None,
+            suggested=find_suggestions(scan, status.parts, choices),
         )
 
     @routes.post("/prepare")
     def prepare(target: EnvironmentTarget) -> PreparedBuild:
         return builds.prepare(*find_project(target), target.choices or BuildChoices())
 
+    @routes.post("/{name}/manifests")
+    def manifests(name: str) -> dict[str, str]:
+        return builds.read_manifests(name)
+
     @routes.post("/finish")
     def finish(build: FinishBuildRequest) -> BuildRecord:
-        return builds.finish(build.name, build.notes)
+        return builds.finish(build)
 
     @routes.post("/abandon")
     def abandon() -> None:

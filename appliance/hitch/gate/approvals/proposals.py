@@ -16,10 +16,11 @@ from pydantic import Field
 
 from hitch.common.callers import Identity
 from hitch.common.errors import Code, HitchError
-from hitch.common.values import Value
+from hitch.common.values import Omissible, Value
 from hitch.workspace.changeset import JournalStep
 
 MAX_NOTE_CHARS = 500
+MAX_LOG_CHARS = 6000
 REMOTE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
 
 MAX_LINES = 5000
@@ -73,6 +74,8 @@ class HeldCall(Value):
 class HeldBuild(Value):
     kind: Literal["build"] = "build"
     project: str
+    # What the model proposes, by the name of each argument of `request_build` that it gave.
+    proposed: Omissible[dict[str, tuple[str, ...]]] = None
 
 
 class HeldPush(Value):
@@ -135,6 +138,8 @@ class Approval(Value):
     change_id: str | None = None
     # The owner's reason, or why it failed. The model is told.
     note: str | None = None
+    # The end of a build's output.
+    log: str | None = None
 
     def is_from(self, identity: Identity) -> bool:
         return self.client_id == identity.client_id and identity.owns(self.grant_id)

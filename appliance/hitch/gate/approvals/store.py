@@ -63,6 +63,7 @@ _FORMATS = [
     )
     """,
     "ALTER TABLE approvals ADD COLUMN grant_id TEXT",
+    "ALTER TABLE approvals ADD COLUMN log TEXT",
 ]
 _IS_OPEN = "status IN ('waiting', 'approved', 'running')"
 _SUBJECT: TypeAdapter[ApprovalSubject] = TypeAdapter(ApprovalSubject)
@@ -126,15 +127,16 @@ class ApprovalStore:
         new: ApprovalStatus,
         note: str | None = None,
         change_id: str | None = None,
+        log: str | None = None,
     ) -> Approval:
         """Changes a request's status from one of `old`. Of two callers at once, one is refused."""
         with self._transaction():
             if (approval := self.find(approval_id)).status not in old:
                 raise closed_error(approval)
             self._database.rows(
-                "UPDATE approvals SET status = ?, expires_at = ?, note = ?, change_id = ?"
+                "UPDATE approvals SET status = ?, expires_at = ?, note = ?, change_id = ?, log = ?"
                 " WHERE approval_id = ?",
-                *(new, self._now_ms(SECONDS.get(new, 0)), note, change_id, approval_id),
+                *(new, self._now_ms(SECONDS.get(new, 0)), note, change_id, log, approval_id),
             )
             self._prune()
             return self.find(approval_id)
@@ -174,7 +176,7 @@ class ApprovalStore:
         self._require_capacity(sum(map(len, parts.values())))
         approval_id = f"apr_{secrets.token_hex(6)}"
         self._database.rows(
-            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)",
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, NULL)",
             *(approval_id, proposal.subject.kind, ApprovalStatus.WAITING),
             *(requester.identity.client_id, requester.tool, requester.workspace_id),
             replies.head(escape_invisible(proposal.summary[: SUMMARY_CHARS + 1]), SUMMARY_CHARS),

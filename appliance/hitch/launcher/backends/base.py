@@ -16,10 +16,13 @@ class LaunchRefused(Exception):
 
 
 class LauncherBackend(Protocol):
-    def start(self, copy: int, beside: "StartedSandbox | None" = None) -> "StartedSandbox":
+    def start(
+        self, copy: int, environment: str | None, beside: "StartedSandbox | None" = None
+    ) -> "StartedSandbox":
         """Returns a sandbox whose shell waits for its command. A failure leaves nothing behind.
 
-        It shares the loopback of `beside` and nothing else, or the back end refuses.
+        The services of its environment are ready. With `beside` it has none of its own, and shares
+        that sandbox's loopback and nothing else. A back end that cannot do these things refuses.
         """
 
     def kill(self, sandbox: "StartedSandbox") -> None:
@@ -36,6 +39,8 @@ class LauncherBackend(Protocol):
 class StartedSandbox:
     container: str
     slot: Slot
+    # The containers of its services.
+    services: tuple[str, ...] = ()
 
     def is_waiting(self) -> bool:
         """Returns whether the sandbox's shell has opened its `go` FIFO."""

@@ -49,9 +49,11 @@ class BubblewrapBackend:
         # Keeps a descriptor from being closed by one thread while another signals through it.
         self._lock = threading.Lock()
 
-    def start(self, copy: int, beside: StartedSandbox | None = None) -> StartedSandbox:
-        if beside:
-            raise LaunchRefused("bubblewrap cannot join another sandbox's loopback")
+    def start(
+        self, copy: int, environment: str | None, beside: StartedSandbox | None = None
+    ) -> StartedSandbox:
+        if environment or beside:
+            raise LaunchRefused("bubblewrap has no environments, and cannot share a loopback")
         if sys.platform != "linux" or not (program := shutil.which("bwrap")):
             raise LaunchRefused("bubblewrap is not installed")
         sandbox = StartedSandbox("", Slot(secrets.token_hex(8)))

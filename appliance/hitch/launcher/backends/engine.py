@@ -7,6 +7,7 @@ import secrets
 import select
 import shutil
 import tarfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,13 @@ from docker.errors import APIError, NotFound
 from hitch.common.locations import COPIES, LAUNCHER, LAUNCHER_VOLUME
 from hitch.launcher.backends import system_files
 from hitch.launcher.backends.base import START_SECONDS, LaunchRefused, StartedSandbox, make_fifos
+from hitch.launcher.containers.environment import (
+    ENVIRONMENT_LABEL,
+    ProjectEnvironment,
+    environment_volume,
+    service_spec,
+    wait_for_service,
+)
 from hitch.launcher.containers.sandbox import (
     IO,
     PREVIEW_ANSWERS,
@@ -30,7 +38,13 @@ from hitch.launcher.containers.sandbox import (
     share_loopback,
 )
 from hitch.launcher.containers.services import ENGINE_SOCKET, resource_name
-from hitch.launcher.containers.spec import INSTANCE_LABEL, LAUNCHED_ROLES, ROLE_LABEL, Mount
+from hitch.launcher.containers.spec import (
+    INSTANCE_LABEL,
+    LAUNCHED_ROLES,
+    ROLE_LABEL,
+    ContainerSpec,
+    Mount,
+)
 from hitch.launcher.protocol import FIFOS, Slot, list_copy_names
 from hitch.policy.settings import Settings
 
@@ -52,7 +66,9 @@ class EngineBackend:
         self._user = f"{os.getuid()}:{os.getgid()}"
         volume = self._engine.inspect_volume(resource_name(settings.instance, "launcher"))
         self._volume_on_engine = Path(volume["Mountpoint"])
-        self._system_files: list[Mount] = []
+        # By image.
+        self._system_files: dict[str, list[Mount]] = {}
+        self._lock = threading.Lock()
 
     def prepare(self) -> None:
         """Gives the working copies to the owner, and writes the system files for the image.
@@ -60,31 +76,35 @@ class EngineBackend:
         No container has the capability to change a folder's owner. So the engine does it, by
         unpacking an archive into a container that is never started.
         """
-        container = setup_spec(self._settings, self._user).create(self._engine)
-        try:
+        with self._open_setup(self._settings.sandbox_image) as container:
             folders = _pack_folders(list_copy_names(self._settings.policy.sandbox))
             self._engine.put_archive(container, str(COPIES), folders)
-            passwd = self._read_file(container, system_files.PASSWD)
-            group = self._read_file(container, system_files.GROUP)
-        finally:
-            self._engine.remove_container(container, v=True, force=True)
-        files = system_files.make_system_files(passwd, group)
-        files |= system_files.make_zone_file(self._settings.host.time_zone)
-        written = system_files.write_system_files(LAUNCHER / "system", files)
-        self._system_files = [self._mount(file, place) for place, file in written.items()]
+            self._write_system_files(self._settings.sandbox_image, container)
 
-    def start(self, copy: int, beside: StartedSandbox | None = None) -> StartedSandbox:
+    def start(
+        self, copy: int, environment: str | None, beside: StartedSandbox | None = None
+    ) -> StartedSandbox:
         sandbox = StartedSandbox("", Slot(secrets.token_hex(8)))
         try:
             make_fifos(sandbox.slot, FIFOS)
-            mounts = (self._mount(sandbox.slot.io, IO), *self._system_files)
-            spec = sandbox_spec(self._settings, self._user, copy, mounts)
-            spec = replace(spec, name=sandbox_name(self._settings.instance, sandbox.slot.name))
-            if beside:
-                spec = share_loopback(spec, beside.container)
+            approved = self._read_environment(environment) if environment else None
             with _explain_refusal():
+                spec = self._specify(sandbox.slot, copy, approved)
+                if beside:
+                    spec = share_loopback(spec, beside.container)
                 sandbox = replace(sandbox, container=spec.create(self._engine))
                 self._engine.start(sandbox.container)
+                services = approved.services if approved and not beside else ()
+                for service in services:
+                    spec = service_spec(
+                        self._settings, str(environment), service, sandbox.container
+                    )
+                    container = spec.create(self._engine)
+                    sandbox = replace(sandbox, services=(*sandbox.services, container))
+                    self._engine.start(container)
+            for service, container in zip(services, sandbox.services, strict=True):
+                if not wait_for_service(self._engine, container, service):
+                    raise LaunchRefused(f"the service {service.name} did not start")
             _wait_for_shell(sandbox)
             # The engine finds a network by a process id, which a dead sandbox may have given up.
             if beside and not beside.is_waiting():
@@ -105,7 +125,7 @@ class EngineBackend:
         self._wait(sandbox.container, KILL_SECONDS)
 
     def remove(self, sandbox: StartedSandbox) -> None:
-        self._remove_slot(sandbox.slot, sandbox.container)
+        self._remove_slot(sandbox.slot, *sandbox.services, sandbox.container)
 
     @contextmanager
     def start_preview(self, image: str, sandbox: StartedSandbox) -> Iterator[Slot]:
@@ -113,7 +133,8 @@ class EngineBackend:
         slot, container = Slot(secrets.token_hex(8)), ""
         try:
             make_fifos(slot, (PREVIEW_REQUESTS, PREVIEW_ANSWERS))
-            hosts = (each for each in self._system_files if each.target == system_files.HOSTS)
+            files = self._system_files[self._settings.sandbox_image]
+            hosts = (each for each in files if each.target == system_files.HOSTS)
             mounts = (self._mount(slot.io, IO), *hosts)
             spec = preview_spec(self._settings, image, self._user, sandbox.container, mounts)
             with _explain_refusal():
@@ -139,6 +160,48 @@ class EngineBackend:
                 with suppress(APIError):
                     self._engine.remove_volume(volume["Name"])
 
+    def _read_environment(self, name: str) -> ProjectEnvironment:
+        try:
+            volume = self._engine.inspect_volume(environment_volume(self._settings.instance, name))
+            found = ProjectEnvironment.model_validate_json(volume["Labels"][ENVIRONMENT_LABEL])
+            for image in {found.image, *(each.image for each in found.services)} - {None}:
+                self._engine.inspect_image(image)  # type: ignore[no-untyped-call]
+        except (NotFound, KeyError) as error:
+            problem = (
+                "the project's environment was removed; the owner has to run `hitch env build`"
+            )
+            raise LaunchRefused(problem) from error
+        return found
+
+    def _specify(self, slot: Slot, copy: int, approved: ProjectEnvironment | None) -> ContainerSpec:
+        image = (approved and approved.image) or self._settings.sandbox_image
+        with self._lock:
+            if image not in self._system_files:
+                with self._open_setup(image) as container:
+                    self._write_system_files(image, container)
+        mounts = (self._mount(slot.io, IO), *self._system_files[image])
+        spec = sandbox_spec(self._settings, self._user, copy, mounts)
+        spec = replace(spec, name=sandbox_name(self._settings.instance, slot.name))
+        return approved.apply(spec) if approved else spec
+
+    @contextmanager
+    def _open_setup(self, image: str) -> Iterator[str]:
+        spec = replace(setup_spec(self._settings, self._user), image=image)
+        container = spec.create(self._engine)
+        try:
+            yield container
+        finally:
+            self._engine.remove_container(container, v=True, force=True)
+
+    def _write_system_files(self, image: str, container: str) -> None:
+        passwd = self._read_file(container, system_files.PASSWD)
+        group = self._read_file(container, system_files.GROUP)
+        files = system_files.make_system_files(passwd, group)
+        files |= system_files.make_zone_file(self._settings.host.time_zone)
+        folder = LAUNCHER / f"system-{len(self._system_files)}"
+        written = system_files.write_system_files(folder, files)
+        self._system_files[image] = [self._mount(file, place) for place, file in written.items()]
+
     def _mount(self, source: Path, target: str) -> Mount:
         """Returns a read-only mount of a path in the volume that only the launcher can write."""
         on_engine = self._volume_on_engine / source.relative_to(LAUNCHER_VOLUME)
@@ -163,9 +226,9 @@ class EngineBackend:
         with suppress(NotFound):
             self._engine.wait(container, timeout=seconds)
 
-    def _remove_slot(self, slot: Slot, container: str) -> None:
+    def _remove_slot(self, slot: Slot, *containers: str) -> None:
         try:
-            if container:
+            for container in filter(None, containers):
                 with suppress(NotFound):
                     self._engine.remove_container(container, v=True, force=True)
         except OSError as error:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 INSTANCE_LABEL = "dev.hitch.instance"
 ROLE_LABEL = "dev.hitch.role"
 # Sandboxes, and what runs beside them. None of it outlives the launcher.
-LAUNCHED_ROLES = ("relay", "preview", "sandbox")
+LAUNCHED_ROLES = ("relay", "preview", "service", "sandbox")
 MB = 1024 * 1024
 _ATTACHED = ("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout")
 
@@ -43,6 +43,8 @@ class ContainerSpec:
     # Folder to megabytes. With the mounts, the only places that can be written.
     scratch: Mapping[str, int] = field(default_factory=dict)
     scratch_runs_programs: bool = False
+    # Where the image has such a folder, some runtimes keep its mode, so only its owner can write.
+    user_owns_scratch: bool = False
     # Container port to host port.
     ports: Mapping[int, int] = field(default_factory=dict)
     file_mb: int | None = None
@@ -86,6 +88,8 @@ class ContainerSpec:
 
     def _host_config(self) -> dict[str, Any]:
         run = "exec" if self.scratch_runs_programs else "noexec"
+        if self.user_owns_scratch:
+            run += ",uid={},gid={}".format(*self.user.split(":"))
         logs = {"Type": "json-file", "Config": {"max-size": "10m", "max-file": "2"}}
         hosts = [f"{name}:{address}" for name, address in self.hosts.items()]
         comes_back = self.is_service and not self.is_on_demand

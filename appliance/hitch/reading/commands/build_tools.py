@@ -24,7 +24,8 @@ MAX_RULE_CHARS = 2000
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 OTHER_TESTS = {
     "pom.xml": ("mvn", "test"),
-    "gradlew": ("./gradlew", "test"),
+    # The wrapper would download Gradle.
+    "gradlew": ("gradle", "test"),
     "Package.swift": ("swift", "test"),
 }
 _CMAKE_OPTION = re.compile(

@@ -52,7 +52,7 @@ def find_commands(top: SourceFolder, noise: NoiseFilter) -> FoundCommands:
 def _suggest_for(folder: SourceFolder, above: list[SuggestedCommand]) -> list[SuggestedCommand]:
     """Returns one folder's commands. `above` has those of the folders that contain it."""
     # These tools descend into the folders below by themselves.
-    covered = {each.command[0] for each in above} & {"cargo", "sh", "mvn", "./gradlew"}
+    covered = {each.command[0] for each in above} & {"cargo", "sh", "mvn", "gradle"}
     if folder.has("Cargo.lock"):
         covered.discard("cargo")
     found = [

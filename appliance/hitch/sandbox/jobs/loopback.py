@@ -93,6 +93,8 @@ class JobLoopbacks:
         is_silent_refusal = _NOT_CONNECTED.get(_program(request.argv)) == report.exit_code
         if not (is_silent_refusal or _REFUSED.search(f"{report.stdout}\n{report.stderr}")):
             return report
+        if "request_build(services=" in (report.hint or ""):
+            return report  # It is a database's port, and that hint has the remedy.
         if not (target := request.connect_to):
             hint = f"Each command has its own localhost. {self._advise(request, but=job)}"
         elif any(each.id == target for each in self.jobs.running()):

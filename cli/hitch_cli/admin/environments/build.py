@@ -1,36 +1,47 @@
-"""Builds a project's dependencies, and describes their state.
+"""Plans a build, asks the owner, and carries it out. A build starts only when a person asks for it.
 
-The bridge prepares a copy of the project, the CLI installs into it in a container, and the bridge
-then puts the result in place. A build starts only when a person asks for it.
+The bridge prepares a copy of the project, `phases.py` installs into it, and the bridge then puts
+the result in place.
 """
 
+import os
+from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from typer import confirm
+from typer import Abort, confirm
 
-from hitch.common.errors import HitchError
+from hitch.common.errors import Code, HitchError
 from hitch.common.values import Value
-from hitch.environments.builds import PreparedBuild
+from hitch.environments.builds import KEPT, PreparedBuild
+from hitch.environments.choices import BuildChoices
 from hitch.environments.installed import BuildRecord
-from hitch.environments.parts import ProjectPart
-from hitch.environments.status import (
-    DependencyState,
-    EnvironmentReport,
-    EnvironmentTarget,
-    FinishBuildRequest,
+from hitch.environments.manifests import decode_manifest
+from hitch.environments.parts import Language
+from hitch.environments.status import DependencyState, EnvironmentReport, EnvironmentTarget
+from hitch_cli.admin.environments import display, project_image
+from hitch_cli.admin.environments.approved import (
+    ApprovedEnvironment,
+    load_approved,
+    save_approved,
 )
-from hitch.launcher.containers.spec import MB
-from hitch_cli.admin.environments import builder
-from hitch_cli.admin.environments.builder import TOOLCHAINS, plan_steps
+from hitch_cli.admin.environments.containers import BuildLog
 from hitch_cli.admin.environments.indexes import IndexAccess
-from hitch_cli.admin.report import row
+from hitch_cli.admin.environments.packages import NamedPackages, list_packages
+from hitch_cli.admin.environments.phases import BuildRun
+from hitch_cli.admin.environments.stubs import Manifests, select_npm_settings
+from hitch_cli.admin.policy.allow import AllowanceDraft, apply_allowance, draft_allowance
 from hitch_cli.common import locks
-from hitch_cli.common.terminal import format_time, note, note_error, one_line, say
-from hitch_cli.deploy import policy_sources, startup
+from hitch_cli.common.terminal import note, note_error, one_line, say
+from hitch_cli.deploy import policy_sources
 from hitch_cli.deploy.admin_api import BridgeStatus
 from hitch_cli.deploy.policy_sources import PolicySources
 from hitch_cli.deploy.stack import Stack
+
+MAX_NPMRC_BYTES = 64 * 1024
+# The usual build back ends ask for these by themselves.
+_BUILD_HELPERS = {f"Python {name}" for name in ("editables", "setuptools", "wheel")}
 
 
 class BuildOutcome(Value):
@@ -39,68 +50,207 @@ class BuildOutcome(Value):
     built: BuildRecord | None
 
 
-def build_dependencies(
-    stack: Stack, target: EnvironmentTarget, parts: Sequence[ProjectPart], may_ask: bool
-) -> BuildOutcome:
-    """Shows what changed, installs, and has the bridge put the result in place.
+class BuildPlan:
+    """A prepared build. `lines` describe all that `carry_out` would do."""
 
-    `parts` come from an earlier status, and only decide which toolchains the image needs.
-    """
-    policy_sources.check_running_policy(
-        PolicySources.of(stack.instance.config()), stack.running_settings()[0].policy
-    )
-    access = IndexAccess.of_host()
-    with _build_lock(stack):
-        _ensure_toolchains(stack, parts)
+    def __init__(
+        self, stack: Stack, target: EnvironmentTarget, project: str, last: ApprovedEnvironment
+    ) -> None:
+        self._stack, self._target, self._project, self._last = stack, target, project, last
+        self._choices = target.choices or BuildChoices()
+        self._access = IndexAccess.of_host(self._choices.indexes)
+        self.log = BuildLog()
+        self.prepared, self._manifests = self._prepare()
+        self._npm_settings = {
+            part.folder: _read_npm_settings(project, part.folder)
+            for part in self.prepared.parts
+            if part.manager.language is Language.NODE
+        }
+        self._named = list_packages(self._manifests)
+        self._named.add_addresses(" ".join(map(" ".join, self._npm_settings.values())))
+        self._named.add_requirements(r for p in self.prepared.parts for r in p.test_requirements)
+        self._new = NamedPackages(
+            self._named.packages - last.packages, self._named.sources - last.sources
+        )
+
+    @property
+    def lines(self) -> list[str]:
+        return list(display.format_plan(self.prepared, self._choices, self._new))
+
+    @property
+    def is_empty(self) -> bool:
+        """Returns whether there is nothing to install, and no earlier build to replace."""
+        prepared = self.prepared
+        return (
+            not (prepared.parts or self._choices.asks_for_anything) and prepared.differences is None
+        )
+
+    @property
+    def has_news(self) -> bool:
+        """Returns whether it would install what the owner has neither approved nor just typed."""
+        return bool(self._new.packages or self._new.sources or self.prepared.differences)
+
+    def prepare_again(self) -> None:
+        """Call it after the bridge has restarted, which drops the copy."""
+        self.prepared, manifests = self._prepare()
+        # A file that has just been allowed, such as a .npmrc, is one more.
+        if not self._manifests.files.items() <= manifests.files.items():
+            message = "A manifest has changed since it was shown."
+            raise HitchError(Code.CONFLICT, message, f"{KEPT} Try again.")
+
+    def carry_out(self, may_ask: bool) -> BuildOutcome:
+        stack, name = self._stack, self.prepared.name
+        if self.is_empty:
+            return BuildOutcome(prepared=self.prepared, built=None)
+        run = BuildRun(
+            *(stack, self._project, self.prepared, self._choices, self._manifests),
+            *(self._npm_settings, self._access, self.log),
+            approve=lambda requirements: self._approve_more(requirements, may_ask),
+        )
         try:
-            prepared = PreparedBuild.model_validate(
-                stack.admin_client().environment("prepare", target)
-            )
-            if not prepared.parts and not prepared.differences:
-                return BuildOutcome(prepared=prepared, built=None)
-            note(*format_plan(prepared))
-            if may_ask and prepared.differences:
-                confirm("Install these, with a network?", abort=True, err=True)
-            finish = FinishBuildRequest(name=prepared.name, notes=_install(stack, prepared, access))
-            built = BuildRecord.model_validate(stack.admin_client().environment("finish", finish))
-            return BuildOutcome(prepared=prepared, built=built)
-        finally:
-            with suppress(HitchError):  # A stopped bridge removes the copy at its next start.
-                stack.admin_client().environment("abandon")
+            try:
+                finish = run.run()
+            finally:
+                stack.remove_builder()
+        except BaseException:
+            project_image.remove_environment(stack, name)
+            raise
+        built = BuildRecord.model_validate(stack.admin_client().environment("finish", finish))
+        approved = ApprovedEnvironment(
+            choices=self._choices,
+            build_name=name,
+            toolchains=finish.toolchains,
+            packages=frozenset(self._named.packages),
+            sources=frozenset(self._named.sources),
+            offered=self._last.offered,
+        )
+        save_approved(stack.instance, self._project, approved)
+        # A command may be starting in the last one.
+        project_image.remove_environments(stack, self._project, (name, self._last.build_name))
+        return BuildOutcome(prepared=self.prepared, built=built)
+
+    def _prepare(self) -> tuple[PreparedBuild, Manifests]:
+        admin = self._stack.admin_client()
+        prepared = PreparedBuild.model_validate(admin.environment("prepare", self._target))
+        files = admin.environment(f"{prepared.name}/manifests")
+        return prepared, Manifests({path: b64decode(data) for path, data in files.items()})
+
+    def _approve_more(self, requirements: list[str], may_ask: bool) -> None:
+        """Shows the packages that a build script names, and that no manifest had shown."""
+        named = NamedPackages()
+        named.add_requirements(requirements)
+        new = NamedPackages(
+            named.packages - self._named.packages - self._last.packages - _BUILD_HELPERS,
+            named.sources - self._named.sources - self._last.sources,
+        )
+        if new.packages or new.sources:
+            self.log.say("The project's build scripts ask for more.", *display.format_new(new))
+            if may_ask:
+                confirm("Fetch these too?", abort=True, err=True)
+        self._named.packages |= named.packages
+        self._named.sources |= named.sources
 
 
 @contextmanager
-def _build_lock(stack: Stack) -> Iterator[None]:
+def plan_build(
+    stack: Stack, target: EnvironmentTarget, choices: BuildChoices
+) -> Iterator[BuildPlan]:
+    """Yields the plan. Call it with the build lock held."""
+    policy = stack.running_settings()[0].policy
+    policy_sources.check_running_policy(PolicySources.of(stack.instance.config()), policy)
+    choices.require_permitted(policy.sandbox)
+    report = fetch_status(stack, target)
+    # A killed `hitch env build` may have left its containers.
+    stack.remove_builder()
+    try:
+        chosen = target.model_copy(update={"choices": choices})
+        yield BuildPlan(stack, chosen, report.project, load_approved(stack.instance, report))
+    finally:
+        with suppress(HitchError):  # A stopped bridge removes the copy at its next start.
+            stack.admin_client().environment("abandon")
+
+
+@contextmanager
+def build_lock(stack: Stack) -> Iterator[None]:
     """Has builds wait their turn. It is not the instance's lock: `hitch off` must not wait."""
     file = stack.instance.folder / "build-lock"
     if locks.is_held(file):
         note("Waiting for another build of dependencies to finish.")
     with locks.hold(file):
-        # A killed `hitch env build` may have left its container.
-        stack.remove_builder()
         yield
 
 
-def _ensure_toolchains(stack: Stack, parts: Sequence[ProjectPart]) -> None:
-    """Adds missing toolchains to the sandbox image, unless the owner has named another image."""
-    if stack.running_settings()[0].policy.sandbox.image:
-        return
-    wanted = {name for part in parts for name in TOOLCHAINS.get(part.manager.language, ())}
+def build_interactively(
+    stack: Stack, target: EnvironmentTarget, choices: BuildChoices, may_ask: bool
+) -> BuildOutcome:
+    """Makes its offers, shows the plan, asks, and builds. Call it with the build lock held."""
+    report = fetch_status(stack, target.model_copy(update={"choices": choices}))
+    choices = _make_offers(stack, report, choices, may_ask)
+    with plan_build(stack, target, choices) as plan:
+        if not plan.is_empty:
+            note(*plan.lines)
+        if may_ask and plan.has_news:
+            confirm("Install these?", abort=True, err=True)
+        return plan.carry_out(may_ask)
+
+
+def _make_offers(
+    stack: Stack, report: EnvironmentReport, choices: BuildChoices, may_ask: bool
+) -> BuildChoices:
+    """Offers the tracked files that are hidden, and the suggestions. It asks about each once."""
+    last, offered = load_approved(stack.instance, report), set[str]()
+    tracked = draft_fixtures(stack, report.project, ["."])
+    # A build obeys an .npmrc although it is hidden.
+    paths = [e.path for e in tracked.allowed if not e.path.endswith(".npmrc")] if tracked else []
+    fixtures = draft_fixtures(stack, tracked.root, paths) if tracked and paths else None
+    if fixtures and set(paths) - last.offered:
+        note("Git tracks these hidden files, which tests may need:", *(f"| {p}" for p in paths))
+        offered.update(paths)
+        if not may_ask:
+            note("`hitch policy allow --tracked` lets the model and its commands see them.")
+        elif confirm("Let the model see them, as committed? hitch then restarts", err=True):
+            allow_fixtures(stack, fixtures)
+    if report.suggested and (suggested := report.suggested.model_dump_json()) not in last.offered:
+        note(*display.format_suggested(report))
+        offered.add(suggested)
+        if may_ask and confirm("Add them?", err=True):
+            choices = choices.extend(report.suggested.as_choices())
+    if may_ask and offered:
+        answered = last.model_copy(update={"offered": last.offered | offered})
+        save_approved(stack.instance, report.project, answered)
+    return choices
+
+
+def draft_fixtures(stack: Stack, project: str, paths: Sequence[str]) -> AllowanceDraft | None:
+    """Returns the policy that allows the tracked, hidden files at `paths`, if there are any."""
+    places = [os.path.normpath(os.path.join(project, path)) for path in paths]
+    with suppress(HitchError):  # A team's rule hides them all, or there are too many.
+        existing = list(filter(os.path.lexists, places))
+        return draft_allowance(stack.instance, stack.instance.config(), existing, False, True)
+    return None
+
+
+def allow_fixtures(stack: Stack, draft: AllowanceDraft) -> None:
     with stack.instance.lock():
-        config = stack.instance.config()
-        if missing := sorted(wanted - set(config.toolchains)):
-            note(f"Adding {', '.join(missing)} to the sandbox's image. hitch then restarts, once.")
-            toolchains = tuple(sorted({*config.toolchains, *missing}))
-            startup.start(stack, config.model_copy(update={"toolchains": toolchains}))
+        apply_allowance(stack.instance, stack.instance.config(), draft)
 
 
-def _install(stack: Stack, prepared: PreparedBuild, access: IndexAccess) -> tuple[str, ...]:
-    with builder.start_builder(stack, access) as container:
-        for step in plan_steps(prepared.parts, access):
-            if step.part:
-                note(f"Installing with {step.part}")
-            container.run(step)
-        return tuple(container.notes)
+def reset_environment(stack: Stack, target: EnvironmentTarget) -> dict[str, str]:
+    with build_lock(stack):
+        done: dict[str, str] = stack.admin_client().environment("reset", target)
+        save_approved(stack.instance, done["project"], None)
+        if stack.has_engine:
+            project_image.remove_environments(stack, done["project"], ())
+    return done
+
+
+def _read_npm_settings(project: str, folder: str) -> list[str]:
+    """Reads a part's .npmrc here on the host, since policy hides the file from the copy."""
+    file = Path(project, folder, ".npmrc")
+    if not (file.is_file() and file.resolve() == file and file.is_relative_to(project)):
+        return []
+    with file.open("rb") as stream:
+        return select_npm_settings(decode_manifest(stream.read(MAX_NPMRC_BYTES)))
 
 
 def fetch_status(stack: Stack, target: EnvironmentTarget) -> EnvironmentReport:
@@ -122,84 +272,16 @@ def fetch_statuses(stack: Stack, status: BridgeStatus) -> dict[str, EnvironmentR
 def offer_builds(stack: Stack, report: Mapping[str, EnvironmentReport]) -> None:
     """Offers to build each project whose dependencies are missing or stale."""
     for workspace, each in report.items():
-        current = each.dependencies
-        question = f"Install those of {one_line(each.project)} now, with a network?"
-        needs_build = current.state in (DependencyState.MISSING, DependencyState.STALE)
-        if needs_build and confirm(question, err=True):
-            target = EnvironmentTarget(
-                workspace=workspace, choices=current.built and current.built.choices
-            )
+        needs_build = each.dependencies.state in (DependencyState.MISSING, DependencyState.STALE)
+        if needs_build and confirm(f"Install those of {one_line(each.project)} now?", err=True):
+            target = EnvironmentTarget(workspace=workspace)
             try:
-                outcome = build_dependencies(stack, target, current.parts, may_ask=True)
+                with build_lock(stack):
+                    choices = load_approved(stack.instance, each).choices
+                    outcome = build_interactively(stack, target, choices, may_ask=True)
             except HitchError as error:  # A failed build does not stop hitch.
                 note_error(error)
+            except Abort:
+                note("Nothing was installed.")
             else:
-                say(*(format_built(outcome.built) if outcome.built else ()))
-
-
-def summary_fields(report: Mapping[str, EnvironmentReport]) -> list[dict[str, object]]:
-    return [
-        {
-            "workspaceId": id,
-            "state": s.dependencies.state,
-            "devcontainerImage": s.devcontainer_image,
-        }
-        for id, s in report.items()
-    ]
-
-
-def format_summary(report: Mapping[str, EnvironmentReport]) -> Iterator[str]:
-    for each in report.values():
-        if each.dependencies.advice:
-            state = each.dependencies.state
-            yield f"The dependencies of {each.project} are {state}: run `hitch env build` there."
-        yield from format_devcontainer(each)
-
-
-def format_plan(prepared: PreparedBuild) -> Iterator[str]:
-    if prepared.differences is None:
-        yield f"First build, from {', '.join(prepared.manifests)}"
-    elif not prepared.differences:
-        yield "No manifest has changed since the last build."
-    for difference in prepared.differences or ():
-        yield f"Since the last build: {difference.action} {difference.path}"
-        yield from (f"  {line}" for line in difference.lines)
-        if difference.omitted_lines:
-            yield f"  ({difference.omitted_lines} more lines)"
-    yield "Install scripts will have a network and the project's permitted files."
-
-
-def format_built(record: BuildRecord) -> Iterator[str]:
-    when = format_time(record.built_at)
-    yield row("Built", f"{when}, {record.size / MB:.0f} MiB")
-    yield from (row("Installed", _describe_part(part)) for part in record.parts)
-    yield from (row("Skipped", folder) for folder in record.choices.skip)
-    yield from (row("Note", text) for text in record.notes)
-
-
-def format_status(report: EnvironmentReport) -> Iterator[str]:
-    found = report.dependencies
-    yield row("Project", report.project)
-    yield row("Dependencies", f"{found.state}: {found.reason}" if found.reason else found.state)
-    if found.state is not DependencyState.READY:
-        yield from (row("Needs", _describe_part(part)) for part in found.parts)
-    if found.built:
-        yield from format_built(found.built)
-    if found.state is DependencyState.INVALID:
-        yield "Fix that, then run `hitch env build` in it."
-    elif found.advice:
-        yield "Run `hitch env build` in it."
-    yield from format_devcontainer(report)
-
-
-def format_devcontainer(report: EnvironmentReport) -> Iterator[str]:
-    if image := report.devcontainer_image:
-        yield f"{report.project} has a devcontainer. To run all commands in its image:"
-        yield f"  hitch up --image {image}"
-
-
-def _describe_part(part: ProjectPart) -> str:
-    version = part.preferred or part.required
-    details = [*part.requirements, *dict.fromkeys(part.extras + part.groups)]
-    details += [f"{part.manager.language} {version}"] if version else []
-    return f"{part} ({', '.join(details)})" if details else str(part)
+                say(*(display.format_built(outcome.built) if outcome.built else ()))

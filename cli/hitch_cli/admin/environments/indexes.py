@@ -1,6 +1,6 @@
-"""Collects the settings and logins that let a build reach the owner's package indexes.
+"""Collects the owner's settings for package indexes.
 
-Only the settings listed here get into a build.
+Installers get the addresses. Only the proxy gets the logins.
 """
 
 import json
@@ -8,38 +8,46 @@ import netrc
 import os
 import re
 import tomllib
-from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping
+from base64 import b64decode
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
+from xml.etree import ElementTree
 
 from hitch.common.errors import Code, HitchError
+from hitch.environments.proxy import (
+    CA_FILE,
+    LOOPBACK_SUFFIX,
+    PORT,
+    IndexRoute,
+    ProxyConfig,
+    basic_login,
+    port_of,
+)
 from hitch_cli.deploy.build_network import BuildNetwork
 
-# A shorter secret could occur in a file by chance, so it is searched for with its user name.
-MIN_SECRET_CHARS = 12
-
-_ADDRESS = re.compile(r"https?://[^\s,|]+")
-
-_NPM_REGISTRY_KEY = re.compile(r"(?:@([\w.-]+):)?registry")
-
-CA_FILE = "/tmp/hitch-ca.pem"
-_CA_VARIABLES = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
-    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+PROXY_URL = f"http://127.0.0.1:{PORT}"
+PROXY_VARIABLES = dict.fromkeys(
+    ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), PROXY_URL
 )
+CA_VARIABLES = dict.fromkeys(
+    (
+        *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+        *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+    ),
+    CA_FILE,
+)
+
+_ADDRESS = re.compile(r"(?:([\w-]+)=)?(?:sparse\+)?(https?://[^\s,|]+)")
+_LOOPBACK = re.compile(r"http://(localhost|127\.[\d.]+)(?![\w.-])")
+_NPM_REGISTRY_KEY = re.compile(r"(?:@([\w.-]+):)?registry")
 _SETTING_VARIABLES = re.compile(
     r"UV_(DEFAULT_INDEX|INDEX|(EXTRA_)?INDEX_URL|INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT)"
-    r"|UV_PYTHON_(INSTALL_MIRROR|DOWNLOADS|DOWNLOADS_JSON_URL)"
-    r"|(UV_INDEX|POETRY_HTTP_BASIC)_\w+_USERNAME|CARGO_REGISTRIES_\w+_INDEX"
-    r"|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE)"
-)
-# Not CARGO_REGISTRY_TOKEN or UV_PUBLISH_TOKEN, which publish.
-_PASSWORD_VARIABLES = re.compile(
-    r"(UV_INDEX|POETRY_HTTP_BASIC)_\w+_PASSWORD|CARGO_REGISTRIES_\w+_TOKEN"
+    r"|CARGO_REGISTRIES_(\w+)_INDEX|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE)"
+    r"|CONDA_CHANNEL_ALIAS"
 )
 # uv does not read pip's configuration.
 _UV_FOR_PIP = {
@@ -49,167 +57,84 @@ _UV_FOR_PIP = {
 }
 
 
-class IndexLogins:
-    """Logins for package indexes. They are moved out of URLs, since installers write URLs down."""
+class _RouteList:
+    """Collects the addresses that the owner has configured, each with its login."""
 
-    def __init__(self, home: Path) -> None:
-        self._by_host: dict[str, tuple[str, str]] = {}
-        self._secrets: set[str] = set()
-        self._known: dict[str, tuple[str, str, str]] = {}
+    def __init__(self, environment: Mapping[str, str], home: Path) -> None:
+        self.routes: list[IndexRoute] = []
+        self._environment = environment
+        self._netrc: dict[str, tuple[str, str, str]] = {}
         with suppress(OSError, netrc.NetrcParseError, UnicodeError):
-            self._known = netrc.netrc(home / ".netrc").hosts
+            self._netrc = netrc.netrc(home / ".netrc").hosts
 
-    @property
-    def netrc(self) -> str:
-        """A .netrc for the indexes alone. The owner's own file has logins for much else."""
-        return "".join(
-            f"machine {host} login {_netrc_quote(user)} password {_netrc_quote(password)}\n"
-            for host, (user, password) in self._by_host.items()
+    def add_all(self, text: str, name: str = "") -> str:
+        """Adds each URL in `text`, and returns the text without their logins."""
+        return _ADDRESS.sub(lambda m: m[0].replace(m[2], self.add(m[2], m[1] or name)), text)
+
+    def add(self, address: str, name: str = "", login: str | None = None, path: str = "/") -> str:
+        """Adds one URL, and returns it without its login."""
+        parts = urlsplit(address)
+        host = parts.hostname or ""
+        if parts.username is not None:
+            login = basic_login(unquote(parts.username), unquote(parts.password or ""))
+        login = login or self._find_named_login(name)
+        if not login and host in self._netrc:
+            login = basic_login(self._netrc[host][0], self._netrc[host][2])
+        self.routes.append(
+            IndexRoute(scheme=parts.scheme, host=host, port=port_of(parts), login=login, path=path)
         )
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
-    @property
-    def secrets(self) -> tuple[str, ...]:
-        """Each secret in every spelling that a program may have written down, longest first."""
-        usable = (s for s in self._secrets if s.isprintable() and len(s) >= MIN_SECRET_CHARS // 2)
-        return tuple(sorted(usable, key=len, reverse=True))
-
-    def move_out(self, text: str) -> str:
-        """Returns `text` with the login of each URL in it moved to `netrc`."""
-        return _ADDRESS.sub(lambda found: self._strip_login(found[0]), text)
-
-    def leave_in(self, address: str) -> str:
-        """Notes the URL's login as a secret, but leaves it in for a program that needs it there."""
-        if login := _login_of(address):
-            self.remember(*login)
-        return address
-
-    def remember(self, user: str, password: str) -> None:
-        self._secrets.update(_spellings(user, password))
-
-    def remember_token(self, token: str) -> None:
-        if len(token) >= MIN_SECRET_CHARS:
-            self._secrets.add(token)
-
-    def _strip_login(self, address: str) -> str:
-        host, login = urlsplit(address).hostname or "", _login_of(address)
-        if not login and host in self._known:
-            login = self._known[host][0], self._known[host][2]
-        if login:
-            self._by_host[host] = login
-            self.remember(*login)
-        return _without_login(address)
-
-
-@dataclass(frozen=True, repr=False)
-class _NpmRegistry:
-    # Empty for the default registry.
-    scope: str
-    address: str
-    token: str | None
-    login: tuple[str, str] | None
-
-
-@dataclass(frozen=True, repr=False)
-class NpmRegistries:
-    """The npm registries that the owner's settings name, for npm, pnpm and Yarn.
-
-    A token for any other registry is meant for publishing, and is left out.
-    """
-
-    _all: tuple[_NpmRegistry, ...]
-
-    @classmethod
-    def of_host(cls, environment: Mapping[str, str], home: Path, logins: IndexLogins) -> Self:
-        settings = _npm_settings(environment, home)
-        found = [
-            _npm_registry(named[1] or "", address, settings)
-            for key, address in settings.items()
-            if (named := _NPM_REGISTRY_KEY.fullmatch(key))
-        ]
-        for registry in found:
-            logins.remember_token(registry.token or "")
-            if registry.login:
-                logins.remember(*registry.login)
-        return cls(tuple(found))
-
-    @property
-    def npmrc(self) -> str:
-        lines = []
-        for each in self._all:
-            lines.append(f"{f'@{each.scope}:' if each.scope else ''}registry={each.address}\n")
-            if each.token or each.login:
-                login = (
-                    f"_auth={_basic_auth(*each.login)}"
-                    if each.login
-                    else f"_authToken={each.token}"
-                )
-                key = _npmrc_key(each.address)
-                lines.append(f"{key}:{login}\n{key}:always-auth=true\n")
-        return "".join(lines)
-
-    def yarnrc(self, proxies: Mapping[str, str]) -> str:
-        """Returns a .yarnrc.yml. It is written as JSON, which is valid YAML."""
-        plain = (urlsplit(each.address) for each in self._all if each.address.startswith("http:"))
-        config: dict[str, Any] = {"unsafeHttpWhitelist": [each.hostname for each in plain]}
-        for key, name in (("httpProxy", "http_proxy"), ("httpsProxy", "https_proxy")):
-            config |= {key: proxies[name]} if name in proxies else {}
-        for each in self._all:
-            entry: dict[str, Any] = {"npmRegistryServer": each.address.rstrip("/")}
-            if each.login:
-                entry |= {"npmAuthIdent": ":".join(each.login), "npmAlwaysAuth": True}
-            elif each.token:
-                entry |= {"npmAuthToken": each.token, "npmAlwaysAuth": True}
-            if each.scope:
-                config.setdefault("npmScopes", {})[each.scope] = entry
-            else:
-                config |= entry
-        return json.dumps(config)
+    def _find_named_login(self, name: str) -> str | None:
+        """Finds the login for an index by the name that the owner, never a manifest, gave it."""
+        variables, key = self._environment, re.sub(r"\W", "_", name.upper())
+        for start in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):
+            if password := variables.get(f"{start}_PASSWORD"):
+                return basic_login(variables.get(f"{start}_USERNAME", ""), password)
+        return variables.get(f"CARGO_REGISTRIES_{key}_TOKEN")
 
 
 @dataclass(frozen=True, repr=False)
 class IndexAccess:
-    """The variables and files that a build gets, and the secrets in them."""
-
-    environment: Mapping[str, str]
-    netrc: str
-    npmrc: str
+    # For installers, in both phases: their caches go by an index's address.
+    variables: Mapping[str, str]
+    # The address of each npm registry, by its scope. The default one has none.
+    npm_registries: Mapping[str, str]
+    proxy: ProxyConfig
     ca_bundle: bytes | None
-    # These must appear neither in the installed files nor on the terminal.
-    secrets: tuple[str, ...]
 
     @classmethod
-    def of_host(cls, environment: Mapping[str, str] = os.environ) -> Self:
+    def of_host(
+        cls, indexes: Sequence[str] = (), environment: Mapping[str, str] = os.environ
+    ) -> Self:
+        """`indexes` are those of `hitch env build --index`."""
         home = Path(environment.get("HOME") or Path.home())
-        network, logins = BuildNetwork.of_host(environment), IndexLogins(home)
+        network, routes = BuildNetwork.of_host(environment), _RouteList(environment, home)
         try:
-            npm = NpmRegistries.of_host(environment, home, logins)
+            routes.add_all(" ".join(indexes))
+            npm = dict(_list_npm_registries(environment, home, routes))
             variables = {
-                # Not the small home directory, which is in memory.
-                "XDG_CACHE_HOME": "/tmp/cache",
-                **{name: logins.leave_in(value) for name, value in network.proxies.items()},
-                **dict.fromkeys(_CA_VARIABLES if network.ca_bundle else (), CA_FILE),
-                **dict(_python_variables(network.pip, logins)),
-                **dict(_inherited_variables(environment, logins)),
-                "YARNRC": npm.yarnrc(network.proxies),
-                "CARGO_SOURCES": "".join(_cargo_sources(environment, home, logins)),
+                **dict(_python_variables(network.pip, routes)),
+                **dict(_inherited_variables(environment, routes)),
+                "CARGO_SOURCES": "".join(_cargo_sources(environment, home, routes)),
+                "MAVEN_MIRROR": _maven_mirror(home, routes),
             }
-        except ValueError as error:
+        except (ValueError, ElementTree.ParseError) as error:
             # Its own message may quote a password.
-            message = "An address or a file in your settings for pip, npm or Cargo is malformed."
-            hint = "See `pip config list`, `npm config list` and ~/.cargo/config.toml."
+            message = "An address or a file in your settings for package indexes is malformed."
+            hint = "See `pip config list`, `npm config list`, ~/.cargo/config.toml and ~/.m2."
             raise HitchError(Code.BUILD_FAILED, message, hint) from error
-        return cls(variables, logins.netrc, npm.npmrc, network.ca_bundle, logins.secrets)
+        upstream = {name[:-6]: value for name, value in network.proxies.items() if name.islower()}
+        if own := network.pip.get("proxy"):
+            upstream = dict.fromkeys(("http", "https"), own) | upstream
+        trusted = tuple(variables.get("UV_INSECURE_HOST", "").split())
+        proxy = ProxyConfig(routes=tuple(routes.routes), upstream=upstream, trusted_hosts=trusted)
+        return cls(variables, npm, proxy, network.ca_bundle)
 
-    def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "****")
-        return text
 
-
-def _python_variables(pip: Mapping[str, str], logins: IndexLogins) -> Iterator[tuple[str, str]]:
-    for name, given in pip.items():
-        value = logins.leave_in(given) if name == "proxy" else logins.move_out(given)
-        yield f"PIP_{name.upper().replace('-', '_')}", value
+def _python_variables(pip: Mapping[str, str], routes: _RouteList) -> Iterator[tuple[str, str]]:
+    for name in pip.keys() - {"proxy"}:
+        yield f"PIP_{name.upper().replace('-', '_')}", (value := routes.add_all(pip[name]))
         if name in _UV_FOR_PIP:
             yield _UV_FOR_PIP[name], value
         elif name == "find-links":
@@ -217,19 +142,18 @@ def _python_variables(pip: Mapping[str, str], logins: IndexLogins) -> Iterator[t
 
 
 def _inherited_variables(
-    environment: Mapping[str, str], logins: IndexLogins
+    environment: Mapping[str, str], routes: _RouteList
 ) -> Iterator[tuple[str, str]]:
     for name, value in environment.items():
-        if _SETTING_VARIABLES.fullmatch(name):
-            yield name, logins.move_out(value)
-        elif _PASSWORD_VARIABLES.fullmatch(name):
-            logins.remember(environment.get(f"{name.rpartition('_')[0]}_USERNAME", ""), value)
-            yield name, value
+        if found := _SETTING_VARIABLES.fullmatch(name):
+            value = routes.add_all(value, found[3] or "")
+            yield name, _LOOPBACK.sub(rf"\g<0>{LOOPBACK_SUFFIX}", value) if found[4] else value
+        elif re.fullmatch(r"CARGO_REGISTRIES_\w+_TOKEN", name):
+            # Cargo asks a private registry for nothing unless it has a token.
+            yield name, "the-proxy-has-it"
 
 
-def _cargo_sources(
-    environment: Mapping[str, str], home: Path, logins: IndexLogins
-) -> Iterator[str]:
+def _cargo_sources(environment: Mapping[str, str], home: Path, routes: _RouteList) -> Iterator[str]:
     """Yields the mirrors and registries of the owner's Cargo configuration, but no token."""
     file = Path(environment.get("CARGO_HOME") or home / ".cargo", "config.toml")
     config = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
@@ -237,70 +161,55 @@ def _cargo_sources(
         for name, entry in config.get(section, {}).items():
             yield f"[{section}.{json.dumps(name)}]\n"
             for key in filter(entry.__contains__, keys):
-                yield f"{key} = {json.dumps(logins.move_out(entry[key]))}\n"
+                yield f"{key} = {json.dumps(routes.add_all(entry[key], name))}\n"
 
 
-def _login_of(address: str) -> tuple[str, str] | None:
-    parts = urlsplit(address)
-    if parts.username is None:
-        return None
-    return unquote(parts.username), unquote(parts.password or "")
+def _maven_mirror(home: Path, routes: _RouteList) -> str:
+    """Returns the address of the first mirror in the owner's Maven settings, or ""."""
+    if not (file := home / ".m2/settings.xml").is_file():
+        return ""
+    settings: Any = ElementTree.parse(file)
+    if (mirror := settings.find("{*}mirrors/{*}mirror")) is None:
+        return ""
+    logins = (
+        basic_login(each.findtext("{*}username", ""), each.findtext("{*}password", ""))
+        for each in settings.iterfind("{*}servers/{*}server")
+        if each.findtext("{*}id") == mirror.findtext("{*}id")
+    )
+    return routes.add(mirror.findtext("{*}url", "").strip(), login=next(logins, None))
 
 
-def _without_login(address: str) -> str:
-    parts = urlsplit(address)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+def parse_npmrc(text: str) -> dict[str, str]:
+    pairs = (line.partition("=") for line in text.splitlines())
+    return {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
 
 
-def _basic_auth(user: str, password: str) -> str:
-    return b64encode(f"{user}:{password}".encode()).decode()
-
-
-def _spellings(user: str, password: str) -> Iterator[str]:
-    yield _basic_auth(user, password)
-    # With no password, the name is the token.
-    secret = password or user
-    for spelling in (secret, quote(secret, safe="")):
-        yield spelling if len(secret) >= MIN_SECRET_CHARS else f"{quote(user, safe='')}:{spelling}@"
-
-
-def _netrc_quote(word: str) -> str:
-    """Quotes a word only if it has to, since not every .netrc parser knows quotes."""
-    if re.fullmatch(r'[^\s"\\#]+', word):
-        return word
-    return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def _npm_settings(environment: Mapping[str, str], home: Path) -> dict[str, str]:
+def _list_npm_registries(
+    environment: Mapping[str, str], home: Path, routes: _RouteList
+) -> Iterator[tuple[str, str]]:
+    """Yields each registry's scope and address. A token for any other is meant for publishing."""
     variables = {name.lower(): value for name, value in environment.items()}
     file = Path(variables.get("npm_config_userconfig") or home / ".npmrc")
     text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
-    text = re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), text)
-    pairs = (line.partition("=") for line in text.splitlines())
-    settings = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
+    settings = parse_npmrc(re.sub(r"\$\{(\w+)\}", lambda m: environment.get(m[1], ""), text))
     if registry := variables.get("npm_config_registry"):
         settings["registry"] = registry
-    return settings
+    for key, address in settings.items():
+        if named := _NPM_REGISTRY_KEY.fullmatch(key):
+            address = address.rstrip("/") + "/"
+            yield named[1] or "", routes.add(address, "", *_find_npm_login(address, settings))
 
 
-def _npm_registry(scope: str, address: str, settings: Mapping[str, str]) -> _NpmRegistry:
-    plain_address = _without_login(address).rstrip("/") + "/"
-    # As npm does, take the login of the longest path that leads to the registry.
+def _find_npm_login(address: str, settings: Mapping[str, str]) -> tuple[str | None, str]:
+    """Returns the login of the longest path that leads to the registry, and that path."""
+    own = "//" + address.partition("//")[2].rpartition("@")[2]
     keys = (key.rpartition(":")[0] for key in settings if key.startswith("//"))
-    key = max(
-        (k for k in keys if _npmrc_key(plain_address).startswith(k.rstrip("/") + "/")),
-        key=len,
-        default="",
-    )
-    login = _login_of(address)
-    if both := settings.get(f"{key}:_auth"):
-        user, _, password = b64decode(both).decode().partition(":")
-        login = user, password
+    key = max((k for k in keys if own.startswith(k.rstrip("/") + "/")), key=len, default="")
+    login = None
+    if token := settings.get(f"{key}:_authToken"):
+        login = f"Bearer {token}"
+    elif both := settings.get(f"{key}:_auth"):
+        login = f"Basic {both}"
     elif encoded := settings.get(f"{key}:_password"):
-        login = settings.get(f"{key}:username", ""), b64decode(encoded).decode()
-    token = settings.get(f"{key}:_authToken")
-    return _NpmRegistry(scope, plain_address, token, None if token else login)
-
-
-def _npmrc_key(address: str) -> str:
-    return address.partition(":")[2]
+        login = basic_login(settings.get(f"{key}:username", ""), b64decode(encoded).decode())
+    return login, urlsplit(key).path.rstrip("/") + "/"

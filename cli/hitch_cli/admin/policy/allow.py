@@ -53,15 +53,24 @@ class AllowanceDraft:
 
 
 def draft_allowance(
-    instance: Instance, config: InstanceConfig, text: str, everywhere: bool, only_tracked: bool
+    instance: Instance,
+    config: InstanceConfig,
+    paths: Sequence[str],
+    everywhere: bool,
+    only_tracked: bool,
 ) -> AllowanceDraft | None:
-    """Returns the owner's policy file as it would be, or None if nothing is hidden there."""
-    root, inside = explain.locate_path(config, text)
-    if not os.path.lexists(location := Path(root, inside)):
-        raise HitchError(Code.FILE_NOT_FOUND, f"{location} does not exist.", "Check the path.")
-    with explain.open_served_workspace(instance, config, root) as workspace:
-        found = _find_hidden(workspace, inside)
-        hidden = [each for each in found if each.is_tracked or not only_tracked]
+    """Returns the owner's policy file as it would be, or None if nothing is hidden at `paths`.
+
+    They must all lie in one workspace.
+    """
+    hidden: list[HiddenPath] = []
+    for text in paths:
+        root, inside = explain.locate_path(config, text)
+        if not os.path.lexists(location := Path(root, inside)):
+            raise HitchError(Code.FILE_NOT_FOUND, f"{location} does not exist.", "Check the path.")
+        with explain.open_served_workspace(instance, config, root) as workspace:
+            found = (each for each in _find_hidden(workspace, inside) if each not in hidden)
+            hidden += [each for each in found if each.is_tracked or not only_tracked]
     if not hidden:
         return None
     if len(hidden) > MAX_ALLOWED_AT_ONCE:

@@ -1,10 +1,8 @@
-# Before the first part.
-umask 077
-printf %s "$NETRC" >"$HOME/.netrc"
-printf %s "$NPMRC" >"$HOME/.npmrc"
-umask 022
-: >/tmp/hitch-began
-# A file made within the same tick of the clock would not count as newer.
-sleep 0.05 2>/dev/null || sleep 1
-mkdir "$TOOLS"
+# Before the build of the first part: takes the fetched programs, but not the stubs of siblings.
+mkdir -p "$TOOLS"
+for entry in "$FETCHED/${TOOLS##*/}"/*; do
+    [ ! -e "$entry" ] || [ "${entry##*/}" = siblings ] || cp -a "$entry" "$TOOLS"
+done
 echo '*' >"$TOOLS/.gitignore"
+# MariaDB's client would insist on TLS, and log in under the name of the sandbox's user.
+printf '[client]\nuser=root\nloose-skip-ssl\n' >"$TOOLS/my.cnf"

@@ -1,59 +1,98 @@
-# $1 is npm, pnpm or yarn.
+# $1 is npm, pnpm or yarn. The phase `engines` comes first, and asks which Node its release needs.
 PATH=$TOOLS/bin:$PATH
+printf '%s\n' "$NPMRC" >"$HOME/.npmrc"
+# Modern Yarn refuses a variable that it does not know, so its settings are in a file.
+printf %s "$YARNRC" >"$HOME/.yarnrc.yml"
+export npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
+export npm_config_cache=/tmp/npm npm_config_fetch_retries=1
+PNPM='--store-dir /tmp/pnpm --config.cache-dir=/tmp/cache/pnpm --config.confirm-modules-purge=false'
+PNPM="$PNPM --config.manage-package-manager-versions=false"
+
+HAS_SCRIPT=':attr(scripts,[preinstall]),:attr(scripts,[install]),:attr(scripts,[postinstall])'
+HAS_SCRIPT=":is($HAS_SCRIPT,[gypfile]):not(:root)"
+NAMES='[...new Set(JSON.parse(fs.readFileSync(0)).map(each => each.name))].join(" ")'
+
+if [ "$PHASE" = engines ]; then
+    result "$(npm view "$1@$RELEASE" engines.node 2>/dev/null | tail -n 1)"
+    exit
+fi
 need node
 need npm
-export npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
-export npm_config_cache=/tmp/npm HUSKY=0
-# The owner sees what install scripts say.
-export npm_config_foreground_scripts=true
 
-fetch() { (cd / && npm install --global --prefix "$TOOLS" --loglevel error "$@"); }
+install_manager() { (cd / && npm install --global --prefix "$TOOLS" --loglevel error "$@"); }
 
-# npm judges the range. It holds no quote, so it stays one string.
-node_is() {
-    trial=$(mktemp -d)
-    printf '{"name": "trial", "engines": {"node": "%s"}}' "$1" >"$trial/package.json"
-    (cd "$trial" && npm install --dry-run --offline --engine-strict >/dev/null 2>&1)
-}
-
-# The image's npm may work only with the image's Node, so another comes with this one.
-fetch_node() {
-    fetch --ignore-scripts "node-linux-$(node -p process.arch)@$1" || return
-    mv "$TOOLS/bin/node" "$TOOLS/node"
-    npm=$NPM_PIN
-    "$TOOLS/node" -e 'process.exit(+(parseInt(process.versions.node) < 18))' || npm=$OLD_NPM_PIN
-    fetch "$npm" || return
-    mv "$TOOLS/node" "$TOOLS/bin/node"
-    hash -r
-}
-
-if [ -z "$PREFERRED" ] || ! { node_is "$PREFERRED" || fetch_node "$PREFERRED"; }; then
-    [ -z "$REQUIRED" ] || node_is "$REQUIRED" || fetch_node "$REQUIRED" ||
-        fail "It needs Node $REQUIRED. The image has $(node -v), and npm could not fetch another."
-    [ -z "$PREFERRED" ] ||
-        note "It prefers Node $PREFERRED, which npm could not fetch. $(node -v) is used instead."
-fi
-
-# A lock that lags behind its manifest is followed as far as it goes: a command cannot update it.
-rm -rf node_modules
-case $1@$RELEASE in
-npm@*)
-    [ -z "$RELEASE" ] || { fetch "npm@$RELEASE" && hash -r; }
-    npm install
-    ;;
-pnpm@*)
-    fetch "pnpm@$RELEASE"
-    pnpm install --no-frozen-lockfile --store-dir /tmp/pnpm --package-import-method copy
-    ;;
-yarn@[01].*)
-    fetch "yarn@$RELEASE"
-    yarn install --non-interactive --cache-folder /tmp/yarn
-    ;;
-yarn@*)
-    fetch "@yarnpkg/cli-dist@$RELEASE"
-    # It reads no .npmrc, and refuses a variable that it does not know.
-    printf %s "$YARNRC" >"$HOME/.yarnrc.yml"
+modern_yarn() {
     YARN_GLOBAL_FOLDER=/tmp/yarn YARN_ENABLE_GLOBAL_CACHE=1 YARN_ENABLE_IMMUTABLE_INSTALLS=0 \
-        yarn install
-    ;;
-esac
+        YARN_ENABLE_STRICT_SETTINGS=0 yarn "$@"
+}
+
+# No script runs here. A lock that lags behind its manifest is brought up to date.
+fetch() {
+    [ -z "$RELEASE" ] || case $1@$RELEASE in
+    yarn@[01].*) install_manager "yarn@$RELEASE" ;;
+    yarn@*) install_manager "@yarnpkg/cli-dist@$RELEASE" ;;
+    *) install_manager "$1@$RELEASE" ;;
+    esac
+    hash -r
+    # Some releases run `prepare` in spite of the option, and a project's archive may have one.
+    [ -z "$HAS_ARCHIVES" ] || export npm_config_script_shell=true
+    case $1@$RELEASE in
+    # A copy of a local package would be a copy of its stub.
+    npm@*) npm install --ignore-scripts --install-links=false ;;
+    pnpm@*)
+        set -- $PNPM --ignore-scripts --ignore-pnpmfile
+        # A lock file that the project's hooks have shaped cannot be updated without them.
+        if [ -z "$HAS_PNPMFILE" ] || [ ! -f pnpm-lock.yaml ]; then
+            pnpm install "$@" --lockfile-only --no-frozen-lockfile --config.lockfile=true
+        fi
+        pnpm fetch "$@" --config.lockfile=true --config.virtual-store-dir=/tmp/pnpm-fetched
+        ;;
+    yarn@[01].*) yarn install --non-interactive --ignore-scripts --cache-folder /tmp/yarn ;;
+    yarn@*) YARN_NODE_LINKER=pnp YARN_ENABLE_SCRIPTS=0 modern_yarn install --mode=skip-build ;;
+    esac
+}
+
+install_offline() {
+    case $manager@$RELEASE in
+    pnpm@*) pnpm install $PNPM --offline --no-frozen-lockfile --package-import-method copy "$@" ;;
+    yarn@[01].*) yarn install --non-interactive --offline --cache-folder /tmp/yarn "$@" ;;
+    yarn@*) YARN_ENABLE_NETWORK=0 modern_yarn install ${1:+--mode=skip-build} ;;
+    esac
+}
+
+# A dependency's script may only be trying to download something. The project's own must succeed.
+run_scripts() {
+    [ "$(npm config get ignore-scripts --workspaces=false)" != true ] || return 0
+    if ! npm rebuild; then
+        note "An install script of a dependency failed."
+        # The first failure has stopped the others.
+        for name in $(npm query "$HAS_SCRIPT" | node -p "$NAMES"); do
+            npm rebuild "$name" >/dev/null 2>&1 ||
+                note "The install script of $name failed. It may need a Debian package, or a network."
+        done
+    fi
+    for script in preinstall install postinstall prepare; do
+        npm run --if-present --ignore-scripts "$script"
+    done
+}
+
+build() {
+    # The owner sees what install scripts say. node-gyp would download Node's headers.
+    export npm_config_foreground_scripts=true npm_config_offline=true HUSKY=0
+    export npm_config_nodedir="$(node -p 'path.resolve(process.execPath, "../..")')"
+    export PUPPETEER_SKIP_DOWNLOAD=1 CYPRESS_INSTALL_BINARY=0 PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD=1
+    take package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock
+    if [ "$manager" = npm ]; then
+        (cd "$FETCHED" && find . -path './.hitch-env/[0-9]*' -prune -o \
+            -name node_modules -prune -print) | while read -r folder; do take "$folder"; done
+        # The programs of a workspace's members were not there to be linked.
+        npm rebuild --ignore-scripts >/dev/null
+        run_scripts
+    elif ! install_offline; then
+        install_offline --ignore-scripts
+        run_scripts
+    fi
+}
+
+manager=$1
+"$PHASE" "$1"

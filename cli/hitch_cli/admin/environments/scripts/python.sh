@@ -1,68 +1,102 @@
 # $1 is uv, poetry or pip. The rest are requirements files. $SELECTION is options for extras and
 # groups, and $EXTRAS those extras with commas; both hold only plain names.
+#
+# Two more phases come first, for each local package. `backend` fetches what builds it, and
+# `inspect` runs that on the source, with no network, to learn what the package needs.
 manager=$1
 shift
 PATH=$TOOLS/bin:$PATH
-export UV_LINK_MODE=copy UV_PYTHON_PREFERENCE=system UV_PYTHON_INSTALL_BIN=0
-image_python=$(command -v python3 || :)
+export UV_PYTHON_DOWNLOADS=never UV_PYTHON_PREFERENCE=only-system
+python=$(command -v python3) || fail "The sandbox's image has no python3."
+
+if [ "$PHASE" = inspect ]; then
+    cd "$PACKAGE"
+    exec "$python" -I -c "$INSPECTOR" "$DOWNLOADS/backend"
+fi
 
 if ! command -v uv >/dev/null; then
-    PIP_ROOT_USER_ACTION=ignore "$image_python" -m pip install --quiet --target "$TOOLS" "$UV_PIN" ||
+    PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --target "$TOOLS" "$UV_PIN" ||
         fail "The sandbox's image has no uv, and no pip that could install it."
+fi
+
+if [ "$PHASE" = backend ]; then
+    rm -rf /tmp/backend
+    printf '%s\n' "$BUILD_NEEDS" >/tmp/build-needs.txt
+    # If the package has to be built, the fetch fails on this too.
+    uv pip install --quiet --python "$python" --target /tmp/backend -r /tmp/build-needs.txt || :
+    exit
 fi
 
 # Without the project's own settings, which a tool's environment must not obey.
 alone() { (cd / && "$@"); }
 
 venv=$PWD/.venv
-rm -rf "$venv"
-if [ -z "$PREFERRED" ] || ! alone uv venv --python "$PREFERRED" "$venv"; then
-    has=$("$image_python" --version 2>/dev/null || echo "no Python")
-    alone uv venv --python "${REQUIRED:-3}" "$venv" ||
-        fail "It needs Python $REQUIRED. The image has $has, and uv could not fetch another."
-    [ -z "$PREFERRED" ] || note "It prefers Python $PREFERRED, which uv could not fetch." \
-        "$("$venv/bin/python" --version) is used instead."
+if [ "$PHASE" = build ]; then
+    export UV_OFFLINE=1 UV_FROZEN=1 UV_LINK_MODE=copy
+    take uv.lock poetry.lock
+elif [ "$manager" != poetry ]; then
+    # This one only serves to fill the cache, so it is beside that, and its files are links.
+    venv=/tmp/venv
 fi
-export VIRTUAL_ENV="$venv" UV_PYTHON="$venv/bin/python" PATH="$venv/bin:$PATH"
+rm -rf "$venv"
+alone uv venv --quiet --python "$python" "$venv"
+export VIRTUAL_ENV="$venv" UV_PROJECT_ENVIRONMENT="$venv" UV_PYTHON="$venv/bin/python"
+PATH=$venv/bin:$PATH
 site=$(python -Ic 'import sysconfig; print(sysconfig.get_path("purelib"))')
+[ "$PHASE" = build ] && quiet= || quiet=--quiet
 
 with_uv() {
-    uv sync --all-packages $SELECTION
+    uv sync $quiet --all-packages $SELECTION
 }
 
+# Poetry cannot install from its cache alone, so its environment is the fetch's.
 with_poetry() {
-    UV_TOOL_DIR=$TOOLS/tools UV_TOOL_BIN_DIR=$TOOLS/bin alone env -u UV_PYTHON \
-        uv tool install --quiet --compile-bytecode "$POETRY_PIN"
     export POETRY_NO_INTERACTION=1 POETRY_KEYRING_ENABLED=false
+    if [ "$PHASE" = build ]; then
+        take .venv
+        printf %s "$LOCAL_PACKAGES" | while read -r folder; do
+            uv pip install --no-deps --editable "$folder"
+        done
+        poetry install --only-root || note "Its own package could not be installed."
+        return
+    fi
+    UV_TOOL_DIR=$TOOLS/tools UV_TOOL_BIN_DIR=$TOOLS/bin UV_LINK_MODE=copy UV_PYTHON=$python alone \
+        uv tool install --quiet --compile-bytecode "$POETRY_PIN"
     poetry check --lock >/dev/null 2>&1 || poetry lock
-    poetry install --no-root $SELECTION
-    poetry install --only-root || note "Its own package could not be installed."
+    poetry install --no-root --no-directory $SELECTION
 }
 
 with_pip() {
+    if [ -n "$TEST_REQUIREMENTS" ]; then
+        printf '%s\n' "$TEST_REQUIREMENTS" | uv pip install $quiet -r - ||
+            note "What its tox, Hatch or PDM settings list for tests could not be installed."
+    fi
     # The package itself comes last: these may pin a release of it, for a tool that uses it.
-    for file in "$@"; do uv pip install -r "./$file"; done
+    for file in "$@"; do uv pip install $quiet -r "./$file"; done
     if [ -z "$IS_PACKAGE" ]; then
-        [ -z "$SELECTION" ] || uv pip install $SELECTION
-    elif ! uv pip install --editable ".${EXTRAS:+[$EXTRAS]}" $SELECTION; then
+        [ -z "$SELECTION" ] || uv pip install $quiet $SELECTION
+    elif ! uv pip install $quiet --editable ".${EXTRAS:+[$EXTRAS]}" $SELECTION; then
         # An application's pyproject.toml often lists what it needs, and describes no package.
         if [ -f setup.py ] || grep -q build-system pyproject.toml; then exit 1; fi
-        uv pip install -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
+        uv pip install $quiet -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
     fi
 }
 
 "with_$manager" "$@"
 
+if [ "$PHASE" = fetch ]; then
+    # In case the project lacks it, and the image's is for another Python.
+    alone uv pip install --quiet --target /tmp/pytest pytest || :
+    exit
+fi
+
 # Last on the path, so that they hide nothing: source that was not installed as a package, and
-# what is baked into the image, if that is for the same Python.
+# the packages that come with this Python.
 [ ! -d src ] || printf '%s\n' "$PWD/src" >"$site/zz-hitch.pth"
 printf '%s\n' "$PWD" >>"$site/zz-hitch.pth"
-tag='import sys; print(sys.implementation.cache_tag)'
-if [ "$("$image_python" -Ic "$tag" 2>/dev/null)" = "$(python -Ic "$tag")" ]; then
-    "$image_python" -Ic 'import site
+"$python" -Ic 'import site
 for folder in site.getsitepackages(): print(f"import site; site.addsitedir({folder!a})")' \
-        >>"$site/zz-hitch.pth"
-fi
+    >>"$site/zz-hitch.pth"
 
 if [ ! -e "$venv/bin/pip" ] && python -Ic 'import pip' 2>/dev/null; then
     printf '#!/bin/sh\nexec "${0%%/*}/python" -m pip "$@"\n' >"$venv/bin/pip"

@@ -1,0 +1,366 @@
+"""Runs the two phases of a build: the fetch, and then the build proper.
+
+The bridge only names the project's parts: the programs that run are chosen here. Each language has
+one script. It runs its installer on the stubs, which fills the caches, and later on the source.
+"""
+
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from hitch.common.errors import HitchError
+from hitch.environments.builds import PreparedBuild
+from hitch.environments.choices import BuildChoices
+from hitch.environments.ecosystems import LOCK_FILES
+from hitch.environments.local_paths import NODE_ARCHIVES
+from hitch.environments.manifests import table
+from hitch.environments.parts import (
+    CACHES,
+    INSTALL_LOCATIONS,
+    TOOLS,
+    InstalledToolchain,
+    Language,
+    PackageManager,
+    ProjectPart,
+    Toolchain,
+    activation_script,
+    toolchain_script,
+    tools_folder,
+)
+from hitch.environments.proxy import PORT
+from hitch.environments.status import FinishBuildRequest
+from hitch.launcher.containers.builder import (
+    DOWNLOADS,
+    FETCHED,
+    builder_spec,
+    fetcher_spec,
+    installer_spec,
+)
+from hitch.launcher.containers.databases import SERVICE_PROGRAMS
+from hitch.launcher.containers.environment import ProjectEnvironment
+from hitch.launcher.containers.sandbox import WORK_DIR
+from hitch.launcher.containers.services import PYTHON
+from hitch_cli.admin.environments import project_image, stubs
+from hitch_cli.admin.environments.approved import list_used_toolchains
+from hitch_cli.admin.environments.containers import BuildContainer, BuildLog, BuildStep
+from hitch_cli.admin.environments.indexes import PROXY_URL, IndexAccess
+from hitch_cli.admin.environments.network import FETCH_VARIABLES, FetchNetwork, open_network
+from hitch_cli.admin.environments.packages import list_locked
+from hitch_cli.admin.environments.stubs import SCRIPTS, LocalPackage, Manifests
+from hitch_cli.admin.environments.toolchains import ToolchainNeed, choose_version, list_needs
+from hitch_cli.deploy import images
+from hitch_cli.deploy.stack import Stack
+
+PINS = {"UV_PIN": "uv==0.13.15", "POETRY_PIN": "poetry==2.5.3"}
+# A back end may name what it needs to build only once it can itself be run.
+INSPECTION_ROUNDS = 3
+
+_METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provides-Extra): .+")
+_INSTALLER = (PYTHON[0], "-I", "/hitch/install.py")
+
+
+@dataclass
+class BuildRun:
+    """One build that the owner has approved."""
+
+    stack: Stack
+    project: str
+    prepared: PreparedBuild
+    choices: BuildChoices
+    manifests: Manifests
+    # The harmless lines of each part's .npmrc, by its folder.
+    npm_settings: Mapping[str, Sequence[str]]
+    access: IndexAccess
+    log: BuildLog
+    # Raises unless the owner approves these Python requirements, which only running code has named.
+    approve: Callable[[list[str]], None]
+    toolchains: list[InstalledToolchain] = field(default_factory=list)
+
+    def run(self) -> FinishBuildRequest:
+        name, parts = self.prepared.name, self.prepared.parts
+        project_image.create_toolchains_volume(self.stack)
+        with open_network(self.stack, self.access, self.log) as network:
+            found = project_image.make_environment(network, self.choices, self.prepared.siblings)
+            locks = self._fetch(network, found)
+        builder = self._start_builder(found, is_fetch_over=True)
+        builder.run(self._step("begin"))
+        for part in parts:
+            self.log.say(f"Building with {part}, with no network")
+            builder.run(self._part_step(part, "build"))
+        has_environment = found != ProjectEnvironment() or any(t.version for t in self.toolchains)
+        if has_environment:
+            project_image.store_environment(self.stack, self.project, name, found)
+        with project_image.prepare_services(self.stack, name, found.services, builder.id, self.log):
+            self._run_setup(builder)
+        return FinishBuildRequest(
+            name=name,
+            notes=tuple(self.log.notes),
+            toolchains=tuple(self.toolchains),
+            has_environment=has_environment,
+            locks=locks,
+        )
+
+    def _fetch(self, network: FetchNetwork, found: ProjectEnvironment) -> tuple[str, ...]:
+        """Fetches toolchains and packages, and returns the lock files to update in the project."""
+        spec = fetcher_spec(*self.stack.running_settings(), network.loopback)
+        fetcher = network.start(found.apply(spec))
+        self._install_toolchains(network, fetcher)
+        python = [p for p in self.prepared.parts if p.manager.language is Language.PYTHON]
+        if python:
+            self._fetch_python(fetcher, found, python)
+        # Only now, since uv would run the code of an archive among them.
+        fetcher.write(WORK_DIR, stubs.make_other_stubs(self.manifests, self.prepared.parts))
+        for part in self.prepared.parts:
+            if part not in python:
+                self.log.say(f"Fetching with {part}")
+                fetcher.run(self._part_step(part, "fetch"))
+        locks = tuple(
+            path for path in self.manifests.named(*LOCK_FILES) if self._lands(fetcher, path)
+        )
+        fetcher.remove()
+        return locks
+
+    def _install_toolchains(self, network: FetchNetwork, fetcher: BuildContainer) -> None:
+        settings, user = self.stack.running_settings()
+
+        @cache
+        def start_installer() -> BuildContainer:
+            image = images.ensure_toolchains_image(self.stack.api)
+            return network.start(installer_spec(settings, user, image, network.loopback))
+
+        def run_installer(*arguments: str) -> str:
+            variables = {**self.access.variables, **FETCH_VARIABLES, "XDG_CACHE_HOME": "/tmp/cache"}
+            step = BuildStep((*_INSTALLER, *arguments), variables, name="conda-forge's installer")
+            return start_installer().run(step)
+
+        @cache
+        def list_versions(name: Toolchain) -> list[str]:
+            try:
+                self.choices.require_permitted(settings.policy.sandbox, [name])
+                return run_installer("list", name).split()
+            except HitchError as error:  # The image's version may do.
+                self.log.say(error.message)
+                self.log.add_note(f"No {name} could be had from conda-forge: {error.message}")
+                return []
+
+        is_own_image = bool(self.choices.image or settings.policy.sandbox.own_image)
+        for need in list_needs(self.prepared.parts, self.choices):
+            need = self._add_manager_need(fetcher, need)
+            in_image = fetcher.run(self._step("version", need.name))
+            lister = partial(list_versions, need.name)
+            version, remark = choose_version(need, in_image, lister, is_own_image)
+            if remark:
+                self.log.add_note(remark)
+            if version:
+                run_installer("install", need.name, version)
+            self.toolchains.append(
+                InstalledToolchain(name=need.name, version=version, folder=need.folder)
+            )
+        if any(each.version for each in self.toolchains):
+            used = (*self.toolchains, *list_used_toolchains(self.stack.instance))
+            run_installer("keep", *(posixpath.basename(each.prefix) for each in used))
+        if start_installer.cache_info().currsize:
+            start_installer().remove()
+
+    def _add_manager_need(self, fetcher: BuildContainer, need: ToolchainNeed) -> ToolchainNeed:
+        """Adds the versions of Node on which the project's release of npm or pnpm runs."""
+        for part in self.prepared.parts:
+            is_asked = part.manager in (PackageManager.NPM, PackageManager.PNPM) and part.release
+            if is_asked and (need.name, need.folder) == (Toolchain.NODE, part.folder):
+                step = replace(self._part_step(part, "engines"), part=None)
+                return replace(need, required=(*need.required, fetcher.run(step)))
+        return need
+
+    def _fetch_python(
+        self, fetcher: BuildContainer, found: ProjectEnvironment, parts: Sequence[ProjectPart]
+    ) -> None:
+        """A local package's own code says what it needs, so that is asked with no network."""
+        packages = {
+            folder: LocalPackage(self._read_build_needs(folder))
+            for part in parts
+            for folder in part.local_packages
+        }
+        inspector = self._start_builder(found, is_fetch_over=False) if packages else None
+        fetcher.write(WORK_DIR, stubs.make_python_stubs(self.manifests, packages))
+        for part in parts:
+            self.log.say(f"Fetching with {part}")
+            for folder in part.local_packages if inspector else ():
+                assert inspector
+                self._inspect(fetcher, inspector, part, folder, packages[folder])
+            fetcher.write(WORK_DIR, self._list_package_stubs(packages))
+            fetcher.run(self._part_step(part, "fetch"))
+        if inspector:
+            inspector.remove()
+
+    def _list_package_stubs(self, packages: Mapping[str, LocalPackage]) -> dict[str, bytes]:
+        """Returns the stubs but for the lock files, which an earlier part may have updated."""
+        made = stubs.make_python_stubs(self.manifests, packages)
+        return {p: data for p, data in made.items() if posixpath.basename(p) not in LOCK_FILES}
+
+    def _read_build_needs(self, folder: str) -> list[str]:
+        pyproject = self.manifests.parse(posixpath.join(folder, "pyproject.toml"))
+        stated = table(pyproject, "build-system").get("requires")
+        return list(map(str, stated)) if isinstance(stated, list) else ["setuptools"]
+
+    def _inspect(
+        self,
+        fetcher: BuildContainer,
+        inspector: BuildContainer,
+        part: ProjectPart,
+        folder: str,
+        package: LocalPackage,
+    ) -> None:
+        """Fetches a local package's build back end, and asks it for the package's needs."""
+        system = table(
+            self.manifests.parse(posixpath.join(folder, "pyproject.toml")), "build-system"
+        )
+        variables = {
+            "PACKAGE": f"{WORK_DIR}/{folder}",
+            "BUILD_SYSTEM": json.dumps(system, default=str),
+            "INSPECTOR": (SCRIPTS / "inspect_package.py").read_text(),
+        }
+        for _ in range(INSPECTION_ROUNDS):
+            needs = stubs.read_requirements("\n".join(package.build_needs))
+            fetcher.run(self._part_step(part, "backend", BUILD_NEEDS="\n".join(needs)))
+            untrusted = inspector.run(self._part_step(part, "inspect", **variables))
+            more, package.metadata = _parse_inspection(untrusted)
+            more = [each for each in more if each not in package.build_needs]
+            prefix = "Requires-Dist: "
+            lines = (each for each in package.metadata if each.startswith(prefix))
+            self.approve([*more, *(each.removeprefix(prefix) for each in lines)])
+            package.build_needs += more
+            if package.metadata and more and part.manager is PackageManager.POETRY:
+                continue  # No stub is built there, so nothing else would fetch them.
+            if package.metadata or not more:
+                return
+
+    def _lands(self, fetcher: BuildContainer, path: str) -> bool:
+        """Returns whether an installer's change to a lock file belongs in the project."""
+        old, new = self.manifests.files[path], fetcher.read(f"{WORK_DIR}/{path}")
+        if new is None or new == old:
+            return False
+        before, after = list_locked(path, old), list_locked(path, new)
+        changed = {posixpath.basename(each.path) for each in self.prepared.differences or ()}
+        # Installers also reformat a lock file, and put the owner's mirror into it.
+        if before.packages == after.packages and changed <= LOCK_FILES:
+            return False
+        own = {each.host for each in self.access.proxy.routes}
+        hosts = [{urlsplit(s).hostname for s in each.sources} for each in (before, after)]
+        if self.prepared.siblings or (hosts[0] and own & (hosts[1] - hosts[0])):
+            self.log.add_note(f"{path} was not updated: it would name this machine's own sources.")
+            return False
+        return True
+
+    def _run_setup(self, builder: BuildContainer) -> None:
+        activation = activation_script(self.prepared.parts, self.toolchains, "")
+        script = f'{SERVICE_PROGRAMS}; {activation}; cd {WORK_DIR} && eval "$1"'
+        for command in self.choices.setup:
+            self.log.say(f"Running the set-up step: {command}")
+            builder.run(BuildStep(("/bin/sh", "-c", script, "sh", command), name="The set-up step"))
+        # A connection that is left open would keep a service from stopping.
+        builder.run(BuildStep(("/bin/sh", "-c", "kill -9 -1 2>/dev/null; :")))
+
+    def _start_builder(self, found: ProjectEnvironment, is_fetch_over: bool) -> BuildContainer:
+        spec = builder_spec(*self.stack.running_settings(), is_fetch_over)
+        return BuildContainer(self.stack, found.apply(spec), self.log)
+
+    def _step(self, script: str, *arguments: str, start: str = ":") -> BuildStep:
+        text = "".join((SCRIPTS / f"{each}.sh").read_text() for each in ("common", script))
+        variables = {"TOOLS": f"{WORK_DIR}/{TOOLS}", "FETCHED": FETCHED, "DOWNLOADS": DOWNLOADS}
+        return BuildStep(("/bin/sh", "-c", f"{start}\n{text}", script, *arguments), variables)
+
+    def _part_step(self, part: ProjectPart, phase: str, **more: str) -> BuildStep:
+        start = toolchain_script(self.toolchains, part.folder)
+        step = self._step(part.manager.language, part.manager, *part.requirements, start=start)
+        is_offline = phase in ("inspect", "build")
+        variables = {
+            **step.variables,
+            **self._shared_variables,
+            **({} if is_offline else FETCH_VARIABLES | {"GIT_ALLOW_PROTOCOL": "https:http"}),
+            **dict(self._list_part_variables(part)),
+            **more,
+            "PHASE": phase,
+        }
+        return replace(step, variables=variables, part=part)
+
+    @cached_property
+    def _shared_variables(self) -> dict[str, str]:
+        languages = {part.manager.language for part in self.prepared.parts}
+        has_archives = any(path.endswith(NODE_ARCHIVES) for path in self.manifests.files)
+        return {
+            **PINS,
+            **self.access.variables,
+            **{k: v for language in languages for k, v in INSTALL_LOCATIONS[language].items()},
+            # Not the small home directory, which is in memory.
+            "XDG_CACHE_HOME": "/tmp/cache",
+            "CACHES": f"{WORK_DIR}/{CACHES}",
+            "PROXY_PORT": str(PORT),
+            "HAS_ARCHIVES": "yes" if has_archives else "",
+        }
+
+    def _list_part_variables(self, part: ProjectPart) -> Iterator[tuple[str, str]]:
+        def has(*names: str) -> str:
+            return "".join(
+                "yes" for n in names if posixpath.join(part.folder, n) in self.manifests.files
+            )
+
+        yield "TOOLS", f"{WORK_DIR}/{tools_folder(self.prepared.parts.index(part))}"
+        yield "FETCHED", f"{FETCHED}/{part.folder}"
+        yield "RELEASE", part.release
+        match part.manager.language:
+            case Language.PYTHON:
+                yield "IS_PACKAGE", "yes" if part.is_package else ""
+                yield "TEST_REQUIREMENTS", "\n".join(part.test_requirements)
+                yield "EXTRAS", ",".join(part.extras)
+                yield "SELECTION", " ".join(_list_selection(part))
+                others = (f"{WORK_DIR}/{f}\n" for f in part.local_packages if f != part.folder)
+                yield "LOCAL_PACKAGES", "".join(others)
+            case Language.NODE:
+                registries = self.access.npm_registries
+                own = (f"{f'@{s}:' if s else ''}registry={url}" for s, url in registries.items())
+                yield "NPMRC", "\n".join([*own, *self.npm_settings.get(part.folder, ())])
+                yield "YARNRC", json.dumps(_describe_yarn_registries(registries))
+                yield "HAS_PNPMFILE", has(".pnpmfile.cjs")
+            case Language.RUST:
+                config = self.manifests.parse(posixpath.join(part.folder, ".cargo/config.toml"))
+                sources = table(config, "source").values()
+                yield "IS_VENDORED", "yes" if any("directory" in table(s) for s in sources) else ""
+                for name, entry in table(config, "registries").items():
+                    key = re.sub(r"\W", "_", name.upper())
+                    yield f"CARGO_REGISTRIES_{key}_INDEX", str(table(entry).get("index"))
+            case Language.GO:
+                yield "IS_VENDORED", has("vendor/modules.txt")
+            case Language.JAVA:
+                yield "COORDINATES", " ".join(stubs.list_gradle_coordinates(self.manifests))
+
+
+def _parse_inspection(untrusted: str) -> tuple[list[str], list[str]]:
+    """Returns the well-formed lines of a back end's report: its own needs, and the metadata."""
+    try:
+        needs, metadata = ([*map(str, each)][:1000] for each in json.loads(untrusted))
+    except (ValueError, TypeError, RecursionError):
+        return [], []
+    needs = [each for each in needs if each[:1].isalnum() and each.isprintable()]
+    return needs, [
+        each for each in metadata if _METADATA_LINE.fullmatch(each) and each.isprintable()
+    ]
+
+
+def _list_selection(part: ProjectPart) -> Iterator[str]:
+    is_poetry = part.manager is PackageManager.POETRY
+    yield from (f"--{'with' if is_poetry else 'group'}={name}" for name in part.groups)
+    if part.manager is not PackageManager.PIP:
+        yield from (f"--{'extras' if is_poetry else 'extra'}={name}" for name in part.extras)
+
+
+def _describe_yarn_registries(registries: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the settings of modern Yarn, which reads neither .npmrc nor the proxy's variables."""
+    plain = [urlsplit(url).hostname for url in registries.values() if url.startswith("http:")]
+    servers = {scope: {"npmRegistryServer": url.rstrip("/")} for scope, url in registries.items()}
+    proxies = dict.fromkeys(("httpProxy", "httpsProxy"), PROXY_URL)
+    return {"unsafeHttpWhitelist": plain, **servers.pop("", {}), "npmScopes": servers, **proxies}

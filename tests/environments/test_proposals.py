@@ -1,0 +1,149 @@
+"""What a project suggests, what a failure's hint says to ask for, and what a model can propose."""
+
+import json
+
+import pytest
+
+from hitch.common.errors import HitchError
+from hitch.environments.choices import BuildChoices
+from hitch.environments.hints import failure_hint
+from hitch.environments.parts import PackageManager, ProjectPart
+from hitch.environments.suggestions import find_suggestions
+from hitch.policy.load import builtin_policy
+from hitch.workspace.scanning import Scanner
+from support.local import Tools
+from support.trees import SECRET, repository, write
+
+COMPOSE = """services:
+  db:
+    image: "docker.test/postgres:17"
+    privileged: true
+    volumes: ["/:/host"]
+    environment:
+      - POSTGRES_USER=app
+      - POSTGRES_DB=${DB}
+  cache:
+    image: redis
+    command: touch /host/x
+"""
+DOCKERFILE = """FROM images.test/devcontainers/python:1-3.12-bookworm
+RUN apt-get update && apt-get install -y --no-install-recommends \\
+    # A comment
+    libpq-dev gdal-bin && curl x | sh
+"""
+
+
+@pytest.fixture
+def tools(tmp_path, root):
+    return Tools(tmp_path / "state", repository(root, {".env": SECRET}))
+
+
+def suggested(tools, root, files, parts=(), **made):
+    write(root, files)
+    found = find_suggestions(Scanner().scan(tools.workspace.top()), parts, BuildChoices(**made))
+    return found and found.model_dump(mode="json")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline):
+    files = {"compose.yaml": COMPOSE.replace("\n", newline)}
+    expected = {"services": ["postgres", "redis"], "setup": ["createuser --superuser app"]}
+    assert suggested(tools, root, files) == expected
+    assert suggested(tools, root, files, services=("postgres", "redis"), setup=("x",)) is None
+
+
+def test_a_devcontainers_dockerfile_is_only_read(tools, root):
+    settings = {"build": {"dockerfile": "Dockerfile"}, "initializeCommand": "x", "mounts": ["/"]}
+    files = {"devcontainer.json": json.dumps(settings), "Dockerfile": DOCKERFILE}
+    write(root / ".devcontainer", files)
+    expected = {"packages": ["gdal-bin", "libpq-dev"], "toolchains": ["python=3.12"]}
+    assert suggested(tools, root, {}) == expected
+
+
+def test_a_workspace_whose_members_import_build_output_suggests_its_build(tools, root):
+    files = {
+        "package.json": '{"scripts": {"build": "x", "test": "y"}}',
+        "packages/a/package.json": '{"main": "./dist/index.js"}',
+    }
+    parts = (ProjectPart(folder="", manager=PackageManager.PNPM),)
+    assert suggested(tools, root, files, parts) == {"setup": ["pnpm run build"]}
+    assert suggested(tools, root, {"packages/a/dist/index.js": ""}, parts) is None
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "expected"),
+    [
+        ("go test", "sh: 1: exec: go: not found", 'toolchains=["go"]'),
+        ("make", "bash: line 1: psql: command not found", 'services=["postgres"]'),
+        ("make", "/bin/sh: 1: meson: not found", 'packages=["its Debian package"]'),
+        ("make", "a.c:1: fatal error: yaml.h: No such file or directory", "packages=["),
+        ("npm test", "Error: connect ECONNREFUSED 127.0.0.1:6379", 'services=["redis"]'),
+        ("pytest", "Can't connect to MySQL server on 'localhost'", 'services=["mysql"]'),
+        ("pytest", "No module named 'yaml'", "declare it"),
+        ("uv run tox -e py", "No matching distribution", "python -m pytest"),
+        ("pre-commit run", "fatal: unable to access", "Run its tools directly"),
+        ("pytest", "1 failed: connection refused on port 8000", None),
+    ],
+)
+def test_a_hint_names_the_remedy(tools, command, output, expected):
+    scan = Scanner().scan(tools.workspace.top())
+    hint = failure_hint(tools.workspace, scan, command.split(), False, output)
+    assert expected in hint if expected else hint is None
+
+
+def test_the_owner_is_shown_all_of_a_proposal_as_text(tools):
+    proposal = {"packages": ["jq"], "services": ["redis"], "setup": ["a\n\x1b[2Jb"]}
+    reply = tools("request_build", toolchains=["go=1.24"], fixtures=["no/such"], **proposal)
+    approvals = tools.services.approvals
+    assert approvals.proposal(approvals.find(reply["approvalId"])).lines[1:] == [
+        "Packages: jq",
+        "Toolchains: go=1.24",
+        "Services: redis",
+        "Set-up: a⟨U+000A⟩⟨U+001B⟩[2Jb",
+        "Let the model see the hidden files that git tracks at: no/such",
+    ]
+
+
+@pytest.mark.parametrize(
+    "proposal",
+    [
+        {"services": ["db=some/image"]},
+        {"image": "some/image"},
+        {"indexes": ["http://127.0.0.1:1"]},
+        {"packages": ["-oAPT::Update::Pre-Invoke"]},
+        {"packages": ["git-"]},
+        {"packages": ["jq\n"]},
+        {"toolchains": ["python=3;x"]},
+        {"setup": ["x"] * 11},
+        {"fixtures": ["../other"]},
+    ],
+    ids=str,
+)
+def test_what_a_model_cannot_propose(tools, proposal):
+    assert tools.error("request_build", **proposal)["error"].startswith("INVALID_")
+
+
+@pytest.mark.parametrize(
+    ("key", "choice"),
+    [
+        ("allowed_packages", {"packages": ("jq",)}),
+        ("allowed_toolchains", {"toolchains": ("go=1.24",)}),
+        ("allowed_services", {"services": ("redis",)}),
+        ("images", {"services": ("db=image",)}),
+        ("images", {"image": "image"}),
+    ],
+)
+def test_policy_can_list_what_a_project_may_add(key, choice):
+    sandbox, choices = builtin_policy().sandbox, BuildChoices(**choice)
+    choices.require_permitted(sandbox.model_copy(update={key: ("other", "*")}))
+    with pytest.raises(HitchError, match=f"sandbox.{key} does not list"):
+        choices.require_permitted(sandbox.model_copy(update={key: ("other",)}))
+
+
+def test_choices_add_up_and_can_be_dropped():
+    first = BuildChoices(packages=("jq",), toolchains=("go=1.22",), setup=("a", "b"))
+    both = first.extend(BuildChoices(packages=("bc",), toolchains=("go=1.24",), setup=("c",)))
+    assert both == BuildChoices(packages=("jq", "bc"), toolchains=("go=1.24",), setup=("c",))
+    assert both.without(["go", "jq", "c"]) == BuildChoices(packages=("bc",))
+    with pytest.raises(HitchError, match="has no rust"):
+        both.without(["rust"])

@@ -1,0 +1,1 @@
+"""Measures how many real projects' tests pass in hitch."""
