@@ -211,3 +211,25 @@ def test_a_task_runners_list_counts_only_where_nothing_else_lists_the_tests_need
     files = {"pyproject.toml": PROJECT + hatch, "tox.ini": tox}
     assert needs(files).parts[0].test_requirements == ("a>=1", "d[e]", "f")
     assert needs({"requirements-dev.txt": "a"}).parts[0].test_requirements == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "top"),
+    [
+        ("package.json", {"package.json": '{"workspaces": ["./p/*", "q/**", "!**/no/**"]}'}),
+        ("package.json", {"package.json": '{"workspaces": {"packages": ["p/*/", "q/*/*/*/*"]}}'}),
+        (
+            "package.json",
+            {"pnpm-workspace.yaml": "packages:\r\n- 'p/*' # x\r\n\r\n- q/a/**\r\nb: c"},
+        ),
+        ("package.json", {"pnpm-workspace.yaml": 'packages: ["p/*", q/a/b/c/d]'}),
+        ("Cargo.toml", {"Cargo.toml": "workspace.members = ['p/*', 'q/a/b/c/d']"}),
+        ("pyproject.toml", {"pyproject.toml": "tool.uv.workspace.members = ['p/*', 'q/a/*/*/*']"}),
+    ],
+)
+def test_every_member_is_a_manifest_wherever_it_lies(needs, name, top):
+    members = [f"p/docs/{name}", f"p/skipped/{name}", f"q/a/b/c/d/{name}"]
+    files = dict.fromkeys([name, *members, f"q/no/b/c/d/e/{name}"], "{}" * name.endswith("json"))
+    locks = dict.fromkeys(["p/docs/yarn.lock", "p/docs/Cargo.lock", "p/docs/uv.lock"], "")
+    found = needs(files | locks | top, skip=("p/skipped",)).manifests
+    assert sorted(path for path in found if path.endswith(f"/{name}")) == members

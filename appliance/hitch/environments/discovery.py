@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from hitch.common.errors import Code, HitchError
@@ -46,23 +45,19 @@ def discover(
     ]
     ignored = find_ignored(workspace, scan.project, [file for _, f, file in found if f.path])
     parts: list[ProjectPart] = []
-    # The index in `parts` of each that has members.
-    with_members: dict[tuple[Ecosystem, str], int] = {}
+    with_members: set[tuple[Ecosystem, str]] = set()
     for ecosystem, folder, file in found:
         if file in ignored:
             continue
-        around = (with_members.get((ecosystem, above.path)) for above in folder.upwards())
-        owner = next((number for number in around if number is not None), None)
-        is_sample = not SAMPLE_FOLDERS.isdisjoint(folder.path.split("/"))
-        if owner is not None and not folder.has(*ecosystem.lock_files):
+        is_inside = any((ecosystem, above.path) in with_members for above in folder.upwards())
+        if is_inside and not folder.has(*ecosystem.lock_files):
             reader.read(file)
-            # A sample's manifest may be broken on purpose.
-            with suppress(HitchError) if is_sample else nullcontext():
-                parts[owner] = ecosystem.add_member(parts[owner], folder)
-        elif not is_sample and (part := ecosystem.read(folder, choices)):
-            if ecosystem.has_members(folder):
-                with_members[ecosystem, folder.path] = len(parts)
+        elif SAMPLE_FOLDERS.isdisjoint(folder.path.split("/")) and (
+            part := ecosystem.read(folder, choices)
+        ):
             parts.append(part)
+            if ecosystem.has_members(folder):
+                with_members.add((ecosystem, folder.path))
     if len(parts) > MAX_PARTS:
         message = f"{len(parts)} folders have dependencies of their own; {MAX_PARTS} is the most."
         raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)

@@ -52,15 +52,6 @@ class Ecosystem:
     has_members: Callable[[ManifestFolder], bool]
     # Returns None if the folder needs nothing installed.
     read: Callable[[ManifestFolder, BuildChoices], ProjectPart | None]
-    # Follows the paths that a member's manifest names.
-    watch_paths: Callable[[ManifestFolder], object]
-
-    def add_member(self, part: ProjectPart, member: ManifestFolder) -> ProjectPart:
-        self.watch_paths(member)
-        if part.manager is not PackageManager.UV or not member.has("pyproject.toml"):
-            return part
-        found = (*part.local_packages, member.path, *local_paths.find_python_packages(member, ()))
-        return part.model_copy(update={"local_packages": tuple(dict.fromkeys(found))})
 
 
 def _read_cargo(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | None:
@@ -107,7 +98,8 @@ def _read_java(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | N
     named = re.search(
         r"-(\d[\d.]*\d)-(?:bin|all)\.zip", folder.text(f"{wrapper}-wrapper.properties")
     )
-    _watch_gradle_files(folder)
+    folder.watch("gradle.lockfile")
+    folder.child("gradle").watch("libs.versions.toml")
     toolchain, release = _JAVA_TOOLCHAIN.search(text), _JAVA_RELEASE.search(text)
     return ProjectPart(
         folder=folder.path,
@@ -116,11 +108,6 @@ def _read_java(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | N
         preferred=toolchain[1] if toolchain else find_preferred_version(folder, Toolchain.JAVA),
         required=f">={release[1]}" if release else "",
     )
-
-
-def _watch_gradle_files(folder: ManifestFolder) -> None:
-    folder.watch(*_GRADLE_FILES, "gradle.lockfile")
-    folder.child("gradle").watch("libs.versions.toml")
 
 
 def _has_node_members(folder: ManifestFolder) -> bool:
@@ -171,34 +158,10 @@ def _find_node_version(folder: ManifestFolder, package: dict[str, Any]) -> str:
 # Python comes last: building a package may take Cargo's crates or Node's tools.
 ECOSYSTEMS = (
     # A crate below another, with no lock of its own, is a member or a path dependency.
-    Ecosystem(
-        _CARGO_LOCKS,
-        "Cargo.toml".__eq__,
-        lambda _: True,
-        _read_cargo,
-        local_paths.watch_cargo_paths,
-    ),
-    Ecosystem(_GO_LOCKS, "go.mod".__eq__, lambda _: False, _read_go, local_paths.watch_go_paths),
-    Ecosystem(
-        (),
-        {"pom.xml", *_GRADLE_FILES}.__contains__,
-        lambda _: True,
-        _read_java,
-        _watch_gradle_files,
-    ),
-    Ecosystem(
-        _NODE_LOCKS,
-        "package.json".__eq__,
-        _has_node_members,
-        _read_node,
-        local_paths.watch_node_paths,
-    ),
-    Ecosystem(
-        PYTHON_LOCKS,
-        is_python_manifest,
-        has_python_members,
-        read_python,
-        lambda folder: folder.watch("setup.py", "setup.cfg"),
-    ),
+    Ecosystem(_CARGO_LOCKS, lambda name: name == "Cargo.toml", lambda _: True, _read_cargo),
+    Ecosystem(_GO_LOCKS, lambda name: name == "go.mod", lambda _: False, _read_go),
+    Ecosystem((), lambda name: name in ("pom.xml", *_GRADLE_FILES), lambda _: True, _read_java),
+    Ecosystem(_NODE_LOCKS, lambda name: name == "package.json", _has_node_members, _read_node),
+    Ecosystem(PYTHON_LOCKS, is_python_manifest, has_python_members, read_python),
 )
 LOCK_FILES = frozenset(name for each in ECOSYSTEMS for name in each.lock_files)

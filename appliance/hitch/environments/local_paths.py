@@ -1,14 +1,18 @@
-"""Follows the paths that manifests name: local packages, patches and archives.
+"""Follows the paths that manifests name: a workspace's members, local packages, patches, archives.
 
-Each file that it reads becomes one of the project's manifests.
+Each file that it reads becomes one of the project's manifests. A fetch gets no others, and would
+drop a member that it does not find from the lock file.
 """
 
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from hitch.environments.manifests import ManifestFolder, table
+
+MAX_PATTERNS = 200
 
 NODE_NEEDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 NODE_ARCHIVES = (".tgz", ".tar.gz")
@@ -21,6 +25,7 @@ _REQUIRED_PATH = re.compile(
 _EDITABLE_NAME = re.compile(r"^[ \t]*(?:-e|--editable)[ \t=]+([\w-]+)(?=[\s\[]|$)", re.M)
 _NODE_PATH = re.compile(r"(?:file|link|portal):(.+)|(\.\.?/.*)")
 _PATCH = re.compile(r"(?<![\w./@+-])[\w./@+-]{1,300}\.patch\b")
+_PNPM_PACKAGES = re.compile(r"^packages:(.*(?:\n(?![A-Za-z]).*)*)", re.M)
 _GO_PATH = re.compile(r"(?:=>|^[ \t]*(?:use)?)[ \t]*(\.[^\s)]*)", re.M)
 
 
@@ -36,7 +41,9 @@ def find_python_packages(folder: ManifestFolder, requirements: Iterable[str]) ->
         yield from _list_paths(table(each.toml("pyproject.toml"), "tool", "uv", "sources"))
         yield from _list_paths(table(each.toml("pyproject.toml"), "tool", "poetry"))
 
-    found = _follow([*map(folder.locate, paths), *map(folder.locate, read(folder))], read)
+    workspace = table(folder.toml("pyproject.toml"), "tool", "uv", "workspace")
+    paths += [*read(folder), *_list_members(folder, workspace.get("members"), "pyproject.toml")]
+    found = _follow(map(folder.locate, paths), read)
     return [each.path for each in found if each.has("pyproject.toml", "setup.py")]
 
 
@@ -55,18 +62,24 @@ def watch_node_paths(folder: ManifestFolder) -> None:
                 start = folder if patch.startswith("/") else each
                 start.reader.read(posixpath.normpath(f"./{start.path}/{patch}"))
 
-    _follow([folder], read)
+    stated = folder.json("package.json").get("workspaces")
+    patterns = table(stated).get("packages", stated)
+    if folder.has("pnpm-workspace.yaml"):
+        listed = _PNPM_PACKAGES.search(folder.text("pnpm-workspace.yaml"))
+        text = re.sub(r"#.*|^[ \t]*- ", "", listed[1] if listed else "", flags=re.M)
+        patterns = [item.strip(" \r\t'\"[]") for item in re.split(r"[\n,]", text)]
+    _follow([folder, *map(folder.child, _list_members(folder, patterns, "package.json"))], read)
 
 
 def watch_cargo_paths(folder: ManifestFolder) -> None:
     def read(each: ManifestFolder) -> Iterator[str]:
         manifest = each.toml("Cargo.toml")
         # The paths of the targets name files.
-        return _list_paths(
-            {k: v for k, v in manifest.items() if isinstance(v, dict) and k != "lib"}
-        )
+        tables = {k: v for k, v in manifest.items() if isinstance(v, dict) and k != "lib"}
+        yield from _list_paths(tables)
 
-    _follow([folder], read)
+    patterns = table(folder.toml("Cargo.toml"), "workspace").get("members")
+    _follow([folder, *map(folder.child, _list_members(folder, patterns, "Cargo.toml"))], read)
 
 
 def watch_go_paths(folder: ManifestFolder) -> None:
@@ -76,6 +89,28 @@ def watch_go_paths(folder: ManifestFolder) -> None:
             yield from _GO_PATH.findall(each.text(name))
 
     _follow([folder, *(each for each in folder.upwards() if each.has("go.work"))], read)
+
+
+def _list_members(top: ManifestFolder, patterns: Any, manifest: str) -> Iterator[str]:
+    """Yields the paths from `top` of the folders that have the manifest and that a glob matches."""
+    if not isinstance(patterns, list) or not patterns:
+        return
+    stated = [each for each in patterns[:MAX_PATTERNS] if isinstance(each, str) and each]
+    signed = [(not each.startswith("!"), each.removeprefix("!")) for each in stated]
+    globs = [(is_in, posixpath.normpath(each)) for is_in, each in signed]
+    start = posixpath.join(top.path, "")
+    for path, names in top.reader.scan.folders.items():
+        if manifest in names and path.startswith(start) and (inside := path.removeprefix(start)):
+            matches = {is_in for is_in, glob in globs if _matches(inside, glob)}
+            if matches == {True}:
+                yield inside
+
+
+def _matches(path: str, glob: str) -> bool:
+    if "**" not in glob:
+        return path.count("/") == glob.count("/") and fnmatchcase(path, glob)
+    # `**` may also stand for no folder at all.
+    return fnmatchcase(f"/{path}/", f"/{glob}/".replace("**/", "*"))
 
 
 def _follow(

@@ -36,6 +36,7 @@ _MISSING_FILE = re.compile(
 _MISSING_SETTING = re.compile(
     r"[Ee]nv(?:ironment)? var|os\.environ|unbound variable|ImproperlyConfigured"
     r"|KeyError: '[A-Z][A-Z0-9_]+'|[A-Z0-9]_[A-Z]+\b.{0,20}(?:not set|missing|required)"
+    r"|validation errors? for \w*Settings"
 )
 
 
