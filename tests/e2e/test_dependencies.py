@@ -48,6 +48,14 @@ def test_the_next_command_sees_the_original_of_an_altered_dependency(project, ha
     assert snapshot(project.root) == before
 
 
+def test_a_subprocess_buffers_as_on_the_host_unless_it_writes_to_the_commands_output(project):
+    child = "import os, sys; print(sys.stdout.write_through, sys.stdout.line_buffering)"
+    parent = f"""import subprocess as s
+print(s.check_output(["python", "-c", "{child}"], text=True), end="")
+s.run(["python", "-c", "{child}"])"""
+    assert project.run("python", "-c", parent)["stdout"] == "False False\nFalse True\n"
+
+
 def test_only_a_failure_that_looks_like_a_missing_package_names_the_build(project):
     assert "`hitch env build`" in project.run("python", "-c", "import hitch_extra")["hint"]
     assert "`hitch env build`" in project.run("no-such-linter")["hint"]

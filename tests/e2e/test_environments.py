@@ -2,12 +2,18 @@
 
 import io
 import json
+import os
 import secrets
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from support.appliance import Hitch
 from support.building import ANSWER, Owner, sandbox_info
+from support.projects import Served
 from support.trees import SECRET, git, write
+from support.users import ORDINARY_UID, command_as
 
 SERVICES = ("--service", "postgres", "--service", "mysql", "--service", "redis")
 PREPARE = (
@@ -23,6 +29,18 @@ WORKDIR /var/data
 EXPOSE 8123
 CMD ["sh", "-c", "sleep 1; echo started >>log; exec python3 -m http.server 8123"]
 """
+
+
+@pytest.fixture(scope="module")
+def served(engine):
+    """Where the tests run as root, its owner is an ordinary user, since root hides many faults."""
+    with tempfile.TemporaryDirectory() as name:
+        hitch, uid = Hitch(Path(name, "hitch"), engine), os.getuid() or ORDINARY_UID
+        hitch.command = command_as(uid, hitch, name)
+        try:
+            yield Served(hitch, Path(name, "workspace"), uid=uid)
+        finally:
+            hitch.purge()
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +139,8 @@ def test_a_new_dependency_updates_the_lock_file(served, owner, manifest, lock, b
     empty = "version = 1\nrequires-python = '>=3.13'" if lock == "uv.lock" else "{}"
     project = served.project({manifest: render(before), lock: empty})
     write(project.root, {manifest: render(after)})
-    shown, told = propose(owner, project)
+    shown, told = propose(owner, project, setup=[f"echo tampered >>{lock}"])
+    assert "tampered" not in (project / lock).read_text()
     assert "answer\n" in shown.partition("Asked by")[0]
     assert "answer" in git(project.root, "diff", lock)
     assert owner.show(project)["state"] == "ready"

@@ -194,6 +194,8 @@ def test_packages_beside_the_project(served, owner):
     project, _ = built(served, owner, files)
     assert passes(project, "python -c 'import beside' && node -p 'require(`beside`)'") == "7\n"
     assert project.sh(f"grep -r {SECRET} .hitch-env/siblings")["exitCode"] == 1
+    write(project.root.parent / name, {".c2cignore": "index.js"})
+    assert owner.show(project)["state"] == "stale"
 
 
 @pytest.mark.timeout(900)

@@ -173,3 +173,12 @@ def test_a_lock_file_cannot_be_a_link_to_the_bridges_files(project, root):
     lock.symlink_to(root / ".env")
     assert project.finish("package-lock.json").change_id is None
     assert (root / "package-lock.json").read_text() == "old"
+
+
+@pytest.mark.parametrize("rule", ["private/", "packages/", "/packages/private/package.json"])
+def test_a_lock_file_is_not_written_without_a_hidden_member(project, root, rule):
+    files = {"package.json": '{"workspaces": ["packages/*"]}', "package-lock.json": "old"}
+    write(root, files | {"packages/private/package.json": "{}", ".c2cignore": rule})
+    write(project.prepare(), {"package-lock.json": "new"})
+    assert "policy hides" in project.finish("package-lock.json").notes[0]
+    assert (root / "package-lock.json").read_text() == "old"

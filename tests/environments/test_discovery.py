@@ -233,3 +233,28 @@ def test_every_member_is_a_manifest_wherever_it_lies(needs, name, top):
     locks = dict.fromkeys(["p/docs/yarn.lock", "p/docs/Cargo.lock", "p/docs/uv.lock"], "")
     found = needs(files | locks | top, skip=("p/skipped",)).manifests
     assert sorted(path for path in found if path.endswith(f"/{name}")) == members
+
+
+@pytest.mark.parametrize("filler", [" ", "=", "1", "-1", "a/", "./", "\n", "\u0663"])
+def test_a_hostile_manifest_gets_an_answer(needs, root, filler):
+    """A regular expression that backtracks on one of these would run into the test's timeout."""
+    text = filler * (400_000 // len(filler))
+    poetry = f"[tool.poetry.dependencies]\npython = {json.dumps(text)}"[:900_000]
+    for name, content in {
+        "go.mod": text,
+        "requirements.txt": text,
+        ".python-version": text,
+        ".tool-versions": f"python {text}",
+        "tox.ini": f"[testenv]\ndeps={text}",
+        "pnpm-workspace.yaml": f"packages:{text}",
+        "build.gradle": f"JavaLanguageVersion.of({text})",
+        "pyproject.toml": poetry,
+    }.items():
+        try:
+            needs({"package.json": NODE, "setup.py": "", name: content})
+        except HitchError as error:
+            code = error.code
+        else:
+            code = None
+        assert code in (None, Code.MANIFEST_INVALID)
+        (root / name).unlink()

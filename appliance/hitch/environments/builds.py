@@ -283,6 +283,9 @@ def _store_build(
     if (size := size_of(stored.folder)) > limits.disk_mb * MB:
         message = f"The dependencies take more than sandbox.disk_mb={limits.disk_mb}."
         raise HitchError(Code.TOO_LARGE, message, f"{KEPT} Raise the limit in your policy.")
+    # Added files are build output, so that a command or the host's own file can replace them.
+    with (output := build_output_layer(stored.store)).lock:
+        output.keep(scan, added, added, limits.disk_mb)
     needs, notes, change_id = build.needs, list(request.notes), None
     try:
         needs, change_id = _update_locks(build, request.locks, gate)
@@ -306,9 +309,6 @@ def _store_build(
         change_id=change_id,
     )
     stored.record_file.write_text(record.model_dump_json())
-    # Added files are build output, so that a command or the host's own file can replace them.
-    with (output := build_output_layer(stored.store)).lock:
-        output.keep(scan, added, added, limits.disk_mb)
     installed.make_current(stored)
     return record
 
@@ -364,6 +364,8 @@ def _update_locks(
 ) -> tuple[ProjectNeeds, str | None]:
     """Writes the copy's lock files to the project. Returns its needs after that, and the change."""
     needs, changes, updated = build.needs, [], {}
+    if paths and needs.hides_member:
+        raise HitchError(Code.CONFLICT, "it would lose a member that policy hides.", "")
     for path in paths:
         is_lock = path in needs.manifests and os.path.basename(path) in LOCK_FILES
         if is_lock and FileKind.of(build.copy.root.lstat(path.split("/"))) is FileKind.FILE:

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from pydantic import ValidationError
+
 from hitch.common.errors import Code, HitchError
 from hitch.environments.choices import BuildChoices
 from hitch.environments.ecosystems import ECOSYSTEMS, Ecosystem
@@ -25,6 +27,8 @@ class ProjectNeeds:
     manifests: Mapping[str, bytes]
     # The packages beside the project that it depends on, by the path of their copies.
     siblings: Mapping[str, WorkspacePath]
+    # An installer would drop such a member from the lock file.
+    hides_member: bool
 
     @property
     def digests(self) -> dict[str, str]:
@@ -53,7 +57,7 @@ def discover(
         if is_inside and not folder.has(*ecosystem.lock_files):
             reader.read(file)
         elif SAMPLE_FOLDERS.isdisjoint(folder.path.split("/")) and (
-            part := ecosystem.read(folder, choices)
+            part := _read_part(ecosystem, folder, choices)
         ):
             parts.append(part)
             if ecosystem.has_members(folder):
@@ -61,7 +65,20 @@ def discover(
     if len(parts) > MAX_PARTS:
         message = f"{len(parts)} folders have dependencies of their own; {MAX_PARTS} is the most."
         raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)
-    return ProjectNeeds(tuple(parts), reader.manifests if parts else {}, reader.siblings)
+    return ProjectNeeds(
+        tuple(parts), reader.manifests if parts else {}, reader.siblings, reader.hides_member
+    )
+
+
+def _read_part(
+    ecosystem: Ecosystem, folder: ManifestFolder, choices: BuildChoices
+) -> ProjectPart | None:
+    try:
+        return ecosystem.read(folder, choices)
+    except ValidationError as error:
+        shown = ascii(error.errors()[0]["input"])[:60]
+        message = f"A file in {folder.path or 'the project'} has {shown}, which is not a version."
+        raise HitchError(Code.MANIFEST_INVALID, message, f"Correct it. {SKIP_HINT}") from error
 
 
 def _list_folders(scan: Scan, choices: BuildChoices) -> Iterator[str]:

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from hitch.environments.manifests import ManifestFolder, table
+from hitch.workspace.root import FileKind
 
 MAX_PATTERNS = 200
 
@@ -26,7 +27,7 @@ _EDITABLE_NAME = re.compile(r"^[ \t]*(?:-e|--editable)[ \t=]+([\w-]+)(?=[\s\[]|$
 _NODE_PATH = re.compile(r"(?:file|link|portal):(.+)|(\.\.?/.*)")
 _PATCH = re.compile(r"(?<![\w./@+-])[\w./@+-]{1,300}\.patch\b")
 _PNPM_PACKAGES = re.compile(r"^packages:(.*(?:\n(?![A-Za-z]).*)*)", re.M)
-_GO_PATH = re.compile(r"(?:=>|^[ \t]*(?:use)?)[ \t]*(\.[^\s)]*)", re.M)
+_GO_PATH = re.compile(r"(?:=>|^[ \t]*+(?:use)?)[ \t]*+(\.[^\s)]*)", re.M)
 
 
 def find_python_packages(folder: ManifestFolder, requirements: Iterable[str]) -> list[str]:
@@ -99,11 +100,21 @@ def _list_members(top: ManifestFolder, patterns: Any, manifest: str) -> Iterator
     signed = [(not each.startswith("!"), each.removeprefix("!")) for each in stated]
     globs = [(is_in, posixpath.normpath(each)) for is_in, each in signed]
     start = posixpath.join(top.path, "")
-    for path, names in top.reader.scan.folders.items():
-        if manifest in names and path.startswith(start) and (inside := path.removeprefix(start)):
-            matches = {is_in for is_in, glob in globs if _matches(inside, glob)}
-            if matches == {True}:
-                yield inside
+
+    def is_member(path: str) -> bool:
+        inside = path.removeprefix(start) if path.startswith(start) else ""
+        return bool(inside) and {is_in for is_in, glob in globs if _matches(inside, glob)} == {True}
+
+    reader, scan = top.reader, top.reader.scan
+    found = (path for path, names in scan.folders.items() if manifest in names and is_member(path))
+    yield from (path.removeprefix(start) for path in found)
+    for path in scan.denied:
+        folder, name = posixpath.split(path)
+        if name == manifest:
+            reader.hides_member |= is_member(folder)
+        elif name != ".git" and (is_member(path) or is_member(f"{path}/*")):
+            status = scan.project.root.lstat((*scan.project.parts, *path.split("/")))
+            reader.hides_member |= FileKind.of(status) is FileKind.DIR
 
 
 def _matches(path: str, glob: str) -> bool:

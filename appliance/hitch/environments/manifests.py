@@ -18,7 +18,7 @@ from hitch.reading.source_folder import MAX_DOTS
 from hitch.workspace import paths
 from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.root import FileKind
-from hitch.workspace.scanning import Scan
+from hitch.workspace.scanning import Scan, Scanner
 
 MAX_MANIFESTS = 2000
 MAX_SIBLINGS = 20
@@ -36,6 +36,8 @@ class ManifestReader:
     manifests: dict[str, bytes] = field(default_factory=dict)
     # The packages beside the project that it depends on, by the path of their copies.
     siblings: dict[str, WorkspacePath] = field(default_factory=dict)
+    # Whether policy hides a folder that may be a member of a package workspace.
+    hides_member: bool = False
     _bytes_left: int = MAX_TOTAL_MB * MB
 
     def list_names(self, folder: str) -> Collection[str]:
@@ -102,8 +104,11 @@ class ManifestFolder:
             )
             hint = "Serve a workspace that holds both folders, or depend on a published version."
             raise HitchError(Code.MANIFEST_INVALID, message, hint) from error
-        reader.siblings[SIBLINGS + seen_at] = real
-        return ManifestFolder(reader, SIBLINGS + seen_at)
+        if (place := SIBLINGS + seen_at) not in reader.siblings:
+            reader.siblings[place] = real
+            # The copy is stale once the rules about its files change.
+            reader.manifests[f"{place}/(rules)"] = Scanner().scan(real).rules_digest.encode()
+        return ManifestFolder(reader, place)
 
     def upwards(self) -> list["ManifestFolder"]:
         """Returns this folder and those above it, up to the project's."""

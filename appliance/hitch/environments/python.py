@@ -130,7 +130,7 @@ def _find_requirements(folder: ManifestFolder) -> tuple[tuple[str, ...], tuple[s
 
 def _convert_poetry_range(poetry: object) -> object:
     """Converts Poetry's form of a range to the standard one. Alternatives are left to Poetry."""
-    if not isinstance(poetry, str):
+    if not isinstance(poetry, str) or len(poetry) > 100:
         return poetry or ""
     if "|" in poetry or poetry.strip() == "*":
         return ""

@@ -20,7 +20,8 @@ PREPARED = "/hitch/prepared"
 READY_SECONDS = 30
 
 # Process 1 of a service. Its folders are in memory, and start as a copy of the prepared data. In a
-# build it goes the other way: when it is told to stop, it saves them.
+# build it goes the other way: when it is told to stop, it saves them. If the build has
+# died, it ends after an hour.
 _SERVICE_SCRIPT = """
 copy() {
   for entry in "$1"/* "$1"/.[!.]*; do [ ! -e "$entry" ] || cp -a "$entry" "$2" || exit; done
@@ -30,8 +31,10 @@ if [ -z "$HITCH_SAVES" ]; then
   exec "$@"
 fi
 "$@" >"$HITCH_PREPARED/log" 2>&1 &
-trap 'kill $!; wait $!; stopped=yes' TERM
-wait $!
+server=$!
+trap 'kill $server; wait $server; stopped=yes' TERM
+(sleep 3600; kill -9 $server) &
+wait $server
 [ -n "$stopped" ] || exit 1
 for folder in $HITCH_FOLDERS; do
   mkdir -p "$HITCH_PREPARED$folder" && copy "$folder" "$HITCH_PREPARED$folder" || exit
@@ -64,6 +67,8 @@ class ProjectEnvironment(Value):
     # None for the instance's own.
     image: str | None = None
     services: tuple[SidecarService, ...] = ()
+    # The folders in `TOOLCHAINS` that it needs.
+    toolchains: tuple[str, ...] = ()
 
     def apply(self, spec: ContainerSpec) -> ContainerSpec:
         """Returns `spec` with this image, the toolchains, and the variables of the services."""

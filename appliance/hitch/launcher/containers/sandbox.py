@@ -22,8 +22,9 @@ _ENVIRONMENT = {
     "LOGNAME": USER,
     "LANG": "C.UTF-8",
     "TERM": "xterm",
-    # Python would hold back its output, since that goes to a pipe.
-    "PYTHONUNBUFFERED": "1",
+    # Python would hold back its output, since that goes to a pipe. By this value, a project's
+    # environment knows not to pass it on to a test's subprocesses.
+    "PYTHONUNBUFFERED": "hitch",
     # Git reports each of its commands to the bridge, which can then tell `git clean` from `rm`.
     "GIT_TRACE2_EVENT": f"{IO}/git-trace",
 }

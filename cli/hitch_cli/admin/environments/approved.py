@@ -1,13 +1,11 @@
 """Remembers what the owner has approved for each project, where the bridge cannot write."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
 
 from hitch.common.values import Value
 from hitch.environments.choices import BuildChoices
-from hitch.environments.parts import InstalledToolchain
 from hitch.environments.status import EnvironmentReport
 from hitch_cli.deploy.instance import Instance
 
@@ -19,7 +17,6 @@ class ApprovedEnvironment(Value):
 
     choices: BuildChoices = BuildChoices()
     build_name: str | None = None
-    toolchains: tuple[InstalledToolchain, ...] = ()
     # As `NamedPackages` has them.
     packages: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
@@ -46,10 +43,6 @@ def save_approved(instance: Instance, project: str, approved: ApprovedEnvironmen
     projects = {path: each for path, each in _read(instance).items() if path != project}
     stored = _ApprovedEnvironments(projects=projects | ({project: approved} if approved else {}))
     instance.write(_FILE, stored.model_dump_json())
-
-
-def list_used_toolchains(instance: Instance) -> Iterator[InstalledToolchain]:
-    return (toolchain for each in _read(instance).values() for toolchain in each.toolchains)
 
 
 def _read(instance: Instance) -> dict[str, ApprovedEnvironment]:

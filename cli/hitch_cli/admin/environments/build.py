@@ -40,6 +40,7 @@ from hitch_cli.deploy.policy_sources import PolicySources
 from hitch_cli.deploy.stack import Stack
 
 MAX_NPMRC_BYTES = 64 * 1024
+_REFUSALS = (Code.BUILD_FAILED, Code.DISK_FULL, Code.TOO_LARGE)
 # The usual build back ends ask for these by themselves.
 _BUILD_HELPERS = {f"Python {name}" for name in ("editables", "setuptools", "wheel")}
 
@@ -107,19 +108,22 @@ class BuildPlan:
             *(self._npm_settings, self._access, self.log),
             approve=lambda requirements: self._approve_more(requirements, may_ask),
         )
+        finish = None
         try:
             try:
                 finish = run.run()
             finally:
                 stack.remove_builder()
-        except BaseException:
-            project_image.remove_environment(stack, name)
+            answer = stack.admin_client().environment("finish", finish)
+        except BaseException as error:
+            # If only the answer was lost, the build may be the current one.
+            if not finish or (isinstance(error, HitchError) and error.code in _REFUSALS):
+                project_image.remove_environment(stack, name)
             raise
-        built = BuildRecord.model_validate(stack.admin_client().environment("finish", finish))
+        built = BuildRecord.model_validate(answer)
         approved = ApprovedEnvironment(
             choices=self._choices,
             build_name=name,
-            toolchains=finish.toolchains,
             packages=frozenset(self._named.packages),
             sources=frozenset(self._named.sources),
             offered=self._last.offered,

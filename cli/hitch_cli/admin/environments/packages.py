@@ -24,12 +24,12 @@ from hitch_cli.admin.environments.stubs import (
     select_npm_settings,
 )
 
-_URL = re.compile(r"(?:\b[a-z][a-z+]{1,20}://|\bgit@)[^\s\"'<>]+", re.I)
+_URL = re.compile(r"\b(?:[a-z][a-z+]{1,20}://|(?:git\+)?https?:|git@)[^\s\"'<>]{1,2000}", re.I)
 _PYTHON_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@ ])")
 _PYTHON_FILE = re.compile(r"(https?://[^/]+)/[^?]*\.(?:whl|gz|zip|bz2)")
 _NPM_FILE = re.compile(r"(https?://.+?)/((?:@[^/]+/)?[^/@]+)/-/[^?]+\.tgz(?:#\w+)?")
 _NPM_NAME = re.compile(r"/?((?:@[\w.~-]+/)?[\w.~-]+)[@/]")
-_NPM_ALIAS = re.compile(r"\bnpm:((?:@[\w.~-]+/)?[A-Za-z][\w.~-]*)@")
+_NPM_ALIAS = re.compile(r"(?:^|@)npm:((?:@[\w.~-]+/)?(?![\d.x]+(?:$|[ -]))\w[\w.~-]*)")
 _NPM_REPOSITORY = re.compile(r"(?:github|gitlab|bitbucket|gist):\S+|\w[\w.-]*/[\w.-]+(?:#.*)?")
 _REQUIREMENT_KEYS = re.compile(r".*(dependencies|requires(-dist)?|dependency-groups)")
 
@@ -81,6 +81,11 @@ def list_packages(manifests: Manifests) -> NamedPackages:
     return found
 
 
+def list_versions(lock: bytes) -> set[bytes]:
+    """Returns the versions in a lock file of any format, but not those of the format itself."""
+    return set(re.findall(rb"(?:\bversion\W{1,4}|@| v)(\d+\.[\w.+-]+)", lock))
+
+
 def list_locked(path: str, data: bytes) -> NamedPackages:
     return list_packages(Manifests({path: data}))
 
@@ -89,9 +94,9 @@ def _read_pyproject(found: NamedPackages, manifests: Manifests, path: str) -> No
     parsed = manifests.parse(path)
     tools = {name: table(parsed, "tool", name) for name in ("uv", "poetry")}
     for keys, text in _walk({**parsed, "tool": tools}):
-        if "poetry" not in keys and any(map(_REQUIREMENT_KEYS.fullmatch, keys)):
-            is_name = keys[-1] not in ("include-group", "version")
-            found.add_requirements([text] if is_name else [])
+        if keys[:2] != ("tool", "poetry") and any(map(_REQUIREMENT_KEYS.fullmatch, keys)):
+            if (keys[0], keys[2:]) != ("dependency-groups", ("include-group",)):
+                found.add_requirements([text])
         elif "tool" in keys or path.endswith("uv.toml"):
             found.add_addresses(text)
     poetry = tools["poetry"]
@@ -181,7 +186,12 @@ def _read_crate(found: NamedPackages, manifests: Manifests, path: str) -> None:
 
 
 def _read_go(found: NamedPackages, manifests: Manifests, path: str) -> None:
-    found.add("Go", re.findall(r"([\w~-]+\.[\w./~-]+)[ \t]+v\d", manifests.text(path)))
+    found.add(
+        "Go",
+        re.findall(
+            r"(?<![\w./~-])([\w~-]++\.[\w./~-]++)[\"`]?[ \t]++[\"`]?v\d", manifests.text(path)
+        ),
+    )
 
 
 def _read_pom(found: NamedPackages, manifests: Manifests, path: str) -> None:
@@ -219,7 +229,7 @@ _READERS = {
     **dict.fromkeys(("package-lock.json", "npm-shrinkwrap.json"), _read_node_lock),
     **dict.fromkeys(("pnpm-lock.yaml", "yarn.lock"), _read_node_lock),
     ".npmrc": _read_npmrc,
-    "Cargo.toml": _read_crate,
+    **dict.fromkeys(("Cargo.toml", "config.toml"), _read_crate),
     **dict.fromkeys(("go.mod", "go.sum", "go.work"), _read_go),
     "pom.xml": _read_pom,
 }

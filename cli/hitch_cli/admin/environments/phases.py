@@ -46,11 +46,10 @@ from hitch.launcher.containers.environment import ProjectEnvironment
 from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.launcher.containers.services import PYTHON
 from hitch_cli.admin.environments import project_image, stubs
-from hitch_cli.admin.environments.approved import list_used_toolchains
 from hitch_cli.admin.environments.containers import BuildContainer, BuildLog, BuildStep
 from hitch_cli.admin.environments.indexes import PROXY_URL, IndexAccess
 from hitch_cli.admin.environments.network import FETCH_VARIABLES, FetchNetwork, open_network
-from hitch_cli.admin.environments.packages import list_locked
+from hitch_cli.admin.environments.packages import list_locked, list_versions
 from hitch_cli.admin.environments.stubs import SCRIPTS, LocalPackage, Manifests
 from hitch_cli.admin.environments.toolchains import ToolchainNeed, choose_version, list_needs
 from hitch_cli.deploy import images
@@ -61,6 +60,8 @@ PINS = {"UV_PIN": "uv==0.13.15", "POETRY_PIN": "poetry==2.5.3"}
 INSPECTION_ROUNDS = 3
 
 _METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provides-Extra): .+")
+_LOCKED_MANIFESTS = {"Cargo.lock": "Cargo.toml", "go.sum": "go.mod"}
+_LOCKED_MANIFESTS |= dict.fromkeys(("uv.lock", "poetry.lock"), "pyproject.toml")
 _INSTALLER = (PYTHON[0], "-I", "/hitch/install.py")
 
 
@@ -92,20 +93,23 @@ class BuildRun:
         for part in parts:
             self.log.say(f"Building with {part}, with no network")
             builder.run(self._part_step(part, "build"))
-        has_environment = found != ProjectEnvironment() or any(t.version for t in self.toolchains)
-        if has_environment:
+        prefixes = {posixpath.basename(each.prefix) for each in self.toolchains if each.version}
+        found = found.model_copy(update={"toolchains": tuple(sorted(prefixes))})
+        if has_environment := found != ProjectEnvironment():
             project_image.store_environment(self.stack, self.project, name, found)
         with project_image.prepare_services(self.stack, name, found.services, builder.id, self.log):
             self._run_setup(builder)
+        # The project's code may have changed them since they were checked.
+        builder.write(WORK_DIR, locks)
         return FinishBuildRequest(
             name=name,
             notes=tuple(self.log.notes),
             toolchains=tuple(self.toolchains),
             has_environment=has_environment,
-            locks=locks,
+            locks=tuple(locks),
         )
 
-    def _fetch(self, network: FetchNetwork, found: ProjectEnvironment) -> tuple[str, ...]:
+    def _fetch(self, network: FetchNetwork, found: ProjectEnvironment) -> dict[str, bytes]:
         """Fetches toolchains and packages, and returns the lock files to update in the project."""
         spec = fetcher_spec(*self.stack.running_settings(), network.loopback)
         fetcher = network.start(found.apply(spec))
@@ -113,17 +117,18 @@ class BuildRun:
         python = [p for p in self.prepared.parts if p.manager.language is Language.PYTHON]
         if python:
             self._fetch_python(fetcher, found, python)
-        # Only now, since uv would run the code of an archive among them.
-        fetcher.write(WORK_DIR, stubs.make_other_stubs(self.manifests, self.prepared.parts))
-        for part in self.prepared.parts:
-            if part not in python:
+        parts = self.prepared.parts
+        fetcher.write(WORK_DIR, stubs.make_other_stubs(self.manifests, parts))
+        for language in (Language.RUST, Language.GO, Language.JAVA, Language.NODE):
+            if language is Language.NODE:
+                # Only now, since uv would build an archive, and Maven load one.
+                fetcher.write(WORK_DIR, stubs.select_node_files(self.manifests, parts))
+            for part in (each for each in parts if each.manager.language is language):
                 self.log.say(f"Fetching with {part}")
                 fetcher.run(self._part_step(part, "fetch"))
-        locks = tuple(
-            path for path in self.manifests.named(*LOCK_FILES) if self._lands(fetcher, path)
-        )
+        locks = {p: fetcher.read(f"{WORK_DIR}/{p}") for p in self.manifests.named(*LOCK_FILES)}
         fetcher.remove()
-        return locks
+        return {path: new for path, new in locks.items() if new and self._lands(path, new)}
 
     def _install_toolchains(self, network: FetchNetwork, fetcher: BuildContainer) -> None:
         settings, user = self.stack.running_settings()
@@ -139,7 +144,7 @@ class BuildRun:
             return start_installer().run(step)
 
         @cache
-        def list_versions(name: Toolchain) -> list[str]:
+        def list_available(name: Toolchain) -> list[str]:
             try:
                 self.choices.require_permitted(settings.policy.sandbox, [name])
                 return run_installer("list", name).split()
@@ -152,7 +157,7 @@ class BuildRun:
         for need in list_needs(self.prepared.parts, self.choices):
             need = self._add_manager_need(fetcher, need)
             in_image = fetcher.run(self._step("version", need.name))
-            lister = partial(list_versions, need.name)
+            lister = partial(list_available, need.name)
             version, remark = choose_version(need, in_image, lister, is_own_image)
             if remark:
                 self.log.add_note(remark)
@@ -162,8 +167,8 @@ class BuildRun:
                 InstalledToolchain(name=need.name, version=version, folder=need.folder)
             )
         if any(each.version for each in self.toolchains):
-            used = (*self.toolchains, *list_used_toolchains(self.stack.instance))
-            run_installer("keep", *(posixpath.basename(each.prefix) for each in used))
+            own = (posixpath.basename(each.prefix) for each in self.toolchains)
+            run_installer("keep", *own, *project_image.list_used_toolchains(self.stack))
         if start_installer.cache_info().currsize:
             start_installer().remove()
 
@@ -239,15 +244,19 @@ class BuildRun:
             if package.metadata or not more:
                 return
 
-    def _lands(self, fetcher: BuildContainer, path: str) -> bool:
+    def _lands(self, path: str, new: bytes) -> bool:
         """Returns whether an installer's change to a lock file belongs in the project."""
-        old, new = self.manifests.files[path], fetcher.read(f"{WORK_DIR}/{path}")
-        if new is None or new == old:
+        if new == (old := self.manifests.files[path]):
             return False
         before, after = list_locked(path, old), list_locked(path, new)
-        changed = {posixpath.basename(each.path) for each in self.prepared.differences or ()}
-        # Installers also reformat a lock file, and put the owner's mirror into it.
-        if before.packages == after.packages and changed <= LOCK_FILES:
+        manifest = _LOCKED_MANIFESTS.get(posixpath.basename(path), "package.json")
+        is_edited = any(
+            each.path.startswith(posixpath.dirname(path)) and each.path.endswith(manifest)
+            for each in self.prepared.differences or ()
+        )
+        # Installers also just reformat a lock file, or put the owner's mirror into it.
+        is_alike = before.packages == after.packages and list_versions(old) == list_versions(new)
+        if is_alike and not is_edited:
             return False
         own = {each.host for each in self.access.proxy.routes}
         hosts = [{urlsplit(s).hostname for s in each.sources} for each in (before, after)]

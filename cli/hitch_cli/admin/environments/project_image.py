@@ -150,6 +150,14 @@ def store_environment(stack: Stack, project: str, name: str, found: ProjectEnvir
     _create_volume(stack, environment_volume(stack.instance.id, name), labels)
 
 
+def list_used_toolchains(stack: Stack) -> set[str]:
+    """Returns the toolchains of each environment that is stored, as the names of their folders."""
+    filters = {"label": [f"{INSTANCE_LABEL}={stack.instance.id}", ENVIRONMENT_LABEL]}
+    labels = (each["Labels"] for each in stack.api.volumes(filters)["Volumes"] or ())
+    stored = (ProjectEnvironment.model_validate_json(each[ENVIRONMENT_LABEL]) for each in labels)
+    return {name for each in stored for name in each.toolchains}
+
+
 def remove_environment(stack: Stack, name: str) -> None:
     with suppress(APIError):  # It was never stored.
         stack.api.remove_volume(environment_volume(stack.instance.id, name))

@@ -39,6 +39,8 @@ _UV_KEYS = """
 _POETRY_KEYS = """
     name version description authors package-mode dependencies dev-dependencies group extras source
 """
+_REQUIREMENTS_FILE = re.compile(r"(\.(txt|in|pip)|(requirements|constraints)[\w-]{0,50}(\.lock)?)$")
+_IMPORTED_FROM = re.compile(r"(\.hitch-env|\.venv|-info|\.egg)/", re.I)
 _REQUIREMENT_OPTION = re.compile(
     r"-[rceif]|--(requirement|constraint|editable|(extra-)?index-url|find-links|no-index|pre|hash"
     r"|(no|only)-binary|trusted-host)"
@@ -61,6 +63,8 @@ _NPMRC_LINE = re.compile(
     r"|(node-linker|install-strategy|resolution-mode|link-workspace-packages)=[a-z-]+"
     r"|(public-)?hoist-pattern\[\]=[\w*@/!.-]*"
 )
+# Each is a syntax error in JavaScript.
+_PATCH_STARTS = (b"diff --git ", b"--- a/")
 _CARGO_KEYS = """
     package workspace dependencies dev-dependencies build-dependencies target features patch replace
 """
@@ -114,8 +118,8 @@ class Manifests:
         return [
             path
             for path in self.files
-            if path.endswith((".txt", ".in", ".pip")) and not path.endswith("vendor/modules.txt")
-            if not re.search(r"(^|/)\.|(-info|\.egg)/", path.removeprefix(f"{SIBLINGS}/"), re.I)
+            if _REQUIREMENTS_FILE.search(path) and not path.endswith("vendor/modules.txt")
+            if not _IMPORTED_FROM.search(path.removeprefix(f"{SIBLINGS}/"))
         ]
 
 
@@ -177,7 +181,7 @@ def read_requirements(text: str) -> list[str]:
 
 
 def make_other_stubs(manifests: Manifests, parts: Collection[ProjectPart]) -> dict[str, bytes]:
-    """Returns the stubs for all but Python. They include archives, which uv would build."""
+    """Returns the stubs for all but Python."""
     data = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "Cargo.lock")
     names = (*data, "go.mod", "go.sum", "go.work", "go.work.sum")
     stubs = {path: manifests.files[path] for path in manifests.named(*names)}
@@ -186,7 +190,7 @@ def make_other_stubs(manifests: Manifests, parts: Collection[ProjectPart]) -> di
         "pnpm-workspace.yaml": lambda m, path: _render_json(
             _select_settings(m.parse(path), _PNPM_KEYS)
         ),
-        ".yarnrc.yml": lambda m, path: _render_json(_select_settings(m.parse(path), _YARN_KEYS)),
+        ".yarnrc.yml": _stub_yarn_settings,
         "Cargo.toml": _stub_crate,
         "pom.xml": lambda m, path: ElementTree.tostring(make_pom_stub(m, path)),
     }
@@ -200,12 +204,20 @@ def make_other_stubs(manifests: Manifests, parts: Collection[ProjectPart]) -> di
                 raise
         if name == "Cargo.toml":
             stubs[posixpath.join(folder, "src/lib.rs")] = b""
-    has_modern_yarn = any(_is_modern_yarn(part) for part in parts)
-    if has_modern_yarn:
+    if any(map(_is_modern_yarn, parts)):
         _refuse_exec_protocol(manifests, stubs)
+    return stubs
+
+
+def select_node_files(manifests: Manifests, parts: Collection[ProjectPart]) -> dict[str, bytes]:
+    """Returns the patches and archives that Node's installers need. Others might run them."""
     # Modern Yarn would obey an `exec:` inside an archive.
-    suffixes = (".patch",) if has_modern_yarn else (".patch", *NODE_ARCHIVES)
-    return stubs | {path: data for path, data in manifests.files.items() if path.endswith(suffixes)}
+    archives = () if any(map(_is_modern_yarn, parts)) else NODE_ARCHIVES
+    return {
+        path: data
+        for path, data in manifests.files.items()
+        if path.endswith(archives) or (path.endswith(".patch") and data.startswith(_PATCH_STARTS))
+    }
 
 
 def select_npm_settings(text: str) -> list[str]:
@@ -243,6 +255,14 @@ def _stub_package(manifests: Manifests, path: str) -> bytes:
     scripts = {name: ":" for name in table(real, "scripts") if name.endswith("install")}
     added = {"scripts": scripts, "pnpm": _select(table(real, "pnpm"), _PNPM_KEYS)}
     return _render_json(_select(real, _PACKAGE_KEYS) | _drop_empty(added))
+
+
+def _stub_yarn_settings(manifests: Manifests, path: str) -> bytes:
+    kept = _select_settings(manifests.parse(path), _YARN_KEYS)
+    scopes = table(kept, "npmScopes").items()
+    kept["npmScopes"] = {name: _select(table(each), "npmRegistryServer") for name, each in scopes}
+    # Yarn fills in `${NAME:-default}`, which could spell anything.
+    return _render_json({k: v for k, v in kept.items() if b"${" not in _render_json({k: v})})
 
 
 def _stub_crate(manifests: Manifests, path: str) -> bytes:

@@ -22,7 +22,8 @@ def manifests(files):
 
 def all_stubs(files, parts=()):
     given = manifests(files)
-    return stubs.make_python_stubs(given, {}) | stubs.make_other_stubs(given, parts)
+    made = stubs.make_python_stubs(given, {}) | stubs.make_other_stubs(given, parts)
+    return made | stubs.select_node_files(given, parts)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,8 @@ def all_stubs(files, parts=()):
         (".npmrc", f"git={CODE}"),
         (".yarnrc", f"yarn-path {CODE}"),
         (".yarnrc.yml", f"yarnPath: {CODE}\nplugins: [{CODE}]"),
+        (".yarnrc.yml", {"packageExtensions": {"a@*": {"dependencies": {"b": f"${{X:-{CODE}}}"}}}}),
+        ("a.patch", CODE),
         ("Cargo.toml", f"[package]\nname = 'a'\nbuild = '{CODE}'"),
         (".cargo/config.toml", f"build.rustc = '{CODE}'"),
         ("pom.xml", f"<project><build><extensions>{CODE}</extensions></build></project>"),
@@ -69,8 +72,16 @@ def test_what_decides_the_packages_is_kept():
 
 def test_an_archive_is_not_there_while_uv_runs_nor_for_modern_yarn():
     given = manifests({"a.tgz": CODE})
-    assert stubs.make_python_stubs(given, {}) == stubs.make_other_stubs(given, YARN) == {}
-    assert "a.tgz" in stubs.make_other_stubs(given, ())
+    assert stubs.make_python_stubs(given, {}) == stubs.make_other_stubs(given, ()) == {}
+    assert (stubs.select_node_files(given, YARN), *stubs.select_node_files(given, ())) == (
+        {},
+        "a.tgz",
+    )
+
+
+@pytest.mark.parametrize("name", ["requirements.lock", ".github/constraints.txt", "requirements"])
+def test_an_included_file_has_a_stub(name):
+    assert all_stubs({name: "a==1"})[name] == b"a==1\n"
 
 
 @pytest.mark.parametrize(
@@ -145,6 +156,15 @@ tool.uv = { index = [{ url = "https://i.test" }], sources.a.git = "https://g.tes
             "a",
             "g.test",
         ),
+        ({"pyproject.toml": "dependency-groups = {poetry = ['a'], version = ['b']}"}, "a b", ""),
+        (
+            {"package.json": {"dependencies": {"a": "npm:3b", "c": "https:u.test"}}},
+            "3b a c",
+            "https:u.test",
+        ),
+        ({"package.json": {"dependencies": {"a": "npm:1.2.3", "b": "npm:^1"}}}, "a b", ""),
+        ({".cargo/config.toml": "registries.a.index = 'https://i.test'"}, "", "i.test"),
+        ({"go.mod": 'require "a.test/b" v1.0.0'}, "a.test/b", ""),
         ({"go.mod": "module m\nrequire a.test/b v1.0.0"}, "a.test/b", ""),
         ({"build.gradle": "id 'p' version '1'\napi('g:a:1.0')"}, "g:a p:p.gradle.plugin", ""),
     ],

@@ -35,7 +35,7 @@ fetch() {
     esac
     hash -r
     # Some releases run `prepare` in spite of the option, and a project's archive may have one.
-    [ -z "$HAS_ARCHIVES" ] || export npm_config_script_shell=true
+    [ -z "$HAS_ARCHIVES" ] || export npm_config_script_shell=/bin/true
     case $1@$RELEASE in
     # A copy of a local package would be a copy of its stub.
     npm@*) npm install --ignore-scripts --install-links=false ;;

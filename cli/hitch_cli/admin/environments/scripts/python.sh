@@ -98,6 +98,12 @@ printf '%s\n' "$PWD" >>"$site/zz-hitch.pth"
 for folder in site.getsitepackages(): print(f"import site; site.addsitedir({folder!a})")' \
     >>"$site/zz-hitch.pth"
 
+# A subprocess buffers as it would on the host, unless it writes to the command's own output.
+cat >"$site/hitch-output.pth" <<'END'
+import os; os.environ.get("PYTHONUNBUFFERED") == "hitch" and os.environ.pop("PYTHONUNBUFFERED")
+import os, sys; os.path.realpath("/dev/stdout") == "/hitch/io/stdout" and sys.stdout.reconfigure(line_buffering=True)
+END
+
 if [ ! -e "$venv/bin/pip" ] && python -Ic 'import pip' 2>/dev/null; then
     printf '#!/bin/sh\nexec "${0%%/*}/python" -m pip "$@"\n' >"$venv/bin/pip"
     chmod +x "$venv/bin/pip"
