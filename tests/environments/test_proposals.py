@@ -44,7 +44,7 @@ def suggested(tools, root, files, parts=(), **made):
     return found and found.model_dump(mode="json")
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline):
     files = {"compose.yaml": COMPOSE.replace("\n", newline)}
     expected = {"services": ["postgres", "redis"], "setup": ["createuser --superuser app"]}

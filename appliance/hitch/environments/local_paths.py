@@ -68,7 +68,7 @@ def watch_node_paths(folder: ManifestFolder) -> None:
     if folder.has("pnpm-workspace.yaml"):
         listed = _PNPM_PACKAGES.search(folder.text("pnpm-workspace.yaml"))
         text = re.sub(r"#.*|^[ \t]*- ", "", listed[1] if listed else "", flags=re.M)
-        patterns = [item.strip(" \r\t'\"[]") for item in re.split(r"[\n,]", text)]
+        patterns = [item.strip(" \t'\"[]") for item in re.split(r"[\n,]", text)]
     _follow([folder, *map(folder.child, _list_members(folder, patterns, "package.json"))], read)
 
 

@@ -1,5 +1,6 @@
 """Reads manifests, and remembers each one, since a change to it makes the dependencies stale."""
 
+import io
 import json
 import posixpath
 import re
@@ -176,7 +177,8 @@ def table(value: Any, *keys: str) -> dict[str, Any]:
 
 def decode_manifest(data: bytes) -> str:
     encoding = encoding_of(data)
-    return data.removeprefix(encoding.bom).decode(encoding.codec, errors="replace")
+    stream = io.BytesIO(data.removeprefix(encoding.bom))
+    return io.TextIOWrapper(stream, encoding.codec, errors="replace").read()
 
 
 def parse_toml(text: str) -> Any:

@@ -90,7 +90,7 @@ def _list_runner_requirements(folder: ManifestFolder, pyproject: dict[str, Any])
     tool = table(pyproject, "tool")
     texts = [folder.text(name) for name in ("tox.ini", "setup.cfg") if folder.has(name)]
     for text in (*texts, str(table(tool, "tox").get("legacy_tox_ini", ""))):
-        section = re.search(r"^\[testenv\](.*?)(?:^\[|\Z)", text.replace("\r", ""), re.M | re.S)
+        section = re.search(r"^\[testenv\](.*?)(?:^\[|\Z)", text, re.M | re.S)
         if found := section and re.search(r"^deps *=(.*(?:\n(?:[ \t].*)?)*)", section[1], re.M):
             yield from (line.partition("#")[0].strip() for line in found[1].splitlines())
     hatch = (table(tool, "hatch", "envs", name) for name in ("default", "test", "hatch-test"))

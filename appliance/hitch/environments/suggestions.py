@@ -103,12 +103,14 @@ def _read_stacks(top: ManifestFolder) -> Iterator[str]:
     files += [(workflows, name) for name in sorted(workflows.names)]
     for folder, name in files[:MAX_FILES]:
         with suppress(HitchError):
-            yield folder.text(name).replace("\r\n", "\n")
+            yield folder.text(name)
 
 
 def _list_postgres_steps(stacks: str) -> Iterator[str]:
     for variable, command in _POSTGRES_STEPS.items():
-        found = re.search(rf"\b{variable}(?:=|: +)[\"']?([a-z_]\w{{0,40}})[\"']? *$", stacks, re.M)
+        found = re.search(
+            rf"\b{variable}(?:=|: +)[\"']?([A-Za-z_]\w{{0,40}})[\"']? *$", stacks, re.M
+        )
         if found and found[1] != "postgres":
             yield f"{command} {found[1]}"
 
@@ -146,6 +148,6 @@ def _read_devcontainer_dockerfile(top: ManifestFolder) -> str:
 
 
 def _list_apt_packages(dockerfile: str) -> list[str]:
-    joined = re.sub(r"\\[ \t]*\r?\n", " ", re.sub(r"^[ \t]*#.*\n", "", dockerfile, flags=re.M))
+    joined = re.sub(r"\\[ \t]*\n", " ", re.sub(r"^[ \t]*#.*\n", "", dockerfile, flags=re.M))
     lists = re.findall(r"\bapt(?:-get)? +(?:-\S+ +){0,5}install\b([^&;|\n]*)", joined)
     return sorted({w for each in lists for w in each.split() if re.fullmatch(DEBIAN_PACKAGE, w)})

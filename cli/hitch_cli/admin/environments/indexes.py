@@ -180,7 +180,7 @@ def _maven_mirror(home: Path, routes: _RouteList) -> str:
 
 
 def parse_npmrc(text: str) -> dict[str, str]:
-    pairs = (line.partition("=") for line in text.splitlines())
+    pairs = (re.split(r"\s[;#]", line)[0].partition("=") for line in text.splitlines())
     return {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
 
 

@@ -223,7 +223,10 @@ def select_node_files(manifests: Manifests, parts: Collection[ProjectPart]) -> d
 def select_npm_settings(text: str) -> list[str]:
     """Returns the lines of a project's .npmrc that name no program and can hold no secret."""
     settings = (parse_npmrc(line).popitem() for line in text.splitlines() if line)
-    return list(filter(_NPMRC_LINE.fullmatch, map("=".join, settings)))
+    lines = (
+        f"{k}={v}".lower() if v.lower() in ("true", "false") else f"{k}={v}" for k, v in settings
+    )
+    return list(filter(_NPMRC_LINE.fullmatch, lines))
 
 
 def list_gradle_coordinates(manifests: Manifests) -> list[str]:

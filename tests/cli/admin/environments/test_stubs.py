@@ -98,7 +98,7 @@ def test_yarns_exec_protocol_is_refused(files):
 
 
 def test_only_harmless_lines_of_an_npmrc_are_used():
-    text = "ignore-scripts = true\r\n//a.test/:_authToken=1234\r\ngit=x\r\n"
+    text = "ignore-scripts = True ; x\r\n//a.test/:_authToken=1234\r\ngit=x\r\n"
     text += "@a:registry=https://a.test/\r\nregistry=https://me:pw@b.test/\r\n_auth=1\r\n\r\n"
     assert stubs.select_npm_settings(text) == ["ignore-scripts=true", "@a:registry=https://a.test/"]
 
