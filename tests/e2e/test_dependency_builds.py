@@ -34,8 +34,8 @@ def version(project):
 
 
 @contextmanager
-def building(owner, project, until="waiting"):
-    command = [CHECKOUT / "scripts/hitch", "env", "build", "--json", "--yes"]
+def building(owner, project, until="waiting", words=("env", "build")):
+    command = [CHECKOUT / "scripts/hitch", *words, "--json", "--yes"]
     settings = owner.hitch.environment | owner.settings()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=project.root, env=settings, text=True, **pipes) as process:
@@ -107,6 +107,25 @@ def test_a_build_waits_its_turn_and_clears_away_one_that_was_killed(served, owne
     assert served.hitch.containers("builder") == []
 
 
+def test_a_request_whose_approval_was_killed_fails_and_can_be_made_again(served, owner):
+    project = served.project()
+
+    def request():
+        slow = ["echo as''leep; sleep 300"]
+        return project.client("request_build", path=project.path("."), setup=slow)["approvalId"]
+
+    def status(name):
+        return project.client("approval_status", approval_id=name)["status"]
+
+    with building(owner, project, "asleep", ("approve", first := request())):
+        pass
+    with building(owner, project, "asleep", ("approve", second := request())) as process:
+        assert (status(first), status(second)) == ("failed", "running")
+        process.terminate()
+        process.communicate()
+    assert (status(second), served.hitch.containers("builder")) == ("failed", [])
+
+
 def test_with_no_terminal_a_build_needs_yes(served, owner):
     project = served.project(installing("true"))
     error = json.loads(owner.cli(project, "build", "--json").stdout)["error"]
@@ -131,7 +150,7 @@ def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):
         "install.sh": "head -c 200M /dev/zero > node_modules/large",
         "large.bin": bytes(130 * 1024 * 1024),
     }
-    for name, filler in [*fillers.items(), ("install.sh", "fallocate -l 100M x; sleep 60")]:
+    for name, filler in [*fillers.items(), ("install.sh", "fallocate -l 100M x")]:
         write(project.root, {name: filler})
         assert owner.failure(project)["code"] == "DISK_FULL"
         (project / name).unlink()
@@ -155,7 +174,7 @@ def test_up_offers_the_build_and_a_changed_manifest_needs_consent(hitch, index, 
 
     assert [each["state"] for each in hitch.up(root)["dependencies"]] == ["missing"]
     assert "are missing: run `hitch env build`" in hitch.cli("up", "-d", "--no-tunnel").stdout
-    assert at_a_terminal(b"y\n", "up", "-d", "--no-tunnel", "-w", root) == "ready"
+    assert at_a_terminal(b"y\ny\n", "up", "-d", "--no-tunnel", "-w", root) == "ready"
     write(root, {"requirements.txt": "hitch-answer==2.0\n"})
     assert at_a_terminal(b"n\n", "env", "build") == "stale"
     assert at_a_terminal(b"y\n", "env", "build") == "ready"

@@ -107,6 +107,11 @@ def test_the_model_mends_its_environment_with_one_approval_each(served, owner):
     _, told = propose(owner, project, setup=["echo the reason; exit 3"])
     assert (told["status"], "the reason" in told["log"]) == ("failed", True)
 
+    _, told = propose(owner, project, packages=["figlett"])
+    assert "Debian has no package figlett" in told["note"]
+    other = served.project()
+    owner.build(other, "--setup", "true")
+
     fixtures = ["tests/.env", "tests/untracked.pem"]
     shown, told = propose(
         owner, project, packages=["figlet"], fixtures=fixtures, setup=["ls >made"]
@@ -115,7 +120,8 @@ def test_the_model_mends_its_environment_with_one_approval_each(served, owner):
     assert told["status"] == "done", told
     assert project.out("figlet a >/dev/null; ls -A tests; grep tests made") == ".env\ntests\n"
     assert sandbox_info(project)["dependencies"] == "ready"
-    assert served.project().run("figlet")["exitCode"] == 127
+    assert other.run("figlet")["exitCode"] == 127
+    assert sandbox_info(other)["dependencies"] == "ready"
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,15 @@ _MISSING_MODULE = re.compile(
     r"|disabled by GOPROXY=off|no required module provides|No matching distribution"
 )
 _MISSING_PROGRAM = re.compile(r"(?:^|: )([\w.+-]{1,40}): (?:command )?not found", re.M)
+# As Node and Python say it. They say the same of a missing file.
+_NOT_STARTED = re.compile(r"(?:spawn(?:Sync)? |No such file or directory: ')([\w-]{1,40})[ ']")
+_ADDS_PACKAGE = re.compile(r"\b(uv|poetry|pip3?|npm|pnpm|yarn|cargo|go) (add|install|i|get)\b")
 _MISSING_LIBRARY = re.compile(
     r"fatal error: \S+\.h(pp)?: No such file|cannot find -l|Could NOT find \w"
     r"|not found in the pkg-config search path|cannot open shared object file"
     r"|Could not locate the bindings file"
 )
+_NO_NETWORK = re.compile(r"offline|network|ENOTCACHED|GOPROXY|name resolution|connect", re.I)
 _REFUSED = re.compile(r"refused|ECONNREFUSED|Can't connect|Is the server running", re.I)
 _INSTALLS = re.compile(r"(?:^|[\s;&|/])(tox|nox|pre-commit|hatch)(?=\s|$)")
 
@@ -59,6 +63,8 @@ def failure_hint(
             f"{runner[1]} installs packages of its own, which needs a network. Run its tools "
             "directly, as in `python -m pytest`: workspace_info lists the commands."
         )
+    if _ADDS_PACKAGE.search(" ".join(argv)) and _NO_NETWORK.search(untrusted_output):
+        return f"Commands cannot install. Add the package to the manifest, then {ASK}."
     hint = _name_remedy(status, untrusted_output) or status.advice
     if not hint and lacks_module:
         hint = _advise_on_module(scan, status)
@@ -72,7 +78,9 @@ def failure_hint(
 
 def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
     """Returns a hint if the output shows that a service, a toolchain or a library is missing."""
-    missing = set(_MISSING_PROGRAM.findall(untrusted_output))
+    missing = {
+        n for each in (_MISSING_PROGRAM, _NOT_STARTED) for n in each.findall(untrusted_output)
+    }
     for (argument, name), programs in _PROGRAMS.items():
         if found := sorted(missing.intersection(programs.split())):
             return f'This environment has no {found[0]}. Call request_build({argument}=["{name}"]).'

@@ -72,6 +72,11 @@ class IndexRoute(Value):
     login: str | None = None
     path: str = "/"
 
+    @property
+    def is_read_by_proxy(self) -> bool:
+        """Behind a proxy, npm checks the certificate of an IP address for the name localhost."""
+        return bool(self.login) or self.host.replace(".", "").isdigit()
+
 
 class ProxyConfig(Value):
     routes: tuple[IndexRoute, ...]
@@ -79,7 +84,7 @@ class ProxyConfig(Value):
     upstream: dict[str, str]
     # Hosts whose certificates the owner does not have checked.
     trusted_hosts: tuple[str, ...] = ()
-    # A key and a certificate, in PEM form, for the HTTPS hosts that have a login.
+    # A key and a certificate, in PEM form, for the HTTPS hosts whose requests it reads.
     identity: str = ""
 
 
@@ -197,7 +202,7 @@ class _ProxyHandler(BaseHTTPRequestHandler):
             return self.send_error(400)
         # Some installers tunnel plain HTTP too.
         is_plain = bool(self.server.find_routes(target._replace(scheme="http")))
-        if is_plain or any(each.login for each in self.server.find_routes(target)):
+        if is_plain or any(each.is_read_by_proxy for each in self.server.find_routes(target)):
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             if not is_plain:
                 self.request = self.server.server_tls.wrap_socket(self.request, server_side=True)

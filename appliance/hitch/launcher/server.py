@@ -46,7 +46,7 @@ class LauncherServer(ThreadingUnixStreamServer):
         pool: SandboxPool,
         start_preview: StartPreview | None = None,
     ) -> None:
-        self.copies = [_CopyUser(backend) for _ in list_copies(limits)]
+        self.copies = [_SandboxOnCopy(backend) for _ in list_copies(limits)]
         self.backend = backend
         self.pool = pool
         self.start_preview = start_preview
@@ -127,7 +127,7 @@ def _encode(message: Value) -> bytes:
     return json.dumps(message.model_dump()).encode() + b"\n"
 
 
-class _CopyUser:
+class _SandboxOnCopy:
     """Remembers which leased sandbox may still be alive on one working copy.
 
     A copy serves one project after another, so that sandbox must die before the next is leased.

@@ -121,13 +121,16 @@ class Rules:
             rules = replace(rules, narrowings=(*rules.narrowings, (prefix, patterns)))
         return rules
 
-    @property
-    def denials(self) -> tuple[str, ...]:
-        """Returns values that are equal only for rules that deny the same, across restarts."""
+    def list_denials(self, project: str) -> tuple[str, ...]:
+        """Returns values that are equal only for rules that deny the same, across restarts.
+
+        A file that is allowed outside the prefix `project` makes no difference.
+        """
+        committed = (path for path in self.committed if path.startswith(fold(project)))
         own = (prefix + patterns.digest for prefix, patterns in self.narrowings)
         team = (patterns.digest for patterns in self.team_deny)
         lists = (self.private, self.deny, self.deny_if_ignored, self.allow)
-        return (*(each.digest for each in lists), *team, *own, *self.committed)
+        return (*(each.digest for each in lists), *team, *own, *committed)
 
     def denies(self, path: str, is_dir: bool) -> bool:
         """Judges one entry of this folder by its name. A backup is denied if its original is.

@@ -51,16 +51,16 @@ _ANSWER: TypeAdapter[Lease | LaunchDenial] = TypeAdapter(Lease | LaunchDenial)
 class LeasedSandbox:
     """A waiting container. The launcher removes it when this is closed, or if the bridge dies."""
 
-    def __init__(self, slot: Slot, connection: socket.socket, request: int) -> None:
+    def __init__(self, slot: Slot, connection: socket.socket, script_file: int) -> None:
         self.slot = slot
         self._connection = connection
-        self._request = open(request, "wb")  # noqa: SIM115
+        self._script_file = open(script_file, "wb")  # noqa: SIM115
         self._kill_lock = threading.Lock()
         self._is_dead = False
 
     def write_request(self, script: bytes) -> None:
-        with self._request:
-            self._request.write(script)
+        with self._script_file:
+            self._script_file.write(script)
 
     def kill(self) -> None:
         """Returns once the container is dead. Raises OSError if the launcher cannot confirm it."""
@@ -91,7 +91,7 @@ class LeasedSandbox:
 
     def close(self) -> None:
         """Ends the lease, without waiting for the container's removal."""
-        self._request.close()
+        self._script_file.close()
         self._connection.close()
 
 

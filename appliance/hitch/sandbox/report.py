@@ -129,7 +129,7 @@ def _fit_list(items: list[_Listed]) -> list[_Listed]:
 def _list_hints(
     request: CommandRequest, outcome: CommandOutcome, untrusted_output: str
 ) -> Iterator[str]:
-    if outcome.held_hidden_file:
+    if outcome.had_hidden_file:
         yield (
             "It was stopped because policy now hides a file that it had. Its output and its "
             "changes are withheld. Run it again."

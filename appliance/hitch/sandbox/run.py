@@ -40,7 +40,7 @@ class CommandOutcome:
     # The project's build output outgrew its limit, or the disk, and was dropped.
     is_output_lost: bool = False
     # It was stopped because policy had started to hide one of its files.
-    held_hidden_file: bool = False
+    had_hidden_file: bool = False
     # What a command that ran git should know about its repository.
     repository_note: str | None = None
 
@@ -129,7 +129,7 @@ def _stop_for_hidden_file(
         ending = process.kill(None)
     finally:
         process.output.discard()
-    return CommandOutcome(ending, duration_ms, sandbox.scan, held_hidden_file=True)
+    return CommandOutcome(ending, duration_ms, sandbox.scan, had_hidden_file=True)
 
 
 def _elapsed_ms(started: float) -> int:

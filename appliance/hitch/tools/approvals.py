@@ -104,6 +104,7 @@ def request_build(call: Call, arguments: BuildArguments) -> ApprovalReply:
         *(f"Let the model see the hidden files that git tracks at: {path}" for path in fixtures),
     ]
     summary = f"Install the dependencies of {project.name or call.workspace.name}"
+    summary += f", with {', '.join(proposed)}" if proposed else ""
     proposal = Proposal(
         HeldBuild(project=str(project), proposed=proposed or None), summary, show_in_full(lines)
     )

@@ -245,7 +245,9 @@ class Scanner:
         notable = self._notable.values()
         denied = frozenset(path for each in notable for path in each.denied)
         with_rules = (self._listings[""], *(each for each in notable if each.has_rule_file))
-        denials = frozenset(denial for each in with_rules for denial in each.rules.denials)
+        denials = frozenset(
+            denial for each in with_rules for denial in each.rules.list_denials(project.prefix)
+        )
         return Scan(
             project,
             self._visible.copy(),

@@ -103,9 +103,9 @@ def _approve_build(stack: Stack, approval: ApprovalJson, may_ask: bool) -> Any:
             except BaseException as error:
                 _report_failure(stack, approval, error, plan.log)
                 raise
-    plan.log.say(*(format_built(built) if built else ["No manifest asks for anything."]))
-    change_id = built.change_id if built else None
-    return _find_request(stack, approval).finish(None, plan.log.tail(), change_id)
+        plan.log.say(*(format_built(built) if built else ["No manifest asks for anything."]))
+        change_id = built.change_id if built else None
+        return _find_request(stack, approval).finish(None, plan.log.tail(), change_id)
 
 
 def _show_and_approve(stack: Stack, approval: ApprovalJson, lines: list[str], may_ask: bool) -> Any:

@@ -35,7 +35,7 @@ _MMDEBSTRAP = ("mmdebstrap", "--variant=minbase", "--include=ca-certificates", "
 
 # The lines of a build's output that are shown as progress.
 _PROGRESS_PREFIXES = ("Step ", "Fetched ", "Successfully installed")
-_UNKNOWN_PACKAGE = re.compile(r"E: (Unable to locate package \S+|Package \S+ has no .*)")
+_UNKNOWN_PACKAGE = re.compile(r"(?:Unable to locate package |: Package '(?=\S+ has no))([\w+.-]+)")
 _HELD_CREDENTIALS = "dev.hitch.credentials=yes"
 
 
@@ -230,13 +230,14 @@ def _follow_build(name: str, events: Iterable[dict[str, Any]]) -> None:
     for event in events:
         if "error" in event:
             note(*recent)
-            # These lines of apt's name only the package.
-            unknown = [line for line in recent if _UNKNOWN_PACKAGE.fullmatch(line)]
+            if unknown := sorted(set(_UNKNOWN_PACKAGE.findall("\n".join(recent)))):
+                message = (
+                    f"Debian has no package {', '.join(unknown)}, or its list was not fetched."
+                )
+                raise HitchError(Code.BUILD_FAILED, message, "Check the name, and the log above.")
             raise HitchError(
                 Code.BUILD_FAILED,
-                " ".join(
-                    [f"The {name} image could not be built; the end of its log is above.", *unknown]
-                ),
+                f"The {name} image could not be built; the end of its log is above.",
                 "A build needs Debian's archive and a Python index. Behind a proxy, set "
                 "HTTP_PROXY, HTTPS_PROXY, PIP_INDEX_URL or SSL_CERT_FILE as for pip.",
             )

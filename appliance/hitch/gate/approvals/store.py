@@ -88,7 +88,9 @@ class ApprovalStore:
                 *(requester.tool, requester.workspace_id, proposal.digest, self._now_ms()),
             )
             for each in same:
-                if each.is_from(requester.identity):
+                # The command that carries out a build may have been killed.
+                is_building = (each.kind, each.status) == ("build", ApprovalStatus.RUNNING)
+                if each.is_from(requester.identity) and not is_building:
                     return each
             approval = self._add(requester, proposal)
         log.warning(

@@ -8,6 +8,7 @@ No container has both the project's source and a network, and only the proxy has
 | Loopback | Nothing | A loopback, on which the proxy listens |
 | Toolchain installer | The toolchains | That loopback |
 | Fetcher | Stubs of the manifests | That loopback |
+| Inspector | The source, and build back ends, which say what it needs | None |
 | Builder | The source, and what was fetched | None |
 """
 
@@ -78,7 +79,7 @@ def fetcher_spec(settings: Settings, user: str, loopback: str) -> ContainerSpec:
 
 
 def builder_spec(settings: Settings, user: str, is_fetch_over: bool) -> ContainerSpec:
-    """While the fetcher lives, the builder can write nothing that the fetcher reads."""
+    """During the fetch it is the inspector, which can write nothing that the fetcher reads."""
     source = copy_mount(settings.instance, BUILD_COPY.name, WORK_DIR)
     mounts = [source, _mount(settings, "fetched", FETCHED, read_only=True)]
     if is_fetch_over:

@@ -5,10 +5,12 @@ the result in place.
 """
 
 import os
+import signal
 from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from signal import SIGHUP, SIGTERM
 
 from typer import Abort, confirm
 
@@ -20,6 +22,8 @@ from hitch.environments.installed import BuildRecord
 from hitch.environments.manifests import decode_manifest
 from hitch.environments.parts import Language
 from hitch.environments.status import DependencyState, EnvironmentReport, EnvironmentTarget
+from hitch.gate.approvals.proposals import ApprovalStatus
+from hitch_cli.admin.approvals import ApprovalClient
 from hitch_cli.admin.environments import display, project_image
 from hitch_cli.admin.environments.approved import (
     ApprovedEnvironment,
@@ -180,8 +184,23 @@ def build_lock(stack: Stack) -> Iterator[None]:
     file = stack.instance.folder / "build-lock"
     if locks.is_held(file):
         note("Waiting for another build of dependencies to finish.")
-    with locks.hold(file):
+    # A build that is told to end, or loses its terminal, cleans up as after Ctrl+C.
+    ending = [n for n in (SIGTERM, SIGHUP) if signal.getsignal(n) is signal.SIG_DFL]
+    with locks.hold(file), ExitStack() as restore:
+        for number in ending:
+            restore.callback(
+                signal.signal, number, signal.signal(number, signal.default_int_handler)
+            )
+        _close_abandoned_requests(stack)
         yield
+
+
+def _close_abandoned_requests(stack: Stack) -> None:
+    """With the build lock held, a request that is still running has lost its `hitch approve`."""
+    admin = stack.admin_client()
+    for each in admin.get("approvals", closed=True)["approvals"]:
+        if (each["kind"], each["status"]) == ("build", ApprovalStatus.RUNNING):
+            ApprovalClient(admin, each["approvalId"]).finish("The owner's command was killed.")
 
 
 def build_interactively(
@@ -277,7 +296,7 @@ def offer_builds(stack: Stack, report: Mapping[str, EnvironmentReport]) -> None:
     """Offers to build each project whose dependencies are missing or stale."""
     for workspace, each in report.items():
         needs_build = each.dependencies.state in (DependencyState.MISSING, DependencyState.STALE)
-        if needs_build and confirm(f"Install those of {one_line(each.project)} now?", err=True):
+        if needs_build and confirm(f"Plan a build for {one_line(each.project)} now?", err=True):
             target = EnvironmentTarget(workspace=workspace)
             try:
                 with build_lock(stack):

@@ -81,7 +81,7 @@ def format_built(record: BuildRecord) -> Iterator[str]:
     yield from format_choices(record.choices)
     yield from (row("Skipped", folder) for folder in record.choices.skip)
     if record.change_id:
-        yield row("Lock files", f"updated; `hitch undo {record.change_id}` takes that back")
+        yield row("Lock files", f"written as the change {record.change_id}")
     yield from (row("Note", text) for text in record.notes)
 
 

@@ -54,8 +54,10 @@ def open_network(stack: Stack, access: IndexAccess, log: BuildLog) -> Iterator[F
     trusted = access.ca_bundle or server.read(_IMAGE_CA_BUNDLE) or b""
     server.write(_CA_FOLDER, {_CA_NAME: trusted})
     routes = access.proxy.routes
-    hosts = sorted({each.host for each in routes if each.login and each.scheme == "https"})
-    authority, identity = make_certificates(hosts) if hosts else (b"", b"")
+    hosts = sorted(
+        {each.host for each in routes if each.is_read_by_proxy and each.scheme == "https"}
+    )
+    authority, identity = make_certificates([*hosts, "localhost"]) if hosts else (b"", b"")
     config = access.proxy.model_copy(update={"identity": identity.decode()})
     variables = {proxy.CONFIG_VARIABLE: config.model_dump_json(), **CA_VARIABLES}
     serving = server.create_process(BuildStep((*_PROGRAM, "serve"), variables))

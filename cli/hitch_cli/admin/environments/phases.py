@@ -128,7 +128,9 @@ class BuildRun:
                 fetcher.run(self._part_step(part, "fetch"))
         locks = {p: fetcher.read(f"{WORK_DIR}/{p}") for p in self.manifests.named(*LOCK_FILES)}
         fetcher.remove()
-        return {path: new for path, new in locks.items() if new and self._lands(path, new)}
+        return {
+            path: new for path, new in locks.items() if new and self._should_update_lock(path, new)
+        }
 
     def _install_toolchains(self, network: FetchNetwork, fetcher: BuildContainer) -> None:
         settings, user = self.stack.running_settings()
@@ -244,7 +246,7 @@ class BuildRun:
             if package.metadata or not more:
                 return
 
-    def _lands(self, path: str, new: bytes) -> bool:
+    def _should_update_lock(self, path: str, new: bytes) -> bool:
         """Returns whether an installer's change to a lock file belongs in the project."""
         if new == (old := self.manifests.files[path]):
             return False

@@ -8,9 +8,10 @@ export npm_config_cache=/tmp/npm npm_config_fetch_retries=1
 PNPM='--store-dir /tmp/pnpm --config.cache-dir=/tmp/cache/pnpm --config.confirm-modules-purge=false'
 PNPM="$PNPM --config.manage-package-manager-versions=false"
 
-HAS_SCRIPT=':attr(scripts,[preinstall]),:attr(scripts,[install]),:attr(scripts,[postinstall])'
-HAS_SCRIPT=":is($HAS_SCRIPT,[gypfile]):not(:root)"
-NAMES='[...new Set(JSON.parse(fs.readFileSync(0)).map(each => each.name))].join(" ")'
+# The installed packages that have an install script, and the local ones.
+LIST_SCRIPTED='Object.entries(require("./node_modules/.package-lock.json").packages)
+    .filter(([path, each]) => path.includes("node_modules/") && (each.hasInstallScript || each.link))
+    .map(([path, each]) => each.name || path.split("node_modules/").pop()).join("\n")'
 
 if [ "$PHASE" = engines ]; then
     result "$(npm view "$1@$RELEASE" engines.node 2>/dev/null | tail -n 1)"
@@ -63,11 +64,9 @@ install_offline() {
 # A dependency's script may only be trying to download something. The project's own must succeed.
 run_scripts() {
     [ "$(npm config get ignore-scripts --workspaces=false)" != true ] || return 0
-    if ! npm rebuild; then
-        note "An install script of a dependency failed."
-        # The first failure has stopped the others.
-        for name in $(npm query "$HAS_SCRIPT" | node -p "$NAMES"); do
-            npm rebuild "$name" >/dev/null 2>&1 ||
+    if [ -f node_modules/.package-lock.json ]; then
+        for name in $(node -p "$LIST_SCRIPTED" | sort -u); do
+            npm rebuild -- "$name" ||
                 note "The install script of $name failed. It may need a Debian package, or a network."
         done
     fi
@@ -90,6 +89,7 @@ build() {
         run_scripts
     elif ! install_offline; then
         install_offline --ignore-scripts
+        note "An install script failed, so its dependencies were installed without theirs."
         run_scripts
     fi
 }
