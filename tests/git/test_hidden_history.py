@@ -81,6 +81,15 @@ def test_making_a_removed_folder_again_reveals_nothing(tools, root, is_removal_c
     assert tools("read_file", path="sub/notes", ref="old")["content"] == CONTENT
 
 
+def test_a_c2cignore_counts_once_only_the_branch_has_moved_to_it(tools, root):
+    repository(root, {"sub/notes": CONTENT, "sub/.c2cignore": "notes\n", "sub/a": ""})
+    commit_files(root, "Remove", {"sub/notes": None, "sub/.c2cignore": None})
+    write(root, {"sub/a": "edited"})
+    tools("git_diff")
+    git(root, "update-ref", "refs/heads/main", "HEAD~1")
+    assert SECRET not in tools("git_diff", mode="staged")["diff"]
+
+
 def test_a_c2cignore_that_is_staged_after_the_first_look_counts(tools, root):
     write(repository(root, {"sub/notes": CONTENT, "sub/a": ""}), {"sub/a": "edited"})
     tools("git_diff")

@@ -19,6 +19,7 @@ MAX_COMMITS = 100_000
 
 _OPTIONS = ("--raw", "-z", "--no-abbrev", "--no-renames", "--relative")
 _PATHSPEC = f":(glob)*/**/{DENY_FILE}"
+_REF_TABLES = "reftable/tables.list"
 _RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
 
 # Each version's content, by its folder's prefix from the project.
@@ -27,14 +28,18 @@ DenyFiles = Mapping[str, frozenset[bytes]]
 
 def read_deny_files_in_head(git: PrivateGit) -> DenyFiles:
     """Returns the versions in HEAD and in the index. It looks again only if either has changed."""
-    cache, head = _get_cache(git), git.commit_id("HEAD")
-    index = git.real_index or git.folder / "index"
-    state, (known_state, files) = (head, _read_stamp(index)), cache.in_head
+    cache, index = _get_cache(git), git.real_index or git.folder / "index"
+    # Asking git for HEAD would add a tenth to the time of a diff.
+    named = read_git_file(git.folder / "HEAD")
+    branch = os.fsdecode(named).removeprefix("ref: ").strip().replace("\0", "")
+    refs = [git.folder / name for name in (branch, "packed-refs", _REF_TABLES)]
+    state = named, *map(_read_stamp, (index, index.parent / _REF_TABLES, *refs))
+    known_state, files = cache.in_head
     if state != known_state:
         empty = git.empty_id("tree")
         real = git.with_env(GIT_INDEX_FILE=index)
         listed = real("diff-index", "--cached", *_OPTIONS, empty, "--", _PATHSPEC)
-        if head:
+        if head := git.commit_id("HEAD"):
             listed += git("diff-tree", "-r", *_OPTIONS, empty, head, "--", _PATHSPEC)
         files = _read_versions(git, listed, {})
         cache.in_head = state, files
@@ -87,7 +92,7 @@ def _make_cache(project: Path, shallow: bytes) -> _DenyFileCache:
 def _read_stamp(file: Path) -> tuple[int, int, int] | None:
     try:
         status = file.stat()
-    except FileNotFoundError:
+    except OSError:
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
 
