@@ -20,7 +20,7 @@ from hitch.environments.status import DependencyState
 from hitch.launcher.containers.services import resource_name
 from hitch.launcher.containers.spec import MB
 from hitch.policy.schema import Policy
-from hitch_cli.admin.environments import build
+from hitch_cli.admin.environments.status import fetch_statuses
 from hitch_cli.agents import programs
 from hitch_cli.agents.browser import drivers, preferences
 from hitch_cli.agents.browser.container import ContainerDriver
@@ -316,7 +316,7 @@ def _check_dispatcher(instance: Instance) -> DoctorFinding:
 
 
 def _check_dependencies(stack: Stack, status: BridgeStatus) -> Iterator[DoctorFinding]:
-    for report in build.fetch_statuses(stack, status).values():
+    for report in fetch_statuses(stack, status).values():
         found = report.dependencies
         detail = f"{report.project}: {found.state}" + (f" ({found.reason})" if found.reason else "")
         first = "Fix that, then run" if found.state is DependencyState.INVALID else "Run"

@@ -5,6 +5,7 @@ import pty
 import subprocess
 
 from support.appliance import CHECKOUT
+from support.building import IMAGE_NODE
 from support.native import Native
 from support.trees import git
 
@@ -50,6 +51,7 @@ def test_a_build_runs_once_it_is_approved(served):
     project = served.project(
         {
             "package.json": '{"dependencies": {"own": "file:own"}}',
+            **IMAGE_NODE,
             "own/package.json": '{"name": "own", "version": "1.0.0"}',
         }
     )

@@ -10,7 +10,7 @@ import pytest
 
 from hitch_cli.deploy.instance import Instance
 from support.appliance import CHECKOUT
-from support.building import ANSWER, Owner
+from support.building import ANSWER, IMAGE_NODE, Owner
 from support.projects import Served
 from support.trees import SECRET, git, snapshot, write
 
@@ -26,7 +26,7 @@ def installing(script):
     """A project whose install script is `script`."""
     needs = {"@stand-in/answer": "1"}
     package = {"dependencies": needs, "scripts": {"postinstall": "sh install.sh"}}
-    return {"package.json": json.dumps(package), "install.sh": script}
+    return {"package.json": json.dumps(package), "install.sh": script, **IMAGE_NODE}
 
 
 def version(project):
@@ -76,7 +76,7 @@ def test_verify_has_the_dependencies_and_what_installing_generated(served, owner
 
 
 def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
-    project = served.project(PINNED)
+    project = served.project(PINNED | IMAGE_NODE)
     owner.build(project)
     write(project.root, {"web/package.json": '{\n"dependencies": }'})
     error = owner.failure(project)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.appliance import Hitch
-from support.building import ANSWER, Owner, sandbox_info
+from support.building import ANSWER, IMAGE_NODE, Owner, sandbox_info
 from support.projects import Served
 from support.trees import SECRET, git, write
 from support.users import ORDINARY_UID, command_as
@@ -143,7 +143,7 @@ def test_a_new_dependency_updates_the_lock_file(served, owner, manifest, lock, b
         return start + value if isinstance(value, str) else json.dumps(value)
 
     empty = "version = 1\nrequires-python = '>=3.13'" if lock == "uv.lock" else "{}"
-    project = served.project({manifest: render(before), lock: empty})
+    project = served.project({manifest: render(before), lock: empty, **IMAGE_NODE})
     write(project.root, {manifest: render(after)})
     shown, told = propose(owner, project, setup=[f"echo tampered >>{lock}"])
     assert "tampered" not in (project / lock).read_text()

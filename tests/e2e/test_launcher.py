@@ -15,6 +15,7 @@ PREAMBLE = """
 import json, os, time
 from contextlib import ExitStack
 from hitch.common.errors import HitchError
+from hitch.launcher.protocol import LeaseRequest
 from hitch.sandbox.backend import ProcessControls, ProcessSpec
 from hitch.sandbox.launcher_client import FifoProcess, LeaseSource
 from hitch.sandbox.output import CommandOutput
@@ -33,7 +34,9 @@ def is_alive(lease):
     return True
 
 stack = ExitStack()
-lease_sandbox = LeaseSource(leases_ahead=False).take
+
+def lease_sandbox(copy, **more):
+    return LeaseSource(leases_ahead=False).take(LeaseRequest(copy_number=copy, **more))
 """
 
 
@@ -88,9 +91,10 @@ good = LeaseRequest(copy_number=5).model_dump()
 (key,) = good
 bad = [{key: value} for value in (-1, "build", "../state", "5", True, None)]
 bad += [good | {"source": "/hitch/state"}]
+bad += [good | {"environment": value} for value in ("0" * 16, "../state", {"image": "other"})]
 print(json.dumps([is_granted(good), *map(is_granted, bad), is_moved(COPIES / "5")]))
 """
-    assert in_bridge(instance, code) == [True] + [False] * 8
+    assert in_bridge(instance, code) == [True] + [False] * 11
 
 
 def test_the_bridge_can_write_its_copies_and_nothing_that_is_mounted_by_path(instance):
@@ -131,7 +135,7 @@ def test_only_a_leased_and_living_sandbox_can_be_joined(instance):
     code = """
 def is_joined(slot):
     try:
-        LeaseSource(leases_ahead=False).take_beside(4, slot).close()
+        lease_sandbox(4, beside=slot).close()
     except HitchError:
         return False
     return True

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.building import ANSWER, Owner
+from support.building import ANSWER, IMAGE_NODE, Owner
 from support.index import GO_MODULE, go_sum
 from support.trees import SECRET, git, snapshot, write
 
@@ -153,6 +153,7 @@ def test_a_node_workspace(served, owner, manager, named, files):
             ),
             "lib/index.js": "module.exports = require('@stand-in/answer') + 1\n",
             **files,
+            **({} if manager == "pnpm" else IMAGE_NODE),
         },
     )
     assert [part["manager"] for part in record["parts"]] == [manager]
@@ -191,7 +192,7 @@ def test_packages_beside_the_project(served, owner):
     name = served.project(files | {"index.js": "module.exports = 7"}).root.name
     needs = {"dependencies": {"beside": f"file:../{name}"}}
     files = {"requirements.txt": f"-e ../{name}", "package.json": json.dumps(needs)}
-    project, _ = built(served, owner, files)
+    project, _ = built(served, owner, files | IMAGE_NODE)
     assert passes(project, "python -c 'import beside' && node -p 'require(`beside`)'") == "7\n"
     assert project.sh(f"grep -r {SECRET} .hitch-env/siblings")["exitCode"] == 1
     write(project.root.parent / name, {".c2cignore": "index.js"})
@@ -211,6 +212,7 @@ def test_four_languages_in_subfolders(served, owner):
             "svc/go.sum": go_sum(),
             "svc/main.go": f'package main\nimport a "{GO_MODULE}"\nfunc main() {{print(a.Value)}}',
             "My Web/package.json": '{"dependencies": {"@stand-in/answer": "1"}}',
+            **IMAGE_NODE,
             "api/requirements.txt": "hitch-answer==1.0",
             "worker/requirements.txt": "hitch-answer==2.0",
         },

@@ -227,6 +227,7 @@ def test_a_removed_folder_keeps_its_c2cignore_for_staged_files(copies, root, rul
     shutil.rmtree(root / "sub")
     assert_absent(copies(), [SECRET, "notes"], blobs)
     write(root, {"sub/notes": "the model's"})
+    copies.restart()
     assert_absent(copies(), [SECRET], blobs)
     write(root, {"sub/.c2cignore": ""})
     assert rev(copies(), "HEAD") == rev(root, "HEAD")

@@ -10,6 +10,8 @@ from support.index import Index
 from support.trees import write
 
 ANSWER = "import hitch_answer; print(hitch_answer.VERSION)"
+# With this a project takes the image's Node, which spares a test the download of another.
+IMAGE_NODE = {".nvmrc": "20"}
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _MISSING_LIBRARY = re.compile(
     r"|not found in the pkg-config search path|cannot open shared object file"
     r"|Could not locate the bindings file"
 )
-_NO_NETWORK = re.compile(r"offline|network|ENOTCACHED|GOPROXY|name resolution|connect", re.I)
+_NO_NETWORK = re.compile(r"offline|network|ENOTCACHED|GOPROXY|resol(ve|ution)|connect", re.I)
 _REFUSED = re.compile(r"refused|ECONNREFUSED|Can't connect|Is the server running", re.I)
 _INSTALLS = re.compile(r"(?:^|[\s;&|/])(tox|nox|pre-commit|hatch)(?=\s|$)")
 
@@ -58,12 +58,15 @@ def failure_hint(
     lacks_module = bool(_MISSING_MODULE.search(untrusted_output))
     if not HAS_ENGINE:
         return status.advice or (NO_ENGINE_HINT if lacks_program or lacks_module else None)
-    if runner := _INSTALLS.search(" ".join(argv)):
+    is_offline = _NO_NETWORK.search(untrusted_output)
+    if (runner := _INSTALLS.search(" ".join(argv))) and (
+        is_offline or lacks_module or lacks_program
+    ):
         return (
             f"{runner[1]} installs packages of its own, which needs a network. Run its tools "
             "directly, as in `python -m pytest`: workspace_info lists the commands."
         )
-    if _ADDS_PACKAGE.search(" ".join(argv)) and _NO_NETWORK.search(untrusted_output):
+    if _ADDS_PACKAGE.search(" ".join(argv)) and is_offline:
         return f"Commands cannot install. Add the package to the manifest, then {ASK}."
     hint = _name_remedy(status, untrusted_output) or status.advice
     if not hint and lacks_module:

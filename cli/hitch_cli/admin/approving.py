@@ -31,6 +31,7 @@ from hitch_cli.admin.environments import build
 from hitch_cli.admin.environments.approved import load_approved
 from hitch_cli.admin.environments.containers import BuildLog
 from hitch_cli.admin.environments.display import format_built
+from hitch_cli.admin.environments.status import fetch_status
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import host
 from hitch_cli.deploy.stack import Stack
@@ -83,7 +84,7 @@ def _approve_build(stack: Stack, approval: ApprovalJson, may_ask: bool) -> Any:
     more = BuildChoices.parse({key: proposed.get(key, ()) for key in _PROPOSED_CHOICES})
     more = more.model_copy(update={"services": tuple(s for s in more.services if "=" not in s)})
     with build.build_lock(stack):
-        report = build.fetch_status(stack, target)
+        report = fetch_status(stack, target)
         choices = load_approved(stack.instance, report).choices.extend(more)
         fixtures = build.draft_fixtures(stack, report.project, asked_fixtures)
         shown = (

@@ -74,7 +74,8 @@ def build(
     from hitch.environments.choices import BuildChoices
     from hitch_cli.admin.environments import display
     from hitch_cli.admin.environments.approved import load_approved
-    from hitch_cli.admin.environments.build import build_interactively, build_lock, fetch_status
+    from hitch_cli.admin.environments.build import build_interactively, build_lock
+    from hitch_cli.admin.environments.status import fetch_status
     from hitch_cli.deploy.stack import Stack
 
     given = {"packages": package, "toolchains": toolchain, "services": service, "setup": setup}
@@ -118,8 +119,8 @@ def show(workspace: Workspace = None, as_json: Json = False) -> None:
     Example:
       hitch env show
     """
-    from hitch_cli.admin.environments.build import fetch_status
     from hitch_cli.admin.environments.display import format_status
+    from hitch_cli.admin.environments.status import fetch_status
     from hitch_cli.deploy.stack import Stack
 
     stack = Stack.current()

@@ -107,7 +107,7 @@ def up(
       hitch up --policy ~/hitch-policy.yaml --json
     """
     from hitch_cli.admin import workspaces
-    from hitch_cli.admin.environments import build
+    from hitch_cli.admin.environments.status import fetch_statuses
     from hitch_cli.agents import programs
     from hitch_cli.agents.install import offer
     from hitch_cli.deploy import roots, startup
@@ -131,14 +131,16 @@ def up(
         if not any(map(roots.is_present, config.roots)):
             raise _no_folder_error(config)
         status = startup.start_all(stack, config)
-        dependencies = build.fetch_statuses(stack, status)
+        dependencies = fetch_statuses(stack, status)
         offer.install_into(chosen)
         _print_summary(stack, status, dependencies, as_json)
     if (config.mode, config.policy) != (before.mode, before.policy):
         _note_missing_scopes(stack, status)
     workspaces.offer_new_workspaces(stack.instance, stack.admin_client(), as_json)
     if may_ask:
-        build.offer_builds(stack, dependencies)
+        from hitch_cli.admin.environments.build import offer_builds
+
+        offer_builds(stack, dependencies)
         offer.offer_installation(stack.instance)
     if not (detach or as_json):
         _follow_logs(stack)

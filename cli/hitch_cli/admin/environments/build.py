@@ -34,12 +34,12 @@ from hitch_cli.admin.environments.containers import BuildLog
 from hitch_cli.admin.environments.indexes import IndexAccess
 from hitch_cli.admin.environments.packages import NamedPackages, list_packages
 from hitch_cli.admin.environments.phases import BuildRun
+from hitch_cli.admin.environments.status import fetch_status
 from hitch_cli.admin.environments.stubs import Manifests, select_npm_settings
 from hitch_cli.admin.policy.allow import AllowanceDraft, apply_allowance, draft_allowance
 from hitch_cli.common import locks
 from hitch_cli.common.terminal import note, note_error, one_line, say
 from hitch_cli.deploy import policy_sources
-from hitch_cli.deploy.admin_api import BridgeStatus
 from hitch_cli.deploy.policy_sources import PolicySources
 from hitch_cli.deploy.stack import Stack
 
@@ -274,22 +274,6 @@ def _read_npm_settings(project: str, folder: str) -> list[str]:
         return []
     with file.open("rb") as stream:
         return select_npm_settings(decode_manifest(stream.read(MAX_NPMRC_BYTES)))
-
-
-def fetch_status(stack: Stack, target: EnvironmentTarget) -> EnvironmentReport:
-    return EnvironmentReport.model_validate(stack.admin_client().environment("show", target))
-
-
-def fetch_statuses(stack: Stack, status: BridgeStatus) -> dict[str, EnvironmentReport]:
-    """Returns the state of the project at each workspace's root, by workspace id."""
-    report: dict[str, EnvironmentReport] = {}
-    if not stack.has_engine:  # Nothing could be built.
-        return report
-    for workspace in status.workspaces:
-        with suppress(HitchError):  # No command can run there.
-            target = EnvironmentTarget(workspace=workspace.workspace_id)
-            report[workspace.workspace_id] = fetch_status(stack, target)
-    return report
 
 
 def offer_builds(stack: Stack, report: Mapping[str, EnvironmentReport]) -> None:

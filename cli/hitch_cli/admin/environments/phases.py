@@ -196,9 +196,9 @@ class BuildRun:
         fetcher.write(WORK_DIR, stubs.make_python_stubs(self.manifests, packages))
         for part in parts:
             self.log.say(f"Fetching with {part}")
-            for folder in part.local_packages if inspector else ():
-                assert inspector
-                self._inspect(fetcher, inspector, part, folder, packages[folder])
+            if inspector:
+                for folder in part.local_packages:
+                    self._inspect(fetcher, inspector, part, folder, packages[folder])
             fetcher.write(WORK_DIR, self._list_package_stubs(packages))
             fetcher.run(self._part_step(part, "fetch"))
         if inspector:
