@@ -10,7 +10,7 @@ from typing import Any
 
 from hitch.environments import local_paths
 from hitch.environments.choices import BuildChoices
-from hitch.environments.manifests import ManifestFolder, table
+from hitch.environments.manifests import ManifestFolder
 from hitch.environments.parts import PackageManager, ProjectPart, Toolchain
 from hitch.environments.python import (
     PYTHON_LOCKS,
@@ -19,6 +19,7 @@ from hitch.environments.python import (
     read_python,
 )
 from hitch.environments.versions import find_preferred_version
+from hitch.reading.source_folder import table
 
 _CARGO_LOCKS = ("Cargo.lock",)
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from hitch.environments.manifests import ManifestFolder, table
+from hitch.environments.manifests import ManifestFolder
+from hitch.reading.source_folder import table
 from hitch.workspace.root import FileKind
 
 MAX_PATTERNS = 200

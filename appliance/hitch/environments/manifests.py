@@ -168,13 +168,6 @@ class ManifestFolder:
         return parsed
 
 
-def table(value: Any, *keys: str) -> dict[str, Any]:
-    """Returns a nested table, or an empty one. The package manager reports a wrong shape."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
 def decode_manifest(data: bytes) -> str:
     encoding = encoding_of(data)
     stream = io.BytesIO(data.removeprefix(encoding.bom))

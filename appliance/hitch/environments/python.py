@@ -7,9 +7,10 @@ from typing import Any
 
 from hitch.environments import local_paths
 from hitch.environments.choices import BuildChoices
-from hitch.environments.manifests import ManifestFolder, table
+from hitch.environments.manifests import ManifestFolder
 from hitch.environments.parts import NAME, REQUIREMENT, PackageManager, ProjectPart, Toolchain
 from hitch.environments.versions import find_preferred_version
+from hitch.reading.source_folder import table
 
 PYTHON_LOCKS = ("uv.lock", "poetry.lock")
 

@@ -15,9 +15,10 @@ import json5
 from hitch.common.errors import HitchError
 from hitch.common.values import Omissible, Value
 from hitch.environments.choices import MAX_PACKAGES, BuildChoices, by_name
-from hitch.environments.manifests import ManifestFolder, ManifestReader, table
+from hitch.environments.manifests import ManifestFolder, ManifestReader
 from hitch.environments.parts import Language, ProjectPart
 from hitch.policy.schema import DEBIAN_PACKAGE, IMAGE_NAME
+from hitch.reading.source_folder import table
 from hitch.workspace.root import FileKind
 from hitch.workspace.scanning import Scan
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from hitch.environments.manifests import ManifestFolder, table
+from hitch.environments.manifests import ManifestFolder
 from hitch.environments.parts import Toolchain
+from hitch.reading.source_folder import table
 
 _OWN_FILES = {
     Toolchain.PYTHON: (".python-version",),

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from hitch.git.private import PrivateGit
-from hitch.git.repository import read_git_file
+from hitch.git.repository import read_git_file, read_stamp
 from hitch.policy.folder_config import DENY_FILE
 
 MAX_COMMITS = 100_000
@@ -33,7 +33,7 @@ def read_deny_files_in_head(git: PrivateGit) -> DenyFiles:
     named = read_git_file(git.folder / "HEAD")
     branch = os.fsdecode(named).removeprefix("ref: ").strip().replace("\0", "")
     refs = [git.folder / name for name in (branch, "packed-refs", _REF_TABLES)]
-    state = named, *map(_read_stamp, (index, index.parent / _REF_TABLES, *refs))
+    state = named, *map(read_stamp, (index, index.parent / _REF_TABLES, *refs))
     known_state, files = cache.in_head
     if state != known_state:
         empty = git.empty_id("tree")
@@ -87,14 +87,6 @@ def _get_cache(git: PrivateGit) -> _DenyFileCache:
 @lru_cache(maxsize=32)
 def _make_cache(project: Path, shallow: bytes) -> _DenyFileCache:
     return _DenyFileCache()
-
-
-def _read_stamp(file: Path) -> tuple[int, int, int] | None:
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _read_versions(git: PrivateGit, listed: bytes, known: DenyFiles) -> DenyFiles:

@@ -207,6 +207,19 @@ def read_git_file(path: Path) -> bytes:
     return data
 
 
+# A file's inode, size and two times. None if it is missing.
+FileStamp = tuple[int, int, int, int] | None
+
+
+def read_stamp(path: str | Path) -> FileStamp:
+    """Returns a value that differs once one of git's files has changed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def _unreadable_error(path: Path, problem: str) -> HitchError:
     message = f"Git's file {path.name} {problem}."
     return HitchError(Code.GIT_FAILED, message, "The owner has to repair that file.")

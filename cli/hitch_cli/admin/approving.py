@@ -90,7 +90,7 @@ def _approve_build(stack: Stack, approval: ApprovalJson, may_ask: bool) -> Any:
         shown = (
             [f"Reveal, as committed: {each.path}" for each in fixtures.allowed] if fixtures else []
         )
-        with build.plan_build(stack, target, choices) as plan:
+        with build.plan_build(stack, target, report, choices) as plan:
             lines = [*approval["lines"], *plan.lines, *map(escape_invisible, shown)]
             lines += ["hitch then restarts, which stops running jobs."] if fixtures else []
             _show_and_approve(stack, approval, lines, may_ask)

@@ -23,7 +23,13 @@ from hitch.git.filtered.objects import ASSUME_UNCHANGED, encode_index
 from hitch.git.filtered.refs import OPERATION_FILES, REF_FOLDERS
 from hitch.git.filtered.settings import files_above
 from hitch.git.filtered.visibility import HidingRules
-from hitch.git.repository import GitRepository, find_repository, read_git_file
+from hitch.git.repository import (
+    FileStamp,
+    GitRepository,
+    find_repository,
+    read_git_file,
+    read_stamp,
+)
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan
 
@@ -34,8 +40,6 @@ WAIT_SECONDS = 2
 MAX_SUBMODULES = 50
 
 _SHARED = ("packed-refs", "reftable/tables.list", "shallow", "info/exclude", "info/attributes")
-
-_FileStamp = tuple[int, int, int, int] | None
 
 log = logging.getLogger("hitch.git")
 
@@ -70,7 +74,7 @@ class _Root:
 
     builder: RepositoryBuilder
     rules: HidingRules | None = None
-    stamps: dict[str, _FileStamp] = field(default_factory=dict)
+    stamps: dict[str, FileStamp] = field(default_factory=dict)
     retry_at: float = math.inf
     # The rest is empty if there is no repository.
     refs: SentRefs | None = None
@@ -86,7 +90,7 @@ class _Root:
     def is_current(self) -> bool:
         if self.builder.has_news() or self.retry_at <= time.monotonic():
             return False
-        return all(_read_stamp(path) == known for path, known in self.stamps.items())
+        return all(read_stamp(path) == known for path, known in self.stamps.items())
 
 
 class RepositoryCache:
@@ -151,14 +155,14 @@ class RepositoryCache:
             return
         new = _Root(old.builder, rules)
         entry = f"{rules.scan.project.location}/{base}.git"
-        new.stamps = {entry: _read_stamp(entry)}
+        new.stamps = {entry: read_stamp(entry)}
         # If this raises, the next update starts afresh.
         self._roots[base] = _Root(old.builder)
         try:
             project = rules.scan.project.descend(base) if base else rules.scan.project
             if repository := find_repository(self._workspace, project):
                 # The stamps precede the reading, so that a change in between is noticed.
-                new.stamps = {path: _read_stamp(path) for path in _list_sources(repository)}
+                new.stamps = {path: read_stamp(path) for path in _list_sources(repository)}
                 self._build_root(base, repository, old, new, deadline)
         except BUILD_ERRORS as error:
             if isinstance(error, HitchError) and error.code is Code.POLICY_INVALID:
@@ -174,7 +178,7 @@ class RepositoryCache:
     ) -> None:
         """Writes the repository at `base` to the layer, and fills in `new`."""
         assert new.rules
-        written_ns = (_read_stamp(str(repository.layout.git_dir / "index")) or (0, 0, 0))[2]
+        written_ns = (read_stamp(str(repository.layout.git_dir / "index")) or (0, 0, 0))[2]
         built = new.builder.build(repository, new.rules, deadline)
         index = list(built.index)
         for place, entry in enumerate(index):
@@ -258,14 +262,6 @@ def _prune(folder: Path, kept: Set[Path], emptied: Set[Path] = frozenset()) -> N
                     pending.append(entry)
                 elif entry not in kept:
                     (shutil.rmtree if entry.is_dir() else os.unlink)(entry)
-
-
-def _read_stamp(path: str) -> _FileStamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _list_sources(repository: GitRepository) -> Iterator[str]:

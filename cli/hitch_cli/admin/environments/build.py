@@ -161,13 +161,12 @@ class BuildPlan:
 
 @contextmanager
 def plan_build(
-    stack: Stack, target: EnvironmentTarget, choices: BuildChoices
+    stack: Stack, target: EnvironmentTarget, report: EnvironmentReport, choices: BuildChoices
 ) -> Iterator[BuildPlan]:
     """Yields the plan. Call it with the build lock held."""
     policy = stack.running_settings()[0].policy
     policy_sources.check_running_policy(PolicySources.of(stack.instance.config()), policy)
     choices.require_permitted(policy.sandbox)
-    report = fetch_status(stack, target)
     # A killed `hitch env build` may have left its containers.
     stack.remove_builder()
     try:
@@ -209,7 +208,7 @@ def build_interactively(
     """Makes its offers, shows the plan, asks, and builds. Call it with the build lock held."""
     report = fetch_status(stack, target.model_copy(update={"choices": choices}))
     choices = _make_offers(stack, report, choices, may_ask)
-    with plan_build(stack, target, choices) as plan:
+    with plan_build(stack, target, report, choices) as plan:
         if not plan.is_empty:
             note(*plan.lines)
         if may_ask and plan.has_news:

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from hitch.common.errors import HitchError
 from hitch.environments.ecosystems import LOCK_FILES
 from hitch.environments.local_paths import NODE_NEEDS
-from hitch.environments.manifests import table
+from hitch.reading.source_folder import table
 from hitch_cli.admin.environments.stubs import (
     Manifests,
     list_gradle_coordinates,

@@ -18,7 +18,6 @@ from hitch.environments.builds import PreparedBuild
 from hitch.environments.choices import BuildChoices
 from hitch.environments.ecosystems import LOCK_FILES
 from hitch.environments.local_paths import NODE_ARCHIVES
-from hitch.environments.manifests import table
 from hitch.environments.parts import (
     CACHES,
     INSTALL_LOCATIONS,
@@ -45,6 +44,7 @@ from hitch.launcher.containers.databases import SERVICE_PROGRAMS
 from hitch.launcher.containers.environment import ProjectEnvironment
 from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.launcher.containers.services import PYTHON
+from hitch.reading.source_folder import table
 from hitch_cli.admin.environments import project_image, stubs
 from hitch_cli.admin.environments.containers import BuildContainer, BuildLog, BuildStep
 from hitch_cli.admin.environments.indexes import PROXY_URL, IndexAccess

@@ -20,9 +20,10 @@ import yaml
 
 from hitch.common.errors import Code, HitchError
 from hitch.environments.local_paths import NODE_ARCHIVES, NODE_NEEDS
-from hitch.environments.manifests import MAX_PARSED_MB, decode_manifest, parse_toml, table
+from hitch.environments.manifests import MAX_PARSED_MB, decode_manifest, parse_toml
 from hitch.environments.parts import SIBLINGS, PackageManager, ProjectPart
 from hitch.launcher.containers.spec import MB
+from hitch.reading.source_folder import table
 from hitch_cli.admin.environments.indexes import parse_npmrc
 
 SCRIPTS = Path(__file__).parent / "scripts"
