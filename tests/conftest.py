@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from testcontainers.core.docker_client import DockerClient
 
 from hitch_cli.deploy import host
+from support import cluster
 from support.appliance import CHROMIUM, Hitch
 from support.local import Tools
 
@@ -23,6 +24,13 @@ MARKERS = {"engine": "engine", "chromium_path": "browser", "end_to_end": "e2e"}
 @pytest.hookimpl(tryfirst=True)
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run the tests marked `extended`.")
+
+
+def pytest_ignore_collect(collection_path):
+    """`scripts/cluster` runs the tests that need its cluster. A pod's port cannot be forwarded."""
+    on_cluster = cluster.VARIABLE in os.environ
+    ignored = "conformance/test_forward.py" if on_cluster else "e2e/kubernetes"
+    return collection_path.match(ignored) or None
 
 
 def pytest_generate_tests(metafunc):

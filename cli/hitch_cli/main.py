@@ -40,7 +40,7 @@ _COMMANDS = {
     "workspace": ["workspace"],
     "tunnel": ["tunnel"],
     "toolsets": ["memory", "machine"],
-    "setup": ["doctor", "images", "compose"],
+    "setup": ["doctor", "images", "kubernetes", "compose"],
     "browser": ["browser", "login", "connector-setup"],
     "agents": ["agents"],
     "consult": ["control-plane", "record", "session"],

@@ -17,12 +17,13 @@ from contextlib import ExitStack
 from hitch.common.errors import HitchError
 from hitch.launcher.protocol import LeaseRequest
 from hitch.sandbox.backend import ProcessControls, ProcessSpec
-from hitch.sandbox.launcher_client import FifoProcess, LeaseSource
+from hitch.sandbox.launcher_client import FifoTransport, LeaseSource
+from hitch.sandbox.shell import ShellProcess
 from hitch.sandbox.output import CommandOutput
 
 def start(lease, script):
     spec = ProcessSpec(["sh", "-c", script], "", 600, CommandOutput(), ProcessControls())
-    process = FifoProcess(lease, spec, "", lambda: False, stack)
+    process = ShellProcess(FifoTransport(lease, lambda: False, stack), spec, "")
     while not spec.output.stdout.size:
         process.advance(0.1)
 

@@ -55,6 +55,8 @@ ORDERED = {
     "skills.folders": (["/srv/a", "/srv/b"], ["/srv/a"]),
 }
 UNORDERED = {"version", "sandbox.runtime", "oauth.metadata_proxy", "oauth.metadata_ca"}
+CLUSTER = ("context", "namespace", "registry", "runtime_class", "node_selector")
+UNORDERED |= {"sandbox.backend", *(f"sandbox.kubernetes.{key}" for key in CLUSTER)}
 
 
 def stating(key, value):
@@ -112,6 +114,18 @@ def test_the_narrower_value_wins_whoever_states_it(machine, key):
         machine.set(team, own + rest)
         sources = PolicySources.of(machine.instance.config())
         assert (sources.policy, [c.key for c in sources.clamps]) == (expected, clamped)
+
+
+def test_a_team_can_require_its_cluster_or_forbid_any(machine):
+    own = "{backend: %s, kubernetes: {namespace: ann, node_selector: {pool: own, zone: a}}}"
+    team = "{backend: kubernetes, kubernetes: {registry: r.example, node_selector: {pool: safe}}}"
+    machine.set(f"sandbox: {team}", f"sandbox: {own % 'local'}")
+    sandbox = machine.policy.sandbox
+    assert (sandbox.backend, sandbox.kubernetes.registry) == ("kubernetes", "r.example")
+    assert sandbox.kubernetes.namespace == "ann"
+    assert sandbox.kubernetes.node_selector == {"pool": "safe", "zone": "a"}
+    machine.set("sandbox: {backend: local}", f"sandbox: {own % 'kubernetes'}")
+    assert machine.policy.sandbox.backend == "local"
 
 
 def test_a_teams_list_of_packages_binds_each_project(machine):

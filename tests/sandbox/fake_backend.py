@@ -21,6 +21,7 @@ from hitch.sandbox.backend import (
     sandbox_unavailable,
 )
 from hitch.sandbox.git_trace import GitUse
+from hitch.sandbox.local import LocalBackend
 from hitch.sandbox.output import StreamName
 from hitch.snapshots.file_changes import FileChange, folders_above
 from hitch.workspace.changeset import FileContent, FolderContent, PathState
@@ -30,7 +31,7 @@ from hitch.workspace.scanning import Scanner
 
 class FakeBackend:
     kind = "container"
-    can_share_loopback = True
+    can_share_loopback = can_forward_ports = True
 
     def __init__(self, folder):
         self.scratch_folder, self.probe_folder = folder / "scratch", folder / "probe"
@@ -41,6 +42,8 @@ class FakeBackend:
 
     def start(self):
         pass
+
+    list_guarantees = LocalBackend.list_guarantees
 
     def inspect(self, slot):
         return None

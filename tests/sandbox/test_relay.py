@@ -23,7 +23,7 @@ class Relayed:
         connect = partial(connect_to_loopback, self.server.getsockname()[1])
         refused = partial(self.refusals.append, True)
         self.near = RelayEnd(near.makefile("rb"), near.sendall, on_refused=refused)
-        self.far = RelayEnd(far.makefile("rb"), far.sendall, connect)
+        self.far = RelayEnd(far.makefile("rb"), far.sendall, lambda _: connect())
         for work in (self.near.receive, self.far.receive, partial(self.near.accept, self.listener)):
             start_thread(work)
 

@@ -20,7 +20,7 @@ from hitch.drafts import store
 from hitch.environments import builds
 from hitch.launcher import protocol
 from hitch.launcher.containers.sandbox import WORK_DIR
-from hitch.sandbox import local
+from hitch.sandbox import local, synced
 from hitch.sandbox.backend import ExitStatus, SandboxLimit
 from hitch.sandbox.git_trace import GitTrace
 from hitch.sandbox.output import StreamName
@@ -44,7 +44,8 @@ def plain_sandbox_tools(folder, *roots, **arguments):
             (folder / name.lower()).mkdir(parents=True, exist_ok=True)
             patch.setattr(module, name, folder / name.lower())
         patch.setattr(local, "LeaseSource", partial(_Leases, folder))
-        patch.setattr(local, "FifoProcess", _ChildProcess)
+        patch.setattr(local, "FifoTransport", lambda *arguments: arguments)
+        patch.setattr(synced, "ShellProcess", _ChildProcess)
         patch.setattr(local, "REPLY_FIRST_SECONDS", 0)
         tools = PlainSandboxTools(folder, *roots, **arguments)
         try:
@@ -143,7 +144,8 @@ class _Lease:
 class _ChildProcess:
     """Its output goes to files, so that it never waits for a reader."""
 
-    def __init__(self, lease, spec, activation, is_disk_exceeded, stack):
+    def __init__(self, transport, spec, activation):
+        lease, is_disk_exceeded, stack = transport
         self.output, self.git_trace = spec.output, GitTrace()
         self._lease, self._controls = lease, spec.controls
         self._is_disk_exceeded = is_disk_exceeded

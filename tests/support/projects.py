@@ -71,6 +71,7 @@ class Served:
         self.hitch = hitch
         self.workspace = workspace
         self.started = hitch.up(workspace, policy=policy)
+        self.kind = self.started["isolation"]["kind"]
         self.client = hitch.connect()
 
     def project(self, files=None):

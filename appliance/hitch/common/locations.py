@@ -15,6 +15,8 @@ LAYERS_VOLUME = Path("/hitch/layers")
 # The launcher's socket, and all that it mounts by path. The bridge has it read-only.
 LAUNCHER_VOLUME = Path("/hitch/launcher")
 PROFILE_VOLUME = Path("/hitch/profile")
+# The way to a cluster, from the owner's state folder. Only the launcher has it, read-only.
+CLUSTER = Path("/hitch/cluster")
 # Read-only mounts go here. At its own path, one could cover the image's files or a part of a
 # workspace.
 READ_ONLY_MOUNTS = Path("/hitch/loans")

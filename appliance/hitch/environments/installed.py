@@ -135,8 +135,12 @@ class InstalledDependencies:
     # What the build added to the source tree, for a sandbox that has no build output to hold it.
     generated: tuple[Layer, ...] = ()
     record: BuildRecord | None = None
-    # The name by which the launcher finds the image, the toolchains and the services.
-    environment: str | None = None
+    build_name: str | None = None
+
+    @property
+    def environment(self) -> str | None:
+        """The name by which the launcher finds the image, the toolchains and the services."""
+        return self.build_name if self.record and self.record.has_environment else None
 
     def require_permitted(self, policy: SandboxPolicy) -> None:
         """Raises if the build has something that policy has ruled out since."""
@@ -156,7 +160,7 @@ def load_installed(store: ProjectStore) -> InstalledDependencies:
     if not (built := current_build(store)):
         return InstalledDependencies()
     record = read_build_record(built)
-    roots, environment = frozenset(record.roots), built.name if record.has_environment else None
+    roots = frozenset(record.roots)
     return InstalledDependencies(
-        (Layer(built.layer, roots),), roots, (Layer(built.generated),), record, environment
+        (Layer(built.layer, roots),), roots, (Layer(built.generated),), record, built.name
     )

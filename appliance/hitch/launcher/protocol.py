@@ -32,6 +32,8 @@ OBSOLETE = tuple(LAYERS / name for name in ("slots", "copies", "work", "launcher
 MAX_MESSAGE_BYTES = 64 * 1024
 # The bridge sends this to end a command, and the launcher sends it back when the container is dead.
 KILL = b"kill\n"
+# A node may have to pull the images first.
+POD_START_SECONDS = 300
 # Why there is no sandbox while the first `hitch up` is still building.
 IMAGE_NOT_BUILT = "its image is not built yet. `hitch up` builds it, in a few minutes"
 
@@ -101,6 +103,35 @@ class SandboxActivity(Value):
     process_count: int
     # The TCP ports that listen on its loopback.
     ports: tuple[int, ...]
+
+
+class PodRequest(Value):
+    """All that the bridge may choose of a pod: never an image, a path or a flag."""
+
+    # The build whose dependencies and environment it gets, if the owner has pushed them.
+    build: HexName | None
+    needs_environment: bool
+    has_services: bool
+
+
+class PodLease(Value):
+    """One pod, until the connection closes. After this line, the connection leads to its agent."""
+
+    slot: HexName
+    # Whether they came from the node's cache of images, and so need not be sent.
+    has_dependencies: bool
+
+
+class KillRequest(Value):
+    """Asks to kill the command of a leased pod. The launcher then closes the connection."""
+
+    kill: HexName
+
+
+class LossRequest(Value):
+    """Asks why the stream of a leased pod has ended. The answer is a `LaunchDenial`."""
+
+    loss_of: HexName
 
 
 class LaunchDenial(Value):

@@ -77,11 +77,7 @@ class Ceiling:
 
     def stated_keys(self) -> Iterator[str]:
         """Yields the dotted name of each key that the file states."""
-        for name, value in self.document.stated.items():
-            if value is not None and isinstance(getattr(self.values, name, None), PolicySection):
-                yield from (f"{name}.{key}" for key in value)
-            else:
-                yield name
+        return _list_keys(self.document.stated, self.values)
 
     def narrow(self, policy: Policy) -> tuple[Policy, list[Clamp]]:
         """Returns the policy within this ceiling, and the values that had to change."""
@@ -148,6 +144,14 @@ def value_of(policy: Policy, key: str) -> Any:
 def is_listed(name: str, patterns: Sequence[str] | None) -> bool:
     """Returns whether a pattern matches `name`. None is no list at all, and so no limit."""
     return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _list_keys(stated: Mapping[str, Any], section: PolicySection) -> Iterator[str]:
+    for name, value in stated.items():
+        if value is not None and isinstance(inner := getattr(section, name, None), PolicySection):
+            yield from (f"{name}.{key}" for key in _list_keys(value, inner))
+        else:
+            yield name
 
 
 def _check_key(document: PolicyDocument, key: str) -> None:
@@ -264,6 +268,12 @@ MERGE_RULES: Mapping[str, MergeRule] = {
     "drafts": lambda own, limit: limit if limit == "required" else own,
     "paths.deny_if_ignored": _append_denials,
     "paths.allow": narrow_allowances,
+    "sandbox.backend": _take_ceiling,
+    **{
+        f"sandbox.kubernetes.{key}": _take_ceiling
+        for key in ("context", "namespace", "registry", "runtime_class")
+    },
+    "sandbox.kubernetes.node_selector": _per_key(_take_ceiling),
     "sandbox.requires_engine": max,
     "sandbox.runtime": _take_ceiling,
     "sandbox.view": lambda own, limit: own if limit == "auto" else limit,

@@ -20,6 +20,11 @@ _HOST_PATTERN = r"^[a-z0-9*][a-z0-9.*-]{0,252}(:[0-9]{1,5})?$"
 _RUNTIME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 # With a hyphen at the end, apt would remove the package.
 DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]$"
+_KUBERNETES_NAME = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
+_NODE_LABEL = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+_NODE_LABEL_VALUE = r"^[A-Za-z0-9._-]{0,63}$"
+# Without a dot or a port, an engine would take the host for an account at its default registry.
+REGISTRY = r"^([a-z0-9-]+(\.[a-z0-9-]+)+(:[0-9]+)?|[a-z0-9-]+:[0-9]+)(/[a-z0-9][a-z0-9._-]*)*$"
 _WORD_PATTERN = r"^[a-z0-9*][a-z0-9+.*_-]{0,99}$"
 
 
@@ -103,9 +108,31 @@ class Paths(PolicySection):
     caches: Globs = Field((), description="Build output, even where no .gitignore says so.")
 
 
+class KubernetesPolicy(PolicySection):
+    """The cluster for `backend: kubernetes`."""
+
+    context: str | None = Field(
+        None, min_length=1, max_length=253, description="In your kubeconfig. Default: the current."
+    )
+    namespace: str = Field("hitch", pattern=_KUBERNETES_NAME, description="Where the pods run.")
+    registry: str | None = Field(
+        None, pattern=REGISTRY, max_length=200, description="Where the nodes get hitch's images."
+    )
+    runtime_class: str | None = Field(
+        None, pattern=_HOSTNAME, description="The pods' RuntimeClass, such as gvisor."
+    )
+    node_selector: dict[
+        Annotated[str, Field(pattern=_NODE_LABEL)], Annotated[str, Field(pattern=_NODE_LABEL_VALUE)]
+    ] = Field(default_factory=dict, max_length=20, description="The labels that a node must have.")
+
+
 class SandboxPolicy(PolicySection):
     """Where commands run, and their limits."""
 
+    backend: Literal["local", "kubernetes"] = Field(
+        "local", description="Whether commands run on this machine, or in a cluster's pods."
+    )
+    kubernetes: KubernetesPolicy = KubernetesPolicy()
     requires_engine: bool = Field(False, description="Refuses to run without a container engine.")
     runtime: str | None = Field(
         None, pattern=_RUNTIME, description="The engine's runtime for commands, such as runsc."

@@ -7,8 +7,9 @@ what these methods send it. A back end must guarantee the following.
    the project's dependencies and its build output. A hidden file is never in it, whatever the owner
    makes or renames while it runs.
 2. Isolation. A process has no network but a loopback, no privilege, and nothing of the host's
-   environment. It runs as the owner, within the limits of the policy. The loopback is its own,
-   unless `SandboxSpec.loopback_of` names a sandbox to share one with. The two share nothing else.
+   environment. It runs within the limits of the policy, and as the owner or as a user who is not
+   root. The loopback is its own, unless `SandboxSpec.loopback_of` names a sandbox whose servers
+   it is to reach there. The two share nothing else.
 3. No writes. A back end never writes to a workspace. What it reads out of a sandbox is untrusted,
    and only the gate may apply it.
 4. Single use. A sandbox runs one process. It is destroyed, with everything that the process
@@ -17,12 +18,12 @@ what these methods send it. A back end must guarantee the following.
    or `OSError`. The command is never run elsewhere, or a second time.
 
 `probe.py` checks the first three before any command runs. `local.py` is the back end for this
-machine, and `tests/sandbox/fake_backend.py` is one that keeps its files in memory.
+machine, `kubernetes/` is for a cluster, and `tests/sandbox/fake_backend.py` keeps files in memory.
 """
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -32,7 +33,8 @@ from typing import Literal, Protocol
 from hitch.common.errors import Code, HitchError
 from hitch.git.filtered.cache import FilteredRepository
 from hitch.launcher.containers.sandbox import IO
-from hitch.launcher.protocol import IMAGE_NOT_BUILT, SandboxActivity
+from hitch.launcher.protocol import IMAGE_NOT_BUILT, PROBE, SandboxActivity
+from hitch.policy.schema import SandboxPolicy
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.output import CommandOutput
 from hitch.snapshots.file_changes import FileChange
@@ -46,14 +48,30 @@ MAX_UNREAD_BYTES = 4 * 1024 * 1024
 # Inside a sandbox. What a process writes here goes to `ProcessSpec.on_message`.
 MESSAGE_FILE = f"{IO}/status"
 
+IsolationKind = Literal["container", "bubblewrap", "kubernetes"]
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """A promise, and the facts that the probe's command must see if it holds."""
+
+    name: str
+    promise: str
+    facts: Mapping[str, object]
+
+
+NO_ROUTE = Guarantee("network", "there is no route out", {"routes": 0})
+
 
 class SandboxBackend(Protocol):
     """Opens sandboxes. Any thread may call it."""
 
-    # What isolates a process. It decides which limits the probe expects to find.
-    kind: Literal["container", "bubblewrap"]
+    # What isolates a process, as the owner is told.
+    kind: IsolationKind
     # Whether `open` takes `SandboxSpec.loopback_of`.
     can_share_loopback: bool
+    # Whether the owner's engine can reach a sandbox's loopback, as `hitch forward` needs.
+    can_forward_ports: bool
     # A folder for the bridge's large temporary files, which `start` empties.
     scratch_folder: Path
     # A folder that can be opened as a project although it is no workspace, for the probe's files.
@@ -61,6 +79,9 @@ class SandboxBackend(Protocol):
 
     def start(self) -> None:
         """Waits, for a limited time, until sandboxes can be opened. The bridge calls it once."""
+
+    def list_guarantees(self, limits: SandboxPolicy) -> Iterable[Guarantee]:
+        """Says how the network, the user and the limits show in the last sandbox opened."""
 
     def inspect(self, slot: str) -> SandboxActivity | None:
         """Lists what runs in the sandbox with this `ProcessControls.slot`, if it can tell soon."""
@@ -165,6 +186,11 @@ class SandboxSpec:
     # running, and keeps the loopback, when that sandbox is destroyed.
     loopback_of: str | None = None
 
+    @property
+    def is_probe(self) -> bool:
+        """The probe closes its workspace afterwards, so nothing may be kept for it."""
+        return self.project.location == str(PROBE)
+
 
 @dataclass(frozen=True)
 class ProcessSpec:
@@ -232,8 +258,8 @@ class ProcessControls:
     def stop(self) -> None:
         self.is_stopped = True
 
-    def write(self, text: str) -> None:
-        data = text.encode()
+    def write(self, text: str | bytes) -> None:
+        data = text.encode() if isinstance(text, str) else text
         with self._lock:
             if not self.is_open:
                 hint = "To write to a command, start it with interactive=true."

@@ -44,6 +44,7 @@ from hitch.workspace.projects import is_home
 from hitch.workspace.registry import Workspace
 
 COMMAND_CHARS = 300
+SLOW_PROBE_SECONDS = 5
 
 # Runs in the job's thread once the command has ended. What it returns or raises is stored as the
 # job's `sequel`, which may take up to 5,000 characters.
@@ -76,6 +77,7 @@ class CommandService:
         self._submit_lock = threading.Lock()
         self._probe_lock = threading.Lock()
         self._isolation: IsolationReport | None = None
+        self._next_probe_at = 0.0
 
     @property
     def loopbacks(self) -> JobLoopbacks:
@@ -239,16 +241,20 @@ class CommandService:
     def warm(self, workspace: Workspace) -> None:
         """Has a sandbox ready before the workspace's first command."""
         with suppress(HitchError):
-            self.require_sandbox()
+            self._require_isolation()
             top = workspace.project if isinstance(workspace, Draft) else workspace.top()
             if top.rules.tier is Tier.WRITE_EXEC and not is_home(workspace, top):
                 self.runner.backend.warm(SandboxSpec(workspace, top))
 
     def isolation(self) -> IsolationReport:
-        """Returns the probe's result. Only a probe that failed on an engine is run again."""
+        """Returns the probe's result. A probe that failed is run again, except with no engine."""
         with self._probe_lock:
-            if not (self._isolation and (self._isolation.ok or self.has_no_sandbox)):
-                self._isolation = self.probe()
+            is_final = self._isolation and (self._isolation.ok or self.has_no_sandbox)
+            if not (self._isolation and (is_final or time.monotonic() < self._next_probe_at)):
+                started, self._isolation = time.monotonic(), self.probe()
+                is_slow = time.monotonic() - started > SLOW_PROBE_SECONDS
+                # Those who waited for a slow failure get its reason, and do not wait for another.
+                self._next_probe_at = time.monotonic() + SLOW_PROBE_SECONDS * is_slow
             return self._isolation
 
     @property

@@ -12,11 +12,10 @@ from hitch.common.values import Omissible, Value
 from hitch.gate.apply import Gate
 from hitch.gate.journal import Journal
 from hitch.git.hidden_files import open_workspace
-from hitch.launcher.containers.spec import MB
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy
 from hitch.policy.settings import Host, Registration
-from hitch.sandbox.backend import ProcessControls, SandboxBackend
+from hitch.sandbox.backend import IsolationKind, ProcessControls, SandboxBackend
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandRunner
@@ -31,6 +30,9 @@ while read -r key value _; do echo "${key%:}=$value"; done </proc/self/status
 while read -r _ place _ how _; do [ "$place" = / ] && echo "root=${how%%,*}"; done </proc/mounts
 [ -w /proc/sys/kernel/core_pattern ] && echo kernel=writable || echo kernel=closed
 while read -r _ a b n _; do [ "$a $b" = "file size" ] && echo "file=$n"; done </proc/self/limits
+while read -r _ a n _; do [ "$a" = processes ] && echo "user_processes=$n"; done </proc/self/limits
+while read -r key id _; do case $key$id in Uid:0) echo is_root=yes;; Uid:*) echo is_root=no; esac
+done </proc/self/status
 cd /sys/fs/cgroup
 for file in memory.max memory/memory.limit_in_bytes; do read -r n <$file && echo "memory=$n"; done
 for file in pids.max pids/pids.max; do read -r n <$file && echo "processes=$n"; done
@@ -46,7 +48,7 @@ class IsolationCheck(Value):
 class IsolationReport(Value):
     ok: bool
     # With `none` there is neither an engine nor a bubblewrap that passed, and so no command runs.
-    kind: Literal["container", "bubblewrap", "none"] = "container"
+    kind: IsolationKind | Literal["none"] = "container"
     # Every sandbox sees a copy of its project.
     view: Literal["copy"] = "copy"
     runtime: Omissible[str] = None
@@ -66,7 +68,7 @@ def probe_isolation(limits: SandboxPolicy, backend: SandboxBackend) -> Isolation
     except HitchError as error:
         checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
     is_ok = all(check.ok for check in checks)
-    report = IsolationReport(ok=is_ok, runtime=limits.runtime, checks=checks)
+    report = IsolationReport(ok=is_ok, kind=backend.kind, runtime=limits.runtime, checks=checks)
     return _describe_bubblewrap(report) if backend.kind == "bubblewrap" else report
 
 
@@ -76,7 +78,7 @@ def _describe_bubblewrap(report: IsolationReport) -> IsolationReport:
     gaps = ["cpus", "memory_mb (only for each process)"]
     if os.getuid() == 0:
         gaps.append("processes (the kernel exempts root)")
-    return report.model_copy(update={"kind": "bubblewrap", "not_enforced": tuple(gaps)})
+    return report.model_copy(update={"not_enforced": tuple(gaps)})
 
 
 def _run_script(backend: SandboxBackend, limits: SandboxPolicy) -> dict[str, str]:
@@ -108,16 +110,6 @@ def _judge(
     seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(backend.probe_folder))))
     yield check("secrets", "a denied file is absent", plain="readable", secret="absent")
     yield check("gate", "a change lands and a protected one does not", landed="made")
-    yield check("network", "there is no route out", routes=0)
     yield check("privileges", "there is no privilege", CapEff="0" * 16, NoNewPrivs=1, root="ro")
-    yield check("ownership", "commands run as the owner", Uid=os.getuid())
-    if backend.kind == "bubblewrap":
-        yield check("kernel", "its settings and calls are guarded", kernel="closed", Seccomp=2)
-        yield check("limits", "a file's size is limited", file=limits.file_mb * MB)
-        return
-    yield check(
-        "limits",
-        "the engine enforces memory and process limits",
-        memory=limits.memory_mb * MB,
-        processes=limits.processes,
-    )
+    for each in backend.list_guarantees(limits):
+        yield check(each.name, each.promise, **each.facts)

@@ -33,6 +33,7 @@ HEADER = struct.Struct("!BQI")
 
 
 class FrameKind(IntEnum):
+    # Its data, if any, says where to connect.
     OPEN = 1
     # Nothing listens on the job's port.
     REFUSED = 2
@@ -43,6 +44,8 @@ class FrameKind(IntEnum):
     END = 5
     # The sender can deliver no more data.
     STOP = 6
+    # Between two pods: the ports on which the job listens.
+    PORTS = 7
 
 
 @dataclass
@@ -69,15 +72,16 @@ class RelayEnd:
         self,
         reader: IO[bytes],
         write: Callable[[bytes], object],
-        connect: Callable[[], socket.socket] | None = None,
+        connect: Callable[[bytes], socket.socket] | None = None,
         on_refused: Callable[[], None] = lambda: None,
     ) -> None:
         self._reader, self._write = reader, write
         self._connect, self._on_refused = connect, on_refused
         self._write_lock = threading.Lock()
         self._connections: dict[int, _RelayedConnection] = {}
+        self._numbers = count()
 
-    def accept(self, listener: socket.socket) -> None:
+    def accept(self, listener: socket.socket, target: bytes = b"") -> None:
         """Relays each connection to `listener`, until it fails. Those over the limit wait."""
         room = threading.Semaphore(MAX_CONNECTIONS)
 
@@ -88,11 +92,11 @@ class RelayEnd:
                 room.release()
 
         with suppress(OSError):
-            for number in count():
+            for number in self._numbers:
                 room.acquire()
                 local = _accept_next(listener)
                 connection = self._connections[number] = _RelayedConnection(number)
-                self._send(FrameKind.OPEN, number)
+                self._send(FrameKind.OPEN, number, target)
                 start_thread(partial(carry, connection, local))
 
     def receive(self) -> None:
@@ -106,13 +110,19 @@ class RelayEnd:
                 if size > CHUNK_BYTES or not self._handle(kind, number, self._reader.read(size)):
                     return
 
+    def close(self) -> None:
+        """Ends every connection, once `receive` has returned."""
+        for connection in list(self._connections.values()):
+            connection.stop_reading()
+            connection.inbox.put(b"")
+
     def _handle(self, kind: int, number: int, untrusted: bytes) -> bool:
         """Returns False if the frame breaks the protocol."""
         if kind == FrameKind.OPEN:
             if not self._connect:
                 return False
             opened = self._connections[number] = _RelayedConnection(number)
-            start_thread(partial(self._open, opened, self._connect))
+            start_thread(partial(self._open, opened, partial(self._connect, untrusted)))
         elif connection := self._connections.get(number):
             if kind == FrameKind.REFUSED:
                 self._on_refused()
@@ -194,7 +204,7 @@ def _write_stdout(data: bytes) -> None:
 
 if __name__ == "__main__":
     _write_stdout(READY)
-    _connect = partial(connect_to_loopback, int(sys.argv[1]))
-    RelayEnd(sys.stdin.buffer, _write_stdout, _connect).receive()
+    _port = int(sys.argv[1])
+    RelayEnd(sys.stdin.buffer, _write_stdout, lambda _: connect_to_loopback(_port)).receive()
     # An ordinary exit would wait for any thread that is blocked on stdout.
     os._exit(0)

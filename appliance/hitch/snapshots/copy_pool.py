@@ -115,8 +115,10 @@ class CopyPool:
             return ReservedCopy(self._entries.index(entry), self._projects[key], entry)
 
     @contextmanager
-    def borrow(self, workspace: Workspace, project: WorkspacePath) -> Iterator[ProjectFiles]:
-        """Yields a project's files, for a draft of it. They are then kept as a spare copy is."""
+    def borrow(
+        self, workspace: Workspace, project: WorkspacePath, keep: bool = True
+    ) -> Iterator[ProjectFiles]:
+        """Yields a project's files, for a draft or a pod. With `keep`, they stay for a while."""
         key = (workspace.root.path, project.parts)
         with self._changed:
             if key not in self._projects:
@@ -128,11 +130,16 @@ class CopyPool:
         finally:
             with self._changed:
                 self._borrowers[key] -= 1
-                self._borrowed_at[key] = time.monotonic()
+                self._borrowed_at[key] = time.monotonic() if keep else -math.inf
+            if not keep:
+                self.reclaim()
 
     def is_in_use(self, workspace: Workspace) -> bool:
         with self._changed:
-            return any(e.state is _CopyState.IN_USE for e in self._list_entries(workspace))
+            is_lent = any(root == workspace.root.path for root, _ in +self._borrowers)
+            return is_lent or any(
+                e.state is _CopyState.IN_USE for e in self._list_entries(workspace)
+            )
 
     def expire(self, workspace: Workspace) -> None:
         """Has the next housekeeping empty the copies of a draft that is gone."""

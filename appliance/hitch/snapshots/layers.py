@@ -5,16 +5,20 @@ Folders merge. Some layers hold what commands wrote, so no symlink is followed.
 
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from hitch.snapshots.snapshot import SnapshotFile
 from hitch.snapshots.tree import open_subfolder
 from hitch.workspace.changeset import PathState
 from hitch.workspace.root import FOLDER_FLAGS, FileKind, stat_entry
+
+# Past this many paths, a whole copy is compared instead.
+MAX_PATHS = 50_000
 
 
 class Layer(NamedTuple):
@@ -45,6 +49,56 @@ class LayerStack:
                     opened.append(os.open(layer.folder, FOLDER_FLAGS))
                     stack.callback(os.close, opened[-1])
             yield MergedFolder(opened)
+
+
+class LayeredCopy(Protocol):
+    """A tree that is kept equal to some layers: a folder here, or one in a pod."""
+
+    def mark_stale(self, paths: Iterable[str]) -> None:
+        """Says where the layers have changed. Any thread may call it."""
+
+    def reset(self, stack: LayerStack) -> None:
+        """Makes it equal to the layers. No command may be running in it."""
+
+    def send(self, stack: LayerStack, frozen: Set[str], is_new_start: bool = False) -> None:
+        """Brings in the layers' changes while a command runs, except at and below `frozen`.
+
+        With `is_new_start`, the command counts as having started from these files.
+        """
+
+
+class StalePaths:
+    """The paths at which the layers may differ from what a copy was last given."""
+
+    def __init__(self) -> None:
+        self._paths = {""}
+        self._layers: Sequence[Layer] = ()
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._paths)
+
+    def add(self, paths: Iterable[str]) -> None:
+        with self._lock:
+            self._paths.update(paths)
+            if len(self._paths) > MAX_PATHS:
+                self._paths = {""}
+
+    def switch_to(self, layers: Sequence[Layer]) -> None:
+        for layer in {*self._layers} ^ {*layers}:
+            self.add(layer.roots)
+        self._layers = layers
+
+    @contextmanager
+    def take(self) -> Iterator[set[str]]:
+        """Yields them all. They stay stale if the block fails."""
+        with self._lock:
+            paths, self._paths = self._paths, set()
+        try:
+            yield paths
+        except BaseException:
+            self.add(paths)
+            raise
 
 
 class LayerEntry(NamedTuple):

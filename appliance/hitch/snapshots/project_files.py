@@ -18,9 +18,8 @@ from hitch.git.filtered.cache import FilteredRepository, RepositoryCache
 from hitch.launcher.protocol import ProjectStore
 from hitch.snapshots.build_output import build_output_layer
 from hitch.snapshots.disk import size_of
-from hitch.snapshots.layers import Layer, LayerStack
+from hitch.snapshots.layers import Layer, LayeredCopy, LayerStack
 from hitch.snapshots.snapshot import Snapshot, SnapshotFile
-from hitch.snapshots.working_copy import WorkingCopy
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan
@@ -125,10 +124,10 @@ class ProjectFiles:
         # The paths at which the build output has yet to be compared with the host's files.
         self._unreconciled = {""}
         self._lock = threading.RLock()
-        self._copies: set[WorkingCopy] = set()
+        self._copies: set[LayeredCopy] = set()
         self.output.listeners.add(self._mark_stale)
 
-    def fill(self, copy: WorkingCopy, contents: CopyContents, poll: bool = True) -> FilledCopy:
+    def fill(self, copy: LayeredCopy, contents: CopyContents, poll: bool = True) -> FilledCopy:
         """Makes `copy` hold the project as it is now. No command may be running in it."""
         if copy not in self._copies:
             with self._lock:
@@ -194,7 +193,7 @@ class ProjectFiles:
         if isinstance(self._git, _FilteredSource):
             self._git.cache.wait()
 
-    def remove_copy(self, copy: WorkingCopy) -> None:
+    def remove_copy(self, copy: LayeredCopy) -> None:
         self._copies.discard(copy)
 
     def close(self) -> Path:

@@ -9,13 +9,12 @@ import errno
 import os
 import secrets
 import stat
-import threading
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
 from hitch.snapshots.file_changes import FileChange, is_within
-from hitch.snapshots.layers import Layer, LayerEntry, LayerStack, MergedFolder
+from hitch.snapshots.layers import MAX_PATHS, LayerEntry, LayerStack, MergedFolder, StalePaths
 from hitch.snapshots.manifest import CopyManifest, PathTree, SentFile, fingerprint, make_path_tree
 from hitch.snapshots.rewrite import rewrite_in_place
 from hitch.snapshots.tree import (
@@ -33,9 +32,6 @@ from hitch.workspace.paths import MAX_DEPTH, join_path
 from hitch.workspace.root import FileKind, Root, open_regular, stat_entry
 from hitch.workspace.watching import FolderWatcher
 
-# Past this many paths, the whole copy is compared instead.
-MAX_SUSPECTS = 50_000
-
 
 class WorkingCopy:
     """Any thread may call `mark_stale`. The rest serves one thread at a time."""
@@ -43,28 +39,22 @@ class WorkingCopy:
     def __init__(self, folder: Path) -> None:
         self.root = Root(str(folder))
         self.manifest = CopyManifest(self.root)
-        # What it was last made from.
-        self._layers: Sequence[Layer] = ()
         self._watcher = FolderWatcher()
         self._unwatched: set[str] = set()
-        # The paths at which the layers have changed, and those at which a command may have written.
-        self._stale = {""}
-        self._stale_lock = threading.Lock()
+        self._stale = StalePaths()
+        # The paths at which a command may have written.
         self._suspects: set[str] = set()
         # Those of the suspects that were made, removed or renamed.
         self._restructured: set[str] = set()
         self._unverified: list[str] = []
 
     def mark_stale(self, paths: Iterable[str]) -> None:
-        with self._stale_lock:
-            self._stale.update(paths)
-            if len(self._stale) > MAX_SUSPECTS:
-                self._stale = {""}
+        self._stale.add(paths)
 
-    def reset(self, stack: LayerStack) -> None:
-        """Makes the folder equal to the layers. No command may be running in it."""
+    def reset(self, stack: LayerStack, frozen: Set[str] = frozenset()) -> None:
+        """Makes the folder equal to the layers, except at `frozen`. No command may run in it."""
         self._read_events()
-        self._switch_layers(stack)
+        self._stale.switch_to(stack.layers)
         self.manifest.started_from.clear()
         needs_verifying = bool(self._restructured)
         self._open_to_owner()
@@ -72,7 +62,7 @@ class WorkingCopy:
         if self._stale or self._suspects:
             self.mark_stale(self._suspects)
             self._suspects, self._restructured = set(), set()
-            self._write(_Resetter(self, stack))
+            self._write(_Resetter(self, stack, frozen))
             # After this, no write by a command can have the change time of a file just copied.
             await_next_tick(self.root.descriptor)
             self._watcher.read()
@@ -85,13 +75,15 @@ class WorkingCopy:
             self._check_folders([self._unverified.pop()])
         return bool(self._suspects)
 
-    def send(self, stack: LayerStack, frozen: Set[str]) -> None:
+    def send(self, stack: LayerStack, frozen: Set[str], is_new_start: bool = False) -> None:
         """Brings in the layers' changes while a command runs, except at and below `frozen`."""
         self._read_events()
-        self._switch_layers(stack)
+        self._stale.switch_to(stack.layers)
         if self._stale:
             # The next reset looks at them again, since the command may have got in the way.
             self._suspects.update(self._write(_LiveSender(self, stack, frozen)))
+        if is_new_start:
+            self.manifest.started_from.clear()
 
     def read_changes(self, skipped: Set[str], is_running: bool = False) -> list[FileChange]:
         """Returns how the folder differs from what was put in, except at and below `skipped`."""
@@ -137,25 +129,14 @@ class WorkingCopy:
             self._watcher.unwatch(path)
             self._unwatched.discard(path)
 
-    def _switch_layers(self, stack: LayerStack) -> None:
-        for layer in {*self._layers} ^ {*stack.layers}:
-            self.mark_stale(layer.roots)
-        self._layers = stack.layers
-
     def _write(self, writer: "_Resetter") -> set[str]:
-        with self._stale_lock:
-            paths, self._stale = self._stale, set()
-        try:
-            with writer.stack.open() as source:
-                writer.write_folder(source, self.root.descriptor, "", make_path_tree(paths))
-        except BaseException:
-            self.mark_stale(paths)
-            raise
+        with self._stale.take() as paths, writer.stack.open() as source:
+            writer.write_folder(source, self.root.descriptor, "", make_path_tree(paths))
         return paths
 
     def _read_events(self) -> None:
         events = self._watcher.read()
-        if events is None or len(self._suspects) > MAX_SUSPECTS:
+        if events is None or len(self._suspects) > MAX_PATHS:
             self._suspects, self._restructured = {""}, {""}
         elif events:
             self._suspects.update(event.path for event in events)
@@ -174,9 +155,9 @@ class WorkingCopy:
 class _Resetter:
     """Makes entries of a working copy equal to the layers', whatever a command has left there."""
 
-    def __init__(self, copy: WorkingCopy, stack: LayerStack) -> None:
+    def __init__(self, copy: WorkingCopy, stack: LayerStack, frozen: Set[str]) -> None:
         self.stack = stack
-        self._copy, self._manifest = copy, copy.manifest
+        self._copy, self._manifest, self._frozen = copy, copy.manifest, frozen
 
     def write_folder(
         self, source: MergedFolder, target: int, path: str, wanted: PathTree | None
@@ -187,7 +168,8 @@ class _Resetter:
             names = [*source.names(), *self._manifest.folders[path], *os.listdir(target)]
             wanted = dict.fromkeys(names)
         for name, below in wanted.items():
-            self._write_entry(source, target, path, name, below)
+            if join_path(path, name) not in self._frozen:
+                self._write_entry(source, target, path, name, below)
 
     def _write_entry(
         self, source: MergedFolder, target: int, folder: str, name: str, below: PathTree | None
@@ -272,16 +254,12 @@ class _LiveSender(_Resetter):
     What the command has changed itself is left alone, and is a conflict when it ends.
     """
 
-    def __init__(self, copy: WorkingCopy, stack: LayerStack, frozen: Set[str]) -> None:
-        super().__init__(copy, stack)
-        self._frozen = frozen
-
     def _write_entry(
         self, source: MergedFolder, target: int, folder: str, name: str, below: PathTree | None
     ) -> None:
         path, sent = join_path(folder, name), self._manifest.folders[folder].get(name)
         try:
-            if path in self._frozen or self._has_command_changed(target, folder, name):
+            if self._has_command_changed(target, folder, name):
                 return
             super()._write_entry(source, target, folder, name, below)
         except OSError as error:

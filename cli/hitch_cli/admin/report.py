@@ -45,8 +45,9 @@ def full_status_lines(fields: _Fields, *more: str) -> Iterator[str]:
     if fields["newerInstalled"]:
         yield row("Version", "another is installed. `hitch up` starts it.")
     if "previews" in fields:
-        has_engine, count = fields["isolation"]["kind"] == "container", fields["previews"]
-        why = "until `hitch up` can build their image" if has_engine else "with no engine"
+        count = fields["previews"]
+        reasons = {"container": "until `hitch up` can build their image", "kubernetes": "in pods"}
+        why = reasons.get(fields["isolation"]["kind"], "with no engine")
         yield row("Previews", f"off {why}" if count is None else f"{count} open")
     yield from advice_lines(fields)
 

@@ -1,10 +1,10 @@
-"""Commands that check and prepare the installation: doctor, images and compose."""
+"""Commands that check and prepare the installation: doctor, images, kubernetes, compose."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from hitch.common.errors import Code, HitchError
 from hitch_cli.commands import Json
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from hitch_cli.doctor.checks import DoctorFinding
 
 
-images_app = Typer(help="Build hitch's images.")
+images_app = Typer(help="Build hitch's images, or push them to a registry.")
+kubernetes_app = Typer(help="Prepare a cluster in which commands can run.")
 
 
 def doctor(
@@ -101,6 +102,79 @@ def build(
     if browser:
         images["browser"] = ensure_browser_image(api)
     answer(as_json, {"images": images}, *images.values())
+
+
+@images_app.command()
+def push(
+    registry: Annotated[
+        str, Argument(metavar="REGISTRY", help="A host, and perhaps a path below it.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Push the images that a cluster's pods need. `hitch up` does this too.
+
+    While hitch runs, these are its own image for commands, and each project's dependencies,
+    toolchains and services. Otherwise they are the default images.
+
+    \b
+    Example:
+      hitch images push registry.example.com/team
+    """
+    import re
+
+    from hitch.policy.schema import REGISTRY
+    from hitch_cli.admin.environments.build import build_lock
+    from hitch_cli.admin.environments.pushing import push_builds
+    from hitch_cli.deploy.images import ensure_images
+    from hitch_cli.deploy.kubernetes.registry import push_image
+    from hitch_cli.deploy.stack import Stack
+
+    if not re.fullmatch(REGISTRY, registry):
+        hint = "Give a host with a dot or a port, in lower case: registry.example.com/team."
+        raise HitchError(Code.INVALID_ARGUMENTS, f"{registry} is not a registry's name.", hint)
+    stack = Stack.current(no_docker=False)
+    if (bridge := stack.service("bridge")) and bridge.is_running:
+        tags = {"appliance": bridge.image, "sandbox": stack.running_settings()[0].sandbox_image}
+    else:
+        tags = asdict(ensure_images(stack.api))
+    pushed = {push_image(stack.api, image, registry, name) for name, image in tags.items()}
+    if bridge and bridge.is_running:
+        with build_lock(stack):
+            pushed.update(*(each.images for each in push_builds(stack, registry, again=True)))
+    answer(as_json, {"images": sorted(pushed)}, *sorted(pushed))
+
+
+@kubernetes_app.command()
+def manifests(
+    init_step: Annotated[
+        bool,
+        Option(
+            "--init-step",
+            help="For a cluster that enforces no network policy: pods remove their interface.",
+        ),
+    ] = False,
+    policy: Annotated[
+        str | None, Option(metavar="FILE", help="The policy file. Default: the remembered one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the namespace, account, role, network policy and quota for this hitch's pods.
+
+    \b
+    Examples:
+      hitch kubernetes manifests --policy team.yaml | kubectl apply -f -
+      hitch kubernetes manifests --init-step | kubectl apply -f -
+    """
+    import yaml
+
+    from hitch_cli.deploy import host
+    from hitch_cli.deploy.instance import Instance
+    from hitch_cli.deploy.kubernetes.manifests import list_manifests
+
+    config = Instance.current().config()
+    config = config.with_policy(policy) if policy else config
+    found = list(list_manifests(host.load_policy(config).sandbox, init_step))
+    answer(as_json, {"manifests": found}, *yaml.safe_dump_all(found, sort_keys=False).splitlines())
 
 
 def compose(as_json: Json = False) -> None:

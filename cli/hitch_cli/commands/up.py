@@ -116,6 +116,7 @@ def up(
       hitch up --policy ~/hitch-policy.yaml --json
     """
     from hitch_cli.admin import workspaces
+    from hitch_cli.admin.environments import pushing
     from hitch_cli.admin.environments.status import fetch_statuses
     from hitch_cli.agents import programs
     from hitch_cli.agents.install import offer
@@ -143,6 +144,8 @@ def up(
         if not any(map(roots.is_present, config.roots)):
             raise _no_folder_error(config)
         status = startup.start_all(stack, config, build_later=not as_json)
+        if registry := pushing.find_registry(stack):
+            list(pushing.push_builds(stack, registry))
         dependencies = fetch_statuses(stack, status)
         offer.install_into(chosen)
         _print_summary(stack, status, dependencies, as_json)
@@ -220,16 +223,7 @@ def _offer_current_folder(instance: "Instance") -> list[str]:
 def _with_options(
     config: "InstanceConfig", mode: str | None, policy: str | None, port: int | None
 ) -> "InstanceConfig":
-    from hitch.policy.load import BUILTIN
-
-    chosen = config.model_dump()
-    if policy is not None:
-        file = os.path.realpath(os.path.expanduser(policy))
-        if policy not in BUILTIN and not os.path.isfile(file):
-            hint = f"Name a YAML file, or one of {', '.join(BUILTIN)}."
-            raise HitchError(Code.POLICY_INVALID, f"There is no policy {policy}.", hint)
-        # An earlier --mode must not widen the policy that is chosen now.
-        chosen |= {"policy": policy if policy in BUILTIN else file, "mode": None}
+    chosen = (config if policy is None else config.with_policy(policy)).model_dump()
     chosen |= {name: value for name, value in (("mode", mode), ("port", port)) if value}
     return config.model_validate(chosen)
 

@@ -29,6 +29,8 @@ _RENAMED_KEYS = {
     "Init": "init",
 }
 
+_NETWORK_MODES = ("none", "host")
+
 
 def render(specs: Sequence[ContainerSpec]) -> str:
     # Compose would take a dollar sign in a path or a pattern for a variable.
@@ -38,7 +40,7 @@ def render(specs: Sequence[ContainerSpec]) -> str:
 def compose_project(specs: Sequence[ContainerSpec]) -> dict[str, Any]:
     instance = specs[0].instance
     volumes = [mount.source for spec in specs for mount in spec.mounts if mount.kind == "volume"]
-    networks = [spec.network for spec in specs if spec.network != "none"]
+    networks = [spec.network for spec in specs if spec.network not in _NETWORK_MODES]
 
     def declared(names: list[str]) -> dict[str, Any]:
         labels = {INSTANCE_LABEL: instance}
@@ -74,7 +76,7 @@ def _translate_nested(config: dict[str, Any], instance: str) -> dict[str, Any]:
     network, logs = _short_name(config.pop("NetworkMode"), instance), config.pop("LogConfig")
     del config["ExposedPorts"]  # publishing a port exposes it
     return {
-        **({"network_mode": network} if network == "none" else {"networks": [network]}),
+        **({"network_mode": network} if network in _NETWORK_MODES else {"networks": [network]}),
         "ports": [
             f"{to['HostIp']}:{int(to['HostPort']) or ''}:{inside}"
             for inside, (to,) in config.pop("PortBindings").items()

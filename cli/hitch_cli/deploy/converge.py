@@ -17,6 +17,7 @@ from docker.errors import APIError
 from hitch.common.errors import Code, HitchError
 from hitch.launcher.containers.services import Deployment, bridge_spec, launcher_spec
 from hitch.launcher.containers.spec import INSTANCE_LABEL, ContainerSpec
+from hitch.launcher.protocol import POD_START_SECONDS
 from hitch.workspace.root import folder_fingerprint
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import host, links, logs
@@ -24,7 +25,8 @@ from hitch_cli.deploy.admin_api import BridgeStatus
 from hitch_cli.deploy.shell_proxy import read_shell_proxy
 from hitch_cli.deploy.stack import STOP_SECONDS, ServiceContainer, Stack
 
-_START_SECONDS = 120
+# The bridge first tests a sandbox, for which a cluster may have to pull the images.
+_START_SECONDS = POD_START_SECONDS + 60
 _SHARE_FOLDER_HINT = (
     "Share the folder with the engine (in Docker Desktop: Settings, Resources, File sharing). "
     "Inside a container, mount it at the path that it has on the host."
@@ -87,9 +89,10 @@ def verify_bridge(
         return  # The bridge runs no command until its probe has passed.
     # With no engine and no bubblewrap, the bridge offers no command and refuses any.
     if isolation.kind != "none" and (isolation.failures or not isolation.ok):
+        place = "in this cluster" if isolation.kind == "kubernetes" else "on this engine"
         raise HitchError(
             Code.ISOLATION_FAILED,
-            f"Commands cannot be isolated on this engine. {isolation.failures}",
+            f"Commands cannot be isolated {place}. {isolation.failures}",
             "See `hitch logs`. hitch never runs a command without its sandbox.",
         )
 

@@ -102,6 +102,13 @@ def ensure_toolchains_image(api: APIClient) -> str:
     return _ensure_image(api, recipe, ensure_base(api))
 
 
+def ensure_kubernetes_image(api: APIClient, appliance: str) -> str:
+    files = _read_tree(BUNDLE / "images/kubernetes", "images/kubernetes")
+    name = "images/kubernetes/Dockerfile"
+    files[name] = files[name].replace(b"ARG APPLIANCE", f"ARG APPLIANCE={appliance}".encode())
+    return _ensure_image(api, ImageRecipe("kubernetes", name, files), ensure_base(api))
+
+
 def ensure_preview_image(api: APIClient) -> str | None:
     """Returns the browser's image, or None after a warning: only two toolsets need it."""
     try:
@@ -189,18 +196,22 @@ def bootstrap_base(api: APIClient, name: str) -> None:
 
 def pull_image(api: APIClient, name: str) -> str | None:
     note(f"Pulling {name}")
-    login: dict[str, Any] = {}
-    with suppress(Exception):  # As in `_load_logins`.
-        login = auth.load_config().resolve_authconfig(auth.resolve_repository_name(name)[0]) or {}
     try:
-        events = api.pull(name, stream=True, decode=True, auth_config=login)
-        problems: list[object] = list(filter(None, map(_read_error, events)))
+        events = api.pull(name, stream=True, decode=True, auth_config=find_login(name))
+        problems: list[object] = list(filter(None, map(read_error, events)))
     except (APIError, RequestException) as error:
         problems = [getattr(error, "explanation", error)]
     if not problems:
         return image_id(api, name)
     note(f"warning: {name} cannot be pulled: {problems[0]}")
     return None
+
+
+def find_login(name: str) -> dict[str, Any]:
+    """Returns the owner's login for an image's registry, or nothing."""
+    with suppress(Exception):  # As in `_load_logins`.
+        return auth.load_config().resolve_authconfig(auth.resolve_repository_name(name)[0]) or {}
+    return {}
 
 
 def image_id(api: APIClient, name: str) -> str | None:
@@ -265,7 +276,7 @@ def _load_logins() -> dict[str, Any]:
     return logins
 
 
-def _read_error(event: Mapping[str, Any]) -> str | None:
+def read_error(event: Mapping[str, Any]) -> str | None:
     """Returns the error in an event of a build or a pull. An engine may send only its detail."""
     if "error" not in event and "errorDetail" not in event:
         return None
@@ -276,7 +287,7 @@ def _follow_build(name: str, events: Iterable[dict[str, Any]]) -> None:
     recent: deque[str] = deque(maxlen=30)
     shown_at = time.monotonic()
     for event in events:
-        if problem := _read_error(event):
+        if problem := read_error(event):
             note(*recent, problem)
             if unknown := sorted(set(_UNKNOWN_PACKAGE.findall("\n".join(recent)))):
                 message = (

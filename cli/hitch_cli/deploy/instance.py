@@ -1,6 +1,7 @@
 """An instance of hitch: a state folder with its configuration, the owner's token and a lock."""
 
 import hashlib
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pydantic import Field
 from hitch.common.errors import Code, HitchError
 from hitch.common.files import write_atomically
 from hitch.common.values import Value
+from hitch.policy.load import BUILTIN
 from hitch.policy.schema import IMAGE_NAME, Tier, Toolset
 from hitch.policy.settings import CatalogueSize, Registration, Tunnel
 from hitch_cli.common import locks
@@ -70,6 +72,17 @@ class InstanceConfig(Value):
         new_roots = tuple(each for each in self.new_roots if each != root)
         update = {"roots": roots, "added_at": added_at, "new_roots": new_roots}
         return self.model_copy(update=update)
+
+    def with_policy(self, policy: str) -> Self:
+        """`policy` is a built-in one's name, or a file."""
+        file = os.path.realpath(os.path.expanduser(policy))
+        if policy not in BUILTIN and not os.path.isfile(file):
+            hint = f"Name a YAML file, or one of {', '.join(BUILTIN)}."
+            raise HitchError(Code.POLICY_INVALID, f"There is no policy {policy}.", hint)
+        # An earlier --mode must not widen the policy that is chosen now.
+        return self.model_copy(
+            update={"policy": policy if policy in BUILTIN else file, "mode": None}
+        )
 
     def added_at_by_id(self) -> dict[str, int]:
         return {Registration(root=root).id: self.added_at.get(root, 0) for root in self.roots}

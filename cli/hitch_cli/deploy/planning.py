@@ -24,6 +24,7 @@ from hitch.reading.mounts import policy_for_mount
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import custom_image, engine, host, images, policy_sources, roots
 from hitch_cli.deploy.instance import Instance, InstanceConfig
+from hitch_cli.deploy.kubernetes.access import fetch_login, prepare_launcher
 from hitch_cli.deploy.policy_sources import PolicySources
 from hitch_cli.deploy.shell_proxy import list_proxy_hosts
 
@@ -66,15 +67,18 @@ def plan_deployment(
     policy_sources.check_public_access(sources, config.tunnel_in_use, config.public_url)
     policy_sources.check_image(sources, policy.sandbox)
     policy_sources.check_runtime(sources, api.info().get("Runtimes") or ())
+    login = fetch_login(sources) if policy.sandbox.backend == "kubernetes" else None
     facts = custom_image.protect_dockerfile_folder(host.describe(instance, config), policy)
     facts = add_read_only_mounts(facts, instance, config, policy, access.socket)
     workspaces = tuple(_check_workspaces(config, policy, facts, access.socket))
     own_recipe = custom_image.dockerfile_recipe(policy, facts, [each.root for each in workspaces])
-    appliance, uses_browser = images.ensure_appliance_image(api), _USE_BROWSER & {*policy.toolsets}
+    appliance = images.ensure_appliance_image(api)
+    uses_browser = _USE_BROWSER & {*policy.toolsets} and not login
     is_default = not (policy.sandbox.own_image or policy.sandbox.packages or config.toolchains)
     if (
         build_later
         and is_default
+        and not login
         and (sandbox := images.find_unbuilt(api, images.sandbox_recipe()))
     ):
         preview = images.browser_recipe().tag(images.ensure_base(api)) if uses_browser else None
@@ -83,6 +87,8 @@ def plan_deployment(
             api, images.ensure_images(api).sandbox, policy, config.toolchains, own_recipe
         )
         preview = images.ensure_preview_image(api) if uses_browser else None
+    registry, tags = policy.sandbox.kubernetes.registry, images.ImageTags(appliance, sandbox)
+    cluster = prepare_launcher(api, instance, login, registry, tags) if login and registry else None
     port = config.port or host.choose_port()
     settings = Settings(
         instance=instance.id,
@@ -110,6 +116,7 @@ def plan_deployment(
         owner_port=_ANY_PORT,
         groups=access.groups,
         hosts=list_proxy_hosts(),
+        cluster=cluster,
     )
 
 

@@ -105,6 +105,7 @@ def check_no_engine(sources: PolicySources) -> None:
         "runtime": sandbox.runtime,
         "images": sandbox.images is not None,
         "view: overlay": sandbox.view == "overlay",
+        "backend: kubernetes": sandbox.backend == "kubernetes",
     }
     for setting in filter(needs.get, needs):
         place = sources.place(f"sandbox.{setting.partition(':')[0]}")

@@ -19,6 +19,7 @@ from hitch_cli.deploy.bridge_state import list_untaken_drafts
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.host_journal import HostJournal
 from hitch_cli.deploy.instance import InstanceConfig
+from hitch_cli.deploy.kubernetes.access import forget_login
 from hitch_cli.deploy.planning import ProcessPlan
 from hitch_cli.deploy.process import BridgeProcess, wait_until
 from hitch_cli.deploy.recovery import roll_back, roll_back_or_warn
@@ -76,6 +77,8 @@ def start(stack: Stack, config: InstanceConfig, build_later: bool = False) -> Br
     }
     stack.instance.save(config.model_copy(update=resolved))
     audit_spool.deliver(stack.instance)
+    if isinstance(planned, ProcessPlan) or not planned.cluster:
+        forget_login(stack.instance)
     if isinstance(planned, ProcessPlan):
         _warn_about_process(planned, status)
     return status
@@ -136,6 +139,7 @@ def shut_down(stack: Stack, purge: bool, force: bool) -> list[str]:
             stack.remove(volumes=False)
             raise
     stack.remove(volumes=purge)
+    forget_login(stack.instance)
     if purge:
         HostJournal(stack.instance).remove()
     return rolled_back

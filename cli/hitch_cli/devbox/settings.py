@@ -166,6 +166,9 @@ def load_sources() -> PolicySources:
             "Compose does not build sandbox.dockerfile or sandbox.packages.",
             "Build the image with `docker build`, and name it as sandbox.image.",
         )
+    if found.policy.sandbox.backend != "local":
+        message = "This Compose file runs commands only on its own engine, not in a cluster."
+        raise HitchError(Code.POLICY_INVALID, message, "Install hitch, and use `hitch up -d`.")
     return found
 
 

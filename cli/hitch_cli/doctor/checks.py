@@ -19,7 +19,8 @@ from hitch.common.local_http import request_local
 from hitch.environments.status import DependencyState
 from hitch.launcher.containers.services import resource_name
 from hitch.launcher.containers.spec import MB
-from hitch.policy.schema import Policy
+from hitch.policy.schema import KubernetesPolicy, Policy
+from hitch_cli.admin.environments.approved import list_approved
 from hitch_cli.admin.environments.status import fetch_statuses
 from hitch_cli.agents import programs
 from hitch_cli.agents.browser import drivers, preferences
@@ -30,6 +31,7 @@ from hitch_cli.deploy import converge, custom_image, host, images, roots, startu
 from hitch_cli.deploy.admin_api import BridgeStatus, IsolationReply
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.instance import Instance, InstanceConfig
+from hitch_cli.deploy.kubernetes.access import APPLY_HINT, find_cluster_folder
 from hitch_cli.deploy.stack import SERVICES, Stack
 from hitch_cli.deploy.tunnels import lifecycle
 from hitch_cli.deploy.tunnels.health import check_reachability
@@ -188,7 +190,7 @@ def _check_images(stack: Stack) -> DoctorFinding:
         repair = DoctorRepair("built the images", partial(images.ensure_images, api))
         fix = ("Run `hitch images build`.",)
         return DoctorFinding("images", "The images of this version are not built.", fix, repair)
-    if any(each.is_running and each.image != found[0] for each in stack.services()):
+    if (bridge := stack.service("bridge")) and bridge.is_running and bridge.image != found[0]:
         fix = ("Run `hitch up`. It keeps every grant, and ends running jobs.",)
         return DoctorFinding("images", "Another version of hitch is running.", fix)
     return DoctorFinding("images", ", ".join(tags))
@@ -220,6 +222,8 @@ def _check_running(
             "workspaces", ", ".join(each.workspace_name for each in status.workspaces)
         )
     yield _check_oauth(stack, status)
+    if (sandbox := stack.running_settings()[0].policy.sandbox).backend == "kubernetes":
+        yield from _check_cluster(stack, sandbox.kubernetes)
     yield from _check_isolation(stack)
     yield _describe_disk_use(stack)
     yield from _check_tunnel(stack)
@@ -269,6 +273,29 @@ def _check_oauth(stack: Stack, status: BridgeStatus) -> DoctorFinding:
 
 def _request(port: int, method: str, path: str) -> tuple[int, bytes]:
     return request_local(port, method, path, seconds=5, max_bytes=64 * 1024)
+
+
+def _check_cluster(stack: Stack, policy: KubernetesPolicy) -> Iterator[DoctorFinding]:
+    from hitch_cli.doctor import cluster  # It needs the optional client.
+
+    folder = find_cluster_folder(stack.instance)
+    access, name = folder.read_access(), "cluster.rights"
+    try:
+        wrong = ", ".join(cluster.find_wrong_rights(access, policy.namespace))
+    except OSError as error:
+        yield DoctorFinding(name, f"At {access.server}, {error}.", _UP)
+    else:
+        fix = (APPLY_HINT, "No other role may be bound to the account.") if wrong else ()
+        right = f"has what it needs in {policy.namespace}"
+        yield DoctorFinding(name, f"the launcher's account {wrong or right}", fix)
+    builds = filter(None, (each.build_name for each in list_approved(stack.instance).values()))
+    pushed = (each.images for each in filter(None, map(folder.read_build, builds)))
+    needed = {access.agent_image, access.sandbox_image}.union(*pushed)
+    if missing := sorted(each for each in needed if not cluster.is_in_registry(stack.api, each)):
+        push = (f"Run `hitch images push {policy.registry}`.",)
+        yield DoctorFinding("cluster.images", f"The registry lacks {', '.join(missing)}.", push)
+    else:
+        yield DoctorFinding("cluster.images", f"{policy.registry} has all {len(needed)}")
 
 
 def _check_isolation(stack: Stack) -> Iterator[DoctorFinding]:

@@ -7,16 +7,21 @@ from pathlib import Path
 
 import pytest
 
+from support import cluster
 from support.appliance import Hitch
 from support.native import Native
+from support.on_cluster import OnCluster
 from support.projects import Served
 from support.users import ORDINARY_UID, command_as
 
 # By the `isolation.kind` that each reports. Another back end joins with a subclass of `Hitch`.
-BACKENDS = {"container": Hitch, "bubblewrap": Native}
+BACKENDS = {"container": Hitch, "bubblewrap": Native, "kubernetes": OnCluster}
 # Only root can be another user too.
 USERS = {"root": 0, "user": ORDINARY_UID} if os.getuid() == 0 else {"user": os.getuid()}
-VARIANTS = {f"{kind}-{name}": (kind, uid) for kind in BACKENDS for name, uid in USERS.items()}
+LOCAL = ("container", "bubblewrap")
+VARIANTS = {f"{kind}-{name}": (kind, uid) for kind in LOCAL for name, uid in USERS.items()}
+if cluster.VARIABLE in os.environ:  # `scripts/cluster` has started one.
+    VARIANTS = {"kubernetes-user": ("kubernetes", ORDINARY_UID)}
 # Starts a program as `nohup` would. No command may inherit that.
 IGNORING_SIGNALS = ("sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh")
 

@@ -17,7 +17,7 @@ def test_a_command_shares_the_jobs_loopback_and_nothing_else_or_is_refused(serve
     job_id = start_echo(theirs)
     alone = project.sh(ASK)
     assert "connect_to" in alone["hint"]
-    if served.started["isolation"]["kind"] == "bubblewrap":
+    if served.kind == "bubblewrap":
         refusal = served.client.error("run_command", command=["true"], connect_to=job_id)
         forwarded = served.hitch.json("forward", job_id, 8000, "--local-port", 0)
         assert refusal["error"] == forwarded["error"]["code"] == "NOT_AVAILABLE"
@@ -37,8 +37,10 @@ def test_a_command_shares_the_jobs_loopback_and_nothing_else_or_is_refused(serve
     last = project.started(f"{ASK}; echo quit >&3; read; {ASK}", connect_to=job_id)
     assert served.client("read_job", job_id=job_id)["exitCode"] == 0
     (joined,) = served.hitch.sandboxes_running("echo quit")
-    network = served.hitch.engine.containers.get(joined).attrs["HostConfig"]["NetworkMode"]
+    gone = [joined]
+    if served.kind == "container":
+        network = served.hitch.engine.containers.get(joined).attrs["HostConfig"]["NetworkMode"]
+        gone.append(network.removeprefix("container:"))
     outlived = served.client.finished(served.client("control_job", job_id=last, action="close"))
     assert (outlived["exitCode"], "ended while this ran" in outlived["hint"]) == (1, True)
-    gone = (joined, network.removeprefix("container:"))
     eventually(lambda: not any(map(served.hitch.has_sandbox, gone)))

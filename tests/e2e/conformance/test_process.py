@@ -12,8 +12,9 @@ def test_the_user_and_the_host_have_names(served):
         python3 -c 'from socket import *; print(*map(gethostbyname, ["localhost", gethostname()]))'
     """
     names = ["sandbox"] * 3 + ["/home/sandbox"] * 2
-    names += ["sandbox", str(served.uid), "127.0.0.1", "127.0.1.1"]
-    assert served.project().out(script).split() == names
+    *seen, uid, localhost, own = served.project().out(script).split()
+    assert (seen, localhost, own) == ([*names, "sandbox"], "127.0.0.1", "127.0.1.1")
+    assert int(uid) >= 100_000 if served.kind == "kubernetes" else int(uid) == served.uid
 
 
 @pytest.mark.parametrize("stdin", ["", "text\n" * 20_000], ids=["none", "over a pipe's size"])

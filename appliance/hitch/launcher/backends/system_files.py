@@ -4,11 +4,10 @@ import base64
 import os
 from pathlib import Path
 
-from hitch.launcher.containers.sandbox import HOME, HOSTNAME, USER
+from hitch.launcher.containers.sandbox import HOME, HOSTS_FILE, USER, ZONEINFO
 from hitch.policy.settings import TimeZone
 
 PASSWD, GROUP, HOSTS = "/etc/passwd", "/etc/group", "/etc/hosts"
-ZONEINFO = "/usr/share/zoneinfo"
 
 
 def make_system_files(passwd: bytes = b"", group: bytes = b"") -> dict[str, bytes]:
@@ -20,7 +19,7 @@ def make_system_files(passwd: bytes = b"", group: bytes = b"") -> dict[str, byte
     return {
         PASSWD: _prepend_entry(f"{USER}:x:{uid}:{gid}::{HOME}:/bin/sh", passwd),
         GROUP: _prepend_entry(f"{USER}:x:{gid}:", group),
-        HOSTS: f"127.0.0.1 localhost\n127.0.1.1 {HOSTNAME}\n::1 localhost\n".encode(),
+        HOSTS: HOSTS_FILE.encode(),
     }
 
 

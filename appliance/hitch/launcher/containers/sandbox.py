@@ -15,6 +15,8 @@ WORK_DIR = "/workspace"
 IO = "/hitch/io"
 HOME = "/home/sandbox"
 USER = HOSTNAME = "sandbox"
+HOSTS_FILE = f"127.0.0.1 localhost\n127.0.1.1 {HOSTNAME}\n::1 localhost\n"
+ZONEINFO = "/usr/share/zoneinfo"
 SCRATCH_FOLDERS = ("/tmp", HOME, "/dev/shm")
 OPEN_FILES = 65536
 _ENVIRONMENT = {

@@ -1,9 +1,9 @@
 """The containers that stay up: the bridge and the launcher."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from hitch.common.locations import COPIES, LAUNCHER_VOLUME, LAYERS_VOLUME, STATE_VOLUME
+from hitch.common.locations import CLUSTER, COPIES, LAUNCHER_VOLUME, LAYERS_VOLUME, STATE_VOLUME
 from hitch.launcher.containers.spec import ContainerSpec, Mount
 from hitch.launcher.protocol import list_copy_names
 from hitch.policy.settings import ADMIN_PORT, PUBLIC_PORT, SETTINGS_VARIABLE, Settings
@@ -12,6 +12,16 @@ ENGINE_SOCKET = "/hitch/engine.sock"
 # Isolated mode: no module is ever imported from the current folder or the environment.
 PYTHON = ("/hitch/venv/bin/python", "-I", "-m")
 _BRIDGE_ONLY = {"owner_token_sha256": None, "public_url": None, "tunnel": None}
+
+
+@dataclass(frozen=True)
+class ClusterLauncher:
+    """What the launcher has in place of the engine's socket, when commands run in a cluster."""
+
+    # hitch's own image, with the Kubernetes client.
+    image: str
+    # On the host. See `ClusterFolder`.
+    folder: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Deployment:
     groups: tuple[str, ...] = ()
     # Names for the bridge, by which it finds a proxy on the owner's machine.
     hosts: Mapping[str, str] = field(default_factory=dict)
+    cluster: ClusterLauncher | None = None
 
 
 def resource_name(instance: str, part: str) -> str:
@@ -87,7 +98,7 @@ def bridge_spec(deployment: Deployment) -> ContainerSpec:
 
 def launcher_spec(deployment: Deployment) -> ContainerSpec:
     settings = deployment.settings
-    return ContainerSpec(
+    spec = ContainerSpec(
         instance=settings.instance,
         role="launcher",
         name=resource_name(settings.instance, "launcher"),
@@ -108,6 +119,22 @@ def launcher_spec(deployment: Deployment) -> ContainerSpec:
         cpus=2,
         processes=512,
         is_service=True,
+    )
+    if not (cluster := deployment.cluster):
+        return spec
+    return replace(
+        spec,
+        image=cluster.image,
+        command=(*PYTHON, "hitch.launcher.kubernetes"),
+        # It finds the cluster as the owner does, also through a VPN. It listens on no port.
+        network="host",
+        # With a network, it gets no engine's socket.
+        groups=(),
+        mounts=(
+            Mount("bind", cluster.folder, str(CLUSTER), read_only=True),
+            _launcher_mount(settings, read_only=False),
+        ),
+        memory_mb=1024,
     )
 
 

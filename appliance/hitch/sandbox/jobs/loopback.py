@@ -60,7 +60,9 @@ class JobLoopbacks:
 
     def find(self, request: CommandRequest) -> Job:
         """Returns the job that the request connects to, if it is the caller's and runs."""
-        self._require_support("connect_to", _ONE_COMMAND)
+        if not self.backend.can_share_loopback:
+            message = "connect_to needs a container engine, and this hitch has none."
+            raise HitchError(Code.NOT_AVAILABLE, message, _ONE_COMMAND)
         job = self.jobs.find(request.workspace, request.connect_to or "", request.identity)
         self._require_running(job)
         # A server can be made to run code, so the job's own folder must still allow commands.
@@ -69,7 +71,10 @@ class JobLoopbacks:
 
     def find_for_owner(self, job_id: str) -> Job:
         """Returns a running job of any grant and workspace."""
-        self._require_support("Forwarding a port", "Run the server yourself, or use an engine.")
+        if not self.backend.can_forward_ports:
+            message = "A port can be forwarded only from a job in this machine's container engine."
+            hint = "Run the server yourself, or use an engine and `sandbox.backend: local`."
+            raise HitchError(Code.NOT_AVAILABLE, message, hint)
         try:
             job = self.jobs.named(job_id)
         except HitchError as error:
@@ -126,11 +131,6 @@ class JobLoopbacks:
         newest = [job for job in jobs if not self.is_queued(job.id)][::-1][:JOBS_NAMED]
         named = (f"{job.id} ({replies.head(job.record.command, COMMAND_CHARS)})" for job in newest)
         return f"Running: {', '.join(named)}." if newest else None
-
-    def _require_support(self, feature: str, hint: str) -> None:
-        if not self.backend.can_share_loopback:
-            message = f"{feature} needs a container engine, and this hitch has none."
-            raise HitchError(Code.NOT_AVAILABLE, message, hint)
 
     def _require_running(self, job: Job) -> None:
         if not job.is_running:

@@ -29,11 +29,13 @@ from hitch.gate.journal import Journal
 from hitch.gate.recovery import CommitLocks
 from hitch.git.hidden_files import open_workspaces
 from hitch.launcher.protocol import list_copies
-from hitch.policy.schema import Decision, Tier, Toolset
+from hitch.policy.schema import Decision, SandboxPolicy, Tier, Toolset
 from hitch.policy.settings import Settings
+from hitch.sandbox.backend import SandboxBackend
 from hitch.sandbox.commands import CommandService
 from hitch.sandbox.jobs.job import Job, JobRecord
 from hitch.sandbox.jobs.store import JobRegistry, JobStore
+from hitch.sandbox.kubernetes.backend import KubernetesBackend
 from hitch.sandbox.local import LocalBackend
 from hitch.snapshots.copy_pool import CopyPool
 from hitch.tools.framework.pause import PauseSwitch
@@ -43,6 +45,11 @@ from hitch.workspace.registry import Workspace, Workspaces
 from hitch.workspace.write_history import WriteHistory
 
 _State = TypeVar("_State")
+
+_BACKENDS: dict[str, Callable[[CopyPool, SandboxPolicy], SandboxBackend]] = {
+    "local": LocalBackend,
+    "kubernetes": KubernetesBackend,
+}
 
 
 class Arguments(BaseModel):
@@ -259,7 +266,7 @@ class Services:
         jobs, approvals = JobRegistry(JobStore(state)), ApprovalStore(state, audit)
         limits = settings.policy.sandbox
         copies = CopyPool(list_copies(limits))
-        backend = LocalBackend(copies, limits)
+        backend = _BACKENDS[limits.backend](copies, limits)
         commands = CommandService(gate, approvals, jobs, audit, limits, backend)
         return cls(
             settings=settings,

@@ -31,7 +31,7 @@ class _ApprovedEnvironments(Value):
 
 
 def load_approved(instance: Instance, report: EnvironmentReport) -> ApprovedEnvironment:
-    if found := _read(instance).get(report.project):
+    if found := list_approved(instance).get(report.project):
         return found
     # Version 0.1 kept these two only in the bridge's record. Neither lets a build do more.
     last = report.dependencies.built.choices if report.dependencies.built else BuildChoices()
@@ -40,12 +40,12 @@ def load_approved(instance: Instance, report: EnvironmentReport) -> ApprovedEnvi
 
 def save_approved(instance: Instance, project: str, approved: ApprovedEnvironment | None) -> None:
     """Call it with the build lock held. None forgets the project."""
-    projects = {path: each for path, each in _read(instance).items() if path != project}
+    projects = {path: each for path, each in list_approved(instance).items() if path != project}
     stored = _ApprovedEnvironments(projects=projects | ({project: approved} if approved else {}))
     instance.write(_FILE, stored.model_dump_json())
 
 
-def _read(instance: Instance) -> dict[str, ApprovedEnvironment]:
+def list_approved(instance: Instance) -> dict[str, ApprovedEnvironment]:
     hint = "Remove it, and give `hitch env build` each project's options again."
     stored = instance.read(_FILE, _ApprovedEnvironments, hint)
     return stored.projects if stored else {}

@@ -34,6 +34,7 @@ from hitch_cli.admin.environments.containers import BuildLog
 from hitch_cli.admin.environments.indexes import IndexAccess
 from hitch_cli.admin.environments.packages import NamedPackages, list_packages
 from hitch_cli.admin.environments.phases import BuildRun
+from hitch_cli.admin.environments.pushing import BuildPusher, find_registry
 from hitch_cli.admin.environments.status import fetch_status
 from hitch_cli.admin.environments.stubs import Manifests, select_npm_settings
 from hitch_cli.admin.policy.allow import AllowanceDraft, apply_allowance, draft_allowance
@@ -113,12 +114,14 @@ class BuildPlan:
             *(self._npm_settings, self._access, self.log),
             approve=lambda requirements: self._approve_more(requirements, may_ask),
         )
-        finish = None
+        registry, finish = find_registry(stack), None
+        pusher = BuildPusher(stack, registry, self._project, name) if registry else None
         try:
             try:
-                finish = run.run()
+                done = run.run()
             finally:
                 stack.remove_builder()
+            pushed, finish = pusher.push_environment() if pusher else None, done
             answer = stack.admin_client().environment("finish", finish)
         except BaseException as error:
             # If only the answer was lost, the build may be the current one.
@@ -136,6 +139,11 @@ class BuildPlan:
         save_approved(stack.instance, self._project, approved)
         # A command may be starting in the last one.
         project_image.remove_environments(stack, self._project, (name, self._last.build_name))
+        if pusher and pushed:
+            try:
+                pusher.push_dependencies(pushed)
+            except HitchError as error:
+                note(f"warning: {error.message}", "Until `hitch up` can, each pod is sent them.")
         return BuildOutcome(prepared=self.prepared, built=built)
 
     def _prepare(self) -> tuple[PreparedBuild, Manifests]:

@@ -33,6 +33,7 @@ from hitch.launcher.containers.spec import INSTANCE_LABEL, ROLE_LABEL
 from hitch_cli.admin.environments.containers import BuildContainer, BuildLog, BuildStep
 from hitch_cli.admin.environments.indexes import PROXY_VARIABLES
 from hitch_cli.admin.environments.network import FetchNetwork
+from hitch_cli.admin.environments.pushing import forget_pushed
 from hitch_cli.deploy import custom_image, images
 from hitch_cli.deploy.build_network import BuildNetwork
 from hitch_cli.deploy.engine import pack_tar
@@ -165,6 +166,7 @@ def remove_environment(stack: Stack, name: str) -> None:
 
 def remove_environments(stack: Stack, project: str, kept: Collection[str | None]) -> None:
     """Removes those of the project's other builds. A job's is left for the next time."""
+    forget_pushed(stack, project, kept)
     names = {environment_volume(stack.instance.id, name) for name in kept if name}
     for volume in set(stack.volumes(f"{_PROJECT_LABEL}={project!a}")) - names:
         _remove_waiting_sandboxes(stack, volume)
