@@ -10,9 +10,21 @@ from pathlib import Path
 
 import docker
 
-from bench import commands, drafts, memories, peers, projects, reads, replies, startup, structure
+from bench import (
+    commands,
+    drafts,
+    kubernetes,
+    memories,
+    peers,
+    projects,
+    reads,
+    replies,
+    startup,
+    structure,
+)
 from bench.rows import HEADING, Row
 from bench.stage import Stage
+from support import cluster
 
 # Each takes the stage and yields rows.
 PARTS = {
@@ -32,6 +44,7 @@ PARTS = {
     "memories": memories.measure,
     "startup": startup.measure,
     "replies": replies.measure,
+    **({"kubernetes": kubernetes.measure} if cluster.VARIABLE in os.environ else {}),
 }
 
 

@@ -18,7 +18,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hitch_cli.deploy import engine, images
@@ -70,6 +70,15 @@ class Cluster:
             chain = f'{{ type filter hook prerouting priority 0; iifname "{BRIDGE}" drop; }}'
             rules += f"table inet policies {{ chain pods {chain}; }}\n"
         subprocess.run(self.on_node("nft", "-f", "-"), input=rules, text=True, check=True)
+
+    @contextmanager
+    def hiding_image(self, repository):
+        folder = self.folder / "registry/docker/registry/v2/repositories" / repository
+        folder.rename(self.folder / "hidden")
+        try:
+            yield
+        finally:
+            (self.folder / "hidden").rename(folder)
 
     def restart_api_server(self):
         pattern = f"^kube-apiserver .*{self.folder}"

@@ -10,8 +10,8 @@ class Forwarder:
         self._target = ("127.0.0.1", target_port)
         self._listener = listener or socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        # From the clients to the target.
-        self.bytes_sent = 0
+        # By the clients.
+        self.bytes_sent = self.bytes_received = 0
         # While this is clear, connections stay open and nothing passes.
         self.is_flowing = threading.Event()
         self.is_flowing.set()
@@ -32,18 +32,21 @@ class Forwarder:
     def _serve(self, client):
         with suppress(OSError), client, socket.create_connection(self._target) as server:
             self._sockets |= {client, server}
-            back = threading.Thread(target=self._copy, args=[server, client, 0], daemon=True)
+            back = threading.Thread(target=self._copy, args=[server, client, False], daemon=True)
             back.start()
-            self._copy(client, server, 1)
+            self._copy(client, server, True)
             back.join()
             self._sockets -= {client, server}
 
-    def _copy(self, source, target, weight):
+    def _copy(self, source, target, is_sent):
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
                 self.is_flowing.wait()
-                self.bytes_sent += weight * len(data)
+                if is_sent:
+                    self.bytes_sent += len(data)
+                else:
+                    self.bytes_received += len(data)
                 target.sendall(data)
         for each in (source, target):
             with suppress(OSError):

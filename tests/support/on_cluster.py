@@ -64,6 +64,16 @@ class OnCluster(Hitch):
     def has_sandbox(self, name):
         return name in [each["metadata"]["name"] for each in self.pods()]
 
+    def job_error(self, project, job_id):
+        """Waits for a job to fail, and returns the message."""
+
+        def read():
+            is_error, data = project.client.outcome("read_job", job_id=job_id)
+            assert is_error or data["status"] == "running", data
+            return is_error and data["message"]
+
+        return eventually(read, 300)
+
     def purge(self):
         super().purge()
         self.cluster.kubectl("delete", "namespace", self.namespace, "--wait=false", check=False)

@@ -6,6 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from hitch.tools.commands import MAX_WAIT_MS
+from support import cluster
 from support.appliance import eventually
 from support.client import Connection
 from support.trees import repository
@@ -30,6 +32,8 @@ class Project:
 
     def run(self, *argv, cwd=".", **arguments):
         give_to(self.uid, self.root)
+        if cluster.VARIABLE in os.environ:  # A busy node can take long to start a pod.
+            arguments.setdefault("wait_ms", MAX_WAIT_MS)
         return self.client("run_command", command=argv, cwd=self.path(cwd), **arguments)
 
     def sh(self, script, **arguments):
