@@ -124,8 +124,13 @@ def test_a_team_can_require_its_cluster_or_forbid_any(machine):
     assert (sandbox.backend, sandbox.kubernetes.registry) == ("kubernetes", "r.example")
     assert sandbox.kubernetes.namespace == "ann"
     assert sandbox.kubernetes.node_selector == {"pool": "safe", "zone": "a"}
-    machine.set("sandbox: {backend: local}", f"sandbox: {own % 'kubernetes'}")
-    assert machine.policy.sandbox.backend == "local"
+    for team, backend in (
+        ("backend: local", "local"),
+        ("runtime: runsc", "local"),
+        ("cpus: 1", "kubernetes"),
+    ):
+        machine.set(f"sandbox: {{{team}}}", f"sandbox: {own % 'kubernetes'}")
+        assert machine.policy.sandbox.backend == backend
 
 
 def test_a_teams_list_of_packages_binds_each_project(machine):

@@ -104,6 +104,9 @@ class Ceiling:
                 yield key, MERGE_RULES[key], key
         if "sandbox.packages" in self.stated_keys():
             yield "sandbox.allowed_packages", _intersect, "sandbox.packages"
+        if {"sandbox.runtime", "sandbox.backend"} & {*self.stated_keys()} == {"sandbox.runtime"}:
+            # In a cluster, the owner would choose the runtime.
+            yield "sandbox.backend", lambda own, limit: "local", "sandbox.runtime"
         if "paths.allow" in self.stated_keys():
             for key in ("paths.deny", "paths.deny_in_home", "paths.deny_if_ignored"):
                 yield key, partial(_drop_own_exceptions, key), "paths.allow"

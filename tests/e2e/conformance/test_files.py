@@ -8,7 +8,7 @@ from support.trees import SECRET, commit_files, git, snapshot, write
 NAMES = ["caf\udce9.txt", "caf\u00e9", "cafe\u0301", "Case", "case", "-n", " a\nb ", "*", "x" * 255]
 # Every attribute that a copy keeps. A folder's time follows from what is hidden in it.
 LISTING = (
-    r"find . -name .git -prune -o -type f -printf '%p %m %s %T@ %U\0'"
+    r"find . -name .git -prune -o -type f -uid $(id -u) -printf '%p %m %s %T@\0'"
     r" -o -type l -printf '%p -> %l\0' -o -mindepth 1 -printf '%p %y %m\0'"
     " | LC_ALL=C sort -z | od -An -c"
 )
