@@ -65,10 +65,8 @@ def test_a_job_that_loses_its_pod(served, project, reason):
 
 def test_a_stream_that_is_cut_while_the_changes_arrive(served, project):
     link = served.hitch.link
-    script = "echo x >made; truncate -s 1G z; echo started; read"
-    job_id = project.started(script, interactive=True)
-    before = link.bytes_received
-    project.client("control_job", job_id=job_id, action="close", wait_ms=0)
+    before, script = link.bytes_received, "echo x >made; truncate -s 1G z"
+    job_id = project.sh(script, wait_ms=0, interactive=False)["jobId"]
     eventually(lambda: link.bytes_received > before + (1 << 20))
     link.cut()
     assert "connection to the pod was lost" in served.hitch.job_error(project, job_id)
@@ -76,7 +74,10 @@ def test_a_stream_that_is_cut_while_the_changes_arrive(served, project):
 
 def test_a_command_that_is_killed_for_memory(project):
     done = project.client.finished(project.sh("echo x >made; python3 -c 'b\"x\" * (1 << 30)'"))
-    assert (done["limit"], project.withheld(done)) == ("memory_mb", {"made": "unfinished"})
+    assert (done["limit"], project.withheld(done)) == (
+        "memory_mb",
+        {"made": "command did not finish"},
+    )
 
 
 def test_a_full_quota(served, project):

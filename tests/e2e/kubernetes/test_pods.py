@@ -125,7 +125,10 @@ def test_input_stopping_and_limits(served):
     assert (project / "typed").read_text() == "é\n"
 
     late = project.client.finished(project.sh("echo x >late; sleep 600", timeout_ms=1000))
-    assert (late["limit"], project.withheld(late)) == ("timeout_ms", {"late": "unfinished"})
+    assert (late["limit"], project.withheld(late)) == (
+        "timeout_ms",
+        {"late": "command did not finish"},
+    )
     forks = "import os, time\nfor n in range(99): os.fork() or time.sleep(600)"
     assert "temporarily unavailable" in project.run("python3", "-c", forks)["stderr"]
     assert project.sh("truncate -s 300M /tmp/large")["limit"] == "file_mb"
