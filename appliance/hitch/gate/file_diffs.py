@@ -42,7 +42,7 @@ def diff_file(
     signs = Counter[str]()
     notes = [_describe_states(before, after)]
     if old is not None and new is not None:
-        for piece in diff_hunks(old, new, is_thorough=True):
+        for piece in diff_hunks(old, new):
             # A last line without an ending comes with its marker.
             for line in piece.removesuffix("\n").split("\n"):
                 signs[line[0]] += 1

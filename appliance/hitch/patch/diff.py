@@ -7,10 +7,9 @@ from itertools import islice, pairwise, zip_longest
 from hitch.patch.lines import IndexedText, split_lines
 
 CONTEXT = 2
-# A run of changes longer than the last of these is cut from the reply anyway.
-_WINDOWS = (16, 128, 1024)
-# These find the end of any run, so that a long insertion does not count as a rewrite.
-_ALL_WINDOWS = (*_WINDOWS, 2**13, 2**16, 2**19, 2**22)
+# The end of a run of changes is sought within this many lines. Beyond them, it counts as a rewrite.
+MAX_RUN_LINES = 65_536
+_WINDOWS = (16, 128, 1024, 8192, MAX_RUN_LINES)
 _MAX_RUNS_IN_HUNK = 500
 # They stand between any two functions, so they are no sign that the texts agree again.
 _BLANK_LINES = ("\n", "\n")
@@ -24,12 +23,10 @@ class _ChangedLines:
     new: range
 
 
-def diff_hunks(old_text: str, new_text: str, is_thorough: bool = False) -> Iterator[str]:
-    """Yields the lines of the diff that follow its header. A thorough one is fit to be counted."""
+def diff_hunks(old_text: str, new_text: str) -> Iterator[str]:
+    """Yields the lines of the diff that follow its header."""
     old, new = IndexedText(old_text), IndexedText(new_text)
-    runs = _find_changes(old, new, _ALL_WINDOWS if is_thorough else _WINDOWS)
-    if is_thorough:
-        runs = (part for run in runs for part in _split_at_kept_lines(old, new, run))
+    runs = (part for run in _find_changes(old, new) for part in _split_at_kept_lines(old, new, run))
     group: list[_ChangedLines] = []
     for run in runs:
         is_apart = group and run.old.start - group[-1].old.stop > 2 * CONTEXT
@@ -41,18 +38,14 @@ def diff_hunks(old_text: str, new_text: str, is_thorough: bool = False) -> Itera
         yield from _render_hunk(old, new, group)
 
 
-def _find_changes(
-    old: IndexedText, new: IndexedText, windows: tuple[int, ...]
-) -> Iterator[_ChangedLines]:
+def _find_changes(old: IndexedText, new: IndexedText) -> Iterator[_ChangedLines]:
     left = right = 0
     while True:
         same = _same_length(old.text, left, new.text, right)
         if left + same == len(old.text) and right + same == len(new.text):
             return
         i, j = old.number_at(left + same), new.number_at(right + same)
-        removed, added = _resynchronize(
-            old.text, old.start_of(i), new.text, new.start_of(j), windows
-        )
+        removed, added = _resynchronize(old.text, old.start_of(i), new.text, new.start_of(j))
         yield _ChangedLines(range(i, i + removed), range(j, j + added))
         left, right = old.start_of(i + removed), new.start_of(j + added)
 
@@ -97,11 +90,9 @@ def _same_length(old: str, left: int, new: str, right: int) -> int:
     return same
 
 
-def _resynchronize(
-    old: str, left: int, new: str, right: int, windows: tuple[int, ...]
-) -> tuple[int, int]:
+def _resynchronize(old: str, left: int, new: str, right: int) -> tuple[int, int]:
     """Returns how many lines of each text to skip until two in a row agree again."""
-    for window in windows:
+    for window in _WINDOWS:
         ours, theirs = _line_pairs(old, left, window), _line_pairs(new, right, window)
         first = {pair: index for index, pair in reversed(list(enumerate(theirs)))}
         first.pop(_BLANK_LINES, None)
