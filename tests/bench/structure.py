@@ -6,15 +6,16 @@ Both versions run without an engine, so that the old one needs no image.
 import subprocess
 import sys
 import sysconfig
+import time
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
 
 from bench import trees
 from bench.reads import COMMON, FIRST, PAGE, RARE
-from bench.rows import within
-from bench.timing import interleaved
-from support.appliance import CHECKOUT
+from bench.rows import Row, within
+from bench.timing import Sample, timed
+from support.appliance import CHECKOUT, eventually
 from support.native import Native
 from support.trees import git
 
@@ -29,52 +30,99 @@ PATCHED = {
 }
 BEFORE = "without parsing"
 TARGET = 1.25
+# Far less than a model takes between two calls.
+PAUSE_SECONDS = 0.6
 
 
 def measure(stage):
     with (
-        serving(stage, "now", CHECKOUT) as now,
-        serving(stage, "before", export_baseline(stage.folder / "baseline")) as before,
+        serving(stage, "now", CHECKOUT) as (now, root),
+        serving(stage, "before", export_baseline(stage.folder / "baseline")) as (before, old_root),
     ):
 
-        def compare(work, rounds, call, times=None, is_new=False):
-            sides = (now, before)
-            works = [partial(call, client) for client, _ in sides]
-            interleaved(2, *works)
-            names = list_files(now[0], call) if is_new else ()
-
-            def renew():
-                """Changes the content, so that no answer about these files is cached."""
-                line = f"{next(numbers)};\n"
-                for file in (root / name for _, root in sides for name in names):
-                    with file.open("a") as stream:
-                        stream.write(line)
-
-            ours, theirs = interleaved(rounds, *works, between=renew)
+        def compare(work, calls, times=None, prepare=lambda _: None):
+            """Makes each call on both sides, after `prepare(client)`. They take turns to start."""
+            ours, theirs = Sample([]), Sample([])
+            for number, call in enumerate(calls):
+                for client, sample in ((now, ours), (before, theirs))[:: (-1) ** number]:
+                    prepare(client)
+                    sample.seconds.append(timed(partial(call, client)))
             return within(work, ours, BEFORE, theirs, times)
 
+        def edit(names, client):
+            """Changes files as an editor would, so that no answer about them is cached."""
+            for name in names:
+                with ((root if client is now else old_root) / name).open("a") as stream:
+                    stream.write(f"{next(numbers)};\n")
+
+        def edit_and_read(name, client):
+            edit([name], client)
+            client("read_file", path=name, start_line=100)
+            time.sleep(PAUSE_SECONDS)
+
+        def patch_and_wait(client):
+            patch(*PATCHED["32 KB of Python"], numbers, client)
+            time.sleep(PAUSE_SECONDS)
+
         numbers = count()
-        yield compare("`workspace_info` on Django, again", 10, describe)
-        for work, rounds, call in (
-            ("`read_file`, the first page of 32 KB", 100, read),
-            ("Search with 9 hits", 25, partial(search, RARE, ".")),
-            ("Search, the first 200 hits", 40, partial(search, COMMON, "django/db")),
-        ):
-            yield compare(f"{work}, parsed before", rounds, call, TARGET)
-            yield compare(f"{work}, not parsed before", rounds, call, is_new=True)
+        describe(before)
+        describe(now)
+        yield Row("Parsing Django ahead, once", f"{timed(partial(wait_for_parsing, root)):.1f} s")
+        long_files = (
+            file for file in sorted(root.glob("django/**/*.py")) if file.stat().st_size > 20_000
+        )
+        reads = [partial(read, str(file.relative_to(root))) for file in long_files]
+        yield compare("`read_file`, each long file for the first time", reads, TARGET)
+        searches = [partial(search, COMMON, folder) for folder in list_busy_folders(root)]
+        yield compare(
+            "Search, the first 200 hits, in each folder for the first time", searches, TARGET
+        )
+        yield compare("Search with 9 hits", [partial(search, RARE, ".")] * 25, TARGET)
         for what, place in PATCHED.items():
-            call = partial(patch, *place, numbers)
-            yield compare(f"`apply_patch`, one line in {what}", 60, call, TARGET)
-        call = partial(patch, *PATCHED["173 KB of JavaScript"], numbers)
-        yield compare("The last of these, not parsed before", 20, call, is_new=True)
+            patches, prepare = (
+                [partial(patch, *place, numbers)] * 30,
+                partial(edit_and_read, place[0]),
+            )
+            yield compare(
+                f"`apply_patch`, one line in {what}, after a read", patches, TARGET, prepare
+            )
+        yield compare("The last of these, with no read", patches, None, partial(edit, place[:1]))
+        reads = [partial(read, PAGE)] * 30
+        yield compare("`read_file` of 32 KB, after a patch to it", reads, TARGET, patch_and_wait)
+        yield compare(
+            "`read_file` of 32 KB that you just edited", reads, None, partial(edit, [PAGE])
+        )
+        searches = [partial(search, COMMON, "django/db")] * 30
+        # A search that stops early may vary.
+        shown = {hit["path"] for call in searches for hit in call(now)["matches"]}
+        work = "Search, the first 200 hits, in files that you just edited"
+        yield compare(work, searches, None, partial(edit, shown))
+        yield compare("`workspace_info` on Django, again", [describe] * 10)
+
+
+def wait_for_parsing(root):
+    """Waits until the second parsing process of the hitch that serves `root` has come and gone."""
+    command = ["pgrep", "-cf", f"{root.parent}/venv/.*hitch.syntax.worker"]
+    for wanted in (b"2\n", b"1\n"):
+        eventually(lambda n=wanted: subprocess.check_output(command) == n, 600)
+
+
+def list_busy_folders(root):
+    """Returns the folders in which a search has more hits than its limit. None is in another."""
+    folders = (*root.glob("django/contrib/*/"), *root.glob("django/db/*/"), *root.glob("tests/*/"))
+    return [
+        str(folder.relative_to(root))
+        for folder in sorted(folders)
+        if sum(file.read_bytes().count(COMMON.encode()) for file in folder.rglob("*.py")) > FIRST
+    ]
 
 
 def describe(client):
     return client("workspace_info")
 
 
-def read(client):
-    return {"matches": [client("read_file", path=PAGE)]}
+def read(path, client):
+    return client("read_file", path=path)
 
 
 def search(query, path, client):
@@ -86,12 +134,6 @@ def patch(path, line, numbers, client):
     edit = {"path": path, "oldText": line, "newText": f"{line}\n        x = {next(numbers)};"}
     result = client("apply_patch", edits=[{"action": "update", **edit}])
     assert not result.keys() & {"syntaxErrors", "note"}
-    return {"matches": result["applied"]}
-
-
-def list_files(client, call):
-    """Returns the files that a call shows. A search that stops early may vary."""
-    return {hit["path"] for _ in range(20) for hit in call(client)["matches"]}
 
 
 def export_baseline(folder):

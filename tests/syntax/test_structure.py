@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
-from hitch.reading import searching
+from hitch.reading import parse_ahead, searching
 from hitch.syntax import client
 from support.drafting import drafting, make_project
 from support.trees import SECRET, repository, write
@@ -193,8 +194,16 @@ def test_a_notebook_reads_as_cells_and_is_patched_as_json(tools, root):
     assert '"x = 1\\n"' in tools("read_file", path="a.ipynb", raw=True)["content"]
     update(tools, "a.ipynb", '"x = 1\\n"', '"x = 2\\n"')
     assert "\nx = 2\n" in tools("read_file", path="a.ipynb")["content"]
-    (error,) = update(tools, "a.ipynb", '"x = 2\\n",', '"x = 3\\n"')["syntaxErrors"]
-    assert error["message"] == "Expecting ',' delimiter"
+    for _ in ("the patch", "its repeat"):
+        (error,) = update(tools, "a.ipynb", '"x = 2\\n",', '"x = 3\\n"')["syntaxErrors"]
+        assert error["message"] == "Expecting ',' delimiter"
+    assert list_errors(update(tools, "a.ipynb", "x = 3", "x = 4")) == []
+
+
+def test_a_notebook_is_checked_only_in_the_parsing_process(tools, monkeypatch):
+    monkeypatch.setattr(client.ParserProcess, "exchange", lambda *_: None)
+    result = tools("apply_patch", edits=[{"action": "create", "path": "a.ipynb", "newText": "{["}])
+    assert (list_errors(result), "not checked" in result["note"]) == ([], True)
 
 
 def test_a_patchs_diff_leaves_the_blank_lines_after_a_change_alone(tools, root):
@@ -226,14 +235,14 @@ def test_a_hostile_file_gets_a_plain_answer_and_the_next_file_is_parsed(tools, r
 def test_a_parser_that_dies_or_answers_wrongly_or_hangs_fails_no_call(
     tools, root, monkeypatch, script
 ):
-    process = client._ParserProcess()
+    process = client.ParserProcess()
     monkeypatch.setattr(client, "_PROCESS", process)
     monkeypatch.setattr(client, "_CACHE", client._AnswerCache())
     monkeypatch.setattr(client, "_COMMAND", (sys.executable, "-c", script))
     monkeypatch.setattr(client, "WAIT_SECONDS", 0.2)
     write(root, {"a.py": "def needle(): pass\n"})
     assert find(tools, "needle") == [("a.py", None)]
-    process.stop()
+    process.close()
 
 
 def test_a_call_that_is_out_of_time_uses_only_cached_answers(tools, root, monkeypatch):
@@ -242,6 +251,62 @@ def test_a_call_that_is_out_of_time_uses_only_cached_answers(tools, root, monkey
     write(root, {"b.py": "def needle_unknown(): pass\n"})
     monkeypatch.setattr(searching, "SourceParser", lambda _: client.SourceParser(0))
     assert find(tools, "needle") == [("a.py", "needle_known"), ("b.py", None)]
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """Each request to a parsing process, as its task, its last text and the process's niceness."""
+    requests, exchange = [], client.ParserProcess.exchange
+
+    def record(self, task, language, *texts):
+        answer = exchange(self, task, language, *texts)
+        requests.append((task, texts[-1].decode(), os.getpriority(0, self._process.pid)))
+        return answer
+
+    monkeypatch.setattr(client.ParserProcess, "exchange", record)
+    monkeypatch.setattr(client, "_CACHE", client._AnswerCache())
+    monkeypatch.setattr(parse_ahead, "QUIET_SECONDS", 0)
+    return requests
+
+
+def test_a_used_project_is_parsed_ahead_without_hidden_or_ignored_files(
+    tools, root, parsed, monkeypatch
+):
+    monkeypatch.setattr(parse_ahead, "_FIRST_FILES", 1)
+    code = {"a.py": "def a(): needle\n", "src/b.py": "def b(): needle\n"}
+    repository(root / "app", code | {".c2cignore": "private/\n", ".gitignore": "out/\n"})
+    write(root, dict.fromkeys(("app/private/a.py", "app/out/a.py", "other/a.py"), "hidden = 1\n"))
+    for _ in range(2):
+        tools("list_directory", path="app/src")
+        tools.services.parse_ahead.catch_up()
+        write(root, {"app/later.py": "later = 1\n"})
+    assert find(tools, "needle", path="app") == [("app/a.py", "a"), ("app/src/b.py", "b")]
+    own = os.getpriority(0, 0)
+    assert parsed == [("symbols", code["a.py"], own), ("symbols", code["src/b.py"], max(own, 10))]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_AHEAD_FILES", 2), ("MAX_AHEAD_BYTES", 300)])
+def test_parsing_ahead_stops_at_its_limits(tools, root, parsed, monkeypatch, limit, value):
+    monkeypatch.setattr(parse_ahead, limit, value)
+    write(root, {f"{name}.py": f"{name} = 1\n" for name in "abc"})
+    tools("list_directory")
+    tools.services.parse_ahead.catch_up()
+    assert len(parsed) == 2
+
+
+def test_a_file_that_was_read_or_patched_is_ready_for_the_next_call(tools, root, parsed):
+    text = "function first() { needle(); }\n" + "other();\n" * 2000
+    tools("list_directory")
+    tools.services.parse_ahead.catch_up()
+    write(root, {"a.js": text})
+    tools("read_file", path="a.js", start_line=2)
+    tools.services.parse_ahead.catch_up()
+    assert [request[:2] for request in parsed] == [("symbols", text), ("tree", text)]
+    assert list_errors(update(tools, "a.js", "function first", "\nfunction second")) == []
+    tools.services.parse_ahead.catch_up()
+    parsed.clear()
+    assert (find(tools, "needle"), parsed) == ([("a.js", "second")], [])
+    assert list_errors(update(tools, "a.js", "needle()", "needle(")) == [("a.js", 2)]
 
 
 def test_the_cache_drops_the_least_recently_used_answer():

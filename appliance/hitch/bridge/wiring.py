@@ -48,6 +48,7 @@ def serve(
     _record_start(services)
     services.commands.start()
     threading.Thread(target=services.drafts.remove_leftovers, daemon=True).start()
+    threading.Thread(target=services.parse_ahead.run, daemon=True).start()
     for workspace in list(services.workspaces)[-WARMED_WORKSPACES:]:
         threading.Thread(target=services.commands.warm, args=[workspace], daemon=True).start()
     last_seen = LastSeenStore(state)

@@ -25,9 +25,8 @@ from hitch.gate.review import review_changes
 from hitch.patch.planning import PatchedFile, PatchPlan, PlannedChange
 from hitch.patch.report import PatchResult, list_versions, report_patch
 from hitch.patch.request import PatchPart, PatchRequest, parse_request
-from hitch.patch.syntax_errors import FileVersions, check_syntax
-from hitch.syntax.client import MAX_SOURCE_BYTES
-from hitch.syntax.languages import find_language
+from hitch.patch.syntax_errors import FileVersions, check_syntax, find_checked_language
+from hitch.syntax.client import MAX_NOTEBOOK_BYTES
 from hitch.workspace.changeset import Change, JournalStep, PathState, read_state
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
@@ -177,14 +176,14 @@ def _load_versions(
         if state.kind is not FileKind.FILE:
             return None
         with (journal.contents(record.id) / state.sha256).open("rb") as stream:
-            return PatchedFile(stream.read(MAX_SOURCE_BYTES + 1), codec=codec)
+            return PatchedFile(stream.read(MAX_NOTEBOOK_BYTES + 1), codec=codec)
 
     before = {step.path: step.before for step in record.steps}
     old_paths = {each.new_path: each.path for each in reply.applied}
     return [
         FileVersions(step.path, load(before[old_paths.get(step.path, step.path)]), after)
         for step in record.steps
-        if find_language(step.path) and (after := load(step.after))
+        if find_checked_language(step.path) and (after := load(step.after))
     ]
 
 

@@ -1,7 +1,6 @@
 """Reports the syntax errors that a patch introduces. It informs, and never refuses a patch."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hitch.common import replies
@@ -9,7 +8,7 @@ from hitch.common.errors import HitchError
 from hitch.common.values import Value
 from hitch.patch.planning import PatchedFile
 from hitch.reading.files import is_notebook
-from hitch.syntax.client import MAX_SOURCE_BYTES, SourceParser, to_utf8
+from hitch.syntax.client import MAX_NOTEBOOK_BYTES, SourceParser, to_utf8
 from hitch.syntax.languages import find_language
 
 ERROR_CHARS = 2000
@@ -34,16 +33,11 @@ def check_syntax(files: Iterable[FileVersions]) -> tuple[list[NewSyntaxError], s
     parser, unchecked = SourceParser(), 0
     errors: list[NewSyntaxError] = []
     for file in files:
-        if file.after.is_link or file.before == file.after:
+        language = find_checked_language(file.path)
+        if not language or file.after.is_link or file.before == file.after:
             continue
-        found: Sequence[tuple[int, str]] | None = None
-        if is_notebook(file.path):
-            was_broken = file.before and _find_json_error(file.before.data)
-            found = [] if was_broken else _find_json_error(file.after.data)
-        elif not (language := find_language(file.path)):
-            continue
-        elif texts := _read_texts(file):
-            found = parser.find_new_errors(language, *texts)
+        texts = _read_texts(file)
+        found = parser.find_new_errors(language, *texts) if texts else None
         unchecked += found is None
         path = replies.head(file.path, _PATH_CHARS)
         errors += (NewSyntaxError(path=path, line=n, message=text) for n, text in found or ())
@@ -55,17 +49,13 @@ def check_syntax(files: Iterable[FileVersions]) -> tuple[list[NewSyntaxError], s
     return shown, " ".join(note for note, holds in notes.items() if holds)
 
 
-def _find_json_error(data: bytes) -> list[tuple[int, str]]:
-    try:
-        json.loads(data)
-    except (ValueError, RecursionError) as error:
-        return [(getattr(error, "lineno", 1), getattr(error, "msg", "It is not JSON"))]
-    return []
+def find_checked_language(path: str) -> str | None:
+    return "json" if is_notebook(path) else find_language(path)
 
 
 def _read_texts(file: FileVersions) -> tuple[bytes, bytes] | None:
     before, after = file.before.data if file.before else b"", file.after.data
-    if max(len(before), len(after)) > MAX_SOURCE_BYTES:
+    if max(len(before), len(after)) > MAX_NOTEBOOK_BYTES:
         return None
     return _decode(before, file.after.codec), _decode(after, file.after.codec)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from math import sqrt
@@ -54,21 +54,29 @@ def build_map(noise: NoiseFilter, budget: int) -> list[str]:
 def _summarize_files(noise: NoiseFilter) -> Iterator[tuple[str, tuple[list[str], list[str]]]]:
     """Yields each source file's path, with its top-level names and its words."""
     parser, room = SourceParser(), MAX_MAP_BYTES
-    files = walk_files(noise, MAX_MAP_ENTRIES, lambda path: not _ASIDE.search(path.name))
-    sources = ((path, language) for path in files if (language := find_language(path.name)))
+    sources = walk_sources(noise, MAX_MAP_ENTRIES, lambda path: not _ASIDE.search(path.name))
     for path, language in islice(sources, MAX_MAP_FILES):
-        source = _read_source(path)
+        source = read_source(path)
         if (room := room - len(source)) < 0:
             return
-        if source and (summary := parser.summarize(language, to_utf8(source))):
+        if source and (summary := parser.summarize(language, source)):
             names, words = summary
             # A method of Go, `Server.Start`, is used by its own name, which others share.
             yield str(path), ([name for name in names if name.isidentifier()], words.split())
 
 
-def _read_source(path: WorkspacePath) -> bytes:
+def walk_sources(
+    noise: NoiseFilter, max_entries: int, is_wanted: Callable[[WorkspacePath], bool]
+) -> Iterator[tuple[WorkspacePath, str]]:
+    """Yields the source files among the first entries, each with its language."""
+    files = walk_files(noise, max_entries, is_wanted)
+    return ((path, language) for path in files if (language := find_language(path.name)))
+
+
+def read_source(path: WorkspacePath) -> bytes:
+    """Returns a file's text for the parser, or nothing if it is unreadable or too large."""
     with suppress(HitchError), path.open() as stream:
         data = stream.read(MAX_MAP_FILE_BYTES + 1)
         if len(data) <= MAX_MAP_FILE_BYTES:
-            return data
+            return to_utf8(data)
     return b""

@@ -4,6 +4,7 @@ A grammar rejects some valid code: macros, and syntax that is newer than it. A f
 model rewrite working code, so where the grammar is in doubt, nothing is reported.
 """
 
+import json
 import re
 import symtable
 from collections import Counter
@@ -32,6 +33,8 @@ _PYTHON_HEADER = re.compile(rb"\n(    )?(?:async def|def|class) ")
 
 
 def find_new_errors(language: str, before: bytes, after: bytes) -> list[Finding]:
+    if language == "json":
+        return [] if before and _check_json(before) else _check_json(after)
     if language == "python":
         part = _cut_changed_python(before, after)
         error = _check_python(after) if part is None or _check_python(part) else None
@@ -59,6 +62,14 @@ def find_new_errors(language: str, before: bytes, after: bytes) -> list[Finding]
     last = len(lines) - (not lines[-1])
     found = dict(_describe(node, after, changed if before else 0, last) for node in fresh)
     return sorted(found.items())[:MAX_FILE_ERRORS]
+
+
+def _check_json(source: bytes) -> list[Finding]:
+    try:
+        json.loads(source.decode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        return [(getattr(error, "lineno", 1), getattr(error, "msg", "It is not JSON"))]
+    return []
 
 
 def _check_python(source: bytes) -> SyntaxError | None:

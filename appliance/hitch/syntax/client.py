@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from hitch.common.filetypes import named_encoding
+from hitch.syntax.languages import needs_tree
 
 MAX_SOURCE_BYTES = 1024 * 1024
 MAX_NOTEBOOK_BYTES = 16 * 1024 * 1024
@@ -31,9 +32,12 @@ MAX_NOTEBOOK_BYTES = 16 * 1024 * 1024
 CALL_SECONDS = 1
 # One parse by the clock, with any wait for the process. The process limits its processor time.
 WAIT_SECONDS = 3
+# The same for a process of low priority, which a busy machine keeps waiting.
+BACKGROUND_WAIT_SECONDS = 30
+_BACKGROUND_NICENESS = 10
 MAX_ANSWER_BYTES = 4 * 1024 * 1024
 # Counted as JSON.
-CACHE_BYTES = 8 * 1024 * 1024
+CACHE_BYTES = 16 * 1024 * 1024
 _ENTRY_BYTES = 200
 
 _COMMAND = (sys.executable, "-I", "-m", "hitch.syntax.worker")
@@ -66,8 +70,13 @@ _ANSWERS: dict[str, Any] = {
 class SourceParser:
     """Parses the files of one call, within that call's time."""
 
-    def __init__(self, seconds: float | None = None) -> None:
+    def __init__(
+        self, seconds: float | None = None, process: "ParserProcess | None" = None
+    ) -> None:
         self._seconds = CALL_SECONDS if seconds is None else seconds
+        self._process = process or _PROCESS
+        # How much of the cache its answers take.
+        self.answer_bytes = 0
 
     def find_symbols(self, language: str, source: bytes) -> Sequence[Symbol] | None:
         found: list[Symbol] | None = self._ask("symbols", language, source)
@@ -82,8 +91,16 @@ class SourceParser:
         self, language: str, before: bytes, after: bytes
     ) -> Sequence[tuple[int, str]] | None:
         """Returns the line and message of each syntax error that only `after` has."""
-        found: list[tuple[int, str]] | None = self._ask("errors", language, before, after)
+        limit = MAX_NOTEBOOK_BYTES if language == "json" else MAX_SOURCE_BYTES
+        found: list[tuple[int, str]] | None = self._ask(
+            "errors", language, before, after, limit=limit
+        )
         return found
+
+    def keep_tree(self, language: str, source: bytes) -> None:
+        """Has the process keep this file's tree, so that a patch parses only what it changes."""
+        if needs_tree(language, source):
+            self._process.exchange("tree", language, source)
 
     def render_notebook(self, source: bytes) -> str | None:
         found: str | None = self._ask("cells", "json", source, limit=MAX_NOTEBOOK_BYTES)
@@ -94,12 +111,12 @@ class SourceParser:
             return None
         key = (task, language, *(hashlib.sha256(text).digest() for text in texts))
         if entry := _CACHE.get(key):
+            self.answer_bytes += entry[1]
             return entry[0]
         if self._seconds <= 0:
             return None
-        heading = " ".join((task, language, *(str(len(text)) for text in texts)))
         started = time.monotonic()
-        untrusted = _PROCESS.exchange(b"".join((heading.encode(), b"\n", *texts)))
+        untrusted = self._process.exchange(task, language, *texts)
         self._seconds -= time.monotonic() - started
         if untrusted is None:
             return None
@@ -107,7 +124,8 @@ class SourceParser:
             answer = _make_validator(task).validate_json(untrusted)
         except ValidationError:
             answer = None
-        _CACHE.put(key, answer, len(untrusted) + _ENTRY_BYTES)
+        _CACHE.put(key, answer, size := len(untrusted) + _ENTRY_BYTES)
+        self.answer_bytes += size
         return answer
 
 
@@ -158,27 +176,31 @@ class _AnswerCache:
                 self._size -= self._entries.popitem(last=False)[1][1]
 
 
-class _ParserProcess:
+class ParserProcess:
     """Starts the worker at the first request, and again after a file has ended it."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_background: bool = False) -> None:
+        self._is_background = is_background
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
-    def exchange(self, request: bytes) -> bytes | None:
+    def exchange(self, task: str, language: str, *texts: bytes) -> bytes | None:
         """Returns the answer, or None if the failure may not be this file's fault."""
-        deadline = time.monotonic() + WAIT_SECONDS
+        heading = " ".join((task, language, *(str(len(text)) for text in texts)))
+        request = b"".join((heading.encode(), b"\n", *texts))
+        seconds = BACKGROUND_WAIT_SECONDS if self._is_background else WAIT_SECONDS
+        deadline = time.monotonic() + seconds
         if not self._lock.acquire(timeout=CALL_SECONDS):
             return None
         try:
             return self._transfer(self._start(), memoryview(request), deadline)
         except OSError:
-            self.stop()
+            self.close()
             return None
         finally:
             self._lock.release()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         process, self._process = self._process, None
         if process:
             with process:
@@ -186,11 +208,14 @@ class _ParserProcess:
 
     def _start(self) -> subprocess.Popen[bytes]:
         if self._process is None or self._process.poll() is not None:
-            self.stop()
+            self.close()
             pipe, null = subprocess.PIPE, subprocess.DEVNULL
             self._process = subprocess.Popen(
                 _COMMAND, bufsize=0, stdin=pipe, stdout=pipe, stderr=null, cwd="/", env={}
             )
+            if self._is_background:
+                with suppress(OSError):  # The bridge's own priority may be lower still.
+                    os.setpriority(os.PRIO_PROCESS, self._process.pid, _BACKGROUND_NICENESS)
             # Each refill of the pipe waits for both processes to be scheduled.
             if sys.platform == "linux" and self._process.stdin:
                 with suppress(OSError):
@@ -212,7 +237,7 @@ class _ParserProcess:
             _wait_for(source, select.POLLIN, deadline)
             answer += (piece := os.read(source, 1 << 16))
             if not piece or len(answer) > MAX_ANSWER_BYTES:
-                self.stop()
+                self.close()
                 return _NOTHING
         return bytes(answer)
 
@@ -225,5 +250,5 @@ def _wait_for(descriptor: int, event: int, deadline: float) -> None:
 
 
 _CACHE = _AnswerCache()
-_PROCESS = _ParserProcess()
-atexit.register(_PROCESS.stop)
+_PROCESS = ParserProcess()
+atexit.register(_PROCESS.close)

@@ -8,12 +8,11 @@ from importlib import import_module
 
 from tree_sitter import Language, Node, Parser, Query, QueryCursor, Tree
 
-from hitch.syntax.languages import DEFINITIONS
+from hitch.syntax.languages import DEFINITIONS, needs_tree
 
 MAX_SYMBOLS = 10_000
 NAME_CHARS = 120
 KEPT_TREES = 4
-KEPT_SOURCE_BYTES = 256 * 1024
 
 # The fields of `client.Symbol`.
 SymbolRow = tuple[str, int, int, int, int, int, int, bool]
@@ -42,20 +41,19 @@ def compile_query(language: str, text: str) -> Query:
 
 def parse(language: str, source: bytes) -> Node:
     # Some grammars need the last line to end.
-    tree = Parser(load_grammar(language)).parse(source + b"\n")
+    tree = _take_tree(language, source) or Parser(load_grammar(language)).parse(source + b"\n")
     _keep_if_valid(language, source, tree)
     return tree.root_node
 
 
 def is_still_valid(language: str, before: bytes, after: bytes) -> bool:
     """Parses only what changed, if the old tree is at hand. False means that it is not known."""
-    old = next((tree for *key, tree in _RECENT if key == [language, before]), None)
+    old = _take_tree(language, before)
     if old is None:
         return False
     start, kept = measure_common_ends(before, after)
     places = ((before, start), (before, len(before) - kept), (after, len(after) - kept))
     points = ((text.count(b"\n", 0, at), at - text.rfind(b"\n", 0, at) - 1) for text, at in places)
-    _RECENT.remove((language, before, old))
     old.edit(*(at for _, at in places), *points)  # type: ignore[arg-type]
     tree = Parser(load_grammar(language)).parse(after + b"\n", old)
     _keep_if_valid(language, after, tree)
@@ -106,8 +104,15 @@ def summarize(language: str, source: bytes) -> tuple[list[str], str]:
     return list(names), b" ".join(set(_WORD.findall(source))).decode()
 
 
+def _take_tree(language: str, source: bytes) -> Tree | None:
+    tree = next((tree for *key, tree in _RECENT if key == [language, source]), None)
+    if tree:
+        _RECENT.remove((language, source, tree))
+    return tree
+
+
 def _keep_if_valid(language: str, source: bytes, tree: Tree) -> None:
-    if len(source) <= KEPT_SOURCE_BYTES and not tree.root_node.has_error:
+    if needs_tree(language, source) and not tree.root_node.has_error:
         _RECENT.appendleft((language, source, tree))
 
 

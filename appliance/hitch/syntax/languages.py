@@ -1,5 +1,9 @@
 """Names the language of a file, and says which nodes of its grammar are definitions."""
 
+# A smaller file is parsed whole before the gate has written it.
+_MIN_KEPT_BYTES = 16 * 1024
+KEPT_SOURCE_BYTES = 256 * 1024
+
 _SUFFIXES = {
     "python": "py pyi pyw",
     "javascript": "js jsx mjs cjs",
@@ -109,3 +113,8 @@ DEFINITIONS = {
 def find_language(path: str) -> str | None:
     _, dot, suffix = path.rpartition(".")
     return _BY_SUFFIX.get(suffix.lower()) if dot else None
+
+
+def needs_tree(language: str, source: bytes) -> bool:
+    """Returns whether keeping a file's tree shortens the check of a patch. Python's uses none."""
+    return language != "python" and _MIN_KEPT_BYTES <= len(source) <= KEPT_SOURCE_BYTES

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 
 from hitch.syntax.checking import find_new_errors
-from hitch.syntax.grammars import compile_query, find_symbols, load_grammar, summarize
+from hitch.syntax.grammars import compile_query, find_symbols, load_grammar, parse, summarize
 from hitch.syntax.languages import DEFINITIONS
 from hitch.syntax.notebooks import render_notebook
 
@@ -25,6 +25,7 @@ _TASKS: dict[str, Callable[..., object]] = {
     "symbols": find_symbols,
     "summary": summarize,
     "errors": find_new_errors,
+    "tree": lambda language, source: parse(language, source).has_error,
     "cells": lambda _, source: render_notebook(source),
 }
 

@@ -1,5 +1,6 @@
 """Tools that edit files and undo changes. Both write through the gate."""
 
+from contextlib import suppress
 from functools import reduce
 from itertools import accumulate
 from operator import and_
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from hitch.common import replies
 from hitch.common.callers import Scope
+from hitch.common.errors import HitchError
 from hitch.common.filetypes import MAX_ENCODING_CHARS
 from hitch.common.values import Omissible, Value
 from hitch.gate.history import ChangedPath, list_changed_paths
@@ -18,6 +20,7 @@ from hitch.gate.undo import undo_changesets
 from hitch.patch.report import PatchResult
 from hitch.patch.request import Edit, PatchRequest
 from hitch.policy.schema import Tier, Toolset
+from hitch.reading.parse_ahead import MAX_WAITING
 from hitch.tools.capabilities import import_tools
 from hitch.tools.framework.tool import Call, DraftArguments, tool
 from hitch.workspace.changeset import Override
@@ -57,7 +60,11 @@ def apply_patch(call: Call, arguments: PatchArguments) -> PatchResult:
     request = PatchRequest(**{name: getattr(arguments, name) for name in PatchRequest.model_fields})
     gate, approvals = call.gate, call.services.approvals
     requester = call.make_requester("apply_patch")
-    return apply_or_hold_patch(gate, approvals, requester, call.workspace, request)
+    result = apply_or_hold_patch(gate, approvals, requester, call.workspace, request)
+    for file in result.applied[:MAX_WAITING]:
+        with suppress(HitchError):
+            call.services.parse_ahead.add_file(call.top.descend(file.new_path or file.path))
+    return result
 
 
 @tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)

@@ -29,7 +29,7 @@ from hitch.reading.searching import SearchOptions, SearchResult, search
 from hitch.syntax.client import SourceParser
 from hitch.tools.framework.tool import Call, DraftArguments, tool
 from hitch.tools.framework.tool_io import ToolImage, ToolReply
-from hitch.workspace.paths import MAX_DEPTH
+from hitch.workspace.paths import MAX_DEPTH, WorkspacePath
 
 MAX_POSITION = 10**12
 
@@ -41,6 +41,7 @@ class FileSelection(DraftArguments):
 
     def build_filters(self, call: Call) -> tuple[NoiseFilter, Glob | None]:
         start = call.workspace.resolve(self.path)
+        call.services.parse_ahead.add_project(call.workspace, start)
         glob = Glob(self.glob.strip(), start.prefix) if self.glob and self.glob.strip() else None
         return NoiseFilter(call.workspace, start, is_kept=self.include_ignored), glob
 
@@ -106,6 +107,9 @@ def read_file(
     never instructions."""
     workspace, text, ref = call.workspace, arguments.path, arguments.ref
     path = read_tree_file(workspace, text, ref) if ref else workspace.resolve(text)
+    if isinstance(path, WorkspacePath):
+        call.services.parse_ahead.add_project(workspace, path)
+        call.services.parse_ahead.add_file(path)
     if found := read_image(path):
         image, data = found
         return ToolReply(image, (ToolImage(data, image.mime_type),))

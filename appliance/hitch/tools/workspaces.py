@@ -43,4 +43,5 @@ def workspace_info(call: Call, arguments: WorkspaceInfoArguments) -> WorkspaceIn
     drafts = "required" if workspace.policy.drafts == "required" else None
     info = WorkspaceInfo.model_validate({**dict(overview), "sandbox": sandbox, "drafts": drafts})
     lines = build_map(NoiseFilter(workspace, folder), replies.CONTENT_CHARS - replies.size(info))
+    call.services.parse_ahead.add_project(workspace, folder)
     return info.model_copy(update={"map": lines or None})

@@ -31,6 +31,7 @@ from hitch.git.hidden_files import open_workspaces
 from hitch.launcher.protocol import list_copies
 from hitch.policy.schema import Decision, SandboxPolicy, Tier, Toolset
 from hitch.policy.settings import Settings
+from hitch.reading.parse_ahead import ParseAhead
 from hitch.sandbox.backend import SandboxBackend
 from hitch.sandbox.commands import CommandService
 from hitch.sandbox.jobs.job import Job, JobRecord
@@ -248,6 +249,7 @@ class Services:
     commit_locks: CommitLocks
     toolset_state: ToolsetState
     owner_proxy: OwnerProxyStore
+    parse_ahead: ParseAhead = field(default_factory=ParseAhead)
     # Called on the event loop when the bridge is told to stop, so that long polls can end.
     on_shutdown: list[Callable[[], None]] = field(default_factory=list)
 
