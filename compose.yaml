@@ -24,6 +24,7 @@ services:
     - HITCH_GIT_NAME=${HITCH_GIT_NAME:-}
     - HITCH_GIT_EMAIL=${HITCH_GIT_EMAIL:-}
     - HITCH_ENGINE_SOCKET=${HITCH_ENGINE_SOCKET:-/var/run/docker.sock}
+    - HITCH_TOOLS=${HITCH_TOOLS:-standard}
     - HOME=/nonexistent
     labels:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
@@ -113,6 +114,7 @@ services:
     - HITCH_GIT_NAME=${HITCH_GIT_NAME:-}
     - HITCH_GIT_EMAIL=${HITCH_GIT_EMAIL:-}
     - HITCH_ENGINE_SOCKET=${HITCH_ENGINE_SOCKET:-/var/run/docker.sock}
+    - HITCH_TOOLS=${HITCH_TOOLS:-standard}
     - HOME=/nonexistent
     labels:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}
@@ -335,6 +337,7 @@ services:
     - HITCH_GIT_NAME=${HITCH_GIT_NAME:-}
     - HITCH_GIT_EMAIL=${HITCH_GIT_EMAIL:-}
     - HITCH_ENGINE_SOCKET=${HITCH_ENGINE_SOCKET:-/var/run/docker.sock}
+    - HITCH_TOOLS=${HITCH_TOOLS:-standard}
     - HOME=/nonexistent
     labels:
       dev.hitch.instance: ${HITCH_INSTANCE:-devbox}

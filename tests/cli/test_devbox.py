@@ -14,7 +14,9 @@ def settle(tmp_path, monkeypatch):
     """The workspace is /code on the disk `a`, and holds the disk `b` at `big`."""
     (policy := tmp_path / "policy.yaml").write_text("extends: strict")
     monkeypatch.setattr(settings, "POLICY", str(policy))
-    usual = DevboxVariables("test", str(tmp_path), "4000", "", "", "", "", "", "/run/docker.sock")
+    usual = DevboxVariables(
+        "test", str(tmp_path), "4000", "", "", "", "", "", "/run/docker.sock", "standard"
+    )
 
     def settle(checkout=("a", "/opt/hitch"), policy_at=("a", "/etc/policy.yaml"), **variables):
         table = {
@@ -64,6 +66,10 @@ def test_a_hostname_is_the_tunnels_or_else_the_owners_proxys(settle):
     assert (proxied.tunnel, proxied.public_url) == (None, "https://hitch.example.com:8443")
 
 
+def test_the_catalogue_has_the_size_that_is_asked_for(settle):
+    assert (settle().catalogue, settle(tools="minimal").catalogue) == ("standard", "minimal")
+
+
 def test_the_home_and_the_identity(settle):
     host = settle(home="/srv/ada/", git_name='Ada "A" L', git_email="ada@example.com").host
     assert host.home == "/srv/ada"
@@ -77,6 +83,7 @@ def test_the_home_and_the_identity(settle):
         ({"workspace": "~/code"}, "HITCH_WORKSPACE"),
         ({"workspace": "/home"}, "HITCH_WORKSPACE"),
         ({"workspace": "/etc"}, "system folders"),
+        ({"tools": "few"}, "HITCH_TOOLS"),
         ({"port": "0"}, "HITCH_PORT"),
         ({"port": "80-90"}, "HITCH_PORT"),
         ({"home": "ada"}, "HITCH_HOME"),

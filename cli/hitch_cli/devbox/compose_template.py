@@ -43,6 +43,7 @@ _VARIABLES = DevboxVariables(
     git_name="${HITCH_GIT_NAME:-}",
     git_email="${HITCH_GIT_EMAIL:-}",
     engine_socket=f"${{HITCH_ENGINE_SOCKET:-{USUAL_SOCKET}}}",
+    tools="${HITCH_TOOLS:-standard}",
 )
 _FILES = (
     Mount("bind", "./compose.yaml", settings.COMPOSE_FILE, read_only=True),

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import Self, get_args
 
 from hitch.bridge.oauth.addresses import BridgeAddress, parse_public_address
 from hitch.common.errors import Code, HitchError
 from hitch.policy import ceiling, parsing
 from hitch.policy.schema import Policy
-from hitch.policy.settings import Host, Registration, Settings, TimeZone, Tunnel
+from hitch.policy.settings import CatalogueSize, Host, Registration, Settings, TimeZone, Tunnel
 from hitch_cli.deploy import policy_sources, roots
 from hitch_cli.deploy.policy_sources import PolicySources
 from hitch_cli.deploy.time_zone import find_time_zone
@@ -47,6 +47,7 @@ class DevboxVariables:
     git_name: str
     git_email: str
     engine_socket: str
+    tools: str
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -58,6 +59,13 @@ class DevboxVariables:
     @property
     def has_tunnel(self) -> bool:
         return TUNNEL_PROFILE in map(str.strip, self.profiles.split(","))
+
+    @property
+    def catalogue(self) -> CatalogueSize:
+        sizes: tuple[CatalogueSize, ...] = get_args(CatalogueSize)
+        if self.tools not in sizes:
+            raise _invalid_env("HITCH_TOOLS is not a size", f"Give one of: {', '.join(sizes)}.")
+        return self.tools
 
     @property
     def local(self) -> BridgeAddress:
@@ -149,6 +157,7 @@ def load_launcher_settings(variables: DevboxVariables) -> Settings:
         tunnel=tunnel,
         sandbox_image=policy.sandbox.image or sandbox_image(variables.instance),
         policy=policy,
+        catalogue=variables.catalogue,
         host=Host(time_zone=_load_time_zone()),
     )
 
