@@ -8,6 +8,7 @@ import http.client
 import json
 import os
 import pty
+import random
 import re
 import shlex
 import subprocess
@@ -17,6 +18,7 @@ from ipaddress import ip_network
 from urllib.parse import urlsplit
 
 import pytest
+from docker.types import IPAMConfig, IPAMPool
 
 from support.appliance import Hitch, eventually
 from support.client import CALLBACK, Connection, refreshed, tokens
@@ -45,14 +47,31 @@ def publisher(engine, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def first(engine, tmp_path_factory, publisher):
+def file_host(engine, tmp_path_factory):
+    """On this machine too, at an address for documentation, which is not a private one."""
+    subnet = random.choice(list(ip_network("203.0.113.0/24").subnets(new_prefix=30)))
+    pool = IPAMPool(subnet=str(subnet), gateway=str(subnet[1]))
+    network = engine.networks.create(
+        f"hitch-test-{subnet[1]}", ipam=IPAMConfig(pool_configs=[pool])
+    )
+    try:
+        with Publisher(tmp_path_factory.mktemp("files"), str(subnet[1])).running() as host:
+            yield host
+    finally:
+        network.remove()
+
+
+@pytest.fixture(scope="module")
+def first(engine, tmp_path_factory, publisher, file_host):
     folder = tmp_path_factory.mktemp("first")
-    oauth = {"metadata_hosts": [publisher.host], "metadata_ca": publisher.certificate.read_text()}
+    trusted = publisher.certificate.read_text() + file_host.certificate.read_text()
+    oauth = {"metadata_hosts": [publisher.host], "metadata_ca": trusted}
+    imports = {"hosts": [publisher.host, file_host.host]}
     hitch = Hitch(folder / "hitch", engine)
     try:
         shop = repository(folder / "shop", {"name.txt": "shop\n"})
         chats = [repository(folder / name, {"log.txt": f"{name}\n"}) for name in ("a", "b")]
-        hitch.up(shop, *chats, policy=json.dumps({"oauth": oauth}))
+        hitch.up(shop, *chats, policy=json.dumps({"oauth": oauth, "imports": imports}))
         yield hitch
     finally:
         hitch.purge()
@@ -70,6 +89,21 @@ def admits(hitch, token):
 def resident_kib(hitch):
     statuses = bridge(hitch).exec_run(["sh", "-c", "cat /proc/[0-9]*/status"]).output.decode()
     return max(map(int, re.findall(r"VmRSS:\s+(\d+)", statuses)))
+
+
+def test_the_bridge_imports_a_file_but_not_from_a_private_address(first, file_host, publisher):
+    data, shop = os.urandom(3 * 2**20), first.connect().at(workspace="shop")
+    file_host.pages["/f?sig=1"] = publisher.pages["/f?sig=1"] = (200, {}, [data])
+    public, private = (
+        {"download_url": f"https://{each.host}/f?sig=1", "file_id": "file-1"}
+        for each in (file_host, publisher)
+    )
+    assert "private address" in shop.error("import_file", file=private, path="a.bin")["message"]
+    assert "/f?sig=1" not in publisher.asked
+    saved = shop("import_file", file=public, path="a.bin")
+    assert (file := first.folder.parent / "shop/a.bin").read_bytes() == data
+    shop("undo_change", change_id=saved["changeId"])
+    assert not file.exists()
 
 
 def test_5000_sessions_that_are_never_closed_cost_no_memory(first):
