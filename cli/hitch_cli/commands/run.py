@@ -6,6 +6,8 @@ from typing import Annotated, Any, TextIO
 
 from typer import Argument, BadParameter, Exit, Option
 
+from hitch.common.errors import HitchError
+from hitch_cli.admin.hints import reword_hint
 from hitch_cli.commands import Json, Workspace
 from hitch_cli.common.terminal import answer, escape_controls, note
 
@@ -70,7 +72,11 @@ def run(
         answer(as_json, result := run_and_follow(admin, arguments))
     else:
         printer = _OutputPrinter()
-        result = run_and_follow(admin, arguments, printer.show)
+        try:
+            result = run_and_follow(admin, arguments, printer.show)
+        except HitchError as error:
+            error.hint = reword_hint(error.hint) or "See `hitch run --help`."
+            raise
         printer.end_line()
         note(*_summary_lines(result))
     raise Exit(_exit_code(result))
@@ -115,8 +121,8 @@ def _summary_lines(result: dict[str, Any]) -> Iterator[str]:
     # The bridge's hint would say the same, in the model's terms.
     if result["timedOut"]:
         yield "hitch: the command ran out of time; --timeout gives it more"
-    elif result["hint"]:
-        yield f"hint: {result['hint']}"
+    elif hint := reword_hint(result["hint"] or ""):
+        yield f"hint: {hint}"
 
 
 def _exit_code(result: dict[str, Any]) -> int:
