@@ -88,6 +88,12 @@ def test_the_owner_takes_a_draft_as_a_branch(page, bridge, root):
     answer(page, "feature/one", "Make branch")
     expect(detail).to_contain_text("Branched")
     assert git(root, "log", "--format=%s", "feature/one") == "Add one\nFirst\n"
+    bridge.sh("echo 2 >two; git add two; git commit -qm 'Add two'")
+    press(detail, "Extend its branch…")
+    expect(detail).to_contain_text("1 new commit")
+    press(detail, "Extend feature/one")
+    expect(detail).to_contain_text("Branched")
+    assert git(root, "log", "--format=%s", "feature/one") == "Add two\nAdd one\nFirst\n"
 
 
 def test_the_owner_finds_a_chats_changes_by_path_and_undoes_them_together(page, bridge, root):

@@ -6,6 +6,7 @@ import pytest
 
 from hitch.drafts import review
 from hitch.drafts.records import DraftStatus
+from hitch.gate.history import ChangeHistory
 from hitch.gate.undo import undo_changesets
 from hitch.workspace.changeset import Override
 from support.drafting import LINES, edited, refusal
@@ -18,6 +19,17 @@ def undo(bridge, record):
 
 def status(bridge):
     return review.read_status(bridge.draft())
+
+
+def test_an_applied_draft_is_a_change_of_the_chat_that_opened_it(bridge, root):
+    bridge.write("direct", "1", draft="")
+    bridge.write("drafted", "2", draft="work")
+    applied = bridge.apply()
+    history = ChangeHistory(bridge.tools.gate, [bridge.tools.workspace])
+    listed = history.latest([bridge.tools.workspace.id], 10)
+    assert [(c["clientName"], c["conversation"]) for c in listed] == [("ChatGPT", "chat1")] * 2
+    history.undo(list(dict.fromkeys(history.list_same_chat(applied.id))))
+    assert git(root, "status", "--short") == ""
 
 
 def test_applying_merges_with_the_owners_edits_and_is_one_change_to_undo(bridge, root):

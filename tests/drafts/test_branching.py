@@ -104,13 +104,82 @@ def test_the_branch_is_the_one_that_was_shown_and_replaces_none(bridge, root):
     assert git(root, "branch", "--format=%(refname:short)") == "main\n"
 
 
+def list_history(root):
+    return git(root, "log", "--first-parent", "--format=%s", "main..taken").splitlines()
+
+
+def test_taking_it_again_adds_the_later_commits(bridge, root):
+    bridge.sh("echo 1 >one; git add one; git commit -qm One")
+    bridge.branch()
+    assert "has all of the draft's work" in refusal(bridge.branch)
+    bridge.sh("echo 2 >two; git add two; git commit -qm Two")
+    assert [commit["subject"] for commit in bridge.plan(branch="taken")["commits"]] == ["Two"]
+    bridge.branch()
+    assert list_history(root) == ["Two", "One"]
+
+
+@pytest.mark.extended
+def test_taking_it_again_keeps_what_the_branch_had_whatever_the_draft_did(bridge, root):
+    tips = []
+    for script, files, new_commits in (
+        ("echo 1 >one", "one", 1),
+        ("echo 2 >two", "one two", 1),
+        ("rm one; git add -A; git commit -qm Two", "two", 2),
+        ("git mv two three; git commit -q --amend -m Three", "three", 2),
+    ):
+        bridge.sh(script)
+        assert len(bridge.plan(branch="taken")["commits"]) == new_commits
+        tips.append(bridge.branch())
+        assert git(root, "diff", "--name-only", "main", "taken").split() == files.split()
+        assert "has all of the draft's work" in refusal(bridge.branch)
+    assert git(root, "rev-list", "--first-parent", "--reverse", "main..taken").split() == tips
+    assert git(root, "fsck", "--strict", "--no-progress") == ""
+    commit_files(root, "Theirs", {".env": "rotated"})
+    bridge("draft", action="update")
+    bridge.branch()
+    assert git(root, "diff", "--name-only", "main", "taken") == "three\n"
+
+
+def test_taking_it_again_cannot_take_back_the_owners_commit(bridge, root):
+    commit_files(root, "Theirs", {".env": "rotated", "theirs": "t"})
+    bridge.open("later")
+    bridge.write("one", "1")
+    bridge.branch("later")
+    bridge.sh("git reset -q --hard HEAD~; echo 2 >two")
+    assert "no longer builds on" in refusal(bridge.branch, "later")
+    assert bridge.branch("later", branch="other")
+
+
+def test_a_branch_that_the_owner_is_on_or_has_moved_is_not_extended(bridge, root, tmp_path):
+    bridge.write("one", "1")
+    first = bridge.branch()
+    bridge.write("two", "2")
+    git(root, "switch", "-q", "taken")
+    assert "is checked out" in refusal(bridge.branch)
+    git(root, "-c", "sequence.editor=sed -i s/^pick/edit/", "rebase", "-qi", "main")
+    assert "is checked out" in refusal(bridge.branch)
+    git(root, "rebase", "--abort")
+    git(root, "switch", "-q", "main")
+    git(root, "worktree", "add", "-q", linked := tmp_path / "linked", "taken")
+    assert "is checked out" in refusal(bridge.branch)
+    moved = commit_files(linked, "Mine", {"mine": "m"})
+    git(root, "worktree", "remove", linked)
+    assert "exists" in refusal(bridge.branch)
+    assert git(root, "rev-parse", "taken").strip() == moved
+    git(root, "branch", "-f", "taken", first)
+    assert bridge.branch() != first
+
+
 def test_the_branch_can_go_through_the_push_approval(bridge, root):
     git(root, "remote", "add", "origin", "/nowhere")
     bridge.sh("echo 1 >one; git add one; git commit -qm One")
     tip = bridge.branch()
     asked = bridge("request_push", branch="taken")
     approvals = bridge.tools.services.approvals
-    push = approvals.proposal(approvals.find(asked["approvalId"])).subject
+    proposal = approvals.proposal(approvals.find(asked["approvalId"]))
+    assert f"  {tip} A model, in the name of Owner: One" in proposal.lines
+    assert any(line.endswith(" Test: First") and "model" not in line for line in proposal.lines)
+    push = proposal.subject
     assert (push.branch, push.commit) == ("refs/heads/taken", tip)
     assert bridge.error("request_push", branch="taken~1")["error"] == "PUSH_FAILED"
 

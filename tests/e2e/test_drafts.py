@@ -37,7 +37,8 @@ def build_feature(client, name):
 
 def test_two_clients_work_at_once_and_the_owner_applies_one_and_branches_the_other(hitch, root):
     before = snapshot(make_project(root, FILES))
-    hitch.up(root)
+    hitch.up(root, policy="drafts: required")
+    assert "Drafts        required" in hitch.cli("status").stdout
     clients = {name: replace(hitch.connect(), conversation=name) for name in ("tax", "discount")}
     with ThreadPoolExecutor() as pool:
         submitted = list(pool.map(build_feature, clients.values(), clients))
@@ -69,6 +70,17 @@ def test_two_clients_work_at_once_and_the_owner_applies_one_and_branches_the_oth
     assert "Generated-by: a model" in git(root, "log", "-1", "feature/discount")
     ran = hitch.cli("run", "--draft", "discount", "--", "git", "branch", "--show-current", cwd=root)
     assert ran.stdout == "discount\n"
-    assert {each["status"] for each in hitch.ok("drafts")["drafts"]} == {"applied", "branched"}
-    hitch.ok("drafts", "discard", "tax")
+    clients["discount"].sh("touch later")
+    extended = hitch.ok("drafts", "branch", "discount", "feature/discount", "--yes")
+    assert extended["extends"] == git(root, "rev-parse", "feature/discount^").strip()
+    ran = hitch.cli("run", "--", "psql", cwd=root)
+    assert (
+        "hint: This environment has no psql. Run `hitch env build --service postgres`."
+        in ran.stderr
+    )
+    chats = {each["status"]: each["conversation"] for each in hitch.ok("drafts")["drafts"]}
+    assert chats.keys() == {"applied", "branched"}
+    hitch.ok("undo", "--conversation", chats["applied"])
+    assert git(root, "status", "--short") == " M shop.py\n"
+    hitch.ok("drafts", "discard", "tax", "--yes")
     hitch.ok("off", "--purge")

@@ -68,12 +68,12 @@ class Bridge:
     def apply(self, name="work", paths=None):
         return review.apply_draft(self.draft(name), self.review(name).digest, paths)
 
-    def plan(self, name="work"):
-        with plan_branch(self.draft(name)) as plan:
+    def plan(self, name="work", branch=None):
+        with plan_branch(self.draft(name), branch) as plan:
             return plan.describe()
 
     def branch(self, name="work", branch="taken", digest=None):
-        digest = digest or self.plan(name)["digest"]
+        digest = digest or self.plan(name, branch)["digest"]
         return take_as_branch(self.draft(name), branch, digest, self.tools.services.audit).tip
 
 

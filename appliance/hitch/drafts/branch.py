@@ -37,7 +37,7 @@ from hitch.drafts.review import (
     refuse_unseen,
     summarize_commit,
 )
-from hitch.gate.commit.branches import CommitReviewer, publish_branch
+from hitch.gate.commit.branches import BranchUpdate, CommitReviewer, publish_branch
 from hitch.gate.commit.prepare import add_model_trailer, find_operation, require_only, stage_files
 from hitch.gate.history import FilePair, describe_pairs
 from hitch.gate.merging import FileVersion
@@ -71,6 +71,10 @@ class BranchPlan:
     git: PrivateGit
     reviewer: CommitReviewer
     tip: str = ""
+    # The owner's commit whose hidden files the tip has.
+    base: str | None = None
+    # The commit of the branch that is extended. None for a new branch.
+    extends: str | None = None
     # The owner's commits that the new ones have as parents.
     bases: set[str] = field(default_factory=set)
     # The newest first, each with its paths.
@@ -80,7 +84,8 @@ class BranchPlan:
     def describe(self) -> dict[str, Any]:
         notes = [self._warn_of_dropped(), _UNSIGNED if wants_signatures(self.repository) else ""]
         facts = {"digest": self.tip, "commits": self.commits, "warning": " ".join(notes).strip()}
-        return self.shown | facts | {"protected": sorted(self.reviewer.protected)}
+        more = {"protected": sorted(self.reviewer.protected), "extends": self.extends}
+        return self.shown | facts | more
 
     def _warn_of_dropped(self) -> str:
         """Names the owner's own commits that they have removed, and the branch would bring back."""
@@ -92,8 +97,11 @@ class BranchPlan:
 
 
 @contextmanager
-def plan_branch(draft: Draft) -> Iterator[BranchPlan]:
-    """Yields the branch as it would be made. It writes nothing to the owner's repository."""
+def plan_branch(draft: Draft, name: str | None = None) -> Iterator[BranchPlan]:
+    """Yields the branch as it would be made. It writes nothing to the owner's repository.
+
+    If `name` is the branch that the draft was last taken as, and has not moved, it is extended.
+    """
     with draft.gate.exclusive(), open_draft_git(draft) as own, tempfile.TemporaryDirectory() as new:
         repository = find_repository(draft.origin, draft.origin_project)
         if not repository:
@@ -103,19 +111,28 @@ def plan_branch(draft: Draft) -> Iterator[BranchPlan]:
             identity = read_identity_variables(repository)
             git = _with_new_store(real, Path(new, "real"), identity)
             plan = BranchPlan(repository, git, CommitReviewer(draft.origin, repository, git))
+            record = draft.record
+            is_same = name and name == record.branch
+            if is_same and git.commit_id(f"refs/heads/{name}") == record.branch_tip:
+                plan.extends = record.branch_tip
             _Replayer(draft, _with_new_store(own, Path(new, "draft"), identity), plan).run()
             yield plan
 
 
 def take_as_branch(draft: Draft, name: str, digest: str, audit_log: AuditLog) -> BranchPlan:
-    with plan_branch(draft) as plan:
+    with plan_branch(draft, name) as plan:
         if plan.tip != digest:
             raise changed_since_shown_error(draft.record)
         plan.reviewer.remember_ignore_files()
-        publish_branch(
-            draft.origin, plan.repository, plan.git, plan.tip, plan.bases, name, audit_log
+        update = BranchUpdate(name, plan.tip, plan.bases, plan.extends)
+        publish_branch(draft.origin, plan.repository, plan.git, update, audit_log)
+        draft.save(
+            status=DraftStatus.OPEN,
+            branch=name,
+            branched_work=digest_for_branch(draft),
+            branch_tip=plan.tip,
+            branch_base=plan.base,
         )
-        draft.save(status=DraftStatus.OPEN, branch=name, branched_work=digest_for_branch(draft))
         return plan
 
 
@@ -144,7 +161,7 @@ class _Replayer:
         if own and (operation := find_operation(own)):
             message = f"{operation} is under way in this draft."
             raise HitchError(Code.COMMIT_REFUSED, message, "Send it back, to be finished.")
-        tip = self._commit_the_rest(self._untrusted.head())
+        tip = self._commit_the_rest(head := self._untrusted.head())
         commits = list_own_commits(draft, self._untrusted, tip) if tip else []
         if not commits:
             message = "The draft has no commit and no change of its own."
@@ -154,11 +171,42 @@ class _Replayer:
             raise HitchError(Code.TOO_LARGE, message, "Have the model squash them.")
         for commit in commits:
             last = self._replayed[commit.id] = self._replay(commit)
-        plan.tip = last.id
+        plan.tip, plan.base = last.id, last.anchor and last.anchor[0]
+        if plan.extends:
+            self._extend(plan.extends, commits[-1], head)
         plan.shown = describe_pairs(self._list_pairs(last))
         refuse_unseen(plan.shown, self._reviewer.protected, refused := dict[str, str]())
         if refused:
             raise HitchError(Code.POLICY_DENIED, " ".join(refused.values()), "Send the draft back.")
+
+    def _extend(self, old: str, last: DraftCommit, head: str | None) -> None:
+        """Makes the plan's tip a descendant of `old`, and lists only the commits that `old` lacks.
+
+        The draft's history may lack `old`: it never had the commit of its uncommitted work, and the
+        model may have amended others. One more commit then joins the two, with the draft's files.
+        """
+        plan, git, old_base = self._plan, self._real, self._draft.record.branch_base
+        if old_base and not (plan.base and is_ancestor(git, old_base, plan.base)):
+            # That commit would take the owner's work back unseen, in hidden files too.
+            message = "The draft no longer builds on the commit of yours that the branch has."
+            raise HitchError(Code.COMMIT_REFUSED, message, "Take it under a new name.")
+        if not is_ancestor(git, old, plan.tip):
+            own = self._replayed[head].id if head else None
+            parents = [old, *([own] if own and not is_ancestor(git, own, old) else [])]
+            changes = list_tree_changes(replace(git, prefix=""), old, plan.tip)
+            if last.id == head:
+                last = replace(last, message=f"Take the draft {self._draft.record.name} again")
+            if changes or parents != [old]:
+                paths = [self._name(change) for change in changes]
+                plan.tip = self._commit(last, f"{plan.tip}^{{tree}}", parents, paths)
+            else:
+                plan.tip = old
+        if plan.tip == old:
+            message = "That branch has all of the draft's work."
+            raise HitchError(Code.NOTHING_TO_COMMIT, message, "See `hitch drafts`.")
+        plan.bases.add(old)
+        new = git("rev-list", plan.tip, "--not", *plan.bases, "--").decode().split()
+        plan.commits = [commit for commit in plan.commits if commit["id"] in new]
 
     def _commit_the_rest(self, head: str | None) -> str | None:
         """Returns the tip, with one more commit if the draft has work that it did not commit.
@@ -207,6 +255,14 @@ class _Replayer:
         parent = commit.parents[place] if parents else None
         changes = list_tree_changes(self._untrusted, parent, commit.id)
         tree, written = self._write_tree(base, changes)
+        paths = [self._plan.repository.project.prefix + change.path for change in changes]
+        new = self._commit(commit, tree, [each.id for each in parents], paths)
+        protected = self._reviewer.protected
+        self._protected += [(new, each) for each in written if self._name(each) in protected]
+        return _Replayed(new, base.anchor if base else None)
+
+    def _commit(self, commit: DraftCommit, tree: str, parents: list[str], paths: list[str]) -> str:
+        """Makes a real commit with this one's author and message, and lists it in the plan."""
         variables = {
             "GIT_AUTHOR_NAME": commit.author_name,
             "GIT_AUTHOR_EMAIL": commit.author_email,
@@ -215,15 +271,11 @@ class _Replayer:
         }
         git = self._real.with_env(**{name: text for name, text in variables.items() if text})
         message = add_model_trailer(commit.message, self._draft.record.client_name)
-        links = (word for parent in parents for word in ("-p", parent.id))
+        links = (word for parent in parents for word in ("-p", parent))
         new = git("commit-tree", *links, tree, stdin=os.fsencode(f"{message}\n")).decode().strip()
-        prefix = self._plan.repository.project.prefix
-        paths = [prefix + change.path for change in changes]
-        protected = self._reviewer.protected
-        self._protected += [(new, each) for each in written if self._name(each) in protected]
         facts = {"id": new, "paths": paths[:LISTED_PATHS], "totalPaths": len(paths)}
         self._plan.commits.insert(0, summarize_commit(commit) | facts | {"message": message})
-        return _Replayed(new, base.anchor if base else None)
+        return new
 
     def _find_parent(self, untrusted_id: str) -> _Replayed:
         """Returns a commit that was replayed, or one that the owner gave the draft."""

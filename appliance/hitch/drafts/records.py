@@ -102,6 +102,9 @@ class DraftRecord(Value):
     # The branch that it was last taken as, and a digest of its work at that time.
     branch: str | None = None
     branched_work: str | None = None
+    # That branch's commit, and the owner's commit whose hidden files it has.
+    branch_tip: str | None = None
+    branch_base: str | None = None
 
 
 class BaseVersion(NamedTuple):

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hitch.common.callers import OWNER_ID, grant_of
 from hitch.common.errors import Code, HitchError
 from hitch.drafts.cautions import find_cautions
 from hitch.drafts.commits import (
@@ -23,7 +24,7 @@ from hitch.drafts.draft import Draft, digest_work
 from hitch.drafts.records import DraftRecord, DraftStatus
 from hitch.gate.file_diffs import UNREADABLE
 from hitch.gate.history import FilePair, describe_pairs
-from hitch.gate.journal import JournalRecord
+from hitch.gate.journal import ChangeAuthor, JournalRecord
 from hitch.gate.merging import FileVersion, merge_versions
 from hitch.gate.review import ProtectedPaths, review_changes
 from hitch.git.reports import MAX_LINE_CHARS, clip_text
@@ -158,15 +159,23 @@ def apply_draft(draft: Draft, digest: str, paths: Collection[str] | None) -> Jou
         chosen = _choose_pairs(review, paths)
         changes = {path: review.changes[path] for path in chosen.keys() & review.changes.keys()}
         summary = f"Apply the draft {draft.record.name}"
-        record = draft.origin_gate.apply(
-            draft.origin, [*changes.values(), *_list_emptied_folders(draft, changes)], summary
-        )
+        written = [*changes.values(), *_list_emptied_folders(draft, changes)]
+        author = _find_author(draft.record)
+        record = draft.origin_gate.apply(draft.origin, written, summary, author=author)
         # From here on the draft's work is what it adds to this, unless the owner undoes it.
         applied = {path: pair.after for path, pair in chosen.items()}
         draft.edit_bases(applied, record.id if record else "", () if record else applied)
         is_whole = len(chosen) == len(review.pairs)
         draft.save(status=DraftStatus.OPEN if is_whole else draft.record.status)
         return record
+
+
+def _find_author(record: DraftRecord) -> ChangeAuthor | None:
+    """Returns the chat that opened the draft, so that its work is listed and undone as its own."""
+    caller_id, conversation = record.opener
+    if caller_id == OWNER_ID:
+        return None
+    return ChangeAuthor(record.client_name, grant_of(caller_id), conversation or None)
 
 
 def changed_since_shown_error(record: DraftRecord) -> HitchError:

@@ -89,12 +89,14 @@ class Gate:
         undoes: Sequence[str] = (),
         receipt: PatchReceipt | None = None,
         is_bookkeeping: bool = False,
+        author: ChangeAuthor | None = None,
     ) -> JournalRecord | None:
         """Applies all of the changes or none, and returns the journal's record of them.
 
         Returns None if the workspace is already as `changes` would leave it. `undoes` has the ids
         of the changesets that it reverts. `receipt` lets a repeated patch get its first reply.
-        `is_bookkeeping` marks hitch's own status files, which a plain `hitch undo` skips.
+        `is_bookkeeping` marks hitch's own status files, which a plain `hitch undo` skips. `author`
+        is whose work it is, if not the caller's.
         """
         with self._lock:
             self.recover(workspace)
@@ -106,7 +108,7 @@ class Gate:
                     *(self._writing, workspace.id, summary, (), undoes),
                     receipt=receipt,
                     is_bookkeeping=is_bookkeeping,
-                    author=ChangeAuthor.current(),
+                    author=author or ChangeAuthor.current(),
                 )
                 applied, lost = self._journal_and_write(workspace, passed, record)
             except (OSError, sqlite3.Error) as error:

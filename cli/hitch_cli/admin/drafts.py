@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from urllib.parse import urlencode
 
 from hitch.common.errors import Code, HitchError
 from hitch_cli.admin.workspaces import select_root
@@ -39,8 +40,10 @@ class DraftClient:
             raise HitchError(Code.AMBIGUOUS_WORKSPACE, message, "Name one with -w.")
         return cls(Stack.current().admin_client(), found[0])
 
-    def get(self, part: str = "") -> DraftJson:
-        return self._call("GET", part, None)
+    def get(self, part: str = "", **query: str) -> DraftJson:
+        return self._call(
+            "GET", f"{part}?{urlencode(query, errors='replace')}" if query else part, None
+        )
 
     def post(self, part: str, **fields: object) -> DraftJson:
         return self._call("POST", part, json.dumps(fields))

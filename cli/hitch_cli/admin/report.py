@@ -67,6 +67,8 @@ def status_lines(fields: _Fields) -> Iterator[str]:
         yield row("Policy", fields["policy"])
     for file in fields["teamPolicies"]:
         yield row("Team policy", file)
+    if fields.get("drafts") == "required":
+        yield row("Drafts", "required: no client writes to your folders. See `hitch drafts`.")
     if fields["toolsets"]:
         yield row("Toolsets", ", ".join(fields["toolsets"]))
     yield row("Isolation", _describe_isolation(fields["isolation"]))

@@ -93,7 +93,10 @@ def apply(
 def branch(
     name: Name,
     branch_name: Annotated[
-        str, Argument(metavar="BRANCH", show_default=False, help="The name of the new branch.")
+        str,
+        Argument(
+            metavar="BRANCH", show_default=False, help="A new name, or the draft's last branch."
+        ),
     ],
     workspace: WorkspaceFilter = None,
     yes: Yes = False,
@@ -102,6 +105,7 @@ def branch(
     """Show a draft's commits, ask, and make them a branch of your repository.
 
     What the model did not commit becomes one more commit. Your files and HEAD stay as they are.
+    Name the same branch again to add the draft's later work to it.
 
     \b
     Example:
@@ -110,11 +114,12 @@ def branch(
     from hitch_cli.admin.drafts import DraftClient, format_branch
 
     client = DraftClient.find(name, workspace)
-    note(*format_branch(plan := client.get("branch")))
+    note(*format_branch(plan := client.get("branch", name=branch_name)))
+    verb, did = ("Extend", "Extended") if plan["extends"] else ("Make", "Made")
     if not yes:
-        require_yes(f"Make the branch {branch_name}?", "No branch was made.")
+        require_yes(f"{verb} the branch {branch_name}?", "Your branches are as they were.")
     done = client.post("branch", digest=plan["digest"], branch=branch_name)
-    answer(as_json, done, f"Made the branch {branch_name}, at {done['commit'][:12]}.")
+    answer(as_json, done, f"{did} the branch {branch_name}, at {done['commit'][:12]}.")
 
 
 @drafts_app.command("send-back")

@@ -64,6 +64,7 @@ class BridgeStatus(AdminReply):
     isolation: IsolationReply
     auth: AuthCounts
     toolsets: tuple[str, ...] = ()
+    drafts: str = "optional"
     paused_since: int | None = None
     waiting_approvals: int = 0
 

@@ -90,9 +90,9 @@ def test_a_name_that_is_taken_while_the_commit_is_verified(tools, root):
 
 
 def test_a_branch_made_at_the_last_moment_is_not_overwritten(tools, root, monkeypatch):
-    create = writer.create_branch
+    create = writer.set_branch
     monkeypatch.setattr(
-        writer, "create_branch", lambda *given: (git(root, "branch", "new"), create(*given))
+        writer, "set_branch", lambda *given: (git(root, "branch", "new"), create(*given))
     )
     assert tools.error("git_commit", **CALL, branch="new")["error"] == "CONFLICT"
     assert git(root, "log", "--all", "--format=%s") == "First\n"

@@ -107,6 +107,7 @@ def create_admin_app(
             "isolation": services.commands.isolation(),
             "auth": authority.summary(),
             "toolsets": settings.policy.toolsets,
+            "drafts": settings.policy.drafts,
             "waitingApprovals": len(services.approvals.latest()),
             "pausedSince": services.pause.since,
         }

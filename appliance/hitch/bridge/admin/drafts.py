@@ -78,8 +78,8 @@ def draft_routes(services: Services) -> APIRouter:
         return escaped_json(written | {"remaining": len(review.list_files(draft))})
 
     @routes.get("/{draft_id}/branch")
-    def show_branch(draft_id: str) -> Response:
-        with plan_branch(find(draft_id)) as plan:
+    def show_branch(draft_id: str, name: str | None = None) -> Response:
+        with plan_branch(find(draft_id), name) as plan:
             return escaped_json(plan.describe())
 
     @routes.post("/{draft_id}/branch")
@@ -87,7 +87,8 @@ def draft_routes(services: Services) -> APIRouter:
         draft = find(draft_id)
         made = take_as_branch(draft, body.branch, body.digest, services.audit)
         store.record_event(draft.origin, draft.record, "branched", branch=body.branch)
-        return escaped_json({"branch": body.branch, "commit": made.tip, "commits": made.commits})
+        facts = {"commit": made.tip, "commits": made.commits, "extends": made.extends}
+        return escaped_json({"branch": body.branch} | facts)
 
     @routes.post("/{draft_id}/return")
     def send_back(draft_id: str, body: ReturnDraftBody) -> Response:

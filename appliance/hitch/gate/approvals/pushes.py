@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from hitch.common.errors import Code, HitchError
 from hitch.gate.approvals.proposals import HeldPush, Proposal, request_too_large, show_in_full
+from hitch.gate.commit.prepare import MODEL_TRAILER
 from hitch.git.private import PrivateGit, open_git
 from hitch.git.repository import GitRepository, find_repository
 from hitch.git.revisions import list_refs
@@ -55,6 +56,13 @@ def describe_push(git: PrivateGit, push: HeldPush, urls: Sequence[str]) -> list[
     if count > MAX_COMMITS:
         raise request_too_large(f"{MAX_COMMITS} commits")
     log = git("log", "--format=%H %an: %s", "--name-status", "--no-renames", "--cc", *new)
+    # Not git's own reading of trailers, which a line in the message can switch off.
+    by_model = os.fsdecode(git("rev-list", f"--grep=^{MODEL_TRAILER}: a model", *new)).split()
+
+    def label(line: str) -> str:
+        commit, _, rest = line.partition(" ")
+        return f"{commit} A model, in the name of {rest}" if commit in by_model else line
+
     return show_in_full(
         [
             f"Project  {push.project}",
@@ -62,7 +70,7 @@ def describe_push(git: PrivateGit, push: HeldPush, urls: Sequence[str]) -> list[
             f"Branch   {push.branch}",
             f"Commit   {push.commit}",
             f"{count} commit(s) that {push.remote} did not have at the last fetch:",
-            *(f"  {line}" for line in os.fsdecode(log).split("\n") if line),
+            *(f"  {label(line)}" for line in os.fsdecode(log).split("\n") if line),
         ]
     )
 

@@ -1,4 +1,4 @@
-"""Checks commits that were made elsewhere against policy, and publishes them as a new branch.
+"""Checks commits that were made elsewhere against policy, and publishes them as a branch.
 
 The owner's files, index and HEAD stay as they are. But they may check the branch out, so its files
 pass the checks of any other write.
@@ -6,6 +6,7 @@ pass the checks of any other write.
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from hitch.audit.log import AuditLog
 from hitch.audit.records import AuditDecision, AuditKind
@@ -18,7 +19,7 @@ from hitch.git.attributes import find_filtered_files
 from hitch.git.owner_config import read_identity_variables
 from hitch.git.path_filter import GitPathFilter
 from hitch.git.private import PrivateGit, open_git
-from hitch.git.repository import GitRepository
+from hitch.git.repository import GitLayout, GitRepository
 from hitch.policy.patterns import fold
 from hitch.policy.rules import GIT_FOLDER_MARKS, is_git_folder
 from hitch.policy.schema import Tier
@@ -29,6 +30,7 @@ from hitch.workspace.root import FileKind
 from hitch.workspace.write_history import IGNORE_FILE, MAX_IGNORE_BYTES
 
 _HINT = "Send the draft back, for the model to take that out of its commits."
+_TAKEN_HINT = "Choose another name. A draft extends only its last branch, if that has not moved."
 
 
 class CommitReviewer:
@@ -82,32 +84,57 @@ class CommitReviewer:
                 raise _refusal(folder or ".", "which git would then take for a repository")
 
 
+@dataclass(frozen=True)
+class BranchUpdate:
+    name: str
+    tip: str
+    # The owner's commits that the new ones have as parents.
+    bases: Collection[str]
+    # The ancestor of `tip` at which the branch is now. None if it is new.
+    old_tip: str | None
+
+
 def publish_branch(
     workspace: Workspace,
     repository: GitRepository,
     source: PrivateGit,
-    tip: str,
-    bases: Collection[str],
-    name: str,
+    update: BranchUpdate,
     audit_log: AuditLog,
 ) -> None:
-    """Copies from `source` the objects that `tip` adds to `bases`, and creates the branch."""
-    revisions = "".join(f"{each}\n" for each in (tip, *(f"^{base}" for base in bases)))
+    """Copies the new objects from `source`, and creates the branch or moves it forward."""
+    name, tip, layout = update.name, update.tip, repository.layout
+    revisions = "".join(f"{each}\n" for each in (tip, *(f"^{base}" for base in update.bases)))
     pack = source("pack-objects", "--quiet", "--revs", "--stdout", stdin=revisions.encode())
     with open_git(repository) as anonymous:
         git = anonymous.with_env(**read_identity_variables(repository))
-        branch = check_new_branch(git, name, "Choose another name. No branch is ever moved.")
-        details = {"commit": tip, "branch": name, "parents": sorted(bases)}
+        if not update.old_tip:
+            branch = check_new_branch(git, name, _TAKEN_HINT)
+        elif _is_checked_out(git, layout, branch := f"refs/heads/{name}"):
+            message = f"The branch {name} is checked out, and its files would not follow it."
+            raise HitchError(Code.COMMIT_REFUSED, message, "Switch to another branch first.")
+        details = {"commit": tip, "branch": name, "parents": sorted(update.bases)}
         audit_log.record_first(AuditKind.COMMIT, workspace=workspace, details=details)
         try:
             writer.add_objects(git, pack)
-            writer.create_branch(git, repository.layout, branch, tip, "take a draft as a branch")
+            writer.set_branch(git, layout, branch, tip, "take a draft as a branch", update.old_tip)
         except BaseException:
             failed = AuditDecision.FAILED
             audit_log.record(
                 AuditKind.COMMIT, workspace=workspace, decision=failed, details=details
             )
             raise
+
+
+def _is_checked_out(git: PrivateGit, layout: GitLayout, branch: str) -> bool:
+    """Returns whether any work tree is on the branch, or is rebasing it."""
+    folders = [
+        layout.common_dir,
+        *(file.parent for file in layout.common_dir.glob("worktrees/*/HEAD")),
+    ]
+    rebased = (file for folder in folders for file in folder.glob("rebase-*/head-name"))
+    return any(os.fsdecode(file.read_bytes()).strip() == branch for file in rebased) or any(
+        git.with_real_refs(replace(layout, git_dir=folder)).branch() == branch for folder in folders
+    )
 
 
 def _refusal(path: str, reason: str) -> HitchError:

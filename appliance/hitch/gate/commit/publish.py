@@ -77,7 +77,7 @@ def publish_commit(prepared: PreparedCommit, audit_log: AuditLog) -> CommitResul
 def _update_refs(git: PrivateGit, prepared: PreparedCommit, commit: str) -> None:
     layout = prepared.repository.layout
     if branch := prepared.new_branch:
-        writer.create_branch(git, layout, branch, commit, prepared.message)
+        writer.set_branch(git, layout, branch, commit, prepared.message)
         writer.switch_head(git, layout, branch, commit)
     else:
         writer.move_head(git, layout, commit, prepared.parent, prepared.message)

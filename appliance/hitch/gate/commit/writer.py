@@ -89,15 +89,22 @@ def move_head(
             raise _ref_error(layout, error, "The branch was moved or locked") from error
 
 
-def create_branch(
-    git: PrivateGit, layout: GitLayout, branch: str, commit: str, message: str
+def set_branch(
+    git: PrivateGit,
+    layout: GitLayout,
+    branch: str,
+    commit: str,
+    message: str,
+    old: str | None = None,
 ) -> None:
-    """Creates `branch` at `commit`. Git refuses, under the branch's lock, if it exists."""
+    """Creates `branch` at `commit`, or moves it there from `old`. Git checks that under a lock."""
     git, reason = git.with_real_refs(layout), _describe_commit(message)
     try:
-        git("update-ref", "--no-deref", "--create-reflog", "-m", reason, branch, commit, "")
+        git("update-ref", "--no-deref", "--create-reflog", "-m", reason, branch, commit, old or "")
     except HitchError as error:
-        raise _ref_error(layout, error, "The branch was created or locked") from error
+        raise _ref_error(
+            layout, error, f"The branch was {'moved' if old else 'created'} or locked"
+        ) from error
 
 
 def add_objects(git: PrivateGit, pack: bytes) -> None:

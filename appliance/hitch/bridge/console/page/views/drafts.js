@@ -31,7 +31,8 @@ export async function load(fields, previous) {
   const version = JSON.stringify([id, fields.as, entry]);
   const isSame = previous?.version === version;
   if (isSame && (fields.as || Date.now() - previous.at < REVIEW_MS)) return { ...previous, drafts };
-  const shown = id && (await get(path(id, fields.as ? "/branch" : "")).catch(missing));
+  const asked = fields.as === "extend" ? { name: entry?.branch } : {};
+  const shown = id && (await get(path(id, fields.as ? "/branch" : ""), asked).catch(missing));
   // The same list of files keeps the diff from being drawn again.
   if (shown?.digest && shown.digest === previous?.shown?.digest) shown.files = previous.shown.files;
   return { drafts, id, entry, shown, version, at: Date.now() };
@@ -163,14 +164,15 @@ function choices(draft, shown, options) {
   const hasWork = shown.files.length > 0 || shown.commits?.length > 0;
   const isBlocked = (file) => [shown.refused, shown.conflicts].some((all) => Object.hasOwn(all, file));
   const isNext = draft.status !== "branched" && !paths.some(isBlocked);
-  const branch = () => (location.hash = amended({ as: "branch" }));
+  const take = (as) => () => (location.hash = amended({ as }));
   return h(
     "div.banner.decide",
     { class: draft.label.tone },
     h("p", null, draft.label.sentence),
     button("Discard", discard),
     button("Send back", sendBack),
-    hasWork && draft.hasRepository && button("Take as branch…", branch),
+    hasWork && draft.hasRepository && button("Take as branch…", take("branch")),
+    draft.branch && draft.status !== "branched" && button("Extend its branch…", take("extend")),
     paths.length > 0 && button(`Apply${some}`, apply, isNext ? "primary" : undefined),
   );
 }
@@ -181,12 +183,13 @@ function asBranch(draft, plan) {
   const make = act(async () => {
     requireSeen(plan, plan.protected, options);
     const how = `Your files and HEAD stay as they are. With no name, it is ${draft.name}.`;
-    const typed = await prompted("Name the branch", how, "Make branch", "Branch", BRANCH_CHARS, "primary");
+    const ask = () => prompted("Name the branch", how, "Make branch", "Branch", BRANCH_CHARS, "primary");
+    const typed = plan.extends ? draft.branch : await ask();
     if (typed === null) return null;
     const body = { digest: plan.digest, branch: typed || draft.name };
     const { branch } = await post(path(draft.draftId, "/branch"), body);
     back();
-    return ["Made the branch ", code(branch), "."];
+    return [plan.extends ? "Extended the branch " : "Made the branch ", code(branch), "."];
   });
   const what = plan.commits && `The branch would have ${count(plan.commits.length, "new commit")}.`;
   return [
@@ -195,7 +198,7 @@ function asBranch(draft, plan) {
       null,
       h("p", null, what ?? "No branch can be made.", " ", plan.warning),
       button("Back", back),
-      plan.commits && button("Make branch", make, "primary"),
+      plan.commits && button(plan.extends ? `Extend ${draft.branch}` : "Make branch", make, "primary"),
     ),
     plan.missing ?? [
       protectedFiles(plan),
