@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from hitch.git.ignore import find_ignored, find_tracked_but_ignored
+from hitch.git.ignore import find_ignored
 from hitch.git.repository import discover_registration
 from hitch.policy.settings import Host
 from support.local import Tools
@@ -32,10 +32,6 @@ def test_what_is_tracked_is_never_ignored(tools, root):
     repository(root, {".gitignore": "build/\n*.pem\n", "src/build/a.py": "", "a.pem": ""})
     asked = ("src/build/", "src/build/a.py", "src/build/b.py")
     assert ask(tools, *asked) == {"src/build/b.py"}
-    assert find_tracked_but_ignored(tools.workspace, tools.workspace.top()) == ["src/build/a.py"]
-    assert find_tracked_but_ignored(tools.workspace, tools.workspace.resolve("src")) == [
-        "build/a.py"
-    ]
     git(root, "rm", "-q", "--cached", "src/build/a.py")
     assert ask(tools, *asked) == set(asked)
 

@@ -8,7 +8,7 @@ import pytest
 
 from hitch.common.errors import HitchError
 from hitch.git import private, process
-from hitch.git.ignore import find_ignored, find_tracked_but_ignored
+from hitch.git.ignore import find_ignored
 from hitch.git.private import open_git
 from hitch.git.repository import find_repository
 from hitch.git.status import summarize_repository
@@ -46,7 +46,6 @@ def use_everything(tools):
     top = tools.workspace.top()
     summarize_repository(tools.workspace, top)
     find_ignored(tools.workspace, top, ["a"])
-    find_tracked_but_ignored(tools.workspace, top)
 
 
 def assert_only_plain_git_runs_it(tools, root, program, command):

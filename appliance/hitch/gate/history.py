@@ -184,11 +184,6 @@ def combine_records(journal: Journal, newest_first: Iterable[JournalRecord]) -> 
     return [pair for pair in pairs.values() if pair.before != pair.after]
 
 
-def describe_diffs(contents: Path, steps: Sequence[JournalStep]) -> dict[str, Any]:
-    """`contents` holds both sides of each step, by their SHA-256."""
-    return describe_pairs([FilePair.of_step(contents, step) for step in steps])
-
-
 def describe_pairs(pairs: Sequence[FilePair]) -> dict[str, Any]:
     """Returns `files` for the console, and the lines of a `diff` for a terminal."""
     ordered = sorted(pairs, key=lambda pair: pair.path.split("/"))

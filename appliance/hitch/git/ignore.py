@@ -16,7 +16,7 @@ from pathlib import Path
 from hitch.common.errors import Code, HitchError
 from hitch.git.index import read_tracked_files
 from hitch.git.path_filter import GitPathFilter
-from hitch.git.private import PrivateGit, open_empty_git, open_git, read_excludes
+from hitch.git.private import PrivateGit, open_empty_git, read_excludes
 from hitch.git.repository import GitRepository, find_repository, read_git_file
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
@@ -86,24 +86,6 @@ def find_ignored(workspace: Workspace, folder: WorkspacePath, paths: Iterable[st
         below = inner if top in found else _ignored_below(workspace, folder, top, inner)
         found.update(top + path for path in below)
     return found.intersection(asked)
-
-
-def find_tracked_but_ignored(workspace: Workspace, folder: WorkspacePath) -> list[str]:
-    """Returns the permitted, tracked files that an ignore pattern matches, relative to `folder`.
-
-    A program that reads only .gitignore files, as ripgrep does, would skip them.
-    """
-    repository = _find_usable_repository(workspace, folder)
-    if repository is None or not read_tracked_files(repository).files:
-        return []
-    with open_git(repository) as git:
-        listed = git.records("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-    start, path_filter = (
-        folder.prefix.removeprefix(repository.project.prefix),
-        GitPathFilter(folder),
-    )
-    inside = {path.removeprefix(start) for path in listed if path.startswith(start)}
-    return sorted(path for path in inside if path_filter.permits(path))
 
 
 def _ignored_below(

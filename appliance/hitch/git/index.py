@@ -71,8 +71,12 @@ class TrackedFiles:
 
 def list_tree(git: PrivateGit, tree: str | None) -> list[TreeEntry]:
     """Returns a tree's files in git's order. `tree` is None before the first commit."""
+    return list_tree_entries(git, "-r", tree) if tree else []
+
+
+def list_tree_entries(git: PrivateGit, *arguments: str) -> list[TreeEntry]:
     found = []
-    for record in git.records("ls-tree", "-r", "-z", tree) if tree else ():
+    for record in git.records("ls-tree", "-z", *arguments):
         facts, _, path = record.partition("\t")
         mode, _, object_id = facts.split()
         found.append(TreeEntry(path, int(mode, 8), object_id))

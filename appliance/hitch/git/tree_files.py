@@ -8,7 +8,7 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import BinaryIO
 
 from hitch.common.errors import Code, HitchError
-from hitch.git.index import TreeEntry
+from hitch.git.index import TreeEntry, list_tree_entries
 from hitch.git.path_filter import GitPathFilter
 from hitch.git.private import PrivateGit, open_git
 from hitch.git.repository import GitRepository, find_repository
@@ -123,12 +123,8 @@ def _find_entry(
 
 def _list_folder(git: PrivateGit, commit: str, folder: str) -> dict[str, TreeEntry]:
     """Returns the entries of a folder by name. `folder` is empty, or ends with a slash."""
-    entries = {}
-    for record in git.records("ls-tree", "-z", commit, "--", f"./{folder}"):
-        facts, _, path = record.partition("\t")
-        mode, _, object_id = facts.split()
-        entries[path.removeprefix(folder)] = TreeEntry(path, int(mode, 8), object_id)
-    return entries
+    entries = list_tree_entries(git, commit, "--", f"./{folder}")
+    return {entry.path.removeprefix(folder): entry for entry in entries}
 
 
 def _read_blob(git: PrivateGit, blob: str, name: str) -> bytes:

@@ -46,10 +46,6 @@ def without_git_bookkeeping(
     return [change for change in untrusted if not is_bookkeeping(change.path)]
 
 
-def is_in_repository(change: FileChange) -> bool:
-    return change.path == ".git" or change.path.startswith(".git/")
-
-
 def is_within(path: str, folders: Set[str]) -> bool:
     """Returns whether `path` is one of `folders`, or lies in one."""
     while path and path not in folders:
