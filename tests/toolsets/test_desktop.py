@@ -57,7 +57,7 @@ def test_a_region_lies_on_the_screen(tools):
 
 def test_without_the_image_or_an_engine_the_fix_is_named(tools, monkeypatch):
     assert "`hitch up`" in tools.error("computer_act", command=["true"])["hint"]
-    monkeypatch.setattr("hitch.toolsets.desktop.tools.HAS_ENGINE", False)
+    monkeypatch.setattr("hitch.sandbox.fifo_channel.HAS_ENGINE", False)
     assert "--docker" in tools.error("computer_observe")["hint"]
 
 

@@ -18,6 +18,7 @@ from hitch.launcher.containers.sandbox import PREVIEW_ANSWERS, PREVIEW_REQUESTS
 from hitch.launcher.protocol import PreviewLease, PreviewRequest, Slot
 from hitch.launcher.server import Leases
 from hitch.policy.schema import Decision
+from hitch.sandbox import fifo_channel
 from hitch.sandbox.jobs.job import JobRecord
 from hitch.toolsets.preview import sessions
 from hitch.toolsets.preview.sessions import MAX_SESSIONS, PreviewSessions
@@ -77,7 +78,7 @@ def test_an_incomplete_call_is_refused(tools, name, arguments):
 def test_without_the_image_or_an_engine_the_fix_is_named(tools, monkeypatch):
     refusal = tools.error("browser_session", **START)
     assert (refusal["error"], "`hitch up`" in refusal["hint"]) == ("NOT_AVAILABLE", True)
-    monkeypatch.setattr("hitch.toolsets.preview.tools.HAS_ENGINE", False)
+    monkeypatch.setattr("hitch.sandbox.fifo_channel.HAS_ENGINE", False)
     assert "--docker" in tools.error("browser_snapshot")["hint"]
 
 
@@ -124,7 +125,7 @@ def test_a_session_is_one_clients_in_one_workspace_and_there_are_only_so_many(tm
 def scripted(tmp_path, monkeypatch):
     """A session whose browser has said `said`, and an event for when it lets the launcher go."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sessions, "SOCKET", "launcher.sock")
+    monkeypatch.setattr(fifo_channel, "SOCKET", "launcher.sock")
     monkeypatch.setattr(protocol, "SLOTS", tmp_path)
     folder = Slot(SLOT).io
     folder.mkdir(parents=True)
@@ -141,7 +142,10 @@ def scripted(tmp_path, monkeypatch):
             writer.close()
             released.set()
 
-        async with await asyncio.start_unix_server(launcher, sessions.SOCKET), asyncio.timeout(60):
+        async with (
+            await asyncio.start_unix_server(launcher, fifo_channel.SOCKET),
+            asyncio.timeout(60),
+        ):
             opened = PreviewSessions().add("me", JOB)
             await opened.start(SLOT, time.monotonic() + 60, is_wanted)
             if said is not None:

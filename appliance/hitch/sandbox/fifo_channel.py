@@ -1,4 +1,4 @@
-"""Exchanges lines with a container beside a job, such as a preview's browser, through two FIFOs."""
+"""Leases a preview's or a display's container beside a job, and talks to it through two FIFOs."""
 
 import asyncio
 import os
@@ -7,9 +7,50 @@ from io import FileIO
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from hitch.common.errors import Code, HitchError
+from hitch.common.locations import HAS_ENGINE
 from hitch.launcher.containers.sandbox import PREVIEW_ANSWERS, PREVIEW_REQUESTS
+from hitch.launcher.protocol import (
+    SOCKET,
+    DisplayRequest,
+    LaunchDenial,
+    PreviewLease,
+    PreviewRequest,
+    Slot,
+)
+from hitch.policy.settings import Settings
+
+_LEASE: TypeAdapter[PreviewLease | LaunchDenial] = TypeAdapter(PreviewLease | LaunchDenial)
+
+
+def require_preview_image(settings: Settings, feature: str) -> None:
+    """Raises unless such a container can be started. `feature` is "previews" or "displays"."""
+    if not HAS_ENGINE:
+        message = (
+            f"{feature.capitalize()} need a container engine, and hitch runs without one here."
+        )
+        raise HitchError(Code.NOT_AVAILABLE, message, "The owner can run `hitch up --docker`.")
+    if not settings.preview_image:
+        hint = (
+            f"The owner can run `hitch up`, which builds it. Under Compose there are no {feature}."
+        )
+        raise HitchError(Code.NOT_AVAILABLE, f"The image for {feature} has not been built.", hint)
+
+
+async def lease_container(
+    request: PreviewRequest | DisplayRequest, stack: ExitStack
+) -> tuple[Path, asyncio.StreamReader] | LaunchDenial:
+    """Returns the folder of its FIFOs, and a stream that ends with it. Closing `stack` ends it."""
+    try:
+        launcher, writer = await asyncio.open_unix_connection(SOCKET)
+        stack.callback(writer.close)
+        writer.write(request.model_dump_json().encode() + b"\n")
+        lease = _LEASE.validate_json(await launcher.readline())
+    except (OSError, ValueError):
+        return LaunchDenial(problem="the job has ended, or the launcher does not answer")
+    return lease if isinstance(lease, LaunchDenial) else (Slot(lease.slot).io, launcher)
 
 
 class FifoChannel:

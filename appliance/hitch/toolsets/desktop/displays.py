@@ -11,16 +11,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from pydantic import TypeAdapter
-
 from hitch.browser.desktop.messages import MAX_PNG_BYTES, DisplayAnswer, DisplayTask, ScreenRegion
 from hitch.common.errors import Code, HitchError
-from hitch.launcher.protocol import SOCKET, DisplayRequest, LaunchDenial, PreviewLease, Slot
-from hitch.sandbox.fifo_channel import FifoChannel
+from hitch.launcher.protocol import DisplayRequest, LaunchDenial
+from hitch.sandbox.fifo_channel import FifoChannel, lease_container
 
 MAX_ANSWER_BYTES = MAX_PNG_BYTES * 4 // 3 + 1024
 
-_LEASE: TypeAdapter[PreviewLease | LaunchDenial] = TypeAdapter(PreviewLease | LaunchDenial)
 # A PNG's signature, and the start of the chunk that holds its size.
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
@@ -42,16 +39,13 @@ class Display:
     async def start(self, sandbox: str, deadline: float) -> None:
         try:
             async with asyncio.timeout_at(deadline):
-                launcher, writer = await asyncio.open_unix_connection(SOCKET)
-                self._resources.callback(writer.close)
-                writer.write(DisplayRequest(display_for=sandbox).model_dump_json().encode() + b"\n")
-                lease = _LEASE.validate_json(await launcher.readline())
-                if isinstance(lease, PreviewLease):
-                    folder = Slot(lease.slot).io
+                lease = await lease_container(DisplayRequest(display_for=sandbox), self._resources)
+                if not isinstance(lease, LaunchDenial):
+                    folder, launcher = lease
                     self._channel = await FifoChannel.open(
                         folder, MAX_ANSWER_BYTES, self._resources
                     )
-        except (OSError, ValueError):
+        except OSError:
             lease = LaunchDenial(problem="the launcher does not answer")
         if isinstance(lease, LaunchDenial):
             hint = "Try once more; then the owner should run `hitch up`."

@@ -19,9 +19,9 @@ from hitch.browser.desktop.messages import (
 )
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
-from hitch.common.locations import HAS_ENGINE
 from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Tier
+from hitch.sandbox.fifo_channel import require_preview_image
 from hitch.sandbox.jobs.job import Job, JobResult
 from hitch.sandbox.request import CommandRequest
 from hitch.tools.commands import Word, wait_for_job
@@ -195,10 +195,5 @@ def _find_display(call: Call, untrusted_id: str | None) -> tuple[Job, Display]:
 
 
 def _open_displays(call: Call) -> Displays:
-    if not HAS_ENGINE:
-        message = "A display needs a container engine, and hitch runs without one here."
-        raise HitchError(Code.NOT_AVAILABLE, message, "The owner can run `hitch up --docker`.")
-    if not call.services.settings.preview_image:
-        hint = "The owner can run `hitch up`, which builds it. Under Compose there are no displays."
-        raise HitchError(Code.NOT_AVAILABLE, "The display's image has not been built.", hint)
+    require_preview_image(call.services.settings, "displays")
     return call.services.toolset_state.shared(Displays)

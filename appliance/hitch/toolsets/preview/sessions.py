@@ -9,7 +9,6 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -22,14 +21,13 @@ from hitch.browser.preview.messages import (
 )
 from hitch.common.errors import Code, HitchError
 from hitch.common.replies import REPLY_CHARS
-from hitch.launcher.protocol import SOCKET, LaunchDenial, PreviewLease, PreviewRequest, Slot
-from hitch.sandbox.fifo_channel import FifoChannel
+from hitch.launcher.protocol import LaunchDenial, PreviewRequest
+from hitch.sandbox.fifo_channel import FifoChannel, lease_container
 from hitch.sandbox.jobs.job import JobRecord
 
 # Room for a screenshot in base64, and for a reply's text.
 MAX_ANSWER_BYTES = MAX_PNG_BYTES * 4 // 3 + 4 * REPLY_CHARS
 
-_LEASE: TypeAdapter[PreviewLease | LaunchDenial] = TypeAdapter(PreviewLease | LaunchDenial)
 _ANSWER: TypeAdapter[PreviewResult | PreviewFailure] = TypeAdapter(PreviewResult | PreviewFailure)
 
 MAX_SESSIONS = 8
@@ -39,6 +37,7 @@ GRACE_SECONDS = 3
 POLL_SECONDS = 1
 
 _START_HINT = 'browser_session(action="start") opens one.'
+_DENIED_HINT = "See with read_job that the job runs. If it does, the owner should run `hitch up`."
 
 
 class PreviewSession:
@@ -56,7 +55,12 @@ class PreviewSession:
     async def start(self, sandbox: str, deadline: float, is_granted: Callable[[], bool]) -> None:
         """Starts the browser. The session ends once `is_granted`, which may block, is false."""
         async with self._lock, asyncio.timeout_at(deadline):
-            folder, launcher = await _launch_browser(sandbox, self.resources)
+            lease = await lease_container(PreviewRequest(loopback_of=sandbox), self.resources)
+            if isinstance(lease, LaunchDenial):
+                raise HitchError(
+                    Code.BROWSER_LAUNCH_FAILED, f"No browser: {lease.problem}.", _DENIED_HINT
+                )
+            folder, launcher = lease
             self.resources.callback(asyncio.create_task(self._watch(launcher, is_granted)).cancel)
             self._channel = await FifoChannel.open(folder, MAX_ANSWER_BYTES, self.resources)
         if self._is_closed:
@@ -145,18 +149,3 @@ class PreviewSessions:
 def browser_lost_error() -> HitchError:
     message = "The browser is gone: its job ended, or it ran out of memory or stopped answering."
     return HitchError(Code.JOB_LOST, message, f"See read_job. {_START_HINT}")
-
-
-async def _launch_browser(sandbox: str, stack: ExitStack) -> tuple[Path, asyncio.StreamReader]:
-    """Returns the folder of the browser's FIFOs, and a stream that ends with its container."""
-    try:
-        launcher, writer = await asyncio.open_unix_connection(SOCKET)
-        stack.callback(writer.close)
-        writer.write(PreviewRequest(loopback_of=sandbox).model_dump_json().encode() + b"\n")
-        lease = _LEASE.validate_json(await launcher.readline())
-    except (OSError, ValueError):
-        lease = LaunchDenial(problem="the job has ended, or the launcher does not answer")
-    if isinstance(lease, LaunchDenial):
-        hint = "See with read_job that the job runs. If it does, the owner should run `hitch up`."
-        raise HitchError(Code.BROWSER_LAUNCH_FAILED, f"No browser: {lease.problem}.", hint)
-    return Slot(lease.slot).io, launcher

@@ -32,10 +32,10 @@ from hitch.browser.preview.messages import (
 )
 from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
-from hitch.common.locations import HAS_ENGINE
 from hitch.common.replies import REPLY_CHARS
 from hitch.common.values import Omissible, Value
 from hitch.policy.schema import Tier
+from hitch.sandbox.fifo_channel import require_preview_image
 from hitch.sandbox.jobs.job import Job, JobRecord
 from hitch.tools.framework.tool import Arguments, Call, tool
 from hitch.tools.framework.tool_io import ToolImage, ToolReply, validate_arguments
@@ -293,12 +293,7 @@ async def _find_session(call: Call, session_id: str | None) -> PreviewSession:
 
 
 def _open_sessions(call: Call) -> PreviewSessions:
-    if not HAS_ENGINE:
-        message = "Previews need a container engine, and hitch runs without one here."
-        raise HitchError(Code.NOT_AVAILABLE, message, "The owner can run `hitch up --docker`.")
-    if not call.services.settings.preview_image:
-        hint = "The owner can run `hitch up`, which builds it. Under Compose there are no previews."
-        raise HitchError(Code.NOT_AVAILABLE, "The browser's image has not been built.", hint)
+    require_preview_image(call.services.settings, "previews")
     return call.services.toolset_state.shared(PreviewSessions)
 
 
