@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from hitch.common import replies
-from hitch.reading import ripgrep, searching
+from hitch.reading import ripgrep, search_candidates, searching
 from hitch.reading.listing import NoiseFilter
 from support.appliance import eventually
 from support.trees import SECRET, repository, write
@@ -17,7 +17,9 @@ from support.trees import SECRET, repository, write
 @pytest.fixture(params=["at once", "after a survey"])
 def either_walk(request, monkeypatch):
     """A slow walk starts again with more folders skipped. That must change no result."""
-    monkeypatch.setattr(searching, "PATIENCE_SECONDS", 60 if request.param == "at once" else 0)
+    monkeypatch.setattr(
+        search_candidates, "PATIENCE_SECONDS", 60 if request.param == "at once" else 0
+    )
 
 
 @pytest.fixture(params=["with /proc", "without /proc"])
@@ -180,7 +182,7 @@ def test_what_the_walk_reports_is_only_a_candidate(tools, root, monkeypatch):
     (root / "link").symlink_to(".env")
     (root / "out").symlink_to("../outside")
     claims = ["link", "out/b", "../outside/b", ".env", "plain", "gone", "a"]
-    monkeypatch.setattr(searching, "_find_candidates", lambda *_: (claims for _ in range(2)))
+    monkeypatch.setattr(searching, "find_candidates", lambda *_: (claims for _ in range(2)))
     assert files(tools) == ["a"]
 
 
@@ -269,9 +271,9 @@ def test_tracked_files_are_source_whatever_the_patterns_say(tools, root, prefix,
 
 def test_a_slow_walk_starts_again_without_the_ignored_folders(tools, root, monkeypatch):
     write(root, {".gitignore": "out*\n"} | needles("a/b", "a/out [1]{\\/c", ".ssh/d"))
-    monkeypatch.setattr(searching, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(search_candidates, "PATIENCE_SECONDS", 0)
     noise = NoiseFilter(tools.workspace, tools.workspace.top())
-    names = searching._find_candidates(
+    names = searching.find_candidates(
         ripgrep.SearchQuery("needle", False), noise, 50, time.monotonic() + 60
     )
     assert [name for batch in names for name in batch] == ["a/b"]
@@ -307,10 +309,10 @@ def test_a_line_larger_than_the_memory_limit_is_reported(tools, root, monkeypatc
 
 
 def test_a_batch_is_handed_on_once_it_could_fill_the_reply(tools, root, monkeypatch):
-    monkeypatch.setattr(searching, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(search_candidates, "PATIENCE_SECONDS", 60)
     write(root, {f"f{n}": "needle\n" * 5 for n in range(8)})
     noise = NoiseFilter(tools.workspace, tools.workspace.top())
-    found = searching._find_candidates(
+    found = searching.find_candidates(
         ripgrep.SearchQuery("needle", False), noise, 10, time.monotonic() + 60
     )
     assert [len(batch) for batch in found if batch] == [2, 4, 2]
