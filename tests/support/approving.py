@@ -27,6 +27,8 @@ def create(path, text="x\n"):
 
 
 class Desk:
+    """A client that calls `tools`, and an owner who reads and decides its approval requests."""
+
     def __init__(self, state, root, policy=None):
         self.tools = Tools(state, root, policy=policy)
         self.authority = Authority(state)

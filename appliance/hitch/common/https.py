@@ -34,7 +34,7 @@ async def fetch_https(
     address: str | None = None,
     accept: str = FETCH_HEADERS["Accept"],
 ) -> bytes:
-    """Returns the body of a 200 response.
+    """Returns the body of a 200 response. Any other fails, so no redirect is followed.
 
     With `address` it connects to that IP address, also through a proxy, so a second DNS answer
     cannot lead elsewhere. With neither that nor `proxy`, the variables `https_proxy` and `no_proxy`

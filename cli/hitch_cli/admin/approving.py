@@ -166,6 +166,7 @@ class HostPush:
             return pushes.describe_push(git, self.push, self.urls)
 
     def run(self) -> None:
+        """Pushes. With no `+` in the refspec and no --force, git refuses to overwrite commits."""
         remote, refspec = self.push.remote, f"{self.push.commit}:{self.push.branch}"
         settings = [*self.transport, *((f"remote.{remote}.url", url) for url in self.urls)]
         with open_git(self.repository) as git:
