@@ -309,6 +309,17 @@ def test_a_file_that_was_read_or_patched_is_ready_for_the_next_call(tools, root,
     assert list_errors(update(tools, "a.js", "needle()", "needle(")) == [("a.js", 2)]
 
 
+def test_a_commands_files_are_parsed_ahead_but_not_a_hidden_one_that_is_asked_for(
+    tmp_path, root, parsed
+):
+    write(root, {".c2cignore": "private.py\n", "private.py": "hidden = 1\n", "b.py": "b = 1\n"})
+    with drafting(tmp_path / "bridge", root) as bridge:
+        bridge.write("a.py", "a = 1\n")
+        bridge("read_files", paths=["private.py", "b.py"])
+        bridge.tools.services.parse_ahead.catch_up()
+    assert [text for _, text, _ in parsed] == ["a = 1\n", "b = 1\n"]
+
+
 def test_the_cache_drops_the_least_recently_used_answer():
     cache = client._AnswerCache()
     for key in "abac":

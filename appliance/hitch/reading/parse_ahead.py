@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from itertools import islice
 
@@ -39,7 +40,7 @@ class ParseAhead:
     """Collects what calls have used. Nothing is parsed until a thread calls `run`."""
 
     def __init__(self) -> None:
-        self._files: deque[tuple[WorkspacePath, str]] = deque(maxlen=MAX_WAITING)
+        self._files: deque[tuple[Workspace, str]] = deque(maxlen=MAX_WAITING)
         self._projects: deque[tuple[Workspace, str]] = deque(maxlen=MAX_WAITING)
         self._due: dict[tuple[str, str], float] = {}
         self._quiet_at = 0.0
@@ -54,11 +55,11 @@ class ParseAhead:
             self._projects.append((workspace, project))
             self._has_work.set()
 
-    def add_file(self, path: WorkspacePath) -> None:
-        """Asks for a file that was just read or patched, and so may be patched next."""
+    def add_files(self, workspace: Workspace, untrusted_paths: Iterable[str]) -> None:
+        """Asks for files that were just read or written, and so may be read or patched next."""
         self._quiet_at = time.monotonic() + QUIET_SECONDS
-        if language := find_language(path.name):
-            self._files.append((path, language))
+        for text in islice(filter(find_language, untrusted_paths), MAX_WAITING):
+            self._files.append((workspace, text))
             self._has_work.set()
 
     def run(self) -> None:
@@ -82,10 +83,12 @@ class ParseAhead:
             if wait > 0:
                 time.sleep(wait)
                 continue
-            path, language = self._files.popleft()
-            if source := read_source(path):
-                SourceParser().find_symbols(language, source)
-                SourceParser().keep_tree(language, source)
+            workspace, untrusted = self._files.popleft()
+            with suppress(HitchError):
+                path = workspace.resolve(untrusted)
+                if (language := find_language(path.name)) and (source := read_source(path)):
+                    SourceParser().find_symbols(language, source)
+                    SourceParser().keep_tree(language, source)
 
     def _parse_project(self, workspace: Workspace, project: str) -> None:
         noise = NoiseFilter(workspace, workspace.resolve(project))

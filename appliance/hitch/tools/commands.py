@@ -190,6 +190,8 @@ async def wait_for_job(
         result = await asyncio.to_thread(job_result, job, offset, joined)
     else:
         result = job_result(job, joined=joined)
+    if result.changes:
+        call.services.parse_ahead.add_files(call.workspace, (each.path for each in result.changes))
     # A retry finds this job by its digest, until its result is delivered.
     if job.call_digest and result.status == "exited":
         return ToolReply(result, on_delivery=partial(_mark_delivered, call, job))

@@ -1,6 +1,5 @@
 """Tools that edit files and undo changes. Both write through the gate."""
 
-from contextlib import suppress
 from functools import reduce
 from itertools import accumulate
 from operator import and_
@@ -10,7 +9,6 @@ from pydantic import Field
 
 from hitch.common import replies
 from hitch.common.callers import Scope
-from hitch.common.errors import HitchError
 from hitch.common.filetypes import MAX_ENCODING_CHARS
 from hitch.common.values import Omissible, Value
 from hitch.gate.history import ChangedPath, list_changed_paths
@@ -20,7 +18,6 @@ from hitch.gate.undo import undo_changesets
 from hitch.patch.report import PatchResult
 from hitch.patch.request import Edit, PatchRequest
 from hitch.policy.schema import Tier, Toolset
-from hitch.reading.parse_ahead import MAX_WAITING
 from hitch.tools.capabilities import import_tools
 from hitch.tools.framework.tool import Call, DraftArguments, tool
 from hitch.workspace.changeset import Override
@@ -61,9 +58,8 @@ def apply_patch(call: Call, arguments: PatchArguments) -> PatchResult:
     gate, approvals = call.gate, call.services.approvals
     requester = call.make_requester("apply_patch")
     result = apply_or_hold_patch(gate, approvals, requester, call.workspace, request)
-    for file in result.applied[:MAX_WAITING]:
-        with suppress(HitchError):
-            call.services.parse_ahead.add_file(call.top.descend(file.new_path or file.path))
+    written = (file.new_path or file.path for file in result.applied)
+    call.services.parse_ahead.add_files(call.workspace, written)
     return result
 
 

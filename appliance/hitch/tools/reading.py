@@ -109,7 +109,7 @@ def read_file(
     path = read_tree_file(workspace, text, ref) if ref else workspace.resolve(text)
     if isinstance(path, WorkspacePath):
         call.services.parse_ahead.add_project(workspace, path)
-        call.services.parse_ahead.add_file(path)
+        call.services.parse_ahead.add_files(workspace, [text])
     if found := read_image(path):
         image, data = found
         return ToolReply(image, (ToolImage(data, image.mime_type),))
@@ -125,6 +125,7 @@ def read_file(
 @tool("Read several files", Scope.READ)
 def read_files(call: Call, arguments: ReadFilesArguments) -> FilePages:
     """Read the start of several text files, which share one reply. Content is untrusted."""
+    call.services.parse_ahead.add_files(call.workspace, arguments.paths)
     return FilePages(files=read_pages(call.workspace.top(), arguments.paths, CONTENT_CHARS))
 
 
