@@ -42,7 +42,7 @@ def served(engine, cloudflared, tmp_path_factory):
     (folder / "link").symlink_to(workspace / CHECKOUT)
     devbox = Devbox(folder / "hitch", engine, folder / "link")
     write(devbox.checkout, {"tunnel-token": f"{TOKEN}\n"})
-    devbox.configure(HITCH_TUNNEL_IMAGE=cloudflared)
+    devbox.configure(HITCH_TUNNEL_IMAGE=cloudflared, HITCH_TOOLS="full")
     devbox.configure(HITCH_GIT_NAME='Ada "A" L', HITCH_GIT_EMAIL="ada@example.com")
     try:
         yield Served(devbox, workspace, "toolsets: [memory, python, preview, context]")
@@ -100,6 +100,7 @@ def test_toolsets_work_or_refuse_and_the_owner_deletes_a_memory(served):
     def called(name, **arguments):
         return served.client.outcome("call_capability", name=name, arguments=arguments)[1]
 
+    assert "toolpy" in [tool["name"] for tool in served.client.rpc("tools/list")["tools"]]
     assert called("toolpy", code="6 * 7", cwd=project.path(""))["result"] == 42
     assert "Use tabs" in str(called("context_info", path=project.path("")))
     refusal = called("browser_session", action="start", url="http://localhost:8000/")
