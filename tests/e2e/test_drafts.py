@@ -70,7 +70,7 @@ def test_two_clients_work_at_once_and_the_owner_applies_one_and_branches_the_oth
     assert "Generated-by: a model" in git(root, "log", "-1", "feature/discount")
     ran = hitch.cli("run", "--draft", "discount", "--", "git", "branch", "--show-current", cwd=root)
     assert ran.stdout == "discount\n"
-    clients["discount"].sh("touch later")
+    hitch.connect().sh("touch later", draft="discount")
     extended = hitch.ok("drafts", "branch", "discount", "feature/discount", "--yes")
     assert extended["extends"] == git(root, "rev-parse", "feature/discount^").strip()
     ran = hitch.cli("run", "--", "psql", cwd=root)
