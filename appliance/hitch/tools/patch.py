@@ -57,7 +57,10 @@ def apply_patch(call: Call, arguments: PatchArguments) -> PatchResult:
     request = PatchRequest(**{name: getattr(arguments, name) for name in PatchRequest.model_fields})
     gate, approvals = call.gate, call.services.approvals
     requester = call.make_requester("apply_patch")
-    return apply_or_hold_patch(gate, approvals, requester, call.workspace, request)
+    result = apply_or_hold_patch(gate, approvals, requester, call.workspace, request)
+    written = (file.new_path or file.path for file in result.applied)
+    call.services.parse_ahead.add_files(call.workspace, written)
+    return result
 
 
 @tool("Undo a change", Scope.WRITE, Tier.WRITE, destructive=True)
