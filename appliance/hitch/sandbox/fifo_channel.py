@@ -34,7 +34,8 @@ def require_preview_image(settings: Settings, feature: str) -> None:
         raise HitchError(Code.NOT_AVAILABLE, message, "The owner can run `hitch up --docker`.")
     if not settings.preview_image:
         hint = (
-            f"The owner can run `hitch up`, which builds it. Under Compose there are no {feature}."
+            f"The owner can run `hitch up`, which builds it. There are no {feature} under Compose, "
+            "or without `sandbox.backend: local`."
         )
         raise HitchError(Code.NOT_AVAILABLE, f"The image for {feature} has not been built.", hint)
 
