@@ -73,7 +73,7 @@ def listed(tools, **options):
 def keys_of(model, prefix=""):
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, PolicySection):
-            yield from keys_of(field.annotation, f"{name}.")
+            yield from keys_of(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name
 

@@ -99,7 +99,7 @@ def test_a_connection_over_the_limit_waits_for_its_turn(relayed):
 
 
 def test_a_refused_connection_is_closed_and_reported(relayed):
-    def refuse():
+    def refuse(target):
         raise ConnectionRefusedError
 
     relayed.far._connect = refuse

@@ -6,7 +6,7 @@ import pytest
 
 from hitch.bridge.admin.app import OWNER_CALLER
 from hitch.policy.load import builtin_policy
-from sandbox.fake_backend import FakeBackend
+from sandbox.fake_backend import FakeBackend, FakeSandbox
 from support.appliance import eventually
 from support.local import Tools
 from support.trail import records
@@ -110,7 +110,10 @@ def test_a_command_whose_job_ended_while_it_was_queued_does_not_run(tools, backe
     assert not any(each.spec.loopback_of for each in backend.sandboxes)
 
 
-def test_the_jobs_folder_must_still_allow_commands(tools, root, server):
+def test_the_jobs_folder_must_still_allow_commands(tools, root, monkeypatch):
+    # The fake would stop the job for any new rule, though this one hides nothing.
+    monkeypatch.setattr(FakeSandbox, "sync_from_workspace", lambda self: None)
+    server = start(tools, cwd="web")
     write(root, {"web/.c2c.json": '{"chatgptMode": "write"}'})
     assert refusal(tools, server)["error"] == "MODE_DISABLED"
 

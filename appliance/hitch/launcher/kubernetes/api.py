@@ -21,6 +21,8 @@ from urllib3.exceptions import HTTPError
 from hitch.launcher.containers.pod import ClusterAccess
 
 CALL_SECONDS = 15
+# How long a stream may take no byte, or stop within a frame.
+STALL_SECONDS = 90
 MAX_ERROR_BYTES = 2000
 _CHUNK_BYTES = 256 * 1024
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
@@ -77,8 +79,8 @@ class ClusterApi:
         address = f"{configuration.host}{self.pods}/{pod}/exec?{urlencode(query)}"
         headers = {"authorization": configuration.api_key["BearerToken"]}
         with _explain_failure():
-            url = ws_client.get_websocket_url(address)  # type: ignore[no-untyped-call]
-            return ExecStream(ws_client.create_websocket(configuration, url, headers))  # type: ignore[no-untyped-call]
+            url = ws_client.get_websocket_url(address)
+            return ExecStream(ws_client.create_websocket(configuration, url, headers))
 
     def _send(self, method: str, path: str, body: object, query: Any, seconds: float) -> Any:
         request = self._client.param_serialize(
@@ -119,7 +121,7 @@ class ExecStream:
     def relay(self, other: socket.socket) -> None:
         """Joins the program's stdin and stdout to `other`, until either side ends."""
         tls: Any = self._connection.sock
-        self._connection.settimeout(None)
+        self._connection.settimeout(STALL_SECONDS)
         other.setblocking(False)
         pending = b""
         with _explain_failure():

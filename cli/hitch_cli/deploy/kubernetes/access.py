@@ -99,7 +99,7 @@ def _load_kubeconfig(cluster: KubernetesPolicy) -> Any:
 
     configuration = Configuration()
     try:
-        load_kube_config(None, cluster.context, configuration, persist_config=False)  # type: ignore[no-untyped-call]
+        load_kube_config(None, cluster.context, configuration, persist_config=False)
     except Exception as error:  # A bad file or a failing login program can raise any kind.
         message = f"Your kubeconfig cannot be used: {type(error).__name__}: {_first_line(error)}"
         hint = "Check `kubectl config get-contexts`, KUBECONFIG and sandbox.kubernetes.context."
