@@ -1,5 +1,6 @@
 """Defines a policy's keys. The docstrings and descriptions go into the JSON schema for editors."""
 
+import re
 import ssl
 from enum import StrEnum
 from typing import Annotated, Literal, Self
@@ -23,8 +24,7 @@ DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]$"
 _KUBERNETES_NAME = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
 _NODE_LABEL = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 _NODE_LABEL_VALUE = r"^[A-Za-z0-9._-]{0,63}$"
-# Without a dot or a port, an engine would take the host for an account at its default registry.
-REGISTRY = r"^([a-z0-9-]+(\.[a-z0-9-]+)+(:[0-9]+)?|[a-z0-9-]+:[0-9]+)(/[a-z0-9][a-z0-9._-]*)*$"
+_REGISTRY = r"^([a-z0-9-]+(\.[a-z0-9-]+)+(:[0-9]+)?|[a-z0-9-]+:[0-9]+)(/[a-z0-9][a-z0-9._-]*)*$"
 _WORD_PATTERN = r"^[a-z0-9*][a-z0-9+.*_-]{0,99}$"
 
 
@@ -108,6 +108,16 @@ class Paths(PolicySection):
     caches: Globs = Field((), description="Build output, even where no .gitignore says so.")
 
 
+def check_registry(name: str) -> str:
+    # Without a dot or a port, an engine would take the host for an account at its default registry.
+    if not re.fullmatch(_REGISTRY, name):
+        raise ValueError(
+            "expected a host with a dot or a port, and perhaps a path, in lower case and with no "
+            "https://, as in registry.example.com/team"
+        )
+    return name
+
+
 class KubernetesPolicy(PolicySection):
     """The cluster for `backend: kubernetes`."""
 
@@ -115,8 +125,8 @@ class KubernetesPolicy(PolicySection):
         None, min_length=1, max_length=253, description="In your kubeconfig. Default: the current."
     )
     namespace: str = Field("hitch", pattern=_KUBERNETES_NAME, description="Where the pods run.")
-    registry: str | None = Field(
-        None, pattern=REGISTRY, max_length=200, description="Where the nodes get hitch's images."
+    registry: Annotated[str, Field(max_length=200), AfterValidator(check_registry)] | None = Field(
+        None, description="Where the nodes get hitch's images."
     )
     runtime_class: str | None = Field(
         None, pattern=_HOSTNAME, description="The pods' RuntimeClass, such as gvisor."

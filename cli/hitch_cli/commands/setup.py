@@ -120,18 +120,18 @@ def push(
     Example:
       hitch images push registry.example.com/team
     """
-    import re
-
-    from hitch.policy.schema import REGISTRY
+    from hitch.policy.schema import check_registry
     from hitch_cli.admin.environments.build import build_lock
     from hitch_cli.admin.environments.pushing import push_builds
     from hitch_cli.deploy.images import ensure_images
     from hitch_cli.deploy.kubernetes.registry import push_image
     from hitch_cli.deploy.stack import Stack
 
-    if not re.fullmatch(REGISTRY, registry):
-        hint = "Give a host with a dot or a port, in lower case: registry.example.com/team."
-        raise HitchError(Code.INVALID_ARGUMENTS, f"{registry} is not a registry's name.", hint)
+    try:
+        check_registry(registry)
+    except ValueError as error:
+        message = f"{registry} is not a registry's name."
+        raise HitchError(Code.INVALID_ARGUMENTS, message, f"hitch {error}.") from error
     stack = Stack.current(no_docker=False)
     if (bridge := stack.service("bridge")) and bridge.is_running:
         tags = {"appliance": bridge.image, "sandbox": stack.running_settings()[0].sandbox_image}
