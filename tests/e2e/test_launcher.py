@@ -17,8 +17,8 @@ from contextlib import ExitStack
 from hitch.common.errors import HitchError
 from hitch.launcher.protocol import LeaseRequest
 from hitch.sandbox.backend import ProcessControls, ProcessSpec
-from hitch.sandbox.launcher_client import FifoTransport, LeaseSource
-from hitch.sandbox.shell import ShellProcess
+from hitch.sandbox.launcher_client import LeaseSource
+from hitch.sandbox.shell import FifoTransport, ShellProcess
 from hitch.sandbox.output import CommandOutput
 
 def start(lease, script):

@@ -64,6 +64,15 @@ class OnCluster(Hitch):
     def has_sandbox(self, name):
         return name in [each["metadata"]["name"] for each in self.pods()]
 
+    def count_holding(self, path):
+        """Returns how many pods have a file of the project that is not empty."""
+        words = ("-c", "sandbox", "--", "cat", f"/workspace/{path}")
+        names = (each["metadata"]["name"] for each in self.pods())
+        return sum(bool(self.kubectl("exec", name, *words, check=False)) for name in names)
+
+    def wait_until_filled(self, count, path="a.txt"):
+        eventually(lambda: self.count_holding(path) >= count, 300)
+
     def job_error(self, project, job_id):
         """Waits for a job to fail, and returns the message."""
 

@@ -123,15 +123,25 @@ class PodLease(Value):
 
 
 class KillRequest(Value):
-    """Asks to kill the command of a leased pod. The launcher then closes the connection."""
+    """Asks to kill the command of a leased pod."""
 
     kill: HexName
+
+
+class PolicyRequest(Value):
+    """Asks whether the namespace still denies all traffic to and from a leased pod."""
+
+    policy_for: HexName
 
 
 class LossRequest(Value):
     """Asks why the stream of a leased pod has ended. The answer is a `LaunchDenial`."""
 
     loss_of: HexName
+
+
+class Confirmation(Value):
+    """Answers a `KillRequest` or a `PolicyRequest`."""
 
 
 class LaunchDenial(Value):

@@ -4,7 +4,6 @@ import os
 import select
 import socket
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from pydantic import TypeAdapter
@@ -23,11 +22,8 @@ from hitch.launcher.protocol import (
     Slot,
 )
 from hitch.sandbox.backend import (
-    ProcessControls,
-    SandboxLimit,
     sandbox_unavailable,
 )
-from hitch.sandbox.shell import Receive, ShellFifos
 
 ANSWER_SECONDS = 40
 PING_SECONDS = 2
@@ -160,27 +156,3 @@ def _request_lease(request: LeaseRequest) -> LeasedSandbox:
         on_failure.pop_all()
     os.set_inheritable(descriptors[0], False)
     return LeasedSandbox(Slot(answer.slot), connection, descriptors[0])
-
-
-class FifoTransport(ShellFifos):
-    """The FIFOs of a leased container."""
-
-    ends_at_memory_limit = False
-
-    def __init__(
-        self, lease: LeasedSandbox, is_disk_exceeded: Callable[[], bool], stack: ExitStack
-    ) -> None:
-        super().__init__(lease.slot.io, stack)
-        self._lease, self._is_disk_exceeded = lease, is_disk_exceeded
-
-    def start(self, script: bytes, controls: ProcessControls, receive: Receive) -> None:
-        self._lease.write_request(script)
-        self.open(controls, receive)
-        controls.slot = self._lease.slot.name
-
-    def find_exceeded_limit(self) -> SandboxLimit | None:
-        self._lease.check_alive()
-        return SandboxLimit.DISK if self._is_disk_exceeded() else None
-
-    def kill(self) -> None:
-        self._lease.kill()

@@ -36,12 +36,11 @@ from hitch.sandbox.backend import (
     SandboxSpec,
 )
 from hitch.sandbox.launcher_client import (
-    FifoTransport,
     LeasedSandbox,
     LeaseSource,
     request_activity,
 )
-from hitch.sandbox.shell import ShellProcess
+from hitch.sandbox.shell import FifoTransport, ShellProcess
 from hitch.sandbox.synced import SyncedSandbox, choose_contents, load_dependencies, prepare_volumes
 from hitch.snapshots.capture import capture_changes
 from hitch.snapshots.copy_pool import CopyPool, ReservedCopy

@@ -26,6 +26,7 @@ from hitch.sandbox.backend import (
     sandbox_unavailable,
 )
 from hitch.sandbox.git_trace import GitTrace
+from hitch.sandbox.launcher_client import LeasedSandbox
 from hitch.sandbox.output import StreamBuffer, StreamName
 
 STDIN_WAKE_SECONDS = 0.02
@@ -191,6 +192,30 @@ class ShellFifos:
         else:
             self._poll.unregister(descriptor)
             del self._outputs[descriptor]
+
+
+class FifoTransport(ShellFifos):
+    """The FIFOs of a leased container."""
+
+    ends_at_memory_limit = False
+
+    def __init__(
+        self, lease: LeasedSandbox, is_disk_exceeded: Callable[[], bool], stack: ExitStack
+    ) -> None:
+        super().__init__(lease.slot.io, stack)
+        self._lease, self._is_disk_exceeded = lease, is_disk_exceeded
+
+    def start(self, script: bytes, controls: ProcessControls, receive: Receive) -> None:
+        self._lease.write_request(script)
+        self.open(controls, receive)
+        controls.slot = self._lease.slot.name
+
+    def find_exceeded_limit(self) -> SandboxLimit | None:
+        self._lease.check_alive()
+        return SandboxLimit.DISK if self._is_disk_exceeded() else None
+
+    def kill(self) -> None:
+        self._lease.kill()
 
 
 def _make_script(spec: ProcessSpec, activation: str, has_stdin: bool) -> bytes:

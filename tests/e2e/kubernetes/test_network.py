@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from support.appliance import eventually
 from support.cluster import NODE
 from support.on_cluster import OnCluster
 from support.projects import Served
@@ -82,13 +81,7 @@ def test_a_policy_counts_only_while_it_is_enforced(hitch, heard, tmp_path):
 
     # One pod runs a job, and another has passed its first proof and waits.
     job_id = project.started("echo x >made; echo started; sleep 600")
-    listing = ("-c", "sandbox", "--", "cat", "/workspace/a.txt")
-
-    def count_filled():
-        names = (each["metadata"]["name"] for each in hitch.pods())
-        return sum(bool(hitch.kubectl("exec", name, *listing, check=False)) for name in names)
-
-    eventually(lambda: count_filled() >= 2, 300)
+    hitch.wait_until_filled(2)
     hitch.cluster.enforce_policies(False)
     refusal = project.client.error("run_command", command=send("late"), cwd=project.path("."))
     assert "does not enforce" in refusal["message"]
@@ -100,13 +93,21 @@ def test_a_policy_counts_only_while_it_is_enforced(hitch, heard, tmp_path):
 def test_a_policy_that_allows_traffic_or_none_at_all_is_refused(hitch, tmp_path):
     hitch.has_init_step = False
     hitch.cluster.enforce_policies(True)
-    project = Served(hitch, tmp_path / "workspace", "sandbox: {waiting: 0}").project()
+    project = Served(
+        hitch,
+        tmp_path / "workspace",
+    ).project()
+    job_id = project.started("echo started; sleep 600")
 
     def refusal():
-        return project.client.error("run_command", command=["true"])["message"]
+        return project.client.error("run_command", command=["true"], cwd=project.path("."))[
+            "message"
+        ]
 
+    hitch.wait_until_filled(2)
     hitch.kubectl("apply", "-f", "-", input=ALLOW_WEB)
     assert "allow-web allows some traffic" in refusal()
+    assert "allow-web allows some traffic" in hitch.job_error(project, job_id)
     hitch.kubectl("delete", "networkpolicy", "allow-web")
     assert project.out("echo runs") == "runs\n"
     hitch.kubectl("delete", "networkpolicy", "deny-all")

@@ -200,10 +200,12 @@ def test_an_environment_comes_from_the_nodes_images_and_not_through_the_stream(s
 def test_a_waiting_pod_loses_a_file_that_is_hidden_after_it_was_filled(served):
     project = served.project({f"src/{n}.txt": "marker" for n in range(9)})
     project.out("true")
-    listing = ("-c", "sandbox", "--", "cat", "/workspace/src/8.txt")
-    pods = (each["metadata"]["name"] for _ in range(300) for each in served.hitch.pods())
-    assert any(served.hitch.kubectl("exec", name, *listing, check=False) for name in pods)
+    served.hitch.wait_until_filled(1, "src/8.txt")
     (project / "src/7.txt").write_text("edited")
     (project / ".c2cignore").write_text("src/8.txt\n")
     (project / ".env").write_text("KEY=dummy")
     assert project.out("cat src/7.txt; ls .env src/8.txt 2>&-; true") == "edited"
+    # Also with no command.
+    served.hitch.wait_until_filled(1, "src/6.txt")
+    (project / ".c2cignore").write_text("src/6.txt\n")
+    eventually(lambda: not served.hitch.count_holding("src/6.txt"), 180)

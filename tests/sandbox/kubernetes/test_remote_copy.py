@@ -12,6 +12,7 @@ import pytest
 
 from hitch.common.errors import HitchError
 from hitch.launcher.protocol import PodLease
+from hitch.sandbox.backend import ProcessControls
 from hitch.sandbox.kubernetes import connection
 from hitch.sandbox.kubernetes.connection import PodConnection, PodFailure
 from hitch.sandbox.kubernetes.remote_copy import RemoteCopy
@@ -20,12 +21,13 @@ from hitch.snapshots.layers import Layer, LayerStack
 from hitch.workspace.root import FileKind, Root
 from support.trees import write
 
-# It is told that it has no interface, so it tries no address.
+# It tries no address but the ports of this machine's loopback that it is given.
 AGENT = """
-import pathlib, runpy, sys
+import pathlib, runpy, socket, sys
 from hitch.launcher.containers import pod
 from hitch.sandbox.kubernetes import network
-pod.POD_DISK, network.list_interfaces = pathlib.Path(sys.argv[1]), dict
+pod.POD_DISK = pathlib.Path(sys.argv[1])
+network.list_listeners = lambda: [(socket.SOCK_STREAM, "127.0.0.1", int(n)) for n in sys.argv[2:]]
 runpy.run_module("hitch.sandbox.kubernetes.agent", run_name="__main__")
 """
 
@@ -156,3 +158,17 @@ def test_no_change_is_returned_unless_all_have_arrived(ends, tmp_path, sent):
     far.shutdown(socket.SHUT_WR)
     with pytest.raises(PodFailure):
         read_changes(RemoteCopy(connect(), None), tmp_path / "into")
+
+
+def test_no_command_starts_in_a_pod_that_reaches_a_listener(ends, tmp_path, monkeypatch):
+    connect, far = ends
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "io").mkdir()
+    monkeypatch.setattr(connection, "_ask_launcher", lambda request: None)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        words = [sys.executable, "-c", AGENT, tmp_path, str(listener.getsockname()[1])]
+        with subprocess.Popen(words, stdin=far, stdout=far):
+            (pod := connect()).start(b"true", ProcessControls(), None)
+            with pytest.raises(PodFailure, match="the pod can reach 127"):
+                pod.next_frame()
+    assert not (tmp_path / "io/request").exists()

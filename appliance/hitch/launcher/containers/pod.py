@@ -3,6 +3,7 @@
 | Container | Runs | Does |
 |---|---|---|
 | `network` | First, if the namespace permits it | Removes the pod's network interface |
+| `proof` | Otherwise first | Fails unless the network policy is enforced |
 | `files` | Once | Makes the folders, and copies the dependencies out of their image |
 | A service | Until the agent ends | As on an engine |
 | `sandbox` | Until the agent ends | Has the shell that waits for the command, as on an engine |
@@ -52,9 +53,10 @@ UNCLAIMED_SECONDS = 120
 
 # The kernel counts a user's processes over a whole node, so each pod has a user of its own.
 _USERS = range(100_000, 2_000_000)
+_NODE_ADDRESS = {"name": "NODE_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
 
 # Process 1 of the agent's container ends when the last writer closes this FIFO.
-_KEEPER_SCRIPT = f"""
+_SUPERVISOR_SCRIPT = f"""
 trap exit TERM
 mkfifo /tmp/alive
 (sleep {UNCLAIMED_SECONDS}; : <>/tmp/alive) &
@@ -76,10 +78,10 @@ class ClusterAccess(Value):
     server: str
     tls_server_name: str | None = None
     # In PEM form. Empty if the server's certificate is a public one.
-    authority: str
+    ca_certificate: str
     token: str
-    # Labels this instance's pods. Its id will not do, since two machines can have the same.
-    owner: str
+    # Marks this instance's pods. It is not the instance's id, which two machines can share.
+    pod_label: str
     agent_image: str
     sandbox_image: str
 
@@ -129,7 +131,7 @@ def max_waiting_pods(limits: SandboxPolicy) -> int:
 
 
 def max_pods(limits: SandboxPolicy) -> int:
-    """Returns an instance's most pods at once. Each command's last pod may still be ending."""
+    """Returns an instance's most pods at once, with room for some that started in vain."""
     return 2 * limits.running + SESSION_COPIES + max_waiting_pods(limits)
 
 
@@ -149,7 +151,13 @@ def pod_spec(
     on_engine = replace(sandbox_spec(settings, user, 0, ()), image=access.sandbox_image)
     sandbox = contents.environment.apply(on_engine)
     agent = ContainerSpec(
-        *(settings.instance, "agent", access.agent_image, ("/bin/sh", "-c", _KEEPER_SCRIPT), user),
+        *(
+            settings.instance,
+            "agent",
+            access.agent_image,
+            ("/bin/sh", "-c", _SUPERVISOR_SCRIPT),
+            user,
+        ),
         scratch={"/tmp": 16},
         memory_mb=AGENT_MEMORY_MB,
         cpus=2,
@@ -157,7 +165,7 @@ def pod_spec(
     )
     volumes: list[PodSpec] = []
     starters = [
-        *([_describe_init_step(agent)] if contents.has_init_step else []),
+        _describe_first_step(agent, contents.has_init_step),
         _describe_files_step(settings, sandbox, contents.dependencies_image),
         *_describe_services(settings, contents, volumes),
         _describe_sandbox(settings, sandbox, volumes),
@@ -167,7 +175,7 @@ def pod_spec(
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {INSTANCE_LABEL: access.owner}},
+        "metadata": {"name": name, "labels": {INSTANCE_LABEL: access.pod_label}},
         "spec": {
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
@@ -190,13 +198,17 @@ def pod_spec(
     }
 
 
-def _describe_init_step(agent: ContainerSpec) -> PodSpec:
-    """It has ended before anything of the project is in the pod."""
-    command = (*PYTHON, "hitch.sandbox.kubernetes.network")
-    found = _describe("network", replace(agent, command=command, user="0:0", scratch={}), [])
-    found["securityContext"] |= {"runAsNonRoot": False}
-    found["securityContext"]["capabilities"]["add"] = ["NET_ADMIN"]
-    return found
+def _describe_first_step(agent: ContainerSpec, may_remove_interface: bool) -> PodSpec:
+    """It ends before anything of the project is in the pod. Its last line says why it failed."""
+    action = "remove" if may_remove_interface else "prove"
+    spec = replace(agent, command=(*PYTHON, "hitch.sandbox.kubernetes.network", action), scratch={})
+    if may_remove_interface:
+        found = _describe("network", replace(spec, user="0:0"), [])
+        found["securityContext"] |= {"runAsNonRoot": False}
+        found["securityContext"]["capabilities"]["add"] = ["NET_ADMIN"]
+    else:
+        found = _describe("proof", spec, []) | {"env": [_NODE_ADDRESS]}
+    return found | {"terminationMessagePolicy": "FallbackToLogsOnError"}
 
 
 def _describe_files_step(
@@ -224,8 +236,10 @@ def _describe_files_step(
 def _describe_services(
     settings: Settings, contents: PodContents, volumes: list[PodSpec]
 ) -> Iterator[PodSpec]:
-    for number, service in enumerate(contents.environment.services * contents.has_services):
-        spec = _run_after(":", service_spec(settings, "", service, ""))
+    for number, service in enumerate(
+        contents.environment.services if contents.has_services else ()
+    ):
+        spec = _prefix_command(":", service_spec(settings, "", service, ""))
         yield _describe(f"service-{number}", spec, volumes) | {
             "restartPolicy": "Always",
             "startupProbe": {
@@ -250,7 +264,7 @@ def _describe_sandbox(settings: Settings, spec: ContainerSpec, volumes: list[Pod
     places = {"workspace": WORK_DIR, "io": IO}
     places |= {name: f"/etc/{name}" for name in ("passwd", "group", "hosts", "resolv.conf")}
     places |= {"zone": f"{ZONEINFO}/{zone.name}"} if zone and zone.tzif else {}
-    found = _describe("sandbox", _run_after(script, spec), volumes)
+    found = _describe("sandbox", _prefix_command(script, spec), volumes)
     found["volumeMounts"] += [
         {"name": "disk", "subPath": name, "mountPath": place, "readOnly": place != WORK_DIR}
         for name, place in places.items()
@@ -261,11 +275,10 @@ def _describe_sandbox(settings: Settings, spec: ContainerSpec, volumes: list[Pod
 def _describe_agent(spec: ContainerSpec, volumes: list[PodSpec]) -> PodSpec:
     found = _describe("agent", spec, volumes)
     found["volumeMounts"].append({"name": "disk", "mountPath": str(POD_DISK)})
-    node = {"fieldRef": {"fieldPath": "status.hostIP"}}
-    return found | {"env": [{"name": "NODE_ADDRESS", "valueFrom": node}]}
+    return found | {"env": [_NODE_ADDRESS]}
 
 
-def _run_after(script: str, spec: ContainerSpec) -> ContainerSpec:
+def _prefix_command(script: str, spec: ContainerSpec) -> ContainerSpec:
     """Puts `script` before the command, and keeps the output of both from the node's logs."""
     whole = f'exec >/dev/null 2>&1\n{script}\nexec "$@"'
     return replace(spec, command=("/bin/sh", "-c", whole, "sh", *spec.command))

@@ -1,1 +1,1 @@
-"""The launcher for `sandbox.backend: kubernetes`. It holds the cluster's token, and no socket."""
+"""The launcher for `sandbox.backend: kubernetes`. It has a token, and not the engine's socket."""

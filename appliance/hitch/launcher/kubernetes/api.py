@@ -49,10 +49,10 @@ class ClusterApi:
         configuration = Configuration(host=access.server)
         configuration.api_key["BearerToken"] = f"Bearer {access.token}"
         configuration.tls_server_name = access.tls_server_name
-        if access.authority:
-            # The client's streams take an authority only as a file.
+        if access.ca_certificate:
+            # The client's streams take a certificate only as a file.
             with tempfile.NamedTemporaryFile("w", delete=False) as file:
-                file.write(access.authority)
+                file.write(access.ca_certificate)
             atexit.register(os.unlink, file.name)
             configuration.ssl_ca_cert = file.name
         return cls(configuration, namespace)

@@ -35,6 +35,9 @@ STATUS_SECONDS = 3
 # A cluster may be adding a node.
 UNSCHEDULED_SECONDS = 120
 SETUP_ATTEMPTS = 3
+# How long a request waits while the instance has all the pods that it may.
+ROOM_SECONDS = 30
+POLICY_CHECK_SECONDS = 2
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -60,7 +63,10 @@ class PodLauncher:
         self._room = threading.Semaphore(max_pods(self._limits))
         # The slots whose pods are wanted. Every other pod of this instance is removed.
         self._held: set[str] = set()
+        # Of those, the ones that only the network policy confines, each with why it was removed.
+        self._confined: dict[str, str | None] = {}
         self._needs_sweep = threading.Event()
+        threading.Thread(target=self._keep_checking_policies, daemon=True).start()
         threading.Thread(target=self._keep_sweeping, daemon=True).start()
 
     @property
@@ -72,9 +78,11 @@ class PodLauncher:
     def start(self, request: PodRequest) -> Iterator[StartedPod]:
         """Yields a pod whose agent runs, and afterwards removes it."""
         contents, slot = self._choose_contents(request), secrets.token_hex(8)
-        if not self._room.acquire(blocking=False):
+        if not self._room.acquire(timeout=ROOM_SECONDS):
             raise LaunchRefused(f"this hitch has its limit of {max_pods(self._limits)} pods")
         self._held.add(slot)
+        if not contents.has_init_step:
+            self._confined[slot] = None
         try:
             spec = pod_spec(self._settings, self._folder.read_access(), _name(slot), contents)
             self._api.call("POST", self._api.pods, spec)
@@ -83,6 +91,7 @@ class PodLauncher:
                 yield StartedPod(slot, contents, agent)
         finally:
             self._held.remove(slot)
+            self._confined.pop(slot, None)
             try:
                 self._delete(_name(slot))
             except OSError:
@@ -102,6 +111,8 @@ class PodLauncher:
     def explain_loss(self, slot: str) -> str:
         """Says why a pod's stream has ended."""
         self._require_held(slot)
+        if problem := self._confined.get(slot):
+            return problem
         deadline = time.monotonic() + STATUS_SECONDS
         while time.monotonic() < deadline:
             try:
@@ -112,6 +123,19 @@ class PodLauncher:
                 return problem
             time.sleep(0.25)
         return "the connection to the pod was lost"
+
+    def require_no_traffic_allowed(self) -> None:
+        """The agent can try only a few addresses, and would miss a rule that opens another."""
+        path = f"/apis/networking.k8s.io/v1/namespaces/{self._api.namespace}/networkpolicies"
+        denied: set[str] = set()
+        for policy in self._api.call("GET", path)["items"]:
+            if policy["spec"].get("ingress") or policy["spec"].get("egress"):
+                name = policy["metadata"]["name"]
+                raise LaunchRefused(f"the namespace's network policy {name} allows some traffic")
+            denied.update(() if policy["spec"]["podSelector"] else policy["spec"]["policyTypes"])
+        if denied != {"Ingress", "Egress"}:
+            problem = "the namespace has no network policy that denies all traffic; the owner has "
+            raise LaunchRefused(f"{problem}to apply `hitch kubernetes manifests`")
 
     def close(self) -> None:
         with suppress(OSError):
@@ -125,26 +149,13 @@ class PodLauncher:
         namespace = self._api.call("GET", f"/api/v1/namespaces/{self._api.namespace}")
         has_init_step = namespace["metadata"].get("labels", {}).get(INIT_STEP_LABEL) == "true"
         if not has_init_step:
-            self._require_no_traffic_allowed()
+            self.require_no_traffic_allowed()
         return PodContents(
             environment=pushed.environment if pushed else ProjectEnvironment(),
             dependencies_image=pushed.dependencies_image if pushed else None,
             has_services=request.has_services,
             has_init_step=has_init_step,
         )
-
-    def _require_no_traffic_allowed(self) -> None:
-        """The agent can try only a few addresses, and would miss a rule that opens another."""
-        path = f"/apis/networking.k8s.io/v1/namespaces/{self._api.namespace}/networkpolicies"
-        denied: set[str] = set()
-        for policy in self._api.call("GET", path)["items"]:
-            if policy["spec"].get("ingress") or policy["spec"].get("egress"):
-                name = policy["metadata"]["name"]
-                raise LaunchRefused(f"the namespace's network policy {name} allows some traffic")
-            denied.update(() if policy["spec"]["podSelector"] else policy["spec"]["policyTypes"])
-        if denied != {"Ingress", "Egress"}:
-            problem = "the namespace has no network policy that denies all traffic; the owner has "
-            raise LaunchRefused(f"{problem}to apply `hitch kubernetes manifests`")
 
     def _wait_until_running(self, slot: str) -> None:
         started, waiting_for = time.monotonic(), ""
@@ -181,7 +192,7 @@ class PodLauncher:
 
     @property
     def _selector(self) -> str:
-        return f"{INSTANCE_LABEL}={self._folder.read_access().owner}"
+        return f"{INSTANCE_LABEL}={self._folder.read_access().pod_label}"
 
     def _delete(self, name: str) -> None:
         try:
@@ -189,6 +200,21 @@ class PodLauncher:
         except ApiRefusal as refusal:
             if refusal.status != 404:
                 raise
+
+    def _keep_checking_policies(self) -> None:
+        while True:
+            time.sleep(POLICY_CHECK_SECONDS)
+            if slots := self._held.copy() & self._confined.copy().keys():
+                with suppress(OSError, ValueError):  # The next check tries again.
+                    self._remove_if_exposed(slots)
+
+    def _remove_if_exposed(self, slots: set[str]) -> None:
+        try:
+            self.require_no_traffic_allowed()
+        except LaunchRefused as refusal:
+            for slot in slots:
+                self._confined[slot] = str(refusal)
+                self._delete(_name(slot))
 
     def _keep_sweeping(self) -> None:
         """Removes the pods of an earlier launcher, and those whose removal has failed."""
@@ -247,6 +273,9 @@ def _find_start_failure(pod: Any) -> str | None:
             return f"{problem} again. The node says: {waiting.get('message', '')[-300:]}"
         if waiting.get("reason") in _START_FAILURES:
             return f"the pod's {name} cannot start: {waiting.get('message')}"
-        if (end := _find_end(container)) and (end["exitCode"] or name not in ("network", "files")):
+        end, is_first = _find_end(container), name in ("network", "proof")
+        if end and end["exitCode"] and is_first and end.get("message"):
+            return str(end["message"]).strip().rpartition("\n")[2]
+        if end and (end["exitCode"] or not (is_first or name == "files")):
             return f"the pod's {name} ended as it started, with exit code {end['exitCode']}"
     return None

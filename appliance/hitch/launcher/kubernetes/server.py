@@ -15,17 +15,25 @@ from hitch.launcher.protocol import (
     MAX_MESSAGE_BYTES,
     SOCKET,
     ActivityRequest,
+    Confirmation,
     DisplayRequest,
     KillRequest,
     LaunchDenial,
     LossRequest,
     PodLease,
     PodRequest,
+    PolicyRequest,
     PreviewRequest,
 )
 
 _AnyRequest = (
-    PodRequest | KillRequest | LossRequest | ActivityRequest | PreviewRequest | DisplayRequest
+    PodRequest
+    | KillRequest
+    | PolicyRequest
+    | LossRequest
+    | ActivityRequest
+    | PreviewRequest
+    | DisplayRequest
 )
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(_AnyRequest)
 
@@ -60,6 +68,10 @@ class _PodConnection(StreamRequestHandler):
                 self._lease(request, pods)
             case KillRequest():
                 pods.kill_command(request.kill)
+                self._send(Confirmation())
+            case PolicyRequest():
+                pods.require_no_traffic_allowed()
+                self._send(Confirmation())
             case LossRequest():
                 self._send(LaunchDenial(problem=pods.explain_loss(request.loss_of)))
             case ActivityRequest():

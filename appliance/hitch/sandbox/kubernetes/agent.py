@@ -43,12 +43,8 @@ from hitch.workspace.changeset import FileContent, FolderContent, LinkContent
 from hitch.workspace.root import FileKind, Root, stat_entry
 from hitch.workspace.watching import ABSENT
 
-# How long the proof waits for an answer: at first, and again just before the command. While the
-# command runs, it is repeated every second. A listener in the cluster answers in a millisecond.
-FIRST_PROOF_SECONDS = 1
+# The first container has made a longer proof. This one delays the command.
 LAST_PROOF_SECONDS = 0.02
-# A network plugin may take this long to apply its rules to a new pod.
-RULES_SECONDS = 5
 JOIN_SECONDS = 10
 
 _LAYER, _WORKSPACE, _IO = (POD_DISK / name for name in ("layer", "workspace", "io"))
@@ -76,8 +72,8 @@ class PodAgent:
         self._stream = stream
         self._frames: Queue[Frame] = Queue(_WAITING_FRAMES)
         self._relays: dict[bytes, PodRelay] = {}
-        self._job: PodRelay | None = None
-        self._listeners = network.list_listeners() if network.list_interfaces() else []
+        self._relay_to_job: PodRelay | None = None
+        self._listeners = network.list_listeners()
         _LAYER.mkdir()
         self._layer, self._copy = Root(str(_LAYER)), WorkingCopy(_WORKSPACE)
         self._originals = defaultdict[str, dict[str, SnapshotFile]](dict)
@@ -87,15 +83,10 @@ class PodAgent:
 
     def run(self) -> None:
         self._start_thread(self._read_stream)
-        deadline = time.monotonic() + RULES_SECONDS
-        while network.find_reachable(self._listeners, FIRST_PROOF_SECONDS):
-            if time.monotonic() > deadline:
-                self._prove_no_network(FIRST_PROOF_SECONDS)
-            time.sleep(0.2)
         self._stream.send(Kind.READY, b"%d" % len(self._listeners))
         commands: dict[int, Callable[..., None]] = {
             Kind.RESET: self._reset,
-            Kind.SEND: self._send,
+            Kind.UPDATE: self._update,
             Kind.START: self._start,
             Kind.READ_CHANGES: self._send_changes,
         }
@@ -108,13 +99,6 @@ class PodAgent:
             else:
                 commands[kind](**json.loads(data))
 
-    def _prove_no_network(self, seconds: float) -> None:
-        if address := network.find_reachable(self._listeners, seconds):
-            raise ConnectionError(
-                f"the pod can reach {address}, so the cluster does not enforce its network "
-                "policy; the owner can apply `hitch kubernetes manifests --init-step`"
-            )
-
     def _read_stream(self) -> None:
         """Handles the loopback's frames itself, since the main thread may be waiting for them."""
         while True:
@@ -124,7 +108,7 @@ class PodAgent:
             if frame.kind in (Kind.SERVE_LOOPBACK, Kind.JOIN_LOOPBACK):
                 is_job = frame.kind == Kind.SERVE_LOOPBACK
                 self._relays[slot] = PodRelay(partial(self._send_to_pod, slot), is_job)
-                self._job = self._job if is_job else self._relays[slot]
+                self._relay_to_job = self._relay_to_job if is_job else self._relays[slot]
             elif frame.kind not in (Kind.LOOPBACK, Kind.END_LOOPBACK):
                 self._frames.put(frame)
             elif relay := self._relays.get(slot):
@@ -165,13 +149,13 @@ class PodAgent:
         self._copy.reset(self._stack, self._frozen)
         self._stream.send(Kind.DONE)
 
-    def _send(self, frozen: list[str], is_new_start: bool) -> None:
+    def _update(self, frozen: list[str], is_new_start: bool) -> None:
         self._copy.send(self._stack, {*frozen}, is_new_start)
 
     def _start(self, script: str, has_stdin: bool, disk_mb: int) -> None:
-        if self._job:
-            self._job.is_ready.wait(JOIN_SECONDS)
-        self._prove_no_network(LAST_PROOF_SECONDS)
+        if self._relay_to_job:
+            self._relay_to_job.is_ready.wait(JOIN_SECONDS)
+        network.require_no_network(self._listeners, LAST_PROOF_SECONDS)
         with (_IO / "request").open("xb") as request:
             request.write(os.fsencode(script))
         self._input = _ReportedInput(self._stream, has_stdin)
@@ -194,7 +178,7 @@ class PodAgent:
     def _keep_proving(self) -> None:
         while True:
             time.sleep(1)
-            self._prove_no_network(FIRST_PROOF_SECONDS)
+            network.require_no_network(self._listeners)
 
     def _send_output(self, fifo: str, untrusted: bytes) -> None:
         self._stream.send(Kind.OUTPUT, bytes([OUTPUT_FIFOS.index(fifo)]) + untrusted)

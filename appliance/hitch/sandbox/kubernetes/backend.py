@@ -19,7 +19,7 @@ from hitch.sandbox.backend import (
     SandboxSpec,
     sandbox_unavailable,
 )
-from hitch.sandbox.kubernetes.connection import PodConnection, PodFailure
+from hitch.sandbox.kubernetes.connection import PodConnection, PodFailure, PodRefused
 from hitch.sandbox.kubernetes.pool import PodPool, ProjectPod
 from hitch.sandbox.launcher_client import request_activity
 from hitch.sandbox.shell import ShellProcess
@@ -90,6 +90,8 @@ class KubernetesBackend:
         try:
             if pod := self._pool.take(spec, installed):
                 return pod, _fill(spec, pod, installed)
+        except PodRefused:
+            raise
         except PodFailure:
             # The same has probably happened to the others.
             self._pool.discard(spec, installed)
@@ -120,6 +122,7 @@ class _PodSandbox(SyncedSandbox):
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:
+        self._check_rules_at_exit()
         with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, closing(Root(folder)) as into:
             # What is over the limit is not worth fetching, since none of it will be kept.
             untrusted = (
@@ -129,7 +132,6 @@ class _PodSandbox(SyncedSandbox):
                     self._installed.roots, self._spec.is_session, into, self._limit_mb
                 )
             )
-            self._check_rules_at_exit()
             self.has_changes = bool(untrusted)
             yield SandboxChanges(untrusted, self._process.git_trace.take(), self._filled.repository)
 

@@ -12,14 +12,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from pydantic import TypeAdapter
 
+from hitch.common.values import Value
 from hitch.launcher.protocol import (
     MAX_MESSAGE_BYTES,
     POD_START_SECONDS,
+    Confirmation,
     KillRequest,
     LaunchDenial,
     LossRequest,
     PodLease,
     PodRequest,
+    PolicyRequest,
 )
 from hitch.sandbox.backend import ProcessControls, SandboxLimit
 from hitch.sandbox.kubernetes.stream import (
@@ -40,14 +43,19 @@ WORK_SECONDS = 600
 MAX_PROBLEM_CHARS = 600
 
 _ANSWER: TypeAdapter[PodLease | LaunchDenial] = TypeAdapter(PodLease | LaunchDenial)
+_VERDICT: TypeAdapter[Confirmation | LaunchDenial] = TypeAdapter(Confirmation | LaunchDenial)
 
 
 class PodFailure(OSError):
     """Its text says why a pod could not be had, or was lost."""
 
 
+class PodRefused(PodFailure):
+    """The launcher could not start a pod, so another try would fare no better."""
+
+
 class PodConnection:
-    """A pod whose agent has proved that it has no network. It is a `ShellTransport`.
+    """A pod that has proved that it has no network. It is a `ShellTransport`.
 
     It serves one thread, though the threads of other pods send it their loopback's bytes.
     """
@@ -73,6 +81,8 @@ class PodConnection:
             self.tried_listeners = int(self.expect(Kind.READY))
 
     def start(self, script: bytes, controls: ProcessControls, receive: Receive) -> None:
+        if self.tried_listeners:
+            _require_confirmation(PolicyRequest(policy_for=self.lease.slot))
         self._controls, self._receive = controls, receive
         self._is_input_open = not controls.is_exhausted
         fields = {"has_stdin": self._is_input_open, "disk_mb": self._disk_mb}
@@ -114,10 +124,9 @@ class PodConnection:
         return SandboxLimit.DISK if self._is_over_disk_limit else None
 
     def kill(self) -> None:
+        if not self._has_exited:
+            _require_confirmation(KillRequest(kill=self.lease.slot))
         with self.explain_loss():
-            if not self._has_exited:
-                with send_request(KillRequest(kill=self.lease.slot), ANSWER_SECONDS) as launcher:
-                    launcher.recv(MAX_MESSAGE_BYTES)
             deadline = time.monotonic() + KILL_SECONDS
             while not self._has_exited:
                 if time.monotonic() > deadline:
@@ -165,7 +174,7 @@ class PodConnection:
                     pass
                 if frame:
                     self._handle(frame)
-            raise PodFailure(self._ask_launcher()) from error
+            raise PodFailure(_ask_launcher(LossRequest(loss_of=self.lease.slot))) from error
 
     def _handle(self, frame: Frame) -> None:
         kind, untrusted = frame
@@ -191,13 +200,6 @@ class PodConnection:
         with suppress(OSError):  # Its own thread will notice.
             other.stream.send(kind, self.lease.slot.encode() + data)
 
-    def _ask_launcher(self) -> str:
-        request = LossRequest(loss_of=self.lease.slot)
-        with suppress(OSError, ValueError), send_request(request, ANSWER_SECONDS) as launcher:
-            problem = LaunchDenial.model_validate_json(launcher.recv(MAX_MESSAGE_BYTES)).problem
-            return problem[:MAX_PROBLEM_CHARS]
-        return "the launcher stopped while the command ran"
-
     def _close(self, connection: socket.socket) -> None:
         with suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
@@ -207,14 +209,29 @@ class PodConnection:
             self._tell(other, Kind.END_LOOPBACK)
 
 
+def _ask_launcher(request: Value) -> str | None:
+    """Returns the problem that it names, if any."""
+    with suppress(OSError, ValueError), send_request(request, ANSWER_SECONDS) as launcher:
+        answer = _VERDICT.validate_json(launcher.recv(MAX_MESSAGE_BYTES))
+        return answer.problem[:MAX_PROBLEM_CHARS] if isinstance(answer, LaunchDenial) else None
+    return "the launcher stopped while the command ran"
+
+
+def _require_confirmation(request: Value) -> None:
+    if problem := _ask_launcher(request):
+        raise PodFailure(problem)
+
+
 def _request_pod(request: PodRequest, stack: ExitStack) -> tuple[socket.socket, PodLease]:
     try:
-        connection = stack.enter_context(send_request(request, POD_START_SECONDS + ANSWER_SECONDS))
+        connection = stack.enter_context(
+            send_request(request, POD_START_SECONDS + 2 * ANSWER_SECONDS)
+        )
         # Unbuffered, since the agent's frames follow this line.
         with connection.makefile("rb", buffering=0) as reader:
             answer = _ANSWER.validate_json(reader.readline(MAX_MESSAGE_BYTES))
     except (OSError, ValueError) as error:
         raise PodFailure("the launcher does not answer") from error
     if isinstance(answer, LaunchDenial):
-        raise PodFailure(answer.problem[:MAX_PROBLEM_CHARS])
+        raise PodRefused(answer.problem[:MAX_PROBLEM_CHARS])
     return connection, answer

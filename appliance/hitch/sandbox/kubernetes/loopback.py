@@ -17,7 +17,7 @@ from hitch.sandbox.relay import FrameKind, RelayEnd, connect_to_loopback, start_
 
 MAX_PORTS = 64
 LOOK_SECONDS = 0.05
-# With the one that the host's name has.
+# `localhost` has the first and the last, and the sandbox's host name the second.
 _ADDRESSES = ("127.0.0.1", "127.0.1.1", "::1")
 _LISTENING = re.compile(r":([0-9A-F]{4}) 0+:0000 0A ")
 

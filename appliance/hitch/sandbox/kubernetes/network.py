@@ -1,4 +1,4 @@
-"""Proves, from inside a pod, that it has no network. As a program, it removes its interfaces.
+"""Proves, from inside a pod, that it has no network. As a program, it is a pod's first container.
 
 A cluster accepts a NetworkPolicy whether or not anything enforces it. So a pod that has an
 interface tries the addresses at which something always listens: its node's kubelet, the API server
@@ -11,12 +11,17 @@ import re
 import select
 import socket
 import struct
+import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 KUBELET_PORT = 10250
 DNS_PORT = 53
+# How long a proof waits for an answer. A listener in the cluster takes about a millisecond.
+PROOF_SECONDS = 1
+# A network plugin may take this long to apply its rules to a new pod.
+RULES_SECONDS = 5
 
 # From netdevice(7) and rtnetlink(7).
 _GET_FLAGS, _IS_UP = 0x8913, 0x1
@@ -39,6 +44,9 @@ def list_interfaces() -> dict[str, int]:
 
 
 def list_listeners() -> list[Listener]:
+    """Returns the addresses to try. A pod with no interface has none."""
+    if not list_interfaces():
+        return []
     api = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
     found = [(socket.SOCK_STREAM, os.environ["NODE_ADDRESS"], KUBELET_PORT)]
     found.append((socket.SOCK_STREAM, *api))
@@ -75,13 +83,32 @@ def find_reachable(listeners: list[Listener], seconds: float) -> str | None:
     return None
 
 
+def require_no_network(listeners: list[Listener], seconds: float = PROOF_SECONDS) -> None:
+    if address := find_reachable(listeners, seconds):
+        raise ConnectionError(
+            f"the pod can reach {address}, so the cluster does not enforce its network policy; "
+            "the owner can apply `hitch kubernetes manifests --init-step`"
+        )
+
+
+def wait_for_no_network(listeners: list[Listener]) -> None:
+    deadline = time.monotonic() + RULES_SECONDS
+    while find_reachable(listeners, PROOF_SECONDS):
+        if time.monotonic() > deadline:
+            require_no_network(listeners)
+        time.sleep(0.2)
+
+
 def remove_interfaces() -> None:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
         for index in list_interfaces().values():
             kernel.send(struct.pack("=IHH8x4xi8x", 32, _DELETE_LINK, _REQUEST, index))
     if left := list_interfaces():
-        raise SystemExit(f"The interfaces {', '.join(left)} could not be removed.")
+        raise OSError(f"the pod's interfaces could not be removed: {', '.join(left)}")
 
 
 if __name__ == "__main__":
-    remove_interfaces()
+    try:
+        remove_interfaces() if sys.argv[1] == "remove" else wait_for_no_network(list_listeners())
+    except OSError as error:
+        sys.exit(str(error))

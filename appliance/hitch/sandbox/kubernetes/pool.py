@@ -24,6 +24,7 @@ from hitch.snapshots.project_files import ProjectFiles
 
 # A project's pods wait for so long after its last command.
 WAITING_MINUTES = 30
+REFRESH_SECONDS = 60
 # So that the work of replacing a pod does not delay the reply of a quick command.
 REPLY_FIRST_SECONDS = 0.2
 
@@ -43,8 +44,21 @@ _Key = tuple[str, tuple[str, ...], PodRequest]
 
 @dataclass
 class _WaitingPods:
+    spec: SandboxSpec
+    installed: InstalledDependencies
     pods: deque[Future[ProjectPod]] = field(default_factory=deque)
     used_at: float = 0.0
+
+    def drop_failed(self) -> None:
+        self.pods = deque(each for each in self.pods if not (each.done() and each.exception()))
+
+    def refresh(self) -> None:
+        self.drop_failed()
+        self.pods = deque(_fill_in_background(each.result, self) for each in self.pods)
+
+    def trim(self, count: int) -> None:
+        while len(self.pods) > count:
+            self.pods.pop().add_done_callback(_remove_pod)
 
 
 class PodPool:
@@ -56,7 +70,7 @@ class PodPool:
         self._waiting: OrderedDict[_Key, _WaitingPods] = OrderedDict()
 
     def start(self) -> None:
-        start_thread(self._keep_house)
+        start_thread(self._keep_current)
 
     def start_pod(self, spec: SandboxSpec, installed: InstalledDependencies) -> ProjectPod:
         """Returns a new pod, which holds none of the project's files yet."""
@@ -72,55 +86,58 @@ class PodPool:
     def take(self, spec: SandboxSpec, installed: InstalledDependencies) -> ProjectPod | None:
         """Returns a waiting pod, once it is filled. It may have died since."""
         with self._lock:
-            waiting = self._waiting.get(_make_key(spec, installed), _WaitingPods()).pods
-            for failed in [each for each in waiting if each.done() and each.exception()]:
-                waiting.remove(failed)
-            if not waiting:
+            if own := self._waiting.get(_make_key(spec, installed)):
+                own.drop_failed()
+            if not (own and (waiting := own.pods)):
                 return None
             waiting.remove(first := next((each for each in waiting if each.done()), waiting[0]))
         return first.result()
 
     def discard(self, spec: SandboxSpec, installed: InstalledDependencies) -> None:
         with self._lock:
-            _trim(self._waiting.get(_make_key(spec, installed), _WaitingPods()), 0)
+            if own := self._waiting.get(_make_key(spec, installed)):
+                own.trim(0)
 
     def fill(self, spec: SandboxSpec, installed: InstalledDependencies) -> None:
         """Starts the pods that the project lacks, in the background."""
         spec, room = SandboxSpec(spec.workspace, spec.project), max_waiting_pods(self._limits)
         key = _make_key(spec, installed)
         with self._lock:
-            own = self._waiting.setdefault(key, _WaitingPods())
+            own = self._waiting.setdefault(key, _WaitingPods(spec, installed))
             own.used_at = time.monotonic()
             self._waiting.move_to_end(key)
             outdated = {each for each in self._waiting if each[:2] == key[:2]} - {key}
             recent = [each for each in reversed(self._waiting) if each not in outdated][:room]
             for unwanted in self._waiting.keys() - set(recent):
-                _trim(self._waiting.pop(unwanted), 0)
+                self._waiting.pop(unwanted).trim(0)
             share = min(self._limits.waiting, room // max(len(recent), 1))
             for each in self._waiting.values():
-                _trim(each, share)
+                each.trim(share)
+            own.drop_failed()
             start = partial(self._start_later, spec, installed)
             while len(own.pods) < share:
-                own.pods.append(_fill_in_background(start, spec, installed))
+                own.pods.append(_fill_in_background(start, own))
 
     def refresh(self, spec: SandboxSpec, installed: InstalledDependencies) -> None:
         """Sends the waiting pods what a command has just changed, in the background."""
-        spec = SandboxSpec(spec.workspace, spec.project)
         with self._lock:
             if own := self._waiting.get(_make_key(spec, installed)):
-                own.pods = deque(_fill_in_background(f.result, spec, installed) for f in own.pods)
+                own.refresh()
 
     def _start_later(self, spec: SandboxSpec, installed: InstalledDependencies) -> ProjectPod:
         time.sleep(REPLY_FIRST_SECONDS)
         return self.start_pod(spec, installed)
 
-    def _keep_house(self) -> None:
+    def _keep_current(self) -> None:
+        """Removes unused pods. The others get the owner's edits, and lose what is hidden now."""
         while True:
-            time.sleep(60)
+            time.sleep(REFRESH_SECONDS)
             oldest = time.monotonic() - WAITING_MINUTES * 60
             with self._lock:
                 for key in [key for key, each in self._waiting.items() if each.used_at < oldest]:
-                    _trim(self._waiting.pop(key), 0)
+                    self._waiting.pop(key).trim(0)
+                for each in self._waiting.values():
+                    each.refresh()
 
 
 def _describe_pod(spec: SandboxSpec, installed: InstalledDependencies) -> PodRequest:
@@ -138,7 +155,7 @@ def _make_key(spec: SandboxSpec, installed: InstalledDependencies) -> _Key:
 
 
 def _fill_in_background(
-    get_pod: Callable[[], ProjectPod], spec: SandboxSpec, installed: InstalledDependencies
+    get_pod: Callable[[], ProjectPod], project: _WaitingPods
 ) -> Future[ProjectPod]:
     filled: Future[ProjectPod] = Future()
 
@@ -146,9 +163,10 @@ def _fill_in_background(
         try:
             with ExitStack() as on_failure:
                 on_failure.enter_context((pod := get_pod()).stack)
+                contents = choose_contents(project.spec, project.installed)
                 # While a rule file is invalid, the command that takes the pod reports it.
                 with suppress(HitchError):
-                    pod.files.fill(pod.copy, choose_contents(spec, installed), poll=False)
+                    pod.files.fill(pod.copy, contents, poll=False)
                 pod.copy.wait_until_filled()
                 filled.set_result(replace(pod, stack=on_failure.pop_all()))
         except Exception as error:
@@ -156,11 +174,6 @@ def _fill_in_background(
 
     start_thread(fill)
     return filled
-
-
-def _trim(waiting: _WaitingPods, count: int) -> None:
-    while len(waiting.pods) > count:
-        waiting.pods.pop().add_done_callback(_remove_pod)
 
 
 def _remove_pod(started: Future[ProjectPod]) -> None:

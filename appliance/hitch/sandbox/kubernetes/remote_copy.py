@@ -43,7 +43,7 @@ class RemoteCopy:
         self._stale.add(paths)
 
     def reset(self, stack: LayerStack) -> None:
-        """It does not wait for the pod, since its caller holds the project's lock."""
+        """Returns once all is sent. The caller holds the project's lock, so it awaits no answer."""
         if self._dependencies not in stack.layers:
             self._dependencies = None  # The agent then removes them.
         with self._pod.explain_loss():
@@ -64,7 +64,7 @@ class RemoteCopy:
             self._send_differences(stack)
             if is_new_start or self._sent_count != before:
                 fields = {"frozen": sorted(frozen), "is_new_start": is_new_start}
-                self._pod.stream.send_json(Kind.SEND, **fields)
+                self._pod.stream.send_json(Kind.UPDATE, **fields)
 
     def read_changes(
         self, skipped: Set[str], is_running: bool, into: Root, limit_mb: int

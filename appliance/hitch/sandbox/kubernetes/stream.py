@@ -38,9 +38,9 @@ class Kind(IntEnum):
     LOOPBACK = auto()
     END_LOOPBACK = auto()
 
-    # To the agent. The first two apply the entries sent so far, as `LayeredCopy` describes.
+    # To the agent. The first two apply the entries sent so far: before a command, and under one.
     RESET = auto()
-    SEND = auto()
+    UPDATE = auto()
     START = auto()
     # An empty one ends the input.
     STDIN = auto()

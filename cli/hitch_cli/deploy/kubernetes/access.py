@@ -33,7 +33,7 @@ APPLY_HINT = "An administrator has to run `hitch kubernetes manifests | kubectl 
 class ClusterLogin:
     server: str
     tls_server_name: str | None
-    authority: str
+    ca_certificate: str
     token: str
 
 
@@ -56,7 +56,9 @@ def fetch_login(sources: PolicySources) -> ClusterLogin:
     return ClusterLogin(
         server=configuration.host,
         tls_server_name=configuration.tls_server_name,
-        authority=Path(configuration.ssl_ca_cert).read_text() if configuration.ssl_ca_cert else "",
+        ca_certificate=Path(configuration.ssl_ca_cert).read_text()
+        if configuration.ssl_ca_cert
+        else "",
         token=_read_token(configuration, sandbox.kubernetes.namespace),
     )
 
@@ -71,7 +73,7 @@ def prepare_launcher(
     """Pushes the images that every pod needs, and builds the launcher's own."""
     access = ClusterAccess(
         **vars(login),
-        owner=hashlib.sha256(instance.token_sha256().encode()).hexdigest()[:16],
+        pod_label=hashlib.sha256(instance.token_sha256().encode()).hexdigest()[:16],
         agent_image=push_image(api, tags.appliance, registry, "appliance"),
         sandbox_image=push_image(api, tags.sandbox, registry, "sandbox"),
     )

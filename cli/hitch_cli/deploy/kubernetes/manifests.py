@@ -72,7 +72,8 @@ def list_manifests(limits: SandboxPolicy, has_init_step: bool) -> Iterator[dict[
     )
     deny_all = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
     yield make("networking.k8s.io/v1", "NetworkPolicy", "deny-all", spec=deny_all)
-    quota = {"pods": str(max_pods(limits)), "services": "0", "persistentvolumeclaims": "0"}
+    # A pod counts for a moment after hitch has removed it.
+    quota = {"pods": str(2 * max_pods(limits)), "services": "0", "persistentvolumeclaims": "0"}
     yield make("v1", "ResourceQuota", "hitch", spec={"hard": quota})
 
 
