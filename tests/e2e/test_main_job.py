@@ -94,8 +94,8 @@ def test_a_token_reaches_only_its_scopes(served):
 
 def test_every_tool_works_in_oddly_named_workspaces_and_none_is_crossed(hitch, tmp_path):
     names = ["..notes.txt", "-rf", 'a"b.txt', "设计.md"]
-    odd = repository(tmp_path / "My Prüf, v1:x", dict.fromkeys(names, "old\n"))
-    plain = repository(tmp_path / "plain", {"other.txt": "other\n"})
+    odd = repository(tmp_path / 'My "Prüf", v1', dict.fromkeys(names, "old\n"))
+    plain = repository(tmp_path / "v1:x/plain", {"other.txt": "other\n"})
     hitch.up(odd, policy="paths: {protect: ['!..notes.txt']}")
     client = hitch.connect()
     url = hitch.url

@@ -1,10 +1,12 @@
 """What the engine is asked for, and what a request to the launcher can name."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
 
+from hitch.common.errors import HitchError
 from hitch.launcher.containers import builder
 from hitch.launcher.containers.browser import browser_spec
 from hitch.launcher.containers.environment import ProjectEnvironment, SidecarService, service_spec
@@ -100,6 +102,17 @@ def test_every_role_is_hardened(role):
     assert given["IpcMode"] == "private"
     assert not {"Privileged", "CapAdd", "Devices", "Binds", "PidMode", "VolumesFrom"} & set(given)
     assert all({"nosuid", "nodev"} <= set(each.split(",")) for each in given["Tmpfs"].values())
+
+
+def test_podman_gets_a_path_with_a_comma_in_a_form_that_it_does_not_split():
+    def given(*mounts):
+        return replace(OTHER_SPECS["revoker"], mounts=mounts).podman_config()["HostConfig"]
+
+    both = given(Mount("bind", "/a:b", "/a:b"), Mount("bind", "/a,rw", "/b", read_only=True))
+    assert [mount["Source"] for mount in both["Mounts"]] == ["/a:b"]
+    assert both["Binds"] == ["/a,rw:/b:ro"]
+    with pytest.raises(HitchError, match="colon"):
+        given(Mount("bind", "/a,b:/c", "/d"))
 
 
 def test_the_browser_has_its_profile_and_one_door_and_is_not_the_bridges_neighbour():

@@ -75,6 +75,7 @@ def _translate_nested(config: dict[str, Any], instance: str) -> dict[str, Any]:
     """Translates the settings that have another shape in Compose, and pops them from `config`."""
     network, logs = _short_name(config.pop("NetworkMode"), instance), config.pop("LogConfig")
     del config["ExposedPorts"]  # publishing a port exposes it
+    config.pop("StopTimeout", None)  # only for a forced removal by hitch
     return {
         **({"network_mode": network} if network in _NETWORK_MODES else {"networks": [network]}),
         "ports": [

@@ -123,9 +123,7 @@ class Stack:
 
     def create(self, spec: ContainerSpec, labels: dict[str, str]) -> str:
         """Creates a container. The CLI creates all of its containers here, from a specification."""
-        config = spec.engine_config() | {"Labels": spec.labels | labels}
-        made = self.api.create_container_from_config(config, spec.name)  # type: ignore[no-untyped-call]
-        return str(made["Id"])
+        return spec.create(self.api, labels)
 
     def stop(self) -> None:
         """Stops the services and removes the sandboxes.

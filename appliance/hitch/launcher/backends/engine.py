@@ -46,6 +46,7 @@ from hitch.launcher.containers.spec import (
     ROLE_LABEL,
     ContainerSpec,
     Mount,
+    is_podman,
 )
 from hitch.launcher.protocol import FIFOS, IMAGE_NOT_BUILT, SandboxActivity, Slot, list_copy_names
 from hitch.policy.settings import Settings
@@ -68,9 +69,8 @@ class EngineBackend:
         self._user = f"{os.getuid()}:{os.getgid()}"
         self._volume = self._engine.inspect_volume(resource_name(settings.instance, "launcher"))
         # Podman's API versions do not promise Docker's features.
-        parts = self._engine.version().get("Components") or ()
-        is_podman = any("Podman" in part["Name"] for part in parts)
-        self._has_subpaths = not is_podman and version_gte(self._engine.api_version, "1.45")
+        is_new = version_gte(self._engine.api_version, "1.45")
+        self._has_subpaths = is_new and not is_podman(self._engine)
         # By image.
         self._system_files: dict[str, list[Mount]] = {}
         self._lock = threading.Lock()

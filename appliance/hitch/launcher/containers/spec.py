@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hitch.common.errors import Code, HitchError
+
 INSTANCE_LABEL = "dev.hitch.instance"
 ROLE_LABEL = "dev.hitch.role"
 # Sandboxes, and what runs beside them. None of it outlives the launcher.
@@ -23,6 +25,11 @@ class Mount:
     no_copy: bool = False
     # A file or folder in the volume. It needs version 1.45 of the engine's API.
     subpath: str | None = None
+
+    @property
+    def needs_quoting(self) -> bool:
+        """Podman joins a mount's fields into a line of CSV, and quotes none of them."""
+        return any(sign in self.source + self.target for sign in ',"\n')
 
 
 @dataclass(frozen=True)
@@ -68,9 +75,30 @@ class ContainerSpec:
     def labels(self) -> dict[str, str]:
         return {INSTANCE_LABEL: self.instance, ROLE_LABEL: self.role}
 
-    def create(self, engine: Any) -> str:
+    def create(self, engine: Any, labels: Mapping[str, str] | None = None) -> str:
         """Creates the container and returns its id. `engine` is the docker SDK's `APIClient`."""
-        return str(engine.create_container_from_config(self.engine_config(), self.name)["Id"])
+        is_odd = any(mount.needs_quoting for mount in self.mounts)
+        config = self.podman_config() if is_odd and is_podman(engine) else self.engine_config()
+        config["Labels"] |= labels or {}
+        return str(engine.create_container_from_config(config, self.name)["Id"])
+
+    def podman_config(self) -> dict[str, Any]:
+        """Returns `engine_config`, with each mount that needs quoting in the form of `-v`."""
+        odd = [mount for mount in self.mounts if mount.needs_quoting]
+        for mount in odd:
+            if ":" in mount.source + mount.target:
+                raise HitchError(
+                    Code.INVALID_WORKSPACE,
+                    f"Podman cannot mount {mount.source!r}: it has a colon, and also a comma, a "
+                    "double quote or a line break.",
+                    "Rename the folder.",
+                )
+        config = self.engine_config()
+        config["HostConfig"] |= {
+            "Mounts": [self._mount_config(mount) for mount in self.mounts if mount not in odd],
+            "Binds": [f"{m.source}:{m.target}:{'ro' if m.read_only else 'rw'}" for m in odd],
+        }
+        return config
 
     def engine_config(self) -> dict[str, Any]:
         """Returns the body of the engine's create request."""
@@ -83,6 +111,8 @@ class ContainerSpec:
             **({"Hostname": self.hostname} if self.hostname else {}),
             **({"NetworkDisabled": True} if self.skips_network_setup else {}),
             **(dict.fromkeys(_ATTACHED, True) if self.is_attached else {}),
+            # Podman waits this long in a forced removal, and process 1 ignores its SIGTERM.
+            **({} if self.is_service else {"StopTimeout": 0}),
             "User": self.user,
             "Env": [f"{name}={value}" for name, value in self.environment.items()],
             "Labels": self.labels,
@@ -156,3 +186,7 @@ class ContainerSpec:
                 **({"Subpath": mount.subpath} if mount.subpath else {}),
             }
         return config
+
+
+def is_podman(engine: Any) -> bool:
+    return any("Podman" in part["Name"] for part in engine.version().get("Components") or ())
