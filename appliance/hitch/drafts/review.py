@@ -29,7 +29,7 @@ from hitch.gate.merging import FileVersion, merge_versions
 from hitch.gate.review import ProtectedPaths, review_changes
 from hitch.git.reports import MAX_LINE_CHARS, clip_text
 from hitch.workspace.changeset import Change, Override
-from hitch.workspace.letter_case import describe_case_clash, find_case_clashes
+from hitch.workspace.letter_case import describe_case_clash, find_aliases, find_case_clashes
 from hitch.workspace.root import FileKind
 
 NAMED_IN_ERROR = 10
@@ -112,12 +112,13 @@ def review_draft(draft: Draft) -> DraftReview:
         review.shown = describe_pairs(review.pairs)
         review.cautions = find_cautions(draft, review.pairs)
         top, protection = draft.origin.top(), ProtectedPaths(draft.origin)
-        paths = []
+        aliases = find_aliases(top.root, (tuple(pair.path.split("/")) for pair in review.pairs))
+        after = {}
         for pair in review.pairs:
             try:
                 # Policy first: a merge would tell something about a file that is denied.
-                paths.append(path := top.descend(pair.path))
-                owners = FileVersion.on_disk(path.root, path.parts)
+                after[path := top.descend(pair.path)] = pair.after.state.kind
+                owners = FileVersion.on_disk(path.root, path.parts, aliases)
                 if protection.covers(path, pair.after.state.kind):
                     review.protected.append(pair.path)
             except (HitchError, PermissionError) as error:
@@ -130,8 +131,9 @@ def review_draft(draft: Draft) -> DraftReview:
             elif not merged.version.is_same_as(owners.without_folder()):
                 content, basis = merged.version.as_content(), owners.state.sha256
                 review.changes[pair.path] = Change(path, content, basis, Override.PROTECTION)
-        # The gate would not see the new name, since its content seems to be there already.
-        review.refused |= {str(p): describe_case_clash(p) for p in find_case_clashes(paths)}
+        # The gate would not see a file in a renamed folder, since it seems to be there already.
+        clashes = find_case_clashes(top.root, after)
+        review.refused |= {str(path): describe_case_clash(path) for path in clashes}
         refuse_unseen(review.shown, review.protected, review.refused)
         changes = [*review.changes.values(), *_list_emptied_folders(draft, review.changes)]
         for each in review_changes(draft.origin, changes).refused:

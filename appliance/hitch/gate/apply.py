@@ -26,7 +26,8 @@ from hitch.common.errors import Code, HitchError
 from hitch.gate.journal import ChangeAuthor, Journal, JournalRecord, PatchReceipt
 from hitch.gate.review import review_changes
 from hitch.gate.writer import WorkspaceWriter
-from hitch.workspace.changeset import MISSING, Change, FileContent, JournalStep, build_step
+from hitch.workspace.changeset import MISSING, Aliases, Change, FileContent, JournalStep, build_step
+from hitch.workspace.letter_case import find_aliases
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
@@ -157,8 +158,9 @@ class Gate:
             for change in changes
             if change.moved_from and change.moved_from != change.path
         }
+        aliases = find_aliases(workspace.root, (change.path.parts for change in changes))
         steps = _carry_attributes(
-            [self._store_step(change_id, change) for change in changes], moves
+            [self._store_step(change_id, change, aliases) for change in changes], moves
         )
         steps = [step for step in steps if step.before != step.after]
         if not steps:
@@ -181,14 +183,15 @@ class Gate:
             return self.journal.trim()
         return []
 
-    def _store_step(self, change_id: str, change: Change) -> JournalStep:
+    def _store_step(self, change_id: str, change: Change, aliases: Aliases) -> JournalStep:
         """Saves both sides of a change in the journal, and refuses it if its path has changed."""
 
         def store(stream: BinaryIO, size: int | None) -> str:
             return self.journal.store(change_id, stream, MAX_BYTES if size is None else size)
 
-        path, step = change.path, build_step(change, store)
-        if step.before.kind is not path.kind or not change.is_based_on(step.before):
+        path, step = change.path, build_step(change, store, aliases)
+        is_same_kind = step.before.kind is path.kind or path.parts in aliases
+        if not is_same_kind or not change.is_based_on(step.before):
             message = f"{path} was changed by someone else meanwhile. Nothing was written."
             raise HitchError(Code.CONFLICT, message, "Read it again, then repeat the change.")
         return step

@@ -18,6 +18,7 @@ from hitch.common.files import write_atomically
 from hitch.git.process import run_git
 from hitch.workspace.changeset import (
     MISSING,
+    Aliases,
     Content,
     FileContent,
     FolderContent,
@@ -44,8 +45,8 @@ class FileVersion:
     open: Callable[[], BinaryIO] = field(default=io.BytesIO, compare=False)
 
     @classmethod
-    def on_disk(cls, root: Root, parts: Sequence[str]) -> Self:
-        state = read_state(root, parts)
+    def on_disk(cls, root: Root, parts: Sequence[str], aliases: Aliases = ()) -> Self:
+        state = read_state(root, parts, aliases)
         return cls(state, partial(open_content, root, parts, state.kind))
 
     @classmethod

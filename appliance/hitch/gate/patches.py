@@ -27,7 +27,8 @@ from hitch.patch.report import PatchResult, list_versions, report_patch
 from hitch.patch.request import PatchPart, PatchRequest, parse_request
 from hitch.patch.syntax_errors import FileVersions, check_syntax, find_checked_language
 from hitch.syntax.client import MAX_NOTEBOOK_BYTES
-from hitch.workspace.changeset import Change, JournalStep, PathState, read_state
+from hitch.workspace.changeset import Aliases, Change, JournalStep, PathState, read_state
+from hitch.workspace.letter_case import find_aliases
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
@@ -164,7 +165,9 @@ def _find_original(
     if record is None or record.is_expired or time.time() - record.created_at > REPEAT_SECONDS:
         return None
     contents = journal.contents(record.id)
-    return record if all(_is_still_applied(workspace, contents, s) for s in record.steps) else None
+    aliases = find_aliases(workspace.root, (step.parts for step in record.steps))
+    is_there = all(_is_still_applied(workspace, contents, step, aliases) for step in record.steps)
+    return record if is_there else None
 
 
 def _load_versions(
@@ -187,9 +190,11 @@ def _load_versions(
     ]
 
 
-def _is_still_applied(workspace: Workspace, contents: Path, step: JournalStep) -> bool:
+def _is_still_applied(
+    workspace: Workspace, contents: Path, step: JournalStep, aliases: Aliases
+) -> bool:
     path = workspace.top().descend(step.path + "/" * (step.after.kind is FileKind.DIR))
-    now = read_state(path.root, path.parts)
+    now = read_state(path.root, path.parts, aliases)
     if now == step.after:
         return True
     if not now.kind is step.before.kind is step.after.kind is FileKind.FILE:

@@ -61,6 +61,7 @@ class _Reviewer:
     """Checks changes one at a time, against the tree that the accepted ones would leave."""
 
     def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.root
         self._protection = ProtectedPaths(workspace)
         self._passed: dict[WorkspacePath, Change] = {}
         # The names that each folder will have. See `_entries`.
@@ -68,7 +69,7 @@ class _Reviewer:
 
     def review(self, changes: Sequence[Change]) -> ReviewResult:
         refused = []
-        clashes = find_case_clashes([change.path for change in changes])
+        clashes = find_case_clashes(self._root, {change.path: change.kind for change in changes})
         for change in sorted(changes, key=_review_order):
             try:
                 if change.path in clashes:

@@ -13,6 +13,7 @@ from hitch.gate.apply import Gate
 from hitch.gate.journal import KEPT_BYTES, KEPT_CHANGESETS, Journal, JournalRecord
 from hitch.gate.merging import FileVersion, MergeResult, merge_versions
 from hitch.workspace.changeset import Change, JournalStep, LinkContent, Override
+from hitch.workspace.letter_case import find_aliases
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
@@ -38,7 +39,8 @@ def undo_changesets(
         undone = journal.undone()
         if not (wanted := [each for each in records if each.id not in undone]):
             return journal.find(undone[records[0].id])
-        now = {parts: FileVersion.on_disk(workspace.root, parts) for parts in paths}
+        aliases = find_aliases(workspace.root, paths)
+        now = {parts: FileVersion.on_disk(workspace.root, parts, aliases) for parts in paths}
         reverted = _revert(journal, workspace, wanted, now)
         changes = [_make_change(paths[p], now[p], old, waived) for p, old in reverted.items()]
         summary = wanted[0].summary if len(wanted) == 1 else f"{len(wanted)} changes"

@@ -26,6 +26,7 @@ from hitch.workspace.changeset import (
     read_attributes,
     read_state,
 )
+from hitch.workspace.letter_case import find_aliases
 from hitch.workspace.root import FileKind, Root
 
 _BLOCK_BYTES = 1024 * 1024
@@ -70,13 +71,14 @@ class WorkspaceWriter:
     def roll_back(self, steps: Sequence[JournalStep]) -> None:
         """Reverts the steps that were written, except where someone has changed a path since."""
         self._remove_staged(steps)
+        aliases = find_aliases(self._root, (step.parts for step in steps))
         reversed_steps = []
         restored: set[tuple[str, ...]] = set()
         for step in sorted(steps, key=lambda step: len(step.parts)):
             above = step.parts[:-1]
             if above not in restored and FileKind.of(self._root.lstat(above)) is not FileKind.DIR:
                 continue  # Its folder is gone, and is not ours to bring back.
-            now = read_state(self._root, step.parts)
+            now = read_state(self._root, step.parts, aliases)
             made_folder = now.kind is step.after.kind is FileKind.DIR
             is_cleared = now == MISSING and step.needs_removal
             if now == step.after or made_folder or is_cleared or self._is_half_written(step, now):

@@ -13,6 +13,7 @@ from hitch.common.filetypes import is_binary, named_encoding
 from hitch.patch import encoding, limits, matching, operations
 from hitch.patch.editing import BOM, revise_text
 from hitch.workspace.changeset import Change, Content, FileContent, LinkContent
+from hitch.workspace.letter_case import find_aliases
 from hitch.workspace.paths import MAX_LINKS, WorkspacePath, resolve_path, walk_path
 from hitch.workspace.root import FileKind
 
@@ -189,7 +190,11 @@ class PatchPlan:
             for planned in self.changes:
                 if planned.after is None and relative.startswith(planned.path.prefix):
                     return planned.path.descend(relative.removeprefix(planned.path.prefix))
-        return resolve_path(self._top, text, follow=False)
+        path = resolve_path(self._top, text, follow=False)
+        # Where case is ignored, a file that is gone by now is still on the disk in every spelling.
+        gone = (each.path.parts for each in self._planned.values() if each.after is None)
+        is_alias = path.parts in find_aliases(path.root, [path.parts, *gone])
+        return replace(path, kind=FileKind.MISSING) if is_alias else path
 
     def _follow_links(self, path: WorkspacePath) -> tuple[WorkspacePath, PatchedFile]:
         """Returns the file at the end of any symlinks, as the patch has left them so far."""

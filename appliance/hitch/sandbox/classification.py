@@ -19,6 +19,7 @@ from hitch.policy.settings import Host, Registration
 from hitch.snapshots.file_changes import FileChange
 from hitch.workspace.changeset import (
     MISSING,
+    Aliases,
     Change,
     FileContent,
     LinkContent,
@@ -26,7 +27,7 @@ from hitch.workspace.changeset import (
     hash_stream,
     read_state,
 )
-from hitch.workspace.letter_case import find_case_clashes
+from hitch.workspace.letter_case import find_aliases, find_case_clashes
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.projects import installed_folder
 from hitch.workspace.registry import Workspace
@@ -100,14 +101,23 @@ def classify_changes(
             candidates[path] = change
     output = _find_build_output(workspace, scan.project, candidates)
     output -= {path for path in output if candidates[path].path in tracked}
-    clashes = find_case_clashes(candidates.keys() - output)
+    after = {path: change.kind for path, change in candidates.items() if path not in output}
+    clashes = find_case_clashes(workspace.root, after)
+    aliases = find_aliases(workspace.root, (path.parts for path in after))
     for path, change in candidates.items():
         if path in output:
             result.build_output.append(change)
         elif path in clashes:
             result.withheld[str(path)] = WithholdReason.BAD_PATH
         else:
-            _compare_versions(scan, path, change, result)
+            _compare_versions(scan, path, change, aliases, result)
+    # A new spelling can be written only if the old one goes.
+    for each in [each for each in result.changes if each.path.parts in aliases]:
+        is_blocked = "/".join(aliases[each.path.parts]) in result.withheld
+        if is_blocked and workspace.root.lstat(each.path.parts):
+            result.changes.remove(each)
+            result.withheld[str(each.path)] = WithholdReason.CONFLICT
+            result.conflicts.append(each)
     return result
 
 
@@ -181,14 +191,14 @@ def _find_newly_ignored(
 
 
 def _compare_versions(
-    scan: Scan, path: WorkspacePath, change: FileChange, result: ClassifiedChanges
+    scan: Scan, path: WorkspacePath, change: FileChange, aliases: Aliases, result: ClassifiedChanges
 ) -> None:
     """Compares what the command started from, what it left, and what the owner has now."""
     was_folder = scan.kind(change.path) is FileKind.DIR
     started = change.basis or (PathState(FileKind.DIR) if was_folder else MISSING)
     owners = PathState(path.kind)
     with suppress(PermissionError):
-        owners = read_state(path.root, path.parts)
+        owners = read_state(path.root, path.parts, aliases)
     # A new file is not read, since there is nothing to compare it with.
     is_compared = started.sha256 or owners.kind is change.kind
     left = _read_left_state(change) if is_compared else PathState(change.kind)

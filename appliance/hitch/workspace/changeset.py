@@ -9,7 +9,7 @@ import hashlib
 import io
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
@@ -59,6 +59,8 @@ class FolderContent:
 
 
 Content = FileContent | LinkContent | FolderContent
+# Paths that count as missing: see `letter_case.find_aliases`.
+Aliases = Container[tuple[str, ...]]
 
 
 _KINDS: dict[type, FileKind] = {
@@ -161,14 +163,16 @@ class JournalStep:
         return self.after.attributes or (self.before.attributes if is_replaced else None)
 
 
-def build_step(change: Change, store: Callable[[BinaryIO, int | None], str]) -> JournalStep:
+def build_step(
+    change: Change, store: Callable[[BinaryIO, int | None], str], aliases: Aliases
+) -> JournalStep:
     """Reads both sides of a change, and returns them as a step.
 
     `store` saves a stream, given its size if that is known, and returns the SHA-256 of what it
     saved. So the step describes the saved bytes, even if a file changes meanwhile.
     """
     path = change.path
-    before = read_state(path.root, path.parts)
+    before = read_state(path.root, path.parts, aliases)
     if before.sha256:
         old = open_content(path.root, path.parts, before.kind)
         before = replace(before, sha256=store(old, None))
@@ -186,9 +190,9 @@ def build_step(change: Change, store: Callable[[BinaryIO, int | None], str]) -> 
     return JournalStep(path.parts, before, replace(after, attributes=change.attributes))
 
 
-def read_state(root: Root, parts: Sequence[str]) -> PathState:
+def read_state(root: Root, parts: Sequence[str], aliases: Aliases = ()) -> PathState:
     """Reads and hashes what is at a path now, without following a symlink."""
-    status = root.lstat(parts)
+    status = None if tuple(parts) in aliases else root.lstat(parts)
     kind = FileKind.of(status)
     if status is None or kind is FileKind.SPECIAL:
         return PathState(kind)

@@ -25,6 +25,7 @@ from hitch.gate.review import RefusedChange, ReviewResult, review_changes
 from hitch.policy import folder_config
 from hitch.policy.patterns import fold
 from hitch.workspace.changeset import (
+    Aliases,
     Change,
     Content,
     FileContent,
@@ -36,6 +37,7 @@ from hitch.workspace.changeset import (
     build_step,
     read_state,
 )
+from hitch.workspace.letter_case import find_aliases
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind
 
@@ -85,7 +87,8 @@ def propose_writes(passed: Sequence[Change], summary: str, reasons: Mapping[str,
     if len(passed) > MAX_PATHS:
         raise request_too_large(f"{MAX_PATHS} paths")
     contents = _HeldContents()
-    steps = [contents.step(each) for each in sorted(passed, key=lambda each: each.path.parts)]
+    aliases = find_aliases(passed[0].path.root, (c.path.parts for c in passed)) if passed else {}
+    steps = [contents.step(c, aliases) for c in sorted(passed, key=lambda each: each.path.parts)]
     files = [_diff_step(step, contents.by_sha256, reasons.get(step.path)) for step in steps]
     lines = show_in_full(
         line
@@ -125,8 +128,9 @@ def apply_approved_writes(
         review = review_approvable(workspace, changes)
         if review.refused:
             raise review.refused[0].error
+        aliases = find_aliases(workspace.root, (step.parts for step in writes.steps))
         for step in writes.steps:
-            _require_unchanged(workspace, step)
+            _require_unchanged(step, read_state(workspace.root, step.parts, aliases))
         return gate.apply(workspace, review.passed, summary)
 
 
@@ -137,8 +141,8 @@ class _HeldContents:
         self.by_sha256: dict[str, bytes] = {}
         self._bytes_left = MAX_BYTES
 
-    def step(self, change: Change) -> JournalStep:
-        step = build_step(change, self._store)
+    def step(self, change: Change, aliases: Aliases) -> JournalStep:
+        step = build_step(change, self._store, aliases)
         if not change.is_based_on(step.before):
             raise _conflict_error(step.path)
         # Without the time, a command that is run again makes the same request.
@@ -194,8 +198,7 @@ def _load_content(state: PathState, contents: Mapping[str, bytes]) -> Content | 
     return FolderContent(state.mode) if state.kind is FileKind.DIR else None
 
 
-def _require_unchanged(workspace: Workspace, step: JournalStep) -> None:
-    now = read_state(workspace.root, step.parts)
+def _require_unchanged(step: JournalStep, now: PathState) -> None:
     # Another request may have made the same folder.
     if now != step.before and not (now.kind is step.after.kind is FileKind.DIR):
         raise _conflict_error(step.path)
