@@ -139,14 +139,16 @@ def test_it_connects_chatgpt_and_then_leaves_it_alone(world, plugins):
     assert world.outsider.call(made.tokens).status_code == 200
     again = world.hitch.ok("connector-setup")
     assert (again["automatic"], len(plugins.listed)) == (False, 3)
+    # Only the set-up asks for English.
+    assert world.site.languages[-1] == "en"
+    world.client.open("after", fresh=True)
+    assert world.site.languages[-1] == "de"
 
 
 def test_with_no_developer_mode_it_goes_on_by_the_list_and_a_popup(world, plugins):
     del plugins.switches["Developer mode"]
     plugins.offers_sign_in, plugins.popup = False, True
-    # Only its label tells Connect from Delete.
-    with world.site.faulty(language="en"):
-        outcome = set_up(world)
+    outcome = set_up(world)
     assert outcome.problem is None
     assert (outcome.steps[1].status, plugins.pressed) == ("skipped", [])
     assert plugins.listed[-1].tokens

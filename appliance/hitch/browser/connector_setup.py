@@ -9,10 +9,11 @@ import json
 import re
 import time
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 from urllib.parse import urlsplit
 
-from playwright.async_api import ElementHandle, Locator, Page, Response
+from playwright.async_api import BrowserContext, ElementHandle, Locator, Page, Response
 from playwright.async_api import Error as PlaywrightError
 
 from hitch.browser.addresses import is_on
@@ -37,6 +38,8 @@ PART_SECONDS = 3
 # One step inside the field's own document. Keystrokes would go to whatever the tab showed next.
 _SUBMIT = "(field, code) => { field.value = code; field.form.requestSubmit(); }"
 _CALLBACK = "field => field.ownerDocument.querySelector('#callback').textContent"
+
+_LANGUAGE_COOKIE = "oai-locale"
 
 FORM_TARGETS = ("name", "url", "auth", "trust", "create")
 _OAUTH = re.compile(r"^\s*OAuth\s*$", re.I)
@@ -294,6 +297,23 @@ class ConnectorSetup:
         )
         row = self._settings.all("row").filter(has=title)
         return row if await row.count() else None
+
+
+@asynccontextmanager
+async def show_in_english(context: BrowserContext, site: str) -> AsyncIterator[None]:
+    """Asks for English pages meanwhile, since only a label tells some controls from others.
+
+    The cookie is in hitch's own profile. The account's language stays as it is.
+    """
+    before: list[Any] = [c for c in await context.cookies(site) if c["name"] == _LANGUAGE_COOKIE]
+    await context.clear_cookies(name=_LANGUAGE_COOKIE)
+    await context.add_cookies([{"name": _LANGUAGE_COOKIE, "value": "en-US", "url": site}])
+    try:
+        yield
+    finally:
+        with suppress(PlaywrightError):  # Chromium has gone, and the cookie with its session.
+            await context.clear_cookies(name=_LANGUAGE_COOKIE)
+            await context.add_cookies(before)
 
 
 async def _open_form(settings: SettingsPage) -> None:

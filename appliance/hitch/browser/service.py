@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hitch.browser import window
 from hitch.browser.access import TICKET_SECONDS, BrowserAuth, failure_response, make_window_tickets
 from hitch.browser.chromium import is_sandboxed
-from hitch.browser.connector_setup import ConnectorSetup, SettingsPage
+from hitch.browser.connector_setup import ConnectorSetup, SettingsPage, show_in_english
 from hitch.browser.conversations import Conversations
 from hitch.browser.dom import poll
 from hitch.browser.messages import (
@@ -235,7 +235,8 @@ async def _run_setup(conversations: Conversations, request: SetupRequest) -> Set
     try:
         # For the consent page. In a tailnet, for one, hitch's public name has a local address.
         with conversations.chromium.egress.allow(request.mcp_url):
-            return await setup.run()
+            async with show_in_english(page.context, conversations.site):
+                return await setup.run()
     finally:
         await asyncio.gather(*map(_close_page, setup.pages))
 

@@ -11,6 +11,7 @@ GERMAN = {
     "Create as a plugin": "Als Plugin erstellen",
     "Delete": "Löschen",
     "Description": "Beschreibung",
+    "Developer mode": "Entwicklermodus",
     "Dictate": "Diktieren",
     "Generated image": "Erzeugtes Bild",
     "High": "Hoch",

@@ -27,6 +27,8 @@ class StandIn(Account):
         self.faults.markup, self.faults.language = markup, language
         self.uploads = {}
         self.plugins = plugins.Plugins()
+        # Of each page that was served.
+        self.languages = []
         self.visitor = secrets.token_hex()
         app = FastAPI(openapi_url=None)
         app.state.site = self
@@ -63,7 +65,9 @@ class StandIn(Account):
 
     def page(self, request, script, conversation=None, **settings):
         faults = self.faults_in(conversation)
-        settings["words"] = LABELS[faults.language]
+        asked = request.cookies.get("oai-locale", faults.language)
+        self.languages.append(asked[:2])
+        settings["words"] = LABELS[asked[:2]]
         if faults.challenge:
             return HTMLResponse(markup.challenge(settings["words"]), 403)
         settings |= {"faults": asdict(faults), "wall": not self.admits(request, conversation)}

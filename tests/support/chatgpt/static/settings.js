@@ -13,7 +13,7 @@ function dialog(...children) {
 
 function security() {
   for (const [label, on] of Object.entries(switches)) {
-    const row = make(`<p>${label} <button role="switch" aria-label="${label}" aria-checked="${on}">◐</button></p>`);
+    const row = make(`<p>${label} <button role="switch" aria-label="${words[label] ?? label}" aria-checked="${on}">◐</button></p>`);
     const control = row.lastElementChild;
     const flip = async () => (control.ariaChecked = switches[label] = await post("/page/switch", { label }));
     control.onclick = asksFirst ? () => dialog(button("Enable", flip)) : flip;
