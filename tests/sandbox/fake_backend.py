@@ -177,7 +177,8 @@ def answer_probe(process, **wrong):
         "processes": limits.processes,
     }
     for key, value in (facts | wrong).items():
-        process.print(f"{key}={value}")
+        if value is not None:
+            process.print(f"{key}={value}")
     process.files.update({"made": b"made\n", ".mcp.json": b"{}\n"})
     return 0
 

@@ -9,6 +9,7 @@ import pytest
 from hitch.common.errors import Code, HitchError
 from hitch.gate import apply
 from hitch.sandbox.backend import ExitStatus
+from hitch.sandbox.probe import probe_isolation
 from hitch.sandbox.request import CommandRequest
 from sandbox.fake_backend import FakeBackend, answer_probe
 from support.local import Tools
@@ -156,6 +157,24 @@ def test_no_command_runs_until_the_probe_passes(run, tools, backend):
     assert len(backend.sandboxes) == 1
     backend.programs["/bin/sh"] = answer_probe
     assert run(lists_files)["exitCode"] == 0
+
+
+@pytest.mark.parametrize(
+    ("runtime", "shown", "bounding_set", "passes"),
+    [
+        ("runsc", None, 0, True),
+        ("runsc", None, 1, False),
+        ("runsc", 0, 0, False),
+        (None, None, 0, False),
+    ],
+)
+def test_only_another_runtime_may_hide_no_new_privs(
+    tools, backend, runtime, shown, bounding_set, passes
+):
+    facts = {"NoNewPrivs": shown, "CapBnd": f"{bounding_set:016x}"}
+    backend.programs["/bin/sh"] = partial(answer_probe, **facts)
+    limits = tools.workspace.policy.sandbox.model_copy(update={"runtime": runtime})
+    assert probe_isolation(limits, backend).ok is passes
 
 
 def test_a_commit_is_verified_on_its_own_files(tools, backend, root):

@@ -99,7 +99,15 @@ class Hitch:
         return {"label": [f"{INSTANCE_LABEL}={self.id}", f"{ROLE_LABEL}={role}"]}
 
     def containers(self, role):
-        return self.engine.containers.list(all=True, filters=self.labels(role), ignore_removed=True)
+        found = []
+        for listed in self.engine.api.containers(all=True, filters=self.labels(role)):
+            try:
+                found.append(self.engine.containers.get(listed["Id"]))
+            except APIError as error:
+                # Podman answers 500 for a container that is removed while it is inspected.
+                if "no such container" not in str(error).lower():
+                    raise
+        return found
 
     def sandboxes_running(self, text):
         """The ids of the sandboxes in which a process has `text` in its command line."""

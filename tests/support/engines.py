@@ -52,8 +52,15 @@ def _dockerd(folder, **settings):
 
 
 def _gvisor(folder):
-    runtime = {"path": shutil.which("runsc"), "runtimeArgs": ["--network=none", "--host-fifo=open"]}
-    return _dockerd(folder, runtimes={"runsc": runtime})
+    def runsc(*flags):
+        return {"path": shutil.which("runsc"), "runtimeArgs": ["--network=host", *flags]}
+
+    os.environ["HITCH_TEST_RUNTIME"] = "runsc"
+    runtimes = {
+        "runsc": runsc("--host-fifo=open"),
+        "unlimited": runsc("--host-fifo=open", "--ignore-cgroups"),
+    }
+    return _dockerd(folder, runtimes=runtimes)
 
 
 def _rootless(folder):

@@ -6,13 +6,13 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from hitch.tools.commands import MAX_WAIT_MS
-from support import cluster
 from support.appliance import eventually
 from support.client import Connection
 from support.trees import repository
 from support.users import give_to
 
+# `support.engines` sets it for gVisor.
+RUNTIME = os.environ.get("HITCH_TEST_RUNTIME")
 _NUMBERS = itertools.count()
 
 
@@ -31,10 +31,11 @@ class Project:
         return f"{self.root.name}/{name}"
 
     def run(self, *argv, cwd=".", **arguments):
+        """Waits for the end, however slow the engine, unless `wait_ms` is given."""
         give_to(self.uid, self.root)
-        if cluster.VARIABLE in os.environ:  # A busy node can take long to start a pod.
-            arguments.setdefault("wait_ms", MAX_WAIT_MS)
-        return self.client("run_command", command=argv, cwd=self.path(cwd), **arguments)
+        result = self.client("run_command", command=argv, cwd=self.path(cwd), **arguments)
+        is_whole = not arguments.keys() & {"wait_ms", "interactive"}
+        return self.client.finished(result) if is_whole else result
 
     def sh(self, script, **arguments):
         return self.run("bash", "-c", script, **arguments)
@@ -74,6 +75,8 @@ class Served:
         give_to(self.uid, workspace)
         self.hitch = hitch
         self.workspace = workspace
+        if RUNTIME and not policy:
+            policy = f"sandbox: {{runtime: {RUNTIME}, waiting: 1}}"
         self.started = hitch.up(workspace, policy=policy)
         self.kind = self.started["isolation"]["kind"]
         self.client = hitch.connect()

@@ -12,6 +12,7 @@ from hitch.common.values import Omissible, Value
 from hitch.gate.apply import Gate
 from hitch.gate.journal import Journal
 from hitch.git.hidden_files import open_workspace
+from hitch.launcher.containers.sandbox import HOST_LIMITS, IO
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy
 from hitch.policy.settings import Host, Registration
@@ -37,6 +38,8 @@ cd /sys/fs/cgroup
 for file in memory.max memory/memory.limit_in_bytes; do read -r n <$file && echo "memory=$n"; done
 for file in pids.max pids/pids.max; do read -r n <$file && echo "processes=$n"; done
 """
+# gVisor shows control groups of its own, which limit nothing. So the engine's figures come last.
+_SCRIPT += f'while read -r line; do echo "$line"; done <{IO}/{HOST_LIMITS}'
 
 
 class IsolationCheck(Value):
@@ -110,6 +113,9 @@ def _judge(
     seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(backend.probe_folder))))
     yield check("secrets", "a denied file is absent", plain="readable", secret="absent")
     yield check("gate", "a change lands and a protected one does not", landed="made")
-    yield check("privileges", "there is no privilege", CapEff="0" * 16, NoNewPrivs=1, root="ro")
+    # gVisor does not show NoNewPrivs. With an empty bounding set, no program gains a capability.
+    is_hidden = limits.runtime and "NoNewPrivs" not in seen
+    no_gain = {"CapBnd": "0" * 16} if is_hidden else {"NoNewPrivs": "1"}
+    yield check("privileges", "there is no privilege", CapEff="0" * 16, root="ro", **no_gain)
     for each in backend.list_guarantees(limits):
         yield check(each.name, each.promise, **each.facts)

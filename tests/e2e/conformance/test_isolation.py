@@ -80,9 +80,9 @@ def test_a_socket_in_the_project_is_no_way_to_the_host(served, monkeypatch):
 def test_a_command_has_no_privilege_and_nothing_of_the_last_one(served):
     project = served.project()
     left = "touch ~/left /tmp/left /dev/shm/left; ipcmk -M 1; (setsid sleep 300 &>/dev/null &)"
-    status = project.out(f"cat /proc/self/status; {left}")
+    status = project.out(f"cat /proc/self/status; setpriv --dump; {left}")
     assert "CapBnd:\t0000000000000000" in status
-    assert "NoNewPrivs:\t1" in status
+    assert "no_new_privs: 1" in status
     assert "Read-only file system" in project.sh("touch /usr/bin/x")["stderr"]
     assert project.out("ls -A ~ /tmp /dev/shm | grep -c left; true") == "0\n"
     assert project.out("tail -n +2 /proc/sysvipc/shm") == ""

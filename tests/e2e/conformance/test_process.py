@@ -53,8 +53,9 @@ print(json.dumps([os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE)]))
     project = served.project()
     umask, (soft, hard) = json.loads(project.run("python3", "-c", code)["stdout"])
     assert (umask, soft) == (0o022, min(hard, 65536))
-    masks = project.run("grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")["stdout"].split()[1::2]
-    assert masks == ["0" * 16] * 2
+    # It lists each signal that is ignored or blocked.
+    listed = project.run("env", "--ignore-signal=USR1", "--list-signal-handling", "true")["stderr"]
+    assert [line.split()[0] for line in listed.splitlines()] == ["USR1"]
 
 
 def test_the_time_zone_is_the_owners(served):

@@ -57,7 +57,8 @@ class StartedSandbox:
         try:
             return os.open(self.slot.io / "go", os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
-            if error.errno not in (errno.ENXIO, errno.ENOENT):
+            # Under `sandbox.runtime`, a command can change a FIFO's mode.
+            if error.errno not in (errno.ENXIO, errno.ENOENT, errno.EACCES):
                 raise
             return None
 

@@ -10,7 +10,7 @@ import tarfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from hitch.launcher.containers.environment import (
     wait_for_service,
 )
 from hitch.launcher.containers.sandbox import (
+    HOST_LIMITS,
     IO,
     PREVIEW_ANSWERS,
     PREVIEW_REQUESTS,
@@ -99,7 +100,7 @@ class EngineBackend:
                 if loopback_of:
                     spec = share_loopback(spec, loopback_of.container)
                 sandbox = replace(sandbox, container=spec.create(self._engine))
-                self._engine.start(sandbox.container)
+                self._start_on(sandbox.slot, sandbox.container)
                 services = approved.services if approved and not loopback_of else ()
                 for service in services:
                     spec = service_spec(
@@ -112,6 +113,8 @@ class EngineBackend:
                 if not wait_for_service(self._engine, container, service):
                     raise LaunchRefused(f"the service {service.name} did not start")
             _wait_for_shell(sandbox, spec.runtime)
+            if spec.runtime:
+                self._record_limits(sandbox)
             # The engine finds a network by a process id, which a dead sandbox may have given up.
             if loopback_of and not loopback_of.is_waiting():
                 raise LaunchRefused("the job to connect to has ended")
@@ -163,11 +166,11 @@ class EngineBackend:
             make_fifos(slot, (PREVIEW_REQUESTS, PREVIEW_ANSWERS))
             files = self._ensure_system_files(self._settings.sandbox_image)
             hosts = (each for each in files if each.target == system_files.HOSTS)
-            mounts = (self._mount(slot.io, IO), *hosts)
+            mounts = (*self._mount_slot(slot), *hosts)
             spec = specify(self._settings, image, self._user, sandbox.container, mounts)
             with _explain_refusal():
                 container = spec.create(self._engine)
-                self._engine.start(container)
+                self._start_on(slot, container)
             yield slot
         finally:
             self._remove_slot(slot, container)
@@ -203,7 +206,7 @@ class EngineBackend:
 
     def _specify(self, slot: Slot, copy: int, approved: ProjectEnvironment | None) -> ContainerSpec:
         image = (approved and approved.image) or self._settings.sandbox_image
-        mounts = (self._mount(slot.io, IO), *self._ensure_system_files(image))
+        mounts = (*self._mount_slot(slot), *self._ensure_system_files(image))
         spec = sandbox_spec(self._settings, self._user, copy, mounts)
         spec = replace(spec, name=sandbox_name(self._settings.instance, slot.name))
         return approved.apply(spec) if approved else spec
@@ -236,6 +239,26 @@ class EngineBackend:
         folder = LAUNCHER / f"system-{len(self._system_files)}"
         written = system_files.write_system_files(folder, files)
         self._system_files[image] = [self._mount(file, place) for place, file in written.items()]
+
+    def _mount_slot(self, slot: Slot) -> Iterator[Mount]:
+        yield self._mount(slot.io, IO)
+        # gVisor cannot write to a FIFO on a read-only mount. A mount point cannot be replaced.
+        for fifo in slot.io.iterdir() if self._settings.policy.sandbox.runtime else ():
+            yield replace(self._mount(fifo, f"{IO}/{fifo.name}"), read_only=False)
+
+    def _start_on(self, slot: Slot, container: str) -> None:
+        with ExitStack() as stack:
+            # gVisor opens each mount as it starts, and would wait for a FIFO's other end.
+            for fifo in slot.io.iterdir():
+                stack.callback(os.close, os.open(fifo, os.O_RDWR))
+            self._engine.start(container)
+
+    def _record_limits(self, sandbox: StartedSandbox) -> None:
+        """Gives the probe the limits of the host's control group, which another kernel hides."""
+        seen: Any = self._engine.stats(sandbox.container, stream=False, one_shot=True)
+        limits = {"memory": seen["memory_stats"], "processes": seen["pids_stats"]}
+        lines = (f"{name}={each['limit']}\n" for name, each in limits.items() if each.get("limit"))
+        (sandbox.slot.io / HOST_LIMITS).write_text("".join(lines))
 
     def _mount(self, source: Path, target: str) -> Mount:
         """Returns a read-only mount of a path in the volume that only the launcher can write."""
@@ -311,7 +334,7 @@ def _wait_for_shell(sandbox: StartedSandbox, runtime: str | None) -> None:
         if time.monotonic() > deadline:
             problem = "the sandbox's shell did not start; the image needs /bin/sh"
             if runtime:
-                problem += f", and {runtime} has to allow writes to a FIFO on a read-only mount"
+                problem += f", and {runtime} has to open the host's FIFOs (runsc: --host-fifo=open)"
             raise LaunchRefused(problem)
         time.sleep(0.002)
 

@@ -53,7 +53,9 @@ def loopback_spec(settings: Settings, user: str, image: str) -> ContainerSpec:
     # A Unix socket in /tmp lets it hand its listening socket to the proxy. The other mount only
     # gives that new volume the mode of a folder that any user can write.
     mounts = (_mount(settings, "proxy", "/tmp"), _mount(settings, "fetched", "/var/tmp"))
-    return replace(_base_spec(settings, user), image=image, mounts=mounts, memory_mb=512)
+    # It runs only hitch's own code, and no socket can be handed out of a runtime's own kernel.
+    base = replace(_base_spec(settings, user), runtime=None)
+    return replace(base, image=image, mounts=mounts, memory_mb=512)
 
 
 def proxy_spec(settings: Settings, user: str, image: str) -> ContainerSpec:

@@ -13,6 +13,8 @@ from hitch.policy.settings import Settings
 
 WORK_DIR = "/workspace"
 IO = "/hitch/io"
+# A file in `IO`, under `sandbox.runtime`: the memory and process limits that the engine measures.
+HOST_LIMITS = "limits"
 HOME = "/home/sandbox"
 USER = HOSTNAME = "sandbox"
 HOSTS_FILE = f"127.0.0.1 localhost\n127.0.1.1 {HOSTNAME}\n::1 localhost\n"
@@ -89,7 +91,8 @@ def sandbox_spec(
         user=user,
         # Only its own loopback.
         network="none",
-        skips_network_setup=True,
+        # gVisor would leave the loopback down.
+        skips_network_setup=not limits.runtime,
         hostname=HOSTNAME,
         # Nothing of the host's environment.
         environment=sandbox_environment(settings),

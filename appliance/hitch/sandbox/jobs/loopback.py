@@ -28,8 +28,11 @@ _LOOPBACK = re.compile(
 )
 _LISTEN_OPTION = re.compile(r"-[a-z46]*l[a-z46]*|--listen")
 # With no route out, only a loopback can refuse a connection.
+# Where it has no IPv6, a client that tries ::1 last says that it cannot assign the address.
 _REFUSED = re.compile(
-    r"connection[ _]?refused|ECONNREFUSED|failed to connect to (?:localhost|127\.)", re.I
+    r"connection[ _]?refused|ECONNREFUSED|failed to connect to (?:localhost|127\.)"
+    r"|cannot assign requested address",
+    re.I,
 )
 # The exit codes for no connection, which is all that these give when they are told to be quiet.
 _NOT_CONNECTED = {"curl": 7, "wget": 4} | dict.fromkeys(_NETCATS, 1)
