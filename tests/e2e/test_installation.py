@@ -15,8 +15,11 @@ import pytest
 from mcp import Client
 
 from e2e.test_main_job import SHOP, fail_patch_pass, sdk_auth
+from hitch.launcher.containers.browser import SITE_VARIABLE
 from hitch_cli.deploy import images
 from hitch_cli.deploy.host import any_free_port
+from support.browser import this_machine
+from support.chatgpt import StandIn
 from support.client import Connection, tokens
 from support.installing import UV, Installed, source, source_files, wheel
 from support.trees import SECRET, git, repository, write
@@ -129,6 +132,25 @@ def test_a_wheel_does_the_main_job_and_its_upgrade_keeps_every_grant(installed, 
 
 
 @pytest.mark.extended
+def test_the_browsers_image_is_built_when_it_is_first_needed(installed, tmp_path):
+    origin = repository(source(tmp_path / "origin", release(1)), {})
+    installed.install(f"git+{origin.as_uri()}")
+    project = repository(tmp_path / "shop", SHOP)
+    with StandIn(this_machine(installed.engine)) as site:
+        installed.environment[SITE_VARIABLE] = site.url
+        started = installed.cli("up", "-d", "--no-tunnel", "-w", project)
+        enabled = installed.cli("browser", "enable", "--yes")
+        first, second = (installed.cli("doctor", "--control-plane") for _ in range(2))
+    installed.id = installed.ok("status")["instance"]
+    for role in ("browser", "bridge"):
+        installed.built += installed.containers(role)[0].image.tags
+    said = ["Building hitch-browser" in each.stderr for each in (started, enabled, first, second)]
+    assert said == [False, False, True, False]
+    assert f"Building {installed.built[0]}" in first.stderr
+    assert site.languages, first.stdout
+
+
+@pytest.mark.extended
 def test_the_first_up_serves_while_it_builds_and_a_broken_build_is_taken_up(installed, tmp_path):
     """The sandbox's last step asks this test whether to wait, fail or succeed."""
     project, origin = repository(tmp_path / "shop", SHOP), source(tmp_path / "origin")
@@ -163,6 +185,8 @@ def test_the_first_up_serves_while_it_builds_and_a_broken_build_is_taken_up(inst
     refusal = client.error("run_command", command=["true"])
     assert "not built yet" in refusal["message"]
     assert "meanwhile" in refusal["hint"]
+    refusal = installed.json("env", "build", "--yes", cwd=project)["error"]
+    assert (refusal["code"], "not built yet" in refusal["message"]) == ("SANDBOX_UNAVAILABLE", True)
     step.sendall(b"1\n")
     assert "serves without commands" in up.communicate()[1]
     assert up.returncode == 1
