@@ -18,8 +18,20 @@ pytestmark = [pytest.mark.extended, pytest.mark.timeout(3600)]
 # Only root may use the socket of root's Podman, and the FUSE folder gives new files to root.
 AS_ROOT = ("-k", "not bubblewrap and not container-user")
 SUITE = ("tests/e2e/conformance", "tests/e2e/test_main_job.py", *AS_ROOT)
-# It makes `Case` and `case`. See tests/sandbox/test_ignored_case.py instead.
-BOTH_CASES = "tests/e2e/conformance/test_files.py::test_any_name_that_a_command_makes"
+LEFT_OUT = {
+    "podman": (),
+    # It makes `Case` and `case`. See tests/sandbox/test_ignored_case.py instead.
+    "shared-folder": ("test_files.py::test_any_name_that_a_command_makes",),
+    "gvisor": (
+        # The first needs `docker top`, and the second another container's sockets in /proc.
+        "test_connect_to.py::test_a_command_shares_the_jobs_loopback",
+        "test_forward.py::test_connections_stay_open",
+        # docs/policy.md names these limits.
+        "test_process.py::test_the_standard_streams_can_be_opened_by_name[container-root-over",
+        "test_running_jobs.py::test_a_patch_an_edit_and_another_commands_change_arrive",
+        "test_running_jobs.py::test_a_real_watcher",
+    ),
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +65,9 @@ def run_on(folder):
     return run
 
 
-@pytest.mark.parametrize("kind", ["podman", "shared-folder"])
+@pytest.mark.parametrize("kind", LEFT_OUT)
 def test_the_conformance_suite_and_the_main_job_pass(run_on, kind):
-    left_out = ("--deselect", BOTH_CASES) if kind == "shared-folder" else ()
+    left_out = [f"--deselect=tests/e2e/conformance/{test}" for test in LEFT_OUT[kind]]
     pytest_command = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider")
     done = run_on(kind, *pytest_command, *SUITE, *left_out)
     assert done.returncode == 0, done.stdout
@@ -78,7 +90,7 @@ def test_a_rootless_engine_that_cannot_limit_a_command_is_refused_for_only_that(
     assert "this engine. limits: " in error["message"]
 
 
-def test_no_command_runs_under_gvisor(run_on, folder):
-    answer = start_on(run_on, "gvisor", folder, os.getuid(), "sandbox: {runtime: runsc}")
-    assert answer["error"]["code"] == "ISOLATION_FAILED"
-    assert "runsc has to allow writes to a FIFO" in answer["error"]["message"]
+def test_a_gvisor_that_ignores_control_groups_is_refused_for_only_that(run_on, folder):
+    error = start_on(run_on, "gvisor", folder, 0, "sandbox: {runtime: unlimited}")["error"]
+    assert error["code"] == "ISOLATION_FAILED"
+    assert "this engine. limits: " in error["message"]

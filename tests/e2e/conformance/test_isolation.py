@@ -85,7 +85,7 @@ def test_a_command_has_no_privilege_and_nothing_of_the_last_one(served):
     assert "no_new_privs: 1" in status
     assert "Read-only file system" in project.sh("touch /usr/bin/x")["stderr"]
     assert project.out("ls -A ~ /tmp /dev/shm | grep -c left; true") == "0\n"
-    assert project.out("tail -n +2 /proc/sysvipc/shm") == ""
+    assert "0x" not in project.out("ipcs -m")
     assert "sleep" not in project.out("cat /proc/*/comm")
     assert "HITCH" not in project.out("env")
 

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from support.projects import RUNTIME
 from support.trees import SECRET, git, snapshot, write
 
 
@@ -66,7 +67,8 @@ def test_what_the_host_would_obey_is_withheld_and_named(served):
         ".env": "denied",
         ".vscode/tasks.json": "protected",
         "tools/hooks/pre-push": "protected",
-        "pipe": "special file",
+        # gVisor keeps a new FIFO in its own memory.
+        **({} if RUNTIME else {"pipe": "special file"}),
         "out": "symlink leaves the project",
         "sub/up": "symlink leaves the project",
     }
