@@ -143,7 +143,8 @@ def test_the_container_has_the_jobs_loopback_and_offers_it_nothing(served, brows
     assert given["NetworkMode"] == f"container:{sandbox}"
     assert (given["Runtime"], given["PidMode"]) == (RUNTIME, "")
     mounts = {each["Destination"]: each["RW"] for each in container.attrs["Mounts"]}
-    assert mounts == {"/hitch/io": False, "/etc/hosts": False}
+    fifos = {"/hitch/io/answers": True, "/hitch/io/orders": True}
+    assert mounts == {"/hitch/io": False, "/etc/hosts": False} | fifos
     assert container.exec_run("ls /hitch/io").output.split() == [b"answers", b"orders"]
     assert served.hitch.ok("status")["previews"] == 1
 
