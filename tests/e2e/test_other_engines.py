@@ -67,6 +67,8 @@ def run_on(folder):
 
 @pytest.mark.parametrize("kind", LEFT_OUT)
 def test_the_conformance_suite_and_the_main_job_pass(run_on, kind):
+    if kind == "gvisor" and engines.has_old_gvisor():
+        pytest.skip("gvisor was not run: it needs a runsc of 2024 or later on PATH")
     left_out = [f"--deselect=tests/e2e/conformance/{test}" for test in LEFT_OUT[kind]]
     pytest_command = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider")
     done = run_on(kind, *pytest_command, *SUITE, *left_out)

@@ -8,6 +8,7 @@ firewall are left alone, and nothing outlives the command. Images are copied fro
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,13 @@ _NAMESPACES = ("unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc",
 def find_missing(kind):
     wanted = ("docker", "ip", *PROGRAMS[kind])
     return [name for name in wanted if not shutil.which(name, os.F_OK, PATH)]
+
+
+def has_old_gvisor():
+    """Debian 12's refuses a flag of `statx` that the image's `ls` passes."""
+    program = shutil.which("runsc", path=PATH)
+    version = subprocess.check_output([program, "--version"], text=True) if program else ""
+    return bool(re.search(r"\b202[0-3]\d{4}\b", version))
 
 
 def command_on(kind, folder, *command):
