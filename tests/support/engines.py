@@ -8,6 +8,7 @@ firewall are left alone, and nothing outlives the command. Images are copied fro
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,13 @@ def find_missing(kind):
     return [name for name in wanted if not shutil.which(name, os.F_OK, PATH)]
 
 
+def has_old_gvisor():
+    """Debian 12's refuses a flag of `statx` that the image's `ls` passes."""
+    program = shutil.which("runsc", path=PATH)
+    version = subprocess.check_output([program, "--version"], text=True) if program else ""
+    return bool(re.search(r"\b202[0-3]\d{4}\b", version))
+
+
 def command_on(kind, folder, *command):
     """Returns the words that run `command`, with DOCKER_HOST naming a new engine in `folder`."""
     return [*_NAMESPACES, sys.executable, "-m", __spec__.name, kind, *map(str, (folder, *command))]
@@ -52,8 +60,15 @@ def _dockerd(folder, **settings):
 
 
 def _gvisor(folder):
-    runtime = {"path": shutil.which("runsc"), "runtimeArgs": ["--network=none", "--host-fifo=open"]}
-    return _dockerd(folder, runtimes={"runsc": runtime})
+    def runsc(*flags):
+        return {"path": shutil.which("runsc"), "runtimeArgs": ["--network=host", *flags]}
+
+    os.environ["HITCH_TEST_RUNTIME"] = "runsc"
+    runtimes = {
+        "runsc": runsc("--host-fifo=open"),
+        "unlimited": runsc("--host-fifo=open", "--ignore-cgroups"),
+    }
+    return _dockerd(folder, runtimes=runtimes)
 
 
 def _rootless(folder):
