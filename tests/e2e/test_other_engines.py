@@ -16,7 +16,7 @@ from support.users import ORDINARY_UID, command_as
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(3600)]
 # Only root may use the socket of root's Podman, and the FUSE folder gives new files to root.
-AS_ROOT = ("-k", "not bubblewrap and not container-user")
+AS_ROOT = ("--all", "-k", "not bubblewrap and not container-user")
 SUITE = ("tests/e2e/conformance", "tests/e2e/test_main_job.py", *AS_ROOT)
 LEFT_OUT = {
     "podman": (),

@@ -49,6 +49,12 @@ def instance_of(engine):
         yield start
 
 
-@pytest.fixture(params=VARIANTS)
+# The other tests of e2e/ run as root where they can, so CI leaves root out here.
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.extended] * name.endswith("root"))
+        for name in VARIANTS
+    ]
+)
 def served(request, instance_of):
     return instance_of(request.param)

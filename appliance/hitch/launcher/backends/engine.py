@@ -249,7 +249,7 @@ class EngineBackend:
     def _start_on(self, slot: Slot, container: str) -> None:
         with ExitStack() as stack:
             # gVisor opens each mount as it starts, and would wait for a FIFO's other end.
-            for fifo in slot.io.iterdir():
+            for fifo in slot.io.iterdir() if self._settings.policy.sandbox.runtime else ():
                 stack.callback(os.close, os.open(fifo, os.O_RDWR))
             self._engine.start(container)
 
