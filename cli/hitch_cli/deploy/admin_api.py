@@ -49,7 +49,8 @@ class IsolationReply(AdminReply):
 
     @property
     def failures(self) -> str:
-        return "; ".join(f"{check.name}: {check.detail}" for check in self.checks if not check.ok)
+        failed = (f"{check.name}: {check.detail}" for check in self.checks if not check.ok)
+        return "; ".join(each.removeprefix("sandbox: ") for each in failed)
 
 
 class AuthCounts(AdminReply):

@@ -19,7 +19,7 @@ from hitch_cli.deploy.bridge_state import list_untaken_drafts
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.host_journal import HostJournal
 from hitch_cli.deploy.instance import InstanceConfig
-from hitch_cli.deploy.kubernetes.access import forget_login
+from hitch_cli.deploy.kubernetes.access import find_cluster_folder, forget_login
 from hitch_cli.deploy.planning import ProcessPlan
 from hitch_cli.deploy.process import BridgeProcess, wait_until
 from hitch_cli.deploy.recovery import roll_back, roll_back_or_warn
@@ -142,6 +142,7 @@ def shut_down(stack: Stack, purge: bool, force: bool) -> list[str]:
     forget_login(stack.instance)
     if purge:
         HostJournal(stack.instance).remove()
+        shutil.rmtree(find_cluster_folder(stack.instance).path, ignore_errors=True)
     return rolled_back
 
 

@@ -32,6 +32,8 @@ websocket.setdefaulttimeout(CALL_SECONDS)
 
 class ApiRefusal(OSError):
     def __init__(self, status: int, message: str) -> None:
+        if status == 401:
+            message = "the token has expired or was revoked; `hitch up` reads the current one"
         super().__init__(f"the cluster refused: {message}")
         self.status = status
 

@@ -68,7 +68,10 @@ class KubernetesBackend:
         installed = load_dependencies(spec)
         installed.require_permitted(spec.workspace.policy.sandbox)
         with ExitStack() as stack:
-            pod, sandbox = self._get_sandbox(spec, installed)
+            try:
+                pod, sandbox = self._get_sandbox(spec, installed)
+            except PodFailure as failure:
+                raise sandbox_unavailable(str(failure)) from failure
             stack.enter_context(pod.stack)
             connection = self._open[pod.connection.lease.slot] = pod.connection
             stack.callback(self._open.pop, connection.lease.slot)

@@ -87,7 +87,7 @@ def require_no_network(listeners: list[Listener], seconds: float = PROOF_SECONDS
     if address := find_reachable(listeners, seconds):
         raise ConnectionError(
             f"the pod can reach {address}, so the cluster does not enforce its network policy; "
-            "the owner can apply `hitch kubernetes manifests --init-step`"
+            "the owner can apply `hitch kubernetes manifests --policy FILE --init-step`"
         )
 
 

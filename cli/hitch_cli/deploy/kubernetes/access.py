@@ -26,7 +26,10 @@ from hitch_cli.deploy.kubernetes.manifests import ACCOUNT
 from hitch_cli.deploy.kubernetes.registry import push_image
 from hitch_cli.deploy.policy_sources import PolicySources
 
-APPLY_HINT = "An administrator has to run `hitch kubernetes manifests | kubectl apply -f -`."
+APPLY_HINT = (
+    "An administrator has to run `hitch kubernetes manifests --policy FILE | kubectl apply -f -`, "
+    "with your policy's file."
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,8 @@ def _load_kubeconfig(cluster: KubernetesPolicy) -> Any:
         load_kube_config(None, cluster.context, configuration, persist_config=False)
     except Exception as error:  # A bad file or a failing login program can raise any kind.
         message = f"Your kubeconfig cannot be used: {type(error).__name__}: {_first_line(error)}"
+        if f"Expected object with name {cluster.context} " in message:
+            message = f"Your kubeconfig has no context {cluster.context}."
         hint = "Check `kubectl config get-contexts`, KUBECONFIG and sandbox.kubernetes.context."
         raise HitchError(Code.SANDBOX_UNAVAILABLE, message, hint) from error
     if not (configuration.verify_ssl and configuration.host.startswith("https://")):
@@ -124,7 +129,8 @@ def _read_token(configuration: Any, namespace: str) -> str:
     except OSError as error:
         is_missing = isinstance(error, ApiRefusal) and error.status == 404
         hint = f"Check `kubectl get secret {ACCOUNT} -n {namespace}`."
-        message = f"The launcher's token could not be read from {configuration.host}: {error}."
+        place = f"the namespace {namespace} at {configuration.host}"
+        message = f"The launcher's token could not be read from {place}: {error}."
         raise HitchError(
             Code.SANDBOX_UNAVAILABLE, message, APPLY_HINT if is_missing else hint
         ) from error

@@ -10,6 +10,8 @@ from hitch.common.errors import Code, HitchError
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import images
 
+# A server that is no registry may answer with a whole page.
+MAX_PROBLEM_CHARS = 200
 _DIGEST = re.compile(r"digest: (sha256:[0-9a-f]{64})")
 
 
@@ -40,6 +42,6 @@ def _push(api: APIClient, repository: str, tag: str) -> str:
         problem = str(error.explanation)
     raise HitchError(
         Code.ENGINE_FAILED,
-        f"{repository} could not be pushed: {problem}",
+        f"{repository} could not be pushed: {problem[:MAX_PROBLEM_CHARS]}",
         "Check the registry's name, and that `docker login` has given you the right to push.",
     )
