@@ -2,11 +2,13 @@
 
 Each gets `hitch env build --yes`, then the first test command of `workspace_info`. If that fails,
 it gets one approved `request_build`, and another try. The proposal is what the project
-suggests, and its hidden files that git tracks. What still fails is run without hitch.
+suggests, what the failure's hint asks for, and its hidden files that git tracks.
+What still fails is run without hitch.
 """
 
 import argparse
 import json
+import re
 import signal
 import tempfile
 import time
@@ -17,6 +19,8 @@ import docker
 from support.appliance import Hitch
 from survey.plain import run_plain
 from survey.results import HEADING, Trial, compare_failures, count_skipped, format_row, list_failed
+
+HINTED = re.compile(r'Call request_build\((services|toolchains|packages)=(\["[\w-]+"\])\)')
 
 
 class Survey:
@@ -36,6 +40,8 @@ class Survey:
             trial.at_once = trial.passes = self.run_tests(root, test, trial, "first")
         if not trial.passes:
             proposal = dict(self.proposals.get(root.name, info["sandbox"].get("suggested", {})))
+            for key, names in HINTED.findall(trial.hint):
+                proposal[key] = sorted({*proposal.get(key, ()), *json.loads(names)})
             proposal |= {"fixtures": ["."]} if "Git tracks these hidden" in done.stderr else {}
             is_built = not done.returncode
             if proposal:
@@ -72,7 +78,7 @@ class Survey:
             output += page["stdout"] + page["stderr"]
         self.keep(root, label, f"{output}\nexit {result['exitCode']}\nhint: {result['hint']}")
         trial.failed = set() if result["exitCode"] == 0 else list_failed(output)
-        trial.skipped = count_skipped(output)
+        trial.skipped, trial.hint = count_skipped(output), result["hint"] or ""
         return result["exitCode"] == 0
 
     def keep(self, root, label, text):

@@ -37,7 +37,8 @@ class Trial:
     at_once: bool = False
     proposal: dict = field(default_factory=dict)
     passes: bool = False
-    # These two are of the last run in hitch.
+    # These three are of the last run in hitch.
+    hint: str = ""
     skipped: int = 0
     failed: set = field(default_factory=set)
     # Empty where nothing was run without hitch.

@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -35,6 +36,8 @@ from hitch.environments.parts import CACHES, TOOLS, ProjectPart
 from hitch.environments.status import FinishBuildRequest
 from hitch.gate.apply import Gate
 from hitch.git.hidden_files import open_workspace
+from hitch.git.private import open_git
+from hitch.git.repository import find_repository
 from hitch.launcher.containers.spec import MB
 from hitch.launcher.protocol import BUILD_COPY, HexName, ProjectStore
 from hitch.policy.schema import Paths
@@ -61,6 +64,8 @@ from hitch.workspace.scanning import Scan, Scanner
 MAX_LINES = 200
 LINE_CHARS = 300
 DIFF_SECONDS = 10
+RECENT_DAYS = 7
+OLDEST_DAYS = 3650
 
 _INSTALLED = (".venv", "node_modules")
 # These are of no use to a command, and a new lock file would only clutter its `git status`.
@@ -85,6 +90,8 @@ class PreparedBuild(Value):
     differences: tuple[ManifestDiff, ...] | None
     # The paths of the copies of packages beside the project, and where each lies in the workspace.
     siblings: dict[str, str]
+    # The day after the last commit, unless that is recent. What no file pins is chosen as of then.
+    as_of: date | None = None
 
 
 @dataclass(frozen=True)
@@ -140,6 +147,7 @@ class DependencyBuilds:
                 manifests=tuple(sorted(build.needs.manifests)),
                 differences=tuple(_diff_manifests(last, build.needs)) if last else None,
                 siblings={path: str(real) for path, real in build.needs.siblings.items()},
+                as_of=_find_checkout_date(workspace, project),
             )
 
     def read_manifests(self, name: str) -> dict[str, str]:
@@ -207,6 +215,16 @@ def _explain_disk_errors() -> Iterator[None]:
             raise disk_full() from error
         message = f"The dependencies could not be stored: {error.strerror}."
         raise HitchError(Code.BUILD_FAILED, message, KEPT) from error
+
+
+def _find_checkout_date(workspace: Workspace, project: WorkspacePath) -> date | None:
+    with suppress(HitchError, ValueError, OverflowError):
+        if repository := find_repository(workspace, project):
+            with open_git(repository) as git:
+                seconds = int(git("log", "-1", "--format=%ct", "HEAD", "--"))
+            day = datetime.fromtimestamp(seconds, UTC).date() + timedelta(days=1)
+            return day if RECENT_DAYS < (date.today() - day).days < OLDEST_DAYS else None
+    return None
 
 
 def _copy_project(

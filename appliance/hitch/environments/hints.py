@@ -59,6 +59,7 @@ _PROGRAMS = {
     ("services", "postgres"): "psql createdb pg_dump pg_isready pg_ctl postgres",
     ("services", "mysql"): "mysql mariadb mysqladmin mysqldump",
     ("services", "redis"): "redis-cli redis-server",
+    ("packages", "dh-autoreconf"): "autoreconf autoconf automake aclocal libtoolize",
     ("toolchains", "go"): "go gofmt",
     ("toolchains", "rust"): "cargo rustc",
     ("toolchains", "java"): "java javac",

@@ -5,7 +5,8 @@ import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from hitch.launcher.containers.sandbox import WORK_DIR
 from hitch.launcher.containers.spec import MB
 from hitch.policy.patterns import path_below
 from hitch.reading.source_folder import MAX_DOTS
+from hitch.reading.workflows import MAX_WORKFLOWS
 from hitch.workspace import paths
 from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.root import FileKind
@@ -166,6 +168,14 @@ class ManifestFolder:
         if not isinstance(parsed, dict):
             raise self.invalid(name, "it does not hold an object")
         return parsed
+
+
+def read_workflows(reader: ManifestReader) -> Iterator[str]:
+    """Yields the project's workflows. They are not remembered: editing one makes nothing stale."""
+    folder = ManifestFolder(ManifestReader(reader.scan, reader.top), ".github/workflows")
+    for name in sorted(folder.names)[:MAX_WORKFLOWS]:
+        with suppress(HitchError):
+            yield folder.text(name)
 
 
 def decode_manifest(data: bytes) -> str:

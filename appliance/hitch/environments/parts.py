@@ -86,8 +86,10 @@ class ProjectPart(Value):
     is_package: bool = False
     extras: tuple[ExtraName, ...] = ()
     groups: tuple[ExtraName, ...] = ()
+    # Those of the extras and groups that only tox or CI asks for. A build can do without them.
+    optional: tuple[ExtraName, ...] = ()
     requirements: tuple[str, ...] = ()
-    # What only a task runner's settings list for the tests.
+    # What only a task runner's settings or CI list for the tests.
     test_requirements: tuple[Annotated[str, Field(pattern=REQUIREMENT)], ...] = ()
     # The folders of the packages that are built from source, its own among them.
     local_packages: tuple[str, ...] = ()

@@ -2,20 +2,29 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from hitch.environments import local_paths
 from hitch.environments.choices import BuildChoices
-from hitch.environments.manifests import ManifestFolder
+from hitch.environments.manifests import ManifestFolder, read_workflows
 from hitch.environments.parts import NAME, REQUIREMENT, PackageManager, ProjectPart, Toolchain
 from hitch.environments.versions import find_preferred_version
 from hitch.reading.source_folder import table
+from hitch.reading.workflows import list_test_jobs
 
 PYTHON_LOCKS = ("uv.lock", "poetry.lock")
+MAX_ASKED = 50
 
 # The extras, groups and requirements files that tests and linters need, by their usual names.
 _FOR_TESTS = r"(unit[-_]?)?test(s|ing)?|dev(el|elop|elopment)?|lint(ers?|ing)?|typ(es|ing|echeck)"
+_NOT_FOR_TESTS = r"(?i)doc|bench|release|publish|gpu|cuda"
+_INSTALL_LINE = re.compile(r"\b(?:pip3? install|uv (?:sync|run)|poetry install) [^\n;&|]{1,500}")
+# These serve CI itself, or are files.
+_CI_TOOL = re.compile(
+    r"(pip|uv|tox|nox|poetry|hatch|pdm|twine|codecov|coveralls)\b|.*\.(whl|gz|txt)"
+)
 _KIND = rf"(base|common|main|{_FOR_TESTS})"
 _BESIDE = re.compile(rf"({_KIND}[-_.])?requirements([-_.]{_KIND})?\.txt")
 _INSIDE = re.compile(rf"(requirements|{_KIND})\.txt")
@@ -37,12 +46,17 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
     manager, poetry = _find_python_manager(folder, pyproject), table(pyproject, "tool", "poetry")
     project = table(pyproject, "project")
     is_package = bool(project or "build-system" in pyproject or poetry or folder.has("setup.py"))
+    runners = _read_test_runners(folder, pyproject)
+    asked = set(_list_asked_extras(runners))
     extras = [*table(project, "optional-dependencies"), *table(poetry, "extras")]
+    asked.update(extras if "--all-extras" in runners else ())
     if manager is PackageManager.PIP and is_package and _has_unknown_extras(project):
-        extras = [*_USUAL_EXTRAS, *choices.extras]
-    groups = _select_names(
-        [*table(pyproject, "dependency-groups"), *table(poetry, "group")], choices
-    )
+        extras = [*_USUAL_EXTRAS, *choices.extras, *asked]
+    all_groups = [*table(pyproject, "dependency-groups"), *table(poetry, "group")]
+    wanted = set(_select_names([*extras, *all_groups], choices.extras))
+    optional = _select_names([*extras, *all_groups], asked)
+    optional = tuple(n for n in optional if n not in wanted and not re.search(_NOT_FOR_TESTS, n))
+    groups = _select_names(all_groups, (*choices.extras, *optional))
     requirements, included = (
         _find_requirements(folder) if manager is PackageManager.PIP else ((), ())
     )
@@ -56,15 +70,16 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
     # A setup.py may have extras for tests, but that cannot be told without running it.
     stated = [*table(project, "optional-dependencies"), *groups, *requirements]
     lists_tests = manager is not PackageManager.PIP or any(re.search("test|dev", n) for n in stated)
-    for_tests = () if lists_tests else _list_runner_requirements(folder, pyproject)
+    for_tests = () if lists_tests else _list_runner_requirements(runners, pyproject)
     return ProjectPart(
         folder=folder.path,
         manager=manager,
         preferred=find_preferred_version(folder, Toolchain.PYTHON),
         required=folder.version("pyproject.toml", required),
         is_package=is_package,
-        extras=_select_names(extras, choices),
+        extras=_select_names(extras, (*choices.extras, *optional)),
         groups=groups,
+        optional=optional,
         requirements=requirements,
         test_requirements=tuple(
             dict.fromkeys(r for r in for_tests if re.fullmatch(REQUIREMENT, r))
@@ -86,14 +101,40 @@ def _find_python_manager(folder: ManifestFolder, pyproject: dict[str, Any]) -> P
     return PackageManager.UV if is_uv else PackageManager.PIP
 
 
-def _list_runner_requirements(folder: ManifestFolder, pyproject: dict[str, Any]) -> Iterator[str]:
-    """Yields what tox, Hatch or PDM would install for the tests. Some lines have conditions."""
-    tool = table(pyproject, "tool")
+def _read_test_runners(folder: ManifestFolder, pyproject: dict[str, Any]) -> str:
+    """Returns tox's section for tests, and the lines with which CI's test jobs install."""
     texts = [folder.text(name) for name in ("tox.ini", "setup.cfg") if folder.has(name)]
-    for text in (*texts, str(table(tool, "tox").get("legacy_tox_ini", ""))):
-        section = re.search(r"^\[testenv\](.*?)(?:^\[|\Z)", text, re.M | re.S)
-        if found := section and re.search(r"^deps *=(.*(?:\n(?:[ \t].*)?)*)", section[1], re.M):
-            yield from (line.partition("#")[0].strip() for line in found[1].splitlines())
+    texts.append(str(table(pyproject, "tool", "tox").get("legacy_tox_ini", "")))
+    sections = (re.search(r"^\[testenv\](.*?)(?:^\[|\Z)", each, re.M | re.S) for each in texts)
+    jobs = [] if folder.path else list_test_jobs(read_workflows(folder.reader))
+    installs = _INSTALL_LINE.findall("\n".join(jobs))
+    return "\n".join([*(found[1] for found in sections if found), *installs])
+
+
+def _list_tox_lines(runners: str, key: str) -> Iterator[str]:
+    for value in re.findall(rf"^(?:{key}) *=(.*(?:\n(?:[ \t].*)?)*)", runners, re.M):
+        yield from (line.partition("#")[0].strip() for line in value.splitlines())
+
+
+def _list_asked_extras(runners: str) -> Iterator[str]:
+    """Yields the extras and groups that tox or CI installs for the tests."""
+    lists = [
+        line for line in _list_tox_lines(runners, "extras|dependency_groups") if ":" not in line
+    ]
+    lists += re.findall(r"\.\[([\w, .-]{1,200})\]", runners)
+    lists += re.findall(r" (?:--extras?|--group|--with|-E)[ =][\"']?([\w,.-]{1,200})", runners)
+    return islice(re.findall(r"[\w.-]+", " ".join(lists)), MAX_ASKED)
+
+
+def _list_runner_requirements(runners: str, pyproject: dict[str, Any]) -> Iterator[str]:
+    """Yields what tox, CI, Hatch or PDM would install for the tests. Some lines have conditions."""
+    tool = table(pyproject, "tool")
+    yield from _list_tox_lines(runners, "deps")
+    for line in re.findall(r"^pip3? install (.*)", runners, re.M)[:MAX_ASKED]:
+        # Other options may take a value, and an expression's words are no packages.
+        line = re.sub(r"(?<!\S)(?:-[Uq]|--(?:upgrade|quiet|user|system))(?!\S)", "", line)
+        words = re.split(r"(?<!\S)-|\S{0,99}\$", line)[0].replace("'", "").replace('"', "").split()
+        yield from (word for word in words[:MAX_ASKED] if not _CI_TOOL.match(word))
     hatch = (table(tool, "hatch", "envs", name) for name in ("default", "test", "hatch-test"))
     lists = [each.get(key) for each in hatch for key in ("dependencies", "extra-dependencies")]
     lists += [table(tool, "tox", "env_run_base").get("deps")]
@@ -107,8 +148,8 @@ def _has_unknown_extras(project: dict[str, Any]) -> bool:
     return not project or "optional-dependencies" in str(project.get("dynamic"))
 
 
-def _select_names(names: Iterable[str], choices: BuildChoices) -> tuple[str, ...]:
-    chosen = (n for n in names if n in choices.extras or re.fullmatch(_FOR_TESTS, n.lower()))
+def _select_names(names: Iterable[str], asked: Collection[str]) -> tuple[str, ...]:
+    chosen = (n for n in names if n in asked or re.fullmatch(_FOR_TESTS, n.lower()))
     return tuple(sorted({name for name in chosen if re.fullmatch(NAME, name)}))
 
 

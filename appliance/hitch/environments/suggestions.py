@@ -15,16 +15,18 @@ import json5
 from hitch.common.errors import HitchError
 from hitch.common.values import Omissible, Value
 from hitch.environments.choices import MAX_PACKAGES, BuildChoices, by_name
-from hitch.environments.manifests import ManifestFolder, ManifestReader
+from hitch.environments.manifests import ManifestFolder, ManifestReader, read_workflows
 from hitch.environments.parts import NAME, Language, ProjectPart
 from hitch.policy.schema import DEBIAN_PACKAGE, IMAGE_NAME
 from hitch.reading.source_folder import table
+from hitch.reading.workflows import list_test_jobs
 from hitch.workspace.root import FileKind
 from hitch.workspace.scanning import Scan
 
 DEVCONTAINER_CHARS = 16_000
 MAX_FILES = 20
 MAX_EXTRAS = 10
+MAX_DATABASE_STEPS = 6
 
 _COMPOSE_FILE = re.compile(r"(docker-)?compose[\w.-]*\.ya?ml")
 _SERVICE_IMAGES = {
@@ -43,7 +45,31 @@ _PYTHON_CLIENTS = {
     "mysql": ("mysql|mariadb", "pymysql|mysqlclient|mysql-connector-python|aiomysql|asyncmy"),
     "redis": ("redis|valkey", "redis|valkey|aioredis"),
 }
-_POSTGRES_STEPS = {"POSTGRES_USER": "createuser --superuser", "POSTGRES_DB": "createdb"}
+_VALUE = r"(?:=|: +)[\"']?([A-Za-z_][\w-]{0,40})[\"']? *$"
+_POSTGRES_URL = r"\bpostgres(?:ql)?(?:\+\w{1,20})?://"
+_ON_LOOPBACK = r"(?:localhost|127\.0\.0\.1)(?::\d{1,5})?"
+# For each service: what names a user or a database, and the step that creates it.
+_DATABASE_STEPS = (
+    ("postgres", rf"\bPOSTGRES_USER{_VALUE}", "createuser --superuser {}"),
+    (
+        "postgres",
+        rf"{_POSTGRES_URL}([A-Za-z_]\w{{0,40}})(?::\w{{0,40}})?@{_ON_LOOPBACK}",
+        "createuser --superuser {}",
+    ),
+    ("postgres", rf"\bPOSTGRES_DB{_VALUE}", "createdb {}"),
+    (
+        "postgres",
+        rf"{_POSTGRES_URL}(?:[\w:]{{1,80}}@)?{_ON_LOOPBACK}/([A-Za-z_][\w-]{{0,40}})",
+        "createdb {}",
+    ),
+    (
+        "postgres",
+        r"(?i)(?:\bcreatedb|\bpsql .{0,99}create database) ([a-z_][\w-]{0,40})",
+        "createdb {}",
+    ),
+    ("mysql", rf"\b(?:MYSQL|MARIADB)_DATABASE{_VALUE}", "mysqladmin create {}"),
+)
+_LIBRARY_PACKAGE = re.compile(r"lib[a-z]+[a-z-]*\d?-dev")
 _TOOLCHAIN_IMAGE = re.compile(
     r"(?:.*[/-])?(python|node|golang|go|rust|java|temurin):(?:\d-)?(\d\d|\d+(?:\.\d+){1,2})(?:-.*)?"
 )
@@ -68,11 +94,11 @@ def find_suggestions(
 ) -> Suggestions | None:
     """Returns what the project seems to need, beyond the choices that were `made`."""
     top = ManifestFolder(ManifestReader(scan, scan.project), "")
-    workflows = "\n".join(_read_workflows(top))
+    workflows = "\n".join(texts := list(read_workflows(top.reader)))
     stacks = "\n".join([*_read_compose_files(top), workflows])
     services = list(_find_services(stacks, workflows))
     extras = _list_client_extras(top, parts, {*services, *by_name(made.services)})
-    steps = [*(_list_postgres_steps(stacks) if "postgres" in services else ())]
+    steps = list(dict.fromkeys(_list_database_steps(stacks, services)))[:MAX_DATABASE_STEPS]
     steps += _unless_unreadable(lambda: _list_build_steps(top, parts)) or ()
     dockerfile = _unless_unreadable(lambda: _read_devcontainer_dockerfile(top)) or ""
     bases = [devcontainer_image(scan) or "", *re.findall(r"^FROM +(\S+)", dockerfile, re.M | re.I)]
@@ -81,7 +107,10 @@ def find_suggestions(
         _TOOLCHAIN_NAMES.get(found[1], found[1]): found[2]
         for found in filter(None, map(_TOOLCHAIN_IMAGE.fullmatch, bases))
     }
-    packages = [name for name in _list_apt_packages(dockerfile) if name not in made.packages]
+    # CI's other packages are mostly compilers and checkers, often under Ubuntu's names.
+    in_ci = _list_apt_packages("\n".join(list_test_jobs(texts)))
+    named = {*_list_apt_packages(dockerfile), *filter(_LIBRARY_PACKAGE.fullmatch, in_ci)}
+    packages = sorted(named - set(made.packages))
     found = Suggestions(
         packages=tuple(packages[:MAX_PACKAGES]) or None,
         toolchains=tuple(f"{n}={v}" for n, v in toolchains.items() if n not in settled) or None,
@@ -109,29 +138,21 @@ def _read_compose_files(top: ManifestFolder) -> Iterator[str]:
     files = [
         (each, name) for each in places for name in each.names if _COMPOSE_FILE.fullmatch(name)
     ]
-    return _read_files(files)
-
-
-def _read_workflows(top: ManifestFolder) -> Iterator[str]:
-    workflows = top.child(".github/workflows")
-    return _read_files([(workflows, name) for name in sorted(workflows.names)])
-
-
-def _read_files(files: list[tuple[ManifestFolder, str]]) -> Iterator[str]:
     for folder, name in files[:MAX_FILES]:
         with suppress(HitchError):
             yield folder.text(name)
 
 
 def _find_services(stacks: str, workflows: str) -> Iterator[str]:
-    """Yields the services that are started from an image, or whose variables a workflow sets."""
+    """Yields the services that an image or an action starts, or whose variables CI sets."""
     # A variable that is set from a secret is for a deployment's server.
     lines = (line.partition("#")[0] for line in workflows.split("\n") if "secrets." not in line)
     settings = "\n".join(lines)
     for name, images in _SERVICE_IMAGES.items():
         started = rf"^[ \t-]*(image:[^\n#]{{0,80}}[ \"'/]({images})|({images}): *$)"
         assigned = rf"\b({_SERVICE_VARIABLES[name]})[\"']?[:=]"
-        if re.search(started, stacks, re.M) or re.search(assigned, settings):
+        action = rf"\buses: *[\w-]{{1,40}}/[\w-]{{0,40}}({images})"
+        if re.search(started, stacks, re.M) or re.search(f"{assigned}|{action}", settings):
             yield name
 
 
@@ -181,13 +202,11 @@ def _list_package_names(requirements: object) -> list[str]:
     return [each[0].lower().replace("_", "-") for each in found if each]
 
 
-def _list_postgres_steps(stacks: str) -> Iterator[str]:
-    for variable, command in _POSTGRES_STEPS.items():
-        found = re.search(
-            rf"\b{variable}(?:=|: +)[\"']?([A-Za-z_]\w{{0,40}})[\"']? *$", stacks, re.M
-        )
-        if found and found[1] != "postgres":
-            yield f"{command} {found[1]}"
+def _list_database_steps(stacks: str, services: Collection[str]) -> Iterator[str]:
+    for service, pattern, step in _DATABASE_STEPS:
+        names = re.findall(pattern, stacks, re.M | re.ASCII) if service in services else []
+        existing = ("postgres",) if service == "postgres" else ("mysql", "test")
+        yield from (step.format(name) for name in names if name not in existing)
 
 
 def _list_build_steps(top: ManifestFolder, parts: tuple[ProjectPart, ...]) -> list[str]:

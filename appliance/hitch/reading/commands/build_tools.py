@@ -1,4 +1,4 @@
-"""Suggests the commands of Cargo, Go, CMake, Meson, Make, Maven, Gradle and Swift."""
+"""Suggests the commands of Cargo, Go, CMake, Meson, Autotools, Make, Maven, Gradle and Swift."""
 
 import re
 from collections.abc import Iterator
@@ -93,6 +93,12 @@ def suggest_meson(folder: SourceFolder) -> Iterator[SuggestedCommand]:
             f" && meson compile -C {MESON_BUILD_FOLDER} -j 4"
             f" && meson test -C {MESON_BUILD_FOLDER} --print-errorlogs"
         )
+        yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
+
+
+def suggest_autotools(folder: SourceFolder) -> Iterator[SuggestedCommand]:
+    if folder.has("configure.ac") and folder.has("Makefile.am"):
+        script = "autoreconf -i && ./configure && make -j 4 check"
         yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
 
 

@@ -13,6 +13,7 @@ from hitch.reading.commands.suggestion import (
     suggest,
 )
 from hitch.reading.source_folder import SourceFolder, table
+from hitch.reading.workflows import MAX_WORKFLOWS, list_test_jobs
 
 MAX_SCRIPT_CHARS = 1000
 MAX_FOLLOWED_SCRIPTS = 12
@@ -43,6 +44,12 @@ _RUN_ONCE = (
     (r"\bng test\b(?!.*(?:--no-watch|--watch[= ]false))", "--watch=false"),
     (r"\bkarma start\b(?!.*--single-run)", "--single-run"),
 )
+_LINT_STEP = re.compile(
+    r"(?:(?:npm|pnpm|yarn)(?: run| -s| --silent){0,3} (?:es)?lint[\w:-]{0,30}"
+    r"|eslint|standard|xo|jshint|prettier (?:-c|--check))(?: [^;&|]*)?"
+)
+_PLAIN_STEP = re.compile(r"\w[\w @:./*=,-]{0,100}", re.ASCII)
+_ENTRIES = ("main", "exports", "bin")
 _NEEDS_BROWSER = re.compile(r"\b(?:playwright test|cypress run|karma start|ng test)\b")
 
 
@@ -119,27 +126,77 @@ def _find_manager(folder: SourceFolder) -> str:
 
 
 def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCommand | None:
-    skips_hooks = not _can_run(folder, "\n".join(_follow_script(folder, name)))
-    own, *others = _follow_script(folder, name, with_hooks=not skips_hooks)
+    own, *others = _follow_script(folder, name, with_hooks=False)
     whole = "\n".join([own, *others])
     # `npm init` writes a script that only fails.
-    is_placeholder = re.fullmatch(r"(?:echo [^;&|]*(?:&&|;)? *)?(?:exit \d|true)?", own)
-    if is_placeholder or not _can_run(folder, whole):
+    if re.fullmatch(r"(?:echo [^;&|]*(?:&&|;)? *)?(?:exit \d|true)?", own):
         return None
     # Options that follow a script's name go to its last command.
     *first, last = re.split(r"[;&|]", own)
     options = next(([option] for runner, option in _RUN_ONCE if re.search(runner, last)), [])
     if _WATCHES.search("\n".join([*first, *others]) if options else whole):
         return None
-    words = ["test"] if name == "test" else ["run", name]
     notes = ["It needs a browser in the image."] if _NEEDS_BROWSER.search(whole) else []
-    if skips_hooks and _runs_hooks(folder, manager):
+    hooks = [hook for hook in (f"pre{name}", f"post{name}") if _follow_script(folder, hook)[0]]
+    hooks = hooks if _runs_hooks(folder, manager) else []
+    skipped = [hook for hook in hooks if not _is_needed_hook(folder, hook)]
+    steps = [f"{manager} run build"] if _needs_build(folder, name) else []
+    words = [manager, "test"] if name == "test" else [manager, "run", name]
+    if skipped or not _can_run(folder, whole):
+        steps += [f"npm run {hook}" for hook in hooks[:1] if hook not in (*skipped, f"post{name}")]
         # npm can run the scripts of any manager's package, and has one option for this.
-        manager, words = "npm", [*words, "--ignore-scripts"]
-        notes.append(_describe_skipped_hooks(folder, name))
-    separator = ["--"] if options and manager == "npm" else []
-    note = " ".join(notes) or None
-    return suggest(folder, CommandPurpose.TEST, manager, *words, *separator, *options, note=note)
+        words = ["npm", *words[1:], "--ignore-scripts"]
+        notes.append("It leaves out steps that only lint, or that need a network.")
+    words += ["--", *options] if options and words[0] == "npm" else options
+    if not _can_run(folder, whole):
+        if options or not (kept := _list_steps_without_audit(folder, own)):
+            return None
+        words = ["sh", "-c", " && ".join([*steps, *kept])]
+    elif steps:
+        words = ["sh", "-c", " && ".join([*steps, " ".join(words)])]
+    return suggest(folder, CommandPurpose.TEST, *words, note=" ".join(notes) or None)
+
+
+def _is_needed_hook(folder: SourceFolder, hook: str) -> bool:
+    """Returns whether a `pre` or `post` script can run, and does more than lint."""
+    own, *others = _follow_script(folder, hook)
+    only_lints = all(_LINT_STEP.fullmatch(step.strip()) for step in own.split("&&"))
+    return not only_lints and _can_run(folder, "\n".join([own, *others]))
+
+
+def _list_steps_without_audit(folder: SourceFolder, script: str) -> list[str]:
+    """Returns a script's steps but for its audits, if those are all that needs a network."""
+    kept = []
+    for step in map(str.strip, script.split("&&")):
+        called = (
+            _follow_script(folder, step.rpartition(" ")[2]) if _RUNS_SCRIPTS.match(step) else []
+        )
+        text = "\n".join([step, *called])
+        if _can_run(folder, text) and _PLAIN_STEP.fullmatch(step):
+            kept.append(step)
+        elif "audit" not in text or "&" in text:
+            return []
+    return kept
+
+
+def _needs_build(folder: SourceFolder, test: str) -> bool:
+    """Returns whether the project's CI builds before it tests, and the output is not in git."""
+    build = "\n".join(_follow_script(folder, "build"))
+    if not build or not _can_run(folder, build) or _WATCHES.search(build):
+        return False
+    package = table(folder.package)
+    entry = re.search(r"[\w./-]{1,200}\.[cm]?js\b", str([package.get(k) for k in _ENTRIES])[:2000])
+    is_workspace = folder.has("pnpm-workspace.yaml") or "workspaces" in package
+    if not (is_workspace or (entry and not folder.has_path(entry[0]))):
+        return False
+    github = folder.subfolder(".github")
+    workflows = github and github.subfolder("workflows")
+    if not workflows or "build" in "\n".join(_follow_script(folder, test)):
+        return False
+    jobs = list_test_jobs(map(workflows.text, islice(workflows.files(bool), MAX_WORKFLOWS)))
+    run = r"\b(?:npm|pnpm|yarn)(?: run)? "
+    after_build = (re.split(rf"{run}build(?!\S)", job, maxsplit=1)[1:] for job in jobs)
+    return any(re.search(f"{run}test", rest[0]) for rest in after_build if rest)
 
 
 def _runs_hooks(folder: SourceFolder, manager: str) -> bool:
@@ -147,14 +204,6 @@ def _runs_hooks(folder: SourceFolder, manager: str) -> bool:
     return manager != "yarn" or not any(
         re.match(r"yarn@[2-9]", _named_manager(each)) for each in folder.upwards()
     )
-
-
-def _describe_skipped_hooks(folder: SourceFolder, name: str) -> str:
-    note = "It skips the pre and post scripts, since one needs a network."
-    before = "\n".join(_follow_script(folder, f"pre{name}"))
-    if before and _can_run(folder, before):
-        return f"{note} The tests may need `npm run pre{name}` first."
-    return note
 
 
 def _suggest_scripts(

@@ -66,7 +66,7 @@ def _suggest_for(folder: SourceFolder, above: list[SuggestedCommand]) -> list[Su
     ]
     # A Makefile mostly wraps the tools above, and one in a subfolder serves the build around it.
     if not any(each.purpose is CommandPurpose.TEST for each in above):
-        for each in build_tools.suggest_make(folder):
+        for each in (*build_tools.suggest_make(folder), *build_tools.suggest_autotools(folder)):
             if all(other.purpose is not each.purpose for other in found):
                 found.append(each)
     kept = (each for each in found if each.command[0] not in covered)

@@ -55,6 +55,8 @@ def format_plan(
             yield f"  ({difference.omitted_lines} more lines)"
     yield from format_new(new)
     yield from (row("Needs", _describe_part(part)) for part in prepared.parts)
+    if prepared.as_of and prepared.parts:
+        yield row("As of", f"{prepared.as_of}, after the last commit, for what no file pins")
     yield from (row("Copies", path) for path in prepared.siblings.values())
     yield from format_choices(choices)
     yield "Packages are fetched without the project's code, which then runs with no network."

@@ -9,11 +9,12 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cache, cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from hitch.common.errors import HitchError
+from hitch.common.errors import Code, HitchError
 from hitch.environments.builds import PreparedBuild
 from hitch.environments.choices import BuildChoices
 from hitch.environments.ecosystems import LOCK_FILES
@@ -63,6 +64,19 @@ _METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provid
 _LOCKED_MANIFESTS = {"Cargo.lock": "Cargo.toml", "go.sum": "go.mod"}
 _LOCKED_MANIFESTS |= dict.fromkeys(("uv.lock", "poetry.lock"), "pyproject.toml")
 _INSTALLER = (PYTHON[0], "-I", "/hitch/install.py")
+# The managers that can leave out newer releases, and their lock files.
+_DATED_MANAGERS = {
+    PackageManager.PIP: (),
+    PackageManager.UV: ("uv.lock",),
+    PackageManager.NPM: ("package-lock.json", "npm-shrinkwrap.json"),
+}
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    as_of: date | None = None
+    # Extras and groups.
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass
@@ -81,6 +95,8 @@ class BuildRun:
     # Raises unless the owner approves these Python requirements, which only running code has named.
     approve: Callable[[list[str]], None]
     toolchains: list[InstalledToolchain] = field(default_factory=list)
+    # The build is offline, so it has to ask for just what the fetch got.
+    _attempts: dict[ProjectPart, _Attempt] = field(default_factory=dict)
 
     def run(self) -> FinishBuildRequest:
         name, parts = self.prepared.name, self.prepared.parts
@@ -125,12 +141,42 @@ class BuildRun:
                 fetcher.write(WORK_DIR, stubs.select_node_files(self.manifests, parts))
             for part in (each for each in parts if each.manager.language is language):
                 self.log.say(f"Fetching with {part}")
-                fetcher.run(self._part_step(part, "fetch"))
+                self._fetch_part(fetcher, part)
         locks = {p: fetcher.read(f"{WORK_DIR}/{p}") for p in self.manifests.named(*LOCK_FILES)}
         fetcher.remove()
         return {
             path: new for path, new in locks.items() if new and self._should_update_lock(path, new)
         }
+
+    def _fetch_part(self, fetcher: BuildContainer, part: ProjectPart) -> None:
+        """Fetches a part. After a failure it does without the date, then the optional extras."""
+        dates = [self.prepared.as_of, None] if self._is_dated(part) else [None]
+        attempts = [
+            _Attempt(day, left) for left in dict.fromkeys([(), part.optional]) for day in dates
+        ]
+        for attempt in attempts:
+            self._attempts[part] = attempt
+            try:
+                fetcher.run(self._part_step(part, "fetch"))
+                break
+            except HitchError as error:
+                if error.code is not Code.BUILD_FAILED or attempt is attempts[-1]:
+                    raise
+                self.log.say(f"Trying {part} again, with less asked of it")
+        if attempt.as_of != dates[0]:
+            self.log.add_note(f"{part}: It has the newest packages. Those of {dates[0]} failed.")
+        if attempt.left_out:
+            self.log.add_note(f"{part}: It lacks {', '.join(attempt.left_out)}, which failed.")
+
+    def _is_dated(self, part: ProjectPart) -> bool:
+        """Returns whether a part has no lock file or date of its own, and can take a date."""
+        locks = _DATED_MANAGERS.get(part.manager)
+        if locks is None or not self.prepared.as_of:
+            return False
+        place = posixpath.join(part.folder, "")
+        settings = "".join(self.manifests.text(place + n) for n in ("pyproject.toml", "uv.toml"))
+        is_locked = any(place + name in self.manifests.files for name in locks)
+        return not is_locked and "exclude-newer" not in settings
 
     def _install_toolchains(self, network: FetchNetwork, fetcher: BuildContainer) -> None:
         settings, user = self.stack.running_settings()
@@ -156,7 +202,7 @@ class BuildRun:
                 return []
 
         is_own_image = bool(self.choices.image or settings.policy.sandbox.own_image)
-        for need in list_needs(self.prepared.parts, self.choices):
+        for need in list_needs(self.prepared.parts, self.choices, self.prepared.as_of):
             need = self._add_manager_need(fetcher, need)
             in_image = fetcher.run(self._step("version", need.name))
             lister = partial(list_available, need.name)
@@ -200,7 +246,7 @@ class BuildRun:
                 for folder in part.local_packages:
                     self._inspect(fetcher, inspector, part, folder, packages[folder])
             fetcher.write(WORK_DIR, self._list_package_stubs(packages))
-            fetcher.run(self._part_step(part, "fetch"))
+            self._fetch_part(fetcher, part)
         if inspector:
             inspector.remove()
 
@@ -324,12 +370,14 @@ class BuildRun:
         yield "TOOLS", f"{WORK_DIR}/{tools_folder(self.prepared.parts.index(part))}"
         yield "FETCHED", f"{FETCHED}/{part.folder}"
         yield "RELEASE", part.release
+        attempt = self._attempts.get(part, _Attempt())
+        yield "AS_OF", f"{attempt.as_of}T00:00:00Z" if attempt.as_of else ""
         match part.manager.language:
             case Language.PYTHON:
                 yield "IS_PACKAGE", "yes" if part.is_package else ""
                 yield "TEST_REQUIREMENTS", "\n".join(part.test_requirements)
-                yield "EXTRAS", ",".join(part.extras)
-                yield "SELECTION", " ".join(_list_selection(part))
+                yield "EXTRAS", ",".join(n for n in part.extras if n not in attempt.left_out)
+                yield "SELECTION", " ".join(_list_selection(part, attempt.left_out))
                 others = (f"{WORK_DIR}/{f}\n" for f in part.local_packages if f != part.folder)
                 yield "LOCAL_PACKAGES", "".join(others)
             case Language.NODE:
@@ -363,11 +411,11 @@ def _parse_inspection(untrusted: str) -> tuple[list[str], list[str]]:
     ]
 
 
-def _list_selection(part: ProjectPart) -> Iterator[str]:
-    is_poetry = part.manager is PackageManager.POETRY
-    yield from (f"--{'with' if is_poetry else 'group'}={name}" for name in part.groups)
-    if part.manager is not PackageManager.PIP:
-        yield from (f"--{'extras' if is_poetry else 'extra'}={name}" for name in part.extras)
+def _list_selection(part: ProjectPart, left_out: Sequence[str]) -> Iterator[str]:
+    options = ("with", "extras") if part.manager is PackageManager.POETRY else ("group", "extra")
+    extras = () if part.manager is PackageManager.PIP else part.extras
+    for option, names in zip(options, (part.groups, extras), strict=True):
+        yield from (f"--{option}={name}" for name in names if name not in left_out)
 
 
 def _describe_yarn_registries(registries: Mapping[str, str]) -> dict[str, Any]:

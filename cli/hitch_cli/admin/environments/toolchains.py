@@ -13,6 +13,8 @@ from hitch.environments.parts import Language, PackageManager, ProjectPart, Tool
 
 # The last day of each of Node's long-term releases.
 _NODE_LTS_ENDS = {22: date(2027, 4, 30), 24: date(2028, 4, 30), 26: date(2029, 4, 30)}
+# The minor version of the default image's Python, and the oldest releases that a date selects.
+_USUAL_PYTHON, _OLDEST_PYTHON, _OLDEST_NODE = 13, 9, 16
 _JAVA_LTS = (21, 25, 17)
 # From this release on, a go.mod names a version that is enough for all its dependencies.
 _STRICT_GO = (1, 21)
@@ -33,21 +35,25 @@ class ToolchainNeed:
     required: tuple[str, ...] = ()
     # The owner named the version, so no other will do.
     is_exact: bool = False
+    # The series that was usual at the project's last commit, if that is older than today's.
+    dated: str = ""
 
     def fits(self, version: str) -> bool:
         return all(is_in_range(version, each, self.name) for each in self.required)
 
 
-def list_needs(parts: Sequence[ProjectPart], choices: BuildChoices) -> Iterator[ToolchainNeed]:
+def list_needs(
+    parts: Sequence[ProjectPart], choices: BuildChoices, as_of: date | None = None
+) -> Iterator[ToolchainNeed]:
     """Yields what the parts need, then the owner's other toolchains."""
     needs = []
     for part in parts:
         is_oldest = part.manager.language is Language.RUST and part.required
         required = (f">={part.required}" if is_oldest else part.required,) if part.required else ()
         preferred = "" if part.preferred == "stable" else part.preferred
-        needs.append(
-            ToolchainNeed(Toolchain(part.manager.language), part.folder, preferred, required)
-        )
+        name = Toolchain(part.manager.language)
+        dated = _find_dated_series(name, as_of) if as_of and not preferred else ""
+        needs.append(ToolchainNeed(name, part.folder, preferred, required, dated=dated))
         if part.manager in (PackageManager.MAVEN, PackageManager.GRADLE):
             needs.append(ToolchainNeed(Toolchain(part.manager), part.folder, part.release))
     named = by_name(choices.toolchains)
@@ -59,6 +65,15 @@ def list_needs(parts: Sequence[ProjectPart], choices: BuildChoices) -> Iterator[
         yield replace(need, preferred=version, required=(), is_exact=True) if version else need
 
 
+def _find_dated_series(name: Toolchain, day: date) -> str:
+    """Each October brings a Python and a long-term Node. Projects take some months to follow."""
+    year = day.year - (1 if day.month > 3 else 2)
+    if name is Toolchain.PYTHON and (minor := max(year - 2011, _OLDEST_PYTHON)) < _USUAL_PYTHON:
+        return f"3.{minor}"
+    major = max(2 * (year - 2013), _OLDEST_NODE)
+    return str(major) if name is Toolchain.NODE and major < min(_NODE_LTS_ENDS) else ""
+
+
 def choose_version(
     need: ToolchainNeed, in_image: str, list_versions: Callable[[], list[str]], is_own_image: bool
 ) -> tuple[str, str | None]:
@@ -67,13 +82,17 @@ def choose_version(
     `in_image` is empty if the image has none. `list_versions` is called only if need be.
     """
     image_fits = bool(in_image) and need.fits(in_image)
+    if need.dated and not (is_own_image or need.is_exact):
+        of_its_day = [v for v in _sort(list_versions()) if _starts_with(v, need.dated)]
+        if found := list(filter(need.fits, of_its_day)):
+            return found[0], None
     # Debian's Node is past its end of life, and many a project's tools no longer run on it.
     shuns_image = need.name is Toolchain.NODE and not is_own_image
     if image_fits and (
         _starts_with(in_image, need.preferred) if need.preferred else not shuns_image
     ):
         return "", None
-    versions = sorted(filter(_RELEASE.fullmatch, list_versions()), key=_parse, reverse=True)
+    versions = _sort(list_versions())
     fitting = [each for each in versions if need.fits(each)]
     if need.preferred and (found := [v for v in fitting if _starts_with(v, need.preferred)]):
         return found[0], None
@@ -109,7 +128,7 @@ def _list_usual(need: ToolchainNeed, fitting: list[str], in_image: str) -> list[
         series = _JAVA_LTS
     elif need.name is Toolchain.PYTHON:
         # The newest Python often has no wheels yet.
-        series = [f"3.{minor}" for minor in range((*_parse(in_image), 13, 13)[1], 40)]
+        series = [f"3.{n}" for n in range((_parse(in_image) or (3, _USUAL_PYTHON))[1], 40)]
     elif need.name is Toolchain.GO:
         stated = [_parse(each)[:2] for each in need.required]
         series = [".".join(map(str, each)) for each in stated if each >= _STRICT_GO]
@@ -138,6 +157,11 @@ def _satisfies(number: _Number, sign: str, bound: _Number, toolchain: Toolchain)
     fixed = {"^": 1, "~": 2, "~=": len(bound) - 1}.get(sign, len(bound))
     is_alike = number[: len(bound[:fixed])] == bound[:fixed] and number >= bound
     return is_alike != (sign == "!=")
+
+
+def _sort(versions: list[str]) -> list[str]:
+    """Returns the final releases, the newest first."""
+    return sorted(filter(_RELEASE.fullmatch, versions), key=_parse, reverse=True)
 
 
 def _starts_with(version: str, start: str) -> bool:

@@ -1,6 +1,7 @@
 # Starts each step. A step runs in its part's folder, and gets every value as a variable or an
 # argument. $PHASE is `fetch`, on the stubs, or `build`, on the source. $RELEASE is the package
 # manager's version, $TOOLS the part's folder for programs, and $FETCHED its folder of stubs.
+# $AS_OF, unless it is empty, is the time after which no release is taken.
 set -eu
 
 # Lines that the command line keeps.

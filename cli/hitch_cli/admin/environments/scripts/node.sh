@@ -39,7 +39,7 @@ fetch() {
     [ -z "$HAS_ARCHIVES" ] || export npm_config_script_shell=/bin/true
     case $1@$RELEASE in
     # A copy of a local package would be a copy of its stub.
-    npm@*) npm install --ignore-scripts --install-links=false ;;
+    npm@*) npm install --ignore-scripts --install-links=false ${AS_OF:+"--before=$AS_OF"} ;;
     pnpm@*)
         set -- $PNPM --ignore-scripts --ignore-pnpmfile
         # A lock file that the project's hooks have shaped cannot be updated without them.

@@ -30,6 +30,7 @@ fi
 # Without the project's own settings, which a tool's environment must not obey.
 alone() { (cd / && "$@"); }
 
+[ -z "$AS_OF" ] || export UV_EXCLUDE_NEWER="$AS_OF"
 venv=$PWD/.venv
 if [ "$PHASE" = build ]; then
     export UV_OFFLINE=1 UV_FROZEN=1 UV_LINK_MODE=copy
