@@ -213,6 +213,30 @@ def test_a_task_runners_list_counts_only_where_nothing_else_lists_the_tests_need
     assert needs({"requirements-dev.txt": "a"}).parts[0].test_requirements == ()
 
 
+WORKFLOW = """jobs:
+  test:
+    steps:
+      - run: pip install -U pip a 'b>=2' --cache-dir c
+      - run: pip install -e ".[speed,docs,unknown]" --group checks # .[other]
+      - run: pytest
+  site:
+    steps:
+      - run: pip install d .[other]
+"""
+
+
+def test_what_tox_and_the_test_jobs_of_ci_install_is_installed(needs):
+    extras = "".join(f"{name} = []\n" for name in ("speed", "docs", "other", "yaml"))
+    pyproject = f"{PROJECT}[project.optional-dependencies]\n{extras}[dependency-groups]\nchecks=[]"
+    files = {"pyproject.toml": pyproject, "tox.ini": "[testenv]\nextras =\n  yaml\n  x: other"}
+    found = needs(files | {".github/workflows/ci.yml": WORKFLOW})
+    (part,) = found.parts
+    assert (part.extras, part.groups) == (("speed", "yaml"), ("checks",))
+    assert (part.optional, part.test_requirements) == (("checks", "speed", "yaml"), ("a", "b>=2"))
+    assert sorted(found.manifests) == ["pyproject.toml", "tox.ini"]
+    assert needs({}, extras=("yaml",)).parts[0].optional == ("checks", "speed")
+
+
 @pytest.mark.parametrize(
     ("name", "top"),
     [
@@ -247,6 +271,7 @@ def test_a_hostile_manifest_gets_an_answer(needs, root, filler):
         ".tool-versions": f"python {text}",
         "tox.ini": f"[testenv]\ndeps={text}",
         "pnpm-workspace.yaml": f"packages:{text}",
+        ".github/workflows/a.yml": f"jobs:\n a: pytest; pip install {text}",
         "build.gradle": f"JavaLanguageVersion.of({text})",
         "pyproject.toml": poetry,
     }.items():

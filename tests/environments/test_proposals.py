@@ -58,6 +58,7 @@ def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline)
     [
         ('run: echo "MYSQL_HOST=localhost" >> "$GITHUB_ENV"', ["mysql"]),
         ("env: {PGHOST: localhost, REDIS_URL: x}", ["postgres", "redis"]),
+        ("uses: someone/setup-redis@v1", ["redis"]),
         ("POSTGRES_PASSWORD: x", ["postgres"]),
         ("POSTGRES_PASSWORD: ${{ secrets.LIVE }}", None),
         ("PGP_KEY: x # REDIS_URL: x", None),
@@ -66,6 +67,26 @@ def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline)
 def test_a_workflows_variables_suggest_their_service(tools, root, line, services):
     found = suggested(tools, root, {".github/workflows/ci.yml": f"jobs:\n  {line}\n"})
     assert found == (services and {"services": services})
+
+
+def test_a_test_job_suggests_its_databases_and_libraries(tools, root):
+    workflow = """jobs:
+  test:
+    env:
+      PGHOST: localhost
+      URL: postgresql://app:pw@localhost:5432/app_test
+      LIVE: postgres://admin@db.test/live
+      MYSQL_DATABASE: shop
+    run: sudo apt-get install -y valgrind libpq-dev && createdb other && pytest
+  site:
+    run: sudo apt-get install libcairo2-dev
+"""
+    found = suggested(tools, root, {".github/workflows/ci.yml": workflow})
+    steps = ["createuser --superuser app", "createdb app_test", "createdb other"]
+    assert (found["packages"], found["setup"]) == (
+        ["libpq-dev"],
+        [*steps, "mysqladmin create shop"],
+    )
 
 
 OPTIONAL = "[project.optional-dependencies]\n"

@@ -201,7 +201,14 @@ def test_the_commands_of_a_project(tools, root, files, commands):
             "npm test --ignore-scripts -- --run (note)",
         ),
         ({"test": "jest", "pretest": "npx @a/b c@2", "posttest": "node audit.js"}, "npm test"),
-        ({"test": "npm audit && jest", "posttest": "npm audit"}, None),
+        ({"test": "tap", "posttest": "npm run -s lint"}, "npm test --ignore-scripts (note)"),
+        ({"test": "tap", "pretest": "xo && tsc"}, "npm test"),
+        (
+            {"test": "npm run safe && tsc && jest", "safe": "npm audit", "pretest": "node a"},
+            "sh -c 'npm run pretest && tsc && jest' (note)",
+        ),
+        ({"test": "npm audit && jest $(x)"}, None),
+        ({"test": "docker compose up && jest"}, None),
         ({"test": "bun test"}, None),
         ({"test": 'echo "Error: no test specified" && exit 1'}, None),
     ],
@@ -234,14 +241,35 @@ def test_a_member_uses_the_manager_of_its_workspace(tools, root, files, manager,
 
 @pytest.mark.parametrize(
     ("manager", "command"),
-    [("pnpm@9.0.0", "npm test --ignore-scripts"), ("yarn@4.0.0", "yarn test")],
+    [
+        ("pnpm@9.0.0", "sh -c 'npm run pretest && npm test --ignore-scripts' (note)"),
+        ("yarn@4.0.0", "yarn test"),
+    ],
 )
 def test_hooks_are_skipped_only_where_they_would_run(tools, root, manager, command):
     scripts = {"pretest": "tsc", "test": "jest", "posttest": "npm audit"}
     write(root, {"package.json": package(scripts, packageManager=manager)})
-    (test,) = tools("workspace_info")["commands"]
-    assert shlex.join(test["command"]) == command
-    assert ("`npm run pretest` first" in test.get("note", "")) == command.startswith("npm")
+    assert suggested(tools) == [f"test: {command}"]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "main", "command"),
+    [
+        ("a: npm run build && npm test", "out/a.js", "sh -c 'npm run build && npm test'"),
+        ("a: npm run build && npm test", "a.js", "npm test"),
+        ("a: npm test && npm run build", "out/a.js", "npm test"),
+        ("a: npm run build\n  b: npm test", "out/a.js", "npm test"),
+    ],
+)
+def test_a_package_is_built_first_if_its_ci_does_that(tools, root, jobs, main, command):
+    files = {"package.json": package({"build": "tsc", "test": "jest"}, main=main), "a.js": ""}
+    write(root, files | {".github/workflows/ci.yml": f"jobs:\n  {jobs}\n"})
+    assert suggested(tools) == [f"test: {command}"]
+
+
+def test_autotools(tools, root):
+    write(root, {"configure.ac": "", "Makefile.am": ""})
+    assert suggested(tools) == ["test: sh -c 'autoreconf -i && ./configure && make -j 4 check'"]
 
 
 def test_parts_in_folders(tools, root):

@@ -58,6 +58,7 @@ _PNPM_KEYS = """
 _YARN_KEYS = """
     compressionLevel packageExtensions supportedArchitectures npmRegistryServer npmScopes catalog
     catalogs checksumBehavior unsafeHttpWhitelist npmMinimalAgeGate npmPreapprovedPackages
+    approvedGitRepositories
 """
 _NPMRC_LINE = re.compile(
     r"[a-z-]+=(true|false|\d{1,4})|(@[\w.-]+:)?registry=https?://[\w.:/-]+"

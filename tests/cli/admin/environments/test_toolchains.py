@@ -59,6 +59,26 @@ def test_the_choice(need, expected):
     assert choose(*need) == (expected, None)
 
 
+@pytest.mark.parametrize(
+    ("manager", "stated", "day", "expected"),
+    [
+        ("pip", {}, "2024-10-25", "3.12.15"),
+        ("pip", {}, "2025-04-01", ""),
+        ("pip", {}, "2018-01-01", "3.9.23"),
+        ("pip", {"required": ">=3.13"}, "2024-10-25", ""),
+        ("pip", {"preferred": "3.14"}, "2024-10-25", "3.14.8"),
+        ("npm", {}, "2023-08-31", "18.20.5"),
+        ("npm", {}, "2025-08-31", "22.22.3"),
+    ],
+)
+def test_an_old_checkout_gets_the_toolchain_of_its_day(monkeypatch, manager, stated, day, expected):
+    monkeypatch.setattr(toolchains, "_NODE_LTS_ENDS", {22: date.max})
+    part = ProjectPart(folder="", manager=manager, **stated)
+    (need,) = toolchains.list_needs([part], BuildChoices(), date.fromisoformat(day))
+    found = choose_version(need, IN_IMAGE[need.name], AVAILABLE[need.name].split, False)
+    assert found == (expected, None)
+
+
 def test_a_preferred_version_that_cannot_be_had_is_noted():
     assert choose("node", "22.1.0") == (
         "22.22.3",

@@ -30,10 +30,15 @@ fi
 # Without the project's own settings, which a tool's environment must not obey.
 alone() { (cd / && "$@"); }
 
+if [ "$PHASE" = fetch ] && [ "$manager" != poetry ]; then
+    # uv clones a git dependency from its own cache, by a path. A manifest can only name a URL.
+    export GIT_ALLOW_PROTOCOL="$GIT_ALLOW_PROTOCOL:file" GIT_CONFIG_COUNT=1
+    export GIT_CONFIG_KEY_0=url.local://.insteadOf GIT_CONFIG_VALUE_0=file:
+fi
 [ -z "$AS_OF" ] || export UV_EXCLUDE_NEWER="$AS_OF"
 venv=$PWD/.venv
 if [ "$PHASE" = build ]; then
-    export UV_OFFLINE=1 UV_FROZEN=1 UV_LINK_MODE=copy
+    export UV_OFFLINE=1 UV_FROZEN=1 UV_LINK_MODE=copy GIT_CONFIG_GLOBAL=/tmp/git/config
     take uv.lock poetry.lock
 elif [ "$manager" != poetry ]; then
     # This one only serves to fill the cache, so it is beside that, and its files are links.
@@ -83,9 +88,20 @@ with_pip() {
     fi
 }
 
+# With no lock file, uv asks a git dependency's server again in the build. A clone answers for it.
+clone_git_dependencies() {
+    uv pip freeze --quiet | sed -n 's/^[^ ]* @ git+\(http.*\)@[0-9a-f]\{40\}.*/\1/p' | sort -u |
+        while read -r url; do
+            mkdir -p /tmp/git && clone=$(mktemp -d -p /tmp/git)
+            git clone --quiet --bare -- "$url" "$clone"
+            git config --file /tmp/git/config "url.$clone.insteadOf" "$url"
+        done
+}
+
 "with_$manager" "$@"
 
 if [ "$PHASE" = fetch ]; then
+    [ "$manager" != pip ] || clone_git_dependencies
     # In case the project lacks it, and the image's is for another Python.
     alone uv pip install --quiet --target /tmp/pytest pytest || :
     exit
