@@ -115,6 +115,13 @@ def test_a_service_is_suggested_with_its_python_client(tools, root, pyproject, e
     assert "extras" not in suggested(tools, root, files, parts, extras=tuple(extras or ()))
 
 
+def test_a_python_package_without_wheels_suggests_its_headers(tools, root):
+    pyproject = OPTIONAL + 'test = ["gssapi; os_name"]\nother = ["pycairo"]'
+    files = {"pyproject.toml": pyproject, "r.txt": "psycopg2-binary\nMySQLclient==2"}
+    part = ProjectPart(folder="", manager="pip", extras=("test",), requirements=("r.txt",))
+    assert suggested(tools, root, files, (part,)) == {"packages": ["libkrb5-dev", "libmariadb-dev"]}
+
+
 def test_a_service_that_the_owner_chose_suggests_its_client_too(tools, root):
     files = {"pyproject.toml": OPTIONAL + "redis = []"}
     parts = (ProjectPart(folder="", manager=PackageManager.PIP),)
@@ -128,6 +135,9 @@ def test_a_devcontainers_dockerfile_is_only_read(tools, root):
     write(root / ".devcontainer", files)
     expected = {"packages": ["gdal-bin", "libpq-dev"], "toolchains": ["python=3.12"]}
     assert suggested(tools, root, {}) == expected
+    for required, is_suggested in ((">=3.12.1", True), (">=3.13", False)):
+        parts = (ProjectPart(folder="", manager=PackageManager.PIP, required=required),)
+        assert ("toolchains" in suggested(tools, root, {}, parts)) == is_suggested
 
 
 def test_a_workspace_whose_members_import_build_output_suggests_its_build(tools, root):

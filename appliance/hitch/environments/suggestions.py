@@ -45,6 +45,16 @@ _PYTHON_CLIENTS = {
     "mysql": ("mysql|mariadb", "pymysql|mysqlclient|mysql-connector-python|aiomysql|asyncmy"),
     "redis": ("redis|valkey", "redis|valkey|aioredis"),
 }
+# Python packages that have no wheel for Linux, and the Debian packages with which they compile.
+_HEADER_PACKAGES = {
+    "gssapi": "libkrb5-dev",
+    "mysqlclient": "libmariadb-dev",
+    "psycopg-c": "libpq-dev",
+    "psycopg2": "libpq-dev",
+    "pycairo": "libcairo2-dev",
+    "pygraphviz": "libgraphviz-dev",
+    "python-ldap": "libldap-dev libsasl2-dev",
+}
 _VALUE = r"(?:=|: +)[\"']?([A-Za-z_][\w-]{0,40})[\"']? *$"
 _POSTGRES_URL = r"\bpostgres(?:ql)?(?:\+\w{1,20})?://"
 _ON_LOOPBACK = r"(?:localhost|127\.0\.0\.1)(?::\d{1,5})?"
@@ -107,9 +117,15 @@ def find_suggestions(
         _TOOLCHAIN_NAMES.get(found[1], found[1]): found[2]
         for found in filter(None, map(_TOOLCHAIN_IMAGE.fullmatch, bases))
     }
+    for part in parts:
+        # A devcontainer is often left behind when a project moves on.
+        version = _read_number(toolchains.get(part.manager.language, ""))
+        if version < _read_number(part.required)[: len(version)]:
+            settled.add(part.manager.language)
     # CI's other packages are mostly compilers and checkers, often under Ubuntu's names.
     in_ci = _list_apt_packages("\n".join(list_test_jobs(texts)))
     named = {*_list_apt_packages(dockerfile), *filter(_LIBRARY_PACKAGE.fullmatch, in_ci)}
+    named.update(_unless_unreadable(lambda: list(_list_header_packages(top, parts))) or ())
     packages = sorted(named - set(made.packages))
     found = Suggestions(
         packages=tuple(packages[:MAX_PACKAGES]) or None,
@@ -126,6 +142,12 @@ def devcontainer_image(scan: Scan) -> str | None:
     _, settings = _read_devcontainer(ManifestFolder(ManifestReader(scan, scan.project), ""))
     image = settings.get("image")
     return image if isinstance(image, str) and re.fullmatch(IMAGE_NAME, image) else None
+
+
+def _read_number(text: str) -> list[int]:
+    """Returns the first version in `text`, which in a range is usually the oldest."""
+    found = re.search(r"\d+(\.\d+)*", text)
+    return list(map(int, found[0].split("."))) if found else []
 
 
 def _unless_unreadable(read: Callable[[], Any]) -> Any:
@@ -169,14 +191,29 @@ def _list_client_extras(
     return sorted(found)[:MAX_EXTRAS]
 
 
+def _list_header_packages(top: ManifestFolder, parts: tuple[ProjectPart, ...]) -> Iterator[str]:
+    for part in (each for each in parts if each.manager.language is Language.PYTHON):
+        folder = ManifestFolder(top.reader, part.folder)
+        pyproject = folder.toml("pyproject.toml")
+        extras, names = _read_extras(pyproject), _list_required(pyproject)
+        names += [name for each in (*part.extras, *part.groups) for name in extras.get(each, ())]
+        for file in part.requirements:
+            names += _list_package_names(folder.text(file).splitlines())
+        yield from (each for name in names for each in _HEADER_PACKAGES.get(name, "").split())
+
+
+def _list_required(pyproject: dict[str, Any]) -> list[str]:
+    poetry = table(pyproject, "tool", "poetry", "dependencies")
+    required = _list_package_names(table(pyproject, "project").get("dependencies"))
+    return required + [name.lower() for name in poetry if not table(poetry, name).get("optional")]
+
+
 def _select_extras(pyproject: dict[str, Any], installed: set[str], service: str) -> set[str]:
     """Returns the extras that are named for a service, or else the smallest that has its driver."""
     names, drivers = _PYTHON_CLIENTS[service]
-    extras, poetry = _read_extras(pyproject), table(pyproject, "tool", "poetry", "dependencies")
+    extras, required = _read_extras(pyproject), _list_required(pyproject)
     if named := {name for name in extras if re.fullmatch(names, name.lower())}:
         return named - installed
-    required = _list_package_names(table(pyproject, "project").get("dependencies"))
-    required += [name.lower() for name in poetry if not table(poetry, name).get("optional")]
     is_driver = re.compile(drivers).fullmatch
     with_driver = [name for name, packages in extras.items() if any(map(is_driver, packages))]
     if any(map(is_driver, required)) or not installed.isdisjoint(with_driver):

@@ -32,6 +32,7 @@ LAST_LINES = 40
 _EXIT_SECONDS = 5
 _KILLED = 137
 _NO_ROOM = re.compile("No space left on device|ENOSPC|Disk quota exceeded", re.I)
+_LACKS_PACKAGE = re.compile(r"\.h(pp)?: No such file|cannot find -l|pkg-config|_config|status 127")
 # pnpm's progress, and what npm says of every file when it runs as uid 0 on a rootless engine.
 _NOISE = re.compile(r"^Progress: |^\++$|TAR_ENTRY_ERROR EPERM: operation not permitted, fchown$")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mGK]")
@@ -151,7 +152,9 @@ class BuildContainer:
         failed = f"{step.part or step.name} failed. Its output ends: {output}"
         has_folder = step.part and step.part.folder
         skip = " `hitch env build --skip DIR` leaves a folder out." if has_folder else ""
-        return HitchError(Code.BUILD_FAILED, problem or failed, f"{KEPT}{skip}")
+        lacks = " It may need a Debian package: `hitch env build --package NAME` adds one."
+        lacks = lacks if any(map(_LACKS_PACKAGE.search, last)) else ""
+        return HitchError(Code.BUILD_FAILED, problem or failed, f"{KEPT}{lacks}{skip}")
 
     def _wait_for_exit_code(self) -> int | None:
         try:
