@@ -59,6 +59,7 @@ def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline)
         ('run: echo "MYSQL_HOST=localhost" >> "$GITHUB_ENV"', ["mysql"]),
         ("env: {PGHOST: localhost, REDIS_URL: x}", ["postgres", "redis"]),
         ("uses: someone/setup-redis@v1", ["redis"]),
+        ("with: {pg-versions: '16,17'}", ["postgres"]),
         ("POSTGRES_PASSWORD: x", ["postgres"]),
         ("POSTGRES_PASSWORD: ${{ secrets.LIVE }}", None),
         ("PGP_KEY: x # REDIS_URL: x", None),

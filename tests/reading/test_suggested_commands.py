@@ -202,6 +202,11 @@ def test_the_commands_of_a_project(tools, root, files, commands):
         ),
         ({"test": "jest", "pretest": "npx @a/b c@2", "posttest": "node audit.js"}, "npm test"),
         ({"test": "tap", "posttest": "npm run -s lint"}, "npm test --ignore-scripts (note)"),
+        (
+            {"test": "run-s a unit", "a": "eslint", "test-ci": "tap", "unit": "tap"},
+            "npm run test-ci",
+        ),
+        ({"test": "xo && tap", "unit": "tap"}, "npm test"),
         ({"test": "tap", "pretest": "xo && tsc"}, "npm test"),
         (
             {"test": "npm run safe && tsc && jest", "safe": "npm audit", "pretest": "node a"},

@@ -173,7 +173,10 @@ def _find_services(stacks: str, workflows: str) -> Iterator[str]:
     for name, images in _SERVICE_IMAGES.items():
         started = rf"^[ \t-]*(image:[^\n#]{{0,80}}[ \"'/]({images})|({images}): *$)"
         assigned = rf"\b({_SERVICE_VARIABLES[name]})[\"']?[:=]"
-        action = rf"\buses: *[\w-]{{1,40}}/[\w-]{{0,40}}({images})"
+        short = "|pg|postgresql" if name == "postgres" else ""
+        action = (
+            rf"\buses: *[\w-]{{1,40}}/[\w-]{{0,40}}({images})|\b({images}{short})[-_]versions?:"
+        )
         if re.search(started, stacks, re.M) or re.search(f"{assigned}|{action}", settings):
             yield name
 

@@ -20,7 +20,8 @@ MAX_FOLLOWED_SCRIPTS = 12
 MAX_MATCHED_SCRIPTS = 100
 
 # Only these names get into a command. Earlier ones are preferred.
-_TESTS = ("test", "test:ci", "test:run", "test:unit", "tests", "unit")
+_WHOLE_TESTS = ("test", "test:ci", "test-ci", "test:run", "tests-only", "test-only")
+_TESTS = (*_WHOLE_TESTS, "test:unit", "tests", "unit")
 _LINTERS = ("lint:check", "lint", "eslint", "test:lint", "lint:fix")
 _TYPE_CHECKS = ("typecheck", "type-check", "check-types", "check:types", "test:types", "type-tests")
 _FORMATTERS = (
@@ -57,7 +58,9 @@ def suggest_node(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     if not folder.has("package.json"):
         return
     manager = _find_manager(folder)
-    tests = [each for name in _TESTS if (each := _suggest_test(folder, manager, name))]
+    # A linter's complaint would keep the tests from running.
+    names = sorted(_TESTS, key=lambda name: name not in _WHOLE_TESTS or _lints(folder, name))
+    tests = [each for name in names if (each := _suggest_test(folder, manager, name))]
     yield from sorted(tests, key=lambda each: each.note is not None)[:1]
     checks = _suggest_scripts(folder, manager, _LINTERS) | _suggest_scripts(
         folder, manager, _FORMATTERS
@@ -155,6 +158,11 @@ def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCom
     elif steps:
         words = ["sh", "-c", " && ".join([*steps, " ".join(words)])]
     return suggest(folder, CommandPurpose.TEST, *words, note=" ".join(notes) or None)
+
+
+def _lints(folder: SourceFolder, name: str) -> bool:
+    steps = re.split(r"&&|\n", "\n".join(_follow_script(folder, name, with_hooks=False)))
+    return any(_LINT_STEP.fullmatch(step.strip()) for step in steps)
 
 
 def _is_needed_hook(folder: SourceFolder, hook: str) -> bool:

@@ -29,7 +29,7 @@ _RUNNER = re.compile(
     r"|(?:(?:pnpm|yarn) )?(?:jest|vitest|mocha|ava|tap|playwright test)"
     r"|(?:npm|pnpm|yarn|bun)(?: -\S+| (?:--prefix|--filter|-C|-w) \S+"
     r"| workspace \S+| workspaces(?: foreach)?)*"
-    r"(?: run| run-script)? (?:t|tests?(?::\S+)?|unit)"
+    r"(?: run| run-script)? (?:t|tests?(?:[:-]\S+)?|unit)"
     r"|node(?: -\S+)* --test|cargo(?: \+\S+)? (?:test|nextest run)"
     r"|(?:go|deno|dotnet|swift|mix|meson|bazel|hatch|manage\.py) test"
     rf"|(?:g?make|just|rake|mvnw?|gradlew?)(?!.* -n )(?: \S+)*? (?<! -C ){_TARGET}"
