@@ -156,6 +156,13 @@ def test_what_no_file_pins_is_chosen_as_of_the_last_commit(served, owner):
     assert project.out(f"python -c '{ANSWER}'") == "2.0\n"
 
 
+def test_peer_dependencies_that_conflict_are_installed_all_the_same(served, owner):
+    package = {"dependencies": {"acorn": "5.7.4", "acorn-jsx": "5.3.2"}}
+    project = served.project({"package.json": json.dumps(package)} | IMAGE_NODE)
+    assert "--legacy-peer-deps" in owner.build(project)["built"]["notes"][0]
+    assert project.out("node -p 'require(`acorn`).version'").startswith("5.7.")
+
+
 def test_vendored_crates_and_modules_need_no_index(served, owner):
     source = '[source.crates-io]\nreplace-with = "own"\n[source.own]\ndirectory = "vendor"\n'
     files = {

@@ -210,6 +210,8 @@ def test_a_task_runners_list_counts_only_where_nothing_else_lists_the_tests_need
     hatch = "[tool.hatch.envs.test]\ndependencies = ['f', 'g @ file:///x']"
     files = {"pyproject.toml": PROJECT + hatch, "tox.ini": tox}
     assert needs(files).parts[0].test_requirements == ("a>=1", "d[e]", "f")
+    shared = {"tox.ini": "[base]\ndeps = h\n[testenv]\ndeps = {[base]deps}"}
+    assert needs(shared).parts[0].test_requirements == ("h", "f")
     assert needs({"requirements-dev.txt": "a"}).parts[0].test_requirements == ()
 
 

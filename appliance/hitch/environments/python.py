@@ -16,6 +16,7 @@ from hitch.reading.workflows import list_test_jobs
 
 PYTHON_LOCKS = ("uv.lock", "poetry.lock")
 MAX_ASKED = 50
+MAX_INCLUDED_SECTIONS = 5
 
 # The extras, groups and requirements files that tests and linters need, by their usual names.
 _FOR_TESTS = r"(unit[-_]?)?test(s|ing)?|dev(el|elop|elopment)?|lint(ers?|ing)?|typ(es|ing|echeck)"
@@ -105,10 +106,19 @@ def _read_test_runners(folder: ManifestFolder, pyproject: dict[str, Any]) -> str
     """Returns tox's section for tests, and the lines with which CI's test jobs install."""
     texts = [folder.text(name) for name in ("tox.ini", "setup.cfg") if folder.has(name)]
     texts.append(str(table(pyproject, "tool", "tox").get("legacy_tox_ini", "")))
-    sections = (re.search(r"^\[testenv\](.*?)(?:^\[|\Z)", each, re.M | re.S) for each in texts)
+    sections = [_read_tox_section(each, "testenv") for each in texts]
+    # A section can take in another's list, as with `{[base]deps}`.
+    for text, section in zip(texts, sections[:], strict=True):
+        included = re.findall(r"\{\[([\w:-]{1,40})\]deps\}", section)[:MAX_INCLUDED_SECTIONS]
+        sections += (_read_tox_section(text, name) for name in included)
     jobs = [] if folder.path else list_test_jobs(read_workflows(folder.reader))
     installs = _INSTALL_LINE.findall("\n".join(jobs))
-    return "\n".join([*(found[1] for found in sections if found), *installs])
+    return "\n".join([*sections, *installs])
+
+
+def _read_tox_section(text: str, name: str) -> str:
+    found = re.search(rf"^\[{name}\](.*?)(?:^\[|\Z)", text, re.M | re.S)
+    return found[1] if found else ""
 
 
 def _list_tox_lines(runners: str, key: str) -> Iterator[str]:

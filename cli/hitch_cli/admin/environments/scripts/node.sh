@@ -39,7 +39,14 @@ fetch() {
     [ -z "$HAS_ARCHIVES" ] || export npm_config_script_shell=/bin/true
     case $1@$RELEASE in
     # A copy of a local package would be a copy of its stub.
-    npm@*) npm install --ignore-scripts --install-links=false ${AS_OF:+"--before=$AS_OF"} ;;
+    npm@*)
+        set -- install --ignore-scripts --install-links=false ${AS_OF:+"--before=$AS_OF"}
+        rm -f /tmp/npm/_logs/*eresolve*
+        npm "$@" && return
+        ls /tmp/npm/_logs/*eresolve* >/dev/null 2>&1 || exit 1
+        npm "$@" --legacy-peer-deps
+        note "Its peer dependencies conflict, so it was installed with --legacy-peer-deps."
+        ;;
     pnpm@*)
         set -- $PNPM --ignore-scripts --ignore-pnpmfile
         # A lock file that the project's hooks have shaped cannot be updated without them.
