@@ -272,6 +272,11 @@ def test_a_package_is_built_first_if_its_ci_does_that(tools, root, jobs, main, c
     assert suggested(tools) == [f"test: {command}"]
 
 
+def test_swift_comes_after_the_tests_that_can_run(tools, root):
+    write(root, {"Package.swift": "", "CMakeLists.txt": "project(a)\nenable_testing()"})
+    assert suggested(tools) == [CMAKE.format(""), "test: swift test"]
+
+
 def test_autotools(tools, root):
     write(root, {"configure.ac": "", "Makefile.am": ""})
     assert suggested(tools) == ["test: sh -c 'autoreconf -i && ./configure && make -j 4 check'"]

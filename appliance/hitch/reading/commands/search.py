@@ -70,7 +70,9 @@ def _suggest_for(folder: SourceFolder, above: list[SuggestedCommand]) -> list[Su
             if all(other.purpose is not each.purpose for other in found):
                 found.append(each)
     kept = (each for each in found if each.command[0] not in covered)
-    return sorted(kept, key=lambda each: list(CommandPurpose).index(each.purpose))
+    # No build brings Swift, and many a C library has a Package.swift too.
+    purposes = list(CommandPurpose)
+    return sorted(kept, key=lambda each: (purposes.index(each.purpose), each.command[0] == "swift"))
 
 
 def _suggest_fallback_test(
