@@ -229,6 +229,7 @@ def test_doctor_names_a_selector_that_finds_nothing(own):
 REFUSING = "<script>if (navigator.webdriver) document.body.textContent = 'Not secure'</script>"
 
 
+@pytest.mark.extended
 def test_a_login_needs_no_driver_outlives_a_kill_and_an_old_reply_is_not_new(
     own, chromium, threads, neighbour, monkeypatch
 ):

@@ -37,6 +37,7 @@ def code(reply):
     return reply.get("error", {}).get("code")
 
 
+@pytest.mark.extended
 def test_up_changes_only_what_differs_and_remembers_only_what_worked(hitch, engine, app, tmp_path):
     arguments = (
         "up",

@@ -62,6 +62,7 @@ def test_only_a_failure_that_looks_like_a_missing_package_names_the_build(projec
     assert project.run("false")["hint"] is None
 
 
+@pytest.mark.extended
 def test_missing_then_ready_then_stale_then_reset(served, owner):
     project = served.project(FILES | {".gitignore": "out"})
     assert sandbox_info(project)["dependencies"] == "missing"

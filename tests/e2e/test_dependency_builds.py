@@ -75,6 +75,7 @@ def test_verify_has_the_dependencies_and_what_installing_generated(served, owner
     assert git(project.root, "log", "-1", "--format=%s") == "New\n"
 
 
+@pytest.mark.extended
 def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     project = served.project(PINNED | IMAGE_NODE)
     owner.build(project)
@@ -96,6 +97,7 @@ def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     assert (version(project), owner.show(project)["state"]) == ("2.0", "ready")
 
 
+@pytest.mark.extended
 def test_a_build_waits_its_turn_and_clears_away_one_that_was_killed(served, owner):
     slow = served.project(installing("echo waiting >&2; sleep 300"))
     quick = served.project(installing("true"))
@@ -158,6 +160,7 @@ def test_a_full_disk_loses_nothing(hitch, engine, index, tmp_path):
         assert project.out("answer") == "42\n"
 
 
+@pytest.mark.extended
 def test_up_offers_the_build_and_a_changed_manifest_needs_consent(hitch, index, tmp_path):
     root = write(tmp_path / "app", PINNED)
     settings = Owner(hitch, index).settings()

@@ -171,6 +171,7 @@ def on_show(hitch):
     return repr([(each.attrs, each.logs(), each.top()) for each in services])
 
 
+@pytest.mark.extended
 def test_a_named_tunnel_needs_its_hostname_and_shows_its_token_nowhere(served, pem):
     devbox = served.hitch
     assert devbox.containers("tunnel") == []

@@ -1,5 +1,7 @@
 """`hitch doctor`: what it finds, what it repairs, and what it leaves to the owner."""
 
+import pytest
+
 from support.trees import repository, snapshot, write
 
 
@@ -10,6 +12,7 @@ def failures(answer):
     return failed
 
 
+@pytest.mark.extended
 def test_it_repairs_only_what_is_safe_and_only_when_allowed(hitch, tmp_path):
     hitch.ok("images", "build")
     assert set(failures(hitch.json("doctor", "--no-fix"))) == {"workspaces", "services"}

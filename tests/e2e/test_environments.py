@@ -82,6 +82,7 @@ def test_services_start_from_the_prepared_data_and_restart_nothing(served, owner
     assert project.run("psql")["exitCode"] == 127
 
 
+@pytest.mark.extended
 def test_an_image_that_the_owner_names_as_a_service_and_for_commands(
     served, owner, engine, sandbox_image
 ):
@@ -98,6 +99,7 @@ def test_an_image_that_the_owner_names_as_a_service_and_for_commands(
         engine.images.remove(name, force=True)
 
 
+@pytest.mark.extended
 def test_the_model_mends_its_environment_with_one_approval_each(served, owner):
     project = served.project({"tests/.env": SECRET, "tests/key.pem": SECRET, ".gitignore": "made"})
     write(project.root, {"tests/untracked.pem": "untracked"})

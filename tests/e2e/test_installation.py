@@ -92,6 +92,7 @@ def test_the_wheel_holds_every_source_file_and_no_litter(tmp_path):
     assert needed | {"hitch_bundle/images/sandbox/Dockerfile"} <= held
 
 
+@pytest.mark.extended
 def test_a_git_url_gives_a_hitch_that_does_the_main_job(installed, tmp_path):
     version, project = release(1), repository(tmp_path / "shop", SHOP)
     origin = repository(source(tmp_path / "origin", version), {})

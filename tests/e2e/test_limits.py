@@ -69,6 +69,7 @@ def test_no_child_outlives_its_command(served, times_out):
     eventually(lambda: not served.hitch.has_sandbox(container))
 
 
+@pytest.mark.extended
 def test_too_many_new_files_get_advice_that_works(serve):
     project = serve().project()
     script = f"mkdir out; seq -f out/%g {MAX_CHANGES} | xargs touch; echo b >a.txt"

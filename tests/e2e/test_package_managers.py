@@ -133,7 +133,9 @@ setup(name="hitch-group", packages=["app"], ext_modules=[Extension("app.fast", [
     ("manager", "named", "files"),
     [
         ("npm", {}, {}),
-        ("pnpm", {}, {"pnpm-workspace.yaml": "packages: [lib]"}),
+        pytest.param(
+            "pnpm", {}, {"pnpm-workspace.yaml": "packages: [lib]"}, marks=pytest.mark.extended
+        ),
         pytest.param("yarn", {}, {"yarn.lock": "# yarn lockfile v1\n"}, marks=pytest.mark.extended),
         ("yarn", {"packageManager": "yarn@4.19.0+sha512.0"}, {}),
     ],
@@ -179,6 +181,7 @@ def test_the_node_that_a_project_asks_for(served, owner):
     assert passes(project, "node -v").startswith("v24.")
 
 
+@pytest.mark.extended
 def test_the_python_that_a_project_asks_for(served, owner):
     files = {"requirements.txt": "hitch-answer", ".tool-versions": "python 3.11\n"}
     project, _ = built(served, owner, files | {"test_it.py": f"def test_it(): {ANSWER}"})
@@ -187,6 +190,7 @@ def test_the_python_that_a_project_asks_for(served, owner):
     assert project.sh("touch $(realpath .venv/bin/python)")["exitCode"] == 1
 
 
+@pytest.mark.extended
 def test_packages_beside_the_project(served, owner):
     flit = PYPROJECT[PYPROJECT.index("[build-system]") :]
     pyproject = (
@@ -205,6 +209,7 @@ def test_packages_beside_the_project(served, owner):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.extended
 def test_four_languages_in_subfolders(served, owner):
     crate = '[package]\nname = "cli"\nversion = "1.0.0"\nedition = "2021"\n'
     project, record = built(

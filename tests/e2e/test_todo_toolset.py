@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 
+import pytest
 from playwright.sync_api import expect
 
 from support.trees import snapshot, write
@@ -11,6 +12,7 @@ STORE = "/hitch/state/private/toolsets/todo/*/todos.db"
 TITLE = "Mend <img src=x onerror=alert(1)>"
 
 
+@pytest.mark.extended
 def test_a_client_plans_and_the_owner_sees_it(hitch, tmp_path, chromium):
     root = write(tmp_path / "app", {"a.txt": "a"})
     before = snapshot(root)

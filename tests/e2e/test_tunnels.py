@@ -113,6 +113,7 @@ def assert_quick_status_is_the_full_one(hitch):
     assert not re.findall(r"\b(?:pydantic|typer|docker)$", quick.stderr, re.M)
 
 
+@pytest.mark.extended
 def test_a_quick_tunnel_keeps_its_address_and_a_new_one_is_said_until_reconnected(rig, tmp_path):
     hitch = rig.hitch
     rig.use("usual")
@@ -214,6 +215,7 @@ def test_without_a_tunnel_hitch_serves_locally_and_says_why(rig):
     assert hitch.containers("tunnel") == []
 
 
+@pytest.mark.extended
 def test_a_named_tunnel_by_login_and_by_token(rig):
     hitch = rig.hitch
     rig.use("usual")
@@ -253,6 +255,7 @@ def test_a_named_tunnel_by_login_and_by_token(rig):
     assert rig.stack.volumes() == []
 
 
+@pytest.mark.extended
 def test_ngrok_at_its_static_domain(rig):
     hitch, url, revoked = rig.hitch, "https://static.example.test/mcp", "revoked_" * 3
     rig.use("usual")

@@ -101,7 +101,7 @@ def test_a_conflict_withholds_only_its_own_file(tools, root):
 
 
 def test_a_new_file_conflicts_with_one_that_cannot_be_read(tools, root, monkeypatch):
-    def refuse(root, parts):
+    def refuse(root, parts, aliases):
         raise PermissionError
 
     job_id = start(tools, "echo job > new")

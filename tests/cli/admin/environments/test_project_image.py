@@ -1,5 +1,6 @@
 """What is removed from the engine with a project's environment."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -43,7 +44,9 @@ class FakeEngine:
 def remove_all_but_new(**sandboxes):
     api = FakeEngine(sandboxes)
     stack = SimpleNamespace(
-        api=api, instance=SimpleNamespace(id="own"), volumes=lambda _: list(api.volumes)
+        api=api,
+        instance=SimpleNamespace(id="own", folder=Path("/nonexistent")),
+        volumes=lambda _: list(api.volumes),
     )
     remove_environments(stack, "/project", ["new"])
     return api
