@@ -1,6 +1,7 @@
 """Pushes images to the registry from which a cluster's nodes pull. A pod names each by digest."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from docker import APIClient
@@ -25,7 +26,8 @@ def push_image(api: APIClient, image: str, registry: str, name: str) -> str:
     finally:
         # Removing an image's only tag would remove the image.
         if set(found["RepoTags"] or ()) - {f"{repository}:{tag}"}:
-            api.remove_image(f"{repository}:{tag}", noprune=True)
+            with suppress(APIError):  # Another hitch has removed this tag, or moved the others.
+                api.remove_image(f"{repository}:{tag}", noprune=True)
 
 
 def _push(api: APIClient, repository: str, tag: str) -> str:
