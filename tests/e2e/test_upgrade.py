@@ -187,6 +187,8 @@ def upgraded(request, engine, index, tmp_path_factory):
         instance.upgrade()
         yield instance
     finally:
+        # The release has no `off --force`.
+        hitch.program = far.program = Hitch.program
         with ThreadPoolExecutor() as threads:
             list(threads.map(Hitch.purge, (hitch, far)))
 
