@@ -190,7 +190,9 @@ def _check_images(stack: Stack) -> DoctorFinding:
         repair = DoctorRepair("built the images", partial(images.ensure_images, api))
         fix = ("Run `hitch images build`.",)
         return DoctorFinding("images", "The images of this version are not built.", fix, repair)
-    if (bridge := stack.service("bridge")) and bridge.is_running and bridge.image != found[0]:
+    # A cluster's launcher has an image of its own.
+    own = (each for each in stack.services() if each.labels.get("dev.hitch.image") != "kubernetes")
+    if any(each.is_running and each.image != found[0] for each in own):
         fix = ("Run `hitch up`. It keeps every grant, and ends running jobs.",)
         return DoctorFinding("images", "Another version of hitch is running.", fix)
     return DoctorFinding("images", ", ".join(tags))
