@@ -10,8 +10,10 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
+from hitch.common import local_addresses
+from hitch.common.local_addresses import is_local
 from hitch.environments import proxy
-from hitch.environments.proxy import AddressToken, FetchProxy, IndexRoute, ProxyConfig, is_local
+from hitch.environments.proxy import AddressToken, FetchProxy, IndexRoute, ProxyConfig
 from hitch_cli.admin.environments.network import make_certificates
 
 LOGIN = "Bearer the-login"
@@ -125,7 +127,7 @@ def test_a_public_address_on_the_machines_own_link_is_local(monkeypatch):
         "route": ["Iface", "eth0 006433C6 00000000 1 0 0 0 00FFFFFF", "tun0 0 0 1 0 0 0 00000080"],
         "ipv6_route": [f"20010db8{'0' * 24} 40 0 0 {'0' * 32}"],
     }
-    monkeypatch.setattr(proxy, "_read_table", tables.get)
+    monkeypatch.setattr(local_addresses, "_read_table", tables.get)
     found = map(is_local, ["198.51.100.7", "2001:db8::7", "198.51.101.7", "2001:db8:1::7"])
     assert list(found) == [True, True, False, False]
 

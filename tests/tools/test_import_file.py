@@ -8,8 +8,8 @@ import time
 import pytest
 
 from hitch.bridge.mcp import describe_tool
+from hitch.common.local_addresses import is_local
 from hitch.common.owner_proxy import OwnerProxy
-from hitch.environments.proxy import is_local
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import ImportPolicy, OAuthPolicy
 from hitch.tools import imports

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from hitch.environments.proxy import RefusedAddress, basic_login, is_local, port_of
+from hitch.common.local_addresses import is_local
+from hitch.environments.proxy import RefusedAddress, basic_login, port_of
 
 CONNECT_SECONDS = 30
 # For each address of a name but the last.

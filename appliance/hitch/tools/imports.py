@@ -16,9 +16,9 @@ from hitch.common.callers import Scope
 from hitch.common.errors import Code, HitchError
 from hitch.common.filenames import escape_bytes
 from hitch.common.https import BodyTooLargeError, FetchError, fetch_https
+from hitch.common.local_addresses import is_local
 from hitch.common.owner_proxy import OwnerProxyStore
 from hitch.common.values import Omissible, Value
-from hitch.environments.proxy import is_local
 from hitch.gate.approvals.writes import hold_changes, review_approvable
 from hitch.policy.ceiling import is_listed
 from hitch.policy.schema import Policy, Tier
