@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hitch.browser import window
 from hitch.browser.access import TICKET_SECONDS, BrowserAuth, failure_response, make_window_tickets
 from hitch.browser.chromium import is_sandboxed
-from hitch.browser.connector_setup import ConnectorSetup, SettingsPage, show_in_english
+from hitch.browser.connector_setup import ConnectorSetup
 from hitch.browser.conversations import Conversations
 from hitch.browser.dom import poll
 from hitch.browser.messages import (
@@ -34,6 +34,7 @@ from hitch.browser.messages import (
     SetupRequest,
     WindowTicket,
 )
+from hitch.browser.settings_page import SettingsPage, show_in_english
 from hitch.browser.sign_in import SignIn
 from hitch.common.credentials import ExpiringSecrets
 from hitch.common.errors import Code, HitchError

@@ -12,14 +12,12 @@ import subprocess
 import threading
 import time
 from base64 import b64encode
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
-from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, Literal
 
 from hitch.audit import records
 from hitch.audit.log import AuditLog
@@ -30,6 +28,12 @@ from hitch.environments import installed
 from hitch.environments.choices import BuildChoices
 from hitch.environments.discovery import ProjectNeeds, discover
 from hitch.environments.ecosystems import LOCK_FILES
+from hitch.environments.extraction import (
+    copy_files,
+    find_added_files,
+    find_copied_files,
+    move_installed,
+)
 from hitch.environments.installed import BuildRecord, StoredBuild, read_build_record
 from hitch.environments.manifests import MAX_TOTAL_MB
 from hitch.environments.parts import CACHES, TOOLS, ProjectPart
@@ -45,18 +49,17 @@ from hitch.policy.settings import Host, Registration
 from hitch.snapshots.build_output import build_output_layer
 from hitch.snapshots.copy_pool import CopyPool
 from hitch.snapshots.disk import require_room, size_of
-from hitch.snapshots.file_changes import FileChange, is_within
+from hitch.snapshots.file_changes import is_within
 from hitch.snapshots.project_files import CopyContents
 from hitch.snapshots.tree import (
-    copy_entry,
     create_file,
     empty_folder,
     open_or_make_folder,
     remove_entry,
 )
 from hitch.snapshots.working_copy import WorkingCopy
-from hitch.workspace.changeset import Change, FileContent, hash_stream
-from hitch.workspace.paths import WorkspacePath, join_path, split_path
+from hitch.workspace.changeset import Change, FileContent
+from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.root import FileKind, Root
 from hitch.workspace.scanning import Scan, Scanner
@@ -67,9 +70,6 @@ DIFF_SECONDS = 10
 RECENT_DAYS = 7
 OLDEST_DAYS = 3650
 
-_INSTALLED = (".venv", "node_modules")
-# These are of no use to a command, and a new lock file would only clutter its `git status`.
-_NOT_KEPT = frozenset({".git", "__pycache__", "uv.lock", "poetry.lock", "package-lock.json"})
 
 KEPT = "What was installed before is still in place."
 
@@ -308,10 +308,10 @@ def _store_build(
     build: _PendingBuild, stored: StoredBuild, request: FinishBuildRequest
 ) -> BuildRecord:
     scan, built, limits = build.scan, build.copy.root, build.workspace.policy.sandbox
-    roots = _move_installed(built, scan, stored.layer)
+    roots = move_installed(built, scan, stored.layer)
     untrusted = build.copy.read_changes({TOOLS, ".git"})
-    added = list(_find_added_files(scan, untrusted))
-    _copy_files(built, added, stored.generated)
+    added = list(find_added_files(scan, untrusted))
+    copy_files(built, added, stored.generated)
     if (size := size_of(stored.folder)) > limits.disk_mb * MB:
         message = f"The dependencies take more than sandbox.disk_mb={limits.disk_mb}."
         raise HitchError(Code.TOO_LARGE, message, f"{KEPT} Raise the limit in your policy.")
@@ -341,83 +341,11 @@ def _store_build(
         # A draft's changes are in its own journal.
         change_id=None if build.workspace.is_draft else change_id,
         draft=build.workspace.draft_name,
-        copied_files=tuple(sorted(_find_copied_files(scan, stored.layer))),
+        copied_files=tuple(sorted(find_copied_files(scan, stored.layer))),
     )
     stored.record_file.write_text(record.model_dump_json())
     installed.make_current(stored)
     return record
-
-
-def _move_installed(built: Root, scan: Scan, layer: Path) -> list[str]:
-    """Moves the installed folders into `layer`, and returns their paths."""
-    places = (join_path(folder, name) for folder in scan.folders for name in _INSTALLED)
-    roots = [p for p in (TOOLS, *places) if FileKind.of(built.lstat(p.split("/"))) is FileKind.DIR]
-    roots = [path for path in roots if path.isprintable() and not path.startswith(f"{TOOLS}/")]
-    layer.mkdir(parents=True)
-    for path in roots:
-        (layer / path).parent.mkdir(parents=True, exist_ok=True)
-        # They lie on different volumes. `lstat` has met no symlink, and the installer is gone.
-        command = ["mv", "-T", "--", f"{built.path}/{path}", str(layer / path)]
-        moved = subprocess.run(command, capture_output=True, env={"PATH": "/usr/bin:/bin"})
-        if moved.returncode:
-            code = errno.ENOSPC if b"No space left" in moved.stderr else errno.EIO
-            raise OSError(code, f"{path} cannot be copied")
-    return sorted(roots)
-
-
-def _find_copied_files(scan: Scan, layer: Path) -> Iterator[str]:
-    """Yields the project's files whose content is also in `layer`, under any name."""
-    by_size = defaultdict[int, list[Path]](list)
-    for folder, _, names in os.walk(layer):
-        for file in (Path(folder, name) for name in names):
-            if FileKind.of(status := file.lstat()) is FileKind.FILE and status.st_size:
-                by_size[status.st_size].append(file)
-
-    @cache
-    def list_digests(size: int) -> set[str]:
-        return {_hash_and_close(file.open("rb")) for file in by_size[size]}
-
-    root, prefix = scan.project.root, scan.project.prefix
-    for path in scan.below(""):
-        parts = split_path(prefix + path)
-        with suppress(OSError):  # It is no regular file, or has just been removed.
-            digests = list_digests(own.st_size) if (own := root.lstat(parts)) else ()
-            if digests and path.isprintable() and _hash_and_close(root.open(parts)) in digests:
-                yield path
-
-
-def _hash_and_close(stream: BinaryIO) -> str:
-    with stream:
-        return hash_stream(stream)
-
-
-def _find_added_files(scan: Scan, untrusted: Sequence[FileChange]) -> Iterator[FileChange]:
-    """Yields what is new in the source tree and permitted there. No project file is replaced."""
-    permitted, hidden = {"": scan.project}, scan.hidden
-    for change in untrusted:
-        folder, _, name = change.path.rpartition("/")
-        is_dir, was = change.kind is FileKind.DIR, scan.kind(change.path)
-        is_new = was is FileKind.MISSING and change.kind not in (FileKind.MISSING, FileKind.SPECIAL)
-        if folder not in permitted or name in _NOT_KEPT or change.path in hidden:
-            continue
-        try:
-            path = permitted[folder].child(name, as_dir=is_dir)
-        except HitchError:
-            continue
-        if is_dir and (is_new or was is FileKind.DIR):
-            permitted[change.path] = path
-        if is_new:
-            yield change
-
-
-def _copy_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
-    layer.mkdir()
-    with closing(Root(str(layer))) as target:
-        for change in added:
-            if change.kind is FileKind.FILE:
-                *above, name = change.path.split("/")
-                with built.folder(above) as source, open_or_make_folder(target, above) as folder:
-                    copy_entry(source, name, os.lstat(name, dir_fd=source), folder, name)
 
 
 def _update_locks(build: _PendingBuild, paths: Sequence[str]) -> tuple[ProjectNeeds, str | None]:

@@ -11,7 +11,7 @@ from hitch_cli.commands import Json
 from hitch_cli.common.terminal import answer, failure_fields
 
 if TYPE_CHECKING:
-    from hitch_cli.doctor.checks import DoctorFinding
+    from hitch_cli.doctor.findings import DoctorFinding
 
 
 images_app = Typer(help="Build hitch's images, or push them to a registry.")
@@ -55,7 +55,8 @@ def doctor(
     if live:
         raise Exit(_check_live(timeout * 60, as_json))
     from hitch_cli.deploy.instance import Instance
-    from hitch_cli.doctor.checks import check_control_plane, run_checks, run_repairs
+    from hitch_cli.doctor.checks import run_checks, run_repairs
+    from hitch_cli.doctor.control_plane import check_control_plane
 
     instance, repairs = Instance.current(), list[str]()
     findings = list(check_control_plane(instance)) if control_plane else run_checks(instance)

@@ -7,65 +7,29 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
-from typing import Self
 
-from hitch.browser import selectors
-from hitch.browser.messages import SelectorMatch
 from hitch.common.errors import HitchError
 from hitch.common.local_http import request_local
 from hitch.environments.status import DependencyState
 from hitch.launcher.containers.services import resource_name
 from hitch.launcher.containers.spec import MB
-from hitch.policy.schema import KubernetesPolicy, Policy
-from hitch_cli.admin.environments.approved import list_approved
+from hitch.policy.schema import Policy
 from hitch_cli.admin.environments.status import fetch_statuses
-from hitch_cli.agents import programs
-from hitch_cli.agents.browser import drivers, preferences
-from hitch_cli.agents.browser.container import ContainerDriver
-from hitch_cli.agents.install.registration import install_status
+from hitch_cli.agents.browser import preferences
 from hitch_cli.common.terminal import note
 from hitch_cli.deploy import converge, custom_image, host, images, roots, startup
 from hitch_cli.deploy.admin_api import BridgeStatus, IsolationReply
 from hitch_cli.deploy.dispatcher_process import DispatcherProcess
 from hitch_cli.deploy.instance import Instance, InstanceConfig
-from hitch_cli.deploy.kubernetes.access import APPLY_HINT, find_cluster_folder
 from hitch_cli.deploy.stack import SERVICES, Stack
 from hitch_cli.deploy.tunnels import lifecycle
 from hitch_cli.deploy.tunnels.health import check_reachability
+from hitch_cli.doctor.control_plane import check_selectors
+from hitch_cli.doctor.findings import RUN_UP, DoctorFinding, DoctorRepair
 
-_UP = ("Run `hitch up`.",)
 _RESTART = ("See `hitch logs`, then run `hitch restart`.",)
-
-
-@dataclass(frozen=True)
-class DoctorRepair:
-    """An automatic repair.
-
-    It must lose nothing, grant nothing, and end no job that could finish.
-    """
-
-    done: str
-    act: Callable[[], object]
-
-
-@dataclass(frozen=True)
-class DoctorFinding:
-    name: str
-    detail: str
-    # What the owner has to do. Empty if the check passed.
-    fix: tuple[str, ...] = ()
-    repair: DoctorRepair | None = None
-
-    @classmethod
-    def of(cls, name: str, error: HitchError, repair: DoctorRepair | None = None) -> Self:
-        return cls(name, error.message, (error.hint,), repair)
-
-    @property
-    def ok(self) -> bool:
-        return not self.fix
 
 
 def run_checks(instance: Instance) -> list[DoctorFinding]:
@@ -73,7 +37,7 @@ def run_checks(instance: Instance) -> list[DoctorFinding]:
         config = instance.config()
     except HitchError as error:
         return [DoctorFinding.of("state", error)]
-    findings = [_check_state(instance), _check_selectors(instance)]
+    findings = [_check_state(instance), check_selectors(instance)]
     try:
         policy = custom_image.resolve_image_policy(host.load_policy(config), config)
         findings += _check_registered_roots(instance, config, policy)
@@ -109,26 +73,6 @@ def run_repairs(
                 note(f"warning: {error.message} {error.hint}")
     after = run_checks(instance)
     return [repairs[f.name].done for f in after if f.ok and f.name in repairs], after
-
-
-def check_control_plane(instance: Instance) -> Iterator[DoctorFinding]:
-    """Checks what local agents need.
-
-    It starts the browser, but sends nothing and needs no bridge.
-    """
-    yield from check_agents()
-    yield (file := _check_selectors(instance))
-    driver = drivers.choose_driver(instance)
-    if not isinstance(driver, ContainerDriver):
-        yield _outside_driver_finding(driver.readiness())
-    elif file.ok:
-        try:
-            resolved = driver.resolve()
-        except HitchError as error:
-            yield DoctorFinding.of("browser", error)
-        else:
-            yield DoctorFinding("browser", "running, and signed in")
-            yield from (selector_finding(instance, each) for each in resolved)
 
 
 def _check_state(instance: Instance) -> DoctorFinding:
@@ -202,7 +146,7 @@ def _check_services(stack: Stack) -> DoctorFinding:
     running = {each.role for each in stack.services() if each.is_running}
     if not running:
         # No repair: the owner may have meant to stop, and a start would let clients in again.
-        return DoctorFinding("services", "hitch is not running.", _UP)
+        return DoctorFinding("services", "hitch is not running.", RUN_UP)
     if down := [role for role in SERVICES if role not in running]:
         repair = DoctorRepair(
             f"started the {down[0]}", lambda: startup.start_all(stack, stack.instance.config())
@@ -225,7 +169,9 @@ def _check_running(
         )
     yield _check_oauth(stack, status)
     if (sandbox := stack.running_settings()[0].policy.sandbox).backend == "kubernetes":
-        yield from _check_cluster(stack, sandbox.kubernetes)
+        from hitch_cli.doctor import cluster  # It needs the optional client.
+
+        yield from cluster.check_cluster(stack, sandbox.kubernetes)
     yield from _check_isolation(stack)
     yield _describe_disk_use(stack)
     yield from _check_tunnel(stack)
@@ -239,7 +185,7 @@ def _check_running(
 def _check_policy(stack: Stack, on_disk: Policy) -> DoctorFinding:
     running_policy = Policy.model_validate(stack.admin_client().get("policy"))
     if running_policy != on_disk:
-        return DoctorFinding("policy", "The policy has changed since hitch started.", _UP)
+        return DoctorFinding("policy", "The policy has changed since hitch started.", RUN_UP)
     return DoctorFinding("policy", f"valid and in force, in {running_policy.mode} mode")
 
 
@@ -250,12 +196,12 @@ def _check_served_roots(
     mismatched = converge.find_mismatched_roots(status, stack.admin_client().status)
     for root in registered:
         if (workspace := served.get(root)) is None:
-            yield DoctorFinding("workspaces", f"{root} is not being served.", _UP)
+            yield DoctorFinding("workspaces", f"{root} is not being served.", RUN_UP)
         elif workspace.problem:
             fix = ("Fix that, then run `hitch up`.",)
             yield DoctorFinding("workspaces", f"{root}: {workspace.problem}", fix)
         elif root in mismatched:
-            yield DoctorFinding("workspaces", f"The bridge sees another folder at {root}.", _UP)
+            yield DoctorFinding("workspaces", f"The bridge sees another folder at {root}.", RUN_UP)
 
 
 def _check_oauth(stack: Stack, status: BridgeStatus) -> DoctorFinding:
@@ -275,29 +221,6 @@ def _check_oauth(stack: Stack, status: BridgeStatus) -> DoctorFinding:
 
 def _request(port: int, method: str, path: str) -> tuple[int, bytes]:
     return request_local(port, method, path, seconds=5, max_bytes=64 * 1024)
-
-
-def _check_cluster(stack: Stack, policy: KubernetesPolicy) -> Iterator[DoctorFinding]:
-    from hitch_cli.doctor import cluster  # It needs the optional client.
-
-    folder = find_cluster_folder(stack.instance)
-    access, name = folder.read_access(), "cluster.rights"
-    try:
-        wrong = ", ".join(cluster.find_wrong_rights(access, policy.namespace))
-    except OSError as error:
-        yield DoctorFinding(name, f"At {access.server}, {error}.", _UP)
-    else:
-        fix = (APPLY_HINT, "No other role may be bound to the account.") if wrong else ()
-        right = f"has what it needs in {policy.namespace}"
-        yield DoctorFinding(name, f"the launcher's account {wrong or right}", fix)
-    builds = filter(None, (each.build_name for each in list_approved(stack.instance).values()))
-    pushed = (each.images for each in filter(None, map(folder.read_build, builds)))
-    needed = {access.agent_image, access.sandbox_image}.union(*pushed)
-    if missing := sorted(each for each in needed if not cluster.is_in_registry(stack.api, each)):
-        push = (f"Run `hitch images push {policy.registry}`.",)
-        yield DoctorFinding("cluster.images", f"The registry lacks {', '.join(missing)}.", push)
-    else:
-        yield DoctorFinding("cluster.images", f"{policy.registry} has all {len(needed)}")
 
 
 def _check_isolation(stack: Stack) -> Iterator[DoctorFinding]:
@@ -324,7 +247,7 @@ def _describe_disk_use(stack: Stack) -> DoctorFinding:
 def _check_tunnel(stack: Stack) -> Iterator[DoctorFinding]:
     now = check_reachability(stack)
     tunnel, connection = now.tunnel, now.connection
-    fix = () if tunnel.ok else tunnel.advice or _UP
+    fix = () if tunnel.ok else tunnel.advice or RUN_UP
     # Only a stopped tunnel is repaired: a restarted quick tunnel gets a new address.
     repair = DoctorRepair("started the tunnel", partial(lifecycle.ensure_tunnel, stack))
     detail = f"{tunnel.kind}: {tunnel.message}"
@@ -363,41 +286,3 @@ def _check_toolsets(stack: Stack) -> Iterator[DoctorFinding]:
         move = shlex.join([*("docker", "exec", bridge) * stack.has_engine, "mv", file, f"{file}~"])
         fix = (f"To start with an empty database, run `{move}`, then `hitch restart`.",)
         yield DoctorFinding("toolsets", f"{file}: {problem}", fix)
-
-
-def _check_selectors(instance: Instance) -> DoctorFinding:
-    try:
-        overridden = selectors.load_selectors(preferences.read_selectors(instance)).overridden
-    except HitchError as error:
-        return DoctorFinding.of("selectors", error)
-    own = f"yours for {', '.join(sorted(overridden))}" if overridden else "as hitch ships them"
-    return DoctorFinding("selectors", own)
-
-
-def check_agents() -> Iterator[DoctorFinding]:
-    """Checks each installed agent. One that hitch is not registered with passes."""
-    for each in map(install_status, programs.installed_agents()):
-        name = f"agents.{each.name}"
-        if each.error:
-            yield DoctorFinding(name, each.error.message, (each.error.hint,))
-        elif "outdated" in (each.server, each.skill):
-            yield DoctorFinding(name, each.summary, (f"Run `hitch agents install {each.name}`.",))
-        else:
-            yield DoctorFinding(name, each.summary)
-
-
-def _outside_driver_finding(readiness: dict[str, object]) -> DoctorFinding:
-    if readiness["ready"]:
-        return DoctorFinding("browser", f"the external driver {readiness['driver']}")
-    fix = ("Fix the external driver, or unset HITCH_BROWSER_DRIVER.",)
-    return DoctorFinding("browser", str(readiness.get("reason")), fix)
-
-
-def selector_finding(instance: Instance, found: SelectorMatch) -> DoctorFinding:
-    name, whose = found.name, " (yours)" if found.overridden else ""
-    if found.count:
-        return DoctorFinding(name, f"{found.count} found by {found.selector}{whose}")
-    if not found.required:
-        return DoctorFinding(name, f"not on this page, which need not show it{whose}")
-    fix = (f"Fix it in {instance.folder / selectors.FILE}: see docs/dev/selectors.md.",)
-    return DoctorFinding(name, f"Nothing matches {found.selector}{whose}", fix)

@@ -29,7 +29,7 @@ from hitch_cli.common.terminal import note
 from hitch_cli.deploy.instance import Instance
 from hitch_cli.deploy.stack import Stack
 from hitch_cli.deploy.tunnels.health import check_reachability
-from hitch_cli.doctor.checks import selector_finding
+from hitch_cli.doctor.control_plane import selector_finding
 from hitch_cli.doctor.live_advice import SILENCE, Advice, explain_call, explain_request
 from hitch_cli.doctor.live_report import (
     MAX_CALLS,

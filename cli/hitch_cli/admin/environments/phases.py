@@ -1,42 +1,30 @@
 """Runs the two phases of a build: the fetch, and then the build proper.
 
-The bridge only names the project's parts: the programs that run are chosen here. Each language has
-one script. It runs its installer on the stubs, which fills the caches, and later on the source.
+The fetch has a network and stubs of the manifests. The build has the source, and no network.
 """
 
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cache, partial
 from urllib.parse import urlsplit
 
 from hitch.common.errors import Code, HitchError
 from hitch.environments.builds import PreparedBuild
 from hitch.environments.choices import BuildChoices
 from hitch.environments.ecosystems import LOCK_FILES
-from hitch.environments.local_paths import NODE_ARCHIVES
 from hitch.environments.parts import (
-    CACHES,
-    INSTALL_LOCATIONS,
-    TOOLS,
     InstalledToolchain,
     Language,
     PackageManager,
     ProjectPart,
     Toolchain,
     activation_script,
-    toolchain_script,
-    tools_folder,
 )
-from hitch.environments.proxy import PORT
 from hitch.environments.status import FinishBuildRequest
 from hitch.launcher.containers.builder import (
-    DOWNLOADS,
-    FETCHED,
     builder_spec,
     fetcher_spec,
     installer_spec,
@@ -48,15 +36,15 @@ from hitch.launcher.containers.services import PYTHON
 from hitch.reading.source_folder import table
 from hitch_cli.admin.environments import project_image, stubs
 from hitch_cli.admin.environments.containers import BuildContainer, BuildLog, BuildStep
-from hitch_cli.admin.environments.indexes import PLACEHOLDER, PROXY_URL, IndexAccess
+from hitch_cli.admin.environments.indexes import PLACEHOLDER, IndexAccess
 from hitch_cli.admin.environments.network import FETCH_VARIABLES, FetchNetwork, open_network
 from hitch_cli.admin.environments.packages import list_locked, list_versions
+from hitch_cli.admin.environments.steps import FetchAttempt, StepMaker
 from hitch_cli.admin.environments.stubs import SCRIPTS, LocalPackage, Manifests
 from hitch_cli.admin.environments.toolchains import ToolchainNeed, choose_version, list_needs
 from hitch_cli.deploy import images
 from hitch_cli.deploy.stack import Stack
 
-PINS = {"UV_PIN": "uv==0.13.15", "POETRY_PIN": "poetry==2.5.3"}
 # A back end may name what it needs to build only once it can itself be run.
 INSPECTION_ROUNDS = 3
 
@@ -70,13 +58,6 @@ _DATED_MANAGERS = {
     PackageManager.UV: ("uv.lock",),
     PackageManager.NPM: ("package-lock.json", "npm-shrinkwrap.json"),
 }
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    as_of: date | None = None
-    # Extras and groups.
-    left_out: tuple[str, ...] = ()
 
 
 @dataclass
@@ -95,8 +76,11 @@ class BuildRun:
     # Raises unless the owner approves these Python requirements, which only running code has named.
     approve: Callable[[list[str]], None]
     toolchains: list[InstalledToolchain] = field(default_factory=list)
-    # The build is offline, so it has to ask for just what the fetch got.
-    _attempts: dict[ProjectPart, _Attempt] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._steps = StepMaker(
+            self.prepared, self.manifests, self.npm_settings, self.access, self.toolchains
+        )
 
     def run(self) -> FinishBuildRequest:
         name, parts = self.prepared.name, self.prepared.parts
@@ -105,10 +89,10 @@ class BuildRun:
             found = project_image.make_environment(network, self.choices, self.prepared.siblings)
             locks = self._fetch(network, found)
         builder = self._start_builder(found, is_fetch_over=True)
-        builder.run(self._step("begin"))
+        builder.run(self._steps.script("begin"))
         for part in parts:
             self.log.say(f"Building with {part}, with no network")
-            builder.run(self._part_step(part, "build"))
+            builder.run(self._steps.for_part(part, "build"))
         prefixes = {posixpath.basename(each.prefix) for each in self.toolchains if each.version}
         found = found.model_copy(update={"toolchains": tuple(sorted(prefixes))})
         if has_environment := found != ProjectEnvironment():
@@ -152,12 +136,12 @@ class BuildRun:
         """Fetches a part. After a failure it does without the date, then the optional extras."""
         dates = [self.prepared.as_of, None] if self._is_dated(part) else [None]
         attempts = [
-            _Attempt(day, left) for left in dict.fromkeys([(), part.optional]) for day in dates
+            FetchAttempt(day, left) for left in dict.fromkeys([(), part.optional]) for day in dates
         ]
         for attempt in attempts:
-            self._attempts[part] = attempt
+            self._steps.attempts[part] = attempt
             try:
-                fetcher.run(self._part_step(part, "fetch"))
+                fetcher.run(self._steps.for_part(part, "fetch"))
                 break
             except HitchError as error:
                 if error.code is not Code.BUILD_FAILED or attempt is attempts[-1]:
@@ -204,7 +188,7 @@ class BuildRun:
         is_own_image = bool(self.choices.image or settings.policy.sandbox.own_image)
         for need in list_needs(self.prepared.parts, self.choices, self.prepared.as_of):
             need = self._add_manager_need(fetcher, need)
-            in_image = fetcher.run(self._step("version", need.name))
+            in_image = fetcher.run(self._steps.script("version", need.name))
             lister = partial(list_available, need.name)
             version, remark = choose_version(need, in_image, lister, is_own_image)
             if remark:
@@ -225,7 +209,7 @@ class BuildRun:
         for part in self.prepared.parts:
             is_asked = part.manager in (PackageManager.NPM, PackageManager.PNPM) and part.release
             if is_asked and (need.name, need.folder) == (Toolchain.NODE, part.folder):
-                step = replace(self._part_step(part, "engines"), part=None)
+                step = replace(self._steps.for_part(part, "engines"), part=None)
                 return replace(need, required=(*need.required, fetcher.run(step)))
         return need
 
@@ -279,8 +263,8 @@ class BuildRun:
         }
         for _ in range(INSPECTION_ROUNDS):
             needs = stubs.read_requirements("\n".join(package.build_needs))
-            fetcher.run(self._part_step(part, "backend", BUILD_NEEDS="\n".join(needs)))
-            untrusted = inspector.run(self._part_step(part, "inspect", **variables))
+            fetcher.run(self._steps.for_part(part, "backend", BUILD_NEEDS="\n".join(needs)))
+            untrusted = inspector.run(self._steps.for_part(part, "inspect", **variables))
             more, package.metadata = _parse_inspection(untrusted)
             more = [each for each in more if each not in package.build_needs]
             prefix = "Requires-Dist: "
@@ -327,77 +311,6 @@ class BuildRun:
         spec = builder_spec(*self.stack.running_settings(), is_fetch_over)
         return BuildContainer(self.stack, found.apply(spec), self.log)
 
-    def _step(self, script: str, *arguments: str, start: str = ":") -> BuildStep:
-        text = "".join((SCRIPTS / f"{each}.sh").read_text() for each in ("common", script))
-        variables = {"TOOLS": f"{WORK_DIR}/{TOOLS}", "FETCHED": FETCHED, "DOWNLOADS": DOWNLOADS}
-        return BuildStep(("/bin/sh", "-c", f"{start}\n{text}", script, *arguments), variables)
-
-    def _part_step(self, part: ProjectPart, phase: str, **more: str) -> BuildStep:
-        start = toolchain_script(self.toolchains, part.folder)
-        step = self._step(part.manager.language, part.manager, *part.requirements, start=start)
-        is_offline = phase in ("inspect", "build")
-        variables = {
-            **step.variables,
-            **self._shared_variables,
-            **({} if is_offline else FETCH_VARIABLES | {"GIT_ALLOW_PROTOCOL": "https:http"}),
-            **dict(self._list_part_variables(part)),
-            **more,
-            "PHASE": phase,
-        }
-        return replace(step, variables=variables, part=part)
-
-    @cached_property
-    def _shared_variables(self) -> dict[str, str]:
-        languages = {part.manager.language for part in self.prepared.parts}
-        has_archives = any(path.endswith(NODE_ARCHIVES) for path in self.manifests.files)
-        return {
-            **PINS,
-            **self.access.variables,
-            **{k: v for language in languages for k, v in INSTALL_LOCATIONS[language].items()},
-            # Not the small home directory, which is in memory.
-            "XDG_CACHE_HOME": "/tmp/cache",
-            "CACHES": f"{WORK_DIR}/{CACHES}",
-            "PROXY_PORT": str(PORT),
-            "HAS_ARCHIVES": "yes" if has_archives else "",
-        }
-
-    def _list_part_variables(self, part: ProjectPart) -> Iterator[tuple[str, str]]:
-        def has(*names: str) -> str:
-            return "".join(
-                "yes" for n in names if posixpath.join(part.folder, n) in self.manifests.files
-            )
-
-        yield "TOOLS", f"{WORK_DIR}/{tools_folder(self.prepared.parts.index(part))}"
-        yield "FETCHED", f"{FETCHED}/{part.folder}"
-        yield "RELEASE", part.release
-        attempt = self._attempts.get(part, _Attempt())
-        yield "AS_OF", f"{attempt.as_of}T00:00:00Z" if attempt.as_of else ""
-        match part.manager.language:
-            case Language.PYTHON:
-                yield "IS_PACKAGE", "yes" if part.is_package else ""
-                yield "TEST_REQUIREMENTS", "\n".join(part.test_requirements)
-                yield "EXTRAS", ",".join(n for n in part.extras if n not in attempt.left_out)
-                yield "SELECTION", " ".join(_list_selection(part, attempt.left_out))
-                others = (f"{WORK_DIR}/{f}\n" for f in part.local_packages if f != part.folder)
-                yield "LOCAL_PACKAGES", "".join(others)
-            case Language.NODE:
-                registries = self.access.npm_registries
-                own = (f"{f'@{s}:' if s else ''}registry={url}" for s, url in registries.items())
-                yield "NPMRC", "\n".join([*own, *self.npm_settings.get(part.folder, ())])
-                yield "YARNRC", json.dumps(_describe_yarn_registries(registries))
-                yield "HAS_PNPMFILE", has(".pnpmfile.cjs")
-            case Language.RUST:
-                config = self.manifests.parse(posixpath.join(part.folder, ".cargo/config.toml"))
-                sources = table(config, "source").values()
-                yield "IS_VENDORED", "yes" if any("directory" in table(s) for s in sources) else ""
-                for name, entry in table(config, "registries").items():
-                    key = re.sub(r"\W", "_", name.upper())
-                    yield f"CARGO_REGISTRIES_{key}_INDEX", str(table(entry).get("index"))
-            case Language.GO:
-                yield "IS_VENDORED", has("vendor/modules.txt")
-            case Language.JAVA:
-                yield "COORDINATES", " ".join(stubs.list_gradle_coordinates(self.manifests))
-
 
 def _parse_inspection(untrusted: str) -> tuple[list[str], list[str]]:
     """Returns the well-formed lines of a back end's report: its own needs, and the metadata."""
@@ -409,18 +322,3 @@ def _parse_inspection(untrusted: str) -> tuple[list[str], list[str]]:
     return needs, [
         each for each in metadata if _METADATA_LINE.fullmatch(each) and each.isprintable()
     ]
-
-
-def _list_selection(part: ProjectPart, left_out: Sequence[str]) -> Iterator[str]:
-    options = ("with", "extras") if part.manager is PackageManager.POETRY else ("group", "extra")
-    extras = () if part.manager is PackageManager.PIP else part.extras
-    for option, names in zip(options, (part.groups, extras), strict=True):
-        yield from (f"--{option}={name}" for name in names if name not in left_out)
-
-
-def _describe_yarn_registries(registries: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the settings of modern Yarn, which reads neither .npmrc nor the proxy's variables."""
-    plain = [urlsplit(url).hostname for url in registries.values() if url.startswith("http:")]
-    servers = {scope: {"npmRegistryServer": url.rstrip("/")} for scope, url in registries.items()}
-    proxies = dict.fromkeys(("httpProxy", "httpsProxy"), PROXY_URL)
-    return {"unsafeHttpWhitelist": plain, **servers.pop("", {}), "npmScopes": servers, **proxies}

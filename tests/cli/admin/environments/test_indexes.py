@@ -8,7 +8,7 @@ from hitch.common.errors import HitchError
 from hitch.common.locations import BUNDLE
 from hitch.environments.proxy import basic_login
 from hitch_cli.admin.environments.indexes import IndexAccess
-from hitch_cli.admin.environments.phases import PINS
+from hitch_cli.admin.environments.steps import PINS
 from support.trees import SECRET, write
 
 

@@ -12,7 +12,7 @@ from hitch_cli.agents.browser import drivers, preferences
 from hitch_cli.agents.browser.container import browser_token
 from hitch_cli.deploy.engine import save_choice
 from hitch_cli.deploy.instance import Instance, InstanceConfig
-from hitch_cli.doctor.checks import _check_selectors, check_agents
+from hitch_cli.doctor.control_plane import check_agents, check_selectors
 from hitch_cli.main import main
 
 
@@ -102,12 +102,12 @@ def test_a_workspace_can_only_shorten_the_idle_time(instance, tmp_path):
 
 
 def test_doctor_reads_the_owners_selectors(instance):
-    assert _check_selectors(instance).ok
+    assert check_selectors(instance).ok
     (instance.folder / "selectors.yaml").write_text('chat:\n  composer: "#mine"\n')
-    assert _check_selectors(instance).detail == "yours for chat.composer"
+    assert check_selectors(instance).detail == "yours for chat.composer"
     (instance.folder / "selectors.yaml").write_text('chat:\n  composr: "#mine"\n')
-    assert not _check_selectors(instance).ok
-    assert "line 2" in _check_selectors(instance).detail
+    assert not check_selectors(instance).ok
+    assert "line 2" in check_selectors(instance).detail
 
 
 def test_doctor_tells_how_hitch_stands_with_an_agent(instance, tmp_path, monkeypatch):
