@@ -1,26 +1,22 @@
 """Serves the bridge's requests. Each connection gets one container, removed when it ends."""
 
-import json
-import logging
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
+from socketserver import ThreadingUnixStreamServer
 
 from pydantic import TypeAdapter
 
-from hitch.common.values import Value
 from hitch.launcher.backends.base import LauncherBackend, LaunchRefused, StartedSandbox
+from hitch.launcher.connection import BridgeConnection, encode_message
 from hitch.launcher.pool import SandboxPool
 from hitch.launcher.protocol import (
     KILL,
-    MAX_MESSAGE_BYTES,
     SOCKET,
     ActivityRequest,
     DisplayRequest,
-    LaunchDenial,
     Lease,
     LeaseRequest,
     PreviewLease,
@@ -34,8 +30,6 @@ _AnyRequest = LeaseRequest | PreviewRequest | DisplayRequest | ActivityRequest
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(_AnyRequest)
 
 StartBeside = Callable[[StartedSandbox], AbstractContextManager[Slot]]
-
-log = logging.getLogger("hitch.launcher")
 
 
 class LauncherServer(ThreadingUnixStreamServer):
@@ -59,27 +53,20 @@ class LauncherServer(ThreadingUnixStreamServer):
         super().__init__(str(SOCKET), _LauncherConnection)
 
 
-class _LauncherConnection(StreamRequestHandler):
+class _LauncherConnection(BridgeConnection):
     server: LauncherServer
 
-    def handle(self) -> None:
-        if not (untrusted := self.rfile.readline(MAX_MESSAGE_BYTES)):
-            return
-        try:
-            request = _REQUEST.validate_python(json.loads(untrusted))
-            if isinstance(request, PreviewRequest):
-                self._serve_beside(request.loopback_of, self.server.start_preview, "previews")
-            elif isinstance(request, DisplayRequest):
-                self._serve_beside(request.display_for, self.server.start_display, "displays")
-            elif isinstance(request, ActivityRequest):
-                with self.server.leases.joined(request.activity_of) as sandbox:
-                    self._send(self.server.backend.inspect(sandbox))
-            else:
+    def serve(self, untrusted: object) -> None:
+        match request := _REQUEST.validate_python(untrusted):
+            case LeaseRequest():
                 self._lease(request)
-        except (LaunchRefused, OSError, ValueError, RecursionError) as error:
-            log.warning("No sandbox: %s", error)
-            with suppress(OSError):
-                self._send(LaunchDenial(problem=str(error)))
+            case PreviewRequest():
+                self._serve_beside(request.loopback_of, self.server.start_preview, "previews")
+            case DisplayRequest():
+                self._serve_beside(request.display_for, self.server.start_display, "displays")
+            case ActivityRequest():
+                with self.server.leases.joined(request.activity_of) as sandbox:
+                    self.send(self.server.backend.inspect(sandbox))
 
     def _lease(self, request: LeaseRequest) -> None:
         server, number, environment = self.server, request.copy_number, request.environment
@@ -114,7 +101,8 @@ class _LauncherConnection(StreamRequestHandler):
     def _send_lease(self, sandbox: StartedSandbox) -> None:
         request = os.open(sandbox.slot.io / "request", os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            socket.send_fds(self.connection, [_encode(Lease(slot=sandbox.slot.name))], [request])
+            lease = encode_message(Lease(slot=sandbox.slot.name))
+            socket.send_fds(self.connection, [lease], [request])
         finally:
             os.close(request)
 
@@ -126,15 +114,8 @@ class _LauncherConnection(StreamRequestHandler):
             start(sandbox) as slot,
             suppress(OSError),
         ):
-            self._send(PreviewLease(slot=slot.name))
+            self.send(PreviewLease(slot=slot.name))
             self.rfile.read(1)
-
-    def _send(self, message: Value) -> None:
-        self.wfile.write(_encode(message))
-
-
-def _encode(message: Value) -> bytes:
-    return json.dumps(message.model_dump()).encode() + b"\n"
 
 
 class _SandboxOnCopy:

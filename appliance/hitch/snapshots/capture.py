@@ -35,10 +35,8 @@ def capture_changes(
             if not status or FileKind.of(status) is not change.kind:
                 continue
             if isinstance(content := change.content, FileContent):
-                # This counts length, not blocks: the copy of a sparse file is not sparse.
-                if (size := size + status.st_size) > limit_mb * MB:
-                    message = f"The changes are over sandbox.disk_mb={limit_mb}, and none was kept."
-                    raise HitchError(Code.TOO_LARGE, message, "Write less at once.")
+                size += status.st_size
+                check_total_size(size, limit_mb)
                 with copy.root.folder(above) as folder:
                     copy_entry(folder, name, status, into.descriptor, str(number))
                 state, opener = read_state(into, [str(number)]), partial(into.open, [str(number)])
@@ -52,3 +50,10 @@ def capture_changes(
             seen = fingerprint(status) if status.st_ctime_ns <= settled_ns else 0
             copy.accept(change.path, change.kind, SentFile(seen, 0, state))
             yield replace(change, content=content)
+
+
+def check_total_size(size: int, limit_mb: int) -> None:
+    """`size` counts length, not blocks: the copy of a sparse file is not sparse."""
+    if size > limit_mb * MB:
+        message = f"The changes are over sandbox.disk_mb={limit_mb}, and none was kept."
+        raise HitchError(Code.TOO_LARGE, message, "Write less at once.")

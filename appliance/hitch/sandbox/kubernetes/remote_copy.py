@@ -9,10 +9,9 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import partial
 
-from hitch.common.errors import Code, HitchError
-from hitch.launcher.containers.spec import MB
 from hitch.sandbox.kubernetes.connection import PodConnection
 from hitch.sandbox.kubernetes.stream import Kind, TreeEntry, receive_content
+from hitch.snapshots.capture import check_total_size
 from hitch.snapshots.file_changes import FileChange, collect_changes
 from hitch.snapshots.layers import Layer, LayerEntry, LayerStack, MergedFolder, StalePaths
 from hitch.snapshots.manifest import PathTree, fingerprint, make_path_tree
@@ -165,10 +164,8 @@ class RemoteCopy:
             untrusted = TreeEntry.model_validate_json(frame.data)
             path = _check_path(untrusted, kinds)
             kinds[path] = untrusted.kind
-            # This counts length, not blocks: the copy of a sparse file is not sparse.
-            if (size := size + untrusted.size) > limit_mb * MB:
-                message = f"The changes are over sandbox.disk_mb={limit_mb}, and none was kept."
-                raise HitchError(Code.TOO_LARGE, message, "Write less at once.")
+            size += untrusted.size
+            check_total_size(size, limit_mb)
             content = self._receive_content(untrusted, into, str(len(kinds)))
             yield FileChange(path, untrusted.kind, content, untrusted.original)
 
