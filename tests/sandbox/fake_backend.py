@@ -9,6 +9,7 @@ import io
 import os
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from hitch.git.filtered.cache import FilteredRepository
@@ -39,6 +40,12 @@ class FakeBackend:
         self.build_output = {}
         # Every sandbox that was opened, the probe's too.
         self.sandboxes = []
+
+    def serve(self, tools):
+        """Takes the place of the real back end."""
+        commands = tools.services.commands
+        commands.runner = replace(commands.runner, backend=self)
+        commands.isolation._backend = self
 
     def start(self):
         pass

@@ -3,7 +3,6 @@
 import errno
 import os
 import subprocess
-from dataclasses import replace
 
 import pytest
 
@@ -31,8 +30,8 @@ def shared(tmp_path):
 
 
 def run(tools, tmp_path, program):
-    commands, backend = tools.services.commands, FakeBackend(tmp_path / "backend")
-    commands.runner = replace(commands.runner, backend=backend)
+    backend = FakeBackend(tmp_path / "backend")
+    backend.serve(tools)
     backend.programs["program"] = program
     return tools("run_command", command=["program"])
 

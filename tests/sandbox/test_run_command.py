@@ -1,7 +1,6 @@
 """`run_command` from the tool to the disk, through the fake back end and the real gate."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from hitch.common.errors import Code, HitchError
 from hitch.gate import apply
 from hitch.sandbox.backend import ExitStatus
-from hitch.sandbox.probe import probe_isolation
+from hitch.sandbox.probe import IsolationProbe
 from hitch.sandbox.request import CommandRequest
 from sandbox.fake_backend import FakeBackend, answer_probe
 from support.local import Tools
@@ -25,8 +24,7 @@ def backend(tmp_path):
 def tools(tmp_path, root, backend):
     repository(root, {".gitignore": "dist/\n", "a.txt": "a\n", "src/b.txt": "b\n"})
     tools = Tools(tmp_path / "state", write(root, {".env": SECRET}))
-    commands = tools.services.commands
-    commands.runner = replace(commands.runner, backend=backend)
+    backend.serve(tools)
     return tools
 
 
@@ -174,7 +172,7 @@ def test_only_another_runtime_may_hide_no_new_privs(
     facts = {"NoNewPrivs": shown, "CapBnd": f"{bounding_set:016x}"}
     backend.programs["/bin/sh"] = partial(answer_probe, **facts)
     limits = tools.workspace.policy.sandbox.model_copy(update={"runtime": runtime})
-    assert probe_isolation(limits, backend).ok is passes
+    assert IsolationProbe(limits, backend).run().ok is passes
 
 
 def test_a_commit_is_verified_on_its_own_files(tools, backend, root):

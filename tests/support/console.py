@@ -40,8 +40,8 @@ class ConsoleBridge:
         else:
             desk = Desk(folder / "state", root, policy)
             self.tools, self.authority = desk.tools, desk.authority
-            commands, self.backend = desk.tools.services.commands, FakeBackend(folder / "backend")
-            commands.runner = replace(commands.runner, backend=self.backend)
+            self.backend = FakeBackend(folder / "backend")
+            self.backend.serve(desk.tools)
         update = {"owner_token_sha256": hash_secret("owner"), "tunnel": tunnel}
         settings = self.tools.services.settings.model_copy(update=update)
         self.services = replace(self.tools.services, settings=settings)

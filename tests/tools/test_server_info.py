@@ -42,7 +42,7 @@ def test_other_installed_code_is_noticed(tools, tmp_path, monkeypatch, has_engin
 def test_only_the_callers_jobs_are_listed_and_only_with_the_scope(tools, tmp_path):
     commands, backend, own = tools.services.commands, FakeBackend(tmp_path / "fake"), tools.caller
     backend.programs["serve"] = lambda process: None
-    commands.runner = replace(commands.runner, backend=backend)
+    backend.serve(tools)
     job_id = tools("run_command", command=["serve"], wait_ms=0)["jobId"]
     try:
         assert [job["jobId"] for job in tools("server_info")["jobs"]] == [job_id]

@@ -57,7 +57,7 @@ def create_public_app(
             workspaces,
             settings.policy.toolsets,
             is_public=is_public,
-            has_commands=not services.commands.has_no_sandbox,
+            has_commands=not services.commands.isolation.has_no_sandbox,
             has_dispatch=settings.dispatch,
         )
 

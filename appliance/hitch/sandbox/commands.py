@@ -6,7 +6,6 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
@@ -27,15 +26,15 @@ from hitch.sandbox.backend import (
     ProcessControls,
     SandboxBackend,
     SandboxSpec,
-    sandbox_unavailable,
 )
 from hitch.sandbox.jobs.freshness import can_join
 from hitch.sandbox.jobs.job import Job, JobFailure, JobRecord, JobStatus
 from hitch.sandbox.jobs.loopback import JobLoopbacks
+from hitch.sandbox.jobs.queue import JobQueue
 from hitch.sandbox.jobs.store import JobRegistry
 from hitch.sandbox.jobs.testing import detect_tests, runner_summary
 from hitch.sandbox.output import CommandOutput
-from hitch.sandbox.probe import IsolationReport, probe_isolation
+from hitch.sandbox.probe import IsolationProbe
 from hitch.sandbox.report import CommandReport, report_finished, report_never_started
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandRunner
@@ -44,7 +43,6 @@ from hitch.workspace.projects import is_home
 from hitch.workspace.registry import Workspace
 
 COMMAND_CHARS = 300
-SLOW_PROBE_SECONDS = 5
 
 # Runs in the job's thread once the command has ended. What it returns or raises is stored as the
 # job's `sequel`, which may take up to 5,000 characters.
@@ -71,13 +69,10 @@ class CommandService:
     ) -> None:
         self.audit_log = audit_log
         self.runner = CommandRunner(backend, gate, approvals)
-        self._limits = limits
+        self.isolation = IsolationProbe(limits, backend)
         self._jobs = jobs
-        self._queue = _JobQueue(limits)
+        self._queue = JobQueue(limits)
         self._submit_lock = threading.Lock()
-        self._probe_lock = threading.Lock()
-        self._isolation: IsolationReport | None = None
-        self._next_probe_at = 0.0
 
     @property
     def loopbacks(self) -> JobLoopbacks:
@@ -127,7 +122,7 @@ class CommandService:
         on_finish: OnFinish | None = None,
         cleanup: Callable[[], object] = lambda: None,
     ) -> Job:
-        self.require_sandbox()
+        self.isolation.require_sandbox()
         self.loopbacks.check(request)
         self._queue.require_room()
         controls = ProcessControls(request.stdin, request.interactive)
@@ -176,7 +171,7 @@ class CommandService:
         if job.controls.is_stopped:
             ending, report, written = ExitStatus(None), report_never_started(), None
         else:
-            self._require_isolation()
+            self.isolation.require_passed()
             outcome = self.runner.run(request, job.output, job.controls, loopback_of)
             ending, written = outcome.ending, outcome.changes.record
             report = report_finished(request, job.output, outcome)
@@ -231,58 +226,20 @@ class CommandService:
     def open_session(self, request: CommandRequest, stack: ExitStack) -> SessionSandbox:
         """Opens a sandbox outside the queue, so the caller has to limit how many there are."""
         request.check()
-        self._require_isolation()
+        self.isolation.require_passed()
         return SessionSandbox(self.runner, request, stack)
 
     def start(self) -> None:
         self.runner.backend.start()
-        self.isolation()
+        self.isolation.report()
 
     def warm(self, workspace: Workspace) -> None:
         """Has a sandbox ready before the workspace's first command."""
         with suppress(HitchError):
-            self._require_isolation()
+            self.isolation.require_passed()
             top = workspace.project if isinstance(workspace, Draft) else workspace.top()
             if top.rules.tier is Tier.WRITE_EXEC and not is_home(workspace, top):
                 self.runner.backend.warm(SandboxSpec(workspace, top))
-
-    def isolation(self) -> IsolationReport:
-        """Returns the probe's result. A probe that failed is run again, except with no engine."""
-        with self._probe_lock:
-            is_final = self._isolation and (self._isolation.ok or self.has_no_sandbox)
-            if not (self._isolation and (is_final or time.monotonic() < self._next_probe_at)):
-                started, self._isolation = time.monotonic(), self.probe()
-                is_slow = time.monotonic() - started > SLOW_PROBE_SECONDS
-                # Those who waited for a slow failure get its reason, and do not wait for another.
-                self._next_probe_at = time.monotonic() + SLOW_PROBE_SECONDS * is_slow
-            return self._isolation
-
-    @property
-    def known_isolation(self) -> IsolationReport | None:
-        """The probe's latest result, without running it."""
-        return self._isolation
-
-    def probe(self) -> IsolationReport:
-        """Runs the probe afresh. Only one may run at a time, since all use the same dummy files."""
-        return probe_isolation(self._limits, self.runner.backend)
-
-    @property
-    def has_no_sandbox(self) -> bool:
-        """Once true, it stays so until a restart, so that tools do not come and go."""
-        return self._isolation is not None and self._isolation.kind == "none"
-
-    def require_sandbox(self) -> None:
-        if self.has_no_sandbox:
-            raise HitchError(
-                Code.SANDBOX_UNAVAILABLE,
-                "Commands are off: this machine has no sandbox for them.",
-                "Read, search and patch instead. `hitch status` tells the owner what is missing.",
-            )
-
-    def _require_isolation(self) -> None:
-        """Raises unless the probe has passed. Until it does, no command may run."""
-        if problem := self.isolation().problem:
-            raise sandbox_unavailable(problem)
 
 
 def new_job_record(request: CommandRequest) -> JobRecord:
@@ -315,49 +272,3 @@ def _call_on_finish(on_finish: OnFinish, ending: ExitStatus) -> Value:
         return on_finish(ending)
     except HitchError as error:
         return JobFailure.of(error)
-
-
-class _JobQueue:
-    """Runs a limited number of jobs at once. Unlike an executor, it can give a queued job back."""
-
-    def __init__(self, limits: SandboxPolicy) -> None:
-        self._limits = limits
-        self._lock = threading.Lock()
-        self._workers = ThreadPoolExecutor(limits.running)
-        self._running: set[str] = set()
-        self._waiting: dict[str, Callable[[], None]] = {}
-
-    def require_room(self) -> None:
-        with self._lock:
-            room = self._limits.running + self._limits.queued
-            if len(self._running) + len(self._waiting) >= room:
-                raise HitchError(
-                    Code.BUSY,
-                    f"{self._limits.running} commands are running and the queue is full.",
-                    "Wait for one, or stop one with control_job. execution_summary lists them.",
-                )
-
-    def add(self, job_id: str, work: Callable[[], None]) -> None:
-        with self._lock:
-            self._waiting[job_id] = work
-            self._start_next()
-
-    def is_waiting(self, job_id: str) -> bool:
-        with self._lock:
-            return job_id in self._waiting
-
-    def withdraw(self, job_id: str) -> Callable[[], None] | None:
-        """Takes a job out of the queue and returns its work, unless it has started."""
-        with self._lock:
-            return self._waiting.pop(job_id, None)
-
-    def finish(self, job_id: str) -> None:
-        with self._lock:
-            self._running.discard(job_id)
-            self._start_next()
-
-    def _start_next(self) -> None:
-        if self._waiting and len(self._running) < self._limits.running:
-            job_id = next(iter(self._waiting))
-            self._running.add(job_id)
-            self._workers.submit(self._waiting.pop(job_id))

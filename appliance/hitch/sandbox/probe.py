@@ -2,12 +2,14 @@
 
 import os
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from hitch.common.errors import HitchError
+from hitch.common.errors import Code, HitchError
 from hitch.common.values import Omissible, Value
 from hitch.gate.apply import Gate
 from hitch.gate.journal import Journal
@@ -16,10 +18,17 @@ from hitch.launcher.containers.sandbox import HOST_LIMITS, IO
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import SandboxPolicy
 from hitch.policy.settings import Host, Registration
-from hitch.sandbox.backend import IsolationKind, ProcessControls, SandboxBackend
+from hitch.sandbox.backend import (
+    IsolationKind,
+    ProcessControls,
+    SandboxBackend,
+    sandbox_unavailable,
+)
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandRunner
+
+SLOW_PROBE_SECONDS = 5
 
 # It uses only the shell's built-in commands, since an image need have nothing else.
 _SCRIPT = """
@@ -65,14 +74,53 @@ class IsolationReport(Value):
         return next((detail.removeprefix("No sandbox: ") for detail in failed), None)
 
 
-def probe_isolation(limits: SandboxPolicy, backend: SandboxBackend) -> IsolationReport:
-    try:
-        checks = tuple(_judge(backend, _run_script(backend, limits), limits))
-    except HitchError as error:
-        checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
-    is_ok = all(check.ok for check in checks)
-    report = IsolationReport(ok=is_ok, kind=backend.kind, runtime=limits.runtime, checks=checks)
-    return _describe_bubblewrap(report) if backend.kind == "bubblewrap" else report
+class IsolationProbe:
+    """Runs the probe, remembers its result, and refuses commands until it has passed."""
+
+    def __init__(self, limits: SandboxPolicy, backend: SandboxBackend) -> None:
+        self._limits, self._backend = limits, backend
+        self._lock = threading.Lock()
+        self._next_run_at = 0.0
+        self.latest: IsolationReport | None = None
+
+    @property
+    def has_no_sandbox(self) -> bool:
+        """Once true, it stays so until a restart, so that tools do not come and go."""
+        return self.latest is not None and self.latest.kind == "none"
+
+    def require_sandbox(self) -> None:
+        if self.has_no_sandbox:
+            raise HitchError(
+                Code.SANDBOX_UNAVAILABLE,
+                "Commands are off: this machine has no sandbox for them.",
+                "Read, search and patch instead. `hitch status` tells the owner what is missing.",
+            )
+
+    def require_passed(self) -> None:
+        if problem := self.report().problem:
+            raise sandbox_unavailable(problem)
+
+    def report(self) -> IsolationReport:
+        """Returns the probe's result. A probe that failed is run again, except with no engine."""
+        with self._lock:
+            is_final = self.latest and (self.latest.ok or self.has_no_sandbox)
+            if not (self.latest and (is_final or time.monotonic() < self._next_run_at)):
+                started, self.latest = time.monotonic(), self.run()
+                is_slow = time.monotonic() - started > SLOW_PROBE_SECONDS
+                # Those who waited for a slow failure get its reason, and do not wait for another.
+                self._next_run_at = time.monotonic() + SLOW_PROBE_SECONDS * is_slow
+            return self.latest
+
+    def run(self) -> IsolationReport:
+        """Runs the probe afresh. Only one may run at a time, since all use the same dummy files."""
+        backend, limits = self._backend, self._limits
+        try:
+            checks = tuple(_judge(backend, _run_script(backend, limits), limits))
+        except HitchError as error:
+            checks = (IsolationCheck(name="sandbox", ok=False, detail=error.message),)
+        is_ok = all(check.ok for check in checks)
+        report = IsolationReport(ok=is_ok, kind=backend.kind, runtime=limits.runtime, checks=checks)
+        return _describe_bubblewrap(report) if backend.kind == "bubblewrap" else report
 
 
 def _describe_bubblewrap(report: IsolationReport) -> IsolationReport:

@@ -122,7 +122,7 @@ def filter_usable(services: Services, caller: Caller, tools: Iterable[Tool]) -> 
     This decides only what is listed. The pipeline checks every call again.
     """
     tiers = {Tier.READONLY} | {workspace.tier for workspace in services.workspaces}
-    if services.commands.has_no_sandbox:
+    if services.commands.isolation.has_no_sandbox:
         tiers = {tier.narrowed(Tier.WRITE) for tier in tiers}
     decision = services.settings.policy.decision
     return [

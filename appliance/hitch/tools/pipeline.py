@@ -173,7 +173,7 @@ async def check_and_run(
             top = _find_writable_workspace(call).top() if tool.on_host else call.top
             top.require(tool.tier)
         if tool.tier is Tier.WRITE_EXEC:
-            services.commands.require_sandbox()
+            services.commands.isolation.require_sandbox()
         # This is last, so that the owner is not asked about a call that would be refused anyway.
         if Decision.ASK in decisions and not caller.identity.is_owner:
             require_approval(call, tool, arguments)

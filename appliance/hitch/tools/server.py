@@ -60,7 +60,7 @@ def server_info(call: Call, arguments: Arguments) -> ServerInfo:
         if len(own) > MAX_JOBS:
             notes.append(f"{len(own) - MAX_JOBS} more jobs run: see execution_summary.")
     limits = {f"sandbox.{k}": getattr(policy.sandbox, k) for k in (*_LIMITS, "running", "queued")}
-    report = services.commands.known_isolation
+    report = services.commands.isolation.latest
     return ServerInfo(
         version=__version__,
         newer_installed=is_stale,

@@ -38,7 +38,7 @@ def workspace_info(call: Call, arguments: WorkspaceInfoArguments) -> WorkspaceIn
     workspace = call.workspace
     folder = call.resolve_folder(arguments.path)
     overview = build_overview(workspace, folder)
-    has_sandbox = not call.services.commands.has_no_sandbox
+    has_sandbox = not call.services.commands.isolation.has_no_sandbox
     sandbox = dependency_summary(workspace, project_of(folder)) if has_sandbox else None
     drafts = "required" if workspace.policy.drafts == "required" else None
     info = WorkspaceInfo.model_validate({**dict(overview), "sandbox": sandbox, "drafts": drafts})

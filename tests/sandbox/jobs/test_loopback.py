@@ -42,7 +42,7 @@ def tools(tmp_path, root, backend, running):
     policy = policy.model_copy(update={"sandbox": limits})
     tools = Tools(tmp_path / "state", write(root, {"web/a.txt": "a"}), policy=policy)
     commands = tools.services.commands
-    commands.runner = replace(commands.runner, backend=backend)
+    backend.serve(tools)
     yield tools
     for job in reversed(tools.services.jobs.running()):
         commands.stop(job)
@@ -71,7 +71,7 @@ def test_only_a_connected_command_reaches_the_server(tools, server):
 
 
 def test_a_job_that_has_no_sandbox_yet_is_waited_for(tools, backend):
-    with tools.services.commands._probe_lock:
+    with tools.services.commands.isolation._lock:
         second = start(tools, "fetch", connect_to=start(tools))
     tools("read_job", job_id=second)
     assert backend.sandboxes[-1].loopback is backend.sandboxes[-2].loopback

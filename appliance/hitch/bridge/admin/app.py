@@ -104,7 +104,7 @@ def create_admin_app(
         return {
             "version": __version__,
             "workspaces": [_describe_workspace(workspace) for workspace in services.workspaces],
-            "isolation": services.commands.isolation(),
+            "isolation": services.commands.isolation.report(),
             "auth": authority.summary(),
             "toolsets": settings.policy.toolsets,
             "drafts": settings.policy.drafts,
@@ -191,8 +191,10 @@ def _inspection_routes(services: Services) -> APIRouter:
     def probe_again() -> dict[str, Any]:
         # `isolation` itself repeats a probe that failed, on the same dummy files.
         with probe_lock:
-            known = services.commands.isolation()
-            return (services.commands.probe() if known.ok else known).model_dump(mode="json")
+            known = services.commands.isolation.report()
+            return (services.commands.isolation.run() if known.ok else known).model_dump(
+                mode="json"
+            )
 
     @routes.get("/disk")
     def disk() -> dict[str, Any]:
@@ -250,7 +252,9 @@ def _console_routes(services: Services, sessions: ConsoleSessions) -> APIRouter:
             "runningJobs": len(services.jobs.running()),
             "waitingApprovals": len(waiting),
             "waitingIds": [each.approval_id for each in waiting],
-            "isLauncherDown": not (services.commands.has_no_sandbox or is_launcher_answering()),
+            "isLauncherDown": not (
+                services.commands.isolation.has_no_sandbox or is_launcher_answering()
+            ),
             "submittedDrafts": drafts.count_submitted(services),
             "localUrl": services.settings.local_url,
             "kinds": list(AuditKind),
