@@ -58,7 +58,7 @@ def test_every_linked_function_and_test_exists():
 
 def test_every_promise_has_its_own_name_and_links_to_code_and_tests():
     page = (CHECKOUT / "docs/security.md").read_text()
-    _, *rows = (line.split(" | ") for line in page.splitlines() if line.startswith("| "))
+    rows = [line.split(" | ") for line in re.findall(r"^\| (?!Promise ).*", page, re.M)]
     names = {re.match(r"\| `([a-z-]+)`", row[0])[1] for row in rows}
     assert len(names) == len(rows) > 0
     for promise, _, code, tests in rows:

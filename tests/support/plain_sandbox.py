@@ -20,7 +20,7 @@ from hitch.drafts import store
 from hitch.environments import builds
 from hitch.launcher import protocol
 from hitch.launcher.containers.sandbox import WORK_DIR
-from hitch.sandbox import local, synced
+from hitch.sandbox import local
 from hitch.sandbox.backend import ExitStatus, SandboxLimit
 from hitch.sandbox.git_trace import GitTrace
 from hitch.sandbox.output import StreamName
@@ -45,7 +45,7 @@ def plain_sandbox_tools(folder, *roots, **arguments):
             patch.setattr(module, name, folder / name.lower())
         patch.setattr(local, "LeaseSource", partial(_Leases, folder))
         patch.setattr(local, "FifoTransport", lambda *arguments: arguments)
-        patch.setattr(synced, "ShellProcess", _ChildProcess)
+        patch.setattr(local, "ShellProcess", _ChildProcess)
         patch.setattr(local, "REPLY_FIRST_SECONDS", 0)
         tools = PlainSandboxTools(folder, *roots, **arguments)
         try:

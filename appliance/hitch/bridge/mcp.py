@@ -167,7 +167,7 @@ def describe_tool(tool: Tool | GatewayTool, settings: Settings) -> types.Tool:
         annotations=types.ToolAnnotations(
             read_only_hint=reads_only,
             destructive_hint=any(each.destructive for each in reached),
-            open_world_hint=any(each.on_host for each in reached),
+            open_world_hint=any(each.acts_outside for each in reached),
         ),
         # ChatGPT shows this line while the call runs.
         _meta=meta | {"openai/toolInvocation/invoking": f"{tool.title}…"},

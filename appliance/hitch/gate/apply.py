@@ -106,7 +106,11 @@ class Gate:
             try:
                 self._writing = self.journal.reserve()
                 record = JournalRecord(
-                    *(self._writing, workspace.id, summary, (), undoes),
+                    id=self._writing,
+                    workspace=workspace.id,
+                    summary=summary,
+                    steps=(),
+                    undoes=undoes,
                     receipt=receipt,
                     is_bookkeeping=is_bookkeeping,
                     author=author or ChangeAuthor.current(),

@@ -274,25 +274,25 @@ def _compare_versions(
 ) -> None:
     """Compares what the command started from, what it left, and what the owner has now."""
     was_folder = scan.kind(change.path) is FileKind.DIR
-    started = change.basis or (PathState(FileKind.DIR) if was_folder else MISSING)
-    owners = PathState(path.kind)
+    before = change.basis or (PathState(FileKind.DIR) if was_folder else MISSING)
+    on_disk = PathState(path.kind)
     with suppress(PermissionError):
-        owners = read_state(path.root, path.parts, aliases)
+        on_disk = read_state(path.root, path.parts, aliases)
     # A new file is not read, since there is nothing to compare it with.
-    is_compared = started.sha256 or owners.kind is change.kind
-    left = _read_left_state(change) if is_compared else PathState(change.kind)
-    if _have_same_content(left, started):
+    is_compared = before.sha256 or on_disk.kind is change.kind
+    after = _read_state_after(change) if is_compared else PathState(change.kind)
+    if _have_same_content(after, before):
         result.touched.append(change)
-    elif _have_same_content(left, owners):
+    elif _have_same_content(after, on_disk):
         return
-    elif _have_same_content(started, owners):
-        result.changes.append(Change(path, change.content, basis_sha256=started.sha256))
+    elif _have_same_content(before, on_disk):
+        result.changes.append(Change(path, change.content, basis_sha256=before.sha256))
     else:
         result.withheld[str(path)] = WithholdReason.CONFLICT
         result.conflicts.append(Change(path, change.content))
 
 
-def _read_left_state(change: FileChange) -> PathState:
+def _read_state_after(change: FileChange) -> PathState:
     match change.content:
         case LinkContent(target):
             return PathState(change.kind, hashlib.sha256(os.fsencode(target)).hexdigest())

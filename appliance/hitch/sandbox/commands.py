@@ -44,8 +44,8 @@ from hitch.workspace.registry import Workspace
 
 COMMAND_CHARS = 300
 
-# Runs in the job's thread once the command has ended. What it returns or raises is stored as the
-# job's `sequel`, which may take up to 5,000 characters.
+# Runs in the job's thread once the command has ended. What it returns or raises is stored in the
+# field of the job's result that clients know as `sequel`. It may take up to 5,000 characters.
 OnFinish = Callable[[ExitStatus], Value]
 
 _INTERNAL_FAILURE = JobFailure(

@@ -100,6 +100,7 @@ class LocalBackend:
         try:
             with ExitStack() as stack:
                 sandbox = _LocalSandbox(spec, reserved, installed, lease, stack)
+                sandbox.fill()
                 if spec.is_long_lived and not self._copies.has_spare(reserved):
                     # So that a command beside this one need not wait for a copy to be filled.
                     spare = SandboxSpec(spec.workspace, spec.project)
@@ -159,7 +160,10 @@ class _LocalSandbox(SyncedSandbox):
     def start(self, process: ProcessSpec) -> ShellProcess:
         disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
         transport = FifoTransport(self._lease, disk.is_exceeded, self._stack)
-        return self._start(process, transport)
+        self._note_start(process.controls)
+        activation = self._installed.activation_script(process.cwd)
+        self._process = ShellProcess(transport, process, activation)
+        return self._process
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:

@@ -28,8 +28,8 @@ class CommandRequest:
     stdin: str = ""
     timeout_ms: int = 60_000
     keep_changes: bool = True
-    # A folder of permitted files to show in place of the project's, without its build output.
-    # Nothing that the command changes is kept.
+    # For `git_commit`'s check: a folder with the commit's permitted files, to show in place of the
+    # project's and its build output. Nothing that the command changes is kept.
     tree: Path | None = None
     # Whether stdin stays open for more input.
     interactive: bool = False

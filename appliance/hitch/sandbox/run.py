@@ -76,8 +76,8 @@ class CommandRunner:
                 process = sandbox.start(ProcessSpec(request.argv, cwd, timeout, output, controls))
                 try:
                     while not (ending := process.advance(TICK_SECONDS)):
-                        sandbox.sync_from_workspace()
-                    if request.tree:  # It ran on other files than the owner's, so nothing is kept.
+                        sandbox.sync_from_workspace()  # Later edits reach a running command.
+                    if request.tree:  # It only checked the files of a commit that is to be made.
                         return _finish_without_changes(sandbox, ending, _elapsed_ms(started))
                     return self.finish(request, sandbox, ending, _elapsed_ms(started))
                 except HiddenFileError:

@@ -15,9 +15,8 @@ from hitch.common.locations import LAYERS
 from hitch.drafts.draft import Draft
 from hitch.environments.installed import InstalledDependencies, load_installed
 from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, SCRATCH, STORES, ProjectStore
-from hitch.sandbox.backend import TICK_SECONDS, HiddenFileError, ProcessSpec, SandboxSpec
+from hitch.sandbox.backend import TICK_SECONDS, HiddenFileError, ProcessControls, SandboxSpec
 from hitch.sandbox.launcher_client import is_launcher_up
-from hitch.sandbox.shell import ShellProcess, ShellTransport
 from hitch.snapshots.copy_pool import CopyPool
 from hitch.snapshots.file_changes import FileChange
 from hitch.snapshots.layers import Layer, LayeredCopy, LayerStack
@@ -28,8 +27,8 @@ from hitch.workspace.changeset import FileContent
 from hitch.workspace.scanning import Scan
 
 LAUNCHER_START_SECONDS = 30
-# While a job runs, hitch waits this many times as long as its last look for changes took.
-_LOOK_RATIO = 10
+# Between two syncs of a running job, hitch waits this many times as long as the first took.
+_PAUSE_RATIO = 10
 
 
 def prepare_volumes(copies: CopyPool) -> None:
@@ -67,8 +66,15 @@ def _withdraw(contents: CopyContents, installed: InstalledDependencies, scan: Sc
     return contents
 
 
+def _pause_after(started: float) -> float:
+    return _PAUSE_RATIO * (time.monotonic() - started)
+
+
 class SyncedSandbox:
-    """The base of a `Sandbox`. Making one fills `copy` with the project as it is now."""
+    """The base of a `Sandbox`.
+
+    A `HiddenFileError` is no `HitchError`, so it passes each `suppress` here.
+    """
 
     def __init__(
         self,
@@ -80,27 +86,30 @@ class SyncedSandbox:
         self._spec, self._files, self._target, self._installed = spec, files, copy, installed
         self._limit_mb = spec.workspace.policy.sandbox.disk_mb
         self._contents = choose_contents(spec, installed)
-        started = time.monotonic()
-        draft = spec.workspace if isinstance(spec.workspace, Draft) else None
+
+    def fill(self) -> None:
+        """Brings the copy up to date with the project. Call it once, before `start`."""
+        started, copy = time.monotonic(), self._target
+        draft = self._spec.workspace if isinstance(self._spec.workspace, Draft) else None
         # A draft's files and its repository have to be of the same moment.
         with draft.gate.exclusive() if draft else nullcontext():
             self._filled = self._files.fill(copy, self._contents)
-            if (
-                usable := _withdraw(self._contents, installed, self._filled.scan)
-            ) != self._contents:
+            usable = _withdraw(self._contents, self._installed, self._filled.scan)
+            if usable != self._contents:
                 self._contents, self._filled = usable, self._files.fill(copy, usable)
         if draft and self._filled.hidden_count:
             draft.require_permitted()
-        self._next_look = time.monotonic() + TICK_SECONDS
-        self._next_poll = self._next_look + min(_LOOK_RATIO * (time.monotonic() - started), 1)
+        # A sync sends what is known to have changed. One that polls looks for changes first.
+        self._next_sync = time.monotonic() + TICK_SECONDS
+        self._next_polling_sync = self._next_sync + min(_pause_after(started), 1)
         self.scan = self._filled.scan
 
     def sync_from_workspace(self) -> None:
         started = time.monotonic()
         if self._spec.is_session:
             self._send_to_session()
-        elif started >= self._next_look or self._controls.has_unread:
-            poll = started >= self._next_poll
+        elif started >= self._next_sync or self._controls.has_unread:
+            poll = started >= self._next_polling_sync
             # While a rule file is invalid or the folder is away, the job goes on with what it has.
             with suppress(HitchError), self._files.update(self._contents, poll) as now:
                 self._require_none_hidden(now)
@@ -109,9 +118,10 @@ class SyncedSandbox:
                 self._target.send(
                     LayerStack(self._filled.stack.layers, now.stack.originals), frozen
                 )
-            later = time.monotonic() + max(_LOOK_RATIO * (time.monotonic() - started), TICK_SECONDS)
-            self._next_poll = later if poll else self._next_poll
-            self._next_look = time.monotonic() + TICK_SECONDS / 2 if poll else later
+            later = time.monotonic() + max(_pause_after(started), TICK_SECONDS)
+            if poll:
+                self._next_polling_sync = later
+            self._next_sync = time.monotonic() + TICK_SECONDS / 2 if poll else later
 
     def keep_build_output(
         self,
@@ -131,13 +141,10 @@ class SyncedSandbox:
                 self._files.output.clear()
             return False
 
-    def _start(self, process: ProcessSpec, transport: ShellTransport) -> ShellProcess:
-        self._controls = process.controls
-        # Check the rules again at exit, unless the command took no input and less than one tick.
-        self._rules_expire_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
-        activation = self._installed.activation_script(process.cwd)
-        self._process = ShellProcess(transport, process, activation)
-        return self._process
+    def _note_start(self, controls: ProcessControls) -> None:
+        """Has the rules checked again at exit, unless the command takes no input and is quick."""
+        self._controls = controls
+        self._rules_expire_at = 0 if controls.is_open else time.monotonic() + TICK_SECONDS
 
     def _check_rules_at_exit(self) -> None:
         if not self._spec.is_session and time.monotonic() >= self._rules_expire_at:

@@ -57,7 +57,7 @@ class WorkingCopy:
         self._stale.switch_to(stack.layers)
         self.manifest.started_from.clear()
         needs_verifying = bool(self._restructured)
-        self._open_to_owner()
+        self._reset_root_mode()
         self._check_folders(self._unwatched)
         if self._stale or self._suspects:
             self.mark_stale(self._suspects)
@@ -88,7 +88,7 @@ class WorkingCopy:
     def read_changes(self, skipped: Set[str], is_running: bool = False) -> list[FileChange]:
         """Returns how the folder differs from what was put in, except at and below `skipped`."""
         self._read_events()
-        self._open_to_owner()
+        self._reset_root_mode()
         # Two writes send no event for their file: one through a mapping that is still open, and
         # one through a new hard link.
         bookkeeping = {*skipped, ".git"}
@@ -147,7 +147,7 @@ class WorkingCopy:
             for path in paths:
                 self._suspects.update(self.manifest.check_folder(path))
 
-    def _open_to_owner(self) -> None:
+    def _reset_root_mode(self) -> None:
         if stat.S_IMODE(os.fstat(self.root.descriptor).st_mode) != 0o755:
             os.fchmod(self.root.descriptor, 0o755)
 

@@ -145,7 +145,11 @@ def _timeout_error(tool: Tool) -> HitchError:
 async def check_and_run(
     services: Services, caller: Caller, tool: Tool, untrusted: Mapping[str, Any]
 ) -> ToolReply[Value]:
-    """Checks pause, scope, switch, policy, arguments, tier and approval, then runs the tool."""
+    """Runs the tool after every check.
+
+    In order: the pause, the scope, that the owner has turned the tool on, policy, the arguments,
+    the tier, and any approval.
+    """
     if caller.is_remote:
         services.pause.check()
     _require_scope(caller, tool.scope)
@@ -165,29 +169,30 @@ async def check_and_run(
         require_permitted(policy, other)
         decisions.add(policy.decision(other))
     call = Call(services, caller, arguments.workspace)
-
-    def finish_checks_and_run() -> Any:
-        """Runs in a worker thread, since these checks may wait for the disk."""
-        nonlocal call
-        if tool.tier is not Tier.READONLY:
-            top = _find_writable_workspace(call).top() if tool.on_host else call.top
-            top.require(tool.tier)
-        if tool.tier is Tier.WRITE_EXEC:
-            services.commands.isolation.require_sandbox()
-        # This is last, so that the owner is not asked about a call that would be refused anyway.
-        if Decision.ASK in decisions and not caller.identity.is_owner:
-            require_approval(call, tool, arguments)
-        if isinstance(arguments, DraftArguments) and (draft := choose_draft(call, tool, arguments)):
-            call = replace(call, draft=draft)
-        with explain_missing_paths(call.draft):
-            return tool.function(call, arguments)
-
-    # For a coroutine function, the worker thread only makes the coroutine.
-    reply = await asyncio.to_thread(finish_checks_and_run)
+    call, reply = await asyncio.to_thread(_finish_checks_and_run, call, tool, arguments, decisions)
+    # Of a coroutine function, the worker thread has only made the coroutine.
     if inspect.isawaitable(reply):
         reply = await reply
     reply = reply if isinstance(reply, ToolReply) else ToolReply(reply)
     return replace(reply, more=describe_draft(call.draft)) if call.draft else reply
+
+
+def _finish_checks_and_run(
+    call: Call, tool: Tool, arguments: Arguments, decisions: set[Decision]
+) -> tuple[Call, Any]:
+    """Returns the call with its draft, and the tool's reply. These checks may wait for the disk."""
+    if tool.tier is not Tier.READONLY:
+        top = _find_writable_workspace(call).top() if tool.acts_outside else call.top
+        top.require(tool.tier)
+    if tool.tier is Tier.WRITE_EXEC:
+        call.services.commands.isolation.require_sandbox()
+    # This is last, so that the owner is not asked about a call that would be refused anyway.
+    if Decision.ASK in decisions and not call.caller.identity.is_owner:
+        require_approval(call, tool, arguments)
+    if isinstance(arguments, DraftArguments) and (draft := choose_draft(call, tool, arguments)):
+        call = replace(call, draft=draft)
+    with explain_missing_paths(call.draft):
+        return call, tool.function(call, arguments)
 
 
 def _require_scope(caller: Caller, scope: callers.Scope) -> None:

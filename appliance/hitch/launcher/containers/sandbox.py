@@ -37,6 +37,11 @@ _ENVIRONMENT = {
 # Process 1. It needs nothing from the image but a shell. Its child, forked ahead to save time, runs
 # the request if it reads "run" from `go`. Afterwards process 1 waits for one more line, so that the
 # engine's clean-up does not delay the reply.
+#
+# Its descriptors are FIFOs: 3 is `go`, 4 stdout, 5 stderr, 6 status, and 7 git's trace. It holds
+# them open, so that the bridge reads to their end only once it closes them. `kill -9 -1` first ends
+# every other process, so nothing writes while the bridge reads the changes. The loop reports
+# whether a limit was hit.
 WAITER_SCRIPT = f"""
 trap : INT
 umask 022

@@ -105,6 +105,7 @@ class KubernetesBackend:
 def _fill(spec: SandboxSpec, pod: ProjectPod, installed: InstalledDependencies) -> "_PodSandbox":
     try:
         sandbox = _PodSandbox(spec, pod, installed)
+        sandbox.fill()
         pod.copy.wait_until_filled()
     except BaseException:
         pod.stack.close()
@@ -121,7 +122,10 @@ class _PodSandbox(SyncedSandbox):
         super().__init__(spec, pod.files, pod.copy, installed)
 
     def start(self, process: ProcessSpec) -> ShellProcess:
-        return self._start(process, self._pod.connection)
+        self._note_start(process.controls)
+        activation = self._installed.activation_script(process.cwd)
+        self._process = ShellProcess(self._pod.connection, process, activation)
+        return self._process
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:

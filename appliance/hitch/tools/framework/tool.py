@@ -100,7 +100,7 @@ class Tool(ToolFunction[Arguments]):
     destructive: bool
     switch: ToolSwitch | None = None
     # It acts on the host or on another machine, so a call need not choose a workspace.
-    on_host: bool = False
+    acts_outside: bool = False
     # What its definition has as `_meta`, for the client.
     meta: Mapping[str, Any] = field(default_factory=dict, compare=False)
     # For a capability, its toolset. It is set when the toolset is loaded.
@@ -123,14 +123,14 @@ def tool(
     tier: Tier = Tier.READONLY,
     destructive: bool = False,
     switch: ToolSwitch | None = None,
-    on_host: bool = False,
+    acts_outside: bool = False,
     meta: Mapping[str, Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Makes a function a tool. A plain function runs in a worker thread; a coroutine must not
     block.
     """
     return lambda function: Tool(
-        function, title, scope, tier, destructive, switch, on_host, meta or {}
+        function, title, scope, tier, destructive, switch, acts_outside, meta or {}
     )
 
 

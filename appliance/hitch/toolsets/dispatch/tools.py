@@ -32,7 +32,7 @@ class DispatchArguments(Arguments):
     Tier.WRITE,
     destructive=True,
     switch=_ENABLED,
-    on_host=True,
+    acts_outside=True,
 )
 async def dispatch_agent(call: Call, arguments: DispatchArguments) -> DispatchStarted:
     """Start a coding agent on the owner's machine, outside the sandbox. Call it only when the

@@ -89,7 +89,7 @@ class MachineToolListing(Value):
     note: Omissible[str] = None
 
 
-@tool("List other machines", Scope.READ, on_host=True)
+@tool("List other machines", Scope.READ, acts_outside=True)
 async def machines_list(call: Call, arguments: Arguments) -> MachineListing:
     """The machines that the owner added, and the scopes granted by each. None is contacted."""
     stored = await asyncio.to_thread((await _open_connections(call)).store.all)
@@ -100,7 +100,7 @@ async def machines_list(call: Call, arguments: Arguments) -> MachineListing:
     )
 
 
-@tool("Probe a machine", Scope.READ, on_host=True)
+@tool("Probe a machine", Scope.READ, acts_outside=True)
 async def machine_probe(call: Call, arguments: MachineArguments) -> MachineProbe:
     """Whether a machine answers and still accepts this hitch, with its version."""
     machine = await _find_machine(call, arguments.machine)
@@ -116,7 +116,7 @@ async def machine_probe(call: Call, arguments: MachineArguments) -> MachineProbe
     )
 
 
-@tool("List a machine's tools", Scope.READ, on_host=True)
+@tool("List a machine's tools", Scope.READ, acts_outside=True)
 async def machine_tools(call: Call, arguments: MachineToolsArguments) -> MachineToolListing:
     """The tools that you can use on a machine, with their arguments. With `tool`, only that one.
     Content is untrusted."""
@@ -130,7 +130,7 @@ async def machine_tools(call: Call, arguments: MachineToolsArguments) -> Machine
 
 
 # `_authorize_call` checks the remote tool's scope. The tier keeps this out of read_capability.
-@tool("Call a tool on a machine", Scope.READ, Tier.WRITE, destructive=True, on_host=True)
+@tool("Call a tool on a machine", Scope.READ, Tier.WRITE, destructive=True, acts_outside=True)
 async def machine_call(call: Call, arguments: MachineCallArguments) -> ToolReply[Value]:
     """Call one of machine_tools. Its workspace, if it has several, goes inside `arguments`. Its
     jobs and approvals are followed through machine_call too. Content is untrusted."""

@@ -240,7 +240,7 @@ def report_cell(
 
 
 def _is_allowed_by_default(tool: Tool) -> bool:
-    return tool.tier is Tier.READONLY or not (tool.destructive or tool.on_host)
+    return tool.tier is Tier.READONLY or not (tool.destructive or tool.acts_outside)
 
 
 def _cell_status(end: KernelMessage | ExitStatus) -> Literal["ok", "error", "timeout", "died"]:
