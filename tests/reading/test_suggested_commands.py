@@ -79,6 +79,61 @@ PROJECTS = {
         {"manage.py": "import django", "requirements.txt": "pytest_django"},
         [PYTEST],
     ),
+    "a Django app": (
+        {
+            "tox.ini": "[testenv]\nsetenv = DJANGO_SETTINGS_MODULE = tests.conf\n"
+            "commands = coverage run -m django test -v2 {posargs:tests} --parallel auto\n",
+            **dict.fromkeys(("tests/conf.py", "tests/test_a.py"), ""),
+        },
+        ["test: python -m django test tests --settings=tests.conf"],
+    ),
+    "a Django app with a site for its tests": (
+        {
+            "tox.ini": "commands = python demo/manage.py test\n  django-admin test --settings=no\n"
+            "  coverage run ./tests/manage.py test core \\\n more\n",
+            **dict.fromkeys(("tests/manage.py", "demo/manage.py"), ""),
+        },
+        ["test: python tests/manage.py test core more"],
+    ),
+    "a Django app with pytest": (
+        {
+            "tox.ini": "setenv =\n DJANGO_SETTINGS_MODULE=tests.conf\ncommands = pytest",
+            "requirements.txt": "pytest-django",
+            **dict.fromkeys(("tests/conf.py", "tests/test_a.py"), ""),
+        },
+        [f"{PYTEST} --ds=tests.conf"],
+    ),
+    "a script that runs the tests": (
+        dict.fromkeys(("setup.py", "runtests.py", "tests/test_a.py"), ""),
+        ["test: python runtests.py"],
+    ),
+    "a script beside pytest's settings": (
+        dict.fromkeys(("pytest.ini", "runtests.py"), ""),
+        [PYTEST],
+    ),
+    "unittest with its own pattern": (
+        {
+            "pyproject.toml": "[tool.hatch.envs.test.scripts]\n"
+            """test = 'python -m unittest discover -s shop -p "*tests.py"'""",
+            "shop/tests/a_tests.py": "",
+        },
+        ["test: python -m unittest discover -s shop -p '*tests.py'"],
+    ),
+    "the folders that tox gives pytest": (
+        {
+            "tox.ini": 'commands = pytest --cov shop -p x {posargs:"{toxinidir}/tests" $(id) gone}',
+            **dict.fromkeys(("shop/a.py", "tests/test_a.py", "bench/test_b.py", "x", "$(id)"), ""),
+        },
+        [f"{PYTEST} tests"],
+    ),
+    "a task that runs only some tests": (
+        {"tox.ini": "commands = pytest tests/slow", "tests/slow/test_a.py": ""},
+        [PYTEST],
+    ),
+    "pytest's own paths": (
+        {"tox.ini": "commands = pytest a\n[pytest]\ntestpaths = a b", "a/test_a.py": ""},
+        [PYTEST],
+    ),
     "Node with a Python helper": (
         {"requirements.txt": "mkdocs", "test/a.js": "", "package.json": package({"test": "ava"})},
         ["test: npm test"],
@@ -133,6 +188,22 @@ PROJECTS = {
         {"CMakeLists.txt": "PROJECT(a)", "tests/CMakeLists.txt": "gtest_discover_tests(a)"},
         [CMAKE.format("")],
     ),
+    "CMake with a switch that is no plain option": (
+        {"CMakeLists.txt": "project(a)\nif (A_BUILD_TESTS AND B)\nenable_testing()"},
+        [CMAKE.format(" -DA_BUILD_TESTS=ON")],
+    ),
+    "CMake with a target in place of CTest": (
+        {"CMakeLists.txt": "project(a)\nADD_CUSTOM_TARGET(test ./run.sh)"},
+        [
+            CMAKE.format("").split("ctest")[0]
+            + "cmake --build .hitch-cache/cmake -j 4 --target test'"
+        ],
+    ),
+    "CMake with a target that only lints": (
+        {"CMakeLists.txt": "project(a)\nadd_custom_target(check cppcheck)\nenable_testing()"},
+        [CMAKE.format("")],
+    ),
+    "Make in the folder of tests": ({"test/Makefile": "test:\n"}, ["test in test: make test"]),
     "a root that runs its members' fixes": (
         {
             "package.json": package({"lint": "turbo run lint"}),
@@ -206,14 +277,37 @@ def test_the_commands_of_a_project(tools, root, files, commands):
             {"test": "run-s a unit", "a": "eslint", "test-ci": "tap", "unit": "tap"},
             "npm run test-ci",
         ),
-        ({"test": "xo && tap", "unit": "tap"}, "npm test"),
-        ({"test": "tap", "pretest": "xo && tsc"}, "npm test"),
+        ({"test": "xo && tap", "unit": "tap"}, "sh -c tap (note)"),
+        (
+            {"test": "tap", "pretest": "xo && tsc"},
+            "sh -c 'tsc && npm test --ignore-scripts' (note)",
+        ),
         (
             {"test": "npm run safe && tsc && jest", "safe": "npm audit", "pretest": "node a"},
             "sh -c 'npm run pretest && tsc && jest' (note)",
         ),
+        (
+            {"test": "npm run a:lint && npm run spec && npm run b", "a:lint": "$(b)"}
+            | {"spec": "mocha", "b": "karma start"},
+            "npm run spec (note)",
+        ),
+        (
+            {"test": "run-p -l test:*", "test:a": "tsc --noEmit", "test:b": "ava", "test:c": "tsd"}
+            | {"test:browser": "node a", "test:b:watch": "ava"},
+            "sh -c 'npm run test:b && npm run test:c' (note)",
+        ),
+        ({"test": "pnpm run /^test:/", "test:a": "xo", "test:b": "uvu"}, "npm run test:b (note)"),
+        ({"test": "eslint . && vitest"}, "sh -c 'vitest --run' (note)"),
+        ({"test": "xo && node --test"}, "node --test (note)"),
+        ({"test": "xo && cd a && ava"}, "npm test"),
+        ({"test": "xo && tsc"}, "npm test"),
+        ({"test": "npm test && xo"}, "npm test (note)"),
+        (
+            {"test": "npm run build && karma start", "build": "tsc"},
+            "npm test -- --single-run (note)",
+        ),
         ({"test": "npm audit && jest $(x)"}, None),
-        ({"test": "docker compose up && jest"}, None),
+        ({"test": "docker compose up && jest"}, "sh -c jest (note)"),
         ({"test": "bun test"}, None),
         ({"test": 'echo "Error: no test specified" && exit 1'}, None),
     ],
@@ -247,7 +341,7 @@ def test_a_member_uses_the_manager_of_its_workspace(tools, root, files, manager,
 @pytest.mark.parametrize(
     ("manager", "command"),
     [
-        ("pnpm@9.0.0", "sh -c 'npm run pretest && npm test --ignore-scripts' (note)"),
+        ("pnpm@9.0.0", "sh -c 'pnpm run pretest && npm test --ignore-scripts' (note)"),
         ("yarn@4.0.0", "yarn test"),
     ],
 )
@@ -270,6 +364,25 @@ def test_a_package_is_built_first_if_its_ci_does_that(tools, root, jobs, main, c
     files = {"package.json": package({"build": "tsc", "test": "jest"}, main=main), "a.js": ""}
     write(root, files | {".github/workflows/ci.yml": f"jobs:\n  {jobs}\n"})
     assert suggested(tools) == [f"test: {command}"]
+
+
+def test_unit_tests_are_chosen_where_the_others_need_an_engine(tools, root):
+    scripts = {"test": "jest", "test:unit": "jest unit"}
+    write(root, {"package.json": package(scripts, devDependencies={"@testcontainers/redis": "1"})})
+    assert suggested(tools) == ["test: npm run test:unit"]
+
+
+def test_a_step_finds_the_programs_of_its_own_package(tools, root):
+    files = {
+        "package.json": package(workspaces=[]),
+        "a/package.json": package({"test": "xo && ava"}, devDependencies={"ava": "1"}),
+        "b/package.json": package({"test": "xo && c8 ava"}),
+    }
+    write(root, files)
+    assert suggested(tools) == [
+        "test in a: npx ava (note)",
+        """test in b: sh -c 'export PATH="$PWD/node_modules/.bin:$PATH" && c8 ava' (note)""",
+    ]
 
 
 def test_swift_comes_after_the_tests_that_can_run(tools, root):

@@ -22,6 +22,7 @@ MAX_MESON_FOLDERS = 20
 MAX_FOLLOWED_RULES = 12
 MAX_RULE_CHARS = 2000
 
+TEST_FOLDERS = ("test", "tests")
 # In the order in which Make looks for them.
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 OTHER_TESTS = {
@@ -31,8 +32,10 @@ OTHER_TESTS = {
     "Package.swift": ("swift", "test"),
 }
 _CMAKE_OPTION = re.compile(
-    r'\boption\s{0,9}\(\s{0,40}(\w{1,60})\s{1,80}"[^"]{0,300}"\s{0,80}(\w{0,5})', re.I | re.ASCII
+    r'option\s{0,9}\(\s{0,40}(\w{1,60})\s{1,80}"[^"]{0,300}"\s{0,80}(\w{0,5})', re.I | re.ASCII
 )
+_CMAKE_CONDITION = re.compile(r"\bif\s{0,9}\(\s{0,9}(\w{1,60})[\s)]", re.I | re.ASCII)
+_CMAKE_TEST_TARGET = re.compile(r"\badd_custom_target\s{0,9}\(\s{0,9}((?-i:test|check))[\s)]", re.I)
 _CMAKE_TESTS = re.compile(
     r"(?:enable_testing|add_test|discover_tests)\s{0,9}\(|\binclude\s{0,9}\(\s{0,9}CTest\b", re.I
 )
@@ -69,15 +72,21 @@ def suggest_cmake(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     """Suggests one script that configures, builds and tests, so that no test is out of date."""
     text = re.sub(r"#.*", "", folder.text("CMakeLists.txt"))
     project = re.search(r'\bproject\s{0,9}\(\s{0,40}"?([\w$]{1,60})', text, re.I)
-    inner = (f.text("CMakeLists.txt") for f in folder.subfolders({"test", "tests"}.__contains__))
-    if project and any(map(_CMAKE_TESTS.search, chain([text], inner))):
-        options = islice(_find_test_options(text, project[1]), MAX_TEST_OPTIONS)
-        script = (
-            f"cmake -S . -B {CMAKE_BUILD_FOLDER}{''.join(f' -D{name}=ON' for name in options)}"
-            f" && cmake --build {CMAKE_BUILD_FOLDER} -j 4"
-            f" && ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
-        )
-        yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
+    inner = (f.text("CMakeLists.txt") for f in folder.subfolders(TEST_FOLDERS.__contains__))
+    whole = re.sub(r"#.*", "", "\n".join([text, *inner]))
+    target = _CMAKE_TEST_TARGET.search(whole)
+    if not project or not (target or _CMAKE_TESTS.search(whole)):
+        return
+    options = islice(_find_test_options(text, project[1]), MAX_TEST_OPTIONS)
+    run = f"ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
+    # A target that starts CTest usually builds tests which are not built otherwise.
+    if target and (not _CMAKE_TESTS.search(whole) or "CTEST" in whole[target.end() :][:99].upper()):
+        run = f"cmake --build {CMAKE_BUILD_FOLDER} -j 4 --target {target[1]}"
+    script = (
+        f"cmake -S . -B {CMAKE_BUILD_FOLDER}{''.join(f' -D{name}=ON' for name in options)}"
+        f" && cmake --build {CMAKE_BUILD_FOLDER} -j 4 && {run}"
+    )
+    yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
 
 
 def suggest_meson(folder: SourceFolder) -> Iterator[SuggestedCommand]:
@@ -127,7 +136,8 @@ def suggest_make(folder: SourceFolder) -> Iterator[SuggestedCommand]:
 
 def _find_test_options(text: str, project: str) -> Iterator[str]:
     """Yields the options that turn the ordinary tests on. Their names are safe in a shell."""
-    for name, default in dict(_CMAKE_OPTION.findall(text)).items():
+    defaults = dict.fromkeys(_CMAKE_CONDITION.findall(text), "") | dict(_CMAKE_OPTION.findall(text))
+    for name, default in defaults.items():
         rest = name.upper().replace(f"{project.upper()}_", "", 1)
         pattern = r"(?:(?:[A-Z0-9]+_)?(?:BUILD|ENABLE|WITH)_?)?(?:UNIT_?)?TEST(?:S|ING)?"
         if default.upper() != "ON" and re.fullmatch(pattern, rest):

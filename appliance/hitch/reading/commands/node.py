@@ -4,24 +4,28 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from hitch.reading.commands.node_scripts import (
+    NEEDS_BROWSER,
+    ScriptPlanner,
+    can_run,
+    follow_script,
+    spell_call,
+)
 from hitch.reading.commands.suggestion import (
     CommandPurpose,
     SuggestedCommand,
     classify_formatter,
     classify_linter,
-    needs_network,
     suggest,
 )
 from hitch.reading.source_folder import SourceFolder, table
 from hitch.reading.workflows import MAX_WORKFLOWS, list_test_jobs
 
-MAX_SCRIPT_CHARS = 1000
-MAX_FOLLOWED_SCRIPTS = 12
-MAX_MATCHED_SCRIPTS = 100
+MAX_COMMAND_CHARS = 500
 
 # Only these names get into a command. Earlier ones are preferred.
-_WHOLE_TESTS = ("test", "test:ci", "test-ci", "test:run", "tests-only", "test-only")
-_TESTS = (*_WHOLE_TESTS, "test:unit", "tests", "unit")
+_WHOLE_TESTS = ("test", "test:ci", "test-ci", "test:run", "tests-only", "test-only", "tests")
+_UNIT_TESTS = ("test:unit", "test-unit", "unit", "test:node", "test-node")
 _LINTERS = ("lint:check", "lint", "eslint", "test:lint", "lint:fix")
 _TYPE_CHECKS = ("typecheck", "type-check", "check-types", "check:types", "test:types", "type-tests")
 _FORMATTERS = (
@@ -30,7 +34,6 @@ _FORMATTERS = (
     *("prettier", "prettier:write", "prettier:fix", "test:format"),
 )
 _LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm"}
-_RUNS_SCRIPTS = re.compile(r"\b(?:npm|pnpm|yarn|bun|run-[sp]|concurrently|node --run)\b")
 _RUNS_MEMBERS = re.compile(r"(?<!\S)(?:turbo|lerna|nx|-r|--recursive|--filter|-{0,2}workspaces?)\b")
 _WATCHES = re.compile(
     r"--watch(?:All)?(?![\w-]|[= ]false)|\b(?:nodemon|vitest (?:watch|dev)|cypress open)\b"
@@ -45,23 +48,25 @@ _RUN_ONCE = (
     (r"\bng test\b(?!.*(?:--no-watch|--watch[= ]false))", "--watch=false"),
     (r"\bkarma start\b(?!.*--single-run)", "--single-run"),
 )
-_LINT_STEP = re.compile(
-    r"(?:(?:npm|pnpm|yarn)(?: run| -s| --silent){0,3} (?:es)?lint[\w:-]{0,30}"
-    r"|eslint|standard|xo|jshint|prettier (?:-c|--check))(?: [^;&|]*)?"
-)
-_PLAIN_STEP = re.compile(r"\w[\w @:./*=,-]{0,100}", re.ASCII)
+_RUNS_TESTS = re.compile(r"test|spec|unit|mocha|\b(?:jest|ava|tape?|jasmine|uvu|lab|borp)\b")
 _ENTRIES = ("main", "exports", "bin")
-_NEEDS_BROWSER = re.compile(r"\b(?:playwright test|cypress run|karma start|ng test)\b")
+_BROWSER_NOTE = "It needs a browser in the image."
+_PARTIAL_NOTE = "It leaves out steps that only lint, or that need a network or a browser."
 
 
 def suggest_node(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     if not folder.has("package.json"):
         return
     manager = _find_manager(folder)
-    # A linter's complaint would keep the tests from running.
-    names = sorted(_TESTS, key=lambda name: name not in _WHOLE_TESTS or _lints(folder, name))
-    tests = [each for name in names if (each := _suggest_test(folder, manager, name))]
-    yield from sorted(tests, key=lambda each: each.note is not None)[:1]
+    # Testcontainers needs an engine, and is for the tests that are not unit tests.
+    needs_engine = any("testcontainers" in name for name in folder.node_dependencies)
+    tests = [
+        (each.note == _BROWSER_NOTE, (name in _UNIT_TESTS) != needs_engine, bool(each.note), each)
+        for name in (*_WHOLE_TESTS, *_UNIT_TESTS)
+        if (each := _suggest_test(folder, manager, name))
+    ]
+    if tests:
+        yield min(tests, key=lambda ranked: ranked[:-1])[-1]
     checks = _suggest_scripts(folder, manager, _LINTERS) | _suggest_scripts(
         folder, manager, _FORMATTERS
     )
@@ -96,16 +101,10 @@ def mark_delegated_fixes(
     fixing = {each.command[-1] for each in below if each.purpose is CommandPurpose.LINT_FIX}
     for each in own:
         if each.purpose is CommandPurpose.LINT and each.command[1:2] == ["run"]:
-            script = "\n".join(_follow_script(folder, each.command[-1]))
+            script = "\n".join(follow_script(folder, each.command[-1]))
             if _RUNS_MEMBERS.search(script) and not fixing.isdisjoint(script.split()):
                 each = each.model_copy(update={"purpose": CommandPurpose.LINT_FIX})
         yield each
-
-
-def _can_run(folder: SourceFolder, script: str) -> bool:
-    """Returns whether a sandbox has what a script needs. It has Bun only as a dependency."""
-    lacks_bun = re.search(r"(?<!\S)bunx? ", script) and "bun" not in folder.node_dependencies
-    return not lacks_bun and not needs_network(script)
 
 
 def _named_manager(folder: SourceFolder) -> str:
@@ -116,8 +115,7 @@ def _named_manager(folder: SourceFolder) -> str:
 def _find_manager(folder: SourceFolder) -> str:
     """Returns the manager that `hitch env build` uses. A member has that of its workspace."""
     for each in folder.upwards():
-        is_workspace = each.has("pnpm-workspace.yaml") or "workspaces" in table(each.package)
-        if each is not folder and not is_workspace:
+        if each is not folder and not _is_workspace(each):
             continue
         if named := re.match(r"(npm|pnpm|yarn)@", _named_manager(each)):
             return named[1]
@@ -129,7 +127,7 @@ def _find_manager(folder: SourceFolder) -> str:
 
 
 def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCommand | None:
-    own, *others = _follow_script(folder, name, with_hooks=False)
+    own, *others = follow_script(folder, name, with_hooks=False)
     whole = "\n".join([own, *others])
     # `npm init` writes a script that only fails.
     if re.fullmatch(r"(?:echo [^;&|]*(?:&&|;)? *)?(?:exit \d|true)?", own):
@@ -139,67 +137,55 @@ def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCom
     options = next(([option] for runner, option in _RUN_ONCE if re.search(runner, last)), [])
     if _WATCHES.search("\n".join([*first, *others]) if options else whole):
         return None
-    notes = ["It needs a browser in the image."] if _NEEDS_BROWSER.search(whole) else []
-    hooks = [hook for hook in (f"pre{name}", f"post{name}") if _follow_script(folder, hook)[0]]
-    hooks = hooks if _runs_hooks(folder, manager) else []
-    skipped = [hook for hook in hooks if not _is_needed_hook(folder, hook)]
-    steps = [f"{manager} run build"] if _needs_build(folder, name) else []
-    words = [manager, "test"] if name == "test" else [manager, "run", name]
-    if skipped or not _can_run(folder, whole):
-        steps += [f"npm run {hook}" for hook in hooks[:1] if hook not in (*skipped, f"post{name}")]
-        # npm can run the scripts of any manager's package, and has one option for this.
-        words = ["npm", *words[1:], "--ignore-scripts"]
-        notes.append("It leaves out steps that only lint, or that need a network.")
-    words += ["--", *options] if options and words[0] == "npm" else options
-    if not _can_run(folder, whole):
-        if options or not (kept := _list_steps_without_audit(folder, own)):
+    build = [f"{manager} run build"] if _needs_build(folder, name) else []
+    plan = ScriptPlanner(folder, manager, _runs_hooks(folder, manager)).plan(name, options)
+    steps, note = plan.steps, None if plan.is_whole else _PARTIAL_NOTE
+    if not plan.is_whole and not _is_test_run(folder, steps):
+        if not can_run(folder, whole):
             return None
-        words = ["sh", "-c", " && ".join([*steps, *kept])]
-    elif steps:
-        words = ["sh", "-c", " && ".join([*steps, " ".join(words)])]
-    return suggest(folder, CommandPurpose.TEST, *words, note=" ".join(notes) or None)
+        steps = [spell_call(manager, name, options)]
+        note = _BROWSER_NOTE if NEEDS_BROWSER.search(whole) else None
+    words = _spell_steps(folder, manager, [*build, *steps])
+    return suggest(folder, CommandPurpose.TEST, *words, note=note)
 
 
-def _lints(folder: SourceFolder, name: str) -> bool:
-    steps = re.split(r"&&|\n", "\n".join(_follow_script(folder, name, with_hooks=False)))
-    return any(_LINT_STEP.fullmatch(step.strip()) for step in steps)
+def _is_test_run(folder: SourceFolder, steps: Sequence[str]) -> bool:
+    """Returns whether what is left of a script still runs tests, and is short enough to show."""
+    own = (step for step in steps if not re.search(r" run (?:pre|post)", step))
+    texts = ("\n".join([step, *follow_script(folder, step.split()[-1])]) for step in own)
+    return len("".join(steps)) <= MAX_COMMAND_CHARS and any(map(_RUNS_TESTS.search, texts))
 
 
-def _is_needed_hook(folder: SourceFolder, hook: str) -> bool:
-    """Returns whether a `pre` or `post` script can run, and does more than lint."""
-    own, *others = _follow_script(folder, hook)
-    only_lints = all(_LINT_STEP.fullmatch(step.strip()) for step in own.split("&&"))
-    return not only_lints and _can_run(folder, "\n".join([own, *others]))
+def _spell_steps(folder: SourceFolder, manager: str, steps: Sequence[str]) -> list[str]:
+    words = steps[0].split()
+    if len(steps) == 1 and re.fullmatch(r"[\w :./=-]+", steps[0]):
+        if words[0] in (manager, "npm", "node"):
+            return words
+        if words[0] in folder.node_dependencies:
+            return ["npx", *words]
+    is_member = any(_is_workspace(each) for each in folder.upwards() if each is not folder)
+    if is_member and not all(step.startswith((f"{manager} ", "npm ")) for step in steps):
+        # A command's PATH has only the programs of the workspace's root.
+        steps = ['export PATH="$PWD/node_modules/.bin:$PATH"', *steps]
+    return ["sh", "-c", " && ".join(steps)]
 
 
-def _list_steps_without_audit(folder: SourceFolder, script: str) -> list[str]:
-    """Returns a script's steps but for its audits, if those are all that needs a network."""
-    kept = []
-    for step in map(str.strip, script.split("&&")):
-        called = (
-            _follow_script(folder, step.rpartition(" ")[2]) if _RUNS_SCRIPTS.match(step) else []
-        )
-        text = "\n".join([step, *called])
-        if _can_run(folder, text) and _PLAIN_STEP.fullmatch(step):
-            kept.append(step)
-        elif "audit" not in text or "&" in text:
-            return []
-    return kept
+def _is_workspace(folder: SourceFolder) -> bool:
+    return folder.has("pnpm-workspace.yaml") or "workspaces" in table(folder.package)
 
 
 def _needs_build(folder: SourceFolder, test: str) -> bool:
     """Returns whether the project's CI builds before it tests, and the output is not in git."""
-    build = "\n".join(_follow_script(folder, "build"))
-    if not build or not _can_run(folder, build) or _WATCHES.search(build):
+    build = "\n".join(follow_script(folder, "build"))
+    if not build or not can_run(folder, build) or _WATCHES.search(build):
         return False
     package = table(folder.package)
     entry = re.search(r"[\w./-]{1,200}\.[cm]?js\b", str([package.get(k) for k in _ENTRIES])[:2000])
-    is_workspace = folder.has("pnpm-workspace.yaml") or "workspaces" in package
-    if not (is_workspace or (entry and not folder.has_path(entry[0]))):
+    if not (_is_workspace(folder) or (entry and not folder.has_path(entry[0]))):
         return False
     github = folder.subfolder(".github")
     workflows = github and github.subfolder("workflows")
-    if not workflows or "build" in "\n".join(_follow_script(folder, test)):
+    if not workflows or "build" in "\n".join(follow_script(folder, test)):
         return False
     jobs = list_test_jobs(map(workflows.text, islice(workflows.files(bool), MAX_WORKFLOWS)))
     run = r"\b(?:npm|pnpm|yarn)(?: run)? "
@@ -220,8 +206,8 @@ def _suggest_scripts(
     """Returns the first of these scripts for each purpose, which its text decides."""
     found: dict[CommandPurpose, SuggestedCommand] = {}
     for name in names:
-        script = "\n".join(_follow_script(folder, name))
-        if script and _can_run(folder, script) and not _WATCHES.search(script):
+        script = "\n".join(follow_script(folder, name))
+        if script and can_run(folder, script) and not _WATCHES.search(script):
             if names is _FORMATTERS:
                 purpose = classify_formatter(f"{script} --check" if "check" in name else script)
             else:
@@ -246,21 +232,3 @@ def _suggest_installed_tools(folder: SourceFolder) -> Iterator[SuggestedCommand]
     if is_configured("prettier"):
         yield suggest(folder, CommandPurpose.FORMAT_CHECK, "npx", "prettier", "--check", ".")
         yield suggest(folder, CommandPurpose.FORMAT_WRITE, "npx", "prettier", "--write", ".")
-
-
-def _follow_script(folder: SourceFolder, name: str, with_hooks: bool = True) -> list[str]:
-    """Returns the text of a script, empty if there is none, and then of those that it runs."""
-    scripts = table(folder.package, "scripts")
-    if not isinstance(scripts.get(name), str):
-        return [""]
-    names, texts = [name], []
-    for each in names:
-        texts.append(text := scripts[each][:MAX_SCRIPT_CHARS].strip())
-        called = [f"pre{each}", f"post{each}"] if with_hooks else []
-        if _RUNS_SCRIPTS.search(text) and len(names) < MAX_FOLLOWED_SCRIPTS:
-            called += re.findall(r"[\w:.-]+", text)
-            prefixes = tuple(re.findall(r"\b(\w+:)\*", text))
-            called += [n for n in islice(scripts, MAX_MATCHED_SCRIPTS) if n.startswith(prefixes)]
-        known = (n for n in dict.fromkeys(called) if isinstance(scripts.get(n), str))
-        names += [n for n in known if n not in names][: MAX_FOLLOWED_SCRIPTS - len(names)]
-    return texts

@@ -1,9 +1,9 @@
 """Suggests Python's commands: the tools themselves, since tox and pre-commit need a network."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 
 from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand, suggest
 from hitch.reading.source_folder import MAX_FILES_OF_A_KIND, SourceFolder, table
@@ -22,6 +22,10 @@ MAX_ARGUMENTS = 10
 
 _TEST_FOLDERS = ("tests", "test", "testing")
 _TEST_FILE = re.compile(r"(?:test_.*|.*_test|tests|conftest)\.py")
+_RUNNER_SCRIPT = re.compile(r"run_?tests\.py")
+_MODULE = r"[A-Za-z_]\w{0,40}(?:\.\w{1,40}){0,4}"
+_TAKES_VALUE = re.compile(r"-[cikmnopW]|--(?:cov|ignore|deselect|rootdir|basetemp|[\w-]+-config)")
+_TOX_SYNTAX = re.compile(r"""\{(?:toxinidir|tox_root)\}/|\{posargs:?|["'}]|(?<!\S)\./""")
 _TASK_FILES = ("tox.ini", "noxfile.py", "Makefile", "justfile", "Justfile")
 _WORKFLOW = r".*(?:ci|test|lint|check|main|python|style|format|typ|ruff|mypy|flake8|black).*"
 # The files that configure a tool, besides its section in a shared file.
@@ -53,23 +57,112 @@ def has_python_tests(folder: SourceFolder) -> bool:
     return any(folder.files(_TEST_FILE.fullmatch))
 
 
+def _select_labels(words: Sequence[str]) -> list[str]:
+    """Returns the tests that Django's runner is given, up to an option that may take a value."""
+    rest = (word for word in words if not re.fullmatch(r"-v\d|--[\w-]+=.*", word))
+    return list(takewhile(re.compile(_MODULE, re.ASCII).fullmatch, rest))
+
+
+def _list_strings(value: object, depth: int = 6) -> list[str]:
+    """Returns the strings in a TOML value. A list of single words is one command."""
+    if isinstance(value, str):
+        return [value]
+    if not depth or not isinstance(value, dict | list):
+        return []
+    items = value.values() if isinstance(value, dict) else value
+    found = [text for each in items for text in _list_strings(each, depth - 1)]
+    return [" ".join(found)] if found == value and " " not in "".join(found) else found
+
+
 class _PythonProject:
     def __init__(self, folder: SourceFolder) -> None:
         self._folder = folder
 
     def suggest_tests(self) -> Iterator[SuggestedCommand]:
-        folder, test = self._folder, CommandPurpose.TEST
+        if words := self._choose_test_command():
+            yield suggest(self._folder, CommandPurpose.TEST, *words)
+
+    def _choose_test_command(self) -> Sequence[str] | None:
+        """Prefers the runner that the project's own tasks use, and else takes pytest."""
+        folder = self._folder
         is_django = "django" in self._declared or "django" in folder.text("manage.py").lower()
-        # pytest cannot run Django's tests unless something sets Django up.
-        sets_up_django = "pytest-django" in self._declared or folder.has("conftest.py")
+        is_site = is_django and folder.has("manage.py")
         has_pytest_config = self._is_configured("pytest")
-        if folder.has("manage.py") and is_django and not (sets_up_django or has_pytest_config):
-            yield suggest(folder, test, "python", "manage.py", "test")
-        elif has_pytest_config or (folder.has("manage.py") and is_django):
-            yield suggest(folder, test, *PYTEST)
-        elif has_python_tests(folder):
-            is_unittest = not self._uses("pytest") and re.search(r"-m +unittest", self._tasks)
-            yield suggest(folder, test, *(self._unittest() if is_unittest else PYTEST))
+        if not (has_pytest_config or "pytest-django" in self._declared):
+            # pytest cannot run Django's tests unless something sets Django up.
+            if is_site:
+                return "python", "manage.py", "test"
+            if not self._is_run("pytest") and (own := self._find_own_runner()):
+                return "python", *own
+            if not self._uses("pytest") and self._list_arguments("-m unittest"):
+                return "python", "-m", "unittest", "discover", *self._find_unittest_options()
+        if has_pytest_config or is_site or has_python_tests(folder):
+            return *PYTEST, *self._find_pytest_arguments()
+        return None
+
+    def _find_own_runner(self) -> list[str]:
+        """Returns Python's arguments for Django's runner, or for a script that runs the tests."""
+        folder = self._folder
+        for place in (folder, *folder.subfolders(_TEST_FOLDERS.__contains__)):
+            prefix = "" if place is folder else f"{place.path.name}/"
+            for name in place.files(_RUNNER_SCRIPT.fullmatch):
+                if place is folder or prefix + name in self._tasks:
+                    return [prefix + name]
+        for words in self._list_arguments(r"(?:-m django|django-admin(?:\.py)?) test"):
+            if settings := self._find_django_settings(" ".join(words)):
+                return ["-m", "django", "test", *_select_labels(words), f"--settings={settings}"]
+        for script in re.findall(r"\b(test\w{0,20}/manage\.py) test\b", self._tasks)[
+            :MAX_INVOCATIONS
+        ]:
+            if self._is_target(script):
+                words = next(iter(self._list_arguments(f"{script} test")), [])
+                return [script, "test", *_select_labels(words)]
+        return []
+
+    def _find_django_settings(self, arguments: str) -> str | None:
+        """Returns the module that these arguments name, or else a task's variable."""
+        found = re.search(rf"--(?:settings|ds)[= ]({_MODULE})", arguments) or re.search(
+            rf"\bDJANGO_SETTINGS_MODULE *[=:] *[\"']?({_MODULE})", self._tasks
+        )
+        path = found[1].replace(".", "/") if found else ""
+        return found[1] if found and any(map(self._is_target, (path, f"{path}.py"))) else None
+
+    def _find_unittest_options(self) -> list[str]:
+        words = next(iter(self._list_arguments("-m unittest discover")), [])
+        # The first bare word is the folder to start in.
+        given = dict(pairwise(["-s", *words]))
+        options = {k: v for k in ("-s", "-t") if self._is_target(v := given.get(k, ""))}
+        if re.fullmatch(r"[\w*]{1,30}\.py", pattern := given.get("-p", ""), re.ASCII):
+            options["-p"] = pattern
+        tests = next(self._folder.subfolders(_TEST_FOLDERS.__contains__), None)
+        # Discovery enters only packages.
+        if tests and not tests.has("__init__.py"):
+            options.setdefault("-s", tests.path.name)
+        return [word for option in options.items() for word in option]
+
+    def _find_pytest_arguments(self) -> list[str]:
+        """Returns what the project's tasks pass to pytest, where its settings do not say it."""
+        folder = self._folder
+        shared = f"{folder.text('tox.ini')}\n{folder.text('setup.cfg')}".replace("[tool:", "[")
+        settings = str(table(folder.pyproject, "tool", "pytest")) + folder.text("pytest.ini")
+        settings += shared.partition("[pytest]")[2].partition("\n[")[0]
+        first = next(iter(self._list_arguments(r"(?:-m |(?:^|[=:] |run )[ \t]*)py\.?test")), [])
+        arguments = [word for word in first if word == "--asyncio-mode=auto"]
+        lacks_settings = not re.search("DJANGO_SETTINGS_MODULE|--ds", settings)
+        if "pytest-django" in self._declared and lacks_settings:
+            module = self._find_django_settings(" ".join(first))
+            arguments += [f"--ds={module}"] if module else []
+        # The word after an option may be its value. A folder further down is a part of the tests.
+        paths = [word for last, word in pairwise(["", *first]) if not _TAKES_VALUE.fullmatch(last)]
+        paths = list(filter(self._is_target, paths))
+        is_whole = "testpaths" not in settings and not any("/" in p.rstrip("/") for p in paths)
+        return [*arguments, *paths] if is_whole else arguments
+
+    def _list_arguments(self, command: str) -> list[list[str]]:
+        """Returns the words that follow `command`, which is a pattern, in each task that has it."""
+        found = re.finditer(rf"{command}(?![\w.,<>=!~\[-])([^\n;&|]{{0,200}})", self._tasks, re.M)
+        texts = (re.sub(_TOX_SYNTAX, "", each[1]) for each in islice(found, MAX_INVOCATIONS))
+        return [text.split()[:MAX_ARGUMENTS] for text in texts]
 
     def suggest_linters(self) -> Iterator[SuggestedCommand]:
         lint = CommandPurpose.LINT
@@ -104,12 +197,6 @@ class _PythonProject:
         )
         note = None if is_installed else f"{tool} may be missing: no dependency list has it."
         return suggest(self._folder, purpose, tool, *options, *targets, note=note)
-
-    def _unittest(self) -> list[str]:
-        tests = next(self._folder.subfolders(_TEST_FOLDERS.__contains__), None)
-        # Discovery enters only packages.
-        start = ["-s", tests.path.name] if tests and not tests.has("__init__.py") else []
-        return ["python", "-m", "unittest", "discover", *start]
 
     def _find_mypy_targets(self) -> list[str]:
         folder, keys = self._folder, ("files", "packages", "modules")
@@ -166,6 +253,9 @@ class _PythonProject:
         """Returns the text of the files that say what the project runs, without comments."""
         folder = self._folder
         texts = [folder.text(name) for name in _TASK_FILES]
+        tool = table(folder.pyproject, "tool")
+        hatch = [table(each, "scripts") for each in table(tool, "hatch", "envs").values()]
+        texts += _list_strings([*hatch, table(tool, "tox"), table(tool, "pdm", "scripts")])
         github = folder.subfolder(".github")
         for place, pattern in (
             (folder.subfolder("scripts"), r"(?:lint|check|format|test)\w*(?:\.sh)?"),
@@ -176,4 +266,4 @@ class _PythonProject:
                 texts += map(place.text, islice(names, MAX_FILES_OF_A_KIND))
         hooks = folder.text(".pre-commit-config.yaml")
         texts += re.findall(r"""^[ -]{0,20}id: *["']?([\w-]+)""", hooks, re.M)
-        return re.sub(r"#.*", "", "\n".join(texts))
+        return re.sub(r"#.*", "", "\n".join(texts)).replace("\\\n", " ")

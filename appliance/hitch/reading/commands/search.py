@@ -84,6 +84,10 @@ def _suggest_fallback_test(
     is_c = top.has("CMakeLists.txt", "configure.ac", "meson.build")
     if is_package or (python.has_python_tests(top) and not is_c):
         yield suggest(top, CommandPurpose.TEST, *python.PYTEST)
+    elif not tests_below:
+        for folder in top.subfolders(build_tools.TEST_FOLDERS.__contains__):
+            made = build_tools.suggest_make(folder)
+            yield from islice((each for each in made if each.purpose is CommandPurpose.TEST), 1)
 
 
 def _find_parts(top: SourceFolder, noise: NoiseFilter) -> Iterator[SourceFolder | None]:

@@ -8,7 +8,7 @@ from hitch.reading.source_folder import SourceFolder
 
 _NEEDS_NETWORK = re.compile(
     r"(?<![\w./-])(?:docker(?:-compose)?|podman|tox|nox|pre-commit|curl|wget|uvx|pipx"
-    r"|(?:pip3?|npm|pnpm|yarn|poetry|go|cargo) +install|npm +ci|go +get|(?:pnpm|yarn) +dlx"
+    r"|(?:pip3?|npm|pnpm|yarn|poetry|go|cargo) +install|npm +c?i|go +get|(?:pnpm|yarn) +dlx"
     r"|(?:npm|pnpm|yarn|cargo) +audit|audit-ci|pip-audit)(?![\w./-])"
     # With a version, npx asks the registry.
     r"|\bnpx +(?:-[\w-]{1,30}[ =]+){0,5}[\"']?@?\w[\w./-]{0,200}@"

@@ -21,17 +21,19 @@ _PIECE = re.compile(
 # What may stand before a runner: assignments, and programs that run another, with their options.
 _WRAPPERS = re.compile(
     r"(?:(?:\w+=\S*|env|time|exec|nice|timeout|xvfb-run|npx|bunx|uvx|python[\d.]*|coverage run"
+    r"|c8|nyc|cross-env"
     r"|(?:uv|poetry|pdm|hatch|pipenv) run|(?:npm|pnpm|yarn|bundle) exec|(?!-c )-\S+|\d+[smh]?) )*"
 )
 _TARGET = r"(?:tests?|check)(?:[:_-]\S*)?"
 _RUNNER = re.compile(
     r"(?:pytest|py\.test|unittest|nose2|tox|nox|ctest|rspec|phpunit|bats|prove"
-    r"|(?:(?:pnpm|yarn) )?(?:jest|vitest|mocha|ava|tap|playwright test)"
+    r"|(?:(?:pnpm|yarn) )?(?:jest|vitest|_?mocha|ava|tape?|jasmine|qunit|uvu|borp|playwright test)"
     r"|(?:npm|pnpm|yarn|bun)(?: -\S+| (?:--prefix|--filter|-C|-w) \S+"
     r"| workspace \S+| workspaces(?: foreach)?)*"
-    r"(?: run| run-script)? (?:t|tests?(?:[:-]\S+)?|unit)"
+    r"(?: run| run-script)? (?:t|(?:test(?:s|only)?|unit|spec|mocha|jest|tap|coverage)(?:[:-]\S+)?)"
     r"|node(?: -\S+)* --test|cargo(?: \+\S+)? (?:test|nextest run)"
-    r"|(?:go|deno|dotnet|swift|mix|meson|bazel|hatch|manage\.py) test"
+    r"|(?:go|deno|dotnet|swift|mix|meson|bazel|hatch|manage\.py|django|django-admin) test"
+    r"|cmake --build(?: \S+)* --target (?:test|check)"
     rf"|(?:g?make|just|rake|mvnw?|gradlew?)(?!.* -n )(?: \S+)*? (?<! -C ){_TARGET}"
     r"|(?:(?:ba)?sh )?(?:test_\w+\.py|run[_-]?tests?(?:\.\w+)?|tests?\.sh))(?: |$)"
 )
