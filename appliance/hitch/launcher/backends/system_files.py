@@ -4,7 +4,7 @@ import base64
 import os
 from pathlib import Path
 
-from hitch.launcher.containers.sandbox import HOME, HOSTS_FILE, USER, ZONEINFO
+from hitch.launcher.containers.sandbox import HOME, HOSTS_FILE, NSSWITCH_FILE, USER, ZONEINFO
 from hitch.policy.settings import TimeZone
 
 PASSWD, GROUP, HOSTS = "/etc/passwd", "/etc/group", "/etc/hosts"
@@ -20,6 +20,7 @@ def make_system_files(passwd: bytes = b"", group: bytes = b"") -> dict[str, byte
         PASSWD: _prepend_entry(f"{USER}:x:{uid}:{gid}::{HOME}:/bin/sh", passwd),
         GROUP: _prepend_entry(f"{USER}:x:{gid}:", group),
         HOSTS: HOSTS_FILE.encode(),
+        "/etc/nsswitch.conf": NSSWITCH_FILE.encode(),
     }
 
 

@@ -27,6 +27,7 @@ from hitch.launcher.containers.sandbox import (
     HOSTNAME,
     HOSTS_FILE,
     IO,
+    NSSWITCH_FILE,
     USER,
     WORK_DIR,
     ZONEINFO,
@@ -222,6 +223,7 @@ def _describe_files_step(
         (echo {USER}:x:{uid}:{uid}::{HOME}:/bin/sh; cat /etc/passwd || :) >passwd
         (echo {USER}:x:{uid}:; cat /etc/group || :) >group
         printf %s {shlex.quote(HOSTS_FILE)} >hosts
+        printf %s {shlex.quote(NSSWITCH_FILE)} >nsswitch.conf
         : >resolv.conf
     """
     if zone and zone.tzif:
@@ -262,7 +264,8 @@ def _describe_sandbox(settings: Settings, spec: ContainerSpec, volumes: list[Pod
         for name in $(export -p); do case $name in KUBERNETES_*) unset "${{name%%=*}}"; esac; done
     """
     places = {"workspace": WORK_DIR, "io": IO}
-    places |= {name: f"/etc/{name}" for name in ("passwd", "group", "hosts", "resolv.conf")}
+    in_etc = ("passwd", "group", "hosts", "nsswitch.conf", "resolv.conf")
+    places |= {name: f"/etc/{name}" for name in in_etc}
     places |= {"zone": f"{ZONEINFO}/{zone.name}"} if zone and zone.tzif else {}
     found = _describe("sandbox", _prefix_command(script, spec), volumes)
     found["volumeMounts"] += [

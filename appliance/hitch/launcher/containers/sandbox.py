@@ -18,6 +18,8 @@ HOST_LIMITS = "limits"
 HOME = "/home/sandbox"
 USER = HOSTNAME = "sandbox"
 HOSTS_FILE = f"127.0.0.1 localhost\n127.0.1.1 {HOSTNAME}\n::1 localhost\n"
+# With no DNS, an unknown name is "not found" at once, as tests expect, and no "try again".
+NSSWITCH_FILE = "passwd: files\ngroup: files\nhosts: files\n"
 ZONEINFO = "/usr/share/zoneinfo"
 SCRATCH_FOLDERS = ("/tmp", HOME, "/dev/shm")
 OPEN_FILES = 65536
