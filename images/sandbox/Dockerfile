@@ -15,8 +15,9 @@ RUN apt-get update \
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
     -o Dpkg::Options::=--force-unsafe-io \
-    bzip2 cmake curl file jq less meson ninja-build patch pkg-config sqlite3 unzip xxd \
-    xz-utils zip \
+    autoconf automake bzip2 cmake curl file jq less libtool meson ninja-build patch pkg-config \
+    sqlite3 tzdata-legacy unzip xxd xz-utils zip \
+    libffi-dev libpq-dev libssl-dev libyaml-dev \
  && rm -rf /var/lib/apt/lists/*
 
 # Only this stage sees build-network/ (pip.conf, ca.pem), and only the packages leave it.

@@ -205,14 +205,53 @@ def test_a_package_outside_the_workspace_is_explained(needs, root, files):
     assert "Serve a workspace that holds both" in caught.value.hint
 
 
-def test_a_task_runners_list_counts_only_where_nothing_else_lists_the_tests_needs(needs):
-    tox = "[testenv]\r\ndeps =\r\n  a>=1 # x\r\n\r\n  py3: b\r\n  -r c\r\n  d[e]\r\nx = y"
-    hatch = "[tool.hatch.envs.test]\ndependencies = ['f', 'g @ file:///x']"
-    files = {"pyproject.toml": PROJECT + hatch, "tox.ini": tox}
-    assert needs(files).parts[0].test_requirements == ("a>=1", "d[e]", "f")
-    shared = {"tox.ini": "[base]\ndeps = h\n[testenv]\ndeps = {[base]deps}"}
-    assert needs(shared).parts[0].test_requirements == ("h", "f")
-    assert needs({"requirements-dev.txt": "a"}).parts[0].test_requirements == ()
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {"tox.ini": "[testenv]\r\ndeps =\r\n  a>=1 # x\r\n\r\n  tox\r\n  d[e]\r\nx = y"},
+            ["a>=1", "d[e]"],
+        ),
+        ({"tox.ini": "[base]\ndeps = a\n[testenv:tests]\ndeps = {[base]deps}"}, ["a"]),
+        ({"tox.ini": "[testenv:docs]\ndeps = a"}, []),
+        (
+            {"tox.ini": "[testenv]\ndeps =\n !new: a\n py27: b<2\n c1: C<2\n c2: c<3\n py3: d"},
+            ["a", "d", "c"],
+        ),
+        (
+            {
+                "tox.ini": "[testenv]\ndeps =\n -r{toxinidir}/ci/a.txt\n -r ../b.txt\n -r .env",
+                "ci/a.txt": "a==1 ; os_name == 'posix' \\\n  --hash=sha256:0\n-i x\nb @ git+a\n./c",
+                ".env": "secret",
+            },
+            ["a==1 ; os_name == 'posix'"],
+        ),
+        ({"tox.toml": "[env_run_base]\ndeps = ['a', 1]"}, ["a"]),
+        (
+            {"pyproject.toml": f"{PROJECT}[tool.hatch.envs.test]\ndependencies = ['a', 'b @ c:/']"},
+            ["a"],
+        ),
+        ({"setup.py": """tests_require=["a; os_name > 'a'", 'b']"""}, ["a; os_name > 'a'", "b"]),
+        ({".github/workflows/a.yml": 'jobs:\n  a: pip install "tox < 4" a && tox'}, ["a"]),
+        (
+            {
+                ".github/workflows/a.yml": "jobs:\n  a: pip install a; tox",
+                "requirements-dev.txt": "",
+            },
+            [],
+        ),
+        ({"tox.ini": "[testenv]\ndeps = a", "requirements-dev.txt": ""}, ["a"]),
+        ({"tox.ini": "[testenv]\ndeps = a", "uv.lock": ""}, ["a"]),
+        (
+            {"tox.ini": "[testenv]\ndeps = a", "uv.lock": ""}
+            | {"pyproject.toml": f"{PROJECT}[dependency-groups]\ndev = []"},
+            [],
+        ),
+    ],
+)
+def test_what_a_test_runner_lists_is_installed(needs, files, expected):
+    (part,) = needs({"pyproject.toml": PROJECT} | files).parts
+    assert list(part.test_requirements) == expected
 
 
 WORKFLOW = """jobs:

@@ -90,6 +90,22 @@ def test_a_test_job_suggests_its_databases_and_libraries(tools, root):
     )
 
 
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({".circleci/config.yml": "- run: apt-get install a liba-dev"}, {"packages": ["liba-dev"]}),
+        ({".gitlab-ci.yml": "a:\n  image: redis:7"}, {"services": ["redis"]}),
+        ({".travis.yml": "services:\n  - postgresql\n"}, {"services": ["postgres"]}),
+        (
+            {"test/CMakeLists.txt": "find_package(CMocka)\nfind_package(PNG)\n#dependency(gtest)"},
+            {"packages": ["libcmocka-dev"]},
+        ),
+    ],
+)
+def test_other_ci_systems_and_build_files_suggest_too(tools, root, files, expected):
+    assert suggested(tools, root, files) == expected
+
+
 OPTIONAL = "[project.optional-dependencies]\n"
 
 
@@ -176,6 +192,10 @@ def test_a_workspace_whose_members_import_build_output_suggests_its_build(tools,
         ("cmake .", "CMake Error at a.cmake:2 (message):\n  Could NOT find ZLIB", "library"),
         ("cmake .", "-- Could NOT find ZLIB\nCMake Error at a:2 (message):", "library"),
         ("cmake .", "-- Could NOT find Doxygen\n-- Next\nCMake Error at a:2:\n  Typo", None),
+        ("cmake .", "CMake Error at a:2:\n  Could NOT find CMocka", 'packages=["libcmocka-dev"]'),
+        ("npm test", "Error: Could not find Chrome (ver. 1)", 'packages=["chromium"]'),
+        ("make", "sh: 1: docker: not found", "cannot start containers"),
+        ("npm test", "Could not find a working container runtime", "cannot start containers"),
         ("npm test", "npm error code ENOTCACHED", "needs a network"),
         ("npx a@2", "npm error code ENOTCACHED", "needs a network"),
         ("npx a", "npm error code ENOTCACHED", "declare it"),

@@ -8,7 +8,7 @@ from hitch.common import replies
 from hitch.common.locations import HAS_ENGINE
 from hitch.environments.choices import by_name
 from hitch.environments.status import ASK, NO_ENGINE_HINT, DependencyStatus, dependency_status
-from hitch.environments.suggestions import find_suggestions
+from hitch.environments.suggestions import find_suggestions, list_library_packages
 from hitch.launcher.containers.databases import KNOWN_SERVICES
 from hitch.reading.commands.suggestion import needs_network
 from hitch.workspace.registry import Workspace
@@ -39,7 +39,14 @@ _MISSING_LIBRARY = re.compile(
     r"|Could not locate the bindings file|ERROR: Dependency \S{1,80} not found"
     # CMake says the same of an optional package, and goes on.
     r"|CMake Error.{0,300}\n(?: .{0,300}\n){0,3} +Could NOT find \w"
-    r"|Could NOT find \w.{0,300}\nCMake Error"
+    r"|Could NOT find \w.{0,300}\nCMake Error|Could not find a package configuration file"
+)
+_MISSING_BROWSER = re.compile(
+    r"Could not find (?:expected browser|Chrom)|No binary for Chrom|ms-playwright/"
+)
+_MISSING_ENGINE = re.compile(
+    r"working container runtime|Cannot connect to the Docker daemon|DockerException"
+    r"|docker(?:-compose)?: (?:command )?not found"
 )
 _NO_NETWORK = re.compile(r"offline|network|ENOTCACHED|GOPROXY|resol(ve|ution)|connect", re.I)
 _REFUSED = re.compile(r"refused|ECONNREFUSED|Can't connect|Is the server running", re.I)
@@ -48,6 +55,14 @@ _INSTALLS = re.compile(r"(?:^|[\s;&|/])(tox|nox|pre-commit|hatch)(?=\s|$)")
 _PROGRAM_HINT = (
     "Commands cannot install. Declare a project's tool in its manifest, or give a system "
     f'program as packages=["its Debian package"]. Then {ASK}.'
+)
+_BROWSER_HINT = (
+    'This environment has no browser. Call request_build(packages=["chromium"]), then give the '
+    "runner /usr/bin/chromium and --no-sandbox, as with CHROME_BIN or PUPPETEER_EXECUTABLE_PATH."
+)
+_ENGINE_HINT = (
+    "Commands cannot start containers. Leave those tests out, or point them at a server: "
+    "request_build's `services` offers postgres, mysql and redis."
 )
 _NETWORK_STEP_HINT = (
     "A step of this command needs a network, which commands do not have: npm asked its registry. "
@@ -59,7 +74,8 @@ _PROGRAMS = {
     ("services", "postgres"): "psql createdb pg_dump pg_isready pg_ctl postgres",
     ("services", "mysql"): "mysql mariadb mysqladmin mysqldump",
     ("services", "redis"): "redis-cli redis-server",
-    ("packages", "dh-autoreconf"): "autoreconf autoconf automake aclocal libtoolize",
+    ("packages", "gettext"): "msgfmt xgettext autopoint",
+    ("packages", "ruby"): "ruby rake",
     ("toolchains", "go"): "go gofmt",
     ("toolchains", "rust"): "cargo rustc",
     ("toolchains", "java"): "java javac",
@@ -91,7 +107,8 @@ def failure_hint(
     if _ADDS_PACKAGE.search(" ".join(argv)) and is_offline:
         return f"Commands cannot install. Add the package to the manifest, then {ASK}."
     hint = (
-        _name_program(status, untrusted_output)
+        (_ENGINE_HINT if _MISSING_ENGINE.search(untrusted_output) else None)
+        or _name_program(status, untrusted_output)
         or _name_remedy(status, untrusted_output)
         or status.advice
     )
@@ -131,10 +148,17 @@ def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
             is_named = re.search(rf"\b{service.port}\b|(?i:{name} server)", untrusted_output)
             if is_named and name not in running:
                 return f'No {name} server runs here. Call request_build(services=["{name}"]).'
+    if _MISSING_BROWSER.search(untrusted_output):
+        return _BROWSER_HINT
     if _MISSING_LIBRARY.search(untrusted_output):
+        sought = re.findall(
+            r'(?:Could NOT find |provided by "|Dependency ")(\w+)', untrusted_output
+        )
+        if known := list_library_packages(sought):
+            return f"A system library is missing. Call request_build(packages={json.dumps(known)})."
         return (
             "A system library may be missing. Give its Debian package, as in "
-            'request_build(packages=["libssl-dev"]).'
+            'request_build(packages=["libxml2-dev"]).'
         )
     return None
 

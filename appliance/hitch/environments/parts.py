@@ -26,7 +26,7 @@ SIBLINGS = f"{TOOLS}/siblings"
 # None of these can be taken for an option, an address or a path.
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 VERSION = r"^([A-Za-z0-9<>=!~^*][A-Za-z0-9<>=!~^*|,.+ -]{0,99})?$"
-REQUIREMENT = r"^[A-Za-z0-9][A-Za-z0-9._\[\],<>=!~* -]{0,199}$"
+REQUIREMENT = r"^[A-Za-z0-9][A-Za-z0-9._\[\],<>=!~*;()'\" -]{0,199}$"
 ExtraName = Annotated[str, Field(pattern=NAME)]
 Version = Annotated[str, Field(pattern=VERSION)]
 
@@ -136,7 +136,6 @@ _OFFLINE = {
     Language.NODE: {
         "npm_config_offline": "true",
         "npm_config_update_notifier": "false",
-        "npm_config_manage_package_manager_versions": "false",
         "pnpm_config_verify_deps_before_run": "false",
         "YARN_ENABLE_NETWORK": "0",
     },
@@ -165,6 +164,9 @@ def activation_script(
             programs += [f"{place}/.venv/bin", tools]
         elif language is Language.NODE:
             programs += [tools, f"{place}/node_modules/.bin"]
+        if any(each.manager is PackageManager.PNPM for each in own):
+            # Or pnpm would download another release of itself. npm warns of this variable.
+            variables["npm_config_manage_package_manager_versions"] = "false"
     path = "".join(shlex.quote(f"{folder}:") for folder in programs)
     own_exports = f'{_IMAGE_PACKAGES} {_assign(variables)} PATH={path}"$PATH"'
     return f"{toolchain_script(toolchains, cwd)}; {own_exports}"

@@ -2,31 +2,21 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from hitch.environments import local_paths
 from hitch.environments.choices import BuildChoices
-from hitch.environments.manifests import ManifestFolder, read_workflows
-from hitch.environments.parts import NAME, REQUIREMENT, PackageManager, ProjectPart, Toolchain
+from hitch.environments.manifests import ManifestFolder
+from hitch.environments.parts import NAME, PackageManager, ProjectPart, Toolchain
+from hitch.environments.python_runners import FOR_TESTS, RunnerSettings
 from hitch.environments.versions import find_preferred_version
 from hitch.reading.source_folder import table
-from hitch.reading.workflows import list_test_jobs
 
 PYTHON_LOCKS = ("uv.lock", "poetry.lock")
-MAX_ASKED = 50
-MAX_INCLUDED_SECTIONS = 5
 
-# The extras, groups and requirements files that tests and linters need, by their usual names.
-_FOR_TESTS = r"(unit[-_]?)?test(s|ing)?|dev(el|elop|elopment)?|lint(ers?|ing)?|typ(es|ing|echeck)"
 _NOT_FOR_TESTS = r"(?i)doc|bench|release|publish|gpu|cuda"
-_INSTALL_LINE = re.compile(r"\b(?:pip3? install|uv (?:sync|run)|poetry install) [^\n;&|]{1,500}")
-# These serve CI itself, or are files.
-_CI_TOOL = re.compile(
-    r"(pip|uv|tox|nox|poetry|hatch|pdm|twine|codecov|coveralls)\b|.*\.(whl|gz|txt)"
-)
-_KIND = rf"(base|common|main|{_FOR_TESTS})"
+_KIND = rf"(base|common|main|{FOR_TESTS})"
 _BESIDE = re.compile(rf"({_KIND}[-_.])?requirements([-_.]{_KIND})?\.txt")
 _INSIDE = re.compile(rf"(requirements|{_KIND})\.txt")
 _INCLUDE = re.compile(r"^[ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*(\S+)", re.M)
@@ -47,10 +37,10 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
     manager, poetry = _find_python_manager(folder, pyproject), table(pyproject, "tool", "poetry")
     project = table(pyproject, "project")
     is_package = bool(project or "build-system" in pyproject or poetry or folder.has("setup.py"))
-    runners = _read_test_runners(folder, pyproject)
-    asked = set(_list_asked_extras(runners))
+    runners = RunnerSettings(folder, pyproject)
+    asked = set(runners.list_extras())
     extras = [*table(project, "optional-dependencies"), *table(poetry, "extras")]
-    asked.update(extras if "--all-extras" in runners else ())
+    asked.update(extras if runners.wants_all_extras else ())
     if manager is PackageManager.PIP and is_package and _has_unknown_extras(project):
         extras = [*_USUAL_EXTRAS, *choices.extras, *asked]
     all_groups = [*table(pyproject, "dependency-groups"), *table(poetry, "group")]
@@ -70,8 +60,10 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
     own = [folder.path] if is_package else []
     # A setup.py may have extras for tests, but that cannot be told without running it.
     stated = [*table(project, "optional-dependencies"), *groups, *requirements]
-    lists_tests = manager is not PackageManager.PIP or any(re.search("test|dev", n) for n in stated)
-    for_tests = () if lists_tests else _list_runner_requirements(runners, pyproject)
+    lists_tests = any(re.search("test|dev", name) for name in stated)
+    # They would replace what a lock file has chosen.
+    is_locked = manager is PackageManager.POETRY or (manager is PackageManager.UV and lists_tests)
+    for_tests = () if is_locked else runners.list_requirements(included, with_ci=not lists_tests)
     return ProjectPart(
         folder=folder.path,
         manager=manager,
@@ -82,9 +74,7 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
         groups=groups,
         optional=optional,
         requirements=requirements,
-        test_requirements=tuple(
-            dict.fromkeys(r for r in for_tests if re.fullmatch(REQUIREMENT, r))
-        ),
+        test_requirements=for_tests,
         local_packages=tuple(
             dict.fromkeys([*own, *local_paths.find_python_packages(folder, included)])
         ),
@@ -102,64 +92,12 @@ def _find_python_manager(folder: ManifestFolder, pyproject: dict[str, Any]) -> P
     return PackageManager.UV if is_uv else PackageManager.PIP
 
 
-def _read_test_runners(folder: ManifestFolder, pyproject: dict[str, Any]) -> str:
-    """Returns tox's section for tests, and the lines with which CI's test jobs install."""
-    texts = [folder.text(name) for name in ("tox.ini", "setup.cfg") if folder.has(name)]
-    texts.append(str(table(pyproject, "tool", "tox").get("legacy_tox_ini", "")))
-    sections = [_read_tox_section(each, "testenv") for each in texts]
-    # A section can take in another's list, as with `{[base]deps}`.
-    for text, section in zip(texts, sections[:], strict=True):
-        included = re.findall(r"\{\[([\w:-]{1,40})\]deps\}", section)[:MAX_INCLUDED_SECTIONS]
-        sections += (_read_tox_section(text, name) for name in included)
-    jobs = [] if folder.path else list_test_jobs(read_workflows(folder.reader))
-    installs = _INSTALL_LINE.findall("\n".join(jobs))
-    return "\n".join([*sections, *installs])
-
-
-def _read_tox_section(text: str, name: str) -> str:
-    found = re.search(rf"^\[{name}\](.*?)(?:^\[|\Z)", text, re.M | re.S)
-    return found[1] if found else ""
-
-
-def _list_tox_lines(runners: str, key: str) -> Iterator[str]:
-    for value in re.findall(rf"^(?:{key}) *=(.*(?:\n(?:[ \t].*)?)*)", runners, re.M):
-        yield from (line.partition("#")[0].strip() for line in value.splitlines())
-
-
-def _list_asked_extras(runners: str) -> Iterator[str]:
-    """Yields the extras and groups that tox or CI installs for the tests."""
-    lists = [
-        line for line in _list_tox_lines(runners, "extras|dependency_groups") if ":" not in line
-    ]
-    lists += re.findall(r"\.\[([\w, .-]{1,200})\]", runners)
-    lists += re.findall(r" (?:--extras?|--group|--with|-E)[ =][\"']?([\w,.-]{1,200})", runners)
-    return islice(re.findall(r"[\w.-]+", " ".join(lists)), MAX_ASKED)
-
-
-def _list_runner_requirements(runners: str, pyproject: dict[str, Any]) -> Iterator[str]:
-    """Yields what tox, CI, Hatch or PDM would install for the tests. Some lines have conditions."""
-    tool = table(pyproject, "tool")
-    yield from _list_tox_lines(runners, "deps")
-    for line in re.findall(r"^pip3? install (.*)", runners, re.M)[:MAX_ASKED]:
-        # Other options may take a value, and an expression's words are no packages.
-        line = re.sub(r"(?<!\S)(?:-[Uq]|--(?:upgrade|quiet|user|system))(?!\S)", "", line)
-        words = re.split(r"(?<!\S)-|\S{0,99}\$", line)[0].replace("'", "").replace('"', "").split()
-        yield from (word for word in words[:MAX_ASKED] if not _CI_TOOL.match(word))
-    hatch = (table(tool, "hatch", "envs", name) for name in ("default", "test", "hatch-test"))
-    lists = [each.get(key) for each in hatch for key in ("dependencies", "extra-dependencies")]
-    lists += [table(tool, "tox", "env_run_base").get("deps")]
-    lists += [
-        v for k, v in table(tool, "pdm", "dev-dependencies").items() if re.fullmatch(_FOR_TESTS, k)
-    ]
-    yield from (str(line) for each in lists if isinstance(each, list) for line in each)
-
-
 def _has_unknown_extras(project: dict[str, Any]) -> bool:
     return not project or "optional-dependencies" in str(project.get("dynamic"))
 
 
 def _select_names(names: Iterable[str], asked: Collection[str]) -> tuple[str, ...]:
-    chosen = (n for n in names if n in asked or re.fullmatch(_FOR_TESTS, n.lower()))
+    chosen = (n for n in names if n in asked or re.fullmatch(FOR_TESTS, n.lower()))
     return tuple(sorted({name for name in chosen if re.fullmatch(NAME, name)}))
 
 
@@ -176,7 +114,7 @@ def _find_requirements(folder: ManifestFolder) -> tuple[tuple[str, ...], tuple[s
             included = _INCLUDE.findall(folder.text(name))
             pending += [posixpath.join(posixpath.dirname(name), each) for each in included]
     # The project's own pins are installed last, so that they win.
-    found.sort(key=lambda name: (not re.search(_FOR_TESTS, name), name))
+    found.sort(key=lambda name: (not re.search(FOR_TESTS, name), name))
     return tuple(found), tuple(sorted(seen))
 
 

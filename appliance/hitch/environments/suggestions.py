@@ -6,8 +6,9 @@ mounts, commands or flags, and no Dockerfile is built.
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import json5
@@ -49,12 +50,31 @@ _PYTHON_CLIENTS = {
 _HEADER_PACKAGES = {
     "gssapi": "libkrb5-dev",
     "mysqlclient": "libmariadb-dev",
-    "psycopg-c": "libpq-dev",
-    "psycopg2": "libpq-dev",
     "pycairo": "libcairo2-dev",
     "pygraphviz": "libgraphviz-dev",
     "python-ldap": "libldap-dev libsasl2-dev",
 }
+# Libraries as CMake and Meson name them, in lower case, and their Debian packages.
+_TEST_LIBRARIES = {
+    "catch2": "libcatch2-dev",
+    "check": "check",
+    "cmocka": "libcmocka-dev",
+    "cunit": "libcunit1-dev",
+    "doctest": "doctest-dev",
+    "gmock": "libgmock-dev",
+    "gtest": "libgmock-dev",
+}
+_LIBRARIES = _TEST_LIBRARIES | {
+    "boost": "libboost-dev",
+    "bzip2": "libbz2-dev",
+    "curl": "libcurl4-openssl-dev",
+    "curses": "libncurses-dev",
+    "jpeg": "libjpeg-dev",
+    "libxml2": "libxml2-dev",
+    "png": "libpng-dev",
+    "sqlite3": "libsqlite3-dev",
+}
+_OTHER_CI_FILES = (".circleci/config.yml", ".gitlab-ci.yml", ".travis.yml")
 _VALUE = r"(?:=|: +)[\"']?([A-Za-z_][\w-]{0,40})[\"']? *$"
 _POSTGRES_URL = r"\bpostgres(?:ql)?(?:\+\w{1,20})?://"
 _ON_LOOPBACK = r"(?:localhost|127\.0\.0\.1)(?::\d{1,5})?"
@@ -105,7 +125,8 @@ def find_suggestions(
     """Returns what the project seems to need, beyond the choices that were `made`."""
     top = ManifestFolder(ManifestReader(scan, scan.project), "")
     workflows = "\n".join(texts := list(read_workflows(top.reader)))
-    stacks = "\n".join([*_read_compose_files(top), workflows])
+    other_ci = "\n".join(_unless_unreadable(partial(top.text, n)) or "" for n in _OTHER_CI_FILES)
+    stacks = "\n".join([*_read_compose_files(top), workflows, other_ci])
     services = list(_find_services(stacks, workflows))
     extras = _list_client_extras(top, parts, {*services, *by_name(made.services)})
     steps = list(dict.fromkeys(_list_database_steps(stacks, services)))[:MAX_DATABASE_STEPS]
@@ -123,9 +144,10 @@ def find_suggestions(
         if version < _read_number(part.required)[: len(version)]:
             settled.add(part.manager.language)
     # CI's other packages are mostly compilers and checkers, often under Ubuntu's names.
-    in_ci = _list_apt_packages("\n".join(list_test_jobs(texts)))
+    in_ci = _list_apt_packages("\n".join([*list_test_jobs(texts), other_ci]))
     named = {*_list_apt_packages(dockerfile), *filter(_LIBRARY_PACKAGE.fullmatch, in_ci)}
     named.update(_unless_unreadable(lambda: list(_list_header_packages(top, parts))) or ())
+    named.update(_unless_unreadable(lambda: _list_test_libraries(top)) or ())
     packages = sorted(named - set(made.packages))
     found = Suggestions(
         packages=tuple(packages[:MAX_PACKAGES]) or None,
@@ -135,6 +157,12 @@ def find_suggestions(
         setup=None if made.setup else tuple(steps) or None,
     )
     return found if found != Suggestions() and _unless_unreadable(found.as_choices) else None
+
+
+def list_library_packages(untrusted_names: Iterable[str]) -> list[str]:
+    return sorted(
+        {_LIBRARIES[name] for name in map(str.lower, untrusted_names) if name in _LIBRARIES}
+    )
 
 
 def devcontainer_image(scan: Scan) -> str | None:
@@ -171,7 +199,7 @@ def _find_services(stacks: str, workflows: str) -> Iterator[str]:
     lines = (line.partition("#")[0] for line in workflows.split("\n") if "secrets." not in line)
     settings = "\n".join(lines)
     for name, images in _SERVICE_IMAGES.items():
-        started = rf"^[ \t-]*(image:[^\n#]{{0,80}}[ \"'/]({images})|({images}): *$)"
+        started = rf"^[ \t-]*(image:[^\n#]{{0,80}}[ \"'/]({images})|({images})(:|ql|-server) *$)"
         assigned = rf"\b({_SERVICE_VARIABLES[name]})[\"']?[:=]"
         short = "|pg|postgresql" if name == "postgres" else ""
         action = (
@@ -203,6 +231,14 @@ def _list_header_packages(top: ManifestFolder, parts: tuple[ProjectPart, ...]) -
         for file in part.requirements:
             names += _list_package_names(folder.text(file).splitlines())
         yield from (each for name in names for each in _HEADER_PACKAGES.get(name, "").split())
+
+
+def _list_test_libraries(top: ManifestFolder) -> list[str]:
+    """Returns the packages of the test frameworks that CMake or Meson looks for."""
+    folders = (top, top.child("test"), top.child("tests"))
+    text = "\n".join(f.text(name) for f in folders for name in ("CMakeLists.txt", "meson.build"))
+    sought = re.findall(r"^[^#\n]{0,80}(?:find_package|dependency) ?\('?(\w+)", text, re.M | re.I)
+    return list_library_packages(name for name in sought if name.lower() in _TEST_LIBRARIES)
 
 
 def _list_required(pyproject: dict[str, Any]) -> list[str]:

@@ -6,7 +6,8 @@ The fetch has a network and stubs of the manifests. The build has the source, an
 import json
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from urllib.parse import urlsplit
@@ -52,6 +53,7 @@ _METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provid
 _LOCKED_MANIFESTS = {"Cargo.lock": "Cargo.toml", "go.sum": "go.mod"}
 _LOCKED_MANIFESTS |= dict.fromkeys(("uv.lock", "poetry.lock"), "pyproject.toml")
 _INSTALLER = (PYTHON[0], "-I", "/hitch/install.py")
+_AUXILIARY_FOLDERS = ("e2e", "perf", "playground", "scripts", "site", "tools", "website")
 # The managers that can leave out newer releases, and their lock files.
 _DATED_MANAGERS = {
     PackageManager.PIP: (),
@@ -78,6 +80,7 @@ class BuildRun:
     toolchains: list[InstalledToolchain] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self._given_up: set[ProjectPart] = set()
         self._steps = StepMaker(
             self.prepared, self.manifests, self.npm_settings, self.access, self.toolchains
         )
@@ -91,8 +94,10 @@ class BuildRun:
         builder = self._start_builder(found, is_fetch_over=True)
         builder.run(self._steps.script("begin"))
         for part in parts:
-            self.log.say(f"Building with {part}, with no network")
-            builder.run(self._steps.for_part(part, "build"))
+            if part not in self._given_up:
+                self.log.say(f"Building with {part}, with no network")
+                with self._give_up_if_auxiliary(part):
+                    builder.run(self._steps.for_part(part, "build"))
         prefixes = {posixpath.basename(each.prefix) for each in self.toolchains if each.version}
         found = found.model_copy(update={"toolchains": tuple(sorted(prefixes))})
         if has_environment := found != ProjectEnvironment():
@@ -125,12 +130,26 @@ class BuildRun:
                 fetcher.write(WORK_DIR, stubs.select_node_files(self.manifests, parts))
             for part in (each for each in parts if each.manager.language is language):
                 self.log.say(f"Fetching with {part}")
-                self._fetch_part(fetcher, part)
+                with self._give_up_if_auxiliary(part):
+                    self._fetch_part(fetcher, part)
         locks = {p: fetcher.read(f"{WORK_DIR}/{p}") for p in self.manifests.named(*LOCK_FILES)}
         fetcher.remove()
         return {
             path: new for path, new in locks.items() if new and self._should_update_lock(path, new)
         }
+
+    @contextmanager
+    def _give_up_if_auxiliary(self, part: ProjectPart) -> Iterator[None]:
+        """Lets a build go on without a part that only serves the project, such as its website."""
+        try:
+            yield
+        except HitchError as error:
+            has_main_part = any(not each.folder for each in self.prepared.parts)
+            is_auxiliary = has_main_part and part.folder.partition("/")[0] in _AUXILIARY_FOLDERS
+            if error.code is not Code.BUILD_FAILED or not is_auxiliary:
+                raise
+            self._given_up.add(part)
+            self.log.add_note(f"{part} failed, so that folder has no dependencies.")
 
     def _fetch_part(self, fetcher: BuildContainer, part: ProjectPart) -> None:
         """Fetches a part. After a failure it does without the date, then the optional extras."""
@@ -226,11 +245,12 @@ class BuildRun:
         fetcher.write(WORK_DIR, stubs.make_python_stubs(self.manifests, packages))
         for part in parts:
             self.log.say(f"Fetching with {part}")
-            if inspector:
-                for folder in part.local_packages:
-                    self._inspect(fetcher, inspector, part, folder, packages[folder])
-            fetcher.write(WORK_DIR, self._list_package_stubs(packages))
-            self._fetch_part(fetcher, part)
+            with self._give_up_if_auxiliary(part):
+                if inspector:
+                    for folder in part.local_packages:
+                        self._inspect(fetcher, inspector, part, folder, packages[folder])
+                fetcher.write(WORK_DIR, self._list_package_stubs(packages))
+                self._fetch_part(fetcher, part)
         if inspector:
             inspector.remove()
 

@@ -84,7 +84,7 @@ run_scripts() {
 
 build() {
     # The owner sees what install scripts say. node-gyp would download Node's headers.
-    export npm_config_foreground_scripts=true npm_config_offline=true HUSKY=0
+    export npm_config_foreground_scripts=true npm_config_offline=true HUSKY=0 JOBS=4
     export npm_config_nodedir="$(node -p 'path.resolve(process.execPath, "../..")')"
     export PUPPETEER_SKIP_DOWNLOAD=1 CYPRESS_INSTALL_BINARY=0 PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD=1
     take package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock

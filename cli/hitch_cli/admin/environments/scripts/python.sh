@@ -51,8 +51,20 @@ PATH=$venv/bin:$PATH
 site=$(python -Ic 'import sysconfig; print(sysconfig.get_path("purelib"))')
 [ "$PHASE" = build ] && quiet= || quiet=--quiet
 
+# What only the project's test runners list. If one cannot be had, the others still can.
+install_test_requirements() {
+    [ -n "$TEST_REQUIREMENTS" ] || return 0
+    printf '%s\n' "$TEST_REQUIREMENTS" >/tmp/test-requirements.txt
+    uv pip install $quiet -r /tmp/test-requirements.txt && return
+    while read -r line; do
+        printf '%s\n' "$line" | uv pip install --quiet -r - ||
+            note "$line, which the project lists for its tests, could not be installed."
+    done </tmp/test-requirements.txt
+}
+
 with_uv() {
     uv sync $quiet --all-packages $SELECTION
+    install_test_requirements
 }
 
 # Poetry cannot install from its cache alone, so its environment is the fetch's.
@@ -73,10 +85,7 @@ with_poetry() {
 }
 
 with_pip() {
-    if [ -n "$TEST_REQUIREMENTS" ]; then
-        printf '%s\n' "$TEST_REQUIREMENTS" | uv pip install $quiet -r - ||
-            note "What its tox, Hatch or PDM settings list for tests could not be installed."
-    fi
+    install_test_requirements
     # The package itself comes last: these may pin a release of it, for a tool that uses it.
     for file in "$@"; do uv pip install $quiet -r "./$file"; done
     if [ -z "$IS_PACKAGE" ]; then
