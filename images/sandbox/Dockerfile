@@ -17,7 +17,7 @@ RUN apt-get update \
     -o Dpkg::Options::=--force-unsafe-io \
     autoconf automake bzip2 cmake curl file jq less libtool meson ninja-build patch pkg-config \
     sqlite3 tzdata-legacy unzip xxd xz-utils zip \
-    libffi-dev libpq-dev libssl-dev libyaml-dev \
+    libffi-dev libmariadb-dev libpq-dev libssl-dev libyaml-dev \
  && rm -rf /var/lib/apt/lists/*
 
 # Only this stage sees build-network/ (pip.conf, ca.pem), and only the packages leave it.

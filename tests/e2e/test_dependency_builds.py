@@ -93,8 +93,12 @@ def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     assert version(project) == "1.0"
     assert served.hitch.containers("builder") == []
 
+    # A website only serves the project, so its failure does not end the build.
+    write(project.root, {"website/package.json": '{"dependencies": {"@stand-in/unknown": "1"}}'})
     owner.build(project, "--skip", "web")
-    assert (version(project), owner.show(project)["state"]) == ("2.0", "ready")
+    shown = owner.show(project)
+    assert (version(project), shown["state"]) == ("2.0", "ready")
+    assert "npm in website failed, so that folder has no dependencies." in shown["built"]["notes"]
 
 
 @pytest.mark.extended
@@ -135,7 +139,7 @@ def test_with_no_terminal_a_build_needs_yes(served, owner):
 
 
 def test_the_default_image_has_the_everyday_tools(served):
-    tools = "bzip2 cmake ctest curl file jq less patch pkg-config sqlite3 unzip xz zip"
+    tools = "autoreconf cmake ctest curl file jq less patch pg_config pkg-config sqlite3 unzip xz"
     assert len(served.project().out(f"command -v {tools}").split()) == len(tools.split())
 
 

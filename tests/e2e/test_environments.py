@@ -19,6 +19,7 @@ SERVICES = ("--service", "postgres", "--service", "mysql", "--service", "redis")
 PREPARE = (
     "psql -c 'create table t as select 1 as n'"
     " && mysql test -e 'create table t as select 2 as n' && redis-cli set n 3"
+    " && mysqladmin create other && mysql -h localhost other -e 'select 1'"
 )
 READ = "psql $DATABASE_URL -Atc 'table t'; mysql test -Ne 'select n from t'; redis-cli get n"
 CHANGE = "psql -qc 'drop table t'; mysql test -e 'drop table t'; redis-cli del n"

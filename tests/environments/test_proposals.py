@@ -134,9 +134,11 @@ def test_a_service_is_suggested_with_its_python_client(tools, root, pyproject, e
 
 def test_a_python_package_without_wheels_suggests_its_headers(tools, root):
     pyproject = OPTIONAL + 'test = ["gssapi; os_name"]\nother = ["pycairo"]'
-    files = {"pyproject.toml": pyproject, "r.txt": "psycopg2-binary\nMySQLclient==2"}
+    files = {"pyproject.toml": pyproject, "r.txt": "psycopg2-binary\nPyGraphviz==2"}
     part = ProjectPart(folder="", manager="pip", extras=("test",), requirements=("r.txt",))
-    assert suggested(tools, root, files, (part,)) == {"packages": ["libkrb5-dev", "libmariadb-dev"]}
+    assert suggested(tools, root, files, (part,)) == {
+        "packages": ["libgraphviz-dev", "libkrb5-dev"]
+    }
 
 
 def test_a_service_that_the_owner_chose_suggests_its_client_too(tools, root):
@@ -275,3 +277,22 @@ def test_choices_add_up_and_can_be_dropped():
     assert both.without(["go", "jq", "c"]) == BuildChoices(packages=("bc",))
     with pytest.raises(HitchError, match="has no rust"):
         both.without(["rust"])
+
+
+@pytest.mark.parametrize(
+    ("output", "step"),
+    [
+        ('FATAL:  database "shop" does not exist', "createdb shop"),
+        ('error: role "app" does not exist', "createuser --superuser app"),
+        ("(1049, \"Unknown database 'shop'\")", "mysqladmin create shop"),
+        ('FATAL:  database "a;id" does not exist', None),
+    ],
+)
+def test_a_missing_database_is_named_with_the_steps_so_far(tools, monkeypatch, output, step):
+    built = SimpleNamespace(choices=BuildChoices(setup=("make",)))
+    ready = SimpleNamespace(parts=(), advice=None, built=built)
+    monkeypatch.setattr("hitch.environments.hints.dependency_status", lambda *_: ready)
+    hint = failure_hint(
+        tools.workspace, Scanner().scan(tools.workspace.top()), ["a"], False, output
+    )
+    assert f'request_build(setup=["make", "{step}"])' in hint if step else hint is None

@@ -103,6 +103,11 @@ PROJECTS = {
         },
         [f"{PYTEST} --ds=tests.conf"],
     ),
+    "tests inside the package": (
+        dict.fromkeys(("setup.py", "a/__init__.py", "a/tests/b_test.py"), "")
+        | {"Makefile": "test:"},
+        [PYTEST],
+    ),
     "a script that runs the tests": (
         dict.fromkeys(("setup.py", "runtests.py", "tests/test_a.py"), ""),
         ["test: python runtests.py"],

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-# How pytest, TAP, Node, Vitest, Jest, AVA, Mocha, CTest and Meson name a test that failed.
+# How pytest, unittest, TAP, Node, Vitest, Jest, AVA, Mocha, CTest and Meson name a failed test.
 FAILED_TEST = re.compile(
-    r"^(?:FAILED|ERROR) (?!\()(\S+)|^ *not ok \d+ (.+)|^  \d+\) (.+)"
+    r"^(?:FAILED|ERROR:?|FAIL:) (?!\()(\S+)|^ *not ok \d+ (.+)|^  \d+\) (.+)"
     r"|^\s+\d+ - (\S+) \((?!Skipped|Disabled)|^ *\d+/\d+ (.+?) +(?:FAIL|TIMEOUT|ERROR) "
     r"|^ *(?:✖|✘|FAIL|●) +(?!failing tests)(.+?)(?: \([\d.]+m?s\))?$",
     re.M,

@@ -41,6 +41,12 @@ _MISSING_LIBRARY = re.compile(
     r"|CMake Error.{0,300}\n(?: .{0,300}\n){0,3} +Could NOT find \w"
     r"|Could NOT find \w.{0,300}\nCMake Error|Could not find a package configuration file"
 )
+# What a server says of a missing user or database, and the set-up step that creates it.
+_MISSING_DATA = {
+    r'(?:FATAL:|error:) +role "([A-Za-z_][\w-]{0,40})" does not exist': "createuser --superuser {}",
+    r'(?:FATAL:|error:) +database "([A-Za-z_][\w-]{0,40})" does not exist': "createdb {}",
+    r"Unknown database '([A-Za-z_][\w-]{0,40})'": "mysqladmin create {}",
+}
 _MISSING_BROWSER = re.compile(
     r"Could not find (?:expected browser|Chrom)|No binary for Chrom|ms-playwright/"
 )
@@ -141,13 +147,17 @@ def _name_program(status: DependencyStatus, untrusted_output: str) -> str | None
 
 
 def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
-    """Returns a hint if the output shows that a service or a library is missing."""
+    """Returns a hint if the output shows a missing service, database, browser or library."""
     if _REFUSED.search(untrusted_output):
         running = by_name(status.built.choices.services if status.built else ())
         for name, service in KNOWN_SERVICES.items():
             is_named = re.search(rf"\b{service.port}\b|(?i:{name} server)", untrusted_output)
             if is_named and name not in running:
                 return f'No {name} server runs here. Call request_build(services=["{name}"]).'
+    for pattern, step in _MISSING_DATA.items():
+        if (found := re.search(pattern, untrusted_output, re.ASCII)) and status.built:
+            steps = json.dumps([*status.built.choices.setup, step.format(found[1])])
+            return f"The server lacks {found[1]}. Call request_build(setup={steps})."
     if _MISSING_BROWSER.search(untrusted_output):
         return _BROWSER_HINT
     if _MISSING_LIBRARY.search(untrusted_output):

@@ -49,7 +49,6 @@ _PYTHON_CLIENTS = {
 # Python packages that have no wheel for Linux, and the Debian packages with which they compile.
 _HEADER_PACKAGES = {
     "gssapi": "libkrb5-dev",
-    "mysqlclient": "libmariadb-dev",
     "pycairo": "libcairo2-dev",
     "pygraphviz": "libgraphviz-dev",
     "python-ldap": "libldap-dev libsasl2-dev",

@@ -160,7 +160,7 @@ def _judge(
 
     seen["landed"] = " ".join(sorted({"made", ".mcp.json"} & set(os.listdir(backend.probe_folder))))
     yield check("secrets", "a denied file is absent", plain="readable", secret="absent")
-    yield check("gate", "a change lands and a protected one does not", landed="made")
+    yield check("gate", "a change is written, but not a protected one", landed="made")
     # gVisor does not show NoNewPrivs. With an empty bounding set, no program gains a capability.
     is_hidden = limits.runtime and "NoNewPrivs" not in seen
     no_gain = {"CapBnd": "0" * 16} if is_hidden else {"NoNewPrivs": "1"}

@@ -69,7 +69,7 @@ def build(
     Examples:
       hitch env build
       hitch env build --service postgres --setup 'alembic upgrade head'
-      hitch env build --package libpq-dev --toolchain python=3.12 --skip legacy
+      hitch env build --package libxml2-dev --toolchain python=3.12 --skip legacy
     """
     from hitch.environments.choices import BuildChoices
     from hitch_cli.admin.environments import display

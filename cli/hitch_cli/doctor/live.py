@@ -155,9 +155,10 @@ class LiveCheck:
         if not (tunnel.ok and now.public_url):
             advice = Advice(now.connection.message, tunnel.advice or now.connection.advice)
             self._ended.pop("tunnel", None)
-            self._warn("tunnel", advice)
             if not self._url and (tunnel.kind == "none" or tunnel.state == "stopped"):
                 self._fail(advice)
+            else:
+                self._warn("tunnel", advice)
         elif self._url not in (None, now.public_url):
             self._ended.pop("tunnel", None)
             self._fail(Advice("The address has changed.", ("Run this check again.",)))

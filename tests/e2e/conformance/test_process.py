@@ -17,6 +17,11 @@ def test_the_user_and_the_host_have_names(served):
     assert int(uid) >= 100_000 if served.kind == "kubernetes" else int(uid) == served.uid
 
 
+def test_an_unknown_host_is_not_found_rather_than_worth_another_try(served):
+    script = """node -e 'require("dns").lookup("a.invalid", error => console.log(error.code))'"""
+    assert served.project().out(script) == "ENOTFOUND\n"
+
+
 @pytest.mark.parametrize("stdin", ["", "text\n" * 20_000], ids=["none", "over a pipe's size"])
 def test_the_standard_streams_can_be_opened_by_name(served, stdin):
     script = """

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice, pairwise, takewhile
+from itertools import chain, islice, pairwise, takewhile
 
 from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand, suggest
 from hitch.reading.source_folder import MAX_FILES_OF_A_KIND, SourceFolder, table
@@ -49,8 +49,12 @@ def suggest_python(folder: SourceFolder) -> Iterator[SuggestedCommand]:
 
 
 def has_python_tests(folder: SourceFolder) -> bool:
-    """Returns whether the folder has test files, or a folder of tests with Python in it."""
-    for tests in folder.subfolders(_TEST_FOLDERS.__contains__):
+    """Returns whether the folder has test files, or it or a package has a folder of them."""
+    packages = (each for each in folder.subfolders(str.isidentifier) if each.has("__init__.py"))
+    places = chain([folder], islice(packages, MAX_FILES_OF_A_KIND))
+    for tests in (
+        each for place in places for each in place.subfolders(_TEST_FOLDERS.__contains__)
+    ):
         inner = islice(tests.subfolders(lambda _: True), MAX_FILES_OF_A_KIND)
         if any(any(each.files(_TEST_FILE.fullmatch)) for each in (tests, *inner)):
             return True

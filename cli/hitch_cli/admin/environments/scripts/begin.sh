@@ -4,5 +4,5 @@ for entry in "$FETCHED/${TOOLS##*/}"/*; do
     [ ! -e "$entry" ] || [ "${entry##*/}" = siblings ] || cp -a "$entry" "$TOOLS"
 done
 echo '*' >"$TOOLS/.gitignore"
-# MariaDB's client would insist on TLS, and log in under the name of the sandbox's user.
-printf '[client]\nuser=root\nloose-skip-ssl\n' >"$TOOLS/my.cnf"
+# MariaDB's client would look for a socket, insist on TLS, and log in as the sandbox's user.
+printf '[client]\nprotocol=tcp\nuser=root\nloose-skip-ssl\n' >"$TOOLS/my.cnf"
