@@ -24,7 +24,7 @@ from hitch_cli.admin.jobs import run_and_follow
 from hitch_cli.agents.browser.sign_in import open_on_desktop
 from hitch_cli.deploy.admin_api import AdminClient
 from hitch_cli.deploy.instance import Instance
-from support.approving import Desk, create
+from support.approving import ClientAndOwner, create
 from support.console import changing, serving_console
 from support.local import with_toolsets
 from support.trees import write
@@ -135,15 +135,15 @@ def test_an_approved_call_is_labelled_by_how_it_ended(bridge):
 
 
 def test_a_request_of_the_last_format_opens(tmp_path, root):
-    name = Desk(tmp_path / "state", root).held(create(TASKS))
+    name = ClientAndOwner(tmp_path / "state", root).held(create(TASKS))
     with closing(sqlite3.connect(tmp_path / "state/approvals.db")) as database:
         database.executescript(
             "ALTER TABLE approvals DROP COLUMN outcome; PRAGMA user_version = 3;"
             " DELETE FROM parts WHERE name = 'files'"
         )
-    desk = Desk(tmp_path / "state", root)
-    assert (desk.shown(name)["lines"][-1], desk.shown(name)["files"]) == ("+x", [])
-    assert desk.approve(name)["label"]["text"] == "Done"
+    parties = ClientAndOwner(tmp_path / "state", root)
+    assert (parties.shown(name)["lines"][-1], parties.shown(name)["files"]) == ("+x", [])
+    assert parties.approve(name)["label"]["text"] == "Done"
 
 
 def test_the_owners_polls_are_not_recorded_but_a_clients_are(bridge):

@@ -9,7 +9,7 @@ import pytest
 from hitch.gate.writer import WorkspaceWriter
 from sandbox.fake_backend import FakeBackend
 from support.appliance import CHECKOUT, eventually
-from support.approving import Desk, create
+from support.approving import ClientAndOwner, create
 from support.drafting import drafting, refusal
 from support.local import Tools
 from support.trees import snapshot, write
@@ -83,15 +83,15 @@ def test_a_draft_renames_a_file_in_case_alone_but_not_a_folder(tmp_path, shared)
 
 
 def test_a_patch_renames_a_file_in_case_alone_but_makes_none_twice(tmp_path, shared):
-    desk = Desk(tmp_path / "state", write(shared, {"Readme": "r"}))
-    tools = desk.tools
+    parties = ClientAndOwner(tmp_path / "state", write(shared, {"Readme": "r"}))
+    tools = parties.tools
     edits = [create(name) for name in ("Case", "case")]
     assert "differ only in case" in tools.error("apply_patch", edits=edits)["message"]
     assert tools.error("apply_patch", edits=[create("README")])["error"] == "FILE_EXISTS"
     first, again = (tools("apply_patch", edits=[move("Readme", "README")]) for _ in range(2))
     assert first["changeId"] == again["changeId"]
     write(shared, {".mcp.json": "{}"})
-    desk.approve(desk.held(move(".mcp.json", ".MCP.json")))
+    parties.approve(parties.held(move(".mcp.json", ".MCP.json")))
     assert sorted(os.listdir(shared)) == [".MCP.json", "README"]
     assert (shared / "README").read_text() + (shared / ".MCP.json").read_text() == "r{}"
 

@@ -26,7 +26,7 @@ def create(path, text="x\n"):
     return {"path": path, "action": "create", "newText": text}
 
 
-class Desk:
+class ClientAndOwner:
     """A client that calls `tools`, and an owner who reads and decides its approval requests."""
 
     def __init__(self, state, root, policy=None):

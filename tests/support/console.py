@@ -21,7 +21,7 @@ from hitch.common.local_http import request_local
 from hitch_cli.deploy.admin_api import AdminClient
 from sandbox.fake_backend import FakeBackend
 from support import local
-from support.approving import Desk
+from support.approving import ClientAndOwner
 from support.plain_sandbox import wait_until
 
 PUBLIC = "https://hitch.example"
@@ -38,10 +38,10 @@ class ConsoleBridge:
         if tools:
             self.authority = Authority(tools.folder / "state")
         else:
-            desk = Desk(folder / "state", root, policy)
-            self.tools, self.authority = desk.tools, desk.authority
+            parties = ClientAndOwner(folder / "state", root, policy)
+            self.tools, self.authority = parties.tools, parties.authority
             self.backend = FakeBackend(folder / "backend")
-            self.backend.serve(desk.tools)
+            self.backend.serve(parties.tools)
         update = {"owner_token_sha256": hash_secret("owner"), "tunnel": tunnel}
         settings = self.tools.services.settings.model_copy(update=update)
         self.services = replace(self.tools.services, settings=settings)

@@ -13,7 +13,7 @@ from hitch.common.owner_proxy import OwnerProxy
 from hitch.policy.load import builtin_policy
 from hitch.policy.schema import ImportPolicy, OAuthPolicy
 from hitch.tools import imports
-from support.approving import Desk, deciding
+from support.approving import ClientAndOwner, deciding
 from support.drafting import drafting, make_project
 from support.local import Tools
 from support.publisher import Proxy, Publisher
@@ -191,10 +191,10 @@ def test_size_time_and_number_are_limited(tools, root, host, monkeypatch):
 
 
 def test_a_protected_path_waits_for_the_owner(tmp_path, root, host):
-    desk = Desk(tmp_path / "state", root, allowing(host))
-    error = desk.tools.error("import_file", file=host.file, path=".vscode/tasks.json")
+    parties = ClientAndOwner(tmp_path / "state", root, allowing(host))
+    error = parties.tools.error("import_file", file=host.file, path=".vscode/tasks.json")
     assert (error["error"], list(root.iterdir())) == ("APPROVAL_REQUIRED", [])
-    desk.approve(error["approvalId"])
+    parties.approve(error["approvalId"])
     assert (root / ".vscode/tasks.json").read_bytes() == DATA
 
 

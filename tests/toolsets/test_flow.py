@@ -15,7 +15,7 @@ from hitch.policy.schema import Decision
 from hitch.tools import pipeline
 from hitch.toolsets.flow import planning, runner, store
 from support.appliance import eventually
-from support.approving import Desk
+from support.approving import ClientAndOwner
 from support.flows import creating, ref, rows, states, step
 from support.local import with_toolsets
 from support.trail import records
@@ -25,9 +25,9 @@ from support.trees import git, repository, write
 class Bridge:
     """As in the real one, a single event loop outlasts the calls."""
 
-    def __init__(self, desk, loop):
-        self.desk, self.services, self.loop = desk, desk.tools.services, loop
-        self.caller = replace(desk.tools.caller, is_remote=True)
+    def __init__(self, parties, loop):
+        self.parties, self.services, self.loop = parties, parties.tools.services, loop
+        self.caller = replace(parties.tools.caller, is_remote=True)
 
     def begin(self, name, /, caller=None, **arguments):
         door, passage = (
@@ -53,7 +53,9 @@ class Bridge:
         return records(self.services.audit, kind="call", tool=tool)
 
     def until(self, *wanted):
-        eventually(lambda: states(self("flow_get", caller=self.desk.tools.caller)) == list(wanted))
+        eventually(
+            lambda: states(self("flow_get", caller=self.parties.tools.caller)) == list(wanted)
+        )
 
 
 @pytest.fixture
@@ -66,7 +68,7 @@ def opened(tmp_path, root, monkeypatch):
     def make(**tools):
         decisions = {name: Decision(word) for name, word in tools.items()}
         policy = with_toolsets("flow", "todo", tools=decisions)
-        return Bridge(Desk(tmp_path / "flows", root, policy), loop)
+        return Bridge(ClientAndOwner(tmp_path / "flows", root, policy), loop)
 
     yield make
     loop.call_soon_threadsafe(loop.stop)
@@ -205,10 +207,10 @@ def test_a_call_that_needs_approval_waits_for_it(opened):
     assert (states(flow), len(bridge.calls("todo_add"))) == (["waiting", "waiting", "pending"], 1)
     asked = rows(flow)["a"]["problem"]["approvalId"]
     assert rows(bridge("flow_resume"))["a"]["problem"]["approvalId"] == asked
-    bridge.desk.approve(asked)
+    bridge.parties.approve(asked)
     assert bridge("flow_resume")["status"] == "completed"
     flow = bridge.run(step("a", "todo_add", title="B", max_attempts=5), id="g")
-    bridge.desk.post(rows(flow)["a"]["problem"]["approvalId"], "reject")
+    bridge.parties.post(rows(flow)["a"]["problem"]["approvalId"], "reject")
     assert states(bridge("flow_resume", id="g")) == ["failed", "failed"]
 
 
@@ -217,7 +219,7 @@ def test_a_patch_that_the_owners_approval_wrote_is_not_sent_again(bridge, root):
         creating("a", path=".github/workflows/ci.yml"), creating("b", ref("a.changeId"))
     )
     assert states(bridge("flow_resume")) == ["waiting", "waiting", "pending"]
-    done = bridge.desk.approve(rows(flow)["a"]["problem"]["approvalId"])
+    done = bridge.parties.approve(rows(flow)["a"]["problem"]["approvalId"])
     assert bridge("flow_resume")["status"] == "completed"
     assert (root / "b").read_text() in json.dumps(done)
     assert len(bridge.calls("apply_patch")) == 2
@@ -227,7 +229,7 @@ def test_what_follows_a_push_waits_for_the_owner(bridge, root, tmp_path):
     git(repository(root, {"a": "a"}), "remote", "add", "origin", str(tmp_path / "remote"))
     flow = bridge.run(step("push", "request_push"), creating("b", after=["push"]))
     assert states(flow) == ["waiting", "waiting", "pending"]
-    bridge.desk.post(rows(flow)["push"]["problem"]["approvalId"], "reject")
+    bridge.parties.post(rows(flow)["push"]["problem"]["approvalId"], "reject")
     assert states(bridge("flow_resume")) == ["failed", "failed", "skipped"]
 
 
@@ -240,7 +242,7 @@ def test_a_pause_or_a_revocation_stops_a_flow(bridge, root, why):
         bridge.run(*steps, caller=caller, wait_ms=0)
         bridge.until("running", "running", "pending")
         revoked.set() if why != "PAUSED" else bridge.services.pause.begin()
-    flow = bridge("flow_get", wait_ms=40_000, caller=bridge.desk.tools.caller)
+    flow = bridge("flow_get", wait_ms=40_000, caller=bridge.parties.tools.caller)
     assert flow["status"] == "waiting"
     assert [each["problem"]["error"] for each in flow["steps"] if "problem" in each] == [why]
     bridge.services.pause.end()
@@ -286,7 +288,7 @@ def test_whatever_is_stored_can_be_read_in_replies_that_fit(bridge, root):
     while "nextOffset" in page:
         page = bridge("flow_get", step="read", offset=page["nextOffset"])
         text += page["outputText"]
-    assert json.loads(text) == bridge.desk.tools("read_file", path="a")
+    assert json.loads(text) == bridge.parties.tools("read_file", path="a")
     names = [f"{n:064}" for n in range(512)]
     pages = [bridge.create(*(step(name, "git_status") for name in names), id="g")]
     while "nextOffset" in pages[-1]:

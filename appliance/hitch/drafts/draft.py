@@ -105,7 +105,7 @@ class Draft(Workspace):
 
     # What the gate and the sandbox ask of a workspace.
 
-    def check_changes(self, changes: Sequence[Change]) -> None:
+    def check_draft_limits(self, changes: Sequence[Change]) -> None:
         project = self.record.project
         if self.is_discarded:
             raise HitchError(Code.NOT_FOUND, "This draft was discarded.", "Open another.")
@@ -125,7 +125,7 @@ class Draft(Workspace):
             )
             raise HitchError(Code.TOO_LARGE, message, "Have git ignore what is build output.")
 
-    def remember_writes(self, steps: Sequence[JournalStep]) -> None:
+    def record_before_write(self, steps: Sequence[JournalStep]) -> None:
         known = {base.path for base in self._bases}
         first = (step for step in steps if step.path not in known)
         self.edit_bases({s.path: FileVersion.on_disk(self.root, s.parts) for s in first})

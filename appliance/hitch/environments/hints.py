@@ -55,6 +55,7 @@ _MISSING_ENGINE = re.compile(
     r"|docker(?:-compose)?: (?:command )?not found"
 )
 _NO_NETWORK = re.compile(r"offline|network|ENOTCACHED|GOPROXY|resol(ve|ution)|connect", re.I)
+_UNKNOWN_HOST = re.compile(r"getaddrinfo ENOTFOUND|Name or service not known")
 _REFUSED = re.compile(r"refused|ECONNREFUSED|Can't connect|Is the server running", re.I)
 _INSTALLS = re.compile(r"(?:^|[\s;&|/])(tox|nox|pre-commit|hatch)(?=\s|$)")
 
@@ -124,6 +125,8 @@ def failure_hint(
         hint = _advise_on_module(scan, status)
     elif not hint and lacks_program:
         hint = _PROGRAM_HINT
+    elif not hint and _UNKNOWN_HOST.search(untrusted_output):
+        hint = "Commands have no network, so a test that needs the internet fails here."
     return hint and replies.head(hint, HINT_CHARS)
 
 

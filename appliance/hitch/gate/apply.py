@@ -71,7 +71,7 @@ class Gate:
     def check(self, workspace: Workspace, changes: Sequence[Change]) -> list[Change]:
         """Raises what `apply` would refuse. Returns the changes, with the folders they need."""
         _require_direct_writes(workspace)
-        workspace.check_changes(changes)
+        workspace.check_draft_limits(changes)
         if len(changes) > MAX_CHANGES or sum(map(_count_bytes, changes)) > MAX_BYTES:
             raise changeset_too_large()
         review = review_changes(workspace, changes)
@@ -172,7 +172,7 @@ class Gate:
         record = replace(record, steps=steps)
         if self._audit_log:
             self._audit_log.record_first(**_audit_facts(workspace, record))
-        workspace.remember_writes(steps)
+        workspace.record_before_write(steps)
         self.journal.begin(record)
         writer = self._make_writer(workspace, change_id)
         writer.write(steps)

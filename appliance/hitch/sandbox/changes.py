@@ -284,8 +284,8 @@ def _compare_versions(
     if _have_same_content(after, before):
         result.touched.append(change)
     elif _have_same_content(after, on_disk):
-        return
-    elif _have_same_content(before, on_disk):
+        return  # The owner's file is already so.
+    elif _have_same_content(before, on_disk):  # Nobody else has changed it.
         result.changes.append(Change(path, change.content, basis_sha256=before.sha256))
     else:
         result.withheld[str(path)] = WithholdReason.CONFLICT
@@ -303,7 +303,7 @@ def _read_state_after(change: FileChange) -> PathState:
 
 
 def _have_same_content(one: PathState, other: PathState) -> bool:
-    """A file's mode counts too, except the bits that a copy does not keep."""
+    """A file's mode counts too, except its owner's read bit, which every copy has."""
     is_same_mode = one.kind is not FileKind.FILE or not (one.mode ^ other.mode) & 0o377
     return (one.kind, one.sha256) == (other.kind, other.sha256) and is_same_mode
 

@@ -89,6 +89,7 @@ class IsolationProbe:
         return self.latest is not None and self.latest.kind == "none"
 
     def require_sandbox(self) -> None:
+        """Refuses a call early where this machine has no sandbox at all. It proves nothing."""
         if self.has_no_sandbox:
             raise HitchError(
                 Code.SANDBOX_UNAVAILABLE,
@@ -97,6 +98,7 @@ class IsolationProbe:
             )
 
     def require_passed(self) -> None:
+        """Raises unless the probe has proved the isolation. Every command passes here."""
         if problem := self.report().problem:
             raise sandbox_unavailable(problem)
 

@@ -100,6 +100,7 @@ class CommandRunner:
             if isinstance(draft := request.workspace, Draft):
                 applied = apply_draft_changes(draft, request, sandbox.scan, found, withhold)
             else:
+                # The guard needs git's own files too, to see a new commit or stash.
                 git = inspect_git(repository, found.untrusted_files, git_use)
                 applied = apply_changes(
                     self.gate, self.approvals, request, sandbox.scan, untrusted, git, withhold

@@ -105,6 +105,7 @@ class SyncedSandbox:
         self.scan = self._filled.scan
 
     def sync_from_workspace(self) -> None:
+        """Sends later changes in. Each sync waits longer the more time the last one took."""
         started = time.monotonic()
         if self._spec.is_session:
             self._send_to_session()
@@ -141,7 +142,7 @@ class SyncedSandbox:
                 self._files.output.clear()
             return False
 
-    def _note_start(self, controls: ProcessControls) -> None:
+    def _schedule_rule_check(self, controls: ProcessControls) -> None:
         """Has the rules checked again at exit, unless the command takes no input and is quick."""
         self._controls = controls
         self._rules_expire_at = 0 if controls.is_open else time.monotonic() + TICK_SECONDS

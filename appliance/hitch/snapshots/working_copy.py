@@ -40,9 +40,10 @@ class WorkingCopy:
         self.root = Root(str(folder))
         self.manifest = CopyManifest(self.root)
         self._watcher = FolderWatcher()
+        # The folders that send no events, since there were too few watches.
         self._unwatched: set[str] = set()
         self._stale = StalePaths()
-        # The paths at which a command may have written.
+        # The paths at which a command may have written. The top folder, "", stands for all.
         self._suspects: set[str] = set()
         # Those of the suspects that were made, removed or renamed.
         self._restructured: set[str] = set()
@@ -89,10 +90,11 @@ class WorkingCopy:
         """Returns how the folder differs from what was put in, except at and below `skipped`."""
         self._read_events()
         self._reset_root_mode()
-        # Two writes send no event for their file: one through a mapping that is still open, and
-        # one through a new hard link.
+        # Two writes send no event for their file: one through a mapping that a running command
+        # still has open, and one through a new hard link.
         bookkeeping = {*skipped, ".git"}
-        if is_running or not all(is_within(path, bookkeeping) for path in self._restructured):
+        may_have_linked = not all(is_within(path, bookkeeping) for path in self._restructured)
+        if is_running or may_have_linked:
             self._check_folders(self.manifest.list_folders(skipped=skipped))
         else:
             self._check_folders(path for path in self._unwatched if not is_within(path, skipped))

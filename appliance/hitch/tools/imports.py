@@ -145,7 +145,7 @@ def _plan_change(call: Call, arguments: ImportArguments, data: bytes) -> Change:
         hint = "Choose another path, or pass overwrite=true."
         raise HitchError(Code.FILE_EXISTS, f"{path} already exists.", hint)
     change = Change(path, FileContent.replacing(path, data))
-    call.workspace.check_changes([change])
+    call.workspace.check_draft_limits([change])
     if refused := review_approvable(call.workspace, [change]).refused:
         raise refused[0].error
     return change

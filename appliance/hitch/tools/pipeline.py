@@ -192,7 +192,8 @@ def _finish_checks_and_run(
     if isinstance(arguments, DraftArguments) and (draft := choose_draft(call, tool, arguments)):
         call = replace(call, draft=draft)
     with explain_missing_paths(call.draft):
-        return call, tool.function(call, arguments)
+        reply = tool.function(call, arguments)  # Here the tool runs.
+    return call, reply
 
 
 def _require_scope(caller: Caller, scope: callers.Scope) -> None:

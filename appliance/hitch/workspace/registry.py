@@ -91,14 +91,14 @@ class Workspace:
     def host_location(self, path: WorkspacePath) -> str:
         return os.path.join(self.host_root, *path.parts)
 
-    def check_changes(self, changes: Sequence[Change]) -> None:
+    def check_draft_limits(self, changes: Sequence[Change]) -> None:
         """Raises for a changeset that is over a draft's own limits."""
 
     def changing_repository(self) -> AbstractContextManager[None]:
         """Surrounds a commit, for a draft to learn of it."""
         return nullcontext()
 
-    def remember_writes(self, steps: Sequence[JournalStep]) -> None:
+    def record_before_write(self, steps: Sequence[JournalStep]) -> None:
         """Records what the rules about ignored files need of a change, before it is written."""
         written = []
         for step in steps:

@@ -1,8 +1,8 @@
 import pytest
 
-from support.approving import Desk
+from support.approving import ClientAndOwner
 
 
 @pytest.fixture
-def desk(tmp_path, root):
-    return Desk(tmp_path / "state", root)
+def parties(tmp_path, root):
+    return ClientAndOwner(tmp_path / "state", root)

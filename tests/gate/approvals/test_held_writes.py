@@ -11,7 +11,7 @@ from hitch.gate.approvals import proposals, store, writes
 from hitch.gate.approvals.proposals import ApprovalStatus
 from hitch.gate.undo import undo_changesets
 from hitch.workspace.changeset import Change, FileContent, LinkContent, Override
-from support.approving import Desk, create, deciding
+from support.approving import ClientAndOwner, create, deciding
 from support.trail import records
 from support.trees import snapshot, write
 
@@ -19,38 +19,38 @@ TASKS = ".vscode/tasks.json"
 UPDATE = {"path": TASKS, "action": "update", "oldText": "old", "newText": "new"}
 
 
-def test_the_whole_patch_waits_lands_once_and_can_be_undone(desk, root):
+def test_the_whole_patch_waits_lands_once_and_can_be_undone(parties, root):
     before = snapshot(write(root, {TASKS: "old\n"}))
-    name = desk.held(UPDATE, create("plain"))
-    assert (desk.held(UPDATE, create("plain")), desk.waiting()) == (name, [name])
+    name = parties.held(UPDATE, create("plain"))
+    assert (parties.held(UPDATE, create("plain")), parties.waiting()) == (name, [name])
     assert snapshot(root) == before
-    assert desk.shown(name)["lines"] == [
+    assert parties.shown(name)["lines"] == [
         f"--- {TASKS}  (file 644)",
         f"+++ {TASKS}  (file 644)  [protected]",
         *("@@ -1,1 +1,1 @@", "-old", "+new"),
         *("--- plain  (missing)", "+++ plain  (file 644)", "@@ -0,0 +1,1 @@", "+x"),
     ]
-    change_id = desk.approve(name)["changeId"]
+    change_id = parties.approve(name)["changeId"]
     assert [(root / each).read_text() for each in (TASKS, "plain")] == ["new\n", "x\n"]
-    told = desk.tools("approval_status", approval_id=name)
+    told = parties.tools("approval_status", approval_id=name)
     assert (told["status"], told["changeId"]) == ("done", change_id)
-    undo_changesets(desk.tools.gate, desk.tools.workspace, [change_id], Override.ALL)
-    assert (desk.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", before)
-    [record] = records(desk.tools.services.audit, kind="approval")
+    undo_changesets(parties.tools.gate, parties.tools.workspace, [change_id], Override.ALL)
+    assert (parties.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", before)
+    [record] = records(parties.tools.services.audit, kind="approval")
     assert (record["decision"], record["details"]["approvalId"]) == ("approved", name)
 
 
-def test_an_approved_write_keeps_attributes_and_tells_of_a_hard_link(desk, root):
+def test_an_approved_write_keeps_attributes_and_tells_of_a_hard_link(parties, root):
     os.setxattr(write(root, {TASKS: "old\n"}) / TASKS, "user.tag", b"red")
     os.link(root / TASKS, root / "twin")
-    desk.approve(name := desk.held(UPDATE))
+    parties.approve(name := parties.held(UPDATE))
     assert os.getxattr(root / TASKS, "user.tag") == b"red"
-    assert "hard link" in desk.tools("approval_status", approval_id=name)["note"]
+    assert "hard link" in parties.tools("approval_status", approval_id=name)["note"]
 
 
-def test_a_dry_run_asks_nobody(desk):
-    assert "would wait" in desk.tools("apply_patch", edits=[create(TASKS)], dry_run=True)["note"]
-    assert desk.waiting() == []
+def test_a_dry_run_asks_nobody(parties):
+    assert "would wait" in parties.tools("apply_patch", edits=[create(TASKS)], dry_run=True)["note"]
+    assert parties.waiting() == []
 
 
 @pytest.mark.parametrize(
@@ -63,12 +63,13 @@ def test_a_dry_run_asks_nobody(desk):
         ("node_modules/a", "PROTECTED_PATH"),
     ],
 )
-def test_what_can_never_be_approved(desk, root, path, code):
+def test_what_can_never_be_approved(parties, root, path, code):
     write(root, {"closed/.c2c.json": '{"chatgptMode": "readonly"}', "node_modules/b": ""})
     assert (
-        desk.tools.error("apply_patch", edits=[create(".mcp.json"), create(path)])["error"] == code
+        parties.tools.error("apply_patch", edits=[create(".mcp.json"), create(path)])["error"]
+        == code
     )
-    assert desk.waiting() == []
+    assert parties.waiting() == []
 
 
 @pytest.mark.parametrize(
@@ -82,29 +83,29 @@ def test_what_can_never_be_approved(desk, root, path, code):
         (lambda root: write(root, {".c2c.json": '{"chatgptMode": "readonly"}'}), "MODE_DISABLED"),
     ],
 )
-def test_the_files_and_the_policy_of_that_moment_decide(desk, root, meanwhile, code):
+def test_the_files_and_the_policy_of_that_moment_decide(parties, root, meanwhile, code):
     write(root, {TASKS: "old\n"})
-    name = desk.held(UPDATE, create("plain"))
+    name = parties.held(UPDATE, create("plain"))
     meanwhile(root)
     before = snapshot(root)
-    assert (desk.refusal(name), snapshot(root)) == (code, before)
-    assert desk.tools("approval_status", approval_id=name)["note"].startswith(code)
+    assert (parties.refusal(name), snapshot(root)) == (code, before)
+    assert parties.tools("approval_status", approval_id=name)["note"].startswith(code)
 
 
-def test_an_approval_is_of_one_digest(desk, root):
-    first, second = desk.held(create(TASKS)), desk.held(create(".vscode/launch.json"))
-    assert desk.refusal(first, digest=desk.shown(second)["digest"]) == "CONFLICT"
+def test_an_approval_is_of_one_digest(parties, root):
+    first, second = parties.held(create(TASKS)), parties.held(create(".vscode/launch.json"))
+    assert parties.refusal(first, digest=parties.shown(second)["digest"]) == "CONFLICT"
     assert snapshot(root) == {}
-    assert [desk.approve(name)["status"] for name in (first, second)] == ["done", "done"]
+    assert [parties.approve(name)["status"] for name in (first, second)] == ["done", "done"]
 
 
-def test_a_rejection_reaches_the_model_and_answers_a_repeat(desk, root):
-    name = desk.held(create(TASKS))
-    desk.post(name, "reject", reason="Not today")
-    again = desk.tools.error("apply_patch", edits=[create(TASKS)])
+def test_a_rejection_reaches_the_model_and_answers_a_repeat(parties, root):
+    name = parties.held(create(TASKS))
+    parties.post(name, "reject", reason="Not today")
+    again = parties.tools.error("apply_patch", edits=[create(TASKS)])
     assert (again["error"], again["approvalId"]) == ("APPROVAL_CLOSED", name)
     assert "Not today" in again["message"]
-    assert (desk.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", {})
+    assert (parties.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", {})
 
 
 def test_modes_links_deletions_binary_and_invisible_text_are_shown(tools, root):
@@ -131,49 +132,49 @@ def test_modes_links_deletions_binary_and_invisible_text_are_shown(tools, root):
     ]
 
 
-def test_what_cannot_be_shown_whole_cannot_wait(desk):
+def test_what_cannot_be_shown_whole_cannot_wait(parties):
     long = create(".mcp.json", "x\n" * proposals.MAX_LINES)
-    assert desk.tools.error("apply_patch", edits=[long])["error"] == "TOO_LARGE"
-    name = desk.held(create(".mcp.json", "x\n" * (proposals.MAX_LINES - 3)))
-    assert len(desk.shown(name)["lines"]) == proposals.MAX_LINES
+    assert parties.tools.error("apply_patch", edits=[long])["error"] == "TOO_LARGE"
+    name = parties.held(create(".mcp.json", "x\n" * (proposals.MAX_LINES - 3)))
+    assert len(parties.shown(name)["lines"]) == proposals.MAX_LINES
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_OPEN", 1), ("MAX_OPEN_BYTES", 4000)])
-def test_the_store_is_bounded(desk, monkeypatch, limit, value):
+def test_the_store_is_bounded(parties, monkeypatch, limit, value):
     monkeypatch.setattr(store, limit, value)
-    name, other = desk.held(create(TASKS, "a" * 700)), create(TASKS, "b" * 700)
-    assert desk.tools.error("apply_patch", edits=[other])["error"] == "BUSY"
-    desk.post(name, "reject")
-    assert desk.held(other) != name
+    name, other = parties.held(create(TASKS, "a" * 700)), create(TASKS, "b" * 700)
+    assert parties.tools.error("apply_patch", edits=[other])["error"] == "BUSY"
+    parties.post(name, "reject")
+    assert parties.held(other) != name
 
 
-def test_a_request_survives_a_restart_and_obeys_the_new_policy(desk, tmp_path, root):
-    name = desk.held(create(TASKS))
-    stricter = Desk(tmp_path / "state", root, deciding(apply_patch="deny"))
+def test_a_request_survives_a_restart_and_obeys_the_new_policy(parties, tmp_path, root):
+    name = parties.held(create(TASKS))
+    stricter = ClientAndOwner(tmp_path / "state", root, deciding(apply_patch="deny"))
     assert stricter.refusal(name) == "POLICY_DENIED"
-    assert Desk(tmp_path / "state", root).approve(name)["status"] == "done"
+    assert ClientAndOwner(tmp_path / "state", root).approve(name)["status"] == "done"
     assert (root / TASKS).read_text() == "x\n"
 
 
-def test_a_request_expires(desk, tmp_path):
-    name = desk.held(create(TASKS))
-    end = desk.shown(name)["expiresAt"] / 1000
-    at = partial(store.ApprovalStore, tmp_path / "state", desk.tools.services.audit)
+def test_a_request_expires(parties, tmp_path):
+    name = parties.held(create(TASKS))
+    end = parties.shown(name)["expiresAt"] / 1000
+    at = partial(store.ApprovalStore, tmp_path / "state", parties.tools.services.audit)
     assert at(lambda: end - 1).find(name).status == "waiting"
     for _ in range(2):
         with pytest.raises(HitchError, match="is expired"):
             at(lambda: end + 1).move(name, [ApprovalStatus.WAITING], ApprovalStatus.DONE)
-    assert unused(desk) == [(name, "expired")]
+    assert unused(parties) == [(name, "expired")]
 
 
-def unused(desk):
-    kept = records(desk.tools.services.audit, kind="approval", decision="failed")
+def unused(parties):
+    kept = records(parties.tools.services.audit, kind="approval", decision="failed")
     return [(each["details"]["approvalId"], each["details"]["status"]) for each in kept]
 
 
-def test_a_revoked_clients_request_lapses(desk, root):
-    name = desk.held(create(TASKS))
-    desk.authority.revoke_all()
-    assert (desk.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", {})
-    assert desk.shown(name)["status"] == "lapsed"
-    assert unused(desk) == [(name, "lapsed")]
+def test_a_revoked_clients_request_lapses(parties, root):
+    name = parties.held(create(TASKS))
+    parties.authority.revoke_all()
+    assert (parties.refusal(name), snapshot(root)) == ("APPROVAL_CLOSED", {})
+    assert parties.shown(name)["status"] == "lapsed"
+    assert unused(parties) == [(name, "lapsed")]

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from hitch.tools.pipeline import list_tools
-from support.approving import Desk, create, deciding
+from support.approving import ClientAndOwner, create, deciding
 from support.trees import write
 
 
 @pytest.fixture
 def asking(tmp_path, root):
     write(root, {"a": "first\n", "b": "second\n"})
-    return Desk(tmp_path / "state", root, deciding(read_file="ask", run_command="ask"))
+    return ClientAndOwner(tmp_path / "state", root, deciding(read_file="ask", run_command="ask"))
 
 
 def test_an_approval_lets_the_same_call_of_the_same_client_through_once(asking):
@@ -58,7 +58,7 @@ def test_the_argv_is_shown_word_by_word(asking):
     ("word", "code"), [("ask", "APPROVAL_REQUIRED"), ("deny", "POLICY_DENIED")]
 )
 def test_no_other_tool_runs_a_command_unasked(tmp_path, root, word, code):
-    tools = Desk(tmp_path / "state", root, deciding(run_command=word)).tools
+    tools = ClientAndOwner(tmp_path / "state", root, deciding(run_command=word)).tools
     commit, job = {"message": "m", "paths": ["."]}, {"job_id": "job_1"}
     assert tools.error("git_commit", verify=["true"], **commit)["error"] == code
     assert tools.error("control_job", action="write", input="ls\n", **job)["error"] == code
@@ -67,7 +67,7 @@ def test_no_other_tool_runs_a_command_unasked(tmp_path, root, word, code):
 
 
 def test_a_denied_tool_is_absent_and_refused(tmp_path, root):
-    tools = Desk(tmp_path / "state", root, deciding(apply_patch="deny")).tools
+    tools = ClientAndOwner(tmp_path / "state", root, deciding(apply_patch="deny")).tools
     names = {each.name for each in list_tools(tools.services, tools.caller)}
     assert names & {"apply_patch", "undo_change"} == {"undo_change"}
     for caller in (tools.caller, replace(tools.caller, id="owner")):
@@ -81,9 +81,9 @@ def test_a_call_above_the_tier_is_not_put_to_the_owner(asking, root):
     assert asking.waiting() == []
 
 
-def test_the_model_can_wait_for_the_decision(desk):
-    name = desk.held(create(".mcp.json"))
-    assert desk.tools("approval_status", approval_id=name, wait_ms=1)["status"] == "waiting"
-    threading.Timer(0.1, desk.post, [name, "reject"], {"reason": "No"}).start()
-    told = desk.tools("approval_status", approval_id=name, wait_ms=40_000)
+def test_the_model_can_wait_for_the_decision(parties):
+    name = parties.held(create(".mcp.json"))
+    assert parties.tools("approval_status", approval_id=name, wait_ms=1)["status"] == "waiting"
+    threading.Timer(0.1, parties.post, [name, "reject"], {"reason": "No"}).start()
+    told = parties.tools("approval_status", approval_id=name, wait_ms=40_000)
     assert (told["status"], told["note"]) == ("rejected", "No")

@@ -19,6 +19,7 @@ PYTHON_MANIFESTS = (
 PYTEST = ("python", "-m", "pytest")
 MAX_INVOCATIONS = 6
 MAX_ARGUMENTS = 10
+MAX_PACKAGES = 20
 
 _TEST_FOLDERS = ("tests", "test", "testing")
 _TEST_FILE = re.compile(r"(?:test_.*|.*_test|tests|conftest)\.py")
@@ -50,11 +51,9 @@ def suggest_python(folder: SourceFolder) -> Iterator[SuggestedCommand]:
 
 def has_python_tests(folder: SourceFolder) -> bool:
     """Returns whether the folder has test files, or it or a package has a folder of them."""
-    packages = (each for each in folder.subfolders(str.isidentifier) if each.has("__init__.py"))
-    places = chain([folder], islice(packages, MAX_FILES_OF_A_KIND))
-    for tests in (
-        each for place in places for each in place.subfolders(_TEST_FOLDERS.__contains__)
-    ):
+    named = islice(folder.subfolders(str.isidentifier), MAX_PACKAGES)
+    places = [folder, *(each for each in named if each.has("__init__.py"))]
+    for tests in chain.from_iterable(p.subfolders(_TEST_FOLDERS.__contains__) for p in places):
         inner = islice(tests.subfolders(lambda _: True), MAX_FILES_OF_A_KIND)
         if any(any(each.files(_TEST_FILE.fullmatch)) for each in (tests, *inner)):
             return True
@@ -115,9 +114,8 @@ class _PythonProject:
         for words in self._list_arguments(r"(?:-m django|django-admin(?:\.py)?) test"):
             if settings := self._find_django_settings(" ".join(words)):
                 return ["-m", "django", "test", *_select_labels(words), f"--settings={settings}"]
-        for script in re.findall(r"\b(test\w{0,20}/manage\.py) test\b", self._tasks)[
-            :MAX_INVOCATIONS
-        ]:
+        sites = re.findall(r"\b(test\w{0,20}/manage\.py) test\b", self._tasks)
+        for script in sites[:MAX_INVOCATIONS]:
             if self._is_target(script):
                 words = next(iter(self._list_arguments(f"{script} test")), [])
                 return [script, "test", *_select_labels(words)]

@@ -122,7 +122,7 @@ class _PodSandbox(SyncedSandbox):
         super().__init__(spec, pod.files, pod.copy, installed)
 
     def start(self, process: ProcessSpec) -> ShellProcess:
-        self._note_start(process.controls)
+        self._schedule_rule_check(process.controls)
         activation = self._installed.activation_script(process.cwd)
         self._process = ShellProcess(self._pod.connection, process, activation)
         return self._process
