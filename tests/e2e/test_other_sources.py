@@ -137,6 +137,8 @@ def test_a_build_goes_through_a_companys_proxy(served, owner, company, logins):
 def test_what_no_file_pins_is_chosen_as_of_the_last_commit(served, owner):
     """It asks the machine's own indexes, which give dates. The stand-in gives none."""
     files = {"requirements.txt": "idna", "package.json": '{"dependencies": {"semver": "7"}}'}
+    # The setuptools of that day asks for wheel, which a newer one does not.
+    files["setup.py"] = "import setuptools; setuptools.setup(name='a', py_modules=[])"
     project = served.project(files | IMAGE_NODE | {".python-version": "3.13"})
     dated = os.environ | {"GIT_COMMITTER_DATE": "2024-01-01T12:00:00Z"}
     author = ["-c", "user.name=Owner", "-c", "user.email=owner@example.com"]
@@ -148,6 +150,7 @@ def test_what_no_file_pins_is_chosen_as_of_the_last_commit(served, owner):
 
     pyproject = "[project]\nname='a'\nversion='1'\noptional-dependencies.fast=['hitch-answer>9']"
     more = {"pyproject.toml": pyproject, "tox.ini": "[testenv]\nextras = fast"}
+    (project.root / "setup.py").unlink()
     write(project.root, more | {"requirements.txt": "hitch-answer"})
     assert owner.build(project)["built"]["notes"] == [
         "pip: It has the newest packages. Those of 2024-01-02 failed.",

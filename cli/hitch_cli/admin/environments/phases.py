@@ -153,10 +153,7 @@ class BuildRun:
 
     def _fetch_part(self, fetcher: BuildContainer, part: ProjectPart) -> None:
         """Fetches a part. After a failure it does without the date, then the optional extras."""
-        dates = [self.prepared.as_of, None] if self._is_dated(part) else [None]
-        attempts = [
-            FetchAttempt(day, left) for left in dict.fromkeys([(), part.optional]) for day in dates
-        ]
+        attempts = self._list_attempts(part)
         for attempt in attempts:
             self._steps.attempts[part] = attempt
             try:
@@ -166,10 +163,15 @@ class BuildRun:
                 if error.code is not Code.BUILD_FAILED or attempt is attempts[-1]:
                     raise
                 self.log.say(f"Trying {part} again, with less asked of it")
-        if attempt.as_of != dates[0]:
-            self.log.add_note(f"{part}: It has the newest packages. Those of {dates[0]} failed.")
+        if attempt.as_of != (wanted := attempts[0].as_of):
+            self.log.add_note(f"{part}: It has the newest packages. Those of {wanted} failed.")
         if attempt.left_out:
             self.log.add_note(f"{part}: It lacks {', '.join(attempt.left_out)}, which failed.")
+
+    def _list_attempts(self, part: ProjectPart) -> list[FetchAttempt]:
+        dates = [self.prepared.as_of, None] if self._is_dated(part) else [None]
+        omissions = dict.fromkeys([(), part.optional])
+        return [FetchAttempt(day, left_out) for left_out in omissions for day in dates]
 
     def _is_dated(self, part: ProjectPart) -> bool:
         """Returns whether a part has no lock file or date of its own, and can take a date."""
@@ -245,6 +247,7 @@ class BuildRun:
         fetcher.write(WORK_DIR, stubs.make_python_stubs(self.manifests, packages))
         for part in parts:
             self.log.say(f"Fetching with {part}")
+            self._steps.attempts[part] = self._list_attempts(part)[0]
             with self._give_up_if_auxiliary(part):
                 if inspector:
                     for folder in part.local_packages:

@@ -22,8 +22,10 @@ fi
 if [ "$PHASE" = backend ]; then
     rm -rf /tmp/backend
     printf '%s\n' "$BUILD_NEEDS" >/tmp/build-needs.txt
-    # If the package has to be built, the fetch fails on this too.
-    uv pip install --quiet --python "$python" --target /tmp/backend -r /tmp/build-needs.txt || :
+    set -- --quiet --python "$python" --target /tmp/backend -r /tmp/build-needs.txt
+    # The release that will build the package, since an older one may ask for more. If the package
+    # has to be built, the fetch fails on this too.
+    { [ -n "$AS_OF" ] && uv pip install --exclude-newer "$AS_OF" "$@"; } || uv pip install "$@" || :
     exit
 fi
 
