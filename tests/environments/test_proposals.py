@@ -59,6 +59,7 @@ def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline)
         ('run: echo "MYSQL_HOST=localhost" >> "$GITHUB_ENV"', ["mysql"]),
         ("env: {PGHOST: localhost, REDIS_URL: x}", ["postgres", "redis"]),
         ("uses: someone/setup-redis@v1", ["redis"]),
+        ("uses: a/b/.github/workflows/ci-redis.yml@v1", ["redis"]),
         ("with: {pg-versions: '16,17'}", ["postgres"]),
         ("POSTGRES_PASSWORD: x", ["postgres"]),
         ("POSTGRES_PASSWORD: ${{ secrets.LIVE }}", None),
@@ -95,6 +96,7 @@ def test_a_test_job_suggests_its_databases_and_libraries(tools, root):
     [
         ({".circleci/config.yml": "- run: apt-get install a liba-dev"}, {"packages": ["liba-dev"]}),
         ({".gitlab-ci.yml": "a:\n  image: redis:7"}, {"services": ["redis"]}),
+        ({"Makefile": "a:\n\tdocker run --name mysql-a -d redis:7"}, {"services": ["redis"]}),
         ({".travis.yml": "services:\n  - postgresql\n"}, {"services": ["postgres"]}),
         (
             {"test/CMakeLists.txt": "find_package(CMocka)\nfind_package(PNG)\n#dependency(gtest)"},

@@ -131,6 +131,10 @@ PROJECTS = {
         },
         [f"{PYTEST} tests"],
     ),
+    "a stray file of tests": (
+        dict.fromkeys(("setup.py", "tests/test_a.py", "extra/test_b.py"), ""),
+        [f"{PYTEST} tests"],
+    ),
     "a task that runs only some tests": (
         {"tox.ini": "commands = pytest tests/slow", "tests/slow/test_a.py": ""},
         [PYTEST],
@@ -304,6 +308,11 @@ def test_the_commands_of_a_project(tools, root, files, commands):
         ({"test": "pnpm run /^test:/", "test:a": "xo", "test:b": "uvu"}, "npm run test:b (note)"),
         ({"test": "eslint . && vitest"}, "sh -c 'vitest --run' (note)"),
         ({"test": "xo && node --test"}, "node --test (note)"),
+        (
+            {"test": "mocha 'out/*.js'", "build": "tsc && npm test", "compile": "tsc"},
+            "sh -c 'npm run compile && npm test'",
+        ),
+        ({"test": "tsc && mocha out/*.js", "build": "tsc"}, "npm test"),
         ({"test": "xo && cd a && ava"}, "npm test"),
         ({"test": "xo && tsc"}, "npm test"),
         ({"test": "npm test && xo"}, "npm test (note)"),

@@ -8,6 +8,7 @@ import pytest
 from hitch.common.errors import Code, HitchError
 from hitch.gate import apply
 from hitch.sandbox.backend import ExitStatus
+from hitch.sandbox.output import StreamName
 from hitch.sandbox.probe import IsolationProbe
 from hitch.sandbox.request import CommandRequest
 from sandbox.fake_backend import FakeBackend, answer_probe
@@ -103,6 +104,13 @@ def test_build_output_reaches_the_next_command_but_not_the_host(run, root):
     assert run(writes({"dist/out.js": b"x"}))["changes"] == []
     assert not (root / "dist").exists()
     assert "dist/out.js" in run(lists_files)["stdout"]
+
+
+def test_a_command_that_waits_for_a_missing_server_is_told_of_it(run):
+    def retries(process):
+        process.output.add(StreamName.STDERR, b"connect ECONNREFUSED 127.0.0.1:6379\n")
+
+    assert 'services=["redis"]' in run(retries, timeout_ms=100)["hint"]
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ _RUNNER_TOOL = re.compile(
 _INCLUDE = re.compile(r"(?:^| )(?:-r|--requirement)[ =]?(?:\{toxinidir\}/)?([\w./-]{1,200})")
 _CONDITION = re.compile(r"([\w!{},.-][\w!{},. -]{0,99}): +(.*)")
 # Every run of the tests meets one of these conditions.
-_USUAL_CONDITION = re.compile(r"(?:^|, ?)(?:![\w.]+|py3?|tests?)(?:,|$)")
+_USUAL_CONDITION = re.compile(r"(?:^|, ?)(?:![\w.]+|py3?|tests?|unit)(?:,|$)")
 
 
 class RunnerSettings:
@@ -108,7 +108,7 @@ class RunnerSettings:
 def _read_tox_sections(text: str) -> list[str]:
     """Returns the sections for tests, and those whose lists they take in with `{[base]deps}`."""
     sections = dict(re.findall(r"^\[([^\n\]]{1,200})\](.*?)(?=^\[|\Z)", text, re.M | re.S))
-    own = [sections[n] for n in sections if re.fullmatch(r"testenv(:tests?(-py.*)?)?", n)]
+    own = [sections[n] for n in sections if re.fullmatch(r"testenv(:(tests?|unit)(-py.*)?)?", n)]
     included = re.findall(r"^[\w= \t]*\{\[([\w:-]{1,40})\]deps\}", "\n".join(own), re.M)
     return own + [sections.get(name, "") for name in included[:MAX_INCLUDED]]
 

@@ -125,7 +125,9 @@ def find_suggestions(
     top = ManifestFolder(ManifestReader(scan, scan.project), "")
     workflows = "\n".join(texts := list(read_workflows(top.reader)))
     other_ci = "\n".join(_unless_unreadable(partial(top.text, n)) or "" for n in _OTHER_CI_FILES)
-    stacks = "\n".join([*_read_compose_files(top), workflows, other_ci])
+    tasks = (_unless_unreadable(partial(top.text, n)) or "" for n in ("package.json", "Makefile"))
+    runs = [line for text in tasks for line in text.split("\n") if "docker run " in line]
+    stacks = "\n".join([*_read_compose_files(top), workflows, other_ci, *runs])
     services = list(_find_services(stacks, workflows))
     extras = _list_client_extras(top, parts, {*services, *by_name(made.services)})
     steps = list(dict.fromkeys(_list_database_steps(stacks, services)))[:MAX_DATABASE_STEPS]
@@ -201,9 +203,8 @@ def _find_services(stacks: str, workflows: str) -> Iterator[str]:
         started = rf"^[ \t-]*(image:[^\n#]{{0,80}}[ \"'/]({images})|({images})(:|ql|-server) *$)"
         assigned = rf"\b({_SERVICE_VARIABLES[name]})[\"']?[:=]"
         short = "|pg|postgresql" if name == "postgres" else ""
-        action = (
-            rf"\buses: *[\w-]{{1,40}}/[\w-]{{0,40}}({images})|\b({images}{short})[-_]versions?:"
-        )
+        action = rf"\buses: *[\w./-]{{1,120}}({images})|\b({images}{short})[-_]versions?:"
+        started += rf"|\bdocker run [^\n#&;|]{{0,200}}[ /]({images})(?![\w-])"
         if re.search(started, stacks, re.M) or re.search(f"{assigned}|{action}", settings):
             yield name
 

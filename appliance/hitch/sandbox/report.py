@@ -142,7 +142,8 @@ def _list_hints(
         yield f"It hit the limit sandbox.{limit}={value}, which only the owner can raise."
     yield from _list_change_hints(outcome)
     yield from filter(None, [outcome.repository_note, _describe_left_out(request, outcome)])
-    if outcome.ending.exit_code:
+    # A client that retries a missing server ends only with its time.
+    if outcome.ending.exit_code or limit is SandboxLimit.TIME:
         yield from _list_causes(request, outcome, untrusted_output)
 
 

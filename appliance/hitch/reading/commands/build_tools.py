@@ -124,7 +124,7 @@ def suggest_make(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     for names, body in _MAKE_RULE.findall(re.sub(r"#.*", "", text)):
         for name in names.split():
             rules[name] = (rules.get(name, "") + body[:MAX_RULE_CHARS] + "\n")[:MAX_RULE_CHARS]
-    for target in ("test", "tests", "check", "lint", *_MAKE_FORMATTERS):
+    for target in ("test", "tests", "check", "run_tests", "run-tests", "lint", *_MAKE_FORMATTERS):
         if target not in rules or needs_network(script := _follow_rule(rules, target)):
             continue
         if target in _MAKE_FORMATTERS:

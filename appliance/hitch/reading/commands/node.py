@@ -49,6 +49,7 @@ _RUN_ONCE = (
     (r"\bkarma start\b(?!.*--single-run)", "--single-run"),
 )
 _RUNS_TESTS = re.compile(r"test|spec|unit|mocha|\b(?:jest|ava|tape?|jasmine|uvu|lab|borp)\b")
+_OUTPUT_FOLDER = re.compile(r"""[ "'](?:\./)?(build|dist|out)/""")
 _ENTRIES = ("main", "exports", "bin")
 _BROWSER_NOTE = "It needs a browser in the image."
 _PARTIAL_NOTE = "It leaves out steps that only lint, or that need a network or a browser."
@@ -137,7 +138,7 @@ def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCom
     options = next(([option] for runner, option in _RUN_ONCE if re.search(runner, last)), [])
     if _WATCHES.search("\n".join([*first, *others]) if options else whole):
         return None
-    build = [f"{manager} run build"] if _needs_build(folder, name) else []
+    build = [spell_call(manager, each) for each in _find_needed_build(folder, name)]
     plan = ScriptPlanner(folder, manager, _runs_hooks(folder, manager)).plan(name, options)
     steps, note = plan.steps, None if plan.is_whole else _PARTIAL_NOTE
     if not plan.is_whole and not _is_test_run(folder, steps):
@@ -174,22 +175,35 @@ def _is_workspace(folder: SourceFolder) -> bool:
     return folder.has("pnpm-workspace.yaml") or "workspaces" in table(folder.package)
 
 
-def _needs_build(folder: SourceFolder, test: str) -> bool:
+def _find_needed_build(folder: SourceFolder, test: str) -> list[str]:
+    """Returns the one script that builds what the tests read, if they do not run it themselves."""
+    own = "\n".join(follow_script(folder, test))
+    if re.search(r"build(?!/)|\b(?:compile|tsc)\b", own):
+        return []
+    ignored = {line.strip("/* ") for line in folder.text(".gitignore").split("\n")}
+    reads_output = any(not folder.has(n) or n in ignored for n in _OUTPUT_FOLDER.findall(own))
+    for name in ("build", "compile"):
+        script = "\n".join(follow_script(folder, name))
+        is_usable = script and can_run(folder, script) and not _WATCHES.search(script)
+        # A build that goes on to the tests would run them twice.
+        if is_usable and own not in script and (reads_output or _builds_in_ci(folder, name)):
+            return [name]
+    return []
+
+
+def _builds_in_ci(folder: SourceFolder, name: str) -> bool:
     """Returns whether the project's CI builds before it tests, and the output is not in git."""
-    build = "\n".join(follow_script(folder, "build"))
-    if not build or not can_run(folder, build) or _WATCHES.search(build):
-        return False
     package = table(folder.package)
     entry = re.search(r"[\w./-]{1,200}\.[cm]?js\b", str([package.get(k) for k in _ENTRIES])[:2000])
     if not (_is_workspace(folder) or (entry and not folder.has_path(entry[0]))):
         return False
     github = folder.subfolder(".github")
     workflows = github and github.subfolder("workflows")
-    if not workflows or "build" in "\n".join(follow_script(folder, test)):
+    if not workflows:
         return False
     jobs = list_test_jobs(map(workflows.text, islice(workflows.files(bool), MAX_WORKFLOWS)))
     run = r"\b(?:npm|pnpm|yarn)(?: run)? "
-    after_build = (re.split(rf"{run}build(?!\S)", job, maxsplit=1)[1:] for job in jobs)
+    after_build = (re.split(rf"{run}{name}(?!\S)", job, maxsplit=1)[1:] for job in jobs)
     return any(re.search(f"{run}test", rest[0]) for rest in after_build if rest)
 
 

@@ -148,7 +148,8 @@ class _PythonProject:
         shared = f"{folder.text('tox.ini')}\n{folder.text('setup.cfg')}".replace("[tool:", "[")
         settings = str(table(folder.pyproject, "tool", "pytest")) + folder.text("pytest.ini")
         settings += shared.partition("[pytest]")[2].partition("\n[")[0]
-        first = next(iter(self._list_arguments(r"(?:-m |(?:^|[=:] |run )[ \t]*)py\.?test")), [])
+        runs = self._list_arguments(r"(?:-m |(?:^|[=:] |run )[ \t]*)py\.?test")
+        first = runs[0] if runs else self._find_tests_among_strays()
         arguments = [word for word in first if word == "--asyncio-mode=auto"]
         lacks_settings = not re.search("DJANGO_SETTINGS_MODULE|--ds", settings)
         if "pytest-django" in self._declared and lacks_settings:
@@ -159,6 +160,18 @@ class _PythonProject:
         paths = list(filter(self._is_target, paths))
         is_whole = "testpaths" not in settings and not any("/" in p.rstrip("/") for p in paths)
         return [*arguments, *paths] if is_whole else arguments
+
+    def _find_tests_among_strays(self) -> list[str]:
+        """Returns the folder of tests, if pytest would also collect from one that is no package."""
+        folders = list(islice(self._folder.subfolders(str.isidentifier), MAX_PACKAGES))
+        names = [
+            each.path.name
+            for each in folders
+            if any(each.files(_TEST_FILE.fullmatch))
+            if each.path.name in _TEST_FOLDERS or not each.has("__init__.py")
+        ]
+        own = [name for name in names if "test" in name]
+        return own if own != names else []
 
     def _list_arguments(self, command: str) -> list[list[str]]:
         """Returns the words that follow `command`, which is a pattern, in each task that has it."""

@@ -24,7 +24,7 @@ _WRAPPERS = re.compile(
     r"|c8|nyc|cross-env"
     r"|(?:uv|poetry|pdm|hatch|pipenv) run|(?:npm|pnpm|yarn|bundle) exec|(?!-c )-\S+|\d+[smh]?) )*"
 )
-_TARGET = r"(?:tests?|check)(?:[:_-]\S*)?"
+_TARGET = r"(?:(?:run[_-])?tests?|check)(?:[:_-]\S*)?"
 _RUNNER = re.compile(
     r"(?:pytest|py\.test|unittest|nose2|tox|nox|ctest|rspec|phpunit|bats|prove"
     r"|(?:(?:pnpm|yarn) )?(?:jest|vitest|_?mocha|ava|tape?|jasmine|qunit|uvu|borp|playwright test)"

@@ -53,7 +53,10 @@ _METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provid
 _LOCKED_MANIFESTS = {"Cargo.lock": "Cargo.toml", "go.sum": "go.mod"}
 _LOCKED_MANIFESTS |= dict.fromkeys(("uv.lock", "poetry.lock"), "pyproject.toml")
 _INSTALLER = (PYTHON[0], "-I", "/hitch/install.py")
-_AUXILIARY_FOLDERS = ("e2e", "perf", "playground", "scripts", "site", "tools", "website")
+_AUXILIARY_FOLDER = re.compile(
+    r"(?:(?:fuzz|bench|example)[\w-]*|profil(?:er|ing)|perf|e2e|playground|scripts|tools|utils"
+    r"|(?:web|docs?-?)?site|www|contrib|extras?|misc|ci)(?:/.*)?"
+)
 # The managers that can leave out newer releases, and their lock files.
 _DATED_MANAGERS = {
     PackageManager.PIP: (),
@@ -145,7 +148,7 @@ class BuildRun:
             yield
         except HitchError as error:
             has_main_part = any(not each.folder for each in self.prepared.parts)
-            is_auxiliary = has_main_part and part.folder.partition("/")[0] in _AUXILIARY_FOLDERS
+            is_auxiliary = has_main_part and _AUXILIARY_FOLDER.fullmatch(part.folder)
             if error.code is not Code.BUILD_FAILED or not is_auxiliary:
                 raise
             self._given_up.add(part)
