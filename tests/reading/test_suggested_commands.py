@@ -201,6 +201,10 @@ PROJECTS = {
         {"CMakeLists.txt": "project(a)\nif (A_BUILD_TESTS AND B)\nenable_testing()"},
         [CMAKE.format(" -DA_BUILD_TESTS=ON")],
     ),
+    "CMake with documentation": (
+        {"CMakeLists.txt": 'project(a)\noption(A_BUILD_DOCS "" ON)\noption(DOC "")\nadd_test(a)'},
+        [CMAKE.format(" -DA_BUILD_DOCS=OFF")],
+    ),
     "CMake with a target in place of CTest": (
         {"CMakeLists.txt": "project(a)\nADD_CUSTOM_TARGET(test ./run.sh)"},
         [

@@ -17,7 +17,7 @@ from hitch.reading.source_folder import SourceFolder
 # Policy lists `.hitch-cache/` as a cache: later commands see it, and the owner's tree does not.
 CMAKE_BUILD_FOLDER = ".hitch-cache/cmake"
 MESON_BUILD_FOLDER = ".hitch-cache/meson"
-MAX_TEST_OPTIONS = 3
+MAX_TEST_OPTIONS = 4
 MAX_MESON_FOLDERS = 20
 MAX_FOLLOWED_RULES = 12
 MAX_RULE_CHARS = 2000
@@ -77,13 +77,13 @@ def suggest_cmake(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     target = _CMAKE_TEST_TARGET.search(whole)
     if not project or not (target or _CMAKE_TESTS.search(whole)):
         return
-    options = islice(_find_test_options(text, project[1]), MAX_TEST_OPTIONS)
+    options = "".join(islice(_find_cmake_options(text, project[1]), MAX_TEST_OPTIONS))
     run = f"ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
     # A target that starts CTest usually builds tests which are not built otherwise.
     if target and (not _CMAKE_TESTS.search(whole) or "CTEST" in whole[target.end() :][:99].upper()):
         run = f"cmake --build {CMAKE_BUILD_FOLDER} -j 4 --target {target[1]}"
     script = (
-        f"cmake -S . -B {CMAKE_BUILD_FOLDER}{''.join(f' -D{name}=ON' for name in options)}"
+        f"cmake -S . -B {CMAKE_BUILD_FOLDER}{options}"
         f" && cmake --build {CMAKE_BUILD_FOLDER} -j 4 && {run}"
     )
     yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
@@ -134,14 +134,21 @@ def suggest_make(folder: SourceFolder) -> Iterator[SuggestedCommand]:
         yield suggest(folder, purpose, "make", target)
 
 
-def _find_test_options(text: str, project: str) -> Iterator[str]:
-    """Yields the options that turn the ordinary tests on. Their names are safe in a shell."""
+def _find_cmake_options(text: str, project: str) -> Iterator[str]:
+    """Yields arguments that turn the tests on, and then off what would need further tools.
+
+    Their names are safe in a shell.
+    """
     defaults = dict.fromkeys(_CMAKE_CONDITION.findall(text), "") | dict(_CMAKE_OPTION.findall(text))
-    for name, default in defaults.items():
-        rest = name.upper().replace(f"{project.upper()}_", "", 1)
-        pattern = r"(?:(?:[A-Z0-9]+_)?(?:BUILD|ENABLE|WITH)_?)?(?:UNIT_?)?TEST(?:S|ING)?"
-        if default.upper() != "ON" and re.fullmatch(pattern, rest):
-            yield name
+    for subject, value in (
+        (r"(?:UNIT_?)?TEST(?:S|ING)?", "ON"),
+        (r"DOC(?:S|UMENTATION)?|BENCHMARKS?", "OFF"),
+    ):
+        pattern = rf"(?:(?:[A-Z0-9]+_)?(?:BUILD|ENABLE|WITH)_?)?(?:{subject})"
+        for name, default in defaults.items():
+            rest = name.upper().replace(f"{project.upper()}_", "", 1)
+            if (default.upper() == "ON") != (value == "ON") and re.fullmatch(pattern, rest):
+                yield f" -D{name}={value}"
 
 
 def _find_meson_options(folder: SourceFolder) -> Iterator[str]:
