@@ -159,6 +159,21 @@ def test_what_no_file_pins_is_chosen_as_of_the_last_commit(served, owner):
     assert project.out(f"python -c '{ANSWER}'") == "2.0\n"
 
 
+def test_a_back_end_that_wants_a_network_is_done_without(served, owner):
+    pyproject = """
+        project = {name = "shop", version = "1", dependencies = ["hitch-answer==1.0"]}
+        build-system = {requires = [], build-backend = "backend", backend-path = ["."]}
+    """
+    files = {"pyproject.toml": pyproject, "src/shop.py": ""}
+    project = served.project(
+        files | {"backend.py": "import socket; socket.getaddrinfo('a.invalid', 1)"}
+    )
+    assert "wants a network" in owner.build(project)["built"]["notes"][0]
+    assert project.out(f"python -c 'import shop; {ANSWER}'") == "1.0\n"
+    write(project.root, {"backend.py": "raise SystemExit('broken')"})
+    assert owner.failure(project)["code"] == "BUILD_FAILED"
+
+
 def test_peer_dependencies_that_conflict_are_installed_all_the_same(served, owner):
     package = {"dependencies": {"acorn": "5.7.4", "acorn-jsx": "5.3.2"}}
     project = served.project({"package.json": json.dumps(package)} | IMAGE_NODE)

@@ -226,6 +226,11 @@ def test_a_package_outside_the_workspace_is_explained(needs, root, files):
             },
             ["a==1 ; os_name == 'posix'"],
         ),
+        (
+            {".github/workflows/a.yml": "jobs:\n  a: uv pip install a==${{ matrix.a }} b; pytest"}
+            | {"pyproject.toml": f"{PROJECT}[dependency-groups]\ndev = []", "uv.lock": ""},
+            ["a"],
+        ),
         ({"tox.toml": "[env_run_base]\ndeps = ['a', 1]"}, ["a"]),
         (
             {"pyproject.toml": f"{PROJECT}[tool.hatch.envs.test]\ndependencies = ['a', 'b @ c:/']"},

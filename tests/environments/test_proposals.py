@@ -60,6 +60,7 @@ def test_a_compose_file_suggests_services_and_nothing_else(tools, root, newline)
         ("env: {PGHOST: localhost, REDIS_URL: x}", ["postgres", "redis"]),
         ("uses: someone/setup-redis@v1", ["redis"]),
         ("uses: a/b/.github/workflows/ci-redis.yml@v1", ["redis"]),
+        ("run: apt-get install -y redis-server postgresql-client", ["redis"]),
         ("with: {pg-versions: '16,17'}", ["postgres"]),
         ("POSTGRES_PASSWORD: x", ["postgres"]),
         ("POSTGRES_PASSWORD: ${{ secrets.LIVE }}", None),

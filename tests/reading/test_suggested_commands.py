@@ -212,6 +212,10 @@ PROJECTS = {
             + "cmake --build .hitch-cache/cmake -j 4 --target test'"
         ],
     ),
+    "CMake with one program of tests": (
+        {"CMakeLists.txt": "project(a)", "test/CMakeLists.txt": "add_executable(all a.c)"},
+        [CMAKE.format("").split("ctest")[0] + ".hitch-cache/cmake/test/all'"],
+    ),
     "CMake with a target that only lints": (
         {"CMakeLists.txt": "project(a)\nadd_custom_target(check cppcheck)\nenable_testing()"},
         [CMAKE.format("")],

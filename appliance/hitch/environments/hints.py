@@ -82,6 +82,7 @@ _PROGRAMS = {
     ("services", "mysql"): "mysql mariadb mysqladmin mysqldump",
     ("services", "redis"): "redis-cli redis-server",
     ("packages", "gettext"): "msgfmt xgettext autopoint",
+    ("packages", "valkey-server"): "valkey-server valkey-cli",
     ("packages", "ruby"): "ruby rake",
     ("toolchains", "go"): "go gofmt",
     ("toolchains", "rust"): "cargo rustc",

@@ -64,6 +64,8 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
     # They would replace what a lock file has chosen.
     is_locked = manager is PackageManager.POETRY or (manager is PackageManager.UV and lists_tests)
     for_tests = () if is_locked else runners.list_requirements(included, with_ci=not lists_tests)
+    if manager is not PackageManager.POETRY:
+        for_tests += runners.list_matrix_packages()
     return ProjectPart(
         folder=folder.path,
         manager=manager,

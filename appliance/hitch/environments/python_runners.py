@@ -31,6 +31,7 @@ _RUNNER_TOOL = re.compile(
     r"(pip|uv|tox|nox|poetry|hatch|pdm|twine|codecov|coveralls)\b|.*\.(whl|gz|txt)"
 )
 _INCLUDE = re.compile(r"(?:^| )(?:-r|--requirement)[ =]?(?:\{toxinidir\}/)?([\w./-]{1,200})")
+_FROM_MATRIX = re.compile(r"""[ "']([A-Za-z][\w.-]{0,60}) ?[=~]= ?\$\{\{""", re.ASCII)
 _CONDITION = re.compile(r"([\w!{},.-][\w!{},. -]{0,99}): +(.*)")
 # Every run of the tests meets one of these conditions.
 _USUAL_CONDITION = re.compile(r"(?:^|, ?)(?:![\w.]+|py3?|tests?|unit)(?:,|$)")
@@ -76,6 +77,11 @@ class RunnerSettings:
         plain = (re.split(r"#|\\| --hash", line)[0].strip() for line in lines)
         found = dict.fromkeys(line for line in plain if re.fullmatch(REQUIREMENT, line))
         return tuple(islice(filterfalse(_RUNNER_TOOL.match, found), MAX_REQUIREMENTS))
+
+    def list_matrix_packages(self) -> tuple[str, ...]:
+        """Returns the packages of which CI installs one version after another."""
+        found = _FROM_MATRIX.findall(" ".join(self._ci_lines))
+        return tuple(filterfalse(_RUNNER_TOOL.match, dict.fromkeys(found[:MAX_ASKED])))
 
     def _list_tox_lines(self, key: str) -> Iterator[str]:
         """Yields a setting's lines. Most conditions choose one version of a package in a matrix."""

@@ -205,6 +205,7 @@ def _find_services(stacks: str, workflows: str) -> Iterator[str]:
         short = "|pg|postgresql" if name == "postgres" else ""
         action = rf"\buses: *[\w./-]{{1,120}}({images})|\b({images}{short})[-_]versions?:"
         started += rf"|\bdocker run [^\n#&;|]{{0,200}}[ /]({images})(?![\w-])"
+        started += rf"|\bapt(-get)? [^\n#&;|]{{0,200}} (({images})-server|({images})ql)(?!\S)"
         if re.search(started, stacks, re.M) or re.search(f"{assigned}|{action}", settings):
             yield name
 

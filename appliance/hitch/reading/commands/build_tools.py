@@ -36,6 +36,8 @@ _CMAKE_OPTION = re.compile(
 )
 _CMAKE_CONDITION = re.compile(r"\bif\s{0,9}\(\s{0,9}(\w{1,60})[\s)]", re.I | re.ASCII)
 _CMAKE_TEST_TARGET = re.compile(r"\badd_custom_target\s{0,9}\(\s{0,9}((?-i:test|check))[\s)]", re.I)
+_CMAKE_PROGRAM = re.compile(r"\badd_executable\s{0,9}\(\s{0,9}(\w[\w-]{0,60})\s", re.I | re.ASCII)
+_CMAKE_BUILD = f"cmake --build {CMAKE_BUILD_FOLDER} -j 4"
 _CMAKE_TESTS = re.compile(
     r"(?:enable_testing|add_test|discover_tests)\s{0,9}\(|\binclude\s{0,9}\(\s{0,9}CTest\b", re.I
 )
@@ -72,21 +74,30 @@ def suggest_cmake(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     """Suggests one script that configures, builds and tests, so that no test is out of date."""
     text = re.sub(r"#.*", "", folder.text("CMakeLists.txt"))
     project = re.search(r'\bproject\s{0,9}\(\s{0,40}"?([\w$]{1,60})', text, re.I)
-    inner = (f.text("CMakeLists.txt") for f in folder.subfolders(TEST_FOLDERS.__contains__))
-    whole = re.sub(r"#.*", "", "\n".join([text, *inner]))
-    target = _CMAKE_TEST_TARGET.search(whole)
-    if not project or not (target or _CMAKE_TESTS.search(whole)):
-        return
-    options = "".join(islice(_find_cmake_options(text, project[1]), MAX_TEST_OPTIONS))
-    run = f"ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
+    if project and (run := _choose_cmake_run(folder, text)):
+        options = "".join(islice(_find_cmake_options(text, project[1]), MAX_TEST_OPTIONS))
+        script = f"cmake -S . -B {CMAKE_BUILD_FOLDER}{options} && {_CMAKE_BUILD} && {run}"
+        yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
+
+
+def _choose_cmake_run(folder: SourceFolder, own_text: str) -> str | None:
+    """Returns what runs the built tests: CTest, a target, or the one program among the tests."""
+    inner = {
+        each.path.name: re.sub(r"#.*", "", each.text("CMakeLists.txt"))
+        for each in folder.subfolders(TEST_FOLDERS.__contains__)
+    }
+    text = "\n".join([own_text, *inner.values()])
+    has_ctest, target = _CMAKE_TESTS.search(text), _CMAKE_TEST_TARGET.search(text)
     # A target that starts CTest usually builds tests which are not built otherwise.
-    if target and (not _CMAKE_TESTS.search(whole) or "CTEST" in whole[target.end() :][:99].upper()):
-        run = f"cmake --build {CMAKE_BUILD_FOLDER} -j 4 --target {target[1]}"
-    script = (
-        f"cmake -S . -B {CMAKE_BUILD_FOLDER}{options}"
-        f" && cmake --build {CMAKE_BUILD_FOLDER} -j 4 && {run}"
-    )
-    yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
+    if target and (not has_ctest or "CTEST" in text[target.end() :][:99].upper()):
+        return f"{_CMAKE_BUILD} --target {target[1]}"
+    if has_ctest:
+        return f"ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
+    for name, listed in inner.items():
+        if len(programs := _CMAKE_PROGRAM.findall(listed)) == 1 and "OUTPUT_DIRECTORY" not in text:
+            renamed = re.search(r"\bOUTPUT_NAME\s{1,9}(\w[\w-]{0,60})[\s)]", listed, re.ASCII)
+            return f"{CMAKE_BUILD_FOLDER}/{name}/{renamed[1] if renamed else programs[0]}"
+    return None
 
 
 def suggest_meson(folder: SourceFolder) -> Iterator[SuggestedCommand]:

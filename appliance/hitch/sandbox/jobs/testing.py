@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 
+from hitch.reading.commands.build_tools import CMAKE_BUILD_FOLDER
 from hitch.sandbox.jobs.job import RunnerExitCode
 
 MAX_SCRIPT_CHARS = 10_000
@@ -97,4 +98,5 @@ def _runs_tests(argv: Sequence[str]) -> bool:
     line = "".join(f"{word if '=' in word else word.rpartition('/')[2]} " for word in words)
     wrappers = _WRAPPERS.match(line)
     is_runner = wrappers is not None and _RUNNER.match(line, wrappers.end()) is not None
+    is_runner |= "".join(argv[:1]).startswith(f"{CMAKE_BUILD_FOLDER}/test")
     return is_runner and _RUNS_NOTHING.isdisjoint(argv)

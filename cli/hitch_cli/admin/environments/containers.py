@@ -32,7 +32,9 @@ LAST_LINES = 40
 _EXIT_SECONDS = 5
 _KILLED = 137
 _NO_ROOM = re.compile("No space left on device|ENOSPC|Disk quota exceeded", re.I)
-_LACKS_PACKAGE = re.compile(r"\.h(pp)?: No such file|cannot find -l|pkg-config|_config|status 127")
+_LACKS_PACKAGE = re.compile(
+    r"\.h(pp)?: No such file|cannot find -l|pkg-config|_config.{0,30} not found|status 127"
+)
 # pnpm's progress, and what npm says of every file when it runs as uid 0 on a rootless engine.
 _NOISE = re.compile(r"^Progress: |^\++$|TAR_ENTRY_ERROR EPERM: operation not permitted, fchown$")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mGK]")

@@ -92,11 +92,23 @@ with_pip() {
     for file in "$@"; do uv pip install $quiet -r "./$file"; done
     if [ -z "$IS_PACKAGE" ]; then
         [ -z "$SELECTION" ] || uv pip install $quiet $SELECTION
-    elif ! uv pip install $quiet --editable ".${EXTRAS:+[$EXTRAS]}" $SELECTION; then
+    elif ! install_own_package; then
+        if grep -q "name resolution\|Network is unreachable" /tmp/own-package.log; then
+            note "Its build back end wants a network, so its source is used without being built."
         # An application's pyproject.toml often lists what it needs, and describes no package.
-        if [ -f setup.py ] || grep -q build-system pyproject.toml; then exit 1; fi
+        elif [ -f setup.py ] || grep -q build-system pyproject.toml; then
+            exit 1
+        fi
         uv pip install $quiet -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
     fi
+}
+
+install_own_package() {
+    status=0
+    uv pip install $quiet --editable ".${EXTRAS:+[$EXTRAS]}" $SELECTION \
+        >/tmp/own-package.log 2>&1 || status=$?
+    cat /tmp/own-package.log
+    return $status
 }
 
 # With no lock file, uv asks a git dependency's server again in the build. A clone answers for it.
