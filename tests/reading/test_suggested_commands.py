@@ -216,6 +216,13 @@ PROJECTS = {
         {"CMakeLists.txt": "project(a)", "test/CMakeLists.txt": "add_executable(all a.c)"},
         [CMAKE.format("").split("ctest")[0] + ".hitch-cache/cmake/test/all'"],
     ),
+    "CMake only for the tests": (
+        {"test/CMakeLists.txt": "project(a)\nadd_executable(a_test a.c)\nadd_executable(b b.c)"},
+        [
+            CMAKE.format("").replace("test:", "test in test:").split("ctest")[0]
+            + ".hitch-cache/cmake/a_test'"
+        ],
+    ),
     "CMake with a target that only lints": (
         {"CMakeLists.txt": "project(a)\nadd_custom_target(check cppcheck)\nenable_testing()"},
         [CMAKE.format("")],

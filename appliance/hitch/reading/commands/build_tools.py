@@ -18,6 +18,7 @@ from hitch.reading.source_folder import SourceFolder
 CMAKE_BUILD_FOLDER = ".hitch-cache/cmake"
 MESON_BUILD_FOLDER = ".hitch-cache/meson"
 MAX_TEST_OPTIONS = 4
+MAX_TEST_PROGRAMS = 10
 MAX_MESON_FOLDERS = 20
 MAX_FOLLOWED_RULES = 12
 MAX_RULE_CHARS = 2000
@@ -81,9 +82,9 @@ def suggest_cmake(folder: SourceFolder) -> Iterator[SuggestedCommand]:
 
 
 def _choose_cmake_run(folder: SourceFolder, own_text: str) -> str | None:
-    """Returns what runs the built tests: CTest, a target, or the one program among the tests."""
+    """Returns what runs the built tests: CTest, a target, or the programs among the tests."""
     inner = {
-        each.path.name: re.sub(r"#.*", "", each.text("CMakeLists.txt"))
+        f"{each.path.name}/": re.sub(r"#.*", "", each.text("CMakeLists.txt"))
         for each in folder.subfolders(TEST_FOLDERS.__contains__)
     }
     text = "\n".join([own_text, *inner.values()])
@@ -93,10 +94,16 @@ def _choose_cmake_run(folder: SourceFolder, own_text: str) -> str | None:
         return f"{_CMAKE_BUILD} --target {target[1]}"
     if has_ctest:
         return f"ctest --test-dir {CMAKE_BUILD_FOLDER} --output-on-failure --no-tests=error"
-    for name, listed in inner.items():
-        if len(programs := _CMAKE_PROGRAM.findall(listed)) == 1 and "OUTPUT_DIRECTORY" not in text:
-            renamed = re.search(r"\bOUTPUT_NAME\s{1,9}(\w[\w-]{0,60})[\s)]", listed, re.ASCII)
-            return f"{CMAKE_BUILD_FOLDER}/{name}/{renamed[1] if renamed else programs[0]}"
+    if folder.path.name in TEST_FOLDERS:
+        inner = {"": own_text}
+    for place, listed in inner.items():
+        programs = _CMAKE_PROGRAM.findall(listed)
+        if len(programs) > 1:
+            programs = [name for name in programs if "test" in name.lower()]
+        if renamed := re.findall(r"\bOUTPUT_NAME\s{1,9}(\w[\w-]{0,60})[\s)]", listed, re.ASCII):
+            programs = renamed if len(renamed) == len(programs) else []
+        if 0 < len(programs) <= MAX_TEST_PROGRAMS and "OUTPUT_DIRECTORY" not in text:
+            return " && ".join(f"{CMAKE_BUILD_FOLDER}/{place}{name}" for name in programs)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from hitch.reading.commands import build_tools, node, python
 from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand, suggest
@@ -86,7 +86,7 @@ def _suggest_fallback_test(
         yield suggest(top, CommandPurpose.TEST, *python.PYTEST)
     elif not tests_below:
         for folder in top.subfolders(build_tools.TEST_FOLDERS.__contains__):
-            made = build_tools.suggest_make(folder)
+            made = chain(build_tools.suggest_cmake(folder), build_tools.suggest_make(folder))
             yield from islice((each for each in made if each.purpose is CommandPurpose.TEST), 1)
 
 

@@ -98,5 +98,5 @@ def _runs_tests(argv: Sequence[str]) -> bool:
     line = "".join(f"{word if '=' in word else word.rpartition('/')[2]} " for word in words)
     wrappers = _WRAPPERS.match(line)
     is_runner = wrappers is not None and _RUNNER.match(line, wrappers.end()) is not None
-    is_runner |= "".join(argv[:1]).startswith(f"{CMAKE_BUILD_FOLDER}/test")
+    is_runner |= any(w.startswith(CMAKE_BUILD_FOLDER) and "test" in w.lower() for w in words[:1])
     return is_runner and _RUNS_NOTHING.isdisjoint(argv)
