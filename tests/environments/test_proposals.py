@@ -98,6 +98,15 @@ def test_a_test_job_suggests_its_databases_and_libraries(tools, root):
         ({".circleci/config.yml": "- run: apt-get install a liba-dev"}, {"packages": ["liba-dev"]}),
         ({".gitlab-ci.yml": "a:\n  image: redis:7"}, {"services": ["redis"]}),
         ({"Makefile": "a:\n\tdocker run --name mysql-a -d redis:7"}, {"services": ["redis"]}),
+        (
+            {
+                "compose.yaml": "services:\n  postgres:",
+                "api/alembic.ini": "",
+                "a;b/alembic.ini": "",
+            },
+            {"services": ["postgres"], "setup": ["cd api && alembic upgrade head"]},
+        ),
+        ({"alembic.ini": ""}, None),
         ({".travis.yml": "services:\n  - postgresql\n"}, {"services": ["postgres"]}),
         (
             {"test/CMakeLists.txt": "find_package(CMocka)\nfind_package(PNG)\n#dependency(gtest)"},

@@ -131,6 +131,10 @@ PROJECTS = {
         },
         [f"{PYTEST} tests"],
     ),
+    "an application's mode": (
+        {"pytest.ini": "", "scripts/test.sh": "A=1 APP_ENV=test coverage run -m pytest"},
+        ["test: env APP_ENV=test python -m pytest"],
+    ),
     "a stray file of tests": (
         dict.fromkeys(("setup.py", "tests/test_a.py", "extra/test_b.py"), ""),
         [f"{PYTEST} tests"],

@@ -131,6 +131,7 @@ def find_suggestions(
     services = list(_find_services(stacks, workflows))
     extras = _list_client_extras(top, parts, {*services, *by_name(made.services)})
     steps = list(dict.fromkeys(_list_database_steps(stacks, services)))[:MAX_DATABASE_STEPS]
+    steps += _list_migrations(scan) if {"postgres", "mysql"}.intersection(services) else ()
     steps += _unless_unreadable(lambda: _list_build_steps(top, parts)) or ()
     dockerfile = _unless_unreadable(lambda: _read_devcontainer_dockerfile(top)) or ""
     bases = [devcontainer_image(scan) or "", *re.findall(r"^FROM +(\S+)", dockerfile, re.M | re.I)]
@@ -284,6 +285,14 @@ def _list_database_steps(stacks: str, services: Collection[str]) -> Iterator[str
         names = re.findall(pattern, stacks, re.M | re.ASCII) if service in services else []
         existing = ("postgres",) if service == "postgres" else ("mysql", "test")
         yield from (step.format(name) for name in names if name not in existing)
+
+
+def _list_migrations(scan: Scan) -> list[str]:
+    """Suggests Alembic's, for the top folder or one that is directly in it."""
+    for folder in sorted(each for each in scan.folders if not each or re.fullmatch(NAME, each)):
+        if "alembic.ini" in scan.folders[folder]:
+            return [f"{f'cd {folder} && ' if folder else ''}alembic upgrade head"]
+    return []
 
 
 def _list_build_steps(top: ManifestFolder, parts: tuple[ProjectPart, ...]) -> list[str]:

@@ -25,6 +25,9 @@ _TEST_FOLDERS = ("tests", "test", "testing")
 _TEST_FILE = re.compile(r"(?:test_.*|.*_test|tests|conftest)\.py")
 _RUNNER_SCRIPT = re.compile(r"run_?tests\.py")
 _MODULE = r"[A-Za-z_]\w{0,40}(?:\.\w{1,40}){0,4}"
+_MODE_BEFORE_PYTEST = re.compile(
+    r"\b([A-Z]{1,20}_ENV=[a-z]{1,20}) [\w -]{0,40}\bpytest\b", re.ASCII
+)
 _TAKES_VALUE = re.compile(r"-[cikmnopW]|--(?:cov|ignore|deselect|rootdir|basetemp|[\w-]+-config)")
 _TOX_SYNTAX = re.compile(r"""\{(?:toxinidir|tox_root)\}/|\{posargs:?|["'}]|(?<!\S)\./""")
 _TASK_FILES = ("tox.ini", "noxfile.py", "Makefile", "justfile", "Justfile")
@@ -100,7 +103,8 @@ class _PythonProject:
             if not self._uses("pytest") and self._list_arguments("-m unittest"):
                 return "python", "-m", "unittest", "discover", *self._find_unittest_options()
         if has_pytest_config or is_site or has_python_tests(folder):
-            return *PYTEST, *self._find_pytest_arguments()
+            mode = _MODE_BEFORE_PYTEST.search(self._tasks)
+            return *(("env", mode[1]) if mode else ()), *PYTEST, *self._find_pytest_arguments()
         return None
 
     def _find_own_runner(self) -> list[str]:
