@@ -137,23 +137,23 @@ def test_a_build_goes_through_a_companys_proxy(served, owner, company, logins):
 def test_what_no_file_pins_is_chosen_as_of_the_last_commit(served, owner):
     """It asks the machine's own indexes, which give dates. The stand-in gives none."""
     files = {"requirements.txt": "idna", "package.json": '{"dependencies": {"semver": "7"}}'}
-    # The setuptools of that day asks for wheel, which a newer one does not.
+    # The setuptools of that day asks for wheel, and cannot make an editable install.
     files["setup.py"] = "import setuptools; setuptools.setup(name='a', py_modules=[])"
-    project = served.project(files | IMAGE_NODE | {".python-version": "3.13"})
-    dated = os.environ | {"GIT_COMMITTER_DATE": "2024-01-01T12:00:00Z"}
+    project = served.project(files | IMAGE_NODE | {".python-version": "3.11"})
+    dated = os.environ | {"GIT_COMMITTER_DATE": "2022-01-01T12:00:00Z"}
     author = ["-c", "user.name=Owner", "-c", "user.email=owner@example.com"]
     amend = ["git", *author, "commit", "--amend", "--no-edit"]
     subprocess.run(amend, cwd=project.root, env=dated, check=True, capture_output=True)
     assert owner.build(project)["built"]["notes"] == []
     show = "python -c 'import idna; print(idna.__version__)'; semver | head -n 1"
-    assert project.out(show).split() == ["3.6", "SemVer", "7.5.4"]
+    assert project.out(show).split() == ["3.3", "SemVer", "7.3.5"]
 
     pyproject = "[project]\nname='a'\nversion='1'\noptional-dependencies.fast=['hitch-answer>9']"
     more = {"pyproject.toml": pyproject, "tox.ini": "[testenv]\nextras = fast"}
     (project.root / "setup.py").unlink()
     write(project.root, more | {"requirements.txt": "hitch-answer"})
     assert owner.build(project)["built"]["notes"] == [
-        "pip: It has the newest packages. Those of 2024-01-02 failed.",
+        "pip: It has the newest packages. Those of 2022-01-02 failed.",
         "pip: It lacks fast, which failed.",
     ]
     assert project.out(f"python -c '{ANSWER}'") == "2.0\n"

@@ -139,6 +139,10 @@ PROJECTS = {
         dict.fromkeys(("setup.py", "tests/test_a.py", "extra/test_b.py"), ""),
         [f"{PYTEST} tests"],
     ),
+    "a package's tests beside its benchmarks": (
+        {"tox.ini": "commands=pytest a/tests", "a/__init__.py": "", "a/tests/test_a.py": ""},
+        [f"{PYTEST} a/tests"],
+    ),
     "a task that runs only some tests": (
         {"tox.ini": "commands = pytest tests/slow", "tests/slow/test_a.py": ""},
         [PYTEST],

@@ -28,6 +28,8 @@ _MODULE = r"[A-Za-z_]\w{0,40}(?:\.\w{1,40}){0,4}"
 _MODE_BEFORE_PYTEST = re.compile(
     r"\b([A-Z]{1,20}_ENV=[a-z]{1,20}) [\w -]{0,40}\bpytest\b", re.ASCII
 )
+# A top folder, or a package's tests. Any other folder further down is only a part of the tests.
+_WHOLE_TESTS = re.compile(r"[^/]+(?:/tests?)?/?")
 _TAKES_VALUE = re.compile(r"-[cikmnopW]|--(?:cov|ignore|deselect|rootdir|basetemp|[\w-]+-config)")
 _TOX_SYNTAX = re.compile(r"""\{(?:toxinidir|tox_root)\}/|\{posargs:?|["'}]|(?<!\S)\./""")
 _TASK_FILES = ("tox.ini", "noxfile.py", "Makefile", "justfile", "Justfile")
@@ -159,10 +161,10 @@ class _PythonProject:
         if "pytest-django" in self._declared and lacks_settings:
             module = self._find_django_settings(" ".join(first))
             arguments += [f"--ds={module}"] if module else []
-        # The word after an option may be its value. A folder further down is a part of the tests.
+        # The word after an option may be its value.
         paths = [word for last, word in pairwise(["", *first]) if not _TAKES_VALUE.fullmatch(last)]
         paths = list(filter(self._is_target, paths))
-        is_whole = "testpaths" not in settings and not any("/" in p.rstrip("/") for p in paths)
+        is_whole = "testpaths" not in settings and all(map(_WHOLE_TESTS.fullmatch, paths))
         return [*arguments, *paths] if is_whole else arguments
 
     def _find_tests_among_strays(self) -> list[str]:

@@ -19,6 +19,18 @@ if ! command -v uv >/dev/null; then
         fail "The sandbox's image has no uv, and no pip that could install it."
 fi
 
+# Before 2023, not every build back end could make an editable install, so these are of that year.
+uv() {
+    case $1:${2:-}:$AS_OF in
+    pip:install:201* | pip:install:202[012]*)
+        for back_end in flit-core poetry-core setuptools; do
+            set -- "$@" --exclude-newer-package "$back_end=2023-01-01"
+        done
+        ;;
+    esac
+    command uv "$@"
+}
+
 if [ "$PHASE" = backend ]; then
     rm -rf /tmp/backend
     printf '%s\n' "$BUILD_NEEDS" >/tmp/build-needs.txt
