@@ -161,7 +161,7 @@ def test_what_no_file_pins_is_chosen_as_of_the_last_commit(served, owner):
 
 def test_a_back_end_that_wants_a_network_is_done_without(served, owner):
     pyproject = """
-        project = {name = "shop", version = "1", dependencies = ["hitch-answer==1.0"]}
+        project = {name = "shop", dynamic = ["version"], dependencies = ["hitch-answer==1.0"]}
         build-system = {requires = [], build-backend = "backend", backend-path = ["."]}
     """
     files = {"pyproject.toml": pyproject, "src/shop.py": ""}

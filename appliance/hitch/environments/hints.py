@@ -151,7 +151,7 @@ def _name_program(status: DependencyStatus, untrusted_output: str) -> str | None
 
 
 def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
-    """Returns a hint if the output shows a missing service, database, browser or library."""
+    """Returns a hint if the output shows what is missing, such as a service or a library."""
     if _REFUSED.search(untrusted_output):
         running = by_name(status.built.choices.services if status.built else ())
         for name, service in KNOWN_SERVICES.items():
@@ -162,6 +162,8 @@ def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
         if (found := re.search(pattern, untrusted_output, re.ASCII)) and status.built:
             steps = json.dumps([*status.built.choices.setup, step.format(found[1])])
             return f"The server lacks {found[1]}. Call request_build(setup={steps})."
+    if "unsupported locale setting" in untrusted_output:
+        return 'The only locale here is C.UTF-8. Call request_build(packages=["locales-all"]).'
     if _MISSING_BROWSER.search(untrusted_output):
         return _BROWSER_HINT
     if _MISSING_LIBRARY.search(untrusted_output):

@@ -150,6 +150,7 @@ def find_suggestions(
     named = {*_list_apt_packages(dockerfile), *filter(_LIBRARY_PACKAGE.fullmatch, in_ci)}
     named.update(_unless_unreadable(lambda: list(_list_header_packages(top, parts))) or ())
     named.update(_unless_unreadable(lambda: _list_test_libraries(top)) or ())
+    named.update(["locales-all"] if re.search("language-pack-|locale-gen", workflows) else ())
     packages = sorted(named - set(made.packages))
     found = Suggestions(
         packages=tuple(packages[:MAX_PACKAGES]) or None,

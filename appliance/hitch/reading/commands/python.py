@@ -154,7 +154,7 @@ class _PythonProject:
         shared = f"{folder.text('tox.ini')}\n{folder.text('setup.cfg')}".replace("[tool:", "[")
         settings = str(table(folder.pyproject, "tool", "pytest")) + folder.text("pytest.ini")
         settings += shared.partition("[pytest]")[2].partition("\n[")[0]
-        runs = self._list_arguments(r"(?:-m |(?:^|[=:] |run )[ \t]*)py\.?test")
+        runs = self._list_arguments(r"(?:-m |(?:^|=|: |run )[ \t]*)py\.?test")
         first = runs[0] if runs else self._find_tests_among_strays()
         arguments = [word for word in first if word == "--asyncio-mode=auto"]
         lacks_settings = not re.search("DJANGO_SETTINGS_MODULE|--ds", settings)

@@ -111,8 +111,15 @@ with_pip() {
         elif [ -f setup.py ] || grep -q build-system pyproject.toml; then
             exit 1
         fi
-        uv pip install $quiet -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
+        install_listed
+    elif [ "$PHASE" = fetch ] && ! grep -qs Requires-Dist hitch_stub.txt; then
+        # Its back end named no dependency, perhaps since it failed. The build then needs these.
+        install_listed 2>/dev/null || :
     fi
+}
+
+install_listed() {
+    uv pip install $quiet -r pyproject.toml ${EXTRAS:+--extra "$EXTRAS"} $SELECTION
 }
 
 install_own_package() {
