@@ -140,7 +140,8 @@ PROJECTS = {
         [f"{PYTEST} tests"],
     ),
     "a package's tests beside its benchmarks": (
-        {"tox.ini": "commands=pytest a/tests", "a/__init__.py": "", "a/tests/test_a.py": ""},
+        {"tox.ini": "deps =\n pytest\ncommands=pytest a/tests"}
+        | dict.fromkeys(("a/__init__.py", "a/tests/test_a.py"), ""),
         [f"{PYTEST} a/tests"],
     ),
     "a task that runs only some tests": (

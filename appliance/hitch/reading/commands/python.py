@@ -181,7 +181,9 @@ class _PythonProject:
 
     def _list_arguments(self, command: str) -> list[list[str]]:
         """Returns the words that follow `command`, which is a pattern, in each task that has it."""
-        found = re.finditer(rf"{command}(?![\w.,<>=!~\[-])([^\n;&|]{{0,200}})", self._tasks, re.M)
+        # A tool's name in tox's list of packages would pass for a run with no arguments.
+        tasks = re.sub(r"^deps *=.*(?:\n[ \t].*)*", "", self._tasks, flags=re.M)
+        found = re.finditer(rf"{command}(?![\w.,<>=!~\[-])([^\n;&|]{{0,200}})", tasks, re.M)
         texts = (re.sub(_TOX_SYNTAX, "", each[1]) for each in islice(found, MAX_INVOCATIONS))
         return [text.split()[:MAX_ARGUMENTS] for text in texts]
 
