@@ -47,7 +47,7 @@ def test_only_programs_are_shown(served):
         assert project.run("test", "-e", str(place))["exitCode"] == 1, place
     assert set(project.out("ls /etc").split()) <= {
         *("alternatives", "group", "hostname", "hosts", "ld.so.cache", "localtime", "mime.types"),
-        *("os-release", "passwd", "protocols", "services"),
+        *("nsswitch.conf", "os-release", "passwd", "protocols", "services"),
     }
     assert project.out("env -i date -d @0 +%z") == "+0100\n"
     assert project.out("cut -d: -f1 /etc/passwd") == "sandbox\n"
