@@ -20,7 +20,7 @@ from hitch.drafts import store
 from hitch.environments import builds
 from hitch.launcher import protocol
 from hitch.launcher.containers.sandbox import WORK_DIR
-from hitch.sandbox import local
+from hitch.sandbox import local, synced
 from hitch.sandbox.backend import ExitStatus, SandboxLimit
 from hitch.sandbox.git_trace import GitTrace
 from hitch.sandbox.output import StreamName
@@ -45,7 +45,7 @@ def plain_sandbox_tools(folder, *roots, **arguments):
             patch.setattr(module, name, folder / name.lower())
         patch.setattr(local, "LeaseSource", partial(_Leases, folder))
         patch.setattr(local, "FifoTransport", lambda *arguments: arguments)
-        patch.setattr(local, "ShellProcess", _ChildProcess)
+        patch.setattr(synced, "ShellProcess", _ChildProcess)
         patch.setattr(local, "REPLY_FIRST_SECONDS", 0)
         tools = PlainSandboxTools(folder, *roots, **arguments)
         try:
@@ -60,7 +60,7 @@ class PlainSandboxTools(Tools):
         self.folder, self.pool = folder, self.services.copies
         self.backend = self.services.commands.runner.backend
         self.backend.scratch_folder = folder / "scratch"
-        self.services.commands.isolation.require_passed = lambda: None
+        self.services.commands._require_isolation = lambda: None
         for entry in self.pool._entries:
             entry.folder.mkdir(exist_ok=True)
 

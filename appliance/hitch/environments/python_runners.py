@@ -43,6 +43,9 @@ class RunnerSettings:
         texts = [folder.text(name) for name in ("tox.ini", "setup.cfg") if folder.has(name)]
         texts.append(str(table(self._tool, "tox").get("legacy_tox_ini", "")))
         self._tox = "\n".join(section for text in texts for section in _read_tox_sections(text))
+        hatch = (table(self._tool, "hatch", "envs", n) for n in ("default", "test", "hatch-test"))
+        tox = (table(self._tool, "tox"), folder.toml("tox.toml"))
+        self._tables = [*hatch, *(table(each, "env_run_base") for each in tox)]
         jobs = [] if folder.path else list_test_jobs(read_workflows(folder.reader))
         self._ci_lines: list[str] = _INSTALL_LINE.findall("\n".join(jobs))[:MAX_ASKED]
 
@@ -98,10 +101,7 @@ class RunnerSettings:
 
     def _list_table_lines(self, *keys: str) -> Iterator[str]:
         """Yields the items of these lists in the TOML settings of Hatch and tox."""
-        hatch = (table(self._tool, "hatch", "envs", n) for n in ("default", "test", "hatch-test"))
-        own_file = self._folder.toml("tox.toml")
-        tox = (table(each, "env_run_base") for each in (table(self._tool, "tox"), own_file))
-        for items in (each.get(key) for each in chain(hatch, tox) for key in keys):
+        for items in (each.get(key) for each in self._tables for key in keys):
             yield from (each for each in items if type(each) is str) if type(items) is list else ()
 
     def _list_tests_require(self) -> list[str]:

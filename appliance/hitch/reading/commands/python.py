@@ -181,9 +181,8 @@ class _PythonProject:
 
     def _list_arguments(self, command: str) -> list[list[str]]:
         """Returns the words that follow `command`, which is a pattern, in each task that has it."""
-        # A tool's name in tox's list of packages would pass for a run with no arguments.
-        tasks = re.sub(r"^deps *=.*(?:\n[ \t].*)*", "", self._tasks, flags=re.M)
-        found = re.finditer(rf"{command}(?![\w.,<>=!~\[-])([^\n;&|]{{0,200}})", tasks, re.M)
+        pattern = rf"{command}(?![\w.,<>=!~\[-])([^\n;&|]{{0,200}})"
+        found = re.finditer(pattern, self._tasks_without_deps, re.M)
         texts = (re.sub(_TOX_SYNTAX, "", each[1]) for each in islice(found, MAX_INVOCATIONS))
         return [text.split()[:MAX_ARGUMENTS] for text in texts]
 
@@ -270,6 +269,11 @@ class _PythonProject:
         quoted = re.findall(r"""["']([\w-]{1,40})["'<>=~!\[ ;]""", self._folder.text("setup.py"))
         indented = re.findall(r"^[ \t]+([\w-]+)", self._folder.text("setup.cfg"), re.M)
         return self._folder.python_dependencies | {name.lower() for name in quoted + indented}
+
+    @cached_property
+    def _tasks_without_deps(self) -> str:
+        """A tool's name in tox's list of packages would pass for a run with no arguments."""
+        return re.sub(r"^deps *=.*(?:\n[ \t].*)*", "", self._tasks, flags=re.M)
 
     @cached_property
     def _tasks(self) -> str:
