@@ -60,7 +60,7 @@ class PlainSandboxTools(Tools):
         self.folder, self.pool = folder, self.services.copies
         self.backend = self.services.commands.runner.backend
         self.backend.scratch_folder = folder / "scratch"
-        self.services.commands._require_isolation = lambda: None
+        self.services.commands.isolation.require_passed = lambda: None
         for entry in self.pool._entries:
             entry.folder.mkdir(exist_ok=True)
 

@@ -160,10 +160,7 @@ class _LocalSandbox(SyncedSandbox):
     def start(self, process: ProcessSpec) -> ShellProcess:
         disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
         transport = FifoTransport(self._lease, disk.is_exceeded, self._stack)
-        self._schedule_rule_check(process.controls)
-        activation = self._installed.activation_script(process.cwd)
-        self._process = ShellProcess(transport, process, activation)
-        return self._process
+        return self._start(process, transport)
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:

@@ -15,8 +15,9 @@ from hitch.common.locations import LAYERS
 from hitch.drafts.draft import Draft
 from hitch.environments.installed import InstalledDependencies, load_installed
 from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, SCRATCH, STORES, ProjectStore
-from hitch.sandbox.backend import TICK_SECONDS, HiddenFileError, ProcessControls, SandboxSpec
+from hitch.sandbox.backend import TICK_SECONDS, HiddenFileError, ProcessSpec, SandboxSpec
 from hitch.sandbox.launcher_client import is_launcher_up
+from hitch.sandbox.shell import ShellProcess, ShellTransport
 from hitch.snapshots.copy_pool import CopyPool
 from hitch.snapshots.file_changes import FileChange
 from hitch.snapshots.layers import Layer, LayeredCopy, LayerStack
@@ -27,7 +28,7 @@ from hitch.workspace.changeset import FileContent
 from hitch.workspace.scanning import Scan
 
 LAUNCHER_START_SECONDS = 30
-# Between two syncs of a running job, hitch waits this many times as long as the first took.
+# After a sync of a running job, hitch waits this many times as long as that sync took.
 _PAUSE_RATIO = 10
 
 
@@ -142,10 +143,13 @@ class SyncedSandbox:
                 self._files.output.clear()
             return False
 
-    def _schedule_rule_check(self, controls: ProcessControls) -> None:
-        """Has the rules checked again at exit, unless the command takes no input and is quick."""
-        self._controls = controls
-        self._rules_expire_at = 0 if controls.is_open else time.monotonic() + TICK_SECONDS
+    def _start(self, process: ProcessSpec, transport: ShellTransport) -> ShellProcess:
+        self._controls = process.controls
+        # Check the rules again at exit, unless the command took no input and less than one tick.
+        self._rules_expire_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
+        activation = self._installed.activation_script(process.cwd)
+        self._process = ShellProcess(transport, process, activation)
+        return self._process
 
     def _check_rules_at_exit(self) -> None:
         if not self._spec.is_session and time.monotonic() >= self._rules_expire_at:

@@ -122,10 +122,7 @@ class _PodSandbox(SyncedSandbox):
         super().__init__(spec, pod.files, pod.copy, installed)
 
     def start(self, process: ProcessSpec) -> ShellProcess:
-        self._schedule_rule_check(process.controls)
-        activation = self._installed.activation_script(process.cwd)
-        self._process = ShellProcess(self._pod.connection, process, activation)
-        return self._process
+        return self._start(process, self._pod.connection)
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:
