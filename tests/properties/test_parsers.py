@@ -16,7 +16,7 @@ from hitch.common.files import remove_tree
 from hitch.gate.review import review_changes
 from hitch.launcher import server
 from hitch.reading.listing import Glob
-from hitch.sandbox.changes import classify_changes
+from hitch.sandbox.classification import classify_changes
 from hitch.snapshots.layers import Layer, LayerStack
 from hitch.snapshots.snapshot import Snapshot
 from hitch.snapshots.working_copy import WorkingCopy

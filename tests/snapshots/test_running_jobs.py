@@ -105,7 +105,7 @@ def test_a_new_file_conflicts_with_one_that_cannot_be_read(tools, root, monkeypa
 
     job_id = start(tools, "echo job > new")
     write(root, {"new": "owner"})
-    monkeypatch.setattr("hitch.sandbox.changes.read_state", refuse)
+    monkeypatch.setattr("hitch.sandbox.classification.read_state", refuse)
     assert reasons(tools.finish_job(job_id)) == {"new": "conflict"}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hitch.common.errors import HitchError
 from hitch.policy.load import load_owner_policy
-from hitch.sandbox.changes import classify_changes
+from hitch.sandbox.classification import classify_changes
 from hitch.snapshots.manifest import CopyManifest
 from hitch.workspace.root import Root
 from hitch.workspace.scanning import Scanner

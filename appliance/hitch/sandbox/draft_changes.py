@@ -9,7 +9,8 @@ from hitch.drafts.draft import Draft
 from hitch.drafts.repository import DraftRepositoryState, RepositoryUpdate
 from hitch.launcher.protocol import ProjectStore
 from hitch.sandbox.backend import SandboxChanges
-from hitch.sandbox.changes import AppliedChanges, KeptRepository, WithholdReason, apply_changes
+from hitch.sandbox.changes import AppliedChanges, KeptRepository, apply_changes
+from hitch.sandbox.classification import WithholdReason
 from hitch.sandbox.git_guard import GitOutcome
 from hitch.sandbox.request import CommandRequest
 from hitch.snapshots.build_output import build_output_layer

@@ -13,7 +13,8 @@ from hitch.environments.hints import failure_hint
 from hitch.gate.history import ChangedPath, list_changed_paths
 from hitch.policy.rules import Rules
 from hitch.sandbox.backend import SandboxLimit
-from hitch.sandbox.changes import AppliedChanges, WithholdReason
+from hitch.sandbox.changes import AppliedChanges
+from hitch.sandbox.classification import WithholdReason
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.run import CommandOutcome

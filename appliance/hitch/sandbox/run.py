@@ -20,7 +20,8 @@ from hitch.sandbox.backend import (
     SandboxSpec,
     sandbox_unavailable,
 )
-from hitch.sandbox.changes import AppliedChanges, WithholdReason, apply_changes
+from hitch.sandbox.changes import AppliedChanges, apply_changes
+from hitch.sandbox.classification import WithholdReason
 from hitch.sandbox.draft_changes import apply_draft_changes
 from hitch.sandbox.git_guard import inspect_git
 from hitch.sandbox.output import CommandOutput
