@@ -22,7 +22,8 @@ top.mainloop()
 json.dump([entry.get(), sorted(set(seen))], open("seen.json", "w"))
 """
 AT = {"x": 600, "y": 100}
-TEXT = "Zoë <A+b> 日本"
+# More characters than there are spare keys, and then some of them again.
+TEXT = "Zoë <A+b> " + "".join(map(chr, range(0x4E00, 0x4E00 + 150))) + "一ë"
 
 
 def act(call, **arguments):

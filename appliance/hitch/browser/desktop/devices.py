@@ -1,8 +1,7 @@
 """Moves the pointer and presses keys, through the X server's XTEST extension."""
 
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import CDLL, byref, c_int, c_ulong, c_void_p
 
 from hitch.browser.desktop.messages import DISPLAY, DesktopStep
@@ -28,11 +27,14 @@ _KEY_NAMES = {
 }
 # A keyboard's ordinary keys, and the multimedia keys, which are given whatever those lack.
 _ORDINARY_CODES = range(9, 136)
-_SPARE_CODES = (*range(136, 203), *range(208, 256))
+_UPPER_CODES = range(136, 256)
+_MODIFIER_CODES = range(203, 208)
 _UNICODE_KEYSYM = 0x0100_0000
 _DRAG_MOVES = 10
 _KEY_SECONDS = 0.002
 _STEP_SECONDS = 0.1
+# For a program to read the keys that were pressed, before they are given other characters.
+_CATCH_UP_SECONDS = 0.5
 
 
 class InputDevices:
@@ -50,7 +52,14 @@ class InputDevices:
             for level, held in ((1, (shift,)), (0, ()))
             for code in reversed(_ORDINARY_CODES)
         }
-        self._spare = deque((code, 0) for code in _SPARE_CODES)
+        # The spare keys, the one that was wanted longest ago first.
+        self._spare = [code for code in _UPPER_CODES if code not in _MODIFIER_CODES]
+        self._on_spare_keys: dict[int, int] = {}
+        # Each upper key's keysym, without shift and with it.
+        self._upper_keys = {
+            code: [self._x.XkbKeycodeToKeysym(self._display, code, 0, level) for level in (0, 1)]
+            for code in _UPPER_CODES
+        }
 
     def find_pointer(self) -> tuple[int, int]:
         window, x, y, unused = c_ulong(), c_int(), c_int(), c_int()
@@ -84,11 +93,11 @@ class InputDevices:
             case DesktopStep(action="drag", to_x=int(x), to_y=int(y)):
                 self._drag(_BUTTONS[step.button], x, y)
             case DesktopStep(action="type", text=str(text)):
-                for character in text:
-                    self._press([self._find_keysym(character)])
+                self._type([self._find_keysym(character) for character in text])
             case DesktopStep(action="key", key=str(key)):
+                self._assign_spare_keys(keysyms := self.parse_keys(key))
                 for _ in range(step.count):
-                    self._press(self.parse_keys(key))
+                    self._press(keysyms)
             case DesktopStep(action="wait", wait_ms=int(wait_ms)):
                 time.sleep(wait_ms / 1000)
         self._pause(_STEP_SECONDS)
@@ -111,6 +120,24 @@ class InputDevices:
             self._move(x + (to_x - x) * done // _DRAG_MOVES, y + (to_y - y) * done // _DRAG_MOVES)
         self._set_button(button, False)
 
+    def _type(self, keysyms: Sequence[int]) -> None:
+        for count, batch in enumerate(self._split_by_spare_keys(keysyms)):
+            self._pause(_CATCH_UP_SECONDS if count else 0)
+            self._assign_spare_keys(batch)
+            for keysym in batch:
+                self._press([keysym])
+
+    def _split_by_spare_keys(self, keysyms: Sequence[int]) -> Iterator[Sequence[int]]:
+        """Yields the longest runs for which there are enough spare keys."""
+        start, lacking = 0, set[int]()
+        for index, keysym in enumerate(keysyms):
+            if keysym not in self._codes and keysym not in lacking:
+                if len(lacking) == len(self._spare):
+                    yield keysyms[start:index]
+                    start, lacking = index, set()
+                lacking.add(keysym)
+        yield keysyms[start:]
+
     def _press(self, keysyms: Sequence[int]) -> None:
         codes = list(dict.fromkeys(code for each in keysyms for code in self._find_codes(each)))
         for is_down, order in ((True, codes), (False, codes[::-1])):
@@ -126,17 +153,26 @@ class InputDevices:
         return int(find(name.encode()) or find(name.capitalize().encode()))
 
     def _find_codes(self, keysym: int) -> tuple[int, ...]:
-        """Returns the keys for a keysym, and puts it on a spare key if the keyboard lacks it.
+        return self._codes.get(keysym) or (self._on_spare_keys[keysym],)
 
-        It stays there as long as possible, since a program looks up a key after the press.
+    def _assign_spare_keys(self, keysyms: Sequence[int]) -> None:
+        """Puts the keysyms that the keyboard lacks on spare keys, in one request.
+
+        A program fetches the mapping at the first press after a change, and Xlib forgets a change
+        that is announced during that fetch. So nothing may change between the presses of a text.
         """
-        if keysym not in self._codes:
-            code, previous = self._spare.popleft()
-            self._codes.pop(previous, None)
-            self._x.XChangeKeyboardMapping(self._display, code, 2, (c_ulong * 2)(keysym, keysym), 1)
-            self._codes[keysym] = (code,)
-            self._spare.append((code, keysym))
-        return self._codes[keysym]
+        lacking = [each for each in dict.fromkeys(keysyms) if each not in self._codes]
+        kept = {self._on_spare_keys.get(each) for each in lacking}
+        new = [each for each in lacking if each not in self._on_spare_keys]
+        self._spare.sort(key=kept.__contains__)
+        for keysym in new:
+            self._spare.append(code := self._spare.pop(0))
+            self._on_spare_keys = {k: c for k, c in self._on_spare_keys.items() if c != code}
+            self._on_spare_keys[keysym], self._upper_keys[code] = code, [keysym, keysym]
+        if new:
+            mapping = [each for levels in self._upper_keys.values() for each in levels]
+            array, first = (c_ulong * len(mapping))(*mapping), _UPPER_CODES[0]
+            self._x.XChangeKeyboardMapping(self._display, first, 2, array, len(_UPPER_CODES))
 
     def _pause(self, seconds: float) -> None:
         self._x.XSync(self._display, False)
