@@ -4,23 +4,16 @@ import errno
 import itertools
 import os
 import shutil
-import signal
-import sys
-import traceback
+from functools import partial
 
 import pytest
 
 from hitch.common.errors import Code, HitchError
-from hitch.gate.apply import Gate
-from hitch.gate.journal import Journal
-from hitch.git.hidden_files import open_workspace
-from hitch.policy.load import builtin_policy
-from hitch.policy.settings import Host, Registration
-from hitch.workspace.changeset import Change, FileContent, FolderContent, LinkContent
+from hitch.workspace.changeset import FolderContent, LinkContent
+from support import crashes
 from support.trees import snapshot, write
 
-ALTERING = {"mkdir", "rmdir", "rename", "unlink", "symlink", "fchmod", "write", "flush", "execute"}
-NEW = FileContent.holding(b"new", 0o755)
+NEW = b"new"
 WANTED = {
     "kept/edited": NEW,
     "kept/deleted": None,
@@ -36,7 +29,9 @@ class Scene:
     def __init__(self, folder):
         self.root, self.state = folder / "root", folder / "state"
         self.root.mkdir()
-        self.workspace = open_workspace(Registration(root=str(self.root)), builtin_policy(), Host())
+        self.apply = partial(crashes.prepare_apply, self.state, self.root, WANTED)
+        self.recover = partial(crashes.prepare_recovery, self.state, self.root)
+        self.replaced = {}
         self.reset()
         self.before = snapshot(self.root)
 
@@ -50,34 +45,8 @@ class Scene:
         (self.root / "kept/edited").chmod(0o640)
         (self.root / "was-folder").chmod(0o770)
 
-    def apply(self, gate):
-        top = self.workspace.top()
-        gate.apply(self.workspace, [Change(top.descend(p), c) for p, c in WANTED.items()], "test")
-
-    def recover(self, gate):
-        gate.recover(self.workspace)
-
-    def dies(self, action, at=0, when=lambda: True):
-        """Whether a child doing `action` got as far as call number `at`, and was killed there."""
-        calls = itertools.count()
-
-        def watch(_frame, event, function):
-            if event == "c_call" and function.__name__ in ALTERING and when() and next(calls) == at:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        if not (child := os.fork()):
-            try:
-                gate = Gate(Journal(self.state))
-                sys.setprofile(watch)
-                action(gate)
-                os._exit(0)
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                os._exit(1)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, -signal.SIGKILL)
-        return status != 0
+    def dies(self, prepare, at=0, when=None):
+        return crashes.dies(prepare, at, when, self.replaced)
 
     def die_with_everything_written(self):
         assert self.dies(self.apply, when=(self.root / "was-file/inner").exists)
@@ -88,9 +57,7 @@ class Scene:
 
 
 @pytest.fixture
-def scene(tmp_path, monkeypatch):
-    # It guards against a power cut, and changes nothing for a process that is killed.
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+def scene(tmp_path):
     return Scene(tmp_path)
 
 
@@ -134,15 +101,14 @@ def test_recovery_does_without_a_folder_that_the_owner_has_removed_since(scene):
 def test_the_next_write_recovers_first_and_clears_the_journals_litter(scene):
     assert scene.dies(scene.apply, at=5)
     scene.die_with_everything_written()
-    change = Change(scene.workspace.resolve("next"), NEW)
-    record = Gate(Journal(scene.state)).apply(scene.workspace, [change], "test")
+    record = crashes.prepare_apply(scene.state, scene.root, {"next": NEW})()
     assert snapshot(scene.root) == scene.before | {"next": (0o100755, b"new")}
     assert os.listdir(scene.state / "changes") == [record.id]
 
 
 @pytest.mark.parametrize("name", ["mkdir", "rename", "symlink", "fchmod", "unlink", "rmdir"])
 def test_a_failing_call_changes_nothing(scene, monkeypatch, name):
-    gate, real, failures = Gate(Journal(scene.state)), getattr(os, name), []
+    apply, real, failures = scene.apply(), getattr(os, name), []
 
     def failing(*arguments, **options):
         if next(calls) == len(failures):
@@ -153,7 +119,7 @@ def test_a_failing_call_changes_nothing(scene, monkeypatch, name):
     while True:
         calls = itertools.count()
         try:
-            scene.apply(gate)
+            apply()
             break
         except HitchError as error:
             failures.append(error.code)
@@ -164,24 +130,21 @@ def test_a_failing_call_changes_nothing(scene, monkeypatch, name):
 @pytest.fixture
 def in_place(scene, monkeypatch):
     """Makes the gate overwrite `kept/edited`, whose attribute it cannot give to a new file."""
-    reset, setxattr = scene.reset, os.setxattr
+    reset = scene.reset
 
     def reset_with_attribute():
         reset()
-        setxattr(scene.root / "kept/edited", "user.tag", b"red")
-
-    def refuse(*_):
-        raise OSError(errno.EPERM, "Operation not permitted")
+        os.setxattr(scene.root / "kept/edited", "user.tag", b"red")
 
     monkeypatch.setattr(scene, "reset", reset_with_attribute)
-    monkeypatch.setattr(os, "setxattr", refuse)
+    scene.replaced = {"setxattr": crashes.refuse}
     scene.reset()
     return scene.root / "kept/edited"
 
 
 def test_an_overwrite_that_is_cut_off_is_rolled_back_through_any_second_crash(scene, in_place):
     for at in itertools.count():
-        assert scene.dies(scene.apply, when=lambda: not in_place.stat().st_size)
+        assert scene.dies(scene.apply, when=partial(crashes.holds, in_place, b""))
         died = scene.dies(scene.recover, at)
         assert scene.restart() == scene.before, at
         assert os.getxattr(in_place, "user.tag") == b"red"
@@ -190,6 +153,6 @@ def test_an_overwrite_that_is_cut_off_is_rolled_back_through_any_second_crash(sc
 
 
 def test_the_owners_edit_to_a_half_written_file_stays(scene, in_place):
-    assert scene.dies(scene.apply, when=lambda: not in_place.stat().st_size)
+    assert scene.dies(scene.apply, when=partial(crashes.holds, in_place, b""))
     in_place.write_text("mine")
     assert scene.restart()["kept/edited"][1] == b"mine"

@@ -2,22 +2,17 @@
 
 import json
 import os
-import signal
 import sys
+from functools import partial
 
 import pytest
 
-from hitch.gate.apply import Gate
 from hitch.gate.commit import writer
-from hitch.gate.journal import JOURNAL_FILE, Journal
-from hitch.git.hidden_files import open_workspace
-from hitch.policy.load import builtin_policy
-from hitch.policy.settings import Host, Registration
-from hitch.workspace.changeset import Change, FileContent
+from hitch.gate.journal import JOURNAL_FILE
 from hitch_cli.deploy import engine
-from hitch_cli.deploy.host_journal import HostJournal
 from hitch_cli.deploy.instance import Instance, InstanceConfig
 from hitch_cli.main import main
+from support import crashes
 from support.trees import repository, snapshot, write
 
 BRIDGE, HOST = "process/state", "journal"
@@ -46,24 +41,15 @@ def cli(instance, monkeypatch, capsys):
 def crash(instance, root, journal):
     """Kills a process between the two renames of a change, and returns the tree from before."""
     before = snapshot(write(root, {"a": "old", "b": "old"}))
-    workspace = open_workspace(Registration(root=str(root)), builtin_policy(), Host())
-    changes = [Change(workspace.resolve(name), FileContent.holding(b"new")) for name in "ab"]
-
-    def watch(*_):
-        if (root / "a").read_text() == "new":
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    if not (child := os.fork()):
-        try:
-            sys.setprofile(watch)
-            if journal == HOST:
-                HostJournal(instance).write(workspace, changes, "test")
-            else:
-                (instance.folder / journal).mkdir(parents=True)
-                Gate(Journal(instance.folder / journal)).apply(workspace, changes, "test")
-        finally:
-            os._exit(1)
-    os.waitpid(child, 0)
+    if journal == HOST:
+        prepare = partial(crashes.prepare_host_write, instance)
+    else:
+        (instance.folder / journal).mkdir(parents=True)
+        prepare = partial(crashes.prepare_apply, instance.folder / journal)
+    contents = dict.fromkeys("ab", b"new")
+    assert crashes.dies(
+        partial(prepare, root, contents), when=partial(crashes.holds, root / "a", b"new")
+    )
     assert len(os.listdir(root)) == 3
     return before
 
