@@ -261,6 +261,10 @@ PROJECTS = {
         },
         [MESON.format(" -Dtests=true -Dunit-tests=enabled")],
     ),
+    "CMake with no project": (
+        {"CMakeLists.txt": "cmake_minimum_required(VERSION 3.15)\nenable_testing()"},
+        [CMAKE.format("")],
+    ),
     "Meson without tests": ({"meson.build": "project('a')\n# test('a', a)"}, []),
     "CMake without tests": (
         {"CMakeLists.txt": "project(a)\n# enable_testing()", "tests/test_a.py": ""},

@@ -22,12 +22,13 @@ _MISSING_MODULE = re.compile(
     r"|Failed to resolve (entry|import)|offline mode|--offline|network was disabled"
     r"|disabled by GOPROXY=off|no required module provides|No matching distribution"
 )
-# As shells, Make and Meson say it. A program's own "Error: not found" names no program.
+# As shells, Make, Meson and CMake say it. A program's own "Error: not found" names no program.
 _MISSING_PROGRAM = re.compile(
     r"(?:: (?:line )?\d+|sh|exec|eval): ([\w.+-]{1,40}): not found"
     r"|(?:^|: )([\w.+-]{1,40}): [Cc]ommand not found"
     r"|^g?make(?:\[\d+\])?: ([\w+-]{1,40}): No such file or directory\n.{0,200}Error 127"
-    r"|ERROR: Program '([\w.+-]{1,40})' not found",
+    r"|ERROR: Program '([\w.+-]{1,40})' not found"
+    r"|Could not find \w{1,60} using the following names: (?:\S{1,40}, ){0,9}([\w.+-]{1,40})$",
     re.M,
 )
 # As Node and Python say it. They say the same of a missing file.
@@ -83,6 +84,7 @@ _PROGRAMS = {
     ("services", "redis"): "redis-cli redis-server",
     ("packages", "gettext"): "msgfmt xgettext autopoint",
     ("packages", "valkey-server"): "valkey-server valkey-cli",
+    ("packages", "memcached"): "memcached",
     ("packages", "ruby"): "ruby rake",
     ("toolchains", "go"): "go gofmt",
     ("toolchains", "rust"): "cargo rustc",

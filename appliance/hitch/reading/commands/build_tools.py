@@ -75,8 +75,11 @@ def suggest_cmake(folder: SourceFolder) -> Iterator[SuggestedCommand]:
     """Suggests one script that configures, builds and tests, so that no test is out of date."""
     text = re.sub(r"#.*", "", folder.text("CMakeLists.txt"))
     project = re.search(r'\bproject\s{0,9}\(\s{0,40}"?([\w$]{1,60})', text, re.I)
-    if project and (run := _choose_cmake_run(folder, text)):
-        options = "".join(islice(_find_cmake_options(text, project[1]), MAX_TEST_OPTIONS))
+    # CMake accepts a top file that names no project.
+    is_top = text and sum(each.has("CMakeLists.txt") for each in folder.upwards()) == 1
+    if (project or is_top) and (run := _choose_cmake_run(folder, text)):
+        found = _find_cmake_options(text, project[1] if project else "PROJECT")
+        options = "".join(islice(found, MAX_TEST_OPTIONS))
         script = f"cmake -S . -B {CMAKE_BUILD_FOLDER}{options} && {_CMAKE_BUILD} && {run}"
         yield suggest(folder, CommandPurpose.TEST, "sh", "-c", script)
 
