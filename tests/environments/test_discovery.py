@@ -283,6 +283,40 @@ def test_what_tox_and_the_test_jobs_of_ci_install_is_installed(needs):
     assert needs({}, extras=("yaml",)).parts[0].optional == ("checks", "speed")
 
 
+WITH_EXTRAS = f"""{PROJECT}dependencies = ["attrs"]
+[project.optional-dependencies]
+test = ["Click"]
+all = ["a[cli,yaml]"]
+cli = ["click", "PyYAML>=6", "attrs"]
+yaml = ["pyyaml"]
+images = ["Pillow"]
+docs = ["sphinx"]
+[dependency-groups]
+dates = ["python-dateutil"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"tests/test_a.py": "import yaml"}, ["yaml"]),
+        ({"a/conftest.py": "\ufefffrom PIL import Image\r\nimport dateutil.tz"}, ["dates", "images"]),
+        ({"tests/test_a.py": "import a\nimport attr\nimport click\nimport sphinx\nimport b"}, []),
+        ({"tests/test_a.py": "try:\n    import yaml"}, []),
+        ({"tests/test_a.py": "pytest.importorskip('yaml')\nimport yaml"}, []),
+        ({"a/config.py": "import yaml"}, []),
+        ({"tests/test_a.py": "import yaml", ".c2cignore": "tests/"}, []),
+    ],
+)
+def test_a_build_installs_the_extras_that_tests_import_from(tmp_path, root, files, expected):
+    write(root, files | {"pyproject.toml": WITH_EXTRAS})
+    workspace = Tools(tmp_path / "state", root).workspace
+    found = discover(workspace, Scanner().scan(workspace.top()), BuildChoices(), workspace.top())
+    assert list(found.parts[0].optional) == expected
+    # Editing a test makes nothing stale.
+    assert list(found.manifests) == ["pyproject.toml"]
+
+
 @pytest.mark.parametrize(
     ("name", "top"),
     [

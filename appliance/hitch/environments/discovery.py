@@ -39,7 +39,7 @@ def discover(
     workspace: Workspace, scan: Scan, choices: BuildChoices, copy: WorkspacePath | None = None
 ) -> ProjectNeeds:
     """Returns the parts. With `copy`, manifests are read there, so they are those a build uses."""
-    reader = ManifestReader(scan, copy or scan.project)
+    reader = ManifestReader(scan, copy or scan.project, is_for_build=copy is not None)
     folders = [ManifestFolder(reader, path) for path in _list_folders(scan, choices)]
     found = [
         (ecosystem, folder, join_path(folder.path, name))

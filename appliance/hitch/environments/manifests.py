@@ -36,6 +36,8 @@ class ManifestReader:
     scan: Scan
     # The project, or a copy of it.
     top: WorkspacePath
+    # Only a build takes the time to read source files too.
+    is_for_build: bool = False
     manifests: dict[str, bytes] = field(default_factory=dict)
     # The packages beside the project that it depends on, by the path of their copies.
     siblings: dict[str, WorkspacePath] = field(default_factory=dict)

@@ -9,13 +9,13 @@ from hitch.environments import local_paths
 from hitch.environments.choices import BuildChoices
 from hitch.environments.manifests import ManifestFolder
 from hitch.environments.parts import NAME, PackageManager, ProjectPart, Toolchain
+from hitch.environments.python_extras import NOT_FOR_TESTS, DeclaredPackages
 from hitch.environments.python_runners import FOR_TESTS, RunnerSettings
 from hitch.environments.versions import find_preferred_version
 from hitch.reading.source_folder import table
 
 PYTHON_LOCKS = ("uv.lock", "poetry.lock")
 
-_NOT_FOR_TESTS = r"(?i)doc|bench|release|publish|gpu|cuda"
 _KIND = rf"(base|common|main|{FOR_TESTS})"
 _BESIDE = re.compile(rf"({_KIND}[-_.])?requirements([-_.]{_KIND})?\.txt")
 _INSIDE = re.compile(rf"(requirements|{_KIND})\.txt")
@@ -45,8 +45,10 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
         extras = [*_USUAL_EXTRAS, *choices.extras, *asked]
     all_groups = [*table(pyproject, "dependency-groups"), *table(poetry, "group")]
     wanted = set(_select_names([*extras, *all_groups], choices.extras))
-    optional = _select_names([*extras, *all_groups], asked)
-    optional = tuple(n for n in optional if n not in wanted and not re.search(_NOT_FOR_TESTS, n))
+    asked = {name for name in asked if not re.search(NOT_FOR_TESTS, name)}
+    if folder.reader.is_for_build:
+        asked |= DeclaredPackages(pyproject).select_for_tests(folder, wanted | asked)
+    optional = tuple(n for n in _select_names([*extras, *all_groups], asked) if n not in wanted)
     groups = _select_names(all_groups, (*choices.extras, *optional))
     requirements, included = (
         _find_requirements(folder) if manager is PackageManager.PIP else ((), ())

@@ -18,6 +18,7 @@ from hitch.common.values import Omissible, Value
 from hitch.environments.choices import MAX_PACKAGES, BuildChoices, by_name
 from hitch.environments.manifests import ManifestFolder, ManifestReader, read_workflows
 from hitch.environments.parts import NAME, Language, ProjectPart
+from hitch.environments.python_extras import DeclaredPackages, list_package_names
 from hitch.policy.schema import DEBIAN_PACKAGE, IMAGE_NAME
 from hitch.reading.source_folder import table
 from hitch.reading.workflows import list_test_jobs
@@ -40,17 +41,12 @@ _SERVICE_VARIABLES = {
     "mysql": r"(MYSQL|MARIADB)_\w{1,40}",
     "redis": r"REDIS_\w{1,40}",
 }
-# For each service: the names of Python extras that are meant for it, and its usual drivers.
-_PYTHON_CLIENTS = {
-    "postgres": ("postgres(ql)?|pg|pgsql", "psycopg2?(-binary)?|asyncpg|pg8000|aiopg"),
-    "mysql": ("mysql|mariadb", "pymysql|mysqlclient|mysql-connector-python|aiomysql|asyncmy"),
-    "redis": ("redis|valkey", "redis|valkey|aioredis"),
-}
 # Python packages that have no wheel for Linux, and the Debian packages with which they compile.
 _HEADER_PACKAGES = {
     "gssapi": "libkrb5-dev",
     "pycairo": "libcairo2-dev",
     "pygraphviz": "libgraphviz-dev",
+    "pylibmc": "libmemcached-dev zlib1g-dev",
     "python-ldap": "libldap-dev libsasl2-dev",
 }
 # Libraries as CMake and Meson name them, in lower case, and their Debian packages.
@@ -219,20 +215,20 @@ def _list_client_extras(
     found: set[str] = set()
     for part in (each for each in parts if services and each.manager.language is Language.PYTHON):
         with suppress(HitchError):
-            pyproject = ManifestFolder(top.reader, part.folder).toml("pyproject.toml")
-            for service in _PYTHON_CLIENTS.keys() & services:
-                found.update(_select_extras(pyproject, {*part.extras, *part.groups}, service))
+            folder = ManifestFolder(top.reader, part.folder)
+            declared = DeclaredPackages(folder.toml("pyproject.toml"))
+            for service in services:
+                found.update(declared.select_for_service(service, part.extras + part.groups))
     return sorted(found)[:MAX_EXTRAS]
 
 
 def _list_header_packages(top: ManifestFolder, parts: tuple[ProjectPart, ...]) -> Iterator[str]:
     for part in (each for each in parts if each.manager.language is Language.PYTHON):
         folder = ManifestFolder(top.reader, part.folder)
-        pyproject = folder.toml("pyproject.toml")
-        extras, names = _read_extras(pyproject), _list_required(pyproject)
-        names += [name for each in (*part.extras, *part.groups) for name in extras.get(each, ())]
+        declared = DeclaredPackages(folder.toml("pyproject.toml"))
+        names = declared.list_installed(part.extras + part.groups)
         for file in part.requirements:
-            names += _list_package_names(folder.text(file).splitlines())
+            names += list_package_names(folder.text(file).splitlines())
         yield from (each for name in names for each in _HEADER_PACKAGES.get(name, "").split())
 
 
@@ -242,43 +238,6 @@ def _list_test_libraries(top: ManifestFolder) -> list[str]:
     text = "\n".join(f.text(name) for f in folders for name in ("CMakeLists.txt", "meson.build"))
     sought = re.findall(r"^[^#\n]{0,80}(?:find_package|dependency) ?\('?(\w+)", text, re.M | re.I)
     return list_library_packages(name for name in sought if name.lower() in _TEST_LIBRARIES)
-
-
-def _list_required(pyproject: dict[str, Any]) -> list[str]:
-    poetry = table(pyproject, "tool", "poetry", "dependencies")
-    required = _list_package_names(table(pyproject, "project").get("dependencies"))
-    return required + [name.lower() for name in poetry if not table(poetry, name).get("optional")]
-
-
-def _select_extras(pyproject: dict[str, Any], installed: set[str], service: str) -> set[str]:
-    """Returns the extras that are named for a service, or else the smallest that has its driver."""
-    names, drivers = _PYTHON_CLIENTS[service]
-    extras, required = _read_extras(pyproject), _list_required(pyproject)
-    if named := {name for name in extras if re.fullmatch(names, name.lower())}:
-        return named - installed
-    is_driver = re.compile(drivers).fullmatch
-    with_driver = [name for name, packages in extras.items() if any(map(is_driver, packages))]
-    if any(map(is_driver, required)) or not installed.isdisjoint(with_driver):
-        return set()
-    return set(sorted(with_driver, key=lambda name: len(extras[name]))[:1])
-
-
-def _read_extras(pyproject: dict[str, Any]) -> dict[str, list[str]]:
-    """Returns the names of the packages in each extra and group."""
-    poetry = table(pyproject, "tool", "poetry")
-    lists = {
-        **table(pyproject, "dependency-groups"),
-        **{n: list(table(group, "dependencies")) for n, group in table(poetry, "group").items()},
-        **table(poetry, "extras"),
-        **table(pyproject, "project", "optional-dependencies"),
-    }
-    return {n: _list_package_names(each) for n, each in lists.items() if re.fullmatch(NAME, n)}
-
-
-def _list_package_names(requirements: object) -> list[str]:
-    lines = requirements if isinstance(requirements, list) else []
-    found = (re.match(r"[\w.-]+", line.strip()) for line in lines if isinstance(line, str))
-    return [each[0].lower().replace("_", "-") for each in found if each]
 
 
 def _list_database_steps(stacks: str, services: Collection[str]) -> Iterator[str]:
