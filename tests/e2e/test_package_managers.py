@@ -137,7 +137,8 @@ setup(name="hitch-group", packages=["app"], ext_modules=[Extension("app.fast", [
             "pnpm", {}, {"pnpm-workspace.yaml": "packages: [lib]"}, marks=pytest.mark.extended
         ),
         pytest.param("yarn", {}, {"yarn.lock": "# yarn lockfile v1\n"}, marks=pytest.mark.extended),
-        ("yarn", {"packageManager": "yarn@4.19.0+sha512.0"}, {}),
+        # This release was never published as a package.
+        ("yarn", {"packageManager": "yarn@4.10.0+sha512.0"}, {}),
     ],
     ids=["npm", "pnpm", "yarn-classic", "yarn"],
 )

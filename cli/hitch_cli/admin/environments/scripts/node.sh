@@ -22,6 +22,13 @@ need npm
 
 install_manager() { (cd / && npm install --global --prefix "$TOOLS" --loglevel error "$@"); }
 
+# Yarn does not publish each of its releases as a package.
+install_modern_yarn() {
+    install_manager "@yarnpkg/cli-dist@$RELEASE" && return
+    install_manager "@yarnpkg/cli-dist@~$RELEASE" || install_manager "@yarnpkg/cli-dist@^$RELEASE"
+    note "Yarn $RELEASE could not be installed, so a later release is used."
+}
+
 modern_yarn() {
     YARN_GLOBAL_FOLDER=/tmp/yarn YARN_ENABLE_GLOBAL_CACHE=1 YARN_ENABLE_IMMUTABLE_INSTALLS=0 \
         YARN_ENABLE_STRICT_SETTINGS=0 yarn "$@"
@@ -31,7 +38,7 @@ modern_yarn() {
 fetch() {
     [ -z "$RELEASE" ] || case $1@$RELEASE in
     yarn@[01].*) install_manager "yarn@$RELEASE" ;;
-    yarn@*) install_manager "@yarnpkg/cli-dist@$RELEASE" ;;
+    yarn@*) install_modern_yarn ;;
     *) install_manager "$1@$RELEASE" ;;
     esac
     hash -r
