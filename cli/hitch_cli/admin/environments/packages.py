@@ -24,7 +24,11 @@ from hitch_cli.admin.environments.stubs import (
     select_npm_settings,
 )
 
-_URL = re.compile(r"\b(?:[a-z][a-z+]{1,20}://|(?:git\+)?https?:|git@)[^\s\"'<>]{1,2000}", re.I)
+# In a lock file, `simple-git@3.1.0:` and `git@npm:2` are packages, and no hosts.
+_SSH_HOST = r"git@(?!(?:npm|workspace|patch):)(?=[\w.-]{1,253}[:/][^\s\"'])"
+_URL = re.compile(
+    rf"\b(?:[a-z][a-z+]{{1,20}}://|(?:git\+)?https?:|{_SSH_HOST})[^\s\"'<>]{{1,2000}}", re.I
+)
 _PYTHON_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@ ])")
 _PYTHON_FILE = re.compile(r"(https?://[^/]+)/[^?]*\.(?:whl|gz|zip|bz2)")
 _NPM_FILE = re.compile(r"(https?://.+?)/((?:@[^/]+/)?[^/@]+)/-/[^?]+\.tgz(?:#\w+)?")

@@ -151,6 +151,8 @@ tool.uv = { index = [{ url = "https://i.test" }], sources.a.git = "https://g.tes
         ),
         ({"yarn.lock": '"a@^1":\n  resolved "https://r.test/a/-/a-1.tgz#0f"'}, "a", "r.test"),
         ({"yarn.lock": '__metadata: {}\n"a@npm:1": {resolution: "b@npm:1"}'}, "a b", ""),
+        ({"yarn.lock": '__metadata: {}\n"a-git@npm:1": {resolution: "a-git@npm:1"}'}, "a-git", ""),
+        ({"yarn.lock": 'a-git@1.0.0:\n  resolved "git@g.test:a"'}, "a-git", "git@g.test:a"),
         (
             {"Cargo.toml": "[target.x.dev-dependencies]\na = {git = 'https://g.test'}"},
             "a",
