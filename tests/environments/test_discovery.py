@@ -300,11 +300,15 @@ dates = ["python-dateutil"]
     ("files", "expected"),
     [
         ({"tests/test_a.py": "import yaml"}, ["yaml"]),
-        ({"a/conftest.py": "\ufefffrom PIL import Image\r\nimport dateutil.tz"}, ["dates", "images"]),
+        (
+            {"a/conftest.py": "\ufefffrom PIL import Image\r\nimport dateutil.tz"},
+            ["dates", "images"],
+        ),
         ({"tests/test_a.py": "import a\nimport attr\nimport click\nimport sphinx\nimport b"}, []),
         ({"tests/test_a.py": "try:\n    import yaml"}, []),
         ({"tests/test_a.py": "pytest.importorskip('yaml')\nimport yaml"}, []),
         ({"a/config.py": "import yaml"}, []),
+        ({"Justfile": "a:\n  uv run --extra cli a\n  uv run --extra yaml pytest"}, ["yaml"]),
         ({"tests/test_a.py": "import yaml", ".c2cignore": "tests/"}, []),
     ],
 )

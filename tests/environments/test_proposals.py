@@ -202,7 +202,11 @@ def test_a_workspace_whose_members_import_build_output_suggests_its_build(tools,
         ("make", "cannot find -lz\nbash: bc: command not found", "has no bc."),
         ("make", "make: bc: No such file or directory\nmake: *** [a] Error 127", "has no bc."),
         ("meson setup b", "meson.build:2:0: ERROR: Program 'bc' not found", "has no bc."),
-        ("cmake .", "Could not find X using the following names: NAME, ruby\n", 'packages=["ruby"]'),
+        (
+            "cmake .",
+            "Could not find X using the following names: NAME, ruby\n",
+            'packages=["ruby"]',
+        ),
         ("npm test", "Error: not found\nError: user: not found", None),
         ("cmake .", "-- Could NOT find Doxygen\n-- Configuring done\n1 test failed", None),
         ("cmake .", "CMake Error at a.cmake:2 (message):\n  Could NOT find ZLIB", "library"),
@@ -230,11 +234,22 @@ def test_a_hint_names_the_remedy(tools, command, output, expected):
 def test_a_missing_client_is_named_with_its_service(tools, root, monkeypatch):
     write(root, {"compose.yaml": "services:\n  redis:", "pyproject.toml": OPTIONAL + "redis = []"})
     parts = (ProjectPart(folder="", manager=PackageManager.PIP),)
-    ready = SimpleNamespace(parts=parts, advice=None, built=SimpleNamespace(choices=BuildChoices()))
+    built = SimpleNamespace(parts=parts, choices=BuildChoices())
+    ready = SimpleNamespace(parts=parts, advice=None, built=built)
     monkeypatch.setattr("hitch.environments.hints.dependency_status", lambda *_: ready)
     scan = Scanner().scan(tools.workspace.top())
     hint = failure_hint(tools.workspace, scan, ["pytest"], False, "redis module not found")
     assert 'request_build(services=["redis"], extras=["redis"])' in hint
+
+
+def test_a_missing_module_is_named_with_its_extra(tools, root, monkeypatch):
+    write(root, {"pyproject.toml": OPTIONAL + "config = ['PyYAML']"})
+    parts = (ProjectPart(folder="", manager=PackageManager.PIP),)
+    ready = SimpleNamespace(advice=None, built=SimpleNamespace(parts=parts))
+    monkeypatch.setattr("hitch.environments.hints.dependency_status", lambda *_: ready)
+    scan = Scanner().scan(tools.workspace.top())
+    hint = failure_hint(tools.workspace, scan, ["pytest"], False, "No module named 'yaml'")
+    assert 'Call request_build(extras=["config"])' in hint
 
 
 def test_the_owner_is_shown_all_of_a_proposal_as_text(tools):

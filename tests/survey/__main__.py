@@ -20,7 +20,7 @@ from support.appliance import Hitch
 from survey.plain import run_plain
 from survey.results import HEADING, Trial, compare_failures, count_skipped, format_row, list_failed
 
-HINTED = re.compile(r'Call request_build\((services|toolchains|packages)=(\["[\w-]+"\])\)')
+HINTED = re.compile(r'Call request_build\((services|toolchains|packages|extras)=(\[[\w", .-]+\])\)')
 
 
 class Survey:

@@ -8,7 +8,7 @@ from hitch.common import replies
 from hitch.common.locations import HAS_ENGINE
 from hitch.environments.choices import by_name
 from hitch.environments.status import ASK, NO_ENGINE_HINT, DependencyStatus, dependency_status
-from hitch.environments.suggestions import find_suggestions, list_library_packages
+from hitch.environments.suggestions import find_extras, find_suggestions, list_library_packages
 from hitch.launcher.containers.databases import KNOWN_SERVICES
 from hitch.reading.commands.suggestion import needs_network
 from hitch.workspace.registry import Workspace
@@ -125,7 +125,7 @@ def failure_hint(
     if not hint and _has_network_step(argv, untrusted_output):
         hint = _NETWORK_STEP_HINT
     elif not hint and lacks_module:
-        hint = _advise_on_module(scan, status)
+        hint = _advise_on_module(scan, status, untrusted_output)
     elif not hint and lacks_program:
         hint = _PROGRAM_HINT
     elif not hint and _UNKNOWN_HOST.search(untrusted_output):
@@ -181,7 +181,11 @@ def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
     return None
 
 
-def _advise_on_module(scan: Scan, status: DependencyStatus) -> str:
+def _advise_on_module(scan: Scan, status: DependencyStatus, untrusted_output: str) -> str:
+    modules = re.findall(r"No module named '(\w{1,60})", untrusted_output, re.ASCII)
+    if status.built and (extras := find_extras(scan, status.built.parts, modules)):
+        step = f"request_build(extras={json.dumps(extras)})"
+        return f"The missing module is in an extra that is not installed. Call {step}."
     hint = (
         f"Commands cannot install. If a package is missing, declare it and {ASK}; its `extras` "
         "adds an optional group. That also brings back files that installing generates."

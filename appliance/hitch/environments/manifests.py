@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -173,11 +173,16 @@ class ManifestFolder:
 
 
 def read_workflows(reader: ManifestReader) -> Iterator[str]:
-    """Yields the project's workflows. They are not remembered: editing one makes nothing stale."""
-    folder = ManifestFolder(ManifestReader(reader.scan, reader.top), ".github/workflows")
-    for name in sorted(folder.names)[:MAX_WORKFLOWS]:
+    folder = ManifestFolder(reader, ".github/workflows")
+    return read_without_watching(folder, sorted(folder.names)[:MAX_WORKFLOWS])
+
+
+def read_without_watching(folder: ManifestFolder, names: Iterable[str]) -> Iterator[str]:
+    """Yields the text of these files. They are not remembered: editing one makes nothing stale."""
+    place = ManifestFolder(ManifestReader(folder.reader.scan, folder.reader.top), folder.path)
+    for name in filter(place.has, names):
         with suppress(HitchError):
-            yield folder.text(name)
+            yield place.text(name)
 
 
 def decode_manifest(data: bytes) -> str:

@@ -9,7 +9,7 @@ from hitch.environments import local_paths
 from hitch.environments.choices import BuildChoices
 from hitch.environments.manifests import ManifestFolder
 from hitch.environments.parts import NAME, PackageManager, ProjectPart, Toolchain
-from hitch.environments.python_extras import NOT_FOR_TESTS, DeclaredPackages
+from hitch.environments.python_extras import NOT_FOR_TESTS, DeclaredPackages, list_test_imports
 from hitch.environments.python_runners import FOR_TESTS, RunnerSettings
 from hitch.environments.versions import find_preferred_version
 from hitch.reading.source_folder import table
@@ -47,7 +47,8 @@ def read_python(folder: ManifestFolder, choices: BuildChoices) -> ProjectPart | 
     wanted = set(_select_names([*extras, *all_groups], choices.extras))
     asked = {name for name in asked if not re.search(NOT_FOR_TESTS, name)}
     if folder.reader.is_for_build:
-        asked |= DeclaredPackages(pyproject).select_for_tests(folder, wanted | asked)
+        imported = list_test_imports(folder)
+        asked |= DeclaredPackages(pyproject).select_for_imports(imported, wanted | asked)
     optional = tuple(n for n in _select_names([*extras, *all_groups], asked) if n not in wanted)
     groups = _select_names(all_groups, (*choices.extras, *optional))
     requirements, included = (

@@ -4,7 +4,7 @@ It only chooses among what the project declares. No package is installed because
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -74,20 +74,14 @@ class DeclaredPackages:
             return set()
         return set([n for n in self._by_size() if any(map(is_driver, self._extras[n]))][:1])
 
-    def select_for_tests(self, folder: ManifestFolder, installed: Collection[str]) -> set[str]:
-        """Returns the smallest extras that bring what the tests import and would not find."""
+    def select_for_imports(self, imported: Iterable[str], installed: Collection[str]) -> set[str]:
+        """Returns the smallest extras that bring those of these modules which are not installed."""
         # An extra such as `all` names the project itself.
         present = _list_modules([*self._own, *self.list_installed(installed)])
-        offers = {
-            name: modules
-            for name in self._by_size()
-            if not re.search(NOT_FOR_TESTS, name)
-            if (modules := _list_modules(self._extras[name]) - present)
-        }
-        missing = set(_list_test_imports(folder)) if offers else set()
-        chosen = set()
-        for name, modules in offers.items():
-            if modules & missing:
+        missing, chosen = set(map(str.lower, imported)) - present, set()
+        for name in self._by_size():
+            modules = _list_modules(self._extras[name])
+            if modules & missing and not re.search(NOT_FOR_TESTS, name):
                 chosen.add(name)
                 missing -= modules
         return chosen
@@ -109,13 +103,13 @@ def _list_modules(packages: Collection[str]) -> set[str]:
     return {name.partition(".")[0].replace("-", "_") for name in names}
 
 
-def _list_test_imports(folder: ManifestFolder) -> Iterator[str]:
-    """Yields the modules without which a test file cannot be loaded, in lower case."""
+def list_test_imports(folder: ManifestFolder) -> Iterator[str]:
+    """Yields the modules without which a test file cannot be loaded."""
     reader = folder.reader
     for path in islice(filter(_TEST_FILE.search, reader.scan.below(folder.path)), MAX_TEST_FILES):
         with (
             suppress(HitchError),
             paths.walk_path(reader.top, path).expect(FileKind.FILE).open() as stream,
         ):
-            text = decode_manifest(stream.read(MAX_TEST_FILE_BYTES)).lower()
+            text = decode_manifest(stream.read(MAX_TEST_FILE_BYTES))
             yield from set(_IMPORT.findall(text)).difference(_OPTIONAL_IMPORT.findall(text))

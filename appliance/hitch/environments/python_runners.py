@@ -1,4 +1,4 @@
-"""Reads what tox, Hatch, PDM or CI would install for a Python project's tests.
+"""Reads what tox, Hatch, PDM, Make, just or CI would install for a Python project's tests.
 
 These runners need a network, so the build installs that in their place. Only plain requirements
 are taken: no address, path or command.
@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain, filterfalse, islice
 from typing import Any
 
-from hitch.environments.manifests import ManifestFolder, read_workflows
+from hitch.environments.manifests import ManifestFolder, read_without_watching, read_workflows
 from hitch.environments.parts import REQUIREMENT
 from hitch.reading.source_folder import table
 from hitch.reading.workflows import list_test_jobs
@@ -47,6 +47,8 @@ class RunnerSettings:
         tox = (table(self._tool, "tox"), folder.toml("tox.toml"))
         self._tables = [*hatch, *(table(each, "env_run_base") for each in tox)]
         jobs = [] if folder.path else list_test_jobs(read_workflows(folder.reader))
+        tasks = "\n".join(read_without_watching(folder, ("Makefile", "justfile", "Justfile")))
+        jobs += (line for line in tasks.split("\n") if "uv run " in line and "pytest" in line)
         self._ci_lines: list[str] = _INSTALL_LINE.findall("\n".join(jobs))[:MAX_ASKED]
 
     @property

@@ -158,6 +158,18 @@ def find_suggestions(
     return found if found != Suggestions() and _unless_unreadable(found.as_choices) else None
 
 
+def find_extras(
+    scan: Scan, parts: tuple[ProjectPart, ...], untrusted_modules: Collection[str]
+) -> list[str]:
+    """Returns the Python extras and groups that would bring these modules."""
+    top = ManifestFolder(ManifestReader(scan, scan.project), "")
+    found = (
+        declared.select_for_imports(untrusted_modules, part.extras + part.groups)
+        for part, declared in _read_python_parts(top, parts)
+    )
+    return sorted(set[str]().union(*found))[:MAX_EXTRAS]
+
+
 def list_library_packages(untrusted_names: Iterable[str]) -> list[str]:
     return sorted(
         {_LIBRARIES[name] for name in map(str.lower, untrusted_names) if name in _LIBRARIES}
@@ -212,23 +224,27 @@ def _list_client_extras(
     top: ManifestFolder, parts: tuple[ProjectPart, ...], services: Collection[str]
 ) -> list[str]:
     """Returns the Python extras and groups that bring the clients of these services."""
-    found: set[str] = set()
-    for part in (each for each in parts if services and each.manager.language is Language.PYTHON):
+    found = (
+        declared.select_for_service(service, part.extras + part.groups)
+        for part, declared in _read_python_parts(top, parts if services else ())
+        for service in services
+    )
+    return sorted(set[str]().union(*found))[:MAX_EXTRAS]
+
+
+def _read_python_parts(
+    top: ManifestFolder, parts: tuple[ProjectPart, ...]
+) -> Iterator[tuple[ProjectPart, DeclaredPackages]]:
+    for part in (each for each in parts if each.manager.language is Language.PYTHON):
         with suppress(HitchError):
-            folder = ManifestFolder(top.reader, part.folder)
-            declared = DeclaredPackages(folder.toml("pyproject.toml"))
-            for service in services:
-                found.update(declared.select_for_service(service, part.extras + part.groups))
-    return sorted(found)[:MAX_EXTRAS]
+            yield part, DeclaredPackages(top.child(part.folder).toml("pyproject.toml"))
 
 
 def _list_header_packages(top: ManifestFolder, parts: tuple[ProjectPart, ...]) -> Iterator[str]:
-    for part in (each for each in parts if each.manager.language is Language.PYTHON):
-        folder = ManifestFolder(top.reader, part.folder)
-        declared = DeclaredPackages(folder.toml("pyproject.toml"))
+    for part, declared in _read_python_parts(top, parts):
         names = declared.list_installed(part.extras + part.groups)
         for file in part.requirements:
-            names += list_package_names(folder.text(file).splitlines())
+            names += list_package_names(top.child(part.folder).text(file).splitlines())
         yield from (each for name in names for each in _HEADER_PACKAGES.get(name, "").split())
 
 
