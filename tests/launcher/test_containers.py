@@ -14,7 +14,7 @@ from hitch.launcher.containers.sandbox import (
     display_spec,
     preview_spec,
     relay_spec,
-    sandbox_spec,
+    sandbox_container_spec,
     setup_spec,
     share_loopback,
 )
@@ -69,7 +69,7 @@ def config(role):
     if role == "relay":
         return relay_spec(SETTINGS, "image", "1234:1234", "job", 8000).engine_config()
     if role == "sandbox":
-        return sandbox_spec(SETTINGS, "1234:1234", 2, OWN_FILES).engine_config()
+        return sandbox_container_spec(SETTINGS, "1234:1234", 2, OWN_FILES).engine_config()
     deployment = Deployment(
         settings=SETTINGS,
         image="image",
@@ -197,7 +197,7 @@ def test_a_service_has_the_sandboxs_loopback_and_cannot_change_its_prepared_data
 
 
 def test_a_connected_sandbox_differs_only_in_its_network():
-    joined = share_loopback(sandbox_spec(SETTINGS, "1234:1234", 2, OWN_FILES), "job")
+    joined = share_loopback(sandbox_container_spec(SETTINGS, "1234:1234", 2, OWN_FILES), "job")
     expected = host("sandbox") | {"NetworkMode": "container:job"}
     assert joined.engine_config()["HostConfig"] == expected
 

@@ -24,7 +24,7 @@ from hitch.sandbox.backend import (
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.local import LocalBackend
 from hitch.sandbox.output import StreamName
-from hitch.snapshots.file_changes import FileChange, folders_above
+from hitch.snapshots.file_changes import UntrustedChange, folders_above
 from hitch.workspace.changeset import FileContent, FolderContent, PathState
 from hitch.workspace.root import FileKind
 from hitch.workspace.scanning import Scanner
@@ -95,7 +95,7 @@ class FakeSandbox:
 
     def _fill(self, scan):
         self.scan, self._originals = scan, read_permitted(scan)
-        if tree := self.spec.tree:
+        if tree := self.spec.commit_folder:
             files = (file for file in tree.rglob("*") if file.is_file())
             self._sent = {str(file.relative_to(tree)): file.read_bytes() for file in files}
         else:
@@ -106,13 +106,16 @@ class FakeSandbox:
     def read_changes(self):
         written = {path: data for path, data in self.files.items() if self._sent.get(path) != data}
         changes = [
-            *(FileChange(p, FileKind.DIR, FolderContent(0o755)) for p in folders_above(written)),
             *(
-                FileChange(p, FileKind.FILE, as_content(data), self._basis(p))
+                UntrustedChange(p, FileKind.DIR, FolderContent(0o755))
+                for p in folders_above(written)
+            ),
+            *(
+                UntrustedChange(p, FileKind.FILE, as_content(data), self._basis(p))
                 for p, data in written.items()
             ),
             *(
-                FileChange(p, FileKind.MISSING, None, self._basis(p))
+                UntrustedChange(p, FileKind.MISSING, None, self._basis(p))
                 for p in self._sent.keys() - self.files.keys()
             ),
         ]

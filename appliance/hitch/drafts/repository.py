@@ -22,7 +22,7 @@ from hitch.git.filtered.cache import FilteredRepository
 from hitch.git.private import open_empty_git
 from hitch.git.repository import GitSetting, read_settings, render_config
 from hitch.snapshots.disk import size_of
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.snapshots.layers import Layer
 from hitch.snapshots.tree import open_or_make_folder, remove_entry, store_entry
 from hitch.workspace.changeset import FileContent
@@ -65,7 +65,7 @@ class RepositoryUpdate:
     """What a command changed in .git, checked and ready to be stored."""
 
     # Each with its repository, and its path inside that.
-    entries: Sequence[tuple[str, str, FileChange]] = ()
+    entries: Sequence[tuple[str, str, UntrustedChange]] = ()
     moves_refs: bool = False
     # The paths in the new index, from the project. Empty if the index is unchanged.
     tracked: frozenset[str] = field(default_factory=frozenset)
@@ -139,13 +139,15 @@ class DraftRepository:
         self.changes += 1
         self._ref_changes += moves_refs
 
-    def split(self, untrusted: Sequence[FileChange]) -> tuple[list[FileChange], list[FileChange]]:
+    def split(
+        self, untrusted: Sequence[UntrustedChange]
+    ) -> tuple[list[UntrustedChange], list[UntrustedChange]]:
         """Returns the changes in .git, and the others."""
         inside = [change for change in untrusted if self._find_root(change.path)]
         return inside, [change for change in untrusted if not self._find_root(change.path)]
 
     def check(
-        self, untrusted: Sequence[FileChange], sent: DraftRepositoryState
+        self, untrusted: Sequence[UntrustedChange], sent: DraftRepositoryState
     ) -> RepositoryUpdate:
         """Raises unless these changes to `sent` can be stored. It writes nothing."""
         entries = [
@@ -221,13 +223,13 @@ def _list_index(file: FileContent, settings: Sequence[GitSetting]) -> list[str] 
     return None
 
 
-def _moves_refs(name: str, change: FileChange) -> bool:
+def _moves_refs(name: str, change: UntrustedChange) -> bool:
     """Returns whether a change could undo another command's. A new object never does."""
     is_new_object = name.startswith("objects/") and change.kind is not FileKind.MISSING
     return not (is_new_object or name == "index" or change.kind is FileKind.DIR)
 
 
-def _storing_order(entry: tuple[str, str, FileChange]) -> int:
+def _storing_order(entry: tuple[str, str, UntrustedChange]) -> int:
     _, name, change = entry
     if change.kind in (FileKind.DIR, FileKind.MISSING):
         return 0 if change.kind is FileKind.DIR else 4

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from hitch.common.errors import HitchError
 from hitch.environments.parts import TOOLS
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.snapshots.tree import (
     copy_entry,
     open_or_make_folder,
@@ -73,7 +73,7 @@ def _hash_and_close(stream: BinaryIO) -> str:
         return hash_stream(stream)
 
 
-def find_added_files(scan: Scan, untrusted: Sequence[FileChange]) -> Iterator[FileChange]:
+def find_added_files(scan: Scan, untrusted: Sequence[UntrustedChange]) -> Iterator[UntrustedChange]:
     """Yields what is new in the source tree and permitted there. No project file is replaced."""
     permitted, hidden = {"": scan.project}, scan.hidden
     for change in untrusted:
@@ -92,7 +92,7 @@ def find_added_files(scan: Scan, untrusted: Sequence[FileChange]) -> Iterator[Fi
             yield change
 
 
-def copy_files(built: Root, added: Sequence[FileChange], layer: Path) -> None:
+def copy_files(built: Root, added: Sequence[UntrustedChange], layer: Path) -> None:
     layer.mkdir()
     with closing(Root(str(layer))) as target:
         for change in added:

@@ -37,7 +37,7 @@ from hitch.launcher.protocol import IMAGE_NOT_BUILT, PROBE, SandboxActivity
 from hitch.policy.schema import SandboxPolicy
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.output import CommandOutput
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan
@@ -127,9 +127,9 @@ class Sandbox(Protocol):
 
     def keep_build_output(
         self,
-        changes: Sequence[FileChange],
-        output: Sequence[FileChange],
-        touched: Sequence[FileChange],
+        changes: Sequence[UntrustedChange],
+        output: Sequence[UntrustedChange],
+        touched: Sequence[UntrustedChange],
     ) -> bool:
         """Keeps `output` for the project's later sandboxes, and drops what `changes` replace.
 
@@ -177,7 +177,7 @@ class SandboxSpec:
     workspace: Workspace
     project: WorkspacePath
     # A folder of permitted files to send in place of the project's, without its build output.
-    tree: Path | None = None
+    commit_folder: Path | None = None
     # Whether changes will be read while the process runs.
     is_session: bool = False
     # Whether other commands are likely to run beside it.
@@ -227,7 +227,7 @@ class ExitStatus:
 @dataclass(frozen=True)
 class SandboxChanges:
     # Each folder comes before its entries. Changes inside .git are included.
-    untrusted_files: Sequence[FileChange]
+    untrusted_files: Sequence[UntrustedChange]
     untrusted_git_use: GitUse
     # The repository that was sent in.
     repository: FilteredRepository

@@ -19,7 +19,7 @@ from hitch.gate.review import review_changes
 from hitch.sandbox.classification import ClassifiedChanges, WithholdReason, classify_changes
 from hitch.sandbox.git_guard import GitHint, GitOutcome
 from hitch.sandbox.request import CommandRequest
-from hitch.snapshots.file_changes import FileChange, folders_above
+from hitch.snapshots.file_changes import UntrustedChange, folders_above
 from hitch.workspace.changeset import (
     Change,
     FolderContent,
@@ -35,11 +35,11 @@ class AppliedChanges:
     record: JournalRecord | None = None
     withheld: dict[str, WithholdReason] = field(default_factory=dict)
     # The build output, and whether it is to be kept for later commands.
-    build_output: Sequence[FileChange] = ()
+    build_output: Sequence[UntrustedChange] = ()
     keeps_build_output: bool = False
     # Why nothing at all was written.
-    withhold_all: WithholdReason | None = None
-    touched: Sequence[FileChange] = ()
+    withhold_reason: WithholdReason | None = None
+    touched: Sequence[UntrustedChange] = ()
     git_hint: str | None = None
     # The request to the owner, and those of the withheld paths that it covers.
     approval: Approval | None = None
@@ -61,23 +61,23 @@ def apply_changes(
     approvals: ApprovalStore | None,
     request: CommandRequest,
     scan: Scan,
-    untrusted: Sequence[FileChange],
+    untrusted: Sequence[UntrustedChange],
     git: GitOutcome,
-    withhold_all: WithholdReason | None,
+    withhold_reason: WithholdReason | None,
     draft_git: KeptRepository | None = None,
 ) -> AppliedChanges:
     """Writes the permitted changes as one changeset, and asks the owner about those that may wait.
 
-    With `withhold_all` it writes nothing, and lists every change as withheld. Without `approvals`
-    it asks nobody.
+    With `withhold_reason` it writes nothing, and lists every change as withheld. Without
+    `approvals` it asks nobody.
     """
     if not (untrusted or git.lost_state or draft_git):
         return AppliedChanges(git_hint=git.advice)
     with gate.exclusive():
         tracked = draft_git.tracked if draft_git else frozenset()
         found = classify_changes(request.workspace, scan, untrusted, tracked)
-        plan = _plan_write(request.workspace, found, git.advice, withhold_all)
-        if not plan.withhold_all:
+        plan = _set_aside_refused(request.workspace, found, git.advice, withhold_reason)
+        if not plan.withhold_reason:
             _obey_git_guard(plan, git, request, gate.journal)
         not_written = [*plan.withheld, *_list_paths(scan, found.build_output)]
         plan.to_write = _without_empty_folders(plan.to_write, not_written)
@@ -86,12 +86,12 @@ def apply_changes(
             record,
             plan.withheld,
             found.build_output,
-            keeps_build_output=not plan.withhold_all,
-            withhold_all=plan.withhold_all,
+            keeps_build_output=not plan.withhold_reason,
+            withhold_reason=plan.withhold_reason,
             touched=found.touched,
             git_hint=plan.git_hint,
         )
-        if plan.to_ask and approvals and not plan.withhold_all:
+        if plan.to_ask and approvals and not plan.withhold_reason:
             applied = _ask_owner(approvals, request, plan.to_ask, applied)
     return replace(applied, withheld=plan.list_withheld())
 
@@ -104,30 +104,30 @@ class _WritePlan:
     # The withheld changes that the owner may still approve.
     to_ask: list[Change]
     # Why not even `to_write` is written.
-    withhold_all: WithholdReason | None
+    withhold_reason: WithholdReason | None
     git_hint: GitHint | None
 
     def list_withheld(self) -> dict[str, WithholdReason]:
         """Returns all that was not written, without the folders above other such paths."""
         withheld = dict(self.withheld)
-        if self.withhold_all:
-            withheld |= {str(change.path): self.withhold_all for change in self.to_write}
+        if self.withhold_reason:
+            withheld |= {str(change.path): self.withhold_reason for change in self.to_write}
         implied = set(folders_above(withheld))
         return {path: reason for path, reason in withheld.items() if path not in implied}
 
 
-def _plan_write(
+def _set_aside_refused(
     workspace: Workspace,
     found: ClassifiedChanges,
     git_hint: GitHint | None,
-    withhold_all: WithholdReason | None,
+    withhold_reason: WithholdReason | None,
 ) -> _WritePlan:
     """Sets aside what policy refuses, since the gate would refuse the whole changeset for it."""
     review = review_changes(workspace, found.changes)
     refused = {str(each.change.path): WithholdReason.of(each.error) for each in review.refused}
     protected = [each.change for each in review.refused if each.error.code is Code.PROTECTED_PATH]
     to_ask = [*protected, *found.conflicts]
-    return _WritePlan(review.passed, found.withheld | refused, to_ask, withhold_all, git_hint)
+    return _WritePlan(review.passed, found.withheld | refused, to_ask, withhold_reason, git_hint)
 
 
 def _obey_git_guard(
@@ -138,7 +138,7 @@ def _obey_git_guard(
     Otherwise it sets aside the changes by which git may have discarded uncommitted work.
     """
     if git.lost_state:
-        plan.withhold_all, plan.git_hint = WithholdReason.GIT, git.lost_state
+        plan.withhold_reason, plan.git_hint = WithholdReason.GIT, git.lost_state
         # .git itself is listed, so that the list is never empty.
         repository = request.project.prefix + git.lost_root
         others = [path for path in plan.withheld if not path.startswith(f"{repository}/")]
@@ -154,7 +154,7 @@ def _obey_git_guard(
 def _write(
     gate: Gate, request: CommandRequest, plan: _WritePlan, draft_git: KeptRepository | None
 ) -> JournalRecord | None:
-    if plan.withhold_all:
+    if plan.withhold_reason:
         return None
     try:
         if draft_git:
@@ -167,11 +167,11 @@ def _write(
     except HitchError as error:
         if error.code not in (Code.TOO_LARGE, Code.CONFLICT):
             raise
-        plan.withhold_all = WithholdReason.of(error)
+        plan.withhold_reason = WithholdReason.of(error)
         return None
 
 
-def _list_paths(scan: Scan, changes: Sequence[FileChange]) -> list[str]:
+def _list_paths(scan: Scan, changes: Sequence[UntrustedChange]) -> list[str]:
     return [scan.project.prefix + change.path for change in changes]
 
 

@@ -16,7 +16,7 @@ from hitch.common.errors import Code, HitchError
 from hitch.git.hidden_files import open_workspace
 from hitch.git.ignore import find_ignored
 from hitch.policy.settings import Host, Registration
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.workspace.changeset import (
     MISSING,
     Aliases,
@@ -67,12 +67,12 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class ClassifiedChanges:
-    # These go to the gate.
+    # These have checked paths, and are still to be reviewed.
     changes: list[Change] = field(default_factory=list)
     # Build output, which never reaches the workspace.
-    build_output: list[FileChange] = field(default_factory=list)
+    build_output: list[UntrustedChange] = field(default_factory=list)
     # These have a new modification time, but the content that the command started from.
-    touched: list[FileChange] = field(default_factory=list)
+    touched: list[UntrustedChange] = field(default_factory=list)
     # These would replace what someone else wrote meanwhile.
     conflicts: list[Change] = field(default_factory=list)
     # By path from the workspace's root.
@@ -82,13 +82,13 @@ class ClassifiedChanges:
 def classify_changes(
     workspace: Workspace,
     scan: Scan,
-    untrusted: Sequence[FileChange],
+    untrusted: Sequence[UntrustedChange],
     tracked: Set[str] = frozenset(),
 ) -> ClassifiedChanges:
     """Checks each path against the policy, and sorts the changes. It writes nothing."""
     result = ClassifiedChanges()
     checked = _CheckedPaths(workspace.recheck(scan.project))
-    candidates: dict[WorkspacePath, FileChange] = {}
+    candidates: dict[WorkspacePath, UntrustedChange] = {}
     for change in untrusted:
         try:
             path = checked.path(change.path, change.kind)
@@ -135,7 +135,7 @@ class _CheckedPaths:
 
 
 def _find_build_output(
-    workspace: Workspace, project: WorkspacePath, changes: Mapping[WorkspacePath, FileChange]
+    workspace: Workspace, project: WorkspacePath, changes: Mapping[WorkspacePath, UntrustedChange]
 ) -> set[WorkspacePath]:
     """Returns the paths that are caches, installed packages, or ignored by git."""
     output, to_check = set(), {}
@@ -170,7 +170,7 @@ def _find_build_output(
 
 
 def _find_newly_ignored(
-    workspace: Workspace, changes: Mapping[WorkspacePath, FileChange], new: list[str]
+    workspace: Workspace, changes: Mapping[WorkspacePath, UntrustedChange], new: list[str]
 ) -> set[str]:
     """Returns those of `new` that are ignored by a .gitignore which the command itself wrote."""
     written = {
@@ -191,7 +191,11 @@ def _find_newly_ignored(
 
 
 def _compare_versions(
-    scan: Scan, path: WorkspacePath, change: FileChange, aliases: Aliases, result: ClassifiedChanges
+    scan: Scan,
+    path: WorkspacePath,
+    change: UntrustedChange,
+    aliases: Aliases,
+    result: ClassifiedChanges,
 ) -> None:
     """Compares what the command started from, what it left, and what the owner has now."""
     was_folder = scan.kind(change.path) is FileKind.DIR
@@ -213,7 +217,7 @@ def _compare_versions(
         result.conflicts.append(Change(path, change.content))
 
 
-def _read_state_after(change: FileChange) -> PathState:
+def _read_state_after(change: UntrustedChange) -> PathState:
     match change.content:
         case LinkContent(target):
             return PathState(change.kind, hashlib.sha256(os.fsencode(target)).hexdigest())

@@ -14,7 +14,7 @@ from hitch.sandbox.classification import WithholdReason
 from hitch.sandbox.git_guard import GitOutcome
 from hitch.sandbox.request import CommandRequest
 from hitch.snapshots.build_output import build_output_layer
-from hitch.snapshots.file_changes import FileChange, read_change
+from hitch.snapshots.file_changes import UntrustedChange, read_change
 from hitch.workspace.root import FileKind, Root
 from hitch.workspace.scanning import Scan
 
@@ -24,7 +24,7 @@ def apply_draft_changes(
     request: CommandRequest,
     scan: Scan,
     found: SandboxChanges,
-    withhold_all: WithholdReason | None,
+    withhold_reason: WithholdReason | None,
 ) -> AppliedChanges:
     """Keeps both or neither, since the files make sense only with their repository.
 
@@ -38,28 +38,28 @@ def apply_draft_changes(
     output = build_output_layer(ProjectStore(scan.project.location))
     with draft.gate.exclusive(), output.open() as layer:
         try:
-            update = update if withhold_all else draft.repository.check(in_git, found.repository)
+            update = update if withhold_reason else draft.repository.check(in_git, found.repository)
         except HitchError as error:
             is_git = error.code is Code.GIT_FAILED
-            withhold_all = WithholdReason.GIT if is_git else WithholdReason.of(error)
+            withhold_reason = WithholdReason.GIT if is_git else WithholdReason.of(error)
             hint = f"Nothing was written. {error.message} {error.hint}"
         # Git now tracks these, which earlier commands made while it ignored them.
         unseen = update.tracked - {change.path for change in files}
         files += _read_output(layer, (p for p in unseen if scan.kind(p) is FileKind.MISSING))
         kept = KeptRepository(partial(_store, draft, update), update.tracked)
         applied = apply_changes(
-            draft.gate, None, request, scan, files, GitOutcome(), withhold_all, kept
+            draft.gate, None, request, scan, files, GitOutcome(), withhold_reason, kept
         )
-    if applied.withhold_all and any(
+    if applied.withhold_reason and any(
         not each.path.endswith("/index") for each in in_git if each.content
     ):
-        lost = {f"{scan.project.prefix}.git": applied.withhold_all}
+        lost = {f"{scan.project.prefix}.git": applied.withhold_reason}
         hint = hint or "What it did to the repository was not kept either."
         applied = replace(applied, withheld=applied.withheld | lost)
     return replace(applied, git_hint=hint)
 
 
-def _read_output(layer: Root, paths: Iterable[str]) -> Iterator[FileChange]:
+def _read_output(layer: Root, paths: Iterable[str]) -> Iterator[UntrustedChange]:
     for path in paths:
         if FileKind.of(layer.lstat(parts := path.split("/"))) in (FileKind.FILE, FileKind.LINK):
             with layer.folder(parts[:-1]) as folder:

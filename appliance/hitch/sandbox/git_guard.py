@@ -21,7 +21,7 @@ from hitch.git.filtered.cache import FilteredRepository, SentRefs
 from hitch.sandbox.git_trace import GitUse
 from hitch.sandbox.request import CommandRequest
 from hitch.sandbox.uncommitted_work import UncommittedWork
-from hitch.snapshots.file_changes import FileChange, folders_above
+from hitch.snapshots.file_changes import UntrustedChange, folders_above
 from hitch.workspace.changeset import Change, FileContent
 from hitch.workspace.root import FileKind
 
@@ -110,7 +110,7 @@ class GitOutcome:
 
 
 def inspect_git(
-    repository: FilteredRepository, untrusted: Sequence[FileChange], use: GitUse
+    repository: FilteredRepository, untrusted: Sequence[UntrustedChange], use: GitUse
 ) -> GitOutcome:
     """Judges what a command did with git. `repository` is what the command got."""
     written: set[str] = set()
@@ -133,7 +133,9 @@ def inspect_git(
     return GitOutcome(None, advice, use, submodules)
 
 
-def _select_changes(untrusted: Sequence[FileChange], root: str) -> Iterator[tuple[str, FileChange]]:
+def _select_changes(
+    untrusted: Sequence[UntrustedChange], root: str
+) -> Iterator[tuple[str, UntrustedChange]]:
     """Yields the changes in one .git by their path in it, but not the folders."""
     for change in untrusted:
         if f"{change.path}/".startswith(f"{root}/") and change.kind is not FileKind.DIR:
@@ -141,7 +143,7 @@ def _select_changes(untrusted: Sequence[FileChange], root: str) -> Iterator[tupl
 
 
 def _find_lost_state(
-    sent: SentRefs | None, changes: Mapping[str, FileChange], written: set[str], use: GitUse
+    sent: SentRefs | None, changes: Mapping[str, UntrustedChange], written: set[str], use: GitUse
 ) -> GitHint | None:
     """Applies rule 1 to one repository."""
     # Without one, a project generator may run `git init` and commit. That moves nothing.
@@ -174,7 +176,9 @@ def _resolve(head: str, refs: Mapping[str, str]) -> str | None:
     return refs.get(head.removeprefix("ref: ")) if head.startswith("ref: ") else head
 
 
-def _read_refs(sent: SentRefs, untrusted: Mapping[str, FileChange]) -> tuple[str, dict[str, str]]:
+def _read_refs(
+    sent: SentRefs, untrusted: Mapping[str, UntrustedChange]
+) -> tuple[str, dict[str, str]]:
     """Returns HEAD, the branches and any stash after a command. Those that it got were packed."""
     loose = [name for name in untrusted if name.startswith(_BRANCHES)]
     if "" in untrusted or len(loose) > MAX_FILES:
@@ -196,7 +200,7 @@ def _read_refs(sent: SentRefs, untrusted: Mapping[str, FileChange]) -> tuple[str
     return head, refs
 
 
-def _read_file(untrusted: FileChange, limit: int) -> bytes:
+def _read_file(untrusted: UntrustedChange, limit: int) -> bytes:
     """Returns a file's new content, which is empty if it was removed."""
     if untrusted.kind is FileKind.MISSING:
         return b""

@@ -42,7 +42,7 @@ class LeasedSandbox:
         self._kill_lock = threading.Lock()
         self._is_dead = False
 
-    def write_request(self, script: bytes) -> None:
+    def write_script(self, script: bytes) -> None:
         with self._script_file:
             self._script_file.write(script)
 

@@ -45,6 +45,7 @@ from hitch.sandbox.synced import SyncedSandbox, choose_contents, load_dependenci
 from hitch.snapshots.capture import capture_changes
 from hitch.snapshots.copy_pool import CopyPool, ReservedCopy
 from hitch.snapshots.disk import DiskWatch, size_of
+from hitch.snapshots.working_copy import WorkingCopy
 from hitch.workspace.root import Root
 
 MAX_CLEANERS = 16
@@ -89,6 +90,7 @@ class LocalBackend:
 
     @contextmanager
     def open(self, spec: SandboxSpec) -> Iterator[Sandbox]:
+        """Takes a working copy, leases a container that has it mounted, and fills the copy."""
         reserved = self._copies.take(spec.workspace, spec.project)
         try:
             installed = load_dependencies(spec)
@@ -126,7 +128,7 @@ class LocalBackend:
             with closing(lease):
                 lease.kill()
             copy, installed = reserved.open(), load_dependencies(spec)
-            contents = choose_contents(replace(spec, tree=None), installed)
+            contents = choose_contents(replace(spec, commit_folder=None), installed)
             reserved.files.fill(copy, contents, poll=False)
             if copy.verify(should_stop=partial(self._copies.is_wanted, reserved)):
                 reserved.files.fill(copy, contents, poll=False)
@@ -146,6 +148,8 @@ def _describe_lease(
 
 
 class _LocalSandbox(SyncedSandbox):
+    _copy: WorkingCopy
+
     def __init__(
         self,
         spec: SandboxSpec,
@@ -154,13 +158,13 @@ class _LocalSandbox(SyncedSandbox):
         lease: LeasedSandbox,
         stack: ExitStack,
     ) -> None:
-        self._lease, self._stack, self._copy = lease, stack, reserved.open()
-        super().__init__(spec, reserved.files, self._copy, installed)
+        super().__init__(spec, reserved.files, reserved.open(), installed)
+        self._lease, self._stack = lease, stack
 
     def start(self, process: ProcessSpec) -> ShellProcess:
         disk = DiskWatch(Path(self._copy.root.path), self._limit_mb, self._measure_layers)
         transport = FifoTransport(self._lease, disk.is_exceeded, self._stack)
-        return self._start(process, transport)
+        return self._start_shell(process, transport)
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:

@@ -30,7 +30,7 @@ class CommandRequest:
     keep_changes: bool = True
     # For `git_commit`'s check: a folder with the commit's permitted files, to show in place of the
     # project's and its build output. Nothing that the command changes is kept.
-    tree: Path | None = None
+    commit_folder: Path | None = None
     # Whether stdin stays open for more input.
     interactive: bool = False
     # Whose job it is, and in whose name the owner is asked about what is withheld.

@@ -26,7 +26,7 @@ from hitch.sandbox.draft_changes import apply_draft_changes
 from hitch.sandbox.git_guard import inspect_git
 from hitch.sandbox.output import CommandOutput
 from hitch.sandbox.request import CommandRequest
-from hitch.snapshots.file_changes import FileChange, without_git_bookkeeping
+from hitch.snapshots.file_changes import UntrustedChange, without_git_bookkeeping
 from hitch.workspace.changeset import FileContent
 from hitch.workspace.scanning import Scan
 
@@ -62,11 +62,14 @@ class CommandRunner:
         controls: ProcessControls,
         loopback_of: str | None = None,
     ) -> CommandOutcome:
-        """`loopback_of` is the sandbox of the job that the request connects to."""
+        """Runs the command in a new sandbox, and writes its permitted changes.
+
+        `loopback_of` is the sandbox of the job that the request connects to.
+        """
         spec = SandboxSpec(
             request.workspace,
             request.project,
-            request.tree,
+            request.commit_folder,
             is_long_lived=request.interactive,
             loopback_of=loopback_of,
         )
@@ -78,7 +81,7 @@ class CommandRunner:
                 try:
                     while not (ending := process.advance(TICK_SECONDS)):
                         sandbox.sync_from_workspace()  # Later edits reach a running command.
-                    if request.tree:  # It only checked the files of a commit that is to be made.
+                    if request.commit_folder:  # It only checked a commit that is to be made.
                         return _finish_without_changes(sandbox, ending, _elapsed_ms(started))
                     return self.finish(request, sandbox, ending, _elapsed_ms(started))
                 except HiddenFileError:
@@ -143,7 +146,7 @@ def _elapsed_ms(started: float) -> int:
     return round((time.monotonic() - started) * 1000)
 
 
-def _file_size(change: FileChange) -> int:
+def _file_size(change: UntrustedChange) -> int:
     return change.content.size if isinstance(change.content, FileContent) else 0
 
 

@@ -206,7 +206,7 @@ class FifoTransport(ShellFifos):
         self._lease, self._is_disk_exceeded = lease, is_disk_exceeded
 
     def start(self, script: bytes, controls: ProcessControls, receive: Receive) -> None:
-        self._lease.write_request(script)
+        self._lease.write_script(script)
         self.open(controls, receive)
         controls.slot = self._lease.slot.name
 

@@ -15,11 +15,17 @@ from hitch.common.locations import LAYERS
 from hitch.drafts.draft import Draft
 from hitch.environments.installed import InstalledDependencies, load_installed
 from hitch.launcher.protocol import BUILD_COPY, OBSOLETE, SCRATCH, STORES, ProjectStore
-from hitch.sandbox.backend import TICK_SECONDS, HiddenFileError, ProcessSpec, SandboxSpec
+from hitch.sandbox.backend import (
+    TICK_SECONDS,
+    HiddenFileError,
+    ProcessControls,
+    ProcessSpec,
+    SandboxSpec,
+)
 from hitch.sandbox.launcher_client import is_launcher_up
 from hitch.sandbox.shell import ShellProcess, ShellTransport
 from hitch.snapshots.copy_pool import CopyPool
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.snapshots.layers import Layer, LayeredCopy, LayerStack
 from hitch.snapshots.project_files import CopyContents, FilledCopy, ProjectFiles
 from hitch.snapshots.rule_changes import have_rules_changed
@@ -52,8 +58,8 @@ def load_dependencies(spec: SandboxSpec) -> InstalledDependencies:
 
 def choose_contents(spec: SandboxSpec, installed: InstalledDependencies) -> CopyContents:
     # What a build added to the source tree is in the build output of the owner's project alone.
-    generated = installed.generated if spec.tree or spec.workspace.is_draft else ()
-    tree = [Layer(spec.tree)] if spec.tree else []
+    generated = installed.generated if spec.commit_folder or spec.workspace.is_draft else ()
+    tree = [Layer(spec.commit_folder)] if spec.commit_folder else []
     return CopyContents(installed.layers, replacement=tree, generated_sources=generated)
 
 
@@ -77,6 +83,13 @@ class SyncedSandbox:
     A `HiddenFileError` is no `HitchError`, so it passes each `suppress` here.
     """
 
+    # `fill` sets these.
+    scan: Scan
+    _filled: FilledCopy
+    # `_start_shell` sets these.
+    _process: ShellProcess
+    _controls: ProcessControls
+
     def __init__(
         self,
         spec: SandboxSpec,
@@ -84,13 +97,13 @@ class SyncedSandbox:
         copy: LayeredCopy,
         installed: InstalledDependencies,
     ) -> None:
-        self._spec, self._files, self._target, self._installed = spec, files, copy, installed
+        self._spec, self._files, self._copy, self._installed = spec, files, copy, installed
         self._limit_mb = spec.workspace.policy.sandbox.disk_mb
         self._contents = choose_contents(spec, installed)
 
     def fill(self) -> None:
         """Brings the copy up to date with the project. Call it once, before `start`."""
-        started, copy = time.monotonic(), self._target
+        started, copy = time.monotonic(), self._copy
         draft = self._spec.workspace if isinstance(self._spec.workspace, Draft) else None
         # A draft's files and its repository have to be of the same moment.
         with draft.gate.exclusive() if draft else nullcontext():
@@ -117,9 +130,7 @@ class SyncedSandbox:
                 self._require_none_hidden(now)
                 # It keeps the repository and the dependencies that it started with.
                 frozen = self._installed.roots | self._filled.repository.roots | {".git"}
-                self._target.send(
-                    LayerStack(self._filled.stack.layers, now.stack.originals), frozen
-                )
+                self._copy.send(LayerStack(self._filled.stack.layers, now.stack.originals), frozen)
             later = time.monotonic() + max(_pause_after(started), TICK_SECONDS)
             if poll:
                 self._next_polling_sync = later
@@ -127,9 +138,9 @@ class SyncedSandbox:
 
     def keep_build_output(
         self,
-        changes: Sequence[FileChange],
-        output: Sequence[FileChange],
-        touched: Sequence[FileChange],
+        changes: Sequence[UntrustedChange],
+        output: Sequence[UntrustedChange],
+        touched: Sequence[UntrustedChange],
     ) -> bool:
         try:
             self._files.set_times(
@@ -143,7 +154,7 @@ class SyncedSandbox:
                 self._files.output.clear()
             return False
 
-    def _start(self, process: ProcessSpec, transport: ShellTransport) -> ShellProcess:
+    def _start_shell(self, process: ProcessSpec, transport: ShellTransport) -> ShellProcess:
         self._controls = process.controls
         # Check the rules again at exit, unless the command took no input and less than one tick.
         self._rules_expire_at = 0 if self._controls.is_open else time.monotonic() + TICK_SECONDS
@@ -163,7 +174,7 @@ class SyncedSandbox:
             if now.scan.rules_digest != self.scan.rules_digest:
                 raise HiddenFileError
             self._require_none_hidden(now)
-            self._target.send(now.stack, self._installed.roots, is_new_start=True)
+            self._copy.send(now.stack, self._installed.roots, is_new_start=True)
             self._filled, self.scan = now, now.scan
 
     def _require_none_hidden(self, now: FilledCopy) -> None:

@@ -72,7 +72,7 @@ def _submit(
         commit.repository.project,
         argv,
         timeout_ms=TIMEOUT_MS,
-        tree=tree,
+        commit_folder=tree,
         identity=identity,
         notes="It ran on the files to be committed, not the workspace's.",
     )

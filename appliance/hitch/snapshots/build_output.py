@@ -22,7 +22,7 @@ from hitch.gate.journal import JournalRecord
 from hitch.launcher.containers.spec import MB
 from hitch.launcher.protocol import ProjectStore
 from hitch.snapshots.disk import size_of
-from hitch.snapshots.file_changes import FileChange, folders_above, is_within
+from hitch.snapshots.file_changes import UntrustedChange, folders_above, is_within
 from hitch.snapshots.manifest import CopyManifest, PathTree, make_path_tree
 from hitch.snapshots.rule_changes import have_rules_changed
 from hitch.snapshots.size_limit import size_on_disk
@@ -97,8 +97,8 @@ class BuildOutputLayer:
     def keep(
         self,
         scan: Scan,
-        untrusted: Sequence[FileChange],
-        output: Sequence[FileChange],
+        untrusted: Sequence[UntrustedChange],
+        output: Sequence[UntrustedChange],
         limit_mb: int,
     ) -> bool:
         """Copies `output` in, and removes whatever any change has replaced.
@@ -124,7 +124,7 @@ class BuildOutputLayer:
                         _add(root, scan, change)
         return True
 
-    def _reserve(self, output: Sequence[FileChange], limit: int) -> bool:
+    def _reserve(self, output: Sequence[UntrustedChange], limit: int) -> bool:
         size = sum(
             size_on_disk(e.content.size) for e in output if isinstance(e.content, FileContent)
         )
@@ -187,7 +187,7 @@ def _has_host_changed(scan: Scan, path: str, since_ns: int) -> bool:
     return any(status and status.st_ctime_ns >= since_ns for status in found)
 
 
-def _list_empty_folders(output: Sequence[FileChange]) -> set[str]:
+def _list_empty_folders(output: Sequence[UntrustedChange]) -> set[str]:
     folders = {change.path for change in output if change.kind is FileKind.DIR}
     return folders - {change.path.rpartition("/")[0] for change in output}
 
@@ -198,7 +198,7 @@ def _discard(root: Root, path: str) -> None:
         remove_entry(folder, name)
 
 
-def _add(root: Root, scan: Scan, change: FileChange) -> None:
+def _add(root: Root, scan: Scan, change: UntrustedChange) -> None:
     if change.kind is FileKind.MISSING and scan.kind(change.path) is FileKind.MISSING:
         return
     *above, name = change.path.split("/")
@@ -231,12 +231,12 @@ def export_build_output(
         return gate.apply(workspace, changes, f"Export {source}"[:200])
 
 
-def _read_output(layer: Root, parts: tuple[str, ...]) -> list[FileChange]:
+def _read_output(layer: Root, parts: tuple[str, ...]) -> list[UntrustedChange]:
     """Returns all that the layer holds at and below a path."""
     path = "/".join(parts)
     found = CopyManifest(layer).find_changes([parts[0] if parts else ""], frozenset())
     return [change for change in found if not path or is_within(change.path, {path})]
 
 
-def _resolve_in_project(project: WorkspacePath, change: FileChange) -> WorkspacePath:
+def _resolve_in_project(project: WorkspacePath, change: UntrustedChange) -> WorkspacePath:
     return project.descend(change.path + "/" * (change.kind is FileKind.DIR))

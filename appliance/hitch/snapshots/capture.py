@@ -8,7 +8,7 @@ from functools import partial
 
 from hitch.common.errors import Code, HitchError
 from hitch.launcher.containers.spec import MB
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.snapshots.manifest import SentFile, fingerprint
 from hitch.snapshots.tree import await_next_tick, copy_entry, unless_moved
 from hitch.snapshots.working_copy import WorkingCopy
@@ -17,8 +17,8 @@ from hitch.workspace.root import FileKind, Root
 
 
 def capture_changes(
-    copy: WorkingCopy, untrusted: Sequence[FileChange], into: Root, limit_mb: int
-) -> Iterator[FileChange]:
+    copy: WorkingCopy, untrusted: Sequence[UntrustedChange], into: Root, limit_mb: int
+) -> Iterator[UntrustedChange]:
     """Yields the changes with their contents in `into`, skipping any that has moved meanwhile.
 
     Each then counts as read: the process's next changes are measured from it.

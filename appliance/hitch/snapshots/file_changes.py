@@ -23,7 +23,7 @@ _GIT_BOOKKEEPING = re.compile(
 
 
 @dataclass(frozen=True)
-class FileChange:
+class UntrustedChange:
     # Relative to the project.
     path: str
     # MISSING for a removal. Each entry of a removed folder has a change of its own.
@@ -34,8 +34,8 @@ class FileChange:
 
 
 def without_git_bookkeeping(
-    untrusted: Iterable[FileChange], repositories: Set[str]
-) -> list[FileChange]:
+    untrusted: Iterable[UntrustedChange], repositories: Set[str]
+) -> list[UntrustedChange]:
     """`repositories` are the .git folders that were sent in."""
     tops = {".git", *repositories}
 
@@ -62,7 +62,7 @@ def folders_above(paths: Iterable[str]) -> list[str]:
     return sorted(found)
 
 
-def collect_changes(found: Iterator[FileChange]) -> list[FileChange]:
+def collect_changes(found: Iterator[UntrustedChange]) -> list[UntrustedChange]:
     changes = list(islice(found, MAX_FILE_CHANGES + 1))
     if len(changes) > MAX_FILE_CHANGES:
         message = f"The command made more than {MAX_FILE_CHANGES:,} files."
@@ -70,23 +70,25 @@ def collect_changes(found: Iterator[FileChange]) -> list[FileChange]:
     return changes
 
 
-def read_change(root: Root, folder: int, path: str, basis: PathState | None = None) -> FileChange:
+def read_change(
+    root: Root, folder: int, path: str, basis: PathState | None = None
+) -> UntrustedChange:
     """Describes one entry. `folder` is the open folder of `root` that holds `path`."""
     name = path.rpartition("/")[2]
     status = stat_entry(folder, name)
     kind = FileKind.of(status)
     if kind is FileKind.LINK:
-        return FileChange(path, kind, LinkContent(os.readlink(name, dir_fd=folder)), basis)
+        return UntrustedChange(path, kind, LinkContent(os.readlink(name, dir_fd=folder)), basis)
     if status is None or kind is FileKind.SPECIAL:
-        return FileChange(path, kind, None, basis)
+        return UntrustedChange(path, kind, None, basis)
     # Never setuid, setgid or sticky, and never closed to its owner.
     needed = 0o700 if kind is FileKind.DIR else 0o400
     mode = status.st_mode & 0o777 | needed
     if status.st_mode & needed != needed:
         os.chmod(name, mode, dir_fd=folder, follow_symlinks=False)
     if kind is FileKind.DIR:
-        return FileChange(path, kind, FolderContent(mode), basis)
+        return UntrustedChange(path, kind, FolderContent(mode), basis)
     opener = partial(root.open, path.split("/"))
-    return FileChange(
+    return UntrustedChange(
         path, kind, FileContent(opener, status.st_size, mode, status.st_mtime_ns), basis
     )

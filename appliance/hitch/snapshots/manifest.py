@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
-from hitch.snapshots.file_changes import FileChange, collect_changes, read_change
+from hitch.snapshots.file_changes import UntrustedChange, collect_changes, read_change
 from hitch.snapshots.tree import list_xattrs, open_subfolder, unless_moved
 from hitch.workspace.changeset import PathState
 from hitch.workspace.paths import MAX_DEPTH, join_path, split_path
@@ -97,14 +97,14 @@ class CopyManifest:
         except OSError:
             return [path]
 
-    def find_changes(self, suspects: Iterable[str], skipped: Set[str]) -> list[FileChange]:
+    def find_changes(self, suspects: Iterable[str], skipped: Set[str]) -> list[UntrustedChange]:
         """Returns the changes at and below `suspects`, each folder before its entries."""
         tree = make_path_tree(suspects)
         return collect_changes(self._compare(self._root.descriptor, "", tree, skipped))
 
     def _compare(
         self, folder: int, path: str, suspects: PathTree | None, skipped: Set[str]
-    ) -> Iterator[FileChange]:
+    ) -> Iterator[UntrustedChange]:
         if suspects is None:
             suspects = dict.fromkeys([*self.folders.get(path, ()), *os.listdir(folder)])
         for name, below in suspects.items():
@@ -128,12 +128,14 @@ class CopyManifest:
                         yield first
                         yield from inside
 
-    def _list_removed(self, top: str, skipped: Set[str]) -> Iterator[FileChange]:
+    def _list_removed(self, top: str, skipped: Set[str]) -> Iterator[UntrustedChange]:
         """Yields a removal for each entry that was sent. So no hidden file is ever removed."""
         for folder in self.list_folders(top, skipped):
             for name in self.folders[folder]:
                 if (path := join_path(folder, name)) not in skipped:
-                    yield FileChange(path, FileKind.MISSING, None, self._find_basis(folder, name))
+                    yield UntrustedChange(
+                        path, FileKind.MISSING, None, self._find_basis(folder, name)
+                    )
 
     def _find_basis(self, folder: str, name: str) -> PathState | None:
         sent = self.folders.get(folder, {}).get(name)

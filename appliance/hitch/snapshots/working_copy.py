@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
-from hitch.snapshots.file_changes import FileChange, is_within
+from hitch.snapshots.file_changes import UntrustedChange, is_within
 from hitch.snapshots.layers import MAX_PATHS, LayerEntry, LayerStack, MergedFolder, StalePaths
 from hitch.snapshots.manifest import CopyManifest, PathTree, SentFile, fingerprint, make_path_tree
 from hitch.snapshots.rewrite import rewrite_in_place
@@ -86,7 +86,7 @@ class WorkingCopy:
         if is_new_start:
             self.manifest.started_from.clear()
 
-    def read_changes(self, skipped: Set[str], is_running: bool = False) -> list[FileChange]:
+    def read_changes(self, skipped: Set[str], is_running: bool = False) -> list[UntrustedChange]:
         """Returns how the folder differs from what was put in, except at and below `skipped`."""
         self._read_events()
         self._reset_root_mode()

@@ -109,7 +109,7 @@ class Proposal:
 
     subject: ApprovalSubject
     summary: str
-    # Everything that the owner is shown, from `show_in_full`.
+    # The text that the owner approves, from `show_in_full`.
     lines: Sequence[str]
     # The bytes to be written, by their SHA-256.
     contents: Mapping[str, bytes] = field(default_factory=dict)

@@ -35,8 +35,8 @@ from hitch.launcher.containers.sandbox import (
     PREVIEW_ANSWERS,
     PREVIEW_REQUESTS,
     SpecifyBeside,
+    sandbox_container_spec,
     sandbox_name,
-    sandbox_spec,
     setup_spec,
     share_loopback,
 )
@@ -207,7 +207,7 @@ class EngineBackend:
     def _specify(self, slot: Slot, copy: int, approved: ProjectEnvironment | None) -> ContainerSpec:
         image = (approved and approved.image) or self._settings.sandbox_image
         mounts = (*self._mount_slot(slot), *self._ensure_system_files(image))
-        spec = sandbox_spec(self._settings, self._user, copy, mounts)
+        spec = sandbox_container_spec(self._settings, self._user, copy, mounts)
         spec = replace(spec, name=sandbox_name(self._settings.instance, slot.name))
         return approved.apply(spec) if approved else spec
 

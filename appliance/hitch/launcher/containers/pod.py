@@ -31,7 +31,7 @@ from hitch.launcher.containers.sandbox import (
     USER,
     WORK_DIR,
     ZONEINFO,
-    sandbox_spec,
+    sandbox_container_spec,
 )
 from hitch.launcher.containers.services import PYTHON
 from hitch.launcher.containers.spec import INSTANCE_LABEL, ContainerSpec
@@ -149,7 +149,7 @@ def pod_spec(
 ) -> PodSpec:
     limits, uid = settings.policy.sandbox, secrets.choice(_USERS)
     user = f"{uid}:{uid}"
-    on_engine = replace(sandbox_spec(settings, user, 0, ()), image=access.sandbox_image)
+    on_engine = replace(sandbox_container_spec(settings, user, 0, ()), image=access.sandbox_image)
     sandbox = contents.environment.apply(on_engine)
     agent = ContainerSpec(
         *(

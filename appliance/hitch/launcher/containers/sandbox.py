@@ -84,10 +84,13 @@ def sandbox_environment(settings: Settings) -> dict[str, str]:
     return _ENVIRONMENT | ({"TZ": zone.name} if zone else {})
 
 
-def sandbox_spec(
+def sandbox_container_spec(
     settings: Settings, user: str, copy: int, own_files: tuple[Mount, ...]
 ) -> ContainerSpec:
-    """`own_files` are its FIFOs and system files, from the launcher's volume."""
+    """Returns the image, flags and mounts of the container in which a command runs.
+
+    `own_files` are its FIFOs and system files, from the launcher's volume.
+    """
     limits = settings.policy.sandbox
     return ContainerSpec(
         instance=settings.instance,

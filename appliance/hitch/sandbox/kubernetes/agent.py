@@ -34,7 +34,7 @@ from hitch.sandbox.relay import start_thread
 from hitch.sandbox.shell import OUTPUT_FIFOS, STDIN_WAKE_SECONDS, ShellFifos
 from hitch.snapshots.capture import capture_changes
 from hitch.snapshots.disk import DiskWatch, size_of
-from hitch.snapshots.file_changes import FileChange
+from hitch.snapshots.file_changes import UntrustedChange
 from hitch.snapshots.layers import Layer, LayerStack
 from hitch.snapshots.snapshot import SnapshotFile
 from hitch.snapshots.tree import create_file, create_link, make_folder, remove_entry
@@ -184,7 +184,7 @@ class PodAgent:
         self._stream.send(Kind.OUTPUT, bytes([OUTPUT_FIFOS.index(fifo)]) + untrusted)
 
     def _send_changes(self, skipped: list[str], is_running: bool, disk_mb: int) -> None:
-        changes: Iterable[FileChange] = self._copy.read_changes({*skipped}, is_running)
+        changes: Iterable[UntrustedChange] = self._copy.read_changes({*skipped}, is_running)
         with ExitStack() as stack:
             if is_running:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(dir=POD_DISK))
@@ -194,7 +194,7 @@ class PodAgent:
                 self._send_change(change)
         self._stream.send(Kind.DONE)
 
-    def _send_change(self, change: FileChange) -> None:
+    def _send_change(self, change: UntrustedChange) -> None:
         fields: dict[str, Any] = {"path": os.fsencode(change.path), "original": change.basis}
         describe = partial(TreeEntry, kind=change.kind, **fields)
         match change.content:

@@ -122,7 +122,7 @@ class _PodSandbox(SyncedSandbox):
         super().__init__(spec, pod.files, pod.copy, installed)
 
     def start(self, process: ProcessSpec) -> ShellProcess:
-        return self._start(process, self._pod.connection)
+        return self._start_shell(process, self._pod.connection)
 
     @contextmanager
     def read_changes(self) -> Iterator[SandboxChanges]:

@@ -12,7 +12,7 @@ from functools import partial
 from hitch.sandbox.kubernetes.connection import PodConnection
 from hitch.sandbox.kubernetes.stream import Kind, TreeEntry, receive_content
 from hitch.snapshots.capture import check_total_size
-from hitch.snapshots.file_changes import FileChange, collect_changes
+from hitch.snapshots.file_changes import UntrustedChange, collect_changes
 from hitch.snapshots.layers import Layer, LayerEntry, LayerStack, MergedFolder, StalePaths
 from hitch.snapshots.manifest import PathTree, fingerprint, make_path_tree
 from hitch.snapshots.tree import create_file
@@ -67,7 +67,7 @@ class RemoteCopy:
 
     def read_changes(
         self, skipped: Set[str], is_running: bool, into: Root, limit_mb: int
-    ) -> list[FileChange]:
+    ) -> list[UntrustedChange]:
         """Returns the pod's changes, with their contents in `into`, once all have arrived."""
         fields = {"skipped": sorted(skipped), "is_running": is_running, "disk_mb": limit_mb}
         with self._pod.explain_loss():
@@ -158,7 +158,7 @@ class RemoteCopy:
         self._sent_count += 1
         self._pod.stream.send_entry(entry)
 
-    def _receive_changes(self, into: Root, limit_mb: int) -> Iterator[FileChange]:
+    def _receive_changes(self, into: Root, limit_mb: int) -> Iterator[UntrustedChange]:
         kinds, size = {"": FileKind.DIR}, 0
         while (frame := self._pod.next_frame()).kind != Kind.DONE:
             untrusted = TreeEntry.model_validate_json(frame.data)
@@ -167,7 +167,7 @@ class RemoteCopy:
             size += untrusted.size
             check_total_size(size, limit_mb)
             content = self._receive_content(untrusted, into, str(len(kinds)))
-            yield FileChange(path, untrusted.kind, content, untrusted.original)
+            yield UntrustedChange(path, untrusted.kind, content, untrusted.original)
 
     def _receive_content(self, untrusted: TreeEntry, into: Root, name: str) -> Content | None:
         if untrusted.kind is FileKind.DIR:
