@@ -10,6 +10,8 @@ FAILED_TEST = re.compile(
     r"|^ *(?:✖|✘|FAIL|●) +(?!failing tests)(.+?)(?: \([\d.]+m?s\))?$",
     re.M,
 )
+# A project can have pytest leave failures out of its summary. Each still has a heading.
+FAILURE_HEADING = re.compile(r"^_{3,} (\w.*) _{3,}$", re.M)
 SKIPPED_TESTS = re.compile(
     r"^[= ]*(?:\d+ \w+, )*(\d+) skipped\b.* in [\d.]+s"  # pytest
     r"|^(?:OK|FAILED) \(.*\bskipped=(\d+)"  # unittest
@@ -46,8 +48,9 @@ class Trial:
 
 
 def list_failed(output):
-    names = {"".join(found).strip() for found in FAILED_TEST.findall(COLOURS.sub("", output))}
-    return names or {UNNAMED}
+    text = COLOURS.sub("", output)
+    names = {"".join(found).strip() for found in FAILED_TEST.findall(text)}
+    return names or set(FAILURE_HEADING.findall(text)) or {UNNAMED}
 
 
 def count_skipped(output):

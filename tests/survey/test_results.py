@@ -10,6 +10,7 @@ from survey.results import HEADING, Trial, compare_failures, count_skipped, form
     [
         ("FAILED a\nFAILED b", 1, "FAILED a", "b"),
         ("FAILED a", 1, "FAILED a", "none"),
+        ("___ a[1] ___\n___ b ___", 1, "___ b ___", "a[1]"),
         ("FAIL: a (b)\nERROR: c (b)", 1, "FAIL: a (b)", "c"),
         (" 1/2 shop:a   FAIL   0.01s", 0, "", "shop:a"),
         ("npm error", 1, "npm error", "not comparable"),
