@@ -1,5 +1,6 @@
 """`run_command` from the tool to the disk, through the fake back end and the real gate."""
 
+import threading
 from contextlib import ExitStack
 from functools import partial
 
@@ -216,3 +217,15 @@ def test_a_session_trades_changes_until_the_rules_change(tools, backend, root):
         with pytest.raises(HitchError) as caught:
             session.refresh()
     assert caught.value.code is Code.JOB_LOST
+
+
+def test_a_command_that_waits_for_its_sandbox_is_not_said_to_be_running(
+    tools, run, backend, monkeypatch
+):
+    assert run(writes({}))["exitCode"] == 0
+    is_ready, open_sandbox = threading.Event(), backend.open
+    monkeypatch.setattr(backend, "open", lambda spec: is_ready.wait() and open_sandbox(spec))
+    waiting = run(writes({}), wait_ms=100)
+    is_ready.set()
+    assert "its sandbox is being prepared" in waiting["hint"]
+    assert tools("read_job", job_id=waiting["jobId"])["exitCode"] == 0

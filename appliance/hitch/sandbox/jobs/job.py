@@ -207,7 +207,12 @@ def _list_hints(
     if report.truncated and offset is None:
         yield "read_job with offset=0 pages through the output."
     if report.status == "running":
-        yield "It is waiting for its turn." if job.is_queued else "It is still running."
+        if job.is_queued:
+            yield "It is waiting for its turn."
+        elif job.controls.slot is None:
+            yield "It has not started yet: its sandbox is being prepared."
+        else:
+            yield "It is still running."
         if job.controls.is_open:
             yield "Its stdin is open: control_job can write to it, or close it."
     if report.status == "running" or end < size:
