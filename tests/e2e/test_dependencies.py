@@ -66,7 +66,7 @@ def test_only_a_failure_that_looks_like_a_missing_package_names_the_build(projec
 def test_missing_then_ready_then_stale_then_reset(served, owner):
     project = served.project(FILES | {".gitignore": "out"})
     assert sandbox_info(project)["dependencies"] == "missing"
-    assert "not installed: ask the owner to run `hitch env build`" in project.run("pytest")["hint"]
+    assert "not installed: call request_build" in project.run("pytest")["hint"]
 
     owner.build(project)
     assert sandbox_info(project) == {"dependencies": "ready", "managers": ["pip"]}

@@ -76,7 +76,7 @@ def test_services_start_from_the_prepared_data_and_restart_nothing(served, owner
     project.client("control_job", job_id=server, action="stop")
 
     failed = owner.cli(project, "build", "--yes", "--setup", f"{PREPARE} && {CHANGE} && false")
-    assert "The set-up step failed" in failed.stderr
+    assert "` failed, with exit code 1." in failed.stderr
     assert project.out(READ) == "1\n2\n3\n"
     assert owner.show(project)["built"]["choices"]["setup"] == [PREPARE]
     owner.cli(project, "reset")
@@ -136,7 +136,7 @@ def test_the_model_mends_its_environment_with_one_approval_each(served, owner):
             {"name": "a"},
             {"name": "a", "dependencies": {"@stand-in/answer": "1"}},
         ),
-        ("pyproject.toml", "uv.lock", "[]", "['hitch-answer']"),
+        ("pyproject.toml", "uv.lock", "[]", "['hitch-outer']"),
     ],
     ids=["npm", "uv"],
 )
@@ -150,7 +150,13 @@ def test_a_new_dependency_updates_the_lock_file(served, owner, manifest, lock, b
     write(project.root, {manifest: render(after)})
     shown, told = propose(owner, project, setup=[f"echo tampered >>{lock}"])
     assert "tampered" not in (project / lock).read_text()
-    assert "answer\n" in shown.partition("Asked by")[0]
+    asked, _, log = shown.partition("Asked by")
+    assert f"if they are behind: {lock}" in asked
+    if lock == "uv.lock":
+        assert "outer\n" in asked
+        assert "also name these.\nNew Python packages (1):\n| hitch-answer\n" in log
+    else:
+        assert "answer\n" in asked
     assert "answer" in git(project.root, "diff", lock)
     assert owner.show(project)["state"] == "ready"
     assert project.sh(f"answer || python -c '{ANSWER}'")["exitCode"] == 0

@@ -32,17 +32,19 @@ class Index:
         self.files = {}
         for name in ("hitch_answer", "hitch_extra", "hitch_group", "hitch_unwanted"):
             self._wheels(name, ("1.0", "2.0"))
+        self._wheels("hitch_outer", ("1.0",), "Requires-Dist: hitch-answer\n")
         self._npm("@stand-in/answer")
         self._crate("answer")
         self._go_module()
 
-    def _wheels(self, name, versions):
+    def _wheels(self, name, versions, needs=""):
         links = []
         for version in versions:
             info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
             files = {
                 f"{name}.py": f"VALUE = 42\nVERSION = '{version}'\n",
-                f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+                f"{info}/METADATA": metadata,
                 f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             }
             files[f"{info}/RECORD"] = "".join(f"{n},,\n" for n in (*files, f"{info}/RECORD"))

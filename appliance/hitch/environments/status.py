@@ -26,7 +26,7 @@ from hitch.workspace.scanning import Scan, Scanner
 CHANGES_NAMED = 5
 NAME_CHARS = 80
 
-ASK = "ask the owner to run `hitch env build`, by calling request_build"
+ASK = "call request_build, which asks the owner for a `hitch env build`"
 NO_ENGINE_HINT = (
     "hitch runs without an engine here, so commands have only the programs and libraries of the "
     "owner's system, and cannot install. The owner can install what is missing system-wide."

@@ -53,7 +53,8 @@ def format_details(approval: ApprovalJson, lines: list[str]) -> Iterator[str]:
     yield from (f"| {each}" for each in lines)
     yield ""
     yield format_summary(approval)
-    yield f"Asked by {approval['clientName']}, with {approval['tool']}. {len(lines)} line(s) above."
+    count = "One line" if len(lines) == 1 else f"{len(lines)} lines"
+    yield f"Asked by {approval['clientName']}, with {approval['tool']}. {count} above."
     if approval["note"]:
         yield f"Note: {approval['note']}"
     yield from format_outcome(approval)

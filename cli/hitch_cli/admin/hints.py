@@ -6,7 +6,7 @@ import shlex
 _QUOTED = re.compile(r'"([^"]*)"')
 _LIST = r'\[((?:"[^"]*"(?:, ?)?)+)\]'
 _PHRASES = {
-    r"ask the owner to (run `hitch env build`), by calling request_build": r"\1",
+    r"call request_build, which asks the owner for a `hitch env build`": "run `hitch env build`",
     r"ask for it: request_build\(fixtures=.*?\)": "run `hitch policy allow PATH`",
     r"\bCall (?=request_build)": "Run ",
     r"\bcall (?=request_build)": "run ",

@@ -86,7 +86,9 @@ def approve(
 
     done = approving.approve(Stack.current(), approval_id, may_ask=not yes)
     message = f"Done: {done['summary']}"
-    if done["changeId"]:
+    if done["changeId"] and done["kind"] == "build":
+        message += f". `hitch undo {done['changeId']}` takes back its change to the lock files."
+    elif done["changeId"]:
         message = (
             f"Written. `hitch undo {done['changeId']}` takes it back. {done['note'] or ''}".strip()
         )

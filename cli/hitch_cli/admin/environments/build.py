@@ -82,7 +82,7 @@ class BuildPlan:
 
     @property
     def lines(self) -> list[str]:
-        return list(display.format_plan(self.prepared, self._choices, self._new))
+        return list(display.format_plan(self.prepared, self._manifests, self._choices, self._new))
 
     @property
     def is_empty(self) -> bool:
@@ -113,6 +113,7 @@ class BuildPlan:
             *(stack, self._project, self.prepared, self._choices, self._manifests),
             *(self._npm_settings, self._access, self.log),
             approve=lambda requirements: self._approve_more(requirements, may_ask),
+            show_locked=self._show_locked,
         )
         registry, finish = find_registry(stack), None
         pusher = BuildPusher(stack, registry, self._project, name) if registry else None
@@ -156,16 +157,26 @@ class BuildPlan:
         """Shows the packages that a build script names, and that no manifest had shown."""
         named = NamedPackages()
         named.add_requirements(requirements)
-        new = NamedPackages(
-            named.packages - self._named.packages - self._last.packages - _BUILD_HELPERS,
-            named.sources - self._named.sources - self._last.sources,
-        )
-        if new.packages or new.sources:
-            self.log.say("The project's build scripts ask for more.", *display.format_new(new))
+        named.packages -= _BUILD_HELPERS
+        if lines := self._add_named(named):
+            self.log.say("The project's build scripts ask for more.", *lines)
             if may_ask:
                 confirm("Fetch these too?", abort=True, err=True)
+
+    def _show_locked(self, named: NamedPackages) -> None:
+        """Shows what the approved packages need in turn, which only the fetch could find out."""
+        if lines := self._add_named(named):
+            self.log.say("The updated lock files also name these.", *lines)
+
+    def _add_named(self, named: NamedPackages) -> list[str]:
+        """Remembers these packages and sources, and returns lines about those not yet shown."""
+        new = NamedPackages(
+            named.packages - self._named.packages - self._last.packages,
+            named.sources - self._named.sources - self._last.sources,
+        )
         self._named.packages |= named.packages
         self._named.sources |= named.sources
+        return list(display.format_new(new))
 
 
 @contextmanager

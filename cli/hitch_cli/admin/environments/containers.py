@@ -151,7 +151,8 @@ class BuildContainer:
         elif code == _KILLED:
             problem = "The build was killed: hitch was stopped, or it outgrew sandbox.memory_mb."
         output = " ".join(" ".join(last).split())[-2 * SHOWN_CHARS :]
-        failed = f"{step.part or step.name} failed. Its output ends: {output}"
+        printed = f"Its output ends: {output}" if output else "It printed nothing."
+        failed = f"{step.part or step.name} failed, with exit code {code}. {printed}"
         has_folder = step.part and step.part.folder
         skip = " `hitch env build --skip DIR` leaves a folder out." if has_folder else ""
         lacks = " It may need a Debian package: `hitch env build --package NAME` adds one."

@@ -1,17 +1,20 @@
 """Words a build's plan and a project's environment for the terminal."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from hitch.environments.builds import PreparedBuild
 from hitch.environments.choices import BuildChoices
+from hitch.environments.ecosystems import LOCK_FILES
 from hitch.environments.installed import BuildRecord
 from hitch.environments.parts import ProjectPart
 from hitch.environments.status import DependencyState, EnvironmentReport
 from hitch.gate.approvals.proposals import escape_invisible
 from hitch.launcher.containers.spec import MB
 from hitch_cli.admin.environments.packages import NamedPackages
+from hitch_cli.admin.environments.steps import takes_date
+from hitch_cli.admin.environments.stubs import Manifests
 from hitch_cli.admin.report import row
 from hitch_cli.common.terminal import format_time
 
@@ -39,7 +42,7 @@ def format_summary(report: Mapping[str, EnvironmentReport]) -> Iterator[str]:
 
 
 def format_plan(
-    prepared: PreparedBuild, choices: BuildChoices, new: NamedPackages
+    prepared: PreparedBuild, manifests: Manifests, choices: BuildChoices, new: NamedPackages
 ) -> Iterator[str]:
     """Yields what a build would do. What matters most comes last, next to the question."""
     if prepared.differences is None:
@@ -55,8 +58,11 @@ def format_plan(
             yield f"  ({difference.omitted_lines} more lines)"
     yield from format_new(new)
     yield from (row("Needs", _describe_part(part)) for part in prepared.parts)
-    if prepared.as_of and prepared.parts:
-        yield row("As of", f"{prepared.as_of}, after the last commit, for what no file pins")
+    dated = ", ".join(str(part) for part in prepared.parts if takes_date(part, manifests))
+    if prepared.as_of and dated:
+        yield row("Releases", f"up to {prepared.as_of}, by the last commit, for {dated}")
+    if prepared.differences != () and (locks := ", ".join(manifests.named(*LOCK_FILES))):
+        yield row("Lock files", f"updated in your project if they are behind: {locks}")
     yield from (row("Copies", path) for path in prepared.siblings.values())
     yield from format_choices(choices)
     yield "Packages are fetched without the project's code, which then runs with no network."
@@ -92,7 +98,8 @@ def format_status(report: EnvironmentReport) -> Iterator[str]:
     yield row("Project", report.project)
     yield row("Dependencies", f"{found.state}: {found.reason}" if found.reason else found.state)
     if found.state is not DependencyState.READY:
-        yield from (row("Needs", _describe_part(part)) for part in found.parts)
+        # Only a build finds all the optional extras, so none is shown.
+        yield from (row("Needs", _describe_part(part, part.optional)) for part in found.parts)
     if found.built:
         yield from format_built(found.built)
     if found.state is DependencyState.INVALID:
@@ -121,8 +128,10 @@ def _wrap(names: Iterable[str]) -> list[str]:
     return textwrap.wrap(text, WIDTH, break_on_hyphens=False, **margins)  # type: ignore[arg-type]
 
 
-def _describe_part(part: ProjectPart) -> str:
+def _describe_part(part: ProjectPart, left_out: Collection[str] = ()) -> str:
     version = part.preferred or part.required
-    details = [*part.requirements, *dict.fromkeys(part.extras + part.groups)]
+    extras = [name for name in dict.fromkeys(part.extras + part.groups) if name not in left_out]
+    details = [", ".join(part.requirements)]
+    details += [f"extras and groups: {', '.join(extras)}"] if extras else []
     details += [f"{part.manager.language} {version}"] if version else []
-    return f"{part} ({', '.join(details)})" if details else str(part)
+    return f"{part} ({text})" if (text := "; ".join(filter(None, details))) else str(part)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from urllib.parse import urlsplit
 
+from hitch.common import replies
 from hitch.common.errors import Code, HitchError
 from hitch.environments.builds import PreparedBuild
 from hitch.environments.choices import BuildChoices
@@ -39,8 +40,13 @@ from hitch_cli.admin.environments import project_image, stubs
 from hitch_cli.admin.environments.containers import BuildContainer, BuildLog, BuildStep
 from hitch_cli.admin.environments.indexes import PLACEHOLDER, IndexAccess
 from hitch_cli.admin.environments.network import FETCH_VARIABLES, FetchNetwork, open_network
-from hitch_cli.admin.environments.packages import list_locked, list_versions
-from hitch_cli.admin.environments.steps import FetchAttempt, StepMaker
+from hitch_cli.admin.environments.packages import (
+    NamedPackages,
+    list_locked,
+    list_packages,
+    list_versions,
+)
+from hitch_cli.admin.environments.steps import FetchAttempt, StepMaker, takes_date
 from hitch_cli.admin.environments.stubs import SCRIPTS, LocalPackage, Manifests
 from hitch_cli.admin.environments.toolchains import ToolchainNeed, choose_version, list_needs
 from hitch_cli.deploy import images
@@ -48,6 +54,7 @@ from hitch_cli.deploy.stack import Stack
 
 # A back end may name what it needs to build only once it can itself be run.
 INSPECTION_ROUNDS = 3
+SHOWN_STEP_CHARS = 80
 
 _METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provides-Extra): .+")
 _LOCKED_MANIFESTS = {"Cargo.lock": "Cargo.toml", "go.sum": "go.mod"}
@@ -57,12 +64,6 @@ _AUXILIARY_FOLDER = re.compile(
     r"(?:(?:fuzz|bench|example)[\w-]*|profil(?:er|ing)|perf|e2e|playground|scripts|tools|utils"
     r"|(?:web|docs?-?)?site|www|contrib|extras?|misc|ci)(?:/.*)?"
 )
-# The managers that can leave out newer releases, and their lock files.
-_DATED_MANAGERS = {
-    PackageManager.PIP: (),
-    PackageManager.UV: ("uv.lock",),
-    PackageManager.NPM: ("package-lock.json", "npm-shrinkwrap.json"),
-}
 
 
 @dataclass
@@ -80,6 +81,8 @@ class BuildRun:
     log: BuildLog
     # Raises unless the owner approves these Python requirements, which only running code has named.
     approve: Callable[[list[str]], None]
+    # Is given what the updated lock files name.
+    show_locked: Callable[[NamedPackages], None]
     toolchains: list[InstalledToolchain] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -94,6 +97,7 @@ class BuildRun:
         with open_network(self.stack, self.access, self.log) as network:
             found = project_image.make_environment(network, self.choices, self.prepared.siblings)
             locks = self._fetch(network, found)
+        self.show_locked(list_packages(Manifests(locks)))
         builder = self._start_builder(found, is_fetch_over=True)
         builder.run(self._steps.script("begin"))
         for part in parts:
@@ -172,19 +176,10 @@ class BuildRun:
             self.log.add_note(f"{part}: It lacks {', '.join(attempt.left_out)}, which failed.")
 
     def _list_attempts(self, part: ProjectPart) -> list[FetchAttempt]:
-        dates = [self.prepared.as_of, None] if self._is_dated(part) else [None]
+        day = self.prepared.as_of
+        dates = [day, None] if day and takes_date(part, self.manifests) else [None]
         omissions = dict.fromkeys([(), part.optional])
         return [FetchAttempt(day, left_out) for left_out in omissions for day in dates]
-
-    def _is_dated(self, part: ProjectPart) -> bool:
-        """Returns whether a part has no lock file or date of its own, and can take a date."""
-        locks = _DATED_MANAGERS.get(part.manager)
-        if locks is None or not self.prepared.as_of:
-            return False
-        place = posixpath.join(part.folder, "")
-        settings = "".join(self.manifests.text(place + n) for n in ("pyproject.toml", "uv.toml"))
-        is_locked = any(place + name in self.manifests.files for name in locks)
-        return not is_locked and "exclude-newer" not in settings
 
     def _install_toolchains(self, network: FetchNetwork, fetcher: BuildContainer) -> None:
         settings, user = self.stack.running_settings()
@@ -329,7 +324,8 @@ class BuildRun:
         script = f'{SERVICE_PROGRAMS}; {activation}; cd {WORK_DIR} && eval "$1"'
         for command in self.choices.setup:
             self.log.say(f"Running the set-up step: {command}")
-            builder.run(BuildStep(("/bin/sh", "-c", script, "sh", command), name="The set-up step"))
+            name = f"The set-up step `{replies.head(command, SHOWN_STEP_CHARS)}`"
+            builder.run(BuildStep(("/bin/sh", "-c", script, "sh", command), name=name))
         # A connection that is left open would keep a service from stopping.
         builder.run(BuildStep(("/bin/sh", "-c", "kill -9 -1 2>/dev/null; :")))
 

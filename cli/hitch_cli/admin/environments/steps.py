@@ -41,6 +41,22 @@ from hitch_cli.admin.environments.network import FETCH_VARIABLES
 from hitch_cli.admin.environments.stubs import SCRIPTS, Manifests
 
 PINS = {"UV_PIN": "uv==0.13.15", "POETRY_PIN": "poetry==2.5.3"}
+# The managers that can leave out newer releases, and their lock files.
+_DATED_MANAGERS = {
+    PackageManager.PIP: (),
+    PackageManager.UV: ("uv.lock",),
+    PackageManager.NPM: ("package-lock.json", "npm-shrinkwrap.json"),
+}
+
+
+def takes_date(part: ProjectPart, manifests: Manifests) -> bool:
+    """Returns whether a part has no lock file or date of its own, and can be given a date."""
+    if (locks := _DATED_MANAGERS.get(part.manager)) is None:
+        return False
+    place = posixpath.join(part.folder, "")
+    settings = "".join(manifests.text(place + name) for name in ("pyproject.toml", "uv.toml"))
+    is_locked = any(place + name in manifests.files for name in locks)
+    return not is_locked and "exclude-newer" not in settings
 
 
 @dataclass(frozen=True)
