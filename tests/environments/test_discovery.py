@@ -68,6 +68,7 @@ def test_the_parts(needs, files, expected):
         ({".nvmrc": "\ufeff# Ours\r\nv20.1.0\r\n"}, ("npm", "", "20.1.0")),
         ({".nvmrc": "lts/Iron"}, ("npm", "", "20")),
         ({".node-version": "lts/*"}, ("npm", "", "")),
+        ({"package.json": '{"scripts": {"prepare": "a && yarn b"}}'}, ("yarn", "1.22.22", "")),
     ],
 )
 def test_the_versions_for_node(needs, files, expected):

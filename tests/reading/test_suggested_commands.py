@@ -341,6 +341,8 @@ def test_the_commands_of_a_project(tools, root, files, commands):
             "sh -c 'npm run compile && npm test'",
         ),
         ({"test": "tsc && mocha out/*.js", "build": "tsc"}, "npm test"),
+        ({"test": "node a.test.js", "build": "tsc"}, "sh -c 'npm run build && npm test'"),
+        ({"test": "jest", "prepare": "yarn build"}, "yarn test"),
         ({"test": "xo && cd a && ava"}, "npm test"),
         ({"test": "xo && tsc"}, "npm test"),
         ({"test": "npm test && xo"}, "npm test (note)"),

@@ -45,9 +45,10 @@ class Survey:
             proposal |= {"fixtures": ["."]} if "Git tracks these hidden" in done.stderr else {}
             is_built = not done.returncode
             if proposal:
-                trial.proposal = proposal
-                is_built = self.propose(root, {k: v for k, v in proposal.items() if k != "command"})
-                test = test and test | {"command": proposal.get("command", test["command"])}
+                trial.proposal = dict(proposal)
+                if command := proposal.pop("command", None):
+                    test = (test or {"cwd": root.name}) | {"command": command}
+                is_built = self.propose(root, proposal)
                 trial.passes = bool(is_built and test) and self.run_tests(
                     root, test, trial, "second"
                 )

@@ -19,6 +19,7 @@ from hitch.environments.python import (
     read_python,
 )
 from hitch.environments.versions import find_preferred_version
+from hitch.reading.commands.node_scripts import find_manager_in_scripts
 from hitch.reading.source_folder import table
 
 _CARGO_LOCKS = ("Cargo.lock",)
@@ -142,10 +143,12 @@ def _find_node_manager(
     if named := re.match(r"(npm|pnpm|yarn)@([^+]+)", str(package.get("packageManager"))):
         return PackageManager(named[1]), folder.version("package.json", named[2])
     locked = next((manager for lock, manager in _NODE_MANAGERS.items() if folder.has(lock)), None)
-    if locked is PackageManager.PNPM or (not locked and folder.has("pnpm-workspace.yaml")):
+    unlocked = "pnpm" if folder.has("pnpm-workspace.yaml") else find_manager_in_scripts(package)
+    manager = locked or PackageManager(unlocked)
+    if manager is PackageManager.PNPM:
         found = re.search(r"lockfileVersion: *['\"]?(\d+)", folder.start("pnpm-lock.yaml"))
         return PackageManager.PNPM, _PNPM.get(found[1] if found else "", _PNPM_NEWEST)
-    if locked is PackageManager.YARN:
+    if manager is PackageManager.YARN:
         is_classic = "__metadata:" not in folder.start("yarn.lock")
         return PackageManager.YARN, _YARN_CLASSIC if is_classic else _YARN_NEWEST
     return PackageManager.NPM, ""

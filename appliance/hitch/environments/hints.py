@@ -84,6 +84,7 @@ _PROGRAMS = {
     ("services", "redis"): "redis-cli redis-server",
     ("packages", "gettext"): "msgfmt xgettext autopoint",
     ("packages", "valkey-server"): "valkey-server valkey-cli",
+    ("packages", "mariadb-server"): "mysqld_safe mariadbd-safe",
     ("packages", "memcached"): "memcached",
     ("packages", "ruby"): "ruby rake",
     ("toolchains", "go"): "go gofmt",

@@ -8,6 +8,7 @@ from hitch.reading.commands.node_scripts import (
     NEEDS_BROWSER,
     ScriptPlanner,
     can_run,
+    find_manager_in_scripts,
     follow_script,
     spell_call,
 )
@@ -50,6 +51,7 @@ _RUN_ONCE = (
 )
 _RUNS_TESTS = re.compile(r"test|spec|unit|mocha|\b(?:jest|ava|tape?|jasmine|uvu|lab|borp)\b")
 _OUTPUT_FOLDER = re.compile(r"""[ "'](?:\./)?(build|dist|out)/""")
+_RUN_FILE = re.compile(r"\bnode (?:--[\w=-]{1,60} ){0,5}([\w./-]{1,200}\.[cm]?js)(?!\S)")
 _ENTRIES = ("main", "exports", "bin")
 _BROWSER_NOTE = "It needs a browser in the image."
 _PARTIAL_NOTE = "It leaves out steps that only lint, or that need a network or a browser."
@@ -124,7 +126,7 @@ def _find_manager(folder: SourceFolder) -> str:
             return locked
         if each.has("pnpm-workspace.yaml"):
             return "pnpm"
-    return "npm"
+    return find_manager_in_scripts(table(folder.package))
 
 
 def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCommand | None:
@@ -182,6 +184,7 @@ def _find_needed_build(folder: SourceFolder, test: str) -> list[str]:
         return []
     ignored = {line.strip("/* ") for line in folder.text(".gitignore").split("\n")}
     reads_output = any(not folder.has(n) or n in ignored for n in _OUTPUT_FOLDER.findall(own))
+    reads_output |= not all(map(folder.has_path, _RUN_FILE.findall(own)[:1]))
     for name in ("build", "compile"):
         script = "\n".join(follow_script(folder, name))
         is_usable = script and can_run(folder, script) and not _WATCHES.search(script)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from hitch.reading.commands.suggestion import needs_network
 from hitch.reading.source_folder import SourceFolder, table
@@ -32,6 +33,7 @@ _SCRIPT_TO_LEAVE_OUT = re.compile(
     r"(?:.*[:-])?(?:(?:es)?lint|prettier)(?:[:-].*)?"
     r"|test[:-](?:.*[:-])?(?:browsers?|chrome|firefox|karma)(?:[:-].*)?"
 )
+_STARTED_SCRIPTS = ("postinstall", "prepare", "pretest", "test")
 _NAME = r"\w[\w:.-]{0,60}"
 _CALL = re.compile(
     rf"(?:(?:npm|pnpm|yarn)(?: run| run-script| -s| --silent)*|node --run) ({_NAME})"
@@ -127,6 +129,14 @@ class ScriptPlanner:
 def spell_call(manager: str, name: str, options: Sequence[str] = (), *own_options: str) -> str:
     words = [manager, *(["test"] if name == "test" else ["run", name]), *own_options]
     return " ".join([*words, *(["--"] if options and manager == "npm" else []), *options])
+
+
+def find_manager_in_scripts(package: dict[str, Any]) -> str:
+    """Returns the manager that installing or testing would start, for a package with no lock."""
+    scripts = table(package, "scripts")
+    text = "\n".join(str(scripts.get(name))[:MAX_SCRIPT_CHARS] for name in _STARTED_SCRIPTS)
+    found = re.search(r"(?:^|&& )(pnpm|yarn) ", text, re.M)
+    return found[1] if found else "npm"
 
 
 def can_run(folder: SourceFolder, script: str) -> bool:
