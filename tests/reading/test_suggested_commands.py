@@ -333,7 +333,7 @@ def test_the_commands_of_a_project(tools, root, files, commands):
             | {"test:browser": "node a", "test:b:watch": "ava"},
             "sh -c 'npm run test:b && npm run test:c' (note)",
         ),
-        ({"test": "pnpm run /^test:/", "test:a": "xo", "test:b": "uvu"}, "npm run test:b (note)"),
+        ({"test": "pnpm run /^test:/", "test:a": "xo", "test:b": "uvu"}, "pnpm run test:b (note)"),
         ({"test": "eslint . && vitest"}, "sh -c 'vitest --run' (note)"),
         ({"test": "xo && node --test"}, "node --test (note)"),
         (

@@ -117,16 +117,15 @@ def _named_manager(folder: SourceFolder) -> str:
 
 def _find_manager(folder: SourceFolder) -> str:
     """Returns the manager that `hitch env build` uses. A member has that of its workspace."""
-    for each in folder.upwards():
-        if each is not folder and not _is_workspace(each):
-            continue
+    places = [each for each in folder.upwards() if each is folder or _is_workspace(each)]
+    for each in places:
         if named := re.match(r"(npm|pnpm|yarn)@", _named_manager(each)):
             return named[1]
         if locked := next((name for lock, name in _LOCKS.items() if each.has(lock)), None):
             return locked
         if each.has("pnpm-workspace.yaml"):
             return "pnpm"
-    return find_manager_in_scripts(table(folder.package))
+    return find_manager_in_scripts(table(places[-1].package))
 
 
 def _suggest_test(folder: SourceFolder, manager: str, name: str) -> SuggestedCommand | None:
