@@ -150,6 +150,7 @@ def test_a_node_workspace(served, owner, manager, named, files):
         "devDependencies": needs | own,
         "scripts": {"test": "answer && node -p 'require(`lib`)'"},
     }
+    package["scripts"] |= {"prepare": "exit 1"} if manager == "npm" else {}
     project, record = built(
         served,
         owner,
@@ -164,6 +165,7 @@ def test_a_node_workspace(served, owner, manager, named, files):
         },
     )
     assert [part["manager"] for part in record["parts"]] == [manager]
+    assert ("prepare script failed" in str(record["notes"])) == (manager == "npm")
     assert passes(project, "npm test").split()[-2:] == ["42", "43"]
     write(project.root, {"lib/index.js": "module.exports = 'edited'\n"})
     assert "\nedited\n" in passes(project, f"{manager} run test")

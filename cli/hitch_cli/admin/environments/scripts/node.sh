@@ -75,7 +75,7 @@ install_offline() {
     esac
 }
 
-# A dependency's script may only be trying to download something. The project's own must succeed.
+# A dependency's script may only be trying to download something.
 run_scripts() {
     [ "$(npm config get ignore-scripts --workspaces=false)" != true ] || return 0
     if [ -f node_modules/.package-lock.json ]; then
@@ -84,9 +84,12 @@ run_scripts() {
                 note "The install script of $name failed. It may need a Debian package, or a network."
         done
     fi
-    for script in preinstall install postinstall prepare; do
+    for script in preinstall install postinstall; do
         npm run --if-present --ignore-scripts "$script"
     done
+    # This one installs git hooks, or compiles source that takes the dependencies to mend.
+    npm run --if-present --ignore-scripts prepare ||
+        note "Its prepare script failed, so whatever that builds is missing."
 }
 
 build() {
