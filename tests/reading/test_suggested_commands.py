@@ -67,6 +67,11 @@ PROJECTS = {
             "format_write: black shop tests",
         ],
     ),
+    "pyright's fork": (
+        {"pyproject.toml": '[dependency-groups]\ndev = ["basedpyright"]\n[tool.pyright]\n'},
+        [PYTEST, "lint: basedpyright"],
+    ),
+    "pyright's settings for an editor": ({"pyproject.toml": "[tool.pyright]\n"}, [PYTEST]),
     "a linter that only pre-commit installs": (
         {"setup.py": "", ".pre-commit-config.yaml": "repos:\n- hooks:\n  - id: ruff-check\n"},
         [PYTEST, "lint: ruff check --no-fix . (note)"],

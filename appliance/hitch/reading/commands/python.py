@@ -196,6 +196,11 @@ class _PythonProject:
             yield self._suggest(lint, "flake8", self._find_targets("flake8"))
         if self._uses("mypy"):
             yield self._suggest(lint, "mypy", self._find_mypy_targets())
+        # Pyright's settings alone ask for no command, since they may only serve an editor.
+        for tool in ("basedpyright", "pyright"):
+            if tool in self._declared or self._is_run(tool):
+                yield self._suggest(lint, tool, self._find_targets(tool, default=None))
+                break
 
     def suggest_formatter(self) -> Iterator[SuggestedCommand]:
         names_ruff = re.search(r"ruff[-\"', ]{1,4}format", self._tasks)
@@ -233,7 +238,7 @@ class _PythonProject:
         default = next((each for each in ("src", package) if self._is_target(each)), ".")
         return self._find_targets("mypy", default)
 
-    def _find_targets(self, command: str, default: str = ".") -> list[str]:
+    def _find_targets(self, command: str, default: str | None = ".") -> list[str]:
         """Returns the paths that the project's own tasks pass to a command."""
         invocations = re.finditer(rf"\b{command} ([^\n;&|]{{1,200}})", self._tasks)
         for found in islice(invocations, MAX_INVOCATIONS):
@@ -243,7 +248,7 @@ class _PythonProject:
                 return ["."]
             if targets := list(filter(self._is_target, words)):
                 return targets
-        return [default]
+        return [default] if default else []
 
     def _is_target(self, untrusted_word: str) -> bool:
         is_source = "." not in untrusted_word or untrusted_word.endswith(".py")
