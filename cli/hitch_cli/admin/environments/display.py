@@ -64,7 +64,8 @@ def format_plan(
     if prepared.differences != () and (locks := ", ".join(manifests.named(*LOCK_FILES))):
         yield row("Lock files", f"updated in your project if they are behind: {locks}")
     yield from (row("Copies", path) for path in prepared.siblings.values())
-    yield from format_choices(choices)
+    if chosen := list(format_choices(choices)):
+        yield from ("In all, the environment will have:", *chosen)
     yield "Packages are fetched without the project's code, which then runs with no network."
 
 
