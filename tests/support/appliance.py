@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -113,8 +112,10 @@ class Hitch:
         """The ids of the sandboxes in which a process has `text` in its command line."""
         found = []
         for container in self.containers("sandbox"):
-            with suppress(APIError):  # It has just stopped.
+            try:
                 found += [container.id] * (text in str(container.top()["Processes"]))
+            except APIError as error:  # Usually it has just stopped. A failed test shows this.
+                print(error)
         return found
 
     def has_sandbox(self, container_id):
