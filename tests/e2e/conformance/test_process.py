@@ -22,6 +22,10 @@ def test_an_unknown_host_is_not_found_rather_than_worth_another_try(served):
     assert served.project().out(script) == "ENOTFOUND\n"
 
 
+def test_a_resolver_that_reads_nsswitch_may_still_ask_a_tests_name_server(served):
+    assert "dns" in served.project().out("grep ^hosts: /etc/nsswitch.conf").split()
+
+
 @pytest.mark.parametrize("stdin", ["", "text\n" * 20_000], ids=["none", "over a pipe's size"])
 def test_the_standard_streams_can_be_opened_by_name(served, stdin):
     script = """

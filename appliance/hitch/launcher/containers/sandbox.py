@@ -18,8 +18,9 @@ HOST_LIMITS = "limits"
 HOME = "/home/sandbox"
 USER = HOSTNAME = "sandbox"
 HOSTS_FILE = f"127.0.0.1 localhost\n127.0.1.1 {HOSTNAME}\n::1 localhost\n"
-# With no DNS, an unknown name is "not found" at once, as tests expect, and no "try again".
-NSSWITCH_FILE = "passwd: files\ngroup: files\nhosts: files\n"
+# glibc stops at the hosts file, so an unknown name is "not found", as tests expect, and no "try
+# again". c-ares reads this too, and without `dns` would not ask even a test's own name server.
+NSSWITCH_FILE = "passwd: files\ngroup: files\nhosts: files [NOTFOUND=return] dns\n"
 ZONEINFO = "/usr/share/zoneinfo"
 SCRATCH_FOLDERS = ("/tmp", HOME, "/dev/shm")
 OPEN_FILES = 65536
