@@ -92,6 +92,16 @@ def test_a_test_job_suggests_its_databases_and_libraries(tools, root):
     )
 
 
+def test_a_bundled_extension_is_suggested_before_the_databases(tools, root):
+    workflow = """jobs:
+  test:
+    env: {PGHOST: localhost}
+    run: createdb shop && psql shop -c 'CREATE EXTENSION postgis; CREATE EXTENSION hstore;'
+"""
+    first, second = suggested(tools, root, {".github/workflows/ci.yml": workflow})["setup"]
+    assert ("create extension if not exists hstore" in first, second) == (True, "createdb shop")
+
+
 @pytest.mark.parametrize(
     ("files", "expected"),
     [

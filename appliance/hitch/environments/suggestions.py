@@ -73,8 +73,16 @@ _OTHER_CI_FILES = (".circleci/config.yml", ".gitlab-ci.yml", ".travis.yml")
 _VALUE = r"(?:=|: +)[\"']?([A-Za-z_][\w-]{0,40})[\"']? *$"
 _POSTGRES_URL = r"\bpostgres(?:ql)?(?:\+\w{1,20})?://"
 _ON_LOOPBACK = r"(?:localhost|127\.0\.0\.1)(?::\d{1,5})?"
-# For each service: what names a user or a database, and the step that creates it.
+# These come with Debian's PostgreSQL.
+_EXTENSIONS = "btree_gin|btree_gist|citext|hstore|intarray|ltree|pg_trgm|pgcrypto|unaccent"
+# For each service: what names an extension, a user or a database, and the step that creates it.
 _DATABASE_STEPS = (
+    # First, since a new database is a copy of template1.
+    (
+        "postgres",
+        rf"(?i)\bcreate extension (?:if not exists )?({_EXTENSIONS})\b",
+        "for db in template1 postgres; do psql $db -c 'create extension if not exists {}'; done",
+    ),
     ("postgres", rf"\bPOSTGRES_USER{_VALUE}", "createuser --superuser {}"),
     (
         "postgres",
