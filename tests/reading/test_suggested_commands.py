@@ -84,6 +84,14 @@ PROJECTS = {
         {"manage.py": "import django", "requirements.txt": "pytest_django"},
         [PYTEST],
     ),
+    "a Django app whose plugin only tox lists": (
+        {
+            "tox.ini": "[testenv]\nsetenv = DJANGO_SETTINGS_MODULE = tests.conf\n"
+            "commands = pytest\ndeps =\n  pytest-django\n",
+            **dict.fromkeys(("tests/conf.py", "tests/test_a.py"), ""),
+        },
+        [f"{PYTEST} --ds=tests.conf"],
+    ),
     "a Django app": (
         {
             "tox.ini": "[testenv]\nsetenv = DJANGO_SETTINGS_MODULE = tests.conf\n"

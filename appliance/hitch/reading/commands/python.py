@@ -96,7 +96,7 @@ class _PythonProject:
         is_django = "django" in self._declared or "django" in folder.text("manage.py").lower()
         is_site = is_django and folder.has("manage.py")
         has_pytest_config = self._is_configured("pytest")
-        if not (has_pytest_config or "pytest-django" in self._declared):
+        if not (has_pytest_config or self._has_pytest_django):
             # pytest cannot run Django's tests unless something sets Django up.
             if is_site:
                 return "python", "manage.py", "test"
@@ -158,7 +158,7 @@ class _PythonProject:
         first = runs[0] if runs else self._find_tests_among_strays()
         arguments = [word for word in first if word == "--asyncio-mode=auto"]
         lacks_settings = not re.search("DJANGO_SETTINGS_MODULE|--ds", settings)
-        if "pytest-django" in self._declared and lacks_settings:
+        if self._has_pytest_django and lacks_settings:
             module = self._find_django_settings(" ".join(first))
             arguments += [f"--ds={module}"] if module else []
         # The word after an option may be its value.
@@ -268,6 +268,11 @@ class _PythonProject:
             or self._folder.has(*_OWN_CONFIG[tool])
             or any(f"\n[{prefix}{tool}]" in shared for prefix in ("", "tool:"))
         )
+
+    @cached_property
+    def _has_pytest_django(self) -> bool:
+        """A build also installs what only tox or a workflow lists."""
+        return "pytest-django" in self._declared or self._is_run("pytest-django")
 
     @cached_property
     def _declared(self) -> set[str]:
