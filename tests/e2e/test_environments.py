@@ -63,6 +63,8 @@ def test_services_start_from_the_prepared_data_and_restart_nothing(served, owner
     owner.build(project, *SERVICES, "--setup", PREPARE)
     assert project.out(f"{READ}; {CHANGE}") == "1\n2\n3\n1\n"
     assert project.out(READ) == "1\n2\n3\n"
+    as_user = "psql -U $USER -Atc 'table t'; mysql -u $USER test -Ne 'select n from t'"
+    assert project.out(as_user) == "1\n2\n"
     assert sandbox_info(project)["services"] == ["postgres", "mysql", "redis"]
     assert project.out("ls /sys/class/net") == "lo\n"
 

@@ -1,11 +1,14 @@
 """The services that hitch knows by name: how each is installed, started and reached.
 
 They listen only on one sandbox's loopback, and their data is thrown away with it. So they need no
-password, and do not sync to disk.
+password, and do not sync to disk. The databases also have an account for the sandbox's user, since
+many clients log in under that name by default.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+
+from hitch.launcher.containers.sandbox import USER
 
 DATA = "/hitch/data"
 # A shell line. Debian keeps PostgreSQL's programs apart, and has only slow wrappers on the path.
@@ -31,8 +34,11 @@ _POSTGRES = KnownService(
     port=5432,
     start=f"""
         {SERVICE_PROGRAMS}
-        [ -d {DATA}/postgres ] || initdb -U postgres -A trust -E UTF8 --locale=C.UTF-8 --no-sync \\
-            --wal-segsize=1 {DATA}/postgres || exit
+        if [ ! -d {DATA}/postgres ]; then
+            initdb -U postgres -A trust -E UTF8 --locale=C.UTF-8 --no-sync --wal-segsize=1 \\
+                {DATA}/postgres || exit
+            echo 'CREATE USER {USER} SUPERUSER' | postgres --single -F -D {DATA}/postgres postgres
+        fi
         exec postgres -D {DATA}/postgres -k /tmp -F -c max_wal_size=32MB -c min_wal_size=2MB
     """,
     ready=f"{SERVICE_PROGRAMS}; pg_isready -q -h 127.0.0.1 -U postgres",
@@ -55,7 +61,8 @@ _MYSQL = KnownService(
             --innodb-flush-log-at-trx-commit=0 --innodb-use-native-aio=0 --innodb-undo-tablespaces=0
         [ -d {DATA}/mysql ] || mariadb-install-db "$@" --skip-test-db \\
             --auth-root-authentication-method=normal || exit
-        echo 'CREATE DATABASE IF NOT EXISTS test;' >/tmp/start.sql
+        printf '%s;\\n' 'CREATE DATABASE IF NOT EXISTS test' \\
+            'CREATE USER IF NOT EXISTS {USER}' 'GRANT ALL ON *.* TO {USER}' >/tmp/start.sql
         exec /usr/sbin/mariadbd "$@" --socket=/tmp/mysql.sock --init-file=/tmp/start.sql
     """,
     ready="mariadb-admin --skip-ssl -h 127.0.0.1 -u root ping || mysqladmin -h 127.0.0.1 ping",
