@@ -65,6 +65,9 @@ def test_services_start_from_the_prepared_data_and_restart_nothing(served, owner
     assert project.out(READ) == "1\n2\n3\n"
     as_user = "psql -U $USER -Atc 'table t'; mysql -u $USER test -Ne 'select n from t'"
     assert project.out(as_user) == "1\n2\n"
+    by_socket = "mysql --no-defaults --skip-ssl -h localhost --protocol=socket -Ne 'select 4'"
+    assert project.out(by_socket) == "4\n"
+    assert other.sh("grep @mysql /proc/net/unix")["exitCode"] == 1
     assert sandbox_info(project)["services"] == ["postgres", "mysql", "redis"]
     assert project.out("ls /sys/class/net") == "lo\n"
 

@@ -53,6 +53,9 @@ _POSTGRES = KnownService(
     image_variables={"POSTGRES_HOST_AUTH_METHOD": "trust", "PGDATA": f"{DATA}/postgres"},
 )
 
+# For clients that name no host, or localhost. It is an abstract socket, because a service shares
+# the sandbox's network namespace and none of its files.
+_MYSQL_SOCKET = "@mysql"
 _MYSQL = KnownService(
     packages=("mariadb-client", "mariadb-client-compat", "mariadb-server-core"),
     port=3306,
@@ -63,7 +66,7 @@ _MYSQL = KnownService(
             --auth-root-authentication-method=normal || exit
         printf '%s;\\n' 'CREATE DATABASE IF NOT EXISTS test' \\
             'CREATE USER IF NOT EXISTS {USER}' 'GRANT ALL ON *.* TO {USER}' >/tmp/start.sql
-        exec /usr/sbin/mariadbd "$@" --socket=/tmp/mysql.sock --init-file=/tmp/start.sql
+        exec /usr/sbin/mariadbd "$@" --socket={_MYSQL_SOCKET} --init-file=/tmp/start.sql
     """,
     ready="mariadb-admin --skip-ssl -h 127.0.0.1 -u root ping || mysqladmin -h 127.0.0.1 ping",
     client_variables={
@@ -71,6 +74,7 @@ _MYSQL = KnownService(
         "MYSQL_HOST": "127.0.0.1",
         "MYSQL_PORT": "3306",
         "MYSQL_TCP_PORT": "3306",
+        "MYSQL_UNIX_PORT": _MYSQL_SOCKET,
         "MYSQL_USER": "root",
         "MYSQL_PASSWORD": "",
         "MYSQL_DATABASE": "test",
