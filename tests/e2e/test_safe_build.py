@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hitch_cli.admin.environments.network import make_certificates
-from support.building import ANSWER, Owner
+from support.building import ANSWER, IMAGE_NODE, Owner
 from support.index import BASIC, TOKEN, serving
 from support.trees import SECRET, write
 
@@ -136,3 +136,24 @@ def test_a_hidden_npmrc_can_turn_install_scripts_off(served, owner):
     project = served.project({"package.json": json.dumps(package), ".npmrc": npmrc})
     owner.build(project)
     assert project.out("answer; ls -A | grep -e ran -e npmrc; true") == "42\n"
+
+
+@pytest.mark.parametrize("private_part", ["mirror", "token"])
+def test_a_lock_file_gets_no_address_that_is_the_owners_own(served, owner, tmp_path, private_part):
+    # No installer fetches a package for another system.
+    other = {"version": "1.0.0", "optional": True, "os": ["aix"]}
+    other["resolved"] = "https://usual.test/other/-/other-1.0.0.tgz"
+    package, locked, settings = {"name": "a"}, {}, {}
+    if private_part == "mirror":
+        package["optionalDependencies"], locked["node_modules/other"] = {"other": "1"}, other
+    else:
+        write(tmp_path, {"npmrc": f"@stand-in:registry={owner.index.url}/{TOKEN}/npm/"})
+        settings["NPM_CONFIG_USERCONFIG"] = str(tmp_path / "npmrc")
+    lock = json.dumps({"lockfileVersion": 3, "packages": {"": package, **locked}})
+    package["dependencies"] = {"@stand-in/answer": "1"}
+    files = {"package.json": json.dumps(package), "package-lock.json": lock, **IMAGE_NODE}
+    project = served.project(files)
+    done = owner.cli(project, "build", "--yes", **settings)
+    assert project.out("answer") == "42\n", done.stderr
+    assert (project / "package-lock.json").read_text() == lock
+    assert "package-lock.json was not updated" in done.stdout + done.stderr
