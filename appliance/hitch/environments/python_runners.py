@@ -34,7 +34,7 @@ _INCLUDE = re.compile(r"(?:^| )(?:-r|--requirement)[ =]?(?:\{toxinidir\}/)?([\w.
 _FROM_MATRIX = re.compile(r"""[ "']([A-Za-z][\w.-]{0,60}) ?[=~]= ?\$\{\{""", re.ASCII)
 _CONDITION = re.compile(r"([\w!{},.-][\w!{},. -]{0,99}): +(.*)")
 # Every run of the tests meets one of these conditions.
-_USUAL_CONDITION = re.compile(r"(?:^|, ?)(?:![\w.]+|py3?|tests?|unit)(?:,|$)")
+_USUAL_CONDITION = re.compile(r"(?:^|, ?)(?:![\w.]+|py3?|(?:py)?tests?|unit)(?:,|$)")
 
 
 class RunnerSettings:
