@@ -37,6 +37,20 @@ def needs(tmp_path, root):
 
 
 @pytest.mark.parametrize(
+    ("top", "expected"),
+    [
+        ("package.json", {"website", "smoke-tests", "tools/lint"}),
+        ("CMakeLists.txt", {"website", "smoke-tests", "tools/lint", "node"}),
+        ("README.md", set()),
+    ],
+)
+def test_a_build_can_do_without_folders_that_only_serve_the_top_one(needs, top, expected):
+    folders = ("website", "smoke-tests", "tools/lint", "node", "backend", "contest")
+    files = {top: NODE} | {f"{folder}/package.json": NODE for folder in folders}
+    assert set(needs(files).auxiliary) == expected
+
+
+@pytest.mark.parametrize(
     ("files", "expected"),
     [
         ({"pyproject.toml": PROJECT, "uv.lock": ""}, ["uv"]),
@@ -215,6 +229,7 @@ def test_a_package_outside_the_workspace_is_explained(needs, root, files):
         ),
         ({"tox.ini": "[base]\ndeps = a\n[testenv:tests]\ndeps = {[base]deps}"}, ["a"]),
         ({"tox.ini": "[testenv:docs]\ndeps = a"}, []),
+        ({"tox.ini": "[testenv]\ndeps =\n pytest: a\n docs: b"}, ["a"]),
         (
             {"tox.ini": "[testenv]\ndeps =\n !new: a\n py27: b<2\n c1: C<2\n c2: c<3\n py3: d"},
             ["a", "d", "c"],

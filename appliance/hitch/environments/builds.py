@@ -92,6 +92,8 @@ class PreparedBuild(Value):
     siblings: dict[str, str]
     # The day after the last commit, unless that is recent. What no file pins is chosen as of then.
     as_of: date | None = None
+    # The folders of the parts whose failure does not end the build.
+    auxiliary: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,7 @@ class DependencyBuilds:
                 differences=tuple(_diff_manifests(last, build.needs)) if last else None,
                 siblings={path: str(real) for path, real in build.needs.siblings.items()},
                 as_of=_find_checkout_date(workspace, project),
+                auxiliary=build.needs.auxiliary,
             )
 
     def read_manifests(self, name: str) -> dict[str, str]:

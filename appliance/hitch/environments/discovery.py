@@ -1,7 +1,8 @@
 """Finds the parts of a project, among the files that a command could see."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -19,10 +20,19 @@ from hitch.workspace.scanning import Scan
 
 MAX_DEPTH = 4
 
+_AUXILIARY_FOLDER = re.compile(
+    r"(?:fuzz|bench|example|tests?[-_])[\w-]*|[\w-]+[-_]tests?|profil(?:er|ing)|perf|e2e"
+    r"|integration|playground|scripts|tools|utils|(?:web|docs?-?)?site|www|contrib|extras?|misc|ci"
+)
+_BINDINGS_FOLDER = re.compile(r"bindings?|wrappers?|python|node|js|go|rust|java")
+_C_BUILD_FILES = frozenset({"CMakeLists.txt", "meson.build", "configure.ac"})
+
 
 @dataclass(frozen=True)
 class ProjectNeeds:
     parts: tuple[ProjectPart, ...]
+    # The folders of the parts that only serve the project, so that a build can do without them.
+    auxiliary: tuple[str, ...]
     # Every file that decides what is installed, by its path in the project.
     manifests: Mapping[str, bytes]
     # The packages beside the project that it depends on, by the path of their copies.
@@ -66,8 +76,22 @@ def discover(
         message = f"{len(parts)} folders have dependencies of their own; {MAX_PARTS} is the most."
         raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)
     return ProjectNeeds(
-        tuple(parts), reader.manifests if parts else {}, reader.siblings, reader.hides_member
+        tuple(parts),
+        tuple(_list_auxiliary(parts, scan)),
+        reader.manifests if parts else {},
+        reader.siblings,
+        reader.hides_member,
     )
+
+
+def _list_auxiliary(parts: Sequence[ProjectPart], scan: Scan) -> Iterator[str]:
+    """Yields folders such as a website's or a C library's bindings, if the top has the project."""
+    has_top_part = any(not part.folder for part in parts)
+    is_c_project = not has_top_part and not _C_BUILD_FILES.isdisjoint(scan.folders[""])
+    for part in parts if has_top_part or is_c_project else ():
+        name = part.folder.partition("/")[0]
+        if _AUXILIARY_FOLDER.fullmatch(name) or (is_c_project and _BINDINGS_FOLDER.fullmatch(name)):
+            yield part.folder
 
 
 def _read_part(

@@ -60,10 +60,6 @@ _METADATA_LINE = re.compile(r"(Name|Version|Requires-Python|Requires-Dist|Provid
 _LOCKED_MANIFESTS = {"Cargo.lock": "Cargo.toml", "go.sum": "go.mod"}
 _LOCKED_MANIFESTS |= dict.fromkeys(("uv.lock", "poetry.lock"), "pyproject.toml")
 _INSTALLER = (PYTHON[0], "-I", "/hitch/install.py")
-_AUXILIARY_FOLDER = re.compile(
-    r"(?:(?:fuzz|bench|example)[\w-]*|profil(?:er|ing)|perf|e2e|playground|scripts|tools|utils"
-    r"|(?:web|docs?-?)?site|www|contrib|extras?|misc|ci)(?:/.*)?"
-)
 
 
 @dataclass
@@ -151,9 +147,7 @@ class BuildRun:
         try:
             yield
         except HitchError as error:
-            has_main_part = any(not each.folder for each in self.prepared.parts)
-            is_auxiliary = has_main_part and _AUXILIARY_FOLDER.fullmatch(part.folder)
-            if error.code is not Code.BUILD_FAILED or not is_auxiliary:
+            if error.code is not Code.BUILD_FAILED or part.folder not in self.prepared.auxiliary:
                 raise
             self._given_up.add(part)
             self.log.add_note(f"{part} failed, so that folder has no dependencies.")
