@@ -252,6 +252,27 @@ def test_a_missing_client_is_named_with_its_service(tools, root, monkeypatch):
     assert 'request_build(services=["redis"], extras=["redis"])' in hint
 
 
+@pytest.mark.parametrize(
+    ("output", "running", "is_named"),
+    [
+        ("AggregateError [ECONNREFUSED]: \n at a (node:net:1134:18)", (), True),
+        ("ConnectionRefusedError: [Errno 111] Connection refused", (), True),
+        ("AggregateError [ECONNREFUSED]: ", ("redis",), False),
+        ("connect ECONNREFUSED 127.0.0.1:3000", (), False),
+    ],
+)
+def test_a_refusal_without_a_port_names_the_projects_services(
+    tools, root, monkeypatch, output, running, is_named
+):
+    write(root, {"compose.yaml": "services:\n  redis:"})
+    built = SimpleNamespace(choices=BuildChoices(services=running))
+    ready = SimpleNamespace(parts=(), advice=None, built=built)
+    monkeypatch.setattr("hitch.environments.hints.dependency_status", lambda *_: ready)
+    scan = Scanner().scan(tools.workspace.top())
+    hint = failure_hint(tools.workspace, scan, ["npm", "test"], False, output)
+    assert 'services=["redis"]' in hint if is_named else hint is None
+
+
 def test_a_missing_module_is_named_with_its_extra(tools, root, monkeypatch):
     write(root, {"pyproject.toml": OPTIONAL + "config = ['PyYAML']"})
     parts = (ProjectPart(folder="", manager=PackageManager.PIP),)

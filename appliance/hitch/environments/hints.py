@@ -58,6 +58,7 @@ _MISSING_ENGINE = re.compile(
 _NO_NETWORK = re.compile(r"offline|network|ENOTCACHED|GOPROXY|resol(ve|ution)|connect", re.I)
 _UNKNOWN_HOST = re.compile(r"getaddrinfo ENOTFOUND|Name or service not known")
 _REFUSED = re.compile(r"refused|ECONNREFUSED|Can't connect|Is the server running", re.I)
+_REFUSED_WITHOUT_PORT = re.compile(r"(?:ECONNREFUSED|Connection refused)\W{0,9}$", re.M)
 _INSTALLS = re.compile(r"(?:^|[\s;&|/])(tox|nox|pre-commit|hatch)(?=\s|$)")
 
 _PROGRAM_HINT = (
@@ -131,6 +132,8 @@ def failure_hint(
         hint = _PROGRAM_HINT
     elif not hint and _UNKNOWN_HOST.search(untrusted_output):
         hint = "Commands have no network, so a test that needs the internet fails here."
+    elif not hint and _REFUSED_WITHOUT_PORT.search(untrusted_output):
+        hint = _advise_on_services(scan, status)
     return hint and replies.head(hint, HINT_CHARS)
 
 
@@ -180,6 +183,17 @@ def _name_remedy(status: DependencyStatus, untrusted_output: str) -> str | None:
             'request_build(packages=["libxml2-dev"]).'
         )
     return None
+
+
+def _advise_on_services(scan: Scan, status: DependencyStatus) -> str | None:
+    """Names the project's services that do not run, since the output does not say which it is."""
+    found = find_suggestions(scan, status.parts, status.built.choices) if status.built else None
+    if not found or not found.services:
+        return None
+    services = json.dumps(found.services)
+    return (
+        f"If it wanted one of the project's servers, call request_build with services={services}."
+    )
 
 
 def _advise_on_module(scan: Scan, status: DependencyStatus, untrusted_output: str) -> str:
