@@ -13,7 +13,7 @@ from hitch.environments.ecosystems import ECOSYSTEMS, Ecosystem
 from hitch.environments.manifests import SKIP_HINT, ManifestFolder, ManifestReader
 from hitch.environments.parts import MAX_PARTS, ProjectPart
 from hitch.git.ignore import find_ignored
-from hitch.reading.source_folder import SAMPLE_FOLDERS
+from hitch.reading.source_folder import C_BUILD_FILES, SAMPLE_FOLDERS
 from hitch.workspace.paths import WorkspacePath, join_path
 from hitch.workspace.registry import Workspace
 from hitch.workspace.scanning import Scan
@@ -25,7 +25,6 @@ _AUXILIARY_FOLDER = re.compile(
     r"|integration|playground|scripts|tools|utils|(?:web|docs?-?)?site|www|contrib|extras?|misc|ci"
 )
 _BINDINGS_FOLDER = re.compile(r"bindings?|wrappers?|python|node|js|go|rust|java")
-_C_BUILD_FILES = frozenset({"CMakeLists.txt", "meson.build", "configure.ac"})
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def discover(
 def _list_auxiliary(parts: Sequence[ProjectPart], scan: Scan) -> Iterator[str]:
     """Yields folders such as a website's or a C library's bindings, if the top has the project."""
     has_top_part = any(not part.folder for part in parts)
-    is_c_project = not has_top_part and not _C_BUILD_FILES.isdisjoint(scan.folders[""])
+    is_c_project = not has_top_part and any(name in scan.folders[""] for name in C_BUILD_FILES)
     for part in parts if has_top_part or is_c_project else ():
         name = part.folder.partition("/")[0]
         if _AUXILIARY_FOLDER.fullmatch(name) or (is_c_project and _BINDINGS_FOLDER.fullmatch(name)):

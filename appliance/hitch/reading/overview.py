@@ -14,7 +14,7 @@ from hitch.reading.commands.search import find_commands
 from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand
 from hitch.reading.files import FilePage, UnreadFile, read_pages
 from hitch.reading.listing import NoiseFilter, list_folder
-from hitch.reading.source_folder import ReadAllowance, SourceFolder, table
+from hitch.reading.source_folder import C_BUILD_FILES, ReadAllowance, SourceFolder, table
 from hitch.workspace import paths
 from hitch.workspace.paths import WorkspacePath
 from hitch.workspace.registry import Workspace
@@ -34,7 +34,7 @@ _KINDS = (
     ("swift", "Swift", ("Package.swift",)),
     ("node", "TypeScript", ("tsconfig.json",)),
     ("node", "JavaScript", ("package.json",)),
-    ("c", "C/C++", ("CMakeLists.txt", "meson.build", "configure.ac")),
+    ("c", "C/C++", C_BUILD_FILES),
 )
 _INSTALLERS = {
     "uv.lock": "uv",

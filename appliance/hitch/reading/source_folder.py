@@ -24,6 +24,7 @@ MAX_FILES_OF_A_KIND = 8
 # For all the folders of one overview together.
 MAX_READ_BYTES = 2 * 1024 * 1024
 MAX_LISTED_ENTRIES = 30_000
+C_BUILD_FILES = ("CMakeLists.txt", "meson.build", "configure.ac")
 
 # A manifest in one of these is a sample or someone else's, and makes no part of the project.
 SAMPLE_FOLDERS = frozenset(

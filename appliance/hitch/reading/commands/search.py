@@ -7,7 +7,7 @@ from itertools import chain, islice
 from hitch.reading.commands import build_tools, node, python
 from hitch.reading.commands.suggestion import CommandPurpose, SuggestedCommand, suggest
 from hitch.reading.listing import NoiseFilter
-from hitch.reading.source_folder import SAMPLE_FOLDERS, SourceFolder
+from hitch.reading.source_folder import C_BUILD_FILES, SAMPLE_FOLDERS, SourceFolder
 
 PART_DEPTH = 3
 MAX_LEVEL_FOLDERS = 300
@@ -81,7 +81,7 @@ def _suggest_fallback_test(
     yield from node.suggest_workspace_test(top, tests_below)
     # A package's tests may be anywhere in it. A C project's Python tests need its build first.
     is_package = top.has(*python.PYTHON_MANIFESTS) and not tests_below
-    is_c = top.has("CMakeLists.txt", "configure.ac", "meson.build")
+    is_c = top.has(*C_BUILD_FILES)
     if is_package or (python.has_python_tests(top) and not is_c):
         yield suggest(top, CommandPurpose.TEST, *python.PYTEST)
     elif not tests_below:
