@@ -92,6 +92,11 @@ def test_a_test_job_suggests_its_databases_and_libraries(tools, root):
     )
 
 
+def test_the_sandboxs_own_database_user_is_not_created_again(tools, root):
+    compose = COMPOSE.replace("=app", "=sandbox").replace("${DB}", "sandbox")
+    assert suggested(tools, root, {"compose.yaml": compose})["setup"] == ["createdb sandbox"]
+
+
 def test_a_bundled_extension_is_suggested_before_the_databases(tools, root):
     workflow = """jobs:
   test:

@@ -19,6 +19,7 @@ from hitch.environments.choices import MAX_PACKAGES, BuildChoices, by_name
 from hitch.environments.manifests import ManifestFolder, ManifestReader, read_workflows
 from hitch.environments.parts import NAME, Language, ProjectPart
 from hitch.environments.python_extras import DeclaredPackages, list_package_names
+from hitch.launcher.containers.sandbox import USER
 from hitch.policy.schema import DEBIAN_PACKAGE, IMAGE_NAME
 from hitch.reading.source_folder import table
 from hitch.reading.workflows import list_test_jobs
@@ -267,7 +268,8 @@ def _list_test_libraries(top: ManifestFolder) -> list[str]:
 def _list_database_steps(stacks: str, services: Collection[str]) -> Iterator[str]:
     for service, pattern, step in _DATABASE_STEPS:
         names = re.findall(pattern, stacks, re.M | re.ASCII) if service in services else []
-        existing = ("postgres",) if service == "postgres" else ("mysql", "test")
+        existing = ["postgres"] if service == "postgres" else ["mysql", "test"]
+        existing += [USER] if step.startswith("createuser") else []
         yield from (step.format(name) for name in names if name not in existing)
 
 
