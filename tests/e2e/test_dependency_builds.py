@@ -99,6 +99,16 @@ def test_a_broken_manifest_and_an_unknown_package_lose_nothing(served, owner):
     shown = owner.show(project)
     assert (version(project), shown["state"]) == ("2.0", "ready")
     assert "npm in website failed, so that folder has no dependencies." in shown["built"]["notes"]
+    assert "Installed     npm in website" not in owner.cli(project, "show").stdout
+    owner.build(project)
+
+    # Once it has been installed, a failure must not take its dependencies away.
+    write(project.root, {"website/package.json": '{"dependencies": {"@stand-in/answer": "1"}}'})
+    owner.build(project)
+    assert "Installed     npm in website" in owner.cli(project, "show").stdout
+    write(project.root, {"website/package.json": '{"dependencies": {"@stand-in/unknown": "1"}}'})
+    assert "npm in website failed" in owner.failure(project)["message"]
+    assert project.out("website/node_modules/.bin/answer") == "42\n"
 
 
 @pytest.mark.extended

@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from hitch.common.errors import Code, HitchError
 from hitch.environments import parts
 from hitch.environments.choices import BuildChoices
-from hitch.environments.discovery import discover
+from hitch.environments.discovery import discover, list_auxiliary
 from hitch.environments.parts import PackageManager, ProjectPart
 from hitch.environments.suggestions import devcontainer_image
 from hitch.policy.load import builtin_policy
@@ -47,7 +48,8 @@ def needs(tmp_path, root):
 def test_a_build_can_do_without_folders_that_only_serve_the_top_one(needs, top, expected):
     folders = ("website", "smoke-tests", "tools/lint", "node", "backend", "contest")
     files = {top: NODE} | {f"{folder}/package.json": NODE for folder in folders}
-    assert set(needs(files).auxiliary) == expected
+    found = list_auxiliary(needs(files).parts, SimpleNamespace(folders={"": {top}}))
+    assert {part.folder for part in found} == expected
 
 
 @pytest.mark.parametrize(

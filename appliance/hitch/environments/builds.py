@@ -26,7 +26,7 @@ from hitch.common.files import remove_tree
 from hitch.common.values import Value
 from hitch.environments import installed
 from hitch.environments.choices import BuildChoices
-from hitch.environments.discovery import ProjectNeeds, discover
+from hitch.environments.discovery import ProjectNeeds, discover, list_auxiliary
 from hitch.environments.ecosystems import LOCK_FILES
 from hitch.environments.extraction import (
     copy_files,
@@ -92,8 +92,8 @@ class PreparedBuild(Value):
     siblings: dict[str, str]
     # The day after the last commit, unless that is recent. What no file pins is chosen as of then.
     as_of: date | None = None
-    # The folders of the parts whose failure does not end the build.
-    auxiliary: tuple[str, ...] = ()
+    # The parts whose failure does not end the build.
+    dispensable: tuple[ProjectPart, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class DependencyBuilds:
                 differences=tuple(_diff_manifests(last, build.needs)) if last else None,
                 siblings={path: str(real) for path, real in build.needs.siblings.items()},
                 as_of=_find_checkout_date(workspace, project),
-                auxiliary=build.needs.auxiliary,
+                dispensable=_list_dispensable(build, last),
             )
 
     def read_manifests(self, name: str) -> dict[str, str]:
@@ -278,6 +278,14 @@ def _copy_siblings(needs: ProjectNeeds, copy: Root, limit_mb: int) -> None:
                     shutil.copyfileobj(source, target)
 
 
+def _list_dispensable(build: _PendingBuild, last: StoredBuild | None) -> tuple[ProjectPart, ...]:
+    """Returns the auxiliary parts that the last build lacks too: their failure loses nothing."""
+    working = read_build_record(last).installed_parts if last else ()
+    kept = {(part.folder, part.manager.language) for part in working}
+    auxiliary = list_auxiliary(build.needs.parts, build.scan)
+    return tuple(part for part in auxiliary if (part.folder, part.manager.language) not in kept)
+
+
 def _diff_manifests(last: StoredBuild, needs: ProjectNeeds) -> Iterator[ManifestDiff]:
     """Yields how each manifest has changed since the last build."""
     before, after = read_build_record(last).manifests, needs.digests
@@ -332,6 +340,7 @@ def _store_build(
     record = BuildRecord(
         built_at=round(time.time() * 1000),
         parts=build.needs.parts,
+        failed_parts=request.failed_parts,
         choices=build.choices,
         manifests=digests,
         rules_digest=scan.rules_digest,

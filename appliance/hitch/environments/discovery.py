@@ -30,8 +30,6 @@ _BINDINGS_FOLDER = re.compile(r"bindings?|wrappers?|python|node|js|go|rust|java"
 @dataclass(frozen=True)
 class ProjectNeeds:
     parts: tuple[ProjectPart, ...]
-    # The folders of the parts that only serve the project, so that a build can do without them.
-    auxiliary: tuple[str, ...]
     # Every file that decides what is installed, by its path in the project.
     manifests: Mapping[str, bytes]
     # The packages beside the project that it depends on, by the path of their copies.
@@ -75,22 +73,18 @@ def discover(
         message = f"{len(parts)} folders have dependencies of their own; {MAX_PARTS} is the most."
         raise HitchError(Code.TOO_LARGE, message, SKIP_HINT)
     return ProjectNeeds(
-        tuple(parts),
-        tuple(_list_auxiliary(parts, scan)),
-        reader.manifests if parts else {},
-        reader.siblings,
-        reader.hides_member,
+        tuple(parts), reader.manifests if parts else {}, reader.siblings, reader.hides_member
     )
 
 
-def _list_auxiliary(parts: Sequence[ProjectPart], scan: Scan) -> Iterator[str]:
-    """Yields folders such as a website's or a C library's bindings, if the top has the project."""
+def list_auxiliary(parts: Sequence[ProjectPart], scan: Scan) -> Iterator[ProjectPart]:
+    """Yields the parts that only serve the top folder's project, such as a website or bindings."""
     has_top_part = any(not part.folder for part in parts)
     is_c_project = not has_top_part and any(name in scan.folders[""] for name in C_BUILD_FILES)
     for part in parts if has_top_part or is_c_project else ():
         name = part.folder.partition("/")[0]
         if _AUXILIARY_FOLDER.fullmatch(name) or (is_c_project and _BINDINGS_FOLDER.fullmatch(name)):
-            yield part.folder
+            yield part
 
 
 def _read_part(

@@ -44,6 +44,12 @@ class BuildRecord(Value):
     draft: str | None = None
     # The project's files of which the installed folders hold a copy.
     copied_files: tuple[str, ...] = ()
+    # Those of `parts` without which the build went on.
+    failed_parts: tuple[ProjectPart, ...] = ()
+
+    @property
+    def installed_parts(self) -> tuple[ProjectPart, ...]:
+        return tuple(part for part in self.parts if part not in self.failed_parts)
 
     def holds_hidden_file(self, scan: Scan) -> bool:
         """Returns whether policy has hidden one of `copied_files` since the build."""

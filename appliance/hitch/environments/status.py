@@ -179,3 +179,4 @@ class FinishBuildRequest(Value):
     has_environment: bool
     # The lock files to update in the project.
     locks: tuple[str, ...]
+    failed_parts: tuple[ProjectPart, ...] = ()

@@ -84,7 +84,7 @@ def format_choices(choices: BuildChoices) -> Iterator[str]:
 def format_built(record: BuildRecord) -> Iterator[str]:
     when = format_time(record.built_at)
     yield row("Built", f"{when}, {record.size / MB:.0f} MiB")
-    yield from (row("Installed", _describe_part(part)) for part in record.parts)
+    yield from (row("Installed", _describe_part(part)) for part in record.installed_parts)
     toolchains = {f"{each.name} {each.version}" for each in record.toolchains if each.version}
     yield from (row("Installed", f"{each}, from conda-forge") for each in sorted(toolchains))
     yield from format_choices(record.choices)

@@ -99,7 +99,7 @@ class BuildRun:
         for part in parts:
             if part not in self._given_up:
                 self.log.say(f"Building with {part}, with no network")
-                with self._give_up_if_auxiliary(part):
+                with self._give_up_if_dispensable(part):
                     builder.run(self._steps.for_part(part, "build"))
         prefixes = {posixpath.basename(each.prefix) for each in self.toolchains if each.version}
         found = found.model_copy(update={"toolchains": tuple(sorted(prefixes))})
@@ -115,6 +115,7 @@ class BuildRun:
             toolchains=tuple(self.toolchains),
             has_environment=has_environment,
             locks=tuple(locks),
+            failed_parts=tuple(self._given_up),
         )
 
     def _fetch(self, network: FetchNetwork, found: ProjectEnvironment) -> dict[str, bytes]:
@@ -133,7 +134,7 @@ class BuildRun:
                 fetcher.write(WORK_DIR, stubs.select_node_files(self.manifests, parts))
             for part in (each for each in parts if each.manager.language is language):
                 self.log.say(f"Fetching with {part}")
-                with self._give_up_if_auxiliary(part):
+                with self._give_up_if_dispensable(part):
                     self._fetch_part(fetcher, part)
         locks = {p: fetcher.read(f"{WORK_DIR}/{p}") for p in self.manifests.named(*LOCK_FILES)}
         fetcher.remove()
@@ -142,12 +143,12 @@ class BuildRun:
         }
 
     @contextmanager
-    def _give_up_if_auxiliary(self, part: ProjectPart) -> Iterator[None]:
+    def _give_up_if_dispensable(self, part: ProjectPart) -> Iterator[None]:
         """Lets a build go on without a part that only serves the project, such as its website."""
         try:
             yield
         except HitchError as error:
-            if error.code is not Code.BUILD_FAILED or part.folder not in self.prepared.auxiliary:
+            if error.code is not Code.BUILD_FAILED or part not in self.prepared.dispensable:
                 raise
             self._given_up.add(part)
             self.log.add_note(f"{part} failed, so that folder has no dependencies.")
@@ -240,7 +241,7 @@ class BuildRun:
         for part in parts:
             self.log.say(f"Fetching with {part}")
             self._steps.attempts[part] = self._list_attempts(part)[0]
-            with self._give_up_if_auxiliary(part):
+            with self._give_up_if_dispensable(part):
                 if inspector:
                     for folder in part.local_packages:
                         self._inspect(fetcher, inspector, part, folder, packages[folder])
